@@ -1,0 +1,99 @@
+"""What an adapter is, and which one to use."""
+
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from numbers import Integral
+from typing import Literal
+
+from .errors import DeviceError, ValidationError
+
+Kind = Literal["discrete", "integrated", "unknown", "software"]
+KINDS_BEST_FIRST: tuple[Kind, ...] = ("discrete", "integrated", "unknown", "software")
+
+# An allow-list, because wgpu advertises experimental features that it then refuses to enable.
+OPTIONAL_FEATURES = frozenset(
+    {"shader-f16", "shader-float32-atomic", "subgroup", "timestamp-query"}
+)
+
+_INSTALL_ADVICE = {
+    "darwin": "wgpu needs Metal, which some virtual machines lack.",
+    "win32": "Install your GPU's driver, with DirectX 12 or Vulkan.",
+}
+_LINUX_ADVICE = (
+    "Install your GPU's Vulkan driver and the Vulkan loader. On Debian and Ubuntu, "
+    "`sudo apt-get install mesa-vulkan-drivers libvulkan1` covers AMD and Intel GPUs "
+    "and adds lavapipe, which needs no GPU."
+)
+
+
+@dataclass(frozen=True)
+class Adapter:
+    """A GPU, or a software stand-in for one, as seen through one graphics interface.
+
+    Attributes:
+        name: The name that the driver gives it.
+        kind: "discrete", "integrated", "software" or "unknown".
+        backend: The graphics interface, such as "Vulkan" or "Metal".
+        driver: The driver's description of itself.
+        features: The optional features that it has and wgpu-ops may use.
+        limits: Its limits, by wgpu's names.
+    """
+
+    name: str
+    kind: Kind
+    backend: str
+    driver: str
+    features: frozenset[str] = field(repr=False)
+    limits: Mapping[str, int] = field(repr=False, compare=False)
+
+    def __str__(self) -> str:
+        return f"{self.name} ({self.kind}, {self.backend})"
+
+
+def rank(adapter: Adapter) -> tuple[bool, bool, int]:
+    """Sort key: real GPUs first, and OpenGL only where no modern interface reaches one."""
+    return (
+        adapter.kind == "software",
+        adapter.backend == "OpenGL",
+        KINDS_BEST_FIRST.index(adapter.kind),
+    )
+
+
+def choose_adapter(adapters: Sequence[Adapter], wanted: object) -> int:
+    """Return the index of `wanted`: an index, part of a name, an adapter, or None for the first."""
+    if not adapters:
+        advice = _INSTALL_ADVICE.get(sys.platform, _LINUX_ADVICE)
+        raise DeviceError(f"No GPU or software adapter was found. {advice}")
+    if wanted is None:
+        return 0
+    if isinstance(wanted, str):
+        matches = [wanted.casefold() in str(adapter).casefold() for adapter in adapters]
+    elif isinstance(wanted, Adapter):
+        matches = [wanted is adapter for adapter in adapters]
+    elif isinstance(wanted, Integral) and not isinstance(wanted, bool):
+        matches = [int(wanted) == index for index in range(len(adapters))]
+    else:
+        raise ValidationError(
+            f"Device: adapter is {wanted!r}; expected an index into adapters() or part of a name."
+        )
+    if not any(matches):
+        listing = "; ".join(f"{index}: {adapter}" for index, adapter in enumerate(adapters))
+        raise DeviceError(f"No adapter matches {wanted!r}. The adapters are {listing}.")
+    return matches.index(True)
+
+
+def choose_features(adapter: Adapter, wanted: Iterable[str] | None) -> frozenset[str]:
+    """Return the features to enable: those in `wanted`, or every allowed one for None."""
+    if wanted is None:
+        return adapter.features
+    is_collection = isinstance(wanted, Iterable) and not isinstance(wanted, str)
+    features = frozenset(map(str, wanted)) if is_collection else None
+    if features is None or not features <= OPTIONAL_FEATURES:
+        raise ValidationError(
+            f"Device: features is {wanted!r}; expected a list drawn from "
+            f"{sorted(OPTIONAL_FEATURES)}."
+        )
+    if missing := features - adapter.features:
+        raise DeviceError(f"{adapter} lacks the features {sorted(missing)}.")
+    return features

@@ -1,0 +1,33 @@
+"""A bounded cache."""
+
+from collections import OrderedDict
+from collections.abc import Callable, Hashable
+from typing import Generic, TypeVar
+
+Key = TypeVar("Key", bound=Hashable)
+Value = TypeVar("Value")
+
+
+class Cache(Generic[Key, Value]):
+    """Keeps the `capacity` values that were used last. The owner does the locking."""
+
+    def __init__(self, capacity: int) -> None:
+        self.capacity = capacity
+        self._values: OrderedDict[Key, Value] = OrderedDict()
+
+    def __len__(self) -> int:
+        return len(self._values)
+
+    def get(self, key: Key, create: Callable[[], Value]) -> Value:
+        value = self._values.get(key)
+        if value is not None:
+            self._values.move_to_end(key)
+            return value
+        value = self._values[key] = create()
+        if len(self._values) > self.capacity:
+            self._values.popitem(last=False)
+        return value
+
+    def discard(self, is_stale: Callable[[Key], bool]) -> None:
+        for key in [key for key in self._values if is_stale(key)]:
+            del self._values[key]

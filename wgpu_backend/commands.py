@@ -1,0 +1,38 @@
+"""What the queue carries to the runtime."""
+
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+# An object of the runtime's own: only `native` looks inside one.
+Handle: TypeAlias = Any
+
+Access = Literal["uniform", "read", "read_write"]
+Grid = tuple[int, int, int]
+BufferRange = tuple[Handle, int, int]  # buffer, offset, size
+
+
+class Pipeline(NamedTuple):
+    handle: Handle
+    layout: Handle
+
+
+class Dispatch(NamedTuple):
+    pipeline: Handle
+    bind_group: Handle
+    grid: Grid
+
+
+class Copy(NamedTuple):
+    source: Handle
+    source_offset: int
+    destination: Handle
+    destination_offset: int
+    size: int
+
+
+class Clear(NamedTuple):
+    buffer: Handle
+    offset: int
+    size: int
+
+
+Command = Dispatch | Copy | Clear

@@ -1,0 +1,125 @@
+"""The limits that plans must keep."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from numbers import Integral
+
+from .adapter import Adapter, Kind
+from .errors import ValidationError
+
+# Buffers and bindings are whole vectors, so that any of them can be viewed as an array of vec4.
+VECTOR_BYTES = 16
+
+# Work is counted in multiply-adds. Moving a byte takes a slow GPU about as long as four of them.
+WORK_PER_BYTE = 4
+
+# Under a second on the slowest adapter of each kind; desktop watchdogs bite after about two.
+_WORK_PER_SUBMISSION: dict[Kind, int] = {
+    "discrete": 2**36,
+    "integrated": 2**34,
+    "unknown": 2**34,
+    "software": 2**31,
+}
+
+
+@dataclass(frozen=True)
+class Limits:
+    """The limits that plans consult. The defaults are WebGPU's, but for the last two: our own."""
+
+    max_buffer_size: int = 2**28
+    max_storage_buffer_binding_size: int = 2**27
+    max_uniform_buffer_binding_size: int = 2**16
+    min_storage_buffer_offset_alignment: int = 256
+    max_storage_buffers_per_shader_stage: int = 8
+    max_compute_workgroups_per_dimension: int = 65535
+    max_compute_invocations_per_workgroup: int = 256
+    max_compute_workgroup_size_x: int = 256
+    max_compute_workgroup_storage_size: int = 2**14
+    # Debian's lavapipe silently ends every loop once an invocation has made this many steps in all.
+    max_loop_iterations: int = 65535
+    max_work_per_submission: int = _WORK_PER_SUBMISSION["unknown"]
+
+    @property
+    def binding_bytes(self) -> int:
+        """The largest storage binding. The cap keeps every index within 32 bits."""
+        largest = min(self.max_storage_buffer_binding_size, self.max_buffer_size, 2**31)
+        return largest - largest % VECTOR_BYTES
+
+    @property
+    def alignment(self) -> int:
+        return max(self.min_storage_buffer_offset_alignment, VECTOR_BYTES)
+
+    @property
+    def threads(self) -> int:
+        """The largest one-dimensional workgroup whose size is a power of two."""
+        largest = min(self.max_compute_invocations_per_workgroup, self.max_compute_workgroup_size_x)
+        return 1 << (largest.bit_length() - 1)
+
+    @property
+    def workgroups(self) -> int:
+        """The most workgroups in one dispatch, over all three axes."""
+        return min(self.max_compute_workgroups_per_dimension**3, 2**31)
+
+    def by_name(self) -> dict[str, int]:
+        return {field.name.replace("_", "-"): getattr(self, field.name) for field in fields(self)}
+
+
+# Below these, some operator would have no plan.
+_FLOORS = Limits(
+    max_buffer_size=256,
+    max_storage_buffer_binding_size=256,
+    max_uniform_buffer_binding_size=256,
+    min_storage_buffer_offset_alignment=1,
+    max_storage_buffers_per_shader_stage=8,
+    max_compute_workgroups_per_dimension=1,
+    max_compute_invocations_per_workgroup=32,
+    max_compute_workgroup_size_x=32,
+    max_compute_workgroup_storage_size=0,
+    max_loop_iterations=64,
+    max_work_per_submission=2**16,
+).by_name()
+
+
+def buffer_size(size: int) -> int:
+    """The size of the buffer that holds `size` bytes. Never 0: an empty binding aborts wgpu."""
+    return max(size + -size % VECTOR_BYTES, VECTOR_BYTES)
+
+
+def choose_limits(adapter: Adapter, lowered: Mapping[str, int] | None) -> Limits:
+    """Return the adapter's limits, tightened by those that the user gave."""
+    if not isinstance(lowered, Mapping | None):
+        raise ValidationError(
+            f"Device: limits is {lowered!r}; expected a dict of names to numbers."
+        )
+    values = {
+        **adapter.limits,
+        "max-loop-iterations": Limits.max_loop_iterations if adapter.kind == "software" else 2**24,
+        "max-work-per-submission": _WORK_PER_SUBMISSION[adapter.kind],
+    }
+    for given_name, value in (lowered or {}).items():
+        name = str(given_name).replace("_", "-")
+        if name not in values:
+            raise ValidationError(
+                f"Device: there is no limit named {given_name!r}. Plans use {', '.join(_FLOORS)}."
+            )
+        values[name] = _tightened(name, value, values[name])
+    limits = Limits(**{name.replace("-", "_"): values[name] for name in _FLOORS})
+    if limits.binding_bytes < 4 * limits.alignment:
+        raise ValidationError(
+            f"Device: bindings of {limits.binding_bytes} bytes are too small for offsets that "
+            f"align to {limits.alignment}; allow at least {4 * limits.alignment} bytes."
+        )
+    return limits
+
+
+def _tightened(name: str, value: object, offered: int) -> int:
+    is_alignment = name.startswith("min-")
+    low, high = (offered, 256) if is_alignment else (min(_FLOORS.get(name, 0), offered), offered)
+    if not isinstance(value, Integral) or not low <= int(value) <= high:
+        raise ValidationError(
+            f"Device: the limit {name} is {value!r}; on this adapter it can be "
+            f"an integer from {low} to {high}."
+        )
+    if is_alignment and int(value).bit_count() != 1:
+        raise ValidationError(f"Device: the limit {name} is {value}; expected a power of two.")
+    return int(value)

@@ -1,0 +1,106 @@
+"""The device manager: everything that operators need of one device."""
+
+import functools
+import logging
+import threading
+from collections.abc import Iterable, Mapping
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .adapter import Adapter, choose_adapter, choose_features, rank
+from .cache import Cache
+from .commands import Access, BufferRange, Handle, Pipeline
+from .limits import buffer_size, choose_limits
+from .memory import Buffer, Pool
+from .queue import Queue
+from .transfer import Transfers
+
+MAX_PIPELINES = 256
+MAX_BIND_GROUPS = 1024
+
+_discovery_lock = threading.Lock()
+
+
+def adapters() -> list[Adapter]:
+    """Return the adapters of this machine, best first."""
+    with _discovery_lock:
+        return [adapter for adapter, _ in _discover()]
+
+
+@functools.cache
+def _discover() -> list[tuple[Adapter, Handle]]:
+    from . import native  # Not at the top: validating needs no runtime, and wgpu is slow to import.
+
+    return sorted(native.discover(), key=lambda found: rank(found[0]))
+
+
+@functools.cache
+def _warn_once_of_software(name: str) -> None:
+    logging.getLogger("wgpu_ops").warning(
+        "wgpu-ops found no GPU and is using the software adapter %s: correct, but slow.", name
+    )
+
+
+class DeviceManager:
+    """Owns one device's queue, memory and caches. Hold `lock` to use `queue` directly."""
+
+    def __init__(
+        self,
+        adapter: object = None,
+        limits: Mapping[str, int] | None = None,
+        features: Iterable[str] | None = None,
+    ) -> None:
+        from .native import Connection
+
+        index = choose_adapter(adapters(), adapter)
+        self.adapter, handle = _discover()[index]
+        self.limits = choose_limits(self.adapter, limits)
+        self.features = choose_features(self.adapter, features)
+        if adapter is None and self.adapter.kind == "software":
+            _warn_once_of_software(self.adapter.name)
+
+        self.lock = threading.RLock()
+        self._connection = Connection(handle, self.features)
+        self.queue = Queue(self._connection, self.limits.max_work_per_submission)
+        self._transfers = Transfers(self._connection, self.queue, self.limits)
+        self._pipelines: Cache[str, Pipeline] = Cache(MAX_PIPELINES)
+        bind_groups: Cache[tuple[Handle, tuple[BufferRange, ...]], Handle] = Cache(MAX_BIND_GROUPS)
+        self._bind_groups = bind_groups
+
+        # Not a method: without a cycle, a dropped manager frees its device at once.
+        def forget(buffers: set[Handle]) -> None:
+            bind_groups.discard(lambda key: any(buffer in buffers for buffer, _, _ in key[1]))
+
+        idle_bytes = 2**30 if self.adapter.kind == "discrete" else 2**28
+        self._pool = Pool(self._connection, self.queue, idle_bytes, forget)
+
+    def allocate(self, size: int) -> Buffer:
+        """Return a buffer of at least `size` bytes, with unspecified contents."""
+        with self.lock:
+            return self._pool.allocate(buffer_size(size))
+
+    def upload(self, buffer: Buffer, data: NDArray[np.uint8]) -> None:
+        with self.lock:
+            self._transfers.upload(buffer.handle, data)
+
+    def download(self, buffer: Buffer, data: NDArray[np.uint8]) -> None:
+        with self.lock:
+            self._transfers.download(buffer.handle, data)
+
+    def pipeline(self, label: str, source: str, accesses: tuple[Access, ...]) -> Pipeline:
+        with self.lock:
+            return self._pipelines.get(
+                source, lambda: self._connection.create_pipeline(label, source, accesses)
+            )
+
+    def bind_group(self, layout: Handle, ranges: tuple[BufferRange, ...]) -> Handle:
+        with self.lock:
+            return self._bind_groups.get(
+                (layout, ranges), lambda: self._connection.create_bind_group(layout, ranges)
+            )
+
+    def synchronize(self) -> None:
+        with self.lock:
+            self._pool.trim()
+            self.queue.wait()

@@ -1,0 +1,181 @@
+"""Every call into `wgpu`. Another runtime needs to provide only `discover` and `Connection`."""
+
+import logging
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from itertools import groupby
+from types import MappingProxyType
+from typing import Any, Literal
+
+import numpy as np
+import wgpu
+from numpy.typing import NDArray
+
+from .adapter import OPTIONAL_FEATURES, Adapter, Kind
+from .commands import Access, BufferRange, Command, Copy, Dispatch, Handle, Pipeline
+from .errors import DeviceError, DeviceLostError, OutOfMemoryError
+
+_KINDS: dict[str, Kind] = {
+    "DiscreteGPU": "discrete",
+    "IntegratedGPU": "integrated",
+    "CPU": "software",
+}
+_USAGES = {
+    "device": "STORAGE|UNIFORM|COPY_SRC|COPY_DST",
+    "upload": "MAP_WRITE|COPY_SRC",
+    "download": "MAP_READ|COPY_DST",
+}
+_BINDING_TYPES = {"uniform": "uniform", "read": "read-only-storage", "read_write": "storage"}
+_BYTES_PER_THREAD = 4 * 2**20
+
+
+def discover() -> list[tuple[Adapter, Handle]]:
+    with _quiet_discovery():
+        handles = wgpu.gpu.enumerate_adapters_sync()
+    return [(_describe(handle), handle) for handle in handles]
+
+
+def _describe(handle: Handle) -> Adapter:
+    return Adapter(
+        name=handle.info["device"],
+        kind=_KINDS.get(handle.info["adapter_type"], "unknown"),
+        backend=handle.info["backend_type"],
+        driver=handle.info["description"],
+        features=OPTIONAL_FEATURES.intersection(handle.features),
+        limits=MappingProxyType(dict(handle.limits)),
+    )
+
+
+@contextmanager
+def _quiet_discovery() -> Iterator[None]:
+    """Hush the drivers that wgpu probes: without a desktop they complain of what we never use."""
+    hushed = {"EGL_LOG_LEVEL": "fatal"}
+    if "XDG_RUNTIME_DIR" not in os.environ:
+        hushed["NODEVICE_SELECT"] = "1"  # Mesa's layer that asks Wayland for its GPU
+    added = {name: value for name, value in hushed.items() if name not in os.environ}
+    logger = logging.getLogger("wgpu")
+
+    def is_wanted(record: logging.LogRecord) -> bool:
+        return logger.isEnabledFor(logging.INFO)
+
+    os.environ.update(added)
+    logger.addFilter(is_wanted)
+    try:
+        yield
+    finally:
+        logger.removeFilter(is_wanted)
+        for name in added:
+            os.environ.pop(name, None)
+
+
+class Connection:
+    """One open device. Its methods raise only our own errors."""
+
+    def __init__(self, adapter: Handle, features: frozenset[str]) -> None:
+        self._loss: str | None = None
+        with self._translating_errors():
+            self._device = adapter.request_device_sync(required_features=sorted(features))
+
+    def create_buffer(self, size: int, purpose: Literal["device", "upload", "download"]) -> Handle:
+        """Free the result by dropping it: a destroyed buffer in a submission aborts the process."""
+        with self._translating_errors():
+            return self._device.create_buffer(size=size, usage=_USAGES[purpose])
+
+    def create_pipeline(self, label: str, source: str, accesses: Sequence[Access]) -> Pipeline:
+        # An explicit layout, because "auto" drops the bindings that a shader doesn't use.
+        entries = [
+            {"binding": slot, "visibility": "COMPUTE", "buffer": {"type": _BINDING_TYPES[access]}}
+            for slot, access in enumerate(accesses)
+        ]
+        with self._translating_errors():
+            module = self._device.create_shader_module(label=label, code=source)
+            layout = self._device.create_bind_group_layout(entries=entries)
+            pipeline = self._device.create_compute_pipeline(
+                label=label,
+                layout=self._device.create_pipeline_layout(bind_group_layouts=[layout]),
+                compute={"module": module, "entry_point": "main"},
+            )
+        return Pipeline(pipeline, layout)
+
+    def create_bind_group(self, layout: Handle, ranges: Sequence[BufferRange]) -> Handle:
+        entries = [
+            {"binding": slot, "resource": {"buffer": buffer, "offset": offset, "size": size}}
+            for slot, (buffer, offset, size) in enumerate(ranges)
+        ]
+        with self._translating_errors():
+            return self._device.create_bind_group(layout=layout, entries=entries)
+
+    def submit(self, commands: Sequence[Command]) -> None:
+        with self._translating_errors():
+            encoder = self._device.create_command_encoder()
+            for are_dispatches, run in groupby(commands, lambda command: type(command) is Dispatch):
+                (_encode_pass if are_dispatches else _encode_transfers)(encoder, run)
+            self._device.queue.submit([encoder.finish()])
+
+    def wait(self) -> None:
+        with self._translating_errors():
+            self._device.queue.on_submitted_work_done_sync()
+
+    def write_buffer(self, buffer: Handle, offset: int, data: NDArray[np.uint8]) -> None:
+        """Write whole words, after what has been submitted and before the next submission."""
+        with self._translating_errors():
+            self._device.queue.write_buffer(buffer, offset, data)
+
+    def write_staging(self, staging: Handle, data: NDArray[np.uint8]) -> None:
+        """Wait until the device is done with an upload buffer, then fill it."""
+        with self._translating_errors():
+            staging.map_sync("WRITE")
+            staging.write_mapped(data)
+            staging.unmap()
+
+    def read_staging(self, staging: Handle, data: NDArray[np.uint8]) -> None:
+        """Wait until the device has filled a download buffer, then copy from it into `data`."""
+        with self._translating_errors():
+            # Plain "READ" spends a submission on flushing writes, and none go to this buffer.
+            staging.map_sync("READ_NOSYNC")
+        _copy_in_threads(data, np.frombuffer(staging.read_mapped(copy=False), np.uint8, len(data)))
+        staging.unmap()
+
+    @contextmanager
+    def _translating_errors(self) -> Iterator[None]:
+        # A loss is final: submitting to a lost device aborts the process.
+        if self._loss is not None:
+            raise DeviceLostError(self._loss)
+        try:
+            yield
+        except (wgpu.GPUError, wgpu.GPUPipelineError, RuntimeError) as error:
+            message = str(error).strip()
+            if "device is lost" in message.lower() or "device lost" in message.lower():
+                self._loss = f"The device was lost, with its tensors; open a new Device. {message}"
+                raise DeviceLostError(self._loss) from error
+            # wgpu reports most failed allocations as validation errors.
+            if isinstance(error, wgpu.GPUOutOfMemoryError) or "enough memory" in message:
+                raise OutOfMemoryError(f"The device is out of memory. {message}") from error
+            raise DeviceError(message) from error
+
+
+def _encode_pass(encoder: Handle, dispatches: Iterable[Any]) -> None:
+    compute_pass = encoder.begin_compute_pass()
+    for pipeline, bind_group, grid in dispatches:
+        compute_pass.set_pipeline(pipeline)
+        compute_pass.set_bind_group(0, bind_group)
+        compute_pass.dispatch_workgroups(*grid)
+    compute_pass.end()
+
+
+def _encode_transfers(encoder: Handle, transfers: Iterable[Command]) -> None:
+    for command in transfers:
+        encode = encoder.copy_buffer_to_buffer if type(command) is Copy else encoder.clear_buffer
+        encode(*command)
+
+
+def _copy_in_threads(destination: NDArray[np.uint8], source: NDArray[np.uint8]) -> None:
+    """A fresh array costs a page fault at each first touch, and several cores share those out."""
+    parts = min(len(source) // _BYTES_PER_THREAD, os.cpu_count() or 1)
+    if parts < 2:
+        destination[:] = source
+        return
+    with ThreadPoolExecutor(parts) as pool:
+        list(pool.map(np.copyto, np.array_split(destination, parts), np.array_split(source, parts)))

@@ -1,0 +1,95 @@
+"""Uploads and downloads, in program order, through staging buffers that are reused."""
+
+from __future__ import annotations
+
+from collections import deque
+from typing import TYPE_CHECKING, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .commands import Copy, Handle
+from .limits import WORK_PER_BYTE, Limits
+from .queue import Queue
+
+if TYPE_CHECKING:
+    from .native import Connection
+
+STAGING_BYTES = 16 * 2**20
+INBOX_BYTES = 2**20
+
+Direction = Literal["upload", "download"]
+
+
+class Transfers:
+    """Two staging buffers in each direction let the host copy one while the device copies one.
+
+    A staging buffer leaves `_idle` while in use and returns only on success. One that an error or
+    Ctrl-C left mapped is thus never submitted again, which would abort the process.
+    """
+
+    def __init__(self, connection: Connection, queue: Queue, limits: Limits) -> None:
+        self._connection = connection
+        self._queue = queue
+        self._chunk = min(STAGING_BYTES, limits.max_buffer_size // 4 * 4)
+        self._idle: dict[Direction, deque[Handle]] = {"upload": deque(), "download": deque()}
+        self._inbox_size = min(INBOX_BYTES, self._chunk)
+        self._inbox = connection.create_buffer(self._inbox_size, "device")
+        self._inbox_used = 0
+
+    def upload(self, buffer: Handle, data: NDArray[np.uint8]) -> None:
+        if len(data) <= self._inbox_size:
+            self._upload_through_inbox(buffer, data)
+            return
+        for offset in range(0, len(data), self._chunk):
+            chunk = data[offset : offset + self._chunk]
+            staging = self._take("upload")
+            self._connection.write_staging(staging, chunk)
+            self._copy(staging, 0, buffer, offset, len(chunk))
+            self._queue.submit()
+            self._idle["upload"].append(staging)
+
+    def download(self, buffer: Handle, data: NDArray[np.uint8]) -> None:
+        def fetch(offset: int) -> Handle:
+            if offset >= len(data):
+                return None
+            staging = self._take("download")
+            self._copy(buffer, offset, staging, 0, min(self._chunk, len(data) - offset))
+            self._queue.submit()
+            return staging
+
+        following = fetch(0)
+        for offset in range(0, len(data), self._chunk):
+            staging, following = following, fetch(offset + self._chunk)
+            self._connection.read_staging(staging, data[offset : offset + self._chunk])
+            self._idle["download"].append(staging)
+
+    def _upload_through_inbox(self, buffer: Handle, data: NDArray[np.uint8]) -> None:
+        """Upload a little without waiting or submitting.
+
+        `write_buffer` overtakes the open batch, so it may not touch `buffer`. It writes to an
+        unused part of the inbox, and a copy takes the data from there in its turn.
+        """
+        if len(data) == 0:
+            return
+        if len(data) % 4:
+            data = np.concatenate([data, np.zeros(-len(data) % 4, np.uint8)])
+        if self._inbox_used + len(data) > self._inbox_size:
+            self._queue.submit()
+            self._inbox_used = 0
+        offset = self._inbox_used
+        self._inbox_used += len(data)
+        self._connection.write_buffer(self._inbox, offset, data)
+        self._copy(self._inbox, offset, buffer, 0, len(data))
+
+    def _take(self, direction: Direction) -> Handle:
+        idle = self._idle[direction]
+        # An idle upload buffer may still be in flight, so alternate between two.
+        enough = 2 if direction == "upload" else 1
+        if len(idle) >= enough:
+            return idle.popleft()
+        return self._connection.create_buffer(self._chunk, direction)
+
+    def _copy(self, source: Handle, start: int, destination: Handle, to: int, size: int) -> None:
+        size += -size % 4
+        self._queue.record(Copy(source, start, destination, to, size), size * WORK_PER_BYTE)
