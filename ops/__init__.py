@@ -1,0 +1,40 @@
+"""Arm Compute Library's GPU operators as WGSL compute shaders. Only the names here are public."""
+
+from wgpu_backend.errors import (
+    DeviceError,
+    DeviceLostError,
+    Error,
+    OutOfMemoryError,
+    ValidationError,
+)
+from wgpu_backend.manager import adapters
+
+from .conv.functions import conv2d, conv3d
+from .conv.info import ConvInfo
+from .conv.operators import DirectConv2d, DirectConv3d
+from .device import Device, default_device
+from .status import Status
+from .tensor import Tensor
+from .tensor_info import Quantization, TensorInfo
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "ConvInfo",
+    "Device",
+    "DeviceError",
+    "DeviceLostError",
+    "DirectConv2d",
+    "DirectConv3d",
+    "Error",
+    "OutOfMemoryError",
+    "Quantization",
+    "Status",
+    "Tensor",
+    "TensorInfo",
+    "ValidationError",
+    "adapters",
+    "conv2d",
+    "conv3d",
+    "default_device",
+]

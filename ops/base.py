@@ -1,0 +1,230 @@
+"""What all operators share: validate, configure and run, around a checker and a planner."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, ClassVar, Generic, Protocol, TypeVar
+
+from numpy.typing import NDArray
+
+from wgpu_backend.errors import ValidationError
+from wgpu_backend.memory import Buffer
+
+from .device import Device, check_device, default_device
+from .messages import speaking_for
+from .planning.steps import Plan, Target
+from .program import Program
+from .status import Status
+from .tensor import Tensor, allocate, check_fits
+from .tensor_info import TensorInfo
+
+Operand = Tensor | TensorInfo
+Infos = Mapping[str, TensorInfo]
+
+
+class Checked(Protocol):
+    """A checker's result: frozen, hashable, and all that the planner needs to know."""
+
+    @property
+    def dst(self) -> TensorInfo: ...
+
+    def __hash__(self) -> int: ...
+
+
+Problem = TypeVar("Problem", bound=Checked)
+
+
+@dataclass
+class _Configuration:
+    device: Device
+    program: Program
+    infos: Infos
+    bound: dict[str, Tensor]
+    packed: dict[str, Buffer]
+    packed_versions: list[int] | None = None
+
+
+class Operator(ABC, Generic[Problem]):
+    """A subclass gives `_check` and `_plan`, and spells out the three public signatures."""
+
+    # The inputs that `dst` may share its memory with.
+    _MAY_OVERWRITE: ClassVar[tuple[str, ...]] = ()
+
+    def __init__(self, *, device: Device | None = None) -> None:
+        with speaking_for(type(self).__name__):
+            self._device = check_device(device)
+        self._configuration: _Configuration | None = None
+
+    @classmethod
+    @abstractmethod
+    def _check(cls, infos: Infos, options: Any) -> Problem:
+        """Raise ValidationError or return the problem. Operands that were None are absent."""
+
+    @staticmethod
+    @abstractmethod
+    def _plan(problem: Problem, target: Target) -> Plan: ...
+
+    @classmethod
+    def _validate(cls, operands: Mapping[str, object], options: object, device: object) -> Status:
+        try:
+            cls._examine(operands, options, device, needs_device=False)
+        except ValidationError as error:
+            return Status(str(error))
+        return Status()
+
+    @classmethod
+    def _examine(
+        cls, operands: Mapping[str, object], options: object, device: object, *, needs_device: bool
+    ) -> tuple[Problem, Infos, Device | None]:
+        """The one check behind `validate`, `configure` and the functions."""
+        with speaking_for(cls.__name__):
+            infos = {
+                name: _describe(name, operand)
+                for name, operand in operands.items()
+                if operand is not None
+            }
+            problem = cls._check(infos, options)
+            if infos.setdefault("dst", problem.dst) != problem.dst:
+                raise ValidationError(
+                    f"dst is {infos['dst']}, but the result is {problem.dst}. "
+                    "Pass None to have it inferred."
+                )
+            tensors = _tensors_among(operands)
+            chosen = _common_device(tensors, check_device(device))
+            cls._check_aliasing(tensors)
+            if chosen is None and needs_device:
+                chosen = default_device()
+            if chosen is not None:
+                for name, info in infos.items():
+                    check_fits(name, info, chosen)
+            return problem, infos, chosen
+
+    @classmethod
+    def _check_aliasing(cls, tensors: Mapping[str, Tensor]) -> None:
+        if "dst" not in tensors:
+            return
+        for name, tensor in tensors.items():
+            is_shared = name != "dst" and tensor._storage is tensors["dst"]._storage
+            if is_shared and name not in cls._MAY_OVERWRITE:
+                raise ValidationError(
+                    f"dst shares its memory with {name}, which would be overwritten while it is "
+                    "read. Use another tensor for dst."
+                )
+
+    def _configure(self, operands: Mapping[str, object], options: object) -> _Configuration:
+        problem, infos, device = self._examine(operands, options, self._device, needs_device=True)
+        assert device is not None
+        manager, target = device._manager, device._target
+        with manager.lock:
+            program = device._programs.get(
+                problem, lambda: Program(manager, self._plan(problem, target))
+            )
+        packed = program.allocate(program.plan.packed)
+        self._configuration = _Configuration(
+            device, program, infos, _tensors_among(operands), packed
+        )
+        return self._configuration
+
+    def _run(self, replacements: Mapping[str, object]) -> Tensor:
+        configuration = self._configuration
+        if configuration is None:
+            raise ValidationError(f"{type(self).__name__}: call configure() before run().")
+        program = configuration.program
+        with configuration.device._manager.lock:
+            tensors = self._tensors_for_run(configuration, replacements)
+            buffers = {name: tensor._storage.buffer for name, tensor in tensors.items()}
+            buffers.update(configuration.packed)
+            versions = [tensors[name]._storage.version for name in program.plan.packed_from]
+            if versions != configuration.packed_versions:
+                configuration.packed_versions = None  # in case packing is interrupted
+                program.pack(buffers)
+                configuration.packed_versions = versions
+            tensors["dst"]._storage.mark_changed()
+            program.run(buffers)
+        return tensors["dst"]
+
+    def _tensors_for_run(
+        self, configuration: _Configuration, replacements: Mapping[str, object]
+    ) -> Mapping[str, Tensor]:
+        given = {name: value for name, value in replacements.items() if value is not None}
+        if not given and len(configuration.bound) == len(configuration.infos):
+            return configuration.bound
+        with speaking_for(type(self).__name__):
+            tensors = dict(configuration.bound)
+            for name, value in given.items():
+                tensors[name] = _checked_replacement(name, value, configuration.infos.get(name))
+            for name in configuration.infos:
+                if name not in tensors and name != "dst":
+                    raise ValidationError(
+                        f"{name} was configured as a TensorInfo, so call run({name}=tensor)."
+                    )
+            _common_device(tensors, configuration.device)
+            if "dst" not in tensors:
+                dst = allocate(configuration.infos["dst"], configuration.device)
+                tensors["dst"] = configuration.bound["dst"] = dst
+            self._check_aliasing(tensors)
+        return tensors
+
+    @classmethod
+    def _apply(
+        cls,
+        inputs: Mapping[str, Tensor | NDArray[Any] | None],
+        options: object,
+        device: Device | None,
+    ) -> Tensor:
+        """Run once into a fresh tensor. Arrays are uploaded only after everything is checked."""
+        arrays = {
+            name: value
+            for name, value in inputs.items()
+            if value is not None and not isinstance(value, Tensor)
+        }
+        operator = cls(device=device)
+        with speaking_for(cls.__name__):
+            infos = {name: TensorInfo(array.shape, array.dtype) for name, array in arrays.items()}
+        device = operator._configure({**inputs, **infos}, options).device
+        return operator._run(
+            {name: Tensor.from_numpy(array, device=device) for name, array in arrays.items()}
+        )
+
+
+def _describe(name: str, operand: object) -> TensorInfo:
+    if isinstance(operand, Tensor):
+        return operand.info
+    if isinstance(operand, TensorInfo):
+        return operand
+    raise ValidationError(
+        f"{name} is of type {type(operand).__name__}; expected a Tensor or a TensorInfo. "
+        "Tensor.from_numpy makes one from an array."
+    )
+
+
+def _tensors_among(operands: Mapping[str, object]) -> dict[str, Tensor]:
+    return {name: operand for name, operand in operands.items() if isinstance(operand, Tensor)}
+
+
+def _common_device(tensors: Mapping[str, Tensor], device: Device | None) -> Device | None:
+    owner = "the operator"
+    for name, tensor in tensors.items():
+        if device is None:
+            device, owner = tensor.device, name
+        elif tensor.device is not device:
+            raise ValidationError(
+                f"{name} is on another device than {owner}. "
+                f"Copy it over with Tensor.from_numpy({name}.numpy(), device=...)."
+            )
+    return device
+
+
+def _checked_replacement(name: str, value: object, configured: TensorInfo | None) -> Tensor:
+    if configured is None:
+        raise ValidationError(f"run() got {name}, but configure() had none. Configure again.")
+    if not isinstance(value, Tensor):
+        raise ValidationError(
+            f"{name} is of type {type(value).__name__}; run() takes Tensors. "
+            "Tensor.from_numpy makes one from an array."
+        )
+    if value.info != configured:
+        raise ValidationError(
+            f"{name} is {value.info}, but was configured as {configured}. Configure again."
+        )
+    return value

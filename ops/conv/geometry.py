@@ -1,0 +1,106 @@
+"""Reads strides, dilations and padding, and works out the size of the output."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from wgpu_backend.errors import ValidationError
+
+from ..messages import one_of
+from ..planning.splitting import Shape, ceil_div
+from ..tensor_info import is_integer
+from .info import ConvInfo
+
+# Shaders hold coordinates in 32 bits, and need the upper half for those before the edge.
+MAX_COORDINATE = 2**31 - 1
+
+AXIS_NAMES = ("depth", "height", "width")
+
+
+class Axis(NamedTuple):
+    src_size: int = 1
+    dst_size: int = 1
+    kernel: int = 1
+    stride: int = 1
+    dilation: int = 1
+    padding: int = 0
+
+
+def check_geometry(src_size: Shape, kernel: Shape, info: ConvInfo) -> list[Axis]:
+    rank = len(src_size)
+    strides = _per_axis("stride", info.stride, rank)
+    dilations = _per_axis("dilation", info.dilation, rank)
+    rounding = one_of("rounding", info.rounding, ("floor", "ceil"))
+    is_same = isinstance(info.padding, str) and info.padding == "same"
+    paddings = [(0, 0)] * rank if is_same else _padding_pairs(info.padding, rank)
+
+    axes = []
+    for name, size, taps, stride, dilation, (before, after) in zip(
+        AXIS_NAMES[-rank:], src_size, kernel, strides, dilations, paddings, strict=True
+    ):
+        if taps == 0:
+            raise ValidationError(f"the kernel's {name} is 0; expected at least 1.")
+        extent = (taps - 1) * dilation + 1
+        if is_same:
+            total = max((ceil_div(size, stride) - 1) * stride + extent - size, 0)
+            before, after = total // 2, total - total // 2
+        padded = before + size + after
+        if padded > MAX_COORDINATE:
+            raise ValidationError(
+                f"the padded {name} is {padded:,}; the most is {MAX_COORDINATE:,}."
+            )
+        if is_same or (size == 0 and padded < extent):
+            outputs = ceil_div(size, stride)
+        elif padded < extent:
+            raise ValidationError(
+                f"the kernel's {name} is {extent}{' when dilated' if dilation > 1 else ''}, "
+                f"larger than the padded input's {padded}. Add padding, or check the layouts."
+            )
+        else:
+            room = padded - extent
+            outputs = 1 + (ceil_div(room, stride) if rounding == "ceil" else room // stride)
+        # A lone tap has no dilation, and dropping it lets more problems share a shader.
+        axes.append(Axis(size, outputs, taps, stride, dilation if taps > 1 else 1, before))
+    return axes
+
+
+def _per_axis(name: str, value: object, rank: int) -> Shape:
+    numbers = _integers(value, rank)
+    if numbers is None or not all(1 <= number <= MAX_COORDINATE for number in numbers):
+        raise ValidationError(
+            f"{name} is {value!r}; expected an integer from 1 to {MAX_COORDINATE:,}, "
+            f"or one for each of {_listed(rank)}."
+        )
+    return numbers
+
+
+def _padding_pairs(padding: object, rank: int) -> Sequence[Shape]:
+    entries = _items(0 if isinstance(padding, str) and padding == "valid" else padding, rank)
+    pairs = [pair for entry in entries or () if (pair := _integers(entry, 2)) and min(pair) >= 0]
+    if len(pairs) != rank:
+        raise ValidationError(
+            f"padding is {padding!r}; expected 'same', 'valid', an integer of at least 0, "
+            f"or one such integer or (before, after) pair for each of {_listed(rank)}."
+        )
+    return pairs
+
+
+def _integers(value: object, count: int) -> Shape | None:
+    items = _items(value, count)
+    if items is None or not all(map(is_integer, items)):
+        return None
+    return tuple(map(int, items))
+
+
+def _items(value: object, count: int) -> Sequence[Any] | None:
+    """Return the `count` items of a sequence, or a lone value that many times."""
+    if isinstance(value, np.ndarray):
+        value = value.tolist()
+    if not isinstance(value, list | tuple):
+        return [value] * count
+    return value if len(value) == count else None
+
+
+def _listed(rank: int) -> str:
+    return f"({', '.join(AXIS_NAMES[-rank:])})"

@@ -1,0 +1,95 @@
+"""The convolution operators, with ACL's validate / configure / run."""
+
+from typing import ClassVar
+
+from ..base import Infos, Operand, Operator
+from ..device import Device
+from ..planning.steps import Plan, Target
+from ..status import Status
+from ..tensor import Tensor
+from .check import check_convolution
+from .choose import choose_tile
+from .info import ConvInfo
+from .plan import plan_convolution
+from .problem import ConvProblem
+
+
+class DirectConv(Operator[ConvProblem]):
+    _AXES: ClassVar[str]
+
+    @classmethod
+    def validate(
+        cls,
+        src: Operand,
+        weights: Operand,
+        bias: Operand | None = None,
+        dst: Operand | None = None,
+        info: ConvInfo | None = None,
+        *,
+        device: Device | None = None,
+    ) -> Status:
+        """Say whether `configure` would accept these arguments. Never raises for bad ones.
+
+        This needs no device. Given one, or Tensors, it checks that device's limits too.
+        """
+        operands = {"src": src, "weights": weights, "bias": bias, "dst": dst}
+        return cls._validate(operands, info, device)
+
+    def configure(
+        self,
+        src: Operand,
+        weights: Operand,
+        bias: Operand | None = None,
+        dst: Operand | None = None,
+        info: ConvInfo | None = None,
+    ) -> None:
+        """Plan and compile once, for any number of runs.
+
+        Tensors are bound, and may be filled before or after this call. For an input that is given
+        as a TensorInfo, `run` takes the tensor. A `dst` of None is inferred.
+
+        Raises:
+            ValidationError: With the message that `validate` gives.
+        """
+        self._configure({"src": src, "weights": weights, "bias": bias, "dst": dst}, info)
+
+    def run(
+        self,
+        *,
+        src: Tensor | None = None,
+        weights: Tensor | None = None,
+        bias: Tensor | None = None,
+        dst: Tensor | None = None,
+    ) -> Tensor:
+        """Enqueue the convolution and return `dst`, which each run overwrites, without waiting.
+
+        A tensor given here replaces the configured one for this call, and needs an equal `info`.
+        """
+        return self._run({"src": src, "weights": weights, "bias": bias, "dst": dst})
+
+    @classmethod
+    def _check(cls, infos: Infos, options: object) -> ConvProblem:
+        return check_convolution(cls._AXES, infos, options)
+
+    @staticmethod
+    def _plan(problem: ConvProblem, target: Target) -> Plan:
+        return plan_convolution(problem, choose_tile(problem, target), target.limits)
+
+
+class DirectConv2d(DirectConv):
+    """2D cross-correlation, bias and activation: ACL's `CLDirectConvolutionLayer`.
+
+    By default `src` is (N, H, W, C), `weights` (kh, kw, C, O) and `bias` (O,). See `ConvInfo`.
+    """
+
+    _AXES = "HW"
+
+
+class DirectConv3d(DirectConv):
+    """3D cross-correlation, bias and activation: ACL's `CLConv3D`.
+
+    By default `src` is (N, D, H, W, C), `weights` (kd, kh, kw, C, O) and `bias` (O,).
+    See `ConvInfo`.
+    """
+
+    _AXES = "DHW"

@@ -1,0 +1,196 @@
+"""The three kernel families. A tile is pure data: how one of them divides its work."""
+
+import itertools
+import math
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import ClassVar
+
+from wgpu_backend.limits import VECTOR_BYTES, Limits
+
+from ..planning.splitting import Shape, ceil_div, even_size, round_up
+from .problem import ConvProblem
+
+
+class Tile(ABC):
+    """A reduction is a shape of (depth, height, width, channels), and outputs one of
+    (batch, depth, height, width). The planner splits both until a tile can take them."""
+
+    template: ClassVar[str]
+
+    @property
+    @abstractmethod
+    def threads(self) -> int: ...
+
+    @abstractmethod
+    def packed_shape(self, terms: int, columns: int) -> tuple[int, int]:
+        """The rows and columns of the weight matrix, with the padding that the kernel reads."""
+
+    @abstractmethod
+    def workgroups(self, problem: ConvProblem, outputs: Shape, columns: int) -> int: ...
+
+    @abstractmethod
+    def largest_reduction(self, reduction: Shape, columns: int) -> Shape:
+        """As much of `reduction` as the kernel can take in one dispatch."""
+
+    def largest_columns(self, columns: int) -> int:
+        return columns
+
+    def weight_bytes(self, limits: Limits) -> int:
+        """The most packed weights that the kernel can bind."""
+        return limits.binding_bytes
+
+    def runs_within(self, limits: Limits) -> bool:
+        smallest_weights = 4 * math.prod(self.packed_shape(1, 1))
+        return self.threads <= limits.threads and smallest_weights <= self.weight_bytes(limits)
+
+
+@dataclass(frozen=True)
+class MatrixTile(Tile):
+    """A workgroup computes `rows` positions × `columns` output channels of a matrix product."""
+
+    rows: int
+    columns: int
+
+    # See conv/load.wgsl.
+    MAX_KERNEL_SUM: ClassVar[int] = 31
+
+    def workgroups(self, problem: ConvProblem, outputs: Shape, columns: int) -> int:
+        return ceil_div(math.prod(outputs), self.rows) * ceil_div(columns, self.columns)
+
+    def largest_reduction(self, reduction: Shape, columns: int) -> Shape:
+        kernel = list(reduction[:3])
+        while sum(kernel) > self.MAX_KERNEL_SUM:
+            axis = kernel.index(max(kernel))
+            kernel[axis] = even_size(reduction[axis], kernel[axis] - 1)
+        return (*kernel, reduction[3])
+
+
+@dataclass(frozen=True)
+class GemmTile(MatrixTile):
+    """conv/gemm.wgsl: `depth` terms a stage, `thread_rows` × `thread_columns` sums a thread."""
+
+    depth: int
+    thread_rows: int
+    thread_columns: int
+
+    template = "conv/gemm.wgsl"
+
+    @property
+    def thread_quads(self) -> int:
+        return self.thread_columns // 4
+
+    @property
+    def threads_down(self) -> int:
+        return self.rows // self.thread_rows
+
+    @property
+    def threads_across(self) -> int:
+        return self.columns // self.thread_columns
+
+    @property
+    def threads(self) -> int:
+        return self.threads_down * self.threads_across
+
+    @property
+    def rows_per_load(self) -> int:
+        """The positions that the workgroup covers when each thread loads one quad of terms."""
+        return self.threads // (self.depth // 4)
+
+    @property
+    def padded_rows_per_load(self) -> int:
+        # Workgroup memory has banks for eight vectors, which a stage's quads must share out.
+        return self.rows_per_load + ceil_div(8, self.depth // 4)
+
+    @property
+    def src_loads(self) -> int:
+        return self.rows // self.rows_per_load
+
+    @property
+    def weight_loads(self) -> int:
+        return ceil_div(self.depth * self.columns // 4, self.threads)
+
+    @property
+    def workgroup_bytes(self) -> int:
+        return 4 * self.depth * (self.src_loads * self.padded_rows_per_load + self.columns)
+
+    def packed_shape(self, terms: int, columns: int) -> tuple[int, int]:
+        return round_up(terms, self.depth), round_up(columns, self.columns)
+
+    def runs_within(self, limits: Limits) -> bool:
+        has_memory = self.workgroup_bytes <= limits.max_compute_workgroup_storage_size
+        return has_memory and super().runs_within(limits)
+
+
+@dataclass(frozen=True)
+class RegisterTile(MatrixTile):
+    """conv/registers.wgsl: a thread has `thread_rows` positions × all the tile's columns."""
+
+    thread_rows: int
+
+    template = "conv/registers.wgsl"
+
+    @property
+    def threads(self) -> int:
+        return self.rows // self.thread_rows
+
+    def packed_shape(self, terms: int, columns: int) -> tuple[int, int]:
+        return round_up(terms, 4), round_up(columns, self.columns)
+
+
+@dataclass(frozen=True)
+class DirectTile(Tile):
+    """conv/direct.wgsl: a thread has a strip of `thread_rows` outputs, with all their columns."""
+
+    thread_rows: int
+    strips: int  # in a workgroup
+
+    template = "conv/direct.wgsl"
+
+    # What a thread can hold in registers, and how much a compiler unrolls in reasonable time.
+    MAX_SUMS: ClassVar[int] = 128
+    MAX_COLUMNS: ClassVar[int] = 32
+    MAX_CHANNELS: ClassVar[int] = 16
+    MAX_PRODUCTS: ClassVar[int] = 4096
+    MAX_HEIGHT: ClassVar[int] = 32
+    MAX_SPACING: ClassVar[int] = 2**16
+
+    @property
+    def threads(self) -> int:
+        return self.strips
+
+    @classmethod
+    def spacing(cls, stride: Shape, dilation: Shape) -> int:
+        """The distance between a strip's outputs at which their windows share the most rows."""
+        spacing = dilation[1] // math.gcd(stride[1], dilation[1])
+        return spacing if spacing <= cls.MAX_SPACING else 1
+
+    def input_row(self, output: int, tap: int, stride: Shape, dilation: Shape) -> int:
+        """The row that one of a strip's outputs reads for a tap, counted from the strip's first."""
+        return (output * self.spacing(stride, dilation) * stride[1] + tap * dilation[1]) % 2**32
+
+    def input_rows(self, kernel: Shape, stride: Shape, dilation: Shape) -> list[int]:
+        reads = itertools.product(range(self.thread_rows), range(kernel[1]))
+        return sorted({self.input_row(output, tap, stride, dilation) for output, tap in reads})
+
+    def packed_shape(self, terms: int, columns: int) -> tuple[int, int]:
+        return terms, round_up(columns, 4)
+
+    def workgroups(self, problem: ConvProblem, outputs: Shape, columns: int) -> int:
+        batch, depth, height, width = outputs
+        spacing = self.spacing(problem.stride, problem.dilation)
+        bands, rest = divmod(height, spacing * self.thread_rows)
+        return ceil_div(batch * depth * (bands * spacing + min(rest, spacing)) * width, self.strips)
+
+    def largest_columns(self, columns: int) -> int:
+        return min(columns, self.MAX_COLUMNS, self.MAX_SUMS // self.thread_rows // 4 * 4)
+
+    def largest_reduction(self, reduction: Shape, columns: int) -> Shape:
+        depth, height, width, channels = reduction
+        channels = min(channels, self.MAX_CHANNELS)
+        most_rows = self.MAX_PRODUCTS // (self.thread_rows * channels * round_up(columns, 4))
+        return depth, even_size(height, min(most_rows, self.MAX_HEIGHT)), width, channels
+
+    def weight_bytes(self, limits: Limits) -> int:
+        largest = min(limits.max_uniform_buffer_binding_size, limits.binding_bytes)
+        return largest - largest % VECTOR_BYTES

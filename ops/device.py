@@ -1,0 +1,77 @@
+"""The public face of the device manager."""
+
+import functools
+import threading
+from collections.abc import Hashable, Iterable, Mapping
+
+from wgpu_backend.adapter import Adapter
+from wgpu_backend.cache import Cache
+from wgpu_backend.errors import ValidationError
+from wgpu_backend.manager import DeviceManager
+
+from .planning.steps import Target
+from .program import Program
+
+MAX_PROGRAMS = 128
+
+_default_lock = threading.Lock()
+
+
+class Device:
+    """An open GPU. Tensors live on one device, and its calls take effect in program order.
+
+    Args:
+        adapter: An index into `adapters()` or part of a name. The default is the best real GPU,
+            or else a software adapter, with one logged warning.
+        limits: Lowers what plans may use, by wgpu's names: `{"max-buffer-size": 2**28}`.
+        features: The optional features to use. The default is all that help; `[]` is none.
+    """
+
+    def __init__(
+        self,
+        adapter: int | str | Adapter | None = None,
+        limits: Mapping[str, int] | None = None,
+        features: Iterable[str] | None = None,
+    ) -> None:
+        self._manager = DeviceManager(adapter, limits, features)
+        self._target = Target(self._manager.limits, is_software=self.adapter.kind == "software")
+        self._programs: Cache[Hashable, Program] = Cache(MAX_PROGRAMS)
+
+    @property
+    def adapter(self) -> Adapter:
+        """The entry of `adapters()` that this device runs on."""
+        return self._manager.adapter
+
+    @property
+    def limits(self) -> dict[str, int]:
+        """The limits that plans keep on this device."""
+        return self._manager.limits.by_name()
+
+    @property
+    def features(self) -> frozenset[str]:
+        """The optional features that are switched on."""
+        return self._manager.features
+
+    def synchronize(self) -> None:
+        """Submit all queued work and wait until it is done."""
+        self._manager.synchronize()
+
+    def __repr__(self) -> str:
+        return f"<Device {self.adapter}>"
+
+
+def default_device() -> Device:
+    """Return the device of calls that name none. It is opened at first use."""
+    with _default_lock:
+        return _open_default()
+
+
+@functools.cache
+def _open_default() -> Device:
+    return Device()
+
+
+def check_device(device: object) -> Device | None:
+    if device is None or isinstance(device, Device):
+        return device
+    raise ValidationError(f"device is {device!r}; expected a Device, such as Device(0), or None.")

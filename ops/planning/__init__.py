@@ -1,0 +1,1 @@
+"""What the planners of all operators share. Nothing here touches a device."""

@@ -1,0 +1,73 @@
+"""A plan: pure data that says what to run over named tensors and scratch."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple, Self
+
+from wgpu_backend.commands import Grid
+from wgpu_backend.limits import Limits
+
+Param = int | tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Target:
+    """What a planner knows of the device."""
+
+    limits: Limits = field(default_factory=Limits)
+    is_software: bool = False
+
+
+class Range(NamedTuple):
+    """Bytes of a named buffer."""
+
+    name: str
+    offset: int
+    size: int
+
+
+class Shader(NamedTuple):
+    """A template, and the values that are compiled into it."""
+
+    template: str
+    constants: tuple[tuple[str, Hashable], ...]
+
+    @classmethod
+    def of(cls, template: str, **constants: Hashable) -> Self:
+        return cls(template, tuple(constants.items()))
+
+
+@dataclass(frozen=True)
+class Dispatch:
+    """`ranges` and `params` go by the shader's names. `work` is in multiply-adds."""
+
+    shader: Shader
+    ranges: Mapping[str, Range]
+    params: Mapping[str, Param]
+    grid: Grid
+    work: int
+
+
+@dataclass(frozen=True)
+class Clear:
+    range: Range
+
+
+Step = Dispatch | Clear
+
+
+@dataclass(frozen=True)
+class Plan:
+    """The steps of one run, and those that repack constants such as weights before it.
+
+    Attributes:
+        scratch: The sizes of buffers that last for one run.
+        packing: Fills the buffers in `packed` when a tensor in `packed_from` has changed.
+        packed: The sizes of buffers that last as long as the operator.
+    """
+
+    steps: Sequence[Step] = ()
+    scratch: Mapping[str, int] = field(default_factory=dict)
+    packing: Sequence[Step] = ()
+    packed: Mapping[str, int] = field(default_factory=dict)
+    packed_from: Sequence[str] = ()

@@ -1,0 +1,145 @@
+"""Tensors on a device."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+from typing import Any, NoReturn
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike, NDArray
+
+from wgpu_backend.errors import ValidationError
+from wgpu_backend.limits import buffer_size
+from wgpu_backend.memory import Buffer
+
+from .arrays import as_array, as_bytes
+from .device import Device, check_device, default_device
+from .messages import speaking_for
+from .tensor_info import Quantization, TensorInfo
+
+_versions = itertools.count()
+
+
+class Storage:
+    """The memory that a tensor shares with its views. No two contents ever have one version."""
+
+    def __init__(self, device: Device, buffer: Buffer) -> None:
+        self.device = device
+        self.buffer = buffer
+        self.mark_changed()
+
+    def mark_changed(self) -> None:
+        self.version = next(_versions)
+
+
+class Tensor:
+    """A dense row-major array on a device. Make one with `from_numpy` or `empty`."""
+
+    __slots__ = ("__weakref__", "_info", "_storage")
+    _info: TensorInfo
+    _storage: Storage
+
+    def __init__(self, *args: NoReturn, **kwargs: NoReturn) -> None:
+        raise TypeError("Make a Tensor with Tensor.from_numpy(array) or Tensor.empty(info).")
+
+    @classmethod
+    def from_numpy(
+        cls,
+        array: ArrayLike,
+        quantization: Quantization | None = None,
+        device: Device | None = None,
+    ) -> Tensor:
+        """Return a tensor that holds a copy of `array`, in the array's own type."""
+        with speaking_for("Tensor.from_numpy"):
+            data = as_array("array", array)
+            tensor = allocate(TensorInfo(data.shape, data.dtype, quantization), device)
+        tensor.write(data)
+        return tensor
+
+    @classmethod
+    def empty(cls, info: TensorInfo, device: Device | None = None) -> Tensor:
+        """Return a tensor whose contents are unspecified."""
+        with speaking_for("Tensor.empty"):
+            if not isinstance(info, TensorInfo):
+                raise ValidationError(f"info is {info!r}; expected a TensorInfo(shape, dtype).")
+            return allocate(info, device)
+
+    @property
+    def info(self) -> TensorInfo:
+        return self._info
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self._info.shape
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self._info.dtype
+
+    @property
+    def device(self) -> Device:
+        return self._storage.device
+
+    def write(self, array: ArrayLike) -> None:
+        """Replace the contents, after all earlier calls. `array` may be reused on return."""
+        with speaking_for("Tensor.write"):
+            data = as_array("array", array, self.dtype)
+            if data.shape != self.shape:
+                raise ValidationError(f"array has shape {data.shape}; expected {self.shape}.")
+            if data.dtype.newbyteorder("=") != self.dtype:
+                raise ValidationError(
+                    f"array is {data.dtype.name}; expected {self.dtype}. "
+                    f"Cast it with .astype('{self.dtype}')."
+                )
+        manager, contents = self.device._manager, as_bytes(data)
+        with manager.lock:
+            self._storage.mark_changed()
+            manager.upload(self._storage.buffer, contents)
+
+    def numpy(self) -> NDArray[Any]:
+        """Wait for earlier calls and return a copy of the contents."""
+        array = np.empty(self.shape, self.dtype)
+        self.device._manager.download(self._storage.buffer, as_bytes(array))
+        return array
+
+    def reshape(self, shape: int | Sequence[int]) -> Tensor:
+        """Return a view of the same memory. One size may be -1, as in NumPy."""
+        with speaking_for("Tensor.reshape"):
+            try:
+                # An array without memory, so that NumPy's rules apply.
+                sizes = np.broadcast_to(False, self.shape).reshape(shape).shape
+            except (TypeError, ValueError) as error:
+                raise ValidationError(f"{self.shape} cannot become {shape!r}: {error}") from None
+            return _view(TensorInfo(sizes, self.dtype, self._info.quantization), self._storage)
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
+        if copy is False:
+            raise ValidationError(
+                "A Tensor lives on its device, and cannot be read without a copy."
+            )
+        return np.asarray(self.numpy(), dtype)
+
+    def __repr__(self) -> str:
+        return f"<Tensor {self.shape} {self.dtype} on {self.device.adapter.name}>"
+
+
+def check_fits(name: str, info: TensorInfo, device: Device) -> None:
+    largest = device._manager.limits.max_buffer_size
+    if buffer_size(info.nbytes) > largest:
+        raise ValidationError(
+            f"{name} of shape {info.shape} needs {buffer_size(info.nbytes):,} bytes, but this "
+            f"device's max-buffer-size is {largest:,}. Work on smaller parts of it."
+        )
+
+
+def allocate(info: TensorInfo, device: Device | None) -> Tensor:
+    device = check_device(device) or default_device()
+    check_fits("A tensor", info, device)
+    return _view(info, Storage(device, device._manager.allocate(info.nbytes)))
+
+
+def _view(info: TensorInfo, storage: Storage) -> Tensor:
+    tensor = object.__new__(Tensor)
+    tensor._info, tensor._storage = info, storage
+    return tensor

@@ -1,0 +1,1 @@
+"""WGSL templates. `wgpu_ops.templates` renders them."""

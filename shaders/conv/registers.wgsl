@@ -1,0 +1,50 @@
+// Convolution as a matrix product in registers alone, for software adapters.
+//
+// There a barrier is a switch between coroutines, and a load at addresses that differ between
+// threads is a loop. So nothing is shared, and all threads of a workgroup read the same weights.
+//
+// Layout:  see piece.wgsl. Weights are padded to whole quads of terms and whole tiles of columns.
+// Threads: each computes a few consecutive positions, for all the columns of its workgroup.
+
+$$ from "conv/multiply.wgsl" import declare_sums, add_products, finish_sums
+$$ include "conv/piece.wgsl"
+$$ include "conv/load.wgsl"
+$$ include "conv/epilogue.wgsl"
+
+$$ set quads = tile.columns // 4
+const TILE_QUADS = {{ quads }}u;
+const COLUMN_TILES = (COLUMNS + 4u * TILE_QUADS - 1u) / (4u * TILE_QUADS);
+const TERM_QUADS = (TERMS + 3u) / 4u;
+
+@group(0) @binding(3) var<storage, read> weights: array<vec4f>;
+
+@compute @workgroup_size({{ tile.threads }})
+fn main(
+    @builtin(workgroup_id) id: vec3u,
+    @builtin(num_workgroups) grid: vec3u,
+    @builtin(local_invocation_index) thread: u32,
+) {
+    let workgroup = workgroup_index(id, grid);
+    let first_position = workgroup / COLUMN_TILES * {{ tile.rows }}u + thread * {{ tile.thread_rows }}u;
+    let first_quad = workgroup % COLUMN_TILES * TILE_QUADS;
+$$ for row in range(tile.thread_rows)
+    let window_{{ row }} = window_at(first_position + {{ row }}u);
+$$ endfor
+{{ declare_sums(tile.thread_rows, quads) }}
+    for (var index = 0u; index < TERM_QUADS; index++) {
+        let quad = quad_at(index);
+$$ for row in range(tile.thread_rows)
+        let value_{{ row }} = load_quad(window_{{ row }}, quad);
+$$ endfor
+$$ for lane in range(4)
+        {
+            let start = (4u * index + {{ lane }}u) * COLUMN_TILES * TILE_QUADS + first_quad;
+$$   for column in range(quads)
+            let weight_{{ column }} = weights[start + {{ column }}u];
+$$   endfor
+{{ add_products(tile.thread_rows, quads, lane) }}
+        }
+$$ endfor
+    }
+{{ finish_sums(tile.thread_rows, 1, quads, 1) }}
+}

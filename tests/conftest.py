@@ -1,0 +1,25 @@
+import hypothesis
+import pytest
+
+import wgpu_ops as ops
+
+pytest.register_assert_rewrite("tests.conv_cases", "tests.support")
+
+hypothesis.settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=[hypothesis.HealthCheck.too_slow],
+)
+hypothesis.settings.load_profile("seeded")
+
+
+def pytest_report_header():
+    return f"adapters: {'; '.join(f'{a}, {a.driver}' for a in ops.adapters()) or 'none'}"
+
+
+@pytest.fixture
+def device():
+    """Without an adapter this raises, so the tests fail rather than skip."""
+    return ops.default_device()

@@ -1,0 +1,92 @@
+"""Helpers for the tests of every operator."""
+
+import os
+import subprocess
+import sys
+from contextlib import contextmanager
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+
+import wgpu_ops as ops
+from wgpu_backend.native import Connection
+from wgpu_ops.planning.steps import Dispatch
+from wgpu_ops.templates import render
+
+ROOT = Path(__file__).parent.parent
+
+WEBGPU_DEFAULTS = {
+    "max-buffer-size": 2**28,
+    "max-storage-buffer-binding-size": 2**27,
+    "max-uniform-buffer-binding-size": 2**16,
+    "min-storage-buffer-offset-alignment": 256,
+    "max-storage-buffers-per-shader-stage": 8,
+    "max-compute-invocations-per-workgroup": 256,
+    "max-compute-workgroup-size-x": 256,
+    "max-compute-workgroup-storage-size": 2**14,
+}
+
+
+def random(*shape, seed=0):
+    return np.random.default_rng([seed, *shape]).standard_normal(shape, np.float32)
+
+
+def poisoned(info, device=None):
+    """A tensor whose every byte is 0xFF: NaN, if it holds floats."""
+    data = np.full(info.nbytes, 0xFF, np.uint8).view(info.dtype).reshape(info.shape)
+    return ops.Tensor.from_numpy(data, info.quantization, device)
+
+
+def poison_pool(device, sizes):
+    """Make the next buffers of these sizes come out of the pool full of 0xFF."""
+    held = [poisoned(ops.TensorInfo(size, "uint8"), device) for size in sizes]
+    del held
+
+
+def plan_of(operator):
+    return operator._configuration.program.plan
+
+
+def dispatches(plan):
+    return [step for step in (*plan.packing, *plan.steps) if isinstance(step, Dispatch)]
+
+
+def assert_keeps_limits(plan, limits):
+    """wgpu enforces only the adapter's own limits, so lowered ones are checked here."""
+    assert all(size <= limits.max_buffer_size for size in {**plan.scratch, **plan.packed}.values())
+    for step in dispatches(plan):
+        source = render(step.shader)
+        assert max(step.grid) <= limits.max_compute_workgroups_per_dimension
+        assert step.work <= limits.max_work_per_submission
+        threads = int(source.wgsl.split("@workgroup_size(")[1].split(")")[0])
+        assert threads <= limits.max_compute_invocations_per_workgroup
+        assert threads <= limits.max_compute_workgroup_size_x
+        assert len(step.ranges) <= limits.max_storage_buffers_per_shader_stage
+        for name, (_, offset, size) in step.ranges.items():
+            is_uniform = source.bindings[name] == "uniform"
+            most = "max_uniform" if is_uniform else "max_storage"
+            assert 0 < size <= getattr(limits, f"{most}_buffer_binding_size")
+            assert offset % limits.min_storage_buffer_offset_alignment == 0
+
+
+@contextmanager
+def spying_on(method):
+    """Record the calls of one method of the runtime, and let them through."""
+    with mock.patch.object(
+        Connection, method, autospec=True, side_effect=getattr(Connection, method)
+    ) as spy:
+        yield spy
+
+
+def run_python(*arguments, cwd=ROOT, **environment):
+    """Run Python in a process of its own. A variable set to None is removed."""
+    variables = {**os.environ, **environment}
+    return subprocess.run(
+        [sys.executable, *map(str, arguments)],
+        cwd=cwd,
+        env={name: value for name, value in variables.items() if value is not None},
+        capture_output=True,
+        text=True,
+        timeout=900,
+    )
