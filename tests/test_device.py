@@ -37,7 +37,7 @@ def test_real_gpus_come_first():
             ("software", "OpenGL"),
         ]
     ]
-    assert sorted(best_first[::-1], key=rank) == best_first
+    assert sorted([best_first[index] for index in (4, 3, 2, 1, 0)], key=rank) == best_first
 
 
 def test_features_come_from_the_allow_list(device):
@@ -193,7 +193,7 @@ def test_a_loss_is_typed_and_final():
 
 def test_an_interrupted_download_leaves_the_device_usable():
     tensor = ops.Tensor.from_numpy([1, 2], device=ops.Device())
-    interrupt = mock.patch("wgpu_backend.native._copy_in_threads", side_effect=KeyboardInterrupt)
+    interrupt = mock.patch("wgpu_backend.native._copy_out", side_effect=KeyboardInterrupt)
     with interrupt, pytest.raises(KeyboardInterrupt):
         tensor.numpy()
     assert tensor.numpy().tolist() == [1, 2]

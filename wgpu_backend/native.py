@@ -1,5 +1,6 @@
 """Every call into `wgpu`. Another runtime needs to provide only `discover` and `Connection`."""
 
+import functools
 import logging
 import os
 from collections.abc import Iterable, Iterator, Sequence
@@ -28,7 +29,7 @@ _USAGES = {
     "download": "MAP_READ|COPY_DST",
 }
 _BINDING_TYPES = {"uniform": "uniform", "read": "read-only-storage", "read_write": "storage"}
-_BYTES_PER_THREAD = 4 * 2**20
+_BYTES_PER_THREAD = 2 * 2**20
 
 
 def discover() -> list[tuple[Adapter, Handle]]:
@@ -135,7 +136,7 @@ class Connection:
         with self._translating_errors():
             # Plain "READ" spends a submission on flushing writes, and none go to this buffer.
             staging.map_sync("READ_NOSYNC")
-        _copy_in_threads(data, np.frombuffer(staging.read_mapped(copy=False), np.uint8, len(data)))
+        _copy_out(staging, data)
         staging.unmap()
 
     @contextmanager
@@ -171,11 +172,19 @@ def _encode_transfers(encoder: Handle, transfers: Iterable[Command]) -> None:
         encode(*command)
 
 
-def _copy_in_threads(destination: NDArray[np.uint8], source: NDArray[np.uint8]) -> None:
+def _copy_out(staging: Handle, data: NDArray[np.uint8]) -> None:
     """A fresh array costs a page fault at each first touch, and several cores share those out."""
-    parts = min(len(source) // _BYTES_PER_THREAD, os.cpu_count() or 1)
-    if parts < 2:
-        destination[:] = source
-        return
-    with ThreadPoolExecutor(parts) as pool:
-        list(pool.map(np.copyto, np.array_split(destination, parts), np.array_split(source, parts)))
+
+    # Each call holds `staging`, so its memory outlives a thread that Ctrl-C left copying.
+    def copy(start: int) -> None:
+        part = data[start : start + _BYTES_PER_THREAD]
+        size = len(part) + -len(part) % 4
+        part[:] = np.frombuffer(staging.read_mapped(start, size, copy=False), np.uint8, len(part))
+
+    starts = range(0, len(data), _BYTES_PER_THREAD)
+    list((_copy_threads().map if len(starts) > 1 else map)(copy, starts))
+
+
+@functools.cache
+def _copy_threads() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(os.cpu_count(), "wgpu-ops download")

@@ -1,0 +1,1 @@
+"""Times wgpu-ops beside whichever peers are installed: `python -m benchmarks`."""

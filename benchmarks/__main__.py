@@ -1,0 +1,45 @@
+"""Check and time wgpu-ops, and each peer that is installed, on the same workloads."""
+
+import argparse
+import sys
+
+import wgpu_ops as ops
+
+from . import host
+from .contenders import OURS, PEERS
+from .report import Goal, print_goals, print_times
+from .runner import measure, measure_apart
+from .workloads import WORKLOADS
+
+
+def main() -> None:
+    names = [workload.name for workload in WORKLOADS]
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=names, default=names, metavar="WORKLOAD")
+    titles = [peer.title for peer in PEERS]
+    parser.add_argument("--peers", nargs="*", choices=titles, default=titles)
+    arguments = parser.parse_args()
+    workloads = [workload for workload in WORKLOADS if workload.name in arguments.only]
+    peers = [peer for peer in PEERS if peer.title in arguments.peers]
+
+    adapter = ops.default_device().adapter
+    print(f"wgpu-ops {ops.__version__} on {adapter}, driver {adapter.driver}")
+    if missing := [peer.title for peer in peers if not peer.is_installed]:
+        print(f"Not installed: {', '.join(missing)}")
+    results = {OURS.title: {workload.name: measure(OURS, workload) for workload in workloads}}
+    upload, download = host.transfer_speeds()
+    host_goals = [
+        Goal("Upload, GB/s", upload, 4.5),
+        Goal("Download, GB/s", download, 4.5),
+        Goal("Host time of run(), µs a dispatch", host.run_microseconds(), 20, is_ceiling=True),
+    ]
+    for peer in peers:
+        if peer.is_installed:
+            print(f"Timing {peer.title}...", file=sys.stderr)
+            results[peer.title] = measure_apart(peer, workloads)
+    print_times(workloads, results)
+    print_goals(results, host_goals)
+
+
+if __name__ == "__main__":
+    main()

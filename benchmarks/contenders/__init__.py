@@ -1,0 +1,34 @@
+"""One module a library. Each has `measure(workload)`, which checks the answer and then times it."""
+
+from importlib.util import find_spec
+from typing import NamedTuple
+
+from ..workloads import Workload
+
+
+class UnsupportedError(Exception):
+    """The library cannot run this workload, or cannot be timed on it."""
+
+
+class Contender(NamedTuple):
+    title: str
+    module: str
+    needs: tuple[str, ...]
+
+    @property
+    def is_installed(self) -> bool:
+        return all(find_spec(package) for package in self.needs)
+
+
+OURS = Contender("wgpu-ops", "ours", ())
+PEERS = [
+    Contender("cuDNN", "cudnn", ("torch",)),
+    Contender("ORT", "onnx_runtime", ("onnx", "onnxruntime", "onnxruntime_ep_webgpu")),
+    Contender("ncnn", "ncnn_vulkan", ("ncnn",)),
+    Contender("tinygrad", "tinygrad_webgpu", ("tinygrad", "pydawn")),
+]
+
+
+def require_chain(workload: Workload) -> None:
+    if workload.channels != workload.columns or workload.stride != 1:
+        raise UnsupportedError("timed as a chain, which needs a result shaped like the input")

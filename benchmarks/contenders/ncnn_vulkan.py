@@ -1,0 +1,55 @@
+"""ncnn on Vulkan in float32. It has no batch axis, so the images are stacked along the height."""
+
+import dataclasses
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import ncnn
+import numpy as np
+
+from ..timing import seconds_per_layer
+from ..workloads import Workload, channels_first
+from . import UnsupportedError, require_chain
+
+PARAM_MAGIC = "7767517"
+FLOAT32_TAG = bytes(4)
+
+
+def measure(workload: Workload) -> float:
+    if workload.rank == 3 or ncnn.get_gpu_count() == 0:
+        raise UnsupportedError("runs this on the CPU only")
+    require_chain(workload)
+    height, width = workload.size
+    workload = dataclasses.replace(workload, batch=1, size=(workload.batch * height, width))
+    src, weights = workload.arrays()
+    planar_src, planar_weights = channels_first(src, weights)
+    kind = "Convolution" if workload.groups == 1 else "ConvolutionDepthWise"
+    settings = (
+        f"0={workload.columns} 1={workload.kernel} 2={workload.dilation} 4={workload.padding} "
+        f"6={weights.size} 7={workload.groups}"
+    )
+
+    def make_chain(layers: int) -> Callable[[], Any]:
+        lines = [PARAM_MAGIC, f"{layers + 1} {layers + 1}", "Input input 0 1 x0"]
+        lines += [f"{kind} conv{n} 1 1 x{n} x{n + 1} {settings}" for n in range(layers)]
+        net = ncnn.Net()
+        net.opt.use_vulkan_compute = True
+        net.opt.use_fp16_packed = net.opt.use_fp16_storage = net.opt.use_fp16_arithmetic = False
+        with tempfile.TemporaryDirectory() as folder:
+            graph, model = Path(folder, "chain.param"), Path(folder, "chain.bin")
+            graph.write_text("\n".join(lines) + "\n")
+            model.write_bytes((FLOAT32_TAG + planar_weights.tobytes()) * layers)
+            net.load_param(str(graph))
+            net.load_model(str(model))
+
+        def run() -> Any:
+            with net.create_extractor() as extractor:
+                extractor.input("x0", ncnn.Mat(planar_src[0]).clone())
+                return np.array(extractor.extract(f"x{layers}")[1])
+
+        return run
+
+    workload.check(src, weights, np.moveaxis(make_chain(1)(), 0, -1)[np.newaxis])
+    return seconds_per_layer(make_chain)

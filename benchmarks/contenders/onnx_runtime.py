@@ -1,0 +1,66 @@
+"""ONNX Runtime's WebGPU execution provider, with no fallback to the CPU."""
+
+import functools
+import os
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ..timing import seconds_per_layer
+from ..workloads import Workload, channels_first
+from . import require_chain
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+os.environ["ORT_WEBGPU_EP_ALLOW_SOFTWARE_ADAPTER"] = "1"
+
+import onnx
+import onnxruntime
+import onnxruntime_ep_webgpu
+
+
+@functools.cache
+def session_options() -> Any:
+    onnxruntime.register_execution_provider_library(
+        "webgpu", onnxruntime_ep_webgpu.get_library_path()
+    )
+    name = onnxruntime_ep_webgpu.get_ep_name()
+    devices = [device for device in onnxruntime.get_ep_devices() if device.ep_name == name]
+    options = onnxruntime.SessionOptions()
+    options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
+    options.add_provider_for_devices(devices[:1], {})
+    return options
+
+
+def measure(workload: Workload) -> float:
+    require_chain(workload)
+    src, weights = workload.arrays()
+    planar_src, planar_weights = channels_first(src, weights)
+
+    def make_chain(layers: int) -> Callable[[], Any]:
+        nodes = [
+            onnx.helper.make_node(
+                "Conv",
+                [f"x{layer}", "weights"],
+                [f"x{layer + 1}"],
+                pads=[workload.padding] * 2 * workload.rank,
+                dilations=[workload.dilation] * workload.rank,
+                group=workload.groups,
+            )
+            for layer in range(layers)
+        ]
+        first, last = (
+            onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, planar_src.shape)
+            for name in ("x0", f"x{layers}")
+        )
+        constants = [onnx.numpy_helper.from_array(planar_weights, "weights")]
+        model = onnx.helper.make_model(
+            onnx.helper.make_graph(nodes, "chain", [first], [last], constants),
+            opset_imports=[onnx.helper.make_opsetid("", 17)],
+            ir_version=8,
+        )
+        session = onnxruntime.InferenceSession(model.SerializeToString(), session_options())
+        return lambda: session.run(None, {"x0": planar_src})[0]
+
+    workload.check(src, weights, np.moveaxis(make_chain(1)(), 1, -1))
+    return seconds_per_layer(make_chain)

@@ -1,0 +1,38 @@
+"""Runs one library over the workloads."""
+
+import importlib
+import multiprocessing
+import textwrap
+from collections.abc import Sequence
+from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
+
+from .contenders import OURS, Contender, UnsupportedError
+from .report import Result
+from .workloads import Workload
+
+
+def measure(contender: Contender, workload: Workload) -> Result:
+    try:
+        module = importlib.import_module(f"benchmarks.contenders.{contender.module}")
+        return float(module.measure(workload))
+    except UnsupportedError as error:
+        return str(error)
+    except Exception as error:
+        if contender == OURS:
+            raise
+        return textwrap.shorten(f"{type(error).__name__}: {error}", 200)
+
+
+def measure_apart(contender: Contender, workloads: Sequence[Workload]) -> dict[str, Result]:
+    """Run a peer in a process of its own, so that a crash loses one result and no more."""
+    results: dict[str, Result] = {}
+    while remaining := workloads[len(results) :]:
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+            for workload in remaining:
+                try:
+                    results[workload.name] = process.submit(measure, contender, workload).result()
+                except BrokenProcessPool:
+                    results[workload.name] = "crashed"
+                    break
+    return results

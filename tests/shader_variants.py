@@ -1,0 +1,44 @@
+"""Write the shaders of the pairwise tests as plain WGSL, and validate them: `make shaders`."""
+
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import wgpu_ops as ops
+from tests.conv_cases import FAMILIES, FORCED, case
+from tests.support import dispatches
+from wgpu_backend.limits import Limits
+from wgpu_ops.conv.plan import plan_convolution
+from wgpu_ops.templates import render
+
+
+def plans():
+    resumed = [case((1, 5, 5, 4), 3, columns) for columns in (4, 5)]
+    variants = [(*forced, Limits()) for forced in FORCED]
+    variants += [(t, each, Limits(max_loop_iterations=64)) for t in FAMILIES for each in resumed]
+    for tile, each, limits in variants:
+        arrays = zip(("src", "weights", "bias"), each.arrays(), strict=True)
+        infos = {name: ops.TensorInfo(a.shape, a.dtype) for name, a in arrays if a is not None}
+        problem = each.operator._check(infos, ops.ConvInfo(**each.options))
+        yield plan_convolution(problem, tile, limits)
+
+
+def main(folder):
+    folder.mkdir(parents=True, exist_ok=True)
+    naga = shutil.which("naga")
+    shaders = dict.fromkeys(step.shader for plan in plans() for step in dispatches(plan))
+    for number, shader in enumerate(shaders):
+        source = render(shader)
+        path = folder / f"{number:03}_{shader.template.replace('/', '_')}"
+        path.write_text(f"// {dict(shader.constants)}\n\n{source.wgsl}\n", encoding="utf-8")
+        accesses = tuple(source.bindings.values())
+        ops.default_device()._manager.pipeline(path.name, source.wgsl, accesses)
+        for suffix in (".metal", ".hlsl") if naga else ():
+            subprocess.run([naga, path, path.with_suffix(suffix)], check=True)
+    print(f"Wrote {len(shaders)} shaders to {folder}. wgpu's naga accepts them all.")
+    print("Translated to Metal and HLSL." if naga else "Not translated: there is no naga command.")
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))

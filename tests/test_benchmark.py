@@ -1,0 +1,33 @@
+"""The benchmark's checks and tables. Nothing here depends on how fast anything is."""
+
+import pytest
+
+from benchmarks import report
+from benchmarks.contenders import OURS
+from benchmarks.runner import measure
+from benchmarks.workloads import Workload, WrongAnswerError
+from tests import reference
+
+SMALL = Workload("small", 2, (9, 8), 3, 4, stride=2, dilation=2)
+
+
+def test_an_answer_as_rough_as_tf32_is_caught():
+    src, weights = SMALL.arrays()
+    dst = reference.convolve(src, weights, stride=2, dilation=2, padding=2)
+    SMALL.check(src, weights, dst)
+    with pytest.raises(WrongAnswerError, match="relative error"):
+        SMALL.check(src, weights, dst * 1.0003)
+
+
+def test_our_column_is_measured():
+    assert measure(OURS, SMALL) > 0
+
+
+def test_tables_give_ratios_reasons_and_missed_goals(capsys):
+    results = {"wgpu-ops": {"c2_56": 0.002}, "cuDNN": {"c2_56": 0.001}, "ORT": {"c2_56": "crashed"}}
+    report.print_times([Workload("c2_56", 32, (56, 56), 64, 64)], results)
+    report.print_goals(results, [])
+    printed = " ".join(capsys.readouterr().out.split())
+    assert "| c2_56 | 2 | 3.7 | 1 (0.50×) | – |" in printed
+    assert "ORT on c2_56: crashed" in printed
+    assert "| 0.50 | at least 1 | MISSED |" in printed
