@@ -149,10 +149,57 @@ def test_cached_bind_groups_do_not_keep_memory():
 def test_a_dropped_device_is_freed():
     device = ops.Device()
     ops.conv2d([[[[2]]]], [[[[3]]]], device=device)
-    handle = weakref.ref(device._manager._connection._device)
+    handle = weakref.ref(device._manager._connection)
     del device
-    gc.collect()
     assert handle() is None
+
+
+def test_a_tensor_collected_with_a_cycle_returns_a_usable_buffer():
+    device = ops.Device()
+    cycle = [ops.Tensor.from_numpy([1, 2], device=device)]
+    cycle.append(cycle)
+    device.synchronize()
+    del cycle
+    gc.collect()
+    assert ops.Tensor.from_numpy([3, 4], device=device).numpy().tolist() == [3, 4]
+
+
+def test_a_thread_can_download_after_the_main_thread_has_ended():
+    program = """
+import threading, numpy as np, wgpu_ops as ops
+tensor = ops.Tensor.from_numpy(np.ones(2**23, "uint8"))
+def work():
+    threading.main_thread().join()
+    print(tensor.numpy().sum())
+threading.Thread(target=work).start()
+"""
+    assert run_python("-c", program).stdout.split() == [str(2**23)]
+
+
+def test_ctrl_c_during_a_submission_loses_no_earlier_call():
+    program = """
+import signal, wgpu_ops as ops
+from wgpu_backend import native
+tensor = ops.Tensor.from_numpy([1])
+tensor.write([2])
+encode = native._encode_transfers
+native._encode_transfers = lambda *batch: (signal.raise_signal(signal.SIGINT), encode(*batch))
+try:
+    tensor.numpy()
+except KeyboardInterrupt:
+    native._encode_transfers = encode
+    print(tensor.numpy())
+"""
+    assert run_python("-c", program).stdout.split() == ["[2]"]
+
+
+def test_a_failed_submission_is_final():
+    tensor = ops.Tensor.from_numpy([1], device=ops.Device())
+    failure = mock.patch("wgpu_backend.native._encode_transfers", side_effect=MemoryError)
+    with failure, pytest.raises(MemoryError):
+        tensor.numpy()
+    with pytest.raises(ops.DeviceLostError, match="submission failed"):
+        tensor.numpy()
 
 
 def test_threads_share_a_device():

@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from numbers import Integral
 from typing import Literal
 
+import numpy as np
+
 from .errors import DeviceError, ValidationError
 
 Kind = Literal["discrete", "integrated", "unknown", "software"]
@@ -70,7 +72,7 @@ def choose_adapter(adapters: Sequence[Adapter], wanted: object) -> int:
     if isinstance(wanted, str):
         matches = [wanted.casefold() in str(adapter).casefold() for adapter in adapters]
     elif isinstance(wanted, Adapter):
-        matches = [wanted is adapter for adapter in adapters]
+        matches = [wanted == adapter for adapter in adapters]
     elif isinstance(wanted, Integral) and not isinstance(wanted, bool):
         matches = [int(wanted) == index for index in range(len(adapters))]
     else:
@@ -87,7 +89,7 @@ def choose_features(adapter: Adapter, wanted: Iterable[str] | None) -> frozenset
     """Return the features to enable: those in `wanted`, or every allowed one for None."""
     if wanted is None:
         return adapter.features
-    is_collection = isinstance(wanted, Iterable) and not isinstance(wanted, str)
+    is_collection = np.iterable(wanted) and not isinstance(wanted, str)
     features = frozenset(map(str, wanted)) if is_collection else None
     if features is None or not features <= OPTIONAL_FEATURES:
         raise ValidationError(

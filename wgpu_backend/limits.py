@@ -74,7 +74,7 @@ _FLOORS = Limits(
     max_compute_workgroups_per_dimension=1,
     max_compute_invocations_per_workgroup=32,
     max_compute_workgroup_size_x=32,
-    max_compute_workgroup_storage_size=0,
+    max_compute_workgroup_storage_size=1024,
     max_loop_iterations=64,
     max_work_per_submission=2**16,
 ).by_name()

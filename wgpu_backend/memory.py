@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import weakref
 from collections import deque
 from collections.abc import Callable
 from typing import TYPE_CHECKING
@@ -19,16 +20,11 @@ MAX_IDLE_BUFFERS = 64
 class Buffer:
     """Device memory that goes back to its pool when the last reference is dropped."""
 
-    __slots__ = ("_returns", "handle", "size")
+    __slots__ = ("__weakref__", "handle", "size")
 
-    def __init__(self, handle: Handle, size: int, returns: deque[tuple[Handle, int]]) -> None:
+    def __init__(self, handle: Handle, size: int) -> None:
         self.handle = handle
         self.size = size
-        self._returns = returns
-
-    def __del__(self) -> None:
-        # This runs in any thread at any moment, so it leaves the real work to the pool's next call.
-        self._returns.append((self.handle, self.size))
 
 
 class Pool:
@@ -48,7 +44,9 @@ class Pool:
         self._queue = queue
         self._capacity = capacity
         self._forget = forget
-        self._returns: deque[tuple[Handle, int]] = deque()
+        # The pool holds the handles on loan, or collecting a cycle would free one as it returns.
+        self._lent: dict[weakref.ref[Buffer], tuple[Handle, int]] = {}
+        self._returned: deque[weakref.ref[Buffer]] = deque()
         self._idle: list[tuple[Handle, int]] = []
         self._released_bytes = 0
 
@@ -56,7 +54,7 @@ class Pool:
         self._collect()
         for index in reversed(range(len(self._idle))):
             if self._idle[index][1] == size:
-                return Buffer(*self._idle.pop(index), self._returns)
+                return self._lend(*self._idle.pop(index))
         self.trim()
         try:
             handle = self._connection.create_buffer(size, "device")
@@ -64,7 +62,7 @@ class Pool:
             self._release_down_to(0)
             self._queue.wait()
             handle = self._connection.create_buffer(size, "device")
-        return Buffer(handle, size, self._returns)
+        return self._lend(handle, size)
 
     def trim(self) -> None:
         self._release_down_to(self._capacity)
@@ -73,9 +71,15 @@ class Pool:
             self._queue.wait()
             self._released_bytes = 0
 
+    def _lend(self, handle: Handle, size: int) -> Buffer:
+        buffer = Buffer(handle, size)
+        # The callback runs in any thread at any moment, so it leaves the work to `_collect`.
+        self._lent[weakref.ref(buffer, self._returned.append)] = handle, size
+        return buffer
+
     def _collect(self) -> None:
-        while self._returns:
-            self._idle.append(self._returns.popleft())
+        while self._returned:
+            self._idle.append(self._lent.pop(self._returned.popleft()))
 
     def _release_down_to(self, capacity: int) -> None:
         self._collect()

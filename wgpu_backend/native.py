@@ -3,11 +3,11 @@
 import functools
 import logging
 import os
+import threading
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from itertools import groupby
-from types import MappingProxyType
 from typing import Any, Literal
 
 import numpy as np
@@ -45,7 +45,7 @@ def _describe(handle: Handle) -> Adapter:
         backend=handle.info["backend_type"],
         driver=handle.info["description"],
         features=OPTIONAL_FEATURES.intersection(handle.features),
-        limits=MappingProxyType(dict(handle.limits)),
+        limits=dict(handle.limits),
     )
 
 
@@ -110,10 +110,13 @@ class Connection:
 
     def submit(self, commands: Sequence[Command]) -> None:
         with self._translating_errors():
+            # If this fails, earlier calls are undone and no tensor can be trusted again.
+            self._loss = "A submission failed, so the device's tensors are lost. Open a new Device."
             encoder = self._device.create_command_encoder()
             for are_dispatches, run in groupby(commands, lambda command: type(command) is Dispatch):
                 (_encode_pass if are_dispatches else _encode_transfers)(encoder, run)
             self._device.queue.submit([encoder.finish()])
+            self._loss = None
 
     def wait(self) -> None:
         with self._translating_errors():
@@ -182,7 +185,9 @@ def _copy_out(staging: Handle, data: NDArray[np.uint8]) -> None:
         part[:] = np.frombuffer(staging.read_mapped(start, size, copy=False), np.uint8, len(part))
 
     starts = range(0, len(data), _BYTES_PER_THREAD)
-    list((_copy_threads().map if len(starts) > 1 else map)(copy, starts))
+    # Once the main thread has ended, Python's executors take no more work.
+    has_threads = len(starts) > 1 and threading.main_thread().is_alive()
+    list((_copy_threads().map if has_threads else map)(copy, starts))
 
 
 @functools.cache

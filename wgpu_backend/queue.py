@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from .commands import Command
@@ -30,9 +34,27 @@ class Queue:
 
     def submit(self) -> None:
         if self._commands:
-            commands, self._commands, self._work = self._commands, [], 0
-            self._connection.submit(commands)
+            # The batch holds calls that have returned. It may neither get lost nor run twice.
+            with _holding_back_interrupts():
+                commands, self._commands, self._work = self._commands, [], 0
+                self._connection.submit(commands)
 
     def wait(self) -> None:
         self.submit()
         self._connection.wait()
+
+
+@contextmanager
+def _holding_back_interrupts() -> Iterator[None]:
+    handler = signal.getsignal(signal.SIGINT)
+    if threading.current_thread() is not threading.main_thread() or not callable(handler):
+        yield
+        return
+    held = []
+    signal.signal(signal.SIGINT, lambda *arguments: held.append(arguments))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, handler)
+        if held:
+            handler(*held[0])
