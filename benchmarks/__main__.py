@@ -1,13 +1,14 @@
 """Check and time wgpu-ops, and each peer that is installed, on the same workloads."""
 
 import argparse
+import itertools
 import sys
 
 import wgpu_ops as ops
 
-from . import host
 from .contenders import OURS, PEERS
-from .report import Goal, print_goals, print_times
+from .goals import host_goals, workload_goals
+from .report import print_goals, print_times
 from .runner import measure, measure_apart
 from .workloads import WORKLOADS
 
@@ -27,18 +28,15 @@ def main() -> None:
     if missing := [peer.title for peer in peers if not peer.is_installed]:
         print(f"Not installed: {', '.join(missing)}")
     results = {OURS.title: {workload.name: measure(OURS, workload) for workload in workloads}}
-    upload, download = host.transfer_speeds()
-    host_goals = [
-        Goal("Upload, GB/s", upload, 4.5),
-        Goal("Download, GB/s", download, 4.5),
-        Goal("Host time of run(), µs a dispatch", host.run_microseconds(), 20, is_ceiling=True),
-    ]
+    goals = host_goals()
     for peer in peers:
         if peer.is_installed:
             print(f"Timing {peer.title}...", file=sys.stderr)
             results[peer.title] = measure_apart(peer, workloads)
-    print_times(workloads, results)
-    print_goals(results, host_goals)
+    print("In brackets: how many times faster wgpu-ops is.")
+    for _, group in itertools.groupby(workloads, lambda workload: workload.operator):
+        print_times(list(group), results)
+    print_goals([*workload_goals(results), *goals])
 
 
 if __name__ == "__main__":

@@ -5,7 +5,7 @@ import numpy as np
 import wgpu_ops as ops
 
 from .timing import best_of, seconds_for
-from .workloads import WrongAnswerError
+from .workloads.base import WrongAnswerError
 
 TRANSFER_BYTES = 2**28
 RUNS = 2000

@@ -3,19 +3,24 @@
 import importlib
 import multiprocessing
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 
 from .contenders import OURS, Contender, UnsupportedError
-from .report import Result
-from .workloads import Workload
+from .workloads.base import Workload
+
+# Seconds, or the reason why there are none.
+Result = float | str
+Results = Mapping[str, Mapping[str, Result]]  # by library, then workload
 
 
 def measure(contender: Contender, workload: Workload) -> Result:
     try:
         module = importlib.import_module(f"benchmarks.contenders.{contender.module}")
-        return float(module.measure(workload))
+        if not hasattr(module, workload.operator):
+            return "not timed"
+        return float(getattr(module, workload.operator)(workload))
     except UnsupportedError as error:
         return str(error)
     except Exception as error:
@@ -36,3 +41,8 @@ def measure_apart(contender: Contender, workloads: Sequence[Workload]) -> dict[s
                     results[workload.name] = "crashed"
                     break
     return results
+
+
+def speedup(results: Results, peer: str, workload: str) -> float | None:
+    ours, theirs = (results.get(title, {}).get(workload) for title in (OURS.title, peer))
+    return theirs / ours if isinstance(ours, float) and isinstance(theirs, float) else None

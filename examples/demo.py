@@ -1,9 +1,11 @@
-"""Filter a photograph on the GPU, check it against SciPy in float64, and write a picture."""
+"""Run all four operators on a photograph and a volume, check them, and write a picture."""
 
 import argparse
 import sys
 import time
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import scipy.ndimage
@@ -14,6 +16,9 @@ from PIL import Image, ImageOps
 import wgpu_ops as ops
 
 Array = NDArray[np.float32]
+
+BELL = np.array([1, 4, 6, 4, 1]) / 16
+SLOPE = np.array([-1, -2, 0, 2, 1]) / 8
 
 
 def read_photograph(path: Path | None) -> Array:
@@ -32,21 +37,82 @@ def read_photograph(path: Path | None) -> Array:
 
 def filter_bank() -> Array:
     """Return 5 × 5 HWIO weights: a blur of each colour, and the two slopes of the brightness."""
-    bell, slope = np.array([1, 4, 6, 4, 1]) / 16, np.array([-1, -2, 0, 2, 1]) / 8
     weights = np.zeros((5, 5, 3, 5), np.float32)
-    weights[..., :3] = np.einsum("y,x,io->yxio", bell, bell, np.eye(3))
-    weights[..., 3] = np.outer(bell, slope)[..., np.newaxis] / 3
-    weights[..., 4] = np.outer(slope, bell)[..., np.newaxis] / 3
+    weights[..., :3] = np.einsum("y,x,io->yxio", BELL, BELL, np.eye(3))
+    weights[..., 3] = np.outer(BELL, SLOPE)[..., np.newaxis] / 3
+    weights[..., 4] = np.outer(SLOPE, BELL)[..., np.newaxis] / 3
     return weights
 
 
-def error_against_scipy(photograph: Array, weights: Array, filtered: Array) -> float:
-    expected = np.zeros(filtered.shape)
+def run_and_check(
+    title: str, call: Callable[[], NDArray[Any]], expected: NDArray[Any]
+) -> NDArray[Any]:
+    call()  # compiles
+    start = time.perf_counter()
+    result = call()
+    milliseconds = (time.perf_counter() - start) * 1e3
+    error = np.linalg.norm(result - expected) / (np.linalg.norm(expected) or 1)
+    print(f"{title:<42}{milliseconds:8.1f} ms, array to array; relative error {error:.1e}")
+    return result
+
+
+def blur_and_edges(photograph: Array) -> tuple[Array, Array]:
+    weights = filter_bank()
+
+    def call() -> Any:
+        batch = ops.Tensor.from_numpy(photograph[np.newaxis])
+        padded = ops.pad(batch, [(0, 0), (2, 2), (2, 2), (0, 0)], "reflect")
+        return ops.conv2d(padded, weights).numpy()[0]
+
+    expected = np.zeros((*photograph.shape[:2], 5))
     for colour, output in np.ndindex(weights.shape[2:]):
         expected[..., output] += scipy.ndimage.correlate(
-            photograph[..., colour], weights[..., colour, output], np.float64, mode="constant"
+            photograph[..., colour], weights[..., colour, output], np.float64, mode="mirror"
         )
-    return float(np.linalg.norm(filtered - expected) / (np.linalg.norm(expected) or 1))
+    filtered = run_and_check("pad and conv2d: blur and edges", call, expected)
+    return filtered[..., :3], 8 * np.hypot(filtered[..., 3], filtered[..., 4])
+
+
+def histogram(image: Array) -> NDArray[Any]:
+    """Return bars for the 256 levels of an image, as a picture."""
+    levels = as_levels(image).ravel()
+    counts = run_and_check(
+        "scatter: the histogram of the blur",
+        lambda: ops.scatter(None, 1, levels, "add", shape=(256,)),
+        np.bincount(levels, minlength=256),
+    )
+    heights = np.linspace(1, 0, 256, endpoint=False)[:, np.newaxis]
+    return np.asarray(heights <= np.sqrt(counts / counts.max()))
+
+
+def noisy_and_smooth_slices() -> tuple[Array, Array]:
+    """A hollow ball in noise, before and after a 3D blur."""
+    radius = np.linalg.norm(np.indices((96, 96, 96)) - 47.5, axis=0)
+    noise = np.random.default_rng(0).normal(0.25, 0.4, radius.shape)
+    volume = (0.5 * (abs(radius - 28) < 8) + noise).astype(np.float32)
+    kernel = np.einsum("z,y,x->zyx", BELL, BELL, BELL)
+    smooth = run_and_check(
+        "correlate (pad and conv3d): a 96³ volume",
+        lambda: ops.correlate(volume, kernel),
+        scipy.ndimage.correlate(volume, kernel, np.float64),
+    )
+    return volume[48], smooth[48]
+
+
+def as_levels(image: NDArray[Any]) -> NDArray[np.uint8]:
+    return np.asarray(np.round(255 * np.clip(image, 0.0, 1.0)), np.uint8)
+
+
+def draw(panels: list[NDArray[Any]]) -> Image.Image:
+    """Lay out six panels in two rows, at the size of the first."""
+    height, width = panels[0].shape[:2]
+    picture = Image.new("RGB", (3 * width, 2 * height))
+    for index, panel in enumerate(panels):
+        tile = ImageOps.pad(
+            Image.fromarray(as_levels(panel)), (width, height), Image.Resampling.NEAREST
+        )
+        picture.paste(tile, (index % 3 * width, index // 3 * height))
+    return picture
 
 
 def main() -> None:
@@ -55,21 +121,13 @@ def main() -> None:
     parser.add_argument("-o", "--output", type=Path, default=Path("out/demo.png"))
     arguments = parser.parse_args()
 
-    photograph, weights = read_photograph(arguments.photograph), filter_bank()
+    photograph = read_photograph(arguments.photograph)
     print(f"Adapter: {ops.default_device().adapter}")
-    for call in ("First call, which compiles", "Second call"):
-        start = time.perf_counter()
-        filtered = ops.conv2d(photograph[np.newaxis], weights, padding="same")[0]
-        print(f"{call}: {(time.perf_counter() - start) * 1e3:.1f} ms, array to array")
-    print(
-        f"Relative error against float64: {error_against_scipy(photograph, weights, filtered):.1e}"
-    )
-
-    edges = 8 * np.hypot(filtered[..., 3:4], filtered[..., 4:5])
-    panels = np.hstack([photograph, filtered[..., :3], np.broadcast_to(edges, photograph.shape)])
+    blur, edges = blur_and_edges(photograph)
+    picture = draw([photograph, blur, edges, histogram(blur), *noisy_and_smooth_slices()])
     arguments.output.parent.mkdir(parents=True, exist_ok=True)
-    Image.fromarray((255 * panels.clip(0, 1)).round().astype(np.uint8)).save(arguments.output)
-    print(f"Wrote {arguments.output}: the photograph, its blur and its edges")
+    picture.save(arguments.output)
+    print(f"Errors are against SciPy in float64, and NumPy. Wrote {arguments.output}")
 
 
 if __name__ == "__main__":

@@ -2,7 +2,7 @@
 
 The network is Brainchop's model5_gw_ae (github.com/neuroneural/brainchop, MIT licence), as it is
 published there for TensorFlow.js. It expects a scan that is conformed as FreeSurfer does it:
-256³ voxels of 1 mm. Nothing is resampled here.
+256³ voxels of 1 mm. Its axes are turned as the network needs them, but nothing is resampled.
 """
 
 import argparse
@@ -17,6 +17,7 @@ from typing import Any
 import nibabel
 import numpy as np
 from nibabel.filebasedimages import ImageFileError
+from nibabel.orientations import axcodes2ornt, ornt_transform
 from numpy.typing import NDArray
 from PIL import Image
 
@@ -118,6 +119,16 @@ def segment(volume: Array, layers: list[Layer]) -> Labels:
     return labels
 
 
+def segment_scan(scan: Any, layers: list[Layer]) -> Labels:
+    """Turn the scan to the orientation that the network was trained on, and the labels back."""
+    stored, trained = nibabel.io_orientation(scan.affine), axcodes2ornt("LIA")
+    volume = nibabel.apply_orientation(scan.dataobj, ornt_transform(stored, trained))
+    labels: Labels = nibabel.apply_orientation(
+        segment(volume, layers), ornt_transform(trained, stored)
+    )
+    return labels
+
+
 def draw_slices(scan: Any, labels: Labels) -> Image.Image:
     """The three middle slices, the right way up, with the labels tinted over them."""
     turn = nibabel.io_orientation(scan.affine)
@@ -147,7 +158,7 @@ def main() -> None:
     arguments.output.mkdir(parents=True, exist_ok=True)
     print(f"Adapter: {ops.default_device().adapter}")
     start = time.perf_counter()
-    labels = segment(np.asarray(scan.dataobj), layers)
+    labels = segment_scan(scan, layers)
     seconds = time.perf_counter() - start
     print(f"{len(layers)} layers on {labels.shape} voxels: {seconds:.2f} s, compilation included")
     for index, name in enumerate(CLASSES):

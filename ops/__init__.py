@@ -9,10 +9,16 @@ from wgpu_backend.errors import (
 )
 from wgpu_backend.manager import adapters
 
+from .conv.correlate import correlate
 from .conv.functions import conv2d, conv3d
 from .conv.info import ConvInfo
 from .conv.operators import DirectConv2d, DirectConv3d
 from .device import Device, default_device
+from .padding.info import PadInfo
+from .padding.operators import Pad, pad
+from .scattering.functions import scatter
+from .scattering.info import ScatterInfo
+from .scattering.operators import Scatter
 from .status import Status
 from .tensor import Tensor
 from .tensor_info import Quantization, TensorInfo
@@ -28,7 +34,11 @@ __all__ = [
     "DirectConv3d",
     "Error",
     "OutOfMemoryError",
+    "Pad",
+    "PadInfo",
     "Quantization",
+    "Scatter",
+    "ScatterInfo",
     "Status",
     "Tensor",
     "TensorInfo",
@@ -36,5 +46,8 @@ __all__ = [
     "adapters",
     "conv2d",
     "conv3d",
+    "correlate",
     "default_device",
+    "pad",
+    "scatter",
 ]

@@ -1,5 +1,6 @@
 """Takes host data as users have it."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ def as_array(name: str, data: Any, python_dtype: DTypeLike | None = None) -> NDA
 
     Arrays keep their type. Python's lists and numbers have none, and take `python_dtype`.
     """
-    if np.ma.is_masked(data):
+    if any(map(np.ma.is_masked, _arrays_in(data))):
         raise ValidationError(
             f"{name} is a masked array, and its mask would be ignored. Pass {name}.filled(value)."
         )
@@ -26,22 +27,43 @@ def as_array(name: str, data: Any, python_dtype: DTypeLike | None = None) -> NDA
     if array.dtype.kind not in "biufc":
         arrived = "None" if data is None else f"a {type(data).__name__} of {array.dtype.name}"
         raise ValidationError(f"{name} is {arrived}; expected an array of numbers.")
-    is_python = isinstance(data, list | tuple | range) or type(data) in (bool, int, float, complex)
-    if python_dtype is None or not is_python:
+    if python_dtype is None or not is_untyped(data):
         return array
-    return _converted(name, array, np.dtype(python_dtype))
+    dtype = np.dtype(python_dtype)
+    if array.dtype.kind == "f" and dtype.kind in "iu":
+        # NumPy has rounded any large integers that stood beside a float, or fit no one type.
+        numbers = np.array(data, object)
+        for number in numbers.flat:
+            converted(name, np.asarray(number), dtype)
+        return numbers.astype(dtype)
+    return converted(name, array, dtype)
 
 
-def _converted(name: str, array: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
+def is_untyped(data: object) -> bool:
+    """Whether `data` is made of plain numbers. A list of arrays has their type."""
+    is_python = isinstance(data, list | tuple | range) or type(data) in (bool, int, float, complex)
+    return is_python and next(_arrays_in(data), None) is None
+
+
+def _arrays_in(data: object) -> Iterator[object]:
+    if isinstance(data, list | tuple):
+        for item in data:
+            if not isinstance(item, int | float):
+                yield from _arrays_in(item)
+    elif getattr(data, "shape", ()) or isinstance(data, np.ma.MaskedArray):
+        yield data
+
+
+def converted(name: str, array: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
     """Floats may round. Nothing else may change."""
     if array.dtype.kind == "c" and dtype.kind != "c":
         raise ValidationError(f"{name} holds complex numbers, which {dtype} cannot hold.")
     with np.errstate(all="ignore"):
-        converted = array.astype(dtype)
-    changed = np.isinf(converted) != np.isinf(array) if dtype.kind in "fc" else converted != array
+        result = array.astype(dtype)
+        changed = np.isinf(result) != np.isinf(array) if dtype.kind in "fc" else result != array
     if np.any(changed):
         raise ValidationError(f"{name} holds {array[changed][0]}, which {dtype} cannot hold.")
-    return converted
+    return result
 
 
 def as_bytes(array: NDArray[Any]) -> NDArray[np.uint8]:

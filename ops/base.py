@@ -5,13 +5,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar, Generic, Protocol, TypeVar
 
+import numpy as np
 from numpy.typing import NDArray
 
 from wgpu_backend.errors import ValidationError
 from wgpu_backend.memory import Buffer
 
+from .checks import speaking_for
 from .device import Device, check_device, default_device
-from .messages import speaking_for
 from .planning.steps import Plan, Target
 from .program import Program
 from .status import Status
@@ -168,16 +169,12 @@ class Operator(ABC, Generic[Problem]):
     @classmethod
     def _apply(
         cls,
-        inputs: Mapping[str, Tensor | NDArray[Any] | None],
+        inputs: Mapping[str, Operand | NDArray[Any] | None],
         options: object,
         device: Device | None,
     ) -> Tensor:
         """Run once into a fresh tensor. Arrays are uploaded only after everything is checked."""
-        arrays = {
-            name: value
-            for name, value in inputs.items()
-            if value is not None and not isinstance(value, Tensor)
-        }
+        arrays = {name: value for name, value in inputs.items() if isinstance(value, np.ndarray)}
         operator = cls(device=device)
         with speaking_for(cls.__name__):
             infos = {name: TensorInfo(array.shape, array.dtype) for name, array in arrays.items()}

@@ -34,7 +34,7 @@ class Device:
         features: Iterable[str] | None = None,
     ) -> None:
         self._manager = DeviceManager(adapter, limits, features)
-        self._target = Target(self._manager.limits, is_software=self.adapter.kind == "software")
+        self._target = Target(self._manager.limits, self.adapter.kind == "software", self.features)
         self._programs: Cache[Hashable, Program] = Cache(MAX_PROGRAMS)
 
     @property

@@ -10,7 +10,7 @@ from wgpu_backend.limits import WORK_PER_BYTE
 from wgpu_backend.manager import DeviceManager
 from wgpu_backend.memory import Buffer
 
-from .planning.steps import Clear, Dispatch, Plan, Range, Step
+from .planning.steps import Clear, Copy, Dispatch, Plan, Range, Step
 from .templates import render
 
 
@@ -41,7 +41,7 @@ class Program:
         # Scratch goes back to the pool on return, so the layers of a network share it.
         self._enqueue(self._steps, {**buffers, **self.allocate(self.plan.scratch)})
 
-    def _compile(self, step: Step) -> CompiledDispatch | Clear:
+    def _compile(self, step: Step) -> CompiledDispatch | Clear | Copy:
         if not isinstance(step, Dispatch):
             return step
         source = render(step.shader)
@@ -54,20 +54,28 @@ class Program:
         return CompiledDispatch(pipeline, params, ranges, step.grid, step.work)
 
     def _enqueue(
-        self, steps: Sequence[CompiledDispatch | Clear], buffers: Mapping[str, Buffer]
+        self, steps: Sequence[CompiledDispatch | Clear | Copy], buffers: Mapping[str, Buffer]
     ) -> None:
-        manager = self._manager
-        with manager.lock:
+        with self._manager.lock:
             for step in steps:
-                if isinstance(step, Clear):
-                    name, offset, size = step.range
-                    clear = commands.Clear(buffers[name].handle, offset, size)
-                    manager.queue.record(clear, size * WORK_PER_BYTE)
-                    continue
-                bound = (
-                    (step.params.handle, 0, step.params.size),
-                    *[(buffers[name].handle, offset, size) for name, offset, size in step.ranges],
-                )
-                group = manager.bind_group(step.pipeline.layout, bound)
-                dispatch = commands.Dispatch(step.pipeline.handle, group, step.grid)
-                manager.queue.record(dispatch, step.work)
+                if isinstance(step, CompiledDispatch):
+                    self._enqueue_dispatch(step, buffers)
+                else:
+                    self._enqueue_transfer(step, buffers)
+
+    def _enqueue_dispatch(self, step: CompiledDispatch, buffers: Mapping[str, Buffer]) -> None:
+        bound = (
+            (step.params.handle, 0, step.params.size),
+            *[(buffers[name].handle, offset, size) for name, offset, size in step.ranges],
+        )
+        group = self._manager.bind_group(step.pipeline.layout, bound)
+        dispatch = commands.Dispatch(step.pipeline.handle, group, step.grid)
+        self._manager.queue.record(dispatch, step.work)
+
+    def _enqueue_transfer(self, step: Clear | Copy, buffers: Mapping[str, Buffer]) -> None:
+        name, offset, size = step.range
+        buffer, record = buffers[name].handle, self._manager.queue.record
+        if isinstance(step, Clear):
+            record(commands.Clear(buffer, offset, size), size * WORK_PER_BYTE)
+        elif (destination := buffers[step.destination].handle) is not buffer:
+            record(commands.Copy(buffer, offset, destination, offset, size), size * WORK_PER_BYTE)

@@ -14,8 +14,8 @@ from wgpu_backend.limits import buffer_size
 from wgpu_backend.memory import Buffer
 
 from .arrays import as_array, as_bytes
+from .checks import speaking_for
 from .device import Device, check_device, default_device
-from .messages import speaking_for
 from .tensor_info import Quantization, TensorInfo
 
 _versions = itertools.count()
@@ -119,6 +119,9 @@ class Tensor:
                 "A Tensor lives on its device, and cannot be read without a copy."
             )
         return np.asarray(self.numpy(), dtype)
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("A Tensor lives on its device. Pickle or copy its .numpy() instead.")
 
     def __repr__(self) -> str:
         return f"<Tensor {self.shape} {self.dtype} on {self.device.adapter.name}>"

@@ -1,9 +1,9 @@
 """Descriptions of tensors. They need no device."""
 
 import math
-import operator
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -27,9 +27,9 @@ class Quantization:
     zero_point: int
 
     def __init__(self, scale: float | Sequence[float], zero_point: int = 0) -> None:
-        scales = np.asarray(scale)
-        is_real = scales.dtype.kind in "iuf" and scales.ndim <= 1 and scales.size > 0
-        if not is_real or not np.all(np.isfinite(scales) & (scales > 0)):
+        scales = np.array(scale, object)
+        is_real = all(isinstance(each, Real) and 0 < float(each) < math.inf for each in scales.flat)
+        if not is_real or scales.ndim > 1 or scales.size == 0:
             raise ValidationError(
                 f"Quantization: scale is {scale!r}; expected a positive number or a list of them."
             )
@@ -74,19 +74,23 @@ def is_integer(value: object) -> bool:
 
 
 def _checked_shape(shape: Any) -> tuple[int, ...]:
-    sizes = tuple(shape) if isinstance(shape, Iterable) else (shape,)
+    given = shape.tolist() if isinstance(shape, np.ndarray) else shape
+    sizes = tuple(given) if isinstance(given, list | tuple | range) else (given,)
     if not all(is_integer(size) and size >= 0 for size in sizes):
         raise ValidationError(f"The shape is {shape!r}; expected integers of at least 0.")
     if len(sizes) > MAX_RANK:
         raise ValidationError(f"The shape {sizes} has {len(sizes)} axes; the most is {MAX_RANK}.")
-    return tuple(map(operator.index, sizes))
+    # NumPy can make no larger array, even an empty one.
+    if math.prod(max(int(size), 1) for size in sizes) >= 2**59:
+        raise ValidationError(f"The shape {sizes} is too large for any array.")
+    return tuple(map(int, sizes))
 
 
 def _checked_dtype(dtype: Any) -> np.dtype[Any]:
     expected = "expected a boolean, integer, float or complex type of up to 16 bytes"
     try:
         checked: np.dtype[Any] = np.dtype(dtype)
-    except (TypeError, ValueError):
+    except (TypeError, ValueError, SyntaxError):
         raise ValidationError(f"The dtype is {dtype!r}; {expected}.") from None
     if dtype is None or checked.kind not in "biufc" or checked.itemsize > 16:
         raise ValidationError(f"The dtype is {dtype}; {expected}.")

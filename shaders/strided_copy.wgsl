@@ -21,9 +21,9 @@ struct Params {
     workgroups: u32,
 }
 
-@group(0) @binding(0) var<uniform> params: Params;
-@group(0) @binding(1) var<storage, read> src: array<u32>;
-@group(0) @binding(2) var<storage, read_write> dst: array<u32>;
+@group(0) @binding({{ slot() }}) var<uniform> params: Params;
+@group(0) @binding({{ slot() }}) var<storage, read> src: array<u32>;
+@group(0) @binding({{ slot() }}) var<storage, read_write> dst: array<u32>;
 
 @compute @workgroup_size({{ threads }})
 fn main(

@@ -3,7 +3,9 @@ import pytest
 
 import wgpu_ops as ops
 
-pytest.register_assert_rewrite("tests.conv_cases", "tests.support")
+pytest.register_assert_rewrite(
+    "tests.conv_cases", "tests.pad_cases", "tests.scatter_cases", "tests.support"
+)
 
 hypothesis.settings.register_profile(
     "seeded",

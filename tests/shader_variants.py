@@ -1,5 +1,6 @@
 """Write the shaders of the pairwise tests as plain WGSL, and validate them: `make shaders`."""
 
+import itertools
 import shutil
 import subprocess
 import sys
@@ -7,13 +8,18 @@ from pathlib import Path
 
 import wgpu_ops as ops
 from tests.conv_cases import FAMILIES, FORCED, case
+from tests.pad_cases import MODES
+from tests.scatter_cases import DTYPES, FUNCTIONS
 from tests.support import dispatches
 from wgpu_backend.limits import Limits
 from wgpu_ops.conv.plan import plan_convolution
+from wgpu_ops.planning.steps import Target
 from wgpu_ops.templates import render
 
+SMALL = Target(Limits(max_storage_buffer_binding_size=1024))
 
-def plans():
+
+def convolution_plans():
     resumed = [case((1, 5, 5, 4), 3, columns) for columns in (4, 5)]
     variants = [(*forced, Limits()) for forced in FORCED]
     variants += [(t, each, Limits(max_loop_iterations=64)) for t in FAMILIES for each in resumed]
@@ -24,10 +30,33 @@ def plans():
         yield plan_convolution(problem, tile, limits)
 
 
+def pad_plans():
+    shapes = [((9, 700), "u1"), ((700, 3), "i2"), ((5, 9, 70), "f4"), ((99, 9), "c16")]
+    for mode, (shape, dtype), target in itertools.product(MODES, shapes, (Target(), SMALL)):
+        problem = ops.Pad._check({"src": ops.TensorInfo(shape, dtype)}, ops.PadInfo(4, mode))
+        yield ops.Pad._plan(problem, target)
+
+
+def scatter_plans():
+    layouts = [((37,), (), "u1"), ((9000, 12), (12,), "i8")]
+    for function, dtype, (shape, block, index_dtype), is_ordered in itertools.product(
+        FUNCTIONS, DTYPES, layouts, (True, False)
+    ):
+        infos = {
+            "src": ops.TensorInfo(shape, dtype),
+            "updates": ops.TensorInfo((50, *block), dtype),
+            "indices": ops.TensorInfo(50, index_dtype),
+        }
+        info = ops.ScatterInfo(function, negative="wrap", deterministic=is_ordered)
+        target = Target(features=ops.default_device().features)
+        yield ops.Scatter._plan(ops.Scatter._check(infos, info), target)
+
+
 def main(folder):
     folder.mkdir(parents=True, exist_ok=True)
     naga = shutil.which("naga")
-    shaders = dict.fromkeys(step.shader for plan in plans() for step in dispatches(plan))
+    plans = itertools.chain(convolution_plans(), pad_plans(), scatter_plans())
+    shaders = dict.fromkeys(step.shader for plan in plans for step in dispatches(plan))
     for number, shader in enumerate(shaders):
         source = render(shader)
         path = folder / f"{number:03}_{shader.template.replace('/', '_')}"

@@ -1,6 +1,9 @@
 """Helpers for the tests of every operator."""
 
+import functools
+import math
 import os
+import re
 import subprocess
 import sys
 from contextlib import contextmanager
@@ -32,6 +35,18 @@ def random(*shape, seed=0):
     return np.random.default_rng([seed, *shape]).standard_normal(shape, np.float32)
 
 
+def random_bits(shape, dtype):
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    data = np.random.default_rng(0).integers(0, 2 if dtype == "?" else 256, size, np.uint8)
+    return data.view(dtype).reshape(shape)
+
+
+def assert_same_bits(actual, expected):
+    assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype)
+    differing = np.flatnonzero(actual.ravel().view(np.uint8) != expected.ravel().view(np.uint8))
+    assert len(differing) == 0, f"first at element {differing[0] // actual.itemsize}"
+
+
 def poisoned(info, device=None):
     """A tensor whose every byte is 0xFF: NaN, if it holds floats."""
     data = np.full(info.nbytes, 0xFF, np.uint8).view(info.dtype).reshape(info.shape)
@@ -52,6 +67,21 @@ def dispatches(plan):
     return [step for step in (*plan.packing, *plan.steps) if isinstance(step, Dispatch)]
 
 
+@functools.cache
+def workgroup_bytes(wgsl):
+    """Add up the shader's workgroup arrays, which wgpu does not hold against the limit."""
+    constants = dict(re.findall(r"^const (\w+) = (.*);", wgsl, re.MULTILINE))
+
+    def evaluate(expression):
+        python = re.sub(r"\b[A-Z_]+\b", lambda name: str(evaluate(constants[name[0]])), expression)
+        return eval(re.sub(r"(\d)u", r"\1", python).replace("/", "//"))
+
+    return sum(
+        (16 if "vec4" in kind else 4) * math.prod(map(evaluate, re.findall(r", ([^>]+)>", kind)))
+        for kind in re.findall(r"var<workgroup> \w+: (.*);", wgsl)
+    )
+
+
 def assert_keeps_limits(plan, limits):
     """wgpu enforces only the adapter's own limits, so lowered ones are checked here."""
     assert all(size <= limits.max_buffer_size for size in {**plan.scratch, **plan.packed}.values())
@@ -59,12 +89,15 @@ def assert_keeps_limits(plan, limits):
         source = render(step.shader)
         assert max(step.grid) <= limits.max_compute_workgroups_per_dimension
         assert step.work <= limits.max_work_per_submission
-        threads = int(source.wgsl.split("@workgroup_size(")[1].split(")")[0])
+        constants = dict(step.shader.constants)
+        threads = constants["tile"].threads if "tile" in constants else constants["threads"]
         assert threads <= limits.max_compute_invocations_per_workgroup
         assert threads <= limits.max_compute_workgroup_size_x
-        assert len(step.ranges) <= limits.max_storage_buffers_per_shader_stage
-        for name, (_, offset, size) in step.ranges.items():
-            is_uniform = source.bindings[name] == "uniform"
+        assert len(source.bindings) - 1 <= limits.max_storage_buffers_per_shader_stage
+        assert workgroup_bytes(source.wgsl) <= limits.max_compute_workgroup_storage_size
+        for name, access in list(source.bindings.items())[1:]:
+            _, offset, size = step.ranges[name]
+            is_uniform = access == "uniform"
             most = "max_uniform" if is_uniform else "max_storage"
             assert 0 < size <= getattr(limits, f"{most}_buffer_binding_size")
             assert offset % limits.min_storage_buffer_offset_alignment == 0

@@ -4,11 +4,15 @@ import pytest
 
 from benchmarks import report
 from benchmarks.contenders import OURS
+from benchmarks.goals import workload_goals
 from benchmarks.runner import measure
-from benchmarks.workloads import Workload, WrongAnswerError
+from benchmarks.workloads.base import WrongAnswerError
+from benchmarks.workloads.conv import Conv
+from benchmarks.workloads.pad import Pad
+from benchmarks.workloads.scatter import Scatter
 from tests import reference
 
-SMALL = Workload("small", 2, (9, 8), 3, 4, stride=2, dilation=2)
+SMALL = Conv("small", 2, (9, 8), 3, 4, stride=2, dilation=2)
 
 
 def test_an_answer_as_rough_as_tf32_is_caught():
@@ -19,14 +23,21 @@ def test_an_answer_as_rough_as_tf32_is_caught():
         SMALL.check(src, weights, dst * 1.0003)
 
 
-def test_our_column_is_measured():
-    assert measure(OURS, SMALL) > 0
+@pytest.mark.parametrize(
+    "workload", [SMALL, Pad("", (2, 3, 8, 8), "uint8", "reflect"), Scatter("", 99, (7, 4), True)]
+)
+def test_our_column_is_measured(workload):
+    assert measure(OURS, workload) > 0
 
 
 def test_tables_give_ratios_reasons_and_missed_goals(capsys):
-    results = {"wgpu-ops": {"c2_56": 0.002}, "cuDNN": {"c2_56": 0.001}, "ORT": {"c2_56": "crashed"}}
-    report.print_times([Workload("c2_56", 32, (56, 56), 64, 64)], results)
-    report.print_goals(results, [])
+    results = {
+        "wgpu-ops": {"c2_56": 0.002},
+        "PyTorch": {"c2_56": 0.001},
+        "ORT": {"c2_56": "crashed"},
+    }
+    report.print_times([Conv("c2_56", 32, (56, 56), 64, 64)], results)
+    report.print_goals([*workload_goals(results)])
     printed = " ".join(capsys.readouterr().out.split())
     assert "| c2_56 | 2 | 3.7 | 1 (0.50×) | – |" in printed
     assert "ORT on c2_56: crashed" in printed

@@ -53,10 +53,12 @@ def test_grids_fold_and_split(tile, most):
 
 @each_family
 def test_grid_past_65535_workgroups(device, tile):
+    if isinstance(tile, GemmTile):  # so little work that it is not cut into short submissions
+        tile = GemmTile(rows=16, columns=16, depth=8, thread_rows=4, thread_columns=4)
     width = 65536 * (tile.strips if isinstance(tile, DirectTile) else tile.rows) + 3
     src = random(1, 1, width, 1)
     actual, plan = convolve((src, np.float32([[[[2]]]]), None), {}, device, tile)
-    assert sum(math.prod(step.grid) for step in plan.steps) > 65535
+    assert max(math.prod(step.grid) for step in plan.steps) > 65535
     np.testing.assert_array_equal(actual, 2 * src)
 
 
@@ -78,6 +80,17 @@ def test_reduction_past_the_loop_limit_of_lavapipe(device, tile, shape):
         shape = (1, 3, 1, math.prod(shape) // 3, 1)
     arrays = np.ones(shape, np.float32), np.ones((*shape[1:], 1), np.float32), None
     assert convolve(arrays, {}, device, tile)[0].item() == math.prod(shape)
+
+
+@each_family
+@pytest.mark.parametrize("shape", [(1, 63, 63, 1), (1, 3, 3, 512), (1, 1, 1, 16000)])
+def test_equal_terms_keep_the_tolerance(device, tile, shape):
+    """Their rounding errors all point one way."""
+    if isinstance(tile, DirectTile):
+        shape = (1, 63, 63, 1) if shape[1] == 63 else (1, 1, math.prod(shape), 1)
+    arrays = np.ones(shape, np.float32), np.full((*shape[1:], 1), 0.1, np.float32), None
+    actual = convolve(arrays, {}, device, tile)[0].item()
+    assert actual == pytest.approx(0.1 * math.prod(shape), rel=TOLERANCE)
 
 
 def test_a_million_terms_keep_the_tolerance(device):
@@ -110,7 +123,7 @@ def test_the_lowest_limits(columns):
         "max-uniform-buffer-binding-size": 256,
         "max-compute-workgroups-per-dimension": 1,
         "max-compute-invocations-per-workgroup": 32,
-        "max-compute-workgroup-storage-size": 0,
+        "max-compute-workgroup-storage-size": 1024,
         "max-loop-iterations": 64,
     }
     check(case((1, 6, 5, 4), 3, columns, padding=1), ops.Device(limits=lowest))

@@ -27,9 +27,11 @@ def voxels(path):
 def test_demo(device, tmp_path):
     result = run_python("examples/demo.py", "-o", tmp_path / "demo.png")
     assert device.adapter.name in result.stdout
-    assert float(re.search(r"float64: (\S+)", result.stdout)[1]) <= 1e-5
+    filtered, counted, smoothed = map(float, re.findall(r"relative error (\S+)", result.stdout))
+    assert max(filtered, smoothed) <= 1e-5
+    assert counted == 0
     with Image.open(tmp_path / "demo.png") as picture:
-        assert picture.size == (3 * 512, 512)
+        assert picture.size == (3 * 512, 2 * 512)
 
 
 @pytest.mark.parametrize(("dtype", "step"), [(np.uint8, 1), (np.uint16, 257)])
@@ -38,7 +40,7 @@ def test_demo_on_a_grey_photograph(tmp_path, dtype, step):
     Image.fromarray((ramp * step).astype(dtype)).save(tmp_path / "mine.png")
     run_python("examples/demo.py", tmp_path / "mine.png", "-o", tmp_path / "demo.png")
     with Image.open(tmp_path / "demo.png") as picture:
-        assert np.array_equal(np.asarray(picture)[:, :16, 1], ramp)
+        assert np.array_equal(np.asarray(picture)[:16, :16, 1], ramp)
 
 
 def segment(brain, output, *options, scan=None):
@@ -64,6 +66,15 @@ def test_crop_of_the_brain_agrees_with_float64(brain, tmp_path):
     assert np.mean(voxels(tmp_path / "t1_crop_labels.nii.gz") == expected) >= 0.9999
     with Image.open(tmp_path / "t1_crop_slices.png") as picture:
         assert picture.size == (3 * 64, 64)
+
+
+def test_orientation_of_the_file_does_not_matter(brain, tmp_path):
+    turned = nibabel.as_closest_canonical(nibabel.load(brain / "t1_crop.nii.gz"))
+    nibabel.save(turned, tmp_path / "turned.nii")
+    segment(brain, tmp_path, "--crop", 48)
+    segment(brain, tmp_path, "--crop", 48, scan=tmp_path / "turned.nii")
+    expected = nibabel.as_closest_canonical(nibabel.load(tmp_path / "t1_crop_labels.nii.gz"))
+    assert np.array_equal(voxels(tmp_path / "turned_labels.nii.gz"), expected.dataobj)
 
 
 @pytest.mark.parametrize(

@@ -18,7 +18,7 @@ for channels in 1, 32:
 
 
 def test_every_public_name_is_documented():
-    page = (ROOT / "docs/interface.md").read_text(encoding="utf-8")
+    page = "".join(path.read_text(encoding="utf-8") for path in ROOT.glob("docs/*.md"))
     assert [name for name in ops.__all__ if f"`{name}" not in page] == []
 
 

@@ -1,5 +1,7 @@
 """Tensors, and arrays as users have them."""
 
+import pickle
+
 import numpy as np
 import pytest
 
@@ -109,6 +111,25 @@ def test_bad_write_loses_nothing(data, cause):
     assert tensor.numpy().tolist() == [7, 8]
 
 
+def test_arrays_in_a_list_keep_their_type_and_mask():
+    with pytest.raises(ops.ValidationError, match="src is float64"):
+        ops.conv2d([SRC[0].astype(np.float64)], WEIGHTS)
+    with pytest.raises(ops.ValidationError, match="masked"):
+        ops.conv2d([np.ma.masked_less(SRC[0], 0)], WEIGHTS)
+
+
+@pytest.mark.parametrize(("dtype", "data"), [("u8", [2**63 + 1, 1]), ("i8", [2**53 + 1, 1.0])])
+def test_large_integers_in_a_list_are_exact(dtype, data):
+    tensor = ops.Tensor.empty(ops.TensorInfo(2, dtype))
+    tensor.write(data)
+    assert tensor.numpy().tolist() == data
+
+
+def test_pickling_names_the_remedy():
+    with pytest.raises(TypeError, match=r"\.numpy\(\)"):
+        pickle.dumps(ops.Tensor.from_numpy(SRC))
+
+
 def test_reshape_is_a_view():
     tensor = ops.Tensor.from_numpy(np.zeros((2, 3), np.int8), ops.Quantization(0.5, 3))
     view = tensor.reshape((-1, 2))
@@ -142,11 +163,15 @@ def test_equal_descriptions_are_equal_however_they_are_spelt():
         (lambda: ops.TensorInfo((1,), None), "dtype"),
         (lambda: ops.TensorInfo((1,), "f4", ops.Quantization(1)), "holds integers"),
         (lambda: ops.TensorInfo((1,), "u1", ops.Quantization(1, -1)), "does not fit"),
+        (lambda: ops.TensorInfo({2, 3}, "f4"), "integers"),
+        (lambda: ops.TensorInfo((0, 2**31, 2**31), "f4"), "too large"),
+        (lambda: ops.TensorInfo((1,), "f4,,"), "dtype"),
+        (lambda: ops.Quantization([1, [2, 3]]), "positive"),
         (lambda: ops.Quantization(0), "positive"),
         (lambda: ops.Quantization([1, np.nan]), "positive"),
         (lambda: ops.Quantization(1, 0.5), "an integer"),
         (lambda: ops.Tensor.empty((2, 3)), "expected a TensorInfo"),
-        (lambda: ops.Tensor.empty(ops.TensorInfo(2**60, "u1")), "max-buffer-size"),
+        (lambda: ops.Tensor.empty(ops.TensorInfo(2**58, "u1")), "max-buffer-size"),
         (lambda: ops.Tensor.from_numpy(SRC, ops.default_device()), "expected a Quantization"),
     ],
 )

@@ -1,9 +1,9 @@
-"""One module a library. Each has `measure(workload)`, which checks the answer and then times it."""
+"""One module a library. Its `convolve`, `pad` and `scatter` check an answer, then time it."""
 
 from importlib.util import find_spec
 from typing import NamedTuple
 
-from ..workloads import Workload
+from ..workloads.conv import Conv
 
 
 class UnsupportedError(Exception):
@@ -22,13 +22,13 @@ class Contender(NamedTuple):
 
 OURS = Contender("wgpu-ops", "ours", ())
 PEERS = [
-    Contender("cuDNN", "cudnn", ("torch",)),
+    Contender("PyTorch", "pytorch", ("torch",)),
     Contender("ORT", "onnx_runtime", ("onnx", "onnxruntime", "onnxruntime_ep_webgpu")),
     Contender("ncnn", "ncnn_vulkan", ("ncnn",)),
     Contender("tinygrad", "tinygrad_webgpu", ("tinygrad", "pydawn")),
 ]
 
 
-def require_chain(workload: Workload) -> None:
+def require_chain(workload: Conv) -> None:
     if workload.channels != workload.columns or workload.stride != 1:
         raise UnsupportedError("timed as a chain, which needs a result shaped like the input")

@@ -10,14 +10,14 @@ import ncnn
 import numpy as np
 
 from ..timing import seconds_per_layer
-from ..workloads import Workload, channels_first
+from ..workloads.conv import Conv, channels_first
 from . import UnsupportedError, require_chain
 
 PARAM_MAGIC = "7767517"
 FLOAT32_TAG = bytes(4)
 
 
-def measure(workload: Workload) -> float:
+def convolve(workload: Conv) -> float:
     if workload.rank == 3 or ncnn.get_gpu_count() == 0:
         raise UnsupportedError("runs this on the CPU only")
     require_chain(workload)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..timing import seconds_per_layer
-from ..workloads import Workload, channels_first
+from ..workloads.conv import Conv, channels_first
 from . import require_chain
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
@@ -32,7 +32,7 @@ def session_options() -> Any:
     return options
 
 
-def measure(workload: Workload) -> float:
+def convolve(workload: Conv) -> float:
     require_chain(workload)
     src, weights = workload.arrays()
     planar_src, planar_weights = channels_first(src, weights)

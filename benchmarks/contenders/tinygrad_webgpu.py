@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..timing import seconds_per_call
-from ..workloads import Workload, channels_first
+from ..workloads.conv import Conv, channels_first
 
 os.environ["DEV"] = "WEBGPU"
 os.environ.setdefault(
@@ -18,11 +18,11 @@ os.environ.setdefault(
 import tinygrad
 
 
-def measure(workload: Workload) -> float:
+def convolve(workload: Conv) -> float:
     src, weights = workload.arrays()
     operands = [tinygrad.Tensor(array).realize() for array in channels_first(src, weights)]
 
-    def convolve(src: Any, weights: Any) -> Any:
+    def layer(src: Any, weights: Any) -> Any:
         return src.conv2d(
             weights,
             groups=workload.groups,
@@ -31,6 +31,6 @@ def measure(workload: Workload) -> float:
             padding=workload.padding,
         ).realize()
 
-    workload.check(src, weights, np.moveaxis(convolve(*operands).numpy(), 1, -1))
-    replay = tinygrad.TinyJit(convolve)
+    workload.check(src, weights, np.moveaxis(layer(*operands).numpy(), 1, -1))
+    replay = tinygrad.TinyJit(layer)
     return seconds_per_call(lambda: replay(*operands), tinygrad.Device["WEBGPU"].synchronize)

@@ -6,7 +6,7 @@ import numpy as np
 
 from wgpu_backend.errors import ValidationError
 
-from ..messages import one_of
+from ..checks import flag, one_of, require
 from ..planning.splitting import dense_strides
 from ..tensor_info import TensorInfo, is_integer
 from .geometry import Axis, check_geometry
@@ -70,8 +70,7 @@ def _check_options(info: ConvInfo) -> None:
         )
     if info.dst_quantization is not None:
         raise ValidationError("dst_quantization is set, but the result is float32. Leave it None.")
-    if not isinstance(info.fast_math, bool | np.bool_):
-        raise ValidationError(f"fast_math is {info.fast_math!r}; expected True or False.")
+    flag("fast_math", info.fast_math)
 
 
 def _check_activation(activation: object) -> str:
@@ -79,9 +78,7 @@ def _check_activation(activation: object) -> str:
 
 
 def _check_types(infos: Mapping[str, TensorInfo]) -> None:
-    for name in ("src", "weights"):
-        if name not in infos:
-            raise ValidationError(f"{name} is None; only bias and dst are optional.")
+    require(infos, "src", "weights")
     for name, info in infos.items():
         if info.quantization is not None:
             raise ValidationError(f"{name} is quantised; expected float32. Dequantise it first.")

@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from ..arrays import as_array
+from ..checks import speaking_for
 from ..device import Device
-from ..messages import speaking_for
 from ..tensor import Tensor
 from ..tensor_info import Quantization
 from .info import ConvInfo, Padding, PerAxis

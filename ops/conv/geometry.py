@@ -7,7 +7,7 @@ import numpy as np
 
 from wgpu_backend.errors import ValidationError
 
-from ..messages import one_of
+from ..checks import one_of
 from ..planning.splitting import Shape, ceil_div
 from ..tensor_info import is_integer
 from .info import ConvInfo
@@ -97,7 +97,7 @@ def _items(value: object, count: int) -> Sequence[Any] | None:
     """Return the `count` items of a sequence, or a lone value that many times."""
     if isinstance(value, np.ndarray):
         value = value.tolist()
-    if not isinstance(value, list | tuple):
+    if not isinstance(value, list | tuple | range):
         return [value] * count
     return value if len(value) == count else None
 

@@ -9,11 +9,19 @@ from typing import NamedTuple
 
 from wgpu_backend.limits import WORK_PER_BYTE, Limits
 
-from ..planning.splitting import Memory, Shape, ceil_div, dense_strides, largest_block, span
+from ..planning.splitting import (
+    Memory,
+    Shape,
+    ceil_div,
+    dense_strides,
+    largest_block,
+    largest_count,
+    span,
+)
 from .problem import ConvProblem
-from .tiles import Tile
+from .tiles import FLOAT_BYTES, Tile
 
-# The error of a running float32 sum grows with its length. At this many terms it is about 2e-6.
+# Kernels add up short sums (see conv/multiply.wgsl), and this keeps their number small too.
 MAX_TERMS = 2**14
 # No kernel makes more loop steps than this for a term, with the exit tests of nested loops.
 LOOP_STEPS_PER_TERM = 4
@@ -85,12 +93,11 @@ class Cutter:
         terms = min(math.prod(self.whole.reduction), self._max_terms)
         _, width = self.tile.packed_shape(terms, 1)
 
-        def fits(tiles: Shape) -> bool:
-            size = Piece((1, 1, 1, 1), (1, 1, 1, terms), min(tiles[0] * width, most))
+        def fits(tiles: int) -> bool:
+            size = Piece((1, 1, 1, 1), (1, 1, 1, terms), min(tiles * width, most))
             return self._weights_fit(size) and self._dispatch_fits(size)
 
-        (tiles,) = largest_block((ceil_div(most, width),), fits)
-        return min(tiles * width, most)
+        return min(largest_count(ceil_div(most, width), fits) * width, most)
 
     @property
     def _max_terms(self) -> int:
@@ -111,7 +118,7 @@ class Cutter:
 
     def _weights_fit(self, size: Piece) -> bool:
         packed = self.tile.packed_shape(math.prod(size.reduction), size.columns)
-        return 4 * math.prod(packed) <= self.tile.weight_bytes(self.limits)
+        return FLOAT_BYTES * math.prod(packed) <= self.tile.weight_bytes(self.limits)
 
     def _dispatch_fits(self, size: Piece) -> bool:
         workgroups = self.tile.workgroups(self.problem, size.outputs, size.columns)

@@ -4,14 +4,12 @@ import math
 
 from wgpu_backend.limits import Limits
 
-from ..planning.splitting import Memory, Shape, blocks, dense_strides, dot, fold_grid, span
+from ..planning.splitting import Memory, Shape, blocks, dense_strides, dot, fold_grid, runs, span
 from ..planning.steps import Clear, Dispatch, Param, Plan, Range, Shader, Step
 from ..planning.strided_copy import View, plan_copy
 from .pieces import Cutter, Piece
 from .problem import ConvProblem
-from .tiles import Tile
-
-FLOAT_BYTES = 4
+from .tiles import FLOAT_BYTES, Tile
 
 
 def plan_convolution(problem: ConvProblem, tile: Tile, limits: Limits) -> Plan:
@@ -39,7 +37,7 @@ class _Planner:
             for turn in range(min(len(passes) - 1, 2))
         ]
         steps: list[Step] = [*self.gather]
-        for (first_column,), (columns,) in blocks((whole.columns,), (block.columns,)):
+        for first_column, columns in runs(whole.columns, block.columns):
             weights = [self._pack(first_column, columns, *reduction) for reduction in passes]
             for first_output, outputs in blocks(whole.outputs, block.outputs):
                 for index, (first_term, reduction) in enumerate(passes):
@@ -130,6 +128,7 @@ class _Planner:
             "dst_stride": problem.columns // dst_width,
             "bias_base": bias_base // 4,
             "workgroups": workgroups,
+            "zero": 0,
         }
         shader = Shader.of(
             self.tile.template,

@@ -11,6 +11,8 @@ from wgpu_backend.limits import VECTOR_BYTES, Limits
 from ..planning.splitting import Shape, ceil_div, even_size, round_up
 from .problem import ConvProblem
 
+FLOAT_BYTES = 4
+
 
 class Tile(ABC):
     """A reduction is a shape of (depth, height, width, channels), and outputs one of
@@ -41,7 +43,7 @@ class Tile(ABC):
         return limits.binding_bytes
 
     def runs_within(self, limits: Limits) -> bool:
-        smallest_weights = 4 * math.prod(self.packed_shape(1, 1))
+        smallest_weights = FLOAT_BYTES * math.prod(self.packed_shape(1, 1))
         return self.threads <= limits.threads and smallest_weights <= self.weight_bytes(limits)
 
 
@@ -112,7 +114,9 @@ class GemmTile(MatrixTile):
 
     @property
     def workgroup_bytes(self) -> int:
-        return 4 * self.depth * (self.src_loads * self.padded_rows_per_load + self.columns)
+        return (
+            FLOAT_BYTES * self.depth * (self.src_loads * self.padded_rows_per_load + self.columns)
+        )
 
     def packed_shape(self, terms: int, columns: int) -> tuple[int, int]:
         return round_up(terms, self.depth), round_up(columns, self.columns)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from wgpu_backend.commands import Grid
-from wgpu_backend.limits import VECTOR_BYTES, Limits, buffer_size
+from wgpu_backend.limits import VECTOR_BYTES, WORK_PER_BYTE, Limits, buffer_size
 
 from .steps import Range
 
@@ -55,6 +55,16 @@ def largest_block(shape: Shape, fits: Callable[[Shape], bool]) -> Shape:
     return cut(axis, even_size(shape[axis], largest))
 
 
+def largest_count(total: int, fits: Callable[[int], bool]) -> int:
+    """`largest_block` for one axis."""
+    return largest_block((total,), lambda block: fits(block[0]))[0]
+
+
+def runs(total: int, size: int) -> Iterator[tuple[int, int]]:
+    """`blocks` for one axis."""
+    return ((start, min(size, total - start)) for start in range(0, total, size))
+
+
 def even_size(total: int, largest: int) -> int:
     """The smallest size that cuts `total` into no more pieces than `largest` does."""
     return ceil_div(total, ceil_div(total, largest))
@@ -62,11 +72,10 @@ def even_size(total: int, largest: int) -> int:
 
 def blocks(shape: Shape, block: Shape) -> Iterator[tuple[Shape, Shape]]:
     """Yield the start and the shape of each block, in row-major order."""
-    for start in itertools.product(*map(range, itertools.repeat(0), shape, block)):
-        yield (
-            start,
-            tuple(map(min, block, (size - at for size, at in zip(shape, start, strict=True)))),
-        )
+    starts = [range(0, size, step) for size, step in zip(shape, block, strict=True)]
+    for start in itertools.product(*starts):
+        remaining = [size - first for size, first in zip(shape, start, strict=True)]
+        yield start, tuple(map(min, block, remaining))
 
 
 def fold_grid(workgroups: int, limits: Limits) -> Grid:
@@ -107,3 +116,8 @@ class Memory:
         offset = first - first % self.limits.alignment
         size = max(round_up(end - offset, VECTOR_BYTES), VECTOR_BYTES)
         return Range(self.name, offset, size), (first - offset) // self.itemsize
+
+    def in_short_ranges(self) -> list[Range]:
+        """The whole buffer, in ranges that one submission can clear or copy."""
+        most = self.limits.max_work_per_submission // WORK_PER_BYTE
+        return [Range(self.name, *run) for run in runs(self.nbytes, most - most % VECTOR_BYTES)]

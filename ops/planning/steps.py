@@ -16,6 +16,7 @@ class Target:
 
     limits: Limits = field(default_factory=Limits)
     is_software: bool = False
+    features: frozenset[str] = frozenset()
 
 
 class Range(NamedTuple):
@@ -53,7 +54,15 @@ class Clear:
     range: Range
 
 
-Step = Dispatch | Clear
+@dataclass(frozen=True)
+class Copy:
+    """Copies a range to the same offset of another buffer. Does nothing if they are one buffer."""
+
+    range: Range
+    destination: str
+
+
+Step = Dispatch | Clear | Copy
 
 
 @dataclass(frozen=True)

@@ -83,11 +83,15 @@ def plan_copy(shape: Shape, src: View, dst: View, limits: Limits) -> list[Dispat
 
 def _with_densest_axes_last(shape: Shape, src: View, dst: View) -> tuple[Shape, View, View]:
     """Reorder the axes as the shader wants them, and make them five."""
-    axes = [axis for axis in zip(shape, src.strides, dst.strides, strict=True) if axis[0] > 1]
-    axes.sort(key=lambda axis: -axis[2])
-    axes[:-1] = sorted(axes[:-1], key=lambda axis: -axis[1])
-    sizes, src_strides, dst_strides = zip(*[(1, 0, 0)] * (RANK - len(axes)), *axes, strict=True)
-    return sizes, src._replace(strides=src_strides), dst._replace(strides=dst_strides)
+    axes = [axis for axis, size in enumerate(shape) if size > 1]
+    axes.sort(key=lambda axis: dst.strides[axis], reverse=True)
+    axes[:-1] = sorted(axes[:-1], key=lambda axis: src.strides[axis], reverse=True)
+
+    def arranged(values: Shape) -> Shape:
+        return (1,) * (RANK - len(axes)) + tuple(values[axis] for axis in axes)
+
+    src, dst = (view._replace(strides=arranged(view.strides)) for view in (src, dst))
+    return arranged(shape), src, dst
 
 
 def _patch_bits(rows: int, columns: int, elements: int) -> Shape:

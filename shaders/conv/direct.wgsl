@@ -5,7 +5,7 @@
 //          the height, spaced so that their windows share input rows, and loads each row once.
 // Needs:   kernel height × channels × columns small enough to unroll.
 
-$$ from "conv/multiply.wgsl" import declare_sums
+$$ from "conv/multiply.wgsl" import declare_sums, bank_sums, result with context
 $$ include "conv/piece.wgsl"
 $$ include "conv/epilogue.wgsl"
 
@@ -16,7 +16,7 @@ const SPACING = {{ spacing }}u;
 const BAND_ROWS = SPACING * {{ tile.thread_rows }}u;
 
 alias TapWeights = array<vec4f, {{ channels * quads }}>;
-@group(0) @binding(3) var<uniform> weights: array<array<array<TapWeights, KERNEL.z>, KERNEL.y>, KERNEL.x>;
+@group(0) @binding({{ slot() }}) var<uniform> weights: array<array<array<TapWeights, KERNEL.z>, KERNEL.y>, KERNEL.x>;
 
 @compute @workgroup_size({{ tile.threads }})
 fn main(
@@ -72,13 +72,14 @@ $$       endfor
 $$     endfor
 $$   endfor
 $$ endfor
+{{ bank_sums(tile.thread_rows, quads, "tap_z * KERNEL.z + tap_x + 1u", kernel[1] * channels) }}
         }
     }
 
 $$ for output in range(tile.thread_rows)
     if at.y + {{ output }}u * SPACING < size.y {
 $$   for quad in range(quads)
-        finish(first_position + {{ output }}u * SPACING * size.z, {{ quad }}u, sum_{{ output }}_{{ quad }});
+        finish(first_position + {{ output }}u * SPACING * size.z, {{ quad }}u, {{ result(output, quad, quads) }});
 $$   endfor
     }
 $$ endfor

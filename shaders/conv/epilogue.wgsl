@@ -4,10 +4,10 @@
 $$ include "common/activation.wgsl"
 
 $$ if has_bias
-@group(0) @binding(4) var<storage, read> bias: array<vec4f>;
+@group(0) @binding({{ slot() }}) var<storage, read> bias: array<vec4f>;
 $$ endif
 $$ if has_residual
-@group(0) @binding({{ 5 if has_bias else 4 }}) var<storage, read> residual: array<DstElement>;
+@group(0) @binding({{ slot() }}) var<storage, read> residual: array<DstElement>;
 $$ endif
 
 // Stores the columns 4 * quad to 4 * quad + 3 of one position, as far as they exist.

@@ -8,7 +8,7 @@
 //
 // Workgroup arrays are nested so that most indices are constants: naga clamps all the others.
 
-$$ from "conv/multiply.wgsl" import declare_sums, add_products, finish_sums
+$$ from "conv/multiply.wgsl" import declare_sums, add_products, bank_sums, finish_sums with context
 $$ include "conv/piece.wgsl"
 $$ include "conv/load.wgsl"
 $$ include "conv/epilogue.wgsl"
@@ -22,7 +22,7 @@ const STAGE_QUADS = DEPTH / 4u;
 const STAGES = (TERMS + DEPTH - 1u) / DEPTH;
 const STAGE_WEIGHTS = DEPTH * TILE_QUADS;
 
-@group(0) @binding(3) var<storage, read> weights: array<vec4f>;
+@group(0) @binding({{ slot() }}) var<storage, read> weights: array<vec4f>;
 
 // [load][quad of terms][position]. Spare positions put neighbouring quads in different banks.
 var<workgroup> src_stage: array<array<array<vec4f, {{ tile.padded_rows_per_load }}>, STAGE_QUADS>, {{ tile.src_loads }}>;
@@ -107,6 +107,7 @@ $$     endfor
 $$   endfor
         }
 $$ endfor
+{{ bank_sums(tile.thread_rows, tile.thread_quads, "stage", tile.depth) }}
         workgroupBarrier();
     }
 

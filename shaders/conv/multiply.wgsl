@@ -1,13 +1,40 @@
 {#- A thread's register tile: sum_R_Q holds four columns (quad Q) of its position R.
     Each has a name, because an array that is indexed at run time leaves the registers. #}
 
+$$ set short_sum = 256
+$$ set is_long = kernel[0] * kernel[1] * kernel[2] * channels > short_sum
+
 $$ macro declare_sums(rows, quads)
 $$   for row in range(rows)
 $$     for quad in range(quads)
     var sum_{{ row }}_{{ quad }} = vec4f();
 $$     endfor
 $$   endfor
+$$   if is_long
+    // Seldom used, so indexed from a zero that the compiler cannot know, to spare registers.
+    var totals: array<vec4f, {{ rows * quads + 1 }}>;
+    let total = min(params.zero, 1u);
+$$   endif
 $$ endmacro
+
+{#- Rounding errors of equal terms add up, so a long sum is made of short ones. This goes at the
+    end of a loop whose `step`th round has just added `terms` terms. #}
+$$ macro bank_sums(rows, quads, step, terms)
+$$   if is_long
+        if ({{ step }}) % {{ [short_sum // terms, 1] | max }}u == 0u {
+$$     for row in range(rows)
+$$       for quad in range(quads)
+            totals[total + {{ row * quads + quad }}] += sum_{{ row }}_{{ quad }};
+            sum_{{ row }}_{{ quad }} = vec4f();
+$$       endfor
+$$     endfor
+        }
+$$   endif
+$$ endmacro
+
+$$ macro result(row, quad, quads)
+sum_{{ row }}_{{ quad }}{% if is_long %} + totals[total + {{ row * quads + quad }}]{% endif %}
+{%- endmacro %}
 
 {#- Adds the outer product of one lane of value_R and the vectors weight_Q. #}
 $$ macro add_products(rows, quads, lane)
@@ -22,7 +49,7 @@ $$ endmacro
 $$ macro finish_sums(rows, row_step, quads, quad_step)
 $$   for row in range(rows)
 $$     for quad in range(quads)
-    finish(first_position + {{ row * row_step }}u, first_quad + {{ quad * quad_step }}u, sum_{{ row }}_{{ quad }});
+    finish(first_position + {{ row * row_step }}u, first_quad + {{ quad * quad_step }}u, {{ result(row, quad, quads) }});
 $$     endfor
 $$   endfor
 $$ endmacro

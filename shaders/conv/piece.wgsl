@@ -33,8 +33,9 @@ struct Params {
     dst_stride: u32,  // between positions, in dst and in the residual
     bias_base: u32,
     workgroups: u32,
+    zero: u32,
 }
 
-@group(0) @binding(0) var<uniform> params: Params;
-@group(0) @binding(1) var<storage, read> src: array<SrcElement>;
-@group(0) @binding(2) var<storage, read_write> dst: array<DstElement>;
+@group(0) @binding({{ slot() }}) var<uniform> params: Params;
+@group(0) @binding({{ slot() }}) var<storage, read> src: array<SrcElement>;
+@group(0) @binding({{ slot() }}) var<storage, read_write> dst: array<DstElement>;

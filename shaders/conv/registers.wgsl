@@ -6,7 +6,7 @@
 // Layout:  see piece.wgsl. Weights are padded to whole quads of terms and whole tiles of columns.
 // Threads: each computes a few consecutive positions, for all the columns of its workgroup.
 
-$$ from "conv/multiply.wgsl" import declare_sums, add_products, finish_sums
+$$ from "conv/multiply.wgsl" import declare_sums, add_products, bank_sums, finish_sums with context
 $$ include "conv/piece.wgsl"
 $$ include "conv/load.wgsl"
 $$ include "conv/epilogue.wgsl"
@@ -16,7 +16,7 @@ const TILE_QUADS = {{ quads }}u;
 const COLUMN_TILES = (COLUMNS + 4u * TILE_QUADS - 1u) / (4u * TILE_QUADS);
 const TERM_QUADS = (TERMS + 3u) / 4u;
 
-@group(0) @binding(3) var<storage, read> weights: array<vec4f>;
+@group(0) @binding({{ slot() }}) var<storage, read> weights: array<vec4f>;
 
 @compute @workgroup_size({{ tile.threads }})
 fn main(
@@ -45,6 +45,7 @@ $$   endfor
 {{ add_products(tile.thread_rows, quads, lane) }}
         }
 $$ endfor
+{{ bank_sums(tile.thread_rows, quads, "index + 1u", 4) }}
     }
 {{ finish_sums(tile.thread_rows, 1, quads, 1) }}
 }

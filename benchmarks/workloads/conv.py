@@ -1,11 +1,14 @@
-"""The layers that are timed, their data, and the check that every answer must pass."""
+"""Layers of image and volume networks."""
 
 import itertools
 import math
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
+
+from .base import WrongAnswerError
 
 Array = NDArray[np.float32]
 
@@ -14,12 +17,8 @@ SAMPLES = 500
 TOLERANCE = 1e-4
 
 
-class WrongAnswerError(Exception):
-    pass
-
-
 @dataclass(frozen=True)
-class Workload:
+class Conv:
     """A convolution without bias, padded by half its dilated kernel."""
 
     name: str
@@ -31,6 +30,9 @@ class Workload:
     stride: int = 1
     dilation: int = 1
     groups: int = 1
+
+    operator: ClassVar[str] = "convolve"
+    rate_unit: ClassVar[str] = "TFLOP/s"
 
     @property
     def rank(self) -> int:
@@ -49,8 +51,8 @@ class Workload:
         return int(self.kernel**self.rank) * self.channels // self.groups
 
     @property
-    def flops(self) -> int:
-        return 2 * math.prod(self.dst_shape) * self.terms
+    def amount(self) -> float:
+        return 2 * math.prod(self.dst_shape) * self.terms / 1e12
 
     def arrays(self) -> tuple[Array, Array]:
         """Channels-last src and (D)HWIO weights, scaled so that a chain of layers stays finite."""
@@ -80,22 +82,22 @@ class Workload:
             raise WrongAnswerError(f"relative error {error:.1e}")
 
 
-WORKLOADS = [
-    Workload("c2_56", 32, (56, 56), 64, 64),
-    Workload("c2_28", 32, (28, 28), 128, 128),
-    Workload("c2_14", 32, (14, 14), 256, 256),
-    Workload("c2_7", 32, (7, 7), 512, 512),
-    Workload("c2_single", 1, (56, 56), 64, 64),
-    Workload("c2_stride2", 32, (56, 56), 64, 128, stride=2),
-    Workload("c2_stem", 32, (224, 224), 3, 64, kernel=7, stride=2),
-    Workload("c2_point", 32, (14, 14), 1024, 1024, kernel=1),
-    Workload("c2_depth", 32, (56, 56), 144, 144, groups=144),
-    Workload("c3_32", 1, (32, 32, 32), 128, 128),
-    Workload("c3_64", 1, (64, 64, 64), 32, 32),
-    Workload("c3_128", 1, (128, 128, 128), 32, 32),
-    Workload("c3_first", 1, (128, 128, 128), 1, 32),
-    Workload("c3_video", 8, (16, 56, 56), 64, 128),
-    Workload("c3_mesh", 1, (256, 256, 256), 5, 5, dilation=4),
+CONVOLUTIONS = [
+    Conv("c2_56", 32, (56, 56), 64, 64),
+    Conv("c2_28", 32, (28, 28), 128, 128),
+    Conv("c2_14", 32, (14, 14), 256, 256),
+    Conv("c2_7", 32, (7, 7), 512, 512),
+    Conv("c2_single", 1, (56, 56), 64, 64),
+    Conv("c2_stride2", 32, (56, 56), 64, 128, stride=2),
+    Conv("c2_stem", 32, (224, 224), 3, 64, kernel=7, stride=2),
+    Conv("c2_point", 32, (14, 14), 1024, 1024, kernel=1),
+    Conv("c2_depth", 32, (56, 56), 144, 144, groups=144),
+    Conv("c3_32", 1, (32, 32, 32), 128, 128),
+    Conv("c3_64", 1, (64, 64, 64), 32, 32),
+    Conv("c3_128", 1, (128, 128, 128), 32, 32),
+    Conv("c3_first", 1, (128, 128, 128), 1, 32),
+    Conv("c3_video", 8, (16, 56, 56), 64, 128),
+    Conv("c3_mesh", 1, (256, 256, 256), 5, 5, dilation=4),
 ]
 
 

@@ -1,0 +1,81 @@
+"""PyTorch on CUDA, in the fastest of its ways. Convolution is cuDNN's, in strict float32."""
+
+import functools
+from collections.abc import Callable
+
+import numpy as np
+import torch
+
+from ..timing import seconds_per_call
+from ..workloads.conv import Conv, channels_first
+from ..workloads.pad import Pad
+from ..workloads.scatter import Scatter
+from . import UnsupportedError
+
+CALLS_PER_GRAPH = 8
+
+if not torch.cuda.is_available():
+    raise UnsupportedError("it has no CUDA device")
+
+
+def convolve(workload: Conv) -> float:
+    torch.backends.cudnn.benchmark = True
+    torch.backends.cudnn.allow_tf32 = False
+    src, weights = workload.arrays()
+    is_2d = workload.rank == 2
+    times = []
+    for layout in torch.contiguous_format, torch.channels_last if is_2d else torch.channels_last_3d:
+        layer = functools.partial(
+            torch.nn.functional.conv2d if is_2d else torch.nn.functional.conv3d,
+            *(
+                torch.from_numpy(array).cuda().contiguous(memory_format=layout)
+                for array in channels_first(src, weights)
+            ),
+            stride=workload.stride,
+            padding=workload.padding,
+            dilation=workload.dilation,
+            groups=workload.groups,
+        )
+        workload.check(src, weights, np.moveaxis(layer().cpu().numpy(), 1, -1))
+        times.append(seconds_in_graph(layer))
+    return min(times)
+
+
+def pad(workload: Pad) -> float:
+    src = workload.array()
+    images = torch.from_numpy(src).cuda()
+    if workload.is_channels_last:
+        images = images.permute(0, 3, 1, 2)
+    call = functools.partial(torch.nn.functional.pad, images, [workload.margin] * 4, workload.mode)
+    if workload.margin == 0:
+        call = functools.partial(torch.empty_like(images).copy_, images)
+    dst = call().cpu().numpy()
+    workload.check(src, np.moveaxis(dst, 1, -1) if workload.is_channels_last else dst)
+    return seconds_in_graph(call)
+
+
+def scatter(workload: Scatter) -> float:
+    arrays = workload.arrays()
+    updates, indices = (torch.from_numpy(array).cuda() for array in arrays)
+    dst = torch.zeros(workload.shape, device="cuda")
+    spread = indices.long().view(-1, *[1] * (dst.ndim - 1)).expand_as(updates)
+    torch.use_deterministic_algorithms(workload.deterministic)
+    times = []
+    for call in (
+        functools.partial(dst.index_add_, 0, indices, updates),
+        functools.partial(dst.index_add_, 0, indices.long(), updates),
+        functools.partial(dst.scatter_add_, 0, spread, updates),
+    ):
+        dst.zero_()
+        workload.check(*arrays, call().cpu().numpy(), exact=False)
+        times.append(seconds_per_call(call, torch.cuda.synchronize))
+    torch.use_deterministic_algorithms(False)
+    return min(times)
+
+
+def seconds_in_graph(call: Callable[[], object]) -> float:
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        for _ in range(CALLS_PER_GRAPH):
+            call()
+    return seconds_per_call(graph.replay, torch.cuda.synchronize) / CALLS_PER_GRAPH

@@ -1,0 +1,59 @@
+"""The speed goals. They are meant for a real GPU."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from . import host
+from .runner import Results, speedup
+from .workloads.pad import PADS
+
+# How many times faster than PyTorch.
+SPEEDUPS = {
+    "c2_56": 1.0,
+    "c3_64": 0.95,
+    "c3_mesh": 4.0,
+    "pad_constant": 1.6,
+    "pad_reflect": 1.6,
+    "points_ordered": 2.0,
+    "rows_ordered": 1.0,
+    "hot_ordered": 2.0,
+    "points_any": 1.0,
+    "rows_any": 1.0,
+    "hot_any": 10.0,
+}
+
+
+class Goal(NamedTuple):
+    name: str
+    measured: float
+    bound: float
+    is_ceiling: bool = False
+
+    @property
+    def is_met(self) -> bool:
+        return self.measured <= self.bound if self.is_ceiling else self.measured >= self.bound
+
+
+def host_goals() -> list[Goal]:
+    upload, download = host.transfer_speeds()
+    return [
+        Goal("Upload, GB/s", upload, 4.5),
+        Goal("Download, GB/s", download, 4.5),
+        Goal("Host time of run(), µs a dispatch", host.run_microseconds(), 20, is_ceiling=True),
+    ]
+
+
+def workload_goals(results: Results) -> Iterator[Goal]:
+    for name, bound in SPEEDUPS.items():
+        if (ratio := speedup(results, "PyTorch", name)) is not None:
+            yield Goal(f"{name}, times PyTorch's speed", ratio, bound)
+
+    copy, *pads = PADS
+    times = [result.get(copy.name) for result in results.values()]
+    fastest_copy = min((time for time in times if isinstance(time, float)), default=None)
+    for pad in pads:
+        seconds = results["wgpu-ops"].get(pad.name)
+        if fastest_copy and isinstance(seconds, float):
+            share = (pad.amount / seconds) / (copy.amount / fastest_copy)
+            bound = 0.6 if pad.is_channels_last or pad.dtype == "uint8" else 0.8
+            yield Goal(f"{pad.name}, share of the fastest copy's bandwidth", share, bound)

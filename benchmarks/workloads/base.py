@@ -1,0 +1,20 @@
+"""What the workloads of all operators share."""
+
+from typing import ClassVar, Protocol
+
+
+class WrongAnswerError(Exception):
+    pass
+
+
+class Workload(Protocol):
+    # The name of the function that times it in a contender's module.
+    operator: ClassVar[str]
+    rate_unit: ClassVar[str]
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def amount(self) -> float:
+        """What one call does, in the numerator of `rate_unit`."""

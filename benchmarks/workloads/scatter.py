@@ -1,0 +1,53 @@
+"""Scatters that add float32 updates in place, at uniformly random indices."""
+
+import math
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .base import WrongAnswerError
+
+Array = NDArray[np.float32]
+
+
+@dataclass(frozen=True)
+class Scatter:
+    name: str
+    tuples: int
+    shape: tuple[int, ...]
+    deterministic: bool
+
+    operator: ClassVar[str] = "scatter"
+    rate_unit: ClassVar[str] = "G elements/s"
+
+    @property
+    def amount(self) -> float:
+        return self.tuples * math.prod(self.shape[1:]) / 1e9
+
+    def arrays(self) -> tuple[Array, NDArray[np.int32]]:
+        random = np.random.default_rng(0)
+        updates = random.random((self.tuples, *self.shape[1:]), np.float32) - np.float32(0.5)
+        return updates, random.integers(0, self.shape[0], self.tuples, np.int32)
+
+    def check(self, updates: Array, indices: NDArray[np.int32], dst: Array, exact: bool) -> None:
+        """`dst` began as zeros. If `exact`, it must have the bits of the sequential sum."""
+        columns = math.prod(self.shape[1:])
+        cells = (indices[:, np.newaxis] * columns + np.arange(columns)).ravel()
+        expected = np.zeros(dst.size, np.float32)
+        np.add.at(expected, cells, updates.ravel())
+        error = np.linalg.norm(dst.ravel() - expected) / np.linalg.norm(expected)
+        if not error <= (0 if exact else 1e-4):
+            raise WrongAnswerError(f"relative error {error:.1e}")
+
+
+SCATTERS = [
+    Scatter(f"{name}_{order}", tuples, shape, deterministic=order == "ordered")
+    for order in ("ordered", "any")
+    for name, tuples, shape in [
+        ("points", 2**24, (2**20,)),
+        ("rows", 2**20, (2**18, 64)),
+        ("hot", 2**24, (256,)),
+    ]
+]

@@ -1,0 +1,49 @@
+"""Small checks, and the wording of errors, that operators share."""
+
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
+
+import numpy as np
+
+from wgpu_backend.errors import ValidationError
+
+from .tensor_info import TensorInfo
+
+MAX_ADDRESSABLE_BYTES = 2**32 - 2**16
+
+
+@contextmanager
+def speaking_for(subject: str) -> Iterator[None]:
+    """Start the message of any ValidationError with the name of the operator or call."""
+    try:
+        yield
+    except ValidationError as error:
+        error.args = (f"{subject}: {error}",)
+        raise
+
+
+def one_of(name: str, value: object, choices: Collection[str]) -> str:
+    if not isinstance(value, str) or value not in choices:
+        raise ValidationError(f"{name} is {value!r}; expected {' or '.join(map(repr, choices))}.")
+    return value
+
+
+def flag(name: str, value: object) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise ValidationError(f"{name} is {value!r}; expected True or False.")
+    return bool(value)
+
+
+def require(infos: Mapping[str, TensorInfo], *names: str) -> None:
+    for name in names:
+        if name not in infos:
+            raise ValidationError(f"{name} is None, but is required.")
+
+
+def check_addressable(name: str, info: TensorInfo) -> None:
+    """For operators whose shaders count the bytes or elements of a whole tensor in 32 bits."""
+    if info.nbytes > MAX_ADDRESSABLE_BYTES:
+        raise ValidationError(
+            f"{name} of shape {info.shape} has {info.nbytes:,} bytes; the most is "
+            f"{MAX_ADDRESSABLE_BYTES:,}. Work on smaller parts of it."
+        )

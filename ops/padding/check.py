@@ -1,0 +1,83 @@
+"""The contract of pad."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from wgpu_backend.errors import ValidationError
+
+from ..arrays import as_array, converted
+from ..checks import MAX_ADDRESSABLE_BYTES, check_addressable, one_of, require
+from ..tensor_info import TensorInfo, is_integer
+from .info import MODES, PadInfo
+
+
+@dataclass(frozen=True)
+class PadProblem:
+    src: TensorInfo
+    dst: TensorInfo
+    amounts: tuple[tuple[int, int], ...]
+    mode: str
+    fill: bytes  # one element
+
+
+def check_pad(infos: Mapping[str, TensorInfo], info: object) -> PadProblem:
+    if not isinstance(info, PadInfo):
+        raise ValidationError(f"info is {info!r}; expected a PadInfo.")
+    require(infos, "src")
+    src = infos["src"]
+    mode = one_of("mode", info.mode, MODES)
+    amounts = _check_amounts(info.padding, len(src.shape))
+    shape = [size + sum(pair) for size, pair in zip(src.shape, amounts, strict=True)]
+    for axis, (size, pair) in enumerate(zip(src.shape, amounts, strict=True)):
+        if shape[axis] < 0:
+            raise ValidationError(f"padding {pair} crops more than the {size} of axis {axis}.")
+        if size == 0 and max(pair) > 0 and mode != "constant":
+            raise ValidationError(f"axis {axis} is empty, so only mode 'constant' can extend it.")
+    dst = TensorInfo(shape, src.dtype, src.quantization)
+    check_addressable("src", src)
+    check_addressable("dst", dst)
+    for axis, (size, pair) in enumerate(zip(src.shape, amounts, strict=True)):
+        uncropped = size + sum(max(amount, 0) for amount in pair)
+        step = math.prod(shape[axis + 1 :]) * src.dtype.itemsize
+        if uncropped > max(size, shape[axis]) and uncropped * step > MAX_ADDRESSABLE_BYTES:
+            raise ValidationError(f"padding {pair} takes axis {axis} past 4 GiB before it crops.")
+    fill = _check_value(info.value, src) if mode == "constant" else bytes(src.dtype.itemsize)
+    return PadProblem(src, dst, amounts, mode, fill)
+
+
+def _check_amounts(padding: Any, rank: int) -> tuple[tuple[int, int], ...]:
+    try:
+        if isinstance(padding, Mapping):
+            pairs = np.zeros((rank, 2), object)
+            for axis, amount in padding.items():
+                pairs[range(rank)[axis]] = amount
+        else:
+            pairs = np.broadcast_to(np.array(padding, object), (rank, 2))
+        if all(map(is_integer, pairs.flat)):
+            return tuple((int(before), int(after)) for before, after in pairs)
+    except (ValueError, TypeError, IndexError):
+        pass
+    raise ValidationError(
+        f"padding is {padding!r}; expected an integer, one (before, after) pair, "
+        f"or a pair for each of the {rank} axes."
+    )
+
+
+def _check_value(value: object, src: TensorInfo) -> bytes:
+    number = as_array("value", value)
+    if number.ndim != 0:
+        raise ValidationError(f"value is {value!r}; expected one number.")
+    if src.quantization is None:
+        return converted("value", number, src.dtype).tobytes()
+    if np.size(src.quantization.scale) > 1 and number != 0:
+        raise ValidationError("src has a scale for each channel, so value can only be 0.")
+    # As ACL quantises: divide in float32, and round halves away from zero.
+    with np.errstate(over="ignore"):
+        real = converted("value", number, np.dtype(np.float32))
+        steps = np.float64(real / np.float32(np.max(src.quantization.scale)))
+    level = np.trunc(steps + np.copysign(0.5, steps)) + src.quantization.zero_point
+    return converted(f"value {value}, quantised,", np.asarray(level), src.dtype).tobytes()

@@ -1,0 +1,93 @@
+"""A pad as the shader sees it: rows of blocks of bytes, with unchanged axes merged."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+from ..planning.splitting import ceil_div
+from .check import PadProblem
+
+Interval = tuple[int, int]  # start and end
+
+
+class Axis(NamedTuple):
+    size: int
+    before: int
+    cropped: int  # before
+    dst_size: int
+
+    @property
+    def is_unchanged(self) -> bool:
+        return self == (self.size, 0, 0, self.size)
+
+    def sources(self, mode: str, start: int, end: int) -> list[Interval]:
+        """The indices of src that a range of dst reads."""
+        size = self.size
+        start, end = (index + self.cropped - self.before for index in (start, end))
+        if mode == "constant":
+            return [(max(start, 0), min(end, size))] if max(start, 0) < min(end, size) else []
+        if mode == "edge" or size == 1:
+            return [(min(max(start, 0), size - 1), min(max(end, 1), size))]
+        # The padded axis is copies of src, of which every other one may be mirrored.
+        period = size - 1 if mode == "reflect" else size
+        if end - start >= 2 * period:
+            return [(0, size)]
+        intervals = []
+        for copy in range(start // period, (end - 1) // period + 1):
+            low, high = max(start - copy * period, 0), min(end - copy * period, period)
+            is_mirrored = mode != "wrap" and copy % 2 == 1
+            intervals.append((size - high, size - low) if is_mirrored else (low, high))
+        return intervals
+
+
+@dataclass(frozen=True)
+class Layout:
+    axes: tuple[Axis, ...]  # The last is the row.
+    block_bytes: int
+    mode: str
+
+    @classmethod
+    def of(cls, problem: PadProblem) -> Self:
+        axes: list[Axis] = []
+        for size, (before, after) in zip(problem.src.shape, problem.amounts, strict=True):
+            if before == after == 0 and axes and axes[-1].is_unchanged:
+                size *= axes.pop().size
+            axes.append(Axis(size, max(before, 0), max(-before, 0), before + size + after))
+        inner = axes.pop().size if axes and axes[-1].is_unchanged else 1
+        return cls(
+            tuple(axes) or (Axis(1, 0, 0, 1),), inner * problem.src.dtype.itemsize, problem.mode
+        )
+
+    @property
+    def row_in_bytes(self) -> Axis:
+        return Axis(*(count * self.block_bytes for count in self.axes[-1]))
+
+    @property
+    def repeats(self) -> bool:
+        """Whether the padding may hold more than one copy of an axis."""
+        return self.mode not in ("constant", "edge") and any(
+            max(axis.before, axis.cropped + axis.dst_size - axis.before - axis.size) >= axis.size
+            for axis in self.axes
+        )
+
+    def sources(self, start: int, end: int, depth: int = 0) -> Iterator[Interval]:
+        """Yield ranges of src's bytes that include all that a range of dst's bytes reads."""
+        if depth == len(self.axes):
+            yield start, end
+            return
+        axis, inner = self.axes[depth], self.axes[depth + 1 :]
+        src_step = self.block_bytes * math.prod(each.size for each in inner)
+        dst_step = self.block_bytes * math.prod(each.dst_size for each in inner)
+        # Whole slices of this axis, and part of one at either end.
+        first_whole, end_whole = ceil_div(start, dst_step), end // dst_step
+        if first_whole < end_whole:
+            for low, high in axis.sources(self.mode, first_whole, end_whole):
+                yield low * src_step, high * src_step
+        for index in {start // dst_step, (end - 1) // dst_step}:
+            if first_whole <= index < end_whole:
+                continue
+            part = max(start - index * dst_step, 0), min(end - index * dst_step, dst_step)
+            for source, _ in axis.sources(self.mode, index, index + 1):
+                for low, high in self.sources(*part, depth + 1):
+                    yield source * src_step + low, source * src_step + high

@@ -1,0 +1,93 @@
+"""Plans a pad: a dispatch for each piece of dst and each window of src that it reads."""
+
+import itertools
+import math
+import struct
+from collections.abc import Iterable
+
+from wgpu_backend.limits import VECTOR_BYTES, WORK_PER_BYTE, Limits
+
+from ..planning.splitting import Memory, ceil_div, fold_grid, largest_count, runs
+from ..planning.steps import Dispatch, Param, Plan, Range, Shader
+from .check import PadProblem
+from .layout import Interval, Layout
+
+MAX_THREADS = 256
+VECTORS_PER_THREAD = 2
+WORK_PER_VECTOR = 2 * VECTOR_BYTES * WORK_PER_BYTE
+
+
+def plan_pad(problem: PadProblem, limits: Limits) -> Plan:
+    if problem.dst.nbytes == 0:
+        return Plan()
+    layout = Layout.of(problem)
+    row, outer_axes = layout.row_in_bytes, layout.axes[-2::-1]
+    src = Memory("src", problem.src.nbytes, 1, limits)
+    dst = Memory("dst", ceil_div(problem.dst.nbytes, VECTOR_BYTES), VECTOR_BYTES, limits)
+    # The list of seams takes a word of workgroup memory for each vector, and one for its length.
+    room = (limits.max_compute_workgroup_storage_size // 4 - 1) // VECTORS_PER_THREAD
+    threads = min(MAX_THREADS, limits.threads, 1 << room.bit_length() - 1)
+    # Seams fall on multiples of this. Inside a constant's padding there are none between blocks.
+    grain = math.gcd(*row) if problem.mode == "constant" else layout.block_bytes
+    unit = VECTOR_BYTES if grain % VECTOR_BYTES == 0 else math.gcd(grain, 4)
+
+    def workgroups(vectors: int) -> int:
+        return ceil_div(vectors, threads * VECTORS_PER_THREAD)
+
+    def fits(vectors: int) -> bool:
+        # With half a window to spare, few pieces need a second.
+        return (
+            (src.fits_one_binding or vectors * VECTOR_BYTES <= src.reach // 2)
+            and vectors <= dst.reach
+            and workgroups(vectors) <= limits.workgroups
+            and vectors * WORK_PER_VECTOR <= limits.max_work_per_submission
+        )
+
+    steps = []
+    for first, vectors in runs(dst.length, largest_count(dst.length, fits)):
+        end = min((first + vectors) * VECTOR_BYTES, problem.dst.nbytes)
+        windows = _windows(src, layout.sources(first * VECTOR_BYTES, end))
+        dst_range, dst_base = dst.bind(first, vectors)
+        shader = Shader.of(
+            "pad.wgsl",
+            mode=problem.mode,
+            unit=unit,
+            # Two special cases that save the seams their divisions.
+            repeats=layout.repeats,
+            small_block=layout.block_bytes if layout.block_bytes < VECTOR_BYTES else None,
+            outer_axes=len(outer_axes),
+            has_short_rows=row.dst_size < VECTOR_BYTES,
+            is_one_of_several=len(windows) > 1,
+            threads=threads,
+            turns=VECTORS_PER_THREAD,
+        )
+        for window in windows:
+            params: dict[str, Param] = {
+                "outer_axes": tuple(itertools.chain(*outer_axes)) or (0, 0, 0, 0),
+                "row": row,
+                "fill": struct.unpack("<4I", problem.fill * (VECTOR_BYTES // len(problem.fill))),
+                "block_bytes": layout.block_bytes,
+                "first_vector": first,
+                "vectors": vectors,
+                "dst_base": dst_base,
+                "window_start": window.offset,
+                "window_bytes": window.size,
+            }
+            grid = fold_grid(workgroups(vectors), limits)
+            ranges = {"src": window, "dst": dst_range}
+            steps.append(Dispatch(shader, ranges, params, grid, vectors * WORK_PER_VECTOR))
+    return Plan(steps)
+
+
+def _windows(src: Memory, needed: Iterable[Interval]) -> list[Range]:
+    """Cover the needed bytes with as few bindings as possible, and at least one."""
+    if src.fits_one_binding:
+        return [Range(src.name, 0, src.nbytes)]
+    windows = []
+    covered = 0
+    for start, end in sorted(needed):
+        while (start := max(start, covered)) < end:
+            window, _ = src.bind(start, min(src.reach, src.length - start))
+            windows.append(window)
+            covered = window.offset + window.size
+    return windows or [src.bind(0, 0)[0]]

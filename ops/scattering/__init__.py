@@ -1,0 +1,1 @@
+"""Scatter: parallel, and yet equal to applying the updates one after another."""

@@ -1,0 +1,110 @@
+"""The contract of scatter."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from wgpu_backend.errors import ValidationError
+
+from ..checks import check_addressable, flag, one_of, require
+from ..planning.splitting import Shape
+from ..tensor_info import TensorInfo
+from .info import ScatterInfo
+
+FUNCTIONS = ("update", "add", "sub", "mul", "max", "min")
+DTYPES = ("float32", "float16", "int32", "uint32", "int16", "uint16", "int8", "uint8")
+
+
+@dataclass(frozen=True)
+class ScatterProblem:
+    """`dst` is a list of blocks, each of `columns` elements. An index tuple selects one."""
+
+    dst: TensorInfo
+    indexed_shape: Shape
+    tuples: int
+    index_dtype: np.dtype[Any]
+    has_one_update: bool  # a scalar, for every element
+    function: str
+    starts_from_zero: bool
+    wraps_negative: bool
+    is_deterministic: bool
+
+    @property
+    def blocks(self) -> int:
+        return math.prod(self.indexed_shape)
+
+    @property
+    def columns(self) -> int:
+        return math.prod(self.dst.shape[len(self.indexed_shape) :])
+
+
+def check_scatter(infos: Mapping[str, TensorInfo], info: object) -> ScatterProblem:
+    info = ScatterInfo() if info is None else info
+    if not isinstance(info, ScatterInfo):
+        raise ValidationError(f"info is {info!r}; expected a ScatterInfo.")
+    starts_from_zero = flag("zero_initialization", info.zero_initialization)
+    require(infos, "updates", "indices")
+    if "src" not in infos and not starts_from_zero:
+        raise ValidationError("src is None. Give one, or set zero_initialization.")
+    if "src" not in infos and "dst" not in infos:
+        raise ValidationError("src and dst are both None, so the shape is unknown. Give dst.")
+    dst = infos.get("src") or infos["dst"]
+    updates, indices = infos["updates"], infos["indices"]
+    _check_types(infos, "src" if "src" in infos else "dst")
+
+    batch, length = split_index_shape(indices.shape)
+    if not 1 <= length <= len(dst.shape):
+        raise ValidationError(
+            f"indices of shape {indices.shape} hold tuples of {length} numbers; expected 1 to "
+            f"{len(dst.shape)}, the rank of the destination {dst.shape}. "
+            "The last axis of indices is the tuple."
+        )
+    expected = batch + dst.shape[length:]
+    if updates.shape not in (expected, ()):
+        raise ValidationError(
+            f"updates has shape {updates.shape}; expected {expected}: a block of "
+            f"{dst.shape[length:]} for each of the {batch} index tuples."
+        )
+    for name, operand in infos.items():
+        check_addressable(name, operand)
+    return ScatterProblem(
+        dst=dst,
+        indexed_shape=dst.shape[:length],
+        tuples=math.prod(batch),
+        index_dtype=indices.dtype,
+        has_one_update=updates.shape == (),
+        function=one_of("function", info.function, FUNCTIONS),
+        starts_from_zero=starts_from_zero,
+        wraps_negative=one_of("negative", info.negative, ("skip", "wrap")) == "wrap",
+        is_deterministic=flag("deterministic", info.deterministic),
+    )
+
+
+def split_index_shape(shape: Shape) -> tuple[Shape, int]:
+    """Return the batch axes of `indices`, and the length of its tuples."""
+    return (shape[:-1], shape[-1]) if len(shape) > 1 else (shape, 1)
+
+
+def _check_types(infos: Mapping[str, TensorInfo], target: str) -> None:
+    for name, info in infos.items():
+        if info.quantization is not None:
+            raise ValidationError(f"{name} is quantised; expected a tensor without quantisation.")
+    dtype = infos[target].dtype
+    if dtype.name not in DTYPES:
+        name = "src" if target == "src" else "updates" if infos["updates"].dtype == dtype else "dst"
+        cast = {"f": "float32", "b": "uint8", "u": "uint32", "i": "int32"}.get(dtype.kind)
+        remedy = f" Cast it with .astype('{cast}')." if cast else ""
+        raise ValidationError(f"{name} is {dtype}; expected one of {', '.join(DTYPES)}.{remedy}")
+    if infos["updates"].dtype != dtype:
+        raise ValidationError(
+            f"updates is {infos['updates'].dtype}; expected {dtype}, as {target} is. "
+            f"Cast it with .astype('{dtype}')."
+        )
+    if infos["indices"].dtype.kind not in "iu":
+        raise ValidationError(
+            f"indices is {infos['indices'].dtype}; expected an integer type. "
+            "For a mask, pass numpy.argwhere(mask)."
+        )

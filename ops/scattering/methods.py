@@ -1,0 +1,259 @@
+"""The three ways of applying a piece. No kernel waits for another workgroup."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from wgpu_backend.limits import buffer_size
+
+from ..planning.splitting import ceil_div
+from ..planning.steps import Clear, Param, Range, Step, Target
+from .piece import Operands, Piece
+
+MAX_THREADS = 256
+# All updates may meet in one cell, where a slow GPU manages an atomic in about this much work.
+WORK_PER_ELEMENT = 2**9
+
+
+class Method(ABC):
+    def __init__(self, operands: Operands, target: Target) -> None:
+        self.operands = operands
+        self.problem = operands.problem
+        self.target = target
+        self.limits = target.limits
+        self.threads = min(MAX_THREADS, self.limits.threads)
+        while not self._has_room_for(self.threads):
+            self.threads //= 2
+
+    def _has_room_for(self, threads: int) -> bool:
+        """Whether the tables of the sort, and a hashed one, fit for so many threads."""
+        sort_bytes, hashed_bytes = threads * threads // 8 + 8 * threads, 16 * threads
+        return (
+            max(sort_bytes, hashed_bytes) <= self.limits.max_compute_workgroup_storage_size
+            and 4 * threads <= self.limits.binding_bytes
+        )
+
+    def scratch(self, piece: Piece) -> dict[str, int]:
+        """The bytes of each scratch buffer that a piece needs."""
+        return {}
+
+    def work(self, piece: Piece) -> int:
+        return piece.tuples * piece.columns * WORK_PER_ELEMENT
+
+    def fits(self, piece: Piece) -> bool:
+        return (
+            self.operands.can_bind(piece)
+            and all(size <= self.limits.binding_bytes for size in self.scratch(piece).values())
+            and ceil_div(piece.tuples * piece.columns, self.threads) <= self.limits.workgroups
+            and self.work(piece) <= self.limits.max_work_per_submission
+        )
+
+    def select(self, piece: Piece) -> Iterator[Step]:
+        """The steps that a chunk and a window need once, however the columns are cut."""
+        yield from ()
+
+    @abstractmethod
+    def apply(self, piece: Piece) -> Step: ...
+
+    def scratch_ranges(self, piece: Piece) -> dict[str, Range]:
+        return {name: Range(name, 0, size) for name, size in self.scratch(piece).items()}
+
+
+class LastWins(Method):
+    """Tuples claim their blocks with an atomic maximum of their numbers. The winners then copy."""
+
+    def scratch(self, piece: Piece) -> dict[str, int]:
+        return {"winners": buffer_size(4 * piece.blocks)}
+
+    def select(self, piece: Piece) -> Iterator[Step]:
+        scratch = self.scratch_ranges(piece)
+        # Later chunks have higher numbers, so one clearing serves them all.
+        if piece.first_tuple == 0:
+            yield Clear(scratch["winners"])
+        yield self.operands.dispatch(
+            "claim",
+            piece,
+            ceil_div(piece.tuples, self.threads),
+            piece.tuples * WORK_PER_ELEMENT,
+            constants={**self.operands.key_constants, "threads": self.threads},
+            scratch=scratch,
+        )
+
+    def apply(self, piece: Piece) -> Step:
+        operands = self.operands
+        width = operands.vector_width(piece)
+        constants = {**operands.key_constants, **operands.value_constants}
+        return operands.dispatch(
+            "assign",
+            piece,
+            ceil_div(piece.tuples * piece.columns // width, self.threads),
+            self.work(piece),
+            constants={**constants, "width": width, "threads": self.threads},
+            scratch=self.scratch_ranges(piece),
+        )
+
+
+class Table(NamedTuple):
+    """Where a workgroup combines its updates before they go to dst."""
+
+    kind: str  # "none", "direct" (a slot for each cell) or "hashed"
+    slots: int
+    turns: int  # updates for each thread
+    batch: int  # of those, how many it loads at once
+
+
+class AnyOrder(Method):
+    """Atomics: the adapter's own where it has them, and compare-exchange where not."""
+
+    MAX_TABLE_BYTES = 2**14
+    # Compare-exchange takes each thread as long as there are others that contend with it.
+    MAX_CONTENDING_WORKGROUPS = 128
+    # What one turn may cost of the limit on loops, with its retries.
+    LOOP_STEPS_PER_TURN = 32
+
+    def apply(self, piece: Piece) -> Step:
+        problem, operands = self.problem, self.operands
+        table = self._table(piece)
+        constants = {
+            **operands.key_constants,
+            **operands.value_constants,
+            "kind": problem.dst.dtype.kind,
+            "function": problem.function,
+            "identity": self._identity(),
+            "is_native": self._is_native(),
+            "table": table.kind,
+            "slots": table.slots,
+            "batch": table.batch,
+            "width": 1,
+            "threads": self.threads,
+        }
+        workgroups = ceil_div(piece.tuples * piece.columns, self.threads * table.turns)
+        return operands.dispatch(
+            "atomic",
+            piece,
+            workgroups,
+            self.work(piece),
+            constants=constants,
+            params={"turns": table.turns},
+        )
+
+    def _is_native(self) -> bool:
+        dtype, function = self.problem.dst.dtype, self.problem.function
+        if dtype.kind == "f":
+            has_atomics = "shader-float32-atomic" in self.target.features
+            return has_atomics and dtype.itemsize == 4 and function in ("add", "sub")
+        return dtype.itemsize == 4 and function != "mul"
+
+    def _table(self, piece: Piece) -> Table:
+        table_bytes = min(self.MAX_TABLE_BYTES, self.limits.max_compute_workgroup_storage_size)
+        words = 1 << (table_bytes // 4).bit_length() - 1
+        if piece.blocks * self.problem.columns <= words:
+            share = piece.tuples * piece.columns // (self.threads * self.MAX_CONTENDING_WORKGROUPS)
+            most = self.limits.max_loop_iterations // self.LOOP_STEPS_PER_TURN
+            turns = 0 if self._is_native() else min(share, most) // 8 * 8
+            return Table("direct", words, max(turns, 32), batch=8)
+        if self._is_native():
+            return Table("none", slots=0, turns=2, batch=2)
+        # With a table that holds all its updates, a workgroup contends for a cell only once.
+        turns = words // 4 // self.threads
+        return Table("hashed", words // 2, turns, batch=min(turns, 4))
+
+    def _identity(self) -> int:
+        """The bits of an update that changes nothing."""
+        dtype, function = self.problem.dst.dtype, self.problem.function
+        if dtype.kind == "f":
+            value = {"mul": 1.0, "max": np.nan, "min": np.nan}.get(function, -0.0)
+        else:
+            value = {"mul": 1, "max": np.iinfo(dtype).min, "min": np.iinfo(dtype).max}.get(
+                function, 0
+            )
+        return int.from_bytes(np.array(value, dtype).tobytes(), "little")
+
+
+class InOrder(Method):
+    """A stable radix sort by block, after which one thread folds each run of equal blocks.
+
+    A run may be as long as its chunk, so chunks are short enough for one thread. A longer sum
+    resumes in the next chunk, from what this one stored in dst.
+    """
+
+    # Tuples for each thread of the sort.
+    TURNS = 16
+    # One step of a run, which waits for memory, in the units of `max_work_per_submission`.
+    WORK_PER_STEP = 2**14
+
+    @property
+    def _batch(self) -> int:
+        """How many updates the fold loads at once, to wait for them together."""
+        return 32 if self.problem.columns == 1 else 4
+
+    def _tiles(self, piece: Piece) -> int:
+        return ceil_div(piece.tuples, self.threads * self.TURNS)
+
+    def scratch(self, piece: Piece) -> dict[str, int]:
+        sizes = {
+            "pairs 0": 8 * piece.tuples,
+            "pairs 1": 8 * piece.tuples,
+            "counts": 4 * self.threads * self._tiles(piece),
+            "totals": 4 * self.threads,
+            "kept": 4,
+        }
+        return {name: buffer_size(size) for name, size in sizes.items()}
+
+    def work(self, piece: Piece) -> int:
+        return max(super().work(piece), piece.tuples * self.WORK_PER_STEP)
+
+    def fits(self, piece: Piece) -> bool:
+        loop_steps = piece.tuples // self._batch + self._batch + 2
+        return super().fits(piece) and loop_steps <= self.limits.max_loop_iterations
+
+    def _passes(self, piece: Piece) -> int:
+        return max(ceil_div((piece.blocks - 1).bit_length(), self.threads.bit_length() - 1), 1)
+
+    def select(self, piece: Piece) -> Iterator[Step]:
+        operands, scratch = self.operands, self.scratch_ranges(piece)
+        tiles, passes = self._tiles(piece), self._passes(piece)
+        digit_bits = ceil_div((piece.blocks - 1).bit_length(), passes)
+        sizes = {"threads": self.threads, "turns": self.TURNS}
+        first_pass = {**operands.key_constants, **operands.value_constants, "width": 1}
+        for number in range(passes):
+            reading = {**sizes, "is_first_pass": number == 0, **(first_pass if number == 0 else {})}
+            scratch["unsorted"] = scratch[f"pairs {(number + 1) % 2}"]
+            scratch["sorted"] = scratch[f"pairs {number % 2}"]
+            params: dict[str, Param] = {"digit": (number * digit_bits, digit_bits), "tiles": tiles}
+            for kernel, workgroups, constants in (
+                ("sort_count", tiles, reading),
+                ("sort_scan", min(self.threads, self.limits.workgroups), sizes),
+                ("sort_move", tiles, reading),
+            ):
+                yield operands.dispatch(
+                    kernel,
+                    piece,
+                    workgroups,
+                    piece.tuples * WORK_PER_ELEMENT,
+                    constants=constants,
+                    scratch=scratch,
+                    params=params,
+                )
+
+    def apply(self, piece: Piece) -> Step:
+        operands, scratch = self.operands, self.scratch_ranges(piece)
+        width = operands.vector_width(piece)
+        constants = {
+            **operands.value_constants,
+            "kind": "f",
+            "function": self.problem.function,
+            "batch": self._batch,
+            "width": width,
+            "threads": self.threads,
+        }
+        return operands.dispatch(
+            "fold",
+            piece,
+            ceil_div(piece.tuples * piece.columns // width, self.threads),
+            self.work(piece),
+            constants=constants,
+            scratch={**scratch, "sorted": scratch[f"pairs {(self._passes(piece) - 1) % 2}"]},
+        )

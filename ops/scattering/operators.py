@@ -1,0 +1,66 @@
+"""The scatter operator."""
+
+from ..base import Infos, Operand, Operator
+from ..device import Device
+from ..planning.steps import Plan, Target
+from ..status import Status
+from ..tensor import Tensor
+from .check import ScatterProblem, check_scatter
+from .info import ScatterInfo
+from .plan import plan_scatter
+
+
+class Scatter(Operator[ScatterProblem]):
+    """Applies updates to the blocks of a tensor that index tuples select: ACL's `CLScatter`.
+
+    `indices` is (B..., K), or (B,) for K = 1, and `updates` is (B...) + dst.shape[K:], or a scalar.
+    The result is that of applying them one after another. Tuples out of range are skipped.
+    `dst` may be `src`. See `ScatterInfo`.
+    """
+
+    _MAY_OVERWRITE = ("src",)
+
+    @classmethod
+    def validate(
+        cls,
+        src: Operand | None,
+        updates: Operand,
+        indices: Operand,
+        dst: Operand | None = None,
+        info: ScatterInfo | None = None,
+        *,
+        device: Device | None = None,
+    ) -> Status:
+        """Say whether `configure` would accept these arguments. Never raises for bad ones."""
+        operands = {"src": src, "updates": updates, "indices": indices, "dst": dst}
+        return cls._validate(operands, info, device)
+
+    def configure(
+        self,
+        src: Operand | None,
+        updates: Operand,
+        indices: Operand,
+        dst: Operand | None = None,
+        info: ScatterInfo | None = None,
+    ) -> None:
+        """Plan and compile once, and bind the Tensors. A `dst` of None is inferred from `src`."""
+        self._configure({"src": src, "updates": updates, "indices": indices, "dst": dst}, info)
+
+    def run(
+        self,
+        *,
+        src: Tensor | None = None,
+        updates: Tensor | None = None,
+        indices: Tensor | None = None,
+        dst: Tensor | None = None,
+    ) -> Tensor:
+        """Enqueue the scatter and return `dst`. A tensor given here is used for this call only."""
+        return self._run({"src": src, "updates": updates, "indices": indices, "dst": dst})
+
+    @classmethod
+    def _check(cls, infos: Infos, options: object) -> ScatterProblem:
+        return check_scatter(infos, options)
+
+    @staticmethod
+    def _plan(problem: ScatterProblem, target: Target) -> Plan:
+        return plan_scatter(problem, target)

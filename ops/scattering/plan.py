@@ -1,0 +1,45 @@
+"""Plans a scatter: initialise dst, then apply chunks of tuples, in order, to each window of it."""
+
+import itertools
+
+from ..planning.splitting import Memory, largest_count, runs
+from ..planning.steps import Clear, Copy, Plan, Step, Target
+from .check import ScatterProblem
+from .methods import AnyOrder, InOrder, LastWins, Method
+from .piece import Operands, Piece
+
+
+def choose_method(problem: ScatterProblem) -> type[Method]:
+    if problem.function == "update":
+        return LastWins
+    order_matters = problem.dst.dtype.kind == "f" and problem.function in ("add", "sub", "mul")
+    return InOrder if order_matters and problem.is_deterministic else AnyOrder
+
+
+def plan_scatter(problem: ScatterProblem, target: Target) -> Plan:
+    if problem.dst.nbytes == 0:
+        return Plan()
+    whole = Memory(
+        "dst" if problem.starts_from_zero else "src", problem.dst.nbytes, 1, target.limits
+    )
+    steps: list[Step] = [
+        Clear(part) if problem.starts_from_zero else Copy(part, "dst")
+        for part in whole.in_short_ranges()
+    ]
+    if problem.tuples == 0:
+        return Plan(steps)
+
+    method = choose_method(problem)(Operands(problem, target.limits), target)
+    columns = largest_count(problem.columns, lambda count: method.fits(Piece(1, 1, count)))
+    blocks = largest_count(problem.blocks, lambda count: method.fits(Piece(1, count, columns)))
+    tuples = largest_count(problem.tuples, lambda count: method.fits(Piece(count, blocks, columns)))
+    for window, chunk in itertools.product(
+        runs(problem.blocks, blocks), runs(problem.tuples, tuples)
+    ):
+        piece = Piece(chunk[1], window[1], columns, first_tuple=chunk[0], first_block=window[0])
+        steps += method.select(piece)
+        steps += [
+            method.apply(piece._replace(first_column=first, columns=count))
+            for first, count in runs(problem.columns, columns)
+        ]
+    return Plan(steps, method.scratch(Piece(tuples, blocks, columns)))

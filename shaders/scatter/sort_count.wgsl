@@ -1,0 +1,34 @@
+// Counts the digits of each tile. See sort_input.wgsl.
+//
+// Layout:  counts is [digit][tile].
+
+$$ set extra_params = ["tiles: u32", "digit: vec2u"]
+$$ include "scatter/piece.wgsl"
+$$ include "scatter/sort_input.wgsl"
+
+@group(0) @binding({{ slot() }}) var<storage, read_write> counts: array<u32>;
+
+var<workgroup> histogram: array<atomic<u32>, THREADS>;
+
+@compute @workgroup_size(THREADS)
+fn main(
+    @builtin(workgroup_id) id: vec3u,
+    @builtin(num_workgroups) grid: vec3u,
+    @builtin(local_invocation_index) thread: u32,
+) {
+    let tile = workgroup_index(id, grid);
+    if tile >= params.tiles {
+        return;
+    }
+    // WebGPU promises zeros here, but lavapipe leaves what the last workgroup wrote.
+    atomicStore(&histogram[thread], 0u);
+    workgroupBarrier();
+    for (var turn = 0u; turn < TURNS; turn++) {
+        let key = load_pair((tile * TURNS + turn) * THREADS + thread).x;
+        if key != NO_KEY {
+            atomicAdd(&histogram[digit_of(key)], 1u);
+        }
+    }
+    workgroupBarrier();
+    counts[thread * params.tiles + tile] = atomicLoad(&histogram[thread]);
+}

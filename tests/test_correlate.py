@@ -1,0 +1,62 @@
+"""`correlate`, against SciPy."""
+
+import numpy as np
+import pytest
+import scipy.ndimage
+
+import wgpu_ops as ops
+from tests.reference import relative_error
+from tests.support import random
+
+SCIPY_MODES = {
+    "symmetric": "reflect",
+    "reflect": "mirror",
+    "edge": "nearest",
+    "wrap": "wrap",
+    "constant": "constant",
+}
+
+
+@pytest.mark.parametrize("mode", SCIPY_MODES)
+@pytest.mark.parametrize(
+    ("shape", "size"),
+    [((21, 34), (3, 5)), ((21, 34), (4, 2)), ((9, 12, 7), (2, 3, 4)), ((3, 1), (8, 5))],
+)
+def test_matches_scipy(shape, size, mode):
+    array, kernel = random(*shape), random(*size).astype(np.float64) / 3
+    expected = scipy.ndimage.correlate(array, kernel, np.float64, SCIPY_MODES[mode], cval=1.5)
+    actual = ops.correlate(array, kernel, mode, 1.5)
+    assert (actual.shape, actual.dtype) == (shape, np.float32)
+    assert relative_error(actual, expected) <= 1e-5
+
+
+def test_default_mode_is_scipys_and_tensors_stay_on_their_device():
+    array, kernel, device = random(21, 34), random(3, 5), ops.Device()
+    expected = scipy.ndimage.correlate(array, kernel, np.float64)
+    result = ops.correlate(ops.Tensor.from_numpy(array, device=device), kernel)
+    assert result.device is device
+    assert relative_error(result.numpy(), expected) <= 1e-5
+    assert np.array_equal(
+        ops.correlate(array, ops.Tensor.from_numpy(kernel, device=device)), result
+    )
+
+
+def test_lists_and_empty_arrays():
+    assert ops.correlate([[1, 2, 3]], np.array([[1, 10]]), "edge").tolist() == [[11, 21, 32]]
+    assert ops.correlate(random(0, 4), random(3, 2)).shape == (0, 4)
+
+
+@pytest.mark.parametrize(
+    ("array", "kernel", "mode", "cause"),
+    [
+        (random(5), [1], "edge", "expected 2 or 3 axes"),
+        (random(5, 5, 3), random(3, 3), "edge", "size 1 along an axis"),
+        (random(5, 5), random(0, 3), "edge", "none empty"),
+        (np.ones((5, 5)), [[1]], "edge", "array is float64.*astype"),
+        (random(5, 5), [[1j]], "edge", "complex"),
+        (random(5, 5), [[1]], "nearest", "mode is 'nearest'"),
+    ],
+)
+def test_rejection(array, kernel, mode, cause):
+    with pytest.raises(ops.ValidationError, match=f"^correlate: .*{cause}"):
+        ops.correlate(array, kernel, mode)
