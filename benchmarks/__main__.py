@@ -3,24 +3,27 @@
 import argparse
 import itertools
 import sys
+from fnmatch import fnmatch
 
 import wgpu_ops as ops
 
 from .contenders import OURS, PEERS
 from .goals import host_goals, workload_goals
-from .report import print_goals, print_times
+from .report import print_goals, print_times, print_types
 from .runner import measure, measure_apart
 from .workloads import WORKLOADS
+from .workloads.conv import NarrowConv
 
 
 def main() -> None:
-    names = [workload.name for workload in WORKLOADS]
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument("--only", nargs="+", choices=names, default=names, metavar="WORKLOAD")
+    parser.add_argument("--only", nargs="+", default=["*"], metavar="NAME", help="such as 'pad*'")
     titles = [peer.title for peer in PEERS]
     parser.add_argument("--peers", nargs="*", choices=titles, default=titles)
     arguments = parser.parse_args()
-    workloads = [workload for workload in WORKLOADS if workload.name in arguments.only]
+    workloads = [w for w in WORKLOADS if any(fnmatch(w.name, each) for each in arguments.only)]
+    if not workloads:
+        parser.error(f"the workloads are {', '.join(workload.name for workload in WORKLOADS)}")
     peers = [peer for peer in PEERS if peer.title in arguments.peers]
 
     adapter = ops.default_device().adapter
@@ -34,8 +37,11 @@ def main() -> None:
             print(f"Timing {peer.title}...", file=sys.stderr)
             results[peer.title] = measure_apart(peer, workloads)
     print("In brackets: how many times faster wgpu-ops is.")
-    for _, group in itertools.groupby(workloads, lambda workload: workload.operator):
-        print_times(list(group), results)
+    for operator, group in itertools.groupby(workloads, lambda workload: workload.operator):
+        if operator == NarrowConv.operator:
+            print_types(results)
+        else:
+            print_times(list(group), results)
     print_goals([*workload_goals(results), *goals])
 
 

@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from . import host
-from .runner import Results, speedup
+from .runner import Results, speedup, speedup_of_type
+from .workloads.conv import CONVOLUTIONS
 from .workloads.pad import PADS
 
 # How many times faster than PyTorch.
@@ -12,6 +13,9 @@ SPEEDUPS = {
     "c2_56": 1.0,
     "c3_64": 0.95,
     "c3_mesh": 4.0,
+    "c2_depth": 0.9,
+    "t3_kernel2": 1.0,
+    "t3_kernel3": 1.0,
     "pad_constant": 1.6,
     "pad_reflect": 1.6,
     "points_ordered": 2.0,
@@ -47,6 +51,13 @@ def workload_goals(results: Results) -> Iterator[Goal]:
     for name, bound in SPEEDUPS.items():
         if (ratio := speedup(results, "PyTorch", name)) is not None:
             yield Goal(f"{name}, times PyTorch's speed", ratio, bound)
+
+    wide = [layer for layer in CONVOLUTIONS if min(layer.channels, layer.columns) >= 64]
+    for dtype, layers, bound in (("float16", CONVOLUTIONS, 1.0), ("int8", wide, 1.5)):
+        ratios = {layer.name: speedup_of_type(results, layer.name, dtype) for layer in layers}
+        if measured := [(ratio, name) for name, ratio in ratios.items() if ratio is not None]:
+            ratio, name = min(measured)
+            yield Goal(f"{dtype} at its worst ({name}), times our float32", ratio, bound)
 
     copy, *pads = PADS
     times = [result.get(copy.name) for result in results.values()]

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 
 from .contenders import OURS
 from .goals import Goal
-from .runner import Result, Results, speedup
+from .runner import Result, Results, speedup, speedup_of_type
 from .workloads.base import Workload
+from .workloads.conv import CONVOLUTIONS
 
 
 def print_times(workloads: Sequence[Workload], results: Results) -> None:
@@ -23,8 +24,7 @@ def print_times(workloads: Sequence[Workload], results: Results) -> None:
         row = [workload.name, _milliseconds(ours), rate]
         for peer in peers:
             ratio = speedup(results, peer, workload.name)
-            row.append(_milliseconds(results[peer][workload.name]))
-            row[-1] += "" if ratio is None else f" ({ratio:.2f}×)"
+            row.append(_compared(results[peer][workload.name], ratio))
         rows.append(row)
         for title in (OURS.title, *peers):
             if isinstance(reason := results[title][workload.name], str):
@@ -33,6 +33,23 @@ def print_times(workloads: Sequence[Workload], results: Results) -> None:
     _print_table(header, rows)
     for (title, reason), names in gaps.items():
         print(f"- {title} on {', '.join(names)}: {reason}")
+
+
+def print_types(results: Results) -> None:
+    """Print our narrow types, and how many times faster they are than our float32."""
+    times, dtypes = results[OURS.title], ("float16", "int8")
+
+    def cell(layer: str, dtype: str) -> str:
+        time = times.get(f"{layer}_{dtype}", "not run")
+        return _compared(time, speedup_of_type(results, layer, dtype))
+
+    rows = [[layer.name, *(cell(layer.name, dtype) for dtype in dtypes)] for layer in CONVOLUTIONS]
+    header = ["Workload", *(f"{dtype} ms (against float32)" for dtype in dtypes)]
+    _print_table(header, [row for row in rows if set(row[1:]) != {"–"}])
+
+
+def _compared(result: Result, ratio: float | None) -> str:
+    return _milliseconds(result) + ("" if ratio is None else f" ({ratio:.2f}×)")
 
 
 def print_goals(goals: Sequence[Goal]) -> None:

@@ -46,3 +46,8 @@ def measure_apart(contender: Contender, workloads: Sequence[Workload]) -> dict[s
 def speedup(results: Results, peer: str, workload: str) -> float | None:
     ours, theirs = (results.get(title, {}).get(workload) for title in (OURS.title, peer))
     return theirs / ours if isinstance(ours, float) and isinstance(theirs, float) else None
+
+
+def speedup_of_type(results: Results, layer: str, dtype: str) -> float | None:
+    narrow, wide = (results[OURS.title].get(name) for name in (f"{layer}_{dtype}", layer))
+    return wide / narrow if isinstance(narrow, float) and isinstance(wide, float) else None

@@ -9,13 +9,15 @@ from wgpu_backend.errors import (
 )
 from wgpu_backend.manager import adapters
 
+from .activation import Activation
 from .conv.correlate import correlate
-from .conv.functions import conv2d, conv3d
-from .conv.info import ConvInfo
-from .conv.operators import DirectConv2d, DirectConv3d
+from .conv.functions import conv2d, conv3d, conv_transpose2d, conv_transpose3d
+from .conv.info import ConvInfo, ConvTransposeInfo
+from .conv.operators import ConvTranspose2d, ConvTranspose3d, DirectConv2d, DirectConv3d
 from .device import Device, default_device
 from .padding.info import PadInfo
 from .padding.operators import Pad, pad
+from .quantization import dequantize, quantize
 from .scattering.functions import scatter
 from .scattering.info import ScatterInfo
 from .scattering.operators import Scatter
@@ -26,7 +28,11 @@ from .tensor_info import Quantization, TensorInfo
 __version__ = "0.1.0"
 
 __all__ = [
+    "Activation",
     "ConvInfo",
+    "ConvTranspose2d",
+    "ConvTranspose3d",
+    "ConvTransposeInfo",
     "Device",
     "DeviceError",
     "DeviceLostError",
@@ -46,8 +52,12 @@ __all__ = [
     "adapters",
     "conv2d",
     "conv3d",
+    "conv_transpose2d",
+    "conv_transpose3d",
     "correlate",
     "default_device",
+    "dequantize",
     "pad",
+    "quantize",
     "scatter",
 ]

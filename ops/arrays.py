@@ -1,6 +1,7 @@
 """Takes host data as users have it."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,11 @@ def as_array(name: str, data: Any, python_dtype: DTypeLike | None = None) -> NDA
         array = np.asarray(data)
     except (TypeError, ValueError, RuntimeError) as error:
         raise ValidationError(f"{name} cannot be read as an array: {error}") from error
+    if array.dtype == object and array.size and all(type(n) in (int, float) for n in array.flat):
+        if python_dtype is None or np.dtype(python_dtype).kind not in "fc" or not is_untyped(data):
+            raise ValidationError(f"{name} holds Python objects, or an integer of over 64 bits.")
+        with suppress(OverflowError):
+            array = array.astype(np.float64)
     if array.dtype.kind not in "biufc":
         arrived = "None" if data is None else f"a {type(data).__name__} of {array.dtype.name}"
         raise ValidationError(f"{name} is {arrived}; expected an array of numbers.")

@@ -90,8 +90,8 @@ class Operator(ABC, Generic[Problem]):
                     f"dst is {infos['dst']}, but the result is {problem.dst}. "
                     "Pass None to have it inferred."
                 )
-            tensors = _tensors_among(operands)
-            chosen = _common_device(tensors, check_device(device))
+            tensors = tensors_among(operands)
+            chosen = common_device(tensors, check_device(device))
             cls._check_aliasing(tensors)
             if chosen is None and needs_device:
                 chosen = default_device()
@@ -122,7 +122,7 @@ class Operator(ABC, Generic[Problem]):
             )
         packed = program.allocate(program.plan.packed)
         self._configuration = _Configuration(
-            device, program, infos, _tensors_among(operands), packed
+            device, program, infos, tensors_among(operands), packed
         )
         return self._configuration
 
@@ -159,7 +159,7 @@ class Operator(ABC, Generic[Problem]):
                     raise ValidationError(
                         f"{name} was configured as a TensorInfo, so call run({name}=tensor)."
                     )
-            _common_device(tensors, configuration.device)
+            common_device(tensors, configuration.device)
             if "dst" not in tensors:
                 dst = allocate(configuration.infos["dst"], configuration.device)
                 tensors["dst"] = configuration.bound["dst"] = dst
@@ -195,11 +195,11 @@ def _describe(name: str, operand: object) -> TensorInfo:
     )
 
 
-def _tensors_among(operands: Mapping[str, object]) -> dict[str, Tensor]:
+def tensors_among(operands: Mapping[str, object]) -> dict[str, Tensor]:
     return {name: operand for name, operand in operands.items() if isinstance(operand, Tensor)}
 
 
-def _common_device(tensors: Mapping[str, Tensor], device: Device | None) -> Device | None:
+def common_device(tensors: Mapping[str, Tensor], device: Device | None) -> Device | None:
     owner = "the operator"
     for name, tensor in tensors.items():
         if device is None:

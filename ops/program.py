@@ -28,6 +28,7 @@ class Program:
     def __init__(self, manager: DeviceManager, plan: Plan) -> None:
         self.plan = plan
         self._manager = manager
+        self._constants = {name: self._upload(data) for name, data in plan.constants.items()}
         self._packing = [self._compile(step) for step in plan.packing]
         self._steps = [self._compile(step) for step in plan.steps]
 
@@ -35,11 +36,18 @@ class Program:
         return {name: self._manager.allocate(size) for name, size in sizes.items()}
 
     def pack(self, buffers: Mapping[str, Buffer]) -> None:
-        self._enqueue(self._packing, buffers)
+        self._enqueue(self._packing, {**buffers, **self._constants})
 
     def run(self, buffers: Mapping[str, Buffer]) -> None:
         # Scratch goes back to the pool on return, so the layers of a network share it.
-        self._enqueue(self._steps, {**buffers, **self.allocate(self.plan.scratch)})
+        self._enqueue(
+            self._steps, {**buffers, **self._constants, **self.allocate(self.plan.scratch)}
+        )
+
+    def _upload(self, data: bytes) -> Buffer:
+        buffer = self._manager.allocate(len(data))
+        self._manager.upload(buffer, np.frombuffer(data, np.uint8))
+        return buffer
 
     def _compile(self, step: Step) -> CompiledDispatch | Clear | Copy:
         if not isinstance(step, Dispatch):
@@ -47,9 +55,7 @@ class Program:
         source = render(step.shader)
         accesses = tuple(source.bindings.values())
         pipeline = self._manager.pipeline(step.shader.template, source.wgsl, accesses)
-        packed = np.frombuffer(source.pack(step.params), np.uint8)
-        params = self._manager.allocate(len(packed))
-        self._manager.upload(params, packed)
+        params = self._upload(source.pack(step.params))
         ranges = tuple(step.ranges[name] for name in list(source.bindings)[1:])
         return CompiledDispatch(pipeline, params, ranges, step.grid, step.work)
 

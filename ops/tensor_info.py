@@ -7,11 +7,13 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
-from numpy.typing import DTypeLike
+from numpy.typing import DTypeLike, NDArray
 
 from wgpu_backend.errors import ValidationError
 
 MAX_RANK = 8
+# The normal numbers of float32, in which scales are applied.
+SMALLEST_SCALE, LARGEST_SCALE = 2.0**-126, float(np.finfo(np.float32).max)
 
 
 @dataclass(frozen=True, init=False)
@@ -28,10 +30,14 @@ class Quantization:
 
     def __init__(self, scale: float | Sequence[float], zero_point: int = 0) -> None:
         scales = np.array(scale, object)
-        is_real = all(isinstance(each, Real) and 0 < float(each) < math.inf for each in scales.flat)
+        is_real = all(
+            isinstance(each, Real) and SMALLEST_SCALE <= float(each) <= LARGEST_SCALE
+            for each in scales.flat
+        )
         if not is_real or scales.ndim > 1 or scales.size == 0:
             raise ValidationError(
-                f"Quantization: scale is {scale!r}; expected a positive number or a list of them."
+                f"Quantization: scale is {scale!r}; expected a positive number that float32 "
+                "can hold, or a list of them."
             )
         if not is_integer(zero_point):
             raise ValidationError(
@@ -40,6 +46,17 @@ class Quantization:
         as_floats = tuple(map(float, scales)) if scales.ndim else float(scales)
         object.__setattr__(self, "scale", as_floats)
         object.__setattr__(self, "zero_point", int(zero_point))
+
+
+def scales_of(quantization: Quantization) -> NDArray[np.float32]:
+    return np.atleast_1d(np.array(quantization.scale, np.float32))
+
+
+def level_of(real: float, quantization: Quantization) -> float:
+    """Quantise as ACL does, but for saturating: divide in float32, and round halves outwards."""
+    with np.errstate(over="ignore"):
+        steps = float(np.float32(real) / scales_of(quantization)[0])
+    return float(np.trunc(steps + math.copysign(0.5, steps))) + quantization.zero_point
 
 
 @dataclass(frozen=True, init=False, repr=False)

@@ -16,7 +16,17 @@ const TURNS = {{ turns }}u;
 // As an index or offset of src: the constant goes here.
 const NOWHERE = 0xffffffffu;
 
-// An axis is (size in src, padding before, cropped before, size in dst).
+struct Axis {
+    size: u32,  // in src
+    before: u32,  // padding
+    cropped: u32,  // before
+    dst_size: u32,
+}
+
+fn axis_of(packed: vec4u) -> Axis {
+    return Axis(packed.x, packed.y, packed.z, packed.w);
+}
+
 struct Params {
     outer_axes: array<vec4u, {{ [outer_axes, 1] | max }}>,  // innermost first
     row: vec4u,  // the same in bytes
@@ -62,21 +72,21 @@ $$ endif
 // The offset in src of a row of dst.
 fn source_of_row(row: u32) -> u32 {
     var rest = row;
-    var stride = params.row.x;
+    var stride = axis_of(params.row).size;
     var offset = 0u;
     var is_constant = false;
 $$ for number in range(outer_axes)
     {
-        let axis = params.outer_axes[{{ number }}];
-        let padded = {{ "rest" if loop.last else "rest % axis.w" }} + axis.z;
-        var index = padded - axis.y;
-        if index >= axis.x {
-            index = source_of_padding(padded, axis.x, axis.y);
+        let axis = axis_of(params.outer_axes[{{ number }}]);
+        let padded = {{ "rest" if loop.last else "rest % axis.dst_size" }} + axis.cropped;
+        var index = padded - axis.before;
+        if index >= axis.size {
+            index = source_of_padding(padded, axis.size, axis.before);
             is_constant = {{ "true" if mode == "constant" else "false" }};
         }
         offset += index * stride;
-        stride *= axis.x;
-        rest /= axis.w;
+        stride *= axis.size;
+        rest /= axis.dst_size;
     }
 $$ endfor
     return select(offset, NOWHERE, is_constant);
@@ -89,19 +99,19 @@ struct Run {
 }
 
 fn run_at(row_source: u32, column: u32) -> Run {
-    let row = params.row;
-    let padded = column + row.z;
-    let inside = padded - row.y;
-    let to_end = row.w - column;
-    let is_inside = inside < row.x;
-    let own = vec2u(row_source + inside, min(row.x - inside, to_end));
+    let row = axis_of(params.row);
+    let padded = column + row.cropped;
+    let inside = padded - row.before;
+    let to_end = row.dst_size - column;
+    let is_inside = inside < row.size;
+    let own = vec2u(row_source + inside, min(row.size - inside, to_end));
 $$ if mode == "constant"
     let has_source = row_source != NOWHERE;
-    let gap = select(to_end, min(row.y - padded, to_end), has_source & (padded < row.y));
+    let gap = select(to_end, min(row.before - padded, to_end), has_source & (padded < row.before));
     let run = select(vec2u(NOWHERE, gap), own, has_source & is_inside);
 $$ else
     let bytes = {{ "%du" % small_block if small_block else "params.block_bytes" }};
-    let block = source_of_padding(padded / bytes, row.x / bytes, row.y / bytes);
+    let block = source_of_padding(padded / bytes, row.size / bytes, row.before / bytes);
     let run = select(vec2u(row_source + block * bytes + padded % bytes, bytes - padded % bytes), own, is_inside);
 $$ endif
     return Run(run.x, run.y);
@@ -124,10 +134,10 @@ $$   endif
 $$ endif
 }
 
-// Returns false if the vector lies on a seam.
+// Returns false if the vector lies on a seam, or across the edge of the window.
 fn copy_vector(vector: u32) -> bool {
     let start = (params.first_vector + vector) * 16u;
-    let run = run_at(source_of_row(start / params.row.w), start % params.row.w);
+    let run = run_at(source_of_row(start / axis_of(params.row).dst_size), start % axis_of(params.row).dst_size);
     let offset = run.source - params.window_start;
     if run.bytes < 16u {
         return false;
@@ -136,7 +146,9 @@ fn copy_vector(vector: u32) -> bool {
     if run.source != NOWHERE {
 $$ if is_one_of_several
         if offset > params.window_bytes - 16u {
-            return offset >= params.window_bytes && offset + 15u >= params.window_bytes;
+            // Offsets before the window wrap, and so are large too.
+            let is_for_another_pass = min(offset, offset + 15u) >= params.window_bytes;
+            return is_for_another_pass;
         }
 $$ endif
         value = load_vector(offset);
@@ -151,8 +163,8 @@ var<workgroup> seams: array<u32, THREADS * TURNS>;
 
 fn build_vector(vector: u32) {
     let start = (params.first_vector + vector) * 16u;
-    var row = start / params.row.w;
-    var column = start % params.row.w;
+    var row = start / axis_of(params.row).dst_size;
+    var column = start % axis_of(params.row).dst_size;
     var row_source = source_of_row(row);
     var next_row_source = source_of_row(row + 1u);
     var value = {{ "dst[params.dst_base + vector]" if is_one_of_several else "params.fill" }};
@@ -167,7 +179,7 @@ $$   for byte in range(0, 16, unit)
         let bits = select(old >> {{ byte % 4 * 8 }}u, loaded, is_bound);
         value[{{ byte // 4 }}] = insertBits(value[{{ byte // 4 }}], bits, {{ byte % 4 * 8 }}u, 8u * UNIT);
         column += UNIT;
-        if column == params.row.w {
+        if column == axis_of(params.row).dst_size {
             column = 0u;
             row++;
             row_source = next_row_source;

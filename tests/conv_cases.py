@@ -1,5 +1,6 @@
 """Convolution cases, and the one way in which they are checked."""
 
+import math
 from dataclasses import dataclass
 from unittest import mock
 
@@ -7,12 +8,21 @@ import numpy as np
 
 import wgpu_ops as ops
 from tests import reference
-from tests.support import assert_keeps_limits, plan_of, poison_pool, poisoned, random
+from tests.support import (
+    assert_keeps_limits,
+    assert_same_bits,
+    plan_of,
+    poison_pool,
+    poisoned,
+    random,
+    random_bits,
+)
 from wgpu_ops.conv import operators
 from wgpu_ops.conv.choose import TILES
-from wgpu_ops.conv.tiles import DirectTile, GemmTile, RegisterTile
+from wgpu_ops.conv.tiles import DepthwiseTile, DirectTile, GemmTile, RegisterTile
 
 TOLERANCE = 1e-5
+FLOAT16_TOLERANCE = 1e-3
 
 
 @dataclass
@@ -24,30 +34,48 @@ class Case:
     columns: int
     has_bias: bool
     options: dict
+    dtype: str = "f4"  # of src. Weights are float32 beside integers.
+    is_transposed: bool = False
 
     def __str__(self):
         options = "".join(f" {name}={value}" for name, value in self.options.items())
-        return f"{self.src_shape} {self.kernel} to {self.columns}{options}"
+        return f"{self.src_shape} {self.kernel} to {self.columns} {self.dtype}{options}"
 
     @property
     def operator(self):
-        return ops.DirectConv2d if len(self.kernel) == 2 else ops.DirectConv3d
+        return operator_for(len(self.src_shape), self.is_transposed)
 
     def arrays(self):
         axes = "DHW"[-len(self.kernel) :]
         layout = self.options.get("layout", f"N{axes}C")
-        usual = f"OI{axes}" if layout[1] == "C" else f"{axes}IO"
-        weights = random(*self.kernel, self.src_shape[-1], self.columns, seed=1)
+        groups, channels = self.options.get("groups", 1), self.src_shape[-1]
+        if self.is_transposed:
+            usual = f"IO{axes}" if layout[1] == "C" else f"{axes}OI"
+            weights = random(*self.kernel, channels, self.columns // groups, seed=1)
+        else:
+            usual = f"OI{axes}" if layout[1] == "C" else f"{axes}IO"
+            weights = random(*self.kernel, channels // groups, self.columns, seed=1)
+        is_float = self.dtype[0] == "f"
+        src = random(*self.src_shape) if is_float else random_bits(self.src_shape, self.dtype)
+        real = self.dtype if is_float else "f4"
         return (
-            np.einsum(f"N{axes}C->{layout}", random(*self.src_shape)),
-            np.einsum(f"{axes}IO->{self.options.get('weights_layout', usual)}", weights),
-            random(self.columns, seed=2) if self.has_bias else None,
+            np.einsum(f"N{axes}C->{layout}", src.astype(self.dtype)),
+            np.einsum(
+                f"{axes}IO->{self.options.get('weights_layout', usual)}", weights.astype(real)
+            ),
+            random(self.columns, seed=2).astype(real) if self.has_bias else None,
         )
 
 
-def case(src_shape, kernel, columns, bias=True, **options):
+def case(src_shape, kernel, columns, bias=True, dtype="f4", transposed=False, **options):
     kernel = (kernel,) * (len(src_shape) - 2) if isinstance(kernel, int) else kernel
-    return Case(src_shape, kernel, columns, bias, options)
+    return Case(src_shape, kernel, columns, bias, options, dtype, transposed)
+
+
+def operator_for(rank, is_transposed):
+    if is_transposed:
+        return ops.ConvTranspose2d if rank == 4 else ops.ConvTranspose3d
+    return ops.DirectConv2d if rank == 4 else ops.DirectConv3d
 
 
 # Every tile gets each of these. Between them, vector and scalar loads and stores, ragged tiles,
@@ -64,12 +92,26 @@ WIDE = [
     case((1, 4, 7, 6, 21), (2, 1, 3), 67, padding=(0, 1, 1), layout="NCDHW"),
 ]
 
+# Every tile also gets one of these in turn, and each family all of them.
+OTHER_TYPES = [
+    case((2, 9, 11, 8), 3, 12, dtype="f2", padding=1, activation="relu"),
+    case((1, 4, 9, 5, 3), 2, 5, dtype="f2", padding="same"),
+    case((2, 9, 11, 4), 3, 5, dtype="u1", padding=1),
+    case((2, 9, 11, 3), 3, 4, dtype="i2", padding=1),
+]
+QUANTISED = [
+    case((2, 9, 7, 16), 3, 8, dtype="i1", padding=1),
+    case((1, 4, 9, 5, 4), 2, 5, dtype="u1", padding="same", bias=False),
+    case((2, 9, 7, 7), (3, 2), 6, dtype="i1", padding=2, stride=(1, 2)),
+]
+
 FORCED = [(tile, each) for tile in TILES for each in AWKWARD] + [
     (tile, each) for tile in TILES if not isinstance(tile, DirectTile) for each in WIDE
 ]
 
 # The tile of each family that compiles fastest, for tests of what they have in common.
 FAMILIES = [GemmTile(32, 32, 32, 4, 4), DirectTile(2, 64), RegisterTile(32, 32, 4)]
+WITH_DEPTHWISE = [*FAMILIES, DepthwiseTile(4, 128)]
 
 
 def tile_name(tile):
@@ -90,11 +132,15 @@ def configure(operator_class, operands, info, device, tile=None):
     return operator
 
 
-def convolve(arrays, options, device, tile=None):
-    """Run into poisoned memory. Return the result and its plan."""
-    operator_class = ops.DirectConv2d if arrays[0].ndim == 4 else ops.DirectConv3d
-    tensors = [None if a is None else ops.Tensor.from_numpy(a, device=device) for a in arrays]
-    operator = configure(operator_class, [*tensors, None], ops.ConvInfo(**options), device, tile)
+def convolve(arrays, options, device, tile=None, is_transposed=False):
+    """Run on arrays or Tensors into poisoned memory. Return the result and its plan."""
+    operator_class = operator_for(len(arrays[0].shape), is_transposed)
+    tensors = [
+        ops.Tensor.from_numpy(each, device=device) if isinstance(each, np.ndarray) else each
+        for each in arrays
+    ]
+    info = (ops.ConvTransposeInfo if is_transposed else ops.ConvInfo)(**options)
+    operator = configure(operator_class, [*tensors, None], info, device, tile)
     plan, configuration = plan_of(operator), operator._configuration
     assert_keeps_limits(plan, device._target.limits)
     dst = poisoned(configuration.infos["dst"], device)
@@ -107,11 +153,56 @@ def convolve(arrays, options, device, tile=None):
 def check(case, device, tile=None):
     """Compare with float64, as a whole and element by element. Return the plan."""
     arrays = case.arrays()
-    actual, plan = convolve(arrays, case.options, device, tile)
-    expected = reference.convolve(*arrays, **case.options)
-    magnitude = reference.convolve(*(a if a is None else np.abs(a) for a in arrays), **case.options)
-    assert actual.shape == expected.shape
-    assert np.all(np.abs(actual - expected) <= TOLERANCE * magnitude)
+    actual, plan = convolve(arrays, case.options, device, tile, case.is_transposed)
+    oracle = reference.convolve_transposed if case.is_transposed else reference.convolve
+    expected = oracle(*arrays, **case.options)
+    absolute = (each if each is None else np.abs(each.astype(float)) for each in arrays)
+    magnitude = oracle(*absolute, **{**case.options, "activation": None})
+    tolerance = FLOAT16_TOLERANCE if case.dtype == "f2" else TOLERANCE
+    assert (actual.shape, actual.dtype) == (expected.shape, arrays[1].dtype)
+    subnormal = np.finfo(actual.dtype).smallest_subnormal
+    assert np.all(np.abs(actual - expected) <= tolerance * magnitude + subnormal)
     if np.count_nonzero(expected) >= 16:  # Fewer may all be sums that happen to cancel.
-        assert reference.relative_error(actual, expected) <= TOLERANCE
+        assert reference.relative_error(actual, expected) <= tolerance
+    return plan
+
+
+def quantised_operands(case, device, is_per_channel=False, zeros=(3, -7, 5)):
+    """Random levels of the case's type, with scales that use most of the result's range."""
+    src, weights, bias = case.arrays()
+    weights = random_bits(weights.shape, case.dtype)[::-1]
+    bias = None if bias is None else np.int32(bias * 5000)
+    src_zero, weights_zero, dst_zero = (zero + 128 * (case.dtype == "u1") for zero in zeros)
+    scale = np.linspace(0.01, 0.03, case.columns) if is_per_channel else 0.02
+    dst = ops.Quantization(0.2 * math.sqrt(weights.size / case.columns), dst_zero)
+    operands = [
+        ops.Tensor.from_numpy(src, ops.Quantization(0.1, src_zero), device),
+        ops.Tensor.from_numpy(weights, ops.Quantization(scale, weights_zero), device),
+        bias,
+    ]
+    return operands, dst
+
+
+def exact_sums(operands, options):
+    """Return the sums, and the weights' scale of each."""
+    src, weights = (
+        each.numpy().astype(int) - each.info.quantization.zero_point for each in operands[:2]
+    )
+    sums = reference.convolve(src, weights, operands[2], **{**options, "activation": None})
+    scales = np.atleast_1d(operands[1].info.quantization.scale)
+    if options.get("layout", "NHWC")[1] == "C":
+        scales = scales.reshape(-1, *[1] * (sums.ndim - 2))
+    return sums.astype(int), scales
+
+
+def check_quantised(case, device, tile=None, bounds=(-999, 999), **quantisation):
+    """Compare with ACL's steps bit for bit. `bounds` are the activation's, in levels."""
+    operands, dst = quantised_operands(case, device, **quantisation)
+    actual, plan = convolve(operands, {**case.options, "dst_quantization": dst}, device, tile)
+    sums, scales = exact_sums(operands, case.options)
+    steps = np.frompyfunc(reference.requantize, 4, 1)(sums.astype(object), 0.1, scales, dst.scale)
+    levels = np.clip(steps.astype(int), *bounds) + dst.zero_point
+    limits = np.iinfo(case.dtype)
+    assert_same_bits(actual, np.clip(levels, limits.min, limits.max).astype(case.dtype))
+    assert len(np.unique(actual)) > 4
     return plan

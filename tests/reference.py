@@ -4,6 +4,7 @@ import itertools
 import math
 
 import numpy as np
+import scipy.special
 
 
 def convolve(
@@ -14,6 +15,7 @@ def convolve(
     stride=1,
     padding=0,
     dilation=1,
+    groups=1,
     rounding="floor",
     activation=None,
     layout=None,
@@ -43,12 +45,91 @@ def convolve(
     dst = 0.0
     for tap in itertools.product(*map(range, weights.shape[:rank])):
         window = src[(slice(None), *np.ix_(*(reads[axis][tap[axis]] for axis in range(rank))))]
-        dst = dst + np.tensordot(window, weights[tap], 1)
+        pairs = zip(np.split(window, groups, -1), np.split(weights[tap], groups, -1), strict=True)
+        dst = dst + np.concatenate([np.tensordot(*pair, 1) for pair in pairs], -1)
+    return _finish(dst, bias, activation, layout)
+
+
+def convolve_transposed(
+    src,
+    weights,
+    bias=None,
+    *,
+    stride=1,
+    padding=0,
+    output_padding=0,
+    dilation=1,
+    groups=1,
+    activation=None,
+    layout=None,
+    weights_layout=None,
+):
+    """Add each pixel's products into a window of the result, then cut the padding off."""
+    rank = np.ndim(src) - 2
+    spatial = "DHW"[-rank:]
+    layout = layout or f"N{spatial}C"
+    weights_layout = weights_layout or (f"IO{spatial}" if layout[1] == "C" else f"{spatial}OI")
+    src = np.einsum(f"{layout}->N{spatial}C", np.asarray(src, np.float64))
+    weights = np.einsum(f"{weights_layout}->{spatial}IO", np.asarray(weights, np.float64))
+    stride, dilation, extra = (np.broadcast_to(v, rank) for v in (stride, dilation, output_padding))
+    size, kernel = np.array(src.shape[1:-1]), np.array(weights.shape[:rank])
+    full = (size - 1) * stride + (kernel - 1) * dilation + 1 + extra
+    dst = np.zeros((len(src), *full, groups * weights.shape[-1]))
+    for tap in np.ndindex(*kernel):
+        pairs = zip(np.split(src, groups, -1), np.split(weights[tap], groups, 0), strict=True)
+        at = map(slice, tap * dilation, tap * dilation + (size - 1) * stride + 1, stride)
+        dst[(slice(None), *at)] += np.concatenate([np.tensordot(*pair, 1) for pair in pairs], -1)
+    amounts = [
+        np.broadcast_to(padding if np.isscalar(padding) else padding[a], 2) for a in range(rank)
+    ]
+    kept = [slice(before, n - after) for n, (before, after) in zip(full, amounts, strict=True)]
+    return _finish(dst[(slice(None), *kept)], bias, activation, layout)
+
+
+def _finish(dst, bias, activation, layout):
     if bias is not None:
         dst = dst + np.asarray(bias, np.float64)
-    if activation == "relu":
-        dst = np.maximum(dst, 0)
-    return np.einsum(f"N{spatial}C->{layout}", dst)
+    if activation:
+        dst = activate(dst, activation)
+    return np.einsum(f"N{layout[1:].replace('C', '')}C->{layout}", dst)
+
+
+def activate(x, name, a=None, b=None):
+    def factor(given, usual):
+        return usual if given is None else given
+
+    formulas = {
+        "identity": lambda: x,
+        "relu": lambda: np.maximum(x, 0),
+        "bounded_relu": lambda: np.clip(x, 0, factor(a, 6)),
+        "lu_bounded_relu": lambda: np.clip(x, factor(b, 0), factor(a, 6)),
+        "leaky_relu": lambda: np.where(x < 0, factor(a, 0.01) * x, x),
+        "logistic": lambda: scipy.special.expit(x),
+        "tanh": lambda: factor(a, 1) * np.tanh(factor(b, 1) * x),
+        "hard_swish": lambda: x * (np.clip(x + 3, 0, 6) / 6),
+        "soft_relu": lambda: np.logaddexp(0, x),
+        "elu": lambda: np.where(x < 0, factor(a, 1) * np.expm1(x), x),
+        "abs": lambda: np.abs(x),
+        "square": lambda: x * x,
+        "sqrt": lambda: np.sqrt(x),
+        "linear": lambda: factor(a, 1) * x + factor(b, 0),
+        "gelu": lambda: x * scipy.special.ndtr(x),
+        "swish": lambda: x * scipy.special.expit(factor(a, 1) * x),
+    }
+    with np.errstate(all="ignore"):
+        return formulas[name]()
+
+
+def requantize(total, src_scale, weights_scale, dst_scale):
+    """ACL's fixed-point steps for one sum, in Python's unbounded integers."""
+    multiplier = np.float32(src_scale) * np.float32(weights_scale) / np.float32(dst_scale)
+    fraction, exponent = math.frexp(multiplier)
+    if exponent > 0:
+        total = (total * 2**exponent + 2**31) % 2**32 - 2**31
+    product = (total * int(fraction * 2**31) + 2**30) // 2**31
+    if exponent >= 0:
+        return product
+    return (abs(product) + 2 ** (-exponent - 1)) // 2**-exponent * (-1 if product < 0 else 1)
 
 
 def _place(padding, axis, size, extent, stride, rounding):

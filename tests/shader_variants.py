@@ -7,11 +7,20 @@ import sys
 from pathlib import Path
 
 import wgpu_ops as ops
-from tests.conv_cases import FAMILIES, FORCED, case
+from tests.conv_cases import (
+    FAMILIES,
+    FORCED,
+    OTHER_TYPES,
+    QUANTISED,
+    WITH_DEPTHWISE,
+    case,
+    quantised_operands,
+)
 from tests.pad_cases import MODES
 from tests.scatter_cases import DTYPES, FUNCTIONS
 from tests.support import dispatches
 from wgpu_backend.limits import Limits
+from wgpu_ops.activation import DEFAULTS
 from wgpu_ops.conv.plan import plan_convolution
 from wgpu_ops.planning.steps import Target
 from wgpu_ops.templates import render
@@ -23,11 +32,26 @@ def convolution_plans():
     resumed = [case((1, 5, 5, 4), 3, columns) for columns in (4, 5)]
     variants = [(*forced, Limits()) for forced in FORCED]
     variants += [(t, each, Limits(max_loop_iterations=64)) for t in FAMILIES for each in resumed]
+    variants += [(tile, each, Limits()) for tile in WITH_DEPTHWISE for each in OTHER_TYPES]
+    variants += [(FAMILIES[0], case((1, 3, 3, 4), 1, 4, activation=a), Limits()) for a in DEFAULTS]
     for tile, each, limits in variants:
-        arrays = zip(("src", "weights", "bias"), each.arrays(), strict=True)
-        infos = {name: ops.TensorInfo(a.shape, a.dtype) for name, a in arrays if a is not None}
-        problem = each.operator._check(infos, ops.ConvInfo(**each.options))
-        yield plan_convolution(problem, tile, limits)
+        yield plan_for(tile, each, each.arrays(), {}, limits)
+    for tile, each in itertools.product(WITH_DEPTHWISE, QUANTISED):
+        operands, dst = quantised_operands(each, ops.default_device())
+        for activation in (None, "tanh"):
+            options = {"dst_quantization": dst, "activation": activation}
+            yield plan_for(tile, each, operands, options, Limits())
+
+
+def plan_for(tile, each, operands, options, limits):
+    infos = {
+        name: getattr(data, "info", None) or ops.TensorInfo(data.shape, data.dtype)
+        for name, data in zip(("src", "weights", "bias"), operands, strict=True)
+        if data is not None
+    }
+    problem = each.operator._check(infos, ops.ConvInfo(**{**each.options, **options}))
+    target = Target(limits, features=ops.default_device().features)
+    return plan_convolution(problem, target, lambda *_: tile)
 
 
 def pad_plans():

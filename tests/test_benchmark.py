@@ -7,7 +7,7 @@ from benchmarks.contenders import OURS
 from benchmarks.goals import workload_goals
 from benchmarks.runner import measure
 from benchmarks.workloads.base import WrongAnswerError
-from benchmarks.workloads.conv import Conv
+from benchmarks.workloads.conv import Conv, NarrowConv, TransposedConv
 from benchmarks.workloads.pad import Pad
 from benchmarks.workloads.scatter import Scatter
 from tests import reference
@@ -24,7 +24,15 @@ def test_an_answer_as_rough_as_tf32_is_caught():
 
 
 @pytest.mark.parametrize(
-    "workload", [SMALL, Pad("", (2, 3, 8, 8), "uint8", "reflect"), Scatter("", 99, (7, 4), True)]
+    "workload",
+    [
+        SMALL,
+        NarrowConv("", 1, (9, 9), 8, 8, dtype="int8"),
+        NarrowConv("", 1, (9, 9), 8, 8, dtype="float16"),
+        TransposedConv("", 1, (3, 3, 3), 4, 4, stride=2),
+        Pad("", (2, 3, 8, 8), "uint8", "reflect"),
+        Scatter("", 99, (7, 4), True),
+    ],
 )
 def test_our_column_is_measured(workload):
     assert measure(OURS, workload) > 0

@@ -50,7 +50,11 @@ IN_BOTH_RANKS = [
     ({"weights_layout": "HHIO"}, "weights_layout is 'HHIO'"),
     ({"weights_layout": 4}, "weights_layout is 4"),
     ({"groups": 0}, "groups is 0"),
-    ({"groups": 2}, "groups is 2"),
+    ({"groups": 2}, "does not divide the 3 input channels"),
+    ({"groups": 3}, "does not divide the 4 output channels"),
+    ({"activation": ops.Activation("elu", "1")}, "a is '1'"),
+    ({"activation": ops.Activation("linear", 1, np.inf)}, "b is inf"),
+    ({"activation": ops.Activation("lu_bounded_relu", -1, 1)}, "a is the upper bound"),
     ({"dst_quantization": ops.Quantization(1)}, "dst_quantization"),
     ({"fast_math": "no"}, "fast_math is 'no'"),
 ]
@@ -60,7 +64,9 @@ REJECTIONS = [
     (2, {"src": info(1, 8, 8, 3, dtype="int32")}, "src is int32"),
     (2, {"src": QUANTISED}, "src is quantised"),
     (2, {"src": info(8, 8, 3)}, "expected the 4 axes NHWC"),
-    (2, {"weights": info(3, 3, 3, 4, dtype="float16")}, "weights is float16"),
+    (2, {"weights": info(3, 3, 3, 4, dtype="float16")}, "src is float32 but weights is float16"),
+    (2, {"src": info(1, 8, 8, 3, dtype="float16")}, "types don't mix"),
+    (2, {"weights": info(3, 3, 3, 6), "bias": None, "groups": 3}, "1 in each of 3 groups"),
     (2, {"weights": info(3, 3, 2, 4)}, "has 3 channels as NHWC, but weights (3, 3, 2, 4) expect 2"),
     (2, {"weights": info(1, 3, 3, 3, 4)}, "expected the 4 axes HWIO"),
     (2, {"weights": info(9, 3, 3, 4)}, "height is 9, larger than the padded input's 8"),
@@ -142,8 +148,16 @@ def test_validate_answers_arguments_of_the_wrong_kind(change, cause):
     assert cause in ops.DirectConv2d.validate(**{**VALID[2], **change}).message
 
 
-@pytest.mark.parametrize("function", [ops.conv2d, ops.conv3d])
-def test_functions_spell_out_the_options(function):
+@pytest.mark.parametrize(
+    ("function", "options"),
+    [
+        (ops.conv2d, ops.ConvInfo),
+        (ops.conv3d, ops.ConvInfo),
+        (ops.conv_transpose2d, ops.ConvTransposeInfo),
+        (ops.conv_transpose3d, ops.ConvTransposeInfo),
+    ],
+)
+def test_functions_spell_out_the_options(function, options):
     parameters = inspect.signature(function).parameters.values()
     keywords = {each.name: each.default for each in parameters if each.kind is each.KEYWORD_ONLY}
-    assert keywords == {**dataclasses.asdict(ops.ConvInfo()), "device": None}
+    assert keywords == {**dataclasses.asdict(options()), "device": None}

@@ -6,7 +6,7 @@ import scipy.ndimage
 
 import wgpu_ops as ops
 from tests.reference import relative_error
-from tests.support import random
+from tests.support import random, random_bits
 
 SCIPY_MODES = {
     "symmetric": "reflect",
@@ -39,6 +39,13 @@ def test_default_mode_is_scipys_and_tensors_stay_on_their_device():
     assert np.array_equal(
         ops.correlate(array, ops.Tensor.from_numpy(kernel, device=device)), result
     )
+
+
+@pytest.mark.parametrize("dtype", ["u1", "u2", "i2"])
+def test_integer_images_are_widened(dtype):
+    array, kernel = random_bits((7, 21, 11), dtype), random(3, 3, 2)
+    expected = scipy.ndimage.correlate(array, kernel, np.float64)
+    assert relative_error(ops.correlate(array, kernel), expected) <= 1e-5
 
 
 def test_lists_and_empty_arrays():

@@ -68,6 +68,7 @@ def test_numpys_forms_of_padding(amounts):
     [
         ("f4", -0.0),
         ("f4", 0.1),
+        ("f4", 10**20),
         ("f4", np.uint32(0x7FC01234).view("f4")),
         ("f2", -np.inf),
         ("f8", 1e300),
@@ -94,6 +95,11 @@ def test_constant_is_quantised(value, level):
         [level, 7, level],
         src.info.quantization,
     )
+
+
+def test_constant_of_a_wide_quantised_type_is_exact():
+    src = ops.Tensor.from_numpy(np.int32([7]), ops.Quantization(1))
+    assert ops.pad(src, (0, 1), value=2**24 + 1).numpy().tolist() == [7, 2**24 + 1]
 
 
 @each_mode
@@ -169,7 +175,8 @@ def test_any_case_matches_numpy(drawn, binding):
         (((3,), "f4"), None, ops.PadInfo(1, value=(1, 2)), "expected one number"),
         (((3,), "f4"), None, ops.PadInfo(1, value="0"), "value is a str"),
         (((3,), "u1", ops.Quantization(0.5)), None, ops.PadInfo(1, value=128), "quantised"),
-        (((3,), "i1", ops.Quantization([1, 2, 3])), None, ops.PadInfo(1, value=1), "only be 0"),
+        (((3, 2), "i1", ops.Quantization([1, 2])), None, ops.PadInfo({0: 1}, value=1), "only be 0"),
+        (((1, 2), "i1", ops.Quantization([1, 2])), None, ops.PadInfo(1), "their axis cannot"),
         (((3,), "f4"), ((4,), "f4"), ops.PadInfo(1), "the result is TensorInfo((5,)"),
         (((3,), "f4"), ((5,), "i4"), ops.PadInfo(1), "dst is"),
         (((3,), "u1", ops.Quantization(0.5)), ((5,), "u1"), ops.PadInfo(1), "dst is"),

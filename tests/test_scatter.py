@@ -78,12 +78,10 @@ def test_skewed_indices(device, skew, blocks, dtype, function):
 
 @pytest.mark.parametrize("features", [None, []], ids=["float atomics", "compare-exchange"])
 @pytest.mark.parametrize("shape", [(50,), (9001,), (700, 7)])
-@pytest.mark.parametrize(
-    ("dtype", "function"), [("f4", "add"), ("f4", "sub"), ("f4", "mul"), ("f2", "add")]
-)
-def test_any_order(features, shape, dtype, function):
-    """With small integers, or signs for a product, every order gives the same bits."""
-    device, random = ops.Device(features=features), np.random.default_rng(0)
+@pytest.mark.parametrize("function", ["add", "sub"])
+def test_any_order(features, shape, function):
+    """With small integers, every order gives the same bits."""
+    dtype, device, random = "f4", ops.Device(features=features), np.random.default_rng(0)
     for skew in SKEWS:
         indices = skewed(skew, 20_000, shape[0])
         updates = random.choice([-1, 1], (len(indices), *shape[1:])).astype(dtype)
@@ -95,8 +93,29 @@ def test_any_order(features, shape, dtype, function):
         (step,) = dispatches(plan)
         constants = dict(step.shader.constants)
         has_atomics = "shader-float32-atomic" in device.features
-        assert constants["is_native"] == (has_atomics and dtype == "f4" and function != "mul")
+        assert constants["is_native"] == has_atomics
         assert (constants["table"] == "direct") == (shape == (50,))
+
+
+@pytest.mark.parametrize(
+    ("src", "updates", "function", "expected"),
+    [
+        (np.float32([0]), [2] * 200, "mul", 0),
+        (np.float16([2**-10]), [8] * 6, "mul", 256),
+        (np.float16([-60000]), [40000] * 2, "add", 20000),
+    ],
+)
+def test_any_order_does_not_overflow_where_no_order_does(src, updates, function, expected):
+    assert ops.scatter(src, updates, [0] * len(updates), function, deterministic=False) == expected
+
+
+def test_a_run_is_never_longer_than_the_limit_on_loops():
+    plan = check(
+        (9,), np.zeros(9000, int), "f4", "add", ops.Device(limits={"max-loop-iterations": 64})
+    )
+    folds = [step for step in dispatches(plan) if "fold" in step.shader.template]
+    assert sum(fold.params["tuples"] for fold in folds) == 9000
+    assert all(f.params["tuples"] // dict(f.shader.constants)["batch"] < 64 for f in folds)
 
 
 def test_the_last_duplicate_wins_every_time():

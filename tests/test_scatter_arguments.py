@@ -31,6 +31,7 @@ GRID = np.zeros((2, 3), np.int16)
         (GRID, [1, 2, 3], 1, {}, np.int16([[0, 0, 0], [1, 2, 3]])),
         (GRID, 7, [[1, 0]], {}, np.int16([[0, 0, 0], [7, 0, 0]])),
         (GRID, 7, [], {}, GRID),
+        ([0, 0], 7, [np.uint64(1), 2**63, -1], {"skip_invalid": True}, np.int32([0, 7])),
         (GRID.astype(">i2"), 7, np.array([[9, 0], [0, -1]], ">i8"), {"skip_invalid": True}, GRID),
         (GRID[:0], 7, [], {}, GRID[:0]),
     ],
@@ -45,6 +46,11 @@ def test_kind_of_result_and_untouched_input():
     assert type(ops.scatter(None, updates, [0], shape=2)) is ops.Tensor
     assert type(ops.scatter([1, 2], updates, [0])) is np.ndarray
     assert src.numpy().tolist() == [1, 2]
+
+
+def test_a_tuple_of_tensors_is_refused_rather_than_downloaded():
+    with pytest.raises(ops.ValidationError, match="one Tensor"):
+        ops.scatter(GRID, 1, (ops.Tensor.from_numpy([0]), [1]))
 
 
 def test_indices_on_the_device_are_skipped_not_checked():
@@ -63,6 +69,7 @@ def test_indices_on_the_device_are_skipped_not_checked():
         (GRID, 1, GRID == 0, {}, "argwhere"),
         (GRID, 1, ([True], [0]), {}, "nonzero"),
         (GRID, 1, ([0, 1], [0, 1, 2]), {}, "don't match"),
+        (GRID, 1, (np.zeros((2**20, 1), int), np.zeros(2**20, int)), {}, "the most is"),
         (GRID, 0.5, [0], {}, "int16 cannot hold"),
         (None, 2**31, [0], {"shape": 1}, "int32 cannot hold"),
         (None, np.ones(1), [0], {"shape": 1}, r"updates is float64.*astype\('float32'\)"),

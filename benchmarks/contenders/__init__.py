@@ -1,4 +1,4 @@
-"""One module a library. Its `convolve`, `pad` and `scatter` check an answer, then time it."""
+"""One module a library. Each of its operators checks an answer, and then times it."""
 
 from importlib.util import find_spec
 from typing import NamedTuple

@@ -2,12 +2,13 @@
 
 import functools
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import torch
 
 from ..timing import seconds_per_call
-from ..workloads.conv import Conv, channels_first
+from ..workloads.conv import Conv, TransposedConv, channels_first
 from ..workloads.pad import Pad
 from ..workloads.scatter import Scatter
 from . import UnsupportedError
@@ -19,18 +20,28 @@ if not torch.cuda.is_available():
 
 
 def convolve(workload: Conv) -> float:
+    functional = torch.nn.functional
+    return time_layer(workload, functional.conv2d if workload.rank == 2 else functional.conv3d)
+
+
+def convolve_transposed(workload: TransposedConv) -> float:
+    function = torch.nn.functional.conv_transpose3d
+    return time_layer(workload, functools.partial(function, output_padding=workload.output_padding))
+
+
+def time_layer(workload: Conv, function: Callable[..., Any]) -> float:
     torch.backends.cudnn.benchmark = True
     torch.backends.cudnn.allow_tf32 = False
     src, weights = workload.arrays()
+    planar = channels_first(
+        src, weights.swapaxes(-1, -2) if isinstance(workload, TransposedConv) else weights
+    )
     is_2d = workload.rank == 2
     times = []
     for layout in torch.contiguous_format, torch.channels_last if is_2d else torch.channels_last_3d:
         layer = functools.partial(
-            torch.nn.functional.conv2d if is_2d else torch.nn.functional.conv3d,
-            *(
-                torch.from_numpy(array).cuda().contiguous(memory_format=layout)
-                for array in channels_first(src, weights)
-            ),
+            function,
+            *(torch.from_numpy(array).cuda().contiguous(memory_format=layout) for array in planar),
             stride=workload.stride,
             padding=workload.padding,
             dilation=workload.dilation,

@@ -1,8 +1,8 @@
 """What is timed: its data, and the check that every answer must pass."""
 
 from .base import Workload
-from .conv import CONVOLUTIONS
+from .conv import CONVOLUTIONS, NARROW, TRANSPOSED
 from .pad import PADS
 from .scatter import SCATTERS
 
-WORKLOADS: list[Workload] = [*CONVOLUTIONS, *PADS, *SCATTERS]
+WORKLOADS: list[Workload] = [*CONVOLUTIONS, *NARROW, *TRANSPOSED, *PADS, *SCATTERS]

@@ -13,8 +13,10 @@ from .base import WrongAnswerError
 Array = NDArray[np.float32]
 
 SAMPLES = 500
-# Loose enough for the peers' Winograd, and tight enough to catch TF32 or float16 (3e-4).
-TOLERANCE = 1e-4
+# float32's is loose enough for the peers' Winograd, and tight enough to catch TF32 (3e-4).
+TOLERANCES = {"float32": 1e-4, "float16": 1e-3}
+# The scale of an int8 result, which must be within one step.
+INT8_STEP = 0.01
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,7 @@ class Conv:
     stride: int = 1
     dilation: int = 1
     groups: int = 1
+    dtype: str = "float32"
 
     operator: ClassVar[str] = "convolve"
     rate_unit: ClassVar[str] = "TFLOP/s"
@@ -61,6 +64,9 @@ class Conv:
         shape = (*[self.kernel] * self.rank, self.channels // self.groups, self.columns)
         return src, random.standard_normal(shape, np.float32) * np.float32(self.terms**-0.5)
 
+    def source_of(self, outputs: NDArray[np.int64], tap: NDArray[np.int64]) -> NDArray[np.int64]:
+        return outputs * self.stride - self.padding + tap * self.dilation
+
     def check(self, src: Array, weights: Array, dst: Array) -> None:
         """Compare channels-last `dst` with float64 at its corners and at random positions."""
         if dst.shape != self.dst_shape:
@@ -70,16 +76,55 @@ class Conv:
         positions = np.concatenate([corners, drawn])
         expected = np.zeros((len(positions), self.groups, self.columns // self.groups))
         for tap in np.ndindex(weights.shape[:-2]):
-            at = positions[:, 1:] * self.stride - self.padding + np.array(tap) * self.dilation
+            at = self.source_of(positions[:, 1:], np.array(tap))
             inside = np.all((at >= 0) & (at < self.size), axis=1)
             pixels = src[(positions[inside, 0], *at[inside].T)].astype(np.float64)
             pixels = pixels.reshape(-1, self.groups, self.channels // self.groups)
             filters = weights[tap].reshape(-1, *expected.shape[1:])
             expected[inside] += np.einsum("pgi,igo->pgo", pixels, filters)
-        difference = dst[tuple(positions.T)].reshape(expected.shape) - expected
-        error = np.linalg.norm(difference) / np.linalg.norm(expected)
-        if not error <= TOLERANCE:
+        actual = dst[tuple(positions.T)].reshape(expected.shape)
+        if self.dtype == "int8":
+            error = np.abs(actual / INT8_STEP - np.clip(expected / INT8_STEP, -128, 127)).max()
+            if not error <= 1:
+                raise WrongAnswerError(f"{error:.1f} steps off")
+            return
+        error = np.linalg.norm(actual - expected) / np.linalg.norm(expected)
+        if not error <= TOLERANCES[self.dtype]:
             raise WrongAnswerError(f"relative error {error:.1e}")
+
+
+@dataclass(frozen=True)
+class NarrowConv(Conv):
+    """The same in float16 or int8, which is held against our own float32."""
+
+    operator: ClassVar[str] = "convolve_narrow"
+
+
+@dataclass(frozen=True)
+class TransposedConv(Conv):
+    """Multiplies the size by the stride."""
+
+    operator: ClassVar[str] = "convolve_transposed"
+
+    @property
+    def padding(self) -> int:
+        return (self.kernel - 1) // 2
+
+    @property
+    def output_padding(self) -> int:
+        return self.stride + 2 * self.padding - self.kernel
+
+    @property
+    def dst_shape(self) -> tuple[int, ...]:
+        return (self.batch, *(size * self.stride for size in self.size), self.columns)
+
+    @property
+    def amount(self) -> float:
+        return super().amount / int(self.stride**self.rank)
+
+    def source_of(self, outputs: NDArray[np.int64], tap: NDArray[np.int64]) -> NDArray[np.int64]:
+        at, remainder = np.divmod(outputs + self.padding - tap, self.stride)
+        return np.where(remainder == 0, at, -1)
 
 
 CONVOLUTIONS = [
@@ -98,6 +143,15 @@ CONVOLUTIONS = [
     Conv("c3_first", 1, (128, 128, 128), 1, 32),
     Conv("c3_video", 8, (16, 56, 56), 64, 128),
     Conv("c3_mesh", 1, (256, 256, 256), 5, 5, dilation=4),
+]
+NARROW = [
+    NarrowConv(**{**vars(layer), "name": f"{layer.name}_{dtype}", "dtype": dtype})
+    for layer in CONVOLUTIONS
+    for dtype in ("float16", "int8")
+]
+TRANSPOSED = [
+    TransposedConv(f"t3_kernel{kernel}", 1, (32, 32, 32), 128, 64, kernel, stride=2)
+    for kernel in (2, 3)
 ]
 
 

@@ -1,4 +1,4 @@
-"""The contract of convolution."""
+"""The contract of convolution, ordinary and transposed."""
 
 from collections.abc import Mapping
 
@@ -6,49 +6,81 @@ import numpy as np
 
 from wgpu_backend.errors import ValidationError
 
+from ..activation import check_activation
 from ..checks import flag, one_of, require
 from ..planning.splitting import dense_strides
-from ..tensor_info import TensorInfo, is_integer
-from .geometry import Axis, check_geometry
-from .info import ConvInfo
+from ..tensor_info import Quantization, TensorInfo, is_integer
+from .geometry import Axis, check_geometry, check_transposed_geometry
+from .info import ConvInfo, ConvTransposeInfo
 from .problem import ConvProblem
+from .requantization import check_requantization
 
-ACTIVATIONS = ("identity", "relu")
+Infos = Mapping[str, TensorInfo]
+Info = ConvInfo | ConvTransposeInfo
+
+# For each type of weights, and of the result: the types of src, and that of the bias.
+TYPES = {
+    "float32": (("float32", "uint8", "int8", "uint16", "int16"), "float32"),
+    "float16": (("float16",), "float16"),
+    "uint8": (("uint8",), "int32"),
+    "int8": (("int8",), "int32"),
+}
 
 
-def check_convolution(axes: str, infos: Mapping[str, TensorInfo], info: object) -> ConvProblem:
+def check_convolution(axes: str, infos: Infos, info: Info) -> ConvProblem:
     """Check a convolution over the spatial `axes`, which are "HW" or "DHW"."""
-    info = ConvInfo() if info is None else info
-    if not isinstance(info, ConvInfo):
-        raise ValidationError(f"info is {info!r}; expected a ConvInfo.")
-    _check_options(info)
-    _check_types(infos)
+    is_transposed = isinstance(info, ConvTransposeInfo)
+    flag("fast_math", info.fast_math)
+    _check_types(infos, is_transposed)
     layout, weights_layout = _check_layouts(axes, info)
     src = _sizes_by_letter("src", infos["src"], layout)
     weights = _sizes_by_letter("weights", infos["weights"], weights_layout)
-    if weights["I"] != src["C"]:
+    groups = _check_groups(info.groups, src["C"], None if is_transposed else weights["O"])
+    channels = src["C"] // groups
+    columns = weights["O"] if is_transposed else weights["O"] // groups
+    if weights["I"] != (src["C"] if is_transposed else channels):
+        in_groups = f" ({channels} in each of {groups} groups)" if groups > 1 else ""
         raise ValidationError(
-            f"src {infos['src'].shape} has {src['C']} channels as {layout}, but weights "
+            f"src {infos['src'].shape} has {src['C']} channels{in_groups} as {layout}, but weights "
             f"{infos['weights'].shape} expect {weights['I']} as {weights_layout}. "
             "If their axes are in another order, set layout or weights_layout."
         )
-    if "bias" in infos and infos["bias"].shape != (weights["O"],):
+    if "bias" in infos and infos["bias"].shape != (groups * columns,):
         raise ValidationError(
-            f"bias has shape {infos['bias'].shape}; expected ({weights['O']},), "
+            f"bias has shape {infos['bias'].shape}; expected ({groups * columns},), "
             "one value for each output channel."
         )
-    geometry = check_geometry(
-        tuple(src[axis] for axis in axes), tuple(weights[axis] for axis in axes), info
+
+    sizes = tuple(src[axis] for axis in axes), tuple(weights[axis] for axis in axes)
+    if isinstance(info, ConvTransposeInfo):
+        geometry = check_transposed_geometry(*sizes, info)
+    else:
+        geometry = check_geometry(*sizes, info)
+    dst_sizes = {"N": src["N"], "C": groups * columns}
+    dst_sizes.update({letter: axis.dst_size for letter, axis in zip(axes, geometry, strict=True)})
+    dst = TensorInfo(
+        [dst_sizes[letter] for letter in layout],
+        infos["weights"].dtype,
+        _dst_quantization(infos, info),
     )
-    dst = {"N": src["N"], "C": weights["O"]}
-    dst.update({letter: axis.dst_size for letter, axis in zip(axes, geometry, strict=True)})
-    weight_strides = dict(zip(weights_layout, dense_strides(infos["weights"].shape), strict=True))
+    activation = check_activation(info.activation)
+    requantization = None
+    if dst.dtype.kind != "f":
+        requantization = check_requantization(infos, dst, groups * columns, activation)
+
+    strides = dict(zip(weights_layout, dense_strides(infos["weights"].shape), strict=True))
+    strides["G"] = channels * strides["I"] if is_transposed else columns * strides["O"]
     flat_depth = [Axis()] * (3 - len(axes))
     src_size, dst_size, kernel, stride, dilation, padding = zip(*flat_depth, *geometry, strict=True)
     return ConvProblem(
+        src=infos["src"],
+        weights=infos["weights"],
+        bias=infos.get("bias"),
+        dst=dst,
         batch=src["N"],
-        channels=src["C"],
-        columns=weights["O"],
+        groups=groups,
+        channels=channels,
+        columns=columns,
         src_size=src_size,
         dst_size=dst_size,
         kernel=kernel,
@@ -56,40 +88,73 @@ def check_convolution(axes: str, infos: Mapping[str, TensorInfo], info: object) 
         dilation=dilation,
         padding=padding,
         channels_first=layout[1] == "C",
-        weight_strides=tuple(weight_strides.get(letter, 0) for letter in "DHWIO"),
-        has_bias="bias" in infos,
-        activation=_check_activation(info.activation),
-        dst=TensorInfo([dst[letter] for letter in layout], np.float32),
+        weight_strides=tuple(strides.get(letter, 0) for letter in "DHWIGO"),
+        activation=activation,
+        requantization=requantization,
+        is_transposed=is_transposed,
     )
 
 
-def _check_options(info: ConvInfo) -> None:
-    if not is_integer(info.groups) or info.groups != 1:
-        raise ValidationError(
-            f"groups is {info.groups!r}; only 1 is supported. Convolve each group by itself."
-        )
-    if info.dst_quantization is not None:
-        raise ValidationError("dst_quantization is set, but the result is float32. Leave it None.")
-    flag("fast_math", info.fast_math)
-
-
-def _check_activation(activation: object) -> str:
-    return "identity" if activation is None else one_of("activation", activation, ACTIVATIONS)
-
-
-def _check_types(infos: Mapping[str, TensorInfo]) -> None:
-    require(infos, "src", "weights")
-    for name, info in infos.items():
-        if info.quantization is not None:
-            raise ValidationError(f"{name} is quantised; expected float32. Dequantise it first.")
-        if name != "dst" and info.dtype != np.float32:
+def _check_groups(groups: object, channels: int, outputs: int | None) -> int:
+    if not isinstance(groups, int | np.integer) or not is_integer(groups) or groups < 1:
+        raise ValidationError(f"groups is {groups!r}; expected an integer of at least 1.")
+    for count, kind in ((channels, "input"), (outputs, "output")):
+        if count is not None and count % int(groups):
             raise ValidationError(
-                f"{name} is {info.dtype}; expected float32. Cast it with .astype('float32')."
+                f"groups is {groups}, which does not divide the {count} {kind} channels."
             )
+    return int(groups)
 
 
-def _check_layouts(axes: str, info: ConvInfo) -> tuple[str, str]:
-    default_weights = {f"N{axes}C": f"{axes}IO", f"NC{axes}": f"OI{axes}"}
+def _check_types(infos: Infos, is_transposed: bool) -> None:
+    require(infos, "src", "weights")
+    src, weights = infos["src"].dtype.name, infos["weights"].dtype.name
+    known = [name for name in TYPES if "float" in name or not is_transposed]
+    for name, dtype, allowed in (
+        ("src", src, [*known, *TYPES["float32"][0]]),
+        ("weights", weights, known),
+    ):
+        if dtype not in allowed:
+            raise ValidationError(
+                f"{name} is {dtype}; expected one of {', '.join(dict.fromkeys(allowed))}. "
+                "Cast it with .astype('float32')."
+            )
+    sources, bias = TYPES[weights]
+    if src not in sources:
+        raise ValidationError(
+            f"src is {src} but weights is {weights}, and those types don't mix. "
+            "Give both one type, with .astype() or quantize()."
+        )
+    if "bias" in infos and infos["bias"].dtype.name != bias:
+        raise ValidationError(
+            f"bias is {infos['bias'].dtype}; expected {bias} beside {weights} weights. "
+            + (
+                "Divide it by src's scale times the weights', and round."
+                if bias == "int32"
+                else f"Cast it with .astype('{bias}')."
+            )
+        )
+    if infos["src"].quantization and "float" in weights:
+        raise ValidationError(
+            f"src is quantised but weights is {weights}. Use dequantize(src), or quantize both."
+        )
+
+
+def _dst_quantization(infos: Infos, info: Info) -> Quantization | None:
+    given = info.dst_quantization if isinstance(info, ConvInfo) else None
+    dtype = infos["weights"].dtype
+    if dtype.kind == "f":
+        if given is not None:
+            raise ValidationError(
+                f"dst_quantization is set, but the result is {dtype}. Leave it None."
+            )
+        return None
+    return infos["dst"].quantization if given is None and "dst" in infos else given
+
+
+def _check_layouts(axes: str, info: Info) -> tuple[str, str]:
+    last, first = ("OI", "IO") if isinstance(info, ConvTransposeInfo) else ("IO", "OI")
+    default_weights = {f"N{axes}C": axes + last, f"NC{axes}": first + axes}
     layout = f"N{axes}C" if info.layout is None else one_of("layout", info.layout, default_weights)
     weights = default_weights[layout] if info.weights_layout is None else info.weights_layout
     if not isinstance(weights, str) or sorted(weights) != sorted(f"OI{axes}"):

@@ -2,16 +2,17 @@
 
 from typing import Any
 
-import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from ..arrays import as_array
+from ..activation import Activation
+from ..arrays import as_array, is_untyped
 from ..checks import speaking_for
 from ..device import Device
 from ..tensor import Tensor
 from ..tensor_info import Quantization
-from .info import ConvInfo, Padding, PerAxis
-from .operators import DirectConv, DirectConv2d, DirectConv3d
+from .check import TYPES
+from .info import Padding, PerAxis
+from .operators import Convolution, ConvTranspose2d, ConvTranspose3d, DirectConv2d, DirectConv3d
 
 
 def conv2d(
@@ -24,7 +25,7 @@ def conv2d(
     dilation: PerAxis = 1,
     groups: int = 1,
     rounding: str = "floor",
-    activation: str | None = None,
+    activation: str | Activation | None = None,
     layout: str | None = None,
     weights_layout: str | None = None,
     dst_quantization: Quantization | None = None,
@@ -34,9 +35,9 @@ def conv2d(
     """Cross-correlate a batch of images with filters, add the bias and apply the activation.
 
     Args:
-        src: float32, by default (N, H, W, C).
-        weights: float32, by default (kh, kw, C, O).
-        bias: float32, (O,).
+        src: By default (N, H, W, C).
+        weights: By default (kh, kw, C / groups, O). float32, float16 or quantised.
+        bias: (O,), of the type of the weights, or int32 if they are quantised.
         device: By default that of the Tensors, or else `default_device()`.
 
     The other options are those of `ConvInfo`.
@@ -57,7 +58,7 @@ def conv3d(
     dilation: PerAxis = 1,
     groups: int = 1,
     rounding: str = "floor",
-    activation: str | None = None,
+    activation: str | Activation | None = None,
     layout: str | None = None,
     weights_layout: str | None = None,
     dst_quantization: Quantization | None = None,
@@ -67,9 +68,9 @@ def conv3d(
     """Cross-correlate a batch of volumes with filters, add the bias and apply the activation.
 
     Args:
-        src: float32, by default (N, D, H, W, C).
-        weights: float32, by default (kd, kh, kw, C, O).
-        bias: float32, (O,).
+        src: By default (N, D, H, W, C).
+        weights: By default (kd, kh, kw, C / groups, O). float32, float16 or quantised.
+        bias: (O,), of the type of the weights, or int32 if they are quantised.
         device: By default that of the Tensors, or else `default_device()`.
 
     The other options are those of `ConvInfo`.
@@ -80,8 +81,56 @@ def conv3d(
     return _convolve(DirectConv3d, **locals())
 
 
+def conv_transpose2d(
+    src: Tensor | ArrayLike,
+    weights: Tensor | ArrayLike,
+    bias: Tensor | ArrayLike | None = None,
+    *,
+    stride: PerAxis = 1,
+    padding: Padding = 0,
+    output_padding: PerAxis = 0,
+    dilation: PerAxis = 1,
+    groups: int = 1,
+    activation: str | Activation | None = None,
+    layout: str | None = None,
+    weights_layout: str | None = None,
+    fast_math: bool = False,
+    device: Device | None = None,
+) -> Any:
+    """Spread each pixel of a batch over a window of the result, as PyTorch does.
+
+    By default `src` is (N, H, W, C) and `weights` (kh, kw, O / groups, C), in float32 or
+    float16. The options are those of `ConvTransposeInfo`, and the rest is as in `conv2d`.
+    """
+    return _convolve(ConvTranspose2d, **locals())
+
+
+def conv_transpose3d(
+    src: Tensor | ArrayLike,
+    weights: Tensor | ArrayLike,
+    bias: Tensor | ArrayLike | None = None,
+    *,
+    stride: PerAxis = 1,
+    padding: Padding = 0,
+    output_padding: PerAxis = 0,
+    dilation: PerAxis = 1,
+    groups: int = 1,
+    activation: str | Activation | None = None,
+    layout: str | None = None,
+    weights_layout: str | None = None,
+    fast_math: bool = False,
+    device: Device | None = None,
+) -> Any:
+    """Spread each voxel of a batch over a window of the result, as PyTorch does.
+
+    By default `src` is (N, D, H, W, C) and `weights` (kd, kh, kw, O / groups, C), in float32 or
+    float16. The options are those of `ConvTransposeInfo`, and the rest is as in `conv3d`.
+    """
+    return _convolve(ConvTranspose3d, **locals())
+
+
 def _convolve(
-    operator: type[DirectConv],
+    operator: type[Convolution[Any]],
     src: object,
     weights: object,
     bias: object,
@@ -89,9 +138,25 @@ def _convolve(
     **options: Any,
 ) -> Tensor | NDArray[Any]:
     with speaking_for(operator.__name__):
-        inputs = {
-            name: data if isinstance(data, Tensor | None) else as_array(name, data, np.float32)
-            for name, data in {"src": src, "weights": weights, "bias": bias}.items()
-        }
-    dst = operator._apply(inputs, ConvInfo(**options), device)
+        inputs = _read_inputs({"src": src, "weights": weights, "bias": bias})
+    dst = operator._apply(inputs, operator._OPTIONS(**options), device)
     return dst if isinstance(src, Tensor) else dst.numpy()
+
+
+def _read_inputs(given: dict[str, object]) -> dict[str, Tensor | NDArray[Any]]:
+    """Python's lists are float32, unless the arrays beside them call for another type."""
+    typed = {
+        name: data if isinstance(data, Tensor) else as_array(name, data)
+        for name, data in given.items()
+        if data is not None and not is_untyped(data)
+    }
+    types = {name: data.dtype.name for name, data in typed.items()}
+    real = "float16" if "float16" in (types.get("src"), types.get("weights")) else "float32"
+    _, bias = TYPES.get(types.get("weights", real), TYPES[real])
+    return {
+        name: typed[name]
+        if name in typed
+        else as_array(name, data, bias if name == "bias" else real)
+        for name, data in given.items()
+        if data is not None
+    }

@@ -10,7 +10,7 @@ from wgpu_backend.errors import ValidationError
 from ..checks import one_of
 from ..planning.splitting import Shape, ceil_div
 from ..tensor_info import is_integer
-from .info import ConvInfo
+from .info import ConvInfo, ConvTransposeInfo
 
 # Shaders hold coordinates in 32 bits, and need the upper half for those before the edge.
 MAX_COORDINATE = 2**31 - 1
@@ -39,17 +39,12 @@ def check_geometry(src_size: Shape, kernel: Shape, info: ConvInfo) -> list[Axis]
     for name, size, taps, stride, dilation, (before, after) in zip(
         AXIS_NAMES[-rank:], src_size, kernel, strides, dilations, paddings, strict=True
     ):
-        if taps == 0:
-            raise ValidationError(f"the kernel's {name} is 0; expected at least 1.")
-        extent = (taps - 1) * dilation + 1
+        extent = _extent(name, taps, dilation)
         if is_same:
             total = max((ceil_div(size, stride) - 1) * stride + extent - size, 0)
             before, after = total // 2, total - total // 2
         padded = before + size + after
-        if padded > MAX_COORDINATE:
-            raise ValidationError(
-                f"the padded {name} is {padded:,}; the most is {MAX_COORDINATE:,}."
-            )
+        _check_length(name, padded)
         if is_same or (size == 0 and padded < extent):
             outputs = ceil_div(size, stride)
         elif padded < extent:
@@ -65,11 +60,58 @@ def check_geometry(src_size: Shape, kernel: Shape, info: ConvInfo) -> list[Axis]
     return axes
 
 
-def _per_axis(name: str, value: object, rank: int) -> Shape:
+def check_transposed_geometry(
+    src_size: Shape, kernel: Shape, info: ConvTransposeInfo
+) -> list[Axis]:
+    rank = len(src_size)
+    strides = _per_axis("stride", info.stride, rank)
+    dilations = _per_axis("dilation", info.dilation, rank)
+    extras = _per_axis("output_padding", info.output_padding, rank, least=0)
+    is_same = isinstance(info.padding, str) and info.padding == "same"
+    paddings = [(0, 0)] * rank if is_same else _padding_pairs(info.padding, rank)
+    if is_same and any(extras):
+        raise ValidationError("output_padding is set, but padding='same' already fixes the size.")
+
+    axes = []
+    for name, size, taps, stride, dilation, extra, (before, after) in zip(
+        AXIS_NAMES[-rank:], src_size, kernel, strides, dilations, extras, paddings, strict=True
+    ):
+        extent = _extent(name, taps, dilation)
+        if extra >= max(stride, dilation):
+            raise ValidationError(
+                f"output_padding is {extra} along the {name}; expected less than the stride "
+                f"({stride}) or the dilation ({dilation})."
+            )
+        if is_same:
+            before = max(extent - stride, 0) // 2
+            after = extent - stride - before
+        uncropped = (size - 1) * stride + extent + extra
+        _check_length(name, uncropped - min(after, 0))
+        if size > 0 and uncropped <= before + after:
+            raise ValidationError(
+                f"padding takes {before + after} off a {name} of {uncropped}, which leaves nothing."
+            )
+        outputs = uncropped - before - after if size > 0 else 0
+        axes.append(Axis(size, outputs, taps, stride, dilation if taps > 1 else 1, before))
+    return axes
+
+
+def _extent(name: str, taps: int, dilation: int) -> int:
+    if taps == 0:
+        raise ValidationError(f"the kernel's {name} is 0; expected at least 1.")
+    return (taps - 1) * dilation + 1
+
+
+def _check_length(name: str, length: int) -> None:
+    if length > MAX_COORDINATE:
+        raise ValidationError(f"the padded {name} is {length:,}; the most is {MAX_COORDINATE:,}.")
+
+
+def _per_axis(name: str, value: object, rank: int, least: int = 1) -> Shape:
     numbers = _integers(value, rank)
-    if numbers is None or not all(1 <= number <= MAX_COORDINATE for number in numbers):
+    if numbers is None or not all(least <= number <= MAX_COORDINATE for number in numbers):
         raise ValidationError(
-            f"{name} is {value!r}; expected an integer from 1 to {MAX_COORDINATE:,}, "
+            f"{name} is {value!r}; expected an integer from {least} to {MAX_COORDINATE:,}, "
             f"or one for each of {_listed(rank)}."
         )
     return numbers

@@ -1,6 +1,8 @@
 """The convolution operators, with ACL's validate / configure / run."""
 
-from typing import ClassVar
+from typing import ClassVar, Generic, TypeVar
+
+from wgpu_backend.errors import ValidationError
 
 from ..base import Infos, Operand, Operator
 from ..device import Device
@@ -9,13 +11,16 @@ from ..status import Status
 from ..tensor import Tensor
 from .check import check_convolution
 from .choose import choose_tile
-from .info import ConvInfo
+from .info import ConvInfo, ConvTransposeInfo
 from .plan import plan_convolution
 from .problem import ConvProblem
 
+Options = TypeVar("Options", ConvInfo, ConvTransposeInfo)
 
-class DirectConv(Operator[ConvProblem]):
+
+class Convolution(Operator[ConvProblem], Generic[Options]):
     _AXES: ClassVar[str]
+    _OPTIONS: ClassVar[type[ConvInfo | ConvTransposeInfo]] = ConvInfo
 
     @classmethod
     def validate(
@@ -24,7 +29,7 @@ class DirectConv(Operator[ConvProblem]):
         weights: Operand,
         bias: Operand | None = None,
         dst: Operand | None = None,
-        info: ConvInfo | None = None,
+        info: Options | None = None,
         *,
         device: Device | None = None,
     ) -> Status:
@@ -41,7 +46,7 @@ class DirectConv(Operator[ConvProblem]):
         weights: Operand,
         bias: Operand | None = None,
         dst: Operand | None = None,
-        info: ConvInfo | None = None,
+        info: Options | None = None,
     ) -> None:
         """Plan and compile once, for any number of runs.
 
@@ -69,14 +74,17 @@ class DirectConv(Operator[ConvProblem]):
 
     @classmethod
     def _check(cls, infos: Infos, options: object) -> ConvProblem:
-        return check_convolution(cls._AXES, infos, options)
+        info = cls._OPTIONS() if options is None else options
+        if not isinstance(info, cls._OPTIONS):
+            raise ValidationError(f"info is {info!r}; expected a {cls._OPTIONS.__name__}.")
+        return check_convolution(cls._AXES, infos, info)
 
     @staticmethod
     def _plan(problem: ConvProblem, target: Target) -> Plan:
-        return plan_convolution(problem, choose_tile(problem, target), target.limits)
+        return plan_convolution(problem, target, choose_tile)
 
 
-class DirectConv2d(DirectConv):
+class DirectConv2d(Convolution[ConvInfo]):
     """2D cross-correlation, bias and activation: ACL's `CLDirectConvolutionLayer`.
 
     By default `src` is (N, H, W, C), `weights` (kh, kw, C, O) and `bias` (O,). See `ConvInfo`.
@@ -85,7 +93,7 @@ class DirectConv2d(DirectConv):
     _AXES = "HW"
 
 
-class DirectConv3d(DirectConv):
+class DirectConv3d(Convolution[ConvInfo]):
     """3D cross-correlation, bias and activation: ACL's `CLConv3D`.
 
     By default `src` is (N, D, H, W, C), `weights` (kd, kh, kw, C, O) and `bias` (O,).
@@ -93,3 +101,23 @@ class DirectConv3d(DirectConv):
     """
 
     _AXES = "DHW"
+
+
+class ConvTranspose2d(Convolution[ConvTransposeInfo]):
+    """2D transposed convolution, bias and activation, as in PyTorch.
+
+    By default `src` is (N, H, W, C) and `weights` (kh, kw, O, C). See `ConvTransposeInfo`.
+    """
+
+    _AXES = "HW"
+    _OPTIONS = ConvTransposeInfo
+
+
+class ConvTranspose3d(Convolution[ConvTransposeInfo]):
+    """3D transposed convolution, bias and activation, as in PyTorch.
+
+    By default `src` is (N, D, H, W, C) and `weights` (kd, kh, kw, O, C). See `ConvTransposeInfo`.
+    """
+
+    _AXES = "DHW"
+    _OPTIONS = ConvTransposeInfo

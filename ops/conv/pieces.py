@@ -19,20 +19,21 @@ from ..planning.splitting import (
     span,
 )
 from .problem import ConvProblem
-from .tiles import FLOAT_BYTES, Tile
+from .tiles import WORD_BYTES, Tile
 
 # Kernels add up short sums (see conv/multiply.wgsl), and this keeps their number small too.
 MAX_TERMS = 2**14
 # No kernel makes more loop steps than this for a term, with the exit tests of nested loops.
 LOOP_STEPS_PER_TERM = 4
+ONE_OUTPUT = (1, 1, 1, 1)
 
 
 class Piece(NamedTuple):
     """The size of a piece, or where one starts."""
 
     outputs: Shape  # batch, depth, height, width
-    reduction: Shape  # the kernel's depth, height and width, and input channels
-    columns: int
+    reduction: Shape  # the kernel's depth, height and width, and a group's input channels
+    filters: Shape  # groups, and a group's output channels
 
 
 @dataclass(frozen=True)
@@ -48,23 +49,35 @@ class Cutter:
         problem = self.problem
         # Without channels there is still a bias to store: take one channel, and no src to read.
         reduction = (*problem.kernel, max(problem.channels, 1))
-        return Piece((problem.batch, *problem.dst_size), reduction, problem.columns)
+        return Piece(
+            (problem.batch, *problem.dst_size), reduction, (problem.groups, problem.columns)
+        )
 
     @property
     def src_strides(self) -> Shape:
-        return dense_strides((self.problem.batch, *self.problem.src_size, self.problem.channels))
+        """Of batch, depth, height, width, group and channel."""
+        problem = self.problem
+        return dense_strides((problem.batch, *problem.src_size, problem.groups, problem.channels))
+
+    @property
+    def dst_strides(self) -> Shape:
+        """Of batch, depth, height, width, group and column."""
+        problem = self.problem
+        size = problem.full_dst_size or problem.dst_size
+        dense = dense_strides((problem.batch, *size, problem.groups, problem.columns))
+        return tuple(map(math.prod, zip(dense, (1, *problem.dst_steps, 1, 1), strict=True)))
 
     def largest_piece(self) -> Piece:
         """Cut outputs rather than the reduction, since that costs a pass over the sums."""
-        columns = self._largest_columns()
+        filters = self._largest_filters()
         reduction = largest_block(
-            self.tile.largest_reduction(self.whole.reduction, columns),
-            lambda reduction: self._reduction_fits(Piece((1, 1, 1, 1), reduction, columns)),
+            self.tile.largest_reduction(self.whole.reduction, filters[1]),
+            lambda reduction: self._reduction_fits(Piece(ONE_OUTPUT, reduction, filters)),
         )
         outputs = largest_block(
-            self.whole.outputs, lambda outputs: self._fits(Piece(outputs, reduction, columns))
+            self.whole.outputs, lambda outputs: self._fits(Piece(outputs, reduction, filters))
         )
-        return Piece(outputs, reduction, columns)
+        return Piece(outputs, reduction, filters)
 
     def halo(self, size: Piece) -> Shape:
         """The depth, height and width that the windows of a piece cover, padding included."""
@@ -75,53 +88,78 @@ class Cutter:
             for axis in range(3)
         )
 
+    def packed_shape(self, size: Piece) -> Shape:
+        return self.tile.packed_shape(self.tile.terms(self.problem, size.reduction), size.filters)
+
     def dst_span(self, size: Piece) -> int:
-        return span((math.prod(size.outputs), size.columns), (self.problem.columns, 1))
+        return span(size.outputs + size.filters, self.dst_strides)
 
     def work(self, size: Piece) -> int:
-        terms, columns = self.tile.packed_shape(math.prod(size.reduction), size.columns)
-        return math.prod(size.outputs) * columns * (terms + self.dst.itemsize * WORK_PER_BYTE)
+        terms, *columns = self.packed_shape(size)
+        products = terms * self.tile.lane_channels(self.problem)
+        return math.prod((*size.outputs, *columns)) * (products + WORD_BYTES * WORK_PER_BYTE)
 
     def _src_span(self, size: Piece) -> int:
         box = map(min, self.halo(size), self.problem.src_size)
         channels = min(size.reduction[3], self.problem.channels)
-        return span((size.outputs[0], *box, channels), self.src_strides)
+        return span((size.outputs[0], *box, size.filters[0], channels), self.src_strides)
 
-    def _largest_columns(self) -> int:
-        """Whole tiles of columns: as many as leave room for the weights of a long reduction."""
-        most = self.tile.largest_columns(self.problem.columns)
-        terms = min(math.prod(self.whole.reduction), self._max_terms)
-        _, width = self.tile.packed_shape(terms, 1)
+    def _largest_filters(self) -> Shape:
+        """Whole groups or tiles of columns: as many as leave room for a long reduction."""
+        most_groups, most_columns = self.tile.largest_filters(self.whole.filters)
+        long_reduction = (1, 1, min(math.prod(self.whole.reduction), self._max_terms), 1)
+        width = self.tile.packed_shape(1, (1, 1))[-1]
 
-        def fits(tiles: int) -> bool:
-            size = Piece((1, 1, 1, 1), (1, 1, 1, terms), min(tiles * width, most))
-            return self._weights_fit(size) and self._dispatch_fits(size)
+        def fits(filters: Shape) -> bool:
+            size = Piece(ONE_OUTPUT, long_reduction, filters)
+            pixel = Piece(ONE_OUTPUT, (1, 1, 1, 1), filters)
+            return (
+                self._weights_fit(size) and self._dispatch_fits(size) and self._window_fits(pixel)
+            )
 
-        return min(largest_count(ceil_div(most, width), fits) * width, most)
+        tiles = largest_count(
+            ceil_div(most_columns, width), lambda tiles: fits((1, min(tiles * width, most_columns)))
+        )
+        columns = min(tiles * width, most_columns)
+        if columns < self.problem.columns:
+            return 1, columns
+        return largest_count(most_groups, lambda groups: fits((groups, columns))), columns
 
     @property
     def _max_terms(self) -> int:
         return min(MAX_TERMS, self.limits.max_loop_iterations // LOOP_STEPS_PER_TERM)
 
     def _reduction_fits(self, size: Piece) -> bool:
-        # One window may take half a binding, or the pieces would be all halo and few outputs.
-        reach = self.src.reach if self.src.fits_one_binding else self.src.reach // 2
         return (
-            math.prod(size.reduction) <= self._max_terms
-            and self._src_span(size) <= reach
+            self.tile.terms(self.problem, size.reduction) <= self._max_terms
+            and self._window_fits(size)
             and self._weights_fit(size)
             and self._dispatch_fits(size)
         )
 
+    def _window_fits(self, size: Piece) -> bool:
+        # One window may take half a binding, or the pieces would be all halo and few outputs.
+        return self.src.fits_one_binding or self._src_span(size) <= self.src.reach // 2
+
     def _fits(self, size: Piece) -> bool:
-        return self._src_span(size) <= self.src.reach and self._dispatch_fits(size)
+        sums_bytes = WORD_BYTES * math.prod(size.outputs + size.filters)
+        has_room_for_sums = (
+            size.reduction == self.whole.reduction or sums_bytes <= self.limits.binding_bytes
+        )
+        return (
+            self._src_span(size) <= self.src.reach
+            and has_room_for_sums
+            and self._dispatch_fits(size)
+        )
 
     def _weights_fit(self, size: Piece) -> bool:
-        packed = self.tile.packed_shape(math.prod(size.reduction), size.columns)
-        return FLOAT_BYTES * math.prod(packed) <= self.tile.weight_bytes(self.limits)
+        terms, *columns = self.packed_shape(size)
+        # The scales of a quantised piece are as large as four terms.
+        words = max(terms, 4) * math.prod(columns)
+        return WORD_BYTES * words <= self.tile.weight_bytes(self.limits)
 
     def _dispatch_fits(self, size: Piece) -> bool:
-        workgroups = self.tile.workgroups(self.problem, size.outputs, size.columns)
+        workgroups = self.tile.workgroups(self.problem, size.outputs, size.filters)
         return (
             self.dst_span(size) <= self.dst.reach
             and workgroups <= self.limits.workgroups

@@ -1,4 +1,4 @@
-"""The three kernel families. A tile is pure data: how one of them divides its work."""
+"""The kernel families. A tile is pure data: how one of them divides its work."""
 
 import itertools
 import math
@@ -11,39 +11,56 @@ from wgpu_backend.limits import VECTOR_BYTES, Limits
 from ..planning.splitting import Shape, ceil_div, even_size, round_up
 from .problem import ConvProblem
 
-FLOAT_BYTES = 4
+# Packed weights, lanes and sums are all 32 bits.
+WORD_BYTES = 4
 
 
 class Tile(ABC):
-    """A reduction is a shape of (depth, height, width, channels), and outputs one of
-    (batch, depth, height, width). The planner splits both until a tile can take them."""
+    """Reductions, outputs and filters are shapes as in `Piece`. The planner splits them until a
+    tile can take them. Lanes and terms are explained in conv/piece.wgsl."""
 
     template: ClassVar[str]
+    # Whether the kernel treats the columns of all groups as one row, without padding between.
+    joins_groups: ClassVar[bool] = False
 
     @property
     @abstractmethod
     def threads(self) -> int: ...
 
+    @property
     @abstractmethod
-    def packed_shape(self, terms: int, columns: int) -> tuple[int, int]:
-        """The rows and columns of the weight matrix, with the padding that the kernel reads."""
+    def granules(self) -> tuple[int, int]:
+        """The kernel reads whole multiples of so many terms and columns of the packed weights."""
 
     @abstractmethod
-    def workgroups(self, problem: ConvProblem, outputs: Shape, columns: int) -> int: ...
+    def workgroups(self, problem: ConvProblem, outputs: Shape, filters: Shape) -> int: ...
 
     @abstractmethod
     def largest_reduction(self, reduction: Shape, columns: int) -> Shape:
         """As much of `reduction` as the kernel can take in one dispatch."""
 
-    def largest_columns(self, columns: int) -> int:
-        return columns
+    def largest_filters(self, filters: Shape) -> Shape:
+        return filters
+
+    def lane_channels(self, problem: ConvProblem) -> int:
+        return 4 if problem.requantization and not self.joins_groups else 1
+
+    def terms(self, problem: ConvProblem, reduction: Shape) -> int:
+        return math.prod(reduction[:3]) * ceil_div(reduction[3], self.lane_channels(problem))
+
+    def kernel_filters(self, filters: Shape) -> Shape:
+        return (1, math.prod(filters)) if self.joins_groups else filters
+
+    def packed_shape(self, terms: int, filters: Shape) -> Shape:
+        groups, columns = self.kernel_filters(filters)
+        return round_up(terms, self.granules[0]), groups, round_up(columns, self.granules[1])
 
     def weight_bytes(self, limits: Limits) -> int:
         """The most packed weights that the kernel can bind."""
         return limits.binding_bytes
 
     def runs_within(self, limits: Limits) -> bool:
-        smallest_weights = FLOAT_BYTES * math.prod(self.packed_shape(1, 1))
+        smallest_weights = WORD_BYTES * math.prod(self.granules)
         return self.threads <= limits.threads and smallest_weights <= self.weight_bytes(limits)
 
 
@@ -57,8 +74,9 @@ class MatrixTile(Tile):
     # See conv/load.wgsl.
     MAX_KERNEL_SUM: ClassVar[int] = 31
 
-    def workgroups(self, problem: ConvProblem, outputs: Shape, columns: int) -> int:
-        return ceil_div(math.prod(outputs), self.rows) * ceil_div(columns, self.columns)
+    def workgroups(self, problem: ConvProblem, outputs: Shape, filters: Shape) -> int:
+        groups, columns = filters
+        return ceil_div(math.prod(outputs), self.rows) * groups * ceil_div(columns, self.columns)
 
     def largest_reduction(self, reduction: Shape, columns: int) -> Shape:
         kernel = list(reduction[:3])
@@ -114,12 +132,11 @@ class GemmTile(MatrixTile):
 
     @property
     def workgroup_bytes(self) -> int:
-        return (
-            FLOAT_BYTES * self.depth * (self.src_loads * self.padded_rows_per_load + self.columns)
-        )
+        return WORD_BYTES * self.depth * (self.src_loads * self.padded_rows_per_load + self.columns)
 
-    def packed_shape(self, terms: int, columns: int) -> tuple[int, int]:
-        return round_up(terms, self.depth), round_up(columns, self.columns)
+    @property
+    def granules(self) -> tuple[int, int]:
+        return self.depth, self.columns
 
     def runs_within(self, limits: Limits) -> bool:
         has_memory = self.workgroup_bytes <= limits.max_compute_workgroup_storage_size
@@ -138,30 +155,28 @@ class RegisterTile(MatrixTile):
     def threads(self) -> int:
         return self.rows // self.thread_rows
 
-    def packed_shape(self, terms: int, columns: int) -> tuple[int, int]:
-        return round_up(terms, 4), round_up(columns, self.columns)
+    @property
+    def granules(self) -> tuple[int, int]:
+        return 4, self.columns
 
 
 @dataclass(frozen=True)
-class DirectTile(Tile):
-    """conv/direct.wgsl: a thread has a strip of `thread_rows` outputs, with all their columns."""
+class StripTile(Tile):
+    """conv/strip.wgsl: a thread has `thread_rows` outputs down the height."""
 
     thread_rows: int
     strips: int  # in a workgroup
 
-    template = "conv/direct.wgsl"
-
-    # What a thread can hold in registers, and how much a compiler unrolls in reasonable time.
-    MAX_SUMS: ClassVar[int] = 128
-    MAX_COLUMNS: ClassVar[int] = 32
-    MAX_CHANNELS: ClassVar[int] = 16
-    MAX_PRODUCTS: ClassVar[int] = 4096
-    MAX_HEIGHT: ClassVar[int] = 32
+    MAX_HEIGHT: ClassVar[int] = 32  # of a kernel, which is unrolled
     MAX_SPACING: ClassVar[int] = 2**16
 
     @property
     def threads(self) -> int:
         return self.strips
+
+    @property
+    def granules(self) -> tuple[int, int]:
+        return 1, 4
 
     @classmethod
     def spacing(cls, stride: Shape, dilation: Shape) -> int:
@@ -177,17 +192,46 @@ class DirectTile(Tile):
         reads = itertools.product(range(self.thread_rows), range(kernel[1]))
         return sorted({self.input_row(output, tap, stride, dilation) for output, tap in reads})
 
-    def packed_shape(self, terms: int, columns: int) -> tuple[int, int]:
-        return terms, round_up(columns, 4)
-
-    def workgroups(self, problem: ConvProblem, outputs: Shape, columns: int) -> int:
+    def count_strips(self, problem: ConvProblem, outputs: Shape) -> int:
         batch, depth, height, width = outputs
         spacing = self.spacing(problem.stride, problem.dilation)
         bands, rest = divmod(height, spacing * self.thread_rows)
-        return ceil_div(batch * depth * (bands * spacing + min(rest, spacing)) * width, self.strips)
+        return batch * depth * (bands * spacing + min(rest, spacing)) * width
 
-    def largest_columns(self, columns: int) -> int:
-        return min(columns, self.MAX_COLUMNS, self.MAX_SUMS // self.thread_rows // 4 * 4)
+
+@dataclass(frozen=True)
+class DepthwiseTile(StripTile):
+    """conv/depthwise.wgsl: a thread has one quad of columns of a strip."""
+
+    template = "conv/depthwise.wgsl"
+    joins_groups = True
+
+    def workgroups(self, problem: ConvProblem, outputs: Shape, filters: Shape) -> int:
+        quads = ceil_div(math.prod(filters), 4)
+        return ceil_div(self.count_strips(problem, outputs) * quads, self.strips)
+
+    def largest_reduction(self, reduction: Shape, columns: int) -> Shape:
+        depth, height, width, channels = reduction
+        return depth, even_size(height, self.MAX_HEIGHT), width, channels
+
+
+@dataclass(frozen=True)
+class DirectTile(StripTile):
+    """conv/direct.wgsl: a thread has all the columns of a strip."""
+
+    template = "conv/direct.wgsl"
+
+    # What a thread can hold in registers, and how much a compiler unrolls in reasonable time.
+    MAX_SUMS: ClassVar[int] = 128
+    MAX_COLUMNS: ClassVar[int] = 32
+    MAX_CHANNELS: ClassVar[int] = 16
+    MAX_PRODUCTS: ClassVar[int] = 4096
+
+    def workgroups(self, problem: ConvProblem, outputs: Shape, filters: Shape) -> int:
+        return ceil_div(self.count_strips(problem, outputs), self.strips)
+
+    def largest_filters(self, filters: Shape) -> Shape:
+        return 1, min(filters[1], self.MAX_COLUMNS, self.MAX_SUMS // self.thread_rows // 4 * 4)
 
     def largest_reduction(self, reduction: Shape, columns: int) -> Shape:
         depth, height, width, channels = reduction

@@ -11,7 +11,7 @@ from wgpu_backend.errors import ValidationError
 
 from ..arrays import as_array, converted
 from ..checks import MAX_ADDRESSABLE_BYTES, check_addressable, one_of, require
-from ..tensor_info import TensorInfo, is_integer
+from ..tensor_info import TensorInfo, is_integer, level_of, scales_of
 from .info import MODES, PadInfo
 
 
@@ -41,10 +41,16 @@ def check_pad(infos: Mapping[str, TensorInfo], info: object) -> PadProblem:
     check_addressable("src", src)
     check_addressable("dst", dst)
     for axis, (size, pair) in enumerate(zip(src.shape, amounts, strict=True)):
+        # The shader counts positions in the padded axis, which cropping may hide from dst.
         uncropped = size + sum(max(amount, 0) for amount in pair)
         step = math.prod(shape[axis + 1 :]) * src.dtype.itemsize
         if uncropped > max(size, shape[axis]) and uncropped * step > MAX_ADDRESSABLE_BYTES:
             raise ValidationError(f"padding {pair} takes axis {axis} past 4 GiB before it crops.")
+    scales = 1 if src.quantization is None else len(scales_of(src.quantization))
+    if scales > 1 and (scales, (0, 0)) not in zip(src.shape, amounts, strict=True):
+        raise ValidationError(
+            f"src has {scales} scales, so their axis cannot be padded or cropped."
+        )
     fill = _check_value(info.value, src) if mode == "constant" else bytes(src.dtype.itemsize)
     return PadProblem(src, dst, amounts, mode, fill)
 
@@ -68,16 +74,19 @@ def _check_amounts(padding: Any, rank: int) -> tuple[tuple[int, int], ...]:
 
 
 def _check_value(value: object, src: TensorInfo) -> bytes:
-    number = as_array("value", value)
+    number = as_array(
+        "value", value, np.float64 if src.dtype.kind in "fc" and type(value) is int else None
+    )
     if number.ndim != 0:
         raise ValidationError(f"value is {value!r}; expected one number.")
     if src.quantization is None:
         return converted("value", number, src.dtype).tobytes()
     if np.size(src.quantization.scale) > 1 and number != 0:
         raise ValidationError("src has a scale for each channel, so value can only be 0.")
-    # As ACL quantises: divide in float32, and round halves away from zero.
-    with np.errstate(over="ignore"):
-        real = converted("value", number, np.dtype(np.float32))
-        steps = np.float64(real / np.float32(np.max(src.quantization.scale)))
-    level = np.trunc(steps + np.copysign(0.5, steps)) + src.quantization.zero_point
+    real = float(converted("value", number, np.dtype(np.float64)))
+    if src.dtype.itemsize <= 2:
+        level = level_of(real, src.quantization)
+    else:  # whose levels float32 cannot tell apart
+        steps = real / float(scales_of(src.quantization)[0])
+        level = np.trunc(steps + math.copysign(0.5, steps)) + src.quantization.zero_point
     return converted(f"value {value}, quantised,", np.asarray(level), src.dtype).tobytes()

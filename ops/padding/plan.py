@@ -82,7 +82,7 @@ def plan_pad(problem: PadProblem, limits: Limits) -> Plan:
 def _windows(src: Memory, needed: Iterable[Interval]) -> list[Range]:
     """Cover the needed bytes with as few bindings as possible, and at least one."""
     if src.fits_one_binding:
-        return [Range(src.name, 0, src.nbytes)]
+        return [src.everything]
     windows = []
     covered = 0
     for start, end in sorted(needed):

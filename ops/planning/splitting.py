@@ -31,8 +31,8 @@ def dense_strides(shape: Sequence[int]) -> Shape:
 
 
 def span(shape: Sequence[int], strides: Sequence[int]) -> int:
-    """The number of elements from the first of a strided box to its last."""
-    return dot([size - 1 for size in shape], strides) + 1 if all(shape) else 0
+    """The number of elements from the lowest of a strided box to its highest."""
+    return dot([size - 1 for size in shape], [*map(abs, strides)]) + 1 if all(shape) else 0
 
 
 def largest_block(shape: Shape, fits: Callable[[Shape], bool]) -> Shape:
@@ -98,6 +98,10 @@ class Memory:
     @property
     def nbytes(self) -> int:
         return buffer_size(self.length * self.itemsize)
+
+    @property
+    def everything(self) -> Range:
+        return Range(self.name, 0, self.nbytes)
 
     @property
     def fits_one_binding(self) -> bool:

@@ -67,12 +67,13 @@ Step = Dispatch | Clear | Copy
 
 @dataclass(frozen=True)
 class Plan:
-    """The steps of one run, and those that repack constants such as weights before it.
+    """The steps of one run, and those that repack its weights before it.
 
     Attributes:
         scratch: The sizes of buffers that last for one run.
         packing: Fills the buffers in `packed` when a tensor in `packed_from` has changed.
         packed: The sizes of buffers that last as long as the operator.
+        constants: The contents of buffers that never change.
     """
 
     steps: Sequence[Step] = ()
@@ -80,3 +81,4 @@ class Plan:
     packing: Sequence[Step] = ()
     packed: Mapping[str, int] = field(default_factory=dict)
     packed_from: Sequence[str] = ()
+    constants: Mapping[str, bytes] = field(default_factory=dict)

@@ -1,36 +1,58 @@
 """Plans a copy between two layouts: a transposition, or the packing of weights."""
 
+import itertools
 import math
 from typing import NamedTuple
 
 from wgpu_backend.limits import WORK_PER_BYTE, Limits
 
 from .splitting import Memory, Shape, blocks, ceil_div, dot, even_size, fold_grid, span
-from .steps import Dispatch, Param, Shader
+from .steps import Dispatch, Param, Range, Shader
 
-RANK = 5
+RANK = 7
 ELEMENTS_PER_THREAD = 4
 MAX_THREADS = 256
-# Eight elements fill a 32-byte sector of memory.
+# Eight words fill a 32-byte sector of memory.
 SECTOR_BITS = 3
+# The types that carry bits unchanged, by size.
+PLAIN_TYPES = {1: "uint8", 2: "uint16", 4: "int32"}
 
 
 class View(NamedTuple):
-    """Where the elements of a box lie in memory."""
+    """Where the elements of a box lie in memory. Strides may be zero or negative."""
 
     memory: Memory
     strides: Shape
     start: int = 0
 
+    def bind(self, corner: Shape, size: Shape, beyond: int = 0) -> tuple[Range, int]:
+        """Bind part of the box, and `beyond` more elements. Return where its corner lies."""
+        below = sum(min((n - 1) * stride, 0) for n, stride in zip(size, self.strides, strict=True))
+        lowest = self.start + dot(corner, self.strides) + below
+        bound, base = self.memory.bind(lowest, span(size, self.strides) + beyond)
+        return bound, base - below
 
-def plan_copy(shape: Shape, src: View, dst: View, limits: Limits) -> list[Dispatch]:
-    """Copy a box of up to five axes of 32-bit elements."""
+
+def plan_copy(
+    shape: Shape, src: View, dst: View, limits: Limits, *, widen: str | None = None
+) -> list[Dispatch]:
+    """Copy a box of up to seven axes. `widen` names src's type, if dst holds it in 32 bits."""
     if 0 in shape:
         return []
     shape, src, dst = _with_densest_axes_last(shape, src, dst)
+    gathered, gather_stride = _elements_per_word(shape, src, dst), src.strides[-1]
+    if gathered > 1:
+        shape, src, dst = _in_words(shape, src, dst, gathered)
+    beyond = (gathered - 1) * gather_stride
     threads = min(MAX_THREADS, limits.threads)
     shader = Shader.of(
-        "strided_copy.wgsl", threads=threads, elements_per_thread=ELEMENTS_PER_THREAD
+        "strided_copy.wgsl",
+        src_dtype=widen or PLAIN_TYPES[src.memory.itemsize],
+        dst_dtype="float32" if widen and "float" in widen else PLAIN_TYPES[dst.memory.itemsize],
+        has_f16=False,
+        gathered=gathered,
+        threads=threads,
+        elements_per_thread=ELEMENTS_PER_THREAD,
     )
     patch_bits = _patch_bits(shape[-2], shape[-1], threads * ELEMENTS_PER_THREAD)
 
@@ -41,12 +63,12 @@ def plan_copy(shape: Shape, src: View, dst: View, limits: Limits) -> list[Dispat
         return math.prod(size[:-2] + patches(size))
 
     def work(size: Shape) -> int:
-        return math.prod(size) * (src.memory.itemsize + dst.memory.itemsize) * WORK_PER_BYTE
+        return math.prod(size) * 2 * dst.memory.itemsize * WORK_PER_BYTE
 
     def axis_to_cut(size: Shape) -> int | None:
-        for view in (src, dst):
-            if span(size, view.strides) > view.memory.reach:
-                return max(range(RANK), key=lambda axis: (size[axis] - 1) * view.strides[axis])
+        for view, more in ((src, beyond), (dst, 0)):
+            if span(size, view.strides) + more > view.memory.reach:
+                return max(range(RANK), key=lambda axis: (size[axis] - 1) * abs(view.strides[axis]))
         if workgroups(size) > limits.workgroups or work(size) > limits.max_work_per_submission:
             return size.index(max(size))
         return None
@@ -54,44 +76,61 @@ def plan_copy(shape: Shape, src: View, dst: View, limits: Limits) -> list[Dispat
     # The two sides disagree on which axis is outermost, so halve whichever is at fault.
     block = shape
     while (axis := axis_to_cut(block)) is not None:
-        block = (
-            *block[:axis],
-            even_size(shape[axis], ceil_div(block[axis], 2)),
-            *block[axis + 1 :],
-        )
+        half = even_size(shape[axis], ceil_div(block[axis], 2))
+        block = (*block[:axis], half, *block[axis + 1 :])
 
     steps = []
-    for start, size in blocks(shape, block):
-        ranges = {}
+    for corner, size in blocks(shape, block):
+        src_range, src_base = src.bind(corner, size, beyond)
+        dst_range, dst_base = dst.bind(corner, size)
+        axes = list(zip(size, src.strides, dst.strides, itertools.repeat(0)))
         params: dict[str, Param] = {
-            "outer_size": size[:-2],
+            "outer_axes": tuple(itertools.chain(*reversed(axes[:-2]))),
             "size": size[-2:],
+            "src_strides": src.strides[-2:],
+            "dst_strides": dst.strides[-2:],
             "patches": patches(size),
             "patch_bits": patch_bits,
+            "src_base": src_base,
+            "dst_base": dst_base,
+            "gather_stride": gather_stride,
             "workgroups": workgroups(size),
         }
-        for side, view in (("src", src), ("dst", dst)):
-            first = view.start + dot(start, view.strides)
-            ranges[side], params[f"{side}_base"] = view.memory.bind(first, span(size, view.strides))
-            params[f"{side}_outer_strides"] = view.strides[:-2]
-            params[f"{side}_strides"] = view.strides[-2:]
+        grid = fold_grid(workgroups(size), limits)
         steps.append(
-            Dispatch(shader, ranges, params, fold_grid(workgroups(size), limits), work(size))
+            Dispatch(shader, {"src": src_range, "dst": dst_range}, params, grid, work(size))
         )
     return steps
 
 
 def _with_densest_axes_last(shape: Shape, src: View, dst: View) -> tuple[Shape, View, View]:
-    """Reorder the axes as the shader wants them, and make them five."""
+    """Reorder the axes as the shader wants them, and make up their number."""
     axes = [axis for axis, size in enumerate(shape) if size > 1]
     axes.sort(key=lambda axis: dst.strides[axis], reverse=True)
-    axes[:-1] = sorted(axes[:-1], key=lambda axis: src.strides[axis], reverse=True)
+    axes[:-1] = sorted(axes[:-1], key=lambda axis: abs(src.strides[axis]), reverse=True)
 
-    def arranged(values: Shape) -> Shape:
-        return (1,) * (RANK - len(axes)) + tuple(values[axis] for axis in axes)
+    def arranged(values: Shape, spare: int) -> Shape:
+        return (spare,) * (RANK - len(axes)) + tuple(values[axis] for axis in axes)
 
-    src, dst = (view._replace(strides=arranged(view.strides)) for view in (src, dst))
-    return arranged(shape), src, dst
+    src, dst = (view._replace(strides=arranged(view.strides, 0)) for view in (src, dst))
+    return arranged(shape, 1), src, dst
+
+
+def _elements_per_word(shape: Shape, src: View, dst: View) -> int:
+    """How many narrow elements a thread can store at once, which saves it atomics."""
+    count = 4 // dst.memory.itemsize
+    are_words = all(number % count == 0 for number in (shape[-1], dst.start, *dst.strides[:-1]))
+    is_in_reach = 0 <= count * src.strides[-1] <= src.memory.reach
+    return count if are_words and dst.strides[-1] == 1 and is_in_reach else 1
+
+
+def _in_words(shape: Shape, src: View, dst: View, count: int) -> tuple[Shape, View, View]:
+    words = Memory(dst.memory.name, ceil_div(dst.memory.length, count), 4, dst.memory.limits)
+    return (
+        (*shape[:-1], shape[-1] // count),
+        src._replace(strides=(*src.strides[:-1], src.strides[-1] * count)),
+        View(words, (*(stride // count for stride in dst.strides[:-1]), 1), dst.start // count),
+    )
 
 
 def _patch_bits(rows: int, columns: int, elements: int) -> Shape:

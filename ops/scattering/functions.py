@@ -9,15 +9,18 @@ from numpy.typing import ArrayLike, NDArray
 from wgpu_backend.errors import ValidationError
 
 from ..arrays import as_array, converted, is_untyped
-from ..checks import flag, speaking_for
+from ..checks import check_addressable, flag, speaking_for
 from ..device import Device
 from ..tensor import Tensor
-from ..tensor_info import TensorInfo
+from ..tensor_info import TensorInfo, is_integer
 from .check import ScatterProblem, check_scatter
 from .info import ScatterInfo
 from .operators import Scatter
 
 Data = Tensor | NDArray[Any]
+
+# From here on, all indices are out of range alike.
+HIGHEST_INDEX = 2**63 - 1
 
 
 def scatter(
@@ -41,7 +44,7 @@ def scatter(
         function: "update", "add", "sub", "mul", "max" or "min".
         shape: Of the result, when `src` is None.
         negative: "skip" treats a negative index as out of range. "wrap" counts it from the end.
-        deterministic: False lets float add, sub and mul take any order, which is faster.
+        deterministic: False lets float32 add and sub take any order and grouping, for speed.
         skip_invalid: Skip tuples that are out of range instead of raising. Those in a Tensor are
             always skipped, since checking them would mean waiting for the device.
         device: By default that of the Tensors, or else `default_device()`.
@@ -84,28 +87,40 @@ def _read_indices(indices: object) -> Data:
     if isinstance(indices, Tensor):
         return indices
     if not isinstance(indices, tuple):
-        array = as_array("indices", indices)
-        # NumPy makes floats of an empty list.
-        return array.astype(np.int32) if is_untyped(indices) and array.size == 0 else array
-    axes = [
-        np.asarray(_read_indices([*axis] if isinstance(axis, tuple) else axis)) for axis in indices
-    ]
+        return _read_integers(indices)
+    if any(isinstance(axis, Tensor) for axis in indices):
+        raise ValidationError("indices is a tuple with a Tensor in it. Pass one Tensor of (B, K).")
+    axes = [_read_integers(axis) for axis in indices]
     if not axes or any(axis.dtype.kind not in "iu" for axis in axes):
         raise ValidationError(
             f"indices is a tuple of {[axis.dtype.name for axis in axes]}; expected integers for "
             "each axis. For a mask, pass numpy.nonzero(mask)."
         )
     if np.result_type(*axes).kind == "f":
-        # No type holds both uint64 and a signed one. Past int64, all are out of range alike.
-        highest = np.uint64(np.iinfo(np.int64).max)
+        # No type holds both uint64 and a signed one.
+        highest = np.uint64(HIGHEST_INDEX)
         axes = [np.minimum(a, highest).astype(np.int64) if a.dtype.kind == "u" else a for a in axes]
+    shapes = [TensorInfo(axis.shape, axis.dtype).shape for axis in axes]
     try:
-        return np.stack(np.broadcast_arrays(*axes), axis=-1)
+        batch = np.broadcast_shapes(*shapes)
     except ValueError:
-        shapes = [axis.shape for axis in axes]
         raise ValidationError(
             f"indices has arrays of shapes {shapes}, which don't match."
         ) from None
+    check_addressable("indices", TensorInfo((*batch, len(axes)), np.result_type(*axes)))
+    return np.stack(np.broadcast_arrays(*axes), axis=-1)
+
+
+def _read_integers(indices: object) -> NDArray[Any]:
+    array = as_array("indices", indices)
+    if array.dtype.kind == "f" and is_untyped(indices):
+        # NumPy makes floats of an empty list, and of one that mixes uint64 with signed integers.
+        numbers = np.array(indices, object)
+        if all(map(is_integer, numbers.flat)):
+            return np.reshape(
+                [min(int(n), HIGHEST_INDEX) for n in numbers.flat], array.shape
+            ).astype(np.int64)
+    return array
 
 
 def _describe_result(infos: dict[str, TensorInfo], shape: int | Sequence[int] | None) -> TensorInfo:

@@ -12,7 +12,7 @@ class ScatterInfo:
             "max" or "min".
         zero_initialization: Start from zeros instead of `src`, which may then be None.
         negative: "skip" treats a negative index as out of range. "wrap" counts it from the end.
-        deterministic: False lets float add, sub and mul take any order, which is faster.
+        deterministic: False lets float32 add and sub take any order and grouping, for speed.
     """
 
     function: str = "update"

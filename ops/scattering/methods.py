@@ -29,7 +29,10 @@ class Method(ABC):
 
     def _has_room_for(self, threads: int) -> bool:
         """Whether the tables of the sort, and a hashed one, fit for so many threads."""
-        sort_bytes, hashed_bytes = threads * threads // 8 + 8 * threads, 16 * threads
+        # sort_move.wgsl has a bit for each thread and digit, and two words for each digit.
+        sort_bytes = threads * threads // 8 + 8 * threads
+        # A hashed table has at least two slots for each thread, of two words each.
+        hashed_bytes = 16 * threads
         return (
             max(sort_bytes, hashed_bytes) <= self.limits.max_compute_workgroup_storage_size
             and 4 * threads <= self.limits.binding_bytes
@@ -152,19 +155,21 @@ class AnyOrder(Method):
         if piece.blocks * self.problem.columns <= words:
             share = piece.tuples * piece.columns // (self.threads * self.MAX_CONTENDING_WORKGROUPS)
             most = self.limits.max_loop_iterations // self.LOOP_STEPS_PER_TURN
-            turns = 0 if self._is_native() else min(share, most) // 8 * 8
-            return Table("direct", words, max(turns, 32), batch=8)
+            batch, least = 8, 32
+            turns = least if self._is_native() else max(min(share, most) // batch * batch, least)
+            return Table("direct", words, turns, batch)
         if self._is_native():
             return Table("none", slots=0, turns=2, batch=2)
         # With a table that holds all its updates, a workgroup contends for a cell only once.
-        turns = words // 4 // self.threads
-        return Table("hashed", words // 2, turns, batch=min(turns, 4))
+        slots = words // 2  # each a cell and its value
+        turns = slots // 2 // self.threads  # which fill half of them at most
+        return Table("hashed", slots, turns, batch=min(turns, 4))
 
     def _identity(self) -> int:
         """The bits of an update that changes nothing."""
         dtype, function = self.problem.dst.dtype, self.problem.function
         if dtype.kind == "f":
-            value = {"mul": 1.0, "max": np.nan, "min": np.nan}.get(function, -0.0)
+            value = {"max": np.nan, "min": np.nan}.get(function, -0.0)
         else:
             value = {"mul": 1, "max": np.iinfo(dtype).min, "min": np.iinfo(dtype).max}.get(
                 function, 0

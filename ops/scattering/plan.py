@@ -12,8 +12,11 @@ from .piece import Operands, Piece
 def choose_method(problem: ScatterProblem) -> type[Method]:
     if problem.function == "update":
         return LastWins
-    order_matters = problem.dst.dtype.kind == "f" and problem.function in ("add", "sub", "mul")
-    return InOrder if order_matters and problem.is_deterministic else AnyOrder
+    dtype = problem.dst.dtype
+    order_matters = dtype.kind == "f" and problem.function in ("add", "sub", "mul")
+    # Atomics merge updates before they meet dst, where a product or a float16 soon overflows.
+    may_regroup = not problem.is_deterministic and problem.function != "mul" and dtype.itemsize == 4
+    return InOrder if order_matters and not may_regroup else AnyOrder
 
 
 def plan_scatter(problem: ScatterProblem, target: Target) -> Plan:

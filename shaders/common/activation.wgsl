@@ -1,11 +1,102 @@
-// The activation functions, on four values at once. Each lets NaN through.
+// ACL's sixteen activation functions, accurate over the whole range of float32.
+//
+// Drivers' own tanh and log are rough near zero, and what overflows is undefined. So all is built
+// on exp of arguments that are not positive. Functions that are not called compile to nothing.
 
-fn activate(x: vec4f) -> vec4f {
+fn exp_of_negative(x: f32) -> f32 {
+    return select(exp(max(x, -87.0)), 0.0, x < -87.0);
+}
+
+// exp(x) - 1, by its series where the subtraction would cancel.
+fn expm1_of_negative(x: f32) -> f32 {
+    let t = max(x, -0.5);
+    let tail = 1.0 + t / 5.0 * (1.0 + t / 6.0 * (1.0 + t / 7.0 * (1.0 + t / 8.0)));
+    let series = t * (1.0 + t / 2.0 * (1.0 + t / 3.0 * (1.0 + t / 4.0 * tail)));
+    return select(exp_of_negative(x) - 1.0, series, x > -0.5);
+}
+
+// log(1 + x) for x from 0 to 1, as the series of 2 atanh(x / (2 + x)).
+fn log1p_of_fraction(x: f32) -> f32 {
+    let z = x / (2.0 + x);
+    var series = 0.0;
+$$ for denominator in range(15, 0, -2)
+    series = series * z * z + 1.0 / {{ denominator }}.0;
+$$ endfor
+    return 2.0 * z * series;
+}
+
+fn logistic(x: f32) -> f32 {
+    let small = exp_of_negative(-abs(x));
+    return select(1.0, small, x < 0.0) / (1.0 + small);
+}
+
+// The normal distribution function. The polynomial is a least-squares fit to its tail.
+fn normal_cdf(x: f32) -> f32 {
+    let distance = min(abs(x), 14.0);
+    let t = 1.0 / (1.0 + 0.25 * distance);
+    var fit = 0.0;
+$$ for coefficient in [
+    0.0238534005, -0.144319524, 0.279807244, -0.188495075, 0.190737245,
+    0.0372458883, 0.102733265, 0.0986469452, 0.0997904896,
+]
+    fit = fit * t + {{ coefficient }};
+$$ endfor
+    let tail = fit * t * exp_of_negative(-0.5 * distance * distance);
+    return select(1.0 - tail, tail, x < 0.0);
+}
+
+// x * gate, where a closed gate stops even an infinity.
+fn gated(x: f32, gate: f32) -> f32 {
+    return select(x, 0.0, gate == 0.0) * gate;
+}
+
+// Comparisons, min and max treat NaN as each driver likes, so this goes by the bits.
+fn is_nan(x: f32) -> bool {
+    return (bitcast<u32>(x) & 0x7fffffffu) > 0x7f800000u;
+}
+
+fn formula(x: f32, a: f32, b: f32) -> f32 {
 $$ if activation == "identity"
     return x;
 $$ elif activation == "relu"
-    // max() would swallow NaN. As integers, the floats from -0 to -infinity are the lowest.
-    let is_negative = bitcast<vec4i>(x) <= vec4i(-0x800000);
-    return select(x, vec4f(), is_negative);
+    return max(x, 0.0);
+$$ elif activation == "bounded_relu"
+    return min(a, max(x, 0.0));
+$$ elif activation == "lu_bounded_relu"
+    return min(a, max(x, b));
+$$ elif activation == "leaky_relu"
+    return select(x, gated(x, a), x < 0.0);
+$$ elif activation == "logistic"
+    return logistic(x);
+$$ elif activation == "tanh"
+    let t = expm1_of_negative(-2.0 * abs(b * x));
+    return select(-a, a, b * x < 0.0) * (t / (2.0 + t));
+$$ elif activation == "hard_swish"
+    return select(gated(x, clamp(x + 3.0, 0.0, 6.0) / 6.0), x, x >= 3.0);
+$$ elif activation == "soft_relu"
+    return max(x, 0.0) + log1p_of_fraction(exp_of_negative(-abs(x)));
+$$ elif activation == "elu"
+    return select(x, a * expm1_of_negative(min(x, 0.0)), x < 0.0);
+$$ elif activation == "abs"
+    return abs(x);
+$$ elif activation == "square"
+    return x * x;
+$$ elif activation == "sqrt"
+    return select(sqrt(max(x, 0.0)), bitcast<f32>(bitcast<u32>(x) | 0x7fc00000u), x < 0.0);
+$$ elif activation == "linear"
+    return a * x + b;
+$$ elif activation == "gelu"
+    return gated(x, normal_cdf(x));
+$$ elif activation == "swish"
+    return gated(x, logistic(a * x));
 $$ endif
+}
+
+// `factors` are ACL's a and b. NaN passes through.
+fn activate(x: vec4f, factors: vec2f) -> vec4f {
+    return vec4f(
+$$ for lane in "xyzw"
+        select(formula(x.{{ lane }}, factors.x, factors.y), x.{{ lane }}, is_nan(x.{{ lane }})),
+$$ endfor
+    );
 }

@@ -10,29 +10,31 @@
 
 $$ from "conv/multiply.wgsl" import declare_sums, add_products, bank_sums, finish_sums with context
 $$ include "conv/piece.wgsl"
+$$ include "conv/src.wgsl"
 $$ include "conv/load.wgsl"
 $$ include "conv/epilogue.wgsl"
 
 const THREADS_DOWN = {{ tile.threads_down }}u;
 const THREADS_ACROSS = {{ tile.threads_across }}u;
 const TILE_QUADS = {{ tile.columns // 4 }}u;
-const COLUMN_TILES = (COLUMNS + 4u * TILE_QUADS - 1u) / (4u * TILE_QUADS);
+const GROUP_TILES = PACKED_QUADS / TILE_QUADS;
+const COLUMN_TILES = GROUPS * GROUP_TILES;
 const DEPTH = {{ tile.depth }}u;
 const STAGE_QUADS = DEPTH / 4u;
 const STAGES = (TERMS + DEPTH - 1u) / DEPTH;
 const STAGE_WEIGHTS = DEPTH * TILE_QUADS;
 
-@group(0) @binding({{ slot() }}) var<storage, read> weights: array<vec4f>;
+@group(0) @binding({{ slot() }}) var<storage, read> weights: array<Lanes>;
 
 // [load][quad of terms][position]. Spare positions put neighbouring quads in different banks.
-var<workgroup> src_stage: array<array<array<vec4f, {{ tile.padded_rows_per_load }}>, STAGE_QUADS>, {{ tile.src_loads }}>;
+var<workgroup> src_stage: array<array<array<Lanes, {{ tile.padded_rows_per_load }}>, STAGE_QUADS>, {{ tile.src_loads }}>;
 // [term and quad of a thread][thread across]
-var<workgroup> weight_stage: array<array<vec4f, THREADS_ACROSS>, STAGE_WEIGHTS / THREADS_ACROSS>;
+var<workgroup> weight_stage: array<array<Lanes, THREADS_ACROSS>, STAGE_WEIGHTS / THREADS_ACROSS>;
 
 $$ macro fetch(stage)
             let quad = quad_at({{ stage }} * STAGE_QUADS + load_quad_index);
 $$   for load in range(tile.src_loads)
-            next_src_{{ load }} = load_quad(window_{{ load }}, quad);
+            next_src_{{ load }} = fetch_quad(window_{{ load }}, quad);
 $$   endfor
 $$   for load in range(tile.weight_loads)
             if item_{{ load }} < STAGE_WEIGHTS {
@@ -54,6 +56,7 @@ fn main(
     }
     let tile_position = workgroup / COLUMN_TILES * {{ tile.rows }}u;
     let tile_quad = workgroup % COLUMN_TILES * TILE_QUADS;
+    let group = workgroup % COLUMN_TILES / GROUP_TILES;
     // The remainder changes nothing, but tells the compiler which range checks it can drop.
     let thread = invocation % {{ tile.threads }}u;
 
@@ -61,12 +64,12 @@ fn main(
     let load_quad_index = thread % STAGE_QUADS;
     let load_row = thread / STAGE_QUADS;
 $$ for load in range(tile.src_loads)
-    let window_{{ load }} = window_at(tile_position + load_row + {{ load * tile.rows_per_load }}u);
-    var next_src_{{ load }}: vec4f;
+    let window_{{ load }} = window_at(tile_position + load_row + {{ load * tile.rows_per_load }}u, group);
+    var next_src_{{ load }}: Fetched;
 $$ endfor
 $$ for load in range(tile.weight_loads)
     let item_{{ load }} = thread + {{ load * tile.threads }}u;
-    var next_weights_{{ load }}: vec4f;
+    var next_weights_{{ load }}: Lanes;
 $$ endfor
 
     // What it multiplies. Threads 0 and 1 share their weights, and 0 and 2 their positions:
@@ -79,7 +82,7 @@ $$ endfor
     }
     for (var stage = 1u; stage <= STAGES; stage++) {
 $$ for load in range(tile.src_loads)
-        src_stage[{{ load }}][load_quad_index][load_row] = next_src_{{ load }};
+        src_stage[{{ load }}][load_quad_index][load_row] = lanes_of_quad(next_src_{{ load }});
 $$ endfor
 $$ for load in range(tile.weight_loads)
         if item_{{ load }} < STAGE_WEIGHTS {
@@ -112,6 +115,6 @@ $$ endfor
     }
 
     let first_position = tile_position + down;
-    let first_quad = tile_quad + across;
+    let first_quad = tile_quad - group * PACKED_QUADS + across;
 {{ finish_sums(tile.thread_rows, tile.threads_down, tile.thread_quads, tile.threads_across) }}
 }

@@ -1,4 +1,4 @@
-// Reads src as the [position][term] matrix of im2col, which is never built.
+// Reads one group of src as the [position][term] matrix of im2col, which is never built.
 //
 // Padding costs one test a load. A window has a bit for each kernel plane, row and column that
 // lies inside src, and a term has the three bits that it needs. So the kernel's three sizes may
@@ -19,12 +19,9 @@ struct Term {
 // Four consecutive terms. One vector holds them all, or each is found by itself.
 alias Quad = array<Term, {{ 4 // src_width }}>;
 
-fn window_at(position: u32) -> Window {
-    let row = position / params.dst_size.z;
-    let plane = row / params.dst_size.y;
-    let image = plane / params.dst_size.x;
-    let at = vec3u(plane, row, position) - vec3u(image, plane, row) * params.dst_size;
-    let corner = params.origin + at * STRIDE;
+fn window_at(position: u32, group: u32) -> Window {
+    let at = coordinates_of(position);
+    let corner = params.origin + at.xyz * STRIDE;
 
     var inside = 0u;
 $$ for axis in range(3)
@@ -32,15 +29,16 @@ $$   for tap in range(kernel[axis])
     inside |= select(0u, {{ 2 ** (kernel[:axis] | sum + tap) }}u, corner[{{ axis }}] + {{ tap * dilation[axis] }}u < params.src_size[{{ axis }}]);
 $$   endfor
 $$ endfor
-    let start = params.src_base + image * params.src_image_stride + dot(corner, params.src_strides);
+    let image = params.src_base + at.w * params.src_image_stride + group * params.src_group_stride;
+    let start = image + dot(corner, params.src_strides);
     return Window(start, select(0u, inside, position < params.positions));
 }
 
 fn term_at(index: u32) -> Term {
-    let tap = index / CHANNELS;
+    let tap = index / LANES;
     let at = vec3u(tap / (KERNEL.y * KERNEL.z), tap / KERNEL.z % KERNEL.y, tap % KERNEL.z);
     let bits = vec3u(1u) << (at + vec3u(0u, KERNEL.x, KERNEL.x + KERNEL.y));
-    let offset = dot(at * DILATION, params.src_strides) + index % CHANNELS / {{ src_width }}u;
+    let offset = dot(at * DILATION, params.src_strides) + index % LANES / {{ src_width }}u * LOAD_STRIDE;
     return Term(offset, select(NEVER_INSIDE, bits.x | bits.y | bits.z, index < TERMS));
 }
 
@@ -52,18 +50,40 @@ $$ endfor
     );
 }
 
-fn load_term(window: Window, term: Term) -> SrcElement {
-    var value = SrcElement();
+fn fetch_term(window: Window, term: Term) -> src_raw {
+    var raw = src_padding();
     if (window.inside & term.needs) == term.needs {
-        value = src[window.start + term.offset];
+        raw = fetch_src(window.start + term.offset);
     }
-    return value;
+    return raw;
 }
 
-fn load_quad(window: Window, quad: Quad) -> vec4f {
-    return vec4f(
-$$ for lane in range(4 // src_width)
-        load_term(window, quad[{{ lane }}]),
-$$ endfor
+// A vector is widened only when it is needed, so that a kernel need not wait for it before.
+$$ if src_width == 4
+alias Fetched = src_raw;
+
+fn fetch_quad(window: Window, quad: Quad) -> Fetched {
+    return fetch_term(window, quad[0]);
+}
+
+fn lanes_of_quad(fetched: Fetched) -> Lanes {
+    return lanes_of(fetched, 0u);
+}
+$$ else
+alias Fetched = Lanes;
+
+fn fetch_quad(window: Window, quad: Quad) -> Fetched {
+$$   for lane in range(4)
+    let raw_{{ lane }} = fetch_term(window, quad[{{ lane }}]);
+$$   endfor
+    return Lanes(
+$$   for lane in range(4)
+        lanes_of(raw_{{ lane }}, window.start + quad[{{ lane }}].offset),
+$$   endfor
     );
 }
+
+fn lanes_of_quad(fetched: Fetched) -> Lanes {
+    return fetched;
+}
+$$ endif

@@ -1,26 +1,34 @@
 // What every convolution kernel is given: one piece of a channels-last 3D convolution.
 //
-// A piece computes consecutive output positions and a range of output channels ("columns"), from
-// a box of taps and a range of input channels. Together the taps and channels are its "terms",
-// counted with the channel innermost. Packed weights are a zero-padded [term][column] matrix.
+// A piece computes consecutive output positions and a range of output channels ("columns") in each
+// of a few groups, from a box of taps and a range of input channels. A "lane" is one of those
+// channels or, for an 8-bit dot product, a word of four. The taps and their lanes are the piece's
+// "terms". Packed weights are a [term][group][column] matrix, padded with the weight of zero.
 //
 // Coordinates are (depth, height, width). They are unsigned and wrap, so one comparison with
 // src_size finds the padding on both sides.
 
+$$ if has_f16
+enable f16;
+$$ endif
 $$ include "common/grid.wgsl"
 
 const KERNEL = vec3u{{ kernel }};
 const STRIDE = vec3u{{ stride }};
 const DILATION = vec3u{{ dilation }};
-const CHANNELS = {{ channels }}u;
+const LANES = {{ lanes }}u;
+const TERMS = KERNEL.x * KERNEL.y * KERNEL.z * LANES;
+const GROUPS = {{ groups }}u;
 const COLUMNS = {{ columns }}u;
-const TERMS = KERNEL.x * KERNEL.y * KERNEL.z * CHANNELS;
+// Of one group in the packed weights.
+const PACKED_QUADS = {{ packed_columns // 4 }}u;
 
-// Where channels allow, tensors are read and written as whole vectors.
-alias SrcElement = {{ "vec4f" if src_width == 4 else "f32" }};
-alias DstElement = {{ "vec4f" if dst_width == 4 else "f32" }};
+$$ set operand = {"float": "f32", "integer": "i32", "dot": "u32"}[arithmetic]
+alias Lane = {{ operand }};
+alias Lanes = vec4<Lane>;
+alias Sums = {{ "vec4f" if arithmetic == "float" else "vec4i" }};
 
-// Bases and strides count elements of the binding that they belong to.
+// Bases and strides are in the units that their binding is indexed by.
 struct Params {
     src_size: vec3u,  // of the part of src that the piece may read
     src_base: u32,
@@ -30,12 +38,29 @@ struct Params {
     positions: u32,
     dst_size: vec3u,
     dst_base: u32,
-    dst_stride: u32,  // between positions, in dst and in the residual
+    dst_strides: vec3u,
+    dst_image_stride: u32,
+    factors: vec2u,  // of the activation, as bits
+    src_group_stride: u32,
+    residual_stride: u32,
     bias_base: u32,
     workgroups: u32,
-    zero: u32,
+    zero: u32,  // which the compiler cannot know
+$$ if arithmetic != "float"
+    src_zero: u32,
+    weights_zero: u32,
+    dst_zero: u32,
+    dst_bounds: vec2u,
+    dst_scale: u32,
+$$ endif
 }
 
 @group(0) @binding({{ slot() }}) var<uniform> params: Params;
-@group(0) @binding({{ slot() }}) var<storage, read> src: array<SrcElement>;
-@group(0) @binding({{ slot() }}) var<storage, read_write> dst: array<DstElement>;
+
+// Returns the depth, height, width and image of an output position.
+fn coordinates_of(position: u32) -> vec4u {
+    let row = position / params.dst_size.z;
+    let plane = row / params.dst_size.y;
+    let image = plane / params.dst_size.x;
+    return vec4u(vec3u(plane, row, position) - vec3u(image, plane, row) * params.dst_size, image);
+}

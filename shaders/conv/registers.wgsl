@@ -8,15 +8,17 @@
 
 $$ from "conv/multiply.wgsl" import declare_sums, add_products, bank_sums, finish_sums with context
 $$ include "conv/piece.wgsl"
+$$ include "conv/src.wgsl"
 $$ include "conv/load.wgsl"
 $$ include "conv/epilogue.wgsl"
 
 $$ set quads = tile.columns // 4
 const TILE_QUADS = {{ quads }}u;
-const COLUMN_TILES = (COLUMNS + 4u * TILE_QUADS - 1u) / (4u * TILE_QUADS);
+const GROUP_TILES = PACKED_QUADS / TILE_QUADS;
+const COLUMN_TILES = GROUPS * GROUP_TILES;
 const TERM_QUADS = (TERMS + 3u) / 4u;
 
-@group(0) @binding({{ slot() }}) var<storage, read> weights: array<vec4f>;
+@group(0) @binding({{ slot() }}) var<storage, read> weights: array<Lanes>;
 
 @compute @workgroup_size({{ tile.threads }})
 fn main(
@@ -26,19 +28,20 @@ fn main(
 ) {
     let workgroup = workgroup_index(id, grid);
     let first_position = workgroup / COLUMN_TILES * {{ tile.rows }}u + thread * {{ tile.thread_rows }}u;
-    let first_quad = workgroup % COLUMN_TILES * TILE_QUADS;
+    let group = workgroup % COLUMN_TILES / GROUP_TILES;
+    let first_quad = workgroup % GROUP_TILES * TILE_QUADS;
 $$ for row in range(tile.thread_rows)
-    let window_{{ row }} = window_at(first_position + {{ row }}u);
+    let window_{{ row }} = window_at(first_position + {{ row }}u, group);
 $$ endfor
 {{ declare_sums(tile.thread_rows, quads) }}
     for (var index = 0u; index < TERM_QUADS; index++) {
         let quad = quad_at(index);
 $$ for row in range(tile.thread_rows)
-        let value_{{ row }} = load_quad(window_{{ row }}, quad);
+        let value_{{ row }} = lanes_of_quad(fetch_quad(window_{{ row }}, quad));
 $$ endfor
 $$ for lane in range(4)
         {
-            let start = (4u * index + {{ lane }}u) * COLUMN_TILES * TILE_QUADS + first_quad;
+            let start = ((4u * index + {{ lane }}u) * GROUPS + group) * PACKED_QUADS + first_quad;
 $$   for column in range(quads)
             let weight_{{ column }} = weights[start + {{ column }}u];
 $$   endfor

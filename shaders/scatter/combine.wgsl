@@ -41,5 +41,5 @@ $$ endmacro
 
 // Applies an update to a value.
 {{ define("combine", function) }}
-// Makes one update of two.
+// Makes one update of two. Only for integers, float32 sums, and max and min.
 {{ define("merge", "add" if function == "sub" else function) }}

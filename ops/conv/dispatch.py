@@ -1,0 +1,163 @@
+"""Builds the dispatch of one piece: what it binds, its params, and what is compiled into it."""
+
+import math
+import struct
+from collections.abc import Hashable, Mapping
+
+from ..planning.splitting import Memory, dense_strides, dot, fold_grid, span
+from ..planning.steps import Dispatch, Param, Range, Shader
+from .pieces import Cutter, Piece
+from .requantization import CLAMPING
+
+
+class DispatchBuilder:
+    def __init__(
+        self, cutter: Cutter, start: Piece, size: Piece, packed: Mapping[str, Range]
+    ) -> None:
+        self.cutter, self.problem, self.tile = cutter, cutter.problem, cutter.tile
+        self.start, self.size = start, size
+        self.ranges = dict(packed)
+        self.params: dict[str, Param] = {}
+        self.constants: dict[str, Hashable] = {}
+
+    def build(self, sums_in: Memory | None, sums_out: Memory | None, has_f16: bool) -> Dispatch:
+        """The sums are those of the passes before and after this one, if the reduction is split."""
+        problem, size, tile = self.problem, self.size, self.tile
+        self._bind_src()
+        self._bind_results(sums_in, sums_out)
+        self._describe_arithmetic(is_last=sums_out is None)
+        groups, columns = tile.kernel_filters(size.filters)
+        workgroups = tile.workgroups(problem, size.outputs, size.filters)
+        self.params |= {
+            "positions": math.prod(size.outputs),
+            "dst_size": size.outputs[1:],
+            "workgroups": workgroups,
+            "zero": 0,
+        }
+        shader = Shader.of(
+            tile.template,
+            tile=tile,
+            kernel=size.reduction[:3],
+            stride=problem.stride,
+            dilation=problem.dilation,
+            lanes=tile.terms(problem, (1, 1, 1, size.reduction[3])),
+            groups=groups,
+            columns=columns,
+            group_columns=size.filters[1],
+            packed_columns=self.cutter.packed_shape(size)[-1],
+            has_f16=has_f16 and problem.dst.dtype.name == "float16",
+            **self.constants,
+        )
+        grid = fold_grid(workgroups, self.cutter.limits)
+        return Dispatch(shader, self.ranges, self.params, grid, self.cutter.work(size))
+
+    def _src_unit(self) -> int:
+        """How many channels one load takes: as many as are whole and aligned in every pixel."""
+        problem, start, size = self.problem, self.start, self.size
+        if self.tile.joins_groups and problem.channels == problem.columns == 1:
+            return _widest((4,), problem.groups, start.filters[0], size.filters[0])
+        if self.tile.joins_groups and size.filters[1] % 4:
+            return 1
+        units = (16, 4) if self.tile.lane_channels(problem) == 4 else (4,)
+        return _widest(units, problem.channels, start.reduction[3], size.reduction[3])
+
+    def _bind_src(self) -> None:
+        """Bind the box of src that a piece's windows cover. All else is padding to that piece."""
+        problem, start, size = self.problem, self.start, self.size
+        src, strides, unit = self.cutter.src, self.cutter.src_strides, self._src_unit()
+        corner, box, origin = [], [], []
+        for axis, halo in enumerate(self.cutter.halo(size)):
+            first = (
+                start.outputs[1 + axis] * problem.stride[axis]
+                + start.reduction[axis] * problem.dilation[axis]
+                - problem.padding[axis]
+            )
+            corner.append(max(first, 0))
+            box.append(max(min(first + halo, problem.src_size[axis]) - corner[axis], 0))
+            origin.append(first - corner[axis])
+        if 0 in box or problem.channels == 0:
+            box, (self.ranges["src"], base) = [0, 0, 0], src.bind(0, 0)
+        else:
+            self.ranges["src"], base = src.bind(
+                dot((start.outputs[0], *corner, start.filters[0], start.reduction[3]), strides),
+                span((size.outputs[0], *box, size.filters[0], size.reduction[3]), strides),
+            )
+        self.params |= {
+            "src_size": tuple(box),
+            "src_base": base // unit,
+            "src_image_stride": strides[0] // unit,
+            "src_strides": tuple(stride // unit for stride in strides[1:4]),
+            "src_group_stride": strides[4] // unit,
+            "origin": tuple(origin),
+        }
+        self.constants |= {
+            "src_dtype": problem.src.dtype.name,
+            "src_unit": unit,
+            "src_width": max(unit // self.tile.lane_channels(problem), 1),
+        }
+
+    def _bind_results(self, sums_in: Memory | None, sums_out: Memory | None) -> None:
+        """Bind all that the epilogue reads and writes."""
+        problem, start, size = self.problem, self.start, self.size
+        all_columns, own_columns = problem.groups * problem.columns, math.prod(size.filters)
+        first_column = dot(start.filters, (problem.columns, 1))
+        width = _widest((4,), all_columns, first_column, self.tile.kernel_filters(size.filters)[1])
+        sums_dtype = "int32" if problem.requantization else "float32"
+        sums_length = math.prod(size.outputs) * own_columns
+        if sums_out is None:
+            strides, dst_dtype = self.cutter.dst_strides, problem.dst.dtype.name
+            first = problem.dst_start * all_columns + dot(start.outputs + start.filters, strides)
+            self.ranges["dst"], dst_base = self.cutter.dst.bind(first, self.cutter.dst_span(size))
+        else:
+            strides, dst_dtype = dense_strides((*size.outputs, own_columns)), sums_dtype
+            self.ranges["dst"], dst_base = sums_out.bind(0, sums_length)
+        if sums_in is not None:
+            self.ranges["residual"], _ = sums_in.bind(0, sums_length)
+        bias, bias_base = problem.bias if sums_out is None else None, 0
+        if bias is not None:
+            memory = Memory("bias", all_columns, bias.dtype.itemsize, self.cutter.limits)
+            self.ranges["bias"], bias_base = memory.bind(first_column, own_columns)
+        self.params |= {
+            "dst_base": dst_base // width,
+            "dst_image_stride": strides[0] // width,
+            "dst_strides": tuple(stride // width for stride in strides[1:4]),
+            "residual_stride": own_columns // width,
+            "bias_base": bias_base // width,
+        }
+        self.constants |= {
+            "dst_dtype": dst_dtype,
+            "dst_width": width,
+            "dst_has_gaps": sums_out is None and problem.dst_steps != (1, 1, 1),
+            "bias_dtype": bias and bias.dtype.name,
+            "residual_dtype": sums_in and sums_dtype,
+        }
+
+    def _describe_arithmetic(self, is_last: bool) -> None:
+        problem, levels = self.problem, self.problem.requantization
+        name, *factors = problem.activation
+        # On levels, an activation that clamps comes down to the bounds of dst.
+        is_activated = is_last and not (levels and name in CLAMPING)
+        is_dot = self.tile.lane_channels(problem) == 4
+        self.constants |= {
+            "arithmetic": "dot" if is_dot else "integer" if levels else "float",
+            "activation": name if is_activated else "identity",
+            "needs_float32_accuracy": problem.dst.dtype.name == "float32",
+            "has_weights_zero": bool(levels and levels.weights_zero),
+        }
+        self.params["factors"] = _float_bits(*factors)
+        if levels:
+            self.params |= {
+                "src_zero": levels.src_zero,
+                "weights_zero": levels.weights_zero,
+                "dst_zero": levels.dst_zero,
+                "dst_bounds": levels.dst_bounds,
+                "dst_scale": _float_bits(levels.dst_scale),
+            }
+
+
+def _widest(units: tuple[int, ...], *counts: int) -> int:
+    return next((unit for unit in units if math.gcd(*counts) % unit == 0), 1)
+
+
+def _float_bits(*numbers: float) -> tuple[int, ...]:
+    return struct.unpack(f"{len(numbers)}I", struct.pack(f"{len(numbers)}f", *numbers))

@@ -1,0 +1,104 @@
+"""The contract of 8-bit convolution, and the constants of its last step."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from wgpu_backend.errors import ValidationError
+
+from ..activation import CheckedActivation
+from ..tensor_info import Quantization, TensorInfo, level_of, scales_of
+
+CLAMPING = ("identity", "relu", "bounded_relu", "lu_bounded_relu")
+MAX_EXPONENT = 30
+
+
+@dataclass(frozen=True)
+class Requantization:
+    src_zero: int
+    weights_zero: int
+    dst_zero: int
+    dst_scale: float
+    dst_bounds: tuple[int, int]
+    # Four int32 for each output channel, as conv/requantize.wgsl reads them.
+    scales: bytes
+
+
+def check_requantization(
+    infos: Mapping[str, TensorInfo], dst: TensorInfo, columns: int, activation: CheckedActivation
+) -> Requantization:
+    src, weights, result = (
+        _quantization_of("src", infos["src"], 1),
+        _quantization_of("weights", infos["weights"], columns),
+        _quantization_of("dst", dst, 1),
+    )
+    (dst_scale,) = scales_of(result)
+    with np.errstate(over="ignore", under="ignore"):
+        sum_scales = np.broadcast_to(scales_of(src) * scales_of(weights), columns)
+        multipliers = sum_scales / dst_scale
+    if np.any(multipliers >= 2.0**MAX_EXPONENT):
+        raise ValidationError(
+            f"src's scale times the weights' is {multipliers.max():.3g} times dst's; expected "
+            f"less than 2**{MAX_EXPONENT}. Check the scales."
+        )
+    _check_bias(infos.get("bias"), sum_scales)
+
+    lowest, highest = np.iinfo(dst.dtype).min, np.iinfo(dst.dtype).max
+    bounds = (-np.inf, np.inf)
+    if activation.name in CLAMPING:
+        name, a, b = activation
+        bounds = {"relu": (0, np.inf), "bounded_relu": (0, a), "lu_bounded_relu": (b, a)}.get(
+            name, bounds
+        )
+        scales = _in_fixed_point(multipliers)
+    else:
+        scales = np.stack([sum_scales] * 4, axis=-1).view(np.int32)
+    low, high = (int(np.clip(level_of(bound, result), lowest, highest)) for bound in bounds)
+    return Requantization(
+        src.zero_point,
+        weights.zero_point,
+        result.zero_point,
+        float(dst_scale),
+        (low, high),
+        scales.tobytes(),
+    )
+
+
+def _in_fixed_point(multipliers: NDArray[np.float32]) -> NDArray[np.int32]:
+    fractions, exponents = np.frexp(multipliers)
+    # A shift of more than 31 bits leaves nothing of any sum.
+    significands = np.where(exponents < -31, 0, fractions * 2**24).astype(np.int32)
+    high = (significands + 2**11) >> 12
+    parts = high, significands - (high << 12), np.maximum(exponents, 0), np.clip(-exponents, 0, 31)
+    return np.stack(parts, axis=-1).astype(np.int32)
+
+
+def _quantization_of(name: str, info: TensorInfo, most_scales: int) -> Quantization:
+    if info.quantization is None:
+        remedy = (
+            "Set dst_quantization, or give a quantised dst."
+            if name == "dst"
+            else "Make it with quantize(), or give Tensor.from_numpy its Quantization."
+        )
+        raise ValidationError(f"{name} is {info.dtype} but has no quantisation scale. {remedy}")
+    count = len(scales_of(info.quantization))
+    if count not in (1, most_scales):
+        each = (
+            f", or one for each of the {most_scales} output channels" if name == "weights" else ""
+        )
+        raise ValidationError(f"{name} has {count} scales; expected one{each}.")
+    return info.quantization
+
+
+def _check_bias(bias: TensorInfo | None, sum_scales: NDArray[np.float32]) -> None:
+    if bias is None or bias.quantization is None:
+        return
+    scales = scales_of(bias.quantization)
+    is_implied = len(scales) in (1, len(sum_scales)) and np.allclose(scales, sum_scales, 1e-4, 0)
+    if not is_implied or bias.quantization.zero_point != 0:
+        raise ValidationError(
+            "bias is added to the sums as it is, so its scale must be src's times the weights', "
+            "and its zero point 0."
+        )

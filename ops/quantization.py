@@ -1,0 +1,159 @@
+"""Into and out of 8-bit tensors."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from wgpu_backend.errors import ValidationError
+from wgpu_backend.limits import WORK_PER_BYTE
+
+from .arrays import as_array
+from .base import Infos, Operator
+from .checks import check_addressable, speaking_for
+from .device import Device
+from .planning.splitting import Memory, ceil_div, fold_grid, largest_count, runs
+from .planning.steps import Dispatch, Plan, Range, Shader, Target
+from .tensor import Tensor
+from .tensor_info import Quantization, TensorInfo, is_integer, scales_of
+
+MAX_THREADS = 256
+WORK_PER_QUAD = 20 * WORK_PER_BYTE
+
+
+class Options(NamedTuple):
+    axis: object
+    quantization: Any = None
+    dtype: Any = None
+
+
+@dataclass(frozen=True)
+class Conversion:
+    src: TensorInfo
+    dst: TensorInfo
+    quantization: Quantization
+    channel_length: int  # how many elements in a row share a scale
+
+
+class Converter(Operator[Conversion]):
+    @staticmethod
+    def _plan(problem: Conversion, target: Target) -> Plan:
+        limits, quads = target.limits, ceil_div(math.prod(problem.src.shape), 4)
+        if quads == 0:
+            return Plan()
+        src = Memory("src", quads, 4 * problem.src.dtype.itemsize, limits)
+        dst = Memory("dst", quads, 4 * problem.dst.dtype.itemsize, limits)
+        scales = scales_of(problem.quantization)
+        threads = min(MAX_THREADS, limits.threads)
+        shader = Shader.of(
+            "quantize.wgsl",
+            src_dtype=problem.src.dtype.name,
+            dst_dtype=problem.dst.dtype.name,
+            has_f16=False,
+            threads=threads,
+        )
+
+        def channels_met(count: int) -> int:
+            return min(len(scales), 4 * count // problem.channel_length + 2)
+
+        def fits(count: int) -> bool:
+            return (
+                count <= min(src.reach, dst.reach, threads * limits.workgroups)
+                and scales.itemsize * channels_met(count) <= limits.binding_bytes
+                and count * WORK_PER_QUAD <= limits.max_work_per_submission
+            )
+
+        steps, constants = [], {}
+        for first, count in runs(quads, largest_count(quads, fits)):
+            channel, phase = divmod(4 * first, problem.channel_length)
+            name = f"scales from {channel % len(scales)}, {channels_met(count)}"
+            constants[name] = np.roll(scales, -channel)[: channels_met(count)].tobytes()
+            ranges = {"scales": Range(name, 0, len(constants[name]))}
+            params = {
+                "quads": count,
+                "channel_length": problem.channel_length,
+                "channel_phase": phase,
+                "channels": len(scales),
+                "zero_point": problem.quantization.zero_point,
+            }
+            for memory in (src, dst):
+                ranges[memory.name], params[f"{memory.name}_base"] = memory.bind(first, count)
+            grid = fold_grid(ceil_div(count, threads), limits)
+            steps.append(Dispatch(shader, ranges, params, grid, count * WORK_PER_QUAD))
+        return Plan(steps, constants=constants)
+
+
+class Quantize(Converter):
+    @classmethod
+    def _check(cls, infos: Infos, options: Options) -> Conversion:
+        src = infos["src"]
+        if src.dtype.name not in ("float32", "float16"):
+            raise ValidationError(
+                f"src is {src.dtype}; expected float32 or float16. Cast it with .astype('float32')."
+            )
+        if options.quantization is None:
+            raise ValidationError("quantization is None; expected a Quantization with the scale.")
+        dst = TensorInfo(src.shape, options.dtype, options.quantization)
+        return Conversion(src, dst, *_check_levels("dtype", dst, options.axis))
+
+
+class Dequantize(Converter):
+    @classmethod
+    def _check(cls, infos: Infos, options: Options) -> Conversion:
+        src = infos["src"]
+        return Conversion(
+            src, TensorInfo(src.shape, np.float32), *_check_levels("src", src, options.axis)
+        )
+
+
+def _check_levels(name: str, info: TensorInfo, axis: Any) -> tuple[Quantization, int]:
+    if info.quantization is None:
+        raise ValidationError("src has no scale. Give Tensor.from_numpy its Quantization.")
+    if info.dtype.itemsize != 1:
+        raise ValidationError(f"{name} is {info.dtype}; expected uint8 or int8.")
+    shape, count = info.shape, np.size(info.quantization.scale)
+    if axis is not None and not (is_integer(axis) and -len(shape) <= axis < len(shape)):
+        raise ValidationError(f"axis is {axis!r}; expected one of the axes of {shape}.")
+    if count == 1:
+        return info.quantization, 1
+    check_addressable("the quantised tensor", info)
+    candidates = {0, len(shape) - 1} if axis is None else {axis % len(shape)}
+    matches = [each for each in candidates if shape and shape[each] == count]
+    if len(matches) != 1:
+        raise ValidationError(
+            f"there are {count} scales, which {'both ends' if matches else 'no such axis'} of "
+            f"{shape} would match. Pass axis= to name that of the output channels."
+        )
+    return info.quantization, math.prod(shape[matches[0] + 1 :])
+
+
+def quantize(
+    src: Tensor | ArrayLike,
+    quantization: Quantization,
+    dtype: DTypeLike,
+    *,
+    axis: int | None = None,
+    device: Device | None = None,
+) -> Tensor:
+    """Return `src / scale + zero_point` as a quantised Tensor, rounded as ACL does.
+
+    Halves go away from zero, the result saturates, and NaN becomes the zero point.
+
+    Args:
+        src: float32 or float16.
+        dtype: uint8 or int8.
+        axis: Where there is a scale for each channel, the axis of those. By default it is the
+            first or the last, if only one of them has that size.
+    """
+    with speaking_for(Quantize.__name__):
+        data = src if isinstance(src, Tensor) else as_array("src", src, np.float32)
+    return Quantize._apply({"src": data}, Options(axis, quantization, dtype), device)
+
+
+def dequantize(src: Tensor, *, axis: int | None = None, device: Device | None = None) -> Tensor:
+    """Return `scale * (src - zero_point)` as a float32 Tensor. `axis` is as in `quantize`."""
+    with speaking_for(Dequantize.__name__):
+        data = src if isinstance(src, Tensor) else as_array("src", src)
+    return Dequantize._apply({"src": data}, Options(axis), device)

@@ -1,0 +1,83 @@
+{#- Bindings of tensors of any element type, `width` (1 or 4) elements at an index.
+    Floats are handed over as f32, and integers as i32. WGSL has no 8-bit type, and f16 only as a
+    feature, so narrow elements are cut out of words. #}
+
+$$ set bits_of = {"float32": 32, "int32": 32, "float16": 16, "int16": 16, "uint16": 16, "int8": 8, "uint8": 8}
+
+$$ macro wide_type(dtype, width)
+{{ {1: "%s", 4: "vec4<%s>"}[width] % ("f32" if "float" in dtype else "i32") }}
+{%- endmacro %}
+
+{#- fetch_NAME only loads, so that a kernel can do other work before it needs widen_NAME. #}
+$$ macro declare_input(name, dtype, width)
+$$   set bits = bits_of[dtype]
+$$   set wide = wide_type(dtype, width)
+$$   set is_whole = bits == 32 or (has_f16 and dtype == "float16" and width == 1)
+$$   if is_whole
+alias {{ name }}_raw = {{ wide if bits == 32 else "f16" }};
+$$   else
+alias {{ name }}_raw = {{ "vec2u" if bits * width == 64 else "u32" }};
+$$   endif
+
+@group(0) @binding({{ slot() }}) var<storage, read> {{ name }}: array<{{ name }}_raw>;
+
+fn fetch_{{ name }}(index: u32) -> {{ name }}_raw {
+    return {{ name }}[index / {{ 1 if is_whole or width == 4 else 32 // bits }}u];
+}
+
+fn widen_{{ name }}(raw: {{ name }}_raw, index: u32) -> {{ wide }} {
+$$   set word = "u32" if dtype.startswith("u") else "i32"
+$$   if is_whole
+    return {{ wide }}(raw);
+$$   elif dtype == "float16" and width == 4
+    return vec4f(unpack2x16float(raw.x), unpack2x16float(raw.y));
+$$   elif dtype == "float16"
+    return unpack2x16float(raw >> (index % 2u * 16u)).x;
+$$   elif width == 4
+    let words = bitcast<vec4<{{ word }}>>({{ "raw.xxyy" if bits == 16 else "vec4u(raw)" }});
+    return vec4i((words << vec4u{{ (16, 0, 16, 0) if bits == 16 else (24, 16, 8, 0) }}) >> vec4u({{ 32 - bits }}));
+$$   else
+    return i32(extractBits(bitcast<{{ word }}>(raw), index % {{ 32 // bits }}u * {{ bits }}u, {{ bits }}u));
+$$   endif
+}
+
+fn load_{{ name }}(index: u32) -> {{ wide }} {
+    return widen_{{ name }}(fetch_{{ name }}(index), index);
+}
+$$ endmacro
+
+$$ macro declare_dst(dtype, width)
+$$   set bits = bits_of[dtype]
+$$   set wide = wide_type(dtype, width)
+$$   set is_whole = bits == 32 or (has_f16 and dtype == "float16" and width == 1)
+$$   if is_whole
+alias dst_raw = {{ wide if bits == 32 else "f16" }};
+$$   else
+alias dst_raw = {{ {64: "vec2u", 32: "u32"}.get(bits * width, "atomic<u32>") }};
+$$   endif
+
+@group(0) @binding({{ slot() }}) var<storage, read_write> dst: array<dst_raw>;
+
+fn store_dst(index: u32, wide: {{ wide }}) {
+$$   if dtype == "float16"
+    // WGSL leaves a conversion that overflows undefined, so make the infinity first.
+    let value = select(wide, wide * 0x1p127f, abs(wide) >= {{ wide }}(65520.0));
+$$   else
+    let value = wide;
+$$   endif
+$$   if is_whole
+    dst[index] = dst_raw(value);
+$$   elif dtype == "float16" and width == 4
+    dst[index] = vec2u(pack2x16float(value.xy), pack2x16float(value.zw));
+$$   elif width == 4
+    dst[index] = dot(bitcast<vec4u>(value) & vec4u(0xff), vec4u(1, 0x100, 0x10000, 0x1000000));
+$$   else
+    // Other threads own the rest of the word.
+    let first_bit = index % {{ 32 // bits }}u * {{ bits }}u;
+    let mask = {{ 2 ** bits - 1 }}u << first_bit;
+    let bits = {{ "pack2x16float(vec2f(value, 0.0))" if dtype == "float16" else "bitcast<u32>(value)" }};
+    atomicAnd(&dst[index / {{ 32 // bits }}u], ~mask);
+    atomicOr(&dst[index / {{ 32 // bits }}u], (bits << first_bit) & mask);
+$$   endif
+}
+$$ endmacro

@@ -1,0 +1,111 @@
+// Convolution for many narrow groups, which is bound by memory.
+//
+// Layout:  see piece.wgsl, but that the columns of all groups count as those of one.
+// Threads: each computes one quad of columns for a strip (see strip.wgsl). Neighbours take
+//          neighbouring quads, so that their loads and stores are consecutive.
+// Needs:   vector loads only where each column has a channel of its own, or a quad has one group.
+
+$$ from "conv/multiply.wgsl" import declare_sums, add_product, dot, bank_sums, result with context
+$$ include "conv/piece.wgsl"
+$$ include "conv/src.wgsl"
+$$ include "conv/epilogue.wgsl"
+$$ include "conv/strip.wgsl"
+
+// A vector of src holds four channels of one group, or one channel for each column.
+$$ set lanes_per_load = 4 if src_width == 4 and lanes > 1 else 1
+$$ set sources = range(4 if src_width == 1 and group_columns % 4 else 1)
+// A word of four levels need not be unpacked: its dot product with one weight, moved to the byte
+// of its column, picks the channel out. What the zero point adds is taken off at the end.
+$$ set picks_bytes = arithmetic == "integer" and src_width == 4 and lanes == 1 and not has_weights_zero
+const LOADS = LANES / {{ lanes_per_load }}u;
+
+@group(0) @binding({{ slot() }}) var<storage, read> weights: array<Lanes>;
+
+$$ if picks_bytes
+fn picked_products(word: u32, weight: vec4i) -> vec4i {
+    let moved = (bitcast<vec4u>(weight) & vec4u(0xff)) << vec4u(0, 8, 16, 24);
+    return vec4i({% for lane in "xyzw" %}i32({{ dot }}(word, moved.{{ lane }})), {% endfor %});
+}
+$$ endif
+
+@compute @workgroup_size({{ tile.threads }})
+fn main(
+    @builtin(workgroup_id) id: vec3u,
+    @builtin(num_workgroups) grid: vec3u,
+    @builtin(local_invocation_index) thread: u32,
+) {
+    let index = workgroup_index(id, grid) * {{ tile.threads }}u + thread;
+    let quad = index % PACKED_QUADS;
+    let strip = strip_at(index / PACKED_QUADS);
+    if strip.position >= params.positions {
+        return;
+    }
+    // Where in a pixel each column's group starts.
+$$ if src_width == 4 and lanes == 1
+    let groups = vec4u(quad);
+$$ else
+    let columns = min(4u * quad + vec4u(0, 1, 2, 3), vec4u(COLUMNS - 1u));
+    let groups = columns / {{ group_columns }}u * params.src_group_stride;
+$$ endif
+
+{{ declare_sums(tile.thread_rows, 1) }}
+$$ if picks_bytes
+    var weight_sum = vec4i();
+$$ endif
+$$ set steps = kernel[0] * kernel[2] * lanes // lanes_per_load
+$$ set unrolled = steps <= 3
+$$ for first_step in range(steps if unrolled else 1)
+$$ if unrolled
+    {
+        let step = {{ first_step }}u;
+$$ else
+    for (var step = 0u; step < {{ steps }}u; step++) {
+$$ endif
+        let load = step % LOADS;
+        let tap = vec3u(step / LOADS / KERNEL.z, 0u, step / LOADS % KERNEL.z);
+        let top = strip.corner + tap * DILATION;
+        let is_inside = all(top.xz < params.src_size.xz);
+        let starts = strip.image + dot(top, params.src_strides) + groups + load;
+
+$$ for row in tile.input_rows(kernel, stride, dilation)
+        let at_{{ row }} = starts + {{ row }}u * params.src_strides.y;
+$$   for source in sources
+        var raw_{{ row }}_{{ source }} = src_padding();
+$$   endfor
+        if is_inside && top.y + {{ row }}u < params.src_size.y {
+$$   for source in sources
+            raw_{{ row }}_{{ source }} = fetch_src(at_{{ row }}[{{ source }}]);
+$$   endfor
+        }
+$$ endfor
+$$ for row in tile.input_rows(kernel, stride, dilation) if not picks_bytes
+        let pixel_{{ row }} = Lanes({% for source in sources %}lanes_of(raw_{{ row }}_{{ source }}, at_{{ row }}[{{ source }}]), {% endfor %});
+$$ endfor
+
+$$ for tap_y in range(kernel[1])
+$$   for lane in range(lanes_per_load)
+        {
+            let term = ((tap.x * KERNEL.y + {{ tap_y }}u) * KERNEL.z + tap.z) * LANES + load * {{ lanes_per_load }}u + {{ lane }}u;
+            let weight = weights[term * PACKED_QUADS + quad]{{ " - bitcast<i32>(params.weights_zero)" if has_weights_zero }};
+$$     for output in range(tile.thread_rows)
+$$       set row = tile.input_row(output, tap_y, stride, dilation)
+$$       if picks_bytes
+            sum_{{ output }}_0 += picked_products(raw_{{ row }}_0, weight);
+$$       else
+{{ add_product(output, 0, "pixel_%d" % row ~ ("[%d]" % lane if lanes_per_load == 4 else ""), "weight") -}}
+$$       endif
+$$     endfor
+$$     if picks_bytes
+            weight_sum += weight;
+$$     endif
+        }
+$$   endfor
+$$ endfor
+{{ bank_sums(tile.thread_rows, 1, "step + 1u", kernel[1] * lanes_per_load) }}
+    }
+$$ endfor
+
+$$ for output in range(tile.thread_rows)
+    finish_in_strip(strip, {{ output }}u, quad, {{ result(output, 0, 1) }}{{ " - weight_sum * bitcast<i32>(params.src_zero)" if picks_bytes }});
+$$ endfor
+}

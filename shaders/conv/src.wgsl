@@ -1,0 +1,44 @@
+// Reads src, of any type, as lanes: four at an index where channels are aligned, or else one.
+
+$$ from "common/elements.wgsl" import declare_input with context
+
+alias Loaded = {{ "Lanes" if src_width == 4 else "Lane" }};
+// The distance between the indices of two loads in a row.
+const LOAD_STRIDE = {{ 4 if arithmetic == "dot" and src_unit == 1 else 1 }}u;
+
+$$ if arithmetic != "dot"
+{{ declare_input("src", src_dtype, src_width) }}
+$$ elif src_unit > 1
+alias src_raw = Loaded;
+@group(0) @binding({{ slot() }}) var<storage, read> src: array<Loaded>;
+
+fn fetch_src(index: u32) -> Loaded {
+    return src[index];
+}
+
+fn widen_src(raw: Loaded, index: u32) -> Loaded {
+    return raw;
+}
+$$ else
+// A lane may straddle two words. Bytes past the last channel meet weights that stand for zero.
+alias src_raw = vec2u;
+@group(0) @binding({{ slot() }}) var<storage, read> src: array<u32>;
+
+fn fetch_src(index: u32) -> vec2u {
+    return vec2u(src[index / 4u], src[(index + 3u) / 4u]);
+}
+
+fn widen_src(raw: vec2u, index: u32) -> u32 {
+    let shift = index % 4u * 8u;
+    return (raw.x >> shift) | ((raw.y << 1u) << (31u - shift));
+}
+$$ endif
+
+// What padding reads as: a real zero.
+fn src_padding() -> src_raw {
+    return src_raw({{ "(params.src_zero & 0xffu) * 0x01010101u" if arithmetic != "float" }});
+}
+
+fn lanes_of(raw: src_raw, index: u32) -> Loaded {
+    return Loaded(widen_src(raw, index)){{ " - bitcast<i32>(params.src_zero)" if arithmetic == "integer" }};
+}

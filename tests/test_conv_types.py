@@ -1,0 +1,73 @@
+"""float16, and integer images beside float32 weights."""
+
+import itertools
+
+import numpy as np
+import pytest
+
+import wgpu_ops as ops
+from tests.conv_cases import FAMILIES, OTHER_TYPES, WITH_DEPTHWISE, case, check, tile_name
+from wgpu_ops.conv.choose import TILES
+
+each_device = pytest.mark.parametrize("features", [None, []], ids=["shader-f16", "no features"])
+PAIRS = [
+    *itertools.product(WITH_DEPTHWISE, OTHER_TYPES),
+    *zip((tile for tile in TILES if tile not in WITH_DEPTHWISE), itertools.cycle(OTHER_TYPES)),
+]
+
+
+@pytest.mark.parametrize(("tile", "each"), PAIRS, ids=[f"{tile_name(t)} {c}" for t, c in PAIRS])
+def test_tiles_and_types(device, tile, each):
+    check(each, device, tile)
+
+
+@pytest.mark.parametrize("tile", WITH_DEPTHWISE, ids=tile_name)
+def test_float16_without_the_feature(tile):
+    check(OTHER_TYPES[1], ops.Device(features=[]), tile)
+
+
+@pytest.mark.parametrize("dtype", ["u1", "i1", "u2", "i2"])
+@pytest.mark.parametrize("channels", [1, 4])
+def test_integers_are_widened_exactly(dtype, channels):
+    limits = np.iinfo(dtype)
+    src = np.arange(limits.min, limits.max + 1, dtype=dtype).reshape(1, 2, -1, channels)
+    dst = ops.conv2d(src, [[np.eye(channels).tolist()]])
+    np.testing.assert_array_equal(dst, src.astype(np.float32), strict=True)
+
+
+@pytest.mark.parametrize("dtype", ["f2", "u1"])
+@pytest.mark.parametrize("shape", [(2, 6, 8, 4), (2, 5, 7, 3)], ids=["whole words", "odd"])
+def test_channels_first(device, shape, dtype):
+    check(case(shape, 3, shape[-1], dtype=dtype, padding=1, layout="NCHW"), device)
+
+
+@each_device
+def test_float16_ones(features):
+    device = ops.Device(features=features)
+    src, weights = np.ones((1, 8, 32, 32, 1), "f2"), np.ones((3, 3, 3, 1, 8), "f2")
+    dst = ops.conv3d(src, weights, padding=1, device=device)
+    assert np.all(dst[0, ::7, ::31, ::31] == 8)
+    assert np.all(dst[0, 1:-1, 1:-1, 1:-1] == 27)
+
+
+@each_device
+@pytest.mark.parametrize("loops", [None, 256], ids=["one pass", "resumed"])
+def test_float16_sum_does_not_stick_at_2048(features, loops):
+    device = ops.Device(features=features, limits=loops and {"max-loop-iterations": loops})
+    src, weights = np.ones((1, 3, 3, 3, 256), "f2"), np.ones((3, 3, 3, 256, 1), "f2")
+    assert ops.conv3d(src, weights, device=device).item() == 6912
+
+
+@each_device
+@pytest.mark.parametrize("channels", [1, 4])
+def test_float16_overflows_to_infinity(features, channels):
+    src = np.float16([32752, 32768, -40000, np.nan]).reshape(1, 1, 4, 1)
+    dst = ops.conv2d(src, [[[[2] * channels]]], device=ops.Device(features=features))
+    np.testing.assert_array_equal(dst[0, 0, :, -1], np.float16([65504, np.inf, -np.inf, np.nan]))
+
+
+@pytest.mark.parametrize("tile", FAMILIES, ids=tile_name)
+@pytest.mark.parametrize("features", [None, []])
+def test_float16_larger_than_a_binding(tile, features):
+    device = ops.Device(limits={"max-storage-buffer-binding-size": 2**12}, features=features)
+    check(case((1, 41, 37, 3), 3, 5, dtype="f2", padding=1, layout="NCHW"), device, tile)
