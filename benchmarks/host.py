@@ -26,14 +26,18 @@ def transfer_speeds() -> tuple[float, float]:
 
 
 def run_microseconds() -> float:
-    """The mean time of a `run()` of one dispatch, with its share of encoding and submitting."""
+    """The mean time of a `run()` of one dispatch, with its share of encoding and submitting.
+
+    Two layers take turns, as in a network, so that each sets its pipeline and its bindings.
+    """
     ones = ops.Tensor.from_numpy(np.ones((1, 1, 4, 4), np.float32))
-    conv = ops.DirectConv2d()
-    conv.configure(ones, ones)
-    if not np.all(conv.run().numpy() == 4):
-        raise WrongAnswerError("a small convolution is wrong")
+    layers = ops.DirectConv2d(), ops.DirectConv2d()
+    for layer, activation in zip(layers, (None, "relu"), strict=True):
+        layer.configure(ones, ones, info=ops.ConvInfo(activation=activation))
+        if not np.all(layer.run().numpy() == 4):
+            raise WrongAnswerError("a small convolution is wrong")
     times = []
     for _ in range(5):
-        times.append(seconds_for(lambda: [conv.run() for _ in range(RUNS)]))
+        times.append(seconds_for(lambda: [layers[turn % 2].run() for turn in range(RUNS)]))
         ones.device.synchronize()
     return min(times) / RUNS * 1e6

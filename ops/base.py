@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Generic, Protocol, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from wgpu_backend.commands import Batch
 from wgpu_backend.errors import ValidationError
 from wgpu_backend.memory import Buffer
 
@@ -43,6 +44,11 @@ class _Configuration:
     bound: dict[str, Tensor]
     packed: dict[str, Buffer]
     packed_versions: list[int] | None = None
+    # The commands of a run on the bound tensors.
+    batch: Batch | None = None
+
+    def buffers(self, tensors: Mapping[str, Tensor]) -> dict[str, Buffer]:
+        return {name: tensor._storage.buffer for name, tensor in tensors.items()} | self.packed
 
 
 class Operator(ABC, Generic[Problem]):
@@ -130,18 +136,21 @@ class Operator(ABC, Generic[Problem]):
         configuration = self._configuration
         if configuration is None:
             raise ValidationError(f"{type(self).__name__}: call configure() before run().")
-        program = configuration.program
-        with configuration.device._manager.lock:
+        program, manager = configuration.program, configuration.device._manager
+        with manager.lock:
             tensors = self._tensors_for_run(configuration, replacements)
-            buffers = {name: tensor._storage.buffer for name, tensor in tensors.items()}
-            buffers.update(configuration.packed)
             versions = [tensors[name]._storage.version for name in program.plan.packed_from]
             if versions != configuration.packed_versions:
                 configuration.packed_versions = None  # in case packing is interrupted
-                program.pack(buffers)
+                program.pack(configuration.buffers(tensors))
                 configuration.packed_versions = versions
             tensors["dst"]._storage.mark_changed()
-            program.run(buffers)
+            if tensors is not configuration.bound:
+                program.run(configuration.buffers(tensors))
+            elif configuration.batch is None:
+                configuration.batch = program.run(configuration.buffers(tensors))
+            else:
+                manager.record(configuration.batch)
         return tensors["dst"]
 
     def _tensors_for_run(

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from wgpu_backend import commands
+from wgpu_backend.commands import Batch
 from wgpu_backend.limits import WORK_PER_BYTE
 from wgpu_backend.manager import DeviceManager
 from wgpu_backend.memory import Buffer
@@ -22,6 +23,9 @@ class CompiledDispatch(NamedTuple):
     work: int
 
 
+CompiledStep = CompiledDispatch | Clear | Copy
+
+
 class Program:
     """A plan with its shaders compiled. It holds no tensor, so operators can share it."""
 
@@ -36,20 +40,22 @@ class Program:
         return {name: self._manager.allocate(size) for name, size in sizes.items()}
 
     def pack(self, buffers: Mapping[str, Buffer]) -> None:
-        self._enqueue(self._packing, {**buffers, **self._constants})
+        self._manager.record(self._bind(self._packing, buffers))
 
-    def run(self, buffers: Mapping[str, Buffer]) -> None:
+    def run(self, buffers: Mapping[str, Buffer]) -> Batch | None:
+        """Enqueue the steps. Return them, if they can be recorded again for the same buffers."""
         # Scratch goes back to the pool on return, so the layers of a network share it.
-        self._enqueue(
-            self._steps, {**buffers, **self._constants, **self.allocate(self.plan.scratch)}
-        )
+        scratch = self.allocate(self.plan.scratch)
+        batch = self._bind(self._steps, {**buffers, **scratch})
+        self._manager.record(batch)
+        return None if scratch else batch
 
     def _upload(self, data: bytes) -> Buffer:
         buffer = self._manager.allocate(len(data))
         self._manager.upload(buffer, np.frombuffer(data, np.uint8))
         return buffer
 
-    def _compile(self, step: Step) -> CompiledDispatch | Clear | Copy:
+    def _compile(self, step: Step) -> CompiledStep:
         if not isinstance(step, Dispatch):
             return step
         source = render(step.shader)
@@ -59,29 +65,22 @@ class Program:
         ranges = tuple(step.ranges[name] for name in list(source.bindings)[1:])
         return CompiledDispatch(pipeline, params, ranges, step.grid, step.work)
 
-    def _enqueue(
-        self, steps: Sequence[CompiledDispatch | Clear | Copy], buffers: Mapping[str, Buffer]
-    ) -> None:
-        with self._manager.lock:
-            for step in steps:
-                if isinstance(step, CompiledDispatch):
-                    self._enqueue_dispatch(step, buffers)
-                else:
-                    self._enqueue_transfer(step, buffers)
-
-    def _enqueue_dispatch(self, step: CompiledDispatch, buffers: Mapping[str, Buffer]) -> None:
-        bound = (
-            (step.params.handle, 0, step.params.size),
-            *[(buffers[name].handle, offset, size) for name, offset, size in step.ranges],
-        )
-        group = self._manager.bind_group(step.pipeline.layout, bound)
-        dispatch = commands.Dispatch(step.pipeline.handle, group, step.grid)
-        self._manager.queue.record(dispatch, step.work)
-
-    def _enqueue_transfer(self, step: Clear | Copy, buffers: Mapping[str, Buffer]) -> None:
-        name, offset, size = step.range
-        buffer, record = buffers[name].handle, self._manager.queue.record
-        if isinstance(step, Clear):
-            record(commands.Clear(buffer, offset, size), size * WORK_PER_BYTE)
-        elif (destination := buffers[step.destination].handle) is not buffer:
-            record(commands.Copy(buffer, offset, destination, offset, size), size * WORK_PER_BYTE)
+    def _bind(self, steps: Sequence[CompiledStep], given: Mapping[str, Buffer]) -> Batch:
+        buffers = {**given, **self._constants}
+        batch: list[tuple[commands.Command, int]] = []
+        for step in steps:
+            if isinstance(step, CompiledDispatch):
+                bound = (
+                    (step.params.handle, 0, step.params.size),
+                    *[(buffers[name].handle, offset, size) for name, offset, size in step.ranges],
+                )
+                group = self._manager.bind_group(step.pipeline.layout, bound)
+                batch.append((commands.Dispatch(step.pipeline.handle, group, step.grid), step.work))
+                continue
+            name, offset, size = step.range
+            buffer, work = buffers[name].handle, size * WORK_PER_BYTE
+            if isinstance(step, Clear):
+                batch.append((commands.Clear(buffer, offset, size), work))
+            elif (destination := buffers[step.destination].handle) is not buffer:
+                batch.append((commands.Copy(buffer, offset, destination, offset, size), work))
+        return batch

@@ -92,9 +92,10 @@ def test_requantisation_vectors(scales, sums, expected):
     assert [reference.requantize(total, *scales) for total in sums] == expected
 
 
-def test_requantisation_near_ties_at_every_size():
+@pytest.mark.parametrize("largest", [-1.01, 3], ids=["all shrink", "some grow"])
+def test_requantisation_near_ties_at_every_size(largest):
     random = np.random.default_rng(0)
-    scales = 2.0 ** random.uniform(-31, 3, 4096)
+    scales = 2.0 ** random.uniform(-31, largest, 4096)
     near_ties = (random.integers(-70, 70, 4096) + 0.5) / scales + random.integers(-1, 2, 4096)
     sums = np.clip(near_ties, -(2**31), 2**31 - 1).astype(int).tolist()
     expected = [reference.requantize(n, 1, scale, 1) for n, scale in zip(sums, scales, strict=True)]

@@ -111,7 +111,7 @@ def test_info_command(device):
 
 
 def test_staging_and_dropped_buffers_are_reused():
-    device, array = ops.Device(), random(10 * 2**20)
+    device, array = ops.Device(), random(2**25)
     ops.Tensor.from_numpy(array, device=device).numpy()
     with spying_on("create_buffer") as create:
         assert np.array_equal(ops.Tensor.from_numpy(-array, device=device), -array)
@@ -240,7 +240,7 @@ def test_a_loss_is_typed_and_final():
 
 def test_an_interrupted_download_leaves_the_device_usable():
     tensor = ops.Tensor.from_numpy([1, 2], device=ops.Device())
-    interrupt = mock.patch("wgpu_backend.native._copy_out", side_effect=KeyboardInterrupt)
+    interrupt = mock.patch("wgpu_backend.native._in_threads", side_effect=KeyboardInterrupt)
     with interrupt, pytest.raises(KeyboardInterrupt):
         tensor.numpy()
     assert tensor.numpy().tolist() == [1, 2]

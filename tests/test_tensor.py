@@ -18,7 +18,7 @@ def test_round_trip(dtype, shape):
     np.testing.assert_array_equal(ops.Tensor.from_numpy(array).numpy(), array, strict=True)
 
 
-@pytest.mark.parametrize("size", [2**20, 2**20 + 1, 2**24, 3 * 2**24 + 3])
+@pytest.mark.parametrize("size", [2**20, 2**20 + 1, 2**24, 2 * 2**26 + 2**24 + 3])
 def test_large_round_trip(size):
     array = np.random.default_rng(0).integers(0, 256, size, np.uint8)
     assert np.array_equal(ops.Tensor.from_numpy(array).numpy(), array)

@@ -1,5 +1,6 @@
 """What the queue carries to the runtime."""
 
+from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 # An object of the runtime's own: only `native` looks inside one.
@@ -36,3 +37,5 @@ class Clear(NamedTuple):
 
 
 Command = Dispatch | Copy | Clear
+# Commands, each with its work.
+Batch = Sequence[tuple[Command, int]]

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from .adapter import Adapter, choose_adapter, choose_features, rank
 from .cache import Cache
-from .commands import Access, BufferRange, Handle, Pipeline
+from .commands import Access, Batch, BufferRange, Handle, Pipeline
 from .limits import buffer_size, choose_limits
 from .memory import Buffer, Pool
 from .queue import Queue
@@ -43,7 +43,7 @@ def _warn_once_of_software(name: str) -> None:
 
 
 class DeviceManager:
-    """Owns one device's queue, memory and caches. Hold `lock` to use `queue` directly."""
+    """Owns one device's queue, memory and caches. Hold `lock` to make several calls as one."""
 
     def __init__(
         self,
@@ -62,8 +62,8 @@ class DeviceManager:
 
         self.lock = threading.RLock()
         self._connection = Connection(handle, self.features)
-        self.queue = Queue(self._connection, self.limits.max_work_per_submission)
-        self._transfers = Transfers(self._connection, self.queue, self.limits)
+        self._queue = Queue(self._connection, self.limits.max_work_per_submission)
+        self._transfers = Transfers(self._connection, self._queue, self.limits)
         self._pipelines: Cache[str, Pipeline] = Cache(MAX_PIPELINES)
         bind_groups: Cache[tuple[Handle, tuple[BufferRange, ...]], Handle] = Cache(MAX_BIND_GROUPS)
         self._bind_groups = bind_groups
@@ -73,7 +73,7 @@ class DeviceManager:
             bind_groups.discard(lambda key: any(buffer in buffers for buffer, _, _ in key[1]))
 
         idle_bytes = 2**30 if self.adapter.kind == "discrete" else 2**28
-        self._pool = Pool(self._connection, self.queue, idle_bytes, forget)
+        self._pool = Pool(self._connection, self._queue, idle_bytes, forget)
 
     def allocate(self, size: int) -> Buffer:
         """Return a buffer of at least `size` bytes, with unspecified contents."""
@@ -100,7 +100,12 @@ class DeviceManager:
                 (layout, ranges), lambda: self._connection.create_bind_group(layout, ranges)
             )
 
+    def record(self, batch: Batch) -> None:
+        with self.lock:
+            for command, work in batch:
+                self._queue.record(command, work)
+
     def synchronize(self) -> None:
         with self.lock:
             self._pool.trim()
-            self.queue.wait()
+            self._queue.wait()

@@ -4,7 +4,7 @@ import functools
 import logging
 import os
 import threading
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from itertools import groupby
@@ -29,7 +29,7 @@ _USAGES = {
     "download": "MAP_READ|COPY_DST",
 }
 _BINDING_TYPES = {"uniform": "uniform", "read": "read-only-storage", "read_write": "storage"}
-_BYTES_PER_THREAD = 2 * 2**20
+_BYTES_PER_THREAD = 4 * 2**20
 
 
 def discover() -> list[tuple[Adapter, Handle]]:
@@ -131,15 +131,26 @@ class Connection:
         """Wait until the device is done with an upload buffer, then fill it."""
         with self._translating_errors():
             staging.map_sync("WRITE")
-            staging.write_mapped(data)
-            staging.unmap()
+
+        def copy(start: int, part: NDArray[np.uint8]) -> None:
+            # The public write_mapped holds the GIL. This is one reason why wgpu is pinned.
+            mapped = staging._experimental_get_mapped_range(start, len(part) + -len(part) % 4)
+            np.frombuffer(mapped, np.uint8, len(part))[:] = part
+
+        _in_threads(copy, data)
+        staging.unmap()
 
     def read_staging(self, staging: Handle, data: NDArray[np.uint8]) -> None:
         """Wait until the device has filled a download buffer, then copy from it into `data`."""
         with self._translating_errors():
             # Plain "READ" spends a submission on flushing writes, and none go to this buffer.
             staging.map_sync("READ_NOSYNC")
-        _copy_out(staging, data)
+
+        def copy(start: int, part: NDArray[np.uint8]) -> None:
+            mapped = staging.read_mapped(start, len(part) + -len(part) % 4, copy=False)
+            part[:] = np.frombuffer(mapped, np.uint8, len(part))
+
+        _in_threads(copy, data)
         staging.unmap()
 
     @contextmanager
@@ -162,9 +173,12 @@ class Connection:
 
 def _encode_pass(encoder: Handle, dispatches: Iterable[Any]) -> None:
     compute_pass = encoder.begin_compute_pass()
+    set_pipeline = set_bind_group = None
     for pipeline, bind_group, grid in dispatches:
-        compute_pass.set_pipeline(pipeline)
-        compute_pass.set_bind_group(0, bind_group)
+        if pipeline is not set_pipeline:
+            compute_pass.set_pipeline(set_pipeline := pipeline)
+        if bind_group is not set_bind_group:
+            compute_pass.set_bind_group(0, set_bind_group := bind_group)
         compute_pass.dispatch_workgroups(*grid)
     compute_pass.end()
 
@@ -175,21 +189,18 @@ def _encode_transfers(encoder: Handle, transfers: Iterable[Command]) -> None:
         encode(*command)
 
 
-def _copy_out(staging: Handle, data: NDArray[np.uint8]) -> None:
-    """A fresh array costs a page fault at each first touch, and several cores share those out."""
+def _in_threads(copy: Callable[[int, NDArray[np.uint8]], None], data: NDArray[np.uint8]) -> None:
+    """One core copies more slowly than the bus does, above all into a fresh array.
 
-    # Each call holds `staging`, so its memory outlives a thread that Ctrl-C left copying.
-    def copy(start: int) -> None:
-        part = data[start : start + _BYTES_PER_THREAD]
-        size = len(part) + -len(part) % 4
-        part[:] = np.frombuffer(staging.read_mapped(start, size, copy=False), np.uint8, len(part))
-
+    `copy` must hold its staging buffer, so that it outlives a thread that Ctrl-C left copying.
+    """
     starts = range(0, len(data), _BYTES_PER_THREAD)
+    parts = [data[start : start + _BYTES_PER_THREAD] for start in starts]
     # Once the main thread has ended, Python's executors take no more work.
     has_threads = len(starts) > 1 and threading.main_thread().is_alive()
-    list((_copy_threads().map if has_threads else map)(copy, starts))
+    list((_copy_threads().map if has_threads else map)(copy, starts, parts))
 
 
 @functools.cache
 def _copy_threads() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(os.cpu_count(), "wgpu-ops download")
+    return ThreadPoolExecutor(os.cpu_count(), "wgpu-ops transfer")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import deque
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,10 +15,15 @@ from .queue import Queue
 if TYPE_CHECKING:
     from .native import Connection
 
-STAGING_BYTES = 16 * 2**20
+STAGING_BYTES = 64 * 2**20
 INBOX_BYTES = 2**20
 
 Direction = Literal["upload", "download"]
+
+
+class Staging(NamedTuple):
+    handle: Handle
+    size: int
 
 
 class Transfers:
@@ -32,7 +37,7 @@ class Transfers:
         self._connection = connection
         self._queue = queue
         self._chunk = min(STAGING_BYTES, limits.max_buffer_size // 4 * 4)
-        self._idle: dict[Direction, deque[Handle]] = {"upload": deque(), "download": deque()}
+        self._idle: dict[Direction, deque[Staging]] = {"upload": deque(), "download": deque()}
         self._inbox_size = min(INBOX_BYTES, self._chunk)
         self._inbox = connection.create_buffer(self._inbox_size, "device")
         self._inbox_used = 0
@@ -43,25 +48,27 @@ class Transfers:
             return
         for offset in range(0, len(data), self._chunk):
             chunk = data[offset : offset + self._chunk]
-            staging = self._take("upload")
-            self._connection.write_staging(staging, chunk)
-            self._copy(staging, 0, buffer, offset, len(chunk))
+            staging = self._take("upload", len(chunk))
+            self._connection.write_staging(staging.handle, chunk)
+            self._copy(staging.handle, 0, buffer, offset, len(chunk))
             self._queue.submit()
             self._idle["upload"].append(staging)
 
     def download(self, buffer: Handle, data: NDArray[np.uint8]) -> None:
-        def fetch(offset: int) -> Handle:
-            if offset >= len(data):
-                return None
-            staging = self._take("download")
-            self._copy(buffer, offset, staging, 0, min(self._chunk, len(data) - offset))
+        def fetch(offset: int) -> Staging:
+            size = min(self._chunk, len(data) - offset)
+            staging = self._take("download", size)
+            self._copy(buffer, offset, staging.handle, 0, size)
             self._queue.submit()
             return staging
 
-        following = fetch(0)
-        for offset in range(0, len(data), self._chunk):
-            staging, following = following, fetch(offset + self._chunk)
-            self._connection.read_staging(staging, data[offset : offset + self._chunk])
+        offsets = range(0, len(data), self._chunk)
+        fetches = map(fetch, offsets)
+        following = next(fetches, None)
+        for offset in offsets:
+            staging, following = following, next(fetches, None)
+            assert staging is not None
+            self._connection.read_staging(staging.handle, data[offset : offset + self._chunk])
             self._idle["download"].append(staging)
 
     def _upload_through_inbox(self, buffer: Handle, data: NDArray[np.uint8]) -> None:
@@ -82,13 +89,15 @@ class Transfers:
         self._connection.write_buffer(self._inbox, offset, data)
         self._copy(self._inbox, offset, buffer, 0, len(data))
 
-    def _take(self, direction: Direction) -> Handle:
+    def _take(self, direction: Direction, size: int) -> Staging:
         idle = self._idle[direction]
         # An idle upload buffer may still be in flight, so alternate between two.
         enough = 2 if direction == "upload" else 1
-        if len(idle) >= enough:
-            return idle.popleft()
-        return self._connection.create_buffer(self._chunk, direction)
+        if len(idle) >= enough and (staging := idle.popleft()).size >= size:
+            return staging
+        # Buffers grow with the transfers, so that small ones never pin much of the host's memory.
+        size = min(max(1 << (size - 1).bit_length(), INBOX_BYTES), self._chunk)
+        return Staging(self._connection.create_buffer(size, direction), size)
 
     def _copy(self, source: Handle, start: int, destination: Handle, to: int, size: int) -> None:
         size += -size % 4

@@ -142,6 +142,7 @@ class DispatchBuilder:
             "arithmetic": "dot" if is_dot else "integer" if levels else "float",
             "activation": name if is_activated else "identity",
             "needs_float32_accuracy": problem.dst.dtype.name == "float32",
+            "always_shrinks": bool(levels and levels.always_shrinks),
             "has_weights_zero": bool(levels and levels.weights_zero),
         }
         self.params["factors"] = _float_bits(*factors)

@@ -120,7 +120,9 @@ class Packer:
         own = table[first_group : first_group + groups, first_column : first_column + columns]
         own = own.reshape(*cutter.tile.kernel_filters(size.filters), -1)
         spare = cutter.packed_shape(size)[-1] - own.shape[1]
-        return self._constant(np.pad(own, [(0, 0), (0, spare), (0, 0)]).tobytes())
+        return self._constant(
+            np.pad(np.moveaxis(own, -1, 0), [(0, 0), (0, 0), (0, spare)]).tobytes()
+        )
 
 
 def _matrix_strides(cutter: Cutter, size: Piece) -> tuple[int, int]:

@@ -24,6 +24,7 @@ class Requantization:
     dst_bounds: tuple[int, int]
     # Four int32 for each output channel, as conv/requantize.wgsl reads them.
     scales: bytes
+    always_shrinks: bool  # as is usual, which saves the shader some steps
 
 
 def check_requantization(
@@ -63,6 +64,7 @@ def check_requantization(
         float(dst_scale),
         (low, high),
         scales.tobytes(),
+        always_shrinks=bool(np.all((multipliers > 0) & (multipliers < 0.5))),
     )
 
 

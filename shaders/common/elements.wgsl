@@ -70,7 +70,9 @@ $$   if is_whole
 $$   elif dtype == "float16" and width == 4
     dst[index] = vec2u(pack2x16float(value.xy), pack2x16float(value.zw));
 $$   elif width == 4
-    dst[index] = dot(bitcast<vec4u>(value) & vec4u(0xff), vec4u(1, 0x100, 0x10000, 0x1000000));
+    // Levels are in range, so from 0 to 255 once raised, and need no masks.
+$$     set sign = 128 if dtype == "int8" else 0
+    dst[index] = dot(vec4u(value + {{ sign }}), vec4u(1, 0x100, 0x10000, 0x1000000)) ^ {{ sign * 0x01010101 }}u;
 $$   else
     // Other threads own the rest of the word.
     let first_bit = index % {{ 32 // bits }}u * {{ bits }}u;

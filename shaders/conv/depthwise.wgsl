@@ -105,7 +105,8 @@ $$ endfor
     }
 $$ endfor
 
+    let own_columns = columns_at(0u, quad);
 $$ for output in range(tile.thread_rows)
-    finish_in_strip(strip, {{ output }}u, quad, {{ result(output, 0, 1) }}{{ " - weight_sum * bitcast<i32>(params.src_zero)" if picks_bytes }});
+    finish_in_strip(strip, {{ output }}u, own_columns, {{ result(output, 0, 1) }}{{ " - weight_sum * bitcast<i32>(params.src_zero)" if picks_bytes }});
 $$ endfor
 }

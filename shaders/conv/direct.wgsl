@@ -68,9 +68,12 @@ $$ endfor
         }
     }
 
+$$ for quad in range(quads)
+    let columns_{{ quad }} = columns_at(0u, {{ quad }}u);
+$$ endfor
 $$ for output in range(tile.thread_rows)
 $$   for quad in range(quads)
-    finish_in_strip(strip, {{ output }}u, {{ quad }}u, {{ result(output, quad, quads) }});
+    finish_in_strip(strip, {{ output }}u, columns_{{ quad }}, {{ result(output, quad, quads) }});
 $$   endfor
 $$ endfor
 }

@@ -3,7 +3,8 @@
 
 $$ from "common/elements.wgsl" import declare_input, declare_dst with context
 $$ include "common/activation.wgsl"
-$$ if dst_dtype in ("int8", "uint8")
+$$ set is_requantised = dst_dtype in ("int8", "uint8")
+$$ if is_requantised
 $$   include "conv/requantize.wgsl"
 $$ endif
 
@@ -26,25 +27,47 @@ $$ if arithmetic == "dot"
 @group(0) @binding({{ slot() }}) var<storage, read> offsets: array<vec4i>;
 $$ endif
 
-// Stores the columns 4 * quad to 4 * quad + 3 of one position and group, as far as they exist.
-fn finish(position: u32, group: u32, quad: u32, sums: Sums) {
-    if position >= params.positions || 4u * quad >= COLUMNS {
+// What all positions share of the columns 4 * quad to 4 * quad + 3 of a group.
+struct Columns {
+    count: u32,  // of those that exist, or more if all do
+    offset: u32,  // within a position
+    addend: Sums,
+$$ if is_requantised
+    scales: Scales,
+$$ endif
+}
+
+fn columns_at(group: u32, wanted_quad: u32) -> Columns {
+    let quad = min(wanted_quad, (COLUMNS - 1u) / 4u);
+    let count = COLUMNS - 4u * quad;
+    var columns: Columns;
+    columns.count = select(0u, count, quad == wanted_quad);
+    columns.offset = (group * COLUMNS + 4u * quad) / {{ dst_width }}u;
+$$ if bias_dtype
+    columns.addend = bias_quad(params.bias_base + columns.offset, count);
+$$ endif
+$$ if arithmetic == "dot"
+    columns.addend += offsets[group * PACKED_QUADS + quad];
+$$ endif
+$$ if is_requantised
+    columns.scales = scales_at(group * PACKED_QUADS + quad);
+$$ endif
+    return columns;
+}
+
+fn finish(position: u32, columns: Columns, sums: Sums) {
+    if position >= params.positions || columns.count == 0u {
         return;
     }
-    let count = COLUMNS - 4u * quad;
-    let column = (group * COLUMNS + 4u * quad) / {{ dst_width }}u;
     var value = sums;
-$$ if arithmetic == "dot"
-    value += offsets[group * PACKED_QUADS + quad];
-$$ endif
 $$ if residual_dtype
-    value += residual_quad(position * params.residual_stride + column, count);
+    value += residual_quad(position * params.residual_stride + columns.offset, columns.count);
 $$ endif
-$$ if bias_dtype
-    value += bias_quad(params.bias_base + column, count);
+$$ if bias_dtype or arithmetic == "dot"
+    value += columns.addend;
 $$ endif
-$$ if dst_dtype in ("int8", "uint8")
-    value = requantize(value, group * PACKED_QUADS + quad);
+$$ if is_requantised
+    value = requantize(value, columns.scales);
 $$ elif activation != "identity"
     value = activate(value, bitcast<vec2f>(params.factors));
 $$ endif
@@ -54,12 +77,12 @@ $$ if dst_has_gaps
 $$ else
     let offset = position * params.dst_strides.z;
 $$ endif
-    let index = params.dst_base + offset + column;
+    let index = params.dst_base + offset + columns.offset;
 $$ if dst_width == 4
     store_dst(index, value);
 $$ else
 $$   for lane in range(4)
-    if count > {{ lane }}u {
+    if columns.count > {{ lane }}u {
         store_dst(index + {{ lane }}u, value[{{ lane }}]);
     }
 $$   endfor

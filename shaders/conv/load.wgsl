@@ -58,32 +58,25 @@ fn fetch_term(window: Window, term: Term) -> src_raw {
     return raw;
 }
 
-// A vector is widened only when it is needed, so that a kernel need not wait for it before.
-$$ if src_width == 4
-alias Fetched = src_raw;
+// Widening is a step of its own, so that a kernel need not wait for a load until it uses it.
+struct Fetched {
+    raw: array<src_raw, {{ 4 // src_width }}>,
+    index: array<u32, {{ 4 // src_width }}>,
+}
 
 fn fetch_quad(window: Window, quad: Quad) -> Fetched {
-    return fetch_term(window, quad[0]);
-}
-
-fn lanes_of_quad(fetched: Fetched) -> Lanes {
-    return lanes_of(fetched, 0u);
-}
-$$ else
-alias Fetched = Lanes;
-
-fn fetch_quad(window: Window, quad: Quad) -> Fetched {
-$$   for lane in range(4)
-    let raw_{{ lane }} = fetch_term(window, quad[{{ lane }}]);
-$$   endfor
-    return Lanes(
-$$   for lane in range(4)
-        lanes_of(raw_{{ lane }}, window.start + quad[{{ lane }}].offset),
-$$   endfor
-    );
-}
-
-fn lanes_of_quad(fetched: Fetched) -> Lanes {
+    var fetched: Fetched;
+$$ for part in range(4 // src_width)
+    fetched.raw[{{ part }}] = fetch_term(window, quad[{{ part }}]);
+    fetched.index[{{ part }}] = window.start + quad[{{ part }}].offset;
+$$ endfor
     return fetched;
 }
-$$ endif
+
+fn lanes_of_quad(fetched: Fetched) -> Lanes {
+    return Lanes(
+$$ for part in range(4 // src_width)
+        lanes_of(fetched.raw[{{ part }}], fetched.index[{{ part }}]),
+$$ endfor
+    );
+}

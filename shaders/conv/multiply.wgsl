@@ -67,9 +67,10 @@ sum_{{ row }}_{{ quad }}
 
 {#- The tile starts at first_position and first_quad of its group, and goes on in the given steps. #}
 $$ macro finish_sums(rows, row_step, quads, quad_step)
-$$   for row in range(rows)
-$$     for quad in range(quads)
-    finish(first_position + {{ row * row_step }}u, group, first_quad + {{ quad * quad_step }}u, {{ result(row, quad, quads) }});
+$$   for quad in range(quads)
+    let columns_{{ quad }} = columns_at(group, first_quad + {{ quad * quad_step }}u);
+$$     for row in range(rows)
+    finish(first_position + {{ row * row_step }}u, columns_{{ quad }}, {{ result(row, quad, quads) }});
 $$     endfor
 $$   endfor
 $$ endmacro

@@ -26,8 +26,8 @@ fn strip_at(index: u32) -> Strip {
     );
 }
 
-fn finish_in_strip(strip: Strip, output: u32, quad: u32, sums: Sums) {
+fn finish_in_strip(strip: Strip, output: u32, columns: Columns, sums: Sums) {
     if output * SPACING < strip.rows_left {
-        finish(strip.position + output * SPACING * params.dst_size.z, 0u, quad, sums);
+        finish(strip.position + output * SPACING * params.dst_size.z, columns, sums);
     }
 }
