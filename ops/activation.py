@@ -1,14 +1,12 @@
 """Activation functions, by ACL's names."""
 
 from dataclasses import dataclass
-from numbers import Real
-from typing import NamedTuple
-
-import numpy as np
+from typing import Any, NamedTuple
 
 from wgpu_backend.errors import ValidationError
 
 from .checks import one_of
+from .tensor_info import LARGEST_FLOAT32, is_real
 
 # The defaults of a and b.
 DEFAULTS = {
@@ -58,10 +56,12 @@ class CheckedActivation(NamedTuple):
     b: float
 
 
-def check_activation(given: object) -> CheckedActivation:
-    activation = given if isinstance(given, Activation) else Activation("identity")
-    name = activation.name if given is None or given is activation else given
-    name = one_of("activation", name, [*DEFAULTS, *ALIASES])
+def check_activation(given: Any) -> CheckedActivation:
+    if given is None:
+        activation = Activation("identity")
+    else:
+        activation = given if isinstance(given, Activation) else Activation(given)
+    name = one_of("activation", activation.name, [*DEFAULTS, *ALIASES])
     name = ALIASES.get(name, name)
     a, b = (
         default if factor is None else _checked_factor(letter, factor)
@@ -76,7 +76,7 @@ def check_activation(given: object) -> CheckedActivation:
     return CheckedActivation(name, a, b)
 
 
-def _checked_factor(letter: str, factor: object) -> float:
-    if not isinstance(factor, Real) or not abs(float(factor)) <= float(np.finfo(np.float32).max):
+def _checked_factor(letter: str, factor: Any) -> float:
+    if not is_real(factor, -LARGEST_FLOAT32, LARGEST_FLOAT32):
         raise ValidationError(f"the activation's {letter} is {factor!r}; expected a finite number.")
     return float(factor)

@@ -18,7 +18,7 @@ from .planning.steps import Plan, Target
 from .program import Program
 from .status import Status
 from .tensor import Tensor, allocate, check_fits
-from .tensor_info import TensorInfo
+from .tensor_info import TensorInfo, scale_axes
 
 Operand = Tensor | TensorInfo
 Infos = Mapping[str, TensorInfo]
@@ -229,7 +229,7 @@ def _checked_replacement(name: str, value: object, configured: TensorInfo | None
             f"{name} is of type {type(value).__name__}; run() takes Tensors. "
             "Tensor.from_numpy makes one from an array."
         )
-    if value.info != configured:
+    if value.info != configured or scale_axes(value.info) != scale_axes(configured):
         raise ValidationError(
             f"{name} is {value.info}, but was configured as {configured}. Configure again."
         )

@@ -40,6 +40,11 @@ def require(infos: Mapping[str, TensorInfo], *names: str) -> None:
             raise ValidationError(f"{name} is None, but is required.")
 
 
+def to_float32(info: TensorInfo) -> str:
+    """The remedy for an operand that should be float32. A cast would drop a scale."""
+    return "Use dequantize()." if info.quantization else "Cast the array with .astype('float32')."
+
+
 def check_addressable(name: str, info: TensorInfo) -> None:
     """For operators whose shaders count the bytes or elements of a whole tensor in 32 bits."""
     if info.nbytes > MAX_ADDRESSABLE_BYTES:

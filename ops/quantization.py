@@ -12,21 +12,21 @@ from wgpu_backend.limits import WORK_PER_BYTE
 
 from .arrays import as_array
 from .base import Infos, Operator
-from .checks import check_addressable, speaking_for
+from .checks import check_addressable, speaking_for, to_float32
 from .device import Device
 from .planning.splitting import Memory, ceil_div, fold_grid, largest_count, runs
 from .planning.steps import Dispatch, Plan, Range, Shader, Target
 from .tensor import Tensor
-from .tensor_info import Quantization, TensorInfo, is_integer, scales_of
+from .tensor_info import Quantization, TensorInfo, along, has_channel_scales, scale_axis, scales_of
 
+LEVEL_TYPES = ("uint8", "int8")
 MAX_THREADS = 256
 WORK_PER_QUAD = 20 * WORK_PER_BYTE
 
 
-class Options(NamedTuple):
-    axis: object
-    quantization: Any = None
-    dtype: Any = None
+class Levels(NamedTuple):
+    quantization: object
+    dtype: Any
 
 
 @dataclass(frozen=True)
@@ -87,46 +87,48 @@ class Converter(Operator[Conversion]):
 
 class Quantize(Converter):
     @classmethod
-    def _check(cls, infos: Infos, options: Options) -> Conversion:
-        src = infos["src"]
+    def _check(cls, infos: Infos, options: Levels) -> Conversion:
+        src, (quantization, dtype) = infos["src"], options
         if src.dtype.name not in ("float32", "float16"):
             raise ValidationError(
-                f"src is {src.dtype}; expected float32 or float16. Cast it with .astype('float32')."
+                f"src is {src.dtype}; expected float32 or float16. {to_float32(src)}"
             )
-        if options.quantization is None:
-            raise ValidationError("quantization is None; expected a Quantization with the scale.")
-        dst = TensorInfo(src.shape, options.dtype, options.quantization)
-        return Conversion(src, dst, *_check_levels("dtype", dst, options.axis))
+        if not isinstance(quantization, Quantization):
+            raise ValidationError(
+                f"quantization is {quantization!r}; expected a Quantization(scale, zero_point)."
+            )
+        if not _is_level_type(dtype):
+            raise ValidationError(f"dtype is {dtype!r}; expected uint8 or int8, as NumPy has them.")
+        dst = TensorInfo(src.shape, dtype, quantization)
+        if has_channel_scales(dst):
+            dst = TensorInfo(src.shape, dtype, along(quantization, scale_axis(dst)))
+        return Conversion(src, dst, quantization, _channel_length(dst))
 
 
 class Dequantize(Converter):
     @classmethod
-    def _check(cls, infos: Infos, options: Options) -> Conversion:
+    def _check(cls, infos: Infos, options: None) -> Conversion:
         src = infos["src"]
-        return Conversion(
-            src, TensorInfo(src.shape, np.float32), *_check_levels("src", src, options.axis)
-        )
+        if src.quantization is None:
+            raise ValidationError("src has no scale. Give Tensor.from_numpy its Quantization.")
+        if src.dtype.name not in LEVEL_TYPES:
+            raise ValidationError(f"src is {src.dtype}; expected uint8 or int8.")
+        dst = TensorInfo(src.shape, np.float32)
+        return Conversion(src, dst, src.quantization, _channel_length(src))
 
 
-def _check_levels(name: str, info: TensorInfo, axis: Any) -> tuple[Quantization, int]:
-    if info.quantization is None:
-        raise ValidationError("src has no scale. Give Tensor.from_numpy its Quantization.")
-    if info.dtype.itemsize != 1:
-        raise ValidationError(f"{name} is {info.dtype}; expected uint8 or int8.")
-    shape, count = info.shape, np.size(info.quantization.scale)
-    if axis is not None and not (is_integer(axis) and -len(shape) <= axis < len(shape)):
-        raise ValidationError(f"axis is {axis!r}; expected one of the axes of {shape}.")
-    if count == 1:
-        return info.quantization, 1
+def _is_level_type(dtype: Any) -> bool:
+    try:
+        return TensorInfo((), dtype).dtype.name in LEVEL_TYPES
+    except ValidationError:
+        return False
+
+
+def _channel_length(info: TensorInfo) -> int:
+    if not has_channel_scales(info):
+        return 1
     check_addressable("the quantised tensor", info)
-    candidates = {0, len(shape) - 1} if axis is None else {axis % len(shape)}
-    matches = [each for each in candidates if shape and shape[each] == count]
-    if len(matches) != 1:
-        raise ValidationError(
-            f"there are {count} scales, which {'both ends' if matches else 'no such axis'} of "
-            f"{shape} would match. Pass axis= to name that of the output channels."
-        )
-    return info.quantization, math.prod(shape[matches[0] + 1 :])
+    return math.prod(info.shape[scale_axis(info) + 1 :])
 
 
 def quantize(
@@ -134,7 +136,6 @@ def quantize(
     quantization: Quantization,
     dtype: DTypeLike,
     *,
-    axis: int | None = None,
     device: Device | None = None,
 ) -> Tensor:
     """Return `src / scale + zero_point` as a quantised Tensor, rounded as ACL does.
@@ -144,16 +145,14 @@ def quantize(
     Args:
         src: float32 or float16.
         dtype: uint8 or int8.
-        axis: Where there is a scale for each channel, the axis of those. By default it is the
-            first or the last, if only one of them has that size.
     """
     with speaking_for(Quantize.__name__):
         data = src if isinstance(src, Tensor) else as_array("src", src, np.float32)
-    return Quantize._apply({"src": data}, Options(axis, quantization, dtype), device)
+    return Quantize._apply({"src": data}, Levels(quantization, dtype), device)
 
 
-def dequantize(src: Tensor, *, axis: int | None = None, device: Device | None = None) -> Tensor:
-    """Return `scale * (src - zero_point)` as a float32 Tensor. `axis` is as in `quantize`."""
+def dequantize(src: Tensor, *, device: Device | None = None) -> Tensor:
+    """Return `scale * (src - zero_point)` as a float32 Tensor."""
     with speaking_for(Dequantize.__name__):
         data = src if isinstance(src, Tensor) else as_array("src", src)
-    return Dequantize._apply({"src": data}, Options(axis), device)
+    return Dequantize._apply({"src": data}, None, device)

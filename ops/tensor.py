@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
@@ -16,7 +17,7 @@ from wgpu_backend.memory import Buffer
 from .arrays import as_array, as_bytes
 from .checks import speaking_for
 from .device import Device, check_device, default_device
-from .tensor_info import Quantization, TensorInfo
+from .tensor_info import Quantization, TensorInfo, along, has_channel_scales, scale_axis
 
 _versions = itertools.count()
 
@@ -111,7 +112,8 @@ class Tensor:
                 sizes = np.broadcast_to(False, self.shape).reshape(shape).shape
             except (TypeError, ValueError) as error:
                 raise ValidationError(f"{self.shape} cannot become {shape!r}: {error}") from None
-            return _view(TensorInfo(sizes, self.dtype, self._info.quantization), self._storage)
+            quantization = _quantization_for(sizes, self._info)
+            return _view(TensorInfo(sizes, self.dtype, quantization), self._storage)
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         if copy is False:
@@ -140,6 +142,19 @@ def allocate(info: TensorInfo, device: Device | None) -> Tensor:
     device = check_device(device) or default_device()
     check_fits("A tensor", info, device)
     return _view(info, Storage(device, device._manager.allocate(info.nbytes)))
+
+
+def _quantization_for(shape: tuple[int, ...], info: TensorInfo) -> Quantization | None:
+    """Follow the scales' axis into another shape of the same memory."""
+    if info.quantization is None:
+        return None
+    if not has_channel_scales(info):
+        return Quantization(info.quantization.scale, info.quantization.zero_point)
+    old = scale_axis(info)
+    for axis, size in enumerate(shape):
+        if size == info.shape[old] and math.prod(shape[axis:]) == math.prod(info.shape[old:]):
+            return along(info.quantization, axis)
+    raise ValidationError(f"axis {old} of {info.shape} has the scales, so {shape} must keep it.")
 
 
 def _view(info: TensorInfo, storage: Storage) -> Tensor:

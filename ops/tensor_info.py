@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from numbers import Real
 from typing import Any
 
@@ -13,7 +13,7 @@ from wgpu_backend.errors import ValidationError
 
 MAX_RANK = 8
 # The normal numbers of float32, in which scales are applied.
-SMALLEST_SCALE, LARGEST_SCALE = 2.0**-126, float(np.finfo(np.float32).max)
+SMALLEST_SCALE, LARGEST_FLOAT32 = 2.0**-126, float(np.finfo(np.float32).max)
 
 
 @dataclass(frozen=True, init=False)
@@ -23,33 +23,49 @@ class Quantization:
     Args:
         scale: A positive number or, for weights, one for each output channel.
         zero_point: The integer that stands for zero.
+        axis: The one that several scales run along. By default that is O in a convolution, and
+            elsewhere the first or the last, if only one of them has the right size.
     """
 
-    scale: float | tuple[float, ...]
+    scale: float | tuple[float, ...] = field(compare=False)
     zero_point: int
+    # Not compared, so that a tensor's still equals the given one once its axis is filled in.
+    axis: int | None = field(compare=False)
+    _float32_scales: bytes = field(repr=False)
 
-    def __init__(self, scale: float | Sequence[float], zero_point: int = 0) -> None:
+    def __init__(
+        self, scale: float | Sequence[float], zero_point: int = 0, *, axis: int | None = None
+    ) -> None:
         scales = np.array(scale, object)
-        is_real = all(
-            isinstance(each, Real) and SMALLEST_SCALE <= float(each) <= LARGEST_SCALE
-            for each in scales.flat
-        )
-        if not is_real or scales.ndim > 1 or scales.size == 0:
+        wrong = [each for each in scales.flat if not is_real(each, SMALLEST_SCALE, LARGEST_FLOAT32)]
+        if wrong or scales.ndim > 1 or scales.size == 0:
+            arrived = f"holds {wrong[0]!r}" if wrong and scales.ndim else f"is {scale!r}"
             raise ValidationError(
-                f"Quantization: scale is {scale!r}; expected a positive number that float32 "
+                f"Quantization: scale {arrived}; expected a positive number that float32 "
                 "can hold, or a list of them."
             )
-        if not is_integer(zero_point):
+        # ONNX repeats the zero point for each channel.
+        zeros = list(np.array(zero_point, object).flat)
+        if not all(map(is_integer, zeros)) or len(set(zeros)) != 1:
             raise ValidationError(
-                f"Quantization: zero_point is {zero_point!r}; expected an integer."
+                f"Quantization: zero_point is {zero_point!r}; expected an integer, "
+                "one for all channels."
             )
+        if axis is not None and not is_integer(axis):
+            raise ValidationError(f"Quantization: axis is {axis!r}; expected an integer or None.")
         as_floats = tuple(map(float, scales)) if scales.ndim else float(scales)
         object.__setattr__(self, "scale", as_floats)
-        object.__setattr__(self, "zero_point", int(zero_point))
+        object.__setattr__(self, "zero_point", int(zeros[0]))
+        object.__setattr__(self, "axis", None if axis is None else int(axis))
+        object.__setattr__(self, "_float32_scales", np.array(as_floats, np.float32).tobytes())
 
 
 def scales_of(quantization: Quantization) -> NDArray[np.float32]:
-    return np.atleast_1d(np.array(quantization.scale, np.float32))
+    return np.frombuffer(quantization._float32_scales, np.float32)
+
+
+def along(quantization: Quantization, axis: int) -> Quantization:
+    return Quantization(quantization.scale, quantization.zero_point, axis=axis)
 
 
 def level_of(real: float, quantization: Quantization) -> float:
@@ -75,7 +91,7 @@ class TensorInfo:
     ) -> None:
         object.__setattr__(self, "shape", _checked_shape(shape))
         object.__setattr__(self, "dtype", _checked_dtype(dtype))
-        object.__setattr__(self, "quantization", _checked_quantization(quantization, self.dtype))
+        object.__setattr__(self, "quantization", _checked_quantization(quantization, self))
 
     @property
     def nbytes(self) -> int:
@@ -84,6 +100,35 @@ class TensorInfo:
     def __repr__(self) -> str:
         quantization = f", {self.quantization}" if self.quantization else ""
         return f"TensorInfo({self.shape}, {self.dtype.name!r}{quantization})"
+
+
+def has_channel_scales(info: TensorInfo) -> bool:
+    return info.quantization is not None and len(scales_of(info.quantization)) > 1
+
+
+def scale_axes(info: TensorInfo) -> list[int]:
+    """The axes that a tensor's scales may run along."""
+    if info.quantization is None or not has_channel_scales(info) or not info.shape:
+        return []
+    rank, given = len(info.shape), info.quantization.axis
+    candidates = {0, rank - 1} if given is None else {given % rank}
+    return [axis for axis in candidates if info.shape[axis] == len(scales_of(info.quantization))]
+
+
+def scale_axis(info: TensorInfo) -> int:
+    """The one axis of a tensor with a scale for each channel."""
+    axes = scale_axes(info)
+    if len(axes) != 1:
+        raise ValidationError(
+            f"the number of scales matches {'both ends' if axes else 'neither end'} of the shape "
+            f"{info.shape}. Name their axis: Quantization(scales, axis=...)."
+        )
+    return axes[0]
+
+
+def is_real(value: Any, lowest: float, highest: float) -> bool:
+    number: Any = value.item() if isinstance(value, np.generic) else value
+    return bool(isinstance(value, Real) and lowest <= number <= highest)
 
 
 def is_integer(value: object) -> bool:
@@ -114,7 +159,8 @@ def _checked_dtype(dtype: Any) -> np.dtype[Any]:
     return checked.newbyteorder("=")
 
 
-def _checked_quantization(quantization: object, dtype: np.dtype[Any]) -> Quantization | None:
+def _checked_quantization(quantization: object, info: TensorInfo) -> Quantization | None:
+    shape, dtype = info.shape, info.dtype
     if quantization is None:
         return None
     if not isinstance(quantization, Quantization):
@@ -123,4 +169,7 @@ def _checked_quantization(quantization: object, dtype: np.dtype[Any]) -> Quantiz
         raise ValidationError(f"A quantised tensor holds integers, but the dtype is {dtype}.")
     if not np.iinfo(dtype).min <= quantization.zero_point <= np.iinfo(dtype).max:
         raise ValidationError(f"The zero point {quantization.zero_point} does not fit {dtype}.")
+    axis, count = quantization.axis, len(scales_of(quantization))
+    if axis is not None and not (-len(shape) <= axis < len(shape) and count in (1, shape[axis])):
+        raise ValidationError(f"The shape {shape} has no axis {axis} that suits {count} scales.")
     return quantization

@@ -51,6 +51,17 @@ def test_infinities_give_the_limits(name, limits):
     np.testing.assert_allclose(activated(np.float32([-np.inf, np.inf]), name), limits, rtol=1e-6)
 
 
+def test_a_factor_of_zero_stops_an_infinity():
+    infinities = np.float32([-np.inf, np.inf])
+    assert activated(infinities, ops.Activation("tanh", 1, 0)).tolist() == [0, 0]
+    assert activated(infinities, ops.Activation("linear", 0, 2)).tolist() == [2, 2]
+
+
+def test_a_factor_too_large_for_any_float_is_refused():
+    with pytest.raises(ops.ValidationError, match="a finite number"):
+        activated(ARGUMENTS, ops.Activation("elu", 10**400))
+
+
 @pytest.mark.parametrize(
     ("alias", "name"), [("relu6", "bounded_relu"), ("sigmoid", "logistic"), ("silu", "swish")]
 )

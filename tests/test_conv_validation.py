@@ -72,7 +72,7 @@ REJECTIONS = [
     (2, {"weights": info(9, 3, 3, 4)}, "height is 9, larger than the padded input's 8"),
     (2, {"weights": info(3, 0, 3, 4)}, "width is 0"),
     (2, {"dst": info(1, 8, 8, 4)}, "the result is TensorInfo((1, 6, 6, 4), 'float32')"),
-    (2, {"dst": info(1, 6, 6, 4, dtype="float16")}, "dst is TensorInfo((1, 6, 6, 4), 'float16')"),
+    (2, {"dst": info(1, 6, 6, 4, dtype="float16")}, "dst is float16; expected float32"),
     (2, {"stride": (1, 0)}, "stride is (1, 0)"),
     (2, {"padding": ((1, 2, 3), 1)}, "padding is"),
     (2, {"padding": ((1, -1), 1)}, "padding is"),

@@ -180,6 +180,7 @@ def test_ctrl_c_during_a_submission_loses_no_earlier_call():
     program = """
 import signal, wgpu_ops as ops
 from wgpu_backend import native
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job inherits SIG_IGN.
 tensor = ops.Tensor.from_numpy([1])
 tensor.write([2])
 encode = native._encode_transfers

@@ -176,7 +176,7 @@ def test_any_case_matches_numpy(drawn, binding):
         (((3,), "f4"), None, ops.PadInfo(1, value="0"), "value is a str"),
         (((3,), "u1", ops.Quantization(0.5)), None, ops.PadInfo(1, value=128), "quantised"),
         (((3, 2), "i1", ops.Quantization([1, 2])), None, ops.PadInfo({0: 1}, value=1), "only be 0"),
-        (((1, 2), "i1", ops.Quantization([1, 2])), None, ops.PadInfo(1), "their axis cannot"),
+        (((1, 2), "i1", ops.Quantization([1, 2])), None, ops.PadInfo(1), "axis 1, which cannot"),
         (((3,), "f4"), ((4,), "f4"), ops.PadInfo(1), "the result is TensorInfo((5,)"),
         (((3,), "f4"), ((5,), "i4"), ops.PadInfo(1), "dst is"),
         (((3,), "u1", ops.Quantization(0.5)), ((5,), "u1"), ops.PadInfo(1), "dst is"),

@@ -24,7 +24,7 @@ def convolve_narrow(workload: Conv) -> float:
     return time_layer(
         workload,
         ops.quantize(src, ops.Quantization(1 / 250, -2), "int8"),
-        ops.quantize(weights, ops.Quantization(scales), "int8", axis=-1),
+        ops.quantize(weights, ops.Quantization(scales, axis=-1), "int8"),
         ops.Quantization(INT8_STEP),
     )
 
@@ -42,7 +42,7 @@ def time_layer(
     )
     conv.configure(src, weights, info=info)
     tensors = src, weights, conv.run()
-    workload.check(*((ops.dequantize(t, axis=-1) if levels else t).numpy() for t in tensors))
+    workload.check(*((ops.dequantize(t) if levels else t).numpy() for t in tensors))
     return seconds_per_call(conv.run, ops.default_device().synchronize)
 
 

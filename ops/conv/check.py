@@ -1,15 +1,14 @@
 """The contract of convolution, ordinary and transposed."""
 
 from collections.abc import Mapping
-
-import numpy as np
+from typing import Any
 
 from wgpu_backend.errors import ValidationError
 
 from ..activation import check_activation
-from ..checks import flag, one_of, require
+from ..checks import flag, one_of, require, to_float32
 from ..planning.splitting import dense_strides
-from ..tensor_info import Quantization, TensorInfo, is_integer
+from ..tensor_info import Quantization, TensorInfo, has_channel_scales, is_integer
 from .geometry import Axis, check_geometry, check_transposed_geometry
 from .info import ConvInfo, ConvTransposeInfo
 from .problem import ConvProblem
@@ -35,11 +34,13 @@ def check_convolution(axes: str, infos: Infos, info: Info) -> ConvProblem:
     layout, weights_layout = _check_layouts(axes, info)
     src = _sizes_by_letter("src", infos["src"], layout)
     weights = _sizes_by_letter("weights", infos["weights"], weights_layout)
-    groups = _check_groups(info.groups, src["C"], None if is_transposed else weights["O"])
+    groups = _check_groups(info.groups, src["C"], None if is_transposed else weights)
+    _check_scale_axis(infos["weights"], weights_layout)
     channels = src["C"] // groups
     columns = weights["O"] if is_transposed else weights["O"] // groups
     if weights["I"] != (src["C"] if is_transposed else channels):
-        in_groups = f" ({channels} in each of {groups} groups)" if groups > 1 else ""
+        share = "I counts those of all" if is_transposed else f"{channels} in each of"
+        in_groups = f" ({share} {groups} groups)" if groups > 1 else ""
         raise ValidationError(
             f"src {infos['src'].shape} has {src['C']} channels{in_groups} as {layout}, but weights "
             f"{infos['weights'].shape} expect {weights['I']} as {weights_layout}. "
@@ -95,15 +96,30 @@ def check_convolution(axes: str, infos: Infos, info: Info) -> ConvProblem:
     )
 
 
-def _check_groups(groups: object, channels: int, outputs: int | None) -> int:
-    if not isinstance(groups, int | np.integer) or not is_integer(groups) or groups < 1:
+def _check_groups(groups: Any, channels: int, weights: Mapping[str, int] | None) -> int:
+    """`weights` are given if their O counts the output channels of all groups."""
+    if not is_integer(groups) or groups < 1:
         raise ValidationError(f"groups is {groups!r}; expected an integer of at least 1.")
-    for count, kind in ((channels, "input"), (outputs, "output")):
-        if count is not None and count % int(groups):
-            raise ValidationError(
-                f"groups is {groups}, which does not divide the {count} {kind} channels."
-            )
+    if channels % int(groups):
+        raise ValidationError(
+            f"groups is {groups}, which does not divide the {channels} input channels."
+        )
+    if weights and weights["O"] % int(groups):
+        is_like_keras = weights["I"] == groups == channels
+        raise ValidationError(
+            f"groups is {groups}, which does not divide the {weights['O']} output channels."
+            + (" Reshape Keras's depthwise (..., C, M) to (..., 1, C * M)." * is_like_keras)
+        )
     return int(groups)
+
+
+def _check_scale_axis(weights: TensorInfo, layout: str) -> None:
+    axis = weights.quantization.axis if weights.quantization else None
+    if axis is not None and has_channel_scales(weights) and layout[axis] != "O":
+        raise ValidationError(
+            f"weights has its scales along {layout[axis]} of {layout}; expected O. "
+            f"Quantize with Quantization(scales, axis={layout.index('O')})."
+        )
 
 
 def _check_types(infos: Infos, is_transposed: bool) -> None:
@@ -117,7 +133,7 @@ def _check_types(infos: Infos, is_transposed: bool) -> None:
         if dtype not in allowed:
             raise ValidationError(
                 f"{name} is {dtype}; expected one of {', '.join(dict.fromkeys(allowed))}. "
-                "Cast it with .astype('float32')."
+                + to_float32(infos[name])
             )
     sources, bias = TYPES[weights]
     if src not in sources:
@@ -126,18 +142,16 @@ def _check_types(infos: Infos, is_transposed: bool) -> None:
             "Give both one type, with .astype() or quantize()."
         )
     if "bias" in infos and infos["bias"].dtype.name != bias:
+        remedy = f"Cast it with .astype('{bias}')."
+        if bias == "int32" and infos["bias"].dtype.kind == "f":
+            remedy = "Divide it by src's scale times the weights', and round."
         raise ValidationError(
-            f"bias is {infos['bias'].dtype}; expected {bias} beside {weights} weights. "
-            + (
-                "Divide it by src's scale times the weights', and round."
-                if bias == "int32"
-                else f"Cast it with .astype('{bias}')."
-            )
+            f"bias is {infos['bias'].dtype}; expected {bias} beside {weights} weights. {remedy}"
         )
     if infos["src"].quantization and "float" in weights:
-        raise ValidationError(
-            f"src is quantised but weights is {weights}. Use dequantize(src), or quantize both."
-        )
+        raise ValidationError(f"src is quantised but weights is {weights}. Use dequantize(src).")
+    if "dst" in infos and infos["dst"].dtype.name != weights:
+        raise ValidationError(f"dst is {infos['dst'].dtype}; expected {weights}, as weights is.")
 
 
 def _dst_quantization(infos: Infos, info: Info) -> Quantization | None:

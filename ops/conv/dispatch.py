@@ -55,8 +55,10 @@ class DispatchBuilder:
         """How many channels one load takes: as many as are whole and aligned in every pixel."""
         problem, start, size = self.problem, self.start, self.size
         if self.tile.joins_groups and problem.channels == problem.columns == 1:
+            # A load spans four groups of one channel.
             return _widest((4,), problem.groups, start.filters[0], size.filters[0])
         if self.tile.joins_groups and size.filters[1] % 4:
+            # A quad of columns straddles groups, so each column loads for itself.
             return 1
         units = (16, 4) if self.tile.lane_channels(problem) == 4 else (4,)
         return _widest(units, problem.channels, start.reduction[3], size.reduction[3])
@@ -128,8 +130,8 @@ class DispatchBuilder:
             "dst_dtype": dst_dtype,
             "dst_width": width,
             "dst_has_gaps": sums_out is None and problem.dst_steps != (1, 1, 1),
-            "bias_dtype": bias and bias.dtype.name,
-            "residual_dtype": sums_in and sums_dtype,
+            "bias_dtype": None if bias is None else bias.dtype.name,
+            "residual_dtype": None if sums_in is None else sums_dtype,
         }
 
     def _describe_arithmetic(self, is_last: bool) -> None:

@@ -24,7 +24,7 @@ class Requantization:
     dst_bounds: tuple[int, int]
     # Four int32 for each output channel, as conv/requantize.wgsl reads them.
     scales: bytes
-    always_shrinks: bool  # as is usual, which saves the shader some steps
+    always_shrinks: bool  # every multiplier is under 0.5, as is usual: no shift is to the left
 
 
 def check_requantization(

@@ -11,7 +11,14 @@ from wgpu_backend.errors import ValidationError
 
 from ..arrays import as_array, converted
 from ..checks import MAX_ADDRESSABLE_BYTES, check_addressable, one_of, require
-from ..tensor_info import TensorInfo, is_integer, level_of, scales_of
+from ..tensor_info import (
+    TensorInfo,
+    has_channel_scales,
+    is_integer,
+    level_of,
+    scale_axis,
+    scales_of,
+)
 from .info import MODES, PadInfo
 
 
@@ -37,6 +44,10 @@ def check_pad(infos: Mapping[str, TensorInfo], info: object) -> PadProblem:
             raise ValidationError(f"padding {pair} crops more than the {size} of axis {axis}.")
         if size == 0 and max(pair) > 0 and mode != "constant":
             raise ValidationError(f"axis {axis} is empty, so only mode 'constant' can extend it.")
+    if has_channel_scales(src) and amounts[scale_axis(src)] != (0, 0):
+        raise ValidationError(
+            f"src has its scales along axis {scale_axis(src)}, which cannot be padded or cropped."
+        )
     dst = TensorInfo(shape, src.dtype, src.quantization)
     check_addressable("src", src)
     check_addressable("dst", dst)
@@ -46,11 +57,6 @@ def check_pad(infos: Mapping[str, TensorInfo], info: object) -> PadProblem:
         step = math.prod(shape[axis + 1 :]) * src.dtype.itemsize
         if uncropped > max(size, shape[axis]) and uncropped * step > MAX_ADDRESSABLE_BYTES:
             raise ValidationError(f"padding {pair} takes axis {axis} past 4 GiB before it crops.")
-    scales = 1 if src.quantization is None else len(scales_of(src.quantization))
-    if scales > 1 and (scales, (0, 0)) not in zip(src.shape, amounts, strict=True):
-        raise ValidationError(
-            f"src has {scales} scales, so their axis cannot be padded or cropped."
-        )
     fill = _check_value(info.value, src) if mode == "constant" else bytes(src.dtype.itemsize)
     return PadProblem(src, dst, amounts, mode, fill)
 
@@ -81,7 +87,7 @@ def _check_value(value: object, src: TensorInfo) -> bytes:
         raise ValidationError(f"value is {value!r}; expected one number.")
     if src.quantization is None:
         return converted("value", number, src.dtype).tobytes()
-    if np.size(src.quantization.scale) > 1 and number != 0:
+    if has_channel_scales(src) and number != 0:
         raise ValidationError("src has a scale for each channel, so value can only be 0.")
     real = float(converted("value", number, np.dtype(np.float64)))
     if src.dtype.itemsize <= 2:

@@ -69,8 +69,8 @@ $$ elif activation == "leaky_relu"
 $$ elif activation == "logistic"
     return logistic(x);
 $$ elif activation == "tanh"
-    let t = expm1_of_negative(-2.0 * abs(b * x));
-    return select(-a, a, b * x < 0.0) * (t / (2.0 + t));
+    let t = expm1_of_negative(-2.0 * abs(gated(x, b)));
+    return select(-a, a, gated(x, b) < 0.0) * (t / (2.0 + t));
 $$ elif activation == "hard_swish"
     return select(gated(x, clamp(x + 3.0, 0.0, 6.0) / 6.0), x, x >= 3.0);
 $$ elif activation == "soft_relu"
@@ -84,11 +84,11 @@ $$ elif activation == "square"
 $$ elif activation == "sqrt"
     return select(sqrt(max(x, 0.0)), bitcast<f32>(bitcast<u32>(x) | 0x7fc00000u), x < 0.0);
 $$ elif activation == "linear"
-    return a * x + b;
+    return gated(x, a) + b;
 $$ elif activation == "gelu"
     return gated(x, normal_cdf(x));
 $$ elif activation == "swish"
-    return gated(x, logistic(a * x));
+    return gated(x, logistic(gated(x, a)));
 $$ endif
 }
 

@@ -5,7 +5,8 @@
 $$ set bits_of = {"float32": 32, "int32": 32, "float16": 16, "int16": 16, "uint16": 16, "int8": 8, "uint8": 8}
 
 $$ macro wide_type(dtype, width)
-{{ {1: "%s", 4: "vec4<%s>"}[width] % ("f32" if "float" in dtype else "i32") }}
+$$   set scalar = "f32" if "float" in dtype else "i32"
+{{ scalar if width == 1 else "vec4<" ~ scalar ~ ">" }}
 {%- endmacro %}
 
 {#- fetch_NAME only loads, so that a kernel can do other work before it needs widen_NAME. #}

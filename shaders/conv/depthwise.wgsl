@@ -5,7 +5,7 @@
 //          neighbouring quads, so that their loads and stores are consecutive.
 // Needs:   vector loads only where each column has a channel of its own, or a quad has one group.
 
-$$ from "conv/multiply.wgsl" import declare_sums, add_product, dot, bank_sums, result with context
+$$ from "conv/multiply.wgsl" import declare_sums, add_product, packed_dot, bank_sums, result with context
 $$ include "conv/piece.wgsl"
 $$ include "conv/src.wgsl"
 $$ include "conv/epilogue.wgsl"
@@ -24,7 +24,7 @@ const LOADS = LANES / {{ lanes_per_load }}u;
 $$ if picks_bytes
 fn picked_products(word: u32, weight: vec4i) -> vec4i {
     let moved = (bitcast<vec4u>(weight) & vec4u(0xff)) << vec4u(0, 8, 16, 24);
-    return vec4i({% for lane in "xyzw" %}i32({{ dot }}(word, moved.{{ lane }})), {% endfor %});
+    return vec4i({% for lane in "xyzw" %}i32({{ packed_dot }}(word, moved.{{ lane }})), {% endfor %});
 }
 $$ endif
 

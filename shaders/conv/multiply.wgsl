@@ -3,7 +3,7 @@
 
 $$ set short_sum = 256
 $$ set is_long = needs_float32_accuracy and kernel[0] * kernel[1] * kernel[2] * lanes > short_sum
-$$ set dot = "dot4U8Packed" if src_dtype == "uint8" else "dot4I8Packed"
+$$ set packed_dot = "dot4U8Packed" if src_dtype == "uint8" else "dot4I8Packed"
 {#- See zero_point_offsets.wgsl for why the levels of src are summed too. #}
 $$ set sums_levels = arithmetic == "dot" and has_weights_zero
 
@@ -26,12 +26,12 @@ $$ endmacro
 {#- Adds the products of `value`, one lane, and `weight`, four columns. #}
 $$ macro add_product(row, quad, value, weight)
 $$   if arithmetic == "dot"
-            sum_{{ row }}_{{ quad }} += vec4i({% for lane in "xyzw" %}i32({{ dot }}({{ value }}, {{ weight }}.{{ lane }})), {% endfor %});
+            sum_{{ row }}_{{ quad }} += vec4i({% for lane in "xyzw" %}i32({{ packed_dot }}({{ value }}, {{ weight }}.{{ lane }})), {% endfor %});
 $$   else
             sum_{{ row }}_{{ quad }} += {{ value }} * {{ weight }};
 $$   endif
 $$   if sums_levels and quad == 0
-            levels_{{ row }} += i32({{ dot }}({{ value }}, 0x01010101u));
+            levels_{{ row }} += i32({{ packed_dot }}({{ value }}, 0x01010101u));
 $$   endif
 $$ endmacro
 

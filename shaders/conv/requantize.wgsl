@@ -26,6 +26,7 @@ fn steps_of(sums: vec4i, scale: Scales) -> vec4i {
     let middle = high * scale.low + low * scale.high + ((low * scale.low + 0x800000) >> vec4u(12));
     let product = high * scale.high + (middle >> vec4u(12));
 
+    // Shift by all but one bit, which then rounds. Taking 1 off negatives sends their ties down.
     let halves = (product + (product >> vec4u(31))) >> vec4u(scale.right_shift - 1);
     let rounded = (halves + 1) >> vec4u(1);
     return {{ "rounded" if always_shrinks else "select(rounded, product, scale.right_shift == vec4i(0))" }};
