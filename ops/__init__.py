@@ -15,8 +15,9 @@ from .conv.functions import conv2d, conv3d, conv_transpose2d, conv_transpose3d
 from .conv.info import ConvInfo, ConvTransposeInfo
 from .conv.operators import ConvTranspose2d, ConvTranspose3d, DirectConv2d, DirectConv3d
 from .device import Device, default_device
+from .padding.functions import pad
 from .padding.info import PadInfo
-from .padding.operators import Pad, pad
+from .padding.operators import Pad
 from .quantization import dequantize, quantize
 from .scattering.functions import scatter
 from .scattering.info import ScatterInfo

@@ -47,8 +47,8 @@ def as_array(name: str, data: Any, python_dtype: DTypeLike | None = None) -> NDA
 
 def is_untyped(data: object) -> bool:
     """Whether `data` is made of plain numbers. A list of arrays has their type."""
-    is_python = isinstance(data, list | tuple | range) or type(data) in (bool, int, float, complex)
-    return is_python and next(_arrays_in(data), None) is None
+    is_python = isinstance(data, list | tuple | range | int | float | complex)
+    return is_python and not isinstance(data, np.generic) and next(_arrays_in(data), None) is None
 
 
 def _arrays_in(data: object) -> Iterator[object]:

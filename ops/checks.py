@@ -23,9 +23,11 @@ def speaking_for(subject: str) -> Iterator[None]:
 
 
 def one_of(name: str, value: object, choices: Collection[str]) -> str:
-    if not isinstance(value, str) or value not in choices:
-        raise ValidationError(f"{name} is {value!r}; expected {' or '.join(map(repr, choices))}.")
-    return value
+    """Return our own string, not the user's: a subclass such as an Enum prints as it likes."""
+    for choice in choices:
+        if isinstance(value, str) and value == choice:
+            return choice
+    raise ValidationError(f"{name} is {value!r}; expected {' or '.join(map(repr, choices))}.")
 
 
 def flag(name: str, value: object) -> bool:
@@ -50,5 +52,5 @@ def check_addressable(name: str, info: TensorInfo) -> None:
     if info.nbytes > MAX_ADDRESSABLE_BYTES:
         raise ValidationError(
             f"{name} of shape {info.shape} has {info.nbytes:,} bytes; the most is "
-            f"{MAX_ADDRESSABLE_BYTES:,}. Work on smaller parts of it."
+            f"{MAX_ADDRESSABLE_BYTES:,}. The functions take larger host arrays."
         )

@@ -1,9 +1,10 @@
 """The public face of the device manager."""
 
-import functools
 import threading
 from collections.abc import Hashable, Iterable, Mapping
+from typing import NamedTuple, NoReturn, Self
 
+from wgpu_backend import fork
 from wgpu_backend.adapter import Adapter
 from wgpu_backend.cache import Cache
 from wgpu_backend.errors import ValidationError
@@ -14,7 +15,13 @@ from .program import Program
 
 MAX_PROGRAMS = 128
 
-_default_lock = threading.Lock()
+
+class Settings(NamedTuple):
+    """How to open a device like a given one, in any process."""
+
+    adapter: int | str | None = None
+    limits: tuple[tuple[str, int], ...] = ()
+    features: frozenset[str] | None = None
 
 
 class Device:
@@ -36,6 +43,11 @@ class Device:
         self._manager = DeviceManager(adapter, limits, features)
         self._target = Target(self._manager.limits, self.adapter.kind == "software", self.features)
         self._programs: Cache[Hashable, Program] = Cache(MAX_PROGRAMS)
+        self._settings = Settings(
+            str(self.adapter) if isinstance(adapter, Adapter) else adapter,
+            tuple((limits or {}).items()),
+            None if features is None else self.features,
+        )
 
     @property
     def adapter(self) -> Adapter:
@@ -56,19 +68,39 @@ class Device:
         """Submit all queued work and wait until it is done."""
         self._manager.synchronize()
 
+    def close(self) -> None:
+        """Free the device's memory now. Using it or its tensors then raises DeviceLostError."""
+        self._manager.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("A Device belongs to its process. Open one in each, or use the default.")
+
     def __repr__(self) -> str:
         return f"<Device {self.adapter}>"
 
 
+_shared: dict[Settings, Device] = {}
+_shared_lock = threading.Lock()
+
+
 def default_device() -> Device:
-    """Return the device of calls that name none. It is opened at first use."""
-    with _default_lock:
-        return _open_default()
+    """Return the device of calls that name none. It is opened at first use, and after a loss."""
+    return shared_device(Settings())
 
 
-@functools.cache
-def _open_default() -> Device:
-    return Device()
+def shared_device(settings: Settings) -> Device:
+    """Return this process's one device with these settings."""
+    fork.refuse_child()
+    with _shared_lock:
+        if settings not in _shared or _shared[settings]._manager.is_lost:
+            _shared[settings] = Device(settings.adapter, dict(settings.limits), settings.features)
+        return _shared[settings]
 
 
 def check_device(device: object) -> Device | None:

@@ -160,4 +160,5 @@ def test_validate_answers_arguments_of_the_wrong_kind(change, cause):
 def test_functions_spell_out_the_options(function, options):
     parameters = inspect.signature(function).parameters.values()
     keywords = {each.name: each.default for each in parameters if each.kind is each.KEYWORD_ONLY}
-    assert keywords == {**dataclasses.asdict(options()), "device": None}
+    shared = {"out": None, "progress": False, "device": None}
+    assert keywords == {**dataclasses.asdict(options()), **shared}

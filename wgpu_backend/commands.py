@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 Handle: TypeAlias = Any
 
 Access = Literal["uniform", "read", "read_write"]
+Purpose = Literal["device", "upload", "download"]
 Grid = tuple[int, int, int]
 BufferRange = tuple[Handle, int, int]  # buffer, offset, size
 

@@ -1,16 +1,21 @@
 """The device manager: everything that operators need of one device."""
 
+from __future__ import annotations
+
 import functools
 import logging
 import threading
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 
 import numpy as np
 from numpy.typing import NDArray
 
+from . import fork
 from .adapter import Adapter, choose_adapter, choose_features, rank
 from .cache import Cache
 from .commands import Access, Batch, BufferRange, Handle, Pipeline
+from .errors import DeviceError, DeviceLostError
 from .limits import buffer_size, choose_limits
 from .memory import Buffer, Pool
 from .queue import Queue
@@ -24,6 +29,7 @@ _discovery_lock = threading.Lock()
 
 def adapters() -> list[Adapter]:
     """Return the adapters of this machine, best first."""
+    fork.refuse_child()
     with _discovery_lock:
         return [adapter for adapter, _ in _discover()]
 
@@ -32,6 +38,7 @@ def adapters() -> list[Adapter]:
 def _discover() -> list[tuple[Adapter, Handle]]:
     from . import native  # Not at the top: validating needs no runtime, and wgpu is slow to import.
 
+    fork.watch(native.abandon)
     return sorted(native.discover(), key=lambda found: rank(found[0]))
 
 
@@ -60,10 +67,9 @@ class DeviceManager:
         if adapter is None and self.adapter.kind == "software":
             _warn_once_of_software(self.adapter.name)
 
-        self.lock = threading.RLock()
+        self._lock = threading.RLock()
         self._connection = Connection(handle, self.features)
-        self._queue = Queue(self._connection, self.limits.max_work_per_submission)
-        self._transfers = Transfers(self._connection, self._queue, self.limits)
+        self._queue = Queue(self._connection, self.limits, self.adapter.kind)
         self._pipelines: Cache[str, Pipeline] = Cache(MAX_PIPELINES)
         bind_groups: Cache[tuple[Handle, tuple[BufferRange, ...]], Handle] = Cache(MAX_BIND_GROUPS)
         self._bind_groups = bind_groups
@@ -72,13 +78,30 @@ class DeviceManager:
         def forget(buffers: set[Handle]) -> None:
             bind_groups.discard(lambda key: any(buffer in buffers for buffer, _, _ in key[1]))
 
-        idle_bytes = 2**30 if self.adapter.kind == "discrete" else 2**28
-        self._pool = Pool(self._connection, self._queue, idle_bytes, forget)
+        # Only a discrete GPU has memory of its own, and a bus to keep busy.
+        idle_bytes, staging_bytes = (
+            (2**30, 2**26) if self.adapter.kind == "discrete" else (2**27, 2**24)
+        )
+        self.pool = Pool(self._connection, self._queue, idle_bytes, forget)
+        chunk = min(staging_bytes, self.limits.max_buffer_size // 4 * 4)
+        self._transfers = Transfers(self._connection, self._queue, self.pool, chunk)
+
+    @property
+    def lock(self) -> threading.RLock:
+        """Every use of the device starts here, so this is where a dead one is refused."""
+        fork.refuse_child()
+        if self._connection.loss is not None:
+            raise DeviceLostError(self._connection.loss)
+        return self._lock
+
+    @property
+    def is_lost(self) -> bool:
+        return self._connection.loss is not None
 
     def allocate(self, size: int) -> Buffer:
         """Return a buffer of at least `size` bytes, with unspecified contents."""
         with self.lock:
-            return self._pool.allocate(buffer_size(size))
+            return self.pool.allocate(buffer_size(size))
 
     def upload(self, buffer: Buffer, data: NDArray[np.uint8]) -> None:
         with self.lock:
@@ -105,7 +128,17 @@ class DeviceManager:
             for command, work in batch:
                 self._queue.record(command, work)
 
+    def submit(self) -> None:
+        with self.lock:
+            self._queue.submit()
+
     def synchronize(self) -> None:
         with self.lock:
-            self._pool.trim()
+            self.pool.trim()
             self._queue.wait()
+
+    def close(self) -> None:
+        with suppress(DeviceError):
+            fork.refuse_child()
+            with self._lock:
+                self._connection.close([*self.pool.handles(), *self._transfers.handles()])

@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from .commands import Handle
+from .commands import Handle, Purpose
 from .errors import OutOfMemoryError
 from .queue import Queue
 
@@ -49,6 +49,7 @@ class Pool:
         self._returned: deque[weakref.ref[Buffer]] = deque()
         self._idle: list[tuple[Handle, int]] = []
         self._released_bytes = 0
+        self.lent_bytes = self.peak_lent_bytes = 0
 
     def allocate(self, size: int) -> Buffer:
         self._collect()
@@ -56,13 +57,19 @@ class Pool:
             if self._idle[index][1] == size:
                 return self._lend(*self._idle.pop(index))
         self.trim()
+        return self._lend(self.create(size, "device"), size)
+
+    def create(self, size: int, purpose: Purpose) -> Handle:
+        """Return a buffer that is not the pool's, giving up idle ones if that is what it takes."""
         try:
-            handle = self._connection.create_buffer(size, "device")
+            return self._connection.create_buffer(size, purpose)
         except OutOfMemoryError:
             self._release_down_to(0)
             self._queue.wait()
-            handle = self._connection.create_buffer(size, "device")
-        return self._lend(handle, size)
+            return self._connection.create_buffer(size, purpose)
+
+    def handles(self) -> list[Handle]:
+        return [handle for handle, _ in (*self._lent.values(), *self._idle)]
 
     def trim(self) -> None:
         self._release_down_to(self._capacity)
@@ -75,11 +82,14 @@ class Pool:
         buffer = Buffer(handle, size)
         # The callback runs in any thread at any moment, so it leaves the work to `_collect`.
         self._lent[weakref.ref(buffer, self._returned.append)] = handle, size
+        self.lent_bytes += size
+        self.peak_lent_bytes = max(self.peak_lent_bytes, self.lent_bytes)
         return buffer
 
     def _collect(self) -> None:
         while self._returned:
             self._idle.append(self._lent.pop(self._returned.popleft()))
+            self.lent_bytes -= self._idle[-1][1]
 
     def _release_down_to(self, capacity: int) -> None:
         self._collect()

@@ -1,21 +1,23 @@
-"""Every call into `wgpu`. Another runtime needs to provide only `discover` and `Connection`."""
+"""Every call into `wgpu`. Another runtime needs to provide only its public names."""
 
+import ctypes
 import functools
 import logging
 import os
+import platform
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from itertools import groupby
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 import wgpu
 from numpy.typing import NDArray
 
 from .adapter import OPTIONAL_FEATURES, Adapter, Kind
-from .commands import Access, BufferRange, Command, Copy, Dispatch, Handle, Pipeline
+from .commands import Access, BufferRange, Command, Copy, Dispatch, Handle, Pipeline, Purpose
 from .errors import DeviceError, DeviceLostError, OutOfMemoryError
 
 _KINDS: dict[str, Kind] = {
@@ -29,13 +31,26 @@ _USAGES = {
     "download": "MAP_READ|COPY_DST",
 }
 _BINDING_TYPES = {"uniform": "uniform", "read": "read-only-storage", "read_write": "storage"}
+_FAILED_SUBMISSION = "A submission failed, so the device's tensors are lost. Open a new Device."
 _BYTES_PER_THREAD = 4 * 2**20
+# For the blocks that wgpu allocates buffers from, the shader compiler and Python itself.
+_HOST_RESERVE_BYTES = 2**29
 
 
 def discover() -> list[tuple[Adapter, Handle]]:
     with _quiet_discovery():
         handles = wgpu.gpu.enumerate_adapters_sync()
     return [(_describe(handle), handle) for handle in handles]
+
+
+def abandon() -> None:
+    """In a forked child, skip all clean-up. It would wait for threads that aren't there."""
+    for kind in (wgpu.GPUObjectBase, wgpu.GPUAdapter):
+        kind.__del__ = lambda _: None
+    if platform.libc_ver()[0] == "glibc":
+        # Exit once Python has finished, before the handlers that Mesa registered.
+        libc = ctypes.CDLL(None)
+        libc.on_exit(libc._exit, None)
 
 
 def _describe(handle: Handle) -> Adapter:
@@ -75,12 +90,15 @@ class Connection:
     """One open device. Its methods raise only our own errors."""
 
     def __init__(self, adapter: Handle, features: frozenset[str]) -> None:
-        self._loss: str | None = None
+        self.loss: str | None = None
+        self._uses_host_memory = _describe(adapter).kind == "software"
         with self._translating_errors():
             self._device = adapter.request_device_sync(required_features=sorted(features))
 
-    def create_buffer(self, size: int, purpose: Literal["device", "upload", "download"]) -> Handle:
+    def create_buffer(self, size: int, purpose: Purpose) -> Handle:
         """Free the result by dropping it: a destroyed buffer in a submission aborts the process."""
+        if self._uses_host_memory:
+            _check_host_has_room(size)
         with self._translating_errors():
             return self._device.create_buffer(size=size, usage=_USAGES[purpose])
 
@@ -109,14 +127,24 @@ class Connection:
             return self._device.create_bind_group(layout=layout, entries=entries)
 
     def submit(self, commands: Sequence[Command]) -> None:
-        with self._translating_errors():
-            # If this fails, earlier calls are undone and no tensor can be trusted again.
-            self._loss = "A submission failed, so the device's tensors are lost. Open a new Device."
-            encoder = self._device.create_command_encoder()
-            for are_dispatches, run in groupby(commands, lambda command: type(command) is Dispatch):
-                (_encode_pass if are_dispatches else _encode_transfers)(encoder, run)
-            self._device.queue.submit([encoder.finish()])
-            self._loss = None
+        try:
+            with self._translating_errors():
+                encoder = self._device.create_command_encoder()
+                for are_dispatches, run in groupby(commands, lambda each: type(each) is Dispatch):
+                    (_encode_pass if are_dispatches else _encode_transfers)(encoder, run)
+                self._device.queue.submit([encoder.finish()])
+        except BaseException:
+            # Earlier calls are undone, so no tensor can be trusted again.
+            self.loss = self.loss or _FAILED_SUBMISSION
+            raise
+
+    def close(self, buffers: Iterable[Handle]) -> None:
+        """Destroying is safe here, since nothing is submitted after a loss."""
+        was_alive, self.loss = self.loss is None, "The device is closed. Open a new Device."
+        for buffer in buffers:
+            buffer.destroy()
+        if was_alive:
+            self._device.queue.on_submitted_work_done_sync()
 
     def wait(self) -> None:
         with self._translating_errors():
@@ -156,19 +184,27 @@ class Connection:
     @contextmanager
     def _translating_errors(self) -> Iterator[None]:
         # A loss is final: submitting to a lost device aborts the process.
-        if self._loss is not None:
-            raise DeviceLostError(self._loss)
+        if self.loss is not None:
+            raise DeviceLostError(self.loss)
         try:
             yield
         except (wgpu.GPUError, wgpu.GPUPipelineError, RuntimeError) as error:
             message = str(error).strip()
             if "device is lost" in message.lower() or "device lost" in message.lower():
-                self._loss = f"The device was lost, with its tensors; open a new Device. {message}"
-                raise DeviceLostError(self._loss) from error
+                self.loss = f"The device was lost, with its tensors; open a new Device. {message}"
+                raise DeviceLostError(self.loss) from error
             # wgpu reports most failed allocations as validation errors.
             if isinstance(error, wgpu.GPUOutOfMemoryError) or "enough memory" in message:
                 raise OutOfMemoryError(f"The device is out of memory. {message}") from error
             raise DeviceError(message) from error
+
+
+def _check_host_has_room(size: int) -> None:
+    """lavapipe 26 takes the host's last byte, or crashes when it finds none."""
+    try:
+        np.empty(size + _HOST_RESERVE_BYTES, np.uint8)
+    except MemoryError:
+        raise OutOfMemoryError(f"The host has no room for a buffer of {size:,} bytes.") from None
 
 
 def _encode_pass(encoder: Handle, dispatches: Iterable[Any]) -> None:

@@ -9,13 +9,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .commands import Copy, Handle
-from .limits import WORK_PER_BYTE, Limits
+from .limits import WORK_PER_BYTE
+from .memory import Pool
 from .queue import Queue
 
 if TYPE_CHECKING:
     from .native import Connection
 
-STAGING_BYTES = 64 * 2**20
 INBOX_BYTES = 2**20
 
 Direction = Literal["upload", "download"]
@@ -33,14 +33,18 @@ class Transfers:
     Ctrl-C left mapped is thus never submitted again, which would abort the process.
     """
 
-    def __init__(self, connection: Connection, queue: Queue, limits: Limits) -> None:
+    def __init__(self, connection: Connection, queue: Queue, pool: Pool, chunk: int) -> None:
         self._connection = connection
         self._queue = queue
-        self._chunk = min(STAGING_BYTES, limits.max_buffer_size // 4 * 4)
+        self._pool = pool
+        self._chunk = chunk
         self._idle: dict[Direction, deque[Staging]] = {"upload": deque(), "download": deque()}
         self._inbox_size = min(INBOX_BYTES, self._chunk)
-        self._inbox = connection.create_buffer(self._inbox_size, "device")
+        self._inbox = pool.create(self._inbox_size, "device")
         self._inbox_used = 0
+
+    def handles(self) -> list[Handle]:
+        return [self._inbox, *(each.handle for idle in self._idle.values() for each in idle)]
 
     def upload(self, buffer: Handle, data: NDArray[np.uint8]) -> None:
         if len(data) <= self._inbox_size:
@@ -97,7 +101,7 @@ class Transfers:
             return staging
         # Buffers grow with the transfers, so that small ones never pin much of the host's memory.
         size = min(max(1 << (size - 1).bit_length(), INBOX_BYTES), self._chunk)
-        return Staging(self._connection.create_buffer(size, direction), size)
+        return Staging(self._pool.create(size, direction), size)
 
     def _copy(self, source: Handle, start: int, destination: Handle, to: int, size: int) -> None:
         size += -size % 4

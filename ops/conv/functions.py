@@ -2,17 +2,20 @@
 
 from typing import Any
 
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
 from ..activation import Activation
 from ..arrays import as_array, is_untyped
-from ..checks import speaking_for
+from ..checks import require, speaking_for
 from ..device import Device
+from ..streaming.evaluate import evaluate
+from ..streaming.host import Source, as_source, info_of, loaded
 from ..tensor import Tensor
 from ..tensor_info import Quantization
 from .check import TYPES
-from .info import Padding, PerAxis
+from .info import ConvInfo, Padding, PerAxis
 from .operators import Convolution, ConvTranspose2d, ConvTranspose3d, DirectConv2d, DirectConv3d
+from .stencil import ConvStencil, TransposedStencil
 
 
 def conv2d(
@@ -30,20 +33,24 @@ def conv2d(
     weights_layout: str | None = None,
     dst_quantization: Quantization | None = None,
     fast_math: bool = False,
+    out: Any = None,
+    progress: bool = False,
     device: Device | None = None,
 ) -> Any:
     """Cross-correlate a batch of images with filters, add the bias and apply the activation.
 
     Args:
-        src: By default (N, H, W, C).
+        src: By default (N, H, W, C). On the host, of any size.
         weights: By default (kh, kw, C / groups, O). float32, float16 or quantised.
         bias: (O,), of the type of the weights, or int32 if they are quantised.
+        out: An array, memmap, Zarr array, HDF5 dataset or Tensor to fill.
+        progress: Show a bar while a host array is worked through.
         device: By default that of the Tensors, or else `default_device()`.
 
     The other options are those of `ConvInfo`.
 
     Returns:
-        A new Tensor if `src` is one, without waiting. Otherwise a new array.
+        `out`, or else a new result of the kind of `src`: a Tensor, a lazy Dask array or an array.
     """
     return _convolve(DirectConv2d, **locals())
 
@@ -63,20 +70,24 @@ def conv3d(
     weights_layout: str | None = None,
     dst_quantization: Quantization | None = None,
     fast_math: bool = False,
+    out: Any = None,
+    progress: bool = False,
     device: Device | None = None,
 ) -> Any:
     """Cross-correlate a batch of volumes with filters, add the bias and apply the activation.
 
     Args:
-        src: By default (N, D, H, W, C).
+        src: By default (N, D, H, W, C). On the host, of any size.
         weights: By default (kd, kh, kw, C / groups, O). float32, float16 or quantised.
         bias: (O,), of the type of the weights, or int32 if they are quantised.
+        out: An array, memmap, Zarr array, HDF5 dataset or Tensor to fill.
+        progress: Show a bar while a host array is worked through.
         device: By default that of the Tensors, or else `default_device()`.
 
     The other options are those of `ConvInfo`.
 
     Returns:
-        A new Tensor if `src` is one, without waiting. Otherwise a new array.
+        `out`, or else a new result of the kind of `src`: a Tensor, a lazy Dask array or an array.
     """
     return _convolve(DirectConv3d, **locals())
 
@@ -95,6 +106,8 @@ def conv_transpose2d(
     layout: str | None = None,
     weights_layout: str | None = None,
     fast_math: bool = False,
+    out: Any = None,
+    progress: bool = False,
     device: Device | None = None,
 ) -> Any:
     """Spread each pixel of a batch over a window of the result, as PyTorch does.
@@ -119,6 +132,8 @@ def conv_transpose3d(
     layout: str | None = None,
     weights_layout: str | None = None,
     fast_math: bool = False,
+    out: Any = None,
+    progress: bool = False,
     device: Device | None = None,
 ) -> Any:
     """Spread each voxel of a batch over a window of the result, as PyTorch does.
@@ -134,19 +149,25 @@ def _convolve(
     src: object,
     weights: object,
     bias: object,
+    out: object,
+    progress: bool,
     device: Device | None,
     **options: Any,
-) -> Tensor | NDArray[Any]:
+) -> Any:
     with speaking_for(operator.__name__):
         inputs = _read_inputs({"src": src, "weights": weights, "bias": bias})
-    dst = operator._apply(inputs, operator._OPTIONS(**options), device)
-    return dst if isinstance(src, Tensor) else dst.numpy()
+        infos = {name: info_of(data) for name, data in inputs.items()}
+        require(infos, "src")
+        operands = {name: loaded(name, data) for name, data in inputs.items() if name != "src"}
+    kind = ConvStencil if operator._OPTIONS is ConvInfo else TransposedStencil
+    stencil = kind(operator, infos["src"], operands, operator._OPTIONS(**options))
+    return evaluate(stencil, inputs["src"], out, progress, device)
 
 
-def _read_inputs(given: dict[str, object]) -> dict[str, Tensor | NDArray[Any]]:
+def _read_inputs(given: dict[str, object]) -> dict[str, Source]:
     """Python's lists are float32, unless the arrays beside them call for another type."""
     typed = {
-        name: data if isinstance(data, Tensor) else as_array(name, data)
+        name: as_source(name, data)
         for name, data in given.items()
         if data is not None and not is_untyped(data)
     }

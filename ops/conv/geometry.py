@@ -26,6 +26,10 @@ class Axis(NamedTuple):
     dilation: int = 1
     padding: int = 0
 
+    @property
+    def extent(self) -> int:
+        return (self.kernel - 1) * self.dilation + 1
+
 
 def check_geometry(src_size: Shape, kernel: Shape, info: ConvInfo) -> list[Axis]:
     rank = len(src_size)

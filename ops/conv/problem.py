@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from ..activation import CheckedActivation
 from ..planning.splitting import Shape
 from ..tensor_info import TensorInfo
+from .geometry import Axis
 from .requantization import Requantization
 
 
@@ -36,3 +37,7 @@ class ConvProblem:
     dst_start: int = 0  # in positions
     dst_steps: Shape = (1, 1, 1)
     full_dst_size: Shape | None = None
+
+    def axis(self, index: int) -> Axis:
+        fields = self.src_size, self.dst_size, self.kernel, self.stride, self.dilation, self.padding
+        return Axis(*(field[index] for field in fields))

@@ -49,16 +49,22 @@ def check_pad(infos: Mapping[str, TensorInfo], info: object) -> PadProblem:
             f"src has its scales along axis {scale_axis(src)}, which cannot be padded or cropped."
         )
     dst = TensorInfo(shape, src.dtype, src.quantization)
-    check_addressable("src", src)
-    check_addressable("dst", dst)
-    for axis, (size, pair) in enumerate(zip(src.shape, amounts, strict=True)):
-        # The shader counts positions in the padded axis, which cropping may hide from dst.
-        uncropped = size + sum(max(amount, 0) for amount in pair)
-        step = math.prod(shape[axis + 1 :]) * src.dtype.itemsize
-        if uncropped > max(size, shape[axis]) and uncropped * step > MAX_ADDRESSABLE_BYTES:
-            raise ValidationError(f"padding {pair} takes axis {axis} past 4 GiB before it crops.")
     fill = _check_value(info.value, src) if mode == "constant" else bytes(src.dtype.itemsize)
     return PadProblem(src, dst, amounts, mode, fill)
+
+
+def check_size(problem: PadProblem) -> PadProblem:
+    """What one run can take. The function cuts larger host arrays into parts that pass this."""
+    src, dst = problem.src, problem.dst
+    check_addressable("src", src)
+    check_addressable("dst", dst)
+    for axis, (size, pair) in enumerate(zip(src.shape, problem.amounts, strict=True)):
+        # The shader counts positions in the padded axis, which cropping may hide from dst.
+        uncropped = size + sum(max(amount, 0) for amount in pair)
+        step = math.prod(dst.shape[axis + 1 :]) * src.dtype.itemsize
+        if uncropped > max(size, dst.shape[axis]) and uncropped * step > MAX_ADDRESSABLE_BYTES:
+            raise ValidationError(f"padding {pair} takes axis {axis} past 4 GiB before it crops.")
+    return problem
 
 
 def _check_amounts(padding: Any, rank: int) -> tuple[tuple[int, int], ...]:

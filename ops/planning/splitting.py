@@ -78,6 +78,10 @@ def blocks(shape: Shape, block: Shape) -> Iterator[tuple[Shape, Shape]]:
         yield start, tuple(map(min, block, remaining))
 
 
+def count_blocks(shape: Shape, block: Shape) -> int:
+    return math.prod(map(ceil_div, shape, block))
+
+
 def fold_grid(workgroups: int, limits: Limits) -> Grid:
     """Fold a line of workgroups over three axes, as `common/grid.wgsl` expects."""
     most = limits.max_compute_workgroups_per_dimension

@@ -9,13 +9,15 @@ import numpy as np
 
 from wgpu_backend.errors import ValidationError
 
-from ..checks import check_addressable, flag, one_of, require
+from ..checks import flag, one_of, require
 from ..planning.splitting import Shape
 from ..tensor_info import TensorInfo
 from .info import ScatterInfo
 
 FUNCTIONS = ("update", "add", "sub", "mul", "max", "min")
 DTYPES = ("float32", "float16", "int32", "uint32", "int16", "uint16", "int8", "uint8")
+# Those of a volume of 4096³. More are hours of work, and most likely broadcast by mistake.
+MAX_TUPLES = 2**36
 
 
 @dataclass(frozen=True)
@@ -62,14 +64,17 @@ def check_scatter(infos: Mapping[str, TensorInfo], info: object) -> ScatterProbl
             f"{len(dst.shape)}, the rank of the destination {dst.shape}. "
             "The last axis of indices is the tuple."
         )
+    if math.prod(batch) > MAX_TUPLES:
+        raise ValidationError(
+            f"indices of shape {indices.shape} hold {math.prod(batch):,} tuples; "
+            f"the most is {MAX_TUPLES:,}."
+        )
     expected = batch + dst.shape[length:]
     if updates.shape not in (expected, ()):
         raise ValidationError(
             f"updates has shape {updates.shape}; expected {expected}: a block of "
             f"{dst.shape[length:]} for each of the {batch} index tuples."
         )
-    for name, operand in infos.items():
-        check_addressable(name, operand)
     return ScatterProblem(
         dst=dst,
         indexed_shape=dst.shape[:length],

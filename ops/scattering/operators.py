@@ -1,6 +1,7 @@
 """The scatter operator."""
 
 from ..base import Infos, Operand, Operator
+from ..checks import check_addressable
 from ..device import Device
 from ..planning.steps import Plan, Target
 from ..status import Status
@@ -59,7 +60,10 @@ class Scatter(Operator[ScatterProblem]):
 
     @classmethod
     def _check(cls, infos: Infos, options: object) -> ScatterProblem:
-        return check_scatter(infos, options)
+        problem = check_scatter(infos, options)
+        for name, info in infos.items():
+            check_addressable(name, info)
+        return problem
 
     @staticmethod
     def _plan(problem: ScatterProblem, target: Target) -> Plan:

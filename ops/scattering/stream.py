@@ -1,0 +1,131 @@
+"""Scatters host arrays of any size: chunks of tuples, in order, into each window of dst."""
+
+import dataclasses
+import math
+from collections.abc import Mapping
+from typing import Any, cast
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..device import Device
+from ..planning.splitting import Shape, blocks, count_blocks, largest_block
+from ..streaming.host import (
+    Box,
+    Sliceable,
+    Source,
+    box_at,
+    deliver,
+    is_dense,
+    new_result,
+    progress_bar,
+    read,
+    slab_bytes,
+    store,
+    within_buffer,
+)
+from ..tensor import Tensor
+from ..tensor_info import TensorInfo
+from .check import ScatterProblem
+from .indices import as_int64, chunks_of, read_tuples
+from .info import ScatterInfo
+from .operators import Scatter
+
+# Each window reads all the indices, so windows are as large as the host's memory allows.
+WINDOW_BYTES = 2**26
+# That of a discrete GPU takes none, if it is transferred straight from and to the user's arrays.
+DEVICE_WINDOW_BYTES = 2**29
+
+
+class ScatterStream:
+    def __init__(
+        self,
+        inputs: Mapping[str, Source],
+        problem: ScatterProblem,
+        info: ScatterInfo,
+        device: Device,
+    ) -> None:
+        self.src = inputs.get("src")
+        self.updates = cast(Sliceable, inputs["updates"])
+        self.indices = cast(Sliceable, inputs["indices"])
+        self.problem, self.info, self.device = problem, info, device
+        self.length = len(problem.indexed_shape)
+
+    def run(self, out: Any, progress: bool) -> Any:
+        dst = self.problem.dst
+        stays_on_device = isinstance(self.src, Tensor) or isinstance(out, Tensor)
+        if out is None and not stays_on_device:
+            out = new_result(dst)
+        window = dst.shape if stays_on_device else self._largest_window(out)
+        bytes_per_tuple = max(self._block_bytes(window), 8 * self.length)
+        chunks = chunks_of(self.indices, slab_bytes(self.device) // bytes_per_tuple)
+        total = count_blocks(dst.shape, window) * len(chunks)
+        with progress_bar(Scatter.__name__, total, progress) as advance:
+            for corner, size in blocks(dst.shape, window):
+                box = box_at(corner, size)
+                part = self._start(box, size, out if isinstance(out, Tensor) else None)
+                for chunk in chunks:
+                    self._apply(part, *self._read(chunk, box))
+                    advance()
+                if stays_on_device:
+                    return deliver(part, out, as_tensor=True)
+                store(part, out, box)
+                del part  # Its buffer serves the next window.
+        return out
+
+    def _block_bytes(self, window: Shape) -> int:
+        size = 1 if self.problem.has_one_update else math.prod(window[self.length :])
+        return size * self.problem.dst.dtype.itemsize
+
+    def _largest_window(self, out: object) -> Shape:
+        dst, device = self.problem.dst, self.device
+        is_direct = is_dense(out) and (self.src is None or is_dense(self.src))
+        is_roomy = is_direct and device.adapter.kind == "discrete"
+        room = within_buffer(DEVICE_WINDOW_BYTES if is_roomy else WINDOW_BYTES, device)
+        return largest_block(
+            dst.shape,
+            lambda window: (
+                math.prod(window) * dst.dtype.itemsize <= room
+                and self._block_bytes(window) <= slab_bytes(device)
+            ),
+        )
+
+    def _start(self, box: Box, size: Shape, dst: Tensor | None) -> Tensor:
+        """Return a window as it is before any update."""
+        src, dtype = self.src, self.problem.dst.dtype
+        if src is not None and not isinstance(src, Tensor):
+            part = dst or Tensor.empty(TensorInfo(size, dtype), self.device)
+            part.write(read("src", src, box))
+            return part
+        nothing = {"updates": np.zeros((), dtype), "indices": np.zeros((0, self.length), np.int32)}
+        operands = {"src": src, "dst": dst or TensorInfo(size, dtype), **nothing}
+        return Scatter._apply(operands, self.info, self.device)
+
+    def _read(self, chunk: Box, box: Box) -> tuple[NDArray[Any], NDArray[Any]]:
+        """Return a chunk's updates and tuples for one window, counted from its corner."""
+        tuples = read_tuples(self.indices, chunk)
+        if self.problem.has_one_update:
+            updates = read("updates", self.updates, ())
+        else:
+            updates = read("updates", self.updates, chunk + box[self.length :])
+            updates = updates.reshape(len(tuples), *updates.shape[len(chunk) :])
+        shape, ranges = self.problem.indexed_shape, box[: self.length]
+        if ranges == box_at((0,) * self.length, shape):
+            return updates, tuples
+        tuples = as_int64(tuples)
+        if self.problem.wraps_negative:
+            tuples = np.where(tuples < 0, tuples + np.array(shape, np.int64), tuples)
+        starts, stops = np.array([(part.start, part.stop) for part in ranges], np.int64).T
+        is_inside = np.all((tuples >= starts) & (tuples < stops), axis=1)
+        return updates[is_inside] if updates.ndim else updates, tuples[is_inside] - starts
+
+    def _apply(self, part: Tensor, updates: NDArray[Any], tuples: NDArray[Any]) -> None:
+        if len(tuples) > 0:
+            operands: dict[str, Any] = {
+                "src": part,
+                "updates": updates,
+                "indices": tuples,
+                "dst": part,
+            }
+            info = dataclasses.replace(self.info, zero_initialization=False)
+            Scatter._apply(operands, info, self.device)

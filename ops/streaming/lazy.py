@@ -1,0 +1,79 @@
+"""Maps a stencil over the chunks of a Dask array."""
+
+import functools
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import dask.array
+import numpy as np
+from numpy.typing import NDArray
+
+from ..arrays import as_array
+from ..device import Device, Settings, shared_device
+from ..planning.splitting import Shape, runs
+from ..tensor import Tensor
+from .evaluate import evaluate
+from .host import view
+from .stencil import Data, Stencil
+from .windows import Window
+
+
+def lazily(stencil: Stencil, src: Any, device: Device | None) -> Any:
+    """Regroup src into one chunk for each chunk of dst, halo and all, and map over those."""
+    if stencil.dst.nbytes == 0:
+        return dask.array.empty(stencil.dst.shape, dtype=stencil.dst.dtype)
+    chunks = tuple(_chunks_of_dst(stencil, axis, sizes) for axis, sizes in enumerate(src.chunks))
+    windows = [
+        [stencil.window(axis, *ends) for ends in _intervals(sizes)]
+        for axis, sizes in enumerate(chunks)
+    ]
+    for axis, along in enumerate(windows):
+        src = _chunked_by(along, src, axis)
+    settings = Settings() if device is None else device._settings
+    task = functools.partial(_compute_chunk, stencil.with_operands(_on_host), windows, settings)
+    meta = np.empty((0,) * src.ndim, stencil.dst.dtype)
+    return src.map_blocks(task, chunks=chunks, dtype=meta.dtype, meta=meta, token=stencil.subject)
+
+
+def _on_host(data: Data) -> NDArray[Any]:
+    """A copy, since the caller may change an array before the graph runs."""
+    return data.numpy() if isinstance(data, Tensor) else np.array(data)
+
+
+def _chunks_of_dst(stencil: Stencil, axis: int, src_chunks: Shape) -> Shape:
+    """Those of src where they can be kept. Otherwise equal ones, as Zarr wants."""
+    size = stencil.dst.shape[axis]
+    if axis in stencil.whole_axes or max(src_chunks) == sum(src_chunks):
+        return (size,)
+    if size == sum(src_chunks) and all(src_chunks):
+        return src_chunks
+    return tuple(count for _, count in runs(size, stencil.outputs_for(axis, max(src_chunks))))
+
+
+def _intervals(sizes: Shape) -> list[tuple[int, int]]:
+    return list(itertools.pairwise(itertools.accumulate(sizes, initial=0)))
+
+
+def _chunked_by(windows: Sequence[Window], src: Any, axis: int) -> Any:
+    if src.shape[axis] == 0:
+        return src.rechunk({axis: -1})
+    # Dask drops empty chunks, so a window of nothing but padding takes one element to discard.
+    reads = [window.reads if window.size else ((0, 1),) for window in windows]
+    if reads == [(interval,) for interval in _intervals(src.chunks[axis])]:
+        return src
+    parts = [src[(slice(None),) * axis + (slice(*ends),)] for ends in itertools.chain(*reads)]
+    sizes = tuple(max(window.size, 1) for window in windows)
+    return dask.array.concatenate(parts, axis).rechunk({axis: sizes})
+
+
+def _compute_chunk(
+    stencil: Stencil,
+    windows: Sequence[Sequence[Window]],
+    settings: Settings,
+    chunk: NDArray[Any],
+    block_id: Shape = (),
+) -> Any:
+    own = [along[index] for along, index in zip(windows, block_id, strict=True)]
+    src = view(as_array("src", chunk), tuple(slice(window.size) for window in own))
+    return evaluate(stencil.part(own), src, None, False, shared_device(settings))

@@ -1,0 +1,58 @@
+"""What a range of one axis reads, and how to pad that to give the range."""
+
+from typing import NamedTuple
+
+Interval = tuple[int, int]  # start and end
+Margins = tuple[int, int]  # before and after. A negative one crops.
+
+
+class Window(NamedTuple):
+    reads: tuple[Interval, ...]  # to be joined in this order
+    margins: Margins = (0, 0)
+
+    @property
+    def size(self) -> int:
+        return sum(end - start for start, end in self.reads)
+
+
+def padded_window(mode: str, size: int, start: int, end: int) -> Window:
+    """The window for a range of an axis that `mode` extends without end on both sides.
+
+    It reads at most one element more than the range has.
+    """
+    length = end - start
+    if mode == "constant":
+        low, high = (clip(index, 0, size) for index in (start, end))
+        return _filling(length, low, high, before=clip(-start, 0, length))
+    if mode == "edge" or size == 1:
+        low, high = clip(start, 0, size - 1), clip(end, 1, size)
+        return _filling(length, low, high, before=clip(-start, 0, length - 1))
+    if mode == "wrap":
+        start %= size
+        if length >= size:
+            return _filling(length, 0, size, before=-start)
+        overhang = start + length - size
+        return Window(
+            ((start, size), (0, overhang)) if overhang > 0 else ((start, start + length),)
+        )
+
+    # Mirrored copies alternate with plain ones. Move the range to the two around index 0.
+    skipped = int(mode == "reflect")
+    period = size - skipped
+    start = (start + period) % (2 * period) - period
+    end = start + length
+    if length > period:
+        return _filling(length, 0, size, before=-start)
+    if start < 0:
+        low = max(-end, 0)
+        return _filling(length, low, max(end, skipped - start), before=-start - low)
+    low = min(start, size + period - end)
+    return _filling(length, low, min(end, size), before=low - start)
+
+
+def _filling(length: int, low: int, high: int, before: int) -> Window:
+    return Window(((low, high),), (before, length - before - (high - low)))
+
+
+def clip(number: int, lowest: int, highest: int) -> int:
+    return min(max(number, lowest), highest)

@@ -1,0 +1,287 @@
+"""Host arrays that no buffer can hold, `out=` and `progress=`."""
+
+import itertools
+
+import numpy as np
+import pytest
+import scipy.ndimage
+import zarr
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import wgpu_ops as ops
+from tests import reference
+from tests.conv_cases import FLOAT16_TOLERANCE, TOLERANCE, case
+from tests.pad_cases import MODES, numpy_pad
+from tests.scatter_cases import FUNCTIONS, one_after_another, random_indices, values
+from tests.support import assert_same_bits, random, random_bits, run_python, spying_on
+from wgpu_ops.streaming.windows import padded_window
+
+SCIPY_MODES = dict(zip(MODES, ["constant", "mirror", "reflect", "nearest", "wrap"], strict=True))
+BUFFER = 4096
+
+
+@pytest.fixture(scope="module")
+def small():
+    return ops.Device(limits={"max-buffer-size": BUFFER})
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_every_window_of_a_padded_axis(mode):
+    for size in range(1, 6):
+        axis = np.arange(1, size + 1)
+        padded = numpy_pad(axis, 14, mode)
+        for start, end in itertools.combinations(range(len(padded) + 1), 2):
+            window = padded_window(mode, size, start - 14, end - 14)
+            read = np.concatenate([axis[low:high] for low, high in window.reads])
+            assert window.size == len(read) <= end - start + (mode == "reflect")
+            assert_same_bits(numpy_pad(read, window.margins, mode), padded[start:end])
+
+
+@pytest.mark.parametrize(
+    "large",
+    [
+        case((40, 5, 6, 3), 3, 4, padding=1, activation="relu"),
+        case((1, 61, 47, 3), (3, 2), 4, stride=(2, 3), dilation=(2, 1), padding="same"),
+        case((2, 40, 33, 2), 3, 4, stride=3, padding=(5, 0), rounding="ceil", layout="NCHW"),
+        case((1, 13, 14, 15, 2), 3, 4, padding=1, dtype="u2", layout="NCDHW"),
+        case((1, 50, 41, 4), 3, 4, groups=4, padding=1, dtype="f2"),
+        case((1, 2, 2, 4), 1, 4, padding=30),
+        case((1, 900, 2, 4), 1, 4, stride=450),
+        case((1, 21, 19, 3), 3, 4, transposed=True, stride=2, padding=1, output_padding=1),
+        case((1, 21, 19, 3), 2, 4, transposed=True, stride=(5, 1), dilation=(1, 3), layout="NCHW"),
+        case((1, 6, 7, 8, 2), 2, 4, transposed=True, stride=2, dtype="f2"),
+    ],
+    ids=str,
+)
+def test_convolutions(small, large):
+    arrays, rank = large.arrays(), len(large.kernel)
+    function = getattr(ops, f"conv{'_transpose' * large.is_transposed}{rank}d")
+    oracle = reference.convolve_transposed if large.is_transposed else reference.convolve
+    actual = function(*arrays, **large.options, device=small)
+    expected = oracle(*arrays, **large.options)
+    assert max(actual.nbytes, arrays[0].nbytes) > BUFFER
+    tolerance = FLOAT16_TOLERANCE if large.dtype == "f2" else TOLERANCE
+    np.testing.assert_allclose(actual, expected, atol=tolerance * np.abs(expected).max(), rtol=0)
+
+
+@settings(max_examples=40)
+@given(st.data(), st.sampled_from(MODES), st.sampled_from(["u1", "f4", "c16"]))
+def test_pad(small, data, mode, dtype):
+    shape = data.draw(st.sampled_from([(9000,), (3,), (70, 90), (2, 3000), (20, 21, 22)]))
+    most = {1: 20000, 2: 100, 3: 12}[len(shape)]
+    amounts = [data.draw(st.tuples(*[st.integers(-(n // 2), most)] * 2)) for n in shape]
+    array = random_bits(shape, dtype)
+    actual = ops.pad(array, amounts, mode, 1, device=small)
+    assert_same_bits(actual, numpy_pad(array, amounts, mode, 1))
+
+
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize(("shape", "taps"), [((70, 91), (4, 3)), ((2, 40, 41), (5, 1, 2))])
+def test_correlate(small, shape, taps, mode):
+    array, kernel = random_bits(shape, "u1"), np.round(3 * random(*taps))
+    expected = scipy.ndimage.correlate(array, kernel, np.float32, SCIPY_MODES[mode], 7)
+    np.testing.assert_array_equal(ops.correlate(array, kernel, mode, 7, device=small), expected)
+
+
+@pytest.mark.parametrize("function", FUNCTIONS)
+@pytest.mark.parametrize(
+    ("shape", "batch", "length", "negative"),
+    [
+        pytest.param((5,), (3000,), 1, "skip", id="many tuples"),
+        pytest.param((60, 70), (9, 200), 2, "wrap", id="a large dst"),
+        pytest.param((3, 2500), (7,), 1, "skip", id="large blocks"),
+    ],
+)
+def test_scatter(small, shape, batch, length, negative, function):
+    src, indices = values(shape, "f4", function), random_indices(shape, batch, length)
+    updates = values((*batch, *shape[length:]), "f4", function, seed=1)
+    options = {"negative": negative, "skip_invalid": True, "device": small}
+    actual = ops.scatter(src, updates, indices, function, **options)
+    assert_same_bits(actual, one_after_another(src, updates, indices, function, negative))
+
+
+def test_histogram_of_a_tuple_of_large_arrays(small):
+    rows, columns = random_bits((90, 90), "u1") % 50, np.arange(90, dtype=np.uint64)
+    expected = np.zeros((50, 90), np.int32)
+    np.add.at(expected, (rows, columns), 1)
+    counts = ops.scatter(None, 1, (rows, columns), "add", shape=(50, 90), device=small)
+    assert_same_bits(counts, expected)
+
+
+def test_large_host_updates_into_a_tensor(small):
+    counts = ops.Tensor.from_numpy(np.int32([5, 5]), device=small)
+    more = ops.scatter(counts, 1, np.ones(9000, int), "add")
+    assert ops.scatter(counts, 1, np.zeros(9000, int), "add", out=counts) is counts
+    assert (more.numpy().tolist(), counts.numpy().tolist()) == ([5, 9005], [9005, 5])
+
+
+IMAGE = np.round(9 * random(60, 50))
+CALLS = {
+    "pad": lambda src, **options: ops.pad(src, (1, -1), "wrap", **options),
+    "correlate": lambda src, **options: ops.correlate(src, [[1], [0], [0]], "wrap", **options),
+    "scatter": lambda src, **options: ops.scatter(src, 1, [[0, 0], [59, 49]], "add", **options),
+}
+EXPECTED = {
+    "pad": np.roll(IMAGE, 1, (0, 1)),
+    "correlate": np.roll(IMAGE, 1, 0),
+    "scatter": one_after_another(IMAGE, np.float32(1), np.array([[0, 0], [59, 49]]), "add"),
+}
+STORES = {
+    "dense": lambda path: np.empty_like(IMAGE),
+    "fortran": lambda path: np.empty_like(IMAGE, order="F"),
+    "byte-swapped": lambda path: np.empty(IMAGE.shape, ">f4"),
+    "memmap": lambda path: np.lib.format.open_memmap(path, "w+", "f4", IMAGE.shape),
+    "zarr": lambda path: zarr.create_array(path, shape=IMAGE.shape, chunks=(16, 32), dtype="f4"),
+}
+
+
+@pytest.mark.parametrize("is_streamed", [False, True])
+@pytest.mark.parametrize("store", STORES)
+@pytest.mark.parametrize("name", CALLS)
+def test_from_and_into_each_kind_of_array(device, small, tmp_path, name, store, is_streamed):
+    src, out = STORES[store](tmp_path / "src"), STORES[store](tmp_path / "out")
+    src[...], out[...] = IMAGE, np.nan
+    assert CALLS[name](src, out=out, device=small if is_streamed else device) is out
+    np.testing.assert_array_equal(out[...], EXPECTED[name])
+    np.testing.assert_array_equal(src[...], IMAGE)
+
+
+@pytest.mark.parametrize("name", CALLS)
+def test_out_mixes_with_tensors(name):
+    tensor = ops.Tensor.from_numpy
+    for src, out in (tensor(IMAGE), 0 * IMAGE), (IMAGE, tensor(0 * IMAGE)):
+        assert CALLS[name](src, out=out) is out
+        np.testing.assert_array_equal(out, EXPECTED[name])
+
+
+def test_scatter_in_place_on_the_host(small):
+    image = IMAGE.copy()
+    CALLS["scatter"](image, out=image, device=small)
+    np.testing.assert_array_equal(image, EXPECTED["scatter"])
+
+
+@pytest.mark.parametrize("name", CALLS)
+@pytest.mark.parametrize(
+    ("out", "cause"),
+    [
+        (np.zeros((60, 51), "f4"), r"but the result is float32 of shape \(60, 50\)"),
+        (np.zeros((60, 50)), "out is float64"),
+        (np.broadcast_to(np.float32(0), (60, 50)), "read-only"),
+        (IMAGE.tolist(), "out is of type list"),
+        (IMAGE[::-1], "shares its memory"),
+    ],
+)
+def test_bad_out(name, out, cause):
+    with pytest.raises(ops.ValidationError, match=cause):
+        CALLS[name](IMAGE, out=out)
+
+
+def test_out_may_not_be_the_same_file_opened_again(tmp_path):
+    STORES["memmap"](tmp_path / "a.npy"), STORES["zarr"](tmp_path / "a.zarr")
+    for open_it in (
+        lambda: np.load(tmp_path / "a.npy", "r+")[:],
+        lambda: zarr.open_array(tmp_path / "a.zarr"),
+    ):
+        with pytest.raises(ops.ValidationError, match="shares its memory or file with src"):
+            CALLS["pad"](open_it(), out=open_it())
+
+
+@pytest.mark.parametrize("name", CALLS)
+def test_progress(small, capsys, name):
+    CALLS[name](IMAGE, device=small)
+    assert capsys.readouterr().err == ""
+    np.testing.assert_array_equal(CALLS[name](IMAGE, device=small, progress=True), EXPECTED[name])
+    assert "100%" in capsys.readouterr().err
+
+
+def test_progress_has_steps_when_only_the_work_is_large(capsys):
+    device = ops.Device(limits={"max-work-per-submission": 2**16})
+    ops.conv2d(random(1, 64, 64, 8), random(3, 3, 8, 8), padding=1, progress=True, device=device)
+    assert "8/8" in capsys.readouterr().err
+
+
+def test_slabs_of_a_volume_have_little_halo():
+    device = ops.Device(limits={"max-buffer-size": 2**20})
+    volume = np.ones((40, 512, 512), np.float32)  # of which a buffer holds one plane
+    with spying_on("write_buffer") as write:
+        assert np.all(ops.correlate(volume, np.ones((3, 3, 3)), device=device) == 27)
+    assert 1 < sum(call.args[3].nbytes for call in write.call_args_list) / volume.nbytes < 1.3
+
+
+@pytest.mark.parametrize(
+    ("call", "cause"),
+    [
+        (lambda on: ops.conv2d(random(1, 9, 9, 64), random(1, 1, 64, 64), device=on), "weights of"),
+        (
+            lambda on: ops.conv2d(random(1, 99, 99, 1), random(2, 2, 1, 1), dilation=50, device=on),
+            "one position of the result needs 10,404 bytes",
+        ),
+    ],
+)
+def test_what_cannot_be_cut_is_refused_before_allocating(small, call, cause):
+    before = small._manager.pool.peak_lent_bytes
+    with spying_on("create_buffer") as create, pytest.raises(ops.ValidationError, match=cause):
+        call(small)
+    assert (create.called, small._manager.pool.peak_lent_bytes) == (False, before)
+
+
+def test_a_result_too_large_for_the_host_suggests_a_memmap():
+    with pytest.raises(ops.OutOfMemoryError, match="memmap"):
+        ops.pad([1], 2**55)
+
+
+# 2.25 GiB in files: more than a buffer of lavapipe. Mapped pages are the system's cache, not ours.
+MEASURE_HOST_MEMORY = """
+import re, sys, threading, time, pathlib, numpy as np, wgpu_ops as ops
+def own_bytes():
+    status = pathlib.Path("/proc/self/status").read_text()
+    return 1024 * sum(map(int, re.findall(r"Rss(?:Anon|Shmem):\\s*(\\d+)", status)))
+def watch():
+    while True:
+        samples.append(own_bytes())
+        time.sleep(0.002)
+shape = (576, 1024, 1024)
+src, out = (np.memmap(name, "f4", "w+", shape=shape) for name in ("src", "out"))
+plane = np.arange(2**20, dtype="f4").reshape(shape[1:]) % 251
+for z in range(len(src)):
+    src[z] = plane + z
+ops.pad([1], 1)
+samples = [own_bytes()]
+threading.Thread(target=watch, daemon=True).start()
+{call}
+print((max(samples) - samples[0]) // 2**20)
+assert all(np.array_equal(out[z], {expected}) for z in range(len(out)))
+"""
+
+
+@pytest.mark.large
+@pytest.mark.parametrize(
+    ("call", "expected"),
+    [
+        ("ops.pad(src, (1, -1), 'wrap', out=out)", "np.roll(src[z - 1], 1, (0, 1))"),
+        (
+            "ops.correlate(src, [[[2]], [[0]], [[1]]], 'wrap', out=out)",
+            "2 * src[z - 1] + src[z - 575]",
+        ),
+        (
+            "shape = (1, 2, 288, 1024, 1024)\n"
+            "swap = np.float32([0, 1, 1, 0]).reshape(2, 2, 1, 1, 1)\n"
+            "ops.conv3d(src.reshape(shape), swap, layout='NCDHW', out=out.reshape(shape))",
+            "src[z - 288]",
+        ),
+        (
+            "ops.scatter(src, src, np.arange(576)[::-1], 'add', out=out)",
+            "src[z] + src[575 - z]",
+        ),
+    ],
+    ids=["pad", "correlate", "conv3d", "scatter"],
+)
+def test_host_memory_stays_under_512_mib(tmp_path, call, expected):
+    program = MEASURE_HOST_MEMORY.format(call=call, expected=expected)
+    result = run_python("-c", program, cwd=tmp_path)
+    for file in tmp_path.iterdir():
+        file.unlink()
+    assert result.returncode == 0, result.stderr
+    print(result.stdout)
+    assert int(result.stdout) < 512
