@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-large lint shaders benchmark adapter
+.PHONY: demo test test-large fuzz lint shaders benchmark adapter
 
 # make demo PHOTO=mine.jpg
 demo: .venv/with-examples adapter
@@ -12,6 +12,10 @@ test: .venv/with-dev adapter
 
 test-large: .venv/with-dev adapter
 	$(BIN)/pytest -q -m large
+
+# make fuzz MINUTES=60 SEED=7
+fuzz: .venv/with-dev adapter
+	$(BIN)/python -m tests.fuzz $(if $(MINUTES),--minutes $(MINUTES)) $(if $(SEED),--seed $(SEED))
 
 lint: .venv/with-dev
 	$(BIN)/ruff check .

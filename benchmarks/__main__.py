@@ -8,10 +8,12 @@ from fnmatch import fnmatch
 import wgpu_ops as ops
 
 from .contenders import OURS, PEERS
-from .goals import host_goals, workload_goals
-from .report import print_goals, print_times, print_types
+from .goals import host_goals, scaling_goals, workload_goals
+from .report import print_goals, print_scalings, print_times, print_types
 from .runner import measure, measure_apart
+from .scaling import SIZED, measure_scaling
 from .workloads import WORKLOADS
+from .workloads.base import Workload
 from .workloads.conv import NarrowConv
 
 
@@ -21,9 +23,15 @@ def main() -> None:
     titles = [peer.title for peer in PEERS]
     parser.add_argument("--peers", nargs="*", choices=titles, default=titles)
     arguments = parser.parse_args()
-    workloads = [w for w in WORKLOADS if any(fnmatch(w.name, each) for each in arguments.only)]
-    if not workloads:
-        parser.error(f"the workloads are {', '.join(workload.name for workload in WORKLOADS)}")
+
+    def is_chosen(workload: Workload) -> bool:
+        return any(fnmatch(workload.name, pattern) for pattern in arguments.only)
+
+    workloads = [workload for workload in WORKLOADS if is_chosen(workload)]
+    growing = [sized for sized in SIZED if is_chosen(sized(1))]
+    if not workloads and not growing:
+        names = [workload.name for workload in (*WORKLOADS, *(sized(1) for sized in SIZED))]
+        parser.error(f"the workloads are {', '.join(names)}")
     peers = [peer for peer in PEERS if peer.title in arguments.peers]
 
     adapter = ops.default_device().adapter
@@ -42,7 +50,9 @@ def main() -> None:
             print_types(results)
         else:
             print_times(list(group), results)
-    print_goals([*workload_goals(results), *goals])
+    if scalings := [measure_scaling(sized) for sized in growing]:
+        print_scalings(scalings)
+    print_goals([*workload_goals(results), *scaling_goals(scalings), *goals])
 
 
 if __name__ == "__main__":

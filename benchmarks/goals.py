@@ -1,10 +1,11 @@
 """The speed goals. They are meant for a real GPU."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from . import host
 from .runner import Results, speedup, speedup_of_type
+from .scaling import FACTOR, Scaling
 from .workloads.conv import CONVOLUTIONS
 from .workloads.pad import PADS
 
@@ -25,6 +26,8 @@ SPEEDUPS = {
     "rows_any": 1.0,
     "hot_any": 10.0,
 }
+# What splitting or growing may cost beyond proportion.
+SPARE = 1.15
 
 
 class Goal(NamedTuple):
@@ -68,3 +71,15 @@ def workload_goals(results: Results) -> Iterator[Goal]:
             share = (pad.amount / seconds) / (copy.amount / fastest_copy)
             bound = 0.6 if pad.is_channels_last or pad.dtype == "uint8" else 0.8
             yield Goal(f"{pad.name}, share of the fastest copy's bandwidth", share, bound)
+
+
+def scaling_goals(scalings: Sequence[Scaling]) -> Iterator[Goal]:
+    for title, attribute, bound in (
+        (f"Time at {FACTOR}× the size", "time_growth", SPARE * FACTOR),
+        (f"Memory at {FACTOR}× the size", "memory_growth", SPARE * FACTOR),
+        ("Time of a split plan", "split_cost", SPARE),
+    ):
+        ratios = [(getattr(each, attribute), each.name) for each in scalings]
+        if measured := [(ratio, name) for ratio, name in ratios if ratio is not None]:
+            ratio, name = max(measured)
+            yield Goal(f"{title}, at its worst ({name})", ratio, bound, is_ceiling=True)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from .contenders import OURS
 from .goals import Goal
 from .runner import Result, Results, speedup, speedup_of_type
+from .scaling import FACTOR, Scaling
 from .workloads.base import Workload
 from .workloads.conv import CONVOLUTIONS
 
@@ -46,6 +47,22 @@ def print_types(results: Results) -> None:
     rows = [[layer.name, *(cell(layer.name, dtype) for dtype in dtypes)] for layer in CONVOLUTIONS]
     header = ["Workload", *(f"{dtype} ms (against float32)" for dtype in dtypes)]
     _print_table(header, [row for row in rows if set(row[1:]) != {"–"}])
+
+
+def print_scalings(scalings: Sequence[Scaling]) -> None:
+    rows = [
+        [
+            each.name,
+            _milliseconds(each.small.seconds),
+            _compared(each.large.seconds, each.time_growth),
+            f"{each.small.peak_bytes / 2**20:.0f}",
+            f"{each.large.peak_bytes / 2**20:.0f} ({each.memory_growth:.2f}×)",
+            "–" if each.split is None else _compared(each.split.seconds, each.split_cost),
+        ]
+        for each in scalings
+    ]
+    sizes = [f"{size}× {unit}" for unit in ("ms", "peak MiB") for size in (1, FACTOR)]
+    _print_table(["Workload", *sizes, f"{FACTOR}× split, ms"], rows)
 
 
 def _compared(result: Result, ratio: float | None) -> str:

@@ -6,6 +6,7 @@ import wgpu_ops as ops
 from tests.support import assert_keeps_limits, assert_same_bits, plan_of, poisoned, random_bits
 
 MODES = ["constant", "reflect", "symmetric", "edge", "wrap"]
+SCIPY_MODES = dict(zip(MODES, ["constant", "mirror", "reflect", "nearest", "wrap"], strict=True))
 
 
 def numpy_pad(array, amounts, mode, value=0):

@@ -4,8 +4,9 @@ import pytest
 
 from benchmarks import report
 from benchmarks.contenders import OURS
-from benchmarks.goals import workload_goals
+from benchmarks.goals import scaling_goals, workload_goals
 from benchmarks.runner import measure
+from benchmarks.scaling import measure_scaling
 from benchmarks.workloads.base import WrongAnswerError
 from benchmarks.workloads.conv import Conv, NarrowConv, TransposedConv
 from benchmarks.workloads.pad import Pad
@@ -50,3 +51,13 @@ def test_tables_give_ratios_reasons_and_missed_goals(capsys):
     assert "| c2_56 | 2 | 3.7 | 1 (0.50×) | – |" in printed
     assert "ORT on c2_56: crashed" in printed
     assert "| 0.50 | at least 1 | MISSED |" in printed
+
+
+def test_peak_memory_is_that_of_the_tensors(capsys):
+    scaling = measure_scaling(lambda n: Pad("rows", (n, 4, 256, 256), "float32", margin=0), 2**20)
+    assert [round(cost.peak_bytes / 2**20) for cost in scaling[1:]] == [2, 20, 20]
+    report.print_scalings([scaling])
+    report.print_goals([*scaling_goals([scaling])])
+    printed = " ".join(capsys.readouterr().out.split())
+    assert "| 2 | 20 (10.00×) |" in printed
+    assert "Memory at 10× the size, at its worst (rows) | 10.00 | at most 11.5 | met" in printed

@@ -166,8 +166,9 @@ def test_tensor_larger_than_a_buffer_is_refused_before_allocating():
     infos = [ops.TensorInfo(array.shape, array.dtype) for array in (src, weights)]
     assert ops.DirectConv2d.validate(*infos)
     assert "max-buffer-size" in ops.DirectConv2d.validate(*infos, device=device).message
+    tensor = ops.Tensor.from_numpy(src, device=device)
     with spying_on("create_buffer") as create, pytest.raises(ops.ValidationError, match="dst"):
-        ops.conv2d(src, weights, device=device)
+        ops.conv2d(tensor, weights)
     assert not create.called
 
 
@@ -186,8 +187,8 @@ def assert_slabs_match(dst, src, weights, starts):
 def test_result_above_128_mib(layout):
     device = ops.Device(limits={"max-storage-buffer-binding-size": 2**27})
     src, weights = random(1, 256, 256, 256, 1), random(3, 3, 3, 1, 5)
-    options = {"padding": 1, "layout": layout, "weights_layout": "DHWIO", "device": device}
-    dst = ops.conv3d(np.einsum(f"NDHWC->{layout}", src), weights, **options)
+    tensor = ops.Tensor.from_numpy(np.einsum(f"NDHWC->{layout}", src), device=device)
+    dst = ops.conv3d(tensor, weights, padding=1, layout=layout, weights_layout="DHWIO").numpy()
     assert_slabs_match(np.einsum(f"{layout}->NDHWC", dst), src, weights, range(0, 256, 2))
 
 
@@ -195,7 +196,7 @@ def test_result_above_128_mib(layout):
 def test_planes_of_a_whole_binding():
     device = ops.Device(limits={"max-storage-buffer-binding-size": 2**27})
     src, weights = random(1, 3, 2048, 2048, 8), random(3, 1, 1, 8, 2)
-    dst = ops.conv3d(src, weights, padding="same", device=device)
+    dst = ops.conv3d(ops.Tensor.from_numpy(src, device=device), weights, padding="same").numpy()
     assert_slabs_match(dst, src, weights, [0, 1])
 
 
@@ -203,17 +204,19 @@ def test_planes_of_a_whole_binding():
 def test_a_long_convolution_goes_out_in_short_submissions(device):
     src, weights = random(1, 1024, 1024, 256), random(3, 3, 256, 256)
     with spying_on("submit") as submit:
-        dst = ops.conv2d(src, weights, padding=1)
+        dst = ops.conv2d(ops.Tensor.from_numpy(src), weights, padding=1).numpy()
     busy = [call for call in submit.call_args_list if Dispatch in map(type, call.args[1])]
     assert len(busy) >= 2**20 * 9 * 256 * 256 / device.limits["max-work-per-submission"]
     assert_slabs_match(dst, src, weights, range(0, 1024, 73))
 
 
 @pytest.mark.large
-def test_more_than_2_to_the_30_elements_are_right_or_refused(device):
+def test_more_than_2_to_the_30_elements_are_right_or_refused_for_a_tensor(device):
     src, weights = random(1, 256, 256, 256, 21), random(1, 1, 1, 21, 104)
     if device.limits["max-buffer-size"] < 256**3 * 104 * 4:
         with pytest.raises(ops.ValidationError, match="max-buffer-size"):
-            ops.conv3d(src, weights)
+            ops.conv3d(ops.Tensor.from_numpy(src), weights)
     else:
-        assert_slabs_match(ops.conv3d(src, weights), src, weights, [0, 157, 254])
+        src = ops.Tensor.from_numpy(src)
+    dst = np.asarray(ops.conv3d(src, weights))
+    assert_slabs_match(dst, np.asarray(src), weights, [0, 157, 254])

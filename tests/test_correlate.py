@@ -5,16 +5,9 @@ import pytest
 import scipy.ndimage
 
 import wgpu_ops as ops
+from tests.pad_cases import SCIPY_MODES
 from tests.reference import relative_error
 from tests.support import random, random_bits
-
-SCIPY_MODES = {
-    "symmetric": "reflect",
-    "reflect": "mirror",
-    "edge": "nearest",
-    "wrap": "wrap",
-    "constant": "constant",
-}
 
 
 @pytest.mark.parametrize("mode", SCIPY_MODES)

@@ -206,7 +206,9 @@ def test_rejection_leaves_dst_untouched(src, dst, info, cause):
 )
 def test_past_128_mib(shape, dtype, amounts, mode):
     array = random_bits(shape, dtype)
-    assert_same_bits(ops.pad(array, amounts, mode), numpy_pad(array, amounts, mode))
+    expected = numpy_pad(array, amounts, mode)
+    for src in array, ops.Tensor.from_numpy(array):  # in slabs, and whole
+        assert_same_bits(np.asarray(ops.pad(src, amounts, mode)), expected)
 
 
 @pytest.mark.large

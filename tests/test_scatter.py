@@ -255,10 +255,12 @@ def test_any_case_matches_the_loop(drawn, negative, from_zero, binding):
 def test_past_128_mib(dtype, function):
     src, updates = values((2**25 + 9,), dtype, function), values((2**24 + 9,), dtype, function, 1)
     indices = skewed("uniform", len(updates), len(src))
-    actual = ops.scatter(src, updates, indices, function)
+    in_chunks = ops.scatter(src, updates, indices, function)
+    whole = ops.scatter(*map(ops.Tensor.from_numpy, (src, updates, indices)), function).numpy()
     if function == "update":
         blocks, last = np.unique(indices[::-1], return_index=True)
         src[blocks] = updates[::-1][last]
     else:
         UFUNCS[function].at(src, indices, updates)
-    assert_same_bits(actual, src)
+    assert_same_bits(in_chunks, src)
+    assert_same_bits(whole, src)

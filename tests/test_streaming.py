@@ -12,12 +12,11 @@ from hypothesis import strategies as st
 import wgpu_ops as ops
 from tests import reference
 from tests.conv_cases import FLOAT16_TOLERANCE, TOLERANCE, case
-from tests.pad_cases import MODES, numpy_pad
+from tests.pad_cases import MODES, SCIPY_MODES, numpy_pad
 from tests.scatter_cases import FUNCTIONS, one_after_another, random_indices, values
 from tests.support import assert_same_bits, random, random_bits, run_python, spying_on
 from wgpu_ops.streaming.windows import padded_window
 
-SCIPY_MODES = dict(zip(MODES, ["constant", "mirror", "reflect", "nearest", "wrap"], strict=True))
 BUFFER = 4096
 
 
@@ -283,5 +282,4 @@ def test_host_memory_stays_under_512_mib(tmp_path, call, expected):
     for file in tmp_path.iterdir():
         file.unlink()
     assert result.returncode == 0, result.stderr
-    print(result.stdout)
     assert int(result.stdout) < 512

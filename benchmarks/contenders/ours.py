@@ -1,6 +1,10 @@
 """wgpu-ops, through its public interface."""
 
+from collections.abc import Iterable
+from typing import Any
+
 import numpy as np
+from numpy.typing import NDArray
 
 import wgpu_ops as ops
 
@@ -10,21 +14,21 @@ from ..workloads.pad import Pad
 from ..workloads.scatter import Scatter
 
 
-def convolve(workload: Conv) -> float:
+def convolve(workload: Conv, device: ops.Device | None = None) -> float:
     arrays = [array.astype(workload.dtype) for array in workload.arrays()]
-    return time_layer(workload, *map(ops.Tensor.from_numpy, arrays))
+    return time_layer(workload, *uploaded(arrays, device))
 
 
-def convolve_narrow(workload: Conv) -> float:
+def convolve_narrow(workload: Conv, device: ops.Device | None = None) -> float:
     if workload.dtype == "float16":
-        return convolve(workload)
+        return convolve(workload, device)
     src, weights = workload.arrays()
     # As frameworks quantise: a zero point for activations, and symmetric weights by channel.
     scales = np.abs(weights).reshape(-1, workload.columns).max(axis=0) / 127
     return time_layer(
         workload,
-        ops.quantize(src, ops.Quantization(1 / 250, -2), "int8"),
-        ops.quantize(weights, ops.Quantization(scales, axis=-1), "int8"),
+        ops.quantize(src, ops.Quantization(1 / 250, -2), "int8", device=device),
+        ops.quantize(weights, ops.Quantization(scales, axis=-1), "int8", device=device),
         ops.Quantization(INT8_STEP),
     )
 
@@ -43,10 +47,10 @@ def time_layer(
     conv.configure(src, weights, info=info)
     tensors = src, weights, conv.run()
     workload.check(*((ops.dequantize(t) if levels else t).numpy() for t in tensors))
-    return seconds_per_call(conv.run, ops.default_device().synchronize)
+    return seconds_per_call(conv.run, src.device.synchronize)
 
 
-def convolve_transposed(workload: TransposedConv) -> float:
+def convolve_transposed(workload: TransposedConv, device: ops.Device | None = None) -> float:
     arrays, conv = workload.arrays(), ops.ConvTranspose3d()
     info = ops.ConvTransposeInfo(
         stride=workload.stride,
@@ -54,24 +58,28 @@ def convolve_transposed(workload: TransposedConv) -> float:
         output_padding=workload.output_padding,
         weights_layout="DHWIO",
     )
-    conv.configure(*map(ops.Tensor.from_numpy, arrays), info=info)
-    workload.check(*arrays, conv.run().numpy())
-    return seconds_per_call(conv.run, ops.default_device().synchronize)
+    conv.configure(*uploaded(arrays, device), info=info)
+    dst = conv.run()
+    workload.check(*arrays, dst.numpy())
+    return seconds_per_call(conv.run, dst.device.synchronize)
 
 
-def pad(workload: Pad) -> float:
+def pad(workload: Pad, device: ops.Device | None = None) -> float:
     src, operator = workload.array(), ops.Pad()
-    operator.configure(
-        ops.Tensor.from_numpy(src), None, ops.PadInfo(workload.padding, workload.mode)
-    )
-    workload.check(src, operator.run().numpy())
-    return seconds_per_call(operator.run, ops.default_device().synchronize)
+    operator.configure(*uploaded([src], device), None, ops.PadInfo(workload.padding, workload.mode))
+    dst = operator.run()
+    workload.check(src, dst.numpy())
+    return seconds_per_call(operator.run, dst.device.synchronize)
 
 
-def scatter(workload: Scatter) -> float:
+def scatter(workload: Scatter, device: ops.Device | None = None) -> float:
     arrays, operator = workload.arrays(), ops.Scatter()
-    dst = ops.Tensor.from_numpy(np.zeros(workload.shape, np.float32))
+    dst = ops.Tensor.from_numpy(np.zeros(workload.shape, np.float32), device=device)
     info = ops.ScatterInfo("add", deterministic=workload.deterministic)
-    operator.configure(dst, *map(ops.Tensor.from_numpy, arrays), dst, info)
+    operator.configure(dst, *uploaded(arrays, device), dst, info)
     workload.check(*arrays, operator.run().numpy(), exact=workload.deterministic)
-    return seconds_per_call(operator.run, ops.default_device().synchronize)
+    return seconds_per_call(operator.run, dst.device.synchronize)
+
+
+def uploaded(arrays: Iterable[NDArray[Any]], device: ops.Device | None) -> list[ops.Tensor]:
+    return [ops.Tensor.from_numpy(array, device=device) for array in arrays]

@@ -1,0 +1,1 @@
+"""A seeded, stateful fuzzer over the public interface."""
