@@ -72,7 +72,8 @@ def scatter_plans():
             "indices": ops.TensorInfo(50, index_dtype),
         }
         info = ops.ScatterInfo(function, negative="wrap", deterministic=is_ordered)
-        target = Target(features=ops.default_device().features)
+        limits = Limits() if is_ordered else Limits(max_storage_buffer_binding_size=2**16)
+        target = Target(limits, features=ops.default_device().features)
         yield ops.Scatter._plan(ops.Scatter._check(infos, info), target)
 
 

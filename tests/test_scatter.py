@@ -16,7 +16,7 @@ from tests.scatter_cases import (
     run,
     values,
 )
-from tests.support import assert_same_bits, dispatches, plan_of, spying_on
+from tests.support import WEBGPU_DEFAULTS, assert_same_bits, dispatches, plan_of, spying_on
 
 # One of each way: last wins, sorted, native atomics, and compare-exchange.
 METHODS = [("i2", "update"), ("f4", "add"), ("i4", "add"), ("u1", "mul")]
@@ -196,13 +196,25 @@ def test_each_run_starts_afresh():
 @each_method
 @pytest.mark.parametrize(
     ("shape", "tuples"),
-    [((3001,), 900), ((300, 12), 100), ((3, 2100), 5), ((4,), 5000)],
-    ids=["many blocks", "many rows", "one block exceeds a binding", "many tuples"],
+    [((6001,), 900), ((601, 12), 700), ((3, 7100), 5), ((4,), 5000)],
+    ids=["many blocks", "many rows", "one block exceeds all banks", "many tuples"],
 )
 def test_tensors_larger_than_a_binding(shape, tuples, dtype, function):
-    limits = {"max-storage-buffer-binding-size": 2048, "min-storage-buffer-offset-alignment": 256}
+    limits = {"max-storage-buffer-binding-size": 1024, "max-storage-buffers-per-shader-stage": 9}
     indices = random_indices(shape, (tuples,), 1, "i2")
-    check(shape, indices, dtype, function, ops.Device(limits=limits))
+    plan = check(shape, indices, dtype, function, ops.Device(limits=limits))
+    pieces = {step.params["first_tuple"] + step.params["first_block"] for step in dispatches(plan)}
+    assert len(pieces) > 1
+
+
+@each_method
+@pytest.mark.parametrize(("blocks", "tuples"), [(120, 120), (200, 20), (20, 200)])
+def test_a_few_bindings_take_no_extra_pass(device, blocks, tuples, dtype, function):
+    shape = (blocks, 96 // np.dtype(dtype).itemsize)
+    indices = random_indices(shape, (tuples,), 1)
+    limits = {**WEBGPU_DEFAULTS, "max-storage-buffer-binding-size": 4100}
+    banked = check(shape, indices, dtype, function, ops.Device(limits=limits))
+    assert len(banked.steps) == len(check(shape, indices, dtype, function, device).steps)
 
 
 @each_method

@@ -7,14 +7,17 @@ from hypothesis import strategies as st
 
 import wgpu_ops as ops
 from tests import conv_cases, pad_cases, scatter_cases
-from tests.support import assert_same_bits, random_bits
+from tests.support import assert_same_bits, dispatches, random_bits
 from wgpu_ops.checks import MAX_ADDRESSABLE_BYTES
 
 LARGEST_BINDING = 2048
 
 devices = st.fixed_dictionaries(
     {"max-storage-buffer-binding-size": st.integers(1024, LARGEST_BINDING)},
-    optional={"min-storage-buffer-offset-alignment": st.just(256)},
+    optional={
+        "min-storage-buffer-offset-alignment": st.just(256),
+        "max-storage-buffers-per-shader-stage": st.just(8),
+    },
 ).map(lambda limits: ops.Device(limits=limits))
 
 
@@ -56,7 +59,8 @@ def test_pad(dtype, shape, mode, device):
 @given(shapes(2), st.sampled_from(scatter_cases.FUNCTIONS), st.sampled_from([1, 2]), devices)
 def test_scatter(dtype, shape, function, length, device):
     indices = scatter_cases.random_indices(shape, [600 if length == 2 else 5], length)
-    assert len(scatter_cases.check(shape, indices, dtype, function, device).steps) > 2
+    plan = scatter_cases.check(shape, indices, dtype, function, device)
+    assert any("dst_1" in step.ranges for step in dispatches(plan))
 
 
 @pytest.fixture

@@ -1,15 +1,20 @@
 """One piece of a scatter, and what its dispatches have in common."""
 
 from collections.abc import Hashable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
 from wgpu_backend.limits import Limits
 
-from ..planning.splitting import Memory, fold_grid, span
+from ..planning.splitting import Memory, ceil_div, fold_grid, runs, span
 from ..planning.steps import Dispatch, Param, Range, Shader
 from ..tensor_info import MAX_RANK
 from .check import ScatterProblem
+
+# See scatter/banks.wgsl. A kernel that takes banks binds two other buffers at most.
+MAX_BANKS = 8
+OTHER_BINDINGS = 2
 
 
 class Piece(NamedTuple):
@@ -28,15 +33,13 @@ class Operands:
     problem: ScatterProblem
     limits: Limits
 
-    @property
+    @cached_property
     def dst(self) -> Memory:
-        return self._elements("dst", self.problem.blocks * self.problem.columns)
+        return self._in_banks("dst", "updates")
 
-    @property
+    @cached_property
     def updates(self) -> Memory:
-        problem = self.problem
-        length = 1 if problem.has_one_update else problem.tuples * problem.columns
-        return self._elements("updates", length)
+        return self._in_banks("updates", "dst")
 
     @property
     def indices(self) -> Memory:
@@ -75,7 +78,13 @@ class Operands:
         }
         for memory, first, count in self._extents(piece):
             ranges[memory.name], all_params[f"{memory.name}_base"] = memory.bind(first, count)
-        shader = Shader.of(f"scatter/{kernel}.wgsl", **constants)
+        counts = {}
+        for name in ("dst", "updates"):
+            banks = self._cut_into_banks(ranges.pop(name))
+            ranges |= {f"{name}_{number}": bank for number, bank in enumerate(banks)}
+            counts[f"{name}_banks"] = len(banks)
+        bank_bytes = self._bank_bytes if max(counts.values()) > 1 else None
+        shader = Shader.of(f"scatter/{kernel}.wgsl", **constants, **counts, bank_bytes=bank_bytes)
         return Dispatch(shader, ranges, all_params, fold_grid(workgroups, self.limits), work)
 
     @property
@@ -99,8 +108,29 @@ class Operands:
             "has_one_column": problem.columns == 1,
         }
 
-    def _elements(self, name: str, length: int) -> Memory:
-        return Memory(name, length, self.problem.dst.dtype.itemsize, self.limits)
+    @property
+    def _bank_bytes(self) -> int:
+        return self.limits.binding_bytes - self.limits.binding_bytes % self.limits.alignment
+
+    def _elements(self, name: str) -> Memory:
+        problem = self.problem
+        rows = problem.blocks if name == "dst" else problem.tuples
+        length = 1 if name == "updates" and problem.has_one_update else rows * problem.columns
+        return Memory(name, length, problem.dst.dtype.itemsize, self.limits)
+
+    def _in_banks(self, name: str, rival: str) -> Memory:
+        """An operand gets half of the bindings, and those that the other one doesn't need."""
+        half = (self.limits.max_storage_buffers_per_shader_stage - OTHER_BINDINGS) // 2
+        spare = max(half - ceil_div(self._elements(rival).nbytes, self._bank_bytes), 0)
+        size = min(half + spare, MAX_BANKS) * self._bank_bytes
+        limits = replace(self.limits, max_storage_buffer_binding_size=size)
+        return replace(self._elements(name), limits=limits)
+
+    def _cut_into_banks(self, whole: Range) -> list[Range]:
+        if whole.size <= self.limits.binding_bytes:
+            return [whole]
+        banks = runs(whole.size, self._bank_bytes)
+        return [Range(whole.name, whole.offset + start, size) for start, size in banks]
 
     def _extents(self, piece: Piece) -> list[tuple[Memory, int, int]]:
         """The first element and the number of elements that a piece needs of each operand."""

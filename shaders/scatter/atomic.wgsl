@@ -15,30 +15,33 @@ $$ include "scatter/combine.wgsl"
 const IDENTITY = {{ identity }}u;
 
 $$ set atomic_type = kind ~ "32" if is_native else "u32"
-@group(0) @binding({{ slot() }}) var<storage, read_write> dst: array<atomic<{{ atomic_type }}>>;
+$$ from "scatter/banks.wgsl" import declare_banks, in_bank with context
+{{ declare_banks("dst", dst_banks, "read_write", "atomic<%s>" % atomic_type) }}
 
 fn apply_to_dst(cell: u32, update: u32) {
     let element = params.dst_base + cell;
+$$ call(item) in_bank("dst", dst_banks, 4, "element / PER_WORD")
 $$ if is_native and kind == "f"
-    atomicAdd(&dst[element], {{ "-" if function == "sub" }}bitcast<f32>(update));
+    atomicAdd(&{{ item }}, {{ "-" if function == "sub" }}bitcast<f32>(update));
 $$ elif is_native
-    atomic{{ function | capitalize }}(&dst[element], bitcast<{{ atomic_type }}>(update));
+    atomic{{ function | capitalize }}(&{{ item }}, bitcast<{{ atomic_type }}>(update));
 $$ else
     let first_bit = element % PER_WORD * BITS;
-    var word = atomicLoad(&dst[element / PER_WORD]);
+    var word = atomicLoad(&{{ item }});
     loop {
         let value = combine(extractBits(word, first_bit, BITS), update);
         let changed = insertBits(word, value, first_bit, BITS);
         if changed == word {
             break;
         }
-        let attempt = atomicCompareExchangeWeak(&dst[element / PER_WORD], word, changed);
+        let attempt = atomicCompareExchangeWeak(&{{ item }}, word, changed);
         word = attempt.old_value;
         if attempt.exchanged {
             break;
         }
     }
 $$ endif
+$$ endcall
 }
 
 $$ if table != "none"

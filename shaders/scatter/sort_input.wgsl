@@ -8,7 +8,9 @@ const TURNS = {{ turns }}u;
 
 $$ if is_first_pass
 $$   include "scatter/keys.wgsl"
-$$   include "scatter/updates.wgsl"
+$$   if has_one_column
+$$     include "scatter/updates.wgsl"
+$$   endif
 
 fn load_pair(position: u32) -> vec2u {
     if position >= params.tuples {

@@ -6,7 +6,8 @@ const PER_WORD = 32u / BITS;
 const WIDTH = {{ width }}u;
 alias Value = {{ "vec4u" if width == 4 else "u32" }};
 
-@group(0) @binding({{ slot() }}) var<storage, read> updates: array<Value>;
+$$ from "scatter/banks.wgsl" import declare_banks, in_bank with context
+{{ declare_banks("updates", updates_banks, "read", "Value") }}
 
 // Splits the number of a thread's item into its row and its first column.
 fn row_and_column(item: u32) -> vec2u {
@@ -20,9 +21,11 @@ $$ endif
 
 fn load_update(tuple: u32, column: u32) -> Value {
 $$ if has_one_update
-    return Value(extractBits(updates[0]{{ ".x" if width == 4 }}, 0u, BITS));
+    return Value(extractBits(updates_0[0]{{ ".x" if width == 4 }}, 0u, BITS));
 $$ else
     let element = params.updates_base + tuple * params.row_stride + column;
-    return extractBits(updates[element / (PER_WORD * WIDTH)], element % PER_WORD * BITS, BITS);
+$$   call(item) in_bank("updates", updates_banks, 4 * width, "element / (PER_WORD * WIDTH)")
+    return extractBits({{ item }}, element % PER_WORD * BITS, BITS);
+$$   endcall
 $$ endif
 }

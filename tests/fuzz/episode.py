@@ -18,6 +18,7 @@ LOWERED = {
     "max-storage-buffer-binding-size": [2**10, 2**12, 5000, 2**14],
     "max-uniform-buffer-binding-size": [256, 2**12],
     "min-storage-buffer-offset-alignment": [256],
+    "max-storage-buffers-per-shader-stage": [8, 9],
     "max-compute-workgroups-per-dimension": [1, 3, 20],
     "max-compute-invocations-per-workgroup": [32, 100, 128],
     "max-compute-workgroup-storage-size": [2**10, 2**13, 2**14],
