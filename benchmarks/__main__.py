@@ -3,6 +3,7 @@
 import argparse
 import itertools
 import sys
+from collections.abc import Sequence
 from fnmatch import fnmatch
 
 import wgpu_ops as ops
@@ -17,12 +18,12 @@ from .workloads.base import Workload
 from .workloads.conv import NarrowConv
 
 
-def main() -> None:
+def main(command_line: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("--only", nargs="+", default=["*"], metavar="NAME", help="such as 'pad*'")
     titles = [peer.title for peer in PEERS]
     parser.add_argument("--peers", nargs="*", choices=titles, default=titles)
-    arguments = parser.parse_args()
+    arguments = parser.parse_args(command_line)
 
     def is_chosen(workload: Workload) -> bool:
         return any(fnmatch(workload.name, pattern) for pattern in arguments.only)
@@ -31,7 +32,7 @@ def main() -> None:
     growing = [sized for sized in SIZED if is_chosen(sized(1))]
     if not workloads and not growing:
         names = [workload.name for workload in (*WORKLOADS, *(sized(1) for sized in SIZED))]
-        parser.error(f"the workloads are {', '.join(names)}")
+        sys.exit(f"No workload matches. They are {', '.join(names)}.")
     peers = [peer for peer in PEERS if peer.title in arguments.peers]
 
     adapter = ops.default_device().adapter

@@ -17,7 +17,7 @@ Results = Mapping[str, Mapping[str, Result]]  # by library, then workload
 
 def measure(contender: Contender, workload: Workload) -> Result:
     try:
-        module = importlib.import_module(f"benchmarks.contenders.{contender.module}")
+        module = importlib.import_module(f".contenders.{contender.module}", __package__)
         if not hasattr(module, workload.operator):
             return "not timed"
         return float(getattr(module, workload.operator)(workload))

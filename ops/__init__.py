@@ -25,6 +25,7 @@ from .scattering.operators import Scatter
 from .status import Status
 from .tensor import Tensor
 from .tensor_info import Quantization, TensorInfo
+from .tuning.tuner import tune
 
 __version__ = "0.1.0"
 
@@ -61,4 +62,5 @@ __all__ = [
     "pad",
     "quantize",
     "scatter",
+    "tune",
 ]

@@ -72,6 +72,12 @@ class Operator(ABC, Generic[Problem]):
     def _plan(problem: Problem, target: Target) -> Plan: ...
 
     @classmethod
+    def _program(cls, problem: Problem, device: Device) -> Program:
+        return device._programs.get(
+            problem, lambda: Program(device._manager, cls._plan(problem, device._target))
+        )
+
+    @classmethod
     def _validate(cls, operands: Mapping[str, object], options: object, device: object) -> Status:
         try:
             cls._examine(operands, options, device, needs_device=False)
@@ -121,11 +127,8 @@ class Operator(ABC, Generic[Problem]):
     def _configure(self, operands: Mapping[str, object], options: object) -> _Configuration:
         problem, infos, device = self._examine(operands, options, self._device, needs_device=True)
         assert device is not None
-        manager, target = device._manager, device._target
-        with manager.lock:
-            program = device._programs.get(
-                problem, lambda: Program(manager, self._plan(problem, target))
-            )
+        with device._manager.lock:
+            program = self._program(problem, device)
         packed = program.allocate(program.plan.packed)
         self._configuration = _Configuration(
             device, program, infos, tensors_among(operands), packed
@@ -136,21 +139,24 @@ class Operator(ABC, Generic[Problem]):
         configuration = self._configuration
         if configuration is None:
             raise ValidationError(f"{type(self).__name__}: call configure() before run().")
-        program, manager = configuration.program, configuration.device._manager
-        with manager.lock:
+        program, device = configuration.program, configuration.device
+        with device._manager.lock:
+            recorder = None
+            if device._profile is not None:
+                recorder = device._profile._recorder(type(self).__name__, configuration.infos)
             tensors = self._tensors_for_run(configuration, replacements)
             versions = [tensors[name]._storage.version for name in program.plan.packed_from]
             if versions != configuration.packed_versions:
                 configuration.packed_versions = None  # in case packing is interrupted
-                program.pack(configuration.buffers(tensors))
+                program.pack(configuration.buffers(tensors), recorder)
                 configuration.packed_versions = versions
             tensors["dst"]._storage.mark_changed()
-            if tensors is not configuration.bound:
-                program.run(configuration.buffers(tensors))
+            if recorder or tensors is not configuration.bound:
+                program.run(configuration.buffers(tensors), recorder)
             elif configuration.batch is None:
                 configuration.batch = program.run(configuration.buffers(tensors))
             else:
-                manager.record(configuration.batch)
+                device._manager.record(configuration.batch)
         return tensors["dst"]
 
     def _tensors_for_run(

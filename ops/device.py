@@ -1,7 +1,8 @@
 """The public face of the device manager."""
 
 import threading
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import NamedTuple, NoReturn, Self
 
 from wgpu_backend import fork
@@ -11,7 +12,9 @@ from wgpu_backend.errors import ValidationError
 from wgpu_backend.manager import DeviceManager
 
 from .planning.steps import Target
+from .profiling import Profile
 from .program import Program
+from .tuning.winners import Winners
 
 MAX_PROGRAMS = 128
 
@@ -43,6 +46,8 @@ class Device:
         self._manager = DeviceManager(adapter, limits, features)
         self._target = Target(self._manager.limits, self.adapter.kind == "software", self.features)
         self._programs: Cache[Hashable, Program] = Cache(MAX_PROGRAMS)
+        self._profile: Profile | None = None
+        self._winners: Winners | None = None
         self._settings = Settings(
             str(self.adapter) if isinstance(adapter, Adapter) else adapter,
             tuple((limits or {}).items()),
@@ -67,6 +72,23 @@ class Device:
     def synchronize(self) -> None:
         """Submit all queued work and wait until it is done."""
         self._manager.synchronize()
+
+    @contextmanager
+    def profile(self) -> Iterator[Profile]:
+        """Time each operator that runs on this device inside the block, and each of its steps.
+
+        Print what this yields for a table, call its `save_trace(path)`, or read its `operators`.
+        """
+        with self._manager.lock:
+            if self._profile is not None:
+                raise ValidationError("Device.profile: a profile is already running. End it first.")
+            profile = self._profile = Profile(self._manager)
+        try:
+            yield profile
+        finally:
+            with self._manager.lock_even_if_lost:
+                self._profile = None
+                profile._finish()
 
     def close(self) -> None:
         """Free the device's memory now. Using it or its tensors then raises DeviceLostError."""

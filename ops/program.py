@@ -1,6 +1,6 @@
 """Turns a plan into commands. This is the only part of an operator that touches the device."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -24,6 +24,8 @@ class CompiledDispatch(NamedTuple):
 
 
 CompiledStep = CompiledDispatch | Clear | Copy
+# Takes the commands of each step in place of the queue, to time them.
+Recorder = Callable[[Step, Batch], None]
 
 
 class Program:
@@ -39,16 +41,29 @@ class Program:
     def allocate(self, sizes: Mapping[str, int]) -> dict[str, Buffer]:
         return {name: self._manager.allocate(size) for name, size in sizes.items()}
 
-    def pack(self, buffers: Mapping[str, Buffer]) -> None:
-        self._manager.record(self._bind(self._packing, buffers))
+    def pack(self, buffers: Mapping[str, Buffer], recorder: Recorder | None = None) -> None:
+        self._record(self.plan.packing, self._packing, buffers, recorder)
 
-    def run(self, buffers: Mapping[str, Buffer]) -> Batch | None:
+    def run(self, buffers: Mapping[str, Buffer], recorder: Recorder | None = None) -> Batch | None:
         """Enqueue the steps. Return them, if they can be recorded again for the same buffers."""
         # Scratch goes back to the pool on return, so the layers of a network share it.
         scratch = self.allocate(self.plan.scratch)
-        batch = self._bind(self._steps, {**buffers, **scratch})
-        self._manager.record(batch)
+        batch = self._record(self.plan.steps, self._steps, {**buffers, **scratch}, recorder)
         return None if scratch else batch
+
+    def _record(
+        self,
+        planned: Sequence[Step],
+        compiled: Sequence[CompiledStep],
+        buffers: Mapping[str, Buffer],
+        recorder: Recorder | None,
+    ) -> Batch | None:
+        if recorder is None:
+            self._manager.record(batch := self._bind(compiled, buffers))
+            return batch
+        for step, compiled_step in zip(planned, compiled, strict=True):
+            recorder(step, self._bind([compiled_step], buffers))
+        return None
 
     def _upload(self, data: bytes) -> Buffer:
         buffer = self._manager.allocate(len(data))
@@ -62,12 +77,12 @@ class Program:
         accesses = tuple(source.bindings.values())
         pipeline = self._manager.pipeline(step.shader.template, source.wgsl, accesses)
         params = self._upload(source.pack(step.params))
-        ranges = tuple(step.ranges[name] for name in list(source.bindings)[1:])
+        ranges = tuple(step.ranges[name] for name in source.operands)
         return CompiledDispatch(pipeline, params, ranges, step.grid, step.work)
 
     def _bind(self, steps: Sequence[CompiledStep], given: Mapping[str, Buffer]) -> Batch:
         buffers = {**given, **self._constants}
-        batch: list[tuple[commands.Command, int]] = []
+        batch: list[tuple[commands.Untimed, int]] = []
         for step in steps:
             if isinstance(step, CompiledDispatch):
                 bound = (

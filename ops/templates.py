@@ -28,6 +28,11 @@ class Source:
     bindings: dict[str, Access]  # in the order of their slots
     fields: dict[str, int]  # of Params, with their numbers of words
 
+    @property
+    def operands(self) -> list[str]:
+        """The bindings after the params, which always come first."""
+        return list(self.bindings)[1:]
+
     def pack(self, params: Mapping[str, Param]) -> bytes:
         """Lay out `params` as the shader's struct. Negative numbers wrap."""
         words: list[int] = []

@@ -1,3 +1,6 @@
+import os
+from unittest import mock
+
 import hypothesis
 import pytest
 
@@ -19,6 +22,13 @@ hypothesis.settings.load_profile("seeded")
 
 def pytest_report_header():
     return f"adapters: {'; '.join(f'{a}, {a.driver}' for a in ops.adapters()) or 'none'}"
+
+
+@pytest.fixture(autouse=True, scope="session")
+def no_tuned_choices(tmp_path_factory):
+    """Those of whoever runs the tests must not change which kernels are tested."""
+    with mock.patch.dict(os.environ, WGPU_OPS_CACHE=str(tmp_path_factory.mktemp("cache"))):
+        yield
 
 
 @pytest.fixture

@@ -114,10 +114,6 @@ FAMILIES = [GemmTile(32, 32, 32, 4, 4), DirectTile(2, 64), RegisterTile(32, 32, 
 WITH_DEPTHWISE = [*FAMILIES, DepthwiseTile(4, 128)]
 
 
-def tile_name(tile):
-    return "-".join([type(tile).__name__, *map(str, vars(tile).values())])
-
-
 def configure(operator_class, operands, info, device, tile=None):
     """Return a configured operator, on `tile` if one is given."""
     operator = operator_class(device=device)

@@ -5,7 +5,7 @@ import pytest
 
 import wgpu_ops as ops
 from tests import reference
-from tests.conv_cases import WITH_DEPTHWISE, case, check, tile_name
+from tests.conv_cases import WITH_DEPTHWISE, case, check
 from wgpu_ops.activation import DEFAULTS
 
 LARGEST = float(np.finfo(np.float32).max)
@@ -72,7 +72,7 @@ def test_aliases(alias, name):
 @pytest.mark.parametrize(
     ("tile", "name"),
     [*zip(WITH_DEPTHWISE, ["gelu", "swish", "tanh", "hard_swish"], strict=True)],
-    ids=lambda value: value if isinstance(value, str) else tile_name(value),
+    ids=str,
 )
 def test_fused_in_every_family(device, tile, name):
     assert len(check(case((1, 4, 5, 6, 3), 2, 5, activation=name), device, tile).steps) == 1

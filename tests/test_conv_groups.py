@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import wgpu_ops as ops
-from tests.conv_cases import FAMILIES, case, check, check_quantised, tile_name
+from tests.conv_cases import FAMILIES, case, check, check_quantised
 from tests.support import dispatches
 from wgpu_ops.conv.choose import DEPTHWISE_TILES
 
@@ -25,13 +25,13 @@ def test_known_answer():
     assert dst.ravel().tolist() == [3, 3, 7, 7]
 
 
-@pytest.mark.parametrize("tile", DEPTHWISE_TILES, ids=tile_name)
+@pytest.mark.parametrize("tile", DEPTHWISE_TILES, ids=str)
 @pytest.mark.parametrize("narrow", NARROW, ids=str)
 def test_depthwise_kernel(device, narrow, tile):
     check(narrow, device, tile)
 
 
-@pytest.mark.parametrize("tile", FAMILIES, ids=tile_name)
+@pytest.mark.parametrize("tile", FAMILIES, ids=str)
 @pytest.mark.parametrize(
     "grouped", [NARROW[2], case((1, 7, 9, 8), 2, 72, groups=2, padding=1)], ids=str
 )

@@ -4,22 +4,20 @@ import numpy as np
 import pytest
 
 from tests import reference
-from tests.conv_cases import FAMILIES, FORCED, TOLERANCE, case, check, convolve, tile_name
+from tests.conv_cases import FAMILIES, FORCED, TOLERANCE, case, check, convolve
 from tests.support import ROOT, dispatches, random
 from wgpu_ops.conv.choose import GEMM_SPEEDS, REGISTER_SPEEDS
 
-each_family = pytest.mark.parametrize("tile", FAMILIES, ids=tile_name)
+each_family = pytest.mark.parametrize("tile", FAMILIES, ids=str)
 
 
-@pytest.mark.parametrize(
-    ("tile", "awkward"), FORCED, ids=[f"{tile_name(t)} {c}" for t, c in FORCED]
-)
+@pytest.mark.parametrize(("tile", "awkward"), FORCED, ids=[f"{t} {c}" for t, c in FORCED])
 def test_tile_matches_float64(device, tile, awkward):
     plan = check(awkward, device, tile)
     assert tile in [dict(step.shader.constants).get("tile") for step in dispatches(plan)]
 
 
-@pytest.mark.parametrize("tile", [*GEMM_SPEEDS, *REGISTER_SPEEDS], ids=tile_name)
+@pytest.mark.parametrize("tile", [*GEMM_SPEEDS, *REGISTER_SPEEDS], ids=str)
 def test_odd_number_of_stages(device, tile):
     check(case((1, 64, 64, 104), 1, 208), device, tile)
 

@@ -7,7 +7,7 @@ import pytest
 
 import wgpu_ops as ops
 from tests import reference
-from tests.conv_cases import FAMILIES, TOLERANCE, case, check, convolve, tile_name
+from tests.conv_cases import FAMILIES, TOLERANCE, case, check, convolve
 from tests.support import WEBGPU_DEFAULTS, assert_keeps_limits, random, spying_on
 from wgpu_backend.commands import Dispatch
 from wgpu_backend.limits import Limits
@@ -15,7 +15,7 @@ from wgpu_ops.conv.choose import TILES, choose_tile
 from wgpu_ops.conv.tiles import DirectTile, GemmTile, RegisterTile
 from wgpu_ops.planning.steps import Target
 
-each_family = pytest.mark.parametrize("tile", FAMILIES, ids=tile_name)
+each_family = pytest.mark.parametrize("tile", FAMILIES, ids=str)
 
 SMALL_BINDINGS = {
     "max-storage-buffer-binding-size": 2**14,
@@ -107,7 +107,7 @@ def test_submissions_are_short(tile):
     assert len(busy) >= 90 * 90 * 9 * 8 * 8 / budget
 
 
-@pytest.mark.parametrize("tile", TILES, ids=tile_name)
+@pytest.mark.parametrize("tile", TILES, ids=str)
 def test_every_tile_runs_within_webgpu_defaults(tile):
     assert tile.runs_within(Limits())
 

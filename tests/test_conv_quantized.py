@@ -16,7 +16,6 @@ from tests.conv_cases import (
     check_quantised,
     exact_sums,
     quantised_operands,
-    tile_name,
 )
 from wgpu_ops.activation import DEFAULTS
 from wgpu_ops.conv.choose import TILES
@@ -38,12 +37,12 @@ def levels(values, scale, zero_point=0, dtype="int8"):
     return ops.Tensor.from_numpy(np.array(values, dtype), ops.Quantization(scale, zero_point))
 
 
-@pytest.mark.parametrize(("tile", "each"), PAIRS, ids=[f"{tile_name(t)} {c}" for t, c in PAIRS])
+@pytest.mark.parametrize(("tile", "each"), PAIRS, ids=[f"{t} {c}" for t, c in PAIRS])
 def test_tiles(device, tile, each):
     check_quantised(each, device, tile, is_per_channel=each.columns != 5)
 
 
-@pytest.mark.parametrize("tile", FAMILIES, ids=tile_name)
+@pytest.mark.parametrize("tile", FAMILIES, ids=str)
 def test_symmetric_weights(device, tile):
     check_quantised(QUANTISED[0], device, tile, zeros=(-128, 0, 0))
 

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import wgpu_ops as ops
 from tests import reference
-from tests.conv_cases import WITH_DEPTHWISE, case, check, tile_name
+from tests.conv_cases import WITH_DEPTHWISE, case, check
 from tests.support import random
 
 
@@ -37,7 +37,7 @@ def test_it_is_the_adjoint_of_convolution(kernel, padding):
     assert np.vdot(x, back.astype(float)) == pytest.approx(np.vdot(forward, y), rel=1e-4)
 
 
-@pytest.mark.parametrize("tile", WITH_DEPTHWISE, ids=tile_name)
+@pytest.mark.parametrize("tile", WITH_DEPTHWISE, ids=str)
 @pytest.mark.parametrize(
     "each",
     [

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import wgpu_ops as ops
-from tests.conv_cases import FAMILIES, OTHER_TYPES, WITH_DEPTHWISE, case, check, tile_name
+from tests.conv_cases import FAMILIES, OTHER_TYPES, WITH_DEPTHWISE, case, check
 from wgpu_ops.conv.choose import TILES
 
 each_device = pytest.mark.parametrize("features", [None, []], ids=["shader-f16", "no features"])
@@ -16,12 +16,12 @@ PAIRS = [
 ]
 
 
-@pytest.mark.parametrize(("tile", "each"), PAIRS, ids=[f"{tile_name(t)} {c}" for t, c in PAIRS])
+@pytest.mark.parametrize(("tile", "each"), PAIRS, ids=[f"{t} {c}" for t, c in PAIRS])
 def test_tiles_and_types(device, tile, each):
     check(each, device, tile)
 
 
-@pytest.mark.parametrize("tile", WITH_DEPTHWISE, ids=tile_name)
+@pytest.mark.parametrize("tile", WITH_DEPTHWISE, ids=str)
 def test_float16_without_the_feature(tile):
     check(OTHER_TYPES[1], ops.Device(features=[]), tile)
 
@@ -66,7 +66,7 @@ def test_float16_overflows_to_infinity(features, channels):
     np.testing.assert_array_equal(dst[0, 0, :, -1], np.float16([65504, np.inf, -np.inf, np.nan]))
 
 
-@pytest.mark.parametrize("tile", FAMILIES, ids=tile_name)
+@pytest.mark.parametrize("tile", FAMILIES, ids=str)
 @pytest.mark.parametrize("features", [None, []])
 def test_float16_larger_than_a_binding(tile, features):
     device = ops.Device(limits={"max-storage-buffer-binding-size": 2**12}, features=features)

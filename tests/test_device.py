@@ -42,7 +42,7 @@ def test_real_gpus_come_first():
 
 def test_features_come_from_the_allow_list(device):
     assert device.features == device.adapter.features <= OPTIONAL_FEATURES
-    assert not ops.Device(features=[])._manager._connection._device.features
+    assert not ops.Device(features=[])._manager.connection._device.features
 
 
 def test_limits_can_be_lowered(device):
@@ -149,7 +149,7 @@ def test_cached_bind_groups_do_not_keep_memory():
 def test_a_dropped_device_is_freed():
     device = ops.Device()
     ops.conv2d([[[[2]]]], [[[[3]]]], device=device)
-    handle = weakref.ref(device._manager._connection)
+    handle = weakref.ref(device._manager.connection)
     del device
     assert handle() is None
 
@@ -183,12 +183,12 @@ from wgpu_backend import native
 signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job inherits SIG_IGN.
 tensor = ops.Tensor.from_numpy([1])
 tensor.write([2])
-encode = native._encode_transfers
-native._encode_transfers = lambda *batch: (signal.raise_signal(signal.SIGINT), encode(*batch))
+encode = native.encode
+native.encode = lambda *batch: (signal.raise_signal(signal.SIGINT), encode(*batch))
 try:
     tensor.numpy()
 except KeyboardInterrupt:
-    native._encode_transfers = encode
+    native.encode = encode
     print(tensor.numpy())
 """
     assert run_python("-c", program).stdout.split() == ["[2]"]
@@ -196,7 +196,7 @@ except KeyboardInterrupt:
 
 def test_a_failed_submission_is_final():
     tensor = ops.Tensor.from_numpy([1], device=ops.Device())
-    failure = mock.patch("wgpu_backend.native._encode_transfers", side_effect=MemoryError)
+    failure = mock.patch("wgpu_backend.native.encode", side_effect=MemoryError)
     with failure, pytest.raises(MemoryError):
         tensor.numpy()
     with pytest.raises(ops.DeviceLostError, match="submission failed"):
@@ -218,7 +218,7 @@ def test_a_shader_error_is_a_device_error(device):
 
 
 def failing_allocations(device, message):
-    wgpu_device = device._manager._connection._device
+    wgpu_device = device._manager.connection._device
     error = wgpu.GPUValidationError(message)
     return mock.patch.object(wgpu_device, "create_buffer", side_effect=error)
 

@@ -87,7 +87,7 @@ def test_a_lost_device(first):
         logging.getLogger("wgpu").disabled = True
         conv = layer()
         result, cause = conv.run(), "was lost"
-        libf.wgpuDeviceDestroy(device._manager._connection._device._internal)
+        libf.wgpuDeviceDestroy(device._manager.connection._device._internal)
         with pytest.raises(ops.DeviceLostError):
             {first}
         {EVERY_USE}

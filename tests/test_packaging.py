@@ -36,3 +36,4 @@ def test_installed_copy_runs(source, tmp_path):
     run("venv/bin/pip", "install", "--quiet", requirement)
     run(tmp_path / "venv/bin/python", "-c", PROGRAM)
     run("venv/bin/wgpu-ops", "info")
+    run("venv/bin/wgpu-ops", "bench", "c2_single")

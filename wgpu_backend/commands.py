@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 Handle: TypeAlias = Any
 
 Access = Literal["uniform", "read", "read_write"]
-Purpose = Literal["device", "upload", "download"]
+Purpose = Literal["device", "upload", "download", "timestamps"]
 Grid = tuple[int, int, int]
 BufferRange = tuple[Handle, int, int]  # buffer, offset, size
 
@@ -37,6 +37,25 @@ class Clear(NamedTuple):
     size: int
 
 
-Command = Dispatch | Copy | Clear
+Untimed = Dispatch | Copy | Clear
+
+
+class Timed(NamedTuple):
+    """A command between two timestamps, which go to `first_query` and the one after it."""
+
+    command: Untimed
+    queries: Handle
+    first_query: int
+
+
+class Resolve(NamedTuple):
+    """Copies the first timestamps into a buffer."""
+
+    queries: Handle
+    timestamps: int
+    buffer: Handle
+
+
+Command = Untimed | Timed | Resolve
 # Commands, each with its work.
-Batch = Sequence[tuple[Command, int]]
+Batch = Sequence[tuple[Untimed, int]]

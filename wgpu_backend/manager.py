@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from . import fork
 from .adapter import Adapter, choose_adapter, choose_features, rank
 from .cache import Cache
-from .commands import Access, Batch, BufferRange, Handle, Pipeline
+from .commands import Access, BufferRange, Command, Handle, Pipeline
 from .errors import DeviceError, DeviceLostError
 from .limits import buffer_size, choose_limits
 from .memory import Buffer, Pool
@@ -68,8 +68,8 @@ class DeviceManager:
             _warn_once_of_software(self.adapter.name)
 
         self._lock = threading.RLock()
-        self._connection = Connection(handle, self.features)
-        self._queue = Queue(self._connection, self.limits, self.adapter.kind)
+        self.connection = Connection(handle, self.features)
+        self._queue = Queue(self.connection, self.limits, self.adapter.kind)
         self._pipelines: Cache[str, Pipeline] = Cache(MAX_PIPELINES)
         bind_groups: Cache[tuple[Handle, tuple[BufferRange, ...]], Handle] = Cache(MAX_BIND_GROUPS)
         self._bind_groups = bind_groups
@@ -82,21 +82,26 @@ class DeviceManager:
         idle_bytes, staging_bytes = (
             (2**30, 2**26) if self.adapter.kind == "discrete" else (2**27, 2**24)
         )
-        self.pool = Pool(self._connection, self._queue, idle_bytes, forget)
+        self.pool = Pool(self.connection, self._queue, idle_bytes, forget)
         chunk = min(staging_bytes, self.limits.max_buffer_size // 4 * 4)
-        self._transfers = Transfers(self._connection, self._queue, self.pool, chunk)
+        self.transfers = Transfers(self.connection, self._queue, self.pool, chunk)
 
     @property
     def lock(self) -> threading.RLock:
         """Every use of the device starts here, so this is where a dead one is refused."""
         fork.refuse_child()
-        if self._connection.loss is not None:
-            raise DeviceLostError(self._connection.loss)
+        if self.connection.loss is not None:
+            raise DeviceLostError(self.connection.loss)
+        return self._lock
+
+    @property
+    def lock_even_if_lost(self) -> threading.RLock:
+        fork.refuse_child()
         return self._lock
 
     @property
     def is_lost(self) -> bool:
-        return self._connection.loss is not None
+        return self.connection.loss is not None
 
     def allocate(self, size: int) -> Buffer:
         """Return a buffer of at least `size` bytes, with unspecified contents."""
@@ -105,25 +110,25 @@ class DeviceManager:
 
     def upload(self, buffer: Buffer, data: NDArray[np.uint8]) -> None:
         with self.lock:
-            self._transfers.upload(buffer.handle, data)
+            self.transfers.upload(buffer.handle, data)
 
     def download(self, buffer: Buffer, data: NDArray[np.uint8]) -> None:
         with self.lock:
-            self._transfers.download(buffer.handle, data)
+            self.transfers.download(buffer.handle, data)
 
     def pipeline(self, label: str, source: str, accesses: tuple[Access, ...]) -> Pipeline:
         with self.lock:
             return self._pipelines.get(
-                source, lambda: self._connection.create_pipeline(label, source, accesses)
+                source, lambda: self.connection.create_pipeline(label, source, accesses)
             )
 
     def bind_group(self, layout: Handle, ranges: tuple[BufferRange, ...]) -> Handle:
         with self.lock:
             return self._bind_groups.get(
-                (layout, ranges), lambda: self._connection.create_bind_group(layout, ranges)
+                (layout, ranges), lambda: self.connection.create_bind_group(layout, ranges)
             )
 
-    def record(self, batch: Batch) -> None:
+    def record(self, batch: Iterable[tuple[Command, int]]) -> None:
         with self.lock:
             for command, work in batch:
                 self._queue.record(command, work)
@@ -138,7 +143,5 @@ class DeviceManager:
             self._queue.wait()
 
     def close(self) -> None:
-        with suppress(DeviceError):
-            fork.refuse_child()
-            with self._lock:
-                self._connection.close([*self.pool.handles(), *self._transfers.handles()])
+        with suppress(DeviceError), self.lock_even_if_lost:
+            self.connection.close([*self.pool.handles(), *self.transfers.handles()])

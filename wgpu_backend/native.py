@@ -9,15 +9,21 @@ import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from itertools import groupby
-from typing import Any
 
 import numpy as np
 import wgpu
 from numpy.typing import NDArray
 
 from .adapter import OPTIONAL_FEATURES, Adapter, Kind
-from .commands import Access, BufferRange, Command, Copy, Dispatch, Handle, Pipeline, Purpose
+from .commands import (
+    Access,
+    BufferRange,
+    Command,
+    Handle,
+    Pipeline,
+    Purpose,
+)
+from .encoding import encode
 from .errors import DeviceError, DeviceLostError, OutOfMemoryError
 
 _KINDS: dict[str, Kind] = {
@@ -29,6 +35,7 @@ _USAGES = {
     "device": "STORAGE|UNIFORM|COPY_SRC|COPY_DST",
     "upload": "MAP_WRITE|COPY_SRC",
     "download": "MAP_READ|COPY_DST",
+    "timestamps": "QUERY_RESOLVE|COPY_SRC",
 }
 _BINDING_TYPES = {"uniform": "uniform", "read": "read-only-storage", "read_write": "storage"}
 _FAILED_SUBMISSION = "A submission failed, so the device's tensors are lost. Open a new Device."
@@ -126,12 +133,20 @@ class Connection:
         with self._translating_errors():
             return self._device.create_bind_group(layout=layout, entries=entries)
 
+    def create_timestamps(self, count: int) -> Handle:
+        with self._translating_errors():
+            return self._device.create_query_set(type="timestamp", count=count)
+
+    def seconds_per_tick(self) -> float:
+        from wgpu.backends.wgpu_native._api import libf  # wgpu-py has no public way to ask.
+
+        return float(libf.wgpuQueueGetTimestampPeriod(self._device.queue._internal)) * 1e-9
+
     def submit(self, commands: Sequence[Command]) -> None:
         try:
             with self._translating_errors():
                 encoder = self._device.create_command_encoder()
-                for are_dispatches, run in groupby(commands, lambda each: type(each) is Dispatch):
-                    (_encode_pass if are_dispatches else _encode_transfers)(encoder, run)
+                encode(encoder, commands)
                 self._device.queue.submit([encoder.finish()])
         except BaseException:
             # Earlier calls are undone, so no tensor can be trusted again.
@@ -205,24 +220,6 @@ def _check_host_has_room(size: int) -> None:
         np.empty(size + _HOST_RESERVE_BYTES, np.uint8)
     except MemoryError:
         raise OutOfMemoryError(f"The host has no room for a buffer of {size:,} bytes.") from None
-
-
-def _encode_pass(encoder: Handle, dispatches: Iterable[Any]) -> None:
-    compute_pass = encoder.begin_compute_pass()
-    set_pipeline = set_bind_group = None
-    for pipeline, bind_group, grid in dispatches:
-        if pipeline is not set_pipeline:
-            compute_pass.set_pipeline(set_pipeline := pipeline)
-        if bind_group is not set_bind_group:
-            compute_pass.set_bind_group(0, set_bind_group := bind_group)
-        compute_pass.dispatch_workgroups(*grid)
-    compute_pass.end()
-
-
-def _encode_transfers(encoder: Handle, transfers: Iterable[Command]) -> None:
-    for command in transfers:
-        encode = encoder.copy_buffer_to_buffer if type(command) is Copy else encoder.clear_buffer
-        encode(*command)
 
 
 def _in_threads(copy: Callable[[int, NDArray[np.uint8]], None], data: NDArray[np.uint8]) -> None:

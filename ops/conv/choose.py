@@ -30,9 +30,7 @@ WORKGROUPS_TO_FILL_CPU = 16
 
 def choose_tile(problem: ConvProblem, target: Target) -> Tile:
     weights_per_tap = problem.channels * problem.columns
-    # A software adapter takes seconds to compile a direct kernel of more weights.
-    few_weights = 64 if target.is_software else 192
-    has_few_channels = problem.columns <= 16 and weights_per_tap <= few_weights
+    has_few_channels = problem.columns <= 16 and weights_per_tap <= _few_weights(target)
     has_narrow_groups = problem.groups > 1 and (problem.channels == 1 or problem.columns <= 8)
     depthwise = _longest_strip(DEPTHWISE_TILES, problem, affordable=8)
     direct = _longest_strip(DIRECT_TILES, problem, _rows_that_fit_registers(problem))
@@ -48,6 +46,24 @@ def choose_tile(problem: ConvProblem, target: Target) -> Tile:
     if target.is_software or not gemms:
         return _fastest(registers, problem, WORKGROUPS_TO_FILL_CPU)
     return _fastest(gemms, problem, WORKGROUPS_TO_FILL_GPU)
+
+
+def candidates(problem: ConvProblem, target: Target) -> list[Tile]:
+    """The tiles that may be worth a try, a plain one first."""
+    tiles: list[Tile] = [*REGISTER_SPEEDS]
+    if not target.is_software:
+        tiles += GEMM_SPEEDS
+    if problem.groups > 1 and problem.channels * problem.columns <= 256:
+        tiles += DEPTHWISE_TILES
+    few_weights = 2 * _few_weights(target)
+    if problem.groups == 1 and problem.channels * problem.columns <= few_weights:
+        tiles += DIRECT_TILES
+    return [tile for tile in tiles if tile.runs_within(target.limits)]
+
+
+def _few_weights(target: Target) -> int:
+    """A software adapter takes seconds to compile a direct kernel of more weights for each tap."""
+    return 64 if target.is_software else 192
 
 
 def _rows_that_fit_registers(problem: ConvProblem) -> int:

@@ -49,7 +49,8 @@ class DispatchBuilder:
             **self.constants,
         )
         grid = fold_grid(workgroups, self.cutter.limits)
-        return Dispatch(shader, self.ranges, self.params, grid, self.cutter.work(size))
+        products = math.prod(size.outputs + size.reduction + size.filters) * (problem.channels > 0)
+        return Dispatch(shader, self.ranges, self.params, grid, self.cutter.work(size), products)
 
     def _src_unit(self) -> int:
         """How many channels one load takes: as many as are whole and aligned in every pixel."""

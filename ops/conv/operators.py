@@ -7,8 +7,10 @@ from wgpu_backend.errors import ValidationError
 from ..base import Infos, Operand, Operator
 from ..device import Device
 from ..planning.steps import Plan, Target
+from ..program import Program
 from ..status import Status
 from ..tensor import Tensor
+from ..tuning.tuner import program_for, tuned_tile
 from .check import check_convolution
 from .choose import choose_tile
 from .info import ConvInfo, ConvTransposeInfo
@@ -82,6 +84,13 @@ class Convolution(Operator[ConvProblem], Generic[Options]):
     @staticmethod
     def _plan(problem: ConvProblem, target: Target) -> Plan:
         return plan_convolution(problem, target, choose_tile)
+
+    @classmethod
+    def _program(cls, problem: ConvProblem, device: Device) -> Program:
+        tile = tuned_tile(problem, device)
+        if tile is None:
+            return super()._program(problem, device)
+        return device._programs.get((problem, tile), lambda: program_for(tile, problem, device))
 
 
 class DirectConv2d(Convolution[ConvInfo]):

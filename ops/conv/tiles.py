@@ -4,6 +4,7 @@ import itertools
 import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from pathlib import PurePath
 from typing import ClassVar
 
 from wgpu_backend.limits import VECTOR_BYTES, Limits
@@ -22,6 +23,10 @@ class Tile(ABC):
     template: ClassVar[str]
     # Whether the kernel treats the columns of all groups as one row, without padding between.
     joins_groups: ClassVar[bool] = False
+
+    def __str__(self) -> str:
+        """Such as gemm-64-128-16-8-8. Files of tuned choices hold these names."""
+        return "-".join([PurePath(self.template).stem, *map(str, vars(self).values())])
 
     @property
     @abstractmethod

@@ -40,13 +40,17 @@ class Shader(NamedTuple):
 
 @dataclass(frozen=True)
 class Dispatch:
-    """`ranges` and `params` go by the shader's names. `work` is in multiply-adds."""
+    """`ranges` and `params` go by the shader's names.
+
+    `work` is its cost in multiply-adds. `products` are those that the result needs, for profiles.
+    """
 
     shader: Shader
     ranges: Mapping[str, Range]
     params: Mapping[str, Param]
     grid: Grid
     work: int
+    products: int = 0
 
 
 @dataclass(frozen=True)

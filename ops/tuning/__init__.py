@@ -1,0 +1,1 @@
+"""Finds the fastest tile for each convolution, and remembers it."""

@@ -1,0 +1,77 @@
+"""Runs programs for one convolution on made-up data."""
+
+import time
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..conv.problem import ConvProblem
+from ..device import Device
+from ..program import Program
+from ..tensor import Tensor
+from ..tensor_info import TensorInfo
+
+BATCH_SECONDS = 0.02
+BATCHES = 3
+# Sums are exact, but two kernels may round an activation differently.
+ROUNDINGS = 8
+
+
+class Trial:
+    def __init__(self, problem: ConvProblem, device: Device) -> None:
+        self._device = device
+        random = np.random.default_rng(0)
+        inputs = {"src": problem.src, "weights": problem.weights, "bias": problem.bias}
+        self._tensors = {
+            name: Tensor.from_numpy(_made_up(info, random), device=device)
+            for name, info in inputs.items()
+            if info is not None
+        }
+        self._tensors["dst"] = Tensor.empty(problem.dst, device)
+
+    def result_of(self, program: Program) -> NDArray[Any]:
+        dst = self._tensors["dst"]
+        # Or a kernel that stores nothing would pass on the answer of the one before.
+        dst.write(np.broadcast_to(dst.dtype.type(77), dst.shape))
+        self._prepare(program)()
+        return dst.numpy()
+
+    @staticmethod
+    def agrees(actual: NDArray[Any], expected: NDArray[Any]) -> bool:
+        differ = actual != expected
+        if actual.dtype.kind != "f":
+            return not differ.any()
+        tolerance = ROUNDINGS * float(np.finfo(actual.dtype).eps)
+        return np.allclose(actual[differ], expected[differ], tolerance, 1e-12, equal_nan=True)
+
+    def seconds_of(self, program: Program) -> float:
+        """The best of a few batches that are long enough to hide the wait at their end."""
+        run, runs = self._prepare(program), 1
+
+        def batch() -> float:
+            self._device.synchronize()
+            start = time.perf_counter()
+            for _ in range(runs):
+                run()
+            self._device.synchronize()
+            return time.perf_counter() - start
+
+        while batch() < BATCH_SECONDS:
+            runs *= 4
+        return min(batch() for _ in range(BATCHES)) / runs
+
+    def _prepare(self, program: Program) -> Callable[[], object]:
+        buffers = {name: tensor._storage.buffer for name, tensor in self._tensors.items()}
+        buffers |= program.allocate(program.plan.packed)
+        program.pack(buffers)
+        return lambda: program.run(buffers)
+
+
+def _made_up(info: TensorInfo, random: np.random.Generator) -> NDArray[Any]:
+    """Small integers, whose sums are exact in any order. Levels fill their range instead."""
+    if info.quantization and info.dtype.itemsize == 1:
+        return random.integers(256, size=info.shape, dtype=np.uint8).view(info.dtype)
+    lowest = 0 if info.dtype.kind == "u" else -3
+    return random.integers(lowest, 4, info.shape, np.int8).astype(info.dtype)

@@ -1,0 +1,97 @@
+"""Chooses a convolution's tile by trying them all."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+from ..conv.choose import candidates, choose_tile
+from ..conv.plan import plan_convolution
+from ..conv.problem import ConvProblem
+from ..conv.tiles import Tile
+from ..device import Device
+from ..program import Program
+from .trial import Trial
+from .winners import Winners, logger
+
+# Stands for the built-in rule, which picks a tile for each phase of a transposed convolution.
+BUILT_IN = "built-in"
+# A smaller gain may be noise.
+LEAST_GAIN = 1.03
+
+_is_tuning = ContextVar("is_tuning", default=False)
+
+
+@contextmanager
+def tune() -> Iterator[None]:
+    """Tune each new convolution that this thread configures or calls inside the block.
+
+    That takes seconds for each. The winners are saved, and from then on every process of this user
+    takes them for the same layer, adapter and driver, also outside such a block.
+    """
+    token = _is_tuning.set(True)
+    try:
+        yield
+    finally:
+        _is_tuning.reset(token)
+
+
+def tuned_tile(problem: ConvProblem, device: Device) -> Tile | None:
+    """Return the winner, or None where the built-in rule holds. Call it under the device's lock."""
+    if device._winners is None:
+        device._winners = Winners(device.adapter)
+    winners, is_tuning = device._winners, _is_tuning.get()
+    if not (winners.kernels or is_tuning) or problem.dst.nbytes == 0:
+        return None
+    key = key_of(problem, device)
+    if key not in winners.kernels and not is_tuning:
+        return None
+    tiles = {BUILT_IN: None, **{str(tile): tile for tile in candidates(problem, device._target)}}
+    if key in winners.kernels and winners.kernels[key] not in tiles:
+        unknown = winners.kernels.pop(key)
+        logger.warning("wgpu-ops ignores the unknown kernel %s in %s.", unknown, winners.path)
+    if key not in winners.kernels and is_tuning:
+        winners.add(key, _fastest(tiles, problem, device))
+    return tiles[winners.kernels.get(key, BUILT_IN)]
+
+
+def program_for(tile: Tile | None, problem: ConvProblem, device: Device) -> Program:
+    choose = choose_tile if tile is None else lambda *_: tile
+    return Program(device._manager, plan_convolution(problem, device._target, choose))
+
+
+def key_of(problem: ConvProblem, device: Device) -> str:
+    """All that bears on which tile is fastest. Stored files depend on this spelling."""
+    sizes = {
+        "src": (problem.batch, *problem.src_size, problem.groups * problem.channels),
+        "dst": (problem.batch, *problem.dst_size, problem.groups * problem.columns),
+        "kernel": problem.kernel,
+        "stride": problem.stride,
+        "dilation": problem.dilation,
+        "groups": (problem.groups,),
+    }
+    words = [
+        f"{problem.src.dtype}>{problem.dst.dtype}",
+        *(f"{name}={'x'.join(map(str, numbers))}" for name, numbers in sizes.items()),
+        *["transposed"] * problem.is_transposed,
+        *["channels-first"] * problem.channels_first,
+        *(f"{name.replace('_', '-')}={value}" for name, value in sorted(device._settings.limits)),
+        *(f"no-{name}" for name in sorted(device.adapter.features - device.features)),
+    ]
+    return " ".join(words)
+
+
+def _fastest(tiles: dict[str, Tile | None], problem: ConvProblem, device: Device) -> str:
+    key, trial = key_of(problem, device), Trial(problem, device)
+    plain = next(tile for tile in tiles.values() if tile is not None)
+    expected = trial.result_of(program_for(plain, problem, device))
+    times = {}
+    for name, tile in tiles.items():
+        program = program_for(tile, problem, device)
+        if trial.agrees(trial.result_of(program), expected):
+            times[name] = trial.seconds_of(program)
+        else:
+            logger.warning("wgpu-ops rejects the kernel %s for %s: its answer differs.", name, key)
+    winner = min(times, key=lambda name: times[name] / (LEAST_GAIN if name == BUILT_IN else 1))
+    listing = ", ".join(f"{name} {seconds * 1e3:.3g}" for name, seconds in times.items())
+    logger.info("Tuned %s: %s wins. Milliseconds: %s", key, winner, listing)
+    return winner

@@ -1,0 +1,70 @@
+"""The file that keeps an adapter's tuned choices."""
+
+import json
+import logging
+import os
+import re
+from pathlib import Path
+
+from wgpu_backend.adapter import Adapter
+
+VERSION = 1
+
+logger = logging.getLogger("wgpu_ops")
+
+
+class Winners:
+    """The name of a kernel for each problem's key, as the file had them when it was last read."""
+
+    def __init__(self, adapter: Adapter) -> None:
+        import platformdirs  # Not at the top, to keep the import of wgpu_ops quick.
+
+        folder = os.environ.get("WGPU_OPS_CACHE") or platformdirs.user_cache_dir("wgpu-ops", False)
+        name = re.sub(r"\W+", "-", f"{adapter.name} {adapter.backend}")
+        self.path = Path(folder, f"tuning-{name}.json")
+        self._header = {"version": VERSION, "adapter": str(adapter), "driver": adapter.driver}
+        try:
+            self.kernels = self._read()
+        except (OSError, ValueError) as error:
+            logger.warning(
+                "wgpu-ops ignores %s: %s. Tune again, or delete the file.", self.path, error
+            )
+            self.kernels = {}
+
+    def add(self, key: str, kernel: str) -> None:
+        self.kernels[key] = kernel
+        try:
+            self._save(key, kernel)
+        except OSError as error:
+            logger.warning("wgpu-ops could not save a tuned choice in %s: %s", self.path, error)
+
+    def _read(self) -> dict[str, str]:
+        try:
+            stored = json.loads(self.path.read_bytes())
+        except FileNotFoundError:
+            return {}
+        if not isinstance(stored, dict):
+            raise ValueError("it holds no JSON object")
+        for field, expected in self._header.items():
+            if stored.get(field) != expected:
+                raise ValueError(f"its {field} is {stored.get(field)!r}, not {expected!r}")
+        kernels = stored.get("winners")
+        if not isinstance(kernels, dict) or not all(type(k) is str for k in kernels.values()):
+            raise ValueError("its winners are not a table of names")
+        return kernels
+
+    def _save(self, key: str, kernel: str) -> None:
+        """Other processes may have added to the file, and may be reading it."""
+        import filelock  # which is slow to import
+
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        with filelock.FileLock(self.path.with_suffix(".lock")):
+            try:
+                kernels = self._read()
+            except ValueError:
+                self.path.replace(self.path.with_suffix(".old"))
+                kernels = {}
+            contents = json.dumps({**self._header, "winners": kernels | {key: kernel}}, indent=1)
+            draft = self.path.with_suffix(".new")
+            draft.write_text(contents, encoding="utf-8")
+            draft.replace(self.path)

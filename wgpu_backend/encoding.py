@@ -1,0 +1,48 @@
+"""Writes commands into a command encoder that has wgpu-py's methods."""
+
+from collections.abc import Iterable
+from itertools import groupby
+from typing import Any
+
+from .commands import Clear, Command, Copy, Dispatch, Handle, Resolve, Timed
+
+
+def encode(encoder: Handle, commands: Iterable[Command]) -> None:
+    for kind, run in groupby(commands, type):
+        if kind is Dispatch:
+            _encode_pass(encoder, run)
+            continue
+        for command in run:
+            match command:
+                case Copy():
+                    encoder.copy_buffer_to_buffer(*command)
+                case Clear():
+                    encoder.clear_buffer(*command)
+                case Timed():
+                    _encode_timed(encoder, command)
+                case Resolve(queries, timestamps, buffer):
+                    encoder.resolve_query_set(queries, 0, timestamps, buffer, 0)
+
+
+def _encode_pass(encoder: Handle, dispatches: Iterable[Any], **options: object) -> None:
+    compute_pass = encoder.begin_compute_pass(**options)
+    set_pipeline = set_bind_group = None
+    for pipeline, bind_group, grid in dispatches:
+        if pipeline is not set_pipeline:
+            compute_pass.set_pipeline(set_pipeline := pipeline)
+        if bind_group is not set_bind_group:
+            compute_pass.set_bind_group(0, set_bind_group := bind_group)
+        compute_pass.dispatch_workgroups(*grid)
+    compute_pass.end()
+
+
+def _encode_timed(encoder: Handle, timed: Timed) -> None:
+    """Only a pass can write timestamps, so a copy or a clear goes between two empty ones."""
+    before = {"query_set": timed.queries, "beginning_of_pass_write_index": timed.first_query}
+    after = {"query_set": timed.queries, "end_of_pass_write_index": timed.first_query + 1}
+    if isinstance(timed.command, Dispatch):
+        _encode_pass(encoder, [timed.command], timestamp_writes=before | after)
+    else:
+        _encode_pass(encoder, [], timestamp_writes=before)
+        encode(encoder, [timed.command])
+        _encode_pass(encoder, [], timestamp_writes=after)
