@@ -1,10 +1,12 @@
-"""Convolution in float64, from its definition. Shares no code with the library."""
+"""Convolution in float64, from its definition. Shares no code with the library.
+
+It needs only NumPy, so that it runs in Pyodide too.
+"""
 
 import itertools
 import math
 
 import numpy as np
-import scipy.special
 
 
 def convolve(
@@ -98,13 +100,16 @@ def activate(x, name, a=None, b=None):
     def factor(given, usual):
         return usual if given is None else given
 
+    def logistic(x):
+        return np.exp(-np.logaddexp(0, -x))
+
     formulas = {
         "identity": lambda: x,
         "relu": lambda: np.maximum(x, 0),
         "bounded_relu": lambda: np.clip(x, 0, factor(a, 6)),
         "lu_bounded_relu": lambda: np.clip(x, factor(b, 0), factor(a, 6)),
         "leaky_relu": lambda: np.where(x < 0, factor(a, 0.01) * x, x),
-        "logistic": lambda: scipy.special.expit(x),
+        "logistic": lambda: logistic(x),
         "tanh": lambda: factor(a, 1) * np.tanh(factor(b, 1) * x),
         "hard_swish": lambda: x * (np.clip(x + 3, 0, 6) / 6),
         "soft_relu": lambda: np.logaddexp(0, x),
@@ -113,8 +118,8 @@ def activate(x, name, a=None, b=None):
         "square": lambda: x * x,
         "sqrt": lambda: np.sqrt(x),
         "linear": lambda: factor(a, 1) * x + factor(b, 0),
-        "gelu": lambda: x * scipy.special.ndtr(x),
-        "swish": lambda: x * scipy.special.expit(factor(a, 1) * x),
+        "gelu": lambda: x * np.vectorize(math.erfc, [float])(-x / math.sqrt(2)) / 2,
+        "swish": lambda: x * logistic(factor(a, 1) * x),
     }
     with np.errstate(all="ignore"):
         return formulas[name]()

@@ -13,7 +13,7 @@ from unittest import mock
 import numpy as np
 
 import wgpu_ops as ops
-from wgpu_backend.native import Connection
+from wgpu_backend.connection import Connection
 from wgpu_ops.planning.steps import Dispatch
 from wgpu_ops.templates import render
 

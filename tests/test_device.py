@@ -179,16 +179,16 @@ threading.Thread(target=work).start()
 def test_ctrl_c_during_a_submission_loses_no_earlier_call():
     program = """
 import signal, wgpu_ops as ops
-from wgpu_backend import native
+from wgpu_backend import connection
 signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job inherits SIG_IGN.
 tensor = ops.Tensor.from_numpy([1])
 tensor.write([2])
-encode = native.encode
-native.encode = lambda *batch: (signal.raise_signal(signal.SIGINT), encode(*batch))
+encode = connection.encode
+connection.encode = lambda *batch: (signal.raise_signal(signal.SIGINT), encode(*batch))
 try:
     tensor.numpy()
 except KeyboardInterrupt:
-    native.encode = encode
+    connection.encode = encode
     print(tensor.numpy())
 """
     assert run_python("-c", program).stdout.split() == ["[2]"]
@@ -196,7 +196,7 @@ except KeyboardInterrupt:
 
 def test_a_failed_submission_is_final():
     tensor = ops.Tensor.from_numpy([1], device=ops.Device())
-    failure = mock.patch("wgpu_backend.native.encode", side_effect=MemoryError)
+    failure = mock.patch("wgpu_backend.connection.encode", side_effect=MemoryError)
     with failure, pytest.raises(MemoryError):
         tensor.numpy()
     with pytest.raises(ops.DeviceLostError, match="submission failed"):

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple, TypeAlias
 
-# An object of the runtime's own: only `native` looks inside one.
+# An object of the runtime's own: only `native` or `browser` looks inside one.
 Handle: TypeAlias = Any
 
 Access = Literal["uniform", "read", "read_write"]

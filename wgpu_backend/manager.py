@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import functools
+import importlib
 import logging
+import sys
 import threading
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from types import ModuleType
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,6 +18,7 @@ from . import fork
 from .adapter import Adapter, choose_adapter, choose_features, rank
 from .cache import Cache
 from .commands import Access, BufferRange, Command, Handle, Pipeline
+from .connection import Connection
 from .errors import DeviceError, DeviceLostError
 from .limits import buffer_size, choose_limits
 from .memory import Buffer, Pool
@@ -36,10 +40,13 @@ def adapters() -> list[Adapter]:
 
 @functools.cache
 def _discover() -> list[tuple[Adapter, Handle]]:
-    from . import native  # Not at the top: validating needs no runtime, and wgpu is slow to import.
+    return sorted(_runtime().discover(), key=lambda found: rank(found[0]))
 
-    fork.watch(native.abandon)
-    return sorted(native.discover(), key=lambda found: rank(found[0]))
+
+def _runtime() -> ModuleType:
+    """Imported late: validating needs no runtime, and wgpu is slow to import."""
+    name = "browser" if sys.platform == "emscripten" else "native"
+    return importlib.import_module(f".{name}", __package__)
 
 
 @functools.cache
@@ -58,8 +65,6 @@ class DeviceManager:
         limits: Mapping[str, int] | None = None,
         features: Iterable[str] | None = None,
     ) -> None:
-        from .native import Connection
-
         index = choose_adapter(adapters(), adapter)
         self.adapter, handle = _discover()[index]
         self.limits = choose_limits(self.adapter, limits)
@@ -68,7 +73,7 @@ class DeviceManager:
             _warn_once_of_software(self.adapter.name)
 
         self._lock = threading.RLock()
-        self.connection = Connection(handle, self.features)
+        self.connection: Connection = _runtime().Connection(handle, self.features)
         self._queue = Queue(self.connection, self.limits, self.adapter.kind)
         self._pipelines: Cache[str, Pipeline] = Cache(MAX_PIPELINES)
         bind_groups: Cache[tuple[Handle, tuple[BufferRange, ...]], Handle] = Cache(MAX_BIND_GROUPS)

@@ -1,18 +1,13 @@
 """Device buffers, and a pool that reuses the ones that were dropped."""
 
-from __future__ import annotations
-
 import weakref
 from collections import deque
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 from .commands import Handle, Purpose
+from .connection import Connection
 from .errors import OutOfMemoryError
 from .queue import Queue
-
-if TYPE_CHECKING:
-    from .native import Connection
 
 MAX_IDLE_BUFFERS = 64
 

@@ -1,4 +1,4 @@
-"""Every call into `wgpu`. Another runtime needs to provide only its public names."""
+"""Every call into `wgpu`. In a browser, `browser` stands in for this."""
 
 import ctypes
 import functools
@@ -6,7 +6,7 @@ import logging
 import os
 import platform
 import threading
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
@@ -14,16 +14,13 @@ import numpy as np
 import wgpu
 from numpy.typing import NDArray
 
+from . import connection, fork
 from .adapter import OPTIONAL_FEATURES, Adapter, Kind
 from .commands import (
-    Access,
-    BufferRange,
-    Command,
     Handle,
-    Pipeline,
     Purpose,
 )
-from .encoding import encode
+from .connection import LOST, OUT_OF_MEMORY
 from .errors import DeviceError, DeviceLostError, OutOfMemoryError
 
 _KINDS: dict[str, Kind] = {
@@ -31,26 +28,19 @@ _KINDS: dict[str, Kind] = {
     "IntegratedGPU": "integrated",
     "CPU": "software",
 }
-_USAGES = {
-    "device": "STORAGE|UNIFORM|COPY_SRC|COPY_DST",
-    "upload": "MAP_WRITE|COPY_SRC",
-    "download": "MAP_READ|COPY_DST",
-    "timestamps": "QUERY_RESOLVE|COPY_SRC",
-}
-_BINDING_TYPES = {"uniform": "uniform", "read": "read-only-storage", "read_write": "storage"}
-_FAILED_SUBMISSION = "A submission failed, so the device's tensors are lost. Open a new Device."
 _BYTES_PER_THREAD = 4 * 2**20
 # For the blocks that wgpu allocates buffers from, the shader compiler and Python itself.
 _HOST_RESERVE_BYTES = 2**29
 
 
 def discover() -> list[tuple[Adapter, Handle]]:
+    fork.watch(_abandon)
     with _quiet_discovery():
         handles = wgpu.gpu.enumerate_adapters_sync()
     return [(_describe(handle), handle) for handle in handles]
 
 
-def abandon() -> None:
+def _abandon() -> None:
     """In a forked child, skip all clean-up. It would wait for threads that aren't there."""
     for kind in (wgpu.GPUObjectBase, wgpu.GPUAdapter):
         kind.__del__ = lambda _: None
@@ -93,86 +83,34 @@ def _quiet_discovery() -> Iterator[None]:
             os.environ.pop(name, None)
 
 
-class Connection:
-    """One open device. Its methods raise only our own errors."""
-
+class Connection(connection.Connection):
     def __init__(self, adapter: Handle, features: frozenset[str]) -> None:
-        self.loss: str | None = None
         self._uses_host_memory = _describe(adapter).kind == "software"
-        with self._translating_errors():
+        with self._checked():
             self._device = adapter.request_device_sync(required_features=sorted(features))
 
     def create_buffer(self, size: int, purpose: Purpose) -> Handle:
-        """Free the result by dropping it: a destroyed buffer in a submission aborts the process."""
         if self._uses_host_memory:
             _check_host_has_room(size)
-        with self._translating_errors():
-            return self._device.create_buffer(size=size, usage=_USAGES[purpose])
+        return super().create_buffer(size, purpose)
 
-    def create_pipeline(self, label: str, source: str, accesses: Sequence[Access]) -> Pipeline:
-        # An explicit layout, because "auto" drops the bindings that a shader doesn't use.
-        entries = [
-            {"binding": slot, "visibility": "COMPUTE", "buffer": {"type": _BINDING_TYPES[access]}}
-            for slot, access in enumerate(accesses)
-        ]
-        with self._translating_errors():
-            module = self._device.create_shader_module(label=label, code=source)
-            layout = self._device.create_bind_group_layout(entries=entries)
-            pipeline = self._device.create_compute_pipeline(
-                label=label,
-                layout=self._device.create_pipeline_layout(bind_group_layouts=[layout]),
-                compute={"module": module, "entry_point": "main"},
-            )
-        return Pipeline(pipeline, layout)
-
-    def create_bind_group(self, layout: Handle, ranges: Sequence[BufferRange]) -> Handle:
-        entries = [
-            {"binding": slot, "resource": {"buffer": buffer, "offset": offset, "size": size}}
-            for slot, (buffer, offset, size) in enumerate(ranges)
-        ]
-        with self._translating_errors():
-            return self._device.create_bind_group(layout=layout, entries=entries)
-
-    def create_timestamps(self, count: int) -> Handle:
-        with self._translating_errors():
-            return self._device.create_query_set(type="timestamp", count=count)
+    def close(self, buffers: Iterable[Handle]) -> None:
+        was_alive = self.loss is None
+        super().close(buffers)
+        if was_alive:  # wgpu frees them only now.
+            self._device.queue.on_submitted_work_done_sync()
 
     def seconds_per_tick(self) -> float:
         from wgpu.backends.wgpu_native._api import libf  # wgpu-py has no public way to ask.
 
         return float(libf.wgpuQueueGetTimestampPeriod(self._device.queue._internal)) * 1e-9
 
-    def submit(self, commands: Sequence[Command]) -> None:
-        try:
-            with self._translating_errors():
-                encoder = self._device.create_command_encoder()
-                encode(encoder, commands)
-                self._device.queue.submit([encoder.finish()])
-        except BaseException:
-            # Earlier calls are undone, so no tensor can be trusted again.
-            self.loss = self.loss or _FAILED_SUBMISSION
-            raise
-
-    def close(self, buffers: Iterable[Handle]) -> None:
-        """Destroying is safe here, since nothing is submitted after a loss."""
-        was_alive, self.loss = self.loss is None, "The device is closed. Open a new Device."
-        for buffer in buffers:
-            buffer.destroy()
-        if was_alive:
-            self._device.queue.on_submitted_work_done_sync()
-
     def wait(self) -> None:
-        with self._translating_errors():
+        with self._checked():
             self._device.queue.on_submitted_work_done_sync()
-
-    def write_buffer(self, buffer: Handle, offset: int, data: NDArray[np.uint8]) -> None:
-        """Write whole words, after what has been submitted and before the next submission."""
-        with self._translating_errors():
-            self._device.queue.write_buffer(buffer, offset, data)
 
     def write_staging(self, staging: Handle, data: NDArray[np.uint8]) -> None:
-        """Wait until the device is done with an upload buffer, then fill it."""
-        with self._translating_errors():
+        with self._checked():
             staging.map_sync("WRITE")
 
         def copy(start: int, part: NDArray[np.uint8]) -> None:
@@ -184,8 +122,7 @@ class Connection:
         staging.unmap()
 
     def read_staging(self, staging: Handle, data: NDArray[np.uint8]) -> None:
-        """Wait until the device has filled a download buffer, then copy from it into `data`."""
-        with self._translating_errors():
+        with self._checked():
             # Plain "READ" spends a submission on flushing writes, and none go to this buffer.
             staging.map_sync("READ_NOSYNC")
 
@@ -197,20 +134,17 @@ class Connection:
         staging.unmap()
 
     @contextmanager
-    def _translating_errors(self) -> Iterator[None]:
-        # A loss is final: submitting to a lost device aborts the process.
-        if self.loss is not None:
-            raise DeviceLostError(self.loss)
+    def _translating_errors(self, may_defer: bool) -> Iterator[None]:
         try:
             yield
         except (wgpu.GPUError, wgpu.GPUPipelineError, RuntimeError) as error:
             message = str(error).strip()
             if "device is lost" in message.lower() or "device lost" in message.lower():
-                self.loss = f"The device was lost, with its tensors; open a new Device. {message}"
+                self.loss = f"{LOST} {message}"
                 raise DeviceLostError(self.loss) from error
             # wgpu reports most failed allocations as validation errors.
             if isinstance(error, wgpu.GPUOutOfMemoryError) or "enough memory" in message:
-                raise OutOfMemoryError(f"The device is out of memory. {message}") from error
+                raise OutOfMemoryError(f"{OUT_OF_MEMORY} {message}") from error
             raise DeviceError(message) from error
 
 

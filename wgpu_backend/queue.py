@@ -1,19 +1,14 @@
 """Batches commands into submissions."""
 
-from __future__ import annotations
-
 import signal
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
 
 from .adapter import Kind
 from .commands import Command
+from .connection import Connection
 from .limits import Limits
-
-if TYPE_CHECKING:
-    from .native import Connection
 
 # Enough to share out the cost of a submission, and few enough that the GPU starts early.
 MAX_COMMANDS = 128

@@ -1,20 +1,16 @@
 """Uploads and downloads, in program order, through staging buffers that are reused."""
 
-from __future__ import annotations
-
 from collections import deque
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from .commands import Copy, Handle
+from .connection import Connection
 from .limits import WORK_PER_BYTE
 from .memory import Pool
 from .queue import Queue
-
-if TYPE_CHECKING:
-    from .native import Connection
 
 INBOX_BYTES = 2**20
 

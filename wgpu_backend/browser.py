@@ -1,0 +1,205 @@
+"""Every call into a browser's WebGPU, from Pyodide. It stands in for `native`."""
+
+import functools
+import re
+import weakref
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import js
+import numpy as np
+from numpy.typing import NDArray
+from pyodide.ffi import JsException, can_run_sync, run_sync, to_js
+
+from . import connection
+from .adapter import OPTIONAL_FEATURES, Adapter
+from .commands import BufferRange, Handle, Purpose
+from .connection import FAILED_SUBMISSION, LOST, MAP_READ, MAP_WRITE, OUT_OF_MEMORY
+from .errors import DeviceError, DeviceLostError, OutOfMemoryError
+
+_FEATURE_NAMES = {name: name for name in OPTIONAL_FEATURES} | {"subgroup": "subgroups"}
+# A failed allocation makes the calls after it invalid, so its error is the one to tell.
+_ERROR_KINDS = ("out-of-memory", "internal", "validation")
+
+
+def discover() -> list[tuple[Adapter, Handle]]:
+    """A browser offers one adapter, which can open only one device, so there is no handle."""
+    found = _request_adapter()
+    info = found.info
+    adapter = Adapter(
+        name=info.description or f"{info.vendor} {info.architecture}".strip() or "GPU",
+        kind="software" if getattr(info, "isFallbackAdapter", False) else "unknown",
+        backend="WebGPU",
+        driver=js.navigator.userAgent,
+        features=frozenset(
+            ours for ours, name in _FEATURE_NAMES.items() if found.features.has(name)
+        ),
+        limits={
+            re.sub("([A-Z]|[0-9][A-Z])", r"-\1", name).lower(): value
+            for name, value in _limits_of(found).items()
+        },
+    )
+    return [(adapter, None)]
+
+
+def _request_adapter() -> Any:
+    if not hasattr(js.navigator, "gpu"):
+        raise DeviceError("This browser has no WebGPU, or the page is not on HTTPS or localhost.")
+    adapter = _result_of(js.navigator.gpu.requestAdapter(powerPreference="high-performance"))
+    if not adapter:
+        raise DeviceError("This browser's WebGPU found no adapter. Is GPU acceleration off?")
+    return adapter
+
+
+def _limits_of(adapter: Any) -> dict[str, int]:
+    names = js.Object.keys(js.Object.getPrototypeOf(adapter.limits))
+    return {name: getattr(adapter.limits, name) for name in names}
+
+
+def _result_of(promise: Any) -> Any:
+    if not can_run_sync():
+        raise DeviceError(
+            "Python cannot wait for the GPU here. That takes a browser with JavaScript Promise "
+            "Integration, and Python entered through runPythonAsync() or callPromising()."
+        )
+    return run_sync(promise)
+
+
+class _Object:
+    """Gives an object of WebGPU wgpu-py's spelling: snake_case, and keywords for a descriptor."""
+
+    def __init__(self, inner: Any) -> None:
+        self.inner = inner
+        self.needs: object = None
+
+    def __getattr__(self, name: str) -> Callable[..., "_Object"]:
+        def call(*arguments: object, **descriptor: object) -> _Object:
+            given = [*arguments, descriptor] if descriptor else arguments
+            return _Object(getattr(self.inner, _camel_case(name))(*map(_to_js, given)))
+
+        return call
+
+    @functools.cached_property
+    def queue(self) -> "_Object":
+        return _Object(self.inner.queue)
+
+    def destroy_when_dropped(self) -> "_Object":
+        """JavaScript's collector doesn't feel the GPU's memory, and would come too late."""
+        weakref.finalize(self, self.inner.destroy)
+        return self
+
+
+@functools.cache
+def _camel_case(name: str) -> str:
+    return re.sub("_(.)", lambda match: match[1].upper(), name)
+
+
+def _to_js(value: object) -> object:
+    match value:
+        case _Object():
+            return value.inner
+        case dict():
+            fields = {_camel_case(name): _to_js(field) for name, field in value.items()}
+            return to_js(fields, dict_converter=js.Object.fromEntries)
+        case list():
+            return to_js([*map(_to_js, value)])
+        case np.ndarray():
+            return to_js(value)
+    return value
+
+
+class Connection(connection.Connection):
+    def __init__(self, adapter: Handle, features: frozenset[str]) -> None:
+        found = _request_adapter()
+        wanted = {
+            "required_features": [_FEATURE_NAMES[name] for name in sorted(features)],
+            "required_limits": _limits_of(found),
+        }
+        try:
+            device = _result_of(found.requestDevice(_to_js(wanted)))
+        except JsException as error:
+            raise DeviceError(f"The browser could not open a device. {error}") from error
+        self._device = _Object(device).destroy_when_dropped()
+        self._deferred: deque[Any] = deque()
+        reference = weakref.ref(self)
+
+        def note_loss(info: Any) -> None:
+            if (alive := reference()) is not None:
+                alive.loss = alive.loss or f"{LOST} {info.message}"
+
+        device.lost.then(note_loss)
+
+    def create_buffer(self, size: int, purpose: Purpose) -> Handle:
+        return super().create_buffer(size, purpose).destroy_when_dropped()
+
+    def create_bind_group(self, layout: Handle, ranges: Sequence[BufferRange]) -> Handle:
+        group = super().create_bind_group(layout, ranges)
+        group.needs = ranges
+        return group
+
+    def wait(self) -> None:
+        with self._checked(may_defer=True):
+            done = self._device.inner.queue.onSubmittedWorkDone()
+        self._wait_for(done)
+
+    def write_staging(self, staging: Handle, data: NDArray[np.uint8]) -> None:
+        with self._mapped(staging, MAP_WRITE, len(data)) as mapped:
+            mapped.assign(data)
+
+    def read_staging(self, staging: Handle, data: NDArray[np.uint8]) -> None:
+        with self._mapped(staging, MAP_READ, len(data)) as mapped:
+            mapped.assign_to(data)
+
+    def seconds_per_tick(self) -> float:
+        return 1e-9
+
+    @contextmanager
+    def _mapped(self, staging: Handle, mode: int, size: int) -> Iterator[Any]:
+        words = size + -size % 4
+        with self._checked(may_defer=True):
+            ready = staging.inner.mapAsync(mode, 0, words)
+        self._wait_for(ready)
+        yield js.Uint8Array.new(staging.inner.getMappedRange(0, words), 0, size)
+        staging.unmap()
+
+    def _wait_for(self, promise: Any) -> None:
+        """WebGPU skips an invalid submission, so nothing may be read until its verdict is in."""
+        while self._deferred:
+            verdict = self._deferred[0]
+            error = _result_of(verdict)
+            if self._deferred and self._deferred[0] is verdict:  # Another task may have waited too.
+                self._deferred.popleft()
+            if error:
+                self.loss = self.loss or FAILED_SUBMISSION
+                raise _translated(error)
+        try:
+            _result_of(promise)
+        except JsException as failure:
+            # Nothing else makes a valid wait fail, and word of the loss may come later.
+            self.loss = self.loss or f"{LOST} {failure}"
+        if self.loss is not None:
+            raise DeviceLostError(self.loss)
+
+    @contextmanager
+    def _translating_errors(self, may_defer: bool) -> Iterator[None]:
+        device = self._device.inner
+        for kind in reversed(_ERROR_KINDS):
+            device.pushErrorScope(kind)
+        try:
+            yield
+        except JsException as failure:
+            raise DeviceError(str(failure)) from failure
+        finally:
+            verdicts = [device.popErrorScope() for _ in _ERROR_KINDS]
+        if may_defer:
+            self._deferred += verdicts
+        elif error := next(filter(None, map(_result_of, verdicts)), None):
+            raise _translated(error)
+
+
+def _translated(error: Any) -> DeviceError:
+    if error.constructor.name == "GPUOutOfMemoryError":
+        return OutOfMemoryError(f"{OUT_OF_MEMORY} {error.message}")
+    return DeviceError(error.message)

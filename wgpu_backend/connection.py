@@ -1,0 +1,119 @@
+"""One open device, as far as `native` and `browser` drive it alike."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .commands import Access, BufferRange, Command, Handle, Pipeline, Purpose
+from .encoding import encode
+from .errors import DeviceLostError
+
+# WebGPU's flags.
+MAP_READ, MAP_WRITE, COPY_SRC, COPY_DST = 0x1, 0x2, 0x4, 0x8
+UNIFORM, STORAGE, QUERY_RESOLVE = 0x40, 0x80, 0x200
+COMPUTE_STAGE = 0x4
+
+_USAGES = {
+    "device": STORAGE | UNIFORM | COPY_SRC | COPY_DST,
+    "upload": MAP_WRITE | COPY_SRC,
+    "download": MAP_READ | COPY_DST,
+    "timestamps": QUERY_RESOLVE | COPY_SRC,
+}
+_BINDING_TYPES = {"uniform": "uniform", "read": "read-only-storage", "read_write": "storage"}
+
+LOST = "The device was lost, with its tensors; open a new Device."
+FAILED_SUBMISSION = "A submission failed, so the device's tensors are lost. Open a new Device."
+OUT_OF_MEMORY = "The device is out of memory."
+
+
+class Connection(ABC):
+    """Its methods raise only our own errors. `_device` has wgpu-py's methods."""
+
+    _device: Handle
+    loss: str | None = None
+
+    def create_buffer(self, size: int, purpose: Purpose) -> Handle:
+        """Free the result by dropping it: a destroyed buffer in a submission aborts the process."""
+        with self._checked():
+            return self._device.create_buffer(size=size, usage=_USAGES[purpose])
+
+    def create_pipeline(self, label: str, source: str, accesses: Sequence[Access]) -> Pipeline:
+        # An explicit layout, because "auto" drops the bindings that a shader doesn't use.
+        entries = [
+            {"binding": slot, "visibility": COMPUTE_STAGE, "buffer": {"type": _BINDING_TYPES[kind]}}
+            for slot, kind in enumerate(accesses)
+        ]
+        with self._checked():
+            module = self._device.create_shader_module(label=label, code=source)
+            layout = self._device.create_bind_group_layout(entries=entries)
+            pipeline = self._device.create_compute_pipeline(
+                label=label,
+                layout=self._device.create_pipeline_layout(bind_group_layouts=[layout]),
+                compute={"module": module, "entry_point": "main"},
+            )
+        return Pipeline(pipeline, layout)
+
+    def create_bind_group(self, layout: Handle, ranges: Sequence[BufferRange]) -> Handle:
+        entries = [
+            {"binding": slot, "resource": {"buffer": buffer, "offset": offset, "size": size}}
+            for slot, (buffer, offset, size) in enumerate(ranges)
+        ]
+        with self._checked():
+            return self._device.create_bind_group(layout=layout, entries=entries)
+
+    def create_timestamps(self, count: int) -> Handle:
+        with self._checked():
+            return self._device.create_query_set(type="timestamp", count=count)
+
+    def submit(self, commands: Sequence[Command]) -> None:
+        try:
+            with self._checked(may_defer=True):
+                encoder = self._device.create_command_encoder()
+                encode(encoder, commands)
+                self._device.queue.submit([encoder.finish()])
+        except BaseException:
+            # Earlier calls are undone, so no tensor can be trusted again.
+            self.loss = self.loss or FAILED_SUBMISSION
+            raise
+
+    def write_buffer(self, buffer: Handle, offset: int, data: NDArray[np.uint8]) -> None:
+        """Write whole words, after what has been submitted and before the next submission."""
+        with self._checked(may_defer=True):
+            self._device.queue.write_buffer(buffer, offset, data)
+
+    def close(self, buffers: Iterable[Handle]) -> None:
+        """Destroying is safe here, since nothing is submitted after a loss."""
+        self.loss = "The device is closed. Open a new Device."
+        for buffer in buffers:
+            buffer.destroy()
+
+    @abstractmethod
+    def wait(self) -> None:
+        """Return when all that was submitted is done."""
+
+    @abstractmethod
+    def write_staging(self, staging: Handle, data: NDArray[np.uint8]) -> None:
+        """Wait until the device is done with an upload buffer, then fill it."""
+
+    @abstractmethod
+    def read_staging(self, staging: Handle, data: NDArray[np.uint8]) -> None:
+        """Wait until the device has filled a download buffer, then copy from it into `data`."""
+
+    @abstractmethod
+    def seconds_per_tick(self) -> float:
+        """The unit of timestamps."""
+
+    @abstractmethod
+    def _translating_errors(self, may_defer: bool) -> AbstractContextManager[None]:
+        """Raise the runtime's errors as ours: at once or, if `may_defer`, by the next wait."""
+
+    @contextmanager
+    def _checked(self, may_defer: bool = False) -> Iterator[None]:
+        # A loss is final: submitting to a lost device aborts the process.
+        if self.loss is not None:
+            raise DeviceLostError(self.loss)
+        with self._translating_errors(may_defer):
+            yield
