@@ -1,5 +1,6 @@
 """Takes host data as users have it."""
 
+import math
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
@@ -8,6 +9,10 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from wgpu_backend.errors import ValidationError
+
+from .planning.splitting import blocks, box_at, largest_block
+
+ELEMENTS_PER_COPY = 2**22
 
 
 def as_array(name: str, data: Any, python_dtype: DTypeLike | None = None) -> NDArray[Any]:
@@ -74,5 +79,16 @@ def converted(name: str, array: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[A
 
 def as_bytes(array: NDArray[Any]) -> NDArray[np.uint8]:
     """Return the bytes of `array` in row-major order and this machine's byte order."""
-    dense = np.ascontiguousarray(array, array.dtype.newbyteorder("="))
-    return dense.reshape(-1).view(np.uint8)
+    if not is_dense(array):
+        dense = np.empty(array.shape, array.dtype.newbyteorder("="))
+        # In parts, so that Ctrl-C is heard.
+        part = largest_block(array.shape, lambda part: math.prod(part) <= ELEMENTS_PER_COPY)
+        for corner, size in blocks(array.shape, part) if array.size else ():
+            dense[box_at(corner, size)] = array[box_at(corner, size)]
+        array = dense
+    return array.reshape(-1).view(np.uint8)
+
+
+def is_dense(array: object) -> bool:
+    """Whether transfers can use the array's own memory."""
+    return isinstance(array, np.ndarray) and array.flags.c_contiguous and array.dtype.isnative

@@ -52,5 +52,5 @@ def check_addressable(name: str, info: TensorInfo) -> None:
     if info.nbytes > MAX_ADDRESSABLE_BYTES:
         raise ValidationError(
             f"{name} of shape {info.shape} has {info.nbytes:,} bytes; the most is "
-            f"{MAX_ADDRESSABLE_BYTES:,}. The functions take larger host arrays."
+            f"{MAX_ADDRESSABLE_BYTES:,}. Only a host array, as a function's src, may be larger."
         )

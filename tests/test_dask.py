@@ -1,11 +1,13 @@
 """Dask arrays in, lazy Dask arrays out."""
 
 import os
+from unittest import mock
 
 import dask.array as da
 import numpy as np
 import pytest
 import scipy.ndimage
+import xarray
 import zarr
 from distributed import Client, LocalCluster
 
@@ -78,7 +80,7 @@ def test_a_given_device_lends_its_settings():
         (lambda src: ops.correlate(src.astype(float), [[1]]), "array is float64"),
         (lambda src: ops.pad(src[src > 0], 1), "compute_chunk_sizes"),
         (lambda src: ops.pad(src, 0, out=np.ones((4, 4), "f4")), r"store\(\)"),
-        (lambda src: ops.pad(np.ones((4, 4), "f4"), 0, out=src), "out is of type Array"),
+        (lambda src: ops.pad(np.ones((4, 4), "f4"), 0, out=src), "out is a Dask array"),
     ],
 )
 def test_mistakes_are_refused_at_once(call, cause):
@@ -115,3 +117,24 @@ def test_zarr_to_zarr_on_two_processes(tmp_path):
     padded = np.pad(scipy.ndimage.correlate(volume.astype(float), kernel), 2, "reflect")
     expected = reference.convolve(padded[None, ..., None], weights, **options)
     assert reference.relative_error(zarr.open_array(tmp_path / "dst")[...], expected) <= TOLERANCE
+
+
+def test_a_wide_padding_of_small_chunks_makes_few():
+    assert ops.pad(da.ones((4, 4), chunks=2), 10**4).npartitions <= 25
+
+
+def test_a_given_device_s_limits_are_checked_at_once():
+    device, ones = ops.Device(limits={"max-buffer-size": 1024}), np.ones((1, 1, 64, 64), "f4")
+    with pytest.raises(ops.ValidationError, match="weights of"):
+        ops.conv2d(da.from_array(ones), ones, device=device)
+
+
+def test_an_xarray_over_dask_is_read_in_slabs():
+    array, device = np.arange(9000, dtype="f4"), ops.Device(limits={"max-buffer-size": 4096})
+    labelled = xarray.DataArray(da.from_array(array, 500))
+    to_numpy = xarray.DataArray.__array__
+    with mock.patch.object(
+        xarray.DataArray, "__array__", autospec=True, side_effect=to_numpy
+    ) as read:
+        assert np.array_equal(ops.pad(labelled, 1, device=device), np.pad(array, 1))
+    assert max(call.args[0].nbytes for call in read.call_args_list) <= 4096

@@ -119,6 +119,29 @@ def test_a_device_closed_under_other_threads():
     """)
 
 
+def test_a_device_closed_by_a_signal_handler_during_a_submission():
+    survives("""
+        from wgpu_backend import connection
+        conv, encode = layer(), connection.encode
+        conv.run().numpy()
+        signal.signal(signal.SIGTERM, lambda *_: device.close())
+        connection.encode = lambda *batch: (encode(*batch), signal.raise_signal(signal.SIGTERM))
+        with pytest.raises(ops.DeviceLostError, match="closed"):
+            conv.run().numpy()
+    """)
+
+
+def test_first_use_after_the_main_thread_has_ended():
+    program = """
+import threading, numpy as np, wgpu_ops as ops
+def late():
+    threading.main_thread().join()
+    print(ops.pad(np.ones(2**22, "f4"), 1, device=ops.Device(0)).sum() == 2**22)
+threading.Thread(target=late).start()
+"""
+    assert run_python("-c", program).stdout == "True\n"
+
+
 def test_a_closed_default_device_is_replaced():
     survives("""
         import logging
@@ -265,6 +288,25 @@ def test_ctrl_c_answers_within_a_second(call):
         gc.collect()
         assert earlier.numpy().tolist() == [1, 2, 3] and works()
         assert delay < 1, delay
+    """)
+
+
+def test_ctrl_c_at_any_moment_leaves_the_device_usable():
+    survives("""
+        # Python drops an interrupt that lands in a finalizer, hence the bounded loop.
+        sys.unraisablehook = lambda _: None
+        signal.signal(signal.SIGALRM, lambda *_: signal.raise_signal(signal.SIGINT))
+        tensor, heard = ones(100), 0
+        ops.pad(tensor, 1).numpy()
+        for delay in np.random.default_rng(0).uniform(1e-5, 2e-3, 3000):
+            try:
+                signal.setitimer(signal.ITIMER_REAL, delay)
+                for _ in range(200):
+                    ops.pad(tensor, 1).numpy()
+            except KeyboardInterrupt:
+                heard += 1
+            assert tensor.numpy().sum() == 100
+        assert heard > 2700
     """)
 
 

@@ -1,6 +1,7 @@
 """Host arrays that no buffer can hold, `out=` and `progress=`."""
 
 import itertools
+import os
 
 import numpy as np
 import pytest
@@ -169,6 +170,7 @@ def test_scatter_in_place_on_the_host(small):
         (np.broadcast_to(np.float32(0), (60, 50)), "read-only"),
         (IMAGE.tolist(), "out is of type list"),
         (IMAGE[::-1], "shares its memory"),
+        (np.ma.masked_all((60, 50), "f4"), "masked"),
     ],
 )
 def test_bad_out(name, out, cause):
@@ -176,14 +178,87 @@ def test_bad_out(name, out, cause):
         CALLS[name](IMAGE, out=out)
 
 
-def test_out_may_not_be_the_same_file_opened_again(tmp_path):
-    STORES["memmap"](tmp_path / "a.npy"), STORES["zarr"](tmp_path / "a.zarr")
-    for open_it in (
-        lambda: np.load(tmp_path / "a.npy", "r+")[:],
-        lambda: zarr.open_array(tmp_path / "a.zarr"),
+def test_out_may_not_be_the_same_file_under_any_name(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    STORES["memmap"]("a.npy"), STORES["zarr"]("a.zarr"), os.link("a.npy", "link.npy")
+    member = zarr.open_group("group.zarr").create_array("v", shape=IMAGE.shape, dtype="f4")
+    in_memory = zarr.zeros(IMAGE.shape, dtype="f4")
+    for src, out in (
+        (np.load("a.npy", "r"), np.load("a.npy", "r+")[:]),
+        (np.load("a.npy", "r"), np.load("link.npy", "r+")),
+        (zarr.open_array("a.zarr", mode="r"), zarr.open_array(tmp_path / "a.zarr")),
+        (zarr.open_array("group.zarr/v", mode="r"), member),
+        (in_memory, zarr.open_array(in_memory.store)),
     ):
-        with pytest.raises(ops.ValidationError, match="shares its memory or file with src"):
-            CALLS["pad"](open_it(), out=open_it())
+        with pytest.raises(ops.ValidationError, match="shares its memory or file with array"):
+            CALLS["correlate"](src, out=out)
+    with pytest.raises(ops.ValidationError, match="read-only"):
+        CALLS["pad"](IMAGE, out=zarr.open_array("a.zarr", mode="r"))
+    assert CALLS["pad"](zarr.zeros(IMAGE.shape, dtype="f4"), out=in_memory) is in_memory
+
+
+def test_out_may_not_be_one_of_a_tuple_of_indices():
+    order = np.int32([2, 0, 1])
+    with pytest.raises(ops.ValidationError, match="shares its memory or file with indices"):
+        ops.scatter(order, [7, 8, 9], (order,), out=order)
+
+
+class Stored:
+    """Like a Zarr array or an HDF5 dataset, and keeps a list of what was read."""
+
+    def __init__(self, array, chunks=None):
+        self.array, self.shape, self.dtype, self.chunks = array, array.shape, array.dtype, chunks
+        self.reads = []
+
+    def __getitem__(self, box):
+        self.reads.append(box)
+        return self.array[box]
+
+
+def test_a_tuple_of_stored_indices_is_read_in_parts(small):
+    indices = Stored(np.arange(9000) % 3)
+    options = {"shape": (3, 2), "skip_invalid": True, "device": small}
+    assert ops.scatter(None, 1, (indices, 1), "add", **options).tolist() == [[0, 3000]] * 3
+    assert max(indices.array[box].nbytes for box in indices.reads) <= BUFFER
+
+
+@pytest.mark.parametrize("chunks", [(20, 24), (7, 70), (60, 35)])
+def test_slabs_follow_the_chunks(small, chunks):
+    src = Stored(random(60, 70), chunks)
+    assert_same_bits(ops.pad(src, 0, device=small), src.array)
+    for box in src.reads:
+        for part, chunk in zip(box, chunks, strict=True):
+            is_within_a_chunk = part.start // chunk == (part.stop - 1) // chunk
+            assert part.start % chunk == 0 or is_within_a_chunk
+
+
+def test_large_chunks_are_read_one_at_a_time(monkeypatch):
+    monkeypatch.setattr("wgpu_ops.streaming.host.LARGE_CHUNK_BYTES", 99)
+    src = Stored(IMAGE, (16, 32))
+    assert_same_bits(ops.pad(src, [(-17, 0), (0, -3)], progress=True), IMAGE[17:, :-3])
+    assert [(rows.start, rows.stop) for rows, _ in src.reads[::2]] == [(17, 32), (32, 48), (48, 60)]
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda huge: ops.scatter(huge(2**22, 2**22), 1, ops.Tensor.from_numpy([0])),
+        lambda huge: ops.pad(huge(2**44), (0, 1 - 2**44), out=ops.Tensor.from_numpy(random(1))),
+        lambda huge: ops.conv2d(random(1, 1, 1, 1), huge(1, 1, 2**20, 2**20)),
+        lambda huge: ops.conv2d(huge(1, 1, 1, 2**20), huge(1, 1, 2**20, 2**20)),
+        lambda huge: ops.correlate(IMAGE, huge(2**20, 2**20).array),
+        lambda huge: ops.scatter(None, 1, np.broadcast_to(0, 2**36), "add", shape=2**55),
+    ],
+)
+def test_huge_operands_are_refused_before_they_are_read(call):
+    def huge(*shape):
+        made.append(Stored(np.broadcast_to(np.float32(1), shape)))
+        return made[-1]
+
+    made = []
+    with pytest.raises((ops.ValidationError, ops.OutOfMemoryError)):
+        call(huge)
+    assert not any(each.reads for each in made)
 
 
 @pytest.mark.parametrize("name", CALLS)

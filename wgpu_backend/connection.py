@@ -25,6 +25,7 @@ _USAGES = {
 _BINDING_TYPES = {"uniform": "uniform", "read": "read-only-storage", "read_write": "storage"}
 
 LOST = "The device was lost, with its tensors; open a new Device."
+CLOSED = "The device is closed. Open a new Device."
 FAILED_SUBMISSION = "A submission failed, so the device's tensors are lost. Open a new Device."
 OUT_OF_MEMORY = "The device is out of memory."
 
@@ -86,7 +87,7 @@ class Connection(ABC):
 
     def close(self, buffers: Iterable[Handle]) -> None:
         """Destroying is safe here, since nothing is submitted after a loss."""
-        self.loss = "The device is closed. Open a new Device."
+        self.loss = CLOSED
         for buffer in buffers:
             buffer.destroy()
 

@@ -18,7 +18,7 @@ from . import fork
 from .adapter import Adapter, choose_adapter, choose_features, rank
 from .cache import Cache
 from .commands import Access, BufferRange, Command, Handle, Pipeline
-from .connection import Connection
+from .connection import CLOSED, Connection
 from .errors import DeviceError, DeviceLostError
 from .limits import buffer_size, choose_limits
 from .memory import Buffer, Pool
@@ -148,5 +148,10 @@ class DeviceManager:
             self._queue.wait()
 
     def close(self) -> None:
-        with suppress(DeviceError), self.lock_even_if_lost:
-            self.connection.close([*self.pool.handles(), *self.transfers.handles()])
+        with suppress(DeviceError):
+            if self.lock_even_if_lost._is_owned():  # type: ignore[attr-defined]
+                # A signal handler has cut into a call, which may be about to submit its buffers.
+                self.connection.loss = CLOSED
+                return
+            with self._lock:
+                self.connection.close([*self.pool.handles(), *self.transfers.handles()])

@@ -7,7 +7,7 @@ import os
 import platform
 import threading
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent import futures
 from contextlib import contextmanager
 
 import numpy as np
@@ -22,12 +22,14 @@ from .commands import (
 )
 from .connection import LOST, OUT_OF_MEMORY
 from .errors import DeviceError, DeviceLostError, OutOfMemoryError
+from .interrupts import holding_back_interrupts
 
 _KINDS: dict[str, Kind] = {
     "DiscreteGPU": "discrete",
     "IntegratedGPU": "integrated",
     "CPU": "software",
 }
+_SECONDS_BETWEEN_INTERRUPTS = 0.05
 _BYTES_PER_THREAD = 4 * 2**20
 # For the blocks that wgpu allocates buffers from, the shader compiler and Python itself.
 _HOST_RESERVE_BYTES = 2**29
@@ -86,6 +88,8 @@ def _quiet_discovery() -> Iterator[None]:
 class Connection(connection.Connection):
     def __init__(self, adapter: Handle, features: frozenset[str]) -> None:
         self._uses_host_memory = _describe(adapter).kind == "software"
+        # wgpu calls back into a promise, even one that Ctrl-C left behind.
+        self._promises: list[Handle] = []
         with self._checked():
             self._device = adapter.request_device_sync(required_features=sorted(features))
 
@@ -106,12 +110,10 @@ class Connection(connection.Connection):
         return float(libf.wgpuQueueGetTimestampPeriod(self._device.queue._internal)) * 1e-9
 
     def wait(self) -> None:
-        with self._checked():
-            self._device.queue.on_submitted_work_done_sync()
+        self._wait_for(self._device.queue.on_submitted_work_done_async)
 
     def write_staging(self, staging: Handle, data: NDArray[np.uint8]) -> None:
-        with self._checked():
-            staging.map_sync("WRITE")
+        self._wait_for(lambda: staging.map_async("WRITE"))
 
         def copy(start: int, part: NDArray[np.uint8]) -> None:
             # The public write_mapped holds the GIL. This is one reason why wgpu is pinned.
@@ -122,9 +124,8 @@ class Connection(connection.Connection):
         staging.unmap()
 
     def read_staging(self, staging: Handle, data: NDArray[np.uint8]) -> None:
-        with self._checked():
-            # Plain "READ" spends a submission on flushing writes, and none go to this buffer.
-            staging.map_sync("READ_NOSYNC")
+        # Plain "READ" spends a submission on flushing writes, and none go to this buffer.
+        self._wait_for(lambda: staging.map_async("READ_NOSYNC"))
 
         def copy(start: int, part: NDArray[np.uint8]) -> None:
             mapped = staging.read_mapped(start, len(part) + -len(part) % 4, copy=False)
@@ -132,6 +133,21 @@ class Connection(connection.Connection):
 
         _in_threads(copy, data)
         staging.unmap()
+
+    def _wait_for(self, start: Callable[[], Handle]) -> None:
+        """Ctrl-C inside wgpu's waits can leave a lock held, so let it in only between them."""
+        promise = None
+        with self._checked():
+            while True:
+                with holding_back_interrupts():
+                    if promise is None:
+                        promise = start()
+                        pending = (p for p in self._promises if not p._thread_event.is_set())
+                        self._promises = [*pending, promise]
+                    if promise._thread_event.wait(_SECONDS_BETWEEN_INTERRUPTS):
+                        self._promises.remove(promise)
+                        promise.sync_wait()
+                        return
 
     @contextmanager
     def _translating_errors(self, may_defer: bool) -> Iterator[None]:
@@ -169,5 +185,5 @@ def _in_threads(copy: Callable[[int, NDArray[np.uint8]], None], data: NDArray[np
 
 
 @functools.cache
-def _copy_threads() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(os.cpu_count(), "wgpu-ops transfer")
+def _copy_threads() -> futures.Executor:
+    return futures.ThreadPoolExecutor(os.cpu_count(), "wgpu-ops transfer")

@@ -1,13 +1,9 @@
 """Batches commands into submissions."""
 
-import signal
-import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
-
 from .adapter import Kind
 from .commands import Command
 from .connection import Connection
+from .interrupts import holding_back_interrupts
 from .limits import Limits
 
 # Enough to share out the cost of a submission, and few enough that the GPU starts early.
@@ -41,7 +37,7 @@ class Queue:
         if self._backlog > self._max_backlog:
             self._wait_for_submitted()
         # The batch holds calls that have returned. It may neither get lost nor run twice.
-        with _holding_back_interrupts():
+        with holding_back_interrupts():
             self._backlog += self._work
             commands, self._commands, self._work = self._commands, [], 0
             self._connection.submit(commands)
@@ -53,19 +49,3 @@ class Queue:
     def _wait_for_submitted(self) -> None:
         self._connection.wait()
         self._backlog = 0
-
-
-@contextmanager
-def _holding_back_interrupts() -> Iterator[None]:
-    handler = signal.getsignal(signal.SIGINT)
-    if threading.current_thread() is not threading.main_thread() or not callable(handler):
-        yield
-        return
-    held = []
-    signal.signal(signal.SIGINT, lambda *arguments: held.append(arguments))
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGINT, handler)
-        if held:
-            handler(*held[0])

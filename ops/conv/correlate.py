@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from wgpu_backend.errors import ValidationError
 
 from ..arrays import as_array, converted
-from ..checks import one_of, speaking_for, to_float32
+from ..checks import check_addressable, one_of, speaking_for, to_float32
 from ..device import Device
 from ..padding.check import check_pad
 from ..padding.info import MODES, PadInfo
@@ -19,7 +19,7 @@ from ..streaming.evaluate import evaluate
 from ..streaming.host import as_source, info_of
 from ..streaming.stencil import Data, Stencil
 from ..streaming.windows import Margins, Window, padded_window
-from ..tensor import Tensor, allocate, check_fits
+from ..tensor import Tensor, allocate
 from ..tensor_info import TensorInfo
 from .check import TYPES
 from .operators import DirectConv2d, DirectConv3d
@@ -55,7 +55,10 @@ def correlate(
     with speaking_for(Filter.subject):
         src = as_source("array", array, np.float32)
         if not isinstance(kernel, Tensor):
-            kernel = converted("kernel", as_array("kernel", kernel), np.dtype(np.float32))
+            kernel = as_array("kernel", kernel)
+            check_addressable("kernel", TensorInfo(kernel.shape, np.float32))
+            if kernel.dtype != np.float32:
+                kernel = converted("kernel", kernel, np.dtype(np.float32))
         _check(info_of(src), info_of(kernel))
         margins = [(size // 2, (size - 1) // 2) for size in kernel.shape]
         stencil = Filter(info_of(src), kernel, margins, one_of("mode", mode, MODES), value)
@@ -66,6 +69,7 @@ class Filter(Stencil):
     """A pad, and then a convolution without padding."""
 
     subject = "correlate"
+    src_name = "array"
 
     def __init__(
         self, src: TensorInfo, kernel: Data, margins: Sequence[Margins], mode: str, value: float
@@ -93,8 +97,6 @@ class Filter(Stencil):
         with speaking_for(self.subject):
             if 0 in shape:
                 return dst or allocate(self.dst, device)
-            check_fits("the result", self.dst, device)
-            check_fits("kernel", info_of(kernel), device)
             padded = Pad._apply({"src": src}, PadInfo(self.margins, self.mode, self.value), device)
             operands = {
                 "src": padded.reshape((1, *padded.shape, 1)),

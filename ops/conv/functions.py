@@ -9,7 +9,7 @@ from ..arrays import as_array, is_untyped
 from ..checks import require, speaking_for
 from ..device import Device
 from ..streaming.evaluate import evaluate
-from ..streaming.host import Source, as_source, info_of, loaded
+from ..streaming.host import Source, as_source, info_of
 from ..tensor import Tensor
 from ..tensor_info import Quantization
 from .check import TYPES
@@ -158,7 +158,7 @@ def _convolve(
         inputs = _read_inputs({"src": src, "weights": weights, "bias": bias})
         infos = {name: info_of(data) for name, data in inputs.items()}
         require(infos, "src")
-        operands = {name: loaded(name, data) for name, data in inputs.items() if name != "src"}
+    operands = {name: data for name, data in inputs.items() if name != "src"}
     kind = ConvStencil if operator._OPTIONS is ConvInfo else TransposedStencil
     stencil = kind(operator, infos["src"], operands, operator._OPTIONS(**options))
     return evaluate(stencil, inputs["src"], out, progress, device)

@@ -8,7 +8,7 @@ from typing import Any, Self
 from ..checks import speaking_for
 from ..device import Device
 from ..planning.splitting import ceil_div
-from ..streaming.host import info_of
+from ..streaming.host import Source, info_of
 from ..streaming.stencil import Data, Stencil
 from ..streaming.windows import Margins, Window, clip, padded_window
 from ..tensor import Tensor
@@ -22,7 +22,7 @@ class ConvStencil(Stencil):
         self,
         operator: type[Convolution[Any]],
         src: TensorInfo,
-        operands: Mapping[str, Data],
+        operands: Mapping[str, Source],
         info: Any,
     ) -> None:
         self.operator, self.src, self.operands, self.info = operator, src, operands, info

@@ -12,6 +12,7 @@ from wgpu_backend.limits import VECTOR_BYTES, WORK_PER_BYTE, Limits, buffer_size
 from .steps import Range
 
 Shape = tuple[int, ...]
+Box = tuple[slice, ...]
 
 
 def ceil_div(number: int, divisor: int) -> int:
@@ -76,6 +77,10 @@ def blocks(shape: Shape, block: Shape) -> Iterator[tuple[Shape, Shape]]:
     for start in itertools.product(*starts):
         remaining = [size - first for size, first in zip(shape, start, strict=True)]
         yield start, tuple(map(min, block, remaining))
+
+
+def box_at(corner: Shape, size: Shape) -> Box:
+    return tuple(slice(start, start + n) for start, n in zip(corner, size, strict=True))
 
 
 def count_blocks(shape: Shape, block: Shape) -> int:

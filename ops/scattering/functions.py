@@ -1,6 +1,6 @@
 """Scatter in one call, with NumPy's conveniences."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,11 +12,21 @@ from ..arrays import converted, is_untyped
 from ..base import common_device, tensors_among
 from ..checks import flag, speaking_for
 from ..device import Device, check_device, default_device
-from ..streaming.host import Source, as_source, check_out, deliver, info_of, loaded, slab_bytes
+from ..streaming.host import (
+    Source,
+    as_source,
+    check_all_fit,
+    deliver,
+    info_of,
+    loaded,
+    new_result,
+    slab_bytes,
+)
+from ..streaming.out import check_out
 from ..tensor import Tensor
 from ..tensor_info import TensorInfo
 from .check import check_scatter
-from .indices import read_indices, refuse_out_of_range
+from .indices import StackedAxes, read_indices, refuse_out_of_range
 from .info import ScatterInfo
 from .operators import Scatter
 from .stream import ScatterStream
@@ -67,21 +77,33 @@ def scatter(
         infos = {name: info_of(data) for name, data in inputs.items()}
         dst = _describe_result(infos, shape)
         problem = check_scatter({**infos, "dst": dst}, info)
-        is_in_place = out is not None and out is src
-        check_out(
-            out, dst, {k: data for k, data in inputs.items() if k != "src" or not is_in_place}
-        )
-        if not flag("skip_invalid", skip_invalid) and not isinstance(inputs["indices"], Tensor):
-            refuse_out_of_range(inputs["indices"], problem)
+        check_out(out, dst, _read_during(inputs, is_in_place=out is src))
+        progress, skip_invalid = flag("progress", progress), flag("skip_invalid", skip_invalid)
         tensors = tensors_among({**inputs, "out": out})
         device = common_device(tensors, check_device(device)) or default_device()
-        wants_parts = flag("progress", progress)
-        wants_parts |= max(info.nbytes for info in (dst, *infos.values())) > slab_bytes(device)
-    if wants_parts and dst.nbytes > 0 and tensors.keys() <= {"src", "out"}:
+        is_large = max(each.nbytes for each in (dst, *infos.values())) > slab_bytes(device)
+        in_parts = (progress or is_large) and dst.nbytes > 0 and tensors.keys() <= {"src", "out"}
+        if not in_parts:
+            check_all_fit({**infos, "dst": dst}, device)
+        elif not tensors and out is None:
+            out = new_result(dst)
+        # Last, since this reads all the indices.
+        if not skip_invalid and not isinstance(inputs["indices"], Tensor):
+            refuse_out_of_range(inputs["indices"], problem)
+    if in_parts:
         return ScatterStream(inputs, problem, info, device).run(out, progress)
     operands = {name: loaded(name, data) for name, data in inputs.items()}
     result = Scatter._apply({**operands, "dst": tensors.get("out", dst)}, info, device)
     return deliver(result, out, as_tensor=isinstance(updates if src is None else src, Tensor))
+
+
+def _read_during(inputs: dict[str, Source], *, is_in_place: bool) -> Iterator[tuple[str, object]]:
+    """The arrays that must not change while the result is written."""
+    for name, data in inputs.items():
+        if isinstance(data, StackedAxes):
+            yield from ((name, axis) for axis in data.axes)
+        elif name != "src" or not is_in_place:
+            yield name, data
 
 
 def _read_values(src: object, updates: object) -> dict[str, Source]:

@@ -1,19 +1,19 @@
 """Index tuples on the host, in the forms that NumPy's users have them."""
 
 import math
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
 from wgpu_backend.errors import ValidationError
 
-from ..arrays import as_array, is_untyped
-from ..planning.splitting import blocks, largest_block
-from ..streaming.host import Box, Sliceable, Source, as_source, box_at, read, view
+from ..arrays import is_untyped
+from ..planning.splitting import Box, blocks, box_at, count_blocks, largest_block
+from ..streaming.host import Sliceable, Source, as_source, info_of, loaded, read
 from ..tensor import Tensor
-from ..tensor_info import TensorInfo, is_integer
+from ..tensor_info import is_integer
 from .check import ScatterProblem, split_index_shape
 
 # From here on, all indices are out of range alike.
@@ -24,22 +24,26 @@ TUPLES_PER_CHECK = 2**19
 class StackedAxes:
     """One array for each axis, read as (B..., K) without a copy of them all."""
 
-    def __init__(self, axes: Sequence[NDArray[Any]]) -> None:
-        shapes = [TensorInfo(axis.shape, axis.dtype).shape for axis in axes]
+    def __init__(self, axes: Sequence[Sliceable]) -> None:
+        shapes = [info_of(axis).shape for axis in axes]
         try:
-            self._axes = np.broadcast_arrays(*axes)
+            batch = np.broadcast_shapes(*shapes)
         except ValueError:
             raise ValidationError(
                 f"indices has arrays of shapes {shapes}, which don't match."
             ) from None
-        self.shape = (*self._axes[0].shape, len(axes))
+        self.axes = [
+            axis if axis.shape == batch else np.broadcast_to(loaded("indices", axis), batch)
+            for axis in axes
+        ]
+        self.shape = (*batch, len(axes))
         # No type holds both uint64 and a signed one.
         common = np.result_type(*(axis.dtype for axis in axes))
         self.dtype = np.dtype(np.int64) if common.kind == "f" else common
 
     def __getitem__(self, box: Box) -> NDArray[Any]:
         """The tuples are always whole."""
-        parts = [view(axis, box[: axis.ndim]) for axis in self._axes]
+        parts = [read("indices", axis, box[: len(axis.shape)]) for axis in self.axes]
         return np.stack([*map(as_int64, parts)] if self.dtype == np.int64 else parts, axis=-1)
 
 
@@ -51,10 +55,10 @@ def as_int64(indices: NDArray[Any]) -> NDArray[np.int64]:
 
 def read_indices(indices: object) -> Source:
     if not isinstance(indices, tuple):
-        return _read_integers(indices) if is_untyped(indices) else as_source("indices", indices)
+        return _read_integers(indices)
     if any(isinstance(axis, Tensor) for axis in indices):
         raise ValidationError("indices is a tuple with a Tensor in it. Pass one Tensor of (B, K).")
-    axes = [_read_integers(axis) for axis in indices]
+    axes = [cast(Sliceable, _read_integers(axis)) for axis in indices]
     if not axes or any(axis.dtype.kind not in "iu" for axis in axes):
         raise ValidationError(
             f"indices is a tuple of {[axis.dtype.name for axis in axes]}; expected integers for "
@@ -63,8 +67,8 @@ def read_indices(indices: object) -> Source:
     return StackedAxes(axes)
 
 
-def _read_integers(indices: object) -> NDArray[Any]:
-    array = as_array("indices", indices)
+def _read_integers(indices: object) -> Source:
+    array = as_source("indices", indices)
     if array.dtype.kind == "f" and is_untyped(indices):
         # NumPy makes floats of an empty list, and of one that mixes uint64 with signed integers.
         numbers = np.array(indices, object)
@@ -75,13 +79,17 @@ def _read_integers(indices: object) -> NDArray[Any]:
     return array
 
 
-def chunks_of(indices: Sliceable, most_tuples: int) -> list[Box]:
+class Chunks:
     """Boxes of the batch axes, in the order in which their updates apply."""
-    batch, _ = split_index_shape(indices.shape)
-    if 0 in batch:
-        return []
-    chunk = largest_block(batch, lambda chunk: math.prod(chunk) <= most_tuples)
-    return [box_at(*each) for each in blocks(batch, chunk)]
+
+    def __init__(self, indices: Sliceable, most_tuples: int) -> None:
+        self._batch, _ = split_index_shape(indices.shape)
+        chunk = largest_block(self._batch, lambda chunk: math.prod(chunk) <= most_tuples)
+        self._chunk = tuple(max(size, 1) for size in chunk)
+        self.count = count_blocks(self._batch, self._chunk)
+
+    def __iter__(self) -> Iterator[Box]:
+        return (box_at(*each) for each in blocks(self._batch, self._chunk))
 
 
 def read_tuples(indices: Sliceable, chunk: Box) -> NDArray[Any]:
@@ -90,7 +98,7 @@ def read_tuples(indices: Sliceable, chunk: Box) -> NDArray[Any]:
 
 
 def refuse_out_of_range(indices: Sliceable, problem: ScatterProblem) -> None:
-    for chunk in chunks_of(indices, TUPLES_PER_CHECK):
+    for chunk in Chunks(indices, TUPLES_PER_CHECK):
         tuples = read_tuples(indices, chunk)
         for axis, size in enumerate(problem.indexed_shape):
             lowest, highest = int(tuples[:, axis].min()), int(tuples[:, axis].max())

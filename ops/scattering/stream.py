@@ -8,16 +8,13 @@ from typing import Any, cast
 import numpy as np
 from numpy.typing import NDArray
 
+from ..arrays import is_dense
 from ..device import Device
-from ..planning.splitting import Shape, blocks, count_blocks, largest_block
+from ..planning.splitting import Box, Shape, blocks, box_at, count_blocks, largest_block
 from ..streaming.host import (
-    Box,
     Sliceable,
     Source,
-    box_at,
     deliver,
-    is_dense,
-    new_result,
     progress_bar,
     read,
     slab_bytes,
@@ -27,7 +24,7 @@ from ..streaming.host import (
 from ..tensor import Tensor
 from ..tensor_info import TensorInfo
 from .check import ScatterProblem
-from .indices import as_int64, chunks_of, read_tuples
+from .indices import Chunks, as_int64, read_tuples
 from .info import ScatterInfo
 from .operators import Scatter
 
@@ -54,12 +51,10 @@ class ScatterStream:
     def run(self, out: Any, progress: bool) -> Any:
         dst = self.problem.dst
         stays_on_device = isinstance(self.src, Tensor) or isinstance(out, Tensor)
-        if out is None and not stays_on_device:
-            out = new_result(dst)
         window = dst.shape if stays_on_device else self._largest_window(out)
         bytes_per_tuple = max(self._block_bytes(window), 8 * self.length)
-        chunks = chunks_of(self.indices, slab_bytes(self.device) // bytes_per_tuple)
-        total = count_blocks(dst.shape, window) * len(chunks)
+        chunks = Chunks(self.indices, slab_bytes(self.device) // bytes_per_tuple)
+        total = count_blocks(dst.shape, window) * chunks.count
         with progress_bar(Scatter.__name__, total, progress) as advance:
             for corner, size in blocks(dst.shape, window):
                 box = box_at(corner, size)
@@ -97,6 +92,7 @@ class ScatterStream:
             part = dst or Tensor.empty(TensorInfo(size, dtype), self.device)
             part.write(read("src", src, box))
             return part
+        # A scatter of no tuples only copies or clears.
         nothing = {"updates": np.zeros((), dtype), "indices": np.zeros((0, self.length), np.int32)}
         operands = {"src": src, "dst": dst or TensorInfo(size, dtype), **nothing}
         return Scatter._apply(operands, self.info, self.device)

@@ -7,14 +7,16 @@ from wgpu_backend.errors import ValidationError
 from ..base import common_device, tensors_among
 from ..checks import flag, speaking_for
 from ..device import Device, check_device, default_device
+from ..planning.splitting import Shape
 from ..tensor import Tensor
-from .host import Source, check_out, deliver, is_dask, loaded, slab_bytes
+from .host import Source, check_all_fit, chunk_of, deliver, is_dask, loaded, slab_bytes
+from .out import check_out
 from .slabs import choose_slab, stream
 from .stencil import Stencil
 
 
 def evaluate(stencil: Stencil, src: Source, out: Any, progress: bool, device: Device | None) -> Any:
-    inputs = {"src": src, **stencil.operands}
+    inputs = {stencil.src_name: src, **stencil.operands}
     with speaking_for(stencil.subject):
         progress, device = flag("progress", progress), check_device(device)
         if is_dask(src):
@@ -23,18 +25,35 @@ def evaluate(stencil: Stencil, src: Source, out: Any, progress: bool, device: De
                     "src is a Dask array, so nothing runs yet. Instead of out= and progress=, "
                     "use Dask's store() and progress bars on the result."
                 )
+            if device is not None:
+                check_all_fit(stencil.operands, device)
             from .lazy import lazily  # Dask is optional.
 
             return lazily(stencil, src, device)
-        check_out(out, stencil.dst, inputs)
+        check_out(out, stencil.dst, inputs.items())
         device = common_device(tensors_among({**inputs, "out": out}), device) or default_device()
+        check_all_fit(stencil.operands, device)
+        stencil = stencil.with_operands(loaded)
         if not isinstance(src, Tensor) and not isinstance(out, Tensor):
-            slab = choose_slab(stencil, device, progress)
+            slab = choose_slab(stencil, device, progress, _grain(stencil, src, out))
             if slab != stencil.dst.shape or progress or not _fits_whole(stencil, device):
                 return stream(stencil, src, out, slab, device, progress)
-        data = loaded("src", src)
+        check_all_fit({stencil.src_name: stencil.src, "dst": stencil.dst}, device)
+        data = loaded(stencil.src_name, src)
     result = stencil.run(data, out if isinstance(out, Tensor) else None, device)
     return deliver(result, out, as_tensor=isinstance(src, Tensor))
+
+
+def _grain(stencil: Stencil, src: Source, out: object) -> Shape:
+    """The block of dst that stands for a stored chunk. A part of one costs as much as all of it."""
+    if chunk := chunk_of(out):
+        return chunk
+    if chunk := chunk_of(src):
+        return tuple(
+            size if axis in stencil.whole_axes else stencil.outputs_for(axis, size)
+            for axis, size in enumerate(chunk)
+        )
+    return (1,) * len(stencil.dst.shape)
 
 
 def _fits_whole(stencil: Stencil, device: Device) -> bool:

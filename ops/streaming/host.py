@@ -1,7 +1,7 @@
 """Reads and writes boxes of host arrays, wherever they are stored."""
 
+import itertools
 import math
-import os
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, Protocol
@@ -12,13 +12,14 @@ from numpy.typing import DTypeLike, NDArray
 from wgpu_backend.errors import OutOfMemoryError, ValidationError
 from wgpu_backend.limits import VECTOR_BYTES
 
-from ..arrays import as_array, as_bytes
+from ..arrays import as_array, as_bytes, is_dense
 from ..device import Device
-from ..planning.splitting import Shape
-from ..tensor import Tensor
+from ..planning.splitting import Box, Shape
+from ..tensor import Tensor, check_fits
 from ..tensor_info import TensorInfo
 
-Box = tuple[slice, ...]
+# A storage library decodes the chunks of one read all at once, so larger ones are read singly.
+LARGE_CHUNK_BYTES = 2**22
 
 
 class Sliceable(Protocol):
@@ -43,19 +44,32 @@ def is_dask(data: object) -> bool:
 def is_stored(data: object) -> bool:
     """Whether `data` is like a Zarr array or HDF5 dataset, which is read only when sliced."""
     has_type = isinstance(getattr(data, "dtype", None), np.dtype)
+    # Arrays that compute, such as Dask's and xarray's, have chunks too, and cannot be stored into.
     return has_type and hasattr(data, "chunks") and not hasattr(data, "__array_ufunc__")
+
+
+def chunk_of(data: Any) -> Shape | None:
+    """The shape of the blocks in which a stored array is compressed."""
+    return tuple(data.chunks) if is_stored(data) and data.chunks else None
 
 
 def as_source(name: str, data: Any, python_dtype: DTypeLike | None = None) -> Source:
     """Like `as_array`, but leaves in place what may be too large to load."""
     if is_dask(data) and any(map(math.isnan, data.shape)):
         raise ValidationError(f"{name} has chunks of unknown size. Call compute_chunk_sizes().")
-    is_kept = isinstance(data, Tensor) or is_stored(data) or is_dask(data)
+    wraps_dask = hasattr(data, "dims") and is_dask(getattr(data, "chunks", None) and data.data)
+    is_kept = isinstance(data, Tensor) or is_stored(data) or is_dask(data) or wraps_dask
     return data if is_kept else as_array(name, data, python_dtype)
 
 
 def info_of(source: Source) -> TensorInfo:
     return source.info if isinstance(source, Tensor) else TensorInfo(source.shape, source.dtype)
+
+
+def check_all_fit(sources: Mapping[str, Source | TensorInfo], device: Device) -> None:
+    """Call this before loading what must go to the device whole."""
+    for name, each in sources.items():
+        check_fits(name, each if isinstance(each, TensorInfo) else info_of(each), device)
 
 
 def loaded(name: str, source: Source) -> Tensor | NDArray[Any]:
@@ -65,17 +79,26 @@ def loaded(name: str, source: Source) -> Tensor | NDArray[Any]:
 
 
 def read(name: str, source: Sliceable, box: Box) -> NDArray[Any]:
+    chunk = chunk_of(source)
+    if chunk and math.prod(chunk) * source.dtype.itemsize > LARGE_CHUNK_BYTES:
+        return _read_singly(source, box + (slice(None),) * (len(chunk) - len(box)), chunk)
     part = source[box]
     return as_array(name, part.compute() if is_dask(part) else part)
 
 
-def box_at(corner: Shape, size: Shape) -> Box:
-    return tuple(slice(start, start + n) for start, n in zip(corner, size, strict=True))
-
-
-def is_dense(array: object) -> bool:
-    """Whether transfers can use the array's own memory."""
-    return isinstance(array, np.ndarray) and array.flags.c_contiguous and array.dtype.isnative
+def _read_singly(source: Sliceable, box: Box, chunk: Shape) -> NDArray[Any]:
+    ranges = [range(size)[part] for size, part in zip(source.shape, box, strict=True)]
+    array = np.empty([*map(len, ranges)], source.dtype)
+    cuts = [
+        itertools.pairwise([along.start, *along[-along.start % step or step :: step], along.stop])
+        for along, step in zip(ranges, chunk, strict=True)
+    ]
+    for ends in itertools.product(*cuts):
+        shifted = np.subtract(ends, [[along.start] for along in ranges], dtype=np.int64)
+        array[tuple(itertools.starmap(slice, shifted))] = source[
+            tuple(itertools.starmap(slice, ends))
+        ]
+    return array
 
 
 def store(tensor: Tensor, out: Any, box: Box = ()) -> None:
@@ -116,50 +139,6 @@ def slab_bytes(device: Device) -> int:
 
 def within_buffer(size: int, device: Device) -> int:
     return min(size, device._manager.limits.max_buffer_size // VECTOR_BYTES * VECTOR_BYTES)
-
-
-def check_out(out: Any, result: TensorInfo, inputs: Mapping[str, object]) -> None:
-    if out is None:
-        return
-    if not isinstance(out, Tensor | np.ndarray) and not is_stored(out):
-        raise ValidationError(
-            f"out is of type {type(out).__name__}; expected a NumPy array, a memmap, "
-            "a Zarr array, an HDF5 dataset or a Tensor."
-        )
-    if (tuple(out.shape), out.dtype.newbyteorder("=")) != (result.shape, result.dtype):
-        raise ValidationError(
-            f"out is {out.dtype.name} of shape {out.shape}, but the result is {result.dtype} "
-            f"of shape {result.shape}."
-        )
-    if isinstance(out, np.ndarray) and not out.flags.writeable:
-        raise ValidationError("out is read-only. Open a memmap with mode 'w+' or 'r+'.")
-    for name, data in inputs.items():
-        if _shares_storage(out, data):
-            raise ValidationError(
-                f"out shares its memory or file with {name}, which would be overwritten while "
-                "it is read. Use another array for out."
-            )
-
-
-def _shares_storage(one: object, other: object) -> bool:
-    if isinstance(one, np.ndarray) and isinstance(other, np.ndarray):
-        return _map_one_file(_root_of(one), _root_of(other)) or bool(np.shares_memory(one, other))
-    return is_stored(one) and type(one) is type(other) and bool(one == other)
-
-
-def _root_of(array: NDArray[Any]) -> NDArray[Any]:
-    while isinstance(array.base, np.ndarray):
-        array = array.base
-    return array
-
-
-def _map_one_file(one: Any, other: Any) -> bool:
-    """Two maps of the same bytes have different addresses, which NumPy goes by."""
-    files = [getattr(each, "filename", None) for each in (one, other)]
-    if one is other or None in files:
-        return False
-    overlap = one.offset < other.offset + other.nbytes and other.offset < one.offset + one.nbytes
-    return bool(overlap) and len({os.path.realpath(str(file)) for file in files}) == 1
 
 
 @contextmanager

@@ -14,9 +14,11 @@ from ..device import Device, Settings, shared_device
 from ..planning.splitting import Shape, runs
 from ..tensor import Tensor
 from .evaluate import evaluate
-from .host import view
-from .stencil import Data, Stencil
+from .host import Source, view
+from .stencil import Stencil
 from .windows import Window
+
+ROOMY_CHUNK_ELEMENTS = 2**24
 
 
 def lazily(stencil: Stencil, src: Any, device: Device | None) -> Any:
@@ -36,7 +38,7 @@ def lazily(stencil: Stencil, src: Any, device: Device | None) -> Any:
     return src.map_blocks(task, chunks=chunks, dtype=meta.dtype, meta=meta, token=stencil.subject)
 
 
-def _on_host(data: Data) -> NDArray[Any]:
+def _on_host(_: str, data: Source) -> NDArray[Any]:
     """A copy, since the caller may change an array before the graph runs."""
     return data.numpy() if isinstance(data, Tensor) else np.array(data)
 
@@ -48,7 +50,11 @@ def _chunks_of_dst(stencil: Stencil, axis: int, src_chunks: Shape) -> Shape:
         return (size,)
     if size == sum(src_chunks) and all(src_chunks):
         return src_chunks
-    return tuple(count for _, count in runs(size, stencil.outputs_for(axis, max(src_chunks))))
+    # A wide padding of small chunks must not make millions of them.
+    roomy = round(ROOMY_CHUNK_ELEMENTS ** (1 / len(stencil.dst.shape)))
+    least = min(size // (2 * len(src_chunks)), roomy)
+    chunk = max(stencil.outputs_for(axis, max(src_chunks)), least)
+    return tuple(count for _, count in runs(size, chunk))
 
 
 def _intervals(sizes: Shape) -> list[tuple[int, int]]:

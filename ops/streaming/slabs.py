@@ -10,13 +10,10 @@ from numpy.typing import NDArray
 from wgpu_backend.errors import ValidationError
 
 from ..device import Device
-from ..planning.splitting import Shape, blocks, ceil_div, count_blocks, even_size
-from ..tensor import Tensor, check_fits
+from ..planning.splitting import Box, Shape, blocks, box_at, ceil_div, count_blocks, even_size
+from ..tensor import Tensor
 from .host import (
-    Box,
     Sliceable,
-    box_at,
-    info_of,
     new_result,
     progress_bar,
     read,
@@ -32,12 +29,12 @@ BYTES_PER_RUN = 4096
 # A slab has room for at least so many times what one output reads, or it would be all halo.
 WINDOWS_PER_SLAB = 4
 SUBMISSIONS_PER_STEP_OF_PROGRESS = 8
+# Enough for a chunk of 128³ floats with four channels, or 256³ 16-bit integers, and its halo.
+MAX_GRAIN_BYTES = 40 * 2**20
 
 
-def choose_slab(stencil: Stencil, device: Device, progress: bool) -> Shape:
-    """Return the shape of the blocks of dst that are computed at once."""
-    for name, data in stencil.operands.items():
-        check_fits(name, info_of(data), device)
+def choose_slab(stencil: Stencil, device: Device, progress: bool, grain: Shape) -> Shape:
+    """Return the shape of the blocks of dst to compute at once: whole grains, if one fits."""
     shape = stencil.dst.shape
     most_work = SUBMISSIONS_PER_STEP_OF_PROGRESS * device._manager.limits.max_work_per_submission
 
@@ -48,7 +45,9 @@ def choose_slab(stencil: Stencil, device: Device, progress: bool) -> Shape:
         return shape
     smallest = tuple(n if axis in stencil.whole_axes else 1 for axis, n in enumerate(shape))
     needed = max(_bytes_of(stencil, smallest))
-    room = within_buffer(max(slab_bytes(device), WINDOWS_PER_SLAB * needed), device)
+    grain = tuple(map(max, map(min, grain, shape), smallest))
+    grain_bytes = min(max(_bytes_of(stencil, grain)), MAX_GRAIN_BYTES)
+    room = within_buffer(max(slab_bytes(device), WINDOWS_PER_SLAB * needed, grain_bytes), device)
     if needed > room:
         raise ValidationError(
             f"one position of the result needs {needed:,} bytes at once, but this device's "
@@ -60,15 +59,21 @@ def choose_slab(stencil: Stencil, device: Device, progress: bool) -> Shape:
         runs = math.prod(slab[: max(cut_axes)])
         return (sum(_bytes_of(stencil, slab)) + BYTES_PER_RUN * runs) / math.prod(slab)
 
-    slab = shape
+    slab = whole = shape
     while slab != smallest and not (max(_bytes_of(stencil, slab)) <= room and is_quick(slab)):
+        if slab == grain:
+            whole, grain = grain, smallest
         halves = [
-            (*slab[:axis], even_size(shape[axis], ceil_div(size, 2)), *slab[axis + 1 :])
+            (*slab[:axis], _halved(size, whole[axis], grain[axis]), *slab[axis + 1 :])
             for axis, size in enumerate(slab)
-            if size > smallest[axis]
+            if size > grain[axis]
         ]
         slab = min(halves, key=cost)
     return slab
+
+
+def _halved(size: int, whole: int, grain: int) -> int:
+    return grain * even_size(ceil_div(whole, grain), ceil_div(size, 2 * grain))
 
 
 def _bytes_of(stencil: Stencil, slab: Shape) -> tuple[int, int]:
@@ -86,7 +91,7 @@ def stream(
     if 0 in shape:
         return out
 
-    def uploaded(data: Data) -> Tensor:
+    def uploaded(_: str, data: Data) -> Tensor:
         return data if isinstance(data, Tensor) else Tensor.from_numpy(data, device=device)
 
     stencil = stencil.with_operands(uploaded)
@@ -96,7 +101,7 @@ def stream(
             box = box_at(corner, size)
             windows = [stencil.window(axis, each.start, each.stop) for axis, each in enumerate(box)]
             # The host reads this slab while the device computes the one before.
-            part = uploaded(_gather(src, windows))
+            part = uploaded("src", _gather(src, windows))
             if computing:
                 store(*computing)
                 advance()

@@ -20,15 +20,17 @@ class Stencil(ABC):
 
     Attributes:
         subject: Starts its error messages.
-        operands: The inputs other than src, which every part needs whole.
+        src_name: What its function calls src.
+        operands: The inputs other than src, which every part needs whole. They are loaded late.
         whole_axes: Those that cannot be cut.
         work_per_output: In multiply-adds.
     """
 
     subject: str
+    src_name: str = "src"
     src: TensorInfo
     dst: TensorInfo
-    operands: Mapping[str, Data] = {}
+    operands: Mapping[str, Any] = {}
     whole_axes: tuple[int, ...] = ()
     work_per_output: int = 1
 
@@ -55,7 +57,7 @@ class Stencil(ABC):
         src = TensorInfo([window.size for window in windows], self.src.dtype)
         return self.with_margins(src, [window.margins for window in windows])
 
-    def with_operands(self, convert: Callable[[Data], Data]) -> Self:
+    def with_operands(self, convert: Callable[[str, Any], Data]) -> Self:
         converted = copy.copy(self)
-        converted.operands = {name: convert(data) for name, data in self.operands.items()}
+        converted.operands = {name: convert(name, data) for name, data in self.operands.items()}
         return converted
