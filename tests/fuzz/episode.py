@@ -12,6 +12,7 @@ import pytest
 import wgpu_ops as ops
 from tests.fuzz.calls import KINDS, Call, is_small, pick, small_integers
 from tests.support import assert_keeps_limits, plan_of, poisoned
+from wgpu_backend.adapter import OPTIONAL_FEATURES
 
 LOWERED = {
     "max-buffer-size": [2**13, 2**15, 2**17],
@@ -49,7 +50,9 @@ class Episode:
         self.log = log
         share = pick(random, [0, 0.2, 0.5])
         limits = {name: pick(random, to) for name, to in LOWERED.items() if random.random() < share}
-        features = [name for name in sorted(ops.adapters()[0].features) if random.random() < 0.5]
+        # Drawn from all, so that a seed plays the same steps on every adapter.
+        wanted = [name for name in sorted(OPTIONAL_FEATURES) if random.random() < 0.5]
+        features = [name for name in wanted if name in ops.adapters()[0].features]
         log(f"Device(limits={limits}, features={features})")
         self.device = ops.Device(0, limits, features)
         self.tensors, self.operators, self.calls = [], [], []
@@ -133,6 +136,8 @@ class Episode:
             tensors = {name: known.tensor for name, known in replaced.items()}
             assert configured.operator.run(**tensors) is dst.tensor
             dst.array[...] = configured.call.model(**arrays)
+            if self._chance(0.5):  # before another run overwrites it
+                assert_equal(dst.tensor.numpy(), dst.array)
 
     def write(self):
         if known := self._any_tensor():
