@@ -1,11 +1,23 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-large fuzz lint shaders benchmark adapter
+.PHONY: demo test web web-build test-web test-large fuzz lint shaders benchmark adapter
 
 # make demo PHOTO=mine.jpg
 demo: .venv/with-examples adapter
 	$(BIN)/python examples/demo.py $(if $(PHOTO),"$(PHOTO)")
+
+# make web PORT=8080
+web: web-build
+	$(BIN)/python -m http.server --bind 127.0.0.1 --directory out/web $(or $(PORT),8000)
+
+web-build: .venv/with-examples
+	@scripts/set-up command npm
+	$(BIN)/python -m web.build out/web
+
+test-web: .venv/with-dev adapter web-build
+	@scripts/set-up command chromium
+	$(BIN)/pytest -q tests/web
 
 test: .venv/with-dev adapter
 	$(BIN)/pytest -q -n auto --maxprocesses 4
@@ -20,7 +32,7 @@ fuzz: .venv/with-dev adapter
 lint: .venv/with-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/mypy --strict ops wgpu_backend benchmarks examples
+	$(BIN)/mypy --strict ops wgpu_backend benchmarks examples web
 
 shaders: .venv/with-dev adapter
 	$(BIN)/python -m tests.shader_variants out/shaders

@@ -23,34 +23,34 @@ from wgpu_backend.limits import Limits
 from wgpu_ops.activation import DEFAULTS
 from wgpu_ops.conv.plan import plan_convolution
 from wgpu_ops.planning.steps import Target
+from wgpu_ops.quantization import Dequantize, Quantize
 from wgpu_ops.templates import render
 
 SMALL = Target(Limits(max_storage_buffer_binding_size=1024))
 
 
-def convolution_plans():
+def convolution_plans(features):
     resumed = [case((1, 5, 5, 4), 3, columns) for columns in (4, 5)]
     variants = [(*forced, Limits()) for forced in FORCED]
     variants += [(t, each, Limits(max_loop_iterations=64)) for t in FAMILIES for each in resumed]
     variants += [(tile, each, Limits()) for tile in WITH_DEPTHWISE for each in OTHER_TYPES]
     variants += [(FAMILIES[0], case((1, 3, 3, 4), 1, 4, activation=a), Limits()) for a in DEFAULTS]
     for tile, each, limits in variants:
-        yield plan_for(tile, each, each.arrays(), {}, limits)
+        yield plan_for(tile, each, each.arrays(), {}, Target(limits, features=features))
     for tile, each in itertools.product(WITH_DEPTHWISE, QUANTISED):
         operands, dst = quantised_operands(each, ops.default_device())
         for activation in (None, "tanh"):
             options = {"dst_quantization": dst, "activation": activation}
-            yield plan_for(tile, each, operands, options, Limits())
+            yield plan_for(tile, each, operands, options, Target(features=features))
 
 
-def plan_for(tile, each, operands, options, limits):
+def plan_for(tile, each, operands, options, target):
     infos = {
         name: getattr(data, "info", None) or ops.TensorInfo(data.shape, data.dtype)
         for name, data in zip(("src", "weights", "bias"), operands, strict=True)
         if data is not None
     }
     problem = each.operator._check(infos, ops.ConvInfo(**{**each.options, **options}))
-    target = Target(limits, features=ops.default_device().features)
     return plan_convolution(problem, target, lambda *_: tile)
 
 
@@ -61,7 +61,7 @@ def pad_plans():
         yield ops.Pad._plan(problem, target)
 
 
-def scatter_plans():
+def scatter_plans(features):
     layouts = [((37,), (), "u1"), ((9000, 12), (12,), "i8")]
     for function, dtype, (shape, block, index_dtype), is_ordered in itertools.product(
         FUNCTIONS, DTYPES, layouts, (True, False)
@@ -73,15 +73,32 @@ def scatter_plans():
         }
         info = ops.ScatterInfo(function, negative="wrap", deterministic=is_ordered)
         limits = Limits() if is_ordered else Limits(max_storage_buffer_binding_size=2**16)
-        target = Target(limits, features=ops.default_device().features)
+        target = Target(limits, features=features)
         yield ops.Scatter._plan(ops.Scatter._check(infos, info), target)
+
+
+def quantisation_plans():
+    levels = [ops.Quantization(0.5, 1), ops.Quantization([1, 2, 3], axis=0)]
+    for each, dtype, real in itertools.product(levels, ("int8", "uint8"), ("float32", "float16")):
+        src, dst = ops.TensorInfo((3, 5), real), ops.TensorInfo((3, 5), dtype, each)
+        yield Quantize._plan(Quantize._check({"src": src}, (each, dtype)), Target())
+        yield Dequantize._plan(Dequantize._check({"src": dst}, None), Target())
+
+
+def variants(features):
+    plans = [
+        *convolution_plans(features),
+        *pad_plans(),
+        *scatter_plans(features),
+        *quantisation_plans(),
+    ]
+    return [*dict.fromkeys(step.shader for plan in plans for step in dispatches(plan))]
 
 
 def main(folder):
     folder.mkdir(parents=True, exist_ok=True)
     naga = shutil.which("naga")
-    plans = itertools.chain(convolution_plans(), pad_plans(), scatter_plans())
-    shaders = dict.fromkeys(step.shader for plan in plans for step in dispatches(plan))
+    shaders = variants(ops.default_device().features)
     for number, shader in enumerate(shaders):
         source = render(shader)
         path = folder / f"{number:03}_{shader.template.replace('/', '_')}"

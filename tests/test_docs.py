@@ -27,4 +27,4 @@ def test_links_lead_somewhere(page):
     for path, anchor in links:
         text = (page.parent / (path or page.name)).read_text(encoding="utf-8")
         headings = re.findall(r"^#+ (.*)", text, re.MULTILINE)
-        assert not anchor or anchor in [each.lower().replace(" ", "-") for each in headings]
+        assert not anchor or anchor in [re.sub(":? ", "-", each.lower()) for each in headings]

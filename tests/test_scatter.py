@@ -1,5 +1,7 @@
 """What scatter computes: the sequential loop's result, bit for bit."""
 
+import dataclasses
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -107,6 +109,16 @@ def test_any_order(features, shape, function):
 )
 def test_any_order_does_not_overflow_where_no_order_does(src, updates, function, expected):
     assert ops.scatter(src, updates, [0] * len(updates), function, deterministic=False) == expected
+
+
+@pytest.mark.parametrize(
+    ("blocks", "dtype", "function"), [(37, "i4", "add"), (37, "f4", "min"), (9000, "u2", "mul")]
+)
+def test_the_tables_of_a_gpu_on_any_adapter(blocks, dtype, function):
+    device = ops.Device()
+    device._target = dataclasses.replace(device._target, is_software=False)
+    plan = check((blocks,), skewed("zipf", 9000, blocks), dtype, function, device)
+    assert dict(plan.steps[-1].shader.constants)["batch"] >= 4
 
 
 def test_a_run_is_never_longer_than_the_limit_on_loops():

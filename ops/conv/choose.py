@@ -32,7 +32,7 @@ def choose_tile(problem: ConvProblem, target: Target) -> Tile:
     weights_per_tap = problem.channels * problem.columns
     has_few_channels = problem.columns <= 16 and weights_per_tap <= _few_weights(target)
     has_narrow_groups = problem.groups > 1 and (problem.channels == 1 or problem.columns <= 8)
-    depthwise = _longest_strip(DEPTHWISE_TILES, problem, affordable=8)
+    depthwise = _longest_strip(DEPTHWISE_TILES, problem, affordable=4 if target.is_software else 8)
     direct = _longest_strip(DIRECT_TILES, problem, _rows_that_fit_registers(problem))
     gemms, registers = (
         {tile: speed for tile, speed in speeds.items() if tile.runs_within(target.limits)}

@@ -152,10 +152,12 @@ class AnyOrder(Method):
     def _table(self, piece: Piece) -> Table:
         table_bytes = min(self.MAX_TABLE_BYTES, self.limits.max_compute_workgroup_storage_size)
         words = 1 << (table_bytes // 4).bit_length() - 1
-        if piece.blocks * self.problem.columns <= words:
+        # A software adapter has few threads to contend, and its barriers are slow.
+        spares_contention = not (self.target.is_software and self._is_native())
+        if piece.blocks * self.problem.columns <= words and spares_contention:
             share = piece.tuples * piece.columns // (self.threads * self.MAX_CONTENDING_WORKGROUPS)
             most = self.limits.max_loop_iterations // self.LOOP_STEPS_PER_TURN
-            batch, least = 8, 32
+            batch, least = self._batch_of(8), 32
             turns = least if self._is_native() else max(min(share, most) // batch * batch, least)
             return Table("direct", words, turns, batch)
         if self._is_native():
@@ -163,7 +165,11 @@ class AnyOrder(Method):
         # With a table that holds all its updates, a workgroup contends for a cell only once.
         slots = words // 2  # each a cell and its value
         turns = slots // 2 // self.threads  # which fill half of them at most
-        return Table("hashed", slots, turns, batch=min(turns, 4))
+        return Table("hashed", slots, turns, batch=self._batch_of(min(turns, 4)))
+
+    def _batch_of(self, updates: int) -> int:
+        """SwiftShader takes minutes to compile several loops of compare-exchange in a row."""
+        return 1 if self.target.is_software else updates
 
     def _identity(self) -> int:
         """The bits of an update that changes nothing."""

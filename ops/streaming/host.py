@@ -116,7 +116,7 @@ def view(array: NDArray[Any], box: Box) -> NDArray[Any]:
 def new_result(info: TensorInfo) -> NDArray[Any]:
     try:
         return np.empty(info.shape, info.dtype)
-    except MemoryError:
+    except (MemoryError, ValueError):  # NumPy raises the second past what it can address.
         raise OutOfMemoryError(
             f"The host has no room for a result of shape {info.shape}, {info.nbytes:,} bytes. "
             "Pass a numpy.memmap as out=."

@@ -1,0 +1,30 @@
+"""Time the page from a cold start to its first result, and take its picture."""
+
+import argparse
+import time
+from pathlib import Path
+
+from .chromium import chromium, serving
+
+TRIES = 3
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m web.cold_start", description=__doc__)
+    parser.add_argument("folder", type=Path, help="as built by web.build")
+    parser.add_argument("--screenshot", type=Path, metavar="FILE")
+    arguments = parser.parse_args()
+    for _ in range(TRIES):
+        with serving(arguments.folder) as site, chromium() as browser:
+            page = browser.new_page(viewport={"width": 1200, "height": 1090})
+            start = time.perf_counter()
+            page.goto(site.url)
+            page.locator("#image .time", has_text="ms").wait_for(timeout=120_000)
+            seconds, megabytes = time.perf_counter() - start, site.bytes_served() / 1e6
+            print(f"{seconds:.1f} s (goal: at most 10), {megabytes:.1f} MB (goal: at most 25)")
+            if arguments.screenshot:
+                page.screenshot(path=arguments.screenshot)
+
+
+if __name__ == "__main__":
+    main()
