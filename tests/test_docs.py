@@ -23,7 +23,9 @@ def test_examples_run(page):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    links = re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8"))
+    links = re.findall(
+        r"\]\((?!https:|\S*jpg)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")
+    )
     for path, anchor in links:
         text = (page.parent / (path or page.name)).read_text(encoding="utf-8")
         headings = re.findall(r"^#+ (.*)", text, re.MULTILINE)

@@ -23,7 +23,9 @@ def python(blank_page):
     def run(code, entry="runPythonAsync"):
         return blank_page.evaluate(f"(code) => pyodide.{entry}(code)", code)
 
-    run("import warnings; from tests.web.cases import CASES; warnings.simplefilter('error')")
+    # See worker.js for why imports take this way in.
+    run("import packaging.requirements, warnings; from tests.web.cases import CASES", "runPython")
+    run("warnings.simplefilter('error')")
     return run
 
 

@@ -9,11 +9,16 @@ let pyodide, wheels, handle;
 const address = (path) => new URL(path, location.href).href;
 const report = (step, text) => postMessage({ progress: { step, text } });
 
-async function fetched(path) {
-  const response = await fetch(path);
-  if (!response.ok) throw new Error(`${path} could not be loaded (${response.status}).`);
-  return response;
-}
+// Pyodide only logs a download that fails, and may then wait for ever.
+let failRequest;
+const plainFetch = fetch;
+self.fetch = async (resource, options) => {
+  const response = await plainFetch(resource, options).catch(() => null);
+  if (response?.ok) return response;
+  const error = `${String(resource).split("/").at(-1)} could not be loaded. Try again.`;
+  failRequest({ error });
+  throw new Error(error);
+};
 
 // Python can wait for the GPU only when it is entered through callPromising.
 async function python(...request) {
@@ -38,18 +43,19 @@ async function decode(file) {
 const requests = {
   async start() {
     report(1, "Loading Python and NumPy…");
-    wheels = await (await fetched("wheels.json")).json();
-    const source = fetched("playground.py").then((response) => response.text());
+    wheels = await (await fetch("wheels.json")).json();
+    const source = fetch("playground.py").then((response) => response.text());
     pyodide = await loadPyodide({ packages: wheels.start.map(address) });
     report(2, "Importing wgpu-ops…");
     pyodide.FS.writeFile("playground.py", await source);
-    handle = await pyodide.runPythonAsync("from playground import handle; handle");
+    // Not through runPythonAsync: Chromium can crash in a large import that it might suspend.
+    handle = pyodide.pyimport("playground").handle;
     report(3, "Opening the GPU…");
     return python("open_device");
   },
 
   async loadImage(file) {
-    const blob = file ?? (await (await fetched("coffee.png")).blob());
+    const blob = file ?? (await (await fetch("coffee.png")).blob());
     const image = await decode(blob).catch(() => null);
     if (!image) return { error: "It is damaged, or is not an image that this browser can open." };
     const { data, height, width } = image.pixels;
@@ -62,7 +68,10 @@ const requests = {
     if (!suffix) return { error: "Its name does not end in .npy, .nii or .nii.gz." };
     const bytes = await file.arrayBuffer().catch(() => null);
     if (!bytes) return { error: "The browser could not read it." };
-    if (suffix !== ".npy") await pyodide.loadPackage(wheels.nifti.map(address));
+    if (suffix !== ".npy") {
+      await pyodide.loadPackage(wheels.nifti.map(address));
+      pyodide.runPython("import nibabel");
+    }
     pyodide.FS.writeFile(`/tmp/volume${suffix}`, new Uint8Array(bytes), { canOwn: true });
     return python("load_volume", `/tmp/volume${suffix}`);
   },
@@ -73,7 +82,8 @@ const requests = {
 
 onmessage = async ({ data: { request, argument } }) => {
   try {
-    postMessage({ reply: await requests[request](argument) });
+    const failure = new Promise((settle) => (failRequest = settle));
+    postMessage({ reply: await Promise.race([failure, requests[request](argument)]) });
   } catch (error) {
     const cause = String(error.message ?? error).trim().split("\n").at(-1);
     postMessage({ reply: { error: `Python failed. ${cause}` } });
