@@ -108,7 +108,8 @@ class Device:
 
 
 _shared: dict[Settings, Device] = {}
-_shared_lock = threading.Lock()
+# Re-entrant, because in a browser the one thread runs other tasks while a device opens.
+_shared_lock = threading.RLock()
 
 
 def default_device() -> Device:
@@ -120,9 +121,15 @@ def shared_device(settings: Settings) -> Device:
     """Return this process's one device with these settings."""
     fork.refuse_child()
     with _shared_lock:
-        if settings not in _shared or _shared[settings]._manager.is_lost:
-            _shared[settings] = Device(settings.adapter, dict(settings.limits), settings.features)
+        if not _is_open(settings):
+            device = Device(settings.adapter, dict(settings.limits), settings.features)
+            if not _is_open(settings):
+                _shared[settings] = device
         return _shared[settings]
+
+
+def _is_open(settings: Settings) -> bool:
+    return settings in _shared and not _shared[settings]._manager.is_lost
 
 
 def check_device(device: object) -> Device | None:

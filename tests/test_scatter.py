@@ -26,6 +26,12 @@ each_method = pytest.mark.parametrize(("dtype", "function"), METHODS)
 tensor = ops.Tensor.from_numpy
 
 
+def planning_as_a_gpu(features=None):
+    device = ops.Device(features=features)
+    device._target = dataclasses.replace(device._target, is_software=False)
+    return device
+
+
 @pytest.mark.parametrize("function", FUNCTIONS)
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize(
@@ -83,7 +89,7 @@ def test_skewed_indices(device, skew, blocks, dtype, function):
 @pytest.mark.parametrize("function", ["add", "sub"])
 def test_any_order(features, shape, function):
     """With small integers, every order gives the same bits."""
-    dtype, device, random = "f4", ops.Device(features=features), np.random.default_rng(0)
+    dtype, device, random = "f4", planning_as_a_gpu(features), np.random.default_rng(0)
     for skew in SKEWS:
         indices = skewed(skew, 20_000, shape[0])
         updates = random.choice([-1, 1], (len(indices), *shape[1:])).astype(dtype)
@@ -115,9 +121,7 @@ def test_any_order_does_not_overflow_where_no_order_does(src, updates, function,
     ("blocks", "dtype", "function"), [(37, "i4", "add"), (37, "f4", "min"), (9000, "u2", "mul")]
 )
 def test_the_tables_of_a_gpu_on_any_adapter(blocks, dtype, function):
-    device = ops.Device()
-    device._target = dataclasses.replace(device._target, is_software=False)
-    plan = check((blocks,), skewed("zipf", 9000, blocks), dtype, function, device)
+    plan = check((blocks,), skewed("zipf", 9000, blocks), dtype, function, planning_as_a_gpu())
     assert dict(plan.steps[-1].shader.constants)["batch"] >= 4
 
 

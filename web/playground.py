@@ -18,6 +18,7 @@ import wgpu_ops as ops
 
 Array = NDArray[Any]
 Reply = dict[str, Any]
+Spacing = tuple[float, ...]
 
 CODE_NAME = "<your code>"
 # Pyodide has 4 GiB in all, and a run holds several float32 copies.
@@ -25,6 +26,8 @@ MAX_VOXELS = 2**26
 # NumPy checks only so many multiply-adds, or it would be what the visitor waits for.
 MAX_CHECKED_PRODUCTS = 2**23
 MAX_PRINTED = 10_000
+CUBIC = (1.0, 1.0, 1.0)
+NOT_REAL = "It does not hold one array of real numbers."
 
 inputs: dict[str, Array] = {}
 
@@ -34,12 +37,15 @@ class PlainError(Exception):
 
 
 def handle(request: str, *arguments: Any) -> Reply:
+    printed = io.StringIO()
     try:
-        return dict(REQUESTS[request](*arguments))
+        with contextlib.redirect_stdout(printed), contextlib.redirect_stderr(printed):
+            reply = dict(REQUESTS[request](*arguments))
     except (PlainError, ops.Error) as error:
-        return {"error": str(error)}
+        reply = {"error": str(error)}
     except MemoryError:
-        return {"error": "This is too large for the memory that a browser gives Python."}
+        reply = {"error": "This is too large for the memory that a browser gives Python."}
+    return reply | {"printed": printed.getvalue()[:MAX_PRINTED]}
 
 
 def open_device() -> Reply:
@@ -53,9 +59,9 @@ def load_image(rgba: Any, height: int, width: int) -> Reply:
 
 
 def load_volume(path: str | None) -> Reply:
-    volume = _phantom() if path is None else _read_volume(Path(path))
+    volume, spacing = (_phantom(), CUBIC) if path is None else _read_volume(Path(path))
     inputs["volume"] = volume
-    return {"before": _slices(volume)}
+    return {"before": _slices(volume), "spacing": spacing}
 
 
 def run_image(code: str) -> Reply:
@@ -88,11 +94,10 @@ REQUESTS: dict[str, Any] = {
 
 
 def _run(code: str, name: str) -> tuple[dict[str, Any], Reply]:
-    names, printed = {"__name__": "__main__", name: inputs[name].copy()}, io.StringIO()
+    names = {"__name__": "__main__", name: inputs[name].copy()}
     start = time.perf_counter()
     try:
-        with contextlib.redirect_stdout(printed):
-            exec(compile(code, CODE_NAME, "exec"), names)
+        exec(compile(code, CODE_NAME, "exec"), names)
         ops.default_device().synchronize()
     except SyntaxError as error:
         raise PlainError(f"Line {error.lineno}: SyntaxError: {error.msg}") from None
@@ -100,8 +105,7 @@ def _run(code: str, name: str) -> tuple[dict[str, Any], Reply]:
         frames = traceback.extract_tb(error.__traceback__)
         lines = [f"Line {frame.lineno}: " for frame in frames if frame.filename == CODE_NAME]
         raise PlainError(f"{''.join(lines[-1:])}{type(error).__name__}: {error}") from None
-    milliseconds = 1e3 * (time.perf_counter() - start)
-    return names, {"milliseconds": milliseconds, "printed": printed.getvalue()[:MAX_PRINTED]}
+    return names, {"milliseconds": 1e3 * (time.perf_counter() - start)}
 
 
 def _array_named(name: str, names: dict[str, Any]) -> Array:
@@ -124,21 +128,23 @@ def _compare(result: Array, src: Array, names: dict[str, Any]) -> Reply:
         stride, bias = int(names.get("stride", 1)), float(names.get("bias", 0))
         margins = [(n // 2, (n - 1) // 2) for n in kernel.shape]
         padded = np.pad(src, margins + [(0, 0)] * (src.ndim - kernel.ndim), names["mode"])
-        windows = np.lib.stride_tricks.sliding_window_view(
-            padded, kernel.shape, tuple(range(kernel.ndim))
-        )[(slice(None, None, stride),) * kernel.ndim]
+        shape = src[(slice(None, None, stride),) * kernel.ndim].shape
     except (KeyError, TypeError, ValueError):
         return {}
-    if windows.shape[: src.ndim] != result.shape:
+    if shape != result.shape or kernel.ndim == 0 or kernel.size == 0:
         return {}
     step = math.ceil(result.size * kernel.size / MAX_CHECKED_PRODUCTS)
+    expected = np.float64(bias)
     with np.errstate(all="ignore"):
-        taps = np.moveaxis(windows[::step], range(-kernel.ndim, 0), range(kernel.ndim))
-        expected = sum((weight * taps[at] for at, weight in np.ndenumerate(kernel)), np.array(bias))
-        actual, is_finite = result[::step], np.isfinite(expected)
-        difference = np.abs(actual - expected)[is_finite].max(initial=0)
-    scale = np.abs(expected[is_finite]).max(initial=0) or 1
-    return {"difference": float(difference / scale), "compared": int(is_finite.sum())}
+        for tap, weight in np.ndenumerate(kernel):
+            window = tuple(slice(at, at + n, stride) for at, n in zip(tap, src.shape, strict=False))
+            expected = expected + weight * padded[window][::step]
+    is_finite = np.isfinite(expected)
+    if not is_finite.any():
+        return {}
+    wanted = np.asarray(expected)[is_finite]
+    difference = np.abs(result[::step][is_finite] - wanted).max() / (np.abs(wanted).max() or 1)
+    return {"difference": float(difference), "compared": wanted.size}
 
 
 def _picture(rgb: Array) -> Reply:
@@ -178,9 +184,9 @@ def _phantom(size: int = 96) -> Array:
     return volume + 0.1 * np.random.default_rng(0).standard_normal(volume.shape, np.float32)
 
 
-def _read_volume(path: Path) -> Array:
+def _read_volume(path: Path) -> tuple[Array, Spacing]:
     try:
-        volume = np.load(path) if path.suffix == ".npy" else _read_nifti(path)
+        volume, spacing = (np.load(path), CUBIC) if path.suffix == ".npy" else _read_nifti(path)
     except (PlainError, MemoryError):
         raise
     except Exception:  # Each decoder has errors of its own, which speak of our temporary file.
@@ -189,20 +195,26 @@ def _read_volume(path: Path) -> Array:
     finally:
         path.unlink()
     if not isinstance(volume, np.ndarray) or volume.dtype.kind not in "biuf":
-        raise PlainError("It does not hold one array of real numbers.")
+        raise PlainError(NOT_REAL)
     volume = volume.squeeze() if volume.ndim > 3 else volume
     _check_shape(volume.shape)
-    return np.ascontiguousarray(volume, np.float32)
+    narrowed = np.ascontiguousarray(volume, np.float32)
+    if np.isinf(narrowed).sum() > np.isinf(volume).sum():
+        raise PlainError("It holds numbers that are too large for float32.")
+    return narrowed, spacing
 
 
-def _read_nifti(path: Path) -> Array:
+def _read_nifti(path: Path) -> tuple[Array, Spacing]:
     """Slices run from the feet up, face at the top, with the subject's right on the right."""
     import nibabel  # which worker.js fetches only now
 
     scan = nibabel.squeeze_image(nibabel.load(path, mmap=False))
     _check_shape(scan.shape)
-    voxels: Array = nibabel.as_closest_canonical(scan).get_fdata(dtype=np.float32)
-    return voxels.T[:, ::-1]
+    if scan.get_data_dtype().kind not in "iuf":
+        raise PlainError(NOT_REAL)
+    scan = nibabel.as_closest_canonical(scan)
+    spacing = tuple(map(float, scan.header.get_zooms()[::-1]))
+    return scan.get_fdata(dtype=np.float32).T[:, ::-1], spacing
 
 
 def _check_shape(shape: tuple[int, ...]) -> None:

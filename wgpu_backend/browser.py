@@ -136,7 +136,7 @@ class Connection(connection.Connection):
 
     def create_bind_group(self, layout: Handle, ranges: Sequence[BufferRange]) -> Handle:
         group = super().create_bind_group(layout, ranges)
-        group.needs = ranges
+        group.needs = ranges  # Or they could be dropped and destroyed while it is queued.
         return group
 
     def wait(self) -> None:

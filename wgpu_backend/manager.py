@@ -28,7 +28,8 @@ from .transfer import Transfers
 MAX_PIPELINES = 256
 MAX_BIND_GROUPS = 1024
 
-_discovery_lock = threading.Lock()
+# Re-entrant, because in a browser the one thread runs other tasks during a wait.
+_discovery_lock = threading.RLock()
 
 
 def adapters() -> list[Adapter]:

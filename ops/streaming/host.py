@@ -149,5 +149,8 @@ def progress_bar(subject: str, total: int, is_shown: bool) -> Iterator[Callable[
         return
     from tqdm import tqdm  # which is slow to import
 
-    with tqdm(desc=subject, total=total, unit="slab") as bar:
+    class Bar(tqdm):  # type: ignore[misc]
+        monitor_interval = 0  # Steps are few, and a browser has no thread for a monitor.
+
+    with Bar(desc=subject, total=total, unit="slab") as bar:
         yield bar.update

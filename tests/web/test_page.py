@@ -1,7 +1,9 @@
 """The page, as a visitor uses it."""
 
 import base64
+import gzip
 import io
+import re
 
 import nibabel
 import numpy as np
@@ -24,7 +26,7 @@ MARKUP = "<img src=x onerror=alert(1)>"
 class Panel:
     def __init__(self, page, name):
         self.page, self.name, self.section = page, name, page.locator(f"#{name}")
-        self.error, self.code = self.section.locator(".error"), self.section.locator(".code")
+        self.error, self.code = self.section.locator(".of-code"), self.section.locator(".code")
 
     def settle(self):
         expect(self.section).to_have_attribute("aria-busy", "false")
@@ -108,6 +110,11 @@ def saved(array, save=np.save):
     return file.getvalue()
 
 
+def nifti(voxels, spacing, is_zipped=False):
+    contents = nibabel.Nifti1Image(voxels, np.diag([*spacing, 1.0])).to_bytes()
+    return gzip.compress(contents) if is_zipped else contents
+
+
 def filtered(photo, kernel, mode="mirror", bias=0):
     sums = scipy.ndimage.correlate(photo.astype(float), np.array(kernel)[..., None], mode=mode)
     return np.clip(sums + bias, 0, 255)
@@ -126,6 +133,7 @@ def test_the_first_results(page):
     image, volume = Panel(page, "image"), Panel(page, "volume")
     assert page.bytes_at_start <= 25e6
     expect(page.get_by_role("progressbar")).to_be_hidden()
+    expect(page.locator("#wheel")).to_have_attribute("href", re.compile(r"wgpu_ops-.*\.whl"))
     expect(page.locator("#adapter")).to_contain_text("swiftshader")
     assert_shows(image.pixels("before"), skimage.data.coffee())
     assert_shows(image.pixels("after"), filtered(skimage.data.coffee(), EMBOSS))
@@ -168,7 +176,17 @@ def test_the_histogram(image):
 )
 def test_a_bad_kernel(image, kernel, cause):
     image.section.get_by_label("Kernel").fill(kernel)
-    expect(image.error).to_contain_text(cause)
+    image.run("result = image")
+    assert cause in image.text("of-settings")
+
+
+@pytest.mark.parametrize(
+    "kernel", ["[[1, 2], [3, 2]]", "1 2; 3 2", "[[1,2],\n [3,2]]\n", "1\t2\r\n3\t2"]
+)
+def test_kernels_as_people_paste_them(image, kernel):
+    image.section.get_by_label("Kernel").fill(kernel)
+    image.settle()
+    assert_shows(image.pixels("after"), filtered(PHOTO, np.divide([[1, 2], [3, 2]], 8)))
 
 
 def test_images_as_people_have_them(image):
@@ -198,18 +216,20 @@ def test_moving_through_the_slices(volume):
     assert_shows(volume.pixels("after"), greys(smooth)[::-1, :, -1])
 
 
-def test_volumes_as_people_have_them(volume, tmp_path):
+def test_volumes_as_people_have_them(volume):
     levels = np.round(100 * VOLUME)
     volume.drop(f"{MARKUP}.NPY", saved(np.asfortranarray(levels[None], ">i8")))
     assert volume.text("source") == f"{MARKUP}.NPY"
     assert_shows(volume.pixels("before"), greys(levels)[4])
     # The same head, stored in two orientations.
-    for name, flip in ("right.nii", 1), ("left.nii.gz", -1):
+    for name, flip in ("right.nii", 1), ("left.nii (1).gz", -1):
         voxels = np.int16(levels[:, ::-1, ::flip].T)
-        nibabel.save(nibabel.Nifti1Image(voxels, np.diag([flip, 1, 1, 1.0])), tmp_path / name)
-        volume.open(name, (tmp_path / name).read_bytes())
-        assert (volume.text("source"), volume.error.inner_text()) == (name, "")
+        volume.open(name, nifti(voxels, [flip, 1, 1], is_zipped=flip < 0))
+        assert (volume.text("source"), volume.text("of-file")) == (name, "")
         assert_shows(volume.pixels("before"), greys(levels)[4])
+    volume.open("thick.nii", nifti(np.int16(levels[:, ::-1].T), [1, 1, 3]))
+    volume.choose("Slice along", "height")
+    assert_shows(volume.pixels("before"), greys(levels)[::-1, 6].repeat(3, 0))
     volume.open("holes.npy", saved(np.where(VOLUME > 2, np.nan, VOLUME)))
     assert float(volume.text("difference")) < 1e-5
 
@@ -222,21 +242,29 @@ def test_volumes_as_people_have_them(volume, tmp_path):
         ("empty.nii.gz", b"", "damaged"),
         ("pickled.npy", saved(np.array([{}])), "not an array of numbers"),
         ("archive.npy", saved(VOLUME, np.savez), "one array of real numbers"),
+        ("complex.nii", nifti(np.complex64(VOLUME), [1, 1, 1]), "real numbers"),
+        ("huge.npy", saved(np.full((2, 2, 2), 1e300)), "too large for float32"),
         ("flat.npy", saved(VOLUME[0]), "shape is (12, 14)"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_a_volume_that_cannot_be_read(volume, name, contents, cause):
     volume.open(name, contents)
-    assert volume.error.inner_text().startswith(f"{name} can't be used.")
-    assert cause in volume.error.inner_text()
+    assert volume.text("of-file").startswith(f"{name} can't be used.")
+    assert cause in volume.text("of-file")
     volume.run("result = -volume")
     assert_shows(volume.pixels("after"), greys(-VOLUME)[4])
 
 
+def test_a_volume_as_large_as_a_scan_is_compared(volume):
+    volume.choose("Filter", "Gaussian 5³")
+    volume.open("scan.npy", saved(random_bits((170, 170, 170), "u1")))
+    assert float(volume.text("difference")) < 1e-5
+
+
 def test_an_image_that_cannot_be_read(image):
     image.open("notes.png", b"text")
-    assert "notes.png can't be used. It is damaged" in image.error.inner_text()
+    assert "notes.png can't be used. It is damaged" in image.text("of-file")
     assert image.text("source") == "photo.png"
 
 
@@ -268,13 +296,26 @@ def test_an_error_in_the_code(image, code, message):
     assert image.error.inner_text() == ""
 
 
-def test_an_endless_loop_can_be_stopped(image):
+def test_what_failing_code_printed_is_shown(image):
+    image.run("print(image.shape)\n1 / 0")
+    assert image.text("printed").strip() == "(23, 31, 3)"
+
+
+def test_an_endless_loop_can_be_stopped_and_no_file_is_lost(image, volume):
     image.code.fill("while True: pass")
     image.code.press("Control+Enter")
+    waiting = {
+        "name": "waiting.npy",
+        "mimeType": "application/octet-stream",
+        "buffer": saved(-VOLUME),
+    }
+    volume.section.locator(".file").set_input_files(waiting)
     image.section.get_by_role("button", name="Stop").click()
     expect(image.error).to_have_text("Stopped.")
     image.run("result = 255 - image")
     assert_shows(image.pixels("after"), 255 - PHOTO)
+    volume.run("result = volume")
+    assert_shows(volume.pixels("after"), greys(-VOLUME)[4])
 
 
 def test_every_control_is_reached_by_tab(page, image, volume):
@@ -291,6 +332,8 @@ def test_phone_width(page, image):
     image.open("a" * 200 + ".png", encoded(PHOTO))
     page.set_viewport_size({"width": 320, "height": 600})
     assert page.evaluate("document.documentElement.scrollWidth") == 320
+    image.run("result = (")
+    expect(image.error).to_be_in_viewport(timeout=1000)
 
 
 @pytest.mark.parametrize(

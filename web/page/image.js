@@ -15,11 +15,11 @@ const CHANNEL_COLOURS = ["#ff5a52", "#3ddc84", "#4d9fff"];
 const element = (name) => document.getElementById(`image-${name}`);
 
 function readKernel(text) {
-  const lines = text.replaceAll("−", "-").split("\n");
-  const words = lines.map((line) => line.match(/[^\s,;[\]]+/g)).filter(Boolean);
+  const lines = text.replaceAll("−", "-").split(/[\n;\]]/);
+  const words = lines.map((line) => line.match(/[^\s,[]+/g)).filter(Boolean);
   const bad = words.flat().find((word) => !Number.isFinite(Number(word)));
   if (bad) throw new Error(`The kernel holds "${bad}", which is not a number.`);
-  if (lines.some((line) => /\d,\d/.test(line) && /[^,;\s]\s+[-\d]/.test(line))) {
+  if (lines.some((line) => /\d,\d/.test(line) && /\d\s+[-\d]/.test(line))) {
     throw new Error("The kernel has commas inside its numbers. Write decimals with a point.");
   }
   if (!words.length || words.some((row) => row.length !== words[0].length)) {

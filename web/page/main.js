@@ -42,13 +42,14 @@ async function connect() {
   const own = (python = new Python(showProgress));
   const starting = python.ask("start");
   for (const panel of panels) panel.connect(python);
-  const { error, name, isSoftware } = await starting;
+  const { error, name, isSoftware, wheel } = await starting;
   if (error) {
     if (own === python) giveUp(error); // Otherwise it was stopped, and another has taken over.
     return false;
   }
   const note = isSoftware ? " (software: much slower than a GPU)" : "";
   element("adapter").textContent = `Running on ${name}${note}`;
+  Object.assign(element("wheel"), { href: wheel, textContent: wheel.split("/").at(-1) });
   return true;
 }
 

@@ -39,9 +39,10 @@ export class Panel {
     this.part("settings").oninput = (event) => {
       try {
         code.value = view.code(event.target);
+        this.#complain("settings");
         this.refresh();
       } catch (error) {
-        this.part("error").textContent = error.message;
+        this.#complain("settings", `${error.message} Until that is mended, settings have no effect.`);
       }
     };
   }
@@ -62,7 +63,7 @@ export class Panel {
     while (this.#isStale) {
       this.#isStale = false;
       const { error = "", isStopped } = await this.#update(this.#python);
-      this.part("error").textContent = error;
+      this.#complain("code", error);
       if (isStopped) break;
     }
     clearTimeout(timer);
@@ -72,23 +73,46 @@ export class Panel {
     this.#isBusy = false;
   }
 
+  /** Each message stands beside its cause, and stays until that changes. */
+  #complain(cause, message = "") {
+    const place = this.part(`of-${cause}`);
+    if (place.textContent === message) return;
+    place.textContent = message;
+    if (message && this.section.contains(document.activeElement)) {
+      place.scrollIntoView({ block: "nearest" });
+    }
+  }
+
   #offer(file) {
     this.#offered = file;
     this.refresh();
   }
 
-  async #update(python) {
-    if (this.#offered !== undefined || !this.#isLoaded) {
-      const file = this.#offered === undefined ? this.#file : this.#offered;
-      this.#offered = undefined;
-      const input = await python.ask(this.view.load, file);
-      if (input.isStopped) return input;
-      if (input.error) return { error: `${file?.name ?? "The data"} can't be used. ${input.error}` };
+  async #load(python, file) {
+    const input = await python.ask(this.view.load, file);
+    if (input.isStopped) return input;
+    if (this.#offered === file) this.#offered = undefined;
+    const name = file?.name ?? this.view.builtIn;
+    this.#complain("file", input.error && `${name} can't be used. ${input.error}`);
+    if (!input.error) {
       [this.#file, this.#isLoaded] = [file, true];
-      this.part("source").textContent = file?.name ?? this.view.builtIn;
+      this.part("source").textContent = name;
       this.part("built-in").hidden = !file;
       this.view.showInput(input);
     }
+    return input;
+  }
+
+  async #update(python) {
+    if (!this.#isLoaded) {
+      const input = await this.#load(python, this.#file);
+      if (input.isStopped) return input;
+    }
+    if (this.#offered !== undefined) {
+      const input = await this.#load(python, this.#offered);
+      if (input.isStopped) return input;
+    }
+    if (!this.#isLoaded) return {};
     const reply = await python.ask(this.view.run, this.part("code").value);
     this.section.classList.toggle("is-outdated", Boolean(reply.error));
     this.part("printed").textContent = reply.printed ?? "";
@@ -104,8 +128,9 @@ export class Panel {
     const isCompared = difference !== undefined;
     this.part("difference").textContent = isCompared ? difference && difference.toExponential(1) : "–";
     this.part("compared").textContent = isCompared
-      ? `the largest over ${compared.toLocaleString("en")} values, relative to their peak`
-      : "the result is no filter by the code's kernel and mode";
+      ? `the largest over ${compared.toLocaleString("en")} values, relative to their peak. ` +
+        "NumPy goes by the variables kernel, mode, stride and bias."
+      : "Comparing needs the variables kernel and mode, and a finite result of their shape.";
   }
 }
 

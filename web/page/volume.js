@@ -2,6 +2,8 @@
 
 import { paint } from "./panel.js";
 
+const LONGEST_STRETCH = 32;
+
 const outer = (z, y, x) => `kernel = np.einsum("z,y,x->zyx", ${z}, ${y}, ${x})`;
 const KERNELS = {
   "Gaussian 5³": `bell = np.float32([1, 4, 6, 4, 1]) / 16\n${outer("bell", "bell", "bell")}`,
@@ -12,23 +14,28 @@ const KERNELS = {
 
 const element = (name) => document.getElementById(`volume-${name}`);
 const volumes = {};
+let spacing;
 
 function drawSlice(name, fraction, axis) {
   const { pixels, shape, range } = volumes[name];
   const strides = [shape[1] * shape[2], shape[2], 1];
   const [down, across] = [0, 1, 2].filter((other) => other !== axis);
-  const [height, width] = [shape[down], shape[across]];
+  // Thick slices are drawn as thick as they are.
+  const finest = Math.min(spacing[down], spacing[across]);
+  const stretch = (along) => Math.min(spacing[along] / finest, LONGEST_STRETCH);
+  const [height, width] = [down, across].map((along) => Math.round(shape[along] * stretch(along)));
+  const offset = (along, at, size) => Math.floor((at * shape[along]) / size) * strides[along];
   const first = Math.round(fraction * (shape[axis] - 1)) * strides[axis];
   const rgba = new Uint8Array(4 * height * width).fill(255);
   for (let row = 0, at = 0; row < height; row++) {
     // Slices are stacked from the bottom up.
-    const start = first + (axis === 0 ? row : height - 1 - row) * strides[down];
+    const start = first + offset(down, axis === 0 ? row : height - 1 - row, height);
     for (let column = 0; column < width; column++, at += 4) {
-      rgba.fill(pixels[start + column * strides[across]], at, at + 3);
+      rgba.fill(pixels[start + offset(across, column, width)], at, at + 3);
     }
   }
   paint(element(name), rgba, height, width);
-  const [low, high] = range.map((value) => Number(value.toPrecision(3)));
+  const [low, high] = range.map((value) => Number(value.toPrecision(5)));
   element(`${name}-size`).textContent = `${shape.join(" × ")}, from ${low} to ${high}`;
 }
 
@@ -65,8 +72,9 @@ mode = "${element("mode").value}"
 result = ops.correlate(volume, kernel, mode)
 `,
 
-  showInput({ before }) {
-    volumes.before = before;
+  showInput(input) {
+    volumes.before = input.before;
+    spacing = input.spacing;
     showMiddle();
   },
 

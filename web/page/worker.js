@@ -3,6 +3,7 @@
 import { loadPyodide } from "./pyodide/pyodide.mjs";
 
 const LONGEST_SIDE = 2048;
+const SUFFIXES = new Map([["npy", ".npy"], ["nii", ".nii"], ["gz", ".nii.gz"]]);
 
 let pyodide, wheels, handle;
 
@@ -51,20 +52,21 @@ const requests = {
     // Not through runPythonAsync: Chromium can crash in a large import that it might suspend.
     handle = pyodide.pyimport("playground").handle;
     report(3, "Opening the GPU…");
-    return python("open_device");
+    const wheel = wheels.start.find((path) => path.includes("wgpu_ops"));
+    return { ...(await python("open_device")), wheel };
   },
 
   async loadImage(file) {
     const blob = file ?? (await (await fetch("coffee.png")).blob());
     const image = await decode(blob).catch(() => null);
-    if (!image) return { error: "It is damaged, or is not an image that this browser can open." };
+    if (!image) return { error: "It is damaged, or is not a PNG, JPEG or the like." };
     const { data, height, width } = image.pixels;
     return { ...(await python("load_image", data, height, width)), isShrunk: image.scale < 1 };
   },
 
   async loadVolume(file) {
     if (!file) return python("load_volume", undefined);
-    const suffix = file.name.toLowerCase().match(/\.(npy|nii|nii\.gz)$/)?.[0];
+    const suffix = SUFFIXES.get(file.name.toLowerCase().split(".").at(-1));
     if (!suffix) return { error: "Its name does not end in .npy, .nii or .nii.gz." };
     const bytes = await file.arrayBuffer().catch(() => null);
     if (!bytes) return { error: "The browser could not read it." };
@@ -86,6 +88,6 @@ onmessage = async ({ data: { request, argument } }) => {
     postMessage({ reply: await Promise.race([failure, requests[request](argument)]) });
   } catch (error) {
     const cause = String(error.message ?? error).trim().split("\n").at(-1);
-    postMessage({ reply: { error: `Python failed. ${cause}` } });
+    postMessage({ reply: { error: `Python failed, so reload the page. ${cause}` } });
   }
 };
