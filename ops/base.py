@@ -34,6 +34,7 @@ class Checked(Protocol):
 
 
 Problem = TypeVar("Problem", bound=Checked)
+Options = TypeVar("Options")
 
 
 @dataclass
@@ -52,7 +53,7 @@ class _Configuration:
 
 
 class Operator(ABC, Generic[Problem]):
-    """A subclass gives `_check` and `_plan`, and spells out the three public signatures."""
+    """A subclass gives `_check` and `_plan`, and spells out or inherits the public methods."""
 
     # The inputs that `dst` may share its memory with.
     _MAY_OVERWRITE: ClassVar[tuple[str, ...]] = ()
@@ -127,12 +128,15 @@ class Operator(ABC, Generic[Problem]):
     def _configure(self, operands: Mapping[str, object], options: object) -> _Configuration:
         problem, infos, device = self._examine(operands, options, self._device, needs_device=True)
         assert device is not None
+        return self._install(problem, infos, tensors_among(operands), device)
+
+    def _install(
+        self, problem: Problem, infos: Infos, bound: dict[str, Tensor], device: Device
+    ) -> _Configuration:
         with device._manager.lock:
             program = self._program(problem, device)
         packed = program.allocate(program.plan.packed)
-        self._configuration = _Configuration(
-            device, program, infos, tensors_among(operands), packed
-        )
+        self._configuration = _Configuration(device, program, infos, bound, packed)
         return self._configuration
 
     def _run(self, replacements: Mapping[str, object]) -> Tensor:
@@ -197,6 +201,33 @@ class Operator(ABC, Generic[Problem]):
         return operator._run(
             {name: Tensor.from_numpy(array, device=device) for name, array in arrays.items()}
         )
+
+    @classmethod
+    def _run_once(cls, problem: Problem, inputs: Mapping[str, Tensor], device: Device) -> Tensor:
+        """Run a problem that needs no check, such as a part of a checked one."""
+        operator = cls(device=device)
+        infos = {name: tensor.info for name, tensor in inputs.items()} | {"dst": problem.dst}
+        operator._install(problem, infos, dict(inputs), device)
+        return operator._run({})
+
+
+class Unary(Operator[Problem], Generic[Problem, Options]):
+    """An operator with one input."""
+
+    @classmethod
+    def validate(
+        cls, src: Operand, dst: Operand | None, info: Options, *, device: Device | None = None
+    ) -> Status:
+        """Say whether `configure` would accept these arguments. Never raises for bad ones."""
+        return cls._validate({"src": src, "dst": dst}, info, device)
+
+    def configure(self, src: Operand, dst: Operand | None, info: Options) -> None:
+        """Plan and compile once, and bind the Tensors. A `dst` of None is inferred."""
+        self._configure({"src": src, "dst": dst}, info)
+
+    def run(self, *, src: Tensor | None = None, dst: Tensor | None = None) -> Tensor:
+        """Enqueue the work and return `dst`. A tensor given here is used for this call only."""
+        return self._run({"src": src, "dst": dst})
 
 
 def _describe(name: str, operand: object) -> TensorInfo:

@@ -51,6 +51,10 @@ class Program:
         batch = self._record(self.plan.steps, self._steps, {**buffers, **scratch}, recorder)
         return None if scratch else batch
 
+    def bind(self, buffers: Mapping[str, Buffer], *, repacks: bool) -> Batch:
+        """Return the commands of a run, for a caller that brings the scratch too."""
+        return self._bind([*self._packing * repacks, *self._steps], buffers)
+
     def _record(
         self,
         planned: Sequence[Step],

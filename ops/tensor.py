@@ -134,8 +134,8 @@ def check_fits(name: str, info: TensorInfo, device: Device) -> None:
     if buffer_size(info.nbytes) > largest:
         raise ValidationError(
             f"{name} of shape {info.shape} needs {buffer_size(info.nbytes):,} bytes, but this "
-            f"device's max-buffer-size is {largest:,}. A convolution, correlate, pad or "
-            "scatter takes a larger host array as src, if no Tensor has to hold it or its result."
+            f"device's max-buffer-size is {largest:,}. The operators' functions take a larger "
+            "host array as src, if no Tensor has to hold it or its result."
         )
 
 

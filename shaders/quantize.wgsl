@@ -3,7 +3,7 @@
 // Layout:  scales holds those of the channels that the piece meets, starting with its first.
 // Threads: one for four elements, which is a whole word of levels.
 
-$$ from "common/elements.wgsl" import declare_input, declare_dst with context
+$$ from "common/elements.wgsl" import declare_input, declare_output with context
 $$ include "common/grid.wgsl"
 
 struct Params {
@@ -19,7 +19,7 @@ struct Params {
 @group(0) @binding({{ slot() }}) var<uniform> params: Params;
 @group(0) @binding({{ slot() }}) var<storage, read> scales: array<f32>;
 {{ declare_input("src", src_dtype, 4) }}
-{{ declare_dst(dst_dtype, 4) }}
+{{ declare_output("dst", dst_dtype, 4) }}
 
 $$ if dst_dtype == "float32"
 fn convert(level: i32, scale: f32) -> f32 {

@@ -6,7 +6,7 @@
 //          cache lines on both sides. Where dst's rows are whole words, an element of the box is
 //          such a word, and is gathered from several of src.
 
-$$ from "common/elements.wgsl" import declare_input, declare_dst with context
+$$ from "common/elements.wgsl" import declare_input, declare_output with context
 $$ include "common/grid.wgsl"
 
 struct Params {
@@ -24,7 +24,7 @@ struct Params {
 
 @group(0) @binding({{ slot() }}) var<uniform> params: Params;
 {{ declare_input("src", src_dtype, 1) }}
-{{ declare_dst(dst_dtype, 1) }}
+{{ declare_output("dst", dst_dtype, 1) }}
 
 fn copy(source: u32, destination: u32) {
     var value = load_src(source);

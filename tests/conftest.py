@@ -7,7 +7,11 @@ import pytest
 import wgpu_ops as ops
 
 pytest.register_assert_rewrite(
-    "tests.conv_cases", "tests.pad_cases", "tests.scatter_cases", "tests.support"
+    "tests.conv_cases",
+    "tests.layer_cases",
+    "tests.pad_cases",
+    "tests.scatter_cases",
+    "tests.support",
 )
 
 hypothesis.settings.register_profile(

@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
 
 import wgpu_ops as ops
 from tests.conv_cases import (
@@ -16,12 +17,14 @@ from tests.conv_cases import (
     case,
     quantised_operands,
 )
+from tests.layer_cases import CASES as LAYERS
 from tests.pad_cases import MODES
 from tests.scatter_cases import DTYPES, FUNCTIONS
 from tests.support import dispatches
 from wgpu_backend.limits import Limits
 from wgpu_ops.activation import DEFAULTS
 from wgpu_ops.conv.plan import plan_convolution
+from wgpu_ops.layers.base import Layer
 from wgpu_ops.planning.steps import Target
 from wgpu_ops.quantization import Dequantize, Quantize
 from wgpu_ops.templates import render
@@ -85,12 +88,25 @@ def quantisation_plans():
         yield Dequantize._plan(Dequantize._check({"src": dst}, None), Target())
 
 
+def layer_plans():
+    tight = Target(Limits(max_loop_iterations=64))
+    for each, (dtype, target) in itertools.product(LAYERS, [("f4", Target()), ("f2", tight)]):
+        with mock.patch.object(Layer, "_apply", classmethod(problem_of)):
+            problem = each.call(getattr(ops, each.function), dtype, ops.Tensor.from_numpy)
+        yield problem.plan(target)
+
+
+def problem_of(operator, inputs, options, device):
+    return operator._examine(inputs, options, device, needs_device=False)[0]
+
+
 def variants(features):
     plans = [
         *convolution_plans(features),
         *pad_plans(),
         *scatter_plans(features),
         *quantisation_plans(),
+        *layer_plans(),
     ]
     return [*dict.fromkeys(step.shader for plan in plans for step in dispatches(plan))]
 

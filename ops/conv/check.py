@@ -93,6 +93,7 @@ def check_convolution(axes: str, infos: Infos, info: Info) -> ConvProblem:
         activation=activation,
         requantization=requantization,
         is_transposed=is_transposed,
+        has_residual="residual" in infos,
     )
 
 

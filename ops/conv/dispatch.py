@@ -1,11 +1,10 @@
 """Builds the dispatch of one piece: what it binds, its params, and what is compiled into it."""
 
 import math
-import struct
 from collections.abc import Hashable, Mapping
 
 from ..planning.splitting import Memory, dense_strides, dot, fold_grid, span
-from ..planning.steps import Dispatch, Param, Range, Shader
+from ..planning.steps import Dispatch, Param, Range, Shader, float_bits
 from .pieces import Cutter, Piece
 from .requantization import CLAMPING
 
@@ -111,11 +110,12 @@ class DispatchBuilder:
             strides, dst_dtype = self.cutter.dst_strides, problem.dst.dtype.name
             first = problem.dst_start * all_columns + dot(start.outputs + start.filters, strides)
             self.ranges["dst"], dst_base = self.cutter.dst.bind(first, self.cutter.dst_span(size))
+            self.ranges["residual"] = self.ranges["dst"]._replace(name="residual")
         else:
             strides, dst_dtype = dense_strides((*size.outputs, own_columns)), sums_dtype
             self.ranges["dst"], dst_base = sums_out.bind(0, sums_length)
         if sums_in is not None:
-            self.ranges["residual"], _ = sums_in.bind(0, sums_length)
+            self.ranges["carried"], _ = sums_in.bind(0, sums_length)
         bias, bias_base = problem.bias if sums_out is None else None, 0
         if bias is not None:
             memory = Memory("bias", all_columns, bias.dtype.itemsize, self.cutter.limits)
@@ -124,7 +124,7 @@ class DispatchBuilder:
             "dst_base": dst_base // width,
             "dst_image_stride": strides[0] // width,
             "dst_strides": tuple(stride // width for stride in strides[1:4]),
-            "residual_stride": own_columns // width,
+            "carried_stride": own_columns // width,
             "bias_base": bias_base // width,
         }
         self.constants |= {
@@ -132,7 +132,8 @@ class DispatchBuilder:
             "dst_width": width,
             "dst_has_gaps": sums_out is None and problem.dst_steps != (1, 1, 1),
             "bias_dtype": None if bias is None else bias.dtype.name,
-            "residual_dtype": None if sums_in is None else sums_dtype,
+            "carried_dtype": None if sums_in is None else sums_dtype,
+            "residual_dtype": dst_dtype if problem.has_residual and sums_out is None else None,
         }
 
     def _describe_arithmetic(self, is_last: bool) -> None:
@@ -148,20 +149,16 @@ class DispatchBuilder:
             "always_shrinks": bool(levels and levels.always_shrinks),
             "has_weights_zero": bool(levels and levels.weights_zero),
         }
-        self.params["factors"] = _float_bits(*factors)
+        self.params["factors"] = float_bits(*factors)
         if levels:
             self.params |= {
                 "src_zero": levels.src_zero,
                 "weights_zero": levels.weights_zero,
                 "dst_zero": levels.dst_zero,
                 "dst_bounds": levels.dst_bounds,
-                "dst_scale": _float_bits(levels.dst_scale),
+                "dst_scale": float_bits(levels.dst_scale),
             }
 
 
 def _widest(units: tuple[int, ...], *counts: int) -> int:
     return next((unit for unit in units if math.gcd(*counts) % unit == 0), 1)
-
-
-def _float_bits(*numbers: float) -> tuple[int, ...]:
-    return struct.unpack(f"{len(numbers)}I", struct.pack(f"{len(numbers)}f", *numbers))

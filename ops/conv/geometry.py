@@ -33,11 +33,11 @@ class Axis(NamedTuple):
 
 def check_geometry(src_size: Shape, kernel: Shape, info: ConvInfo) -> list[Axis]:
     rank = len(src_size)
-    strides = _per_axis("stride", info.stride, rank)
-    dilations = _per_axis("dilation", info.dilation, rank)
+    strides = per_axis("stride", info.stride, rank)
+    dilations = per_axis("dilation", info.dilation, rank)
     rounding = one_of("rounding", info.rounding, ("floor", "ceil"))
     is_same = isinstance(info.padding, str) and info.padding == "same"
-    paddings = [(0, 0)] * rank if is_same else _padding_pairs(info.padding, rank)
+    paddings = [(0, 0)] * rank if is_same else padding_pairs(info.padding, rank)
 
     axes = []
     for name, size, taps, stride, dilation, (before, after) in zip(
@@ -45,8 +45,7 @@ def check_geometry(src_size: Shape, kernel: Shape, info: ConvInfo) -> list[Axis]
     ):
         extent = _extent(name, taps, dilation)
         if is_same:
-            total = max((ceil_div(size, stride) - 1) * stride + extent - size, 0)
-            before, after = total // 2, total - total // 2
+            before, after = same_padding(size, stride, extent)
         padded = before + size + after
         _check_length(name, padded)
         if is_same or (size == 0 and padded < extent):
@@ -68,11 +67,11 @@ def check_transposed_geometry(
     src_size: Shape, kernel: Shape, info: ConvTransposeInfo
 ) -> list[Axis]:
     rank = len(src_size)
-    strides = _per_axis("stride", info.stride, rank)
-    dilations = _per_axis("dilation", info.dilation, rank)
-    extras = _per_axis("output_padding", info.output_padding, rank, least=0)
+    strides = per_axis("stride", info.stride, rank)
+    dilations = per_axis("dilation", info.dilation, rank)
+    extras = per_axis("output_padding", info.output_padding, rank, least=0)
     is_same = isinstance(info.padding, str) and info.padding == "same"
-    paddings = [(0, 0)] * rank if is_same else _padding_pairs(info.padding, rank)
+    paddings = [(0, 0)] * rank if is_same else padding_pairs(info.padding, rank)
     if is_same and any(extras):
         raise ValidationError("output_padding is set, but padding='same' already fixes the size.")
 
@@ -100,6 +99,11 @@ def check_transposed_geometry(
     return axes
 
 
+def same_padding(size: int, stride: int, extent: int) -> tuple[int, int]:
+    total = max((ceil_div(size, stride) - 1) * stride + extent - size, 0)
+    return total // 2, total - total // 2
+
+
 def _extent(name: str, taps: int, dilation: int) -> int:
     if taps == 0:
         raise ValidationError(f"the kernel's {name} is 0; expected at least 1.")
@@ -111,7 +115,7 @@ def _check_length(name: str, length: int) -> None:
         raise ValidationError(f"the padded {name} is {length:,}; the most is {MAX_COORDINATE:,}.")
 
 
-def _per_axis(name: str, value: object, rank: int, least: int = 1) -> Shape:
+def per_axis(name: str, value: object, rank: int, least: int = 1) -> Shape:
     numbers = _integers(value, rank)
     if numbers is None or not all(least <= number <= MAX_COORDINATE for number in numbers):
         raise ValidationError(
@@ -121,7 +125,7 @@ def _per_axis(name: str, value: object, rank: int, least: int = 1) -> Shape:
     return numbers
 
 
-def _padding_pairs(padding: object, rank: int) -> Sequence[Shape]:
+def padding_pairs(padding: object, rank: int) -> Sequence[Shape]:
     entries = _items(0 if isinstance(padding, str) and padding == "valid" else padding, rank)
     pairs = [pair for entry in entries or () if (pair := _integers(entry, 2)) and min(pair) >= 0]
     if len(pairs) != rank:

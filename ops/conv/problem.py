@@ -32,6 +32,8 @@ class ConvProblem:
     activation: CheckedActivation
     requantization: Requantization | None
     is_transposed: bool
+    # A model may add a channels-last tensor like dst before the activation.
+    has_residual: bool = False
     # A phase of a transposed convolution starts at another tap, and fills only part of dst.
     weight_start: int = 0
     dst_start: int = 0  # in positions

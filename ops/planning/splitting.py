@@ -36,6 +36,19 @@ def span(shape: Sequence[int], strides: Sequence[int]) -> int:
     return dot([size - 1 for size in shape], [*map(abs, strides)]) + 1 if all(shape) else 0
 
 
+def merged_axes(shape: Shape, all_strides: Sequence[Shape]) -> tuple[Shape, list[Shape]]:
+    """Describe the same strided boxes with the fewest axes, but at least one."""
+    axes: list[tuple[int, Shape]] = []
+    for axis, size in enumerate(shape):
+        steps = tuple(strides[axis] for strides in all_strides)
+        if axes and axes[-1][1] == tuple(size * step for step in steps):
+            axes[-1] = axes[-1][0] * size, steps
+        elif size != 1:
+            axes.append((size, steps))
+    sizes, merged = zip(*axes or [(1, (0,) * len(all_strides))], strict=True)
+    return sizes, list(zip(*merged, strict=True))
+
+
 def largest_block(shape: Shape, fits: Callable[[Shape], bool]) -> Shape:
     """Return the shape of the blocks that cut `shape` into few, even pieces that all fit.
 

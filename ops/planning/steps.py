@@ -1,5 +1,6 @@
 """A plan: pure data that says what to run over named tensors and scratch."""
 
+import struct
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, Self
@@ -8,6 +9,11 @@ from wgpu_backend.commands import Grid
 from wgpu_backend.limits import Limits
 
 Param = int | tuple[int, ...]
+
+
+def float_bits(*numbers: float) -> tuple[int, ...]:
+    """Params are words, so a shader gets floats as their bits."""
+    return struct.unpack(f"{len(numbers)}I", struct.pack(f"{len(numbers)}f", *numbers))
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 from wgpu_backend.limits import WORK_PER_BYTE, Limits
 
-from .splitting import Memory, Shape, blocks, ceil_div, dot, even_size, fold_grid, span
+from ..tensor_info import TensorInfo
+from .splitting import Memory, Shape, blocks, ceil_div, dot, even_size, fold_grid, merged_axes, span
 from .steps import Dispatch, Param, Range, Shader
 
 RANK = 7
@@ -31,6 +32,9 @@ class View(NamedTuple):
         lowest = self.start + dot(corner, self.strides) + below
         bound, base = self.memory.bind(lowest, span(size, self.strides) + beyond)
         return bound, base - below
+
+    def fits(self, size: Shape) -> bool:
+        return span(size, self.strides) <= self.memory.reach
 
 
 def plan_copy(
@@ -100,6 +104,45 @@ def plan_copy(
         steps.append(
             Dispatch(shader, {"src": src_range, "dst": dst_range}, params, grid, work(size))
         )
+    return steps
+
+
+class Placement(NamedTuple):
+    """Like a view, for a named tensor of any type."""
+
+    name: str
+    info: TensorInfo
+    strides: Shape
+    start: int = 0
+
+
+def plan_move(shape: Shape, src: Placement, dst: Placement, limits: Limits) -> list[Dispatch]:
+    """Copy a box of any rank and type, as bytes in the widest units that it is made of."""
+    if 0 in shape:
+        return []
+    itemsize = src.info.dtype.itemsize
+    byte_strides = [(*(stride * itemsize for stride in side.strides), 1) for side in (src, dst)]
+    shape, all_strides = merged_axes((*shape, itemsize), byte_strides)
+    starts = [side.start * itemsize for side in (src, dst)]
+    outer_strides = [stride for strides in all_strides for stride in strides[:-1]]
+    is_run = all(strides[-1] == 1 for strides in all_strides)
+    unit = math.gcd(4, shape[-1], *starts, *outer_strides) if is_run else 1
+    shape, all_strides = merged_axes(
+        (*shape[:-1], shape[-1] // unit),
+        [(*(stride // unit for stride in strides[:-1]), strides[-1]) for strides in all_strides],
+    )
+    spare = max(len(shape) - RANK, 0)
+    steps = []
+    for index in itertools.product(*map(range, shape[:spare])):
+        source, destination = (
+            View(
+                Memory(side.name, ceil_div(side.info.nbytes, unit), unit, limits),
+                strides[spare:],
+                start // unit + dot(index, strides[:spare]),
+            )
+            for side, strides, start in zip((src, dst), all_strides, starts, strict=True)
+        )
+        steps += plan_copy(shape[spare:], source, destination, limits)
     return steps
 
 

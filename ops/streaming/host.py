@@ -142,7 +142,9 @@ def within_buffer(size: int, device: Device) -> int:
 
 
 @contextmanager
-def progress_bar(subject: str, total: int, is_shown: bool) -> Iterator[Callable[[], object]]:
+def progress_bar(
+    subject: str, total: int, is_shown: bool, unit: str = "slab"
+) -> Iterator[Callable[[], object]]:
     """Yield the function that counts one step."""
     if not is_shown:
         yield lambda: None
@@ -152,5 +154,5 @@ def progress_bar(subject: str, total: int, is_shown: bool) -> Iterator[Callable[
     class Bar(tqdm):  # type: ignore[misc]
         monitor_interval = 0  # Steps are few, and a browser has no thread for a monitor.
 
-    with Bar(desc=subject, total=total, unit="slab") as bar:
+    with Bar(desc=subject, total=total, unit=unit) as bar:
         yield bar.update

@@ -24,6 +24,7 @@ class Trial:
         self._device = device
         random = np.random.default_rng(0)
         inputs = {"src": problem.src, "weights": problem.weights, "bias": problem.bias}
+        inputs["residual"] = problem.dst if problem.has_residual else None
         self._tensors = {
             name: Tensor.from_numpy(_made_up(info, random), device=device)
             for name, info in inputs.items()

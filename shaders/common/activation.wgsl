@@ -3,9 +3,7 @@
 // Drivers' own tanh and log are rough near zero, and what overflows is undefined. So all is built
 // on exp of arguments that are not positive. Functions that are not called compile to nothing.
 
-fn exp_of_negative(x: f32) -> f32 {
-    return select(exp(max(x, -87.0)), 0.0, x < -87.0);
-}
+$$ include "common/floats.wgsl"
 
 // exp(x) - 1, by its series where the subtraction would cancel.
 fn expm1_of_negative(x: f32) -> f32 {
@@ -43,16 +41,6 @@ $$ for coefficient in [
 $$ endfor
     let tail = fit * t * exp_of_negative(-0.5 * distance * distance);
     return select(1.0 - tail, tail, x < 0.0);
-}
-
-// x * gate, where a closed gate stops even an infinity.
-fn gated(x: f32, gate: f32) -> f32 {
-    return select(x, 0.0, gate == 0.0) * gate;
-}
-
-// Comparisons, min and max treat NaN as each driver likes, so this goes by the bits.
-fn is_nan(x: f32) -> bool {
-    return (bitcast<u32>(x) & 0x7fffffffu) > 0x7f800000u;
 }
 
 fn formula(x: f32, a: f32, b: f32) -> f32 {
@@ -93,10 +81,14 @@ $$ endif
 }
 
 // `factors` are ACL's a and b. NaN passes through.
+fn activate_one(x: f32, factors: vec2f) -> f32 {
+    return select(formula(x, factors.x, factors.y), x, is_nan(x));
+}
+
 fn activate(x: vec4f, factors: vec2f) -> vec4f {
     return vec4f(
 $$ for lane in "xyzw"
-        select(formula(x.{{ lane }}, factors.x, factors.y), x.{{ lane }}, is_nan(x.{{ lane }})),
+        activate_one(x.{{ lane }}, factors),
 $$ endfor
     );
 }

@@ -2,7 +2,7 @@
     Floats are handed over as f32, and integers as i32. WGSL has no 8-bit type, and f16 only as a
     feature, so narrow elements are cut out of words. #}
 
-$$ set bits_of = {"float32": 32, "int32": 32, "float16": 16, "int16": 16, "uint16": 16, "int8": 8, "uint8": 8}
+$$ set bits_of = {"int64": 64, "float32": 32, "int32": 32, "float16": 16, "int16": 16, "uint16": 16, "int8": 8, "uint8": 8}
 
 $$ macro wide_type(dtype, width)
 $$   set scalar = "f32" if "float" in dtype else "i32"
@@ -47,19 +47,19 @@ fn load_{{ name }}(index: u32) -> {{ wide }} {
 }
 $$ endmacro
 
-$$ macro declare_dst(dtype, width)
+$$ macro declare_output(name, dtype, width)
 $$   set bits = bits_of[dtype]
 $$   set wide = wide_type(dtype, width)
 $$   set is_whole = bits == 32 or (has_f16 and dtype == "float16" and width == 1)
 $$   if is_whole
-alias dst_raw = {{ wide if bits == 32 else "f16" }};
+alias {{ name }}_raw = {{ wide if bits == 32 else "f16" }};
 $$   else
-alias dst_raw = {{ {64: "vec2u", 32: "u32"}.get(bits * width, "atomic<u32>") }};
+alias {{ name }}_raw = {{ {64: "vec2u", 32: "u32"}.get(bits * width, "atomic<u32>") }};
 $$   endif
 
-@group(0) @binding({{ slot() }}) var<storage, read_write> dst: array<dst_raw>;
+@group(0) @binding({{ slot() }}) var<storage, read_write> {{ name }}: array<{{ name }}_raw>;
 
-fn store_dst(index: u32, wide: {{ wide }}) {
+fn store_{{ name }}(index: u32, wide: {{ wide }}) {
 $$   if dtype == "float16"
     // WGSL leaves a conversion that overflows undefined, so make the infinity first.
     let value = select(wide, wide * 0x1p127f, abs(wide) >= {{ wide }}(65520.0));
@@ -67,20 +67,22 @@ $$   else
     let value = wide;
 $$   endif
 $$   if is_whole
-    dst[index] = dst_raw(value);
+    {{ name }}[index] = {{ name }}_raw(value);
+$$   elif dtype == "int64"
+    {{ name }}[index] = bitcast<vec2u>(vec2i(value, value >> 31u));
 $$   elif dtype == "float16" and width == 4
-    dst[index] = vec2u(pack2x16float(value.xy), pack2x16float(value.zw));
+    {{ name }}[index] = vec2u(pack2x16float(value.xy), pack2x16float(value.zw));
 $$   elif width == 4
     // Levels are in range, so from 0 to 255 once raised, and need no masks.
 $$     set sign = 128 if dtype == "int8" else 0
-    dst[index] = dot(vec4u(value + {{ sign }}), vec4u(1, 0x100, 0x10000, 0x1000000)) ^ {{ sign * 0x01010101 }}u;
+    {{ name }}[index] = dot(vec4u(value + {{ sign }}), vec4u(1, 0x100, 0x10000, 0x1000000)) ^ {{ sign * 0x01010101 }}u;
 $$   else
     // Other threads own the rest of the word.
     let first_bit = index % {{ 32 // bits }}u * {{ bits }}u;
     let mask = {{ 2 ** bits - 1 }}u << first_bit;
     let bits = {{ "pack2x16float(vec2f(value, 0.0))" if dtype == "float16" else "bitcast<u32>(value)" }};
-    atomicAnd(&dst[index / {{ 32 // bits }}u], ~mask);
-    atomicOr(&dst[index / {{ 32 // bits }}u], (bits << first_bit) & mask);
+    atomicAnd(&{{ name }}[index / {{ 32 // bits }}u], ~mask);
+    atomicOr(&{{ name }}[index / {{ 32 // bits }}u], (bits << first_bit) & mask);
 $$   endif
 }
 $$ endmacro

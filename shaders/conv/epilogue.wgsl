@@ -1,15 +1,16 @@
-// Turns finished sums into stored outputs: dst = activate(sums + residual + bias), in dst's type.
-// A reduction that is split over dispatches resumes by taking the sums so far as its residual.
+// Turns finished sums into stored outputs: dst = activate(sums + bias + residual), in dst's type.
+// The residual is laid out and bound as dst is. A reduction that is split over dispatches resumes
+// from the sums that are carried over.
 
-$$ from "common/elements.wgsl" import declare_input, declare_dst with context
+$$ from "common/elements.wgsl" import declare_input, declare_output with context
 $$ include "common/activation.wgsl"
 $$ set is_requantised = dst_dtype in ("int8", "uint8")
 $$ if is_requantised
 $$   include "conv/requantize.wgsl"
 $$ endif
 
-{{ declare_dst(dst_dtype, dst_width) }}
-$$ for name, dtype in (("bias", bias_dtype), ("residual", residual_dtype)) if dtype
+{{ declare_output("dst", dst_dtype, dst_width) }}
+$$ for name, dtype in (("bias", bias_dtype), ("carried", carried_dtype), ("residual", residual_dtype)) if dtype
 {{ declare_input(name, dtype, dst_width) }}
 
 // The first `count` columns of a quad.
@@ -59,12 +60,22 @@ fn finish(position: u32, columns: Columns, sums: Sums) {
     if position >= params.positions || columns.count == 0u {
         return;
     }
+$$ if dst_has_gaps
+    let offset = dot(coordinates_of(position), vec4u(params.dst_strides, params.dst_image_stride));
+$$ else
+    let offset = position * params.dst_strides.z;
+$$ endif
+    let index = params.dst_base + offset + columns.offset;
+
     var value = sums;
-$$ if residual_dtype
-    value += residual_quad(position * params.residual_stride + columns.offset, columns.count);
+$$ if carried_dtype
+    value += carried_quad(position * params.carried_stride + columns.offset, columns.count);
 $$ endif
 $$ if bias_dtype or arithmetic == "dot"
     value += columns.addend;
+$$ endif
+$$ if residual_dtype
+    value += residual_quad(index, columns.count);
 $$ endif
 $$ if is_requantised
     value = requantize(value, columns.scales);
@@ -72,12 +83,6 @@ $$ elif activation != "identity"
     value = activate(value, bitcast<vec2f>(params.factors));
 $$ endif
 
-$$ if dst_has_gaps
-    let offset = dot(coordinates_of(position), vec4u(params.dst_strides, params.dst_image_stride));
-$$ else
-    let offset = position * params.dst_strides.z;
-$$ endif
-    let index = params.dst_base + offset + columns.offset;
 $$ if dst_width == 4
     store_dst(index, value);
 $$ else

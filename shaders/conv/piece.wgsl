@@ -42,7 +42,7 @@ struct Params {
     dst_image_stride: u32,
     factors: vec2u,  // of the activation, as bits
     src_group_stride: u32,
-    residual_stride: u32,
+    carried_stride: u32,
     bias_base: u32,
     workgroups: u32,
     zero: u32,  // which the compiler cannot know

@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 
 import wgpu_ops as ops
-from tests import conv_cases, pad_cases, reference, scatter_cases
+from tests import conv_cases, layer_cases, pad_cases, reference, scatter_cases
 from tests.conv_cases import OTHER_TYPES, QUANTISED, WITH_DEPTHWISE, case
 from tests.support import WEBGPU_DEFAULTS, assert_same_bits, random, random_bits
 from wgpu_backend.commands import Copy
@@ -38,6 +38,8 @@ for each in (
     case((1, 3, 4, 3, 4), 2, 4, transposed=True, stride=2, dtype="f2"),
 ):
     CASES[str(each)] = on_device(conv_cases.check, each)
+for each, dtype in zip(layer_cases.CASES, itertools.cycle(("float32", "float16"))):
+    CASES[f"{each} {dtype}"] = on_device(layer_cases.check, each, dtype)
 
 PAD_TYPES = ["?", "u1", "i2", "f2", "f4", "i8", "c16"]
 for dtype, mode in zip(PAD_TYPES, itertools.cycle(pad_cases.MODES)):

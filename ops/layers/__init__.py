@@ -1,0 +1,1 @@
+"""The operators that networks need between their convolutions."""

@@ -1,0 +1,128 @@
+"""Nearest and linear resizing."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from wgpu_backend.errors import ValidationError
+
+from ..base import Infos, Unary
+from ..checks import flag, one_of
+from ..conv.geometry import per_axis
+from ..conv.info import PerAxis
+from ..device import Device
+from ..planning.splitting import Shape
+from ..planning.windows import Sampling
+from ..tensor_info import is_real
+from .base import Data, Layer, LayerProblem, channel_axis, check_floats, check_info
+from .calling import call
+from .windowed import Windowed
+
+LINEAR_MODES = ("linear", "bilinear", "trilinear")
+# Nearest neighbours are found in float32, as PyTorch and ONNX Runtime find them.
+MAX_LENGTH = 2**24
+
+
+@dataclass(frozen=True, kw_only=True)
+class InterpolateInfo:
+    """The options of a resize, with PyTorch's meanings. Set `size` or `scale_factor`.
+
+    Attributes:
+        size: Of the result: one number, or one for each spatial axis.
+        scale_factor: Likewise. The sizes that it gives are rounded down.
+        mode: "nearest", "nearest-exact" or "linear". "bilinear" and "trilinear" mean the last.
+        align_corners: In a linear mode, the first and last elements of src and dst coincide.
+        layout: Channels last ("NWC", "NHWC", "NDHWC"), which is the default, or first.
+    """
+
+    size: PerAxis | None = None
+    scale_factor: float | Sequence[float] | None = None
+    mode: str = "nearest"
+    align_corners: bool = False
+    layout: str | None = None
+
+
+class Interpolate(Layer, Unary[LayerProblem, InterpolateInfo]):
+    """Resizes images and volumes: ACL's `CLScale`. See `InterpolateInfo`."""
+
+    @classmethod
+    def _check(cls, infos: Infos, options: object) -> LayerProblem:
+        info, src = check_info(options, InterpolateInfo), check_floats(infos)
+        first = 2 if channel_axis(info.layout, src, (3, 4, 5)) == 1 else 1
+        mode = one_of("mode", info.mode, ("nearest", "nearest-exact", *LINEAR_MODES))
+        if flag("align_corners", info.align_corners) and mode not in LINEAR_MODES:
+            raise ValidationError(f"align_corners is set, but mode {mode!r} is not linear.")
+        mode = "corners" if info.align_corners else mode
+        sizes = src.shape[first : first + len(src.shape) - 2]
+        samplings = [
+            Sampling.at(_positions(mode, size, *target), size)
+            for size, target in zip(sizes, _check_targets(sizes, info), strict=True)
+        ]
+        return Windowed.of(infos, "interpolate", first, samplings)
+
+
+class Resample(Layer):
+    """For models: the options are the first axis to resize, and a Sampling for each from there."""
+
+    @classmethod
+    def _check(cls, infos: Infos, options: tuple[int, Sequence[Sampling]]) -> LayerProblem:
+        check_floats(infos)
+        return Windowed.of(infos, "interpolate", *options)
+
+
+def check_lengths(size: int, resized: int) -> None:
+    if max(size, resized) > MAX_LENGTH or (size == 0 and resized > 0):
+        raise ValidationError(
+            f"an axis of {size:,} would become {resized:,}; expected 1 to {MAX_LENGTH:,} elements."
+        )
+
+
+def _check_targets(sizes: Shape, info: InterpolateInfo) -> list[tuple[int, float]]:
+    """Return each axis's new size, and the distance in src between its neighbours."""
+    if (info.size is None) == (info.scale_factor is None):
+        raise ValidationError("set either size or scale_factor, and leave the other None.")
+    if info.size is not None:
+        resized = per_axis("size", info.size, len(sizes))
+        return [(new, old / new) for old, new in zip(sizes, resized, strict=True)]
+    factors = np.array(info.scale_factor, object)
+    is_shaped = factors.shape in ((), (len(sizes),))
+    if not is_shaped or not all(is_real(f, 1 / MAX_LENGTH, MAX_LENGTH) for f in factors.flat):
+        raise ValidationError(
+            f"scale_factor is {info.scale_factor!r}; expected a positive number, or one for each "
+            f"of the {len(sizes)} spatial axes."
+        )
+    pairs = zip(sizes, map(float, np.broadcast_to(factors, len(sizes))), strict=True)
+    return [(math.floor(size * factor), 1 / factor) for size, factor in pairs]
+
+
+def _positions(mode: str, size: int, resized: int, step: float) -> NDArray[Any]:
+    check_lengths(size, resized)
+    outputs = np.arange(resized, dtype=np.float64)
+    if mode == "corners":
+        return outputs * (size - 1) / max(resized - 1, 1)
+    if mode in LINEAR_MODES:
+        return outputs if size == resized else (outputs + 0.5) * step - 0.5
+    centres = outputs if mode == "nearest" else outputs + 0.5
+    return np.asarray(np.floor(centres.astype(np.float32) * np.float32(step)))
+
+
+def interpolate(
+    src: Data,
+    size: PerAxis | None = None,
+    scale_factor: float | Sequence[float] | None = None,
+    mode: str = "nearest",
+    *,
+    align_corners: bool = False,
+    layout: str | None = None,
+    out: Any = None,
+    device: Device | None = None,
+) -> Any:
+    """Resize the spatial axes, as `torch.nn.functional.interpolate`. See `InterpolateInfo`."""
+    info = InterpolateInfo(
+        size=size, scale_factor=scale_factor, mode=mode, align_corners=align_corners, layout=layout
+    )
+    return call(Interpolate, {"src": src}, info, out, device)

@@ -1,0 +1,212 @@
+"""Max and average pooling, in windows or over whole images."""
+
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, ClassVar
+
+from wgpu_backend.errors import ValidationError
+
+from ..base import Infos, Unary
+from ..checks import flag, one_of
+from ..conv.geometry import AXIS_NAMES, MAX_COORDINATE, padding_pairs, per_axis, same_padding
+from ..conv.info import Padding, PerAxis
+from ..device import Device
+from ..planning.splitting import Shape, ceil_div
+from ..planning.windows import Window
+from .base import Data, Layer, LayerProblem, channel_axis, check_floats, check_info
+from .calling import call
+from .reductions import reduction_of
+from .windowed import Windowed
+
+
+@dataclass(frozen=True)
+class PoolInfo:
+    """The options of a pooling, with PyTorch's meanings.
+
+    Attributes:
+        function: "max", through which a NaN comes, or "average".
+        kernel_size: One number, one for each spatial axis, or "global" for the whole of each.
+        stride: By default the kernel's size.
+        padding: In the forms of `ConvInfo`, "same" included, and less than the window's size.
+        dilation: The distance between taps.
+        ceil_mode: Keep a last window that overhangs, unless it would start in the padding.
+        count_include_pad: An average counts the padding as zeros.
+        layout: "NHWC" or "NDHWC", which is the default, or "NCHW" or "NCDHW".
+    """
+
+    function: str
+    kernel_size: PerAxis | str
+    _: KW_ONLY
+    stride: PerAxis | None = None
+    padding: Padding = 0
+    dilation: PerAxis = 1
+    ceil_mode: bool = False
+    count_include_pad: bool = True
+    layout: str | None = None
+
+
+class Pool(Layer, Unary[LayerProblem, PoolInfo]):
+    _RANK: ClassVar[int]
+
+    @classmethod
+    def _check(cls, infos: Infos, options: object) -> LayerProblem:
+        info, src = check_info(options, PoolInfo), check_floats(infos)
+        function = one_of("function", info.function, ("max", "average"))
+        first = 2 if channel_axis(info.layout, src, (cls._RANK + 2,)) == 1 else 1
+        sizes = src.shape[first : first + cls._RANK]
+        if 0 in sizes:
+            raise ValidationError(f"src of shape {src.shape} has nothing to pool.")
+        is_global = isinstance(info.kernel_size, str) and info.kernel_size == "global"
+        kernel = sizes if is_global else per_axis("kernel_size", info.kernel_size, cls._RANK)
+        windows = _check_windows(sizes, kernel, info)
+        if all(w.taps == w.src_size and w.dst_size == 1 and w.is_plain for w in windows):
+            axes = tuple(range(first, first + cls._RANK))
+            return reduction_of(infos, "max" if function == "max" else "mean", axes, keepdim=True)
+        return Windowed.of(infos, function, first, windows)
+
+
+def _check_windows(sizes: Shape, kernel: Shape, info: PoolInfo) -> list[Window]:
+    rank = len(sizes)
+    strides = kernel if info.stride is None else per_axis("stride", info.stride, rank)
+    dilations = per_axis("dilation", info.dilation, rank)
+    is_same = isinstance(info.padding, str) and info.padding == "same"
+    paddings = padding_pairs(0 if is_same else info.padding, rank)
+    rounds_up = flag("ceil_mode", info.ceil_mode)
+    counts_padding = flag("count_include_pad", info.count_include_pad)
+
+    windows = []
+    for name, size, taps, stride, dilation, (before, after) in zip(
+        AXIS_NAMES[-rank:], sizes, kernel, strides, dilations, paddings, strict=True
+    ):
+        extent = (taps - 1) * dilation + 1
+        if is_same:
+            before, after = same_padding(size, stride, extent)
+        if max(before, after) >= extent:
+            raise ValidationError(
+                f"padding is {max(before, after)} along the {name}; expected less than the "
+                f"window's {extent}."
+            )
+        padded = before + size + after
+        if padded + extent > MAX_COORDINATE:
+            raise ValidationError(f"the padded {name} and the window exceed {MAX_COORDINATE:,}.")
+        outputs = 1 + (padded - extent + (stride - 1) * rounds_up) // stride
+        outputs = min(outputs, ceil_div(before + size, stride))
+        if outputs < 1:
+            raise ValidationError(
+                f"the window's {name} is {extent}, larger than the padded input's {padded}. "
+                "Add padding, or check the layout."
+            )
+        counted = (before, after) if counts_padding else (0, 0)
+        windows.append(Window(size, outputs, taps, stride, dilation, before, counted))
+    return windows
+
+
+class Pool2d(Pool):
+    """Pools images, (N, H, W, C) by default: ACL's `CLPoolingLayer`. See `PoolInfo`."""
+
+    _RANK = 2
+
+
+class Pool3d(Pool):
+    """Pools volumes, (N, D, H, W, C) by default: ACL's `CLPooling3dLayer`. See `PoolInfo`."""
+
+    _RANK = 3
+
+
+def max_pool2d(
+    src: Data,
+    kernel_size: PerAxis | str,
+    stride: PerAxis | None = None,
+    padding: Padding = 0,
+    *,
+    dilation: PerAxis = 1,
+    ceil_mode: bool = False,
+    layout: str | None = None,
+    out: Any = None,
+    device: Device | None = None,
+) -> Any:
+    """Return the largest of each window of images. See `PoolInfo`."""
+    info = PoolInfo(
+        "max",
+        kernel_size,
+        stride=stride,
+        padding=padding,
+        dilation=dilation,
+        ceil_mode=ceil_mode,
+        layout=layout,
+    )
+    return call(Pool2d, {"src": src}, info, out, device)
+
+
+def max_pool3d(
+    src: Data,
+    kernel_size: PerAxis | str,
+    stride: PerAxis | None = None,
+    padding: Padding = 0,
+    *,
+    dilation: PerAxis = 1,
+    ceil_mode: bool = False,
+    layout: str | None = None,
+    out: Any = None,
+    device: Device | None = None,
+) -> Any:
+    """Return the largest of each window of volumes. See `PoolInfo`."""
+    info = PoolInfo(
+        "max",
+        kernel_size,
+        stride=stride,
+        padding=padding,
+        dilation=dilation,
+        ceil_mode=ceil_mode,
+        layout=layout,
+    )
+    return call(Pool3d, {"src": src}, info, out, device)
+
+
+def avg_pool2d(
+    src: Data,
+    kernel_size: PerAxis | str,
+    stride: PerAxis | None = None,
+    padding: Padding = 0,
+    *,
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+    layout: str | None = None,
+    out: Any = None,
+    device: Device | None = None,
+) -> Any:
+    """Return the mean of each window of images. See `PoolInfo`."""
+    info = PoolInfo(
+        "average",
+        kernel_size,
+        stride=stride,
+        padding=padding,
+        ceil_mode=ceil_mode,
+        count_include_pad=count_include_pad,
+        layout=layout,
+    )
+    return call(Pool2d, {"src": src}, info, out, device)
+
+
+def avg_pool3d(
+    src: Data,
+    kernel_size: PerAxis | str,
+    stride: PerAxis | None = None,
+    padding: Padding = 0,
+    *,
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+    layout: str | None = None,
+    out: Any = None,
+    device: Device | None = None,
+) -> Any:
+    """Return the mean of each window of volumes. See `PoolInfo`."""
+    info = PoolInfo(
+        "average",
+        kernel_size,
+        stride=stride,
+        padding=padding,
+        ceil_mode=ceil_mode,
+        count_include_pad=count_include_pad,
+        layout=layout,
+    )
+    return call(Pool3d, {"src": src}, info, out, device)

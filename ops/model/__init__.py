@@ -1,0 +1,1 @@
+"""Runs ONNX models. Only `model.py` can be imported without the `onnx` package."""

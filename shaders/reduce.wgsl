@@ -1,0 +1,148 @@
+// Reduces a window of src for each output. Pooling and interpolation are one such pass, and a long
+// reduction is a tree of passes, which hand on states in place of elements.
+//
+// Layout:  tensors are (outer, depth, height, width, inner). A state has a tensor for each field.
+//          Strides and bases count loads, of one element or four.
+// Threads: one for `width` neighbouring outputs along inner.
+//
+// A window too large for one dispatch takes several, which carry their states over.
+
+$$ from "common/elements.wgsl" import declare_input, declare_output with context
+$$ include "common/floats.wgsl"
+$$ include "common/grid.wgsl"
+
+struct Params {
+    src_size: vec3u,  // of the part of src that the piece may read
+    src_base: u32,
+    src_strides: vec3u,
+    src_outer_stride: u32,
+    dst_size: vec3u,
+    dst_base: u32,
+    origin: vec3u,  // the coordinates of the first output's first tap, which may be negative
+    count: u32,
+    stride: vec3u,
+    inner: u32,
+    dilation: vec3u,
+    first_position: u32,  // where along the whole width the piece's part of src starts
+    taps: vec3u,
+    divisor: u32,  // as bits
+    first_tap: vec3u,
+$$ if function == "average"
+    // The box in which taps count towards the divisor.
+    counted_origin: vec3u,
+    counted_size: vec3u,
+    all_taps: vec3u,
+$$ endif
+}
+
+// Each function gives no_state, state_of an element, merge, and the result_of a state.
+struct State {
+$$ for field, dtype in fields
+    {{ field }}: {{ dtype[0] }}32,
+$$ endfor
+}
+alias States = array<State, {{ width }}>;
+$$ include "reduce/" ~ algebra ~ ".wgsl"
+
+@group(0) @binding({{ slot() }}) var<uniform> params: Params;
+$$ for name, dtype in inputs
+{{ declare_input(name, dtype, width) }}
+$$ endfor
+$$ if resumes or suspends
+@group(0) @binding({{ slot() }}) var<storage, read_write> carried: array<States>;
+$$ endif
+$$ for name, dtype in outputs if not suspends
+{{ declare_output(name, dtype, width) }}
+$$ endfor
+$$ if function == "interpolate"
+struct Sample {
+    first: i32,
+    fraction: f32,  // the weight of the second tap
+}
+// Those of the piece's depths, then its heights, then its widths.
+@group(0) @binding({{ slot() }}) var<storage, read> samples: array<Sample>;
+$$ endif
+
+// How many taps of a window lie before a coordinate at this distance from its start.
+fn taps_before(distance: vec3i, taps: vec3u) -> vec3u {
+    return min((vec3u(max(distance, vec3i(0))) + params.dilation - 1u) / params.dilation, taps);
+}
+
+fn take(states: ptr<function, States>, index: u32, position: u32, weight: f32) {
+$$ for name, _ in inputs
+    let {{ name }}_values = vec4(load_{{ name }}(index));
+$$ endfor
+$$ for lane in range(width)
+$$   if inputs[0][0] == "src"
+    (*states)[{{ lane }}] = merge((*states)[{{ lane }}], state_of(gated(src_values[{{ lane }}], weight), position));
+$$   else
+    (*states)[{{ lane }}] = merge((*states)[{{ lane }}], State({% for name, _ in inputs %}{{ name }}_values[{{ lane }}], {% endfor %}));
+$$   endif
+$$ endfor
+}
+
+$$ if not suspends
+fn finish(index: u32, states: States, at: vec3u) {
+$$   if function == "average"
+    let start = bitcast<vec3i>(params.counted_origin + at * params.stride);
+    let counted = vec3f(taps_before(vec3i(params.counted_size) - start, params.all_taps) - taps_before(-start, params.all_taps));
+    let divisor = counted.x * counted.y * counted.z;
+$$   else
+    let divisor = bitcast<f32>(params.divisor);
+$$   endif
+$$   for name, _ in outputs
+$$     set value = "result_of(states[%d], divisor)" if name == "dst" else "states[%d]." ~ name
+    store_{{ name }}(params.dst_base + index, {{ "vec4" if width == 4 }}(
+$$     for lane in range(width)
+        {{ value % lane }}{{ "," if not loop.last }}
+$$     endfor
+    ));
+$$   endfor
+}
+$$ endif
+
+@compute @workgroup_size({{ threads }})
+fn main(
+    @builtin(workgroup_id) id: vec3u,
+    @builtin(num_workgroups) grid: vec3u,
+    @builtin(local_invocation_index) thread: u32,
+) {
+    let index = workgroup_index(id, grid) * {{ threads }}u + thread;
+    if index >= params.count {
+        return;
+    }
+    let position = index / params.inner;
+    let row = position / params.dst_size.z;
+    let plane = row / params.dst_size.y;
+    let at = vec3u(plane, row, position) % params.dst_size;
+    let base = params.src_base + plane / params.dst_size.x * params.src_outer_stride + index % params.inner;
+
+$$ if function == "interpolate"
+    let depth = samples[at.x];
+    let height = samples[params.dst_size.x + at.y];
+    let width = samples[params.dst_size.x + params.dst_size.y + at.z];
+    let start = bitcast<vec3i>(params.origin) + vec3i(depth.first, height.first, width.first);
+    let fractions = vec3f(depth.fraction, height.fraction, width.fraction);
+$$ else
+    let start = bitcast<vec3i>(params.origin + at * params.stride);
+$$ endif
+    let first = taps_before(-start, params.taps);
+    let end = taps_before(vec3i(params.src_size) - start, params.taps);
+
+    var states = {{ "carried[index]" if resumes else "States(" ~ "no_state(), " * width ~ ")" }};
+    for (var z = first.x; z < end.x; z++) {
+        for (var y = first.y; y < end.y; y++) {
+            for (var x = first.z; x < end.z; x++) {
+                let tap = vec3u(z, y, x);
+                let source = bitcast<vec3u>(start) + tap * params.dilation;
+$$ if function == "interpolate"
+                let weights = select(fractions, 1.0 - fractions, params.first_tap + tap == vec3u(0));
+$$ else
+                let weights = vec3f(1.0);
+$$ endif
+                take(&states, base + dot(source, params.src_strides), params.first_position + source.z, weights.x * weights.y * weights.z);
+            }
+        }
+    }
+    {{ "carried[index] = states" if suspends else "finish(index, states, at)" }};
+}

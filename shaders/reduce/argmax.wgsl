@@ -1,0 +1,17 @@
+// States are merged in order, so the first of equals wins. A NaN is the largest.
+
+fn no_state() -> State {
+    return State(RANK_OF_LOWEST - 1, 0);
+}
+
+fn state_of(value: f32, position: u32) -> State {
+    return State(rank_of(value), i32(position));
+}
+
+fn merge(a: State, b: State) -> State {
+    return State(max(a.rank, b.rank), select(a.position, b.position, b.rank > a.rank));
+}
+
+fn result_of(state: State, divisor: f32) -> i32 {
+    return state.position;
+}

@@ -1,0 +1,180 @@
+"""Pooling, resizing, normalisation, arithmetic, moves, reductions and matrix products."""
+
+import numpy as np
+import pytest
+
+import wgpu_ops as ops
+from tests import layer_reference
+from tests.layer_cases import CASES, assert_close, check
+from tests.support import assert_keeps_limits, assert_same_bits, poison_pool, random, random_bits
+
+NAN, INF = np.nan, np.inf
+TIGHT = {
+    "max-storage-buffer-binding-size": 1024,
+    "min-storage-buffer-offset-alignment": 256,
+    "max-storage-buffers-per-shader-stage": 8,
+    "max-uniform-buffer-binding-size": 256,
+    "max-compute-workgroups-per-dimension": 2,
+    "max-compute-invocations-per-workgroup": 32,
+    "max-loop-iterations": 64,
+    "max-work-per-submission": 2**16,
+}
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+@pytest.mark.parametrize("each", CASES, ids=str)
+def test_agrees_with_its_definition(each, dtype, device):
+    check(each, dtype, device)
+
+
+@pytest.mark.parametrize(("index", "each"), [*enumerate(CASES)], ids=str)
+def test_keeps_tight_limits(index, each):
+    device, dtype = ops.Device(limits=TIGHT, features=[]), ["float32", "float16"][index % 2]
+    check(each, dtype, device)
+    (program,) = device._programs._values.values()
+    assert_keeps_limits(program.plan, device._manager.limits)
+    poison_pool(device, program.plan.scratch.values())
+    check(each, dtype, device)
+
+
+@pytest.mark.parametrize("each", [each for each in CASES if each.expected("f4").ndim], ids=str)
+def test_streams_host_arrays_larger_than_a_buffer(each):
+    device = ops.Device(limits={"max-buffer-size": 2560})
+    expected = each.expected("float32")
+    out = np.full(expected.shape, 77, "f4" if expected.dtype.kind == "f" else expected.dtype)
+    each.call(getattr(ops, each.function), "float32", np.array, out=out, device=device)
+    assert_close(out, expected, "float32")
+
+
+def test_what_cannot_be_cut_small_enough_is_refused():
+    device = ops.Device(limits={"max-buffer-size": 2048})
+    with pytest.raises(ops.ValidationError, match=r"least part of src .* max-buffer-size"):
+        ops.instance_norm(random(2, 30, 30, 3), device=device)
+
+
+@pytest.mark.parametrize("dtype", ["?", "u1", "i2", "f4", "i8", "c16"])
+def test_moves_keep_every_bit(dtype):
+    src = random_bits((5, 6, 7), dtype)
+    assert_same_bits(ops.permute(src, (2, 0, 1)), src.transpose(2, 0, 1).copy())
+    assert_same_bits(ops.strided_slice(src, np.s_[::-2, 1:, 1:5]), src[::-2, 1:, 1:5].copy())
+    assert_same_bits(ops.cat([src, src[..., :1]], 2), np.concatenate([src, src[..., :1]], 2))
+
+
+def test_special_values_come_through_as_in_numpy():
+    special = np.float32([NAN, -INF, -1, -0.0, 0, 1e-30, 2, INF])
+    left, right = np.broadcast_arrays(special[:, None], special)
+    pairs = np.stack([left, right], -1)
+    same = np.testing.assert_array_equal
+    same(ops.maximum(left, right), np.maximum(left, right))
+    same(ops.minimum(left, right), np.minimum(left, right))
+    same(ops.argmax(pairs, -1), pairs.argmax(-1))
+    same(ops.max_pool2d(pairs[..., None], (1, 2))[..., 0, 0], pairs.max(-1))
+    same(ops.prelu(special[None], 0.5), np.where(special < 0, special / 2, special)[None])
+    same(ops.interpolate(special[None, :, None], 16).ravel(), special.repeat(2))
+    with np.errstate(invalid="ignore"):
+        np.testing.assert_allclose(ops.softmax(pairs), layer_reference.softmax(pairs), 1e-6)
+
+
+def test_the_first_of_equals_wins_across_passes():
+    src = np.zeros(10_000, "f4")
+    src[[4097, 4098, 9000]] = 1
+    assert ops.argmax(src, 0) == 4097
+
+
+def test_softmax_of_large_numbers():
+    src = random(3, 500) * 1e4
+    assert_close(ops.softmax(src), layer_reference.softmax(src.astype("f8")), "float32")
+
+
+@pytest.mark.parametrize("side", [48, pytest.param(256, marks=pytest.mark.large)])
+@pytest.mark.parametrize("layout", ["NDHWC", "NCDHW"])
+def test_normalisation_is_stable_far_from_zero(side, layout):
+    src = np.einsum(f"NDHWC->{layout}", random(1, side, side, side, 2) + 1000)
+    expected = layer_reference.instance_norm(src.astype("f8"), layout=layout)
+    actual = ops.instance_norm(ops.Tensor.from_numpy(src), layout=layout).numpy()
+    # The mean itself is rounded to float32, whose step at 1000 is 6e-5.
+    assert np.abs(actual - expected).max() < 3e-4
+
+
+def test_python_numbers_take_the_type_of_the_array():
+    half = np.float16([1, 2])
+    assert_same_bits(ops.sub(1, half), np.float16([0, -1]))
+    assert_same_bits(ops.add([1, 2], 0.5), np.float32([1.5, 2.5]))
+    assert isinstance(ops.mul(2, ops.Tensor.from_numpy(half)), ops.Tensor)
+
+
+def test_empty_tensors_give_empty_results():
+    none = np.zeros((0, 4, 4, 2), "f4")
+    assert ops.max_pool2d(none, 2).shape == (0, 2, 2, 2)
+    assert ops.group_norm(none, 2).shape == ops.softmax(none).shape == none.shape
+    assert ops.strided_slice(random(4), np.s_[3:1]).shape == (0,)
+    assert ops.matmul(np.zeros((2, 0), "f4"), np.zeros((0, 3), "f4")).tolist() == [[0] * 3] * 2
+
+
+def test_operators_are_configured_once_and_run_on_any_tensors():
+    src, other = (ops.Tensor.from_numpy(random(2, 4, 4, 4, seed=seed)) for seed in (0, 1))
+    ones, matrix = ops.Tensor.from_numpy(np.ones(4, "f4")), ops.Tensor.from_numpy(random(4, 4))
+    x, y = src.numpy(), other.numpy()
+    for kind, operands, info, function in [
+        (ops.Pool2d, [], ops.PoolInfo("max", 2), lambda x: ops.max_pool2d(x, 2)),
+        (ops.Activate, [], "tanh", lambda x: ops.activate(x, "tanh")),
+        (ops.Arithmetic, [src], ops.ArithmeticInfo("sub"), lambda z: z - x),
+        (ops.GroupNorm, [ones, None], ops.NormInfo(num_groups=2), lambda x: ops.group_norm(x, 2)),
+        (ops.BatchNorm, [ones, ones, None, None], ops.NormInfo(eps=0), lambda x: x - 1),
+        (ops.Linear, [matrix, None], None, lambda x: ops.linear(x, matrix.numpy())),
+    ]:
+        assert kind.validate(src.info, *operands, None, info)
+        operator = kind()
+        operator.configure(src, *operands, None, info)
+        np.testing.assert_allclose(operator.run().numpy(), function(x), 1e-6)
+        np.testing.assert_allclose(operator.run(src=other).numpy(), function(y), 1e-6)
+    cat = ops.Cat()
+    cat.configure([src, src.info], None, ops.CatInfo(1))
+    assert_same_bits(cat.run(tensors=[None, other]).numpy(), np.concatenate([x, y], 1))
+    assert "empty" in ops.Cat.validate([], None, ops.CatInfo()).message
+
+
+IMAGE = np.zeros((1, 4, 4, 6), "f4")
+
+
+@pytest.mark.parametrize(
+    ("function", "arguments", "options", "cause"),
+    [
+        ("add", (IMAGE.astype("f8"), 1), {}, r"float64.*astype\('float32'\)"),
+        ("add", (IMAGE, IMAGE.astype("f2")), {}, "other is float16; expected float32"),
+        ("add", (IMAGE, np.zeros(4, "f4")), {}, "do not broadcast"),
+        ("add", (IMAGE, None), {}, "other is None"),
+        ("prelu", (IMAGE, [1, 2]), {}, "each of the 6 channels"),
+        ("activate", (IMAGE, "mish"), {}, "activation is 'mish'"),
+        ("max_pool2d", (IMAGE[0], 2), {}, "expected the axes NHWC"),
+        ("max_pool2d", (IMAGE, 5), {}, "larger than the padded input"),
+        ("max_pool2d", (IMAGE, 2, 0), {}, "stride is 0"),
+        ("avg_pool2d", (IMAGE, 2, 1, 2), {}, "less than the window's 2"),
+        ("avg_pool2d", (IMAGE, 2), {"layout": "NCDHW"}, "'NHWC' or 'NCHW'"),
+        ("interpolate", (IMAGE,), {}, "either size or scale_factor"),
+        ("interpolate", (IMAGE, None, -1), {}, "scale_factor is -1"),
+        ("interpolate", (IMAGE, 2**25), {}, "expected 1 to 16,777,216"),
+        ("interpolate", (IMAGE, 8, None, "bicubic"), {}, "mode is 'bicubic'"),
+        ("interpolate", (IMAGE, 8), {"align_corners": True}, "is not linear"),
+        ("group_norm", (IMAGE, 4), {}, "divisor of the 6 channels"),
+        ("instance_norm", (IMAGE,), {"weight": [1] * 4}, "set layout"),
+        ("instance_norm", (IMAGE,), {"eps": -1}, "eps is -1"),
+        ("batch_norm", (IMAGE, None, [1] * 6), {}, "mean is None"),
+        ("softmax", (IMAGE, 4), {}, "one of the 4 axes"),
+        ("mean", (IMAGE, (1, -3)), {}, "twice"),
+        ("mean", (IMAGE[:, :0], 1), {}, "nothing to reduce"),
+        ("argmax", (np.zeros(257, "f4"), 0), {"dtype": "u1"}, "the most for uint8 is 256"),
+        ("cat", ([IMAGE, IMAGE[:, 1:]], 2), {}, "Only axis 2 may differ"),
+        ("cat", ([IMAGE, None, IMAGE],), {}, r"tensors\[1\] is None"),
+        ("cat", ([IMAGE, None],), {}, r"tensors\[1\] is None"),
+        ("cat", (IMAGE,), {}, "expected a list"),
+        ("strided_slice", (IMAGE, np.s_[0]), {}, "slices of integers"),
+        ("strided_slice", (IMAGE, np.s_[::0]), {}, "steps other than 0"),
+        ("permute", (IMAGE, (1, 0)), {}, "all 4 axes"),
+        ("matmul", (IMAGE, IMAGE), {}, "must match"),
+        ("linear", (IMAGE, np.zeros((2, 6), "f4"), [1]), {}, "bias has shape"),
+    ],
+)
+def test_bad_calls_name_their_cause(function, arguments, options, cause):
+    with pytest.raises(ops.ValidationError, match=cause):
+        getattr(ops, function)(*arguments, **options)
