@@ -62,6 +62,7 @@ from .layers.reductions import (
     mean,
     softmax,
 )
+from .model.model import Model
 from .padding.functions import pad
 from .padding.info import PadInfo
 from .padding.operators import Pad
@@ -105,6 +106,7 @@ __all__ = [
     "MatMulInfo",
     "Mean",
     "MeanInfo",
+    "Model",
     "NormInfo",
     "OutOfMemoryError",
     "Pad",

@@ -12,6 +12,7 @@ from wgpu_backend.adapter import choose_adapter
 from wgpu_backend.limits import choose_limits
 
 from . import Error, __version__, adapters, tune
+from .model import command
 
 BENCHMARK_LAYERS = "c[23]_*"
 
@@ -29,7 +30,10 @@ def main(arguments: Sequence[str] | None = None) -> None:
     tuner.add_argument("script", nargs="?", help="by default, the benchmark's layers are tuned")
     tuner.add_argument("arguments", nargs=argparse.REMAINDER, help="for the script")
     tuner.set_defaults(command=run_tuner)
-    options = vars(parser.parse_args(arguments))
+    command.declare(commands.add_parser("run", help="run an ONNX model on a file"))
+    options = vars(
+        parser.parse_args(command.joined(sys.argv[1:] if arguments is None else arguments))
+    )
     try:
         options.pop("command")(**options)
     except Error as error:

@@ -9,6 +9,7 @@ import wgpu_ops as ops
 pytest.register_assert_rewrite(
     "tests.conv_cases",
     "tests.layer_cases",
+    "tests.onnx_graphs",
     "tests.pad_cases",
     "tests.scatter_cases",
     "tests.support",

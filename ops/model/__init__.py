@@ -1,1 +1,1 @@
-"""Runs ONNX models. Only `model.py` can be imported without the `onnx` package."""
+"""Runs ONNX models. `model.py` imports the rest late, since the `onnx` package is an extra."""

@@ -1,0 +1,107 @@
+"""`wgpu-ops run`: a model from files to files."""
+
+import argparse
+import contextlib
+import re
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from wgpu_backend.errors import ValidationError
+
+from ..layers.base import FLOATS
+from .model import Model, require_extra
+from .scaling import Scaling
+from .specs import Spec, listed
+
+
+def declare(parser: argparse.ArgumentParser) -> None:
+    parser.description = (
+        "Run an ONNX model on .npy files, NIfTI scans or images. Batch and channel axes are added "
+        "and removed. Nothing is reoriented or resampled."
+    )
+    add = parser.add_argument
+    add("path", type=Path, metavar="MODEL")
+    add("inputs", nargs="+", metavar="INPUT", help="a file, or NAME=FILE for each of several")
+    add("-o", "--output", dest="outputs", action="append", required=True, metavar="OUTPUT",
+        help="a file, or NAME=FILE; repeat it for several")  # fmt: skip
+    add("--scale", metavar="none|minmax|zscore|LO:HI",
+        help="as the model was trained; required for NIfTI and images")  # fmt: skip
+    add("--mean", nargs="+", metavar="X", help="subtracted from each channel, after --scale")
+    add("--std", nargs="+", metavar="X", help="divides each channel, after --mean")
+    add("--argmax", action="store_true", help="write the label of the highest-scoring channel")
+    add("--window", nargs="+", metavar="N", help="run in blended windows, such as 128,128,128")
+    add("--overlap", type=float, default=0.25, help="of neighbouring windows (default: 0.25)")
+    add("--precision", choices=FLOATS, default="float32")
+    add("--fast-math", action="store_true")
+    add("--profile", action="store_true", help="print each operator's time on the GPU")
+    parser.set_defaults(command=lambda **options: run(argparse.Namespace(**options)))
+
+
+def joined(arguments: Sequence[str]) -> list[str]:
+    """argparse would take the -1000:400 of a CT's `--scale` for an option."""
+    result: list[str] = []
+    for each in arguments:
+        is_list = re.match(r"-[\d.].*[:,]", each)
+        if is_list and result[:1] == ["run"] and result[-1] in ("--scale", "--mean"):
+            result[-1] += f"={each}"
+        else:
+            result.append(each)
+    return result
+
+
+def run(options: argparse.Namespace) -> None:
+    require_extra("onnx", "nibabel", "PIL")
+    from . import files
+
+    scaling = Scaling.parse(options.scale, _split(options.mean), _split(options.std))
+    window = _window(_split(options.window))
+    model = Model.load(options.path, precision=options.precision, fast_math=options.fast_math)
+    sources = _paths_by_name("input", options.inputs, model.inputs)
+    targets = _paths_by_name("output", options.outputs, model.outputs)
+    files.check_targets([*targets.values()], [options.path, *sources.values()])
+    scans = {
+        spec.name: files.read(sources[spec.name], spec, scaling)
+        for spec in model.inputs
+        if spec.name in sources
+    }
+    model = model._giving([*targets], as_labels=options.argmax)
+    with model.device.profile() if options.profile else contextlib.nullcontext() as profile:
+        results = model.run(
+            {name: scan.array for name, scan in scans.items()},
+            window=window,
+            overlap=options.overlap,
+            progress=True,
+        )
+    like = max(scans.values(), key=lambda scan: scan.array.ndim)
+    files.write(dict(zip(targets.values(), results.values(), strict=True)), like)
+    if profile is not None:
+        sys.stdout.write(f"{profile}\n")
+
+
+def _split(words: Sequence[str] | None) -> list[str]:
+    return re.findall(r"[^,x\s]+", " ".join(words or ()))
+
+
+def _window(sizes: Sequence[str]) -> int | list[int] | None:
+    if not all(map(str.isdecimal, sizes)):
+        raise ValidationError(f"--window is {','.join(sizes)}; expected sizes such as 128,128,128.")
+    return int(sizes[0]) if len(sizes) == 1 else [*map(int, sizes)] or None
+
+
+def _paths_by_name(role: str, words: Sequence[str], specs: Sequence[Spec]) -> dict[str, Path]:
+    paths = {}
+    for word in words:
+        name = next((spec.name for spec in specs if word.startswith(f"{spec.name}=")), None)
+        path = Path(word if name is None else word[len(name) + 1 :]).expanduser()
+        if name is None and re.match(r"[\w.:-]+=", word) and not path.exists():
+            raise ValidationError(
+                f"there is no {role} {word.partition('=')[0]!r}; the model has {listed(specs)}."
+            )
+        if name is None and len(specs) != 1:
+            raise ValidationError(f"the model's {role}s are {listed(specs)}, so write NAME={word}.")
+        name = specs[0].name if name is None else name
+        if name in paths:
+            raise ValidationError(f"the {role} {name!r} is given two files.")
+        paths[name] = path
+    return paths

@@ -1,0 +1,130 @@
+"""Turns a graph into calls, for given shapes of its inputs. Needs no device."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from onnx.reference import ReferenceEvaluator
+
+from wgpu_backend.errors import ValidationError
+
+from ..checks import speaking_for
+from ..layers.base import FLOATS
+from ..planning.splitting import Shape
+from ..tensor_info import TensorInfo
+from .builder import Builder, Value
+from .calls import Ref, Trace
+from .fusion import fused
+from .graph import Graph, Node, one_line
+from .rules import RULES, Options
+from .specs import Array
+from .support import OPSETS, survey
+
+Known = Value | Array
+
+
+class Tracer:
+    def __init__(self, graph: Graph, precision: str = "float32", fast_math: bool = False) -> None:
+        if graph.opset not in OPSETS:
+            raise ValidationError(
+                f"the model has opset {graph.opset}; expected {OPSETS[0]} to {OPSETS[-1]}."
+            )
+        self.graph, self.survey = graph, survey(graph)
+        self.precision, self.fast_math = precision, fast_math
+
+    def check(self) -> None:
+        """Raise one error for all that is not supported. Fixed shapes let this see more."""
+        shapes = {
+            spec.name: tuple(size for size in spec.shape if isinstance(size, int))
+            for spec in self.graph.inputs
+            if spec.shape is not None
+            and all(isinstance(size, int) for size in spec.shape)
+            and spec.name not in self.survey.host_inputs
+        }
+        refusals = dict(self.survey.refusals)
+        self._visit_all(Builder(self.precision, self.fast_math), shapes, {}, refusals)
+        if refusals:
+            lines = [
+                f"\n  {node}: {refusals[node]}" for node in self.graph.nodes if node in refusals
+            ]
+            count = "1 node is" if len(lines) == 1 else f"{len(lines)} nodes are"
+            raise ValidationError(f"{count} not supported:{''.join(lines)}")
+
+    def trace(self, shapes: Mapping[str, Shape], host_inputs: Mapping[str, Array]) -> Trace:
+        build = Builder(self.precision, self.fast_math)
+        refusals: dict[Node, str] = {}
+        inputs, known = self._visit_all(build, shapes, host_inputs, refusals)
+        for node, reason in refusals.items():
+            given = ", ".join(f"{name!r} of shape {shape}" for name, shape in shapes.items())
+            raise ValidationError(f"with {given}, {node} fails: {reason}")
+        outputs: dict[str, Ref | Array] = {}
+        for spec in self.graph.outputs:
+            value, build.label = known[spec.name], f"the output {spec.name!r}"
+            if isinstance(value, Value) and spec.dtype.name in FLOATS:
+                value = build.cast(value, spec.dtype.name)
+            outputs[spec.name] = build.plain(value) if isinstance(value, Value) else value
+        return fused(Trace(inputs, build.calls, outputs))
+
+    def _visit_all(
+        self,
+        build: Builder,
+        shapes: Mapping[str, Shape],
+        host_inputs: Mapping[str, Array],
+        refusals: dict[Node, str],
+    ) -> tuple[dict[str, Ref], dict[str, Known]]:
+        """Skip the nodes that lack an input, and add those that fail to `refusals`."""
+        known: dict[str, Known] = {**self.graph.constants, **host_inputs}
+        inputs = {}
+        for spec in self.graph.inputs:
+            if spec.name in shapes:
+                build.label = f"the input {spec.name!r}"
+                with speaking_for(build.label):
+                    inputs[spec.name] = Ref.new(TensorInfo(shapes[spec.name], spec.dtype))
+                value = Value.plain(inputs[spec.name])
+                is_float = spec.dtype.name in FLOATS
+                known[spec.name] = build.cast(value, self.precision) if is_float else value
+        for node in self.graph.nodes:
+            if node in refusals or not all(name in known for name in node.inputs if name):
+                continue
+            arguments = [known[name] if name else None for name in node.inputs]
+            try:
+                is_folded = node in self.survey.folded
+                results = (
+                    self._fold(node, arguments) if is_folded else _lower(build, node, arguments)
+                )
+            except (ValueError, IndexError) as error:  # which NumPy raises for a bad parameter too
+                refusals[node] = one_line(error)
+            else:
+                known.update(zip(node.outputs, results, strict=False))
+        return inputs, known
+
+    def _fold(self, node: Node, arguments: Sequence[Known | None]) -> Sequence[Known]:
+        # A value on the device is here only for its shape.
+        feeds = {
+            name: np.broadcast_to(False, each.shape) if isinstance(each, Value) else each
+            for name, each in zip(node.inputs, arguments, strict=True)
+            if name
+        }
+        try:
+            with np.errstate(all="ignore"):
+                evaluator = ReferenceEvaluator(node.proto, opsets={"": self.graph.opset})
+                return [np.asarray(result) for result in evaluator.run(None, feeds)]
+        except Exception as error:  # Each of ONNX's operators fails in its own way.
+            raise ValidationError(f"it cannot be folded: {error}") from error
+
+
+def _lower(build: Builder, node: Node, arguments: Sequence[Known | None]) -> Sequence[Known]:
+    rule, build.label = RULES[node.kind], str(node)
+    options = Options(
+        node.attributes,
+        kind=node.kind,
+        version=node.schema.since_version,
+        outputs=len(node.outputs),
+    )
+    data = []
+    for position, each in enumerate(arguments):
+        if position not in rule.parameters:
+            data.append(build.constant(each) if isinstance(each, np.ndarray) else each)
+        elif each is not None:
+            options[rule.parameters[position]] = each
+    result = rule.lower(build, options, *data)
+    return [result] if isinstance(result, Value) else result

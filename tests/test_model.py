@@ -1,0 +1,180 @@
+"""`Model` as its users meet it: interface, errors and windows."""
+
+import itertools
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import onnx
+import pytest
+
+import wgpu_ops as ops
+from tests.onnx_graphs import agreeing_model, onnx_runtime, save
+from tests.reference import relative_error
+from tests.support import random, run_python
+
+CONV = "Conv<pads=[1,1,1,1]>"
+
+
+@pytest.fixture
+def path(tmp_path):
+    signature = "(float[n,2,h,w] x) => (float[n,3,h,w] y)"
+    return save(tmp_path / "net.onnx", signature, f"y = {CONV}(x, k)", k=(3, 2, 3, 3))
+
+
+def test_describes_itself_and_keeps_the_order_of_outputs(tmp_path):
+    signature = "(float[batch,3] x, float[3] d) => (float[batch,3] z, int64[batch,1] a, int64[2] s)"
+    body = "z = Add(x, d) a = ArgMax<axis=1>(z) s = Shape(x)"
+    model = agreeing_model(save(tmp_path / "net.onnx", signature, body), (5, 3), (3,))
+    described = [
+        (spec.name, spec.shape, spec.dtype) for spec in (model.inputs[0], model.outputs[1])
+    ]
+    assert described == [("x", ("batch", 3), "float32"), ("a", ("batch", 1), "int64")]
+    assert list(model.run({"d": [1, 2, 3], "x": [[0, 0, 0]]})) == ["z", "a", "s"]
+    with pytest.raises(ops.ValidationError, match=r"call run\(\)"):
+        model(random(5, 3))
+
+
+def test_takes_arrays_as_they_come(path):
+    model, x = ops.Model.load(path), random(2, 2, 5, 6)
+    expected = model(x)
+    for same in np.asfortranarray(x), x.astype(">f4"), x.tolist(), ops.Tensor.from_numpy(x):
+        assert np.array_equal(model(same), expected)
+    assert model(x[:0]).shape == (0, 3, 5, 6)
+
+
+def test_float16_precision_keeps_the_types_of_the_file(path):
+    x = random(1, 2, 9, 9)
+    actual, (expected,) = ops.Model.load(path, precision="float16")(x), onnx_runtime(path, {"x": x})
+    assert actual.dtype == np.float32
+    assert 1e-5 < relative_error(actual, expected) < 1e-3
+
+
+def test_threads_share_a_model(path):
+    model, images = ops.Model.load(path), [random(1, 2, 4 + n % 3, 5, seed=n) for n in range(24)]
+    with ThreadPoolExecutor(4) as threads:
+        results = list(threads.map(model, images))
+    assert all(map(np.array_equal, results, map(model, images)))
+
+
+def test_is_profiled(path):
+    model, x = ops.Model.load(path), random(1, 2, 9, 9)
+    with model.device.profile() as profile:
+        profiled = model(x)
+    assert [run.name for run in profile.operators] == ["Permute", "DirectConv2d", "Permute"]
+    assert np.array_equal(profiled, model(x))
+
+
+def test_validate_lists_every_unsupported_node_without_a_device(tmp_path):
+    body = """
+        a = Erf(x)
+        b = vendor.Magic(a)
+        c = Resize<mode="cubic">(x, , scales)
+        d, where = MaxPool<kernel_shape=[2,2]>(x)
+        e = Conv(x, k)
+        top = ReduceMax<keepdims=0>(x)
+        f = Clip(x, top)
+    """
+    signature = "(float[1,2,4,4] x) => (float[] b, float[] c, int64[] where, float[] e, float[] f)"
+    path = save(tmp_path / "net.onnx", signature, body, scales=np.ones(4, "f4"), k=(3, 5, 1, 1))
+    program = "import sys, wgpu_ops as ops; print(ops.Model.validate(sys.argv[1]).message)"
+    head, *lines = run_python("-c", program, path, VK_DRIVER_FILES="none").stdout.splitlines()
+    assert head == "Model: 6 nodes are not supported:"
+    causes = ["Erf", "vendor.Magic", "cubic", "first output", "2 channels", "depends on the data"]
+    assert all(cause in line for cause, line in zip(causes, lines, strict=True))
+    with pytest.raises(ops.ValidationError, match="6 nodes"):
+        ops.Model.load(path)
+
+
+def test_a_file_cut_short_anywhere_is_refused(path):
+    whole = path.read_bytes()
+    for length in range(0, len(whole) - 20, 7):
+        path.write_bytes(whole[:length])
+        assert "cut short" in ops.Model.validate(path).message
+    assert "No such file" in ops.Model.validate(path.with_name("none.onnx")).message
+    assert "expected that of an ONNX file" in ops.Model.validate(None).message
+
+
+def test_external_weights_must_be_there_and_whole(path):
+    onnx.save(
+        onnx.load(path),
+        path,
+        save_as_external_data=True,
+        location="net.onnx.data",
+        size_threshold=0,
+    )
+    agreeing_model(path, (1, 2, 4, 4))
+    weights = path.with_name("net.onnx.data")
+    weights.write_bytes(weights.read_bytes()[:-4])
+    assert "external weights" in ops.Model.validate(path).message
+    weights.unlink()
+    assert "external weights" in ops.Model.validate(path).message
+
+
+IMAGE = random(1, 2, 8, 8)
+
+
+@pytest.mark.parametrize(
+    ("inputs", "options", "cause"),
+    [
+        (IMAGE, {}, "expected a dict with 'x'"),
+        ({}, {}, "'x' is missing"),
+        ({"input": IMAGE}, {}, "no input 'input'; the model has 'x'"),
+        ({"x": IMAGE[0]}, {}, r"shape \(2, 8, 8\); expected \('n', 2, 'h', 'w'\)"),
+        ({"x": IMAGE.astype("f8")}, {}, r"astype\('float32'\)"),
+        ({"x": IMAGE}, {"window": (4, 4, 4)}, "window is"),
+        ({"x": IMAGE}, {"window": 4, "overlap": 1}, "overlap is 1"),
+    ],
+)
+def test_bad_inputs_name_their_cause(path, inputs, options, cause):
+    with pytest.raises(ops.ValidationError, match=cause):
+        ops.Model.load(path).run(inputs, **options)
+
+
+def test_a_scan_that_is_too_large_suggests_windows(path):
+    model = ops.Model.load(path, ops.Device(limits={"max-buffer-size": 2**14}))
+    with pytest.raises(ops.ValidationError, match=r"max-buffer-size.*window="):
+        model(random(1, 2, 40, 40))
+    assert model(random(1, 2, 40, 40), window=16).shape == (1, 3, 40, 40)
+
+
+def test_windows_are_blended_with_gaussian_weights(path):
+    model, x = ops.Model.load(path), random(2, 2, 13, 6)
+    padded = np.pad(x, [(0, 0), (0, 0), (0, 0), (1, 1)])
+    bell = np.exp(-((np.arange(8) - 3.5) ** 2) / 2)
+    weights = np.maximum(np.outer(bell, bell), 1e-3)
+    sums, total = np.zeros((2, 3, 13, 8)), np.zeros((13, 8))
+    for top in 0, 4, 5:
+        sums[:, :, top : top + 8] += model(padded[:, :, top : top + 8]) * weights
+        total[top : top + 8] += weights
+    assert relative_error(model(x, window=8, overlap=0.5), (sums / total)[..., 1:-1]) < 1e-6
+
+
+@pytest.mark.parametrize(("axis", "keepdims"), [*itertools.product((1, -3), (0, 1))])
+def test_windows_blend_the_scores_behind_labels(path, axis, keepdims):
+    body = f"s = {CONV}(x, k) a = ArgMax<axis={axis}, keepdims={keepdims}>(s) y = Cast<to=2>(a)"
+    labels = save(
+        path.with_name("labels.onnx"), "(float[1,2,8,8] x) => (uint8[] y)", body, k=(3, 2, 3, 3)
+    )
+    model, x = ops.Model.load(labels), random(1, 2, 20, 17)
+    with pytest.raises(ops.ValidationError, match="give the model's own as window="):
+        model(x)
+    actual = model(x, window=8)
+    assert actual.dtype == np.uint8
+    assert np.array_equal(actual, ops.Model.load(path)(x, window=8).argmax(1, keepdims=keepdims))
+
+
+def test_windows_refuse_a_classifier(tmp_path):
+    path = save(tmp_path / "net.onnx", "(float[1,2,h,w] x) => (float[] y)", "y = GlobalMaxPool(x)")
+    with pytest.raises(ops.ValidationError, match="window's own size"):
+        ops.Model.load(path)(IMAGE, window=4)
+
+
+def test_the_library_works_without_onnx(path):
+    program = """
+import sys
+sys.modules["onnx"] = None
+import wgpu_ops as ops
+assert ops.add(1, 2) == 3
+ops.Model.load(sys.argv[1])
+"""
+    assert "wgpu-ops[onnx]" in run_python("-c", program, path).stderr
