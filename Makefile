@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test web web-build test-web test-large fuzz lint shaders benchmark adapter
+.PHONY: demo test web web-build test-web test-large test-models fuzz lint shaders benchmark adapter
 
 # make demo PHOTO=mine.jpg
 demo: .venv/with-examples adapter
@@ -24,6 +24,9 @@ test: .venv/with-dev adapter
 
 test-large: .venv/with-dev adapter
 	$(BIN)/pytest -q -m large
+
+test-models: .venv/with-test-models adapter
+	$(BIN)/pytest -q tests/models
 
 # make fuzz MINUTES=60 SEED=7
 fuzz: .venv/with-dev adapter

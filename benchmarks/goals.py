@@ -25,7 +25,12 @@ SPEEDUPS = {
     "points_any": 1.0,
     "rows_any": 1.0,
     "hot_any": 10.0,
+    "net_mesh_uint8": 1.5,
+    "net_resnet18_1": 0.8,
+    "net_resnet18_32": 0.8,
+    "net_unet3d": 1.0,
 }
+ORT_SPEEDUPS = {"net_mesh_int64": 3.0, "net_resnet18_1": 2.0, "net_resnet18_32": 2.0}
 # What splitting or growing may cost beyond proportion.
 SPARE = 1.15
 
@@ -51,9 +56,10 @@ def host_goals() -> list[Goal]:
 
 
 def workload_goals(results: Results) -> Iterator[Goal]:
-    for name, bound in SPEEDUPS.items():
-        if (ratio := speedup(results, "PyTorch", name)) is not None:
-            yield Goal(f"{name}, times PyTorch's speed", ratio, bound)
+    for peer, bounds in ("PyTorch", SPEEDUPS), ("ORT", ORT_SPEEDUPS):
+        for name, bound in bounds.items():
+            if (ratio := speedup(results, peer, name)) is not None:
+                yield Goal(f"{name}, times {peer}'s speed", ratio, bound)
 
     wide = [layer for layer in CONVOLUTIONS if min(layer.channels, layer.columns) >= 64]
     for dtype, layers, bound in (("float16", CONVOLUTIONS, 1.0), ("int8", wide, 1.5)):

@@ -91,15 +91,21 @@ class Program:
             if isinstance(step, CompiledDispatch):
                 bound = (
                     (step.params.handle, 0, step.params.size),
-                    *[(buffers[name].handle, offset, size) for name, offset, size in step.ranges],
+                    *[
+                        (buffers[n].handle, buffers[n].offset + at, size)
+                        for n, at, size in step.ranges
+                    ],
                 )
                 group = self._manager.bind_group(step.pipeline.layout, bound)
                 batch.append((commands.Dispatch(step.pipeline.handle, group, step.grid), step.work))
                 continue
             name, offset, size = step.range
-            buffer, work = buffers[name].handle, size * WORK_PER_BYTE
+            place, work = (
+                (buffers[name].handle, buffers[name].offset + offset),
+                size * WORK_PER_BYTE,
+            )
             if isinstance(step, Clear):
-                batch.append((commands.Clear(buffer, offset, size), work))
-            elif (destination := buffers[step.destination].handle) is not buffer:
-                batch.append((commands.Copy(buffer, offset, destination, offset, size), work))
+                batch.append((commands.Clear(*place, size), work))
+            elif (to := buffers[step.destination]) is not buffers[name]:
+                batch.append((commands.Copy(*place, to.handle, to.offset + offset, size), work))
         return batch

@@ -1,4 +1,5 @@
 import os
+from pathlib import Path
 from unittest import mock
 
 import hypothesis
@@ -40,3 +41,10 @@ def no_tuned_choices(tmp_path_factory):
 def device():
     """Without an adapter this raises, so the tests fail rather than skip."""
     return ops.default_device()
+
+
+@pytest.fixture
+def brain():
+    if "WGPU_OPS_BRAIN" not in os.environ:
+        pytest.skip("WGPU_OPS_BRAIN does not name the folder with the MRI and the network")
+    return Path(os.environ["WGPU_OPS_BRAIN"])

@@ -54,7 +54,7 @@ def memory_over_live_set(model):
     """The buffers between the layers, over the most that is alive at once."""
     plan = model._runner.latest
     live = max(
-        sum(slot.nbytes for slot, span in plan.lifetimes.items() if step in span)
+        sum(slot.nbytes for slot, span in plan.layout.lifetimes.items() if step in span)
         for step in range(len(plan.stages) + 2)
     )
-    return sum(buffer.nbytes for buffer in plan.shared) / live
+    return sum(arena.nbytes for arena in plan.layout.arenas) / live

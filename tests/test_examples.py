@@ -1,8 +1,6 @@
 """The examples, run as a user runs them."""
 
-import os
 import re
-from pathlib import Path
 
 import nibabel
 import numpy as np
@@ -11,13 +9,6 @@ from PIL import Image
 
 from tests import reference
 from tests.support import run_python
-
-
-@pytest.fixture
-def brain():
-    if "WGPU_OPS_BRAIN" not in os.environ:
-        pytest.skip("WGPU_OPS_BRAIN does not name the folder with the MRI and the network")
-    return Path(os.environ["WGPU_OPS_BRAIN"])
 
 
 def voxels(path):

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import wgpu_ops as ops
-from tests.onnx_graphs import agreeing_model, onnx_runtime, save, stages_of
+from tests.onnx_graphs import agreeing_model, memory_over_live_set, onnx_runtime, save, stages_of
 from tests.support import random, spying_on
 
 IMAGE = "(float[2,4,6,5] x) => (float y)"
@@ -163,6 +163,19 @@ def test_a_quantised_layer_with_signed_weights_is_within_one_level(tmp_path):
     (expected,) = onnx_runtime(path, {"x": x})
     assert expected.std() > 1
     assert np.abs(ops.Model.load(path)(x) - expected).max() <= 0.125
+
+
+def test_small_tensors_share_the_buffer_of_a_large_one(tmp_path):
+    branches = " ".join(f"b{n} = Conv(s, k{n})" for n in range(4))
+    body = (
+        f"wide = Conv(x, out) s = Conv(wide, back) {branches} "
+        "p = Mul(b0, b1) q = ScatterND(b2, where, b3) r = Max(p, q) y = Min(r, s)"
+    )
+    filters = {f"k{n}": (4, 4, 1, 1) for n in range(4)}
+    shapes = {"out": (40, 4, 1, 1), "back": (4, 40, 1, 1), "where": [[1], [0]], **filters}
+    model = model_of(tmp_path, body, **shapes)
+    assert any(any(arena.offsets.values()) for arena in model._runner.latest.layout.arenas)
+    assert memory_over_live_set(model) <= 1.25
 
 
 @pytest.fixture

@@ -15,11 +15,19 @@ MAX_IDLE_BUFFERS = 64
 class Buffer:
     """Device memory that goes back to its pool when the last reference is dropped."""
 
-    __slots__ = ("__weakref__", "handle", "size")
+    __slots__ = ("__weakref__", "_whole", "handle", "offset", "size")
+    _whole: "Buffer"  # kept from the pool by its parts
 
     def __init__(self, handle: Handle, size: int) -> None:
         self.handle = handle
         self.size = size
+        self.offset = 0
+
+    def starting_at(self, offset: int) -> "Buffer":
+        """The rest of this buffer, for programs to bind. Transfers take no offset."""
+        part = Buffer(self.handle, self.size - offset)
+        part.offset, part._whole = self.offset + offset, self
+        return part
 
 
 class Pool:

@@ -1,4 +1,4 @@
-"""ONNX Runtime's WebGPU execution provider, with no fallback to the CPU."""
+"""ONNX Runtime's WebGPU execution provider. Single layers may not fall back to the CPU."""
 
 import functools
 import os
@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from ..timing import seconds_per_layer
+from ..timing import seconds_per_call, seconds_per_layer
 from ..workloads.conv import Conv, channels_first
+from ..workloads.networks import Network
 from . import require_chain
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
@@ -20,15 +21,18 @@ import onnxruntime_ep_webgpu
 
 
 @functools.cache
-def session_options() -> Any:
+def webgpu_devices() -> list[Any]:
     onnxruntime.register_execution_provider_library(
         "webgpu", onnxruntime_ep_webgpu.get_library_path()
     )
     name = onnxruntime_ep_webgpu.get_ep_name()
-    devices = [device for device in onnxruntime.get_ep_devices() if device.ep_name == name]
+    return [device for device in onnxruntime.get_ep_devices() if device.ep_name == name]
+
+
+def session_options(allows_cpu: bool = False) -> Any:
     options = onnxruntime.SessionOptions()
-    options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
-    options.add_provider_for_devices(devices[:1], {})
+    options.add_session_config_entry("session.disable_cpu_ep_fallback", "0" if allows_cpu else "1")
+    options.add_provider_for_devices(webgpu_devices()[:1], {})
     return options
 
 
@@ -64,3 +68,12 @@ def convolve(workload: Conv) -> float:
 
     workload.check(src, weights, np.moveaxis(make_chain(1)(), 1, -1))
     return seconds_per_layer(make_chain)
+
+
+def network(workload: Network) -> float:
+    """Nodes that the provider lacks run on the CPU, as they would for any user."""
+    with workload.exported() as path:
+        session = onnxruntime.InferenceSession(path, session_options(allows_cpu=True))
+    feeds = {session.get_inputs()[0].name: workload.array()}
+    workload.check(session.run(None, feeds)[0])
+    return seconds_per_call(lambda: session.run(None, feeds), lambda: None)

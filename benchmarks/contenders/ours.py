@@ -1,6 +1,7 @@
 """wgpu-ops, through its public interface."""
 
 from collections.abc import Iterable
+from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
@@ -10,8 +11,10 @@ import wgpu_ops as ops
 
 from ..timing import seconds_per_call
 from ..workloads.conv import INT8_STEP, Conv, TransposedConv
+from ..workloads.networks import Network
 from ..workloads.pad import Pad
 from ..workloads.scatter import Scatter
+from . import UnsupportedError
 
 
 def convolve(workload: Conv, device: ops.Device | None = None) -> float:
@@ -79,6 +82,16 @@ def scatter(workload: Scatter, device: ops.Device | None = None) -> float:
     operator.configure(dst, *uploaded(arrays, device), dst, info)
     workload.check(*arrays, operator.run().numpy(), exact=workload.deterministic)
     return seconds_per_call(operator.run, dst.device.synchronize)
+
+
+def network(workload: Network) -> float:
+    if not (find_spec("torch") and find_spec("onnx")):
+        raise UnsupportedError("the networks are exported by PyTorch, with onnx")
+    with workload.exported() as path:
+        model = ops.Model.load(path, fast_math=True)
+    src = workload.array()
+    workload.check(model(src))
+    return seconds_per_call(lambda: model(src), model.device.synchronize)
 
 
 def uploaded(arrays: Iterable[NDArray[Any]], device: ops.Device | None) -> list[ops.Tensor]:

@@ -9,6 +9,7 @@ import torch
 
 from ..timing import seconds_per_call
 from ..workloads.conv import Conv, TransposedConv, channels_first
+from ..workloads.networks import Network
 from ..workloads.pad import Pad
 from ..workloads.scatter import Scatter
 from . import UnsupportedError
@@ -90,3 +91,20 @@ def seconds_in_graph(call: Callable[[], object]) -> float:
         for _ in range(CALLS_PER_GRAPH):
             call()
     return seconds_per_call(graph.replay, torch.cuda.synchronize) / CALLS_PER_GRAPH
+
+
+def network(workload: Network) -> float:
+    torch.backends.cudnn.benchmark = True
+    torch.backends.cudnn.allow_tf32 = False
+    src, times = workload.array(), []
+    last = torch.channels_last if src.ndim == 4 else torch.channels_last_3d
+    for layout in torch.contiguous_format, last:
+        module = workload.module().cuda().to(memory_format=layout)
+
+        def host_to_host(module: Any = module) -> Any:
+            with torch.inference_mode():
+                return module(torch.from_numpy(src).cuda()).cpu().numpy()
+
+        workload.check(host_to_host())
+        times.append(seconds_per_call(host_to_host, torch.cuda.synchronize))
+    return min(times)

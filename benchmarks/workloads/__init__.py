@@ -2,7 +2,8 @@
 
 from .base import Workload
 from .conv import CONVOLUTIONS, NARROW, TRANSPOSED
+from .networks import NETWORKS
 from .pad import PADS
 from .scatter import SCATTERS
 
-WORKLOADS: list[Workload] = [*CONVOLUTIONS, *NARROW, *TRANSPOSED, *PADS, *SCATTERS]
+WORKLOADS: list[Workload] = [*CONVOLUTIONS, *NARROW, *TRANSPOSED, *PADS, *SCATTERS, *NETWORKS]

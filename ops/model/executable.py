@@ -19,7 +19,7 @@ from ..program import Program
 from ..streaming.host import new_result, progress_bar
 from ..tensor import Tensor
 from .calls import Call, Ref, Slot, Trace
-from .memory import lifetimes, share
+from .memory import Layout, Use
 from .specs import Array, Arrays
 
 TRY_WINDOWS = "Run it in windows that are smaller: window=(128, 128, 128), or --window."
@@ -36,6 +36,12 @@ class Stage:
     slots: dict[str, Slot]
     repacks: bool
 
+    @property
+    def use(self) -> Use:
+        written = ("dst", *self.program.plan.scratch)
+        reads = [slot for name, slot in self.slots.items() if name not in written]
+        return Use(reads, [self.slots[name] for name in written])
+
     def buffers(self, shared: Mapping[Slot, Buffer]) -> dict[str, Buffer]:
         return {name: shared[slot] for name, slot in self.slots.items()} | self.own
 
@@ -48,14 +54,9 @@ class Executable:
         self._device, self._manager = device, device._manager
         self._inputs, self._outputs = trace.inputs, trace.outputs
         self.stages = [self._compile(call) for call in trace.calls]
-        self.lifetimes = lifetimes(
-            [
-                [ref.slot for ref in trace.inputs.values()],
-                *(stage.slots.values() for stage in self.stages),
-                trace.output_slots,
-            ]
-        )
-        self.shared = share(self.lifetimes)
+        uploads = Use((), [ref.slot for ref in trace.inputs.values()])
+        uses = [uploads, *(stage.use for stage in self.stages), Use(trace.output_slots, ())]
+        self.layout = Layout(uses, self._manager.limits)
         self._bound: tuple[dict[Slot, Buffer], list[Batch]] | None = None
 
     def run(self, inputs: Mapping[str, Array], progress: bool) -> Arrays:
@@ -90,8 +91,9 @@ class Executable:
 
     def _bind(self) -> tuple[dict[Slot, Buffer], list[Batch]]:
         buffers: dict[Slot, Buffer] = {}
-        for each in self.shared:
-            buffers |= dict.fromkeys(each.slots, self._manager.allocate(each.nbytes))
+        for arena in self.layout.arenas:
+            whole = self._manager.allocate(arena.nbytes)
+            buffers |= {slot: whole.starting_at(at) for slot, at in arena.offsets.items()}
         return buffers, [s.program.bind(s.buffers(buffers), repacks=s.repacks) for s in self.stages]
 
     def _compile(self, call: Call) -> Stage:
