@@ -49,7 +49,8 @@ def call(
         check_all_fit({**inputs, "dst": problem.dst}, device)
         operands = {name: loaded(name, data) for name, data in inputs.items()}
     result = operator._apply({**operands, "dst": tensors.get("out")}, options, device)
-    return deliver(result, out, as_tensor=bool(tensors))
+    first = next((data for data in given.values() if not is_untyped(data)), None)
+    return deliver(result, out, as_tensor=isinstance(first, Tensor))
 
 
 def _as_sources(given: Mapping[str, Any]) -> dict[str, Source]:

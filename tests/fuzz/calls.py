@@ -214,7 +214,7 @@ def scatter(random, src=None):
     )
 
 
-KINDS = [
+ACL_KINDS = [
     *[convolution, pad, scatter] * 2,
     transposed_convolution,
     quantised_convolution,

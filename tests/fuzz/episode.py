@@ -10,7 +10,8 @@ import numpy as np
 import pytest
 
 import wgpu_ops as ops
-from tests.fuzz.calls import KINDS, Call, is_small, pick, small_integers
+from tests.fuzz.calls import ACL_KINDS, Call, is_small, pick, small_integers
+from tests.fuzz.layer_calls import LAYERS
 from tests.support import assert_keeps_limits, plan_of, poisoned
 from wgpu_backend.adapter import OPTIONAL_FEATURES
 
@@ -26,6 +27,8 @@ LOWERED = {
     "max-loop-iterations": [64, 1000],
     "max-work-per-submission": [2**16, 2**20],
 }
+
+KINDS = [*ACL_KINDS, *LAYERS]
 
 
 @dataclass
