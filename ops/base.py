@@ -216,12 +216,19 @@ class Unary(Operator[Problem], Generic[Problem, Options]):
 
     @classmethod
     def validate(
-        cls, src: Operand, dst: Operand | None, info: Options, *, device: Device | None = None
+        cls,
+        src: Operand,
+        dst: Operand | None = None,
+        info: Options | None = None,
+        *,
+        device: Device | None = None,
     ) -> Status:
         """Say whether `configure` would accept these arguments. Never raises for bad ones."""
         return cls._validate({"src": src, "dst": dst}, info, device)
 
-    def configure(self, src: Operand, dst: Operand | None, info: Options) -> None:
+    def configure(
+        self, src: Operand, dst: Operand | None = None, info: Options | None = None
+    ) -> None:
         """Plan and compile once, and bind the Tensors. A `dst` of None is inferred."""
         self._configure({"src": src, "dst": dst}, info)
 

@@ -48,7 +48,7 @@ $$ elif function == "maximum"
 $$ elif function == "minimum"
     return select(x.src, x.other, rank_of(-x.other) > rank_of(-x.src));
 $$ elif function == "prelu"
-    return select(x.src, gated(x.src, x.other), rank_of(x.src) < 0);
+    return select(x.src, gated(x.src, x.{{ names[1] }}), rank_of(x.src) < 0);
 $$ elif function == "normalize"
     let score = (x.src - x.mean) * inverseSqrt(x.variance + bitcast<f32>(params.epsilon));
     return score{{ " * x.weight" if "weight" in names }}{{ " + x.bias" if "bias" in names }};

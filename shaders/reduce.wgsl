@@ -5,7 +5,8 @@
 //          Strides and bases count loads, of one element or four.
 // Threads: one for `width` neighbouring outputs along inner.
 //
-// A window too large for one dispatch takes several, which carry their states over.
+// A window too large for one dispatch takes several, which carry their states over. Each
+// starts afresh, so that no sum grows long.
 
 $$ from "common/elements.wgsl" import declare_input, declare_output with context
 $$ include "common/floats.wgsl"
@@ -129,7 +130,7 @@ $$ endif
     let first = taps_before(-start, params.taps);
     let end = taps_before(vec3i(params.src_size) - start, params.taps);
 
-    var states = {{ "carried[index]" if resumes else "States(" ~ "no_state(), " * width ~ ")" }};
+    var states = States({{ "no_state(), " * width }});
     for (var z = first.x; z < end.x; z++) {
         for (var y = first.y; y < end.y; y++) {
             for (var x = first.z; x < end.z; x++) {
@@ -144,5 +145,8 @@ $$ endif
             }
         }
     }
+$$ for lane in range(width) if resumes
+    states[{{ lane }}] = merge(carried[index][{{ lane }}], states[{{ lane }}]);
+$$ endfor
     {{ "carried[index] = states" if suspends else "finish(index, states, at)" }};
 }

@@ -122,6 +122,7 @@ CASES = [
     case("permute", A(2, 3, 2, 2, 3, 2, 2, 3), (7, 6, 5, 4, 3, 2, 1, 0)),
     case("matmul", A(37, 50), A(50, 21)),
     case("matmul", A(3, 1, 9, 12), A(4, 12, 7)),
+    case("matmul", A(2, 3, 1, 5, 6), A(3, 4, 6, 5)),
     case("matmul", A(16), A(2, 5, 16, 8)),
     case("matmul", A(2, 30, 25), A(25)),
     case("linear", A(2, 3, 40), A(36, 40), A(36), activation="relu"),

@@ -5,7 +5,7 @@ import pytest
 
 import wgpu_ops as ops
 from tests import layer_reference
-from tests.layer_cases import CASES, assert_close, check
+from tests.layer_cases import CASES, Array, assert_close, case, check
 from tests.support import assert_keeps_limits, assert_same_bits, poison_pool, random, random_bits
 
 NAN, INF = np.nan, np.inf
@@ -48,7 +48,7 @@ def test_streams_host_arrays_larger_than_a_buffer(each):
 
 def test_what_cannot_be_cut_small_enough_is_refused():
     device = ops.Device(limits={"max-buffer-size": 2048})
-    with pytest.raises(ops.ValidationError, match=r"least part of src .* max-buffer-size"):
+    with pytest.raises(ops.ValidationError, match=r"src cannot be cut .* max-buffer-size"):
         ops.instance_norm(random(2, 30, 30, 3), device=device)
 
 
@@ -100,7 +100,45 @@ def test_python_numbers_take_the_type_of_the_array():
     half = np.float16([1, 2])
     assert_same_bits(ops.sub(1, half), np.float16([0, -1]))
     assert_same_bits(ops.add([1, 2], 0.5), np.float32([1.5, 2.5]))
+    assert_same_bits(ops.mul(half, np.sqrt(4)), 2 * half)
+    assert ops.permute([[2**24 + 1, 2]], (1, 0)).tolist() == [[2**24 + 1], [2]]
     assert isinstance(ops.mul(2, ops.Tensor.from_numpy(half)), ops.Tensor)
+
+
+def test_numbers_beside_float16_keep_their_range_and_precision():
+    assert ops.mul(np.float16([60000]), 1e-8) == pytest.approx([6e-4], 1e-3)
+    assert ops.div(100_000, np.float16([60000])) == pytest.approx([5 / 3], 1e-3)
+    normalised = ops.batch_norm(np.float16([[1000], [1001]]), [1000.2], [0.01], eps=0)
+    assert normalised.ravel() == pytest.approx([-2, 8], 1e-3)
+
+
+def test_a_large_window_is_averaged_accurately():
+    pooled = ops.avg_pool3d(np.full((1, 64, 64, 128, 1), 1000.1, "f4"), 64)
+    assert pooled.ravel() == pytest.approx([1000.1] * 2, 1e-5)
+
+
+def test_taps_that_only_meet_padding_cost_nothing():
+    device, src = ops.Device(), random(1, 4, 4, 1)
+    assert np.all(ops.max_pool2d(src, 2 * 10**6 + 1, 1, 10**6, device=device) == src.max())
+    (program,) = device._programs._values.values()
+    assert len(program.plan.steps) == 1
+
+
+def test_a_broadcast_operand_of_a_product_is_not_copied_out():
+    device = ops.Device(limits={"max-buffer-size": 4096})
+    check(case("matmul", Array(30, 30), Array(30, 30, 1)), "float32", device)
+    (program,) = device._programs._values.values()
+    assert_keeps_limits(program.plan, device._manager.limits)
+
+
+def test_only_what_is_needed_of_a_large_array_has_to_fit():
+    device, image = ops.Device(limits={"max-buffer-size": 4096}), random(1, 33, 33, 1)
+    assert_same_bits(ops.strided_slice(image, np.s_[:, :2], device=device), image[:, :2])
+    assert ops.strided_slice(image, np.s_[:0], device=device).size == 0
+    pooled = ops.max_pool2d(image, 30, 1, device=device)
+    assert np.array_equal(pooled, layer_reference.max_pool(image, 30, 1))
+    rows, weight = random(2000, 2), ops.Tensor.from_numpy(np.eye(2, dtype="f4"), device=device)
+    assert_same_bits(ops.linear(rows, weight), rows)
 
 
 def test_empty_tensors_give_empty_results():
@@ -131,6 +169,8 @@ def test_operators_are_configured_once_and_run_on_any_tensors():
     cat = ops.Cat()
     cat.configure([src, src.info], None, ops.CatInfo(1))
     assert_same_bits(cat.run(tensors=[None, other]).numpy(), np.concatenate([x, y], 1))
+    with pytest.raises(ops.ValidationError, match="1 entries"):
+        cat.run(tensors=[other])
     assert "empty" in ops.Cat.validate([], None, ops.CatInfo()).message
 
 
@@ -161,6 +201,10 @@ IMAGE = np.zeros((1, 4, 4, 6), "f4")
         ("instance_norm", (IMAGE,), {"eps": -1}, "eps is -1"),
         ("batch_norm", (IMAGE, None, [1] * 6), {}, "mean is None"),
         ("softmax", (IMAGE, 4), {}, "one of the 4 axes"),
+        ("mean", (IMAGE, ()), {}, "dim is empty"),
+        ("instance_norm", (IMAGE[0, 0],), {}, "expected the axes NWC"),
+        ("interpolate", (IMAGE, 8, None, "trilinear"), {}, "does not suit"),
+        ("interpolate", (IMAGE, None, [IMAGE[0], IMAGE[0, :, :2]]), {}, "scale_factor is"),
         ("mean", (IMAGE, (1, -3)), {}, "twice"),
         ("mean", (IMAGE[:, :0], 1), {}, "nothing to reduce"),
         ("argmax", (np.zeros(257, "f4"), 0), {"dtype": "u1"}, "the most for uint8 is 256"),

@@ -126,7 +126,7 @@ def per_axis(name: str, value: object, rank: int, least: int = 1) -> Shape:
 
 
 def padding_pairs(padding: object, rank: int) -> Sequence[Shape]:
-    entries = _items(0 if isinstance(padding, str) and padding == "valid" else padding, rank)
+    entries = items(0 if isinstance(padding, str) and padding == "valid" else padding, rank)
     pairs = [pair for entry in entries or () if (pair := _integers(entry, 2)) and min(pair) >= 0]
     if len(pairs) != rank:
         raise ValidationError(
@@ -137,13 +137,13 @@ def padding_pairs(padding: object, rank: int) -> Sequence[Shape]:
 
 
 def _integers(value: object, count: int) -> Shape | None:
-    items = _items(value, count)
-    if items is None or not all(map(is_integer, items)):
+    entries = items(value, count)
+    if entries is None or not all(map(is_integer, entries)):
         return None
-    return tuple(map(int, items))
+    return tuple(map(int, entries))
 
 
-def _items(value: object, count: int) -> Sequence[Any] | None:
+def items(value: object, count: int) -> Sequence[Any] | None:
     """Return the `count` items of a sequence, or a lone value that many times."""
     if isinstance(value, np.ndarray):
         value = value.tolist()

@@ -1,15 +1,17 @@
 """Broadcast arithmetic, PReLU, and activations on their own."""
 
+from collections.abc import Sized
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from wgpu_backend.errors import ValidationError
 
 from ..activation import Activation, CheckedActivation, check_activation
 from ..base import Infos, Operand, Unary
-from ..checks import one_of
+from ..checks import one_of, require
 from ..device import Device
 from ..planning.elementwise import NO_ACTIVATION, plan_elementwise
 from ..planning.splitting import Box
@@ -18,6 +20,7 @@ from ..status import Status
 from ..tensor import Tensor
 from ..tensor_info import TensorInfo
 from .base import (
+    FLOATS,
     Data,
     Layer,
     LayerProblem,
@@ -30,6 +33,7 @@ from .base import (
 from .calling import call
 
 FUNCTIONS = ("add", "sub", "mul", "div", "maximum", "minimum", "prelu")
+FLOAT32_SCALAR = TensorInfo((), np.float32)
 
 
 @dataclass(frozen=True)
@@ -106,7 +110,13 @@ class Arithmetic(Layer):
     @classmethod
     def _check(cls, infos: Infos, options: object) -> LayerProblem:
         info = check_info(options, ArithmeticInfo)
-        src, other = check_floats(infos, "other"), infos["other"]
+        require(infos, "src", "other")
+        src, other = infos["src"], infos["other"]
+        # A float32 scalar may stand beside float16, as in PyTorch.
+        if {src.dtype.name, other.dtype.name} == set(FLOATS) and FLOAT32_SCALAR in (src, other):
+            dtype = np.dtype(np.float16)
+        else:
+            dtype = check_floats(infos, "other").dtype
         try:
             shape = np.broadcast_shapes(src.shape, other.shape)
         except ValueError:
@@ -114,8 +124,12 @@ class Arithmetic(Layer):
                 f"src of shape {src.shape} and other of shape {other.shape} do not broadcast."
             ) from None
         function = one_of("function", info.function, FUNCTIONS)
-        dst = TensorInfo(shape, src.dtype)
+        dst = TensorInfo(shape, dtype)
         return Pointwise(operands_of(infos), dst, function, check_activation(info.activation))
+
+    @staticmethod
+    def _python_dtype(data: object, beside: DTypeLike | None) -> DTypeLike:
+        return beside if beside and isinstance(data, Sized) else np.float32
 
 
 class Activate(Layer, Unary[LayerProblem, str | Activation]):
@@ -143,11 +157,12 @@ class PRelu(Layer):
 
     @classmethod
     def _check(cls, infos: Infos, options: object) -> LayerProblem:
-        src, axis = check_floats(infos, "other"), channel_axis(options, infos["src"])
-        if infos["other"].shape not in ((), (1,), (src.shape[axis],)):
+        src, weight = check_floats(infos, "weight"), infos["weight"]
+        axis = 0 if len(src.shape) == 1 else channel_axis(options, src)
+        if weight.shape not in ((), (1,), (src.shape[axis],)):
             raise ValidationError(
-                f"weight has shape {infos['other'].shape}; expected one slope, or one for each "
-                f"of the {src.shape[axis]} channels."
+                f"weight has shape {weight.shape}; expected one slope, or one for each of the "
+                f"{src.shape[axis]} channels."
             )
         return Pointwise(operands_of(infos), src, "prelu", channel_axis=axis)
 
@@ -168,7 +183,7 @@ def prelu(
     device: Device | None = None,
 ) -> Any:
     """Multiply negative elements by `weight`: one slope, or one for each channel."""
-    return call(PRelu, {"src": src, "other": weight}, layout, out, device)
+    return call(PRelu, {"src": src, "weight": weight}, layout, out, device)
 
 
 def add(src: Data, other: Data, *, out: Any = None, device: Device | None = None) -> Any:

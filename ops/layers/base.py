@@ -2,10 +2,12 @@
 
 import dataclasses
 from abc import ABC, abstractmethod
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Self, TypeVar
 
-from numpy.typing import ArrayLike
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
 
 from wgpu_backend.errors import ValidationError
 
@@ -55,6 +57,11 @@ class Layer(Operator[LayerProblem]):
     def _plan(problem: LayerProblem, target: Target) -> Plan:
         return problem.plan(target) if problem.dst.nbytes else Plan()
 
+    @staticmethod
+    def _python_dtype(data: object, beside: DTypeLike | None) -> DTypeLike | None:
+        """The type that a number or a list takes, beside an array of some type or none."""
+        return beside or np.float32
+
 
 def _cut(info: TensorInfo, box: Box) -> TensorInfo:
     shape = [len(range(size)[part]) for size, part in zip(info.shape, box, strict=True)]
@@ -71,6 +78,10 @@ def broadcast_box(box: Box, shape: Shape) -> Box:
 
 
 def check_info(info: object, expected: type[Info]) -> Info:
+    """None stands for the defaults, where all options have one."""
+    if info is None:
+        with suppress(TypeError):
+            return expected()
     if not isinstance(info, expected):
         raise ValidationError(f"info is {info!r}; expected a {expected.__name__}.")
     return info
@@ -99,7 +110,7 @@ def check_dim(dim: Any, shape: Shape, name: str = "dim") -> int:
 
 
 def check_dims(dims: Any, shape: Shape, name: str) -> Shape:
-    given = dims.tolist() if hasattr(dims, "tolist") else dims
+    given = dims.tolist() if isinstance(dims, np.ndarray) else dims
     listed = given if isinstance(given, list | tuple | range) else [given]
     axes = tuple(
         check_dim(dim, shape, name if listed is not given else f"an entry of {name}")

@@ -3,7 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
+from wgpu_backend.errors import ValidationError
+from wgpu_backend.limits import buffer_size
 
 from ..arrays import is_untyped
 from ..base import common_device, tensors_among
@@ -38,29 +39,39 @@ def call(
     device: Device | None,
 ) -> Any:
     with speaking_for(operator.__name__):
-        inputs = _as_sources({name: data for name, data in given.items() if data is not None})
+        inputs = _as_sources(operator, {n: data for n, data in given.items() if data is not None})
         problem = operator._check({name: info_of(data) for name, data in inputs.items()}, options)
         check_out(out, problem.dst, inputs.items())
         tensors = tensors_among({**inputs, "out": out})
         device = common_device(tensors, check_device(device)) or default_device()
-        slab = problem.dst.shape if tensors else _choose_slab(problem, device)
-        if slab != problem.dst.shape:
-            return _stream(operator, problem, inputs, slab, out, device)
+        first = next((data for data in given.values() if not _is_python(data)), None)
+        is_for_host = not isinstance(first, Tensor) and not isinstance(out, Tensor)
+        if is_for_host and _bytes_of(problem) > within_buffer(SLAB_BYTES, device):
+            return _stream(operator, problem, inputs, out, device)
         check_all_fit({**inputs, "dst": problem.dst}, device)
         operands = {name: loaded(name, data) for name, data in inputs.items()}
     result = operator._apply({**operands, "dst": tensors.get("out")}, options, device)
-    first = next((data for data in given.values() if not is_untyped(data)), None)
     return deliver(result, out, as_tensor=isinstance(first, Tensor))
 
 
-def _as_sources(given: Mapping[str, Any]) -> dict[str, Source]:
-    """Python's numbers and lists take the type of the first operand that has one."""
-    typed = {name: as_source(name, data) for name, data in given.items() if not is_untyped(data)}
-    dtype = next((data.dtype for data in typed.values()), np.float32)
-    return {
-        name: typed[name] if name in typed else as_source(name, data, dtype)
-        for name, data in given.items()
-    }
+def _is_python(data: object) -> bool:
+    """`numpy.sqrt(2)` is a float too."""
+    return is_untyped(data) or isinstance(data, float)
+
+
+def _as_sources(operator: type[Layer], given: Mapping[str, Any]) -> dict[str, Source]:
+    typed = {name: as_source(name, data) for name, data in given.items() if not _is_python(data)}
+    beside = next((data.dtype for data in typed.values()), None)
+
+    def of_python(name: str, data: Any) -> Source:
+        data = float(data) if isinstance(data, float) else data
+        return as_source(name, data, operator._python_dtype(data, beside))
+
+    return {n: typed[n] if n in typed else of_python(n, data) for n, data in given.items()}
+
+
+def _bytes_of(problem: LayerProblem) -> int:
+    return problem.dst.nbytes + sum(info.nbytes for info in problem.inputs.values())
 
 
 def _choose_slab(problem: LayerProblem, device: Device) -> Shape:
@@ -68,10 +79,9 @@ def _choose_slab(problem: LayerProblem, device: Device) -> Shape:
     whole = slab = problem.dst.shape
 
     def cost(size: Shape) -> int:
-        part = problem.part(_central(size, whole))
-        return part.dst.nbytes + sum(info.nbytes for info in part.inputs.values())
+        return _bytes_of(problem.part(_central(size, whole)))
 
-    while problem.dst.nbytes and cost(slab) > within_buffer(SLAB_BYTES, device):
+    while cost(slab) > within_buffer(SLAB_BYTES, device):
         halves = [
             (*slab[:axis], ceil_div(size, 2), *slab[axis + 1 :])
             for axis, size in enumerate(slab)
@@ -80,7 +90,8 @@ def _choose_slab(problem: LayerProblem, device: Device) -> Shape:
         # Outer axes are quicker to read, which is worth a little more memory.
         least = min(map(cost, halves), default=0)
         half = next((half for half in halves if cost(half) <= 1.1 * least), slab)
-        if cost(half) > 0.9 * cost(slab):
+        saves_little = cost(half) > 0.9 * cost(slab)
+        if not halves or (saves_little and cost(slab) <= device._manager.limits.max_buffer_size):
             break
         slab = half
     return slab
@@ -95,20 +106,26 @@ def _stream(
     operator: type[Layer],
     problem: LayerProblem,
     inputs: Mapping[str, Any],
-    slab: Shape,
     out: Any,
     device: Device,
 ) -> Any:
+    if problem.dst.nbytes == 0:
+        return new_result(problem.dst) if out is None else out
+    slab, largest = _choose_slab(problem, device), device._manager.limits.max_buffer_size
     smallest = problem.part(_central(slab, problem.dst.shape))
-    needed = {**smallest.inputs, "dst": smallest.dst}
-    check_all_fit({f"the least part of {name}": info for name, info in needed.items()}, device)
+    for name, info in {**smallest.inputs, "dst": smallest.dst}.items():
+        if buffer_size(info.nbytes) > largest:
+            raise ValidationError(
+                f"{name} cannot be cut into parts smaller than {info.shape}, of {info.nbytes:,} "
+                f"bytes, but this device's max-buffer-size is {largest:,}."
+            )
     out = new_result(problem.dst) if out is None else out
+    on_host = {n: data.numpy() if isinstance(data, Tensor) else data for n, data in inputs.items()}
     for corner, size in blocks(problem.dst.shape, slab):
         box = box_at(corner, size)
-        part = problem.part(box)
         tensors = {
-            name: Tensor.from_numpy(read(name, inputs[name], source), device=device)
+            name: Tensor.from_numpy(read(name, on_host[name], source), device=device)
             for name, source in problem.sources(box).items()
         }
-        store(operator._run_once(part, tensors, device), out, box)
+        store(operator._run_once(problem.part(box), tensors, device), out, box)
     return out

@@ -12,7 +12,7 @@ from wgpu_backend.errors import ValidationError
 
 from ..base import Infos, Unary
 from ..checks import flag, one_of
-from ..conv.geometry import per_axis
+from ..conv.geometry import items, per_axis
 from ..conv.info import PerAxis
 from ..device import Device
 from ..planning.splitting import Shape
@@ -34,7 +34,7 @@ class InterpolateInfo:
     Attributes:
         size: Of the result: one number, or one for each spatial axis.
         scale_factor: Likewise. The sizes that it gives are rounded down.
-        mode: "nearest", "nearest-exact" or "linear". "bilinear" and "trilinear" mean the last.
+        mode: "nearest", "nearest-exact" or "linear", which is "bilinear" and "trilinear" too.
         align_corners: In a linear mode, the first and last elements of src and dst coincide.
         layout: Channels last ("NWC", "NHWC", "NDHWC"), which is the default, or first.
     """
@@ -42,7 +42,7 @@ class InterpolateInfo:
     size: PerAxis | None = None
     scale_factor: float | Sequence[float] | None = None
     mode: str = "nearest"
-    align_corners: bool = False
+    align_corners: bool | None = False
     layout: str | None = None
 
 
@@ -54,9 +54,12 @@ class Interpolate(Layer, Unary[LayerProblem, InterpolateInfo]):
         info, src = check_info(options, InterpolateInfo), check_floats(infos)
         first = 2 if channel_axis(info.layout, src, (3, 4, 5)) == 1 else 1
         mode = one_of("mode", info.mode, ("nearest", "nearest-exact", *LINEAR_MODES))
-        if flag("align_corners", info.align_corners) and mode not in LINEAR_MODES:
+        if {"bilinear": 4, "trilinear": 5}.get(mode, len(src.shape)) != len(src.shape):
+            raise ValidationError(f"mode {mode!r} does not suit src {src.shape}. Use 'linear'.")
+        aligns = info.align_corners is not None and flag("align_corners", info.align_corners)
+        if aligns and mode not in LINEAR_MODES:
             raise ValidationError(f"align_corners is set, but mode {mode!r} is not linear.")
-        mode = "corners" if info.align_corners else mode
+        mode = "corners" if aligns else mode
         sizes = src.shape[first : first + len(src.shape) - 2]
         samplings = [
             Sampling.at(_positions(mode, size, *target), size)
@@ -88,14 +91,13 @@ def _check_targets(sizes: Shape, info: InterpolateInfo) -> list[tuple[int, float
     if info.size is not None:
         resized = per_axis("size", info.size, len(sizes))
         return [(new, old / new) for old, new in zip(sizes, resized, strict=True)]
-    factors = np.array(info.scale_factor, object)
-    is_shaped = factors.shape in ((), (len(sizes),))
-    if not is_shaped or not all(is_real(f, 1 / MAX_LENGTH, MAX_LENGTH) for f in factors.flat):
+    factors = items(info.scale_factor, len(sizes))
+    if factors is None or not all(is_real(f, 1 / MAX_LENGTH, MAX_LENGTH) for f in factors):
         raise ValidationError(
             f"scale_factor is {info.scale_factor!r}; expected a positive number, or one for each "
             f"of the {len(sizes)} spatial axes."
         )
-    pairs = zip(sizes, map(float, np.broadcast_to(factors, len(sizes))), strict=True)
+    pairs = zip(sizes, map(float, factors), strict=True)
     return [(math.floor(size * factor), 1 / factor) for size, factor in pairs]
 
 
@@ -116,7 +118,7 @@ def interpolate(
     scale_factor: float | Sequence[float] | None = None,
     mode: str = "nearest",
     *,
-    align_corners: bool = False,
+    align_corners: bool | None = False,
     layout: str | None = None,
     out: Any = None,
     device: Device | None = None,

@@ -3,7 +3,7 @@
 import dataclasses
 import math
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 
@@ -17,7 +17,6 @@ from ..conv.geometry import MAX_COORDINATE
 from ..conv.info import ConvInfo
 from ..conv.plan import plan_convolution
 from ..device import Device
-from ..planning.elementwise import broadcast_strides
 from ..planning.splitting import Box, Shape, dense_strides
 from ..planning.steps import Dispatch, Plan, Step, Target
 from ..planning.strided_copy import Placement, plan_move
@@ -32,51 +31,56 @@ WHOLE = slice(None)
 
 @dataclass(frozen=True)
 class Product(LayerProblem):
-    """The axes along which `other` has several matrices become the convolution's groups."""
+    """The second operand is `weight`, which is (columns, terms), or else `other`."""
 
-    is_transposed: bool  # other is (columns, terms)
     activation: CheckedActivation
 
+    @property
+    def second(self) -> str:
+        return self.operands[1][0]
+
     def _as_matrices(self) -> tuple[Shape, Shape, Shape]:
-        """The shapes of src, other and dst, with the same number of axes and no vectors."""
-        src, other = self.inputs["src"].shape, self.inputs["other"].shape
-        other = (*other, 1) if len(other) == 1 else other[::-1] if self.is_transposed else other
+        """The shapes of src, the second operand and dst, with as many axes and no vectors."""
+        src, other = self.inputs["src"].shape, self.inputs[self.second].shape
+        if self.second == "weight":
+            other = other[::-1]
+        elif len(other) == 1:
+            other = (*other, 1)
         rank = max(len(src), len(other))
         src, other = ((1,) * (rank - len(shape)) + shape for shape in (src, other))
         return src, other, (*np.broadcast_shapes(src[:-2], other[:-2]), src[-2], other[-1])
 
     def plan(self, target: Target) -> Plan:
+        """A batch axis joins the rows, the groups or the columns, as src, both or other have it."""
         src, other, dst = self._as_matrices()
-        last = len(dst) - 1
-        grouped = [axis for axis in range(last - 1) if other[axis] > 1]
-        order = [axis for axis in range(last) if axis not in grouped] + grouped + [last]
-        groups, (terms, columns) = math.prod(other[:-2]), other[-2:]
-        rows = math.prod(dst[:-1]) // groups
-        plan = self._plan_convolution(rows, groups, terms, columns, target)
-        if groups == 1:
-            return _renamed(plan, {"weights": "other"})
+        *batch, row, column = range(len(dst))
+        rows = [axis for axis in batch if other[axis] == 1] + [row]
+        groups = [axis for axis in batch if other[axis] > 1 and src[axis] > 1]
+        columns = [axis for axis in batch if other[axis] > 1 and src[axis] == 1] + [column]
+        sizes = [math.prod(dst[axis] for axis in axes) for axes in (rows, groups, columns)]
+        plan = self._plan_convolution(sizes[0], sizes[1], src[-1], sizes[2], target)
+        if len(groups + columns) == 1:
+            return _renamed(plan, {"weights": self.second}, self.second)
 
-        def both_orders(
-            name: str, shape: Shape, whole: Shape
-        ) -> tuple[Shape, Placement, Placement]:
-            strides, sizes = broadcast_strides(shape, whole), tuple(whole[axis] for axis in order)
-            given, turned = TensorInfo(shape, self.dst.dtype), TensorInfo(sizes, self.dst.dtype)
-            return (
-                sizes,
-                Placement(name, given, tuple(strides[axis] for axis in order)),
-                Placement(f"{name}, rows first", turned, dense_strides(sizes)),
-            )
+        def turned(name: str, shape: Shape, axes: list[int]) -> tuple[Shape, Placement, Placement]:
+            size = tuple(shape[axis] for axis in axes)
+            strides = tuple(dense_strides(shape)[axis] for axis in axes)
+            info = TensorInfo(size, self.dst.dtype)
+            copy = Placement(f"{name}, turned", info, dense_strides(size))
+            return size, Placement(name, info, strides), copy
 
-        src_sizes, src_given, src_turned = both_orders("src", src, (*dst[:-1], terms))
-        dst_sizes, dst_given, dst_turned = both_orders("dst", dst, dst)
-        plan = _renamed(plan, {"weights": "other", "src": src_turned.name, "dst": dst_turned.name})
-        steps = [
-            *plan_move(src_sizes, src_given, src_turned, target.limits),
-            *plan.steps,
-            *plan_move(dst_sizes, dst_turned, dst_given, target.limits),
-        ]
-        scratch = {turned.name: turned.info.nbytes for turned in (src_turned, dst_turned)}
-        return dataclasses.replace(plan, steps=steps, scratch={**plan.scratch, **scratch})
+        left = turned("src", src, [*rows, *groups, column])
+        right = turned("other", other, [*groups, row, *columns])
+        size, result, copy = turned("dst", dst, rows + groups + columns)
+        names = {"src": left[2].name, "weights": right[2].name, "dst": copy.name}
+        plan, limits = _renamed(plan, names, "other"), target.limits
+        return dataclasses.replace(
+            plan,
+            steps=[*plan_move(*left, limits), *plan.steps, *plan_move(size, copy, result, limits)],
+            packing=[*plan_move(*right, limits), *plan.packing],
+            scratch={**plan.scratch, **{each.name: each.info.nbytes for each in (left[2], copy)}},
+            packed={**plan.packed, right[2].name: right[2].info.nbytes},
+        )
 
     def _plan_convolution(
         self, rows: int, groups: int, terms: int, columns: int, target: Target
@@ -88,27 +92,27 @@ class Product(LayerProblem):
         if "bias" in self.inputs:
             infos["bias"] = self.inputs["bias"]
         problem = check_convolution("HW", infos, ConvInfo(groups=groups))
-        strides = (1, 0, terms) if self.is_transposed else (columns, terms * columns, 1)
+        strides = (1, 0, terms) if self.second == "weight" else (columns, terms * columns, 1)
         problem = dataclasses.replace(
             problem, weight_strides=(0, 0, 0, *strides), activation=self.activation
         )
         return plan_convolution(problem, target, choose_tile)
 
     def sources(self, box: Box) -> dict[str, Box]:
-        src, other = self.inputs["src"].shape, self.inputs["other"].shape
+        src, other = self.inputs["src"].shape, self.inputs[self.second].shape
         batch = list(box)
         columns = [batch.pop()] if len(other) > 1 else []
         rows = [batch.pop()] if len(src) > 1 else []
-        matrix = (*columns, WHOLE) if self.is_transposed else (WHOLE, *columns)
+        matrix = (*columns, WHOLE) if self.second == "weight" else (WHOLE, *columns)
         boxes = {
             "src": (*broadcast_box(tuple(batch), src[:-2]), *rows, WHOLE),
-            "other": (*broadcast_box(tuple(batch), other[:-2]), *matrix),
+            self.second: (*broadcast_box(tuple(batch), other[:-2]), *matrix),
             "bias": tuple(columns),
         }
         return {name: boxes[name] for name in self.inputs}
 
 
-def _renamed(plan: Plan, names: dict[str, str]) -> Plan:
+def _renamed(plan: Plan, names: dict[str, str], packed_from: str) -> Plan:
     def rename(step: Step) -> Step:
         if not isinstance(step, Dispatch):
             return step
@@ -119,7 +123,7 @@ def _renamed(plan: Plan, names: dict[str, str]) -> Plan:
         plan,
         steps=[*map(rename, plan.steps)],
         packing=[*map(rename, plan.packing)],
-        packed_from=[names[name] for name in plan.packed_from],
+        packed_from=[packed_from],
     )
 
 
@@ -130,8 +134,32 @@ class MatMulInfo:
     activation: str | Activation | None = None
 
 
-class Multiplier(Layer):
-    _IS_TRANSPOSED: ClassVar[bool]
+def _check_product(infos: Infos, options: object, other: Shape, mismatch: str) -> Product:
+    """`other` is the shape of the second operand, as `numpy.matmul` would take it."""
+    info, src = check_info(options, MatMulInfo), infos["src"].shape
+    is_vector = len(other) == 1
+    if not src or not other or src[-1] != other[0 if is_vector else -2]:
+        raise ValidationError(f"the last axis of src {src} must match {mismatch}.")
+    try:
+        batch = np.broadcast_shapes(src[:-2], other[:-2])
+    except ValueError:
+        raise ValidationError(f"the leading axes of {src} and {other} do not broadcast.") from None
+    rows, columns = batch + src[-2:-1], () if is_vector else other[-1:]
+    if math.prod(rows) > MAX_COORDINATE:
+        raise ValidationError(f"the result has the rows {rows}; the most is {MAX_COORDINATE:,}.")
+    if "bias" in infos:
+        check_floats(infos, "bias")
+        if len(other) != 2 or infos["bias"].shape != columns:
+            raise ValidationError(
+                f"bias has shape {infos['bias'].shape}; expected one value for each column of "
+                "the result, and the second operand to be one matrix."
+            )
+    dst = TensorInfo(rows + columns, infos["src"].dtype)
+    return Product(operands_of(infos), dst, check_activation(info.activation))
+
+
+class MatMul(Layer):
+    """`src @ other + bias`, by the rules of `numpy.matmul`: ACL's `CLMatMul`."""
 
     @classmethod
     def validate(
@@ -171,42 +199,57 @@ class Multiplier(Layer):
 
     @classmethod
     def _check(cls, infos: Infos, options: object) -> LayerProblem:
-        info = check_info(MatMulInfo() if options is None else options, MatMulInfo)
-        dtype = check_floats(infos, "other", *["bias"] * ("bias" in infos)).dtype
-        src, given = infos["src"].shape, infos["other"].shape
-        if cls._IS_TRANSPOSED and len(given) != 2:
-            raise ValidationError(f"the weight has shape {given}; expected (outputs, inputs).")
-        other = given[::-1] if cls._IS_TRANSPOSED else given
-        mismatch = f"src of shape {src} cannot be multiplied by {given}"
-        if not src or not other or src[-1] != other[-2:][0]:
-            axis = "last" if cls._IS_TRANSPOSED or len(other) < 2 else "last but one"
-            raise ValidationError(f"{mismatch}: its last axis must match the other's {axis}.")
-        try:
-            batch = np.broadcast_shapes(src[:-2], other[:-2])
-        except ValueError:
-            raise ValidationError(f"{mismatch}: their leading axes do not broadcast.") from None
-        if math.prod(batch + src[-2:-1]) > MAX_COORDINATE:
-            raise ValidationError(f"{mismatch}: that is over {MAX_COORDINATE:,} rows.")
-        if "bias" in infos and (len(other) != 2 or infos["bias"].shape != other[1:]):
-            raise ValidationError(
-                f"bias has shape {infos['bias'].shape}; expected one value for each column of "
-                "the result, and the second operand to be one matrix."
-            )
-        dst = TensorInfo(batch + src[-2:-1] + other[1:][-1:], dtype)
-        activation = check_activation(info.activation)
-        return Product(operands_of(infos), dst, cls._IS_TRANSPOSED, activation)
+        check_floats(infos, "other")
+        other = infos["other"].shape
+        return _check_product(infos, options, other, f"the rows of other {other}")
 
 
-class MatMul(Multiplier):
-    """`src @ other + bias`, by the rules of `numpy.matmul`: ACL's `CLMatMul`."""
+class Linear(Layer):
+    """`src @ weight.T + bias`, for a weight of (outputs, inputs): `CLFullyConnectedLayer`."""
 
-    _IS_TRANSPOSED = False
+    @classmethod
+    def validate(
+        cls,
+        src: Operand,
+        weight: Operand,
+        bias: Operand | None = None,
+        dst: Operand | None = None,
+        info: MatMulInfo | None = None,
+        *,
+        device: Device | None = None,
+    ) -> Status:
+        """Say whether `configure` would accept these arguments. Never raises for bad ones."""
+        return cls._validate({"src": src, "weight": weight, "bias": bias, "dst": dst}, info, device)
 
+    def configure(
+        self,
+        src: Operand,
+        weight: Operand,
+        bias: Operand | None = None,
+        dst: Operand | None = None,
+        info: MatMulInfo | None = None,
+    ) -> None:
+        """Plan and compile once, and bind the Tensors. A `dst` of None is inferred."""
+        self._configure({"src": src, "weight": weight, "bias": bias, "dst": dst}, info)
 
-class Linear(Multiplier):
-    """`src @ other.T + bias`, for `other` of (outputs, inputs): `CLFullyConnectedLayer`."""
+    def run(
+        self,
+        *,
+        src: Tensor | None = None,
+        weight: Tensor | None = None,
+        bias: Tensor | None = None,
+        dst: Tensor | None = None,
+    ) -> Tensor:
+        """Enqueue the work and return `dst`. A tensor given here is used for this call only."""
+        return self._run({"src": src, "weight": weight, "bias": bias, "dst": dst})
 
-    _IS_TRANSPOSED = True
+    @classmethod
+    def _check(cls, infos: Infos, options: object) -> LayerProblem:
+        check_floats(infos, "weight")
+        weight = infos["weight"].shape
+        if len(weight) != 2:
+            raise ValidationError(f"weight has shape {weight}; expected (outputs, inputs).")
+        return _check_product(infos, options, weight[::-1], f"the last of weight {weight}")
 
 
 def matmul(src: Data, other: Data, *, out: Any = None, device: Device | None = None) -> Any:
@@ -224,5 +267,5 @@ def linear(
     device: Device | None = None,
 ) -> Any:
     """Return `src @ weight.T + bias`, for a weight of (outputs, inputs)."""
-    operands = {"src": src, "other": weight, "bias": bias}
+    operands = {"src": src, "weight": weight, "bias": bias}
     return call(Linear, operands, MatMulInfo(activation=activation), out, device)

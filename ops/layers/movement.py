@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from types import EllipsisType
 from typing import Any, Self
 
+from numpy.typing import DTypeLike
+
 from wgpu_backend.errors import ValidationError
 
 from ..base import Infos, Operand, Unary
@@ -111,7 +113,13 @@ class PermuteInfo:
     dims: Sequence[int]
 
 
-class Cat(Layer):
+class Mover(Layer):
+    @staticmethod
+    def _python_dtype(data: object, beside: DTypeLike | None) -> DTypeLike | None:
+        return beside
+
+
+class Cat(Mover):
     """Joins tensors of one type along an axis: ACL's `CLConcatenateLayer`."""
 
     @classmethod
@@ -136,8 +144,12 @@ class Cat(Layer):
     def run(
         self, *, tensors: Sequence[Tensor | None] | None = None, dst: Tensor | None = None
     ) -> Tensor:
-        """Enqueue the work and return `dst`. Tensors given here are used for this call only."""
+        """Enqueue the work and return `dst`. `tensors` replaces those that are not None, once."""
         given = {} if tensors is None else numbered(tensors, may_lack=True)
+        if tensors and self._configuration and len(tensors) != len(self._configuration.infos) - 1:
+            raise ValidationError(
+                f"Cat: tensors has {len(tensors)} entries, unlike in configure()."
+            )
         return self._run({**given, "dst": dst})
 
     @classmethod
@@ -167,11 +179,12 @@ def numbered(tensors: Sequence[Any], *, may_lack: bool = False) -> dict[str, Any
             raise ValidationError(f"tensors is {arrived}; expected a list of at least one.")
         named = {f"tensors[{index}]": each for index, each in enumerate(tensors)}
         given = {name: each for name, each in named.items() if each is not None}
-        require(given, *() if may_lack else named)
+        if not may_lack:
+            require(given, *named)
     return given
 
 
-class Slice(Layer, Unary[LayerProblem, SliceInfo]):
+class Slice(Mover, Unary[LayerProblem, SliceInfo]):
     """Copies out what NumPy's slices select, with any steps: ACL's `CLStridedSlice`."""
 
     @classmethod
@@ -191,7 +204,7 @@ class Slice(Layer, Unary[LayerProblem, SliceInfo]):
         return Gathering.of(infos, range(len(shape)), ranges)
 
 
-class Permute(Layer, Unary[LayerProblem, PermuteInfo]):
+class Permute(Mover, Unary[LayerProblem, PermuteInfo]):
     """Reorders the axes, as `numpy.transpose`: ACL's `CLPermute`."""
 
     @classmethod

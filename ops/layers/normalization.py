@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from wgpu_backend.errors import ValidationError
 
@@ -77,7 +78,7 @@ class Standardization(LayerProblem):
 
 def _check_common(infos: Infos, options: object, is_grouped: bool) -> tuple[NormInfo, int]:
     """Return the options and the channel axis."""
-    info = check_info(NormInfo() if options is None else options, NormInfo)
+    info = check_info(options, NormInfo)
     src = check_floats(infos)
     axis = channel_axis(info.layout, src)
     if not is_real(info.eps, 0, LARGEST_FLOAT32):
@@ -98,7 +99,14 @@ def _check_common(infos: Infos, options: object, is_grouped: bool) -> tuple[Norm
     return info, axis
 
 
-class Standardizer(Layer):
+class Normalizer(Layer):
+    @staticmethod
+    def _python_dtype(data: object, beside: object) -> DTypeLike:
+        """Means and variances need more than float16."""
+        return np.float32
+
+
+class Standardizer(Normalizer):
     """A normalisation by the mean and variance of src itself."""
 
     @classmethod
@@ -149,6 +157,8 @@ class Standardizer(Layer):
                     f"num_groups is {groups!r}; expected a divisor of the {channels} channels."
                 )
             group_size = channels // int(groups)
+        else:
+            channel_axis(info.layout, src, (3, 4, 5))  # Lone elements would all become 0.
         activation = check_activation(info.activation)
         return Standardization(
             operands_of(infos), src, axis, group_size, float(info.eps), activation
@@ -163,7 +173,7 @@ class GroupNorm(Standardizer):
     """Normalises each of `num_groups` groups of channels of each sample."""
 
 
-class BatchNorm(Layer):
+class BatchNorm(Normalizer):
     """Normalises by statistics from training: ACL's `CLBatchNormalizationLayer`."""
 
     @classmethod

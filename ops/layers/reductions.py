@@ -43,13 +43,15 @@ class Reduction(LayerProblem):
         return reducer.plan()
 
     def sources(self, box: Box) -> dict[str, Box]:
-        rank = len(self.inputs["src"].shape)
-        kept = (part for axis, part in enumerate(box) if len(box) < rank or axis not in self.axes)
-        return {"src": tuple(slice(None) if a in self.axes else next(kept) for a in range(rank))}
+        parts = list(box)
+        if len(box) < len(self.inputs["src"].shape):
+            for axis in sorted(self.axes):
+                parts.insert(axis, slice(0, 1))
+        return {"src": tuple(slice(None) if a in self.axes else p for a, p in enumerate(parts))}
 
 
 @dataclass(frozen=True)
-class Shares(LayerProblem):
+class SoftmaxProblem(LayerProblem):
     axis: int
 
     @property
@@ -103,7 +105,7 @@ class ArgmaxInfo:
     That is int64, int32, uint16 or uint8. Labels in uint8 are an eighth as much to download.
     """
 
-    dim: int = -1
+    dim: int
     keepdim: bool = False
     dtype: DTypeLike = "int64"
 
@@ -114,7 +116,7 @@ class Softmax(Layer, Unary[LayerProblem, SoftmaxInfo]):
     @classmethod
     def _check(cls, infos: Infos, options: object) -> LayerProblem:
         info, src = check_info(options, SoftmaxInfo), check_floats(infos)
-        return Shares(operands_of(infos), src, check_dim(info.dim, src.shape))
+        return SoftmaxProblem(operands_of(infos), src, check_dim(info.dim, src.shape))
 
 
 class Mean(Layer, Unary[LayerProblem, MeanInfo]):
@@ -126,7 +128,10 @@ class Mean(Layer, Unary[LayerProblem, MeanInfo]):
     def _check(cls, infos: Infos, options: object) -> LayerProblem:
         info, src = check_info(options, MeanInfo), check_floats(infos)
         dims = range(len(src.shape)) if info.dim is None else info.dim
-        return reduction_of(infos, cls._FUNCTION, check_dims(dims, src.shape, "dim"), info.keepdim)
+        axes = check_dims(dims, src.shape, "dim")
+        if src.shape and not axes:  # To PyTorch that is all axes, and to NumPy none.
+            raise ValidationError("dim is empty; expected an axis, several, or None for all.")
+        return reduction_of(infos, cls._FUNCTION, axes, info.keepdim)
 
 
 class Largest(Mean):

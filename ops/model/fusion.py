@@ -102,8 +102,10 @@ def _followed_by_line(call: Call, slope: Array, offset: Array) -> Call | None:
         return None
     if issubclass(call.operator, Standardizer | BatchNorm):
         name, factors = "weight", slope
-    elif call.operator in (Linear, MatMul) and given["other"].ndim == 2:
-        name, factors = "other", slope[:, None] if call.operator is Linear else slope
+    elif call.operator is Linear:
+        name, factors = "weight", slope[:, None]
+    elif call.operator is MatMul and given["other"].ndim == 2:
+        name, factors = "other", slope
     elif issubclass(call.operator, Convolution):
         name, factors = "weights", _by_filter(slope, given["weights"], call.options)
     else:

@@ -180,9 +180,9 @@ def argmax(build: Builder, options: Options, src: Value) -> Value:
 
 @lowers("MatMul")
 def matmul(build: Builder, options: Options, src: Value, other: Value) -> Value:
-    operator = Linear if options.get("transB") else MatMul
-    dst = build.call(operator, MatMulInfo(), src=build.plain(src), other=build.plain(other))
-    return Value.plain(dst)
+    operator, second = (Linear, "weight") if options.get("transB") else (MatMul, "other")
+    operands = {"src": build.plain(src), second: build.plain(other)}
+    return Value.plain(build.call(operator, MatMulInfo(), **operands))
 
 
 @lowers("Gemm")

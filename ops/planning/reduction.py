@@ -28,6 +28,7 @@ from .windows import SAMPLE, Sampling, Window
 MAX_THREADS = 256
 # Short sums stay accurate, and leave many threads even for one output.
 TAPS_PER_PASS = 64
+MAX_TAPS_PER_DISPATCH = 512
 # With the exit tests of three nested loops.
 LOOP_STEPS_PER_TAP = 8
 FIELD_BYTES = 4
@@ -137,13 +138,17 @@ class _PassPlanner:
         src_shape = (reduction.outer, *(window.src_size for window in self.windows), inner)
         self.inputs = self._views(reduction.inputs, src_shape)
         self.outputs = self._views(reduction.outputs, self.shape)
-        self.all_taps = tuple(window.taps for window in self.windows)
+        self.useful_taps = [window.useful_taps() for window in self.windows]
+        self.all_taps = tuple(map(len, self.useful_taps))
         self.threads = min(MAX_THREADS, self.limits.threads)
         self.state_bytes = self.width * FIELD_BYTES * len(_fields_of(reduction.function))
 
     def dispatches(self) -> Iterator[Dispatch]:
         taps = largest_block(self.all_taps, self._taps_fit)
-        parts = list(blocks(self.all_taps, taps))
+        parts = [
+            (tuple(map(range.__getitem__, self.useful_taps, first)), size)
+            for first, size in blocks(self.all_taps, taps)
+        ]
         block = largest_block(self.shape, lambda size: self._fits(size, taps))
         for corner, size in blocks(self.shape, block):
             for index, (first_tap, own_taps) in enumerate(parts):
@@ -169,7 +174,8 @@ class _PassPlanner:
         one = (1,) * len(self.shape)
         box = self._src_box(one, taps)
         return (
-            math.prod(taps) * LOOP_STEPS_PER_TAP <= self.limits.max_loop_iterations
+            math.prod(taps) <= MAX_TAPS_PER_DISPATCH
+            and math.prod(taps) * LOOP_STEPS_PER_TAP <= self.limits.max_loop_iterations
             and self._work(one, taps) <= self.limits.max_work_per_submission
             # One window may take half a binding, or the pieces would have few outputs.
             and all(
@@ -224,21 +230,20 @@ class _PassPlanner:
             "first_position": src_corner[3],
             "taps": taps,
             "first_tap": first_tap,
-            "all_taps": self.all_taps,
+            "all_taps": tuple(window.taps for window in self.windows),
             "divisor": float_bits(self.reduction.divisor),
         }
-        by_axis = [
-            (
-                window.stride,
-                window.dilation,
-                window.first(output) + tap * window.dilation - part.start,
-                window.first(output) + window.counted[0],
-                window.src_size + sum(window.counted),
-            )
+        for_axes = [
+            {
+                "stride": window.stride,
+                "dilation": window.dilation,
+                "origin": window.first(output) + tap * window.dilation - part.start,
+                "counted_origin": window.first(output) + window.counted[0],
+                "counted_size": window.src_size + sum(window.counted),
+            }
             for (window, output, _, tap, _), part in zip(axes, covered, strict=True)
         ]
-        names = ("stride", "dilation", "origin", "counted_origin", "counted_size")
-        params |= zip(names, zip(*by_axis, strict=True), strict=True)
+        params |= {name: tuple(axis[name] for axis in for_axes) for name in for_axes[0]}
         # The planes of a state are alike, so they share a base.
         for name, view in self.inputs.items():
             ranges[name], params["src_base"] = view.bind(*bound)

@@ -6,6 +6,8 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from .splitting import ceil_div
+
 # As reduce.wgsl reads it.
 SAMPLE = np.dtype([("first", np.int32), ("fraction", np.float32)])
 
@@ -40,6 +42,12 @@ class Window:
 
     def reach(self, outputs: int, taps: int) -> int:
         return min(self.travel(outputs) + (taps - 1) * self.dilation + 1, self.src_size)
+
+    def useful_taps(self) -> range:
+        """Those that meet src for some output, or else the first."""
+        first = max(ceil_div(-self.first(self.dst_size - 1), self.dilation), 0)
+        end = max(ceil_div(self.src_size - self.first(0), self.dilation), 0)
+        return range(self.taps)[first:end] or range(1)
 
     def covered(self, output: int, outputs: int, tap: int, taps: int) -> range:
         """The part of src that some taps of some outputs meet."""

@@ -14,6 +14,6 @@ fn total_beside(state: State, largest: f32) -> f32 {
 }
 
 fn merge(a: State, b: State) -> State {
-    let largest = select(a.largest, b.largest, a.total == 0.0 || rank_of(b.largest) > rank_of(a.largest));
+    let largest = select(a.largest, b.largest, a.total == 0.0 || (b.total != 0.0 && rank_of(b.largest) > rank_of(a.largest)));
     return State(largest, total_beside(a, largest) + total_beside(b, largest));
 }
