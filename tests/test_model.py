@@ -49,6 +49,13 @@ def test_float16_precision_keeps_the_types_of_the_file(path):
     assert 1e-5 < relative_error(actual, expected) < 1e-3
 
 
+def test_a_small_factor_survives_float16(tmp_path):
+    path = save(
+        tmp_path / "n.onnx", "(float[1] x) => (float[] y)", "y = Mul(k, x)", k=np.float32(1e-8)
+    )
+    assert ops.Model.load(path, precision="float16")([60000]) == pytest.approx([6e-4], 1e-3)
+
+
 def test_threads_share_a_model(path):
     model, images = ops.Model.load(path), [random(1, 2, 4 + n % 3, 5, seed=n) for n in range(24)]
     with ThreadPoolExecutor(4) as threads:
@@ -163,9 +170,19 @@ def test_windows_blend_the_scores_behind_labels(path, axis, keepdims):
     assert np.array_equal(actual, ops.Model.load(path)(x, window=8).argmax(1, keepdims=keepdims))
 
 
-def test_windows_refuse_a_classifier(tmp_path):
-    path = save(tmp_path / "net.onnx", "(float[1,2,h,w] x) => (float[] y)", "y = GlobalMaxPool(x)")
-    with pytest.raises(ops.ValidationError, match="window's own size"):
+@pytest.mark.parametrize(
+    ("body", "cause"),
+    [
+        ("y = GlobalMaxPool(x)", "window's own size"),
+        (
+            "a = ArgMax<axis=1, keepdims=0>(x) b = Unsqueeze(a, at) y = Cast<to=1>(b)",
+            "holds labels",
+        ),
+    ],
+)
+def test_windows_refuse_what_cannot_be_blended(body, cause, tmp_path):
+    path = save(tmp_path / "net.onnx", "(float[1,2,h,w] x) => (float[] y)", body, at=[1])
+    with pytest.raises(ops.ValidationError, match=cause):
         ops.Model.load(path)(IMAGE, window=4)
 
 

@@ -132,6 +132,46 @@ def test_old_opsets_have_attributes_for_parameters(tmp_path):
     agreeing_model(save(tmp_path / "model.onnx", IMAGE.replace("t y", "t[] y"), body, opset=9))
 
 
+@pytest.mark.parametrize(
+    "node",
+    [
+        "Squeeze<axes=[0]>(k)",
+        "Unsqueeze<axes=[3,0]>(k)",
+        "Clip<min=0.0>(k)",
+        "ReduceSum<axes=[2]>(k)",
+        "Slice<starts=[1], ends=[2], axes=[1]>(k)",
+        "Pad<pads=[1,0,0,0,0,0], value=2.0>(k)",
+    ],
+)
+def test_constants_are_folded_as_their_opset_means(node, tmp_path):
+    signature, body = "(float[2,2] x) => (float[] y)", f"c = {node} y = Add(x, c)"
+    agreeing_model(save(tmp_path / "model.onnx", signature, body, opset=9, k=(1, 2, 1)))
+
+
+@pytest.mark.parametrize(
+    ("signature", "body", "cause"),
+    [
+        ("(float[2] x) => (float[] y)", "c = Softmax(k) y = Add(x, c)", "needs opset 13"),
+        (
+            "(uint8[1] x) => (int32[] y)",
+            "wide = Cast<to=6>(x) y = ScatterND(wide, at, wide)",
+            "Cast between integers",
+        ),
+    ],
+)
+def test_what_would_be_wrong_is_refused(signature, body, cause, tmp_path):
+    path = save(tmp_path / "model.onnx", signature, body, opset=11, k=(1, 2, 2), at=[[0]])
+    assert cause in ops.Model.validate(path).message
+
+
+def test_any_axes_can_be_resized(tmp_path):
+    scales = np.float32([2, 1.5, 0.5, 2])
+    path = save(
+        tmp_path / "model.onnx", IMAGE.replace("t y", "t[] y"), "y = Resize(x, , s)", s=scales
+    )
+    agreeing_model(path)
+
+
 def test_a_residual_joins_a_split_reduction(tmp_path):
     limits = {"max-loop-iterations": 64, "max-storage-buffer-binding-size": 1024}
     path = save(

@@ -1,5 +1,8 @@
 """`wgpu-ops run`."""
 
+import gzip
+import struct
+import zlib
 from pathlib import Path
 
 import nibabel
@@ -118,7 +121,16 @@ def test_several_inputs_and_outputs_go_by_name():
         ("grey.onnx grey.onnx -o out.npy --scale none", "cannot be read"),
         ("grey.onnx missing.npy -o out.npy", "No such file"),
         ("grey.onnx image=list.npy -o out.npy", "no input 'image'"),
-        ("grey.onnx photo.png -o out.npy --scale none", "has shape (1, 3, 6, 9)"),
+        ("grey.onnx photo.png -o out.npy --scale none", "in colour"),
+        ("colour.onnx list.npy -o out.npy", "has shape (3,)"),
+        ("volume.onnx ct.nii.gz -o out.nii --scale none --argmax", "several channels"),
+        ("volume.onnx ct.nii.gz -o out.nii --scale none --window 100000", "max-buffer-size"),
+        ("volume.onnx ct.nii.gz -o out.nii --scale none --overlap 0.5", "needs --window"),
+        ("volume.onnx flipped-bit.nii.gz -o out.nii --scale none", "CRC"),
+        ("colour.onnx deep.png -o out.npy --scale none", "16 bits"),
+        ("volume.onnx hyper.tif -o out.npy --scale none", "hyperstack"),
+        ("pair.onnx a=ct.nii.gz b=moved.nii -o out.nii --scale none", "different affines"),
+        (f"grey.onnx list.npy -o {'n' * 300}.npy", "too long"),
         ("colour.onnx clear.png -o out.npy --scale none", "transparent"),
         ("grey.onnx doubles.npy -o out.npy", "is float64"),
         ("grey.onnx doubles.npy -o out.npy --scale minmax", "not all equal"),
@@ -134,7 +146,14 @@ def test_several_inputs_and_outputs_go_by_name():
         ("two.onnx a=list.npy b=list.npy -o s=out.npy -o d=out.png", "not one image"),
     ],
 )
-def test_a_failure_is_one_line_and_leaves_no_file(line, cause):
+def test_a_failure_is_one_line_and_leaves_no_file(line, cause, capsys):
+    stored = bytearray(gzip.compress(gzip.decompress(Path("ct.nii.gz").read_bytes()), 0))
+    stored[-100] ^= 1
+    Path("flipped-bit.nii.gz").write_bytes(stored)
+    Path("deep.png").write_bytes(png_of_16_bit_colour())
+    Image.new("L", (4, 4)).save("hyper.tif", description="ImageJ=1\nchannels=2\n")
+    nibabel.save(nibabel.Nifti1Image(CT, np.eye(4)), "moved.nii")
+    save("pair.onnx", "(float[1,1,d,h,w] a, float[1,1,d,h,w] b) => (float[] y)", "y = Add(a, b)")
     Path("cut.nii.gz").write_bytes(Path("ct.nii.gz").read_bytes()[:-200])
     Path("cut.npy").write_bytes(Path("list.npy").read_bytes()[:-2])
     np.save("doubles.npy", np.ones((4, 4)))
@@ -145,3 +164,31 @@ def test_a_failure_is_one_line_and_leaves_no_file(line, cause):
     (message,) = exit_info.value.code.splitlines()
     assert cause in message
     assert set(Path().iterdir()) == before
+    assert "%" not in capsys.readouterr().err  # It did not run first.
+
+
+def png_of_16_bit_colour():
+    chunks = [
+        b"IHDR" + struct.pack(">IIBBBBB", 1, 1, 16, 2, 0, 0, 0),
+        b"IDAT" + zlib.compress(bytes(7)),
+        b"IEND",
+    ]
+    return b"\x89PNG\r\n\x1a\n" + b"".join(
+        struct.pack(">I", len(each) - 4) + each + struct.pack(">I", zlib.crc32(each))
+        for each in chunks
+    )
+
+
+def test_a_stack_that_is_cut_short_never_loses_slices():
+    first, *rest = map(Image.fromarray, random_bits((6, 4, 4), "u1"))
+    first.save("stack.tif", save_all=True, append_images=rest, compression="tiff_lzw")
+    whole, refusals = Path("stack.tif").read_bytes(), 0
+    for length in range(0, len(whole), 7):
+        Path("stack.tif").write_bytes(whole[:length])
+        try:
+            run("volume.onnx stack.tif -o out.npy --scale none")
+        except SystemExit:
+            refusals += 1
+        else:
+            assert len(np.load("out.npy")) == 6
+    assert refusals > 100

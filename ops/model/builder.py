@@ -124,6 +124,7 @@ class Builder:
             raise ValidationError(f"the shape {value.shape} cannot become {shape}.")
         if shape == origin.shape:
             return origin
+        # The axes that are longer than 1, before and after.
         old, new = ([a for a, n in enumerate(each) if n != 1] for each in (origin.shape, shape))
         if [origin.shape[axis] for axis in old] != [shape[axis] for axis in new]:
             return replace(Value.plain(self.plain(origin).viewed(shape)), reshaped_from=origin)

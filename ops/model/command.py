@@ -12,7 +12,7 @@ from wgpu_backend.errors import ValidationError
 from ..layers.base import FLOATS
 from .model import Model, require_extra
 from .scaling import Scaling
-from .specs import Spec, listed
+from .specs import Array, Spec, listed
 
 
 def declare(parser: argparse.ArgumentParser) -> None:
@@ -31,7 +31,7 @@ def declare(parser: argparse.ArgumentParser) -> None:
     add("--std", nargs="+", metavar="X", help="divides each channel, after --mean")
     add("--argmax", action="store_true", help="write the label of the highest-scoring channel")
     add("--window", nargs="+", metavar="N", help="run in blended windows, such as 128,128,128")
-    add("--overlap", type=float, default=0.25, help="of neighbouring windows (default: 0.25)")
+    add("--overlap", type=float, help="of neighbouring windows (default: 0.25)")
     add("--precision", choices=FLOATS, default="float32")
     add("--fast-math", action="store_true")
     add("--profile", action="store_true", help="print each operator's time on the GPU")
@@ -42,7 +42,7 @@ def joined(arguments: Sequence[str]) -> list[str]:
     """argparse would take the -1000:400 of a CT's `--scale` for an option."""
     result: list[str] = []
     for each in arguments:
-        is_list = re.match(r"-[\d.].*[:,]", each)
+        is_list = re.match(r"-[\d.].*[:,e]", each)
         if is_list and result[:1] == ["run"] and result[-1] in ("--scale", "--mean"):
             result[-1] += f"={each}"
         else:
@@ -56,6 +56,8 @@ def run(options: argparse.Namespace) -> None:
 
     scaling = Scaling.parse(options.scale, _split(options.mean), _split(options.std))
     window = _window(_split(options.window))
+    if window is None and options.overlap is not None:
+        raise ValidationError("--overlap needs --window.")
     model = Model.load(options.path, precision=options.precision, fast_math=options.fast_math)
     sources = _paths_by_name("input", options.inputs, model.inputs)
     targets = _paths_by_name("output", options.outputs, model.outputs)
@@ -65,18 +67,30 @@ def run(options: argparse.Namespace) -> None:
         for spec in model.inputs
         if spec.name in sources
     }
+    like = files.common_scan([*scans.values()])
+    inputs = {name: scan.array for name, scan in scans.items()}
+    if options.argmax:
+        for scores in model._giving([*targets], as_labels=False)._blank_outputs(inputs, window):
+            _check_scores(scores, like.array.shape[2:])
     model = model._giving([*targets], as_labels=options.argmax)
+    for path, blank in zip(targets.values(), model._blank_outputs(inputs, window), strict=True):
+        files.check_result(path, blank, like)
+
+    overlap = {} if options.overlap is None else {"overlap": options.overlap}
     with model.device.profile() if options.profile else contextlib.nullcontext() as profile:
-        results = model.run(
-            {name: scan.array for name, scan in scans.items()},
-            window=window,
-            overlap=options.overlap,
-            progress=True,
-        )
-    like = max(scans.values(), key=lambda scan: scan.array.ndim)
+        results = model.run(inputs, window=window, progress=True, **overlap)
     files.write(dict(zip(targets.values(), results.values(), strict=True)), like)
     if profile is not None:
         sys.stdout.write(f"{profile}\n")
+
+
+def _check_scores(scores: Array, size: tuple[int, ...]) -> None:
+    is_channels_last = scores.shape[1:-1] == size != scores.shape[2:]
+    if scores.dtype.kind == "f" and (scores.shape[1:2] == (1,) or is_channels_last):
+        raise ValidationError(
+            f"--argmax needs several channels on axis 1, but the output has shape {scores.shape}. "
+            "Write the scores instead."
+        )
 
 
 def _split(words: Sequence[str] | None) -> list[str]:
@@ -93,10 +107,11 @@ def _paths_by_name(role: str, words: Sequence[str], specs: Sequence[Spec]) -> di
     paths = {}
     for word in words:
         name = next((spec.name for spec in specs if word.startswith(f"{spec.name}=")), None)
-        path = Path(word if name is None else word[len(name) + 1 :]).expanduser()
+        path = Path(word if name is None else word[len(name) + 1 :])
         if name is None and re.match(r"[\w.:-]+=", word) and not path.exists():
             raise ValidationError(
-                f"there is no {role} {word.partition('=')[0]!r}; the model has {listed(specs)}."
+                f"there is no {role} {word.partition('=')[0]!r}; the model has {listed(specs)}. "
+                "Start a file's name with ./ if it holds a =."
             )
         if name is None and len(specs) != 1:
             raise ValidationError(f"the model's {role}s are {listed(specs)}, so write NAME={word}.")

@@ -44,8 +44,9 @@ def _needed(calls: Sequence[Call], outputs: Sequence[Slot]) -> list[Call]:
 
 def _merged(first: Call, second: Call, name: str) -> Call | None:
     """`name` is the input of the second that the first makes."""
-    can_activate = getattr(first.options, "activation", "") is None
-    if not can_activate or first.dst.info.dtype.kind != "f":
+    # An activation is the last thing that an operator does, so nothing can be merged behind one.
+    has_open_end = hasattr(first.options, "activation") and first.options.activation is None
+    if not has_open_end or first.dst.info.dtype.kind != "f":
         return None
     if second.operator is Activate:
         return replace(first, options=replace(first.options, activation=second.options))

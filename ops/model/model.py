@@ -8,6 +8,7 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
+import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from wgpu_backend.errors import Error, ValidationError
@@ -149,6 +150,17 @@ class Model:
         scores = [name for name in names if as_labels and specs[name].dtype.kind == "f"]
         changed = Tracer(graph.with_argmax(scores), tracer.precision, tracer.fast_math)
         return self._of(changed, self.device)
+
+    def _blank_outputs(self, inputs: Mapping[str, Any], window: object) -> list[NDArray[Any]]:
+        """Zeros like what `run` would return, which take no memory."""
+        from .sliding import blended_shapes
+
+        with speaking_for("Model"):
+            runner, arrays = self._runner, check_inputs(inputs, self.inputs)
+            shapes = (
+                blended_shapes(runner, arrays, window) if window else runner.output_shapes(arrays)
+            )
+        return [np.broadcast_to(spec.dtype.type(0), shapes[spec.name]) for spec in self.outputs]
 
     def _keep_memory_of(self, runner: Runner) -> None:
         for other in (self._runner, self._slider.runner if self._slider else runner):

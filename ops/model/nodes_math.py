@@ -7,7 +7,7 @@ from collections.abc import Callable
 import numpy as np
 
 from ..activation import Activation
-from ..layers.arithmetic import Activate, Arithmetic, ArithmeticInfo
+from ..layers.arithmetic import FLOAT32_SCALAR, Activate, Arithmetic, ArithmeticInfo
 from ..layers.matmul import Linear, MatMul, MatMulInfo
 from ..layers.normalization import BatchNorm, GroupNorm, InstanceNorm, NormInfo
 from ..layers.reductions import Argmax, ArgmaxInfo, Largest, Mean, MeanInfo, Softmax, SoftmaxInfo
@@ -46,7 +46,13 @@ def combine(build: Builder, function: str, left: Value, right: Value) -> Value:
     rank = max(left.rank, right.rank)
     left, right = (build.reshape(v, (1,) * (rank - v.rank) + v.shape) for v in (left, right))
     order = common_order([left, right])
-    src, other = build.in_order(left, order), build.in_order(right, order)
+    src, other = (
+        # A lone constant, such as a small factor, keeps the range of float32.
+        Ref.new(FLOAT32_SCALAR, each.constant)
+        if each.constant is not None and each.constant.size == 1
+        else build.in_order(each, order)
+        for each in (left, right)
+    )
     return Value(build.call(Arithmetic, ArithmeticInfo(function), src=src, other=other), order)
 
 

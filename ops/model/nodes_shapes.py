@@ -76,7 +76,7 @@ def transpose(_: Builder, options: Options, src: Value) -> Value:
     return src.transposed(options.integers("perm", range(src.rank)[::-1]))
 
 
-@lowers("Concat", types=None)
+@lowers("Concat", types=None, needs_true_types=True)
 def concat(build: Builder, options: Options, *values: Value) -> Value:
     order = common_order([*values])
     info = CatInfo(order.index(values[0].axis(options["axis"])))
@@ -119,6 +119,7 @@ def split(build: Builder, options: Options, src: Value) -> list[Value]:
     parameters={1: "pads", 2: "value", 3: "axes"},
     only={"mode": ("constant", "reflect", "edge", "wrap")},
     types=None,
+    needs_true_types=True,
 )
 def pad(build: Builder, options: Options, src: Value) -> Value:
     axes = [*map(src.axis, options.integers("axes", range(src.rank)))]
@@ -142,7 +143,7 @@ def pad(build: Builder, options: Options, src: Value) -> Value:
     return replace(padded, padded_from=(src, amounts) if adds_zeros else None)
 
 
-@lowers("ScatterND", only={"reduction": REDUCTIONS}, types=DTYPES)
+@lowers("ScatterND", only={"reduction": REDUCTIONS}, types=DTYPES, needs_true_types=True)
 def scatter(build: Builder, options: Options, src: Value, indices: Value, updates: Value) -> Value:
     if indices.rank == 1:  # One tuple, where ours would be a list of single indices.
         indices, updates = (build.reshape(v, (1, *v.shape)) for v in (indices, updates))

@@ -237,13 +237,11 @@ def resize(build: Builder, options: Options, src: Value) -> Value:
         for axis, (resized, scale) in _resize_targets(options, src).items()
         if (resized, scale) != (sizes[axis], 1)
     }
-    if not changed:
-        return src
-    axes = range(min(changed), max(changed) + 1)
-    if len(axes) > 3:
-        raise ValidationError("only three neighbouring axes can be resized.")
-    samplings = [changed.get(a) or Sampling.at(np.arange(sizes[a]), sizes[a]) for a in axes]
-    return build.apply(Resample, (axes.start, samplings), src)
+    while changed:  # One call takes up to three neighbouring axes.
+        axes = range(min(changed), max(axis for axis in changed if axis < min(changed) + 3) + 1)
+        samplings = [changed.pop(a, Sampling.at(np.arange(sizes[a]), sizes[a])) for a in axes]
+        src = build.apply(Resample, (axes.start, samplings), src)
+    return src
 
 
 def _resize_targets(options: Options, src: Value) -> dict[int, tuple[int, float]]:

@@ -36,6 +36,7 @@ class Rule:
         ranks: Of the first input. None is any.
         since: The oldest version of the operator.
         has_many_outputs: Otherwise only the first may be used.
+        needs_true_types: It would go wrong on integers that are stored narrower than declared.
     """
 
     lower: Lowering
@@ -45,6 +46,7 @@ class Rule:
     ranks: Collection[int] | None = None
     since: int = 1
     has_many_outputs: bool = False
+    needs_true_types: bool = False
 
 
 RULES: dict[str, Rule] = {}

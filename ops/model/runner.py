@@ -6,6 +6,8 @@ from wgpu_backend.cache import Cache
 from wgpu_backend.errors import OutOfMemoryError
 
 from ..device import Device
+from ..planning.splitting import Shape
+from .calls import Ref
 from .executable import TRY_WINDOWS, Executable
 from .specs import Array, Arrays, check_shape
 from .tracing import Tracer
@@ -20,15 +22,14 @@ class Runner:
         self._plans: Cache[Hashable, Executable] = Cache(MAX_PLANS)
         self.latest: Executable | None = None
 
-    def run(self, inputs: Mapping[str, Array], progress: bool = False) -> Arrays:
-        for spec in self.graph.inputs:
-            check_shape(spec, inputs[spec.name].shape)
-        on_host = {
-            name: array.astype(array.dtype.newbyteorder("="))
-            for name, array in inputs.items()
-            if name in self.tracer.survey.host_inputs
+    def output_shapes(self, inputs: Mapping[str, Array]) -> dict[str, Shape]:
+        outputs = self.tracer.trace(*self._sorted(inputs)).outputs
+        return {
+            n: (each.info if isinstance(each, Ref) else each).shape for n, each in outputs.items()
         }
-        shapes = {name: array.shape for name, array in inputs.items() if name not in on_host}
+
+    def run(self, inputs: Mapping[str, Array], progress: bool = False) -> Arrays:
+        shapes, on_host = self._sorted(inputs)
         key = (*shapes.values(), *((array.shape, array.tobytes()) for array in on_host.values()))
 
         def plan() -> Executable:
@@ -49,3 +50,14 @@ class Runner:
         with self.device._manager.lock:
             if self.latest is not None:
                 self.latest.release()
+
+    def _sorted(self, inputs: Mapping[str, Array]) -> tuple[dict[str, Shape], Arrays]:
+        """Return the shapes of the inputs for the device, and the values of those for the host."""
+        for spec in self.graph.inputs:
+            check_shape(spec, inputs[spec.name].shape)
+        on_host = {
+            name: array.astype(array.dtype.newbyteorder("="))
+            for name, array in inputs.items()
+            if name in self.tracer.survey.host_inputs
+        }
+        return {name: array.shape for name, array in inputs.items() if name not in on_host}, on_host

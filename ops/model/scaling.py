@@ -40,8 +40,8 @@ class Scaling:
 
     def apply(self, array: Array, *, by_channel: bool) -> Array:
         """Scale (N, C, ...) in float32: each channel on its own, or all of a sample together."""
-        if array.ndim < 2:
-            raise ValidationError(f"the shape {array.shape} has no channels to scale.")
+        if array.ndim < 2 or array.size == 0 or array.dtype.kind == "c":
+            raise ValidationError(f"{array.dtype} of shape {array.shape} cannot be scaled.")
         scaled = array.astype(np.float32, order="C")
         for sample in scaled:
             for part in sample if by_channel else [sample]:

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -21,6 +22,7 @@ from .tracing import Tracer
 # MONAI's, so that results agree with its sliding_window_inference(mode="gaussian").
 SIGMA_PER_SIZE = 0.125
 LEAST_WEIGHT = 1e-3
+MOVES = ("Reshape", "Squeeze", "Unsqueeze", "Transpose", "Slice")
 ALL = (slice(None),) * 2
 
 
@@ -52,9 +54,7 @@ class Slider:
     def _blend(
         self, inputs: Mapping[str, Array], given: Any, overlap: Any, progress: bool
     ) -> Arrays:
-        scans = {name: array for name, array in inputs.items() if array.ndim > 2}
-        size = _common_size(scans)
-        window = per_axis("window", given, len(size))
+        scans, size, window = _check_window(inputs, given, self.runner)
         if not is_real(overlap, 0, 1) or overlap == 1:
             raise ValidationError(f"overlap is {overlap!r}; expected at least 0 and less than 1.")
         starts = [_starts(*pair, overlap) for pair in zip(size, window, strict=True)]
@@ -74,19 +74,43 @@ class Slider:
         return {name: np.divide(each, total, out=each) for name, each in sums.items()}
 
 
+def blended_shapes(runner: Runner, inputs: Mapping[str, Array], given: Any) -> dict[str, Shape]:
+    scans, size, window = _check_window(inputs, given, runner)
+    patches = {name: np.broadcast_to(0, scan.shape[:2] + window) for name, scan in scans.items()}
+    return {
+        name: shape[: -len(size)] + size if shape[-len(size) :] == window else shape
+        for name, shape in runner.output_shapes({**inputs, **patches}).items()
+    }
+
+
+def _check_window(
+    inputs: Mapping[str, Array], given: Any, runner: Runner
+) -> tuple[Arrays, Shape, Shape]:
+    """Return the inputs that are cut, their size, and that of the window."""
+    scans = {name: array for name, array in inputs.items() if array.ndim > 2}
+    size = _common_size(scans)
+    window = per_axis("window", given, len(size))
+    if 4 * math.prod(window) > runner.device._manager.limits.max_buffer_size:
+        raise ValidationError(f"a window of {window} is larger than this device's max-buffer-size.")
+    return scans, size, window
+
+
 def _last_argmax(graph: Graph, output: Spec) -> Node | None:
     """The ArgMax over channels that an output is, but for its type."""
     producers = graph.producers
-    node = producers.get(output.name)
-    while node is not None and node.kind in ("Cast", "Identity"):
+    node, is_moved = producers.get(output.name), False
+    while node is not None and node.kind in ("Cast", "Identity", *MOVES):
+        is_moved |= node.kind in MOVES
         node = producers.get(node.inputs[0])
-    if node is not None and node.kind == "ArgMax":
+    is_argmax = node is not None and node.kind == "ArgMax"
+    if node is not None and is_argmax and not is_moved:
         scores = graph.inferred.get(node.inputs[0])
-        if node.attributes["axis"] in (1, 1 - len(scores.shape or (0,)) if scores else 1):
+        axis, rank = node.attributes["axis"], len(scores.shape or ()) if scores else 0
+        if 1 in (axis, axis + rank * (axis < 0)):
             return node
-    if output.dtype.kind != "f":
+    if is_argmax or output.dtype.kind != "f":
         raise ValidationError(
-            f"the output {output.name!r} is {output.dtype}, which cannot be blended. Windows need "
+            f"the output {output.name!r} holds labels, which cannot be blended. Windows need "
             "scores, or labels straight from an ArgMax over the channels."
         )
     return None

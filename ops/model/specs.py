@@ -35,7 +35,8 @@ def check_shape(spec: Spec, shape: Shape) -> None:
     pairs = enumerate(zip(shape, spec.shape, strict=False))
     wrong = [axis for axis, (size, own) in pairs if isinstance(own, int) and size != own]
     if wrong or len(shape) != len(spec.shape):
-        only_in_space = len(shape) == len(spec.shape) > 3 and min(wrong) >= 2
+        is_fixed = all(isinstance(size, int) for size in spec.shape[1:])
+        only_in_space = is_fixed and len(shape) == len(spec.shape) > 3 and min(wrong) >= 2
         raise ValidationError(
             f"the input {spec.name!r} has shape {shape}; expected {spec.shape}."
             + " To cover other sizes, give the model's own as window= or --window." * only_in_space

@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 
 import numpy as np
-from onnx.reference import ReferenceEvaluator
 
 from wgpu_backend.errors import ValidationError
 
@@ -13,6 +12,7 @@ from ..planning.splitting import Shape
 from ..tensor_info import TensorInfo
 from .builder import Builder, Value
 from .calls import Ref, Trace
+from .folding import fold
 from .fusion import fused
 from .graph import Graph, Node, one_line
 from .rules import RULES, Options
@@ -87,29 +87,36 @@ class Tracer:
                 continue
             arguments = [known[name] if name else None for name in node.inputs]
             try:
-                is_folded = node in self.survey.folded
-                results = (
-                    self._fold(node, arguments) if is_folded else _lower(build, node, arguments)
-                )
-            except (ValueError, IndexError) as error:  # which NumPy raises for a bad parameter too
+                if node in self.survey.folded:
+                    results: Sequence[Known] = fold(node, [*map(_on_host, arguments)])
+                else:
+                    if RULES[node.kind].needs_true_types:
+                        self._check_types(node, arguments)
+                    results = _lower(build, node, arguments)
+            except (ValueError, IndexError, ZeroDivisionError) as error:  # from a bad parameter
                 refusals[node] = one_line(error)
             else:
                 known.update(zip(node.outputs, results, strict=False))
         return inputs, known
 
-    def _fold(self, node: Node, arguments: Sequence[Known | None]) -> Sequence[Known]:
-        # A value on the device is here only for its shape.
-        feeds = {
-            name: np.broadcast_to(False, each.shape) if isinstance(each, Value) else each
-            for name, each in zip(node.inputs, arguments, strict=True)
-            if name
-        }
-        try:
-            with np.errstate(all="ignore"):
-                evaluator = ReferenceEvaluator(node.proto, opsets={"": self.graph.opset})
-                return [np.asarray(result) for result in evaluator.run(None, feeds)]
-        except Exception as error:  # Each of ONNX's operators fails in its own way.
-            raise ValidationError(f"it cannot be folded: {error}") from error
+    def _check_types(self, node: Node, arguments: Sequence[Known | None]) -> None:
+        for name, each in zip(node.inputs, arguments, strict=True):
+            spec = self.graph.inferred.get(name)
+            if (
+                spec
+                and isinstance(each, Value)
+                and each.dtype.kind != "f"
+                and each.dtype != spec.dtype
+            ):
+                raise ValidationError(
+                    f"its input {name!r} comes from an ArgMax or a Cast between integers, which "
+                    "can only be reshaped, sliced or cast to a float."
+                )
+
+
+def _on_host(value: Known | None) -> Array | None:
+    """A folded node reads only the shape of a value on the device."""
+    return np.broadcast_to(False, value.shape) if isinstance(value, Value) else value
 
 
 def _lower(build: Builder, node: Node, arguments: Sequence[Known | None]) -> Sequence[Known]:

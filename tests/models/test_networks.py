@@ -82,6 +82,21 @@ def test_symbolic_sizes(name, dynamo, tmp_path):
     assert relative_error(ops.Model.load(path)(x), onnx_runtime(path, {"x": x})[0]) < 2e-5
 
 
+class Shapely(torch.nn.Module):
+    def forward(self, x):
+        small = torch.nn.functional.max_pool2d(x, 2)
+        both = x + torch.nn.functional.interpolate(small, size=x.shape[2:], mode="bilinear")
+        return torch.nn.functional.pad(both, (0, x.size(2) - small.size(2))).view(x.size(0), -1)
+
+
+@pytest.mark.parametrize("opset", [11, 12, 13, 17])
+def test_sizes_that_are_computed_in_any_opset(opset, tmp_path):
+    options = {"input_names": ["x"], "dynamic_axes": {"x": [0, 2, 3]}, "opset_version": opset}
+    path = export(Shapely(), random(1, 2, 8, 8), tmp_path / "net.onnx", dynamo=False, **options)
+    x = random(2, 2, 7, 10)
+    assert relative_error(ops.Model.load(path)(x), onnx_runtime(path, {"x": x})[0]) < 1e-6
+
+
 @EXPORTERS
 def test_pretrained_resnet_knows_a_cup_of_coffee(dynamo, tmp_path):
     espresso = 967
