@@ -22,8 +22,9 @@ test-web: .venv/with-dev adapter web-build
 test: .venv/with-dev adapter
 	$(BIN)/pytest -q -n auto --maxprocesses 4
 
+# make test-large TESTS=tests/test_pad.py
 test-large: .venv/with-dev adapter
-	$(BIN)/pytest -q -m large
+	$(BIN)/pytest -q -m large $(TESTS)
 
 test-models: .venv/with-test-models adapter
 	$(BIN)/pytest -q tests/models
