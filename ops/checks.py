@@ -1,7 +1,8 @@
 """Small checks, and the wording of errors, that operators share."""
 
 from collections.abc import Collection, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from typing import TypeVar
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from wgpu_backend.errors import ValidationError
 from .tensor_info import TensorInfo
 
 MAX_ADDRESSABLE_BYTES = 2**32 - 2**16
+Info = TypeVar("Info")
 
 
 @contextmanager
@@ -34,6 +36,16 @@ def flag(name: str, value: object) -> bool:
     if not isinstance(value, bool | np.bool_):
         raise ValidationError(f"{name} is {value!r}; expected True or False.")
     return bool(value)
+
+
+def check_info(info: object, expected: type[Info]) -> Info:
+    """None stands for the defaults, where all options have one."""
+    if info is None:
+        with suppress(TypeError):
+            return expected()
+    if not isinstance(info, expected):
+        raise ValidationError(f"info is {info!r}; expected a {expected.__name__}.")
+    return info
 
 
 def require(infos: Mapping[str, TensorInfo], *names: str) -> None:

@@ -19,6 +19,9 @@ CALLS_PER_GRAPH = 8
 if not torch.cuda.is_available():
     raise UnsupportedError("it has no CUDA device")
 
+torch.backends.cudnn.benchmark = True
+torch.backends.cudnn.allow_tf32 = False
+
 
 def convolve(workload: Conv) -> float:
     functional = torch.nn.functional
@@ -31,8 +34,6 @@ def convolve_transposed(workload: TransposedConv) -> float:
 
 
 def time_layer(workload: Conv, function: Callable[..., Any]) -> float:
-    torch.backends.cudnn.benchmark = True
-    torch.backends.cudnn.allow_tf32 = False
     src, weights = workload.arrays()
     planar = channels_first(
         src, weights.swapaxes(-1, -2) if isinstance(workload, TransposedConv) else weights
@@ -94,8 +95,6 @@ def seconds_in_graph(call: Callable[[], object]) -> float:
 
 
 def network(workload: Network) -> float:
-    torch.backends.cudnn.benchmark = True
-    torch.backends.cudnn.allow_tf32 = False
     src, times = workload.array(), []
     last = torch.channels_last if src.ndim == 4 else torch.channels_last_3d
     for layout in torch.contiguous_format, last:

@@ -2,9 +2,8 @@
 
 from typing import ClassVar, Generic, TypeVar
 
-from wgpu_backend.errors import ValidationError
-
 from ..base import Infos, Operand, Operator
+from ..checks import check_info
 from ..device import Device
 from ..planning.steps import Plan, Target
 from ..program import Program
@@ -76,10 +75,7 @@ class Convolution(Operator[ConvProblem], Generic[Options]):
 
     @classmethod
     def _check(cls, infos: Infos, options: object) -> ConvProblem:
-        info = cls._OPTIONS() if options is None else options
-        if not isinstance(info, cls._OPTIONS):
-            raise ValidationError(f"info is {info!r}; expected a {cls._OPTIONS.__name__}.")
-        return check_convolution(cls._AXES, infos, info)
+        return check_convolution(cls._AXES, infos, check_info(options, cls._OPTIONS))
 
     @staticmethod
     def _plan(problem: ConvProblem, target: Target) -> Plan:

@@ -11,7 +11,7 @@ from wgpu_backend.errors import ValidationError
 
 from ..activation import Activation, CheckedActivation, check_activation
 from ..base import Infos, Operand, Unary
-from ..checks import one_of, require
+from ..checks import check_info, one_of, require
 from ..device import Device
 from ..planning.elementwise import NO_ACTIVATION, plan_elementwise
 from ..planning.splitting import Box
@@ -27,7 +27,6 @@ from .base import (
     broadcast_box,
     channel_axis,
     check_floats,
-    check_info,
     operands_of,
 )
 from .calling import call

@@ -2,9 +2,8 @@
 
 import dataclasses
 from abc import ABC, abstractmethod
-from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -20,7 +19,6 @@ from ..tensor_info import TensorInfo, is_integer
 
 FLOATS = ("float32", "float16")
 Data = Tensor | ArrayLike
-Info = TypeVar("Info")
 
 
 @dataclass(frozen=True)
@@ -75,16 +73,6 @@ def operands_of(infos: Infos) -> tuple[tuple[str, TensorInfo], ...]:
 def broadcast_box(box: Box, shape: Shape) -> Box:
     own = box[len(box) - len(shape) :]
     return tuple(part if size > 1 else slice(None) for size, part in zip(shape, own, strict=True))
-
-
-def check_info(info: object, expected: type[Info]) -> Info:
-    """None stands for the defaults, where all options have one."""
-    if info is None:
-        with suppress(TypeError):
-            return expected()
-    if not isinstance(info, expected):
-        raise ValidationError(f"info is {info!r}; expected a {expected.__name__}.")
-    return info
 
 
 def check_floats(infos: Infos, *others: str) -> TensorInfo:

@@ -11,6 +11,7 @@ from wgpu_backend.errors import ValidationError
 
 from ..activation import Activation, CheckedActivation, check_activation
 from ..base import Infos, Operand
+from ..checks import check_info
 from ..conv.check import check_convolution
 from ..conv.choose import choose_tile
 from ..conv.geometry import MAX_COORDINATE
@@ -23,7 +24,7 @@ from ..planning.strided_copy import Placement, plan_move
 from ..status import Status
 from ..tensor import Tensor
 from ..tensor_info import TensorInfo
-from .base import Data, Layer, LayerProblem, broadcast_box, check_floats, check_info, operands_of
+from .base import Data, Layer, LayerProblem, broadcast_box, check_floats, operands_of
 from .calling import call
 
 WHOLE = slice(None)

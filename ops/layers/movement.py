@@ -12,7 +12,7 @@ from numpy.typing import DTypeLike
 from wgpu_backend.errors import ValidationError
 
 from ..base import Infos, Operand, Unary
-from ..checks import require, speaking_for
+from ..checks import check_info, require, speaking_for
 from ..device import Device
 from ..planning.splitting import Box, Shape, dense_strides, dot
 from ..planning.steps import Plan, Target
@@ -20,7 +20,7 @@ from ..planning.strided_copy import Placement, plan_move
 from ..status import Status
 from ..tensor import Tensor
 from ..tensor_info import TensorInfo, has_channel_scales
-from .base import Data, Layer, LayerProblem, check_dim, check_dims, check_info, operands_of
+from .base import Data, Layer, LayerProblem, check_dim, check_dims, operands_of
 from .calling import call
 
 Slices = slice | EllipsisType | Sequence[slice | EllipsisType]

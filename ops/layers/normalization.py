@@ -11,7 +11,7 @@ from wgpu_backend.errors import ValidationError
 
 from ..activation import Activation, CheckedActivation, check_activation
 from ..base import Infos, Operand
-from ..checks import require
+from ..checks import check_info, require
 from ..device import Device
 from ..planning.elementwise import plan_elementwise
 from ..planning.reduction import Reducer
@@ -21,7 +21,7 @@ from ..status import Status
 from ..tensor import Tensor
 from ..tensor_info import LARGEST_FLOAT32, TensorInfo, is_integer, is_real
 from .arithmetic import Pointwise
-from .base import Data, Layer, LayerProblem, channel_axis, check_floats, check_info, operands_of
+from .base import Data, Layer, LayerProblem, channel_axis, check_floats, operands_of
 from .calling import call
 
 

@@ -6,13 +6,13 @@ from typing import Any, ClassVar
 from wgpu_backend.errors import ValidationError
 
 from ..base import Infos, Unary
-from ..checks import flag, one_of
+from ..checks import check_info, flag, one_of
 from ..conv.geometry import AXIS_NAMES, MAX_COORDINATE, padding_pairs, per_axis, same_padding
 from ..conv.info import Padding, PerAxis
 from ..device import Device
 from ..planning.splitting import Shape, ceil_div
 from ..planning.windows import Window
-from .base import Data, Layer, LayerProblem, channel_axis, check_floats, check_info
+from .base import Data, Layer, LayerProblem, channel_axis, check_floats
 from .calling import call
 from .reductions import reduction_of
 from .windowed import Windowed
@@ -125,16 +125,7 @@ def max_pool2d(
     device: Device | None = None,
 ) -> Any:
     """Return the largest of each window of images. See `PoolInfo`."""
-    info = PoolInfo(
-        "max",
-        kernel_size,
-        stride=stride,
-        padding=padding,
-        dilation=dilation,
-        ceil_mode=ceil_mode,
-        layout=layout,
-    )
-    return call(Pool2d, {"src": src}, info, out, device)
+    return _pool(Pool2d, "max", **locals())
 
 
 def max_pool3d(
@@ -150,16 +141,7 @@ def max_pool3d(
     device: Device | None = None,
 ) -> Any:
     """Return the largest of each window of volumes. See `PoolInfo`."""
-    info = PoolInfo(
-        "max",
-        kernel_size,
-        stride=stride,
-        padding=padding,
-        dilation=dilation,
-        ceil_mode=ceil_mode,
-        layout=layout,
-    )
-    return call(Pool3d, {"src": src}, info, out, device)
+    return _pool(Pool3d, "max", **locals())
 
 
 def avg_pool2d(
@@ -175,16 +157,7 @@ def avg_pool2d(
     device: Device | None = None,
 ) -> Any:
     """Return the mean of each window of images. See `PoolInfo`."""
-    info = PoolInfo(
-        "average",
-        kernel_size,
-        stride=stride,
-        padding=padding,
-        ceil_mode=ceil_mode,
-        count_include_pad=count_include_pad,
-        layout=layout,
-    )
-    return call(Pool2d, {"src": src}, info, out, device)
+    return _pool(Pool2d, "average", **locals())
 
 
 def avg_pool3d(
@@ -200,13 +173,10 @@ def avg_pool3d(
     device: Device | None = None,
 ) -> Any:
     """Return the mean of each window of volumes. See `PoolInfo`."""
-    info = PoolInfo(
-        "average",
-        kernel_size,
-        stride=stride,
-        padding=padding,
-        ceil_mode=ceil_mode,
-        count_include_pad=count_include_pad,
-        layout=layout,
-    )
-    return call(Pool3d, {"src": src}, info, out, device)
+    return _pool(Pool3d, "average", **locals())
+
+
+def _pool(
+    operator: type[Pool], function: str, src: Data, out: Any, device: Device | None, **options: Any
+) -> Any:
+    return call(operator, {"src": src}, PoolInfo(function, **options), out, device)

@@ -10,7 +10,7 @@ from numpy.typing import DTypeLike
 from wgpu_backend.errors import ValidationError
 
 from ..base import Infos, Unary
-from ..checks import flag, one_of
+from ..checks import check_info, flag, one_of
 from ..device import Device
 from ..planning.elementwise import plan_elementwise
 from ..planning.reduction import Reducer
@@ -24,7 +24,6 @@ from .base import (
     check_dim,
     check_dims,
     check_floats,
-    check_info,
     operands_of,
 )
 from .calling import call

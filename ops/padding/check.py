@@ -10,7 +10,7 @@ import numpy as np
 from wgpu_backend.errors import ValidationError
 
 from ..arrays import as_array, converted
-from ..checks import MAX_ADDRESSABLE_BYTES, check_addressable, one_of, require
+from ..checks import MAX_ADDRESSABLE_BYTES, check_addressable, check_info, one_of, require
 from ..tensor_info import (
     TensorInfo,
     has_channel_scales,
@@ -31,9 +31,8 @@ class PadProblem:
     fill: bytes  # one element
 
 
-def check_pad(infos: Mapping[str, TensorInfo], info: object) -> PadProblem:
-    if not isinstance(info, PadInfo):
-        raise ValidationError(f"info is {info!r}; expected a PadInfo.")
+def check_pad(infos: Mapping[str, TensorInfo], options: object) -> PadProblem:
+    info = check_info(options, PadInfo)
     require(infos, "src")
     src = infos["src"]
     mode = one_of("mode", info.mode, MODES)

@@ -32,9 +32,7 @@ def plan_elementwise(
     activation: CheckedActivation = NO_ACTIVATION,
     epsilon: float = 0,
 ) -> list[Dispatch]:
-    """The inputs go by the names that `function` has for them in elementwise.wgsl."""
-    if dst.nbytes == 0:
-        return []
+    """dst is not empty. The inputs go by their names in elementwise.wgsl."""
     infos = {**inputs, "dst": dst}
     shape, all_strides = merged_axes(
         dst.shape, [broadcast_strides(info.shape, dst.shape) for info in infos.values()]

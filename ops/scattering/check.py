@@ -9,7 +9,7 @@ import numpy as np
 
 from wgpu_backend.errors import ValidationError
 
-from ..checks import flag, one_of, require
+from ..checks import check_info, flag, one_of, require
 from ..planning.splitting import Shape
 from ..tensor_info import TensorInfo
 from .info import ScatterInfo
@@ -43,10 +43,8 @@ class ScatterProblem:
         return math.prod(self.dst.shape[len(self.indexed_shape) :])
 
 
-def check_scatter(infos: Mapping[str, TensorInfo], info: object) -> ScatterProblem:
-    info = ScatterInfo() if info is None else info
-    if not isinstance(info, ScatterInfo):
-        raise ValidationError(f"info is {info!r}; expected a ScatterInfo.")
+def check_scatter(infos: Mapping[str, TensorInfo], options: object) -> ScatterProblem:
+    info = check_info(options, ScatterInfo)
     starts_from_zero = flag("zero_initialization", info.zero_initialization)
     require(infos, "updates", "indices")
     if "src" not in infos and not starts_from_zero:
