@@ -22,6 +22,7 @@ from wgpu_ops.conv.choose import TILES
 from wgpu_ops.conv.tiles import DepthwiseTile, DirectTile, GemmTile, RegisterTile
 
 TOLERANCE = 1e-5
+FAST_TOLERANCE = 1e-4
 FLOAT16_TOLERANCE = 1e-3
 
 
@@ -121,7 +122,7 @@ def configure(operator_class, operands, info, device, tile=None):
         operator.configure(*operands, info)
         return operator
     with (
-        mock.patch.object(operators, "choose_tile", return_value=tile),
+        mock.patch.object(operators, "choose_kernel", return_value=tile),
         mock.patch.object(device, "_programs", type(device._programs)(1)),
     ):
         operator.configure(*operands, info)
@@ -151,10 +152,12 @@ def check(case, device, tile=None):
     arrays = case.arrays()
     actual, plan = convolve(arrays, case.options, device, tile, case.is_transposed)
     oracle = reference.convolve_transposed if case.is_transposed else reference.convolve
-    expected = oracle(*arrays, **case.options)
+    options = {name: value for name, value in case.options.items() if name != "fast_math"}
+    expected = oracle(*arrays, **options)
     absolute = (each if each is None else np.abs(each.astype(float)) for each in arrays)
-    magnitude = oracle(*absolute, **{**case.options, "activation": None})
-    tolerance = FLOAT16_TOLERANCE if case.dtype == "f2" else TOLERANCE
+    magnitude = oracle(*absolute, **{**options, "activation": None})
+    tolerance = FAST_TOLERANCE if case.options.get("fast_math") else TOLERANCE
+    tolerance = FLOAT16_TOLERANCE if case.dtype == "f2" else tolerance
     assert (actual.shape, actual.dtype) == (expected.shape, arrays[1].dtype)
     subnormal = np.finfo(actual.dtype).smallest_subnormal
     assert np.all(np.abs(actual - expected) <= tolerance * magnitude + subnormal)

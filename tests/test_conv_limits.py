@@ -11,7 +11,7 @@ from tests.conv_cases import FAMILIES, TOLERANCE, case, check, convolve
 from tests.support import WEBGPU_DEFAULTS, assert_keeps_limits, random, spying_on
 from wgpu_backend.commands import Dispatch
 from wgpu_backend.limits import Limits
-from wgpu_ops.conv.choose import TILES, choose_tile
+from wgpu_ops.conv.choose import TILES, choose_kernel
 from wgpu_ops.conv.tiles import DirectTile, GemmTile, RegisterTile
 from wgpu_ops.planning.steps import Target
 
@@ -148,7 +148,7 @@ def problem_of(src, weights, **options):
 )
 def test_choice_of_family(channels, columns, target, family):
     problem = problem_of((1, 50, 50, channels), (3, 3, channels, columns))
-    assert type(choose_tile(problem, target)) is family
+    assert type(choose_kernel(problem, target)) is family
 
 
 def test_huge_plan_keeps_limits_and_wastes_little():

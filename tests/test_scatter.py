@@ -105,6 +105,21 @@ def test_any_order(features, shape, function):
         assert (constants["table"] == "direct") == (shape == (50,))
 
 
+@pytest.mark.parametrize("binding", [2**27, 2**15], ids=["whole", "banks and pieces"])
+@pytest.mark.parametrize(("tuples", "function"), [(700, "add"), (3000, "sub")])
+def test_wide_rows_in_any_order_go_through_buckets(binding, tuples, function):
+    device = ops.Device(limits={"max-storage-buffer-binding-size": binding})
+    random, info = np.random.default_rng(0), ops.ScatterInfo(function, deterministic=False)
+    for skew in SKEWS:
+        indices = skewed(skew, tuples, 303)
+        updates = random.integers(-9, 9, (tuples, 20)).astype("f4")
+        src = random.integers(1, 9, (300, 20)).astype("f4")
+        actual, plan = run(src, updates, indices, info, device)
+        assert_same_bits(actual, one_after_another(src, updates, indices, function))
+    has_atomics = "shader-float32-atomic" in device.features
+    assert ("bucket" in plan.steps[-1].shader.template) == has_atomics
+
+
 @pytest.mark.parametrize(
     ("src", "updates", "function", "expected"),
     [

@@ -144,6 +144,18 @@ CONVOLUTIONS = [
     Conv("c3_video", 8, (16, 56, 56), 64, 128),
     Conv("c3_mesh", 1, (256, 256, 256), 5, 5, dilation=4),
 ]
+# Sizes and channel counts that divide no tile.
+NEIGHBOURS = [
+    Conv("near_odd", 19, (57, 43), 64, 64),
+    Conv("near_21", 1, (96, 96, 96), 21, 21, dilation=2),
+    Conv("near_30", 1, (61, 73, 67), 30, 30),
+    Conv("near_48", 16, (75, 75), 48, 48),
+    Conv("near_96", 24, (35, 35), 96, 96),
+    Conv("near_320", 2, (10, 12, 10), 320, 320),
+    Conv("near_5x5", 16, (56, 56), 48, 64, kernel=5),
+    Conv("near_groups", 32, (28, 28), 256, 256, groups=32),
+    Conv("near_photo", 1, (1080, 1920), 3, 32),
+]
 NARROW = [
     NarrowConv(**{**vars(layer), "name": f"{layer.name}_{dtype}", "dtype": dtype})
     for layer in CONVOLUTIONS

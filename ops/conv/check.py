@@ -29,7 +29,7 @@ TYPES = {
 def check_convolution(axes: str, infos: Infos, info: Info) -> ConvProblem:
     """Check a convolution over the spatial `axes`, which are "HW" or "DHW"."""
     is_transposed = isinstance(info, ConvTransposeInfo)
-    flag("fast_math", info.fast_math)
+    fast_math = flag("fast_math", info.fast_math)
     _check_types(infos, is_transposed)
     layout, weights_layout = _check_layouts(axes, info)
     src = _sizes_by_letter("src", infos["src"], layout)
@@ -93,6 +93,7 @@ def check_convolution(axes: str, infos: Infos, info: Info) -> ConvProblem:
         activation=activation,
         requantization=requantization,
         is_transposed=is_transposed,
+        fast_math=fast_math,
         has_residual="residual" in infos,
     )
 

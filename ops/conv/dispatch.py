@@ -3,57 +3,84 @@
 import math
 from collections.abc import Hashable, Mapping
 
-from ..planning.splitting import Memory, dense_strides, dot, fold_grid, span
+from wgpu_backend.limits import WORK_PER_BYTE
+
+from ..planning.splitting import Memory, ceil_div, dense_strides, dot, fold_grid, span
 from ..planning.steps import Dispatch, Param, Range, Shader, float_bits
 from .pieces import Cutter, Piece
 from .requantization import CLAMPING
 
+# The workgroup of a light pass, which any limits allow.
+PASS_THREADS = 32
+# Adding n equal terms in float32 is off by up to n / 2**25: these keep within 1e-5 and 1e-4.
+SHORT_SUM = 256
+FAST_SHORT_SUM = 2048
+
 
 class DispatchBuilder:
-    def __init__(
-        self, cutter: Cutter, start: Piece, size: Piece, packed: Mapping[str, Range]
-    ) -> None:
+    def __init__(self, cutter: Cutter, start: Piece, size: Piece, has_f16: bool) -> None:
         self.cutter, self.problem, self.tile = cutter, cutter.problem, cutter.tile
         self.start, self.size = start, size
-        self.ranges = dict(packed)
-        self.params: dict[str, Param] = {}
-        self.constants: dict[str, Hashable] = {}
-
-    def build(self, sums_in: Memory | None, sums_out: Memory | None, has_f16: bool) -> Dispatch:
-        """The sums are those of the passes before and after this one, if the reduction is split."""
-        problem, size, tile = self.problem, self.size, self.tile
-        self._bind_src()
-        self._bind_results(sums_in, sums_out)
-        self._describe_arithmetic(is_last=sums_out is None)
-        groups, columns = tile.kernel_filters(size.filters)
-        workgroups = tile.workgroups(problem, size.outputs, size.filters)
-        self.params |= {
+        groups, columns = self.tile.kernel_filters(size.filters)
+        self.ranges: dict[str, Range] = {}
+        self.params: dict[str, Param] = {
             "positions": math.prod(size.outputs),
             "dst_size": size.outputs[1:],
-            "workgroups": workgroups,
             "zero": 0,
         }
-        shader = Shader.of(
-            tile.template,
-            tile=tile,
-            kernel=size.reduction[:3],
-            stride=problem.stride,
-            dilation=problem.dilation,
-            lanes=tile.terms(problem, (1, 1, 1, size.reduction[3])),
-            groups=groups,
-            columns=columns,
-            group_columns=size.filters[1],
-            packed_columns=self.cutter.packed_shape(size)[-1],
-            has_f16=has_f16 and problem.dst.dtype.name == "float16",
-            **self.constants,
+        self.constants: dict[str, Hashable] = {
+            "kernel": size.reduction[:3],
+            "stride": self.problem.stride,
+            "dilation": self.problem.dilation,
+            "lanes": self.tile.terms(self.problem, (1, 1, 1, size.reduction[3])),
+            "groups": groups,
+            "columns": columns,
+            "group_columns": size.filters[1],
+            "packed_columns": cutter.packed_shape(size)[-1],
+            "has_f16": has_f16 and self.problem.weights.dtype.name == "float16",
+        }
+        self._bind_src()
+
+    def convolve(
+        self,
+        packed: Mapping[str, Range],
+        sums_in: Memory | None = None,
+        sums_out: Memory | None = None,
+    ) -> Dispatch:
+        """The sums are those of the passes before and after this one, if the reduction is split."""
+        problem, size, tile = self.problem, self.size, self.tile
+        self._bind_results(sums_in, sums_out)
+        self._describe_arithmetic(is_last=sums_out is None)
+        workgroups = tile.workgroups(problem, size.outputs, size.filters)
+        return Dispatch(
+            Shader.of(tile.template, tile=tile, **self.constants),
+            {**self.ranges, **packed},
+            {**self.params, "workgroups": workgroups},
+            fold_grid(workgroups, self.cutter.limits),
+            self.cutter.work(size),
+            math.prod(size.outputs + size.reduction + size.filters) * (problem.channels > 0),
         )
-        grid = fold_grid(workgroups, self.cutter.limits)
-        products = math.prod(size.outputs + size.reduction + size.filters) * (problem.channels > 0)
-        return Dispatch(shader, self.ranges, self.params, grid, self.cutter.work(size), products)
+
+    def light_pass(
+        self, template: str, threads: int, scratch: Mapping[str, Memory], **constants: Hashable
+    ) -> Dispatch:
+        """A shader that takes the piece's src to scratch, or scratch through the epilogue."""
+        self._bind_results(None, None)
+        self._describe_arithmetic(is_last=True)
+        workgroups = ceil_div(threads, PASS_THREADS)
+        return Dispatch(
+            Shader.of(template, threads=PASS_THREADS, **self.constants, **constants),
+            {**self.ranges, **{name: memory.everything for name, memory in scratch.items()}},
+            {**self.params, "workgroups": workgroups},
+            fold_grid(workgroups, self.cutter.limits),
+            WORK_PER_BYTE * sum(memory.nbytes for memory in scratch.values()),
+        )
 
     def _src_unit(self) -> int:
         """How many channels one load takes: as many as are whole and aligned in every pixel."""
         problem, start, size = self.problem, self.start, self.size
+        if problem.src_is_planar:
+            return 1
         if self.tile.joins_groups and problem.channels == problem.columns == 1:
             # A load spans four groups of one channel.
             return _widest((4,), problem.groups, start.filters[0], size.filters[0])
@@ -67,48 +94,45 @@ class DispatchBuilder:
         """Bind the box of src that a piece's windows cover. All else is padding to that piece."""
         problem, start, size = self.problem, self.start, self.size
         src, strides, unit = self.cutter.src, self.cutter.src_strides, self._src_unit()
-        corner, box, origin = [], [], []
-        for axis, halo in enumerate(self.cutter.halo(size)):
-            first = (
-                start.outputs[1 + axis] * problem.stride[axis]
-                + start.reduction[axis] * problem.dilation[axis]
-                - problem.padding[axis]
-            )
-            corner.append(max(first, 0))
-            box.append(max(min(first + halo, problem.src_size[axis]) - corner[axis], 0))
-            origin.append(first - corner[axis])
-        if 0 in box or problem.channels == 0:
-            box, (self.ranges["src"], base) = [0, 0, 0], src.bind(0, 0)
+        corner, box, origin = self.cutter.src_box(start, size)
+        if 0 in box:
+            self.ranges["src"], base = src.bind(0, 0)
         else:
             self.ranges["src"], base = src.bind(
                 dot((start.outputs[0], *corner, start.filters[0], start.reduction[3]), strides),
                 span((size.outputs[0], *box, size.filters[0], size.reduction[3]), strides),
             )
         self.params |= {
-            "src_size": tuple(box),
+            "src_size": box,
             "src_base": base // unit,
             "src_image_stride": strides[0] // unit,
             "src_strides": tuple(stride // unit for stride in strides[1:4]),
             "src_group_stride": strides[4] // unit,
-            "origin": tuple(origin),
+            "src_channel_stride": strides[5],
+            "origin": origin,
         }
         self.constants |= {
             "src_dtype": problem.src.dtype.name,
             "src_unit": unit,
+            "src_is_planar": problem.src_is_planar,
+            "is_pointwise": problem.is_pointwise and not problem.src_is_planar,
             "src_width": max(unit // self.tile.lane_channels(problem), 1),
         }
 
     def _bind_results(self, sums_in: Memory | None, sums_out: Memory | None) -> None:
         """Bind all that the epilogue reads and writes."""
         problem, start, size = self.problem, self.start, self.size
-        all_columns, own_columns = problem.groups * problem.columns, math.prod(size.filters)
+        all_columns, own_columns = problem.tensor_groups * problem.columns, math.prod(size.filters)
         first_column = dot(start.filters, (problem.columns, 1))
-        width = _widest((4,), all_columns, first_column, self.tile.kernel_filters(size.filters)[1])
+        is_planar = problem.dst_is_planar and sums_out is None
+        units = () if is_planar else (4,)
+        width = _widest(units, all_columns, first_column, self.tile.kernel_filters(size.filters)[1])
         sums_dtype = "int32" if problem.requantization else "float32"
         sums_length = math.prod(size.outputs) * own_columns
         if sums_out is None:
             strides, dst_dtype = self.cutter.dst_strides, problem.dst.dtype.name
-            first = problem.dst_start * all_columns + dot(start.outputs + start.filters, strides)
+            first = problem.dst_start * (1 if is_planar else all_columns)
+            first += dot(start.outputs + start.filters, strides)
             self.ranges["dst"], dst_base = self.cutter.dst.bind(first, self.cutter.dst_span(size))
             self.ranges["residual"] = self.ranges["dst"]._replace(name="residual")
         else:
@@ -119,18 +143,21 @@ class DispatchBuilder:
         bias, bias_base = problem.bias if sums_out is None else None, 0
         if bias is not None:
             memory = Memory("bias", all_columns, bias.dtype.itemsize, self.cutter.limits)
-            self.ranges["bias"], bias_base = memory.bind(first_column, own_columns)
+            self.ranges["bias"], bias_base = memory.bind(first_column % all_columns, min(own_columns, all_columns))
         self.params |= {
             "dst_base": dst_base // width,
             "dst_image_stride": strides[0] // width,
             "dst_strides": tuple(stride // width for stride in strides[1:4]),
+            "dst_channel_stride": strides[-1],
             "carried_stride": own_columns // width,
             "bias_base": bias_base // width,
         }
         self.constants |= {
             "dst_dtype": dst_dtype,
             "dst_width": width,
-            "dst_has_gaps": sums_out is None and problem.dst_steps != (1, 1, 1),
+            "bias_period": all_columns // width if problem.groups_are_phases else None,
+            "dst_is_planar": is_planar,
+            "dst_has_gaps": is_planar or (sums_out is None and problem.dst_steps != (1, 1, 1)),
             "bias_dtype": None if bias is None else bias.dtype.name,
             "carried_dtype": None if sums_in is None else sums_dtype,
             "residual_dtype": dst_dtype if problem.has_residual and sums_out is None else None,
@@ -142,10 +169,11 @@ class DispatchBuilder:
         # On levels, an activation that clamps comes down to the bounds of dst.
         is_activated = is_last and not (levels and name in CLAMPING)
         is_dot = self.tile.lane_channels(problem) == 4
+        short_sum = FAST_SHORT_SUM if problem.fast_math else SHORT_SUM
         self.constants |= {
             "arithmetic": "dot" if is_dot else "integer" if levels else "float",
             "activation": name if is_activated else "identity",
-            "needs_float32_accuracy": problem.dst.dtype.name == "float32",
+            "short_sum": short_sum if problem.weights.dtype.name == "float32" else None,
             "always_shrinks": bool(levels and levels.always_shrinks),
             "has_weights_zero": bool(levels and levels.weights_zero),
         }

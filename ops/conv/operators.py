@@ -11,7 +11,7 @@ from ..status import Status
 from ..tensor import Tensor
 from ..tuning.tuner import program_for, tuned_tile
 from .check import check_convolution
-from .choose import choose_tile
+from .choose import choose_kernel
 from .info import ConvInfo, ConvTransposeInfo
 from .plan import plan_convolution
 from .problem import ConvProblem
@@ -79,7 +79,7 @@ class Convolution(Operator[ConvProblem], Generic[Options]):
 
     @staticmethod
     def _plan(problem: ConvProblem, target: Target) -> Plan:
-        return plan_convolution(problem, target, choose_tile)
+        return plan_convolution(problem, target, choose_kernel)
 
     @classmethod
     def _program(cls, problem: ConvProblem, device: Device) -> Program:

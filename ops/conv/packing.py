@@ -26,7 +26,7 @@ class Packer:
     def pack(self, cutter: Cutter, start: Piece, size: Piece) -> dict[str, Range]:
         """Return the bindings for any piece with this reduction and these filters."""
         problem, limits = cutter.problem, cutter.limits
-        packed = self._allocate("packed weights", math.prod(cutter.packed_shape(size)), cutter)
+        packed = self.allocate("packed weights", math.prod(cutter.packed_shape(size)), cutter)
         ranges = {"weights": packed.everything}
         weights = Memory(
             "weights", math.prod(problem.weights.shape), problem.weights.dtype.itemsize, limits
@@ -42,7 +42,7 @@ class Packer:
             ranges["scales"] = self._scales(cutter, start, size, problem.requantization)
         return ranges
 
-    def _allocate(self, purpose: str, words: int, cutter: Cutter) -> Memory:
+    def allocate(self, purpose: str, words: int, cutter: Cutter) -> Memory:
         memory = Memory(f"{purpose} {len(self.sizes)}", words, WORD_BYTES, cutter.limits)
         self.sizes[memory.name] = memory.nbytes
         return memory
@@ -95,7 +95,7 @@ class Packer:
         self, cutter: Cutter, size: Piece, packed: Memory, levels: Requantization
     ) -> Range:
         terms, limits = cutter.packed_shape(size)[0], cutter.limits
-        offsets = self._allocate("offsets", packed.length // terms, cutter)
+        offsets = self.allocate("offsets", packed.length // terms, cutter)
         threads = min(MAX_THREADS, limits.threads)
         function = "dot4U8Packed" if cutter.problem.weights.dtype == np.uint8 else "dot4I8Packed"
         dispatch = Dispatch(

@@ -36,6 +36,9 @@ class Piece(NamedTuple):
     filters: Shape  # groups, and a group's output channels
 
 
+ORIGIN = Piece((0, 0, 0, 0), (0, 0, 0, 0), (0, 0))
+
+
 @dataclass(frozen=True)
 class Cutter:
     problem: ConvProblem
@@ -57,14 +60,17 @@ class Cutter:
     def src_strides(self) -> Shape:
         """Of batch, depth, height, width, group and channel."""
         problem = self.problem
-        return dense_strides((problem.batch, *problem.src_size, problem.groups, problem.channels))
+        shape = (problem.batch, *problem.src_size, problem.tensor_groups, problem.channels)
+        *pixel, group, channel = _strides(shape, problem.src_is_planar)
+        return (*pixel, 0 if problem.groups_are_phases else group, channel)
 
     @property
     def dst_strides(self) -> Shape:
         """Of batch, depth, height, width, group and column."""
         problem = self.problem
         size = problem.full_dst_size or problem.dst_size
-        dense = dense_strides((problem.batch, *size, problem.groups, problem.columns))
+        shape = (problem.batch, *size, problem.tensor_groups, problem.columns)
+        dense = _strides(shape, problem.dst_is_planar)
         return tuple(map(math.prod, zip(dense, (1, *problem.dst_steps, 1, 1), strict=True)))
 
     def largest_piece(self) -> Piece:
@@ -78,6 +84,32 @@ class Cutter:
             self.whole.outputs, lambda outputs: self._fits(Piece(outputs, reduction, filters))
         )
         return Piece(outputs, reduction, filters)
+
+    @property
+    def is_one_piece(self) -> bool:
+        whole = self.whole
+        is_whole = self.tile.largest_reduction(whole.reduction, whole.filters[1]) == whole.reduction
+        return is_whole and self._reduction_fits(whole) and self._fits(whole)
+
+    def can_bind(self, size: Piece) -> bool:
+        return self._src_span(size) <= self.src.reach and self.dst_span(size) <= self.dst.reach
+
+    def src_box(self, start: Piece, size: Piece) -> tuple[Shape, Shape, Shape]:
+        """The corner and the size of the src that a piece's windows cover, which may be none, and
+        where the first window starts from that corner."""
+        problem = self.problem
+        corner, box, origin = [], [], []
+        for axis, halo in enumerate(self.halo(size)):
+            first = (
+                start.outputs[1 + axis] * problem.stride[axis]
+                + start.reduction[axis] * problem.dilation[axis]
+                - problem.padding[axis]
+            )
+            corner.append(max(first, 0))
+            box.append(max(min(first + halo, problem.src_size[axis]) - corner[axis], 0))
+            origin.append(first - corner[axis])
+        is_empty = 0 in box or problem.channels == 0
+        return tuple(corner), (0, 0, 0) if is_empty else tuple(box), tuple(origin)
 
     def halo(self, size: Piece) -> Shape:
         """The depth, height and width that the windows of a piece cover, padding included."""
@@ -146,11 +178,7 @@ class Cutter:
         has_room_for_sums = (
             size.reduction == self.whole.reduction or sums_bytes <= self.limits.binding_bytes
         )
-        return (
-            self._src_span(size) <= self.src.reach
-            and has_room_for_sums
-            and self._dispatch_fits(size)
-        )
+        return self.can_bind(size) and has_room_for_sums and self._dispatch_fits(size)
 
     def _weights_fit(self, size: Piece) -> bool:
         terms, *columns = self.packed_shape(size)
@@ -165,3 +193,11 @@ class Cutter:
             and workgroups <= self.limits.workgroups
             and self.work(size) <= self.limits.max_work_per_submission
         )
+
+
+def _strides(shape: Shape, is_planar: bool) -> Shape:
+    """Of the axes batch, depth, height, width, group and channel."""
+    if not is_planar:
+        return dense_strides(shape)
+    image, group, channel, *pixel = dense_strides((shape[0], *shape[4:], *shape[1:4]))
+    return (image, *pixel, group, channel)

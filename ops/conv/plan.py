@@ -1,81 +1,76 @@
-"""Plans a convolution: pack the weights, bring channels last, and dispatch each piece."""
+"""Plans a convolution: bring channels last where that pays, and run a kernel on each phase."""
 
+import dataclasses
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
-from ..planning.splitting import Memory, blocks, dense_strides
+from ..planning.splitting import Memory, dense_strides
 from ..planning.steps import Dispatch, Plan, Step, Target
 from ..planning.strided_copy import View, plan_copy
 from ..tensor_info import TensorInfo
-from .dispatch import DispatchBuilder
-from .packing import Packer
-from .pieces import Cutter, Piece
+from .pieces import Cutter
+from .planner import Kernel, Planner, Scheme
 from .problem import ConvProblem
-from .tiles import WORD_BYTES, Tile
 from .transposed import phases
+from .winograd import Winograd
 
-ChooseTile = Callable[[ConvProblem, Target], Tile]
+ChooseKernel = Callable[[ConvProblem, Target], Kernel]
 
 
-def plan_convolution(problem: ConvProblem, target: Target, choose_tile: ChooseTile) -> Plan:
+def plan_convolution(problem: ConvProblem, target: Target, choose: ChooseKernel) -> Plan:
     if problem.dst.nbytes == 0:
         return Plan()
-    planner = _Planner(problem, target)
-    src, gather = planner.channels_last("src", problem.src)
-    dst, spread = planner.channels_last("dst", problem.dst)
+    planner = Planner(target)
+    problem = _keeping_planes(problem, target, choose)
+    src, gather = _as_kernels_find_it("src", problem.src, problem.src_is_planar, problem, planner)
+    dst, spread = _as_kernels_find_it("dst", problem.dst, problem.dst_is_planar, problem, planner)
     steps: list[Step] = [*gather]
     for phase in phases(problem):
-        steps += planner.pieces(Cutter(phase, choose_tile(phase, target), src, dst, target.limits))
+        kernel = choose(phase, target)
+        if isinstance(kernel, Scheme):
+            steps += kernel.steps(planner, Cutter(phase, kernel.tile, src, dst, target.limits))
+        else:
+            steps += planner.pieces(Cutter(phase, kernel, src, dst, target.limits))
     steps += spread
     packer = planner.packer
-    return Plan(steps, planner.scratch, packer.steps, packer.sizes, ["weights"], packer.constants)
+    return Plan(
+        steps, planner.scratch_sizes, packer.steps, packer.sizes, ["weights"], packer.constants
+    )
 
 
-class _Planner:
-    def __init__(self, problem: ConvProblem, target: Target) -> None:
-        self.problem, self.target = problem, target
-        self.scratch: dict[str, int] = {}
-        self.packer = Packer()
+def _keeping_planes(problem: ConvProblem, target: Target, choose: ChooseKernel) -> ConvProblem:
+    """Let kernels take channels-first tensors as they are, where that is faster than turning them."""
+    has_whole_stores = problem.dst.dtype.name == "float32" or (
+        problem.dst.dtype.name == "float16" and "shader-f16" in target.features
+    )
+    # A piece of a planar tensor spans all its channels.
+    can_bind = max(problem.src.nbytes, problem.dst.nbytes) <= target.limits.binding_bytes
+    if not (problem.channels_first and has_whole_stores and can_bind) or problem.is_transposed:
+        return problem
+    planar = dataclasses.replace(
+        problem, src_is_planar=_has_planes(problem.src), dst_is_planar=_has_planes(problem.dst)
+    )
+    # Neighbouring threads of Winograd's last pass have different channels.
+    is_winograd = isinstance(choose(planar, target), Winograd)
+    return dataclasses.replace(planar, dst_is_planar=False) if is_winograd else planar
 
-    def channels_last(self, name: str, info: TensorInfo) -> tuple[Memory, list[Dispatch]]:
-        """Return where kernels find `name`, and the copy from src to there or from there to dst."""
-        tensor = Memory(name, math.prod(info.shape), info.dtype.itemsize, self.target.limits)
-        batch, channels, pixels = info.shape[0], info.shape[1], math.prod(info.shape[2:])
-        if not self.problem.channels_first or channels == 1 or pixels == 1:
-            return tensor, []
-        shape = (batch, pixels, channels)
-        turned = self._scratch(f"{name}, channels last", tensor.length, tensor.itemsize)
-        first, last = (
-            View(tensor, (pixels * channels, 1, pixels)),
-            View(turned, dense_strides(shape)),
-        )
-        source, destination = (first, last) if name == "src" else (last, first)
-        return turned, plan_copy(shape, source, destination, self.target.limits)
 
-    def pieces(self, cutter: Cutter) -> Iterator[Dispatch]:
-        whole, block = cutter.whole, cutter.largest_piece()
-        passes = list(blocks(whole.reduction, block.reduction))
-        # The passes of a split reduction hand their sums on, through two buffers in turn.
-        sums = [
-            self._scratch(f"sums {turn}", math.prod(block.outputs + block.filters), WORD_BYTES)
-            for turn in range(min(len(passes) - 1, 2))
-        ]
-        for first_filter, filters in blocks(whole.filters, block.filters):
-            packed = [
-                self.packer.pack(cutter, Piece((), first, first_filter), Piece((), terms, filters))
-                for first, terms in passes
-            ]
-            for first_output, outputs in blocks(whole.outputs, block.outputs):
-                for index, (first_term, reduction) in enumerate(passes):
-                    start = Piece(first_output, first_term, first_filter)
-                    size = Piece(outputs, reduction, filters)
-                    yield DispatchBuilder(cutter, start, size, packed[index]).build(
-                        sums_in=sums[(index - 1) % 2] if index > 0 else None,
-                        sums_out=sums[index % 2] if index < len(passes) - 1 else None,
-                        has_f16="shader-f16" in self.target.features,
-                    )
+def _has_planes(info: TensorInfo) -> bool:
+    """Whether a channels-first tensor would look any different with its channels last."""
+    return info.shape[1] > 1 and math.prod(info.shape[2:]) > 1
 
-    def _scratch(self, name: str, length: int, itemsize: int) -> Memory:
-        memory = Memory(name, length, itemsize, self.target.limits)
-        self.scratch[name] = max(memory.nbytes, self.scratch.get(name, 0))
-        return memory
+
+def _as_kernels_find_it(
+    name: str, info: TensorInfo, is_planar: bool, problem: ConvProblem, planner: Planner
+) -> tuple[Memory, list[Dispatch]]:
+    """Return where kernels find `name`, and the copy from src to there or from there to dst."""
+    limits = planner.target.limits
+    tensor = Memory(name, math.prod(info.shape), info.dtype.itemsize, limits)
+    batch, channels, pixels = info.shape[0], info.shape[1], math.prod(info.shape[2:])
+    if is_planar or not problem.channels_first or not _has_planes(info):
+        return tensor, []
+    shape = (batch, pixels, channels)
+    turned = planner.scratch(f"{name}, channels last", tensor.length, tensor.itemsize)
+    first, last = View(tensor, (pixels * channels, 1, pixels)), View(turned, dense_strides(shape))
+    source, destination = (first, last) if name == "src" else (last, first)
+    return turned, plan_copy(shape, source, destination, limits)

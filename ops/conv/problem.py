@@ -1,8 +1,9 @@
 """A checked convolution, in the one form that the planner knows."""
 
+import dataclasses
 from dataclasses import dataclass
 
-from ..activation import CheckedActivation
+from ..activation import CheckedActivation, check_activation
 from ..planning.splitting import Shape
 from ..tensor_info import TensorInfo
 from .geometry import Axis
@@ -32,14 +33,48 @@ class ConvProblem:
     activation: CheckedActivation
     requantization: Requantization | None
     is_transposed: bool
+    fast_math: bool
     # A model may add a channels-last tensor like dst before the activation.
     has_residual: bool = False
+    # Kernels find these channels first, as they came, with no copy that turns them.
+    src_is_planar: bool = False
+    dst_is_planar: bool = False
     # A phase of a transposed convolution starts at another tap, and fills only part of dst.
     weight_start: int = 0
     dst_start: int = 0  # in positions
     dst_steps: Shape = (1, 1, 1)
     full_dst_size: Shape | None = None
+    # Its groups may be phases too: they then share src and bias, and fill neighbouring pixels.
+    groups_are_phases: bool = False
+
+    @property
+    def tensor_groups(self) -> int:
+        """The groups that one pixel of src or dst holds."""
+        return 1 if self.groups_are_phases else self.groups
+
+    @property
+    def is_pointwise(self) -> bool:
+        """Whether each output reads just the pixel at its own position."""
+        is_aligned = self.src_size == self.dst_size and self.padding == (0, 0, 0)
+        return is_aligned and self.kernel == self.stride == (1, 1, 1) and self.channels > 0
 
     def axis(self, index: int) -> Axis:
         fields = self.src_size, self.dst_size, self.kernel, self.stride, self.dilation, self.padding
         return Axis(*(field[index] for field in fields))
+
+    def as_plain_sums(self, groups: int, columns: int, dst_size: Shape) -> "ConvProblem":
+        """With another dst: dense, channels-last float32 sums that no epilogue has changed."""
+        return dataclasses.replace(
+            self,
+            dst=TensorInfo((self.batch, *dst_size, groups * columns), "float32"),
+            groups=groups,
+            columns=columns,
+            dst_size=dst_size,
+            bias=None,
+            activation=check_activation(None),
+            has_residual=False,
+            dst_is_planar=False,
+            dst_start=0,
+            dst_steps=(1, 1, 1),
+            full_dst_size=None,
+        )

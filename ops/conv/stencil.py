@@ -8,7 +8,7 @@ from typing import Any, Self
 from ..checks import speaking_for
 from ..device import Device
 from ..planning.splitting import ceil_div
-from ..streaming.host import Source, info_of
+from ..streaming.host import Source, as_tensor, info_of
 from ..streaming.stencil import Data, Stencil
 from ..streaming.windows import Margins, Window, clip, padded_window
 from ..tensor import Tensor
@@ -71,7 +71,11 @@ class ConvStencil(Stencil):
         return dataclasses.replace(self.info, padding=margins, rounding="floor")
 
     def run(self, src: Data, dst: Tensor | None, device: Device) -> Tensor:
-        return self.operator._apply({"src": src, **self.operands, "dst": dst}, self.info, device)
+        inputs = {"src": src, **self.operands}
+        if dst is not None:
+            return self.operator._apply({**inputs, "dst": dst}, self.info, device)
+        tensors = {name: as_tensor(data, device) for name, data in inputs.items()}
+        return self.operator._run_once(self.problem, tensors, device)
 
 
 class TransposedStencil(ConvStencil):

@@ -16,6 +16,12 @@ from .problem import ConvProblem
 WORD_BYTES = 4
 
 
+def count_interleaved(length: int, size: int, spacing: int) -> int:
+    """How many runs of `size` items, `spacing` apart, it takes to cover `length`."""
+    bands, rest = divmod(length, spacing * size)
+    return bands * spacing + min(rest, spacing)
+
+
 class Tile(ABC):
     """Reductions, outputs and filters are shapes as in `Piece`. The planner splits them until a
     tile can take them. Lanes and terms are explained in conv/piece.wgsl."""
@@ -64,7 +70,7 @@ class Tile(ABC):
         """The most packed weights that the kernel can bind."""
         return limits.binding_bytes
 
-    def runs_within(self, limits: Limits) -> bool:
+    def suits(self, problem: ConvProblem, limits: Limits) -> bool:
         smallest_weights = WORD_BYTES * math.prod(self.granules)
         return self.threads <= limits.threads and smallest_weights <= self.weight_bytes(limits)
 
@@ -143,9 +149,9 @@ class GemmTile(MatrixTile):
     def granules(self) -> tuple[int, int]:
         return self.depth, self.columns
 
-    def runs_within(self, limits: Limits) -> bool:
+    def suits(self, problem: ConvProblem, limits: Limits) -> bool:
         has_memory = self.workgroup_bytes <= limits.max_compute_workgroup_storage_size
-        return has_memory and super().runs_within(limits)
+        return has_memory and super().suits(problem, limits)
 
 
 @dataclass(frozen=True)
@@ -200,8 +206,7 @@ class StripTile(Tile):
     def count_strips(self, problem: ConvProblem, outputs: Shape) -> int:
         batch, depth, height, width = outputs
         spacing = self.spacing(problem.stride, problem.dilation)
-        bands, rest = divmod(height, spacing * self.thread_rows)
-        return batch * depth * (bands * spacing + min(rest, spacing)) * width
+        return batch * depth * count_interleaved(height, self.thread_rows, spacing) * width
 
 
 @dataclass(frozen=True)
@@ -213,7 +218,10 @@ class DepthwiseTile(StripTile):
 
     def workgroups(self, problem: ConvProblem, outputs: Shape, filters: Shape) -> int:
         quads = ceil_div(math.prod(filters), 4)
-        return ceil_div(self.count_strips(problem, outputs) * quads, self.strips)
+        strips = self.count_strips(problem, outputs)
+        if problem.src_is_planar:
+            return ceil_div(strips, self.strips) * quads
+        return ceil_div(strips * quads, self.strips)
 
     def largest_reduction(self, reduction: Shape, columns: int) -> Shape:
         depth, height, width, channels = reduction

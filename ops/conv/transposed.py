@@ -35,6 +35,11 @@ def phases(problem: ConvProblem) -> Iterator[ConvProblem]:
         # Some outputs meet no tap, and get only the bias.
         yield dataclasses.replace(ordinary, channels=0, kernel=(1, 1, 1), dilation=(1, 1, 1))
     tap_strides, other_strides = problem.weight_strides[:3], problem.weight_strides[3:]
+    if _can_join(problem, axes[2]):
+        # They differ only in their taps, so they run together as the groups of one convolution.
+        ordinary = dataclasses.replace(ordinary, groups=len(axes[2]), groups_are_phases=True)
+        other_strides = (other_strides[0], tap_strides[2], other_strides[2])
+        axes[2] = axes[2][:1]
     for phase in itertools.product(*axes):
         first, outputs, last_tap, tap_step, taps, dilation, padding = zip(*phase, strict=True)
         backwards = (-step * stride for step, stride in zip(tap_step, tap_strides, strict=True))
@@ -50,6 +55,23 @@ def phases(problem: ConvProblem) -> Iterator[ConvProblem]:
             dst_steps=problem.stride,
             full_dst_size=problem.dst_size,
         )
+
+
+def _can_join(problem: ConvProblem, phases: list[AxisPhase]) -> bool:
+    """Whether the phases along the width read the same pixels, for neighbouring outputs."""
+    has_whole_quads = problem.columns % 4 == 0
+    return (
+        len(phases) > 1
+        and problem.groups == 1
+        and has_whole_quads
+        and all(
+            phase
+            == phases[0]._replace(
+                first_output=phases[0].first_output + index, last_tap=phases[0].last_tap + index
+            )
+            for index, phase in enumerate(phases)
+        )
+    )
 
 
 def _phases_of_axis(problem: ConvProblem, axis: int) -> Iterator[AxisPhase]:

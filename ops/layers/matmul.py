@@ -13,7 +13,7 @@ from ..activation import Activation, CheckedActivation, check_activation
 from ..base import Infos, Operand
 from ..checks import check_info
 from ..conv.check import check_convolution
-from ..conv.choose import choose_tile
+from ..conv.choose import choose_kernel
 from ..conv.geometry import MAX_COORDINATE
 from ..conv.info import ConvInfo
 from ..conv.plan import plan_convolution
@@ -97,7 +97,7 @@ class Product(LayerProblem):
         problem = dataclasses.replace(
             problem, weight_strides=(0, 0, 0, *strides), activation=self.activation
         )
-        return plan_convolution(problem, target, choose_tile)
+        return plan_convolution(problem, target, choose_kernel)
 
     def sources(self, box: Box) -> dict[str, Box]:
         src, other = self.inputs["src"].shape, self.inputs[self.second].shape

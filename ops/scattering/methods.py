@@ -1,4 +1,4 @@
-"""The three ways of applying a piece. No kernel waits for another workgroup."""
+"""The ways of applying a piece. No kernel waits for another workgroup."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
@@ -58,7 +58,7 @@ class Method(ABC):
         yield from ()
 
     @abstractmethod
-    def apply(self, piece: Piece) -> Step: ...
+    def apply(self, piece: Piece) -> Iterator[Step]: ...
 
     def scratch_ranges(self, piece: Piece) -> dict[str, Range]:
         return {name: Range(name, 0, size) for name, size in self.scratch(piece).items()}
@@ -84,11 +84,11 @@ class LastWins(Method):
             scratch=scratch,
         )
 
-    def apply(self, piece: Piece) -> Step:
+    def apply(self, piece: Piece) -> Iterator[Step]:
         operands = self.operands
         width = operands.vector_width(piece)
         constants = {**operands.key_constants, **operands.value_constants}
-        return operands.dispatch(
+        yield operands.dispatch(
             "assign",
             piece,
             ceil_div(piece.tuples * piece.columns // width, self.threads),
@@ -116,7 +116,7 @@ class AnyOrder(Method):
     # What one turn may cost of the limit on loops, with its retries.
     LOOP_STEPS_PER_TURN = 32
 
-    def apply(self, piece: Piece) -> Step:
+    def apply(self, piece: Piece) -> Iterator[Step]:
         problem, operands = self.problem, self.operands
         table = self._table(piece)
         constants = {
@@ -133,7 +133,7 @@ class AnyOrder(Method):
             "threads": self.threads,
         }
         workgroups = ceil_div(piece.tuples * piece.columns, self.threads * table.turns)
-        return operands.dispatch(
+        yield operands.dispatch(
             "atomic",
             piece,
             workgroups,
@@ -249,7 +249,7 @@ class InOrder(Method):
                     params=params,
                 )
 
-    def apply(self, piece: Piece) -> Step:
+    def apply(self, piece: Piece) -> Iterator[Step]:
         operands, scratch = self.operands, self.scratch_ranges(piece)
         width = operands.vector_width(piece)
         constants = {
@@ -260,7 +260,7 @@ class InOrder(Method):
             "width": width,
             "threads": self.threads,
         }
-        return operands.dispatch(
+        yield operands.dispatch(
             "fold",
             piece,
             ceil_div(piece.tuples * piece.columns // width, self.threads),

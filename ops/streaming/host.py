@@ -1,5 +1,6 @@
 """Reads and writes boxes of host arrays, wherever they are stored."""
 
+import functools
 import itertools
 import math
 from collections.abc import Callable, Iterator, Mapping
@@ -15,7 +16,7 @@ from wgpu_backend.limits import VECTOR_BYTES
 from ..arrays import as_array, as_bytes, is_dense
 from ..device import Device
 from ..planning.splitting import Box, Shape
-from ..tensor import Tensor, check_fits
+from ..tensor import Tensor, allocate, check_fits
 from ..tensor_info import TensorInfo
 
 # A storage library decodes the chunks of one read all at once, so larger ones are read singly.
@@ -63,7 +64,20 @@ def as_source(name: str, data: Any, python_dtype: DTypeLike | None = None) -> So
 
 
 def info_of(source: Source) -> TensorInfo:
-    return source.info if isinstance(source, Tensor) else TensorInfo(source.shape, source.dtype)
+    return source.info if isinstance(source, Tensor) else _info(tuple(source.shape), source.dtype)
+
+
+# A small call asks many times, and would spend much of its time on the checks.
+_info = functools.lru_cache(256)(TensorInfo)
+
+
+def as_tensor(data: Tensor | NDArray[Any], device: Device) -> Tensor:
+    """For an array that has been read already."""
+    if isinstance(data, Tensor):
+        return data
+    tensor = allocate(info_of(data), device)
+    device._manager.upload(tensor._storage.buffer, as_bytes(data))
+    return tensor
 
 
 def check_all_fit(sources: Mapping[str, Source | TensorInfo], device: Device) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
-from ..conv.choose import candidates, choose_tile
+from ..conv.choose import candidates, choose_kernel
 from ..conv.plan import plan_convolution
 from ..conv.problem import ConvProblem
 from ..conv.tiles import Tile
@@ -55,7 +55,7 @@ def tuned_tile(problem: ConvProblem, device: Device) -> Tile | None:
 
 
 def program_for(tile: Tile | None, problem: ConvProblem, device: Device) -> Program:
-    choose = choose_tile if tile is None else lambda *_: tile
+    choose = choose_kernel if tile is None else lambda *_: tile
     return Program(device._manager, plan_convolution(problem, device._target, choose))
 
 

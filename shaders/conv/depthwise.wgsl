@@ -34,9 +34,14 @@ fn main(
     @builtin(num_workgroups) grid: vec3u,
     @builtin(local_invocation_index) thread: u32,
 ) {
+$$ if src_is_planar
+    let quad = workgroup_index(id, grid) % PACKED_QUADS;
+    let strip = strip_at(workgroup_index(id, grid) / PACKED_QUADS * {{ tile.threads }}u + thread);
+$$ else
     let index = workgroup_index(id, grid) * {{ tile.threads }}u + thread;
     let quad = index % PACKED_QUADS;
     let strip = strip_at(index / PACKED_QUADS);
+$$ endif
     if strip.position >= params.positions {
         return;
     }
@@ -65,7 +70,7 @@ $$ endif
         let tap = vec3u(step / LOADS / KERNEL.z, 0u, step / LOADS % KERNEL.z);
         let top = strip.corner + tap * DILATION;
         let is_inside = all(top.xz < params.src_size.xz);
-        let starts = strip.image + dot(top, params.src_strides) + groups + load;
+        let starts = strip.image + dot(top, params.src_strides) + groups + load * load_stride();
 
 $$ for row in tile.input_rows(kernel, stride, dilation)
         let at_{{ row }} = starts + {{ row }}u * params.src_strides.y;

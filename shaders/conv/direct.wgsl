@@ -40,13 +40,13 @@ $$   for load in loads
 $$   endfor
             if is_inside && top.y + {{ row }}u < params.src_size.y {
 $$   for load in loads
-                raw_{{ row }}_{{ load }} = fetch_src(start_{{ row }} + {{ load }}u * LOAD_STRIDE);
+                raw_{{ row }}_{{ load }} = fetch_src(start_{{ row }} + {{ load }}u * load_stride());
 $$   endfor
             }
 $$ endfor
 $$ for row in tile.input_rows(kernel, stride, dilation)
 $$   for load in loads
-            let pixel_{{ row }}_{{ load }} = lanes_of(raw_{{ row }}_{{ load }}, start_{{ row }} + {{ load }}u * LOAD_STRIDE);
+            let pixel_{{ row }}_{{ load }} = lanes_of(raw_{{ row }}_{{ load }}, start_{{ row }} + {{ load }}u * load_stride());
 $$   endfor
 $$ endfor
 

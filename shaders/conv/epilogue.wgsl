@@ -31,7 +31,7 @@ $$ endif
 // What all positions share of the columns 4 * quad to 4 * quad + 3 of a group.
 struct Columns {
     count: u32,  // of those that exist, or more if all do
-    offset: u32,  // within a position
+    channel: u32,  // of the first, in units of a store
     addend: Sums,
 $$ if is_requantised
     scales: Scales,
@@ -43,9 +43,9 @@ fn columns_at(group: u32, wanted_quad: u32) -> Columns {
     let count = COLUMNS - 4u * quad;
     var columns: Columns;
     columns.count = select(0u, count, quad == wanted_quad);
-    columns.offset = (group * COLUMNS + 4u * quad) / {{ dst_width }}u;
+    columns.channel = (group * COLUMNS + 4u * quad) / {{ dst_width }}u;
 $$ if bias_dtype
-    columns.addend = bias_quad(params.bias_base + columns.offset, count);
+    columns.addend = bias_quad(params.bias_base + columns.channel{{ " %% %du" % bias_period if bias_period }}, count);
 $$ endif
 $$ if arithmetic == "dot"
     columns.addend += offsets[group * PACKED_QUADS + quad];
@@ -65,11 +65,12 @@ $$ if dst_has_gaps
 $$ else
     let offset = position * params.dst_strides.z;
 $$ endif
-    let index = params.dst_base + offset + columns.offset;
+    let step = {{ "params.dst_channel_stride" if dst_is_planar else "1u" }};
+    let index = params.dst_base + offset + columns.channel * step;
 
     var value = sums;
 $$ if carried_dtype
-    value += carried_quad(position * params.carried_stride + columns.offset, columns.count);
+    value += carried_quad(position * params.carried_stride + columns.channel, columns.count);
 $$ endif
 $$ if bias_dtype or arithmetic == "dot"
     value += columns.addend;
@@ -88,7 +89,7 @@ $$ if dst_width == 4
 $$ else
 $$   for lane in range(4)
     if columns.count > {{ lane }}u {
-        store_dst(index + {{ lane }}u, value[{{ lane }}]);
+        store_dst(index + {{ lane }}u * step, value[{{ lane }}]);
     }
 $$   endfor
 $$ endif

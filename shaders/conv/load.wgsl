@@ -20,6 +20,11 @@ struct Term {
 alias Quad = array<Term, {{ 4 // src_width }}>;
 
 fn window_at(position: u32, group: u32) -> Window {
+$$ if is_pointwise
+    // src is that matrix already.
+    let start = params.src_base + group * params.src_group_stride + position * params.src_strides.z;
+    return Window(start, select(0u, 7u, position < params.positions));
+$$ else
     let at = coordinates_of(position);
     let corner = params.origin + at.xyz * STRIDE;
 
@@ -32,13 +37,14 @@ $$ endfor
     let image = params.src_base + at.w * params.src_image_stride + group * params.src_group_stride;
     let start = image + dot(corner, params.src_strides);
     return Window(start, select(0u, inside, position < params.positions));
+$$ endif
 }
 
 fn term_at(index: u32) -> Term {
     let tap = index / LANES;
     let at = vec3u(tap / (KERNEL.y * KERNEL.z), tap / KERNEL.z % KERNEL.y, tap % KERNEL.z);
     let bits = vec3u(1u) << (at + vec3u(0u, KERNEL.x, KERNEL.x + KERNEL.y));
-    let offset = dot(at * DILATION, params.src_strides) + index % LANES / {{ src_width }}u * LOAD_STRIDE;
+    let offset = dot(at * DILATION, params.src_strides) + index % LANES / {{ src_width }}u * load_stride();
     return Term(offset, select(NEVER_INSIDE, bits.x | bits.y | bits.z, index < TERMS));
 }
 

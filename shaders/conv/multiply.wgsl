@@ -1,8 +1,7 @@
 {#- A thread's register tile: sum_R_Q holds four columns (quad Q) of its position R.
     Each has a name, because an array that is indexed at run time leaves the registers. #}
 
-$$ set short_sum = 256
-$$ set is_long = needs_float32_accuracy and kernel[0] * kernel[1] * kernel[2] * lanes > short_sum
+$$ set is_long = short_sum and kernel[0] * kernel[1] * kernel[2] * lanes > short_sum
 $$ set packed_dot = "dot4U8Packed" if src_dtype == "uint8" else "dot4I8Packed"
 {#- See zero_point_offsets.wgsl for why the levels of src are summed too. #}
 $$ set sums_levels = arithmetic == "dot" and has_weights_zero

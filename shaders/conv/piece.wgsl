@@ -42,6 +42,8 @@ struct Params {
     dst_image_stride: u32,
     factors: vec2u,  // of the activation, as bits
     src_group_stride: u32,
+    src_channel_stride: u32,
+    dst_channel_stride: u32,
     carried_stride: u32,
     bias_base: u32,
     workgroups: u32,

@@ -3,8 +3,15 @@
 $$ from "common/elements.wgsl" import declare_input with context
 
 alias Loaded = {{ "Lanes" if src_width == 4 else "Lane" }};
+
 // The distance between the indices of two loads in a row.
-const LOAD_STRIDE = {{ 4 if arithmetic == "dot" and src_unit == 1 else 1 }}u;
+fn load_stride() -> u32 {
+$$ if src_is_planar
+    return params.src_channel_stride;
+$$ else
+    return {{ 4 if arithmetic == "dot" and src_unit == 1 else 1 }}u;
+$$ endif
+}
 
 $$ if arithmetic != "dot"
 {{ declare_input("src", src_dtype, src_width) }}

@@ -1,0 +1,59 @@
+"""Spreads a long reduction over more workgroups, for layers with too few outputs to fill a GPU."""
+
+import dataclasses
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from wgpu_backend.limits import WORK_PER_BYTE, Limits
+
+from ..planning.steps import Dispatch
+from .dispatch import PASS_THREADS
+from .pieces import ORIGIN, Cutter
+from .planner import Planner, Scheme
+from .problem import ConvProblem
+
+
+@dataclass(frozen=True)
+class Sliced(Scheme):
+    """Each slice of the channels becomes a group, and a last pass adds the groups' sums."""
+
+    slices: int
+
+    def __str__(self) -> str:
+        return f"slices-{self.slices}+{self.tile}"
+
+    def inner(self, problem: ConvProblem) -> ConvProblem:
+        channels = problem.channels // self.slices
+        *tap_strides, channel_stride, _, column_stride = problem.weight_strides
+        return dataclasses.replace(
+            problem.as_plain_sums(self.slices, problem.columns, problem.dst_size),
+            channels=channels,
+            weight_strides=(*tap_strides, channel_stride, channels * channel_stride, column_stride),
+        )
+
+    def suits(self, problem: ConvProblem, limits: Limits) -> bool:
+        if problem.requantization or problem.groups > 1 or problem.channels % self.slices:
+            return False
+        inner = self.inner(problem)
+        return (
+            problem.channels > 0
+            and problem.columns % 4 == 0
+            and max(inner.dst.nbytes, problem.dst.nbytes) <= limits.binding_bytes
+            and math.prod(problem.dst.shape) <= limits.workgroups * PASS_THREADS
+            and inner.dst.nbytes * WORK_PER_BYTE <= limits.max_work_per_submission
+            and self.tile.suits(inner, limits)
+        )
+
+    def steps(self, planner: Planner, cutter: Cutter) -> Iterator[Dispatch]:
+        inner = self.inner(cutter.problem)
+        sums = planner.scratch("slices", math.prod(inner.dst.shape))
+        yield from planner.pieces(dataclasses.replace(cutter, problem=inner, dst=sums))
+
+        builder = planner.builder(cutter, ORIGIN, cutter.whole)
+        yield builder.light_pass(
+            "conv/add_slices.wgsl",
+            math.prod(cutter.whole.outputs) * inner.columns // 4,
+            {"slices": sums},
+            slices=self.slices,
+        )

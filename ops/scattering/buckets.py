@@ -1,0 +1,67 @@
+"""Float sums of wide rows in any order, with few atomics."""
+
+from collections.abc import Iterator
+
+from wgpu_backend.limits import buffer_size
+
+from ..planning.splitting import ceil_div
+from ..planning.steps import Clear, Step
+from .methods import AnyOrder
+from .piece import Piece
+
+
+class Bucketed(AnyOrder):
+    """For wide rows that meet in their blocks, where a GPU's rate of float atomics is the limit.
+
+    Tuples are listed by block, and each block then sums its own rows without atomics.
+    """
+
+    # In words. Rarely does a tuple find its bucket full, if that is five times the mean.
+    BUCKET_SIZES = range(32, 4, -4)
+    PLACES_PER_TUPLE = 5
+    MIN_COLUMNS = 16
+
+    def scratch(self, piece: Piece) -> dict[str, int]:
+        places = min(self.PLACES_PER_TUPLE * piece.tuples, self.BUCKET_SIZES[0] * piece.blocks)
+        return {"buckets": buffer_size(4 * places)}
+
+    def fits(self, piece: Piece) -> bool:
+        return super().fits(piece) and piece.columns < self.limits.max_loop_iterations
+
+    def bucket_size(self, piece: Piece) -> int | None:
+        """None if plain atomics suit the piece better."""
+        has_wide_rows = piece.columns >= self.MIN_COLUMNS and self.operands.vector_width(piece) == 4
+        has_float_atomics = self.problem.dst.dtype.kind == "f" and self._is_native()
+        if not (has_wide_rows and has_float_atomics and self._table(piece).kind == "none"):
+            return None
+        most = self.PLACES_PER_TUPLE * piece.tuples // piece.blocks
+        # Where most tuples would be left over, there is nothing to gain.
+        is_crowded = piece.tuples > 2 * self.BUCKET_SIZES[0] * piece.blocks
+        return None if is_crowded else next((n for n in self.BUCKET_SIZES if n <= most), None)
+
+    def apply(self, piece: Piece) -> Iterator[Step]:
+        bucket_size = self.bucket_size(piece)
+        if bucket_size is None:
+            yield from super().apply(piece)
+            return
+        operands, scratch = self.operands, self.scratch_ranges(piece)
+        constants = {
+            **operands.value_constants,
+            "kind": "f",
+            "function": self.problem.function,
+            "threads": self.threads,
+        }
+        yield Clear(scratch["buckets"]._replace(size=4 * bucket_size * piece.blocks))
+        for kernel, threads, own in (
+            ("bucket_fill", piece.tuples, {**operands.key_constants, "width": 1}),
+            ("bucket_fold", piece.blocks * piece.columns // 4, {"width": 4}),
+        ):
+            yield operands.dispatch(
+                kernel,
+                piece,
+                ceil_div(threads, self.threads),
+                self.work(piece),
+                constants={**constants, **own},
+                scratch=scratch,
+                params={"bucket_size": bucket_size},
+            )

@@ -1,0 +1,30 @@
+// Finishes a convolution whose channels were summed in slices, by adding those in a fixed order.
+//
+// Layout:  the sums are [position][slice][column].
+// Threads: each has one quad of one position.
+// Needs:   whole quads of columns.
+
+$$ include "conv/piece.wgsl"
+$$ include "conv/epilogue.wgsl"
+
+const QUADS = COLUMNS / 4u;
+
+@group(0) @binding({{ slot() }}) var<storage, read> slices: array<vec4f>;
+
+@compute @workgroup_size({{ threads }})
+fn main(
+    @builtin(workgroup_id) id: vec3u,
+    @builtin(num_workgroups) grid: vec3u,
+    @builtin(local_invocation_index) thread: u32,
+) {
+    let index = workgroup_index(id, grid) * {{ threads }}u + thread;
+    let position = index / QUADS;
+    let first = position * {{ slices }}u * QUADS + index % QUADS;
+    if position < params.positions {
+        var sums = vec4f();
+$$ for slice in range(slices)
+        sums += slices[first + {{ slice }}u * QUADS];
+$$ endfor
+        finish(position, columns_at(0u, index % QUADS), sums);
+    }
+}

@@ -1,0 +1,158 @@
+// Convolution as a tiled matrix product that loads an input row once for all the taps down the
+// kernel's height, for GPUs. A stage may have any number of channels, so it suits stems too.
+//
+// Layout:  see piece.wgsl. Weights are padded to whole tiles of columns.
+// Threads: a workgroup computes a few strips (see strip.wgsl) for one tile of columns, and a thread
+//          a few quads of one strip. A stage is one column of taps and a chunk of lanes. As in
+//          gemm.wgsl, the next one is fetched into registers while this one is multiplied.
+// Needs:   threads across is a multiple of the quads in a chunk; the strips are even in number.
+
+$$ from "conv/multiply.wgsl" import declare_sums, add_product, bank_sums, result with context
+$$ include "conv/piece.wgsl"
+$$ include "conv/src.wgsl"
+$$ include "conv/epilogue.wgsl"
+$$ include "conv/strip.wgsl"
+
+$$ set patch = tile.patch(kernel, stride, dilation, lanes)
+const STRIPS = {{ tile.strips }}u;
+const THREADS_ACROSS = {{ tile.threads_across }}u;
+const TILE_QUADS = {{ tile.columns // 4 }}u;
+const GROUP_TILES = PACKED_QUADS / TILE_QUADS;
+const COLUMN_TILES = GROUPS * GROUP_TILES;
+const TERM_STRIDE = GROUPS * PACKED_QUADS;
+const CHUNK = {{ patch.lanes }}u;
+const CHUNK_QUADS = {{ patch.quads }}u;
+const CHUNKS = LANES / CHUNK;
+const STAGES = KERNEL.x * KERNEL.z * CHUNKS;
+const STAGE_WEIGHTS = {{ patch.weight_vectors }}u;
+const ROWS = {{ patch.rows }}u;
+
+@group(0) @binding({{ slot() }}) var<storage, read> weights: array<Lanes>;
+
+// [load][quad of lanes][row of the load and strip]
+var<workgroup> src_stage: array<array<array<Lanes, {{ patch.padded_pixels_per_load }}>, CHUNK_QUADS>, {{ patch.src_loads }}>;
+// [tap, lane and quad of a thread][thread across]
+var<workgroup> weight_stage: array<array<Lanes, THREADS_ACROSS>, STAGE_WEIGHTS / THREADS_ACROSS>;
+
+$$ set parts = range([patch.lanes, 4] | min // src_width)
+$$ macro fetch(stage)
+            let tap = vec3u({{ stage }} / CHUNKS / KERNEL.z, 0u, {{ stage }} / CHUNKS % KERNEL.z);
+            let first_lane = {{ stage }} % CHUNKS * CHUNK;
+            let is_inside = all((loaded.corner + tap * DILATION).xz < params.src_size.xz);
+            src_index = src_start + dot(tap * DILATION, params.src_strides) + first_lane / {{ src_width }}u * load_stride();
+$$   for load in range(patch.src_loads)
+$$     for part in parts
+            next_src_{{ load }}_{{ part }} = src_padding();
+$$     endfor
+            if is_inside && has_row_{{ load }} {
+$$     for part in parts
+                next_src_{{ load }}_{{ part }} = fetch_src(src_index + offset_{{ load }}_{{ part }});
+$$     endfor
+            }
+$$   endfor
+            let first_weight = ((tap.x * KERNEL.y * KERNEL.z + tap.z) * LANES + first_lane) * TERM_STRIDE + tile_quad;
+$$   for load in range(patch.weight_loads)
+            if item_{{ load }} < STAGE_WEIGHTS {
+                let term = item_{{ load }} / TILE_QUADS / CHUNK * KERNEL.z * LANES + item_{{ load }} / TILE_QUADS % CHUNK;
+                next_weights_{{ load }} = weights[first_weight + term * TERM_STRIDE + item_{{ load }} % TILE_QUADS];
+            }
+$$   endfor
+$$ endmacro
+
+@compute @workgroup_size({{ tile.threads }})
+fn main(
+    @builtin(workgroup_id) id: vec3u,
+    @builtin(num_workgroups) grid: vec3u,
+    @builtin(local_invocation_index) invocation: u32,
+) {
+    let workgroup = workgroup_index(id, grid);
+    if workgroup >= params.workgroups {
+        return;
+    }
+    let first_strip = workgroup / COLUMN_TILES * STRIPS;
+    let tile_quad = workgroup % COLUMN_TILES * TILE_QUADS;
+    let group = workgroup % COLUMN_TILES / GROUP_TILES;
+    let thread = invocation % {{ tile.threads }}u;
+
+    // What this thread loads: one quad of lanes, in every few rows of one strip.
+    let load_quad = thread % CHUNK_QUADS;
+    let load_pixel = thread / CHUNK_QUADS;
+    let loaded = strip_at(first_strip + load_pixel % STRIPS);
+    let src_start = loaded.image + group * params.src_group_stride + dot(loaded.corner, params.src_strides);
+    var src_index: u32;
+$$ for load in range(patch.src_loads)
+    let row_{{ load }} = load_pixel / STRIPS + {{ load * patch.rows_per_load }}u;
+    let has_row_{{ load }} = row_{{ load }} < ROWS && loaded.position < params.positions
+        && loaded.corner.y + row_{{ load }} * DILATION.y < params.src_size.y;
+$$   for part in parts
+    let offset_{{ load }}_{{ part }} = row_{{ load }} * DILATION.y * params.src_strides.y
+        + min(4u * load_quad + {{ part }}u, CHUNK - 1u) / {{ src_width }}u * load_stride();
+    var next_src_{{ load }}_{{ part }}: src_raw;
+$$   endfor
+$$ endfor
+$$ for load in range(patch.weight_loads)
+    let item_{{ load }} = thread + {{ load * tile.threads }}u;
+    var next_weights_{{ load }}: Lanes;
+$$ endfor
+
+    // What it multiplies, paired as in gemm.wgsl.
+    let across = thread / 2u % THREADS_ACROSS;
+    let down = thread / (2u * THREADS_ACROSS) * 2u + thread % 2u;
+{{ declare_sums(tile.thread_rows, tile.thread_quads) }}
+    {
+        let stage = 0u;
+{{ fetch("stage") }}
+    }
+    for (var stage = 1u; stage <= STAGES; stage++) {
+$$ for load in range(patch.src_loads)
+        src_stage[{{ load }}][load_quad][load_pixel] = Lanes(
+$$   for part in parts
+            lanes_of(next_src_{{ load }}_{{ part }}, src_index + offset_{{ load }}_{{ part }}),
+$$   endfor
+            {{ "Lane(), " * (4 - parts | length * src_width) }}
+        );
+$$ endfor
+$$ for load in range(patch.weight_loads)
+        if item_{{ load }} < STAGE_WEIGHTS {
+            weight_stage[item_{{ load }} / THREADS_ACROSS][item_{{ load }} % THREADS_ACROSS] = next_weights_{{ load }};
+        }
+$$ endfor
+        workgroupBarrier();
+
+        if stage < STAGES {
+{{ fetch("stage") }}
+        }
+$$ for chunk_lanes in range(patch.lanes) | batch(4)
+$$   set quad = loop.index0
+        {
+$$   for tap, new_rows in patch.schedule()
+$$     for row in new_rows
+        let value_{{ row }} = src_stage[{{ row // patch.rows_per_load }}][{{ quad }}][down + {{ row % patch.rows_per_load * tile.strips }}u];
+$$     endfor
+$$     for lane in chunk_lanes
+        {
+$$       for column in range(tile.thread_quads)
+            let weight_{{ column }} = weight_stage[{{ (tap * patch.lanes + lane) * tile.thread_quads + column }}][across];
+$$       endfor
+$$       for output in range(tile.thread_rows)
+$$         for column in range(tile.thread_quads)
+{{ add_product(output, column, "value_%d[%d]" % (output * patch.step + tap, lane % 4), "weight_%d" % column) -}}
+$$         endfor
+$$       endfor
+        }
+$$     endfor
+$$   endfor
+        }
+$$ endfor
+{{ bank_sums(tile.thread_rows, tile.thread_quads, "stage", kernel[1] * patch.lanes) }}
+        workgroupBarrier();
+    }
+
+    let strip = strip_at(first_strip + down);
+$$ for quad in range(tile.thread_quads)
+    let columns_{{ quad }} = columns_at(group, tile_quad - group * PACKED_QUADS + across + {{ quad * tile.threads_across }}u);
+$$   for output in range(tile.thread_rows)
+    finish_in_strip(strip, {{ output }}u, columns_{{ quad }}, {{ result(output, quad, tile.thread_quads) }});
+$$   endfor
+$$ endfor
+}
