@@ -2,14 +2,16 @@
 
 import argparse
 import itertools
+import json
 import sys
 from collections.abc import Sequence
 from fnmatch import fnmatch
+from pathlib import Path
 
 import wgpu_ops as ops
 
-from .contenders import OURS, PEERS
-from .goals import host_goals, scaling_goals, workload_goals
+from .contenders import FAST, OURS, PEERS
+from .goals import convolution_goals, host_goals, scaling_goals, workload_goals
 from .report import print_goals, print_scalings, print_times, print_types
 from .runner import measure, measure_apart
 from .scaling import SIZED, measure_scaling
@@ -23,6 +25,7 @@ def main(command_line: Sequence[str] | None = None) -> None:
     parser.add_argument("--only", nargs="+", default=["*"], metavar="NAME", help="such as 'pad*'")
     titles = [peer.title for peer in PEERS]
     parser.add_argument("--peers", nargs="*", choices=titles, default=titles)
+    parser.add_argument("--save", type=Path, metavar="FILE", help="write the seconds as JSON")
     arguments = parser.parse_args(command_line)
 
     def is_chosen(workload: Workload) -> bool:
@@ -39,12 +42,17 @@ def main(command_line: Sequence[str] | None = None) -> None:
     print(f"wgpu-ops {ops.__version__} on {adapter}, driver {adapter.driver}")
     if missing := [peer.title for peer in peers if not peer.is_installed]:
         print(f"Not installed: {', '.join(missing)}")
-    results = {OURS.title: {workload.name: measure(OURS, workload) for workload in workloads}}
     goals = host_goals()
+    results = {
+        ours.title: {workload.name: measure(ours, workload) for workload in workloads}
+        for ours in (OURS, FAST)
+    }
     for peer in peers:
         if peer.is_installed:
             print(f"Timing {peer.title}...", file=sys.stderr)
             results[peer.title] = measure_apart(peer, workloads)
+    if arguments.save:
+        arguments.save.write_text(json.dumps(results, indent=1), encoding="utf-8")
     print("In brackets: how many times faster wgpu-ops is.")
     for operator, group in itertools.groupby(workloads, lambda workload: workload.operator):
         if operator == NarrowConv.operator:
@@ -53,7 +61,9 @@ def main(command_line: Sequence[str] | None = None) -> None:
             print_times(list(group), results)
     if scalings := [measure_scaling(sized) for sized in growing]:
         print_scalings(scalings)
-    print_goals([*workload_goals(results), *scaling_goals(scalings), *goals])
+    print_goals(
+        [*workload_goals(results), *convolution_goals(results), *scaling_goals(scalings), *goals]
+    )
 
 
 if __name__ == "__main__":

@@ -1,12 +1,14 @@
 """The speed goals. They are meant for a real GPU."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from statistics import geometric_mean
 from typing import NamedTuple
 
 from . import host
+from .contenders import FAST, OURS
 from .runner import Results, speedup, speedup_of_type
 from .scaling import FACTOR, Scaling
-from .workloads.conv import CONVOLUTIONS
+from .workloads.conv import CONVOLUTIONS, NEIGHBOURS, SMALL_VOLUME, Conv
 from .workloads.pad import PADS
 
 # How many times faster than PyTorch.
@@ -31,8 +33,12 @@ SPEEDUPS = {
     "net_unet3d": 1.0,
 }
 ORT_SPEEDUPS = {"net_mesh_int64": 3.0, "net_resnet18_1": 2.0, "net_resnet18_32": 2.0}
+PORTABLE_PEERS = ("ORT", "ncnn", "tinygrad")
 # What splitting or growing may cost beyond proportion.
 SPARE = 1.15
+
+# For a workload's name, if both sides have a time.
+Ratio = Callable[[str], float | None]
 
 
 class Goal(NamedTuple):
@@ -52,6 +58,8 @@ def host_goals() -> list[Goal]:
         Goal("Upload, GB/s", upload, 4.5),
         Goal("Download, GB/s", download, 4.5),
         Goal("Host time of run(), µs a dispatch", host.run_microseconds(), 20, is_ceiling=True),
+        Goal("First call of a new layer, s", host.first_call_seconds(), 0.5, is_ceiling=True),
+        Goal("A small conv2d, array to array, ms", host.call_milliseconds(), 0.6, is_ceiling=True),
     ]
 
 
@@ -77,6 +85,50 @@ def workload_goals(results: Results) -> Iterator[Goal]:
             share = (pad.amount / seconds) / (copy.amount / fastest_copy)
             bound = 0.6 if pad.is_channels_last or pad.dtype == "uint8" else 0.8
             yield Goal(f"{pad.name}, share of the fastest copy's bandwidth", share, bound)
+
+
+def convolution_goals(results: Results) -> Iterator[Goal]:
+    """A mean needs all its rows. A worst row is the worst of those that were measured."""
+
+    def against(*peers: str, of: str = FAST.title) -> Ratio:
+        def ratio(name: str) -> float | None:
+            return min(filter(None, (speedup(results, p, name, of) for p in peers)), default=None)
+
+        return ratio
+
+    def float16(name: str) -> float | None:
+        wide, narrow = direct(name), speedup_of_type(results, name, "float16")
+        return wide and narrow and wide * narrow
+
+    direct, fast = against("PyTorch", of=OURS.title), against("PyTorch")
+    portable, volumes = against(*PORTABLE_PEERS), [c for c in CONVOLUTIONS if c.rank == 3]
+    for title, ratio, layers, bound in (
+        ("float32, times cuDNN's", direct, CONVOLUTIONS, 1.2),
+        ("float16, times cuDNN's float32", float16, CONVOLUTIONS, 1.2),
+        ("fast_math, times cuDNN's float32", fast, CONVOLUTIONS, 1.5),
+        ("Neighbours in float32, times cuDNN's", direct, NEIGHBOURS, 1.1),
+        ("3D with fast_math, times the best portable peer", portable, volumes, 4),
+    ):
+        if len(ratios := _ratios(ratio, layers)) == len(layers):
+            yield Goal(f"{title}, geometric mean", geometric_mean(ratios.values()), bound)
+    for title, ratio, layers, bound in (
+        ("fast_math, times cuDNN's float32", fast, CONVOLUTIONS, 0.9),
+        ("fast_math, times the best portable peer", portable, [*CONVOLUTIONS, SMALL_VOLUME], 1),
+        (
+            "Default limits, share of our best",
+            against(FAST.title, of="defaults"),
+            CONVOLUTIONS,
+            0.8,
+        ),
+        ("Built-in rule, share of the tuned speed", against("tuned"), CONVOLUTIONS, 1 / SPARE),
+    ):
+        if ratios := _ratios(ratio, layers):
+            name = min(ratios, key=ratios.__getitem__)
+            yield Goal(f"{title}, at its worst ({name})", ratios[name], bound)
+
+
+def _ratios(ratio: Ratio, layers: Sequence[Conv]) -> dict[str, float]:
+    return {layer.name: value for layer in layers if (value := ratio(layer.name))}
 
 
 def scaling_goals(scalings: Sequence[Scaling]) -> Iterator[Goal]:

@@ -1,10 +1,13 @@
-"""What wgpu-ops costs the host: transfers, and the time of `run()`."""
+"""What wgpu-ops costs the host: transfers, and the time of `run()` and of a function's call."""
+
+import functools
+import math
 
 import numpy as np
 
 import wgpu_ops as ops
 
-from .timing import best_of, seconds_for
+from .timing import best_of, seconds_for, seconds_per_call
 from .workloads.base import WrongAnswerError
 
 TRANSFER_BYTES = 2**28
@@ -41,3 +44,27 @@ def run_microseconds() -> float:
         times.append(seconds_for(lambda: [layers[turn % 2].run() for turn in range(RUNS)]))
         ones.device.synchronize()
     return min(times) / RUNS * 1e6
+
+
+def first_call_seconds() -> float:
+    """The slowest of a few layers that this process has not met, once it has run another.
+
+    The driver may have their shaders on disk from an earlier process.
+    """
+    layers = [((1, 40, 40, 44), (3, 3, 44, 52)), ((1, 24, 24, 24, 6), (3, 3, 3, 6, 7))]
+    layers += [((8, 56, 56, 72), (3, 3, 72, 136))]
+    _convolve_ones((1, 4, 4, 4), (1, 1, 4, 4))
+    return max(seconds_for(functools.partial(_convolve_ones, *layer)) for layer in layers)
+
+
+def call_milliseconds() -> float:
+    src, weights = np.ones((1, 16, 16, 8), np.float32), np.ones((3, 3, 8, 8), np.float32)
+    _convolve_ones(src.shape, weights.shape)
+    return seconds_per_call(lambda: ops.conv2d(src, weights), lambda: None) * 1e3
+
+
+def _convolve_ones(src: tuple[int, ...], weights: tuple[int, ...]) -> None:
+    function = ops.conv2d if len(src) == 4 else ops.conv3d
+    dst = function(np.ones(src, np.float32), np.ones(weights, np.float32))
+    if not np.all(dst == math.prod(weights[:-1])):
+        raise WrongAnswerError("a convolution of ones is wrong")

@@ -44,8 +44,17 @@ def print_types(results: Results) -> None:
         time = times.get(f"{layer}_{dtype}", "not run")
         return _compared(time, speedup_of_type(results, layer, dtype))
 
-    rows = [[layer.name, *(cell(layer.name, dtype) for dtype in dtypes)] for layer in CONVOLUTIONS]
+    def cudnn(layer: str) -> str:
+        name = f"{layer}_float16"
+        time = results.get("PyTorch", {}).get(name, "not run")
+        return _compared(time, speedup(results, "PyTorch", name))
+
+    rows = [
+        [layer.name, *(cell(layer.name, dtype) for dtype in dtypes), cudnn(layer.name)]
+        for layer in CONVOLUTIONS
+    ]
     header = ["Workload", *(f"{dtype} ms (against float32)" for dtype in dtypes)]
+    header.append("PyTorch float16 ms (against our float16)")
     _print_table(header, [row for row in rows if set(row[1:]) != {"–"}])
 
 
@@ -74,7 +83,7 @@ def print_goals(goals: Sequence[Goal]) -> None:
         [
             goal.name,
             f"{goal.measured:.2f}",
-            f"at {'most' if goal.is_ceiling else 'least'} {goal.bound:g}",
+            f"at {'most' if goal.is_ceiling else 'least'} {goal.bound:.3g}",
             "met" if goal.is_met else "MISSED",
         ]
         for goal in goals

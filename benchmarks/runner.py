@@ -9,6 +9,7 @@ from concurrent.futures.process import BrokenProcessPool
 
 from .contenders import OURS, Contender, UnsupportedError
 from .workloads.base import Workload
+from .workloads.conv import Conv
 
 # Seconds, or the reason why there are none.
 Result = float | str
@@ -18,13 +19,14 @@ Results = Mapping[str, Mapping[str, Result]]  # by library, then workload
 def measure(contender: Contender, workload: Workload) -> Result:
     try:
         module = importlib.import_module(f".contenders.{contender.module}", __package__)
-        if not hasattr(module, workload.operator):
+        is_beyond_variant = contender.function and workload.operator != Conv.operator
+        if is_beyond_variant or not hasattr(module, workload.operator):
             return "not timed"
-        return float(getattr(module, workload.operator)(workload))
+        return float(getattr(module, contender.function or workload.operator)(workload))
     except UnsupportedError as error:
         return str(error)
     except Exception as error:
-        if contender == OURS:
+        if contender.module == OURS.module:
             raise
         return textwrap.shorten(f"{type(error).__name__}: {error}", 200)
 
@@ -43,8 +45,8 @@ def measure_apart(contender: Contender, workloads: Sequence[Workload]) -> dict[s
     return results
 
 
-def speedup(results: Results, peer: str, workload: str) -> float | None:
-    ours, theirs = (results.get(title, {}).get(workload) for title in (OURS.title, peer))
+def speedup(results: Results, peer: str, workload: str, of: str = OURS.title) -> float | None:
+    ours, theirs = (results.get(title, {}).get(workload) for title in (of, peer))
     return theirs / ours if isinstance(ours, float) and isinstance(theirs, float) else None
 
 

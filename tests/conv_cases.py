@@ -19,6 +19,7 @@ from tests.support import (
 )
 from wgpu_ops.conv import operators
 from wgpu_ops.conv.choose import TILES
+from wgpu_ops.conv.patches import PatchTile
 from wgpu_ops.conv.tiles import DepthwiseTile, DirectTile, GemmTile, RegisterTile
 
 TOLERANCE = 1e-5
@@ -105,14 +106,41 @@ QUANTISED = [
     case((1, 4, 9, 5, 4), 2, 5, dtype="u1", padding="same", bias=False),
     case((2, 9, 7, 7), (3, 2), 6, dtype="i1", padding=2, stride=(1, 2)),
 ]
-
-FORCED = [(tile, each) for tile in TILES for each in AWKWARD] + [
-    (tile, each) for tile in TILES if not isinstance(tile, DirectTile) for each in WIDE
+FAST = [
+    case((2, 9, 14, 20), 3, 12, padding=1, activation="relu", fast_math=True),
+    case((2, 5, 21, 10, 5), 3, 7, padding="same", dilation=(1, 2, 3), fast_math=True),
+    case((1, 7, 6, 5, 4), (2, 3, 3), 4, stride=(2, 1, 1), layout="NCDHW", fast_math=True),
+    case((1, 9, 10, 8), 3, 5, dtype="f2", bias=False, weights_layout="OWHI", fast_math=True),
+    case((1, 9, 10, 3), 3, 8, dtype="i2", padding=((0, 2), (1, 0)), fast_math=True),
 ]
+SLICEABLE = [
+    case((2, 9, 5, 32), 3, 12, padding=1, activation="relu"),
+    case((1, 3, 4, 5, 16), 2, 68, dtype="f2", stride=2, layout="NCDHW"),
+]
+PLANAR = [
+    case((2, 9, 11, 4), 3, 6, padding=1, layout="NCHW"),
+    case((2, 3, 9, 5, 6), 2, 12, dtype="u1", groups=2, stride=(1, 2, 1), layout="NCDHW"),
+]
+
+
+def _cases_for(index, tile):
+    if isinstance(tile, PatchTile):  # They are many, so each takes every other case.
+        return (AWKWARD + WIDE)[index % 2 :: 2]
+    return AWKWARD if isinstance(tile, DirectTile) else AWKWARD + WIDE
+
+
+FORCED = [(tile, each) for index, tile in enumerate(TILES) for each in _cases_for(index, tile)]
 
 # The tile of each family that compiles fastest, for tests of what they have in common.
 FAMILIES = [GemmTile(32, 32, 32, 4, 4), DirectTile(2, 64), RegisterTile(32, 32, 4)]
-WITH_DEPTHWISE = [*FAMILIES, DepthwiseTile(4, 128)]
+ALL_FAMILIES = [*FAMILIES, DepthwiseTile(4, 128), PatchTile(4, 8, 32, 16, 4)]
+
+
+def problem_of(each):
+    arrays = zip(("src", "weights", "bias"), each.arrays(), strict=True)
+    infos = {name: ops.TensorInfo(a.shape, a.dtype) for name, a in arrays if a is not None}
+    options = ops.ConvTransposeInfo if each.is_transposed else ops.ConvInfo
+    return each.operator._check(infos, options(**each.options))
 
 
 def configure(operator_class, operands, info, device, tile=None):
@@ -156,8 +184,12 @@ def check(case, device, tile=None):
     expected = oracle(*arrays, **options)
     absolute = (each if each is None else np.abs(each.astype(float)) for each in arrays)
     magnitude = oracle(*absolute, **{**options, "activation": None})
-    tolerance = FAST_TOLERANCE if case.options.get("fast_math") else TOLERANCE
-    tolerance = FLOAT16_TOLERANCE if case.dtype == "f2" else tolerance
+    tolerance = TOLERANCE
+    if case.options.get("fast_math"):
+        # Winograd's outputs share their rounding errors, even one whose window is all padding.
+        tolerance, magnitude = FAST_TOLERANCE, np.mean(magnitude)
+    if case.dtype == "f2":
+        tolerance = FLOAT16_TOLERANCE
     assert (actual.shape, actual.dtype) == (expected.shape, arrays[1].dtype)
     subnormal = np.finfo(actual.dtype).smallest_subnormal
     assert np.all(np.abs(actual - expected) <= tolerance * magnitude + subnormal)

@@ -9,11 +9,14 @@ from unittest import mock
 
 import wgpu_ops as ops
 from tests.conv_cases import (
+    ALL_FAMILIES,
     FAMILIES,
+    FAST,
     FORCED,
     OTHER_TYPES,
+    PLANAR,
     QUANTISED,
-    WITH_DEPTHWISE,
+    SLICEABLE,
     case,
     quantised_operands,
 )
@@ -24,6 +27,8 @@ from tests.support import dispatches
 from wgpu_backend.limits import Limits
 from wgpu_ops.activation import DEFAULTS
 from wgpu_ops.conv.plan import plan_convolution
+from wgpu_ops.conv.slices import Sliced
+from wgpu_ops.conv.winograd import Winograd
 from wgpu_ops.layers.base import Layer
 from wgpu_ops.planning.steps import Target
 from wgpu_ops.quantization import Dequantize, Quantize
@@ -36,11 +41,14 @@ def convolution_plans(features):
     resumed = [case((1, 5, 5, 4), 3, columns) for columns in (4, 5)]
     variants = [(*forced, Limits()) for forced in FORCED]
     variants += [(t, each, Limits(max_loop_iterations=64)) for t in FAMILIES for each in resumed]
-    variants += [(tile, each, Limits()) for tile in WITH_DEPTHWISE for each in OTHER_TYPES]
+    variants += [(tile, each, Limits()) for tile in ALL_FAMILIES for each in OTHER_TYPES]
     variants += [(FAMILIES[0], case((1, 3, 3, 4), 1, 4, activation=a), Limits()) for a in DEFAULTS]
+    variants += [(Winograd(FAMILIES[0]), each, Limits()) for each in FAST]
+    variants += [(Sliced(FAMILIES[0], 2), each, Limits()) for each in SLICEABLE]
+    variants += [(tile, PLANAR[0], Limits()) for tile in ALL_FAMILIES]
     for tile, each, limits in variants:
         yield plan_for(tile, each, each.arrays(), {}, Target(limits, features=features))
-    for tile, each in itertools.product(WITH_DEPTHWISE, QUANTISED):
+    for tile, each in itertools.product(ALL_FAMILIES, QUANTISED):
         operands, dst = quantised_operands(each, ops.default_device())
         for activation in (None, "tanh"):
             options = {"dst_quantization": dst, "activation": activation}
@@ -66,6 +74,10 @@ def pad_plans():
 
 def scatter_plans(features):
     layouts = [((37,), (), "u1"), ((9000, 12), (12,), "i8")]
+    rows = {"src": ((99, 64), "f4"), "updates": ((300, 64), "f4"), "indices": (300, "i4")}
+    infos = {name: ops.TensorInfo(*each) for name, each in rows.items()}
+    problem = ops.Scatter._check(infos, ops.ScatterInfo("add", deterministic=False))
+    yield ops.Scatter._plan(problem, Target(features=features))
     for function, dtype, (shape, block, index_dtype), is_ordered in itertools.product(
         FUNCTIONS, DTYPES, layouts, (True, False)
     ):

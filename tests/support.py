@@ -1,5 +1,6 @@
 """Helpers for the tests of every operator."""
 
+import dataclasses
 import functools
 import math
 import os
@@ -45,6 +46,13 @@ def assert_same_bits(actual, expected):
     assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype)
     differing = np.flatnonzero(actual.ravel().view(np.uint8) != expected.ravel().view(np.uint8))
     assert len(differing) == 0, f"first at element {differing[0] // actual.itemsize}"
+
+
+def planning_as_a_gpu(features=None, limits=None):
+    """So that a software adapter runs a GPU's kernels too."""
+    device = ops.Device(limits=limits, features=features)
+    device._target = dataclasses.replace(device._target, is_software=False)
+    return device
 
 
 def poisoned(info, device=None):

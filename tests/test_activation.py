@@ -5,7 +5,7 @@ import pytest
 
 import wgpu_ops as ops
 from tests import reference
-from tests.conv_cases import WITH_DEPTHWISE, case, check
+from tests.conv_cases import ALL_FAMILIES, case, check
 from wgpu_ops.activation import DEFAULTS
 
 LARGEST = float(np.finfo(np.float32).max)
@@ -71,7 +71,7 @@ def test_aliases(alias, name):
 
 @pytest.mark.parametrize(
     ("tile", "name"),
-    [*zip(WITH_DEPTHWISE, ["gelu", "swish", "tanh", "hard_swish"], strict=True)],
+    [*zip(ALL_FAMILIES, ["gelu", "swish", "tanh", "hard_swish"], strict=True)],
     ids=str,
 )
 def test_fused_in_every_family(device, tile, name):

@@ -3,12 +3,12 @@
 import pytest
 
 from benchmarks import report
-from benchmarks.contenders import OURS
-from benchmarks.goals import scaling_goals, workload_goals
+from benchmarks.contenders import FAST, OURS, PEERS
+from benchmarks.goals import convolution_goals, scaling_goals, workload_goals
 from benchmarks.runner import measure
 from benchmarks.scaling import measure_scaling
 from benchmarks.workloads.base import WrongAnswerError
-from benchmarks.workloads.conv import Conv, NarrowConv, TransposedConv
+from benchmarks.workloads.conv import CONVOLUTIONS, Conv, NarrowConv, TransposedConv
 from benchmarks.workloads.pad import Pad
 from benchmarks.workloads.scatter import Scatter
 from tests import reference
@@ -51,6 +51,31 @@ def test_tables_give_ratios_reasons_and_missed_goals(capsys):
     assert "| c2_56 | 2 | 3.7 | 1 (0.50×) | – |" in printed
     assert "ORT on c2_56: crashed" in printed
     assert "| 0.50 | at least 1 | MISSED |" in printed
+
+
+def test_means_need_every_row_and_the_worst_row_is_named():
+    names = [layer.name for layer in CONVOLUTIONS]
+    results = {
+        "wgpu-ops": dict.fromkeys(names, 2.0),
+        "fast_math": {**dict.fromkeys(names, 1.0), "c2_7": 8.0},
+        "PyTorch": dict.fromkeys(names, 3.0),
+        "ORT": {"c2_56": 9.0},
+        "ncnn": {"c2_56": 0.5, "c2_28": "crashed"},
+    }
+    assert {goal.name: goal.measured for goal in convolution_goals(results)} == pytest.approx(
+        {
+            "float32, times cuDNN's, geometric mean": 1.5,
+            "fast_math, times cuDNN's float32, geometric mean": 3 / 8 ** (1 / 15),
+            "fast_math, times cuDNN's float32, at its worst (c2_7)": 3 / 8,
+            "fast_math, times the best portable peer, at its worst (c2_56)": 0.5,
+        }
+    )
+
+
+@pytest.mark.parametrize("variant", [c for c in (FAST, *PEERS) if c.module == OURS.module], ids=str)
+def test_our_variants_time_plain_convolutions_alone(variant):
+    assert measure(variant, Conv("", 1, (5, 5), 4, 20, kernel=1)) > 0
+    assert measure(variant, Scatter("", 99, (7, 4), True)) == "not timed"
 
 
 def test_peak_memory_is_that_of_the_tensors(capsys):

@@ -6,7 +6,8 @@ import pytest
 from tests import reference
 from tests.conv_cases import FAMILIES, FORCED, TOLERANCE, case, check, convolve
 from tests.support import ROOT, dispatches, random
-from wgpu_ops.conv.choose import GEMM_SPEEDS, REGISTER_SPEEDS
+from wgpu_ops.conv.choose import TILES
+from wgpu_ops.conv.tiles import MatrixTile
 
 each_family = pytest.mark.parametrize("tile", FAMILIES, ids=str)
 
@@ -17,7 +18,7 @@ def test_tile_matches_float64(device, tile, awkward):
     assert tile in [dict(step.shader.constants).get("tile") for step in dispatches(plan)]
 
 
-@pytest.mark.parametrize("tile", [*GEMM_SPEEDS, *REGISTER_SPEEDS], ids=str)
+@pytest.mark.parametrize("tile", [t for t in TILES if isinstance(t, MatrixTile)], ids=str)
 def test_odd_number_of_stages(device, tile):
     check(case((1, 64, 64, 104), 1, 208), device, tile)
 

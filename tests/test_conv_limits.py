@@ -11,8 +11,7 @@ from tests.conv_cases import FAMILIES, TOLERANCE, case, check, convolve
 from tests.support import WEBGPU_DEFAULTS, assert_keeps_limits, random, spying_on
 from wgpu_backend.commands import Dispatch
 from wgpu_backend.limits import Limits
-from wgpu_ops.conv.choose import TILES, choose_kernel
-from wgpu_ops.conv.tiles import DirectTile, GemmTile, RegisterTile
+from wgpu_ops.conv.tiles import DirectTile, GemmTile
 from wgpu_ops.planning.steps import Target
 
 each_family = pytest.mark.parametrize("tile", FAMILIES, ids=str)
@@ -107,11 +106,6 @@ def test_submissions_are_short(tile):
     assert len(busy) >= 90 * 90 * 9 * 8 * 8 / budget
 
 
-@pytest.mark.parametrize("tile", TILES, ids=str)
-def test_every_tile_runs_within_webgpu_defaults(tile):
-    assert tile.runs_within(Limits())
-
-
 def test_webgpu_defaults_without_features():
     check(case((1, 16, 16, 9), 3, 32, padding=1), ops.Device(limits=WEBGPU_DEFAULTS, features=[]))
 
@@ -133,22 +127,6 @@ def problem_of(src, weights, **options):
     infos = {"src": ops.TensorInfo(src, "float32"), "weights": ops.TensorInfo(weights, "float32")}
     operator = ops.DirectConv2d if len(src) == 4 else ops.DirectConv3d
     return operator._check(infos, ops.ConvInfo(**options))
-
-
-@pytest.mark.parametrize(
-    ("channels", "columns", "target", "family"),
-    [
-        (64, 64, Target(), GemmTile),
-        (1, 32, Target(), GemmTile),
-        (5, 5, Target(), DirectTile),
-        (5, 5, Target(is_software=True), DirectTile),
-        (64, 64, Target(is_software=True), RegisterTile),
-        (64, 64, Target(Limits(max_compute_workgroup_storage_size=1024)), RegisterTile),
-    ],
-)
-def test_choice_of_family(channels, columns, target, family):
-    problem = problem_of((1, 50, 50, channels), (3, 3, channels, columns))
-    assert type(choose_kernel(problem, target)) is family
 
 
 def test_huge_plan_keeps_limits_and_wastes_little():

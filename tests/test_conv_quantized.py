@@ -9,9 +9,9 @@ import pytest
 import wgpu_ops as ops
 from tests import reference
 from tests.conv_cases import (
+    ALL_FAMILIES,
     FAMILIES,
     QUANTISED,
-    WITH_DEPTHWISE,
     case,
     check_quantised,
     exact_sums,
@@ -27,8 +27,8 @@ import onnx
 import onnxruntime
 
 PAIRS = [
-    *itertools.product(WITH_DEPTHWISE, QUANTISED),
-    *zip((tile for tile in TILES if tile not in WITH_DEPTHWISE), itertools.cycle(QUANTISED)),
+    *itertools.product(ALL_FAMILIES, QUANTISED),
+    *zip((tile for tile in TILES if tile not in ALL_FAMILIES), itertools.cycle(QUANTISED)),
 ]
 SMALL = case((1, 9, 7, 4), 3, 4, dtype="i1", padding=1)
 

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import wgpu_ops as ops
 from tests import reference
-from tests.conv_cases import WITH_DEPTHWISE, case, check
+from tests.conv_cases import ALL_FAMILIES, case, check
 from tests.support import random
 
 
@@ -37,7 +37,7 @@ def test_it_is_the_adjoint_of_convolution(kernel, padding):
     assert np.vdot(x, back.astype(float)) == pytest.approx(np.vdot(forward, y), rel=1e-4)
 
 
-@pytest.mark.parametrize("tile", WITH_DEPTHWISE, ids=str)
+@pytest.mark.parametrize("tile", ALL_FAMILIES, ids=str)
 @pytest.mark.parametrize(
     "each",
     [
@@ -64,6 +64,24 @@ def test_every_family(device, each, tile):
 )
 def test_matches_float64(device, each):
     check(each, device)
+
+
+@pytest.mark.parametrize(
+    ("kernel", "options", "limits", "dispatches"),
+    [
+        (2, {}, {}, 1),
+        (2, {"layout": "NCDHW"}, {}, 3),  # with the two that turn src and dst
+        ((2, 3, 2), {}, {}, 4),
+        (2, {"weights_layout": "WDOHI"}, {}, 4),
+        (2, {}, {"max-storage-buffer-binding-size": 2**12}, None),
+        (2, {}, {"max-loop-iterations": 64}, None),
+    ],
+)
+def test_phases_that_read_the_same_pixels_run_together(kernel, options, limits, dispatches):
+    layer = transposed((2, 3, 4, 5, 20), kernel, 8, stride=2, **options)
+    plan = check(layer, ops.Device(limits=limits))
+    assert any(dict(step.shader.constants).get("phases") for step in plan.steps)
+    assert dispatches in (None, len(plan.steps))
 
 
 def test_no_inserted_zero_is_multiplied(device):

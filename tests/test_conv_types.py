@@ -6,13 +6,13 @@ import numpy as np
 import pytest
 
 import wgpu_ops as ops
-from tests.conv_cases import FAMILIES, OTHER_TYPES, WITH_DEPTHWISE, case, check
+from tests.conv_cases import ALL_FAMILIES, FAMILIES, OTHER_TYPES, case, check
 from wgpu_ops.conv.choose import TILES
 
 each_device = pytest.mark.parametrize("features", [None, []], ids=["shader-f16", "no features"])
 PAIRS = [
-    *itertools.product(WITH_DEPTHWISE, OTHER_TYPES),
-    *zip((tile for tile in TILES if tile not in WITH_DEPTHWISE), itertools.cycle(OTHER_TYPES)),
+    *itertools.product(ALL_FAMILIES, OTHER_TYPES),
+    *zip((tile for tile in TILES if tile not in ALL_FAMILIES), itertools.cycle(OTHER_TYPES)),
 ]
 
 
@@ -21,7 +21,7 @@ def test_tiles_and_types(device, tile, each):
     check(each, device, tile)
 
 
-@pytest.mark.parametrize("tile", WITH_DEPTHWISE, ids=str)
+@pytest.mark.parametrize("tile", ALL_FAMILIES, ids=str)
 def test_float16_without_the_feature(tile):
     check(OTHER_TYPES[1], ops.Device(features=[]), tile)
 

@@ -1,7 +1,5 @@
 """What scatter computes: the sequential loop's result, bit for bit."""
 
-import dataclasses
-
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -18,18 +16,19 @@ from tests.scatter_cases import (
     run,
     values,
 )
-from tests.support import WEBGPU_DEFAULTS, assert_same_bits, dispatches, plan_of, spying_on
+from tests.support import (
+    WEBGPU_DEFAULTS,
+    assert_same_bits,
+    dispatches,
+    plan_of,
+    planning_as_a_gpu,
+    spying_on,
+)
 
 # One of each way: last wins, sorted, native atomics, and compare-exchange.
 METHODS = [("i2", "update"), ("f4", "add"), ("i4", "add"), ("u1", "mul")]
 each_method = pytest.mark.parametrize(("dtype", "function"), METHODS)
 tensor = ops.Tensor.from_numpy
-
-
-def planning_as_a_gpu(features=None):
-    device = ops.Device(features=features)
-    device._target = dataclasses.replace(device._target, is_software=False)
-    return device
 
 
 @pytest.mark.parametrize("function", FUNCTIONS)

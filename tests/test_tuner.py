@@ -81,6 +81,7 @@ def test_a_gain_within_the_noise_keeps_the_built_in_rule(file):
         case((1, 7, 6, 4), 2, 4, groups=4, dtype="f2", activation="tanh"),
         case((1, 3, 4, 70), 2, 4, transposed=True, stride=(1, 3), layout="NCHW"),
         case((1, 7, 6, 20), 2, 20, dtype="i1"),
+        case((1, 9, 8, 40), 3, 20, fast_math=True, activation="tanh"),
     ],
     ids=str,
 )
@@ -108,6 +109,13 @@ def test_a_fast_kernel_that_is_wrong_is_rejected(file, caplog, fault):
         check(LAYER, ops.Device(0))
     assert winners(file) == {KEY: tuner.BUILT_IN}
     assert f"rejects the kernel {UNUSUAL}" in caplog.text
+
+
+def test_winograd_is_stored_only_for_fast_math(file):
+    fast, winograd = case((1, 9, 8, 2), 3, 4, padding=1, fast_math=True), f"winograd+{UNUSUAL}"
+    store(file, winners={KEY: winograd, f"{KEY} fast-math": winograd})
+    assert len(check(fast, ops.Device(0)).steps) == 3
+    assert len(check(LAYER, ops.Device(0)).steps) == 1
 
 
 def test_a_file_of_version_1_is_read(file):

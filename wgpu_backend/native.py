@@ -6,9 +6,11 @@ import logging
 import os
 import platform
 import threading
+import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent import futures
 from contextlib import contextmanager
+from typing import Self
 
 import numpy as np
 import wgpu
@@ -30,6 +32,7 @@ _KINDS: dict[str, Kind] = {
     "CPU": "software",
 }
 _SECONDS_BETWEEN_INTERRUPTS = 0.05
+_SECONDS_OF_SPINNING = 0.02
 _BYTES_PER_THREAD = 4 * 2**20
 # For the blocks that wgpu allocates buffers from, the shader compiler and Python itself.
 _HOST_RESERVE_BYTES = 2**29
@@ -85,6 +88,19 @@ def _quiet_discovery() -> Iterator[None]:
             os.environ.pop(name, None)
 
 
+class _PollerOnDemand:
+    """Stands in for wgpu's polling thread, so that a promise does not wake it."""
+
+    def __init__(self, thread: Handle) -> None:
+        self.thread, self.stop = thread, thread.stop
+
+    def get_token(self) -> Self:
+        return self
+
+    def set_done(self) -> None:
+        pass
+
+
 class Connection(connection.Connection):
     def __init__(self, adapter: Handle, features: frozenset[str]) -> None:
         self._uses_host_memory = _describe(adapter).kind == "software"
@@ -92,6 +108,7 @@ class Connection(connection.Connection):
         self._promises: list[Handle] = []
         with self._checked():
             self._device = adapter.request_device_sync(required_features=sorted(features))
+        self._poller = self._device._poller = _PollerOnDemand(self._device._poller)
 
     def create_buffer(self, size: int, purpose: Purpose) -> Handle:
         if self._uses_host_memory:
@@ -102,7 +119,9 @@ class Connection(connection.Connection):
         was_alive = self.loss is None
         super().close(buffers)
         if was_alive:  # wgpu frees them only now.
-            self._device.queue.on_submitted_work_done_sync()
+            self._promises.append(promise := self._device.queue.on_submitted_work_done_async())
+            while not self._sleep_for(promise):
+                pass
 
     def seconds_per_tick(self) -> float:
         from wgpu.backends.wgpu_native._api import libf  # wgpu-py has no public way to ask.
@@ -136,18 +155,32 @@ class Connection(connection.Connection):
 
     def _wait_for(self, start: Callable[[], Handle]) -> None:
         """Ctrl-C inside wgpu's waits can leave a lock held, so let it in only between them."""
-        promise = None
         with self._checked():
-            while True:
+            with holding_back_interrupts():
+                promise = start()
+                pending = (p for p in self._promises if not p._thread_event.is_set())
+                self._promises = [*pending, promise]
+                is_done = self._spin_for(promise) or self._sleep_for(promise)
+            while not is_done:
                 with holding_back_interrupts():
-                    if promise is None:
-                        promise = start()
-                        pending = (p for p in self._promises if not p._thread_event.is_set())
-                        self._promises = [*pending, promise]
-                    if promise._thread_event.wait(_SECONDS_BETWEEN_INTERRUPTS):
-                        self._promises.remove(promise)
-                        promise.sync_wait()
-                        return
+                    is_done = self._sleep_for(promise)
+            self._promises.remove(promise)
+            promise.sync_wait()
+
+    def _spin_for(self, promise: Handle) -> bool:
+        """Waking the poller and being woken by it takes longer than a small layer does."""
+        # A software adapter needs the core.
+        deadline = time.perf_counter() + (0 if self._uses_host_memory else _SECONDS_OF_SPINNING)
+        self._device._poll()
+        while not promise._thread_event.is_set() and time.perf_counter() < deadline:
+            self._device._poll()
+        return bool(promise._thread_event.is_set())
+
+    def _sleep_for(self, promise: Handle) -> bool:
+        token = self._poller.thread.get_token()
+        is_done = promise._thread_event.wait(_SECONDS_BETWEEN_INTERRUPTS)
+        token.set_done()
+        return bool(is_done)
 
     @contextmanager
     def _translating_errors(self, may_defer: bool) -> Iterator[None]:

@@ -13,19 +13,25 @@ class UnsupportedError(Exception):
 class Contender(NamedTuple):
     title: str
     module: str
-    needs: tuple[str, ...]
+    needs: tuple[str, ...] = ()
+    # For one of a module's variants, which time plain convolutions alone.
+    function: str | None = None
 
     @property
     def is_installed(self) -> bool:
         return all(find_spec(package) for package in self.needs)
 
 
-OURS = Contender("wgpu-ops", "ours", ())
+OURS = Contender("wgpu-ops", "ours")
+FAST = Contender("fast_math", "ours", function="with_fast_math")
 PEERS = [
     Contender("PyTorch", "pytorch", ("torch",)),
+    Contender("TF32", "pytorch", ("torch",), "with_tf32"),
     Contender("ORT", "onnx_runtime", ("onnx", "onnxruntime", "onnxruntime_ep_webgpu")),
     Contender("ncnn", "ncnn_vulkan", ("ncnn",)),
     Contender("tinygrad", "tinygrad_webgpu", ("tinygrad", "pydawn")),
+    Contender("defaults", "ours", function="within_defaults"),
+    Contender("tuned", "ours", function="tuned"),
 ]
 
 

@@ -1,8 +1,11 @@
 """wgpu-ops, through its public interface."""
 
+import os
+import tempfile
 from collections.abc import Iterable
 from importlib.util import find_spec
 from typing import Any
+from unittest import mock
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,10 +19,43 @@ from ..workloads.pad import Pad
 from ..workloads.scatter import Scatter
 from . import UnsupportedError
 
+# All that WebGPU promises, but for the size of a buffer.
+WEBGPU_DEFAULTS = {
+    "max-storage-buffer-binding-size": 2**27,
+    "max-uniform-buffer-binding-size": 2**16,
+    "min-storage-buffer-offset-alignment": 256,
+    "max-storage-buffers-per-shader-stage": 8,
+    "max-compute-workgroups-per-dimension": 65535,
+    "max-compute-invocations-per-workgroup": 256,
+    "max-compute-workgroup-size-x": 256,
+    "max-compute-workgroup-storage-size": 2**14,
+}
 
-def convolve(workload: Conv, device: ops.Device | None = None) -> float:
-    arrays = [array.astype(workload.dtype) for array in workload.arrays()]
-    return time_layer(workload, *uploaded(arrays, device))
+
+def convolve(workload: Conv, device: ops.Device | None = None, fast_math: bool = False) -> float:
+    arrays = [array.astype(workload.dtype, copy=False) for array in workload.arrays()]
+    src, weights = uploaded(arrays, device)
+    return time_layer(workload, src, weights, fast_math=fast_math)
+
+
+def with_fast_math(workload: Conv) -> float:
+    return convolve(workload, fast_math=True)
+
+
+def within_defaults(workload: Conv) -> float:
+    with ops.Device(limits=WEBGPU_DEFAULTS, features=[]) as device:
+        return convolve(workload, device, fast_math=True)
+
+
+def tuned(workload: Conv) -> float:
+    """Tuned afresh, in a folder that leaves the user's own choices alone."""
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        mock.patch.dict(os.environ, WGPU_OPS_CACHE=folder),
+        ops.Device() as device,
+        ops.tune(),
+    ):
+        return convolve(workload, device, fast_math=True)
 
 
 def convolve_narrow(workload: Conv, device: ops.Device | None = None) -> float:
@@ -37,7 +73,12 @@ def convolve_narrow(workload: Conv, device: ops.Device | None = None) -> float:
 
 
 def time_layer(
-    workload: Conv, src: ops.Tensor, weights: ops.Tensor, levels: ops.Quantization | None = None
+    workload: Conv,
+    src: ops.Tensor,
+    weights: ops.Tensor,
+    levels: ops.Quantization | None = None,
+    *,
+    fast_math: bool = False,
 ) -> float:
     conv = ops.DirectConv2d() if workload.rank == 2 else ops.DirectConv3d()
     info = ops.ConvInfo(
@@ -46,6 +87,7 @@ def time_layer(
         dilation=workload.dilation,
         groups=workload.groups,
         dst_quantization=levels,
+        fast_math=fast_math,
     )
     conv.configure(src, weights, info=info)
     tensors = src, weights, conv.run()

@@ -1,5 +1,6 @@
-"""PyTorch on CUDA, in the fastest of its ways. Convolution is cuDNN's, in strict float32."""
+"""PyTorch on CUDA, in the fastest of its ways. cuDNN is held to strict float32, TF32 aside."""
 
+import dataclasses
 import functools
 from collections.abc import Callable
 from typing import Any
@@ -28,13 +29,25 @@ def convolve(workload: Conv) -> float:
     return time_layer(workload, functional.conv2d if workload.rank == 2 else functional.conv3d)
 
 
+def with_tf32(workload: Conv) -> float:
+    """PyTorch's default, which is as rough as float16."""
+    torch.backends.cudnn.allow_tf32 = True
+    return convolve(dataclasses.replace(workload, is_rough=True))
+
+
+def convolve_narrow(workload: Conv) -> float:
+    if workload.dtype != "float16":
+        raise UnsupportedError("PyTorch has no 8-bit convolution on CUDA")
+    return convolve(workload)
+
+
 def convolve_transposed(workload: TransposedConv) -> float:
     function = torch.nn.functional.conv_transpose3d
     return time_layer(workload, functools.partial(function, output_padding=workload.output_padding))
 
 
 def time_layer(workload: Conv, function: Callable[..., Any]) -> float:
-    src, weights = workload.arrays()
+    src, weights = (array.astype(workload.dtype, copy=False) for array in workload.arrays())
     planar = channels_first(
         src, weights.swapaxes(-1, -2) if isinstance(workload, TransposedConv) else weights
     )

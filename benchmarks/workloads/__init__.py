@@ -1,9 +1,18 @@
 """What is timed: its data, and the check that every answer must pass."""
 
 from .base import Workload
-from .conv import CONVOLUTIONS, NARROW, NEIGHBOURS, TRANSPOSED
+from .conv import CONVOLUTIONS, NARROW, NEIGHBOURS, SMALL_VOLUME, TRANSPOSED
 from .networks import NETWORKS
 from .pad import PADS
 from .scatter import SCATTERS
 
-WORKLOADS: list[Workload] = [*CONVOLUTIONS, *NEIGHBOURS, *NARROW, *TRANSPOSED, *PADS, *SCATTERS, *NETWORKS]
+WORKLOADS: list[Workload] = [
+    *CONVOLUTIONS,
+    *NEIGHBOURS,
+    SMALL_VOLUME,
+    *NARROW,
+    *TRANSPOSED,
+    *PADS,
+    *SCATTERS,
+    *NETWORKS,
+]

@@ -33,6 +33,7 @@ class Conv:
     dilation: int = 1
     groups: int = 1
     dtype: str = "float32"
+    is_rough: bool = False  # Its answer need only be as good as float16's.
 
     operator: ClassVar[str] = "convolve"
     rate_unit: ClassVar[str] = "TFLOP/s"
@@ -89,7 +90,7 @@ class Conv:
                 raise WrongAnswerError(f"{error:.1f} steps off")
             return
         error = np.linalg.norm(actual - expected) / np.linalg.norm(expected)
-        if not error <= TOLERANCES[self.dtype]:
+        if not error <= TOLERANCES["float16" if self.is_rough else self.dtype]:
             raise WrongAnswerError(f"relative error {error:.1e}")
 
 
@@ -144,6 +145,8 @@ CONVOLUTIONS = [
     Conv("c3_video", 8, (16, 56, 56), 64, 128),
     Conv("c3_mesh", 1, (256, 256, 256), 5, 5, dilation=4),
 ]
+# With c2_single, what a software adapter is judged by.
+SMALL_VOLUME = Conv("small_volume", 1, (24, 24, 24), 16, 16)
 # Sizes and channel counts that divide no tile.
 NEIGHBOURS = [
     Conv("near_odd", 19, (57, 43), 64, 64),

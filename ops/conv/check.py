@@ -93,7 +93,7 @@ def check_convolution(axes: str, infos: Infos, info: Info) -> ConvProblem:
         activation=activation,
         requantization=requantization,
         is_transposed=is_transposed,
-        fast_math=fast_math,
+        fast_math=fast_math and requantization is None,
         has_residual="residual" in infos,
     )
 

@@ -1,30 +1,47 @@
 """Which kernel runs, and with which tile."""
 
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Sequence
 
 from ..planning.steps import Target
-from .costs import SPEEDS, microseconds
+from .costs import SPEEDS, microseconds, parts_of
 from .planner import Kernel
 from .problem import ConvProblem
 from .slices import Sliced
-from .tiles import DepthwiseTile, DirectTile, GemmTile, MatrixTile, RegisterTile, StripTile, Tile
+from .tiles import (
+    WORD_BYTES,
+    DepthwiseTile,
+    DirectTile,
+    GemmTile,
+    MatrixTile,
+    RegisterTile,
+    StripTile,
+    Tile,
+)
 from .winograd import Winograd
 
 # Each with its speed when it has plenty of work. Only the ratios matter.
-REGISTER_SPEEDS: dict[MatrixTile, float] = {
+REGISTER_SPEEDS: dict[Tile, float] = {
     RegisterTile(rows=32, columns=32, thread_rows=4): 20,
     RegisterTile(rows=64, columns=16, thread_rows=8): 16,
 }
 DIRECT_TILES = tuple(DirectTile(thread_rows=rows, strips=64) for rows in (8, 4, 2, 1))
 DEPTHWISE_TILES = tuple(DepthwiseTile(thread_rows=rows, strips=128) for rows in (8, 4, 1))
 TILES: tuple[Tile, ...] = (*SPEEDS, *REGISTER_SPEEDS, *DIRECT_TILES, *DEPTHWISE_TILES)
-SLICES = (2, 4, 8, 16, 32)
+
+FOR_GPUS: tuple[Kernel, ...] = (
+    *SPEEDS,
+    *(Winograd(tile) for tile in SPEEDS if isinstance(tile, GemmTile)),
+    *(Sliced(tile, n) for n in (2, 4, 8, 16, 32) for tile in SPEEDS if tile.columns == 64),
+)
+FOR_CPUS: tuple[Kernel, ...] = (*REGISTER_SPEEDS, *map(Winograd, REGISTER_SPEEDS))
+KERNELS = {str(kernel): kernel for kernel in (*TILES, *FOR_GPUS, *FOR_CPUS)}
 
 WORKGROUPS_TO_FILL_CPU = 16
-# More sums than these, over all slices, fill any GPU.
-MAX_SLICED_SUMS = 2**22
-# On a CPU, Winograd's transforms cost more than they save for fewer channels.
-MIN_WINOGRAD_CHANNELS_ON_CPU = 16
+# What a light pass spends on each word, in the units of 1 / REGISTER_SPEEDS.
+CPU_COST_OF_A_WORD = 0.5
+# The tuner tries so many of the matrix kernels that the costs rank first.
+SHORTLIST = 10
 
 
 def choose_kernel(problem: ConvProblem, target: Target) -> Kernel:
@@ -39,42 +56,29 @@ def choose_kernel(problem: ConvProblem, target: Target) -> Kernel:
         return depthwise
     if has_few_channels and problem.groups == 1 and direct.suits(problem, limits):
         return direct
-    if not target.is_software and (kernels := _matrix_kernels_for_gpu(problem, target)):
+    if not target.is_software and (kernels := _suitable(FOR_GPUS, problem, target)):
         return min(kernels, key=lambda kernel: microseconds(kernel, problem))
-    registers = _fastest_registers(problem, target)
-    is_wide = min(problem.channels, problem.columns) >= MIN_WINOGRAD_CHANNELS_ON_CPU
-    if is_wide and Winograd(registers).suits(problem, limits):
-        return Winograd(registers)
-    return registers
+    return min(_suitable(FOR_CPUS, problem, target), key=lambda kernel: _cpu_cost(kernel, problem))
 
 
 def candidates(problem: ConvProblem, target: Target) -> list[Kernel]:
     """The kernels that may be worth a try, a plain one first."""
-    kernels: list[Kernel] = [*REGISTER_SPEEDS]
-    if target.is_software:
-        kernels += map(Winograd, REGISTER_SPEEDS)
-    else:
-        kernels += _matrix_kernels_for_gpu(problem, target)
+    kernels = list(FOR_CPUS)
+    if not target.is_software:
+        ranked = sorted(
+            _suitable(FOR_GPUS, problem, target), key=lambda kernel: microseconds(kernel, problem)
+        )
+        kernels = [*REGISTER_SPEEDS, *ranked[:SHORTLIST]]
     if problem.groups > 1 and problem.channels * problem.columns <= 256:
         kernels += DEPTHWISE_TILES
     few_weights = 2 * _few_weights(target)
     if problem.groups == 1 and problem.channels * problem.columns <= few_weights:
         kernels += DIRECT_TILES
+    return _suitable(kernels, problem, target)
+
+
+def _suitable(kernels: Sequence[Kernel], problem: ConvProblem, target: Target) -> list[Kernel]:
     return [kernel for kernel in kernels if kernel.suits(problem, target.limits)]
-
-
-def _matrix_kernels_for_gpu(problem: ConvProblem, target: Target) -> list[Kernel]:
-    kernels: list[Kernel] = [*SPEEDS]
-    kernels += (Winograd(tile) for tile in SPEEDS if isinstance(tile, GemmTile))
-    kernels += _sliced(problem)
-    return [kernel for kernel in kernels if kernel.suits(problem, target.limits)]
-
-
-def _sliced(problem: ConvProblem) -> Iterator[Sliced]:
-    sums = problem.dst.nbytes // problem.dst.dtype.itemsize
-    for slices in SLICES:
-        if sums * slices <= MAX_SLICED_SUMS and problem.channels % (8 * slices) == 0:
-            yield from (Sliced(tile, slices) for tile in SPEEDS if tile.columns == 64)
 
 
 def _few_weights(target: Target) -> int:
@@ -94,12 +98,13 @@ def _longest_strip(tiles: Sequence[StripTile], problem: ConvProblem, affordable:
     return next(tile for tile in tiles if tile.thread_rows <= longest)
 
 
-def _fastest_registers(problem: ConvProblem, target: Target) -> Tile:
-    """Discount each tile's speed for the padding it computes and the cores it leaves idle."""
-    outputs, filters = (problem.batch, *problem.dst_size), (problem.groups, problem.columns)
-
-    def time(tile: MatrixTile) -> float:
-        workgroups = max(tile.workgroups(problem, outputs, filters), WORKGROUPS_TO_FILL_CPU)
-        return workgroups * tile.rows * tile.columns / REGISTER_SPEEDS[tile]
-
-    return min((tile for tile in REGISTER_SPEEDS if tile.suits(problem, target.limits)), key=time)
+def _cpu_cost(kernel: Kernel, problem: ConvProblem) -> float:
+    """Count the padding that a tile computes and the cores that it leaves idle."""
+    tile, inner, passes = parts_of(kernel, problem)
+    assert isinstance(tile, MatrixTile)
+    outputs, filters = (inner.batch, *inner.dst_size), (inner.groups, inner.columns)
+    workgroups = max(tile.workgroups(inner, outputs, filters), WORKGROUPS_TO_FILL_CPU)
+    # Storing a sum takes as long as a few more terms.
+    terms = math.prod(inner.kernel) * inner.channels + 4
+    products = workgroups * tile.rows * tile.columns * terms
+    return products / REGISTER_SPEEDS[tile] + sum(passes) / WORD_BYTES * CPU_COST_OF_A_WORD

@@ -1,7 +1,7 @@
 """Guesses how long a matrix kernel takes, in microseconds of a large GPU.
 
-WebGPU doesn't say how large or fast a GPU is. What suits the largest costs the others little.
-docs/performance.md says how the constants were found.
+WebGPU doesn't say how large or fast a GPU is, so the constants are an H100's. They are a
+least-squares fit of the logarithms of about 1,000 times: each kernel on up to 56 layers.
 """
 
 import math
@@ -10,11 +10,9 @@ from ..planning.splitting import ceil_div, round_up
 from .patches import PatchTile
 from .planner import Kernel
 from .problem import ConvProblem
-from .slices import Sliced
-from .tiles import GemmTile
-from .winograd import Winograd
+from .tiles import GemmTile, Tile
 
-# Each tile with its millions of products a microsecond, on long stages and with plenty of work.
+# Each tile with its millions of products a microsecond, apart from the costs below.
 SPEEDS: dict[GemmTile | PatchTile, float] = {
     GemmTile(rows=64, columns=128, depth=16, thread_rows=8, thread_columns=8): 22.2,
     GemmTile(rows=64, columns=64, depth=16, thread_rows=8, thread_columns=4): 22.7,
@@ -24,13 +22,17 @@ SPEEDS: dict[GemmTile | PatchTile, float] = {
     GemmTile(rows=32, columns=32, depth=32, thread_rows=4, thread_columns=4): 21.9,
     PatchTile(thread_rows=8, strips=8, columns=128, depth=8, thread_columns=8): 22.2,
     PatchTile(thread_rows=8, strips=8, columns=64, depth=8, thread_columns=4): 21.7,
-    PatchTile(thread_rows=8, strips=16, columns=32, depth=16, thread_columns=4): 22.8,
+    PatchTile(thread_rows=8, strips=16, columns=32, depth=16, thread_columns=4): 22.7,
+    PatchTile(thread_rows=8, strips=16, columns=32, depth=8, thread_columns=8): 22.8,
     PatchTile(thread_rows=8, strips=16, columns=24, depth=8, thread_columns=4): 18.7,
     PatchTile(thread_rows=8, strips=32, columns=16, depth=8, thread_columns=4): 21.7,
     PatchTile(thread_rows=4, strips=8, columns=32, depth=16, thread_columns=4): 20.7,
 }
+# Workgroups run in rounds of so many.
 CORES = 132
+# What a dispatch costs the GPU, and the host, whatever is in it.
 DISPATCH = 2.4
+HOST_PER_DISPATCH = 9.0
 BYTES_PER_MICROSECOND = 3e6
 # What else a workgroup does, as so many more terms: for each stage, and to start and finish.
 TERMS_PER_STAGE = 0.9
@@ -44,20 +46,21 @@ WAIT_PER_PRODUCT = 3e-4
 
 
 def microseconds(kernel: Kernel, problem: ConvProblem) -> float:
-    if isinstance(kernel, Sliced):
-        inner = kernel.inner(problem)
-        return microseconds(kernel.tile, inner) + _moving(inner.dst.nbytes + problem.dst.nbytes)
-    if isinstance(kernel, Winograd):
-        inner = kernel.inner(problem, (problem.batch, *problem.dst_size), problem.src_size[0], 0)
-        before = _moving(problem.src.nbytes + inner.src.nbytes)
-        after = _moving(problem.dst.nbytes + inner.dst.nbytes)
-        return before + microseconds(kernel.tile, inner) + after
-    assert isinstance(kernel, GemmTile | PatchTile)
-    return _multiplying(kernel, problem)
+    tile, inner, passes = parts_of(kernel, problem)
+    assert isinstance(tile, GemmTile | PatchTile)
+    moving = sum(DISPATCH + nbytes / BYTES_PER_MICROSECOND for nbytes in passes)
+    on_gpu = moving + _multiplying(tile, inner)
+    # Where the host is the limit, the GPU's time still breaks ties.
+    return max(on_gpu, on_gpu / 10 + HOST_PER_DISPATCH * (1 + len(passes)))
 
 
-def _moving(nbytes: int) -> float:
-    return DISPATCH + nbytes / BYTES_PER_MICROSECOND
+def parts_of(kernel: Kernel, problem: ConvProblem) -> tuple[Tile, ConvProblem, list[int]]:
+    """The tile, what it computes, and the bytes that each light pass around it moves."""
+    if isinstance(kernel, Tile):
+        return kernel, problem, []
+    inner = kernel.inner(problem)
+    before = [problem.src.nbytes + inner.src.nbytes] * (inner.src != problem.src)
+    return kernel.tile, inner, [*before, inner.dst.nbytes + problem.dst.nbytes]
 
 
 def _multiplying(tile: GemmTile | PatchTile, problem: ConvProblem) -> float:
@@ -77,7 +80,9 @@ def _multiplying(tile: GemmTile | PatchTile, problem: ConvProblem) -> float:
     outputs, filters = (problem.batch, *problem.dst_size), (problem.groups, problem.columns)
     weight_bytes = 4 * stages * depth * math.prod(filters)
     return DISPATCH + math.hypot(
-        round_up(tile.workgroups(problem, outputs, filters), CORES) * products / (SPEEDS[tile] * 1e6),
+        round_up(tile.workgroups(problem, outputs, filters), CORES)
+        * products
+        / (SPEEDS[tile] * 1e6),
         stages * (WAIT_PER_STAGE + WAIT_PER_PRODUCT * sums * depth),
         (problem.src.nbytes + weight_bytes + problem.dst.nbytes) / BYTES_PER_MICROSECOND,
     )

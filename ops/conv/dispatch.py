@@ -143,19 +143,23 @@ class DispatchBuilder:
         bias, bias_base = problem.bias if sums_out is None else None, 0
         if bias is not None:
             memory = Memory("bias", all_columns, bias.dtype.itemsize, self.cutter.limits)
-            self.ranges["bias"], bias_base = memory.bind(first_column % all_columns, min(own_columns, all_columns))
+            self.ranges["bias"], bias_base = memory.bind(
+                first_column % all_columns, min(own_columns, all_columns)
+            )
         self.params |= {
             "dst_base": dst_base // width,
             "dst_image_stride": strides[0] // width,
             "dst_strides": tuple(stride // width for stride in strides[1:4]),
             "dst_channel_stride": strides[-1],
+            "first_phase": start.filters[0],
+            "phase_strides": tuple(stride // width for stride in self.cutter.phase_strides),
             "carried_stride": own_columns // width,
             "bias_base": bias_base // width,
         }
         self.constants |= {
             "dst_dtype": dst_dtype,
             "dst_width": width,
-            "bias_period": all_columns // width if problem.groups_are_phases else None,
+            "phases": problem.joined_phases if sums_out is None else None,
             "dst_is_planar": is_planar,
             "dst_has_gaps": is_planar or (sums_out is None and problem.dst_steps != (1, 1, 1)),
             "bias_dtype": None if bias is None else bias.dtype.name,

@@ -171,6 +171,8 @@ def _read_inputs(given: dict[str, object]) -> dict[str, Source]:
         for name, data in given.items()
         if data is not None and not is_untyped(data)
     }
+    if len(typed) == sum(data is not None for data in given.values()):
+        return typed
     types = {name: data.dtype.name for name, data in typed.items()}
     real = "float16" if "float16" in (types.get("src"), types.get("weights")) else "float32"
     _, bias = TYPES.get(types.get("weights", real), TYPES[real])

@@ -9,7 +9,7 @@ from ..planning.steps import Plan, Target
 from ..program import Program
 from ..status import Status
 from ..tensor import Tensor
-from ..tuning.tuner import program_for, tuned_tile
+from ..tuning.tuner import program_for, tuned_kernel
 from .check import check_convolution
 from .choose import choose_kernel
 from .info import ConvInfo, ConvTransposeInfo
@@ -83,10 +83,10 @@ class Convolution(Operator[ConvProblem], Generic[Options]):
 
     @classmethod
     def _program(cls, problem: ConvProblem, device: Device) -> Program:
-        tile = tuned_tile(problem, device)
-        if tile is None:
+        kernel = tuned_kernel(problem, device)
+        if kernel is None:
             return super()._program(problem, device)
-        return device._programs.get((problem, tile), lambda: program_for(tile, problem, device))
+        return device._programs.get((problem, kernel), lambda: program_for(kernel, problem, device))
 
 
 class DirectConv2d(Convolution[ConvInfo]):

@@ -62,16 +62,25 @@ class Cutter:
         problem = self.problem
         shape = (problem.batch, *problem.src_size, problem.tensor_groups, problem.channels)
         *pixel, group, channel = _strides(shape, problem.src_is_planar)
-        return (*pixel, 0 if problem.groups_are_phases else group, channel)
+        return (*pixel, 0 if problem.joined_phases else group, channel)
 
     @property
     def dst_strides(self) -> Shape:
         """Of batch, depth, height, width, group and column."""
+        steps = (1, *self.problem.dst_steps, 0 if self.problem.joined_phases else 1, 1)
+        return tuple(map(math.prod, zip(self._full_dst_strides, steps, strict=True)))
+
+    @property
+    def phase_strides(self) -> Shape:
+        """From one of the joined phases to the next, along the depth, height and width."""
+        return self._full_dst_strides[1:4]
+
+    @property
+    def _full_dst_strides(self) -> Shape:
         problem = self.problem
         size = problem.full_dst_size or problem.dst_size
         shape = (problem.batch, *size, problem.tensor_groups, problem.columns)
-        dense = _strides(shape, problem.dst_is_planar)
-        return tuple(map(math.prod, zip(dense, (1, *problem.dst_steps, 1, 1), strict=True)))
+        return _strides(shape, problem.dst_is_planar)
 
     def largest_piece(self) -> Piece:
         """Cut outputs rather than the reduction, since that costs a pass over the sums."""
@@ -124,7 +133,8 @@ class Cutter:
         return self.tile.packed_shape(self.tile.terms(self.problem, size.reduction), size.filters)
 
     def dst_span(self, size: Piece) -> int:
-        return span(size.outputs + size.filters, self.dst_strides)
+        phases = self.problem.joined_phases or (1, 1, 1)
+        return span(size.outputs + size.filters + phases, self.dst_strides + self.phase_strides)
 
     def work(self, size: Piece) -> int:
         terms, *columns = self.packed_shape(size)

@@ -25,7 +25,7 @@ def plan_convolution(problem: ConvProblem, target: Target, choose: ChooseKernel)
     src, gather = _as_kernels_find_it("src", problem.src, problem.src_is_planar, problem, planner)
     dst, spread = _as_kernels_find_it("dst", problem.dst, problem.dst_is_planar, problem, planner)
     steps: list[Step] = [*gather]
-    for phase in phases(problem):
+    for phase in phases(problem, target.limits):
         kernel = choose(phase, target)
         if isinstance(kernel, Scheme):
             steps += kernel.steps(planner, Cutter(phase, kernel.tile, src, dst, target.limits))
@@ -39,7 +39,7 @@ def plan_convolution(problem: ConvProblem, target: Target, choose: ChooseKernel)
 
 
 def _keeping_planes(problem: ConvProblem, target: Target, choose: ChooseKernel) -> ConvProblem:
-    """Let kernels take channels-first tensors as they are, where that is faster than turning them."""
+    """Let kernels take channels-first tensors as they are, where that beats turning them."""
     has_whole_stores = problem.dst.dtype.name == "float32" or (
         problem.dst.dtype.name == "float16" and "shader-f16" in target.features
     )

@@ -61,6 +61,10 @@ class Scheme(ABC):
     tile: Tile
 
     @abstractmethod
+    def inner(self, problem: ConvProblem) -> ConvProblem:
+        """The convolution that the tile runs."""
+
+    @abstractmethod
     def suits(self, problem: ConvProblem, limits: Limits) -> bool: ...
 
     @abstractmethod

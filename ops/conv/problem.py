@@ -44,13 +44,13 @@ class ConvProblem:
     dst_start: int = 0  # in positions
     dst_steps: Shape = (1, 1, 1)
     full_dst_size: Shape | None = None
-    # Its groups may be phases too: they then share src and bias, and fill neighbouring pixels.
-    groups_are_phases: bool = False
+    # Its groups may be a box of phases, which share src and bias, and fill neighbouring pixels.
+    joined_phases: Shape | None = None
 
     @property
     def tensor_groups(self) -> int:
         """The groups that one pixel of src or dst holds."""
-        return 1 if self.groups_are_phases else self.groups
+        return 1 if self.joined_phases else self.groups
 
     @property
     def is_pointwise(self) -> bool:

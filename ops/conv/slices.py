@@ -12,6 +12,10 @@ from .dispatch import PASS_THREADS
 from .pieces import ORIGIN, Cutter
 from .planner import Planner, Scheme
 from .problem import ConvProblem
+from .tiles import WORD_BYTES
+
+# More, over all slices, fill any GPU.
+MAX_SUMS = 2**22
 
 
 @dataclass(frozen=True)
@@ -33,16 +37,15 @@ class Sliced(Scheme):
         )
 
     def suits(self, problem: ConvProblem, limits: Limits) -> bool:
-        if problem.requantization or problem.groups > 1 or problem.channels % self.slices:
+        has_quads = problem.channels % (4 * self.slices) == problem.columns % 4 == 0
+        if problem.requantization or problem.groups > 1 or not (has_quads and problem.channels):
             return False
-        inner = self.inner(problem)
+        sums = problem.batch * math.prod(problem.dst_size) * problem.columns * self.slices
         return (
-            problem.channels > 0
-            and problem.columns % 4 == 0
-            and max(inner.dst.nbytes, problem.dst.nbytes) <= limits.binding_bytes
-            and math.prod(problem.dst.shape) <= limits.workgroups * PASS_THREADS
-            and inner.dst.nbytes * WORK_PER_BYTE <= limits.max_work_per_submission
-            and self.tile.suits(inner, limits)
+            sums <= min(MAX_SUMS, limits.workgroups * PASS_THREADS)
+            and max(WORD_BYTES * sums, problem.dst.nbytes) <= limits.binding_bytes
+            and WORD_BYTES * sums * WORK_PER_BYTE <= limits.max_work_per_submission
+            and self.tile.suits(self.inner(problem), limits)
         )
 
     def steps(self, planner: Planner, cutter: Cutter) -> Iterator[Dispatch]:

@@ -1,10 +1,12 @@
 """A convolution in parts. Each part is a convolution with padding of its own."""
 
 import dataclasses
+import functools
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
+from ..base import Infos
 from ..checks import speaking_for
 from ..device import Device
 from ..planning.splitting import ceil_div
@@ -15,6 +17,7 @@ from ..tensor import Tensor
 from ..tensor_info import TensorInfo
 from .geometry import Axis
 from .operators import Convolution
+from .problem import ConvProblem
 
 
 class ConvStencil(Stencil):
@@ -29,7 +32,7 @@ class ConvStencil(Stencil):
         self.subject = operator.__name__
         with speaking_for(self.subject):
             infos = {name: info_of(data) for name, data in operands.items()}
-            self.problem = problem = operator._check({"src": src, **infos}, info)
+            self.problem = problem = _check(operator, {"src": src, **infos}, info)
         rank = len(src.shape)
         self.dst = problem.dst
         self.whole_axes = (1 if problem.channels_first else rank - 1,)
@@ -101,3 +104,19 @@ class TransposedStencil(ConvStencil):
             padding=[(before, max(after, 0)) for before, after in margins],
             output_padding=[max(-after, 0) for _, after in margins],
         )
+
+
+def _check(operator: type[Convolution[Any]], infos: Infos, info: Any) -> ConvProblem:
+    """The check is much of a small call's time, so it is remembered where equal means alike."""
+    options = vars(info)
+    are_plain = all(each is None or type(each) in (int, str, bool) for each in options.values())
+    if are_plain and not any(each.quantization for each in infos.values()):
+        return _remembered_check(operator, tuple(infos.items()), **options)
+    return operator._check(infos, info)
+
+
+@functools.lru_cache(256, typed=True)
+def _remembered_check(
+    operator: type[Convolution[Any]], infos: tuple[tuple[str, TensorInfo], ...], **options: Any
+) -> ConvProblem:
+    return operator._check(dict(infos), operator._OPTIONS(**options))

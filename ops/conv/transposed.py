@@ -10,7 +10,9 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from ..planning.splitting import dense_strides, dot
+from wgpu_backend.limits import Limits
+
+from ..planning.splitting import Shape, dense_strides, dot, span
 from .problem import ConvProblem
 
 
@@ -24,7 +26,7 @@ class AxisPhase(NamedTuple):
     padding: int
 
 
-def phases(problem: ConvProblem) -> Iterator[ConvProblem]:
+def phases(problem: ConvProblem, limits: Limits) -> Iterator[ConvProblem]:
     """Yield the ordinary convolutions to run, in order."""
     if not problem.is_transposed:
         yield problem
@@ -35,11 +37,11 @@ def phases(problem: ConvProblem) -> Iterator[ConvProblem]:
         # Some outputs meet no tap, and get only the bias.
         yield dataclasses.replace(ordinary, channels=0, kernel=(1, 1, 1), dilation=(1, 1, 1))
     tap_strides, other_strides = problem.weight_strides[:3], problem.weight_strides[3:]
-    if _can_join(problem, axes[2]):
-        # They differ only in their taps, so they run together as the groups of one convolution.
-        ordinary = dataclasses.replace(ordinary, groups=len(axes[2]), groups_are_phases=True)
+    joined = _joined_phases(problem, axes, limits)
+    if math.prod(joined) > 1:
+        ordinary = dataclasses.replace(ordinary, groups=math.prod(joined), joined_phases=joined)
         other_strides = (other_strides[0], tap_strides[2], other_strides[2])
-        axes[2] = axes[2][:1]
+        axes = [axis[:1] if count > 1 else axis for axis, count in zip(axes, joined, strict=True)]
     for phase in itertools.product(*axes):
         first, outputs, last_tap, tap_step, taps, dilation, padding = zip(*phase, strict=True)
         backwards = (-step * stride for step, stride in zip(tap_step, tap_strides, strict=True))
@@ -57,20 +59,30 @@ def phases(problem: ConvProblem) -> Iterator[ConvProblem]:
         )
 
 
-def _can_join(problem: ConvProblem, phases: list[AxisPhase]) -> bool:
-    """Whether the phases along the width read the same pixels, for neighbouring outputs."""
-    has_whole_quads = problem.columns % 4 == 0
-    return (
-        len(phases) > 1
-        and problem.groups == 1
-        and has_whole_quads
-        and all(
-            phase
-            == phases[0]._replace(
-                first_output=phases[0].first_output + index, last_tap=phases[0].last_tap + index
-            )
-            for index, phase in enumerate(phases)
-        )
+def _joined_phases(problem: ConvProblem, axes: list[list[AxisPhase]], limits: Limits) -> Shape:
+    """How many phases along each axis run together, as the groups of one convolution.
+
+    They must read the same pixels, as they do when the kernel is as large as the stride, and
+    their taps must lie evenly apart in the weights.
+    """
+    joined = [1, 1, 1]
+    if problem.groups > 1 or problem.columns % 4:
+        return tuple(joined)
+    pixel_bytes = problem.columns * problem.dst.dtype.itemsize
+    for axis in reversed(range(3)):
+        wider = [*joined[:axis], len(axes[axis]), *joined[axis + 1 :]]
+        is_even = problem.weight_strides[axis] == problem.weight_strides[2] * math.prod(joined)
+        nbytes = span(wider, dense_strides(problem.dst_size)) * pixel_bytes
+        if is_even and _follow_each_other(axes[axis]) and nbytes <= limits.binding_bytes // 4:
+            joined = wider
+    return tuple(joined)
+
+
+def _follow_each_other(phases: list[AxisPhase]) -> bool:
+    """Whether each is like the one before, but for the next output and the next tap."""
+    return len(phases) > 1 and all(
+        after == before._replace(first_output=before.first_output + 1, last_tap=before.last_tap + 1)
+        for before, after in itertools.pairwise(phases)
     )
 
 

@@ -35,11 +35,9 @@ MAX_SCRATCH_BYTES = 2**28
 MAX_DILATION = 2**16
 
 
-def allows_winograd(problem: ConvProblem) -> bool:
+def _has_its_shape(problem: ConvProblem) -> bool:
     return (
-        problem.fast_math
-        and problem.requantization is None
-        and problem.groups == 1
+        problem.groups == 1
         and problem.channels > 0
         and problem.kernel[1:] == (3, 3)
         and problem.stride[1:] == (1, 1)
@@ -52,8 +50,12 @@ class Winograd(Scheme):
     def __str__(self) -> str:
         return f"winograd+{self.tile}"
 
+    def inner(self, problem: ConvProblem) -> ConvProblem:
+        outputs = (problem.batch, *problem.dst_size)
+        return self._inner_of(problem, outputs, problem.src_size[0], problem.padding[0])
+
     @staticmethod
-    def inner(problem: ConvProblem, outputs: Shape, planes: int, padding: int) -> ConvProblem:
+    def _inner_of(problem: ConvProblem, outputs: Shape, planes: int, padding: int) -> ConvProblem:
         """For some outputs, whose windows cover `planes` of src after `padding` more."""
         batch, depth, *size = outputs
         counts = [
@@ -75,7 +77,7 @@ class Winograd(Scheme):
         )
 
     def suits(self, problem: ConvProblem, limits: Limits) -> bool:
-        if not allows_winograd(problem):
+        if not (problem.fast_math and _has_its_shape(problem)):
             return False
         src, dst = (
             Memory("", math.prod(info.shape), info.dtype.itemsize, limits)
@@ -111,7 +113,7 @@ class Winograd(Scheme):
             )
 
     def _inner_cutter(self, cutter: Cutter, outputs: Shape, planes: int, padding: int) -> Cutter:
-        inner, limits = self.inner(cutter.problem, outputs, planes, padding), cutter.limits
+        inner, limits = self._inner_of(cutter.problem, outputs, planes, padding), cutter.limits
         values = Memory("values at points", math.prod(inner.src.shape), WORD_BYTES, limits)
         products = Memory("products at points", math.prod(inner.dst.shape), WORD_BYTES, limits)
         return Cutter(inner, self.tile, values, products, limits)

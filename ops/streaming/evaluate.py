@@ -35,8 +35,7 @@ def evaluate(stencil: Stencil, src: Source, out: Any, progress: bool, device: De
         check_all_fit(stencil.operands, device)
         stencil = stencil.with_operands(loaded)
         is_small = max(stencil.src.nbytes, stencil.dst.nbytes) <= slab_bytes(device)
-        is_on_host = not isinstance(src, Tensor) and not isinstance(out, Tensor)
-        if is_on_host and (progress or not is_small):
+        if (progress or not is_small) and not (isinstance(src, Tensor) or isinstance(out, Tensor)):
             slab = choose_slab(stencil, device, progress, _grain(stencil, src, out))
             if slab != stencil.dst.shape or progress or not _fits_whole(stencil, device):
                 return stream(stencil, src, out, slab, device, progress)

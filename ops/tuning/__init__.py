@@ -1,1 +1,1 @@
-"""Finds the fastest tile for each convolution, and remembers it."""
+"""Finds the fastest kernel for each convolution, and remembers it."""

@@ -1,5 +1,6 @@
 """Runs programs for one convolution on made-up data."""
 
+import math
 import time
 from collections.abc import Callable
 from typing import Any
@@ -14,14 +15,17 @@ from ..tensor import Tensor
 from ..tensor_info import TensorInfo
 
 BATCH_SECONDS = 0.02
-BATCHES = 3
 # Sums are exact, but two kernels may round an activation differently.
 ROUNDINGS = 8
+# Winograd's are not: they may be off by this share of a typical sum.
+FAST_MATH_ERROR = 1e-4
 
 
 class Trial:
     def __init__(self, problem: ConvProblem, device: Device) -> None:
         self._device = device
+        typical_sum = 4 * math.sqrt(math.prod(problem.kernel) * problem.channels)
+        self._error = FAST_MATH_ERROR * typical_sum if problem.fast_math else 1e-12
         random = np.random.default_rng(0)
         inputs = {"src": problem.src, "weights": problem.weights, "bias": problem.bias}
         inputs["residual"] = problem.dst if problem.has_residual else None
@@ -39,16 +43,15 @@ class Trial:
         self._prepare(program)()
         return dst.numpy()
 
-    @staticmethod
-    def agrees(actual: NDArray[Any], expected: NDArray[Any]) -> bool:
+    def agrees(self, actual: NDArray[Any], expected: NDArray[Any]) -> bool:
         differ = actual != expected
         if actual.dtype.kind != "f":
             return not differ.any()
-        tolerance = ROUNDINGS * float(np.finfo(actual.dtype).eps)
-        return np.allclose(actual[differ], expected[differ], tolerance, 1e-12, equal_nan=True)
+        tolerance = max(ROUNDINGS * float(np.finfo(actual.dtype).eps), self._error)
+        return np.allclose(actual[differ], expected[differ], tolerance, self._error, equal_nan=True)
 
     def seconds_of(self, program: Program) -> float:
-        """The best of a few batches that are long enough to hide the wait at their end."""
+        """Of one run, in a batch that is long enough to hide the wait at its end."""
         run, runs = self._prepare(program), 1
 
         def batch() -> float:
@@ -59,9 +62,9 @@ class Trial:
             self._device.synchronize()
             return time.perf_counter() - start
 
-        while batch() < BATCH_SECONDS:
+        while (seconds := batch()) < BATCH_SECONDS:
             runs *= 4
-        return min(batch() for _ in range(BATCHES)) / runs
+        return seconds / runs
 
     def _prepare(self, program: Program) -> Callable[[], object]:
         buffers = {name: tensor._storage.buffer for name, tensor in self._tensors.items()}

@@ -1,22 +1,26 @@
-"""Chooses a convolution's tile by trying them all."""
+"""Chooses a convolution's kernel by trying the likely ones."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
-from ..conv.choose import candidates, choose_kernel
+from ..conv.choose import KERNELS, candidates, choose_kernel
 from ..conv.plan import plan_convolution
+from ..conv.planner import Kernel
 from ..conv.problem import ConvProblem
-from ..conv.tiles import Tile
+from ..conv.transposed import phases
 from ..device import Device
+from ..planning.steps import Target
 from ..program import Program
 from .trial import Trial
 from .winners import Winners, logger
 
-# Stands for the built-in rule, which picks a tile for each phase of a transposed convolution.
+# Stands for the built-in rule, which picks a kernel for each phase of a transposed convolution.
 BUILT_IN = "built-in"
 # A smaller gain may be noise.
 LEAST_GAIN = 1.03
+# An idle GPU lowers its clock, and raises it only under load, so the kernels take turns.
+ROUNDS = 3
 
 _is_tuning = ContextVar("is_tuning", default=False)
 
@@ -35,7 +39,7 @@ def tune() -> Iterator[None]:
         _is_tuning.reset(token)
 
 
-def tuned_tile(problem: ConvProblem, device: Device) -> Tile | None:
+def tuned_kernel(problem: ConvProblem, device: Device) -> Kernel | None:
     """Return the winner, or None where the built-in rule holds. Call it under the device's lock."""
     if device._winners is None:
         device._winners = Winners(device.adapter)
@@ -43,24 +47,25 @@ def tuned_tile(problem: ConvProblem, device: Device) -> Tile | None:
     if not (winners.kernels or is_tuning) or problem.dst.nbytes == 0:
         return None
     key = key_of(problem, device)
-    if key not in winners.kernels and not is_tuning:
-        return None
-    tiles = {BUILT_IN: None, **{str(tile): tile for tile in candidates(problem, device._target)}}
-    if key in winners.kernels and winners.kernels[key] not in tiles:
+    if winners.kernels.get(key, BUILT_IN) not in (BUILT_IN, *KERNELS):
         unknown = winners.kernels.pop(key)
         logger.warning("wgpu-ops ignores the unknown kernel %s in %s.", unknown, winners.path)
     if key not in winners.kernels and is_tuning:
-        winners.add(key, _fastest(tiles, problem, device))
-    return tiles[winners.kernels.get(key, BUILT_IN)]
+        winners.add(key, _fastest(problem, device))
+    return KERNELS.get(winners.kernels.get(key, BUILT_IN))
 
 
-def program_for(tile: Tile | None, problem: ConvProblem, device: Device) -> Program:
-    choose = choose_kernel if tile is None else lambda *_: tile
+def program_for(kernel: Kernel | None, problem: ConvProblem, device: Device) -> Program:
+    def choose(phase: ConvProblem, target: Target) -> Kernel:
+        if kernel is not None and kernel.suits(phase, target.limits):
+            return kernel
+        return choose_kernel(phase, target)
+
     return Program(device._manager, plan_convolution(problem, device._target, choose))
 
 
 def key_of(problem: ConvProblem, device: Device) -> str:
-    """All that bears on which tile is fastest. Stored files depend on this spelling."""
+    """All that bears on which kernel is fastest. Stored files depend on this spelling."""
     sizes = {
         "src": (problem.batch, *problem.src_size, problem.groups * problem.channels),
         "dst": (problem.batch, *problem.dst_size, problem.groups * problem.columns),
@@ -74,23 +79,29 @@ def key_of(problem: ConvProblem, device: Device) -> str:
         *(f"{name}={'x'.join(map(str, numbers))}" for name, numbers in sizes.items()),
         *["transposed"] * problem.is_transposed,
         *["channels-first"] * problem.channels_first,
+        *["fast-math"] * problem.fast_math,
         *(f"{name.replace('_', '-')}={value}" for name, value in sorted(device._settings.limits)),
         *(f"no-{name}" for name in sorted(device.adapter.features - device.features)),
     ]
     return " ".join(words)
 
 
-def _fastest(tiles: dict[str, Tile | None], problem: ConvProblem, device: Device) -> str:
-    key, trial = key_of(problem, device), Trial(problem, device)
-    plain = next(tile for tile in tiles.values() if tile is not None)
+def _fastest(problem: ConvProblem, device: Device) -> str:
+    key, trial, target = key_of(problem, device), Trial(problem, device), device._target
+    longest_phase = max(phases(problem, target.limits), key=lambda phase: phase.kernel)
+    plain, *others = candidates(longest_phase, target)
     expected = trial.result_of(program_for(plain, problem, device))
-    times = {}
-    for name, tile in tiles.items():
-        program = program_for(tile, problem, device)
+    programs = {}
+    for kernel in (None, plain, *others):
+        name, program = str(kernel or BUILT_IN), program_for(kernel, problem, device)
         if trial.agrees(trial.result_of(program), expected):
-            times[name] = trial.seconds_of(program)
+            programs[name] = program
         else:
             logger.warning("wgpu-ops rejects the kernel %s for %s: its answer differs.", name, key)
+    rounds = [
+        {name: trial.seconds_of(each) for name, each in programs.items()} for _ in range(ROUNDS)
+    ]
+    times = {name: min(each[name] for each in rounds) for name in programs}
     winner = min(times, key=lambda name: times[name] / (LEAST_GAIN if name == BUILT_IN else 1))
     listing = ", ".join(f"{name} {seconds * 1e3:.3g}" for name, seconds in times.items())
     logger.info("Tuned %s: %s wins. Milliseconds: %s", key, winner, listing)

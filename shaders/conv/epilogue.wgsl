@@ -31,11 +31,16 @@ $$ endif
 // What all positions share of the columns 4 * quad to 4 * quad + 3 of a group.
 struct Columns {
     count: u32,  // of those that exist, or more if all do
-    channel: u32,  // of the first, in units of a store
+    channel: u32,  // of the first among those of all groups, in units of a store
+    offset: u32,  // in dst, from the position's start
     addend: Sums,
 $$ if is_requantised
     scales: Scales,
 $$ endif
+}
+
+fn dst_channel_stride() -> u32 {
+    return {{ "params.dst_channel_stride" if dst_is_planar else "1u" }};
 }
 
 fn columns_at(group: u32, wanted_quad: u32) -> Columns {
@@ -44,8 +49,19 @@ fn columns_at(group: u32, wanted_quad: u32) -> Columns {
     var columns: Columns;
     columns.count = select(0u, count, quad == wanted_quad);
     columns.channel = (group * COLUMNS + 4u * quad) / {{ dst_width }}u;
+$$ if phases
+    // Each group has the same channels of another pixel.
+    const PHASES = vec3u{{ phases }};
+    let phase = params.first_phase + columns.channel / {{ group_columns // dst_width }}u;
+    let pixel = vec3u(phase / PHASES.z / PHASES.y, phase / PHASES.z, phase) % PHASES;
+    let channel = columns.channel % {{ group_columns // dst_width }}u;
+    columns.offset = dot(pixel, params.phase_strides) + channel;
+$$ else
+    let channel = columns.channel;
+    columns.offset = channel * dst_channel_stride();
+$$ endif
 $$ if bias_dtype
-    columns.addend = bias_quad(params.bias_base + columns.channel{{ " %% %du" % bias_period if bias_period }}, count);
+    columns.addend = bias_quad(params.bias_base + channel, count);
 $$ endif
 $$ if arithmetic == "dot"
     columns.addend += offsets[group * PACKED_QUADS + quad];
@@ -65,8 +81,7 @@ $$ if dst_has_gaps
 $$ else
     let offset = position * params.dst_strides.z;
 $$ endif
-    let step = {{ "params.dst_channel_stride" if dst_is_planar else "1u" }};
-    let index = params.dst_base + offset + columns.channel * step;
+    let index = params.dst_base + offset + columns.offset;
 
     var value = sums;
 $$ if carried_dtype
@@ -89,7 +104,7 @@ $$ if dst_width == 4
 $$ else
 $$   for lane in range(4)
     if columns.count > {{ lane }}u {
-        store_dst(index + {{ lane }}u * step, value[{{ lane }}]);
+        store_dst(index + {{ lane }}u * dst_channel_stride(), value[{{ lane }}]);
     }
 $$   endfor
 $$ endif

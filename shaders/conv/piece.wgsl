@@ -48,6 +48,10 @@ struct Params {
     bias_base: u32,
     workgroups: u32,
     zero: u32,  // which the compiler cannot know
+$$ if phases
+    first_phase: u32,
+    phase_strides: vec3u,
+$$ endif
 $$ if arithmetic != "float"
     src_zero: u32,
     weights_zero: u32,

@@ -3,6 +3,7 @@
 Results are read late and in any order, so that queued work meets later writes and reused memory.
 """
 
+import dataclasses
 from contextlib import contextmanager
 from dataclasses import dataclass
 
@@ -56,8 +57,10 @@ class Episode:
         # Drawn from all, so that a seed plays the same steps on every adapter.
         wanted = [name for name in sorted(OPTIONAL_FEATURES) if random.random() < 0.5]
         features = [name for name in wanted if name in ops.adapters()[0].features]
-        log(f"Device(limits={limits}, features={features})")
+        as_gpu = random.random() < 0.5
+        log(f"Device(limits={limits}, features={features}), planning as a GPU: {as_gpu}")
         self.device = ops.Device(0, limits, features)
+        self.device._target = dataclasses.replace(self.device._target, is_software=not as_gpu)
         self.tensors, self.operators, self.calls = [], [], []
 
     def play(self, steps):

@@ -9,7 +9,7 @@ import numpy as np
 
 import wgpu_ops as ops
 from tests import conv_cases, layer_cases, pad_cases, reference, scatter_cases
-from tests.conv_cases import OTHER_TYPES, QUANTISED, WITH_DEPTHWISE, case
+from tests.conv_cases import ALL_FAMILIES, OTHER_TYPES, QUANTISED, case
 from tests.support import WEBGPU_DEFAULTS, assert_same_bits, random, random_bits
 from wgpu_backend.commands import Copy
 from wgpu_ops.activation import DEFAULTS
@@ -25,7 +25,7 @@ def on_device(check, *arguments, **options):
     return lambda: check(*arguments, device=ops.default_device(), **options)
 
 
-for tile in WITH_DEPTHWISE:
+for tile in ALL_FAMILIES:
     for each in (*conv_cases.AWKWARD[:2], *OTHER_TYPES):
         CASES[f"{tile} {each}"] = on_device(conv_cases.check, each, tile=tile)
     for each in QUANTISED:

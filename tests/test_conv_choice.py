@@ -1,0 +1,99 @@
+"""The built-in choice of a kernel. Its speed is for the benchmark to judge."""
+
+import dataclasses
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from tests.conv_cases import ALL_FAMILIES, PLANAR, case, check, problem_of
+from tests.support import dispatches, planning_as_a_gpu
+from wgpu_backend.limits import Limits
+from wgpu_ops.conv.choose import KERNELS, TILES, choose_kernel
+from wgpu_ops.conv.patches import PatchTile
+from wgpu_ops.conv.slices import Sliced
+from wgpu_ops.conv.tiles import DirectTile, GemmTile, RegisterTile
+from wgpu_ops.conv.winograd import Winograd
+from wgpu_ops.planning.steps import Target
+
+GPU, CPU = Target(), Target(is_software=True)
+
+
+@pytest.mark.parametrize(
+    ("layer", "target", "family"),
+    [
+        (case((8, 50, 50, 64), 1, 64), GPU, GemmTile),
+        (case((8, 66, 66, 32), 3, 32), GPU, PatchTile),
+        (case((8, 99, 99, 3), 7, 64, stride=2), GPU, PatchTile),
+        (case((1, 7, 7, 512), 3, 256), GPU, Sliced),
+        (case((8, 50, 50, 64), 3, 64, fast_math=True), GPU, Winograd),
+        (case((8, 50, 50, 1), 3, 32, fast_math=True), GPU, PatchTile | GemmTile),
+        (case((1, 50, 50, 5), 3, 5), GPU, DirectTile),
+        (case((1, 50, 50, 5), 3, 5), CPU, DirectTile),
+        (case((1, 50, 50, 64), 3, 64), CPU, RegisterTile),
+        (case((1, 50, 50, 64), 3, 64, fast_math=True), CPU, Winograd),
+        (
+            case((1, 50, 50, 64), 3, 64),
+            Target(Limits(max_compute_workgroup_storage_size=1024)),
+            RegisterTile,
+        ),
+    ],
+)
+def test_choice_of_family(layer, target, family):
+    assert isinstance(choose_kernel(problem_of(layer), target), family)
+
+
+@pytest.mark.parametrize("tile", TILES, ids=str)
+def test_every_tile_has_use_within_webgpu_defaults(tile):
+    assert tile.suits(problem_of(case((1, 9, 9, 8), 2, 8)), Limits())
+
+
+def test_the_names_that_tuning_files_may_hold():
+    """A name that a release could store must never go."""
+    stored = """
+        gemm-64-128-16-8-8 gemm-64-64-16-8-4 gemm-128-32-16-8-4 gemm-128-16-16-8-4 gemm-32-64-32-4-4
+        gemm-32-32-32-4-4 registers-32-32-4 registers-64-16-8 direct-8-64 direct-4-64 direct-2-64
+        direct-1-64 depthwise-8-128 depthwise-4-128 depthwise-1-128 patch-8-8-128-8-8
+        patch-8-8-64-8-4 patch-8-16-32-16-4 patch-8-16-32-8-8 patch-8-16-24-8-4 patch-8-32-16-8-4
+        patch-4-8-32-16-4 winograd+gemm-64-64-16-8-4 slices-32+patch-8-8-64-8-4
+    """
+    assert set(stored.split()) <= set(KERNELS)
+
+
+@pytest.mark.parametrize("tile", ALL_FAMILIES, ids=str)
+@pytest.mark.parametrize("layer", PLANAR, ids=str)
+def test_channels_first_takes_no_extra_pass(device, tile, layer):
+    plan = check(layer, device, tile)
+    assert all(step.shader.template == tile.template for step in plan.steps)
+
+
+@st.composite
+def layers(draw):
+    def per_axis(*values):
+        return draw(st.tuples(*[st.sampled_from(values)] * 2))
+
+    groups = draw(st.sampled_from([1, 1, 2]))
+    return case(
+        (draw(st.integers(1, 3)), *per_axis(13, 24, 31), groups * draw(st.integers(1, 24))),
+        per_axis(1, 2, 3, 5),
+        groups * draw(st.sampled_from([17, 24, 40])),
+        dtype=draw(st.sampled_from(["f4", "f2"])),
+        stride=per_axis(1, 2, 3),
+        dilation=per_axis(1, 2, 3),
+        padding=(per_axis(0, 1, 4), per_axis(0, 2)),
+        groups=groups,
+        layout=draw(st.sampled_from(["NHWC", "NCHW"])),
+    )
+
+
+LIMITS = [{}, {"max-storage-buffer-binding-size": 2**14}, {"max-loop-iterations": 256}]
+
+
+@settings(max_examples=14)
+@given(layers(), st.sampled_from(LIMITS))
+def test_patches_of_any_geometry(layer, limits):
+    device, tile = planning_as_a_gpu(limits=limits), ALL_FAMILIES[-1]
+    if not tile.suits(problem_of(layer), device._target.limits):
+        tile = dataclasses.replace(tile, thread_rows=2, depth=4)
+    plan = check(layer, device, tile)
+    assert tile.template in [step.shader.template for step in dispatches(plan)]

@@ -1,0 +1,126 @@
+"""Winograd's method and sliced reductions, which wrap a tile in light passes."""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import wgpu_ops as ops
+from tests import reference
+from tests.conv_cases import (
+    ALL_FAMILIES,
+    FAMILIES,
+    FAST,
+    FAST_TOLERANCE,
+    SLICEABLE,
+    case,
+    check,
+    convolve,
+    problem_of,
+)
+from tests.support import assert_keeps_limits, planning_as_a_gpu, random
+from wgpu_backend.limits import Limits
+from wgpu_ops.conv.slices import Sliced
+from wgpu_ops.conv.winograd import Winograd
+from wgpu_ops.planning.steps import Target
+
+GEMM, _, REGISTERS = FAMILIES
+WINOGRAD = Winograd(REGISTERS)
+
+
+def templates(plan):
+    return [step.shader.template for step in plan.steps]
+
+
+@pytest.mark.parametrize("layer", FAST, ids=str)
+@pytest.mark.parametrize("tile", [GEMM, REGISTERS], ids=str)
+def test_winograd_matches_float64(device, tile, layer):
+    assert "conv/winograd/dst.wgsl" in templates(check(layer, device, Winograd(tile)))
+
+
+def test_winograd_in_the_phases_of_a_transposed_convolution(device):
+    layer = case((1, 7, 9, 4), 6, 4, stride=2, padding=1, transposed=True, fast_math=True)
+    assert templates(check(layer, device, WINOGRAD)).count("conv/winograd/dst.wgsl") == 4
+
+
+@settings(max_examples=15)
+@given(
+    st.tuples(st.integers(1, 3), st.integers(3, 9), st.integers(5, 40), st.integers(5, 40)),
+    st.lists(st.tuples(st.integers(0, 9), st.integers(0, 3)), min_size=3, max_size=3),
+    st.sampled_from(
+        [
+            {"max-storage-buffer-binding-size": 2**17},
+            {"max-compute-workgroups-per-dimension": 4},
+            {"max-work-per-submission": 2**19},
+        ]
+    ),
+)
+def test_winograd_in_pieces(size, padding, limits):
+    layer = case((*size, 4), 3, 8, padding=padding, dilation=(1, 2, 1), fast_math=True)
+    device = ops.Device(limits=limits)
+    assert WINOGRAD.suits(problem_of(layer), device._target.limits)
+    check(layer, device, WINOGRAD)
+
+
+@pytest.mark.parametrize("kind", ["random", "equal", "offset"])
+def test_winograd_keeps_its_tolerance_on_long_sums(device, kind):
+    src, weights = random(1, 3, 8, 8, 512), random(3, 3, 3, 512, 8)
+    if kind == "equal":
+        src, weights = np.full_like(src, 0.7), np.full_like(weights, 0.1)
+    if kind == "offset":
+        src, weights = src + np.float32(100), weights + np.float32(1)
+    actual, _ = convolve((src, weights, None), {"fast_math": True}, device, WINOGRAD)
+    assert reference.relative_error(actual, reference.convolve(src, weights)) <= FAST_TOLERANCE
+
+
+def test_equal_terms_keep_the_tolerance_of_fast_math(device):
+    arrays = np.ones((1, 1, 1, 16000), "f4"), np.full((1, 1, 16000, 1), 0.1, "f4"), None
+    actual, _ = convolve(arrays, {"fast_math": True}, device, GEMM)
+    assert actual.item() == pytest.approx(1600, rel=FAST_TOLERANCE)
+
+
+def test_winograd_follows_its_weights():
+    src, weights = (ops.Tensor.from_numpy(random(*s)) for s in ((8, 40, 40, 32), (3, 3, 32, 32)))
+    conv = ops.DirectConv2d()
+    conv.configure(src, weights, info=ops.ConvInfo(fast_math=True))
+    before = conv.run().numpy()
+    weights.write(-weights.numpy())
+    np.testing.assert_allclose(conv.run().numpy(), -before, atol=1e-3)
+
+
+def test_winograd_takes_at_most_256_mib_of_scratch():
+    infos = {"src": (4, 128, 128, 128, 64), "weights": (3, 3, 3, 64, 96)}
+    infos = {name: ops.TensorInfo(shape, "float32") for name, shape in infos.items()}
+    problem = ops.DirectConv3d._check(infos, ops.ConvInfo(padding=1, fast_math=True))
+    limits = Limits(max_buffer_size=2**33, max_storage_buffer_binding_size=2**31)
+    plan = ops.DirectConv3d._plan(problem, Target(limits))
+    assert_keeps_limits(plan, limits)
+    assert 2**27 < sum(plan.scratch.values()) <= 2**28
+
+
+def test_winograd_gives_way_where_its_weights_exceed_a_binding():
+    device = ops.Device(limits={"max-storage-buffer-binding-size": 2**16})
+    plan = check(case((1, 20, 20, 32), 3, 32, fast_math=True), device)
+    assert not any("winograd" in template for template in templates(plan))
+
+
+@pytest.mark.parametrize("layer", SLICEABLE, ids=str)
+@pytest.mark.parametrize(("tile", "slices"), [(GEMM, 4), (ALL_FAMILIES[-1], 2)], ids=str)
+def test_slices_match_float64(device, tile, slices, layer):
+    assert "conv/add_slices.wgsl" in templates(check(layer, device, Sliced(tile, slices)))
+
+
+@pytest.mark.parametrize(
+    "limits", [{"max-loop-iterations": 64}, {"max-storage-buffer-binding-size": 2**14}], ids=str
+)
+def test_slices_in_pieces(limits):
+    layer, kernel = case((1, 6, 5, 96), 3, 8, activation="relu"), Sliced(GEMM, 2)
+    device = ops.Device(limits=limits)
+    assert kernel.suits(problem_of(layer), device._target.limits)
+    assert len(check(layer, device, kernel).steps) > 2
+
+
+def test_slices_in_the_phases_of_a_transposed_convolution():
+    layer = case((1, 3, 3, 512), (3, 1), 8, stride=(2, 1), transposed=True)
+    plan = check(layer, planning_as_a_gpu(), Sliced(GEMM, 8))
+    assert templates(plan).count("conv/add_slices.wgsl") == 2
