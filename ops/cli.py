@@ -70,6 +70,7 @@ def print_info() -> None:
         lines += [
             "",
             f"{index}: {adapter}{', the default' if index == default else ''}",
+            f"  runtime: {adapter.runtime}",
             f"  driver: {adapter.driver}",
             f"  features: {', '.join(sorted(adapter.features)) or 'none'}",
             "  limits:",

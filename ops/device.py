@@ -18,6 +18,8 @@ from .tuning.winners import Winners
 
 MAX_PROGRAMS = 128
 
+MATRIX_FEATURES = {"shader-f16", "subgroup", "subgroup-matrix"}
+
 
 class Settings(NamedTuple):
     """How to open a device like a given one, in any process."""
@@ -25,6 +27,7 @@ class Settings(NamedTuple):
     adapter: int | str | None = None
     limits: tuple[tuple[str, int], ...] = ()
     features: frozenset[str] | None = None
+    runtime: str | None = None
 
 
 class Device:
@@ -35,6 +38,8 @@ class Device:
             or else a software adapter, with one logged warning.
         limits: Lowers what plans may use, by wgpu's names: `{"max-buffer-size": 2**28}`.
         features: The optional features to use. The default is all that help; `[]` is none.
+        runtime: "wgpu", or "dawn", which needs the extra of that name and runs float16
+            convolutions on matrix units. The default is `WGPU_OPS_RUNTIME`, or else "wgpu".
     """
 
     def __init__(
@@ -42,9 +47,16 @@ class Device:
         adapter: int | str | Adapter | None = None,
         limits: Mapping[str, int] | None = None,
         features: Iterable[str] | None = None,
+        *,
+        runtime: str | None = None,
     ) -> None:
-        self._manager = DeviceManager(adapter, limits, features)
-        self._target = Target(self._manager.limits, self.adapter.kind == "software", self.features)
+        self._manager = DeviceManager(adapter, limits, features, runtime)
+        self._target = Target(
+            self._manager.limits,
+            self.adapter.kind == "software",
+            self.features,
+            self.adapter._matrix_shape if self.features >= MATRIX_FEATURES else None,
+        )
         self._programs: Cache[Hashable, Program] = Cache(MAX_PROGRAMS)
         self._profile: Profile | None = None
         self._winners: Winners | None = None
@@ -52,6 +64,7 @@ class Device:
             str(self.adapter) if isinstance(adapter, Adapter) else adapter,
             tuple((limits or {}).items()),
             None if features is None else self.features,
+            self.adapter.runtime,
         )
 
     @property
@@ -122,7 +135,8 @@ def shared_device(settings: Settings) -> Device:
     fork.refuse_child()
     with _shared_lock:
         if not _is_open(settings):
-            device = Device(settings.adapter, dict(settings.limits), settings.features)
+            adapter, limits, features, runtime = settings
+            device = Device(adapter, dict(limits), features, runtime=runtime)
             if not _is_open(settings):
                 _shared[settings] = device
         return _shared[settings]

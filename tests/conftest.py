@@ -26,6 +26,13 @@ hypothesis.settings.register_profile(
 hypothesis.settings.load_profile("seeded")
 
 
+def pytest_collection_modifyitems(config, items):
+    """Only Dawn has matrix units, and it refuses old drivers, so those tests come with it."""
+    if os.environ.get("WGPU_OPS_RUNTIME") != "dawn":
+        config.hook.pytest_deselected(items=[i for i in items if i.get_closest_marker("dawn")])
+        items[:] = [item for item in items if not item.get_closest_marker("dawn")]
+
+
 def pytest_report_header():
     return f"adapters: {'; '.join(f'{a}, {a.driver}' for a in ops.adapters()) or 'none'}"
 

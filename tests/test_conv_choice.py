@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from tests.conv_cases import ALL_FAMILIES, PLANAR, case, check, problem_of
 from tests.support import dispatches, planning_as_a_gpu
 from wgpu_backend.limits import Limits
-from wgpu_ops.conv.choose import KERNELS, TILES, choose_kernel
+from wgpu_ops.conv.choose import TILES, choose_kernel, kernels_by_name
 from wgpu_ops.conv.patches import PatchTile
 from wgpu_ops.conv.slices import Sliced
 from wgpu_ops.conv.tiles import DirectTile, GemmTile, RegisterTile
@@ -57,7 +57,7 @@ def test_the_names_that_tuning_files_may_hold():
         patch-8-8-64-8-4 patch-8-16-32-16-4 patch-8-16-32-8-8 patch-8-16-24-8-4 patch-8-32-16-8-4
         patch-4-8-32-16-4 winograd+gemm-64-64-16-8-4 slices-32+patch-8-8-64-8-4
     """
-    assert set(stored.split()) <= set(KERNELS)
+    assert set(stored.split()) <= set(kernels_by_name(None))
 
 
 @pytest.mark.parametrize("tile", ALL_FAMILIES, ids=str)

@@ -7,7 +7,6 @@ from unittest import mock
 
 import numpy as np
 import pytest
-import wgpu
 
 import wgpu_ops as ops
 from tests.support import ROOT, random, run_python, spying_on
@@ -42,7 +41,7 @@ def test_real_gpus_come_first():
 
 def test_features_come_from_the_allow_list(device):
     assert device.features == device.adapter.features <= OPTIONAL_FEATURES
-    assert not ops.Device(features=[])._manager.connection._device.features
+    assert not ops.Device(features=[])._manager.connection._device.features & OPTIONAL_FEATURES
 
 
 def test_limits_can_be_lowered(device):
@@ -58,6 +57,7 @@ def test_limits_can_be_lowered(device):
         ({"adapter": 1.0}, ops.ValidationError, "an index"),
         ({"features": ["cooperative-matrix"]}, ops.ValidationError, "drawn from"),
         ({"features": "subgroup"}, ops.ValidationError, "expected a list"),
+        ({"runtime": "metal"}, ops.ValidationError, "expected 'wgpu' or 'dawn'"),
         ({"limits": 5}, ops.ValidationError, "expected a dict"),
         ({"limits": {"max-speed": 1}}, ops.ValidationError, "no limit named 'max-speed'"),
         ({"limits": {"max-buffer-size": 2**70}}, ops.ValidationError, "from 256 to"),
@@ -218,9 +218,9 @@ def test_a_shader_error_is_a_device_error(device):
 
 
 def failing_allocations(device, message):
-    wgpu_device = device._manager.connection._device
-    error = wgpu.GPUValidationError(message)
-    return mock.patch.object(wgpu_device, "create_buffer", side_effect=error)
+    connection = device._manager.connection
+    error = connection._api.GPUValidationError(message)
+    return mock.patch.object(connection._device, "create_buffer", side_effect=error)
 
 
 def test_out_of_memory_is_typed_and_survivable():
@@ -241,7 +241,7 @@ def test_a_loss_is_typed_and_final():
 
 def test_an_interrupted_download_leaves_the_device_usable():
     tensor = ops.Tensor.from_numpy([1, 2], device=ops.Device())
-    interrupt = mock.patch("wgpu_backend.native._in_threads", side_effect=KeyboardInterrupt)
+    interrupt = mock.patch("wgpu_backend.desktop._in_threads", side_effect=KeyboardInterrupt)
     with interrupt, pytest.raises(KeyboardInterrupt):
         tensor.numpy()
     assert tensor.numpy().tolist() == [1, 2]

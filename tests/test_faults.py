@@ -39,7 +39,7 @@ def interrupt_soon():
 
 def survives(program):
     result = run_python("-c", PRELUDE + textwrap.dedent(program))
-    assert (result.returncode, result.stderr) == (0, "")
+    assert (result.returncode, result.stderr) == (0, ""), result.stderr
     return result.stdout
 
 
@@ -83,7 +83,10 @@ EVERY_USE = """
 def test_a_lost_device(first):
     survives(f"""
         import logging
-        from wgpu.backends.wgpu_native._api import libf
+        if device.adapter.runtime == "dawn":
+            from wgpudawn.backends.dawn._api import libf
+        else:
+            from wgpu.backends.wgpu_native._api import libf
         logging.getLogger("wgpu").disabled = True
         conv = layer()
         result, cause = conv.run(), "was lost"

@@ -4,7 +4,7 @@ import sys
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from numbers import Integral
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -15,7 +15,7 @@ KINDS_BEST_FIRST: tuple[Kind, ...] = ("discrete", "integrated", "unknown", "soft
 
 # An allow-list, because wgpu advertises experimental features that it then refuses to enable.
 OPTIONAL_FEATURES = frozenset(
-    {"shader-f16", "shader-float32-atomic", "subgroup", "timestamp-query"}
+    {"shader-f16", "shader-float32-atomic", "subgroup", "subgroup-matrix", "timestamp-query"}
 )
 
 _INSTALL_ADVICE = {
@@ -29,6 +29,15 @@ _LINUX_ADVICE = (
 )
 
 
+class MatrixShape(NamedTuple):
+    """A subgroup of `threads` multiplies [rows][depth] by [depth][columns] in one step."""
+
+    rows: int
+    columns: int
+    depth: int
+    threads: int
+
+
 @dataclass(frozen=True)
 class Adapter:
     """A GPU, or a software stand-in for one, as seen through one graphics interface.
@@ -40,6 +49,7 @@ class Adapter:
         driver: The driver's description of itself.
         features: The optional features that it has and wgpu-ops may use.
         limits: Its limits, by wgpu's names.
+        runtime: The implementation of WebGPU that found it: "wgpu", "dawn" or "browser".
     """
 
     name: str
@@ -48,6 +58,8 @@ class Adapter:
     driver: str
     features: frozenset[str] = field(repr=False)
     limits: Mapping[str, int] = field(repr=False, compare=False)
+    runtime: str = "wgpu"
+    _matrix_shape: MatrixShape | None = field(default=None, repr=False)
 
     def __str__(self) -> str:
         return f"{self.name} ({self.kind}, {self.backend})"
@@ -62,10 +74,12 @@ def rank(adapter: Adapter) -> tuple[bool, bool, int]:
     )
 
 
-def choose_adapter(adapters: Sequence[Adapter], wanted: object) -> int:
+def choose_adapter(adapters: Sequence[Adapter], wanted: object, runtime: str = "wgpu") -> int:
     """Return the index of `wanted`: an index, part of a name, an adapter, or None for the first."""
     if not adapters:
         advice = _INSTALL_ADVICE.get(sys.platform, _LINUX_ADVICE)
+        if runtime == "dawn":
+            advice += " Dawn needs a newer lavapipe than Debian 12 has: try the runtime 'wgpu'."
         raise DeviceError(f"No GPU or software adapter was found. {advice}")
     if wanted is None:
         return 0

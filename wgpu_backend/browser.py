@@ -32,6 +32,7 @@ def discover() -> list[tuple[Adapter, Handle]]:
         name=info.description or f"{info.vendor} {info.architecture}".strip() or "GPU",
         kind="software" if getattr(info, "isFallbackAdapter", False) else "unknown",
         backend="WebGPU",
+        runtime="browser",
         driver=js.navigator.userAgent,
         features=frozenset(
             ours for ours, name in _FEATURE_NAMES.items() if found.features.has(name)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import importlib
 import logging
+import os
 import sys
 import threading
 from collections.abc import Iterable, Mapping
@@ -19,7 +20,7 @@ from .adapter import Adapter, choose_adapter, choose_features, rank
 from .cache import Cache
 from .commands import Access, BufferRange, Command, Handle, Pipeline
 from .connection import CLOSED, Connection
-from .errors import DeviceError, DeviceLostError
+from .errors import DeviceError, DeviceLostError, ValidationError
 from .limits import buffer_size, choose_limits
 from .memory import Buffer, Pool
 from .queue import Queue
@@ -32,22 +33,31 @@ MAX_BIND_GROUPS = 1024
 _discovery_lock = threading.RLock()
 
 
-def adapters() -> list[Adapter]:
-    """Return the adapters of this machine, best first."""
+def adapters(runtime: str | None = None) -> list[Adapter]:
+    """Return the adapters of this machine, best first, as `Device` with this `runtime` has them."""
     fork.refuse_child()
     with _discovery_lock:
-        return [adapter for adapter, _ in _discover()]
+        return [adapter for adapter, _ in _discover(_choose_runtime(runtime))]
+
+
+def _choose_runtime(wanted: object) -> str:
+    known = ["browser"] if sys.platform == "emscripten" else ["wgpu", "dawn"]
+    origin = "runtime"
+    if wanted is None:
+        origin, wanted = "WGPU_OPS_RUNTIME", os.environ.get("WGPU_OPS_RUNTIME") or known[0]
+    if not isinstance(wanted, str) or wanted not in known:
+        raise ValidationError(f"{origin} is {wanted!r}; expected {' or '.join(map(repr, known))}.")
+    return known[known.index(wanted)]
 
 
 @functools.cache
-def _discover() -> list[tuple[Adapter, Handle]]:
-    return sorted(_runtime().discover(), key=lambda found: rank(found[0]))
+def _discover(runtime: str) -> list[tuple[Adapter, Handle]]:
+    return sorted(_module_of(runtime).discover(), key=lambda found: rank(found[0]))
 
 
-def _runtime() -> ModuleType:
-    """Imported late: validating needs no runtime, and wgpu is slow to import."""
-    name = "browser" if sys.platform == "emscripten" else "native"
-    return importlib.import_module(f".{name}", __package__)
+def _module_of(runtime: str) -> ModuleType:
+    """Imported late: validating needs no runtime, and they are slow to import."""
+    return importlib.import_module(f".{'native' if runtime == 'wgpu' else runtime}", __package__)
 
 
 @functools.cache
@@ -65,16 +75,20 @@ class DeviceManager:
         adapter: object = None,
         limits: Mapping[str, int] | None = None,
         features: Iterable[str] | None = None,
+        runtime: str | None = None,
     ) -> None:
-        index = choose_adapter(adapters(), adapter)
-        self.adapter, handle = _discover()[index]
+        if runtime is None and isinstance(adapter, Adapter):
+            runtime = adapter.runtime
+        runtime = _choose_runtime(runtime)
+        index = choose_adapter(adapters(runtime), adapter, runtime)
+        self.adapter, handle = _discover(runtime)[index]
         self.limits = choose_limits(self.adapter, limits)
         self.features = choose_features(self.adapter, features)
         if adapter is None and self.adapter.kind == "software":
             _warn_once_of_software(self.adapter.name)
 
         self._lock = threading.RLock()
-        self.connection: Connection = _runtime().Connection(handle, self.features)
+        self.connection: Connection = _module_of(runtime).Connection(handle, self.features)
         self._queue = Queue(self.connection, self.limits, self.adapter.kind)
         self._pipelines: Cache[str, Pipeline] = Cache(MAX_PIPELINES)
         bind_groups: Cache[tuple[Handle, tuple[BufferRange, ...]], Handle] = Cache(MAX_BIND_GROUPS)

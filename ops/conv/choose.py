@@ -1,10 +1,14 @@
 """Which kernel runs, and with which tile."""
 
+import functools
 import math
 from collections.abc import Sequence
 
+from wgpu_backend.adapter import MatrixShape
+
 from ..planning.steps import Target
-from .costs import SPEEDS, microseconds, parts_of
+from .costs import MATRIX_SPEEDS, SPEEDS, microseconds, parts_of
+from .matrices import SubgroupTile
 from .planner import Kernel
 from .problem import ConvProblem
 from .slices import Sliced
@@ -29,13 +33,13 @@ DIRECT_TILES = tuple(DirectTile(thread_rows=rows, strips=64) for rows in (8, 4, 
 DEPTHWISE_TILES = tuple(DepthwiseTile(thread_rows=rows, strips=128) for rows in (8, 4, 1))
 TILES: tuple[Tile, ...] = (*SPEEDS, *REGISTER_SPEEDS, *DIRECT_TILES, *DEPTHWISE_TILES)
 
+SLICES = (2, 4, 8, 16, 32)
 FOR_GPUS: tuple[Kernel, ...] = (
     *SPEEDS,
     *(Winograd(tile) for tile in SPEEDS if isinstance(tile, GemmTile)),
-    *(Sliced(tile, n) for n in (2, 4, 8, 16, 32) for tile in SPEEDS if tile.columns == 64),
+    *(Sliced(tile, n) for n in SLICES for tile in SPEEDS if tile.columns == 64),
 )
 FOR_CPUS: tuple[Kernel, ...] = (*REGISTER_SPEEDS, *map(Winograd, REGISTER_SPEEDS))
-KERNELS = {str(kernel): kernel for kernel in (*TILES, *FOR_GPUS, *FOR_CPUS)}
 
 WORKGROUPS_TO_FILL_CPU = 16
 # What a light pass spends on each word, in the units of 1 / REGISTER_SPEEDS.
@@ -56,25 +60,40 @@ def choose_kernel(problem: ConvProblem, target: Target) -> Kernel:
         return depthwise
     if has_few_channels and problem.groups == 1 and direct.suits(problem, limits):
         return direct
-    if not target.is_software and (kernels := _suitable(FOR_GPUS, problem, target)):
-        return min(kernels, key=lambda kernel: microseconds(kernel, problem))
+    if not target.is_software and (ranked := _ranked_for_gpu(problem, target)):
+        return ranked[0]
     return min(_suitable(FOR_CPUS, problem, target), key=lambda kernel: _cpu_cost(kernel, problem))
 
 
 def candidates(problem: ConvProblem, target: Target) -> list[Kernel]:
     """The kernels that may be worth a try, a plain one first."""
-    kernels = list(FOR_CPUS)
-    if not target.is_software:
-        ranked = sorted(
-            _suitable(FOR_GPUS, problem, target), key=lambda kernel: microseconds(kernel, problem)
-        )
-        kernels = [*REGISTER_SPEEDS, *ranked[:SHORTLIST]]
+    if target.is_software:
+        kernels = [*FOR_CPUS, *on_matrix_units(target.matrix_shape)[:1]]
+    else:
+        kernels = [*REGISTER_SPEEDS, *_ranked_for_gpu(problem, target)[:SHORTLIST]]
     if problem.groups > 1 and problem.channels * problem.columns <= 256:
         kernels += DEPTHWISE_TILES
     few_weights = 2 * _few_weights(target)
     if problem.groups == 1 and problem.channels * problem.columns <= few_weights:
         kernels += DIRECT_TILES
     return _suitable(kernels, problem, target)
+
+
+@functools.cache
+def kernels_by_name(shape: MatrixShape | None) -> dict[str, Kernel]:
+    return {str(each): each for each in (*TILES, *FOR_GPUS, *FOR_CPUS, *on_matrix_units(shape))}
+
+
+@functools.cache
+def on_matrix_units(shape: MatrixShape | None) -> tuple[Kernel, ...]:
+    """The smallest tile comes first."""
+    tiles = [SubgroupTile.of(blocks, shape) for blocks in MATRIX_SPEEDS] if shape else []
+    return (*tiles, *(Sliced(tile, n) for n in SLICES for tile in tiles))
+
+
+def _ranked_for_gpu(problem: ConvProblem, target: Target) -> list[Kernel]:
+    kernels = _suitable((*FOR_GPUS, *on_matrix_units(target.matrix_shape)), problem, target)
+    return sorted(kernels, key=lambda kernel: microseconds(kernel, problem))
 
 
 def _suitable(kernels: Sequence[Kernel], problem: ConvProblem, target: Target) -> list[Kernel]:

@@ -5,12 +5,14 @@ least-squares fit of the logarithms of about 1,000 times: each kernel on up to 5
 """
 
 import math
+from typing import NamedTuple
 
 from ..planning.splitting import ceil_div, round_up
+from .matrices import Blocks, SubgroupTile
 from .patches import PatchTile
 from .planner import Kernel
 from .problem import ConvProblem
-from .tiles import GemmTile, Tile
+from .tiles import WORD_BYTES, GemmTile, Tile
 
 # Each tile with its millions of products a microsecond, apart from the costs below.
 SPEEDS: dict[GemmTile | PatchTile, float] = {
@@ -28,6 +30,10 @@ SPEEDS: dict[GemmTile | PatchTile, float] = {
     PatchTile(thread_rows=8, strips=32, columns=16, depth=8, thread_columns=4): 21.7,
     PatchTile(thread_rows=4, strips=8, columns=32, depth=16, thread_columns=4): 20.7,
 }
+MATRIX_SPEEDS: dict[Blocks, float] = {
+    Blocks(2, 2, 1, 1, 2, 1): 100.0,
+    Blocks(2, 2, 2, 2, 4, 1): 100.0,
+}
 # Workgroups run in rounds of so many.
 CORES = 132
 # What a dispatch costs the GPU, and the host, whatever is in it.
@@ -43,11 +49,15 @@ LOAD_ALONE = 25.0
 # A workgroup by itself waits for memory in each stage, and for each product of a thread.
 WAIT_PER_STAGE = 0.3
 WAIT_PER_PRODUCT = 3e-4
+# The like for matrix units, but all in microseconds: a word loaded alone, and a sum finished.
+MATRIX_LOAD_ALONE = 1e-6
+MATRIX_FINISH = 5e-7
+MATRIX_WAIT_PER_STAGE = 0.3
+MATRIX_WAIT_PER_LOAD = 0.03
 
 
 def microseconds(kernel: Kernel, problem: ConvProblem) -> float:
     tile, inner, passes = parts_of(kernel, problem)
-    assert isinstance(tile, GemmTile | PatchTile)
     moving = sum(DISPATCH + nbytes / BYTES_PER_MICROSECOND for nbytes in passes)
     on_gpu = moving + _multiplying(tile, inner)
     # Where the host is the limit, the GPU's time still breaks ties.
@@ -63,26 +73,59 @@ def parts_of(kernel: Kernel, problem: ConvProblem) -> tuple[Tile, ConvProblem, l
     return kernel.tile, inner, [*before, inner.dst.nbytes + problem.dst.nbytes]
 
 
-def _multiplying(tile: GemmTile | PatchTile, problem: ConvProblem) -> float:
+class Stage(NamedTuple):
+    """What a workgroup does between two barriers."""
+
+    terms: int
+    # In microseconds, with all cores at work: for each stage, and to start and finish.
+    busy: float
+    busy_once: float
+    # What a stage takes a workgroup that has a core to itself.
+    alone: float
+
+
+def _multiplying(tile: Tile, problem: ConvProblem) -> float:
     """The card's rate, one workgroup's waits, or memory: whichever binds, with soft corners."""
     lanes = tile.terms(problem, (1, 1, 1, max(problem.channels, 1)))
+    if isinstance(tile, SubgroupTile):
+        stage = _stage_on_matrix_units(tile, problem)
+    else:
+        assert isinstance(tile, GemmTile | PatchTile)
+        stage = _plain_stage(tile, problem, lanes)
+    stages = ceil_div(math.prod(problem.kernel) * lanes, stage.terms)
+    outputs, filters = (problem.batch, *problem.dst_size), (problem.groups, problem.columns)
+    workgroups = round_up(tile.workgroups(problem, outputs, filters), CORES)
+    weight_bytes = WORD_BYTES * stages * stage.terms * math.prod(filters)
+    return DISPATCH + math.hypot(
+        workgroups * (stages * stage.busy + stage.busy_once),
+        stages * stage.alone,
+        (problem.src.nbytes + weight_bytes + problem.dst.nbytes) / BYTES_PER_MICROSECOND,
+    )
+
+
+def _plain_stage(tile: GemmTile | PatchTile, problem: ConvProblem, lanes: int) -> Stage:
     if isinstance(tile, PatchTile):
         patch = tile.patch(problem.kernel, problem.stride, problem.dilation, lanes)
-        depth, loads = patch.taps * patch.lanes, tile.strips * patch.rows * patch.lanes
+        terms, loads = patch.taps * patch.lanes, tile.strips * patch.rows * patch.lanes
     else:
-        depth, loads = tile.depth, tile.rows * tile.depth
-    stages = ceil_div(math.prod(problem.kernel) * lanes, depth)
-    sums = tile.thread_rows * tile.thread_columns
-    has_vectors = lanes % 4 == 0 and not problem.src_is_planar
-    load = LOAD_IN_VECTOR if has_vectors else LOAD_ALONE
-    stage = tile.threads * sums * (depth + TERMS_PER_STAGE) + loads * load
-    products = stages * stage + tile.threads * sums * TERMS_PER_WORKGROUP
-    outputs, filters = (problem.batch, *problem.dst_size), (problem.groups, problem.columns)
-    weight_bytes = 4 * stages * depth * math.prod(filters)
-    return DISPATCH + math.hypot(
-        round_up(tile.workgroups(problem, outputs, filters), CORES)
-        * products
-        / (SPEEDS[tile] * 1e6),
-        stages * (WAIT_PER_STAGE + WAIT_PER_PRODUCT * sums * depth),
-        (problem.src.nbytes + weight_bytes + problem.dst.nbytes) / BYTES_PER_MICROSECOND,
+        terms, loads = tile.depth, tile.rows * tile.depth
+    sums, speed = tile.thread_rows * tile.thread_columns, SPEEDS[tile] * 1e6
+    load = LOAD_IN_VECTOR if lanes % 4 == 0 and not problem.src_is_planar else LOAD_ALONE
+    return Stage(
+        terms,
+        busy=(tile.threads * sums * (terms + TERMS_PER_STAGE) + loads * load) / speed,
+        busy_once=tile.threads * sums * TERMS_PER_WORKGROUP / speed,
+        alone=WAIT_PER_STAGE + WAIT_PER_PRODUCT * sums * terms,
+    )
+
+
+def _stage_on_matrix_units(tile: SubgroupTile, problem: ConvProblem) -> Stage:
+    sums, speed = tile.rows * tile.columns, MATRIX_SPEEDS[tile.blocks] * 1e6
+    # Lanes that are not in vectors are loaded alone, and in two halves if they are not aligned.
+    loads = 0 if problem.channels % 8 == 0 else tile.rows * tile.depth * (1 + problem.channels % 2)
+    return Stage(
+        tile.depth,
+        busy=sums * 2 * tile.depth / speed + loads * MATRIX_LOAD_ALONE,
+        busy_once=sums * MATRIX_FINISH,
+        alone=MATRIX_WAIT_PER_STAGE + MATRIX_WAIT_PER_LOAD * (tile.src_loads + tile.weight_loads),
     )

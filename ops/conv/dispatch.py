@@ -33,6 +33,7 @@ class DispatchBuilder:
             "stride": self.problem.stride,
             "dilation": self.problem.dilation,
             "lanes": self.tile.terms(self.problem, (1, 1, 1, size.reduction[3])),
+            "has_half_lane": self.tile.lane_channels(self.problem) == 2 and size.reduction[3] % 2,
             "groups": groups,
             "columns": columns,
             "group_columns": size.filters[1],
@@ -87,7 +88,8 @@ class DispatchBuilder:
         if self.tile.joins_groups and size.filters[1] % 4:
             # A quad of columns straddles groups, so each column loads for itself.
             return 1
-        units = (16, 4) if self.tile.lane_channels(problem) == 4 else (4,)
+        lane = self.tile.lane_channels(problem)
+        units = (4 * lane, lane)
         return _widest(units, problem.channels, start.reduction[3], size.reduction[3])
 
     def _bind_src(self) -> None:
@@ -172,10 +174,10 @@ class DispatchBuilder:
         name, *factors = problem.activation
         # On levels, an activation that clamps comes down to the bounds of dst.
         is_activated = is_last and not (levels and name in CLAMPING)
-        is_dot = self.tile.lane_channels(problem) == 4
+        in_words = {4: "dot", 2: "matrix"}.get(self.tile.lane_channels(problem))
         short_sum = FAST_SHORT_SUM if problem.fast_math else SHORT_SUM
         self.constants |= {
-            "arithmetic": "dot" if is_dot else "integer" if levels else "float",
+            "arithmetic": in_words or ("integer" if levels else "float"),
             "activation": name if is_activated else "identity",
             "short_sum": short_sum if problem.weights.dtype.name == "float32" else None,
             "always_shrinks": bool(levels and levels.always_shrinks),

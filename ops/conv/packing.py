@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from ..planning.splitting import Memory, ceil_div, dense_strides, dot, fold_grid
+from ..planning.splitting import Memory, ceil_div, dense_strides, dot, fold_grid, round_up
 from ..planning.steps import Clear, Dispatch, Range, Shader, Step
 from ..planning.strided_copy import View, plan_copy
 from .pieces import Cutter, Piece
@@ -36,6 +36,8 @@ class Packer:
         if problem.requantization and cutter.tile.lane_channels(problem) == 4:
             self._pack_bytes(cutter, size, source, packed, problem.requantization)
             ranges["offsets"] = self._offsets(cutter, size, packed, problem.requantization)
+        elif cutter.tile.lane_channels(problem) == 2:
+            self._pack_halves(cutter, size, source, packed)
         else:
             self._pack_words(cutter, size, source, packed)
         if problem.requantization:
@@ -62,6 +64,17 @@ class Packer:
         strides = (*(term_stride * each for each in dense_strides(size.reduction)), group_stride, 1)
         widen = None if problem.weights.dtype == np.float32 else problem.weights.dtype.name
         self.steps += plan_copy(shape, source, View(packed, strides), cutter.limits, widen=widen)
+
+    def _pack_halves(self, cutter: Cutter, size: Piece, source: View, packed: Memory) -> None:
+        """float16 as it is, with a row for each of a lane's two channels."""
+        *taps, channels = size.reduction
+        shape = (*taps, min(channels, cutter.problem.channels), *size.filters)
+        halves = Memory(packed.name, 2 * packed.length, WORD_BYTES // 2, cutter.limits)
+        row_stride, group_stride = _matrix_strides(cutter, size)
+        rows = dense_strides((*taps, round_up(channels, 2)))
+        strides = (*(row_stride * each for each in rows), group_stride, 1)
+        self.steps.append(Clear(packed.everything))
+        self.steps += plan_copy(shape, source, View(halves, strides), cutter.limits)
 
     def _pack_bytes(
         self, cutter: Cutter, size: Piece, source: View, packed: Memory, levels: Requantization

@@ -47,12 +47,15 @@ def _keeping_planes(problem: ConvProblem, target: Target, choose: ChooseKernel) 
     can_bind = max(problem.src.nbytes, problem.dst.nbytes) <= target.limits.binding_bytes
     if not (problem.channels_first and has_whole_stores and can_bind) or problem.is_transposed:
         return problem
-    planar = dataclasses.replace(
-        problem, src_is_planar=_has_planes(problem.src), dst_is_planar=_has_planes(problem.dst)
+    kernel = choose(problem, target)
+    if not (kernel.tile if isinstance(kernel, Scheme) else kernel).takes_planes:
+        return problem
+    return dataclasses.replace(
+        problem,
+        src_is_planar=_has_planes(problem.src),
+        # Neighbouring threads of Winograd's last pass have different channels.
+        dst_is_planar=_has_planes(problem.dst) and not isinstance(kernel, Winograd),
     )
-    # Neighbouring threads of Winograd's last pass have different channels.
-    is_winograd = isinstance(choose(planar, target), Winograd)
-    return dataclasses.replace(planar, dst_is_planar=False) if is_winograd else planar
 
 
 def _has_planes(info: TensorInfo) -> bool:

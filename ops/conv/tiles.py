@@ -29,6 +29,8 @@ class Tile(ABC):
     template: ClassVar[str]
     # Whether the kernel treats the columns of all groups as one row, without padding between.
     joins_groups: ClassVar[bool] = False
+    # Whether it can read and write channels-first tensors as they are.
+    takes_planes: ClassVar[bool] = True
 
     def __str__(self) -> str:
         """Such as gemm-64-128-16-8-8. Files of tuned choices hold these names."""

@@ -5,6 +5,7 @@ from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, Self
 
+from wgpu_backend.adapter import MatrixShape
 from wgpu_backend.commands import Grid
 from wgpu_backend.limits import Limits
 
@@ -23,6 +24,7 @@ class Target:
     limits: Limits = field(default_factory=Limits)
     is_software: bool = False
     features: frozenset[str] = frozenset()
+    matrix_shape: MatrixShape | None = None
 
 
 class Range(NamedTuple):

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
-from ..conv.choose import KERNELS, candidates, choose_kernel
+from ..conv.choose import candidates, choose_kernel, kernels_by_name
 from ..conv.plan import plan_convolution
 from ..conv.planner import Kernel
 from ..conv.problem import ConvProblem
@@ -47,12 +47,13 @@ def tuned_kernel(problem: ConvProblem, device: Device) -> Kernel | None:
     if not (winners.kernels or is_tuning) or problem.dst.nbytes == 0:
         return None
     key = key_of(problem, device)
-    if winners.kernels.get(key, BUILT_IN) not in (BUILT_IN, *KERNELS):
+    known = kernels_by_name(device._target.matrix_shape)
+    if winners.kernels.get(key, BUILT_IN) not in (BUILT_IN, *known):
         unknown = winners.kernels.pop(key)
         logger.warning("wgpu-ops ignores the unknown kernel %s in %s.", unknown, winners.path)
     if key not in winners.kernels and is_tuning:
         winners.add(key, _fastest(problem, device))
-    return KERNELS.get(winners.kernels.get(key, BUILT_IN))
+    return known.get(winners.kernels.get(key, BUILT_IN))
 
 
 def program_for(kernel: Kernel | None, problem: ConvProblem, device: Device) -> Program:

@@ -14,6 +14,10 @@ struct Window {
 struct Term {
     offset: u32,
     needs: u32,
+$$ if has_half_lane
+    // A tap's last lane has one channel. The value beside it could be NaN, so it is masked off.
+    mask: u32,
+$$ endif
 }
 
 // Four consecutive terms. One vector holds them all, or each is found by itself.
@@ -45,7 +49,8 @@ fn term_at(index: u32) -> Term {
     let at = vec3u(tap / (KERNEL.y * KERNEL.z), tap / KERNEL.z % KERNEL.y, tap % KERNEL.z);
     let bits = vec3u(1u) << (at + vec3u(0u, KERNEL.x, KERNEL.x + KERNEL.y));
     let offset = dot(at * DILATION, params.src_strides) + index % LANES / {{ src_width }}u * load_stride();
-    return Term(offset, select(NEVER_INSIDE, bits.x | bits.y | bits.z, index < TERMS));
+    let needs = select(NEVER_INSIDE, bits.x | bits.y | bits.z, index < TERMS);
+    return Term(offset, needs{{ ", select(~0u, 0xffffu, index % LANES == LANES - 1u)" if has_half_lane }});
 }
 
 fn quad_at(index: u32) -> Quad {
@@ -68,6 +73,9 @@ fn fetch_term(window: Window, term: Term) -> src_raw {
 struct Fetched {
     raw: array<src_raw, {{ 4 // src_width }}>,
     index: array<u32, {{ 4 // src_width }}>,
+$$ if has_half_lane
+    mask: vec4u,
+$$ endif
 }
 
 fn fetch_quad(window: Window, quad: Quad) -> Fetched {
@@ -75,6 +83,9 @@ fn fetch_quad(window: Window, quad: Quad) -> Fetched {
 $$ for part in range(4 // src_width)
     fetched.raw[{{ part }}] = fetch_term(window, quad[{{ part }}]);
     fetched.index[{{ part }}] = window.start + quad[{{ part }}].offset;
+$$   if has_half_lane
+    fetched.mask[{{ part }}] = quad[{{ part }}].mask;
+$$   endif
 $$ endfor
     return fetched;
 }
@@ -84,5 +95,5 @@ fn lanes_of_quad(fetched: Fetched) -> Lanes {
 $$ for part in range(4 // src_width)
         lanes_of(fetched.raw[{{ part }}], fetched.index[{{ part }}]),
 $$ endfor
-    );
+    ){{ " & fetched.mask" if has_half_lane }};
 }

@@ -2,7 +2,8 @@
 //
 // A piece computes consecutive output positions and a range of output channels ("columns") in each
 // of a few groups, from a box of taps and a range of input channels. A "lane" is one of those
-// channels or, for an 8-bit dot product, a word of four. The taps and their lanes are the piece's
+// channels or a word of them: four for an 8-bit dot product, and two for matrix units.
+// The taps and their lanes are the piece's
 // "terms". Packed weights are a [term][group][column] matrix, padded with the weight of zero.
 //
 // Coordinates are (depth, height, width). They are unsigned and wrap, so one comparison with
@@ -23,10 +24,11 @@ const COLUMNS = {{ columns }}u;
 // Of one group in the packed weights.
 const PACKED_QUADS = {{ packed_columns // 4 }}u;
 
-$$ set operand = {"float": "f32", "integer": "i32", "dot": "u32"}[arithmetic]
+$$ set operand = {"float": "f32", "integer": "i32", "dot": "u32", "matrix": "u32"}[arithmetic]
+$$ set has_levels = arithmetic in ("integer", "dot")
 alias Lane = {{ operand }};
 alias Lanes = vec4<Lane>;
-alias Sums = {{ "vec4f" if arithmetic == "float" else "vec4i" }};
+alias Sums = {{ "vec4i" if has_levels else "vec4f" }};
 
 // Bases and strides are in the units that their binding is indexed by.
 struct Params {
@@ -52,7 +54,7 @@ $$ if phases
     first_phase: u32,
     phase_strides: vec3u,
 $$ endif
-$$ if arithmetic != "float"
+$$ if has_levels
     src_zero: u32,
     weights_zero: u32,
     dst_zero: u32,

@@ -1,0 +1,145 @@
+// gemm.wgsl for float16 on matrix units: subgroups multiply whole matrices, with float32 sums.
+//
+// Layout:  see piece.wgsl. A lane is a word of two channels, and a vector holds eight values.
+//          Packed weights are a [channel of a tap][group][column] matrix, padded to whole tiles.
+// Threads: a workgroup computes one tile of positions and columns, and each subgroup a block of its
+//          matrices. All load, and all finish outputs, by way of workgroup memory.
+// Needs:   subgroups of the size that the adapter reports, and threads for whole rows of a stage.
+
+enable subgroups;
+enable chromium_experimental_subgroup_matrix;
+// Offsets differ between subgroups, but not within one.
+diagnostic(off, chromium.subgroup_matrix_uniformity);
+$$ include "conv/piece.wgsl"
+$$ include "conv/src.wgsl"
+$$ include "conv/load.wgsl"
+$$ include "conv/epilogue.wgsl"
+
+$$ set shape, blocks = tile.shape, tile.blocks
+alias Left = subgroup_matrix_left<f16, {{ shape.depth }}, {{ shape.rows }}>;
+alias Right = subgroup_matrix_right<f16, {{ shape.columns }}, {{ shape.depth }}>;
+alias Product = subgroup_matrix_result<f32, {{ shape.columns }}, {{ shape.rows }}>;
+
+const TILE_VECTORS = {{ tile.columns // 8 }}u;
+const GROUP_TILES = PACKED_QUADS / 2u / TILE_VECTORS;
+const COLUMN_TILES = GROUPS * GROUP_TILES;
+const STAGE_QUADS = {{ tile.depth // 4 }}u;
+const STAGES = (TERMS + 4u * STAGE_QUADS - 1u) / (4u * STAGE_QUADS);
+const STAGE_WEIGHTS = 8u * STAGE_QUADS * TILE_VECTORS;
+// The quads of columns in a subgroup's block.
+const BLOCK_QUADS = {{ tile.block_quads }}u;
+
+@group(0) @binding({{ slot() }}) var<storage, read> weights: array<vec4u>;
+
+// Stages of [position][term] and then [term][column], and in the end each subgroup's sums. A spare
+// vector after each row puts neighbouring rows in different banks.
+var<workgroup> shared_vectors: array<vec4u, {{ tile.workgroup_bytes // 16 }}>;
+const SRC_STRIDE = STAGE_QUADS + 1u;
+const WEIGHT_STRIDE = TILE_VECTORS + 1u;
+const SUM_STRIDE = BLOCK_QUADS + 1u;
+const WEIGHTS_START = {{ tile.rows }}u * SRC_STRIDE;
+
+$$ macro fetch(stage)
+            let quad = quad_at({{ stage }} * STAGE_QUADS + load_quad_index);
+$$   for load in range(tile.src_loads)
+            next_src_{{ load }} = fetch_quad(window_{{ load }}, quad);
+$$   endfor
+$$   for load in range(tile.weight_loads)
+            if item_{{ load }} < STAGE_WEIGHTS {
+                let term = {{ stage }} * 8u * STAGE_QUADS + item_{{ load }} / TILE_VECTORS;
+                next_weights_{{ load }} = weights[(term * COLUMN_TILES + column_tile) * TILE_VECTORS + item_{{ load }} % TILE_VECTORS];
+            }
+$$   endfor
+$$ endmacro
+
+@compute @workgroup_size({{ tile.threads }})
+fn main(
+    @builtin(workgroup_id) id: vec3u,
+    @builtin(num_workgroups) grid: vec3u,
+    @builtin(local_invocation_index) thread: u32,
+    @builtin(subgroup_id) subgroup_id: u32,
+    @builtin(subgroup_invocation_id) member: u32,
+) {
+    let workgroup = workgroup_index(id, grid);
+    if workgroup >= params.workgroups {
+        return;
+    }
+    let tile_position = workgroup / COLUMN_TILES * {{ tile.rows }}u;
+    let column_tile = workgroup % COLUMN_TILES;
+    let group = column_tile / GROUP_TILES;
+
+    // What this thread loads.
+    let load_quad_index = thread % STAGE_QUADS;
+    let load_row = thread / STAGE_QUADS;
+$$ for load in range(tile.src_loads)
+    let window_{{ load }} = window_at(tile_position + load_row + {{ load * tile.rows_per_load }}u, group);
+    var next_src_{{ load }}: Fetched;
+$$ endfor
+$$ for load in range(tile.weight_loads)
+    let item_{{ load }} = thread + {{ load * tile.threads }}u;
+    var next_weights_{{ load }}: vec4u;
+$$ endfor
+
+    // What its subgroup multiplies. The remainder tells the compiler which range checks it can drop.
+    let subgroup = subgroup_id % {{ tile.subgroups }}u;
+    let block_row = subgroup / {{ blocks.subgroups_across }}u * {{ blocks.matrices_down * shape.rows }}u;
+    let block_quad = subgroup % {{ blocks.subgroups_across }}u * BLOCK_QUADS;
+$$ for row in range(blocks.matrices_down)
+$$   for column in range(blocks.matrices_across)
+    var sum_{{ row }}_{{ column }} = Product();
+$$   endfor
+$$ endfor
+    {
+{{ fetch("0u") }}
+    }
+    for (var stage = 1u; stage <= STAGES; stage++) {
+        let start = stage % {{ blocks.buffers }}u * {{ tile.stage_vectors }}u;
+$$ for load in range(tile.src_loads)
+        shared_vectors[start + (load_row + {{ load * tile.rows_per_load }}u) * SRC_STRIDE + load_quad_index] = lanes_of_quad(next_src_{{ load }});
+$$ endfor
+$$ for load in range(tile.weight_loads)
+        if item_{{ load }} < STAGE_WEIGHTS {
+            shared_vectors[start + WEIGHTS_START + item_{{ load }} / TILE_VECTORS * WEIGHT_STRIDE + item_{{ load }} % TILE_VECTORS] = next_weights_{{ load }};
+        }
+$$ endfor
+        workgroupBarrier();
+
+        if stage < STAGES {
+{{ fetch("stage") }}
+        }
+        let lefts = start + block_row * SRC_STRIDE;
+        let rights = start + WEIGHTS_START + block_quad / 2u;
+$$ for step in range(blocks.steps)
+        {
+$$   for column in range(blocks.matrices_across)
+        let right_{{ column }} = subgroupMatrixLoad<Right, row_major>(&shared_vectors, rights + {{ step * shape.depth }}u * WEIGHT_STRIDE + {{ column * shape.columns // 8 }}u, WEIGHT_STRIDE);
+$$   endfor
+$$   for row in range(blocks.matrices_down)
+        let left_{{ row }} = subgroupMatrixLoad<Left, row_major>(&shared_vectors, lefts + {{ row * shape.rows }}u * SRC_STRIDE + {{ step * shape.depth // 8 }}u, SRC_STRIDE);
+$$     for column in range(blocks.matrices_across)
+        sum_{{ row }}_{{ column }} = subgroupMatrixMultiplyAccumulate(left_{{ row }}, right_{{ column }}, sum_{{ row }}_{{ column }});
+$$     endfor
+$$   endfor
+        }
+$$ endfor
+$$ if blocks.buffers == 1
+        workgroupBarrier();
+$$ endif
+    }
+
+    // No thread knows which sums of a matrix it holds, so each row of matrices is stored first.
+    let sums = subgroup * {{ shape.rows }}u * SUM_STRIDE;
+    let columns = columns_at(group, column_tile % GROUP_TILES * 2u * TILE_VECTORS + block_quad + member % BLOCK_QUADS);
+$$ for row in range(blocks.matrices_down)
+    workgroupBarrier();
+$$   for column in range(blocks.matrices_across)
+    subgroupMatrixStore<row_major>(&shared_vectors, sums + {{ column * shape.columns // 4 }}u, sum_{{ row }}_{{ column }}, SUM_STRIDE);
+$$   endfor
+    workgroupBarrier();
+    for (var first = 0u; first < {{ shape.rows }}u; first += {{ shape.threads }}u / BLOCK_QUADS) {
+        let down = first + member % {{ shape.threads }}u / BLOCK_QUADS;
+        let value = bitcast<vec4f>(shared_vectors[sums + down * SUM_STRIDE + member % BLOCK_QUADS]);
+        finish(tile_position + block_row + {{ row * shape.rows }}u + down, columns, value);
+    }
+$$ endfor
+}

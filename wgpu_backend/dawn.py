@@ -1,0 +1,131 @@
+"""The opt-in runtime: Dawn, through `wgpudawn`. Unlike wgpu, it reaches matrix units."""
+
+import dataclasses
+import os
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+# Both libraries claim one logger, and wgpu cannot be imported once the other has it.
+from . import desktop, native  # noqa: F401
+from .adapter import Adapter, MatrixShape
+from .commands import Handle, Purpose
+from .connection import LOST
+from .errors import DeviceError, DeviceLostError, OutOfMemoryError
+
+try:
+    import wgpudawn
+    from wgpudawn.backends.dawn import _api, extras
+except ModuleNotFoundError as error:
+    raise DeviceError('The runtime "dawn" needs: pip install "wgpu-ops[dawn]"') from error
+
+_FEATURE_NAMES = {
+    "shader-f16": "shader-f16",
+    "subgroup": "subgroups",
+    "subgroup-matrix": "chromium-experimental-subgroup-matrix",
+    "timestamp-query": "timestamp-query",
+}
+# Any thread may collect one of Dawn's objects.
+_THREAD_SAFETY = "implicit-device-synchronization"
+_TOGGLES = [
+    # What subgroup matrices need.
+    "allow_unsafe_apis",
+    "use_vulkan_memory_model",
+    "vulkan_enable_f16_on_nvidia",
+    # Our shaders never rely on it.
+    "disable_workgroup_init",
+]
+_STDERR = 2
+_stderr_lock = threading.Lock()
+
+
+def discover() -> list[tuple[Adapter, Handle]]:
+    """Dawn's handle of an adapter opens only one device, so each has its number instead."""
+    with _without_stderr():
+        extras.set_instance_extras(
+            enable_toggles=_TOGGLES, disable_toggles=["timestamp_quantization"]
+        )
+    return [(_describe(handle), number) for number, handle in enumerate(_fresh_handles())]
+
+
+def _fresh_handles() -> list[Handle]:
+    with _without_stderr():
+        handles = desktop.find_adapters(wgpudawn)
+    # Dawn may also list an adapter that computes nothing.
+    return [handle for handle in handles if handle.info["backend_type"] != "Null"]
+
+
+@contextmanager
+def _without_stderr() -> Iterator[None]:
+    """Dawn prints notes on the drivers that it probes, and has no switch for that."""
+    with _stderr_lock, Path(os.devnull).open("wb") as nowhere:
+        saved = os.dup(_STDERR)
+        try:
+            os.dup2(nowhere.fileno(), _STDERR)
+            yield
+        finally:
+            os.dup2(saved, _STDERR)
+            os.close(saved)
+
+
+def _describe(handle: Handle) -> Adapter:
+    features = {ours for ours, name in _FEATURE_NAMES.items() if name in handle.features}
+    shape = _matrix_shape(handle)
+    return dataclasses.replace(
+        desktop.describe(handle),
+        features=frozenset(features if shape else features - {"subgroup-matrix"}),
+        runtime="dawn",
+        _matrix_shape=shape,
+    )
+
+
+def _matrix_shape(handle: Handle) -> MatrixShape | None:
+    """The largest product of float16 with float32 sums, by subgroups of one known size."""
+    shapes = [
+        MatrixShape(each["m"], each["n"], each["k"], each["max_subgroup_size"])
+        for each in extras.get_adapter_properties(handle).get("subgroup_matrix_configs", ())
+        if (each["component_type"], each["result_component_type"]) == ("f16", "f32")
+        and each["min_subgroup_size"] == each["max_subgroup_size"]
+        and each["m"] % 8 == each["n"] % 8 == each["k"] % 8 == 0
+    ]
+    return max(shapes, default=None)
+
+
+class Connection(desktop.Connection):
+    _api = wgpudawn
+
+    def __init__(self, number: int, features: frozenset[str]) -> None:
+        names = [_THREAD_SAFETY, *(_FEATURE_NAMES[name] for name in features)]
+        super().__init__(_fresh_handles()[number], names)
+
+    def create_buffer(self, size: int, purpose: Purpose) -> Handle:
+        try:
+            return super().create_buffer(size, purpose)
+        except OutOfMemoryError:
+            # Dawn keeps the memory of dropped buffers until it is asked for it.
+            self.wait()
+            extras.reduce_memory_usage(self._device)
+            self.wait()
+            return super().create_buffer(size, purpose)
+
+    def seconds_per_tick(self) -> float:
+        return 1e-9
+
+    def _waits_briefly(self, promise: Handle, is_first_time: bool) -> bool:
+        if promise._state == "pending":
+            wanted = _api.ffi.new("WGPUFutureWaitInfo *")
+            wanted.future.id = promise._wgpu_future_id
+            nanoseconds = int(desktop.SECONDS_BETWEEN_INTERRUPTS * 1e9)
+            _api.libf.wgpuInstanceWaitAny(_api.get_wgpu_instance(), 1, wanted, nanoseconds)
+        return bool(promise._state != "pending")
+
+    def _wait_for(self, start: Callable[[], Handle]) -> None:
+        """On a lost device Dawn's calls do nothing and succeed, so ask after each wait."""
+        try:
+            super()._wait_for(start)
+        finally:
+            self._device._poll()
+            if self.loss is None and self._device._lost_promise._state != "pending":
+                self.loss = f"{LOST} {self._device._lost_promise.sync_wait().message}"
+                raise DeviceLostError(self.loss)

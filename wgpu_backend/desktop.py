@@ -1,0 +1,194 @@
+"""What `native` and `dawn` share. Both drive a library with wgpu-py's interface."""
+
+import ctypes
+import functools
+import logging
+import os
+import platform
+import re
+import threading
+from abc import abstractmethod
+from collections.abc import Callable, Iterable, Iterator
+from concurrent import futures
+from contextlib import contextmanager
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from . import connection, fork
+from .adapter import OPTIONAL_FEATURES, Adapter, Kind
+from .commands import Handle, Purpose
+from .connection import LOST, OUT_OF_MEMORY
+from .errors import DeviceError, DeviceLostError, OutOfMemoryError
+from .interrupts import holding_back_interrupts
+
+_KINDS: dict[str, Kind] = {
+    "DiscreteGPU": "discrete",
+    "IntegratedGPU": "integrated",
+    "CPU": "software",
+}
+SECONDS_BETWEEN_INTERRUPTS = 0.05
+_BYTES_PER_THREAD = 4 * 2**20
+# For the blocks that wgpu allocates buffers from, the shader compiler and Python itself.
+_HOST_RESERVE_BYTES = 2**29
+
+
+def find_adapters(api: Any) -> list[Handle]:
+    _watch_forks(api)
+    with _quiet_discovery():
+        return list(api.gpu.enumerate_adapters_sync())
+
+
+@functools.cache
+def _watch_forks(api: Any) -> None:
+    fork.watch(functools.partial(_abandon, api))
+
+
+def _abandon(api: Any) -> None:
+    """In a forked child, skip all clean-up. It would wait for threads that aren't there."""
+    for kind in (api.GPUObjectBase, api.GPUAdapter):
+        kind.__del__ = lambda _: None
+    if platform.libc_ver()[0] == "glibc":
+        # Exit once Python has finished, before the handlers that Mesa registered.
+        libc = ctypes.CDLL(None)
+        libc.on_exit(libc._exit, None)
+
+
+def describe(handle: Handle) -> Adapter:
+    return Adapter(
+        name=handle.info["device"],
+        kind=_KINDS.get(handle.info["adapter_type"], "unknown"),
+        backend=handle.info["backend_type"],
+        driver=handle.info["description"],
+        features=OPTIONAL_FEATURES.intersection(handle.features),
+        limits=dict(handle.limits),
+    )
+
+
+@contextmanager
+def _quiet_discovery() -> Iterator[None]:
+    """Hush the drivers that wgpu probes: without a desktop they complain of what we never use."""
+    hushed = {"EGL_LOG_LEVEL": "fatal"}
+    if "XDG_RUNTIME_DIR" not in os.environ:
+        hushed["NODEVICE_SELECT"] = "1"  # Mesa's layer that asks Wayland for its GPU
+    added = {name: value for name, value in hushed.items() if name not in os.environ}
+    logger = logging.getLogger("wgpu")
+
+    def is_wanted(record: logging.LogRecord) -> bool:
+        return logger.isEnabledFor(logging.INFO)
+
+    os.environ.update(added)
+    logger.addFilter(is_wanted)
+    try:
+        yield
+    finally:
+        logger.removeFilter(is_wanted)
+        for name in added:
+            os.environ.pop(name, None)
+
+
+class Connection(connection.Connection):
+    _api: ClassVar[Any]
+
+    def __init__(self, adapter: Handle, features: Iterable[str]) -> None:
+        self._uses_host_memory = describe(adapter).kind == "software"
+        # The library calls back into a promise, even one that Ctrl-C left behind.
+        self._promises: list[Handle] = []
+        with self._checked():
+            self._device = adapter.request_device_sync(required_features=sorted(features))
+
+    def create_buffer(self, size: int, purpose: Purpose) -> Handle:
+        if self._uses_host_memory:
+            _check_host_has_room(size)
+        return super().create_buffer(size, purpose)
+
+    def close(self, buffers: Iterable[Handle]) -> None:
+        was_alive = self.loss is None
+        super().close(buffers)
+        if was_alive:  # They are freed only now.
+            self._await(self._device.queue.on_submitted_work_done_async)
+
+    def wait(self) -> None:
+        self._wait_for(self._device.queue.on_submitted_work_done_async)
+
+    def write_staging(self, staging: Handle, data: NDArray[np.uint8]) -> None:
+        self._wait_for(lambda: staging.map_async("WRITE"))
+
+        def copy(start: int, part: NDArray[np.uint8]) -> None:
+            # The public write_mapped holds the GIL. This is one reason why wgpu is pinned.
+            mapped = staging._experimental_get_mapped_range(start, len(part) + -len(part) % 4)
+            np.frombuffer(mapped, np.uint8, len(part))[:] = part
+
+        _in_threads(copy, data)
+        staging.unmap()
+
+    def read_staging(self, staging: Handle, data: NDArray[np.uint8]) -> None:
+        # Plain "READ" spends a submission on flushing writes, and none go to this buffer.
+        self._wait_for(lambda: staging.map_async("READ_NOSYNC"))
+
+        def copy(start: int, part: NDArray[np.uint8]) -> None:
+            mapped = staging.read_mapped(start, len(part) + -len(part) % 4, copy=False)
+            part[:] = np.frombuffer(mapped, np.uint8, len(part))
+
+        _in_threads(copy, data)
+        staging.unmap()
+
+    @abstractmethod
+    def _waits_briefly(self, promise: Handle, is_first_time: bool) -> bool:
+        """Return whether the promise is settled, within about SECONDS_BETWEEN_INTERRUPTS."""
+
+    def _wait_for(self, start: Callable[[], Handle]) -> None:
+        with self._checked():
+            self._await(start).sync_wait()
+
+    def _await(self, start: Callable[[], Handle]) -> Handle:
+        """Ctrl-C inside the library's waits can leave a lock held, so let it in between them."""
+        with holding_back_interrupts():
+            promise = start()
+            self._promises = [*(p for p in self._promises if p._state == "pending"), promise]
+            is_settled = self._waits_briefly(promise, is_first_time=True)
+        while not is_settled:
+            with holding_back_interrupts():
+                is_settled = self._waits_briefly(promise, is_first_time=False)
+        self._promises.remove(promise)
+        return promise
+
+    @contextmanager
+    def _translating_errors(self, may_defer: bool) -> Iterator[None]:
+        try:
+            yield
+        except (self._api.GPUError, self._api.GPUPipelineError, RuntimeError) as error:
+            message = str(error).strip()
+            if re.search(r"device]? (is )?lost", message, re.IGNORECASE):
+                self.loss = f"{LOST} {message}"
+                raise DeviceLostError(self.loss) from error
+            # wgpu reports most failed allocations as validation errors.
+            if isinstance(error, self._api.GPUOutOfMemoryError) or "enough memory" in message:
+                raise OutOfMemoryError(f"{OUT_OF_MEMORY} {message}") from error
+            raise DeviceError(message) from error
+
+
+def _check_host_has_room(size: int) -> None:
+    """lavapipe 26 takes the host's last byte, or crashes when it finds none."""
+    try:
+        np.empty(size + _HOST_RESERVE_BYTES, np.uint8)
+    except MemoryError:
+        raise OutOfMemoryError(f"The host has no room for a buffer of {size:,} bytes.") from None
+
+
+def _in_threads(copy: Callable[[int, NDArray[np.uint8]], None], data: NDArray[np.uint8]) -> None:
+    """One core copies more slowly than the bus does, above all into a fresh array.
+
+    `copy` must hold its staging buffer, so that it outlives a thread that Ctrl-C left copying.
+    """
+    starts = range(0, len(data), _BYTES_PER_THREAD)
+    parts = [data[start : start + _BYTES_PER_THREAD] for start in starts]
+    # Once the main thread has ended, Python's executors take no more work.
+    has_threads = len(starts) > 1 and threading.main_thread().is_alive()
+    list((_copy_threads().map if has_threads else map)(copy, starts, parts))
+
+
+@functools.cache
+def _copy_threads() -> futures.Executor:
+    return futures.ThreadPoolExecutor(os.cpu_count(), "wgpu-ops transfer")
