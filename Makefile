@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test web web-build test-web test-large test-models fuzz lint shaders benchmark adapter
+.PHONY: demo test web web-build test-web test-large test-dawn test-models fuzz lint shaders benchmark adapter
 
 # make demo PHOTO=mine.jpg
 demo: .venv/with-examples adapter
@@ -25,6 +25,9 @@ test: .venv/with-dev adapter
 # make test-large TESTS=tests/test_pad.py
 test-large: .venv/with-dev adapter
 	$(BIN)/pytest -q -m large $(TESTS)
+
+test-dawn: .venv/with-dev adapter
+	WGPU_OPS_RUNTIME=dawn $(BIN)/pytest -q -n auto --maxprocesses 4
 
 test-models: .venv/with-test-models adapter
 	$(BIN)/pytest -q tests/models

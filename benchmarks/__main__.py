@@ -17,7 +17,7 @@ from .runner import measure, measure_apart
 from .scaling import SIZED, measure_scaling
 from .workloads import WORKLOADS
 from .workloads.base import Workload
-from .workloads.conv import NarrowConv
+from .workloads.conv import FLOAT16, NarrowConv
 
 
 def main(command_line: Sequence[str] | None = None) -> None:
@@ -57,6 +57,7 @@ def main(command_line: Sequence[str] | None = None) -> None:
     for operator, group in itertools.groupby(workloads, lambda workload: workload.operator):
         if operator == NarrowConv.operator:
             print_types(results)
+            print_times([workload for workload in group if workload in FLOAT16], results)
         else:
             print_times(list(group), results)
     if scalings := [measure_scaling(sized) for sized in growing]:

@@ -5,7 +5,7 @@ from statistics import geometric_mean
 from typing import NamedTuple
 
 from . import host
-from .contenders import FAST, OURS
+from .contenders import DAWN, FAST, OURS
 from .runner import Results, speedup, speedup_of_type
 from .scaling import FACTOR, Scaling
 from .workloads.conv import CONVOLUTIONS, NEIGHBOURS, SMALL_VOLUME, Conv
@@ -34,6 +34,9 @@ SPEEDUPS = {
 }
 ORT_SPEEDUPS = {"net_mesh_int64": 3.0, "net_resnet18_1": 2.0, "net_resnet18_32": 2.0}
 PORTABLE_PEERS = ("ORT", "ncnn", "tinygrad")
+WIDE = [layer for layer in CONVOLUTIONS if min(layer.channels, layer.columns) >= 64]
+# One of the others is bound by memory, and one by the cost of a dispatch.
+FOR_MATRIX_UNITS = [layer for layer in WIDE if layer.name not in ("c2_depth", "c2_single")]
 # What splitting or growing may cost beyond proportion.
 SPARE = 1.15
 
@@ -69,8 +72,7 @@ def workload_goals(results: Results) -> Iterator[Goal]:
             if (ratio := speedup(results, peer, name)) is not None:
                 yield Goal(f"{name}, times {peer}'s speed", ratio, bound)
 
-    wide = [layer for layer in CONVOLUTIONS if min(layer.channels, layer.columns) >= 64]
-    for dtype, layers, bound in (("float16", CONVOLUTIONS, 1.0), ("int8", wide, 1.5)):
+    for dtype, layers, bound in (("float16", CONVOLUTIONS, 1.0), ("int8", WIDE, 1.5)):
         ratios = {layer.name: speedup_of_type(results, layer.name, dtype) for layer in layers}
         if measured := [(ratio, name) for name, ratio in ratios.items() if ratio is not None]:
             ratio, name = min(measured)
@@ -96,15 +98,21 @@ def convolution_goals(results: Results) -> Iterator[Goal]:
 
         return ratio
 
-    def float16(name: str) -> float | None:
-        wide, narrow = direct(name), speedup_of_type(results, name, "float16")
-        return wide and narrow and wide * narrow
+    def float16(of: str, peer: str = "PyTorch", suffix: str = "") -> Ratio:
+        return lambda name: speedup(results, peer, name + suffix, of, f"{name}_float16")
 
     direct, fast = against("PyTorch", of=OURS.title), against("PyTorch")
     portable, volumes = against(*PORTABLE_PEERS), [c for c in CONVOLUTIONS if c.rank == 3]
     for title, ratio, layers, bound in (
         ("float32, times cuDNN's", direct, CONVOLUTIONS, 1.2),
-        ("float16, times cuDNN's float32", float16, CONVOLUTIONS, 1.2),
+        ("float16, times cuDNN's float32", float16(OURS.title), CONVOLUTIONS, 1.2),
+        ("Dawn's float16, times cuDNN's float32", float16(DAWN.title), CONVOLUTIONS, 3),
+        (
+            "Dawn's float16 on wide layers, share of cuDNN's float16",
+            float16(DAWN.title, suffix="_float16"),
+            FOR_MATRIX_UNITS,
+            0.4,
+        ),
         ("fast_math, times cuDNN's float32", fast, CONVOLUTIONS, 1.5),
         ("Neighbours in float32, times cuDNN's", direct, NEIGHBOURS, 1.1),
         ("3D with fast_math, times the best portable peer", portable, volumes, 4),
@@ -114,6 +122,7 @@ def convolution_goals(results: Results) -> Iterator[Goal]:
     for title, ratio, layers, bound in (
         ("fast_math, times cuDNN's float32", fast, CONVOLUTIONS, 0.9),
         ("fast_math, times the best portable peer", portable, [*CONVOLUTIONS, SMALL_VOLUME], 1),
+        ("Dawn's float16, times ncnn's", float16(DAWN.title, "ncnn", "_float16"), CONVOLUTIONS, 1),
         (
             "Default limits, share of our best",
             against(FAST.title, of="defaults"),

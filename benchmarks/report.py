@@ -12,6 +12,8 @@ from .workloads.conv import CONVOLUTIONS
 
 def print_times(workloads: Sequence[Workload], results: Results) -> None:
     """Print the table of one operator, with the peers that have a time in it."""
+    if not workloads:
+        return
     peers = [
         title
         for title, times in results.items()
@@ -44,17 +46,8 @@ def print_types(results: Results) -> None:
         time = times.get(f"{layer}_{dtype}", "not run")
         return _compared(time, speedup_of_type(results, layer, dtype))
 
-    def cudnn(layer: str) -> str:
-        name = f"{layer}_float16"
-        time = results.get("PyTorch", {}).get(name, "not run")
-        return _compared(time, speedup(results, "PyTorch", name))
-
-    rows = [
-        [layer.name, *(cell(layer.name, dtype) for dtype in dtypes), cudnn(layer.name)]
-        for layer in CONVOLUTIONS
-    ]
+    rows = [[layer.name, *(cell(layer.name, dtype) for dtype in dtypes)] for layer in CONVOLUTIONS]
     header = ["Workload", *(f"{dtype} ms (against float32)" for dtype in dtypes)]
-    header.append("PyTorch float16 ms (against our float16)")
     _print_table(header, [row for row in rows if set(row[1:]) != {"–"}])
 
 

@@ -9,7 +9,6 @@ from concurrent.futures.process import BrokenProcessPool
 
 from .contenders import OURS, Contender, UnsupportedError
 from .workloads.base import Workload
-from .workloads.conv import Conv
 
 # Seconds, or the reason why there are none.
 Result = float | str
@@ -19,7 +18,7 @@ Results = Mapping[str, Mapping[str, Result]]  # by library, then workload
 def measure(contender: Contender, workload: Workload) -> Result:
     try:
         module = importlib.import_module(f".contenders.{contender.module}", __package__)
-        is_beyond_variant = contender.function and workload.operator != Conv.operator
+        is_beyond_variant = contender.function and workload not in contender.layers
         if is_beyond_variant or not hasattr(module, workload.operator):
             return "not timed"
         return float(getattr(module, contender.function or workload.operator)(workload))
@@ -45,11 +44,13 @@ def measure_apart(contender: Contender, workloads: Sequence[Workload]) -> dict[s
     return results
 
 
-def speedup(results: Results, peer: str, workload: str, of: str = OURS.title) -> float | None:
-    ours, theirs = (results.get(title, {}).get(workload) for title in (of, peer))
+def speedup(
+    results: Results, peer: str, workload: str, of: str = OURS.title, on: str | None = None
+) -> float | None:
+    """How many times faster `of` is than `peer`, on the same workload unless `on` names its own."""
+    ours, theirs = results.get(of, {}).get(on or workload), results.get(peer, {}).get(workload)
     return theirs / ours if isinstance(ours, float) and isinstance(theirs, float) else None
 
 
 def speedup_of_type(results: Results, layer: str, dtype: str) -> float | None:
-    narrow, wide = (results[OURS.title].get(name) for name in (f"{layer}_{dtype}", layer))
-    return wide / narrow if isinstance(narrow, float) and isinstance(wide, float) else None
+    return speedup(results, OURS.title, layer, on=f"{layer}_{dtype}")

@@ -38,6 +38,7 @@ class Device:
             or else a software adapter, with one logged warning.
         limits: Lowers what plans may use, by wgpu's names: `{"max-buffer-size": 2**28}`.
         features: The optional features to use. The default is all that help; `[]` is none.
+            Matrix units need "subgroup-matrix", "subgroup" and "shader-f16" together.
         runtime: "wgpu", or "dawn", which needs the extra of that name and runs float16
             convolutions on matrix units. The default is `WGPU_OPS_RUNTIME`, or else "wgpu".
     """

@@ -71,7 +71,7 @@ def test_aliases(alias, name):
 
 @pytest.mark.parametrize(
     ("tile", "name"),
-    [*zip(ALL_FAMILIES, ["gelu", "swish", "tanh", "hard_swish"], strict=True)],
+    [*zip(ALL_FAMILIES, ["gelu", "swish", "tanh", "hard_swish", "elu"], strict=True)],
     ids=str,
 )
 def test_fused_in_every_family(device, tile, name):

@@ -3,7 +3,7 @@
 import pytest
 
 from benchmarks import report
-from benchmarks.contenders import FAST, OURS, PEERS
+from benchmarks.contenders import DAWN, FAST, OURS, PEERS
 from benchmarks.goals import convolution_goals, scaling_goals, workload_goals
 from benchmarks.runner import measure
 from benchmarks.scaling import measure_scaling
@@ -72,10 +72,29 @@ def test_means_need_every_row_and_the_worst_row_is_named():
     )
 
 
-@pytest.mark.parametrize("variant", [c for c in (FAST, *PEERS) if c.module == OURS.module], ids=str)
-def test_our_variants_time_plain_convolutions_alone(variant):
-    assert measure(variant, Conv("", 1, (5, 5), 4, 20, kernel=1)) > 0
-    assert measure(variant, Scatter("", 99, (7, 4), True)) == "not timed"
+def test_dawns_float16_is_held_against_each_type_of_its_peers():
+    names = [layer.name for layer in CONVOLUTIONS]
+    halves = [f"{name}_float16" for name in names]
+    results = {
+        "Dawn": {**dict.fromkeys(halves, 2.0), "c2_single_float16": 2.0**16},
+        "PyTorch": dict.fromkeys(names, 12.0) | dict.fromkeys(halves, 1.0),
+        "ncnn": {"c2_56_float16": 5.0, "c2_56": 1.0},
+    }
+    assert [goal.measured for goal in convolution_goals(results)] == pytest.approx([3, 0.5, 2.5])
+
+
+@pytest.mark.parametrize(
+    "variant",
+    [
+        pytest.param(each, id=each.title, marks=[pytest.mark.dawn] * (each == DAWN))
+        for each in (FAST, *PEERS)
+        if each.module == OURS.module
+    ],
+)
+def test_our_variants_time_their_own_layers_alone(variant):
+    layer = Conv("", 1, (5, 5), 4, 20, kernel=1)
+    assert measure(variant._replace(layers=[layer]), layer) > 0
+    assert measure(variant, layer) == "not timed"
 
 
 def test_peak_memory_is_that_of_the_tensors(capsys):

@@ -27,6 +27,7 @@ GPU, CPU = Target(), Target(is_software=True)
         (case((8, 99, 99, 3), 7, 64, stride=2), GPU, PatchTile),
         (case((1, 7, 7, 512), 3, 256), GPU, Sliced),
         (case((8, 50, 50, 64), 3, 64, fast_math=True), GPU, Winograd),
+        (case((1, 10, 10, 32), 3, 20, fast_math=True), CPU, RegisterTile),
         (case((8, 50, 50, 1), 3, 32, fast_math=True), GPU, PatchTile | GemmTile),
         (case((1, 50, 50, 5), 3, 5), GPU, DirectTile),
         (case((1, 50, 50, 5), 3, 5), CPU, DirectTile),

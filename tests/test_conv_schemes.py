@@ -1,5 +1,7 @@
 """Winograd's method and sliced reductions, which wrap a tile in light passes."""
 
+from unittest import mock
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -88,14 +90,35 @@ def test_winograd_follows_its_weights():
     np.testing.assert_allclose(conv.run().numpy(), -before, atol=1e-3)
 
 
-def test_winograd_takes_at_most_256_mib_of_scratch():
-    infos = {"src": (4, 128, 128, 128, 64), "weights": (3, 3, 3, 64, 96)}
+@pytest.mark.parametrize(
+    ("src", "layout"),
+    [
+        ((4, 128, 128, 128, 64), "NDHWC"),
+        ((2, 64, 128, 128, 128), "NCDHW"),
+        ((1, 64, 64, 64, 80), "NCDHW"),
+    ],
+)
+def test_winograd_takes_at_most_256_mib_of_scratch(src, layout):
+    infos = {"src": src, "weights": (3, 3, 3, 64, 96)}
     infos = {name: ops.TensorInfo(shape, "float32") for name, shape in infos.items()}
-    problem = ops.DirectConv3d._check(infos, ops.ConvInfo(padding=1, fast_math=True))
+    info = ops.ConvInfo(padding=1, layout=layout, weights_layout="DHWIO", fast_math=True)
+    problem = ops.DirectConv3d._check(infos, info)
     limits = Limits(max_buffer_size=2**33, max_storage_buffer_binding_size=2**31)
     plan = ops.DirectConv3d._plan(problem, Target(limits))
     assert_keeps_limits(plan, limits)
     assert 2**27 < sum(plan.scratch.values()) <= 2**28
+
+
+def test_winograd_writes_a_large_channels_first_dst_in_place(device):
+    layer = case((2, 9, 14, 8), 3, 12, layout="NCHW", activation="relu", fast_math=True)
+    with mock.patch("wgpu_ops.conv.plan.turns_dst", return_value=False):
+        assert len(check(layer, device, Winograd(GEMM)).steps) == 3
+
+
+def test_winograd_gives_way_where_its_weights_exceed_a_submission():
+    problem = problem_of(case((1, 11, 11, 5), 3, 4, fast_math=True))
+    assert Winograd(GEMM).suits(problem, Limits())
+    assert not Winograd(GEMM).suits(problem, Limits(max_work_per_submission=2**17))
 
 
 def test_winograd_gives_way_where_its_weights_exceed_a_binding():

@@ -41,6 +41,12 @@ def test_integer_images_are_widened(dtype):
     assert relative_error(ops.correlate(array, kernel), expected) <= 1e-5
 
 
+def test_an_array_that_fits_a_buffer_only_without_its_padding():
+    image, kernel = random(128, 128), random(3, 3)
+    actual = ops.correlate(image, kernel, device=ops.Device(limits={"max-buffer-size": 2**16}))
+    assert relative_error(actual, scipy.ndimage.correlate(image.astype("f8"), kernel)) < 1e-5
+
+
 def test_lists_and_empty_arrays():
     assert ops.correlate([[1, 2, 3]], np.array([[1, 10]]), "edge").tolist() == [[11, 21, 32]]
     assert ops.correlate(random(0, 4), random(3, 2)).shape == (0, 4)

@@ -138,3 +138,21 @@ def test_an_xarray_over_dask_is_read_in_slabs():
     ) as read:
         assert np.array_equal(ops.pad(labelled, 1, device=device), np.pad(array, 1))
     assert max(call.args[0].nbytes for call in read.call_args_list) <= 4096
+
+
+@pytest.mark.parametrize("spoil", [lambda block: block.astype("f8"), lambda block: block[..., :1]])
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda lazy, plain: ops.conv2d(lazy, plain).compute(),
+        lambda lazy, plain: ops.conv2d(plain, lazy),
+        lambda lazy, plain: ops.conv2d(da.from_array(plain), lazy),
+        lambda lazy, plain: ops.conv2d(xarray.DataArray(lazy), plain),
+        lambda lazy, plain: ops.pad(lazy, 1).compute(),
+        lambda lazy, plain: ops.scatter(plain, lazy, [[0], [1]]),
+    ],
+)
+def test_chunks_that_differ_from_what_was_declared_are_refused(call, spoil):
+    plain = np.ones((2, 2, 2, 2), "f4")
+    with pytest.raises(ops.ValidationError, match=r"computed to float.* where it declared float32"):
+        call(da.from_array(plain).map_blocks(spoil, dtype="f4"), plain)

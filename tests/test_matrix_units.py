@@ -85,7 +85,8 @@ def test_an_odd_channel_count_lets_no_neighbours_nan_in(device):
     src, weights = random(1, 4, 9, 3).astype("f2"), random(1, 1, 3, 5).astype("f2")
     src[0, 1, 2, 0], src[0, 2, 5, 0] = np.nan, np.inf
     actual, _ = convolve((src, weights, None), {}, device, tile_for(device))
-    expected = reference.convolve(src, weights)
+    with np.errstate(invalid="ignore"):
+        expected = reference.convolve(src, weights)
     assert np.count_nonzero(~np.isfinite(expected)) == 2 * 5
     np.testing.assert_allclose(actual, expected, rtol=FLOAT16_TOLERANCE, atol=1e-4)
 
@@ -117,6 +118,12 @@ def test_both_runtimes_in_one_process(device):
     assert ops.Device(other.adapter).adapter == other.adapter
     for each in (device, other):
         check(RAGGED[2], each)
+
+
+@on_dawn
+def test_a_daemon_without_standard_streams():
+    program = "import os, wgpu_ops as ops; os.close(0); os.close(2); print(ops.Device().features)"
+    assert "subgroup-matrix" in run_python("-c", program).stdout
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import wgpu_ops as ops
-from tests.conv_cases import case, check, check_quantised
+from tests.conv_cases import case, check, check_quantised, problem_of
 from tests.support import dispatches, run_python
 from wgpu_ops.tuning import tuner
 from wgpu_ops.tuning.trial import Trial
@@ -109,6 +109,13 @@ def test_a_fast_kernel_that_is_wrong_is_rejected(file, caplog, fault):
         check(LAYER, ops.Device(0))
     assert winners(file) == {KEY: tuner.BUILT_IN}
     assert f"rejects the kernel {UNUSUAL}" in caplog.text
+
+
+def test_fast_math_excuses_no_error_of_a_percent(device):
+    trial = Trial(problem_of(case((1, 8, 8, 512), 3, 8, fast_math=True)), device)
+    expected = np.full(4, 270, "f4")
+    assert trial.agrees(expected + 0.01, expected)
+    assert not trial.agrees(expected * 1.01, expected)
 
 
 def test_winograd_is_stored_only_for_fast_math(file):

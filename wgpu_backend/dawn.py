@@ -4,7 +4,7 @@ import dataclasses
 import os
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 # Both libraries claim one logger, and wgpu cannot be imported once the other has it.
@@ -13,6 +13,7 @@ from .adapter import Adapter, MatrixShape
 from .commands import Handle, Purpose
 from .connection import LOST
 from .errors import DeviceError, DeviceLostError, OutOfMemoryError
+from .interrupts import holding_back_interrupts
 
 try:
     import wgpudawn
@@ -59,14 +60,13 @@ def _fresh_handles() -> list[Handle]:
 @contextmanager
 def _without_stderr() -> Iterator[None]:
     """Dawn prints notes on the drivers that it probes, and has no switch for that."""
-    with _stderr_lock, Path(os.devnull).open("wb") as nowhere:
-        saved = os.dup(_STDERR)
-        try:
-            os.dup2(nowhere.fileno(), _STDERR)
-            yield
-        finally:
-            os.dup2(saved, _STDERR)
-            os.close(saved)
+    with _stderr_lock, ExitStack() as stack:
+        with suppress(OSError):  # A daemon may have closed it.
+            saved = os.dup(_STDERR)
+            stack.callback(os.close, saved)
+            stack.callback(os.dup2, saved, _STDERR)
+            os.dup2(stack.enter_context(Path(os.devnull).open("wb")).fileno(), _STDERR)
+        yield
 
 
 def _describe(handle: Handle) -> Adapter:
@@ -103,10 +103,13 @@ class Connection(desktop.Connection):
         try:
             return super().create_buffer(size, purpose)
         except OutOfMemoryError:
-            # Dawn keeps the memory of dropped buffers until it is asked for it.
-            self.wait()
-            extras.reduce_memory_usage(self._device)
-            self.wait()
+            # Dawn keeps the memory of dropped buffers until it is asked and a submission ends:
+            # once for the buffers, and once for the blocks that small ones are cut from.
+            for _ in range(2):
+                extras.reduce_memory_usage(self._device)
+                with holding_back_interrupts():
+                    self.submit([])
+                self.wait()
             return super().create_buffer(size, purpose)
 
     def seconds_per_tick(self) -> float:

@@ -47,7 +47,7 @@ def _choose_runtime(wanted: object) -> str:
         origin, wanted = "WGPU_OPS_RUNTIME", os.environ.get("WGPU_OPS_RUNTIME") or known[0]
     if not isinstance(wanted, str) or wanted not in known:
         raise ValidationError(f"{origin} is {wanted!r}; expected {' or '.join(map(repr, known))}.")
-    return known[known.index(wanted)]
+    return wanted
 
 
 @functools.cache
@@ -169,4 +169,6 @@ class DeviceManager:
                 self.connection.loss = CLOSED
                 return
             with self._lock:
-                self.connection.close([*self.pool.handles(), *self.transfers.handles()])
+                self.connection.close(
+                    [self._queue.inbox, *self.pool.handles(), *self.transfers.handles()]
+                )

@@ -1,13 +1,17 @@
 """Batches commands into submissions."""
 
+import numpy as np
+from numpy.typing import NDArray
+
 from .adapter import Kind
-from .commands import Command
+from .commands import Command, Copy, Handle
 from .connection import Connection
 from .interrupts import holding_back_interrupts
-from .limits import Limits
+from .limits import WORK_PER_BYTE, Limits
 
 # Enough to share out the cost of a submission, and few enough that the GPU starts early.
 MAX_COMMANDS = 128
+INBOX_BYTES = 2**20
 
 # How many full submissions the host may run ahead. Ctrl-C cannot take those back, and lavapipe
 # makes a submission wait for the last one, where Ctrl-C is not heard.
@@ -24,20 +28,49 @@ class Queue:
         self._backlog = 0
         self._commands: list[Command] = []
         self._work = 0
+        self.inbox_size = min(INBOX_BYTES, limits.max_buffer_size // 4 * 4)
+        self.inbox = connection.create_buffer(self.inbox_size, "device")
+        self._for_inbox = bytearray()
 
     def record(self, command: Command, work: int) -> None:
-        if self._work + work > self._max_work or len(self._commands) >= MAX_COMMANDS:
-            self.submit()
+        self._make_room(work)
         self._commands.append(command)
         self._work += work
 
+    def write(self, buffer: Handle, data: NDArray[np.uint8]) -> None:
+        """Upload at most `inbox_size` bytes, without waiting.
+
+        `write_buffer` overtakes the open batch, so it may not touch `buffer`. It fills the inbox
+        once for each batch, and a copy takes the data from there in its turn.
+        """
+        size = len(data) + -len(data) % 4
+        if size == 0:
+            return
+        if len(self._for_inbox) + size > self.inbox_size:
+            self.submit()
+        self._make_room(size * WORK_PER_BYTE)
+        offset = len(self._for_inbox)
+        self._for_inbox += data.tobytes().ljust(size, b"\0")
+        self.record(Copy(self.inbox, offset, buffer, 0, size), size * WORK_PER_BYTE)
+
+    def _make_room(self, work: int) -> None:
+        if self._commands and (
+            self._work + work > self._max_work or len(self._commands) >= MAX_COMMANDS
+        ):
+            self.submit()
+
     def submit(self) -> None:
         if not self._commands:
+            self._for_inbox.clear()  # Ctrl-C may have come between data and its copy.
             return
         if self._backlog > self._max_backlog:
             self._wait_for_submitted()
         # The batch holds calls that have returned. It may neither get lost nor run twice.
         with holding_back_interrupts():
+            if self._for_inbox:
+                data = np.frombuffer(bytes(self._for_inbox), np.uint8)
+                self._connection.write_buffer(self.inbox, 0, data)
+                self._for_inbox.clear()
             self._backlog += self._work
             commands, self._commands, self._work = self._commands, [], 0
             self._connection.submit(commands)

@@ -12,7 +12,7 @@ from .limits import WORK_PER_BYTE
 from .memory import Pool
 from .queue import Queue
 
-INBOX_BYTES = 2**20
+LEAST_STAGING_BYTES = 2**20
 
 Direction = Literal["upload", "download"]
 
@@ -35,16 +35,13 @@ class Transfers:
         self._pool = pool
         self._chunk = chunk
         self._idle: dict[Direction, deque[Staging]] = {"upload": deque(), "download": deque()}
-        self._inbox_size = min(INBOX_BYTES, self._chunk)
-        self._inbox = pool.create(self._inbox_size, "device")
-        self._inbox_used = 0
 
     def handles(self) -> list[Handle]:
-        return [self._inbox, *(each.handle for idle in self._idle.values() for each in idle)]
+        return [each.handle for idle in self._idle.values() for each in idle]
 
     def upload(self, buffer: Handle, data: NDArray[np.uint8]) -> None:
-        if len(data) <= self._inbox_size:
-            self._upload_through_inbox(buffer, data)
+        if len(data) <= self._queue.inbox_size:
+            self._queue.write(buffer, data)
             return
         for offset in range(0, len(data), self._chunk):
             chunk = data[offset : offset + self._chunk]
@@ -71,24 +68,6 @@ class Transfers:
             self._connection.read_staging(staging.handle, data[offset : offset + self._chunk])
             self._idle["download"].append(staging)
 
-    def _upload_through_inbox(self, buffer: Handle, data: NDArray[np.uint8]) -> None:
-        """Upload a little without waiting or submitting.
-
-        `write_buffer` overtakes the open batch, so it may not touch `buffer`. It writes to an
-        unused part of the inbox, and a copy takes the data from there in its turn.
-        """
-        if len(data) == 0:
-            return
-        if len(data) % 4:
-            data = np.concatenate([data, np.zeros(-len(data) % 4, np.uint8)])
-        if self._inbox_used + len(data) > self._inbox_size:
-            self._queue.submit()
-            self._inbox_used = 0
-        offset = self._inbox_used
-        self._inbox_used += len(data)
-        self._connection.write_buffer(self._inbox, offset, data)
-        self._copy(self._inbox, offset, buffer, 0, len(data))
-
     def _take(self, direction: Direction, size: int) -> Staging:
         idle = self._idle[direction]
         # An idle upload buffer may still be in flight, so alternate between two.
@@ -96,7 +75,7 @@ class Transfers:
         if len(idle) >= enough and (staging := idle.popleft()).size >= size:
             return staging
         # Buffers grow with the transfers, so that small ones never pin much of the host's memory.
-        size = min(max(1 << (size - 1).bit_length(), INBOX_BYTES), self._chunk)
+        size = min(max(1 << (size - 1).bit_length(), LEAST_STAGING_BYTES), self._chunk)
         return Staging(self._pool.create(size, direction), size)
 
     def _copy(self, source: Handle, start: int, destination: Handle, to: int, size: int) -> None:

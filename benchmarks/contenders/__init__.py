@@ -1,9 +1,10 @@
 """One module a library. Each of its operators checks an answer, and then times it."""
 
+from collections.abc import Sequence
 from importlib.util import find_spec
 from typing import NamedTuple
 
-from ..workloads.conv import Conv
+from ..workloads.conv import CONVOLUTIONS, FLOAT16, NEIGHBOURS, SMALL_VOLUME, Conv
 
 
 class UnsupportedError(Exception):
@@ -14,8 +15,9 @@ class Contender(NamedTuple):
     title: str
     module: str
     needs: tuple[str, ...] = ()
-    # For one of a module's variants, which time plain convolutions alone.
+    # For one of a module's variants, which times these layers alone.
     function: str | None = None
+    layers: Sequence[Conv] = tuple(CONVOLUTIONS)
 
     @property
     def is_installed(self) -> bool:
@@ -23,7 +25,10 @@ class Contender(NamedTuple):
 
 
 OURS = Contender("wgpu-ops", "ours")
-FAST = Contender("fast_math", "ours", function="with_fast_math")
+FAST = Contender(
+    "fast_math", "ours", (), "with_fast_math", (*CONVOLUTIONS, *NEIGHBOURS, SMALL_VOLUME)
+)
+DAWN = Contender("Dawn", "ours", ("wgpudawn",), "on_dawn", tuple(FLOAT16))
 PEERS = [
     Contender("PyTorch", "pytorch", ("torch",)),
     Contender("TF32", "pytorch", ("torch",), "with_tf32"),
@@ -32,6 +37,7 @@ PEERS = [
     Contender("tinygrad", "tinygrad_webgpu", ("tinygrad", "pydawn")),
     Contender("defaults", "ours", function="within_defaults"),
     Contender("tuned", "ours", function="tuned"),
+    DAWN,
 ]
 
 

@@ -1,4 +1,4 @@
-"""ncnn on Vulkan in float32. It has no batch axis, so the images are stacked along the height."""
+"""ncnn on Vulkan. It has no batch axis, so the images are stacked along the height."""
 
 import dataclasses
 import tempfile
@@ -15,6 +15,14 @@ from . import UnsupportedError, require_chain
 
 PARAM_MAGIC = "7767517"
 FLOAT32_TAG = bytes(4)
+# Its fastest float16 also adds in float16.
+FLOAT16_TOLERANCE = 0.03
+
+
+def convolve_narrow(workload: Conv) -> float:
+    if workload.dtype != "float16":
+        raise UnsupportedError("not timed")
+    return convolve(dataclasses.replace(workload, tolerance=FLOAT16_TOLERANCE))
 
 
 def convolve(workload: Conv) -> float:
@@ -36,7 +44,8 @@ def convolve(workload: Conv) -> float:
         lines += [f"{kind} conv{n} 1 1 x{n} x{n + 1} {settings}" for n in range(layers)]
         net = ncnn.Net()
         net.opt.use_vulkan_compute = True
-        net.opt.use_fp16_packed = net.opt.use_fp16_storage = net.opt.use_fp16_arithmetic = False
+        if workload.dtype == "float32":
+            net.opt.use_fp16_packed = net.opt.use_fp16_storage = net.opt.use_fp16_arithmetic = False
         with tempfile.TemporaryDirectory() as folder:
             graph, model = Path(folder, "chain.param"), Path(folder, "chain.bin")
             graph.write_text("\n".join(lines) + "\n")

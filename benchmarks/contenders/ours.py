@@ -58,6 +58,11 @@ def tuned(workload: Conv) -> float:
         return convolve(workload, device, fast_math=True)
 
 
+def on_dawn(workload: Conv) -> float:
+    with ops.Device(runtime="dawn") as device:
+        return convolve(workload, device)
+
+
 def convolve_narrow(workload: Conv, device: ops.Device | None = None) -> float:
     if workload.dtype == "float16":
         return convolve(workload, device)

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from ..timing import seconds_per_call
-from ..workloads.conv import Conv, TransposedConv, channels_first
+from ..workloads.conv import TOLERANCES, Conv, TransposedConv, channels_first
 from ..workloads.networks import Network
 from ..workloads.pad import Pad
 from ..workloads.scatter import Scatter
@@ -32,7 +32,7 @@ def convolve(workload: Conv) -> float:
 def with_tf32(workload: Conv) -> float:
     """PyTorch's default, which is as rough as float16."""
     torch.backends.cudnn.allow_tf32 = True
-    return convolve(dataclasses.replace(workload, is_rough=True))
+    return convolve(dataclasses.replace(workload, tolerance=TOLERANCES["float16"]))
 
 
 def convolve_narrow(workload: Conv) -> float:

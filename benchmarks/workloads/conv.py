@@ -33,7 +33,7 @@ class Conv:
     dilation: int = 1
     groups: int = 1
     dtype: str = "float32"
-    is_rough: bool = False  # Its answer need only be as good as float16's.
+    tolerance: float | None = None  # For a peer that is rougher than its type.
 
     operator: ClassVar[str] = "convolve"
     rate_unit: ClassVar[str] = "TFLOP/s"
@@ -90,7 +90,7 @@ class Conv:
                 raise WrongAnswerError(f"{error:.1f} steps off")
             return
         error = np.linalg.norm(actual - expected) / np.linalg.norm(expected)
-        if not error <= TOLERANCES["float16" if self.is_rough else self.dtype]:
+        if not error <= (self.tolerance or TOLERANCES[self.dtype]):
             raise WrongAnswerError(f"relative error {error:.1e}")
 
 
@@ -164,6 +164,7 @@ NARROW = [
     for layer in CONVOLUTIONS
     for dtype in ("float16", "int8")
 ]
+FLOAT16 = [layer for layer in NARROW if layer.dtype == "float16"]
 TRANSPOSED = [
     TransposedConv(f"t3_kernel{kernel}", 1, (32, 32, 32), 128, 64, kernel, stride=2)
     for kernel in (2, 3)

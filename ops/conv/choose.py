@@ -42,7 +42,8 @@ FOR_GPUS: tuple[Kernel, ...] = (
 FOR_CPUS: tuple[Kernel, ...] = (*REGISTER_SPEEDS, *map(Winograd, REGISTER_SPEEDS))
 
 WORKGROUPS_TO_FILL_CPU = 16
-# What a light pass spends on each word, in the units of 1 / REGISTER_SPEEDS.
+# What a light pass spends at all, and on each word, in the units of 1 / REGISTER_SPEEDS.
+CPU_COST_OF_A_PASS = 1e5
 CPU_COST_OF_A_WORD = 0.5
 # The tuner tries so many of the matrix kernels that the costs rank first.
 SHORTLIST = 10
@@ -126,4 +127,5 @@ def _cpu_cost(kernel: Kernel, problem: ConvProblem) -> float:
     # Storing a sum takes as long as a few more terms.
     terms = math.prod(inner.kernel) * inner.channels + 4
     products = workgroups * tile.rows * tile.columns * terms
-    return products / REGISTER_SPEEDS[tile] + sum(passes) / WORD_BYTES * CPU_COST_OF_A_WORD
+    moving = sum(CPU_COST_OF_A_PASS + nbytes / WORD_BYTES * CPU_COST_OF_A_WORD for nbytes in passes)
+    return products / REGISTER_SPEEDS[tile] + moving

@@ -1,7 +1,7 @@
 """Guesses how long a matrix kernel takes, in microseconds of a large GPU.
 
 WebGPU doesn't say how large or fast a GPU is, so the constants are an H100's. They are a
-least-squares fit of the logarithms of about 1,000 times: each kernel on up to 56 layers.
+least-squares fit of the logarithms of about 1,100 times: each kernel on up to 56 layers.
 """
 
 import math
@@ -30,9 +30,15 @@ SPEEDS: dict[GemmTile | PatchTile, float] = {
     PatchTile(thread_rows=8, strips=32, columns=16, depth=8, thread_columns=4): 21.7,
     PatchTile(thread_rows=4, strips=8, columns=32, depth=16, thread_columns=4): 20.7,
 }
+# The smallest comes first. Deeper stages, or two of them, take the room of other workgroups.
 MATRIX_SPEEDS: dict[Blocks, float] = {
-    Blocks(2, 2, 1, 1, 2, 1): 100.0,
-    Blocks(2, 2, 2, 2, 4, 1): 100.0,
+    Blocks(2, 2, 1, 1, steps=4): 49,
+    Blocks(4, 1, 2, 1, steps=2): 41,
+    Blocks(4, 1, 2, 2, steps=2): 69,
+    Blocks(2, 2, 2, 2, steps=2): 98,
+    Blocks(2, 2, 4, 2, steps=2): 122,
+    Blocks(2, 2, 4, 4, steps=2): 158,
+    Blocks(4, 2, 2, 4, steps=4): 143,
 }
 # Workgroups run in rounds of so many.
 CORES = 132
@@ -50,10 +56,9 @@ LOAD_ALONE = 25.0
 WAIT_PER_STAGE = 0.3
 WAIT_PER_PRODUCT = 3e-4
 # The like for matrix units, but all in microseconds: a word loaded alone, and a sum finished.
-MATRIX_LOAD_ALONE = 1e-6
-MATRIX_FINISH = 5e-7
-MATRIX_WAIT_PER_STAGE = 0.3
-MATRIX_WAIT_PER_LOAD = 0.03
+MATRIX_LOAD_ALONE = 3.6e-7
+MATRIX_FINISH = 1.7e-6
+MATRIX_WAIT_PER_STAGE = 0.4
 
 
 def microseconds(kernel: Kernel, problem: ConvProblem) -> float:
@@ -127,5 +132,5 @@ def _stage_on_matrix_units(tile: SubgroupTile, problem: ConvProblem) -> Stage:
         tile.depth,
         busy=sums * 2 * tile.depth / speed + loads * MATRIX_LOAD_ALONE,
         busy_once=sums * MATRIX_FINISH,
-        alone=MATRIX_WAIT_PER_STAGE + MATRIX_WAIT_PER_LOAD * (tile.src_loads + tile.weight_loads),
+        alone=MATRIX_WAIT_PER_STAGE,
     )

@@ -30,7 +30,8 @@ class ConvInfo:
             "HWIO" or "DHWIO" for channels last, and "OIHW" or "OIDHW" for channels first.
         dst_quantization: Of an 8-bit result, unless `dst` brings its own.
         fast_math: Permits Winograd's method for 3 × 3 kernels, and a relative error of 1e-4
-            instead of 1e-5. A NaN or an infinity may then spoil outputs near its windows too.
+            instead of 1e-5. A NaN, an infinity or a value far larger than its neighbours may then
+            spoil outputs near its windows too.
     """
 
     stride: PerAxis = 1

@@ -21,7 +21,6 @@ class Blocks(NamedTuple):
     matrices_down: int
     matrices_across: int
     steps: int
-    buffers: int
 
 
 @dataclass(frozen=True)
@@ -77,7 +76,7 @@ class SubgroupTile(MatrixTile):
     @property
     def workgroup_bytes(self) -> int:
         sums = self.subgroups * self.shape.rows * (self.block_quads + 1)
-        return VECTOR_BYTES * max(self.blocks.buffers * self.stage_vectors, sums)
+        return VECTOR_BYTES * max(self.stage_vectors, sums)
 
     @property
     def granules(self) -> tuple[int, int]:

@@ -12,7 +12,7 @@ from .pieces import Cutter
 from .planner import Kernel, Planner, Scheme
 from .problem import ConvProblem
 from .transposed import phases
-from .winograd import Winograd
+from .winograd import Winograd, turns_dst
 
 ChooseKernel = Callable[[ConvProblem, Target], Kernel]
 
@@ -50,11 +50,11 @@ def _keeping_planes(problem: ConvProblem, target: Target, choose: ChooseKernel) 
     kernel = choose(problem, target)
     if not (kernel.tile if isinstance(kernel, Scheme) else kernel).takes_planes:
         return problem
+    is_turned = isinstance(kernel, Winograd) and turns_dst(problem)
     return dataclasses.replace(
         problem,
         src_is_planar=_has_planes(problem.src),
-        # Neighbouring threads of Winograd's last pass have different channels.
-        dst_is_planar=_has_planes(problem.dst) and not isinstance(kernel, Winograd),
+        dst_is_planar=_has_planes(problem.dst) and not is_turned,
     )
 
 

@@ -45,6 +45,14 @@ def _has_its_shape(problem: ConvProblem) -> bool:
     )
 
 
+def turns_dst(problem: ConvProblem) -> bool:
+    """Whether a channels-first dst should go through scratch, which then takes half the budget.
+
+    That is faster, since neighbouring threads of the last pass have different channels.
+    """
+    return problem.channels_first and problem.dst.nbytes <= MAX_SCRATCH_BYTES // 2
+
+
 @dataclass(frozen=True)
 class Winograd(Scheme):
     def __str__(self) -> str:
@@ -89,6 +97,8 @@ class Winograd(Scheme):
             problem.weights.nbytes <= limits.binding_bytes
             and filters <= limits.workgroups * PASS_THREADS
             and self._fits(cutter, ONE_OUTPUT)
+            and WORD_BYTES * math.prod(self._packed_shape(cutter)) * WORK_PER_BYTE
+            <= limits.max_work_per_submission
         )
 
     def steps(self, planner: Planner, cutter: Cutter) -> Iterator[Dispatch]:
@@ -123,9 +133,10 @@ class Winograd(Scheme):
         size, limits = cutter.whole._replace(outputs=outputs), cutter.limits
         planes = min(cutter.halo(size)[0], cutter.problem.src_size[0])
         inner = self._inner_cutter(cutter, outputs, planes, 0)
+        room = MAX_SCRATCH_BYTES // (2 if turns_dst(cutter.problem) else 1)
         return (
             cutter.can_bind(size)
-            and inner.src.nbytes + inner.dst.nbytes <= MAX_SCRATCH_BYTES
+            and inner.src.nbytes + inner.dst.nbytes <= room
             and all(
                 scratch.fits_one_binding
                 and _threads(scratch) <= limits.workgroups * PASS_THREADS
@@ -136,10 +147,12 @@ class Winograd(Scheme):
             and inner.is_one_piece
         )
 
-    def _pack(self, planner: Planner, cutter: Cutter) -> Range:
-        problem, limits = cutter.problem, cutter.limits
+    def _packed_shape(self, cutter: Cutter) -> Shape:
         inner = self._inner_cutter(cutter, ONE_OUTPUT, 1, 0)
-        shape = inner.packed_shape(inner.whole)
+        return inner.packed_shape(inner.whole)
+
+    def _pack(self, planner: Planner, cutter: Cutter) -> Range:
+        problem, limits, shape = cutter.problem, cutter.limits, self._packed_shape(cutter)
         packed = planner.packer.allocate("packed weights", math.prod(shape), cutter).everything
         *tap_strides, channel_stride, _, column_stride = problem.weight_strides
         filters = problem.kernel[0] * problem.channels * problem.columns
@@ -159,7 +172,7 @@ class Winograd(Scheme):
                 "planes": problem.kernel[0],
                 "channels": problem.channels,
                 "columns": problem.columns,
-                "packed_channels": inner.problem.channels,
+                "packed_channels": round_up(problem.channels, 4),
                 "packed_columns": shape[-1],
             },
             fold_grid(ceil_div(filters, PASS_THREADS), limits),

@@ -17,12 +17,13 @@ class Bucketed(AnyOrder):
     """
 
     # In words. Rarely does a tuple find its bucket full, if that is five times the mean.
-    BUCKET_SIZES = range(32, 4, -4)
+    LARGEST_BUCKET = 32
+    BUCKET_SIZES = range(LARGEST_BUCKET, 4, -4)
     PLACES_PER_TUPLE = 5
     MIN_COLUMNS = 16
 
     def scratch(self, piece: Piece) -> dict[str, int]:
-        places = min(self.PLACES_PER_TUPLE * piece.tuples, self.BUCKET_SIZES[0] * piece.blocks)
+        places = min(self.PLACES_PER_TUPLE * piece.tuples, self.LARGEST_BUCKET * piece.blocks)
         return {"buckets": buffer_size(4 * places)}
 
     def fits(self, piece: Piece) -> bool:
@@ -36,7 +37,7 @@ class Bucketed(AnyOrder):
             return None
         most = self.PLACES_PER_TUPLE * piece.tuples // piece.blocks
         # Where most tuples would be left over, there is nothing to gain.
-        is_crowded = piece.tuples > 2 * self.BUCKET_SIZES[0] * piece.blocks
+        is_crowded = piece.tuples > 2 * self.LARGEST_BUCKET * piece.blocks
         return None if is_crowded else next((n for n in self.BUCKET_SIZES if n <= most), None)
 
     def apply(self, piece: Piece) -> Iterator[Step]:

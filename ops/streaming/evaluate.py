@@ -11,7 +11,7 @@ from ..planning.splitting import Shape
 from ..tensor import Tensor
 from .host import Source, check_all_fit, chunk_of, deliver, is_dask, loaded, slab_bytes
 from .out import check_out
-from .slabs import choose_slab, stream
+from .slabs import bytes_of, choose_slab, stream
 from .stencil import Stencil
 
 
@@ -34,7 +34,9 @@ def evaluate(stencil: Stencil, src: Source, out: Any, progress: bool, device: De
         device = common_device(tensors_among({**inputs, "out": out}), device) or default_device()
         check_all_fit(stencil.operands, device)
         stencil = stencil.with_operands(loaded)
-        is_small = max(stencil.src.nbytes, stencil.dst.nbytes) <= slab_bytes(device)
+        is_small = max(stencil.src.nbytes, *bytes_of(stencil, stencil.dst.shape)) <= slab_bytes(
+            device
+        )
         if (progress or not is_small) and not (isinstance(src, Tensor) or isinstance(out, Tensor)):
             slab = choose_slab(stencil, device, progress, _grain(stencil, src, out))
             if slab != stencil.dst.shape or progress or not _fits_whole(stencil, device):

@@ -97,7 +97,20 @@ def read(name: str, source: Sliceable, box: Box) -> NDArray[Any]:
     if chunk and math.prod(chunk) * source.dtype.itemsize > LARGE_CHUNK_BYTES:
         return _read_singly(source, box + (slice(None),) * (len(chunk) - len(box)), chunk)
     part = source[box]
-    return as_array(name, part.compute() if is_dask(part) else part)
+    if isinstance(part, np.ndarray | np.generic):
+        return as_array(name, part)
+    return as_declared(name, as_array(name, part.compute() if is_dask(part) else part), part)
+
+
+def as_declared(name: str, array: NDArray[Any], declared: Sliceable | TensorInfo) -> NDArray[Any]:
+    """Plans are made from what a lazy array says of itself, which nothing else checks."""
+    if (array.shape, array.dtype.name) != (tuple(declared.shape), declared.dtype.name):
+        raise ValidationError(
+            f"{name} computed to {array.dtype.name} of shape {array.shape} where it declared "
+            f"{declared.dtype.name} of shape {tuple(declared.shape)}. Correct the dtype= or "
+            "chunks= that it was made with."
+        )
+    return array
 
 
 def _read_singly(source: Sliceable, box: Box, chunk: Shape) -> NDArray[Any]:

@@ -14,7 +14,7 @@ from ..device import Device, Settings, shared_device
 from ..planning.splitting import Shape, runs
 from ..tensor import Tensor
 from .evaluate import evaluate
-from .host import Source, view
+from .host import Source, as_declared, loaded, view
 from .stencil import Stencil
 from .windows import Window
 
@@ -38,9 +38,10 @@ def lazily(stencil: Stencil, src: Any, device: Device | None) -> Any:
     return src.map_blocks(task, chunks=chunks, dtype=meta.dtype, meta=meta, token=stencil.subject)
 
 
-def _on_host(_: str, data: Source) -> NDArray[Any]:
+def _on_host(name: str, data: Source) -> NDArray[Any]:
     """A copy, since the caller may change an array before the graph runs."""
-    return data.numpy() if isinstance(data, Tensor) else np.array(data)
+    array = loaded(name, data)
+    return array.numpy() if isinstance(array, Tensor) else array.copy()
 
 
 def _chunks_of_dst(stencil: Stencil, axis: int, src_chunks: Shape) -> Shape:
@@ -82,4 +83,5 @@ def _compute_chunk(
 ) -> Any:
     own = [along[index] for along, index in zip(windows, block_id, strict=True)]
     src = view(as_array("src", chunk), tuple(slice(window.size) for window in own))
-    return evaluate(stencil.part(own), src, None, False, shared_device(settings))
+    part = stencil.part(own)
+    return evaluate(part, as_declared("src", src, part.src), None, False, shared_device(settings))

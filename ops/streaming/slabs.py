@@ -44,9 +44,9 @@ def choose_slab(stencil: Stencil, device: Device, progress: bool, grain: Shape) 
     if 0 in shape:
         return shape
     smallest = tuple(n if axis in stencil.whole_axes else 1 for axis, n in enumerate(shape))
-    needed = max(_bytes_of(stencil, smallest))
+    needed = max(bytes_of(stencil, smallest))
     grain = tuple(map(max, map(min, grain, shape), smallest))
-    grain_bytes = min(max(_bytes_of(stencil, grain)), MAX_GRAIN_BYTES)
+    grain_bytes = min(max(bytes_of(stencil, grain)), MAX_GRAIN_BYTES)
     room = within_buffer(max(slab_bytes(device), WINDOWS_PER_SLAB * needed, grain_bytes), device)
     if needed > room:
         raise ValidationError(
@@ -57,10 +57,10 @@ def choose_slab(stencil: Stencil, device: Device, progress: bool, grain: Shape) 
     def cost(slab: Shape) -> float:
         cut_axes = [axis for axis, size in enumerate(slab) if size < shape[axis]]
         runs = math.prod(slab[: max(cut_axes)])
-        return (sum(_bytes_of(stencil, slab)) + BYTES_PER_RUN * runs) / math.prod(slab)
+        return (sum(bytes_of(stencil, slab)) + BYTES_PER_RUN * runs) / math.prod(slab)
 
     slab = whole = shape
-    while slab != smallest and not (max(_bytes_of(stencil, slab)) <= room and is_quick(slab)):
+    while slab != smallest and not (max(bytes_of(stencil, slab)) <= room and is_quick(slab)):
         if slab == grain:
             whole, grain = grain, smallest
         halves = [
@@ -76,7 +76,7 @@ def _halved(size: int, whole: int, grain: int) -> int:
     return grain * even_size(ceil_div(whole, grain), ceil_div(size, 2 * grain))
 
 
-def _bytes_of(stencil: Stencil, slab: Shape) -> tuple[int, int]:
+def bytes_of(stencil: Stencil, slab: Shape) -> tuple[int, int]:
     """Of src and of dst."""
     inputs = math.prod(stencil.reach(axis, size) for axis, size in enumerate(slab))
     return inputs * stencil.src.dtype.itemsize, math.prod(slab) * stencil.dst.dtype.itemsize

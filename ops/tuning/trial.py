@@ -47,7 +47,7 @@ class Trial:
         differ = actual != expected
         if actual.dtype.kind != "f":
             return not differ.any()
-        tolerance = max(ROUNDINGS * float(np.finfo(actual.dtype).eps), self._error)
+        tolerance = ROUNDINGS * float(np.finfo(actual.dtype).eps)
         return np.allclose(actual[differ], expected[differ], tolerance, self._error, equal_nan=True)
 
     def seconds_of(self, program: Program) -> float:

@@ -31,7 +31,7 @@ const BLOCK_QUADS = {{ tile.block_quads }}u;
 
 @group(0) @binding({{ slot() }}) var<storage, read> weights: array<vec4u>;
 
-// Stages of [position][term] and then [term][column], and in the end each subgroup's sums. A spare
+// A stage of [position][term] and then [term][column], and in the end each subgroup's sums. A spare
 // vector after each row puts neighbouring rows in different banks.
 var<workgroup> shared_vectors: array<vec4u, {{ tile.workgroup_bytes // 16 }}>;
 const SRC_STRIDE = STAGE_QUADS + 1u;
@@ -93,13 +93,12 @@ $$ endfor
 {{ fetch("0u") }}
     }
     for (var stage = 1u; stage <= STAGES; stage++) {
-        let start = stage % {{ blocks.buffers }}u * {{ tile.stage_vectors }}u;
 $$ for load in range(tile.src_loads)
-        shared_vectors[start + (load_row + {{ load * tile.rows_per_load }}u) * SRC_STRIDE + load_quad_index] = lanes_of_quad(next_src_{{ load }});
+        shared_vectors[(load_row + {{ load * tile.rows_per_load }}u) * SRC_STRIDE + load_quad_index] = lanes_of_quad(next_src_{{ load }});
 $$ endfor
 $$ for load in range(tile.weight_loads)
         if item_{{ load }} < STAGE_WEIGHTS {
-            shared_vectors[start + WEIGHTS_START + item_{{ load }} / TILE_VECTORS * WEIGHT_STRIDE + item_{{ load }} % TILE_VECTORS] = next_weights_{{ load }};
+            shared_vectors[WEIGHTS_START + item_{{ load }} / TILE_VECTORS * WEIGHT_STRIDE + item_{{ load }} % TILE_VECTORS] = next_weights_{{ load }};
         }
 $$ endfor
         workgroupBarrier();
@@ -107,8 +106,8 @@ $$ endfor
         if stage < STAGES {
 {{ fetch("stage") }}
         }
-        let lefts = start + block_row * SRC_STRIDE;
-        let rights = start + WEIGHTS_START + block_quad / 2u;
+        let lefts = block_row * SRC_STRIDE;
+        let rights = WEIGHTS_START + block_quad / 2u;
 $$ for step in range(blocks.steps)
         {
 $$   for column in range(blocks.matrices_across)
@@ -122,9 +121,7 @@ $$     endfor
 $$   endfor
         }
 $$ endfor
-$$ if blocks.buffers == 1
         workgroupBarrier();
-$$ endif
     }
 
     // No thread knows which sums of a matrix it holds, so each row of matrices is stored first.

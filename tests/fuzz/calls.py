@@ -190,7 +190,7 @@ def scatter(random, src=None):
     length = random.integers(src.ndim) + 1
     block = src.shape[length:]
     most_tuples = min(3000, 20_000 // max(math.prod(block), 1) + 1)
-    batch = random_shape(random, pick(random, [1, 2]), most_tuples)
+    batch = random_shape(random, min(pick(random, [1, 2]), 8 - len(block)), most_tuples)
     # A few indices are out of range, or else most are equal.
     high = pick(random, [np.add(src.shape[:length], 1), 2])
     indices = random.integers(-1, high, (*batch, length)).astype(pick(random, ["i4", "i8", "u2"]))
