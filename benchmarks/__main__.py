@@ -43,16 +43,15 @@ def main(command_line: Sequence[str] | None = None) -> None:
     if missing := [peer.title for peer in peers if not peer.is_installed]:
         print(f"Not installed: {', '.join(missing)}")
     goals = host_goals()
-    results = {
-        ours.title: {workload.name: measure(ours, workload) for workload in workloads}
-        for ours in (OURS, FAST)
-    }
-    for peer in peers:
-        if peer.is_installed:
-            print(f"Timing {peer.title}...", file=sys.stderr)
-            results[peer.title] = measure_apart(peer, workloads)
-    if arguments.save:
-        arguments.save.write_text(json.dumps(results, indent=1), encoding="utf-8")
+    results = {}
+    for contender in (OURS, FAST, *peers):
+        if contender not in peers:
+            results[contender.title] = {each.name: measure(contender, each) for each in workloads}
+        elif contender.is_installed:
+            print(f"Timing {contender.title}...", file=sys.stderr)
+            results[contender.title] = measure_apart(contender, workloads)
+        if arguments.save:  # After each, since a whole run takes many minutes.
+            arguments.save.write_text(json.dumps(results, indent=1), encoding="utf-8")
     print("In brackets: how many times faster wgpu-ops is.")
     for operator, group in itertools.groupby(workloads, lambda workload: workload.operator):
         if operator == NarrowConv.operator:

@@ -31,13 +31,13 @@ FAST = Contender(
 DAWN = Contender("Dawn", "ours", ("wgpudawn",), "on_dawn", tuple(FLOAT16))
 PEERS = [
     Contender("PyTorch", "pytorch", ("torch",)),
+    DAWN,
     Contender("TF32", "pytorch", ("torch",), "with_tf32"),
     Contender("ORT", "onnx_runtime", ("onnx", "onnxruntime", "onnxruntime_ep_webgpu")),
     Contender("ncnn", "ncnn_vulkan", ("ncnn",)),
     Contender("tinygrad", "tinygrad_webgpu", ("tinygrad", "pydawn")),
     Contender("defaults", "ours", function="within_defaults"),
     Contender("tuned", "ours", function="tuned"),
-    DAWN,
 ]
 
 
