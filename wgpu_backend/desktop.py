@@ -7,6 +7,7 @@ import os
 import platform
 import re
 import threading
+import traceback
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from concurrent import futures
@@ -159,6 +160,8 @@ class Connection(connection.Connection):
         try:
             yield
         except (self._api.GPUError, self._api.GPUPipelineError, RuntimeError) as error:
+            # wgpudawn's frames may hold an exported memoryview, and collecting one crashes Python.
+            traceback.clear_frames(error.__traceback__)
             message = str(error).strip()
             if re.search(r"device]? (is )?lost", message, re.IGNORECASE):
                 self.loss = f"{LOST} {message}"
