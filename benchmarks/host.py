@@ -58,6 +58,7 @@ def first_call_seconds() -> float:
 
 
 def call_milliseconds() -> float:
+    """Call this after large transfers, whose buffers may be in a small one's way."""
     src, weights = np.ones((1, 16, 16, 8), np.float32), np.ones((3, 3, 8, 8), np.float32)
     _convolve_ones(src.shape, weights.shape)
     return seconds_per_call(lambda: ops.conv2d(src, weights), lambda: None) * 1e3

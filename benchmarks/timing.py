@@ -5,7 +5,6 @@ from collections.abc import Callable
 
 BATCH_SECONDS = 0.1
 BATCHES = 3
-MAX_CHAIN = 513
 
 
 def seconds_for(action: Callable[[], object]) -> float:
@@ -34,12 +33,14 @@ def seconds_per_call(enqueue: Callable[[], object], wait: Callable[[], object]) 
     return min(seconds_for(batch) for _ in range(BATCHES)) / calls
 
 
-def seconds_per_layer(make_chain: Callable[[int], Callable[[], object]]) -> float:
+def seconds_per_layer(
+    make_chain: Callable[[int], Callable[[], object]], longest: int = 513
+) -> float:
     """Time a chain of equal layers less a single layer, which cancels the transfers."""
     single = best_of(make_chain(1))
     layers = 3
     while (extra := best_of(make_chain(layers)) - single) < max(single, BATCH_SECONDS / 2):
-        if layers == MAX_CHAIN:
+        if layers >= longest:
             break
         layers = 4 * (layers - 1) + 1
     return extra / (layers - 1)

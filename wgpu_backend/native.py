@@ -35,6 +35,10 @@ class Connection(desktop.Connection):
     def __init__(self, adapter: Handle, features: frozenset[str]) -> None:
         super().__init__(adapter, features)
         self._poller = self._device._poller = _PollerOnDemand(self._device._poller)
+        # wgpu cuts buffers from blocks of 64 MiB or more, and frees a block once it is empty. If
+        # our staging buffers filled all that remain, each `write_buffer` would allocate and free
+        # one. Their sizes are powers of two, so they cannot fill the block that this holds on to.
+        self._foothold = self.create_buffer(4, "upload")
 
     def seconds_per_tick(self) -> float:
         from wgpu.backends.wgpu_native._api import libf  # wgpu-py has no public way to ask.

@@ -15,6 +15,8 @@ from . import UnsupportedError, require_chain
 
 PARAM_MAGIC = "7767517"
 FLOAT32_TAG = bytes(4)
+# It loads and transforms weights of its own for each layer.
+LONGEST_CHAIN = 129
 # Its fastest float16 also adds in float16.
 FLOAT16_TOLERANCE = 0.03
 
@@ -61,4 +63,4 @@ def convolve(workload: Conv) -> float:
         return run
 
     workload.check(src, weights, np.moveaxis(make_chain(1)(), 0, -1)[np.newaxis])
-    return seconds_per_layer(make_chain)
+    return seconds_per_layer(make_chain, LONGEST_CHAIN)
