@@ -17,11 +17,13 @@ COMPLAINTS = """async (sources) => {
     return [...new Set(complaints)];
 }"""
 
-KERNELS = [
+KERNELS = {
     path.relative_to(ROOT / "shaders").as_posix()
-    for path in sorted(ROOT.glob("shaders/**/*.wgsl"))
+    for path in ROOT.glob("shaders/**/*.wgsl")
     if "@compute" in path.read_text("utf-8")
-]
+}
+# Planned only with matrix units or float atomics. `make test-dawn` takes the first through Tint.
+NATIVE_KERNELS = {"conv/matrices.wgsl", "scatter/bucket_fill.wgsl", "scatter/bucket_fold.wgsl"}
 
 
 @pytest.fixture(scope="module")
@@ -30,7 +32,11 @@ def shaders():
     return variants(features=frozenset())
 
 
-@pytest.mark.parametrize("kernel", KERNELS)
+def test_only_native_kernels_are_never_planned(shaders):
+    assert KERNELS - {shader.template for shader in shaders} == NATIVE_KERNELS
+
+
+@pytest.mark.parametrize("kernel", sorted(KERNELS - NATIVE_KERNELS))
 def test_no_error_or_warning(blank_page, shaders, kernel):
     sources = {render(shader).wgsl for shader in shaders if shader.template == kernel}
     assert sources
