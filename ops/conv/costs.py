@@ -91,7 +91,7 @@ class Stage(NamedTuple):
 
 def _multiplying(tile: Tile, problem: ConvProblem) -> float:
     """The card's rate, one workgroup's waits, or memory: whichever binds, with soft corners."""
-    lanes = tile.terms(problem, (1, 1, 1, max(problem.channels, 1)))
+    lanes = tile.lanes(problem, max(problem.channels, 1))
     if isinstance(tile, SubgroupTile):
         stage = _stage_on_matrix_units(tile, problem)
     else:

@@ -32,7 +32,7 @@ class DispatchBuilder:
             "kernel": size.reduction[:3],
             "stride": self.problem.stride,
             "dilation": self.problem.dilation,
-            "lanes": self.tile.terms(self.problem, (1, 1, 1, size.reduction[3])),
+            "lanes": self.tile.lanes(self.problem, size.reduction[3]),
             "has_half_lane": self.tile.lane_channels(self.problem) == 2 and size.reduction[3] % 2,
             "groups": groups,
             "columns": columns,

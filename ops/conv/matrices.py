@@ -8,9 +8,8 @@ import numpy as np
 from wgpu_backend.adapter import MatrixShape
 from wgpu_backend.limits import VECTOR_BYTES, Limits
 
-from ..planning.splitting import ceil_div
 from .problem import ConvProblem
-from .tiles import MatrixTile
+from .tiles import StagedTile
 
 
 class Blocks(NamedTuple):
@@ -24,7 +23,7 @@ class Blocks(NamedTuple):
 
 
 @dataclass(frozen=True)
-class SubgroupTile(MatrixTile):
+class SubgroupTile(StagedTile):
     blocks: Blocks
     shape: MatrixShape
 
@@ -35,7 +34,8 @@ class SubgroupTile(MatrixTile):
     def of(cls, blocks: Blocks, shape: MatrixShape) -> Self:
         rows = blocks.subgroups_down * blocks.matrices_down * shape.rows
         columns = blocks.subgroups_across * blocks.matrices_across * shape.columns
-        return cls(rows, columns, blocks, shape)
+        depth = blocks.steps * shape.depth // 2  # in lanes of two channels
+        return cls(rows, columns, depth, blocks, shape)
 
     def __str__(self) -> str:
         return "-".join(["matrices", *map(str, self.blocks)])
@@ -53,23 +53,6 @@ class SubgroupTile(MatrixTile):
         return self.subgroups * self.shape.threads
 
     @property
-    def depth(self) -> int:
-        """In lanes of two channels."""
-        return self.blocks.steps * self.shape.depth // 2
-
-    @property
-    def rows_per_load(self) -> int:
-        return self.threads // (self.depth // 4)
-
-    @property
-    def src_loads(self) -> int:
-        return self.rows // self.rows_per_load
-
-    @property
-    def weight_loads(self) -> int:
-        return ceil_div(self.depth * self.columns // 4, self.threads)
-
-    @property
     def stage_vectors(self) -> int:
         return self.rows * (self.depth // 4 + 1) + 2 * self.depth * (self.columns // 8 + 1)
 
@@ -77,10 +60,6 @@ class SubgroupTile(MatrixTile):
     def workgroup_bytes(self) -> int:
         sums = self.subgroups * self.shape.rows * (self.block_quads + 1)
         return VECTOR_BYTES * max(self.stage_vectors, sums)
-
-    @property
-    def granules(self) -> tuple[int, int]:
-        return self.depth, self.columns
 
     def lane_channels(self, problem: ConvProblem) -> int:
         return 2
@@ -97,6 +76,5 @@ class SubgroupTile(MatrixTile):
             problem.src.dtype == np.float16
             and not problem.src_is_planar
             and is_even
-            and self.workgroup_bytes <= limits.max_compute_workgroup_storage_size
             and super().suits(problem, limits)
         )

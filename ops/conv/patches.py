@@ -68,7 +68,7 @@ class PatchTile(StripTile):
         if problem.dilation[1] > self.MAX_SPACING:
             return False
         # A piece may get any part of the lanes, so the deepest stage must fit.
-        lanes = self.terms(problem, (1, 1, 1, max(problem.channels, 1)))
+        lanes = self.lanes(problem, max(problem.channels, 1))
         patch = next(self._patches(problem.kernel, problem.stride, problem.dilation, lanes))
         return (
             patch.src_loads + patch.weight_loads <= self.MAX_LOADS

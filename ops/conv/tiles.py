@@ -58,8 +58,11 @@ class Tile(ABC):
     def lane_channels(self, problem: ConvProblem) -> int:
         return 4 if problem.requantization and not self.joins_groups else 1
 
+    def lanes(self, problem: ConvProblem, channels: int) -> int:
+        return ceil_div(channels, self.lane_channels(problem))
+
     def terms(self, problem: ConvProblem, reduction: Shape) -> int:
-        return math.prod(reduction[:3]) * ceil_div(reduction[3], self.lane_channels(problem))
+        return math.prod(reduction[:3]) * self.lanes(problem, reduction[3])
 
     def kernel_filters(self, filters: Shape) -> Shape:
         return (1, math.prod(filters)) if self.joins_groups else filters
@@ -100,10 +103,41 @@ class MatrixTile(Tile):
 
 
 @dataclass(frozen=True)
-class GemmTile(MatrixTile):
-    """conv/gemm.wgsl: `depth` terms a stage, `thread_rows` × `thread_columns` sums a thread."""
+class StagedTile(MatrixTile):
+    """Its threads bring `depth` terms at a time into workgroup memory."""
 
     depth: int
+
+    @property
+    @abstractmethod
+    def workgroup_bytes(self) -> int: ...
+
+    @property
+    def rows_per_load(self) -> int:
+        """The positions that the workgroup covers when each thread loads one quad of terms."""
+        return self.threads // (self.depth // 4)
+
+    @property
+    def src_loads(self) -> int:
+        return self.rows // self.rows_per_load
+
+    @property
+    def weight_loads(self) -> int:
+        return ceil_div(self.depth * self.columns // 4, self.threads)
+
+    @property
+    def granules(self) -> tuple[int, int]:
+        return self.depth, self.columns
+
+    def suits(self, problem: ConvProblem, limits: Limits) -> bool:
+        has_memory = self.workgroup_bytes <= limits.max_compute_workgroup_storage_size
+        return has_memory and super().suits(problem, limits)
+
+
+@dataclass(frozen=True)
+class GemmTile(StagedTile):
+    """conv/gemm.wgsl: a thread has `thread_rows` × `thread_columns` sums."""
+
     thread_rows: int
     thread_columns: int
 
@@ -126,34 +160,13 @@ class GemmTile(MatrixTile):
         return self.threads_down * self.threads_across
 
     @property
-    def rows_per_load(self) -> int:
-        """The positions that the workgroup covers when each thread loads one quad of terms."""
-        return self.threads // (self.depth // 4)
-
-    @property
     def padded_rows_per_load(self) -> int:
         # Workgroup memory has banks for eight vectors, which a stage's quads must share out.
         return self.rows_per_load + ceil_div(8, self.depth // 4)
 
     @property
-    def src_loads(self) -> int:
-        return self.rows // self.rows_per_load
-
-    @property
-    def weight_loads(self) -> int:
-        return ceil_div(self.depth * self.columns // 4, self.threads)
-
-    @property
     def workgroup_bytes(self) -> int:
         return WORD_BYTES * self.depth * (self.src_loads * self.padded_rows_per_load + self.columns)
-
-    @property
-    def granules(self) -> tuple[int, int]:
-        return self.depth, self.columns
-
-    def suits(self, problem: ConvProblem, limits: Limits) -> bool:
-        has_memory = self.workgroup_bytes <= limits.max_compute_workgroup_storage_size
-        return has_memory and super().suits(problem, limits)
 
 
 @dataclass(frozen=True)
