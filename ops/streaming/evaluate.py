@@ -34,10 +34,8 @@ def evaluate(stencil: Stencil, src: Source, out: Any, progress: bool, device: De
         device = common_device(tensors_among({**inputs, "out": out}), device) or default_device()
         check_all_fit(stencil.operands, device)
         stencil = stencil.with_operands(loaded)
-        is_small = max(stencil.src.nbytes, *bytes_of(stencil, stencil.dst.shape)) <= slab_bytes(
-            device
-        )
-        if (progress or not is_small) and not (isinstance(src, Tensor) or isinstance(out, Tensor)):
+        may_take_slabs = progress or not _is_small(stencil, device)
+        if may_take_slabs and not (isinstance(src, Tensor) or isinstance(out, Tensor)):
             slab = choose_slab(stencil, device, progress, _grain(stencil, src, out))
             if slab != stencil.dst.shape or progress or not _fits_whole(stencil, device):
                 return stream(stencil, src, out, slab, device, progress)
@@ -57,6 +55,11 @@ def _grain(stencil: Stencil, src: Source, out: object) -> Shape:
             for axis, size in enumerate(chunk)
         )
     return (1,) * len(stencil.dst.shape)
+
+
+def _is_small(stencil: Stencil, device: Device) -> bool:
+    """Whether it surely takes one slab, which spares a small call the search for one."""
+    return max(stencil.src.nbytes, *bytes_of(stencil, stencil.dst.shape)) <= slab_bytes(device)
 
 
 def _fits_whole(stencil: Stencil, device: Device) -> bool:
