@@ -48,9 +48,13 @@ def assert_same_bits(actual, expected):
     assert len(differing) == 0, f"first at element {differing[0] // actual.itemsize}"
 
 
-def planning_as_a_gpu(features=None, limits=None, runtime=None):
+def templates(plan):
+    return [step.shader.template for step in plan.steps]
+
+
+def planning_as_a_gpu(features=None, limits=None):
     """So that a software adapter runs a GPU's kernels too."""
-    device = ops.Device(limits=limits, features=features, runtime=runtime)
+    device = ops.Device(limits=limits, features=features)
     device._target = dataclasses.replace(device._target, is_software=False)
     return device
 

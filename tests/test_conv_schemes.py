@@ -20,7 +20,7 @@ from tests.conv_cases import (
     convolve,
     problem_of,
 )
-from tests.support import assert_keeps_limits, planning_as_a_gpu, random
+from tests.support import assert_keeps_limits, planning_as_a_gpu, random, templates
 from wgpu_backend.limits import Limits
 from wgpu_ops.conv.slices import Sliced
 from wgpu_ops.conv.winograd import Winograd
@@ -28,10 +28,6 @@ from wgpu_ops.planning.steps import Target
 
 GEMM, _, REGISTERS = FAMILIES
 WINOGRAD = Winograd(REGISTERS)
-
-
-def templates(plan):
-    return [step.shader.template for step in plan.steps]
 
 
 @pytest.mark.parametrize("layer", FAST, ids=str)

@@ -9,7 +9,7 @@ import wgpu_ops as ops
 from tests import reference
 from tests.conv_cases import FLOAT16_TOLERANCE, case, check, convolve, problem_of
 from tests.onnx_graphs import save
-from tests.support import planning_as_a_gpu, random, run_python
+from tests.support import planning_as_a_gpu, random, run_python, templates
 from wgpu_backend.adapter import MatrixShape
 from wgpu_backend.limits import Limits
 from wgpu_ops.conv.choose import candidates, choose_kernel, on_matrix_units
@@ -31,10 +31,6 @@ def tile_for(device, blocks=SMALLEST):
     return SubgroupTile.of(blocks, device._target.matrix_shape)
 
 
-def templates(plan):
-    return {step.shader.template for step in plan.steps}
-
-
 RAGGED = [
     half((2, 19, 11, 24), 3, 76, padding=1, activation="relu"),
     half((1, 5, 9, 7, 21), (2, 1, 3), 67, bias=False, padding="same", dilation=(2, 1, 2)),
@@ -47,7 +43,7 @@ RAGGED = [
     ("blocks", "layer"), [*zip(MATRIX_SPEEDS, itertools.cycle(RAGGED))], ids=str
 )
 def test_every_tile_matches_float64(device, blocks, layer):
-    assert templates(check(layer, device, tile_for(device, blocks))) == {TEMPLATE}
+    assert set(templates(check(layer, device, tile_for(device, blocks)))) == {TEMPLATE}
 
 
 @on_dawn

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 import wgpu_ops as ops
+from wgpu_backend.limits import Limits
 
 from ..timing import seconds_per_call
 from ..workloads.conv import INT8_STEP, Conv, TransposedConv
@@ -19,16 +20,11 @@ from ..workloads.pad import Pad
 from ..workloads.scatter import Scatter
 from . import UnsupportedError
 
-# All that WebGPU promises, but for the size of a buffer.
+# All that WebGPU promises, but for the size of a buffer. The other two limits are not WebGPU's.
 WEBGPU_DEFAULTS = {
-    "max-storage-buffer-binding-size": 2**27,
-    "max-uniform-buffer-binding-size": 2**16,
-    "min-storage-buffer-offset-alignment": 256,
-    "max-storage-buffers-per-shader-stage": 8,
-    "max-compute-workgroups-per-dimension": 65535,
-    "max-compute-invocations-per-workgroup": 256,
-    "max-compute-workgroup-size-x": 256,
-    "max-compute-workgroup-storage-size": 2**14,
+    name: value
+    for name, value in Limits().by_name().items()
+    if name not in ("max-buffer-size", "max-loop-iterations", "max-work-per-submission")
 }
 
 
