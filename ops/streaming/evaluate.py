@@ -34,8 +34,11 @@ def evaluate(stencil: Stencil, src: Source, out: Any, progress: bool, device: De
         device = common_device(tensors_among({**inputs, "out": out}), device) or default_device()
         check_all_fit(stencil.operands, device)
         stencil = stencil.with_operands(loaded)
-        may_take_slabs = progress or not _is_small(stencil, device)
-        if may_take_slabs and not (isinstance(src, Tensor) or isinstance(out, Tensor)):
+        if (
+            not isinstance(src, Tensor)
+            and not isinstance(out, Tensor)
+            and (progress or not _is_small(stencil, device))
+        ):
             slab = choose_slab(stencil, device, progress, _grain(stencil, src, out))
             if slab != stencil.dst.shape or progress or not _fits_whole(stencil, device):
                 return stream(stencil, src, out, slab, device, progress)
