@@ -62,7 +62,8 @@ def _grain(stencil: Stencil, src: Source, out: object) -> Shape:
 
 def _is_small(stencil: Stencil, device: Device) -> bool:
     """Whether it surely takes one slab, which spares a small call the search for one."""
-    return max(stencil.src.nbytes, *bytes_of(stencil, stencil.dst.shape)) <= slab_bytes(device)
+    as_one_slab = max(bytes_of(stencil, stencil.dst.shape))
+    return _fits_whole(stencil, device) and as_one_slab <= slab_bytes(device)
 
 
 def _fits_whole(stencil: Stencil, device: Device) -> bool:
