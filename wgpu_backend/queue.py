@@ -30,7 +30,9 @@ class Queue:
         self._work = 0
         self.inbox_size = min(INBOX_BYTES, limits.max_buffer_size // 4 * 4)
         self.inbox = connection.create_buffer(self.inbox_size, "device")
-        self._for_inbox = bytearray()
+        # Reused, since the page faults of fresh memory cost more than the upload does.
+        self._for_inbox = np.empty(self.inbox_size, np.uint8)
+        self._filled = 0
 
     def record(self, command: Command, work: int) -> None:
         self._make_room(work)
@@ -46,11 +48,12 @@ class Queue:
         size = len(data) + -len(data) % 4
         if size == 0:
             return
-        if len(self._for_inbox) + size > self.inbox_size:
+        if self._filled + size > self.inbox_size:
             self.submit()
         self._make_room(size * WORK_PER_BYTE)
-        offset = len(self._for_inbox)
-        self._for_inbox += data.tobytes().ljust(size, b"\0")
+        offset, self._filled = self._filled, self._filled + size
+        self._for_inbox[offset : offset + len(data)] = data
+        self._for_inbox[offset + len(data) : self._filled] = 0
         self.record(Copy(self.inbox, offset, buffer, 0, size), size * WORK_PER_BYTE)
 
     def _make_room(self, work: int) -> None:
@@ -61,16 +64,15 @@ class Queue:
 
     def submit(self) -> None:
         if not self._commands:
-            self._for_inbox.clear()  # Ctrl-C may have come between data and its copy.
+            self._filled = 0  # Ctrl-C may have come between data and its copy.
             return
         if self._backlog > self._max_backlog:
             self._wait_for_submitted()
         # The batch holds calls that have returned. It may neither get lost nor run twice.
         with holding_back_interrupts():
-            if self._for_inbox:
-                data = np.frombuffer(bytes(self._for_inbox), np.uint8)
-                self._connection.write_buffer(self.inbox, 0, data)
-                self._for_inbox.clear()
+            if self._filled:
+                self._connection.write_buffer(self.inbox, 0, self._for_inbox[: self._filled])
+                self._filled = 0
             self._backlog += self._work
             commands, self._commands, self._work = self._commands, [], 0
             self._connection.submit(commands)
