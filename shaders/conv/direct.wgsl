@@ -12,8 +12,15 @@ $$ include "conv/strip.wgsl"
 
 $$ set quads = packed_columns // 4
 $$ set loads = range(lanes // src_width)
+$$ set rows = tile.input_rows(kernel, stride, dilation)
 alias TapWeights = array<Lanes, LANES * PACKED_QUADS>;
 @group(0) @binding({{ slot() }}) var<uniform> weights: array<array<array<TapWeights, KERNEL.z>, KERNEL.y>, KERNEL.x>;
+
+$$ macro fetch_row(row)
+$$   for load in loads
+            raw_{{ row }}_{{ load }} = fetch_src(start_{{ row }} + {{ load }}u * load_stride());
+$$   endfor
+$$ endmacro
 
 @compute @workgroup_size({{ tile.threads }})
 fn main(
@@ -26,46 +33,52 @@ fn main(
         return;
     }
 {{ declare_sums(tile.thread_rows, quads) }}
-    for (var tap_z = 0u; tap_z < KERNEL.x; tap_z++) {
-        for (var tap_x = 0u; tap_x < KERNEL.z; tap_x++) {
-            let top = strip.corner + vec3u(tap_z, 0u, tap_x) * DILATION;
-            let is_inside = all(top.xz < params.src_size.xz);
-            let start = strip.image + dot(top, params.src_strides);
+    for (var step = 0u; step < KERNEL.x * KERNEL.z; step++) {
+        let tap_z = step / KERNEL.z;
+        let tap_x = step % KERNEL.z;
+        let top = strip.corner + vec3u(tap_z, 0u, tap_x) * DILATION;
+        let start = strip.image + dot(top, params.src_strides);
 
-            // Load the column of pixels that the strip's windows cover.
-$$ for row in tile.input_rows(kernel, stride, dilation)
-            let start_{{ row }} = start + {{ row }}u * params.src_strides.y;
+        // Load the column of pixels that the strip's windows cover.
+$$ for row in rows
+        let start_{{ row }} = start + {{ row }}u * params.src_strides.y;
 $$   for load in loads
-            var raw_{{ row }}_{{ load }} = src_padding();
+        var raw_{{ row }}_{{ load }} = src_padding();
 $$   endfor
-            if is_inside && top.y + {{ row }}u < params.src_size.y {
-$$   for load in loads
-                raw_{{ row }}_{{ load }} = fetch_src(start_{{ row }} + {{ load }}u * load_stride());
-$$   endfor
+$$ endfor
+        // Most columns meet no padding, and a test for each row would cost them an eighth more.
+        if all(top < params.src_size) && params.src_size.y - top.y > {{ rows[-1] }}u {
+$$ for row in rows
+{{ fetch_row(row) -}}
+$$ endfor
+        } else if all(top.xz < params.src_size.xz) {
+$$ for row in rows
+            if top.y + {{ row }}u < params.src_size.y {
+{{ fetch_row(row) -}}
             }
 $$ endfor
-$$ for row in tile.input_rows(kernel, stride, dilation)
+        }
+$$ for row in rows
 $$   for load in loads
-            let pixel_{{ row }}_{{ load }} = lanes_of(raw_{{ row }}_{{ load }}, start_{{ row }} + {{ load }}u * load_stride());
+        let pixel_{{ row }}_{{ load }} = lanes_of(raw_{{ row }}_{{ load }}, start_{{ row }} + {{ load }}u * load_stride());
 $$   endfor
 $$ endfor
 
-            // Use each weight for the whole strip.
+        // Use each weight for the whole strip.
 $$ for tap_y in range(kernel[1])
 $$   for lane in range(lanes)
 $$     set part = "%d[%d]" % (lane // 4, lane % 4) if src_width == 4 else lane
 $$     for quad in range(quads)
-            {
+        {
             let weight = weights[tap_z][{{ tap_y }}][tap_x][{{ lane * quads + quad }}];
 $$       for output in range(tile.thread_rows)
 {{ add_product(output, quad, "pixel_%d_%s" % (tile.input_row(output, tap_y, stride, dilation), part), "weight") -}}
 $$       endfor
-            }
+        }
 $$     endfor
 $$   endfor
 $$ endfor
-{{ bank_sums(tile.thread_rows, quads, "tap_z * KERNEL.z + tap_x + 1u", kernel[1] * lanes) }}
-        }
+{{ bank_sums(tile.thread_rows, quads, "step + 1u", kernel[1] * lanes) }}
     }
 
 $$ for quad in range(quads)
