@@ -5,6 +5,8 @@ from collections.abc import Callable
 
 BATCH_SECONDS = 0.1
 BATCHES = 3
+# Of two times, a smaller difference may be noise.
+LEAST_SHARE = 0.1
 
 
 def seconds_for(action: Callable[[], object]) -> float:
@@ -33,14 +35,18 @@ def seconds_per_call(enqueue: Callable[[], object], wait: Callable[[], object]) 
     return min(seconds_for(batch) for _ in range(BATCHES)) / calls
 
 
-def seconds_per_layer(
-    make_chain: Callable[[int], Callable[[], object]], longest: int = 513
-) -> float:
-    """Time a chain of equal layers less a single layer, which cancels the transfers."""
-    single = best_of(make_chain(1))
+def seconds_per_layer(make_graph: Callable[[int], Callable[[], object]], most: int = 513) -> float:
+    """Time a graph of equal layers less one of a single layer, which cancels the transfers.
+
+    The layers form a chain or, if they change the shape, a fan: all read the same input, and only
+    a corner of each result is returned.
+    """
+    single = best_of(make_graph(1))
     layers = 3
-    while (extra := best_of(make_chain(layers)) - single) < max(single, BATCH_SECONDS / 2):
-        if layers >= longest:
+    while (extra := best_of(make_graph(layers)) - single) < max(single, BATCH_SECONDS / 2):
+        if layers >= most:
             break
         layers = 4 * (layers - 1) + 1
+    if extra < LEAST_SHARE * single:
+        raise ArithmeticError(f"the time of {layers} layers is lost in that of the transfers")
     return extra / (layers - 1)

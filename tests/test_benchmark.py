@@ -2,7 +2,7 @@
 
 import pytest
 
-from benchmarks import report
+from benchmarks import report, timing
 from benchmarks.contenders import DAWN, FAST, OURS, PEERS
 from benchmarks.goals import convolution_goals, scaling_goals, workload_goals
 from benchmarks.runner import measure
@@ -37,6 +37,13 @@ def test_an_answer_as_rough_as_tf32_is_caught():
 )
 def test_our_column_is_measured(workload):
     assert measure(OURS, workload) > 0
+
+
+def test_transfers_cancel_unless_they_drown_the_layers(monkeypatch):
+    monkeypatch.setattr(timing, "best_of", lambda seconds: seconds)
+    assert timing.seconds_per_layer(lambda layers: 1 + layers / 100) == pytest.approx(0.01)
+    with pytest.raises(ArithmeticError, match="513 layers is lost"):
+        timing.seconds_per_layer(lambda layers: 1 - layers / 1e6)
 
 
 def test_tables_give_ratios_reasons_and_missed_goals(capsys):

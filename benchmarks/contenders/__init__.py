@@ -39,8 +39,3 @@ PEERS = [
     Contender("defaults", "ours", function="within_defaults"),
     Contender("tuned", "ours", function="tuned"),
 ]
-
-
-def require_chain(workload: Conv) -> None:
-    if workload.channels != workload.columns or workload.stride != 1:
-        raise UnsupportedError("timed as a chain, which needs a result shaped like the input")

@@ -51,6 +51,10 @@ class Conv:
         return (self.batch, *(math.ceil(size / self.stride) for size in self.size), self.columns)
 
     @property
+    def keeps_shape(self) -> bool:
+        return self.dst_shape == (self.batch, *self.size, self.channels)
+
+    @property
     def terms(self) -> int:
         return int(self.kernel**self.rank) * self.channels // self.groups
 
