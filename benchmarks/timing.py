@@ -41,12 +41,11 @@ def seconds_per_layer(make_graph: Callable[[int], Callable[[], object]], most: i
     The layers form a chain or, if they change the shape, a fan: all read the same input, and only
     a corner of each result is returned.
     """
-    single = best_of(make_graph(1))
-    layers = 3
-    while (extra := best_of(make_graph(layers)) - single) < max(single, BATCH_SECONDS / 2):
-        if layers >= most:
-            break
+    single, layers = seconds_per_call(make_graph(1), lambda: None), 3
+    enough = single + max(single, BATCH_SECONDS / 2)
+    while best_of(graph := make_graph(layers), tries=1) < enough and layers < most:
         layers = 4 * (layers - 1) + 1
+    extra = seconds_per_call(graph, lambda: None) - single
     if extra < LEAST_SHARE * single:
         raise ArithmeticError(f"the time of {layers} layers is lost in that of the transfers")
     return extra / (layers - 1)

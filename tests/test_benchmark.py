@@ -40,7 +40,8 @@ def test_our_column_is_measured(workload):
 
 
 def test_transfers_cancel_unless_they_drown_the_layers(monkeypatch):
-    monkeypatch.setattr(timing, "best_of", lambda seconds: seconds)
+    for timer in "best_of", "seconds_per_call":
+        monkeypatch.setattr(timing, timer, lambda seconds, *_, **__: seconds)
     assert timing.seconds_per_layer(lambda layers: 1 + layers / 100) == pytest.approx(0.01)
     with pytest.raises(ArithmeticError, match="513 layers is lost"):
         timing.seconds_per_layer(lambda layers: 1 - layers / 1e6)

@@ -1,4 +1,4 @@
-"""ncnn on Vulkan. It has no batch axis, so the images are stacked along the height."""
+"""ncnn on Vulkan. The images of a batch are stacked along the height, as one."""
 
 import dataclasses
 import tempfile
@@ -68,7 +68,10 @@ def convolve(workload: Conv) -> float:
         def run() -> Any:
             with net.create_extractor() as extractor:
                 extractor.input("x0", ncnn.Mat(planar_src[0]).clone())
-                return np.array(extractor.extract(graph[-1].outputs[0])[1])
+                status, dst = extractor.extract(graph[-1].outputs[0])
+                if status:
+                    raise UnsupportedError(f"fails with status {status}")
+                return np.array(dst)
 
         return run
 
