@@ -144,6 +144,15 @@ def test_a_scan_that_is_too_large_suggests_windows(path):
     assert model(random(1, 2, 40, 40), window=16).shape == (1, 3, 40, 40)
 
 
+@pytest.mark.parametrize("join", ["Concat<axis=1>", "Add"])
+def test_a_skip_connection_that_misfits_is_named_in_the_graphs_axes(join, tmp_path):
+    body = f"""low = MaxPool<kernel_shape=[2,2], strides=[2,2]>(x)
+        up = ConvTranspose<strides=[2,2]>(low, k) y = {join}(x, up)"""
+    path = save(tmp_path / "u.onnx", "(float[1,2,h,w] x) => (float[] y)", body, k=(2, 2, 2, 2))
+    with pytest.raises(ops.ValidationError, match=r"\(1, 2, 9, 8\) and \(1, 2, 8, 8\).*window="):
+        ops.Model.load(path)(random(1, 2, 9, 8))
+
+
 def test_windows_are_blended_with_gaussian_weights(path):
     model, x = ops.Model.load(path), random(2, 2, 13, 6)
     padded = np.pad(x, [(0, 0), (0, 0), (0, 0), (1, 1)])
@@ -163,7 +172,7 @@ def test_windows_blend_the_scores_behind_labels(path, axis, keepdims):
         path.with_name("labels.onnx"), "(float[1,2,8,8] x) => (uint8[] y)", body, k=(3, 2, 3, 3)
     )
     model, x = ops.Model.load(labels), random(1, 2, 20, 17)
-    with pytest.raises(ops.ValidationError, match="give the model's own as window="):
+    with pytest.raises(ops.ValidationError, match=r"Resize it or.* as window="):
         model(x)
     actual = model(x, window=8)
     assert actual.dtype == np.uint8

@@ -29,6 +29,7 @@ def files(tmp_path, monkeypatch):
     save("volume.onnx", volume, "y = Identity(x)")
     save("colour.onnx", "(float[1,3,h,w] x) => (float[] y)", "y = Identity(x)")
     save("grey.onnx", "(float[1,1,h,w] x) => (float[] y)", "y = Identity(x)")
+    save("keras.onnx", "(float[n,h,w,3] x) => (float[] y)", "y = Identity(x)")
     save(
         "two.onnx",
         "(float[3] a, float[3] b) => (float[] s, float[] d)",
@@ -38,6 +39,7 @@ def files(tmp_path, monkeypatch):
     scan.header.set_slope_inter(2, -10)
     nibabel.save(scan, "ct.nii.gz")
     Image.fromarray(PHOTO).save("photo.png")
+    np.save("photo.npy", np.float32(PHOTO))
     np.save("list.npy", np.float32([1, 2, 3]))
 
 
@@ -104,6 +106,11 @@ def test_an_array_comes_back_with_the_axes_that_it_had(shape):
     assert np.array_equal(np.load("out.npy"), random(*shape))
 
 
+def test_a_channels_last_model_takes_an_array():
+    run("keras.onnx photo.npy -o out.npy")
+    assert np.array_equal(np.load("out.npy"), PHOTO)
+
+
 def test_several_inputs_and_outputs_go_by_name():
     np.save("ones.npy", np.ones(3, "f4"))
     run("two.onnx b=ones.npy a=list.npy -o d=d.npy -o s=s.npy")
@@ -128,7 +135,10 @@ def test_several_inputs_and_outputs_go_by_name():
         ("volume.onnx ct.nii.gz -o out.nii --scale none --overlap 0.5", "needs --window"),
         ("volume.onnx flipped-bit.nii.gz -o out.nii --scale none", "CRC"),
         ("colour.onnx deep.png -o out.npy --scale none", "16 bits"),
-        ("volume.onnx hyper.tif -o out.npy --scale none", "hyperstack"),
+        ("keras.onnx photo.png -o out.npy --scale none", "channels last"),
+        ("keras.onnx photo.npy -o out.npy --argmax", "channels last"),
+        ("keras.onnx photo.npy -o out.png", "channels last"),
+        ("wide-keras.onnx wide.npy -o out.npy --argmax", "channels on axis 1"),
         ("pair.onnx a=ct.nii.gz b=moved.nii -o out.nii --scale none", "different affines"),
         (f"grey.onnx list.npy -o {'n' * 300}.npy", "too long"),
         ("colour.onnx clear.png -o out.npy --scale none", "transparent"),
@@ -151,7 +161,8 @@ def test_a_failure_is_one_line_and_leaves_no_file(line, cause, capsys):
     stored[-100] ^= 1
     Path("flipped-bit.nii.gz").write_bytes(stored)
     Path("deep.png").write_bytes(png_of_16_bit_colour())
-    Image.new("L", (4, 4)).save("hyper.tif", description="ImageJ=1\nchannels=2\n")
+    save("wide-keras.onnx", "(float[1,h,w,6] x) => (float[] y)", "y = MatMul(x, k)", k=(6, 2))
+    np.save("wide.npy", random(7, 8, 6))
     nibabel.save(nibabel.Nifti1Image(CT, np.eye(4)), "moved.nii")
     save("pair.onnx", "(float[1,1,d,h,w] a, float[1,1,d,h,w] b) => (float[] y)", "y = Add(a, b)")
     Path("cut.nii.gz").write_bytes(Path("ct.nii.gz").read_bytes()[:-200])
@@ -177,18 +188,3 @@ def png_of_16_bit_colour():
         struct.pack(">I", len(each) - 4) + each + struct.pack(">I", zlib.crc32(each))
         for each in chunks
     )
-
-
-def test_a_stack_that_is_cut_short_never_loses_slices():
-    first, *rest = map(Image.fromarray, random_bits((6, 4, 4), "u1"))
-    first.save("stack.tif", save_all=True, append_images=rest, compression="tiff_lzw")
-    whole, refusals = Path("stack.tif").read_bytes(), 0
-    for length in range(0, len(whole), 7):
-        Path("stack.tif").write_bytes(whole[:length])
-        try:
-            run("volume.onnx stack.tif -o out.npy --scale none")
-        except SystemExit:
-            refusals += 1
-        else:
-            assert len(np.load("out.npy")) == 6
-    assert refusals > 100

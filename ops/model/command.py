@@ -14,6 +14,9 @@ from .model import Model, require_extra
 from .scaling import Scaling
 from .specs import Array, Spec, listed
 
+# As many as an image has, and fewer than its width.
+FEW_CHANNELS = 4
+
 
 def declare(parser: argparse.ArgumentParser) -> None:
     parser.description = (
@@ -51,7 +54,7 @@ def joined(arguments: Sequence[str]) -> list[str]:
 
 
 def run(options: argparse.Namespace) -> None:
-    require_extra("onnx", "nibabel", "PIL")
+    require_extra("onnx", "nibabel", "PIL", "tifffile")
     from . import files
 
     scaling = Scaling.parse(options.scale, _split(options.mean), _split(options.std))
@@ -62,6 +65,9 @@ def run(options: argparse.Namespace) -> None:
     sources = _paths_by_name("input", options.inputs, model.inputs)
     targets = _paths_by_name("output", options.outputs, model.outputs)
     files.check_targets([*targets.values()], [options.path, *sources.values()])
+    kinds = {files.kind_of(path) for path in (*sources.values(), *targets.values())}
+    if kinds != {"npy"} or options.argmax or options.mean or options.std or window:
+        _check_channels_first(model.inputs)
     scans = {
         spec.name: files.read(sources[spec.name], spec, scaling)
         for spec in model.inputs
@@ -71,7 +77,7 @@ def run(options: argparse.Namespace) -> None:
     inputs = {name: scan.array for name, scan in scans.items()}
     if options.argmax:
         for scores in model._giving([*targets], as_labels=False)._blank_outputs(inputs, window):
-            _check_scores(scores, like.array.shape[2:])
+            _check_scores(scores, like.array.shape)
     model = model._giving([*targets], as_labels=options.argmax)
     for path, blank in zip(targets.values(), model._blank_outputs(inputs, window), strict=True):
         files.check_result(path, blank, like)
@@ -84,8 +90,21 @@ def run(options: argparse.Namespace) -> None:
         sys.stdout.write(f"{profile}\n")
 
 
-def _check_scores(scores: Array, size: tuple[int, ...]) -> None:
-    is_channels_last = scores.shape[1:-1] == size != scores.shape[2:]
+def _check_channels_first(inputs: Sequence[Spec]) -> None:
+    for spec in inputs:
+        is_few = [isinstance(size, int) and size <= FEW_CHANNELS for size in spec.shape or ()]
+        if len(is_few) > 3 and is_few[-1] and not any(is_few[1:-1]):
+            raise ValidationError(
+                f"the input {spec.name!r} has shape {spec.shape}, which looks channels last. "
+                "Scans, images, --argmax, --mean, --std and --window need channels on axis 1: "
+                "export the model that way, or use plain .npy files."
+            )
+
+
+def _check_scores(scores: Array, src_shape: tuple[int, ...]) -> None:
+    is_channels_last = (
+        scores.shape[1:-1] in (src_shape[2:], src_shape[1:-1]) and scores.shape[2:] != src_shape[2:]
+    )
     if scores.dtype.kind == "f" and (scores.shape[1:2] == (1,) or is_channels_last):
         raise ValidationError(
             f"--argmax needs several channels on axis 1, but the output has shape {scores.shape}. "

@@ -42,7 +42,7 @@ def read(path: Path, spec: Spec, scaling: Scaling) -> Scan:
     kind = kind_of(path)
     try:
         scan = _read_array(path, spec) if kind == "npy" else _read_picture(path, spec)
-    except Exception as error:  # Three libraries, each with many errors for a damaged file.
+    except Exception as error:  # Four libraries, each with many errors for a damaged file.
         raise ValidationError(f"{path} cannot be read: {one_line(error)}") from error
     if kind == "npy" and scaling.changes_nothing:
         return scan

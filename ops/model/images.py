@@ -1,9 +1,6 @@
-"""Reads and writes images and stacks of them, through Pillow."""
+"""Reads and writes images and stacks of them."""
 
-import re
-import warnings
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from PIL import Image, ImageSequence
@@ -11,34 +8,28 @@ from PIL import Image, ImageSequence
 from wgpu_backend.errors import ValidationError
 
 from .specs import Array, Spec
+from .tiffs import is_tiff, read_tiff
 
 # A lossy format would change labels.
 OUTPUT_SUFFIXES = (".png", ".tif", ".tiff")
-TIFF_BITS, TIFF_DESCRIPTION = 258, 270
 
 
 def read_image(path: Path, spec: Spec) -> Array:
     """Return channels first. The pages of a stack are its depth."""
-    with warnings.catch_warnings(record=True, action="always") as heard, Image.open(path) as image:
-        _check_readable(image)
+    pages, has_alpha = read_tiff(path) if is_tiff(path) else _read_frames(path)
+    shape = spec.shape or ()
+    channels = np.moveaxis(pages if len(pages) > 1 or len(shape) == 5 else pages[0], -1, 0)
+    return _with_channels(channels, has_alpha, shape[1] if len(shape) > 1 else None)
+
+
+def _read_frames(path: Path) -> tuple[Array, bool]:
+    with Image.open(path) as image:
+        if ";16B" in str(getattr(image, "tile", ())) and len(image.getbands()) > 1:
+            raise ValueError("Pillow would drop half of its 16 bits of colour. Save it as a TIFF.")
         # A phone's JPEG may hold previews as further frames.
         frames = [image] if image.format == "MPO" else ImageSequence.Iterator(image)
         pages = np.stack([_pixels(frame) for frame in frames])
-        # Of a stack that is cut short, Pillow only warns, and gives the first pages.
-        if image.format == "TIFF" and any(each.category is UserWarning for each in heard):
-            raise ValueError("it is damaged or cut short.")
-    shape = spec.shape or ()
-    channels = np.moveaxis(pages if len(pages) > 1 or len(shape) == 5 else pages[0], -1, 0)
-    return _with_channels(channels, shape[1] if len(shape) > 1 else None)
-
-
-def _check_readable(image: Any) -> None:
-    tags = getattr(image, "tag_v2", {})
-    is_deep = ";16B" in str(image.tile) or max(tags.get(TIFF_BITS, (8,))) > 8
-    if is_deep and len(image.getbands()) > 1:
-        raise ValueError("Pillow would drop half of its 16 bits of colour. Save it as a .npy.")
-    if re.search(r"^channels=([2-9]|\d\d)", str(tags.get(TIFF_DESCRIPTION)), re.MULTILINE):
-        raise ValueError("it is a hyperstack, whose pages are not just depth. Save it as a .npy.")
+    return pages, pages.shape[-1] in (2, 4)
 
 
 def _pixels(frame: Image.Image) -> Array:
@@ -47,10 +38,11 @@ def _pixels(frame: Image.Image) -> Array:
     return np.atleast_3d(np.asarray(frame.convert("L") if frame.mode == "1" else frame))
 
 
-def _with_channels(channels: Array, wanted: object) -> Array:
+def _with_channels(channels: Array, has_alpha: bool, wanted: object) -> Array:
     """Add or drop the channels that say nothing."""
-    if len(channels) in (2, 4) and wanted in (1, 3):
-        if channels[-1].min() < 255:
+    if has_alpha and wanted in (1, 3):
+        opaque = 1 if channels.dtype.kind == "f" else np.iinfo(channels.dtype).max
+        if channels[-1].min() < opaque:
             raise ValueError("it is partly transparent, and the model has no channel for that.")
         channels = channels[:-1]
     if (len(channels), wanted) == (3, 1):
@@ -61,9 +53,9 @@ def _with_channels(channels: Array, wanted: object) -> Array:
 
 
 def check_writable(path: Path, pixels: Array) -> None:
-    is_tiff, channels = path.suffix.lower() != ".png", pixels.shape[-1]
-    types = ("uint8", "uint16", *["float32"] * is_tiff) if channels == 1 else ("uint8",)
-    if pixels.dtype.name not in types or channels > 4 or pixels.ndim > 3 + is_tiff:
+    as_tiff, channels = path.suffix.lower() != ".png", pixels.shape[-1]
+    types = ("uint8", "uint16", *["float32"] * as_tiff) if channels == 1 else ("uint8",)
+    if pixels.dtype.name not in types or channels > 4 or pixels.ndim > 3 + as_tiff:
         raise ValidationError(
             f"this format cannot hold {channels} channel(s) of {pixels.dtype} in "
             f"{pixels.ndim - 1}D. Write a .npy or a NIfTI, or labels with --argmax."

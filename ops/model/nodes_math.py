@@ -2,9 +2,11 @@
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
+
+from wgpu_backend.errors import ValidationError
 
 from ..activation import Activation
 from ..layers.arithmetic import FLOAT32_SCALAR, Activate, Arithmetic, ArithmeticInfo
@@ -43,6 +45,9 @@ NORM_RANKS = (2, 3, 4, 5)
 
 
 def combine(build: Builder, function: str, left: Value, right: Value) -> Value:
+    pairs = zip(left.shape[::-1], right.shape[::-1], strict=False)
+    if any(1 != one != other != 1 for one, other in pairs):
+        raise misfit([left, right], "do not broadcast")
     rank = max(left.rank, right.rank)
     left, right = (build.reshape(v, (1,) * (rank - v.rank) + v.shape) for v in (left, right))
     order = common_order([left, right])
@@ -54,6 +59,14 @@ def combine(build: Builder, function: str, left: Value, right: Value) -> Value:
         for each in (left, right)
     )
     return Value(build.call(Arithmetic, ArithmeticInfo(function), src=src, other=other), order)
+
+
+def misfit(values: Sequence[Value], fault: str) -> ValidationError:
+    """In the graph's axes. An operator's own error would give them as they lie in memory."""
+    return ValidationError(
+        f"the shapes {' and '.join(str(value.shape) for value in values)} {fault}. A network that "
+        "halves its input needs sizes that divide evenly: pad it, or give window= or --window."
+    )
 
 
 def common_order(values: list[Value]) -> tuple[int, ...]:

@@ -19,7 +19,7 @@ from ..scattering.check import DTYPES
 from ..scattering.info import ScatterInfo
 from ..scattering.operators import Scatter
 from .builder import Builder, Value
-from .nodes_math import combine, common_order
+from .nodes_math import combine, common_order, misfit
 from .rules import Options, lowers
 
 REDUCTIONS = {"none": "update", "mean": "add", **{n: n for n in ("add", "mul", "max", "min")}}
@@ -78,8 +78,11 @@ def transpose(_: Builder, options: Options, src: Value) -> Value:
 
 @lowers("Concat", types=None, needs_true_types=True)
 def concat(build: Builder, options: Options, *values: Value) -> Value:
+    axis = values[0].axis(options["axis"])
+    if len({(*value.shape[:axis], *value.shape[axis + 1 :]) for value in values}) > 1:
+        raise misfit(values, f"may differ only on axis {axis}")
     order = common_order([*values])
-    info = CatInfo(order.index(values[0].axis(options["axis"])))
+    info = CatInfo(order.index(axis))
     refs = numbered([build.in_order(value, order) for value in values])
     return Value(build.call(Cat, info, **refs), order)
 

@@ -37,9 +37,10 @@ def check_shape(spec: Spec, shape: Shape) -> None:
     if wrong or len(shape) != len(spec.shape):
         is_fixed = all(isinstance(size, int) for size in spec.shape[1:])
         only_in_space = is_fixed and len(shape) == len(spec.shape) > 3 and min(wrong) >= 2
+        advice = " Resize it or, if the model keeps the size, give that as window= or --window."
         raise ValidationError(
             f"the input {spec.name!r} has shape {shape}; expected {spec.shape}."
-            + " To cover other sizes, give the model's own as window= or --window." * only_in_space
+            + advice * only_in_space
         )
 
 
