@@ -10,6 +10,7 @@ from pathlib import Path
 
 from wgpu_backend.adapter import choose_adapter
 from wgpu_backend.limits import choose_limits
+from wgpu_backend.manager import choose_runtime
 
 from . import Error, __version__, adapters, tune
 from .model import command
@@ -63,7 +64,7 @@ def run_tuner(script: str | None, arguments: Sequence[str]) -> None:
 
 def print_info() -> None:
     found = adapters()
-    default = choose_adapter(found, None)
+    default = choose_adapter(found, None, choose_runtime(None))
     lines = [f"wgpu-ops {__version__}"]
     for index, adapter in enumerate(found):
         limits = choose_limits(adapter, None).by_name()

@@ -108,6 +108,7 @@ def test_info_command(device):
     assert all(name in printed for name in (*device.features, *device.limits))
     failed = run_python(*command, **NO_DRIVERS)
     assert (failed.returncode, len(failed.stderr.splitlines())) == (1, 1)
+    assert "Dawn needs" in run_python(*command, **NO_DRIVERS, WGPU_OPS_RUNTIME="dawn").stderr
 
 
 def test_staging_and_dropped_buffers_are_reused():

@@ -134,6 +134,21 @@ def test_a_device_closed_by_a_signal_handler_during_a_submission():
     """)
 
 
+def test_a_signal_handler_cannot_spoil_an_upload():
+    survives("""
+        from wgpu_backend import queue
+        tensor, other, copy, refusals = ones(4), ones(4), queue.Copy, []
+        def handler(*_):
+            refusals.append(pytest.raises(ops.DeviceError, other.numpy))
+        signal.signal(signal.SIGTERM, handler)
+        queue.Copy = lambda *fields: signal.raise_signal(signal.SIGTERM) or copy(*fields)
+        tensor.write(np.full(4, 2, "f4"))
+        queue.Copy = copy
+        other.write(np.full(4, 3, "f4"))
+        assert tensor.numpy().tolist() == [2] * 4 and refusals[0].match("signal handler")
+    """)
+
+
 def test_first_use_after_the_main_thread_has_ended():
     program = """
 import threading, numpy as np, wgpu_ops as ops

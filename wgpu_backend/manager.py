@@ -9,7 +9,7 @@ import os
 import sys
 import threading
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from types import ModuleType
 
 import numpy as np
@@ -37,10 +37,10 @@ def adapters(runtime: str | None = None) -> list[Adapter]:
     """Return the adapters of this machine, best first, as `Device` with this `runtime` has them."""
     fork.refuse_child()
     with _discovery_lock:
-        return [adapter for adapter, _ in _discover(_choose_runtime(runtime))]
+        return [adapter for adapter, _ in _discover(choose_runtime(runtime))]
 
 
-def _choose_runtime(wanted: object) -> str:
+def choose_runtime(wanted: object) -> str:
     known = ["browser"] if sys.platform == "emscripten" else ["wgpu", "dawn"]
     origin = "runtime"
     if wanted is None:
@@ -79,7 +79,7 @@ class DeviceManager:
     ) -> None:
         if runtime is None and isinstance(adapter, Adapter):
             runtime = adapter.runtime
-        runtime = _choose_runtime(runtime)
+        runtime = choose_runtime(runtime)
         index = choose_adapter(adapters(runtime), adapter, runtime)
         self.adapter, handle = _discover(runtime)[index]
         self.limits = choose_limits(self.adapter, limits)
@@ -87,7 +87,7 @@ class DeviceManager:
         if adapter is None and self.adapter.kind == "software":
             _warn_once_of_software(self.adapter.name)
 
-        self._lock = threading.RLock()
+        self._lock, self._in_call = threading.RLock(), threading.Lock()
         self.connection: Connection = _module_of(runtime).Connection(handle, self.features)
         self._queue = Queue(self.connection, self.limits, self.adapter.kind)
         self._pipelines: Cache[str, Pipeline] = Cache(MAX_PIPELINES)
@@ -119,46 +119,54 @@ class DeviceManager:
         fork.refuse_child()
         return self._lock
 
+    def _alone(self) -> AbstractContextManager[object]:
+        """`lock` keeps out other threads, but not a signal handler, which finds work half done."""
+        if sys.platform == "emscripten":  # has no signals, and runs other tasks during a wait
+            return nullcontext()
+        if self._in_call.locked():
+            raise DeviceError("A signal handler that interrupts a call may only close its device.")
+        return self._in_call
+
     @property
     def is_lost(self) -> bool:
         return self.connection.loss is not None
 
     def allocate(self, size: int) -> Buffer:
         """Return a buffer of at least `size` bytes, with unspecified contents."""
-        with self.lock:
+        with self.lock, self._alone():
             return self.pool.allocate(buffer_size(size))
 
     def upload(self, buffer: Buffer, data: NDArray[np.uint8]) -> None:
-        with self.lock:
+        with self.lock, self._alone():
             self.transfers.upload(buffer.handle, data)
 
     def download(self, buffer: Buffer, data: NDArray[np.uint8]) -> None:
-        with self.lock:
+        with self.lock, self._alone():
             self.transfers.download(buffer.handle, data)
 
     def pipeline(self, label: str, source: str, accesses: tuple[Access, ...]) -> Pipeline:
-        with self.lock:
+        with self.lock, self._alone():
             return self._pipelines.get(
                 source, lambda: self.connection.create_pipeline(label, source, accesses)
             )
 
     def bind_group(self, layout: Handle, ranges: tuple[BufferRange, ...]) -> Handle:
-        with self.lock:
+        with self.lock, self._alone():
             return self._bind_groups.get(
                 (layout, ranges), lambda: self.connection.create_bind_group(layout, ranges)
             )
 
     def record(self, batch: Iterable[tuple[Command, int]]) -> None:
-        with self.lock:
+        with self.lock, self._alone():
             for command, work in batch:
                 self._queue.record(command, work)
 
     def submit(self) -> None:
-        with self.lock:
+        with self.lock, self._alone():
             self._queue.submit()
 
     def synchronize(self) -> None:
-        with self.lock:
+        with self.lock, self._alone():
             self.pool.trim()
             self._queue.wait()
 

@@ -1,8 +1,10 @@
 """Reads TIFFs through tifffile. Pillow misreads many of their types, and knows no axes."""
 
 import logging
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from logging.handlers import BufferingHandler
 from pathlib import Path
 from typing import Any
 
@@ -29,7 +31,8 @@ def read_tiff(path: Path) -> tuple[Array, bool]:
         is_decoded_to_rgb = (colours, page.compression.name) == ("YCBCR", "JPEG")
         if colours == "PALETTE":
             if not file.is_imagej:  # whose tables only tint the display
-                pixels, axes = np.uint8(page.colormap.T >> 8)[np.intp(pixels)], f"{axes}S"
+                table = (page.colormap.T >> 8).astype(np.uint8)
+                pixels, axes = table[pixels.astype(np.intp)], f"{axes}S"
         elif colours not in PLAIN_COLOURS and not is_decoded_to_rgb:
             raise ValueError(f"its colours are {colours}. Convert it to RGB or grey.")
         has_alpha = any(page.extrasamples[-1:])  # 0 marks a plain channel.
@@ -64,12 +67,12 @@ def _in_order(pixels: Array, axes: str) -> Array:
 @contextmanager
 def _refusing_damage() -> Iterator[None]:
     """Of missing pages tifffile only logs a warning, and leaves them out or fills in zeros."""
-    heard: list[logging.LogRecord] = []
-    logger = logging.getLogger("tifffile")
-    logger.addFilter(listen := heard.append)
+    logger, heard = logging.getLogger("tifffile"), BufferingHandler(sys.maxsize)
+    heard.setLevel(logging.WARNING)
+    logger.addHandler(heard)
     try:
         yield
     finally:
-        logger.removeFilter(listen)
-        if complaints := [each for each in heard if each.levelno >= logging.WARNING]:
-            raise ValueError(f"it is damaged or cut short: {complaints[0].getMessage()}")
+        logger.removeHandler(heard)
+        if heard.buffer:
+            raise ValueError(f"it is damaged or cut short: {heard.buffer[0].getMessage()}")
