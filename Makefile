@@ -19,8 +19,10 @@ test-web: .venv/with-dev adapter web-build
 	@scripts/set-up command chromium
 	$(BIN)/pytest -q tests/web
 
+# The suite's time goes into compiling, which lavapipe does faster without LLVM's optimiser.
+GALLIVM_PERF ?= nopt
 test: .venv/with-dev adapter
-	$(BIN)/pytest -q -n auto --maxprocesses 4
+	GALLIVM_PERF=$(GALLIVM_PERF) $(BIN)/pytest -q -n auto --maxprocesses 4
 
 # make test-large TESTS=tests/test_pad.py
 test-large: .venv/with-dev adapter

@@ -126,7 +126,8 @@ def spying_on(method):
 
 def run_python(*arguments, cwd=ROOT, **environment):
     """Run Python in a process of its own. A variable set to None is removed."""
-    variables = {**os.environ, **environment}
+    # Such programs compute more than they compile, so they keep lavapipe's optimiser.
+    variables = {**os.environ, "GALLIVM_PERF": None, **environment}
     return subprocess.run(
         [sys.executable, *map(str, arguments)],
         cwd=cwd,

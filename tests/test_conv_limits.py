@@ -92,6 +92,7 @@ def test_equal_terms_keep_the_tolerance(device, tile, shape):
     assert actual == pytest.approx(0.1 * math.prod(shape), rel=TOLERANCE)
 
 
+@pytest.mark.large
 def test_a_million_terms_keep_the_tolerance(device):
     check(case((4, 1, 1, 2**20), 1, 8), device)
 

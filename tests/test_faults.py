@@ -8,6 +8,7 @@ import pytest
 
 import wgpu_ops as ops
 from tests.support import random, run_python, spying_on
+from wgpu_backend.queue import MAX_COMMANDS
 
 PRELUDE = """
 import faulthandler, gc, os, signal, sys, threading, time
@@ -280,8 +281,10 @@ else:
     ],
     ids=["at the end", "sys.exit", "after Ctrl-C", "beside a daemon thread"],
 )
-def test_exit_with_work_pending(ending):
-    survives(f"conv = layer(128, 64)\nfor _ in range(140): conv.run()\n{ending}")
+def test_exit_with_work_pending(device, ending):
+    # A little over one submission, which is full by its work or by its count of commands.
+    runs = min(device.limits["max-work-per-submission"] // (128 * 64) ** 2, MAX_COMMANDS) + 8
+    survives(f"conv = layer(128, 64)\nfor _ in range({runs}): conv.run()\n{ending}")
 
 
 @pytest.mark.parametrize(
