@@ -45,10 +45,10 @@ NORM_RANKS = (2, 3, 4, 5)
 
 
 def combine(build: Builder, function: str, left: Value, right: Value) -> Value:
-    pairs = zip(left.shape[::-1], right.shape[::-1], strict=False)
-    if any(1 != one != other != 1 for one, other in pairs):
-        raise misfit([left, right], "do not broadcast")
-    rank = max(left.rank, right.rank)
+    try:
+        rank = len(np.broadcast_shapes(left.shape, right.shape))
+    except ValueError:
+        raise misfit([left, right], "do not broadcast") from None
     left, right = (build.reshape(v, (1,) * (rank - v.rank) + v.shape) for v in (left, right))
     order = common_order([left, right])
     src, other = (
