@@ -62,6 +62,12 @@ def test_a_thumbnail_is_no_page(path):
     assert np.array_equal(as_input(path, rank=2), STACK[:1])
 
 
+def test_a_thumbnail_that_comes_first_does_not_lend_its_colours(path):
+    tifffile.imwrite(path, STACK[0, :3, :3], subfiletype=1, colormap=random_bits((3, 256), "u2"))
+    tifffile.imwrite(path, STACK[0], append=True)
+    assert np.array_equal(as_input(path, rank=2), STACK[:1])
+
+
 @pytest.mark.parametrize("flavour", ["imagej", "ome"])
 def test_named_channels_are_channels_and_never_alpha(path, flavour):
     tifffile.imwrite(path, TWO_CHANNELS, metadata={"axes": "ZCYX"}, **{flavour: True})

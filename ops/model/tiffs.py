@@ -2,7 +2,7 @@
 
 import logging
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from logging.handlers import BufferingHandler
 from pathlib import Path
@@ -25,8 +25,9 @@ def is_tiff(path: Path) -> bool:
 def read_tiff(path: Path) -> tuple[Array, bool]:
     """Return (depth, height, width, channels), and whether the last channel is alpha."""
     with _refusing_damage(), tifffile.TiffFile(path) as file:
-        pixels, axes = _one_image(file)
-        page = file.series[0].keyframe
+        series = [each for each in file.series if not each.keyframe.is_reduced]
+        pixels, axes = _one_image(series, file.is_ome)
+        page = series[0].keyframe
         colours = page.photometric.name
         is_decoded_to_rgb = (colours, page.compression.name) == ("YCBCR", "JPEG")
         if colours == "PALETTE":
@@ -41,14 +42,14 @@ def read_tiff(path: Path) -> tuple[Array, bool]:
     return _in_order(pixels, axes), has_alpha
 
 
-def _one_image(file: Any) -> tuple[Array, str]:
+def _one_image(series: Sequence[Any], is_ome: bool) -> tuple[Array, str]:
     """A stack that was written page by page is a series for each page."""
-    first, *rest = (each for each in file.series if not each.keyframe.is_reduced)
+    first, *rest = series
     if not rest:
         return first.asarray(), first.axes
-    if file.is_ome or any((each.shape, each.dtype) != (first.shape, first.dtype) for each in rest):
-        raise ValueError(f"it holds {len(rest) + 1} separate images. Save one of them.")
-    return np.stack([each.asarray() for each in (first, *rest)]), f"I{first.axes}"
+    if is_ome or any((each.shape, each.dtype) != (first.shape, first.dtype) for each in rest):
+        raise ValueError(f"it holds {len(series)} separate images. Save one of them.")
+    return np.stack([each.asarray() for each in series]), f"I{first.axes}"
 
 
 def _in_order(pixels: Array, axes: str) -> Array:
