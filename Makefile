@@ -41,6 +41,7 @@ fuzz: .venv/with-dev adapter
 lint: .venv/with-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	$(BIN)/lint-imports --no-cache
 	$(BIN)/mypy --strict ops wgpu_backend benchmarks examples web
 
 shaders: .venv/with-dev adapter

@@ -9,12 +9,16 @@ from wgpu_backend.errors import (
 )
 from wgpu_backend.manager import adapters
 
-from .activation import Activation
 from .conv.correlate import correlate
 from .conv.functions import conv2d, conv3d, conv_transpose2d, conv_transpose3d
 from .conv.info import ConvInfo, ConvTransposeInfo
 from .conv.operators import ConvTranspose2d, ConvTranspose3d, DirectConv2d, DirectConv3d
-from .device import Device, default_device
+from .conv.tuning.tuner import tune
+from .core.device import Device, default_device
+from .core.status import Status
+from .core.tensor import Tensor
+from .core.tensor_info import Quantization, TensorInfo
+from .kernels.activation import Activation
 from .layers.arithmetic import (
     Activate,
     Arithmetic,
@@ -51,6 +55,7 @@ from .layers.normalization import (
     instance_norm,
 )
 from .layers.pooling import Pool2d, Pool3d, PoolInfo, avg_pool2d, avg_pool3d, max_pool2d, max_pool3d
+from .layers.quantization import dequantize, quantize
 from .layers.reductions import (
     Argmax,
     ArgmaxInfo,
@@ -62,18 +67,13 @@ from .layers.reductions import (
     mean,
     softmax,
 )
-from .model.model import Model
+from .onnx.model import Model
 from .padding.functions import pad
 from .padding.info import PadInfo
 from .padding.operators import Pad
-from .quantization import dequantize, quantize
 from .scattering.functions import scatter
 from .scattering.info import ScatterInfo
 from .scattering.operators import Scatter
-from .status import Status
-from .tensor import Tensor
-from .tensor_info import Quantization, TensorInfo
-from .tuning.tuner import tune
 
 __version__ = "0.1.0"
 

@@ -18,9 +18,12 @@ from tests.support import (
     random_bits,
 )
 from wgpu_ops.conv import operators
-from wgpu_ops.conv.choose import TILES
-from wgpu_ops.conv.patches import PatchTile
-from wgpu_ops.conv.tiles import DepthwiseTile, DirectTile, GemmTile, RegisterTile
+from wgpu_ops.conv.families.depthwise import DepthwiseTile
+from wgpu_ops.conv.families.direct import DirectTile
+from wgpu_ops.conv.families.gemm import GemmTile
+from wgpu_ops.conv.families.patch import PatchTile
+from wgpu_ops.conv.families.registers import RegisterTile
+from wgpu_ops.conv.tuning.choose import TILES
 
 TOLERANCE = 1e-5
 FAST_TOLERANCE = 1e-4

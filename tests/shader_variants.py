@@ -25,14 +25,14 @@ from tests.pad_cases import MODES
 from tests.scatter_cases import DTYPES, FUNCTIONS
 from tests.support import dispatches
 from wgpu_backend.limits import Limits
-from wgpu_ops.activation import DEFAULTS
-from wgpu_ops.conv.plan import plan_convolution
-from wgpu_ops.conv.slices import Sliced
-from wgpu_ops.conv.winograd import Winograd
+from wgpu_ops.conv.planning.convolution import plan_convolution
+from wgpu_ops.conv.schemes.split_k import Sliced
+from wgpu_ops.conv.schemes.winograd import Winograd
+from wgpu_ops.core.plan import Target
+from wgpu_ops.core.templates import render
+from wgpu_ops.kernels.activation import DEFAULTS
 from wgpu_ops.layers.base import Layer
-from wgpu_ops.planning.steps import Target
-from wgpu_ops.quantization import Dequantize, Quantize
-from wgpu_ops.templates import render
+from wgpu_ops.layers.quantization import Dequantize, Quantize
 
 SMALL = Target(Limits(max_storage_buffer_binding_size=1024))
 

@@ -15,8 +15,8 @@ import numpy as np
 
 import wgpu_ops as ops
 from wgpu_backend.connection import Connection
-from wgpu_ops.planning.steps import Dispatch
-from wgpu_ops.templates import render
+from wgpu_ops.core.plan import Dispatch
+from wgpu_ops.core.templates import render
 
 ROOT = Path(__file__).parent.parent
 

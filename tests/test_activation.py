@@ -6,7 +6,7 @@ import pytest
 import wgpu_ops as ops
 from tests import reference
 from tests.conv_cases import ALL_FAMILIES, case, check
-from wgpu_ops.activation import DEFAULTS
+from wgpu_ops.kernels.activation import DEFAULTS
 
 LARGEST = float(np.finfo(np.float32).max)
 SIZES = np.concatenate([np.geomspace(1e-30, LARGEST, 700), np.linspace(0, 20, 801), [87, 89, 104]])

@@ -9,12 +9,14 @@ from hypothesis import strategies as st
 from tests.conv_cases import ALL_FAMILIES, PLANAR, case, check, problem_of
 from tests.support import dispatches, planning_as_a_gpu
 from wgpu_backend.limits import Limits
-from wgpu_ops.conv.choose import TILES, choose_kernel, kernels_by_name
-from wgpu_ops.conv.patches import PatchTile
-from wgpu_ops.conv.slices import Sliced
-from wgpu_ops.conv.tiles import DirectTile, GemmTile, RegisterTile
-from wgpu_ops.conv.winograd import Winograd
-from wgpu_ops.planning.steps import Target
+from wgpu_ops.conv.families.direct import DirectTile
+from wgpu_ops.conv.families.gemm import GemmTile
+from wgpu_ops.conv.families.patch import PatchTile
+from wgpu_ops.conv.families.registers import RegisterTile
+from wgpu_ops.conv.schemes.split_k import Sliced
+from wgpu_ops.conv.schemes.winograd import Winograd
+from wgpu_ops.conv.tuning.choose import TILES, choose_kernel, kernels_by_name
+from wgpu_ops.core.plan import Target
 
 GPU, CPU = Target(), Target(is_software=True)
 

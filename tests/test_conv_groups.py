@@ -6,7 +6,7 @@ import pytest
 import wgpu_ops as ops
 from tests.conv_cases import FAMILIES, case, check, check_quantised
 from tests.support import dispatches
-from wgpu_ops.conv.choose import DEPTHWISE_TILES
+from wgpu_ops.conv.tuning.choose import DEPTHWISE_TILES
 
 NARROW = [
     case((2, 11, 9, 8), 3, 8, groups=8, padding=1, activation="relu"),

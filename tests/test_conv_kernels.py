@@ -6,8 +6,8 @@ import pytest
 from tests import reference
 from tests.conv_cases import FAMILIES, FORCED, TOLERANCE, case, check, convolve
 from tests.support import ROOT, dispatches, random
-from wgpu_ops.conv.choose import TILES
-from wgpu_ops.conv.tiles import MatrixTile
+from wgpu_ops.conv.families.tile import MatrixTile
+from wgpu_ops.conv.tuning.choose import TILES
 
 each_family = pytest.mark.parametrize("tile", FAMILIES, ids=str)
 

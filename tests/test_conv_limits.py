@@ -11,8 +11,9 @@ from tests.conv_cases import FAMILIES, TOLERANCE, case, check, convolve
 from tests.support import WEBGPU_DEFAULTS, assert_keeps_limits, random, spying_on
 from wgpu_backend.commands import Dispatch
 from wgpu_backend.limits import Limits
-from wgpu_ops.conv.tiles import DirectTile, GemmTile
-from wgpu_ops.planning.steps import Target
+from wgpu_ops.conv.families.direct import DirectTile
+from wgpu_ops.conv.families.gemm import GemmTile
+from wgpu_ops.core.plan import Target
 
 each_family = pytest.mark.parametrize("tile", FAMILIES, ids=str)
 

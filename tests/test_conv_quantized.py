@@ -17,9 +17,9 @@ from tests.conv_cases import (
     exact_sums,
     quantised_operands,
 )
-from wgpu_ops.activation import DEFAULTS
-from wgpu_ops.conv.choose import TILES
 from wgpu_ops.conv.requantization import CLAMPING
+from wgpu_ops.conv.tuning.choose import TILES
+from wgpu_ops.kernels.activation import DEFAULTS
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 

@@ -22,9 +22,9 @@ from tests.conv_cases import (
 )
 from tests.support import assert_keeps_limits, planning_as_a_gpu, random, templates
 from wgpu_backend.limits import Limits
-from wgpu_ops.conv.slices import Sliced
-from wgpu_ops.conv.winograd import Winograd
-from wgpu_ops.planning.steps import Target
+from wgpu_ops.conv.schemes.split_k import Sliced
+from wgpu_ops.conv.schemes.winograd import Winograd
+from wgpu_ops.core.plan import Target
 
 GEMM, _, REGISTERS = FAMILIES
 WINOGRAD = Winograd(REGISTERS)
@@ -107,7 +107,7 @@ def test_winograd_takes_at_most_256_mib_of_scratch(src, layout):
 
 def test_winograd_writes_a_large_channels_first_dst_in_place(device):
     layer = case((2, 9, 14, 8), 3, 12, layout="NCHW", activation="relu", fast_math=True)
-    with mock.patch("wgpu_ops.conv.plan.turns_dst", return_value=False):
+    with mock.patch.object(Winograd, "transposes_dst", return_value=False):
         assert len(check(layer, device, Winograd(GEMM)).steps) == 3
 
 

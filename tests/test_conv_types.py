@@ -7,7 +7,7 @@ import pytest
 
 import wgpu_ops as ops
 from tests.conv_cases import ALL_FAMILIES, FAMILIES, OTHER_TYPES, case, check
-from wgpu_ops.conv.choose import TILES
+from wgpu_ops.conv.tuning.choose import TILES
 
 each_device = pytest.mark.parametrize("features", [None, []], ids=["shader-f16", "no features"])
 PAIRS = [

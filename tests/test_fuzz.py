@@ -6,7 +6,7 @@ import pytest
 
 from tests.fuzz.calls import convolution
 from tests.fuzz.episode import Episode
-from wgpu_ops.tensor import Storage
+from wgpu_ops.core.tensor import Storage
 
 
 @pytest.mark.parametrize("seed", range(4))

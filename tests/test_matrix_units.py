@@ -12,11 +12,11 @@ from tests.onnx_graphs import save
 from tests.support import planning_as_a_gpu, random, run_python, templates
 from wgpu_backend.adapter import MatrixShape
 from wgpu_backend.limits import Limits
-from wgpu_ops.conv.choose import candidates, choose_kernel, on_matrix_units
-from wgpu_ops.conv.costs import MATRIX_SPEEDS
-from wgpu_ops.conv.matrices import SubgroupTile
-from wgpu_ops.conv.slices import Sliced
-from wgpu_ops.planning.steps import Target
+from wgpu_ops.conv.families.matrices import SubgroupTile
+from wgpu_ops.conv.schemes.split_k import Sliced
+from wgpu_ops.conv.tuning.choose import candidates, choose_kernel, on_matrix_units
+from wgpu_ops.conv.tuning.costs import MATRIX_SPEEDS
+from wgpu_ops.core.plan import Target
 
 on_dawn = pytest.mark.dawn
 TEMPLATE = SubgroupTile.template

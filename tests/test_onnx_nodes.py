@@ -11,7 +11,9 @@ from onnx.backend.test.case.node import collect_testcases
 import wgpu_ops as ops
 from tests.onnx_graphs import onnx_runtime
 from tests.support import ROOT
-from wgpu_ops.model.support import RULES
+from wgpu_ops.onnx import support
+
+RULES = support.RULES
 
 FOLDED = ("Shape", "Size", "Constant")
 

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 import wgpu_ops as ops
 from tests import conv_cases, pad_cases, scatter_cases
 from tests.support import assert_same_bits, dispatches, random_bits
-from wgpu_ops.checks import MAX_ADDRESSABLE_BYTES
+from wgpu_ops.core.checks import MAX_ADDRESSABLE_BYTES
 
 LARGEST_BINDING = 2048
 

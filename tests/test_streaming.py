@@ -16,7 +16,7 @@ from tests.conv_cases import FLOAT16_TOLERANCE, TOLERANCE, case
 from tests.pad_cases import MODES, SCIPY_MODES, numpy_pad
 from tests.scatter_cases import FUNCTIONS, one_after_another, random_indices, values
 from tests.support import assert_same_bits, random, random_bits, run_python, spying_on
-from wgpu_ops.streaming.windows import padded_window
+from wgpu_ops.host.windows import padded_window
 
 BUFFER = 4096
 
@@ -233,7 +233,7 @@ def test_slabs_follow_the_chunks(small, chunks):
 
 
 def test_large_chunks_are_read_one_at_a_time(monkeypatch):
-    monkeypatch.setattr("wgpu_ops.streaming.host.LARGE_CHUNK_BYTES", 99)
+    monkeypatch.setattr("wgpu_ops.host.sources.LARGE_CHUNK_BYTES", 99)
     src = Stored(IMAGE, (16, 32))
     assert_same_bits(ops.pad(src, [(-17, 0), (0, -3)], progress=True), IMAGE[17:, :-3])
     assert [(rows.start, rows.stop) for rows, _ in src.reads[::2]] == [(17, 32), (32, 48), (48, 60)]

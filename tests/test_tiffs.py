@@ -7,9 +7,9 @@ from PIL import Image
 
 import wgpu_ops as ops
 from tests.support import random, random_bits
-from wgpu_ops.model.files import read
-from wgpu_ops.model.scaling import Scaling
-from wgpu_ops.model.specs import Spec
+from wgpu_ops.files.formats import read
+from wgpu_ops.files.scaling import Scaling
+from wgpu_ops.onnx.specs import Spec
 
 STACK = random_bits((5, 8, 9), "u1")
 TWO_CHANNELS = random_bits((5, 2, 8, 9), "u2")

@@ -11,9 +11,9 @@ import pytest
 import wgpu_ops as ops
 from tests.conv_cases import case, check, check_quantised, problem_of
 from tests.support import dispatches, run_python
-from wgpu_ops.tuning import tuner
-from wgpu_ops.tuning.trial import Trial
-from wgpu_ops.tuning.winners import Winners
+from wgpu_ops.conv.tuning import tuner
+from wgpu_ops.conv.tuning.trial import Trial
+from wgpu_ops.conv.tuning.winners import Winners
 
 LAYER = case((1, 9, 8, 2), 3, 4, padding=1)
 KEY = (
@@ -171,7 +171,7 @@ def test_tuning_works_where_nothing_can_be_saved(file, caplog):
 def test_processes_lose_none_of_each_others_winners(file):
     program = """
 import sys, wgpu_ops as ops
-from wgpu_ops.tuning.winners import Winners
+from wgpu_ops.conv.tuning.winners import Winners
 adapter = ops.adapters()[0]
 print(flush=True), sys.stdin.read()
 for number in range(60):

@@ -5,10 +5,10 @@ from typing import Any
 
 from wgpu_backend.errors import ValidationError
 
-from ..activation import check_activation
-from ..checks import flag, one_of, require, to_float32
-from ..planning.splitting import dense_strides
-from ..tensor_info import Quantization, TensorInfo, has_channel_scales, is_integer
+from ..core.checks import flag, one_of, require, to_float32
+from ..core.splitting import dense_strides
+from ..core.tensor_info import Quantization, TensorInfo, has_channel_scales, is_integer
+from ..kernels.activation import check_activation
 from .geometry import Axis, check_geometry, check_transposed_geometry
 from .info import ConvInfo, ConvTransposeInfo
 from .problem import ConvProblem

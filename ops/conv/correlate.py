@@ -9,18 +9,18 @@ from numpy.typing import ArrayLike
 
 from wgpu_backend.errors import ValidationError
 
-from ..arrays import as_array, converted
-from ..checks import check_addressable, one_of, speaking_for, to_float32
-from ..device import Device
+from ..core.arrays import as_array, converted
+from ..core.checks import check_addressable, one_of, speaking_for, to_float32
+from ..core.device import Device
+from ..core.tensor import Tensor, allocate
+from ..core.tensor_info import TensorInfo
+from ..host.evaluate import evaluate
+from ..host.sources import as_source, info_of
+from ..host.stencil import Data, Stencil
+from ..host.windows import Margins, Window, padded_window
 from ..padding.check import check_pad
 from ..padding.info import MODES, PadInfo
 from ..padding.operators import Pad
-from ..streaming.evaluate import evaluate
-from ..streaming.host import as_source, info_of
-from ..streaming.stencil import Data, Stencil
-from ..streaming.windows import Margins, Window, padded_window
-from ..tensor import Tensor, allocate
-from ..tensor_info import TensorInfo
 from .check import TYPES
 from .operators import DirectConv2d, DirectConv3d
 

@@ -4,14 +4,14 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
-from ..activation import Activation
-from ..arrays import as_array, is_untyped
-from ..checks import require, speaking_for
-from ..device import Device
-from ..streaming.evaluate import evaluate
-from ..streaming.host import Source, as_source, info_of
-from ..tensor import Tensor
-from ..tensor_info import Quantization
+from ..core.arrays import as_array, is_untyped
+from ..core.checks import require, speaking_for
+from ..core.device import Device
+from ..core.tensor import Tensor
+from ..core.tensor_info import Quantization
+from ..host.evaluate import evaluate
+from ..host.sources import Source, as_source, info_of
+from ..kernels.activation import Activation
 from .check import TYPES
 from .info import ConvInfo, Padding, PerAxis
 from .operators import Convolution, ConvTranspose2d, ConvTranspose3d, DirectConv2d, DirectConv3d

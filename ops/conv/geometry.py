@@ -7,9 +7,9 @@ import numpy as np
 
 from wgpu_backend.errors import ValidationError
 
-from ..checks import one_of
-from ..planning.splitting import Shape, ceil_div
-from ..tensor_info import is_integer
+from ..core.checks import one_of
+from ..core.splitting import Shape, ceil_div
+from ..core.tensor_info import is_integer
 from .info import ConvInfo, ConvTransposeInfo
 
 # Shaders hold coordinates in 32 bits, and need the upper half for those before the edge.

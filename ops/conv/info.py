@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ..activation import Activation
-from ..tensor_info import Quantization
+from ..core.tensor_info import Quantization
+from ..kernels.activation import Activation
 
 PerAxis = int | Sequence[int]
 Padding = int | str | Sequence[int | Sequence[int]]

@@ -2,19 +2,19 @@
 
 from typing import ClassVar, Generic, TypeVar
 
-from ..base import Infos, Operand, Operator
-from ..checks import check_info
-from ..device import Device
-from ..planning.steps import Plan, Target
-from ..program import Program
-from ..status import Status
-from ..tensor import Tensor
-from ..tuning.tuner import program_for, tuned_kernel
-from .check import check_convolution
-from .choose import choose_kernel
+from ..core.checks import check_info
+from ..core.device import Device
+from ..core.operator import Operand, Operator
+from ..core.plan import Plan, Target
+from ..core.program import Program
+from ..core.status import Status
+from ..core.tensor import Tensor
+from .check import Infos, check_convolution
 from .info import ConvInfo, ConvTransposeInfo
-from .plan import plan_convolution
+from .planning.convolution import plan_convolution
 from .problem import ConvProblem
+from .tuning.choose import choose_kernel
+from .tuning.tuner import program_for, tuned_kernel
 
 Options = TypeVar("Options", ConvInfo, ConvTransposeInfo)
 

@@ -3,9 +3,9 @@
 import dataclasses
 from dataclasses import dataclass
 
-from ..activation import CheckedActivation, check_activation
-from ..planning.splitting import Shape
-from ..tensor_info import TensorInfo
+from ..core.splitting import Shape
+from ..core.tensor_info import TensorInfo
+from ..kernels.activation import CheckedActivation, check_activation
 from .geometry import Axis
 from .requantization import Requantization
 

@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 
 from wgpu_backend.errors import ValidationError
 
-from ..activation import CheckedActivation
-from ..tensor_info import Quantization, TensorInfo, level_of, scales_of
+from ..core.tensor_info import Quantization, TensorInfo, level_of, scales_of
+from ..kernels.activation import CheckedActivation
 
 CLAMPING = ("identity", "relu", "bounded_relu", "lu_bounded_relu")
 MAX_EXPONENT = 30

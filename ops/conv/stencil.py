@@ -6,15 +6,15 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
-from ..base import Infos
-from ..checks import speaking_for
-from ..device import Device
-from ..planning.splitting import ceil_div
-from ..streaming.host import Source, as_tensor, info_of
-from ..streaming.stencil import Data, Stencil
-from ..streaming.windows import Margins, Window, clip, padded_window
-from ..tensor import Tensor
-from ..tensor_info import TensorInfo
+from ..core.checks import speaking_for
+from ..core.device import Device
+from ..core.splitting import ceil_div
+from ..core.tensor import Tensor
+from ..core.tensor_info import TensorInfo
+from ..host.sources import Source, as_tensor, info_of
+from ..host.stencil import Data, Stencil
+from ..host.windows import Margins, Window, clip, padded_window
+from .check import Infos
 from .geometry import Axis
 from .operators import Convolution
 from .problem import ConvProblem

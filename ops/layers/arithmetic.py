@@ -9,16 +9,16 @@ from numpy.typing import DTypeLike
 
 from wgpu_backend.errors import ValidationError
 
-from ..activation import Activation, CheckedActivation, check_activation
-from ..base import Infos, Operand, Unary
-from ..checks import check_info, one_of, require
-from ..device import Device
-from ..planning.elementwise import NO_ACTIVATION, plan_elementwise
-from ..planning.splitting import Box
-from ..planning.steps import Plan, Target
-from ..status import Status
-from ..tensor import Tensor
-from ..tensor_info import TensorInfo
+from ..core.checks import check_info, one_of, require
+from ..core.device import Device
+from ..core.operator import Infos, Operand, Unary
+from ..core.plan import Plan, Target
+from ..core.splitting import Box
+from ..core.status import Status
+from ..core.tensor import Tensor
+from ..core.tensor_info import TensorInfo
+from ..kernels.activation import Activation, CheckedActivation, check_activation
+from ..kernels.elementwise import NO_ACTIVATION, plan_elementwise
 from .base import (
     FLOATS,
     Data,

@@ -10,12 +10,12 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from wgpu_backend.errors import ValidationError
 
-from ..base import Infos, Operator
-from ..checks import one_of, require, to_float32
-from ..planning.splitting import Box, Shape
-from ..planning.steps import Plan, Target
-from ..tensor import Tensor
-from ..tensor_info import TensorInfo, is_integer
+from ..core.checks import one_of, require, to_float32
+from ..core.operator import Infos, Operator
+from ..core.plan import Plan, Target
+from ..core.splitting import Box, Shape
+from ..core.tensor import Tensor
+from ..core.tensor_info import TensorInfo, is_integer
 
 FLOATS = ("float32", "float16")
 Data = Tensor | ArrayLike

@@ -6,12 +6,14 @@ from typing import Any
 from wgpu_backend.errors import ValidationError
 from wgpu_backend.limits import buffer_size
 
-from ..arrays import is_untyped
-from ..base import common_device, tensors_among
-from ..checks import speaking_for
-from ..device import Device, check_device, default_device
-from ..planning.splitting import Box, Shape, blocks, box_at, ceil_div
-from ..streaming.host import (
+from ..core.arrays import is_untyped
+from ..core.checks import speaking_for
+from ..core.device import Device, check_device, default_device
+from ..core.operator import common_device, tensors_among
+from ..core.splitting import Box, Shape, blocks, box_at, ceil_div
+from ..core.tensor import Tensor
+from ..host.out import check_out
+from ..host.sources import (
     Source,
     as_source,
     check_all_fit,
@@ -23,8 +25,6 @@ from ..streaming.host import (
     store,
     within_buffer,
 )
-from ..streaming.out import check_out
-from ..tensor import Tensor
 from .base import Layer, LayerProblem
 
 # For all the tensors of one slab together.

@@ -10,14 +10,14 @@ from numpy.typing import NDArray
 
 from wgpu_backend.errors import ValidationError
 
-from ..base import Infos, Unary
-from ..checks import check_info, flag, one_of
 from ..conv.geometry import items, per_axis
 from ..conv.info import PerAxis
-from ..device import Device
-from ..planning.splitting import Shape
-from ..planning.windows import Sampling
-from ..tensor_info import is_real
+from ..core.checks import check_info, flag, one_of
+from ..core.device import Device
+from ..core.operator import Infos, Unary
+from ..core.splitting import Shape
+from ..core.tensor_info import is_real
+from ..kernels.windows import Sampling
 from .base import Data, Layer, LayerProblem, channel_axis, check_floats
 from .calling import call
 from .windowed import Windowed

@@ -9,21 +9,21 @@ import numpy as np
 
 from wgpu_backend.errors import ValidationError
 
-from ..activation import Activation, CheckedActivation, check_activation
-from ..base import Infos, Operand
-from ..checks import check_info
 from ..conv.check import check_convolution
-from ..conv.choose import choose_kernel
 from ..conv.geometry import MAX_COORDINATE
 from ..conv.info import ConvInfo
-from ..conv.plan import plan_convolution
-from ..device import Device
-from ..planning.splitting import Box, Shape, dense_strides
-from ..planning.steps import Dispatch, Plan, Step, Target
-from ..planning.strided_copy import Placement, plan_move
-from ..status import Status
-from ..tensor import Tensor
-from ..tensor_info import TensorInfo
+from ..conv.planning.convolution import plan_convolution
+from ..conv.tuning.choose import choose_kernel
+from ..core.checks import check_info
+from ..core.device import Device
+from ..core.operator import Infos, Operand
+from ..core.plan import Dispatch, Plan, Step, Target
+from ..core.splitting import Box, Shape, dense_strides
+from ..core.status import Status
+from ..core.tensor import Tensor
+from ..core.tensor_info import TensorInfo
+from ..kernels.activation import Activation, CheckedActivation, check_activation
+from ..kernels.strided_copy import Placement, plan_move
 from .base import Data, Layer, LayerProblem, broadcast_box, check_floats, operands_of
 from .calling import call
 

@@ -11,15 +11,15 @@ from numpy.typing import DTypeLike
 
 from wgpu_backend.errors import ValidationError
 
-from ..base import Infos, Operand, Unary
-from ..checks import check_info, require, speaking_for
-from ..device import Device
-from ..planning.splitting import Box, Shape, dense_strides, dot
-from ..planning.steps import Plan, Target
-from ..planning.strided_copy import Placement, plan_move
-from ..status import Status
-from ..tensor import Tensor
-from ..tensor_info import TensorInfo, has_channel_scales
+from ..core.checks import check_info, require, speaking_for
+from ..core.device import Device
+from ..core.operator import Infos, Operand, Unary
+from ..core.plan import Plan, Target
+from ..core.splitting import Box, Shape, dense_strides, dot
+from ..core.status import Status
+from ..core.tensor import Tensor
+from ..core.tensor_info import TensorInfo, has_channel_scales
+from ..kernels.strided_copy import Placement, plan_move
 from .base import Data, Layer, LayerProblem, check_dim, check_dims, operands_of
 from .calling import call
 

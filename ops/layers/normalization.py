@@ -9,17 +9,17 @@ from numpy.typing import DTypeLike
 
 from wgpu_backend.errors import ValidationError
 
-from ..activation import Activation, CheckedActivation, check_activation
-from ..base import Infos, Operand
-from ..checks import check_info, require
-from ..device import Device
-from ..planning.elementwise import plan_elementwise
-from ..planning.reduction import Reducer
-from ..planning.splitting import Box, Shape
-from ..planning.steps import Plan, Target
-from ..status import Status
-from ..tensor import Tensor
-from ..tensor_info import LARGEST_FLOAT32, TensorInfo, is_integer, is_real
+from ..core.checks import check_info, require
+from ..core.device import Device
+from ..core.operator import Infos, Operand
+from ..core.plan import Plan, Target
+from ..core.splitting import Box, Shape
+from ..core.status import Status
+from ..core.tensor import Tensor
+from ..core.tensor_info import LARGEST_FLOAT32, TensorInfo, is_integer, is_real
+from ..kernels.activation import Activation, CheckedActivation, check_activation
+from ..kernels.elementwise import plan_elementwise
+from ..kernels.reduction import Reducer
 from .arithmetic import Pointwise
 from .base import Data, Layer, LayerProblem, channel_axis, check_floats, operands_of
 from .calling import call

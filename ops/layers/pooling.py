@@ -5,13 +5,13 @@ from typing import Any, ClassVar
 
 from wgpu_backend.errors import ValidationError
 
-from ..base import Infos, Unary
-from ..checks import check_info, flag, one_of
 from ..conv.geometry import AXIS_NAMES, MAX_COORDINATE, padding_pairs, per_axis, same_padding
 from ..conv.info import Padding, PerAxis
-from ..device import Device
-from ..planning.splitting import Shape, ceil_div
-from ..planning.windows import Window
+from ..core.checks import check_info, flag, one_of
+from ..core.device import Device
+from ..core.operator import Infos, Unary
+from ..core.splitting import Shape, ceil_div
+from ..kernels.windows import Window
 from .base import Data, Layer, LayerProblem, channel_axis, check_floats
 from .calling import call
 from .reductions import reduction_of

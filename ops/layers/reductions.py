@@ -9,23 +9,15 @@ from numpy.typing import DTypeLike
 
 from wgpu_backend.errors import ValidationError
 
-from ..base import Infos, Unary
-from ..checks import check_info, flag, one_of
-from ..device import Device
-from ..planning.elementwise import plan_elementwise
-from ..planning.reduction import Reducer
-from ..planning.splitting import Box, Shape
-from ..planning.steps import Plan, Target
-from ..tensor_info import TensorInfo
-from .base import (
-    Data,
-    Layer,
-    LayerProblem,
-    check_dim,
-    check_dims,
-    check_floats,
-    operands_of,
-)
+from ..core.checks import check_info, flag, one_of
+from ..core.device import Device
+from ..core.operator import Infos, Unary
+from ..core.plan import Plan, Target
+from ..core.splitting import Box, Shape
+from ..core.tensor_info import TensorInfo
+from ..kernels.elementwise import plan_elementwise
+from ..kernels.reduction import Reducer
+from .base import Data, Layer, LayerProblem, check_dim, check_dims, check_floats, operands_of
 from .calling import call
 
 POSITION_TYPES = ("int64", "int32", "uint16", "uint8")

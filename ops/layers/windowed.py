@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
-from ..base import Infos
-from ..planning.reduction import Pass, Plane, Reducer
-from ..planning.splitting import Box
-from ..planning.steps import Plan, Target
-from ..planning.windows import Window
-from ..tensor_info import TensorInfo
+from ..core.operator import Infos
+from ..core.plan import Plan, Target
+from ..core.splitting import Box
+from ..core.tensor_info import TensorInfo
+from ..kernels.reduction import Pass, Plane, Reducer
+from ..kernels.windows import Window
 from .base import LayerProblem, operands_of
 
 

@@ -9,9 +9,9 @@ import numpy as np
 
 from wgpu_backend.errors import ValidationError
 
-from ..arrays import as_array, converted
-from ..checks import MAX_ADDRESSABLE_BYTES, check_addressable, check_info, one_of, require
-from ..tensor_info import (
+from ..core.arrays import as_array, converted
+from ..core.checks import MAX_ADDRESSABLE_BYTES, check_addressable, check_info, one_of, require
+from ..core.tensor_info import (
     TensorInfo,
     has_channel_scales,
     is_integer,

@@ -4,11 +4,11 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
-from ..checks import speaking_for
-from ..device import Device
-from ..streaming.evaluate import evaluate
-from ..streaming.host import as_source, info_of
-from ..tensor import Tensor
+from ..core.checks import speaking_for
+from ..core.device import Device
+from ..core.tensor import Tensor
+from ..host.evaluate import evaluate
+from ..host.sources import as_source, info_of
 from .info import Amounts, PadInfo
 from .stencil import PadStencil
 

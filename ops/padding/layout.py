@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
-from ..planning.splitting import ceil_div
+from ..core.splitting import ceil_div
 from .check import PadProblem
 
 Interval = tuple[int, int]  # start and end

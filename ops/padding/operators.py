@@ -1,7 +1,7 @@
 """The pad operator."""
 
-from ..base import Infos, Unary
-from ..planning.steps import Plan, Target
+from ..core.operator import Infos, Unary
+from ..core.plan import Plan, Target
 from .check import PadProblem, check_pad, check_size
 from .info import PadInfo
 from .plan import plan_pad

@@ -7,8 +7,8 @@ from collections.abc import Iterable
 
 from wgpu_backend.limits import VECTOR_BYTES, WORK_PER_BYTE, Limits
 
-from ..planning.splitting import Memory, ceil_div, fold_grid, largest_count, runs
-from ..planning.steps import Dispatch, Param, Plan, Range, Shader
+from ..core.plan import Dispatch, Param, Plan, Range, Shader
+from ..core.splitting import Memory, ceil_div, fold_grid, largest_count, runs
 from .check import PadProblem
 from .layout import Interval, Layout
 

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Self
 
-from ..checks import speaking_for
-from ..device import Device
-from ..streaming.stencil import Data, Stencil
-from ..streaming.windows import Margins, Window, padded_window
-from ..tensor import Tensor
-from ..tensor_info import TensorInfo
+from ..core.checks import speaking_for
+from ..core.device import Device
+from ..core.tensor import Tensor
+from ..core.tensor_info import TensorInfo
+from ..host.stencil import Data, Stencil
+from ..host.windows import Margins, Window, padded_window
 from .check import check_pad
 from .info import PadInfo
 from .operators import Pad

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from wgpu_backend.limits import buffer_size
 
-from ..planning.splitting import ceil_div
-from ..planning.steps import Clear, Step
+from ..core.plan import Clear, Step
+from ..core.splitting import ceil_div
 from .methods import AnyOrder
 from .piece import Piece
 

@@ -9,9 +9,9 @@ import numpy as np
 
 from wgpu_backend.errors import ValidationError
 
-from ..checks import check_info, flag, one_of, require
-from ..planning.splitting import Shape
-from ..tensor_info import TensorInfo
+from ..core.checks import check_info, flag, one_of, require
+from ..core.splitting import Shape
+from ..core.tensor_info import TensorInfo
 from .info import ScatterInfo
 
 FUNCTIONS = ("update", "add", "sub", "mul", "max", "min")

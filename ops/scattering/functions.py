@@ -8,11 +8,14 @@ from numpy.typing import ArrayLike
 
 from wgpu_backend.errors import ValidationError
 
-from ..arrays import converted, is_untyped
-from ..base import common_device, tensors_among
-from ..checks import flag, speaking_for
-from ..device import Device, check_device, default_device
-from ..streaming.host import (
+from ..core.arrays import converted, is_untyped
+from ..core.checks import flag, speaking_for
+from ..core.device import Device, check_device, default_device
+from ..core.operator import common_device, tensors_among
+from ..core.tensor import Tensor
+from ..core.tensor_info import TensorInfo
+from ..host.out import check_out
+from ..host.sources import (
     Source,
     as_source,
     check_all_fit,
@@ -22,9 +25,6 @@ from ..streaming.host import (
     new_result,
     slab_bytes,
 )
-from ..streaming.out import check_out
-from ..tensor import Tensor
-from ..tensor_info import TensorInfo
 from .check import check_scatter
 from .indices import StackedAxes, read_indices, refuse_out_of_range
 from .info import ScatterInfo

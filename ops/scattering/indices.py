@@ -9,11 +9,11 @@ from numpy.typing import NDArray
 
 from wgpu_backend.errors import ValidationError
 
-from ..arrays import is_untyped
-from ..planning.splitting import Box, blocks, box_at, count_blocks, largest_block
-from ..streaming.host import Sliceable, Source, as_source, info_of, loaded, read
-from ..tensor import Tensor
-from ..tensor_info import is_integer
+from ..core.arrays import is_untyped
+from ..core.splitting import Box, blocks, box_at, count_blocks, largest_block
+from ..core.tensor import Tensor
+from ..core.tensor_info import is_integer
+from ..host.sources import Sliceable, Source, as_source, info_of, loaded, read
 from .check import ScatterProblem, split_index_shape
 
 # From here on, all indices are out of range alike.

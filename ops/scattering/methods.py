@@ -8,8 +8,8 @@ import numpy as np
 
 from wgpu_backend.limits import buffer_size
 
-from ..planning.splitting import ceil_div
-from ..planning.steps import Clear, Param, Range, Step, Target
+from ..core.plan import Clear, Param, Range, Step, Target
+from ..core.splitting import ceil_div
 from .piece import Operands, Piece
 
 MAX_THREADS = 256

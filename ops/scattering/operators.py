@@ -1,11 +1,11 @@
 """The scatter operator."""
 
-from ..base import Infos, Operand, Operator
-from ..checks import check_addressable
-from ..device import Device
-from ..planning.steps import Plan, Target
-from ..status import Status
-from ..tensor import Tensor
+from ..core.checks import check_addressable
+from ..core.device import Device
+from ..core.operator import Infos, Operand, Operator
+from ..core.plan import Plan, Target
+from ..core.status import Status
+from ..core.tensor import Tensor
 from .check import ScatterProblem, check_scatter
 from .info import ScatterInfo
 from .plan import plan_scatter

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 from wgpu_backend.limits import Limits
 
-from ..planning.splitting import Memory, ceil_div, fold_grid, runs, span
-from ..planning.steps import Dispatch, Param, Range, Shader
-from ..tensor_info import MAX_RANK
+from ..core.plan import Dispatch, Param, Range, Shader
+from ..core.splitting import Memory, ceil_div, fold_grid, runs, span
+from ..core.tensor_info import MAX_RANK
 from .check import ScatterProblem
 
 # See scatter/banks.wgsl. A kernel that takes banks binds two other buffers at most.

@@ -2,8 +2,8 @@
 
 import itertools
 
-from ..planning.splitting import Memory, largest_count, runs
-from ..planning.steps import Clear, Copy, Plan, Step, Target
+from ..core.plan import Clear, Copy, Plan, Step, Target
+from ..core.splitting import Memory, largest_count, runs
 from .buckets import Bucketed
 from .check import ScatterProblem
 from .methods import AnyOrder, InOrder, LastWins, Method

@@ -8,10 +8,12 @@ from typing import Any, cast
 import numpy as np
 from numpy.typing import NDArray
 
-from ..arrays import is_dense
-from ..device import Device
-from ..planning.splitting import Box, Shape, blocks, box_at, count_blocks, largest_block
-from ..streaming.host import (
+from ..core.arrays import is_dense
+from ..core.device import Device
+from ..core.splitting import Box, Shape, blocks, box_at, count_blocks, largest_block
+from ..core.tensor import Tensor
+from ..core.tensor_info import TensorInfo
+from ..host.sources import (
     Sliceable,
     Source,
     deliver,
@@ -21,8 +23,6 @@ from ..streaming.host import (
     store,
     within_buffer,
 )
-from ..tensor import Tensor
-from ..tensor_info import TensorInfo
 from .check import ScatterProblem
 from .indices import Chunks, as_int64, read_tuples
 from .info import ScatterInfo

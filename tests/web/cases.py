@@ -12,7 +12,8 @@ from tests import conv_cases, layer_cases, pad_cases, reference, scatter_cases
 from tests.conv_cases import ALL_FAMILIES, OTHER_TYPES, QUANTISED, case
 from tests.support import WEBGPU_DEFAULTS, assert_same_bits, random, random_bits
 from wgpu_backend.commands import Copy
-from wgpu_ops.activation import DEFAULTS
+from wgpu_ops.conv.tuning import tuner
+from wgpu_ops.kernels.activation import DEFAULTS
 
 CASES = {}
 
@@ -151,7 +152,7 @@ def the_profiler_and_the_tuner():
     src, weights = random(1, 8, 8, 1), np.float32([[[[2]]]])
     with ops.Device() as device, ops.tune(), device.profile() as profile:
         assert_same_bits(ops.conv2d(src, weights, device=device), 2 * src)
-        assert len(device._winners.kernels) == 1
+        assert len(tuner._winners[device].kernels) == 1
     (run,) = profile.operators
     assert (run.name, run.flops) == ("DirectConv2d", 128)
     assert 0 <= run.seconds < 60

@@ -4,7 +4,7 @@ import pytest
 
 from tests.shader_variants import variants
 from tests.support import ROOT
-from wgpu_ops.templates import render
+from wgpu_ops.core.templates import render
 
 COMPLAINTS = """async (sources) => {
     const device = await (await navigator.gpu.requestAdapter()).requestDevice();

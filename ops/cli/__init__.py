@@ -1,0 +1,34 @@
+"""The `wgpu-ops` command."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+
+from wgpu_backend.errors import Error
+
+from .. import __version__
+from . import run
+from .bench import run_benchmark
+from .info import print_info
+from .tune import run_tuner
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(prog="wgpu-ops", description="GPU operators on WebGPU.")
+    parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
+    commands = parser.add_subparsers(required=True, title="commands")
+    info = commands.add_parser("info", help="list the adapters, with their features and limits")
+    info.set_defaults(command=print_info)
+    bench = commands.add_parser("bench", help="check and time the benchmark's workloads")
+    bench.add_argument("names", nargs="*", metavar="NAME", help="such as c2_56 or 'pad*'")
+    bench.set_defaults(command=run_benchmark)
+    tuner = commands.add_parser("tune", help="find the fastest kernels for a script's layers")
+    tuner.add_argument("script", nargs="?", help="by default, the benchmark's layers are tuned")
+    tuner.add_argument("arguments", nargs=argparse.REMAINDER, help="for the script")
+    tuner.set_defaults(command=run_tuner)
+    run.declare(commands.add_parser("run", help="run an ONNX model on a file"))
+    options = vars(parser.parse_args(run.joined(sys.argv[1:] if arguments is None else arguments)))
+    try:
+        options.pop("command")(**options)
+    except Error as error:
+        sys.exit(f"wgpu-ops: {error}")

@@ -1,0 +1,11 @@
+"""`wgpu-ops bench`: our column of the benchmark."""
+
+import importlib
+from collections.abc import Sequence
+
+BENCHMARK_LAYERS = "c[23]_*"
+
+
+def run_benchmark(names: Sequence[str]) -> None:
+    benchmark = importlib.import_module("..benchmarks.__main__", __package__)
+    benchmark.main(["--peers", "--only", *(names or [BENCHMARK_LAYERS])])

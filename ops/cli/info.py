@@ -1,0 +1,27 @@
+"""`wgpu-ops info`: the adapters."""
+
+import sys
+
+from wgpu_backend.adapter import choose_adapter
+from wgpu_backend.limits import choose_limits
+from wgpu_backend.manager import adapters, choose_runtime
+
+from .. import __version__
+
+
+def print_info() -> None:
+    found = adapters()
+    default = choose_adapter(found, None, choose_runtime(None))
+    lines = [f"wgpu-ops {__version__}"]
+    for index, adapter in enumerate(found):
+        limits = choose_limits(adapter, None).by_name()
+        lines += [
+            "",
+            f"{index}: {adapter}{', the default' if index == default else ''}",
+            f"  runtime: {adapter.runtime}",
+            f"  driver: {adapter.driver}",
+            f"  features: {', '.join(sorted(adapter.features)) or 'none'}",
+            "  limits:",
+            *(f"    {name:<40}{value:>16,}" for name, value in limits.items()),
+        ]
+    sys.stdout.write("\n".join(lines) + "\n")

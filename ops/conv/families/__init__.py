@@ -1,0 +1,1 @@
+"""One file for each kernel. Its tiles are pure data: how it divides its work."""

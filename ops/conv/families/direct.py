@@ -1,0 +1,39 @@
+"""The kernel for few channels."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+from wgpu_backend.limits import VECTOR_BYTES, Limits
+
+from ...core.splitting import Shape, ceil_div, even_size, round_up
+from ..problem import ConvProblem
+from .tile import StripTile
+
+
+@dataclass(frozen=True)
+class DirectTile(StripTile):
+    """conv/direct.wgsl: a thread has all the columns of a strip."""
+
+    template = "conv/direct.wgsl"
+
+    # What a thread can hold in registers, and how much a compiler unrolls in reasonable time.
+    MAX_SUMS: ClassVar[int] = 128
+    MAX_COLUMNS: ClassVar[int] = 32
+    MAX_CHANNELS: ClassVar[int] = 16
+    MAX_PRODUCTS: ClassVar[int] = 4096
+
+    def workgroups(self, problem: ConvProblem, outputs: Shape, filters: Shape) -> int:
+        return ceil_div(self.count_strips(problem, outputs), self.strips)
+
+    def largest_filters(self, filters: Shape) -> Shape:
+        return 1, min(filters[1], self.MAX_COLUMNS, self.MAX_SUMS // self.thread_rows // 4 * 4)
+
+    def largest_reduction(self, reduction: Shape, columns: int) -> Shape:
+        depth, height, width, channels = reduction
+        channels = min(channels, self.MAX_CHANNELS)
+        most_rows = self.MAX_PRODUCTS // (self.thread_rows * channels * round_up(columns, 4))
+        return depth, even_size(height, min(most_rows, self.MAX_HEIGHT)), width, channels
+
+    def weight_bytes(self, limits: Limits) -> int:
+        largest = min(limits.max_uniform_buffer_binding_size, limits.binding_bytes)
+        return largest - largest % VECTOR_BYTES

@@ -1,0 +1,80 @@
+"""The tiles of conv/matrices.wgsl, which are counted in the adapter's own matrices."""
+
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from wgpu_backend.adapter import MatrixShape
+from wgpu_backend.limits import VECTOR_BYTES, Limits
+
+from ..problem import ConvProblem
+from .tile import StagedTile
+
+
+class Blocks(NamedTuple):
+    """Each subgroup has a block of matrices, and a stage is `steps` matrices deep."""
+
+    subgroups_down: int
+    subgroups_across: int
+    matrices_down: int
+    matrices_across: int
+    steps: int
+
+
+@dataclass(frozen=True)
+class SubgroupTile(StagedTile):
+    blocks: Blocks
+    shape: MatrixShape
+
+    template = "conv/matrices.wgsl"
+    takes_planes = False
+
+    @classmethod
+    def of(cls, blocks: Blocks, shape: MatrixShape) -> Self:
+        rows = blocks.subgroups_down * blocks.matrices_down * shape.rows
+        columns = blocks.subgroups_across * blocks.matrices_across * shape.columns
+        depth = blocks.steps * shape.depth // 2  # in lanes of two channels
+        return cls(rows, columns, depth, blocks, shape)
+
+    def __str__(self) -> str:
+        return "-".join(["matrices", *map(str, self.blocks)])
+
+    @property
+    def subgroups(self) -> int:
+        return self.blocks.subgroups_down * self.blocks.subgroups_across
+
+    @property
+    def block_quads(self) -> int:
+        return self.blocks.matrices_across * self.shape.columns // 4
+
+    @property
+    def threads(self) -> int:
+        return self.subgroups * self.shape.threads
+
+    @property
+    def stage_vectors(self) -> int:
+        return self.rows * (self.depth // 4 + 1) + 2 * self.depth * (self.columns // 8 + 1)
+
+    @property
+    def workgroup_bytes(self) -> int:
+        sums = self.subgroups * self.shape.rows * (self.block_quads + 1)
+        return VECTOR_BYTES * max(self.stage_vectors, sums)
+
+    def lane_channels(self, problem: ConvProblem) -> int:
+        return 2
+
+    def suits(self, problem: ConvProblem, limits: Limits) -> bool:
+        threads = self.shape.threads
+        # Its threads must share out a stage, and a subgroup's a row of matrices, evenly.
+        is_even = (
+            self.rows % self.rows_per_load == 0
+            and threads % self.block_quads == 0
+            and self.shape.rows * self.block_quads % threads == 0
+        )
+        return (
+            problem.src.dtype == np.float16
+            and not problem.src_is_planar
+            and is_even
+            and super().suits(problem, limits)
+        )

@@ -1,0 +1,1 @@
+"""Cuts a convolution into dispatches of a given kernel."""

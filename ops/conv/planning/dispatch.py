@@ -1,0 +1,198 @@
+"""Builds the dispatch of one piece: what it binds, its params, and what is compiled into it."""
+
+import math
+from collections.abc import Hashable, Mapping
+
+from wgpu_backend.limits import WORK_PER_BYTE
+
+from ...core.plan import Dispatch, Param, Range, Shader, float_bits
+from ...core.splitting import Memory, ceil_div, dense_strides, dot, fold_grid, span
+from ..requantization import CLAMPING
+from .pieces import Cutter, Piece
+
+# The workgroup of a light pass, which any limits allow.
+PASS_THREADS = 32
+# Adding n equal terms in float32 is off by up to n / 2**25: these keep within 1e-5 and 1e-4.
+SHORT_SUM = 256
+FAST_SHORT_SUM = 2048
+
+
+class DispatchBuilder:
+    def __init__(self, cutter: Cutter, start: Piece, size: Piece, has_f16: bool) -> None:
+        self.cutter, self.problem, self.tile = cutter, cutter.problem, cutter.tile
+        self.start, self.size = start, size
+        groups, columns = self.tile.kernel_filters(size.filters)
+        self.ranges: dict[str, Range] = {}
+        self.params: dict[str, Param] = {
+            "positions": math.prod(size.outputs),
+            "dst_size": size.outputs[1:],
+            "zero": 0,
+        }
+        self.constants: dict[str, Hashable] = {
+            "kernel": size.reduction[:3],
+            "stride": self.problem.stride,
+            "dilation": self.problem.dilation,
+            "lanes": self.tile.lanes(self.problem, size.reduction[3]),
+            "has_half_lane": self.tile.lane_channels(self.problem) == 2 and size.reduction[3] % 2,
+            "groups": groups,
+            "columns": columns,
+            "group_columns": size.filters[1],
+            "packed_columns": cutter.packed_shape(size)[-1],
+            "has_f16": has_f16 and self.problem.weights.dtype.name == "float16",
+        }
+        self._bind_src()
+
+    def convolve(
+        self,
+        packed: Mapping[str, Range],
+        sums_in: Memory | None = None,
+        sums_out: Memory | None = None,
+    ) -> Dispatch:
+        """The sums are those of the passes before and after this one, if the reduction is split."""
+        problem, size, tile = self.problem, self.size, self.tile
+        self._bind_results(sums_in, sums_out)
+        self._describe_arithmetic(is_last=sums_out is None)
+        workgroups = tile.workgroups(problem, size.outputs, size.filters)
+        return Dispatch(
+            Shader.of(tile.template, tile=tile, **self.constants),
+            {**self.ranges, **packed},
+            {**self.params, "workgroups": workgroups},
+            fold_grid(workgroups, self.cutter.limits),
+            self.cutter.work(size),
+            math.prod(size.outputs + size.reduction + size.filters) * (problem.channels > 0),
+        )
+
+    def light_pass(
+        self, template: str, threads: int, scratch: Mapping[str, Memory], **constants: Hashable
+    ) -> Dispatch:
+        """A shader that takes the piece's src to scratch, or scratch through the epilogue."""
+        self._bind_results(None, None)
+        self._describe_arithmetic(is_last=True)
+        workgroups = ceil_div(threads, PASS_THREADS)
+        return Dispatch(
+            Shader.of(template, threads=PASS_THREADS, **self.constants, **constants),
+            {**self.ranges, **{name: memory.everything for name, memory in scratch.items()}},
+            {**self.params, "workgroups": workgroups},
+            fold_grid(workgroups, self.cutter.limits),
+            WORK_PER_BYTE * sum(memory.nbytes for memory in scratch.values()),
+        )
+
+    def _src_unit(self) -> int:
+        """How many channels one load takes: as many as are whole and aligned in every pixel."""
+        problem, start, size = self.problem, self.start, self.size
+        if problem.src_is_planar:
+            return 1
+        if self.tile.joins_groups and problem.channels == problem.columns == 1:
+            # A load spans four groups of one channel.
+            return _widest((4,), problem.groups, start.filters[0], size.filters[0])
+        if self.tile.joins_groups and size.filters[1] % 4:
+            # A quad of columns straddles groups, so each column loads for itself.
+            return 1
+        lane = self.tile.lane_channels(problem)
+        units = (4 * lane, lane)
+        return _widest(units, problem.channels, start.reduction[3], size.reduction[3])
+
+    def _bind_src(self) -> None:
+        """Bind the box of src that a piece's windows cover. All else is padding to that piece."""
+        problem, start, size = self.problem, self.start, self.size
+        src, strides, unit = self.cutter.src, self.cutter.src_strides, self._src_unit()
+        corner, box, origin = self.cutter.src_box(start, size)
+        if 0 in box:
+            self.ranges["src"], base = src.bind(0, 0)
+        else:
+            self.ranges["src"], base = src.bind(
+                dot((start.outputs[0], *corner, start.filters[0], start.reduction[3]), strides),
+                span((size.outputs[0], *box, size.filters[0], size.reduction[3]), strides),
+            )
+        self.params |= {
+            "src_size": box,
+            "src_base": base // unit,
+            "src_image_stride": strides[0] // unit,
+            "src_strides": tuple(stride // unit for stride in strides[1:4]),
+            "src_group_stride": strides[4] // unit,
+            "src_channel_stride": strides[5],
+            "origin": origin,
+        }
+        self.constants |= {
+            "src_dtype": problem.src.dtype.name,
+            "src_unit": unit,
+            "src_is_planar": problem.src_is_planar,
+            "is_pointwise": problem.is_pointwise and not problem.src_is_planar,
+            "src_width": max(unit // self.tile.lane_channels(problem), 1),
+        }
+
+    def _bind_results(self, sums_in: Memory | None, sums_out: Memory | None) -> None:
+        """Bind all that the epilogue reads and writes."""
+        problem, start, size = self.problem, self.start, self.size
+        all_columns, own_columns = problem.tensor_groups * problem.columns, math.prod(size.filters)
+        first_column = dot(start.filters, (problem.columns, 1))
+        is_planar = problem.dst_is_planar and sums_out is None
+        units = () if is_planar else (4,)
+        width = _widest(units, all_columns, first_column, self.tile.kernel_filters(size.filters)[1])
+        sums_dtype = "int32" if problem.requantization else "float32"
+        sums_length = math.prod(size.outputs) * own_columns
+        if sums_out is None:
+            strides, dst_dtype = self.cutter.dst_strides, problem.dst.dtype.name
+            first = problem.dst_start * (1 if is_planar else all_columns)
+            first += dot(start.outputs + start.filters, strides)
+            self.ranges["dst"], dst_base = self.cutter.dst.bind(first, self.cutter.dst_span(size))
+            self.ranges["residual"] = self.ranges["dst"]._replace(name="residual")
+        else:
+            strides, dst_dtype = dense_strides((*size.outputs, own_columns)), sums_dtype
+            self.ranges["dst"], dst_base = sums_out.bind(0, sums_length)
+        if sums_in is not None:
+            self.ranges["carried"], _ = sums_in.bind(0, sums_length)
+        bias, bias_base = problem.bias if sums_out is None else None, 0
+        if bias is not None:
+            memory = Memory("bias", all_columns, bias.dtype.itemsize, self.cutter.limits)
+            self.ranges["bias"], bias_base = memory.bind(
+                first_column % all_columns, min(own_columns, all_columns)
+            )
+        self.params |= {
+            "dst_base": dst_base // width,
+            "dst_image_stride": strides[0] // width,
+            "dst_strides": tuple(stride // width for stride in strides[1:4]),
+            "dst_channel_stride": strides[-1],
+            "first_phase": start.filters[0],
+            "phase_strides": tuple(stride // width for stride in self.cutter.phase_strides),
+            "carried_stride": own_columns // width,
+            "bias_base": bias_base // width,
+        }
+        self.constants |= {
+            "dst_dtype": dst_dtype,
+            "dst_width": width,
+            "phases": problem.joined_phases if sums_out is None else None,
+            "dst_is_planar": is_planar,
+            "dst_has_gaps": is_planar or (sums_out is None and problem.dst_steps != (1, 1, 1)),
+            "bias_dtype": None if bias is None else bias.dtype.name,
+            "carried_dtype": None if sums_in is None else sums_dtype,
+            "residual_dtype": dst_dtype if problem.has_residual and sums_out is None else None,
+        }
+
+    def _describe_arithmetic(self, is_last: bool) -> None:
+        problem, levels = self.problem, self.problem.requantization
+        name, *factors = problem.activation
+        # On levels, an activation that clamps comes down to the bounds of dst.
+        is_activated = is_last and not (levels and name in CLAMPING)
+        in_words = {4: "dot", 2: "matrix"}.get(self.tile.lane_channels(problem))
+        short_sum = FAST_SHORT_SUM if problem.fast_math else SHORT_SUM
+        self.constants |= {
+            "arithmetic": in_words or ("integer" if levels else "float"),
+            "activation": name if is_activated else "identity",
+            "short_sum": short_sum if problem.weights.dtype.name == "float32" else None,
+            "always_shrinks": bool(levels and levels.always_shrinks),
+            "has_weights_zero": bool(levels and levels.weights_zero),
+        }
+        self.params["factors"] = float_bits(*factors)
+        if levels:
+            self.params |= {
+                "src_zero": levels.src_zero,
+                "weights_zero": levels.weights_zero,
+                "dst_zero": levels.dst_zero,
+                "dst_bounds": levels.dst_bounds,
+                "dst_scale": float_bits(levels.dst_scale),
+            }
+
+
+def _widest(units: tuple[int, ...], *counts: int) -> int:
+    return next((unit for unit in units if math.gcd(*counts) % unit == 0), 1)

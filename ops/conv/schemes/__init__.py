@@ -1,0 +1,1 @@
+"""Ways to rewrite a convolution as another one, with light passes around it."""

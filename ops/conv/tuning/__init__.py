@@ -1,0 +1,1 @@
+"""Which kernel runs: by the built-in rule, or by what the tuner has measured."""

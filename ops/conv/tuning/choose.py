@@ -1,0 +1,126 @@
+"""Which kernel runs, and with which tile."""
+
+import functools
+import math
+from collections.abc import Sequence
+
+from wgpu_backend.adapter import MatrixShape
+
+from ...core.plan import Target
+from ..families.depthwise import DepthwiseTile
+from ..families.direct import DirectTile
+from ..families.gemm import GemmTile
+from ..families.matrices import SubgroupTile
+from ..families.registers import RegisterTile
+from ..families.tile import WORD_BYTES, MatrixTile, StripTile, Tile
+from ..planning.kernel import Kernel
+from ..problem import ConvProblem
+from ..schemes.split_k import Sliced
+from ..schemes.winograd import Winograd
+from .costs import MATRIX_SPEEDS, SPEEDS, microseconds, parts_of
+
+# Each with its speed when it has plenty of work. Only the ratios matter.
+REGISTER_SPEEDS: dict[Tile, float] = {
+    RegisterTile(rows=32, columns=32, thread_rows=4): 20,
+    RegisterTile(rows=64, columns=16, thread_rows=8): 16,
+}
+DIRECT_TILES = tuple(DirectTile(thread_rows=rows, strips=64) for rows in (8, 4, 2, 1))
+DEPTHWISE_TILES = tuple(DepthwiseTile(thread_rows=rows, strips=128) for rows in (8, 4, 1))
+TILES: tuple[Tile, ...] = (*SPEEDS, *REGISTER_SPEEDS, *DIRECT_TILES, *DEPTHWISE_TILES)
+
+SLICES = (2, 4, 8, 16, 32)
+FOR_GPUS: tuple[Kernel, ...] = (
+    *SPEEDS,
+    *(Winograd(tile) for tile in SPEEDS if isinstance(tile, GemmTile)),
+    *(Sliced(tile, n) for n in SLICES for tile in SPEEDS if tile.columns == 64),
+)
+FOR_CPUS: tuple[Kernel, ...] = (*REGISTER_SPEEDS, *map(Winograd, REGISTER_SPEEDS))
+
+WORKGROUPS_TO_FILL_CPU = 16
+# What a light pass spends at all, and on each word, in the units of 1 / REGISTER_SPEEDS.
+CPU_COST_OF_A_PASS = 1e5
+CPU_COST_OF_A_WORD = 0.5
+# The tuner tries so many of the matrix kernels that the costs rank first.
+SHORTLIST = 10
+
+
+def choose_kernel(problem: ConvProblem, target: Target) -> Kernel:
+    limits = target.limits
+    weights_per_tap = problem.channels * problem.columns
+    has_few_channels = problem.columns <= 16 and weights_per_tap <= _few_weights(target)
+    has_narrow_groups = problem.groups > 1 and (problem.channels == 1 or problem.columns <= 8)
+    depthwise = _longest_strip(DEPTHWISE_TILES, problem, affordable=4 if target.is_software else 8)
+    direct = _longest_strip(DIRECT_TILES, problem, _rows_that_fit_registers(problem))
+
+    if has_narrow_groups and depthwise.suits(problem, limits):
+        return depthwise
+    if has_few_channels and problem.groups == 1 and direct.suits(problem, limits):
+        return direct
+    if not target.is_software and (ranked := _ranked_for_gpu(problem, target)):
+        return ranked[0]
+    return min(_suitable(FOR_CPUS, problem, target), key=lambda kernel: _cpu_cost(kernel, problem))
+
+
+def candidates(problem: ConvProblem, target: Target) -> list[Kernel]:
+    """The kernels that may be worth a try, a plain one first."""
+    if target.is_software:
+        kernels = [*FOR_CPUS, *on_matrix_units(target.matrix_shape)[:1]]
+    else:
+        kernels = [*REGISTER_SPEEDS, *_ranked_for_gpu(problem, target)[:SHORTLIST]]
+    if problem.groups > 1 and problem.channels * problem.columns <= 256:
+        kernels += DEPTHWISE_TILES
+    few_weights = 2 * _few_weights(target)
+    if problem.groups == 1 and problem.channels * problem.columns <= few_weights:
+        kernels += DIRECT_TILES
+    return _suitable(kernels, problem, target)
+
+
+@functools.cache
+def kernels_by_name(shape: MatrixShape | None) -> dict[str, Kernel]:
+    return {str(each): each for each in (*TILES, *FOR_GPUS, *FOR_CPUS, *on_matrix_units(shape))}
+
+
+@functools.cache
+def on_matrix_units(shape: MatrixShape | None) -> tuple[Kernel, ...]:
+    """The smallest tile comes first."""
+    tiles = [SubgroupTile.of(blocks, shape) for blocks in MATRIX_SPEEDS] if shape else []
+    return (*tiles, *(Sliced(tile, n) for n in SLICES for tile in tiles))
+
+
+def _ranked_for_gpu(problem: ConvProblem, target: Target) -> list[Kernel]:
+    kernels = _suitable((*FOR_GPUS, *on_matrix_units(target.matrix_shape)), problem, target)
+    return sorted(kernels, key=lambda kernel: microseconds(kernel, problem))
+
+
+def _suitable(kernels: Sequence[Kernel], problem: ConvProblem, target: Target) -> list[Kernel]:
+    return [kernel for kernel in kernels if kernel.suits(problem, target.limits)]
+
+
+def _few_weights(target: Target) -> int:
+    """A software adapter takes seconds to compile a direct kernel of more weights for each tap."""
+    return 64 if target.is_software else 192
+
+
+def _rows_that_fit_registers(problem: ConvProblem) -> int:
+    is_tiny = problem.columns <= 8 and problem.channels * problem.columns <= 32
+    return 8 if is_tiny else 4 if problem.columns <= 12 else 2
+
+
+def _longest_strip(tiles: Sequence[StripTile], problem: ConvProblem, affordable: int) -> Tile:
+    """Longer strips reuse more of what they load, until the rows run out."""
+    available = problem.dst_size[1] // StripTile.spacing(problem.stride, problem.dilation)
+    longest = max(min(affordable, available), 1)
+    return next(tile for tile in tiles if tile.thread_rows <= longest)
+
+
+def _cpu_cost(kernel: Kernel, problem: ConvProblem) -> float:
+    """Count the padding that a tile computes and the cores that it leaves idle."""
+    tile, inner, passes = parts_of(kernel, problem)
+    assert isinstance(tile, MatrixTile)
+    outputs, filters = (inner.batch, *inner.dst_size), (inner.groups, inner.columns)
+    workgroups = max(tile.workgroups(inner, outputs, filters), WORKGROUPS_TO_FILL_CPU)
+    # Storing a sum takes as long as a few more terms.
+    terms = math.prod(inner.kernel) * inner.channels + 4
+    products = workgroups * tile.rows * tile.columns * terms
+    moving = sum(CPU_COST_OF_A_PASS + nbytes / WORD_BYTES * CPU_COST_OF_A_WORD for nbytes in passes)
+    return products / REGISTER_SPEEDS[tile] + moving

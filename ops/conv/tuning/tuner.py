@@ -1,0 +1,111 @@
+"""Chooses a convolution's kernel by trying the likely ones."""
+
+import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+from ...core.device import Device
+from ...core.plan import Target
+from ...core.program import Program
+from ..planning.convolution import plan_convolution
+from ..planning.kernel import Kernel
+from ..planning.phases import phases
+from ..problem import ConvProblem
+from .choose import candidates, choose_kernel, kernels_by_name
+from .trial import Trial
+from .winners import Winners, logger
+
+# Stands for the built-in rule, which picks a kernel for each phase of a transposed convolution.
+BUILT_IN = "built-in"
+# A smaller gain may be noise.
+LEAST_GAIN = 1.03
+# An idle GPU lowers its clock, and raises it only under load, so the kernels take turns.
+ROUNDS = 3
+
+_is_tuning = ContextVar("is_tuning", default=False)
+_winners: weakref.WeakKeyDictionary[Device, Winners] = weakref.WeakKeyDictionary()
+
+
+@contextmanager
+def tune() -> Iterator[None]:
+    """Tune each new convolution that this thread configures or calls inside the block.
+
+    That takes seconds for each. The winners are saved, and from then on every process of this user
+    takes them for the same layer, adapter and driver, also outside such a block.
+    """
+    token = _is_tuning.set(True)
+    try:
+        yield
+    finally:
+        _is_tuning.reset(token)
+
+
+def tuned_kernel(problem: ConvProblem, device: Device) -> Kernel | None:
+    """Return the winner, or None where the built-in rule holds. Call it under the device's lock."""
+    if device not in _winners:
+        _winners[device] = Winners(device.adapter)
+    winners, is_tuning = _winners[device], _is_tuning.get()
+    if not (winners.kernels or is_tuning) or problem.dst.nbytes == 0:
+        return None
+    key = key_of(problem, device)
+    known = kernels_by_name(device._target.matrix_shape)
+    if winners.kernels.get(key, BUILT_IN) not in (BUILT_IN, *known):
+        unknown = winners.kernels.pop(key)
+        logger.warning("wgpu-ops ignores the unknown kernel %s in %s.", unknown, winners.path)
+    if key not in winners.kernels and is_tuning:
+        winners.add(key, _fastest(problem, device))
+    return known.get(winners.kernels.get(key, BUILT_IN))
+
+
+def program_for(kernel: Kernel | None, problem: ConvProblem, device: Device) -> Program:
+    def choose(phase: ConvProblem, target: Target) -> Kernel:
+        if kernel is not None and kernel.suits(phase, target.limits):
+            return kernel
+        return choose_kernel(phase, target)
+
+    return Program(device._manager, plan_convolution(problem, device._target, choose))
+
+
+def key_of(problem: ConvProblem, device: Device) -> str:
+    """All that bears on which kernel is fastest. Stored files depend on this spelling."""
+    sizes = {
+        "src": (problem.batch, *problem.src_size, problem.groups * problem.channels),
+        "dst": (problem.batch, *problem.dst_size, problem.groups * problem.columns),
+        "kernel": problem.kernel,
+        "stride": problem.stride,
+        "dilation": problem.dilation,
+        "groups": (problem.groups,),
+    }
+    words = [
+        f"{problem.src.dtype}>{problem.dst.dtype}",
+        *(f"{name}={'x'.join(map(str, numbers))}" for name, numbers in sizes.items()),
+        *["transposed"] * problem.is_transposed,
+        *["channels-first"] * problem.channels_first,
+        *["fast-math"] * problem.fast_math,
+        *(f"{name.replace('_', '-')}={value}" for name, value in sorted(device._settings.limits)),
+        *(f"no-{name}" for name in sorted(device.adapter.features - device.features)),
+    ]
+    return " ".join(words)
+
+
+def _fastest(problem: ConvProblem, device: Device) -> str:
+    key, trial, target = key_of(problem, device), Trial(problem, device), device._target
+    longest_phase = max(phases(problem, target.limits), key=lambda phase: phase.kernel)
+    plain, *others = candidates(longest_phase, target)
+    expected = trial.result_of(program_for(plain, problem, device))
+    programs = {}
+    for kernel in (None, plain, *others):
+        name, program = str(kernel or BUILT_IN), program_for(kernel, problem, device)
+        if trial.agrees(trial.result_of(program), expected):
+            programs[name] = program
+        else:
+            logger.warning("wgpu-ops rejects the kernel %s for %s: its answer differs.", name, key)
+    rounds = [
+        {name: trial.seconds_of(each) for name, each in programs.items()} for _ in range(ROUNDS)
+    ]
+    times = {name: min(each[name] for each in rounds) for name in programs}
+    winner = min(times, key=lambda name: times[name] / (LEAST_GAIN if name == BUILT_IN else 1))
+    listing = ", ".join(f"{name} {seconds * 1e3:.3g}" for name, seconds in times.items())
+    logger.info("Tuned %s: %s wins. Milliseconds: %s", key, winner, listing)
+    return winner

@@ -1,0 +1,1 @@
+"""Tensors, devices, Ops, and how a plan becomes commands. Knows no particular operator."""

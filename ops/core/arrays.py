@@ -1,0 +1,97 @@
+"""Takes host data as users have it."""
+
+import math
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from wgpu_backend.errors import ValidationError
+
+from .splitting import blocks, box_at, largest_block
+
+Array = NDArray[Any]
+Arrays = dict[str, Array]
+
+ELEMENTS_PER_COPY = 2**22
+
+
+def as_array(name: str, data: Any, python_dtype: DTypeLike | None = None) -> NDArray[Any]:
+    """Return `data` as an array of numbers, without a copy where it is one already.
+
+    Arrays keep their type. Python's lists and numbers have none, and take `python_dtype`.
+    """
+    if any(map(np.ma.is_masked, _arrays_in(data))):
+        raise ValidationError(
+            f"{name} is a masked array, and its mask would be ignored. Pass {name}.filled(value)."
+        )
+    if hasattr(data, "detach"):  # A torch parameter gives up its values only when detached.
+        data = data.detach()
+    try:
+        array = np.asarray(data)
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise ValidationError(f"{name} cannot be read as an array: {error}") from error
+    if array.dtype == object and array.size and all(type(n) in (int, float) for n in array.flat):
+        if python_dtype is None or np.dtype(python_dtype).kind not in "fc" or not is_untyped(data):
+            raise ValidationError(f"{name} holds Python objects, or an integer of over 64 bits.")
+        with suppress(OverflowError):
+            array = array.astype(np.float64)
+    if array.dtype.kind not in "biufc":
+        arrived = "None" if data is None else f"a {type(data).__name__} of {array.dtype.name}"
+        raise ValidationError(f"{name} is {arrived}; expected an array of numbers.")
+    if python_dtype is None or not is_untyped(data):
+        return array
+    dtype = np.dtype(python_dtype)
+    if array.dtype.kind == "f" and dtype.kind in "iu":
+        # NumPy has rounded any large integers that stood beside a float, or fit no one type.
+        numbers = np.array(data, object)
+        for number in numbers.flat:
+            converted(name, np.asarray(number), dtype)
+        return numbers.astype(dtype)
+    return converted(name, array, dtype)
+
+
+def is_untyped(data: object) -> bool:
+    """Whether `data` is made of plain numbers. A list of arrays has their type."""
+    is_python = isinstance(data, list | tuple | range | int | float | complex)
+    return is_python and not isinstance(data, np.generic) and next(_arrays_in(data), None) is None
+
+
+def _arrays_in(data: object) -> Iterator[object]:
+    if isinstance(data, list | tuple):
+        for item in data:
+            if not isinstance(item, int | float):
+                yield from _arrays_in(item)
+    elif getattr(data, "shape", ()) or isinstance(data, np.ma.MaskedArray):
+        yield data
+
+
+def converted(name: str, array: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
+    """Floats may round. Nothing else may change."""
+    if array.dtype.kind == "c" and dtype.kind != "c":
+        raise ValidationError(f"{name} holds complex numbers, which {dtype} cannot hold.")
+    with np.errstate(all="ignore"):
+        result = array.astype(dtype)
+        changed = np.isinf(result) != np.isinf(array) if dtype.kind in "fc" else result != array
+    if np.any(changed):
+        raise ValidationError(f"{name} holds {array[changed][0]}, which {dtype} cannot hold.")
+    return result
+
+
+def as_bytes(array: NDArray[Any]) -> NDArray[np.uint8]:
+    """Return the bytes of `array` in row-major order and this machine's byte order."""
+    if not is_dense(array):
+        dense = np.empty(array.shape, array.dtype.newbyteorder("="))
+        # In parts, so that Ctrl-C is heard.
+        part = largest_block(array.shape, lambda part: math.prod(part) <= ELEMENTS_PER_COPY)
+        for corner, size in blocks(array.shape, part) if array.size else ():
+            dense[box_at(corner, size)] = array[box_at(corner, size)]
+        array = dense
+    return array.reshape(-1).view(np.uint8)
+
+
+def is_dense(array: object) -> bool:
+    """Whether transfers can use the array's own memory."""
+    return isinstance(array, np.ndarray) and array.flags.c_contiguous and array.dtype.isnative

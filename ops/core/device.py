@@ -1,0 +1,151 @@
+"""The public face of the device manager."""
+
+import threading
+from collections.abc import Hashable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import NamedTuple, NoReturn, Self
+
+from wgpu_backend import fork
+from wgpu_backend.adapter import Adapter
+from wgpu_backend.cache import Cache
+from wgpu_backend.errors import ValidationError
+from wgpu_backend.manager import DeviceManager
+
+from .plan import Target
+from .profiling import Profile
+from .program import Program
+
+MAX_PROGRAMS = 128
+
+MATRIX_FEATURES = {"shader-f16", "subgroup", "subgroup-matrix"}
+
+
+class Settings(NamedTuple):
+    """How to open a device like a given one, in any process."""
+
+    adapter: int | str | None = None
+    limits: tuple[tuple[str, int], ...] = ()
+    features: frozenset[str] | None = None
+    runtime: str | None = None
+
+
+class Device:
+    """An open GPU. Tensors live on one device, and its calls take effect in program order.
+
+    Args:
+        adapter: An index into `adapters()` or part of a name. The default is the best real GPU,
+            or else a software adapter, with one logged warning.
+        limits: Lowers what plans may use, by wgpu's names: `{"max-buffer-size": 2**28}`.
+        features: The optional features to use. The default is all that help; `[]` is none.
+            Matrix units need "subgroup-matrix", "subgroup" and "shader-f16" together.
+        runtime: "wgpu", or "dawn", which needs the extra of that name and runs float16
+            convolutions on matrix units. The default is `WGPU_OPS_RUNTIME`, or else "wgpu".
+    """
+
+    def __init__(
+        self,
+        adapter: int | str | Adapter | None = None,
+        limits: Mapping[str, int] | None = None,
+        features: Iterable[str] | None = None,
+        *,
+        runtime: str | None = None,
+    ) -> None:
+        self._manager = DeviceManager(adapter, limits, features, runtime)
+        self._target = Target(
+            self._manager.limits,
+            self.adapter.kind == "software",
+            self.features,
+            self.adapter._matrix_shape if self.features >= MATRIX_FEATURES else None,
+        )
+        self._programs: Cache[Hashable, Program] = Cache(MAX_PROGRAMS)
+        self._profile: Profile | None = None
+        self._settings = Settings(
+            str(self.adapter) if isinstance(adapter, Adapter) else adapter,
+            tuple((limits or {}).items()),
+            None if features is None else self.features,
+            self.adapter.runtime,
+        )
+
+    @property
+    def adapter(self) -> Adapter:
+        """The entry of `adapters()` that this device runs on."""
+        return self._manager.adapter
+
+    @property
+    def limits(self) -> dict[str, int]:
+        """The limits that plans keep on this device."""
+        return self._manager.limits.by_name()
+
+    @property
+    def features(self) -> frozenset[str]:
+        """The optional features that are switched on."""
+        return self._manager.features
+
+    def synchronize(self) -> None:
+        """Submit all queued work and wait until it is done."""
+        self._manager.synchronize()
+
+    @contextmanager
+    def profile(self) -> Iterator[Profile]:
+        """Time each operator that runs on this device inside the block, and each of its steps.
+
+        Print what this yields for a table, call its `save_trace(path)`, or read its `operators`.
+        """
+        with self._manager.lock:
+            if self._profile is not None:
+                raise ValidationError("Device.profile: a profile is already running. End it first.")
+            profile = self._profile = Profile(self._manager)
+        try:
+            yield profile
+        finally:
+            with self._manager.lock_even_if_lost:
+                self._profile = None
+                profile._finish()
+
+    def close(self) -> None:
+        """Free the device's memory now. Using it or its tensors then raises DeviceLostError."""
+        self._manager.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("A Device belongs to its process. Open one in each, or use the default.")
+
+    def __repr__(self) -> str:
+        return f"<Device {self.adapter}>"
+
+
+_shared: dict[Settings, Device] = {}
+# Re-entrant, because in a browser the one thread runs other tasks while a device opens.
+_shared_lock = threading.RLock()
+
+
+def default_device() -> Device:
+    """Return the device of calls that name none. It is opened at first use, and after a loss."""
+    return shared_device(Settings())
+
+
+def shared_device(settings: Settings) -> Device:
+    """Return this process's one device with these settings."""
+    fork.refuse_child()
+    with _shared_lock:
+        if not _is_open(settings):
+            adapter, limits, features, runtime = settings
+            device = Device(adapter, dict(limits), features, runtime=runtime)
+            if not _is_open(settings):
+                _shared[settings] = device
+        return _shared[settings]
+
+
+def _is_open(settings: Settings) -> bool:
+    return settings in _shared and not _shared[settings]._manager.is_lost
+
+
+def check_device(device: object) -> Device | None:
+    if device is None or isinstance(device, Device):
+        return device
+    raise ValidationError(f"device is {device!r}; expected a Device, such as Device(0), or None.")

@@ -1,0 +1,181 @@
+"""The GPU's time for each operator and each of its steps."""
+
+import json
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import groupby
+from os import PathLike
+from pathlib import Path
+
+from wgpu_backend.commands import Batch
+from wgpu_backend.manager import DeviceManager
+from wgpu_backend.stopwatch import Lap, Stopwatch
+
+from .plan import Clear, Dispatch, Step
+from .program import Recorder
+from .templates import render
+from .tensor_info import TensorInfo
+
+HEADER = ("Operator and kernels", "Shapes", "Calls", "ms", "Share", "GFLOP/s", "GB/s")
+TEXT_COLUMNS = 2
+
+
+@dataclass(frozen=True)
+class Timing:
+    """One run of an operator, or one of its steps.
+
+    Attributes:
+        name: The operator's, or the kernel's with its tile.
+        shapes: The operator's tensors, or the step's grid of workgroups.
+        start: Seconds since the profile's first step began.
+        seconds: The GPU's time, without the gaps between steps.
+        flops: Two for each multiply-add of a convolution, in any type. Others have none.
+        bytes: Of the operator's tensors, or of the ranges that the step binds.
+        steps: An operator's dispatches, copies and clears.
+    """
+
+    name: str
+    shapes: str
+    start: float
+    seconds: float
+    flops: int
+    bytes: int
+    steps: tuple["Timing", ...] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class _Run:
+    operator: str
+    infos: Mapping[str, TensorInfo]
+
+
+class Profile:
+    """What `Device.profile()` measured. `print` it for a table."""
+
+    def __init__(self, manager: DeviceManager) -> None:
+        self._manager = manager
+        self._stopwatch: Stopwatch[tuple[_Run, Step]] | None = Stopwatch(manager)
+        self._laps: list[Lap[tuple[_Run, Step]]] = []
+
+    @property
+    def operators(self) -> list[Timing]:
+        """Each run so far, in order. Inside the `with` block, this waits for the device."""
+        self._read()
+        runs = groupby(self._laps, lambda lap: lap.label[0])
+        return [_timing_of_run(run, [*map(_timing_of_step, laps)]) for run, laps in runs]
+
+    def save_trace(self, path: str | PathLike[str]) -> None:
+        """Write a Chrome trace, for chrome://tracing or Perfetto."""
+        events = [
+            _event(timing, track)
+            for run in self.operators
+            for track, timings in enumerate(([run], run.steps))
+            for timing in timings
+        ]
+        Path(path).write_text(json.dumps({"traceEvents": events}), encoding="utf-8")
+
+    def __str__(self) -> str:
+        runs = self.operators
+        total = sum(run.seconds for run in runs)
+        rows: list[Sequence[str]] = [HEADER]
+        for equal_runs in _grouped(runs):
+            rows.append(_row(equal_runs, total))
+            steps = (step for run in equal_runs for step in run.steps)
+            rows += [_row(equal_steps, total, "  ") for equal_steps in _grouped(steps)]
+        rows.append(("Total", "", str(len(runs)), f"{total * 1e3:.3f}", "", "", ""))
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        sides = ["<"] * TEXT_COLUMNS + [">"] * (len(HEADER) - TEXT_COLUMNS)
+        line = "  ".join(f"{{:{side}{width}}}" for side, width in zip(sides, widths, strict=True))
+        return "\n".join(line.format(*row).rstrip() for row in rows)
+
+    def _recorder(self, operator: str, infos: Mapping[str, TensorInfo]) -> Recorder:
+        """Return what takes the steps of one run, each with its commands."""
+        run, stopwatch = _Run(operator, infos), self._stopwatch
+        assert stopwatch is not None
+
+        def record(step: Step, batch: Batch) -> None:
+            for command, work in batch:
+                stopwatch.record(command, work, (run, step))
+
+        return record
+
+    def _read(self) -> None:
+        if stopwatch := self._stopwatch:
+            with self._manager.lock:
+                self._laps = stopwatch.read()
+
+    def _finish(self) -> None:
+        try:
+            if not self._manager.is_lost:
+                self._read()
+        finally:
+            self._stopwatch = None
+
+
+def _timing_of_step(lap: Lap[tuple[_Run, Step]]) -> Timing:
+    _, step = lap.label
+    if not isinstance(step, Dispatch):
+        name, passes = ("clear", 1) if isinstance(step, Clear) else ("copy", 2)
+        return Timing(name, "", lap.start, lap.seconds, 0, passes * step.range.size)
+    tile = dict(step.shader.constants).get("tile")
+    name = step.shader.template.removesuffix(".wgsl") if tile is None else f"conv/{tile}"
+    shapes = f"{'x'.join(map(str, step.grid))} workgroups"
+    size = sum(step.ranges[name].size for name in render(step.shader).operands)
+    return Timing(name, shapes, lap.start, lap.seconds, 2 * step.products, size)
+
+
+def _timing_of_run(run: _Run, steps: Sequence[Timing]) -> Timing:
+    def spelt(info: TensorInfo) -> str:
+        return f"{info.dtype}[{','.join(map(str, info.shape))}]"
+
+    inputs = " ".join(spelt(info) for name, info in run.infos.items() if name != "dst")
+    return Timing(
+        run.operator,
+        f"{inputs} -> {spelt(run.infos['dst'])}",
+        steps[0].start,
+        sum(step.seconds for step in steps),
+        sum(step.flops for step in steps),
+        sum(info.nbytes for info in run.infos.values()),
+        tuple(steps),
+    )
+
+
+def _grouped(timings: Iterable[Timing]) -> Iterator[list[Timing]]:
+    groups: dict[tuple[str, str], list[Timing]] = {}
+    for timing in timings:
+        groups.setdefault((timing.name, timing.shapes), []).append(timing)
+    return iter(groups.values())
+
+
+def _row(equals: Sequence[Timing], total: float, indent: str = "") -> Sequence[str]:
+    seconds = sum(timing.seconds for timing in equals)
+
+    def rate(amount: int) -> str:
+        return f"{amount / seconds / 1e9:,.1f}" if amount and seconds else ""
+
+    return (
+        indent + equals[0].name,
+        equals[0].shapes,
+        str(len(equals)),
+        f"{seconds * 1e3:.3f}",
+        f"{seconds / total:.1%}" if total else "",
+        rate(sum(timing.flops for timing in equals)),
+        rate(sum(timing.bytes for timing in equals)),
+    )
+
+
+def _event(timing: Timing, track: int) -> dict[str, object]:
+    last = timing.steps[-1] if timing.steps else timing
+    rates = {"FLOP/s": timing.flops, "bytes/s": timing.bytes} if timing.seconds else {}
+    return {
+        "name": timing.name,
+        "ph": "X",
+        "pid": 0,
+        "tid": track,
+        "ts": timing.start * 1e6,
+        "dur": (last.start + last.seconds - timing.start) * 1e6,
+        "args": {
+            "shapes": timing.shapes,
+            **{unit: n / timing.seconds for unit, n in rates.items()},
+        },
+    }

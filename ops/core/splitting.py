@@ -1,0 +1,149 @@
+"""Cuts work into pieces that keep a device's limits."""
+
+import bisect
+import itertools
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+from wgpu_backend.commands import Grid
+from wgpu_backend.limits import VECTOR_BYTES, WORK_PER_BYTE, Limits, buffer_size
+
+from .plan import Range
+
+Shape = tuple[int, ...]
+Box = tuple[slice, ...]
+
+
+def ceil_div(number: int, divisor: int) -> int:
+    return -(-number // divisor)
+
+
+def round_up(number: int, multiple: int) -> int:
+    return ceil_div(number, multiple) * multiple
+
+
+def dot(index: Sequence[int], strides: Sequence[int]) -> int:
+    return sum(position * stride for position, stride in zip(index, strides, strict=True))
+
+
+def dense_strides(shape: Sequence[int]) -> Shape:
+    return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+
+
+def span(shape: Sequence[int], strides: Sequence[int]) -> int:
+    """The number of elements from the lowest of a strided box to its highest."""
+    return dot([size - 1 for size in shape], [*map(abs, strides)]) + 1 if all(shape) else 0
+
+
+def merged_axes(shape: Shape, all_strides: Sequence[Shape]) -> tuple[Shape, list[Shape]]:
+    """Describe the same strided boxes with the fewest axes, but at least one."""
+    axes: list[tuple[int, Shape]] = []
+    for axis, size in enumerate(shape):
+        steps = tuple(strides[axis] for strides in all_strides)
+        if axes and axes[-1][1] == tuple(size * step for step in steps):
+            axes[-1] = axes[-1][0] * size, steps
+        elif size != 1:
+            axes.append((size, steps))
+    sizes, merged = zip(*axes or [(1, (0,) * len(all_strides))], strict=True)
+    return sizes, list(zip(*merged, strict=True))
+
+
+def largest_block(shape: Shape, fits: Callable[[Shape], bool]) -> Shape:
+    """Return the shape of the blocks that cut `shape` into few, even pieces that all fit.
+
+    Outer axes are cut first, so each block is consecutive in row-major order. Whatever is smaller
+    than a block that fits must fit too. If nothing does, the result is a single element.
+    """
+    if fits(shape):
+        return shape
+
+    def cut(axis: int, size: int) -> Shape:
+        return (1,) * axis + (size,) + shape[axis + 1 :]
+
+    axis = next((axis for axis in range(len(shape)) if fits(cut(axis, 1))), None)
+    if axis is None:
+        return (1,) * len(shape)
+    sizes = range(1, shape[axis] + 1)
+    largest = bisect.bisect(sizes, False, key=lambda size: not fits(cut(axis, size)))
+    return cut(axis, even_size(shape[axis], largest))
+
+
+def largest_count(total: int, fits: Callable[[int], bool]) -> int:
+    """`largest_block` for one axis."""
+    return largest_block((total,), lambda block: fits(block[0]))[0]
+
+
+def runs(total: int, size: int) -> Iterator[tuple[int, int]]:
+    """`blocks` for one axis."""
+    return ((start, min(size, total - start)) for start in range(0, total, size))
+
+
+def even_size(total: int, largest: int) -> int:
+    """The smallest size that cuts `total` into no more pieces than `largest` does."""
+    return ceil_div(total, ceil_div(total, largest))
+
+
+def blocks(shape: Shape, block: Shape) -> Iterator[tuple[Shape, Shape]]:
+    """Yield the start and the shape of each block, in row-major order."""
+    starts = [range(0, size, step) for size, step in zip(shape, block, strict=True)]
+    for start in itertools.product(*starts):
+        remaining = [size - first for size, first in zip(shape, start, strict=True)]
+        yield start, tuple(map(min, block, remaining))
+
+
+def box_at(corner: Shape, size: Shape) -> Box:
+    return tuple(slice(start, start + n) for start, n in zip(corner, size, strict=True))
+
+
+def count_blocks(shape: Shape, block: Shape) -> int:
+    return math.prod(map(ceil_div, shape, block))
+
+
+def fold_grid(workgroups: int, limits: Limits) -> Grid:
+    """Fold a line of workgroups over three axes, as `common/grid.wgsl` expects."""
+    most = limits.max_compute_workgroups_per_dimension
+    depth = ceil_div(workgroups, most * most)
+    height = ceil_div(workgroups, depth * most)
+    return ceil_div(workgroups, depth * height), height, depth
+
+
+@dataclass(frozen=True)
+class Memory:
+    """A named buffer of `length` elements, which may be larger than one binding."""
+
+    name: str
+    length: int
+    itemsize: int
+    limits: Limits
+
+    @property
+    def nbytes(self) -> int:
+        return buffer_size(self.length * self.itemsize)
+
+    @property
+    def everything(self) -> Range:
+        return Range(self.name, 0, self.nbytes)
+
+    @property
+    def fits_one_binding(self) -> bool:
+        return self.nbytes <= self.limits.binding_bytes
+
+    @property
+    def reach(self) -> int:
+        """The most consecutive elements that one binding holds, wherever they start."""
+        if self.fits_one_binding:
+            return self.length
+        return (self.limits.binding_bytes - self.limits.alignment) // self.itemsize
+
+    def bind(self, start: int, count: int) -> tuple[Range, int]:
+        """Return an aligned range that holds `count` elements, and where in it `start` lies."""
+        first, end = start * self.itemsize, (start + count) * self.itemsize
+        offset = first - first % self.limits.alignment
+        size = max(round_up(end - offset, VECTOR_BYTES), VECTOR_BYTES)
+        return Range(self.name, offset, size), (first - offset) // self.itemsize
+
+    def in_short_ranges(self) -> list[Range]:
+        """The whole buffer, in ranges that one submission can clear or copy."""
+        most = self.limits.max_work_per_submission // WORK_PER_BYTE
+        return [Range(self.name, *run) for run in runs(self.nbytes, most - most % VECTOR_BYTES)]

@@ -1,0 +1,1 @@
+"""Arrays from and to scans and images. Knows no GPU."""

@@ -1,0 +1,1 @@
+"""Ops wired together, and the passes over them. Knows no file format."""

@@ -1,0 +1,134 @@
+"""Gathers calls, and keeps track of how each ONNX value lies in memory.
+
+ONNX is channels first and our kernels are channels last. A value therefore has an order of axes in
+memory, which is changed by a copy only when an operator needs another.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from wgpu_backend.errors import ValidationError
+
+from ..core.arrays import Array
+from ..core.operator import Operator
+from ..core.splitting import Shape
+from ..core.tensor_info import TensorInfo
+from ..layers.arithmetic import Cast
+from ..layers.base import FLOATS
+from ..layers.movement import Permute, PermuteInfo
+from .graph import Call, Ref
+
+Amounts = Sequence[tuple[int, int]]
+
+
+@dataclass(frozen=True)
+class Value:
+    """Axis i of `ref` is the value's axis `order[i]`.
+
+    A reshaped or zero-padded value remembers its origin. A node that can work on that does, and the
+    copy in between is dropped if nothing else reads it.
+    """
+
+    ref: Ref
+    order: Shape
+    reshaped_from: "Value | None" = None
+    padded_from: "tuple[Value, Amounts] | None" = None
+
+    @classmethod
+    def plain(cls, ref: Ref) -> "Value":
+        return cls(ref, tuple(range(len(ref.info.shape))))
+
+    @property
+    def rank(self) -> int:
+        return len(self.order)
+
+    @property
+    def shape(self) -> Shape:
+        return tuple(self.ref.info.shape[self.order.index(axis)] for axis in range(self.rank))
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self.ref.info.dtype
+
+    @property
+    def constant(self) -> Array | None:
+        data = self.ref.data
+        return None if data is None else data.transpose(np.argsort(self.order))
+
+    def axis(self, given: int) -> int:
+        """ONNX counts a negative axis from the end."""
+        if not -self.rank <= given < self.rank:
+            raise ValidationError(f"there is no axis {given} in the shape {self.shape}.")
+        return given % self.rank
+
+    def stored_axis(self, given: int) -> int:
+        return self.order.index(self.axis(given))
+
+    def transposed(self, axes: Sequence[int]) -> "Value":
+        return Value(self.ref, tuple(axes.index(axis) for axis in self.order))
+
+
+@dataclass
+class Builder:
+    """`precision` is the type of every float on the device."""
+
+    precision: str
+    fast_math: bool
+    calls: list[Call] = field(default_factory=list)
+    label: str = ""
+    _permuted: dict[tuple[Ref, Shape], Ref] = field(default_factory=dict)
+
+    def call(self, operator: type[Operator[Any]], options: object, **inputs: Ref | None) -> Ref:
+        given = {name: ref for name, ref in inputs.items() if ref is not None}
+        dst = Ref.new(operator._check({n: ref.info for n, ref in given.items()}, options).dst)
+        self.calls.append(Call(operator, options, given, dst, self.label))
+        return dst
+
+    def apply(self, operator: type[Operator[Any]], options: object, src: Value) -> Value:
+        """Call an operator that keeps the order of the axes."""
+        return Value(self.call(operator, options, src=src.ref), src.order)
+
+    def constant(self, data: Array) -> Value:
+        dtype = self.precision if data.dtype.name in FLOATS else data.dtype
+        return Value.plain(Ref.new(TensorInfo(data.shape, dtype), data))
+
+    def cast(self, value: Value, dtype: str) -> Value:
+        return value if value.dtype == dtype else self.apply(Cast, dtype, value)
+
+    def in_order(self, value: Value, order: Sequence[int]) -> Ref:
+        shape = [value.shape[axis] for axis in order]
+        dims = tuple(value.order.index(axis) for axis in order)
+        moved = [dim for dim, size in zip(dims, shape, strict=True) if size != 1]
+        if moved == sorted(moved):
+            return value.ref.viewed(shape)
+        if (data := value.ref.data) is not None:
+            return Ref.new(TensorInfo(shape, value.dtype), data.transpose(dims))
+        if (value.ref, dims) not in self._permuted:
+            self._permuted[value.ref, dims] = self.call(Permute, PermuteInfo(dims), src=value.ref)
+        return self._permuted[value.ref, dims]
+
+    def plain(self, value: Value) -> Ref:
+        return self.in_order(value, range(value.rank))
+
+    def channels_last(self, value: Value) -> Value:
+        order = (0, *range(2, value.rank), 1)
+        return Value(self.in_order(value, order), order)
+
+    def reshape(self, value: Value, shape: Sequence[int]) -> Value:
+        origin, shape = value.reshaped_from or value, tuple(shape)
+        if math.prod(shape) != math.prod(value.shape):
+            raise ValidationError(f"the shape {value.shape} cannot become {shape}.")
+        if shape == origin.shape:
+            return origin
+        # The axes that are longer than 1, before and after.
+        old, new = ([a for a, n in enumerate(each) if n != 1] for each in (origin.shape, shape))
+        if [origin.shape[axis] for axis in old] != [shape[axis] for axis in new]:
+            return replace(Value.plain(self.plain(origin).viewed(shape)), reshaped_from=origin)
+        # Only axes of size 1 come and go, so nothing moves.
+        kept = [new[old.index(axis)] for axis in origin.order if axis in old]
+        order = (*(axis for axis in range(len(shape)) if axis not in new), *kept)
+        return Value(origin.ref.viewed([shape[axis] for axis in order]), order)

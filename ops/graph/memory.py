@@ -1,0 +1,105 @@
+"""Lays tensors that are never alive together in the same memory."""
+
+import random
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from wgpu_backend.limits import Limits, buffer_size
+
+from ..core.splitting import round_up
+from .graph import Slot
+
+# The best layout is NP-hard, so greedy ones are tried until one is near the live set.
+ENOUGH = 1.25
+SHUFFLES = 32
+Order = Callable[[int, range], tuple[float, int]]
+
+
+def _orders() -> Iterator[Order]:
+    """Each of the first four is the best for some well-known network."""
+    yield lambda size, life: (-size, life.start)
+    yield lambda size, life: (-size, -len(life))
+    yield lambda size, life: (-size, -life.start)
+    yield lambda size, life: (life.start, -size)
+    jitter = random.Random(0)
+    for _ in range(SHUFFLES):
+        yield lambda size, _: (-size * jitter.uniform(0.3, 1), 0)
+
+
+class Use(NamedTuple):
+    """What one step touches."""
+
+    reads: Collection[Slot]
+    writes: Collection[Slot]
+
+
+@dataclass
+class Arena:
+    """One buffer, and the offset of each slot in it."""
+
+    nbytes: int = 0
+    offsets: dict[Slot, int] = field(default_factory=dict)
+
+
+def _total(arenas: Sequence[Arena]) -> int:
+    return sum(arena.nbytes for arena in arenas)
+
+
+class Layout:
+    """The first step uploads and the last downloads, and both need their slots at offset 0."""
+
+    def __init__(self, uses: Sequence[Use], limits: Limits) -> None:
+        self._limits, self._transferred = limits, {*uses[0].writes, *uses[-1].reads}
+        self.lifetimes: dict[Slot, range] = {}
+        # WebGPU lets no dispatch both read and write one buffer, even in different ranges.
+        self._apart: dict[Slot, set[Slot]] = defaultdict(set)
+        for step, (reads, writes) in enumerate(uses):
+            for slot in (*reads, *writes):
+                first = self.lifetimes[slot].start if slot in self.lifetimes else step
+                self.lifetimes[slot] = range(first, step + 1)
+                self._apart[slot].update(writes, reads if slot in writes else ())
+        live = [0] * len(uses)
+        for slot, life in self.lifetimes.items():
+            for step in life:
+                live[step] += buffer_size(slot.nbytes)
+        tries = []
+        for order in _orders():
+            tries.append(self._place_all(order))
+            if _total(tries[-1]) <= ENOUGH * max(live):
+                break
+        self.arenas = min(tries, key=_total)
+
+    def _place_all(self, order: Order) -> list[Arena]:
+        """Put each slot where it adds the least, and else in the smallest arena."""
+        arenas: list[Arena] = []
+        for slot in sorted(self.lifetimes, key=lambda s: order(s.nbytes, self.lifetimes[s])):
+            size = buffer_size(slot.nbytes)
+            best, cost = (Arena(), 0), (size, 0)
+            for arena in arenas:
+                offset = self._first_gap(slot, arena)
+                if offset is not None and offset + size <= self._limits.max_buffer_size:
+                    growth = max(offset + size - arena.nbytes, 0)
+                    if (growth, arena.nbytes) < cost:
+                        best, cost = (arena, offset), (growth, arena.nbytes)
+            arena, offset = best
+            if not arena.offsets:
+                arenas.append(arena)
+            arena.offsets[slot], arena.nbytes = offset, max(arena.nbytes, offset + size)
+        return arenas
+
+    def _first_gap(self, slot: Slot, arena: Arena) -> int | None:
+        if any(other in arena.offsets for other in self._apart[slot]):
+            return None
+        life, offset = self.lifetimes[slot], 0
+        taken = sorted(
+            (start, start + buffer_size(other.nbytes))
+            for other, start in arena.offsets.items()
+            if life.start < self.lifetimes[other].stop and self.lifetimes[other].start < life.stop
+        )
+        for start, end in taken:
+            if offset + buffer_size(slot.nbytes) <= start:
+                break
+            offset = max(offset, round_up(end, self._limits.alignment))
+        return None if offset and slot in self._transferred else offset

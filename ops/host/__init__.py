@@ -1,0 +1,1 @@
+"""The one way from host arrays to an Op: whole, in slabs, or through Dask."""

@@ -1,0 +1,185 @@
+"""Reads and writes boxes of host arrays, wherever they are stored."""
+
+import functools
+import itertools
+import math
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from wgpu_backend.errors import OutOfMemoryError, ValidationError
+from wgpu_backend.limits import VECTOR_BYTES
+
+from ..core.arrays import as_array, as_bytes, is_dense
+from ..core.device import Device
+from ..core.splitting import Box, Shape
+from ..core.tensor import Tensor, allocate, check_fits
+from ..core.tensor_info import TensorInfo
+
+# A storage library decodes the chunks of one read all at once, so larger ones are read singly.
+LARGE_CHUNK_BYTES = 2**22
+
+
+class Sliceable(Protocol):
+    """An array of NumPy, Zarr, HDF5 or Dask."""
+
+    @property
+    def shape(self) -> Shape: ...
+
+    @property
+    def dtype(self) -> np.dtype[Any]: ...
+
+    def __getitem__(self, box: Any, /) -> Any: ...
+
+
+Source = Tensor | Sliceable
+
+
+def is_dask(data: object) -> bool:
+    return type(data).__module__.startswith("dask.array")
+
+
+def is_stored(data: object) -> bool:
+    """Whether `data` is like a Zarr array or HDF5 dataset, which is read only when sliced."""
+    has_type = isinstance(getattr(data, "dtype", None), np.dtype)
+    # Arrays that compute, such as Dask's and xarray's, have chunks too, and cannot be stored into.
+    return has_type and hasattr(data, "chunks") and not hasattr(data, "__array_ufunc__")
+
+
+def chunk_of(data: Any) -> Shape | None:
+    """The shape of the blocks in which a stored array is compressed."""
+    return tuple(data.chunks) if is_stored(data) and data.chunks else None
+
+
+def as_source(name: str, data: Any, python_dtype: DTypeLike | None = None) -> Source:
+    """Like `as_array`, but leaves in place what may be too large to load."""
+    if is_dask(data) and any(map(math.isnan, data.shape)):
+        raise ValidationError(f"{name} has chunks of unknown size. Call compute_chunk_sizes().")
+    wraps_dask = hasattr(data, "dims") and is_dask(getattr(data, "chunks", None) and data.data)
+    is_kept = isinstance(data, Tensor) or is_stored(data) or is_dask(data) or wraps_dask
+    return data if is_kept else as_array(name, data, python_dtype)
+
+
+def info_of(source: Source) -> TensorInfo:
+    return source.info if isinstance(source, Tensor) else _info(tuple(source.shape), source.dtype)
+
+
+# A small call asks many times, and would spend much of its time on the checks.
+_info = functools.lru_cache(256)(TensorInfo)
+
+
+def as_tensor(data: Tensor | NDArray[Any], device: Device) -> Tensor:
+    """For an array that has been read already."""
+    if isinstance(data, Tensor):
+        return data
+    tensor = allocate(info_of(data), device)
+    device._manager.upload(tensor._storage.buffer, as_bytes(data))
+    return tensor
+
+
+def check_all_fit(sources: Mapping[str, Source | TensorInfo], device: Device) -> None:
+    """Call this before loading what must go to the device whole."""
+    for name, each in sources.items():
+        check_fits(name, each if isinstance(each, TensorInfo) else info_of(each), device)
+
+
+def loaded(name: str, source: Source) -> Tensor | NDArray[Any]:
+    if isinstance(source, Tensor | np.ndarray):
+        return source
+    return read(name, source, (slice(None),) * len(source.shape))
+
+
+def read(name: str, source: Sliceable, box: Box) -> NDArray[Any]:
+    chunk = chunk_of(source)
+    if chunk and math.prod(chunk) * source.dtype.itemsize > LARGE_CHUNK_BYTES:
+        return _read_singly(source, box + (slice(None),) * (len(chunk) - len(box)), chunk)
+    part = source[box]
+    if isinstance(part, np.ndarray | np.generic):
+        return as_array(name, part)
+    return as_declared(name, as_array(name, part.compute() if is_dask(part) else part), part)
+
+
+def as_declared(name: str, array: NDArray[Any], declared: Sliceable | TensorInfo) -> NDArray[Any]:
+    """Plans are made from what a lazy array says of itself, which nothing else checks."""
+    if (array.shape, array.dtype.name) != (tuple(declared.shape), declared.dtype.name):
+        raise ValidationError(
+            f"{name} computed to {array.dtype.name} of shape {array.shape} where it declared "
+            f"{declared.dtype.name} of shape {tuple(declared.shape)}. Correct the dtype= or "
+            "chunks= that it was made with."
+        )
+    return array
+
+
+def _read_singly(source: Sliceable, box: Box, chunk: Shape) -> NDArray[Any]:
+    ranges = [range(size)[part] for size, part in zip(source.shape, box, strict=True)]
+    array = np.empty([*map(len, ranges)], source.dtype)
+    cuts = [
+        itertools.pairwise([along.start, *along[-along.start % step or step :: step], along.stop])
+        for along, step in zip(ranges, chunk, strict=True)
+    ]
+    for ends in itertools.product(*cuts):
+        shifted = np.subtract(ends, [[along.start] for along in ranges], dtype=np.int64)
+        array[tuple(itertools.starmap(slice, shifted))] = source[
+            tuple(itertools.starmap(slice, ends))
+        ]
+    return array
+
+
+def store(tensor: Tensor, out: Any, box: Box = ()) -> None:
+    if isinstance(out, np.ndarray) and is_dense(part := view(np.asarray(out), box)):
+        tensor.device._manager.download(tensor._storage.buffer, as_bytes(part))
+    else:
+        out[box or ...] = tensor.numpy()
+
+
+def view(array: NDArray[Any], box: Box) -> NDArray[Any]:
+    """An empty index alone would turn a 0-d array into a scalar."""
+    return array[box] if box else array
+
+
+def new_result(info: TensorInfo) -> NDArray[Any]:
+    try:
+        return np.empty(info.shape, info.dtype)
+    except (MemoryError, ValueError):  # NumPy raises the second past what it can address.
+        raise OutOfMemoryError(
+            f"The host has no room for a result of shape {info.shape}, {info.nbytes:,} bytes. "
+            "Pass a numpy.memmap as out=."
+        ) from None
+
+
+def deliver(result: Tensor, out: Any, *, as_tensor: bool) -> Any:
+    """Return what a function should, for a result that was computed whole."""
+    if out is None:
+        return result if as_tensor else result.numpy()
+    if not isinstance(out, Tensor):
+        store(result, out)
+    return out
+
+
+def slab_bytes(device: Device) -> int:
+    """Several slabs are under way at once, and only a discrete GPU has memory of its own."""
+    return within_buffer(2**25 if device.adapter.kind == "discrete" else 2**24, device)
+
+
+def within_buffer(size: int, device: Device) -> int:
+    return min(size, device._manager.limits.max_buffer_size // VECTOR_BYTES * VECTOR_BYTES)
+
+
+@contextmanager
+def progress_bar(
+    subject: str, total: int, is_shown: bool, unit: str = "slab"
+) -> Iterator[Callable[[], object]]:
+    """Yield the function that counts one step."""
+    if not is_shown:
+        yield lambda: None
+        return
+    from tqdm import tqdm  # which is slow to import
+
+    class Bar(tqdm):  # type: ignore[misc]
+        monitor_interval = 0  # Steps are few, and a browser has no thread for a monitor.
+
+    with Bar(desc=subject, total=total, unit=unit) as bar:
+        yield bar.update

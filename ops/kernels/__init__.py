@@ -1,0 +1,1 @@
+"""Planners of the shaders that operators share: elementwise, reduce and strided copy."""

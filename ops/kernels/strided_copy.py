@@ -1,0 +1,193 @@
+"""Plans a copy between two layouts: a transposition, or the packing of weights."""
+
+import itertools
+import math
+from typing import NamedTuple
+
+from wgpu_backend.limits import WORK_PER_BYTE, Limits
+
+from ..core.plan import Dispatch, Param, Range, Shader
+from ..core.splitting import (
+    Memory,
+    Shape,
+    blocks,
+    ceil_div,
+    dot,
+    even_size,
+    fold_grid,
+    merged_axes,
+    span,
+)
+from ..core.tensor_info import TensorInfo
+
+RANK = 7
+ELEMENTS_PER_THREAD = 4
+MAX_THREADS = 256
+# Eight words fill a 32-byte sector of memory.
+SECTOR_BITS = 3
+# The types that carry bits unchanged, by size.
+PLAIN_TYPES = {1: "uint8", 2: "uint16", 4: "int32"}
+
+
+class View(NamedTuple):
+    """Where the elements of a box lie in memory. Strides may be zero or negative."""
+
+    memory: Memory
+    strides: Shape
+    start: int = 0
+
+    def bind(self, corner: Shape, size: Shape, beyond: int = 0) -> tuple[Range, int]:
+        """Bind part of the box, and `beyond` more elements. Return where its corner lies."""
+        below = sum(min((n - 1) * stride, 0) for n, stride in zip(size, self.strides, strict=True))
+        lowest = self.start + dot(corner, self.strides) + below
+        bound, base = self.memory.bind(lowest, span(size, self.strides) + beyond)
+        return bound, base - below
+
+    def fits(self, size: Shape) -> bool:
+        return span(size, self.strides) <= self.memory.reach
+
+
+def plan_copy(
+    shape: Shape, src: View, dst: View, limits: Limits, *, widen: str | None = None
+) -> list[Dispatch]:
+    """Copy a box of up to seven axes. `widen` names src's type, if dst holds it in 32 bits."""
+    if 0 in shape:
+        return []
+    shape, src, dst = _with_densest_axes_last(shape, src, dst)
+    gathered, gather_stride = _elements_per_word(shape, src, dst), src.strides[-1]
+    if gathered > 1:
+        shape, src, dst = _in_words(shape, src, dst, gathered)
+    beyond = (gathered - 1) * gather_stride
+    threads = min(MAX_THREADS, limits.threads)
+    shader = Shader.of(
+        "strided_copy.wgsl",
+        src_dtype=widen or PLAIN_TYPES[src.memory.itemsize],
+        dst_dtype="float32" if widen and "float" in widen else PLAIN_TYPES[dst.memory.itemsize],
+        has_f16=False,
+        gathered=gathered,
+        threads=threads,
+        elements_per_thread=ELEMENTS_PER_THREAD,
+    )
+    patch_bits = _patch_bits(shape[-2], shape[-1], threads * ELEMENTS_PER_THREAD)
+
+    def patches(size: Shape) -> Shape:
+        return tuple(ceil_div(n, 1 << bits) for n, bits in zip(size[-2:], patch_bits, strict=True))
+
+    def workgroups(size: Shape) -> int:
+        return math.prod(size[:-2] + patches(size))
+
+    def work(size: Shape) -> int:
+        return math.prod(size) * 2 * dst.memory.itemsize * WORK_PER_BYTE
+
+    def axis_to_cut(size: Shape) -> int | None:
+        for view, more in ((src, beyond), (dst, 0)):
+            if span(size, view.strides) + more > view.memory.reach:
+                return max(range(RANK), key=lambda axis: (size[axis] - 1) * abs(view.strides[axis]))
+        if workgroups(size) > limits.workgroups or work(size) > limits.max_work_per_submission:
+            return size.index(max(size))
+        return None
+
+    # The two sides disagree on which axis is outermost, so halve whichever is at fault.
+    block = shape
+    while (axis := axis_to_cut(block)) is not None:
+        half = even_size(shape[axis], ceil_div(block[axis], 2))
+        block = (*block[:axis], half, *block[axis + 1 :])
+
+    steps = []
+    for corner, size in blocks(shape, block):
+        src_range, src_base = src.bind(corner, size, beyond)
+        dst_range, dst_base = dst.bind(corner, size)
+        axes = list(zip(size, src.strides, dst.strides, itertools.repeat(0)))
+        params: dict[str, Param] = {
+            "outer_axes": tuple(itertools.chain(*reversed(axes[:-2]))),
+            "size": size[-2:],
+            "src_strides": src.strides[-2:],
+            "dst_strides": dst.strides[-2:],
+            "patches": patches(size),
+            "patch_bits": patch_bits,
+            "src_base": src_base,
+            "dst_base": dst_base,
+            "gather_stride": gather_stride,
+            "workgroups": workgroups(size),
+        }
+        grid = fold_grid(workgroups(size), limits)
+        steps.append(
+            Dispatch(shader, {"src": src_range, "dst": dst_range}, params, grid, work(size))
+        )
+    return steps
+
+
+class Placement(NamedTuple):
+    """Like a view, for a named tensor of any type."""
+
+    name: str
+    info: TensorInfo
+    strides: Shape
+    start: int = 0
+
+
+def plan_move(shape: Shape, src: Placement, dst: Placement, limits: Limits) -> list[Dispatch]:
+    """Copy a box of any rank and type, as bytes in the widest units that it is made of."""
+    if 0 in shape:
+        return []
+    itemsize = src.info.dtype.itemsize
+    byte_strides = [(*(stride * itemsize for stride in side.strides), 1) for side in (src, dst)]
+    shape, all_strides = merged_axes((*shape, itemsize), byte_strides)
+    starts = [side.start * itemsize for side in (src, dst)]
+    outer_strides = [stride for strides in all_strides for stride in strides[:-1]]
+    is_run = all(strides[-1] == 1 for strides in all_strides)
+    unit = math.gcd(4, shape[-1], *starts, *outer_strides) if is_run else 1
+    shape, all_strides = merged_axes(
+        (*shape[:-1], shape[-1] // unit),
+        [(*(stride // unit for stride in strides[:-1]), strides[-1]) for strides in all_strides],
+    )
+    spare = max(len(shape) - RANK, 0)
+    steps = []
+    for index in itertools.product(*map(range, shape[:spare])):
+        source, destination = (
+            View(
+                Memory(side.name, ceil_div(side.info.nbytes, unit), unit, limits),
+                strides[spare:],
+                start // unit + dot(index, strides[:spare]),
+            )
+            for side, strides, start in zip((src, dst), all_strides, starts, strict=True)
+        )
+        steps += plan_copy(shape[spare:], source, destination, limits)
+    return steps
+
+
+def _with_densest_axes_last(shape: Shape, src: View, dst: View) -> tuple[Shape, View, View]:
+    """Reorder the axes as the shader wants them, and make up their number."""
+    axes = [axis for axis, size in enumerate(shape) if size > 1]
+    axes.sort(key=lambda axis: dst.strides[axis], reverse=True)
+    axes[:-1] = sorted(axes[:-1], key=lambda axis: abs(src.strides[axis]), reverse=True)
+
+    def arranged(values: Shape, spare: int) -> Shape:
+        return (spare,) * (RANK - len(axes)) + tuple(values[axis] for axis in axes)
+
+    src, dst = (view._replace(strides=arranged(view.strides, 0)) for view in (src, dst))
+    return arranged(shape, 1), src, dst
+
+
+def _elements_per_word(shape: Shape, src: View, dst: View) -> int:
+    """How many narrow elements a thread can store at once, which saves it atomics."""
+    count = 4 // dst.memory.itemsize
+    are_words = all(number % count == 0 for number in (shape[-1], dst.start, *dst.strides[:-1]))
+    is_in_reach = 0 <= count * src.strides[-1] <= src.memory.reach
+    return count if are_words and dst.strides[-1] == 1 and is_in_reach else 1
+
+
+def _in_words(shape: Shape, src: View, dst: View, count: int) -> tuple[Shape, View, View]:
+    words = Memory(dst.memory.name, ceil_div(dst.memory.length, count), 4, dst.memory.limits)
+    return (
+        (*shape[:-1], shape[-1] // count),
+        src._replace(strides=(*src.strides[:-1], src.strides[-1] * count)),
+        View(words, (*(stride // count for stride in dst.strides[:-1]), 1), dst.start // count),
+    )
+
+
+def _patch_bits(rows: int, columns: int, elements: int) -> Shape:
+    """A patch is one sector wide, or as much wider as it takes to keep its threads busy."""
+    bits = elements.bit_length() - 1
+    column_bits = min((columns - 1).bit_length(), max(SECTOR_BITS, bits - (rows - 1).bit_length()))
+    return bits - column_bits, column_bits

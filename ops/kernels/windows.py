@@ -1,0 +1,102 @@
+"""Where along one axis the elements lie that each output of a reduction is made of."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..core.splitting import ceil_div
+
+# As reduce.wgsl reads it.
+SAMPLE = np.dtype([("first", np.int32), ("fraction", np.float32)])
+
+
+@dataclass(frozen=True)
+class Window:
+    """Taps at a regular stride. Those outside src are left out.
+
+    Attributes:
+        padding: How far before src the first window starts.
+        counted: How far before and after src taps still count towards an average's divisor.
+    """
+
+    src_size: int = 1
+    dst_size: int = 1
+    taps: int = 1
+    stride: int = 1
+    dilation: int = 1
+    padding: int = 0
+    counted: tuple[int, int] = (0, 0)
+
+    @property
+    def is_plain(self) -> bool:
+        return self.dilation == 1 and self.padding == 0 and self.counted == (0, 0)
+
+    def first(self, output: int) -> int:
+        return output * self.stride - self.padding
+
+    def travel(self, outputs: int) -> int:
+        """The furthest that windows move over so many outputs."""
+        return (outputs - 1) * self.stride
+
+    def reach(self, outputs: int, taps: int) -> int:
+        return min(self.travel(outputs) + (taps - 1) * self.dilation + 1, self.src_size)
+
+    def useful_taps(self) -> range:
+        """Those that meet src for some output, or else the first."""
+        first = max(ceil_div(-self.first(self.dst_size - 1), self.dilation), 0)
+        end = max(ceil_div(self.src_size - self.first(0), self.dilation), 0)
+        return range(self.taps)[first:end] or range(1)
+
+    def covered(self, output: int, outputs: int, tap: int, taps: int) -> range:
+        """The part of src that some taps of some outputs meet."""
+        low = self.first(output) + tap * self.dilation
+        high = self.first(output + outputs - 1) + (tap + taps - 1) * self.dilation + 1
+        return range(self.src_size)[max(low, 0) : max(high, 0)]
+
+    def part(self, output: int, outputs: int) -> Self:
+        """The window that gives some outputs from the part of src that they cover."""
+        covered, (before, after) = self.covered(output, outputs, 0, self.taps), self.counted
+        return replace(
+            self,
+            src_size=len(covered),
+            dst_size=outputs,
+            padding=covered.start - self.first(output),
+            counted=(before + covered.start, after + self.src_size - covered.stop),
+        )
+
+
+@dataclass(frozen=True)
+class Sampling(Window):
+    """One tap or two neighbours, wherever a table says. They never move backwards."""
+
+    table: bytes = bytes(SAMPLE.itemsize)
+
+    @classmethod
+    def at(cls, positions: NDArray[Any], src_size: int) -> Self:
+        """Positions between elements are interpolated, and those outside src take its edge."""
+        fractions, firsts = np.modf(np.clip(positions, 0, max(src_size - 1, 0)))
+        samples = np.empty(len(positions), SAMPLE)
+        samples["first"], samples["fraction"] = firsts, fractions
+        return cls(src_size, len(positions), 1 + bool(fractions.any()), table=samples.tobytes())
+
+    @property
+    def samples(self) -> NDArray[Any]:
+        return np.frombuffer(self.table, SAMPLE)
+
+    def samples_from(self, output: int, outputs: int) -> bytes:
+        """Part of the table, counted from its own first tap."""
+        samples = self.samples[output : output + outputs].copy()
+        samples["first"] -= self.first(output)
+        return samples.tobytes()
+
+    def part(self, output: int, outputs: int) -> Self:
+        return replace(super().part(output, outputs), table=self.samples_from(output, outputs))
+
+    def first(self, output: int) -> int:
+        return int(self.samples["first"][output])
+
+    def travel(self, outputs: int) -> int:
+        firsts = self.samples["first"]
+        return int(np.max(firsts[outputs - 1 :] - firsts[: len(firsts) - outputs + 1]))

@@ -1,1 +1,0 @@
-"""Runs ONNX models. `model.py` imports the rest late, since the `onnx` package is an extra."""

@@ -1,0 +1,60 @@
+"""The table of how each ONNX operator becomes calls of ours. The `nodes_*` modules fill it."""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+import numpy as np
+
+from ..graph.builder import Value
+from ..layers.base import FLOATS
+
+# Takes a Builder, the node's Options, and a Value or None for each input that is no parameter.
+Lowering = Callable[..., Value | Sequence[Value]]
+Function = TypeVar("Function", bound=Lowering)
+
+
+class Options(dict[str, Any]):
+    """A node's attributes and parameters, its "kind" and "version", and its number of "outputs"."""
+
+    def integers(self, name: str, default: Sequence[int] = ()) -> list[int]:
+        return [int(number) for number in np.ravel(self.get(name, default))]
+
+    def number(self, name: str, default: float = 0) -> Any:
+        return np.asarray(self.get(name, default)).item()
+
+
+@dataclass(frozen=True)
+class Rule:
+    """How one operator is lowered, and what it must be like for that.
+
+    Attributes:
+        parameters: The positions of inputs that must be known on the host. Older opsets have most
+            of them as attributes of the same name.
+        only: The values that some attributes may have.
+        types: Of the first input. None is any.
+        ranks: Of the first input. None is any.
+        since: The oldest version of the operator.
+        has_many_outputs: Otherwise only the first may be used.
+        needs_true_types: It would go wrong on integers that are stored narrower than declared.
+    """
+
+    lower: Lowering
+    parameters: Mapping[int, str] = field(default_factory=dict)
+    only: Mapping[str, Collection[object]] = field(default_factory=dict)
+    types: Collection[str] | None = FLOATS
+    ranks: Collection[int] | None = None
+    since: int = 1
+    has_many_outputs: bool = False
+    needs_true_types: bool = False
+
+
+RULES: dict[str, Rule] = {}
+
+
+def lowers(*kinds: str, **limits: Any) -> Callable[[Function], Function]:
+    def register(function: Function) -> Function:
+        RULES.update(dict.fromkeys(kinds, Rule(function, **limits)))
+        return function
+
+    return register

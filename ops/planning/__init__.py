@@ -1,1 +1,0 @@
-"""What the planners of all operators share. Nothing here touches a device."""

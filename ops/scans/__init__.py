@@ -1,0 +1,1 @@
+"""Runs a network over a volume that is too large for it."""

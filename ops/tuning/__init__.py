@@ -1,1 +1,0 @@
-"""Finds the fastest kernel for each convolution, and remembers it."""
