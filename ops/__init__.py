@@ -14,8 +14,8 @@ from .conv.functions import conv2d, conv3d, conv_transpose2d, conv_transpose3d
 from .conv.info import ConvInfo, ConvTransposeInfo
 from .conv.operators import ConvTranspose2d, ConvTranspose3d, DirectConv2d, DirectConv3d
 from .conv.tuning.tuner import tune
+from .core.checks import Status
 from .core.device import Device, default_device
-from .core.status import Status
 from .core.tensor import Tensor
 from .core.tensor_info import Quantization, TensorInfo
 from .kernels.activation import Activation
@@ -68,11 +68,10 @@ from .layers.reductions import (
     softmax,
 )
 from .onnx.model import Model
-from .padding.functions import pad
-from .padding.info import PadInfo
-from .padding.operators import Pad
+from .padding.check import PadInfo
+from .padding.interface import Pad, pad
+from .scattering.check import ScatterInfo
 from .scattering.functions import scatter
-from .scattering.info import ScatterInfo
 from .scattering.operators import Scatter
 
 __version__ = "0.1.0"

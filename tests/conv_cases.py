@@ -17,7 +17,6 @@ from tests.support import (
     random,
     random_bits,
 )
-from wgpu_ops.conv import operators
 from wgpu_ops.conv.families.depthwise import DepthwiseTile
 from wgpu_ops.conv.families.direct import DirectTile
 from wgpu_ops.conv.families.gemm import GemmTile
@@ -143,7 +142,7 @@ def problem_of(each):
     arrays = zip(("src", "weights", "bias"), each.arrays(), strict=True)
     infos = {name: ops.TensorInfo(a.shape, a.dtype) for name, a in arrays if a is not None}
     options = ops.ConvTransposeInfo if each.is_transposed else ops.ConvInfo
-    return each.operator._check(infos, options(**each.options))
+    return each.operator._CHECKER(infos, options(**each.options))
 
 
 def configure(operator_class, operands, info, device, tile=None):
@@ -153,7 +152,7 @@ def configure(operator_class, operands, info, device, tile=None):
         operator.configure(*operands, info)
         return operator
     with (
-        mock.patch.object(operators, "choose_kernel", return_value=tile),
+        mock.patch("wgpu_ops.conv.op.choose_kernel", return_value=tile),
         mock.patch.object(device, "_programs", type(device._programs)(1)),
     ):
         operator.configure(*operands, info)
@@ -169,10 +168,10 @@ def convolve(arrays, options, device, tile=None, is_transposed=False):
     ]
     info = (ops.ConvTransposeInfo if is_transposed else ops.ConvInfo)(**options)
     operator = configure(operator_class, [*tensors, None], info, device, tile)
-    plan, configuration = plan_of(operator), operator._configuration
+    plan, instance = plan_of(operator), operator._configuration.instance
     assert_keeps_limits(plan, device._target.limits)
-    dst = poisoned(configuration.infos["dst"], device)
-    for buffer in configuration.packed.values():
+    dst = poisoned(instance.infos["dst"], device)
+    for buffer in instance.packed.values():
         device._manager.upload(buffer, np.full(buffer.size, 0xFF, np.uint8))
     poison_pool(device, plan.scratch.values())
     return operator.run(dst=dst).numpy(), plan

@@ -47,7 +47,7 @@ def agreeing_model(path, *shapes, **options):
 
 
 def stages_of(model):
-    return [stage.name for stage in model._runner.latest.stages]
+    return [stage.instance.name for stage in model._runner.latest.stages]
 
 
 def memory_over_live_set(model):

@@ -26,13 +26,15 @@ from tests.scatter_cases import DTYPES, FUNCTIONS
 from tests.support import dispatches
 from wgpu_backend.limits import Limits
 from wgpu_ops.conv.planning.convolution import plan_convolution
-from wgpu_ops.conv.schemes.split_k import Sliced
+from wgpu_ops.conv.schemes.split_k import SplitK
 from wgpu_ops.conv.schemes.winograd import Winograd
+from wgpu_ops.core.builder import PlanBuilder
+from wgpu_ops.core.op import Op
 from wgpu_ops.core.plan import Target
 from wgpu_ops.core.templates import render
 from wgpu_ops.kernels.activation import DEFAULTS
-from wgpu_ops.layers.base import Layer
-from wgpu_ops.layers.quantization import Dequantize, Quantize
+from wgpu_ops.layers.quantization import check_dequantize, check_quantize
+from wgpu_ops.scattering.check import check_scatter
 
 SMALL = Target(Limits(max_storage_buffer_binding_size=1024))
 
@@ -44,7 +46,7 @@ def convolution_plans(features):
     variants += [(tile, each, Limits()) for tile in ALL_FAMILIES for each in OTHER_TYPES]
     variants += [(FAMILIES[0], case((1, 3, 3, 4), 1, 4, activation=a), Limits()) for a in DEFAULTS]
     variants += [(Winograd(FAMILIES[0]), each, Limits()) for each in FAST]
-    variants += [(Sliced(FAMILIES[0], 2), each, Limits()) for each in SLICEABLE]
+    variants += [(SplitK(FAMILIES[0], 2), each, Limits()) for each in SLICEABLE]
     variants += [(tile, PLANAR[0], Limits()) for tile in ALL_FAMILIES]
     for tile, each, limits in variants:
         yield plan_for(tile, each, each.arrays(), {}, Target(limits, features=features))
@@ -61,23 +63,29 @@ def plan_for(tile, each, operands, options, target):
         for name, data in zip(("src", "weights", "bias"), operands, strict=True)
         if data is not None
     }
-    problem = each.operator._check(infos, ops.ConvInfo(**{**each.options, **options}))
-    return plan_convolution(problem, target, lambda *_: tile)
+    op = each.operator._CHECKER(infos, ops.ConvInfo(**{**each.options, **options}))
+    return plan_on(tile, op, target)
+
+
+def plan_on(kernel, op, target):
+    builder = PlanBuilder(target)
+    plan_convolution(builder, op, lambda *_: kernel)
+    return builder.plan
 
 
 def pad_plans():
     shapes = [((9, 700), "u1"), ((700, 3), "i2"), ((5, 9, 70), "f4"), ((99, 9), "c16")]
     for mode, (shape, dtype), target in itertools.product(MODES, shapes, (Target(), SMALL)):
-        problem = ops.Pad._check({"src": ops.TensorInfo(shape, dtype)}, ops.PadInfo(4, mode))
-        yield ops.Pad._plan(problem, target)
+        problem = ops.Pad._CHECKER({"src": ops.TensorInfo(shape, dtype)}, ops.PadInfo(4, mode))
+        yield problem.plan_for(target)
 
 
 def scatter_plans(features):
     layouts = [((37,), (), "u1"), ((9000, 12), (12,), "i8")]
     rows = {"src": ((99, 64), "f4"), "updates": ((300, 64), "f4"), "indices": (300, "i4")}
     infos = {name: ops.TensorInfo(*each) for name, each in rows.items()}
-    problem = ops.Scatter._check(infos, ops.ScatterInfo("add", deterministic=False))
-    yield ops.Scatter._plan(problem, Target(features=features))
+    problem = ops.Scatter._CHECKER(infos, ops.ScatterInfo("add", deterministic=False))
+    yield problem.plan_for(Target(features=features))
     for function, dtype, (shape, block, index_dtype), is_ordered in itertools.product(
         FUNCTIONS, DTYPES, layouts, (True, False)
     ):
@@ -89,27 +97,23 @@ def scatter_plans(features):
         info = ops.ScatterInfo(function, negative="wrap", deterministic=is_ordered)
         limits = Limits() if is_ordered else Limits(max_storage_buffer_binding_size=2**16)
         target = Target(limits, features=features)
-        yield ops.Scatter._plan(ops.Scatter._check(infos, info), target)
+        yield check_scatter(infos, info).plan_for(target)
 
 
 def quantisation_plans():
     levels = [ops.Quantization(0.5, 1), ops.Quantization([1, 2, 3], axis=0)]
     for each, dtype, real in itertools.product(levels, ("int8", "uint8"), ("float32", "float16")):
         src, dst = ops.TensorInfo((3, 5), real), ops.TensorInfo((3, 5), dtype, each)
-        yield Quantize._plan(Quantize._check({"src": src}, (each, dtype)), Target())
-        yield Dequantize._plan(Dequantize._check({"src": dst}, None), Target())
+        yield check_quantize({"src": src}, (each, dtype)).plan_for(Target())
+        yield check_dequantize({"src": dst}, None).plan_for(Target())
 
 
 def layer_plans():
     tight = Target(Limits(max_loop_iterations=64))
     for each, (dtype, target) in itertools.product(LAYERS, [("f4", Target()), ("f2", tight)]):
-        with mock.patch.object(Layer, "_apply", classmethod(problem_of)):
-            problem = each.call(getattr(ops, each.function), dtype, ops.Tensor.from_numpy)
-        yield problem.plan(target)
-
-
-def problem_of(operator, inputs, options, device):
-    return operator._examine(inputs, options, device, needs_device=False)[0]
+        with mock.patch.object(Op, "run", lambda op, *_: op):
+            op = each.call(getattr(ops, each.function), dtype, ops.Tensor.from_numpy)
+        yield op.plan_for(target)
 
 
 def variants(features):

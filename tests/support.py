@@ -72,7 +72,7 @@ def poison_pool(device, sizes):
 
 
 def plan_of(operator):
-    return operator._configuration.program.plan
+    return operator._configuration.instance.program.plan
 
 
 def dispatches(plan):

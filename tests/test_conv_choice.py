@@ -13,7 +13,7 @@ from wgpu_ops.conv.families.direct import DirectTile
 from wgpu_ops.conv.families.gemm import GemmTile
 from wgpu_ops.conv.families.patch import PatchTile
 from wgpu_ops.conv.families.registers import RegisterTile
-from wgpu_ops.conv.schemes.split_k import Sliced
+from wgpu_ops.conv.schemes.split_k import SplitK
 from wgpu_ops.conv.schemes.winograd import Winograd
 from wgpu_ops.conv.tuning.choose import TILES, choose_kernel, kernels_by_name
 from wgpu_ops.core.plan import Target
@@ -27,7 +27,7 @@ GPU, CPU = Target(), Target(is_software=True)
         (case((8, 50, 50, 64), 1, 64), GPU, GemmTile),
         (case((8, 66, 66, 32), 3, 32), GPU, PatchTile),
         (case((8, 99, 99, 3), 7, 64, stride=2), GPU, PatchTile),
-        (case((1, 7, 7, 512), 3, 256), GPU, Sliced),
+        (case((1, 7, 7, 512), 3, 256), GPU, SplitK),
         (case((8, 50, 50, 64), 3, 64, fast_math=True), GPU, Winograd),
         (case((1, 10, 10, 32), 3, 20, fast_math=True), CPU, RegisterTile),
         (case((8, 50, 50, 1), 3, 32, fast_math=True), GPU, PatchTile | GemmTile),

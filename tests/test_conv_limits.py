@@ -128,13 +128,13 @@ def test_the_lowest_limits(columns):
 def problem_of(src, weights, **options):
     infos = {"src": ops.TensorInfo(src, "float32"), "weights": ops.TensorInfo(weights, "float32")}
     operator = ops.DirectConv2d if len(src) == 4 else ops.DirectConv3d
-    return operator._check(infos, ops.ConvInfo(**options))
+    return operator._CHECKER(infos, ops.ConvInfo(**options))
 
 
 def test_huge_plan_keeps_limits_and_wastes_little():
     problem = problem_of((1, 256, 256, 256, 21), (3, 3, 3, 21, 104), padding=1)
     limits = Limits(max_buffer_size=2**33)
-    plan = ops.DirectConv3d._plan(problem, Target(limits))
+    plan = problem.plan_for(Target(limits))
     assert_keeps_limits(plan, limits)
     assert sum(step.params["positions"] for step in plan.steps) == 256**3
     assert not plan.scratch

@@ -22,7 +22,7 @@ from tests.conv_cases import (
 )
 from tests.support import assert_keeps_limits, planning_as_a_gpu, random, templates
 from wgpu_backend.limits import Limits
-from wgpu_ops.conv.schemes.split_k import Sliced
+from wgpu_ops.conv.schemes.split_k import SplitK
 from wgpu_ops.conv.schemes.winograd import Winograd
 from wgpu_ops.core.plan import Target
 
@@ -98,9 +98,9 @@ def test_winograd_takes_at_most_256_mib_of_scratch(src, layout):
     infos = {"src": src, "weights": (3, 3, 3, 64, 96)}
     infos = {name: ops.TensorInfo(shape, "float32") for name, shape in infos.items()}
     info = ops.ConvInfo(padding=1, layout=layout, weights_layout="DHWIO", fast_math=True)
-    problem = ops.DirectConv3d._check(infos, info)
+    problem = ops.DirectConv3d._CHECKER(infos, info)
     limits = Limits(max_buffer_size=2**33, max_storage_buffer_binding_size=2**31)
-    plan = ops.DirectConv3d._plan(problem, Target(limits))
+    plan = problem.plan_for(Target(limits))
     assert_keeps_limits(plan, limits)
     assert 2**27 < sum(plan.scratch.values()) <= 2**28
 
@@ -126,14 +126,14 @@ def test_winograd_gives_way_where_its_weights_exceed_a_binding():
 @pytest.mark.parametrize("layer", SLICEABLE, ids=str)
 @pytest.mark.parametrize(("tile", "slices"), [(GEMM, 4), (ALL_FAMILIES[-1], 2)], ids=str)
 def test_slices_match_float64(device, tile, slices, layer):
-    assert "conv/add_slices.wgsl" in templates(check(layer, device, Sliced(tile, slices)))
+    assert "conv/add_slices.wgsl" in templates(check(layer, device, SplitK(tile, slices)))
 
 
 @pytest.mark.parametrize(
     "limits", [{"max-loop-iterations": 64}, {"max-storage-buffer-binding-size": 2**14}], ids=str
 )
 def test_slices_in_pieces(limits):
-    layer, kernel = case((1, 6, 5, 96), 3, 8, activation="relu"), Sliced(GEMM, 2)
+    layer, kernel = case((1, 6, 5, 96), 3, 8, activation="relu"), SplitK(GEMM, 2)
     device = ops.Device(limits=limits)
     assert kernel.suits(problem_of(layer), device._target.limits)
     assert len(check(layer, device, kernel).steps) > 2
@@ -141,5 +141,5 @@ def test_slices_in_pieces(limits):
 
 def test_slices_in_the_phases_of_a_transposed_convolution():
     layer = case((1, 3, 3, 512), (3, 1), 8, stride=(2, 1), transposed=True)
-    plan = check(layer, planning_as_a_gpu(), Sliced(GEMM, 8))
+    plan = check(layer, planning_as_a_gpu(), SplitK(GEMM, 8))
     assert templates(plan).count("conv/add_slices.wgsl") == 2

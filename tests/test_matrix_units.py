@@ -13,7 +13,7 @@ from tests.support import planning_as_a_gpu, random, run_python, templates
 from wgpu_backend.adapter import MatrixShape
 from wgpu_backend.limits import Limits
 from wgpu_ops.conv.families.matrices import SubgroupTile
-from wgpu_ops.conv.schemes.split_k import Sliced
+from wgpu_ops.conv.schemes.split_k import SplitK
 from wgpu_ops.conv.tuning.choose import candidates, choose_kernel, on_matrix_units
 from wgpu_ops.conv.tuning.costs import MATRIX_SPEEDS
 from wgpu_ops.core.plan import Target
@@ -67,7 +67,7 @@ def test_every_kind_of_layer(layer, limits):
 
 @on_dawn
 def test_slices(device):
-    check(half((1, 5, 5, 64), 3, 20, padding=1), device, Sliced(tile_for(device), 4))
+    check(half((1, 5, 5, 64), 3, 20, padding=1), device, SplitK(tile_for(device), 4))
 
 
 @on_dawn
@@ -102,7 +102,7 @@ def test_a_model_in_float16_uses_them(tmp_path, precision, features, is_used):
     )
     model = ops.Model.load(path, planning_as_a_gpu(features), precision)
     assert reference.relative_error(model(x), reference.convolve(x, weights, layout="NCHW")) < 1e-3
-    plans = [stage.program.plan for stage in model._runner.latest.stages]
+    plans = [stage.instance.program.plan for stage in model._runner.latest.stages]
     assert any(TEMPLATE in templates(plan) for plan in plans) == is_used
 
 

@@ -16,7 +16,7 @@ from tests.conv_cases import FLOAT16_TOLERANCE, TOLERANCE, case
 from tests.pad_cases import MODES, SCIPY_MODES, numpy_pad
 from tests.scatter_cases import FUNCTIONS, one_after_another, random_indices, values
 from tests.support import assert_same_bits, random, random_bits, run_python, spying_on
-from wgpu_ops.host.windows import padded_window
+from wgpu_ops.padding.windows import padded_window
 
 BUFFER = 4096
 
@@ -33,8 +33,8 @@ def test_every_window_of_a_padded_axis(mode):
         padded = numpy_pad(axis, 14, mode)
         for start, end in itertools.combinations(range(len(padded) + 1), 2):
             window = padded_window(mode, size, start - 14, end - 14)
-            read = np.concatenate([axis[low:high] for low, high in window.reads])
-            assert window.size == len(read) <= end - start + (mode == "reflect")
+            read = np.concatenate([axis[part] for part in window.reads])
+            assert len(read) <= end - start + (mode == "reflect")
             assert_same_bits(numpy_pad(read, window.margins, mode), padded[start:end])
 
 

@@ -1,6 +1,5 @@
 """What the queue carries to the runtime."""
 
-from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 # An object of the runtime's own: only `native` or `browser` looks inside one.
@@ -57,5 +56,3 @@ class Resolve(NamedTuple):
 
 
 Command = Untimed | Timed | Resolve
-# Commands, each with its work.
-Batch = Sequence[tuple[Untimed, int]]

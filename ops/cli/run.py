@@ -11,7 +11,7 @@ from wgpu_backend.errors import ValidationError
 
 from ..core.arrays import Array
 from ..files.scaling import Scaling
-from ..layers.base import FLOATS
+from ..layers.checks import FLOATS
 from ..onnx.model import Model, require_extra
 from ..onnx.specs import Spec, listed
 

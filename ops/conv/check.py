@@ -1,20 +1,22 @@
 """The contract of convolution, ordinary and transposed."""
 
+import functools
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
 from wgpu_backend.errors import ValidationError
 
-from ..core.checks import flag, one_of, require, to_float32
+from ..core.checks import check_info, flag, one_of, require, to_float32
+from ..core.op import Checker, Op
 from ..core.splitting import dense_strides
-from ..core.tensor_info import Quantization, TensorInfo, has_channel_scales, is_integer
+from ..core.tensor_info import Infos, Quantization, TensorInfo, has_channel_scales, is_integer
 from ..kernels.activation import check_activation
 from .geometry import Axis, check_geometry, check_transposed_geometry
 from .info import ConvInfo, ConvTransposeInfo
-from .problem import ConvProblem
+from .op import ConvOp
 from .requantization import check_requantization
 
-Infos = Mapping[str, TensorInfo]
 Info = ConvInfo | ConvTransposeInfo
 
 # For each type of weights, and of the result: the types of src, and that of the bias.
@@ -26,8 +28,37 @@ TYPES = {
 }
 
 
-def check_convolution(axes: str, infos: Infos, info: Info) -> ConvProblem:
-    """Check a convolution over the spatial `axes`, which are "HW" or "DHW"."""
+@dataclass(frozen=True)
+class ConvChecker(Checker):
+    """The check is much of a small call's time, so it is remembered where equal means alike."""
+
+    def __call__(self, inputs: Infos, options: Any) -> Op:
+        values = vars(options)
+        are_plain = all(each is None or type(each) in (int, str, bool) for each in values.values())
+        if are_plain and not any(each.quantization for each in inputs.values()):
+            return _remembered(self, tuple(inputs.items()), options.__class__, **values)
+        return super().__call__(inputs, options)
+
+
+@functools.lru_cache(256, typed=True)
+def _remembered(checker: Checker, inputs: Any, kind: type[Info], **values: Any) -> Op:
+    return Checker.__call__(checker, dict(inputs), kind(**values))
+
+
+def _checker(name: str, axes: str, kind: type[Info]) -> Checker:
+    return ConvChecker(
+        name, lambda infos, info: check_convolution(axes, infos, check_info(info, kind))
+    )
+
+
+check_conv2d = _checker("DirectConv2d", "HW", ConvInfo)
+check_conv3d = _checker("DirectConv3d", "DHW", ConvInfo)
+check_transposed2d = _checker("ConvTranspose2d", "HW", ConvTransposeInfo)
+check_transposed3d = _checker("ConvTranspose3d", "DHW", ConvTransposeInfo)
+
+
+def check_convolution(axes: str, infos: Infos, info: Info) -> ConvOp:
+    """Check a convolution over the spatial `axes`, "HW" or "DHW". `infos` may hold dst."""
     is_transposed = isinstance(info, ConvTransposeInfo)
     fast_math = flag("fast_math", info.fast_math)
     _check_types(infos, is_transposed)
@@ -73,10 +104,8 @@ def check_convolution(axes: str, infos: Infos, info: Info) -> ConvProblem:
     strides["G"] = channels * strides["I"] if is_transposed else columns * strides["O"]
     flat_depth = [Axis()] * (3 - len(axes))
     src_size, dst_size, kernel, stride, dilation, padding = zip(*flat_depth, *geometry, strict=True)
-    return ConvProblem(
-        src=infos["src"],
-        weights=infos["weights"],
-        bias=infos.get("bias"),
+    return ConvOp(
+        inputs={name: each for name, each in infos.items() if name != "dst"},
         dst=dst,
         batch=src["N"],
         groups=groups,
@@ -90,11 +119,10 @@ def check_convolution(axes: str, infos: Infos, info: Info) -> ConvProblem:
         padding=padding,
         channels_first=layout[1] == "C",
         weight_strides=tuple(strides.get(letter, 0) for letter in "DHWIGO"),
-        activation=activation,
+        epilogue=activation,
         requantization=requantization,
         is_transposed=is_transposed,
         fast_math=fast_math and requantization is None,
-        has_residual="residual" in infos,
     )
 
 
@@ -108,9 +136,10 @@ def _check_groups(groups: Any, channels: int, weights: Mapping[str, int] | None)
         )
     if weights and weights["O"] % int(groups):
         is_like_keras = weights["I"] == groups == channels
+        remedy = " Reshape Keras's depthwise (..., C, M) to (..., 1, C * M)."
         raise ValidationError(
             f"groups is {groups}, which does not divide the {weights['O']} output channels."
-            + (" Reshape Keras's depthwise (..., C, M) to (..., 1, C * M)." * is_like_keras)
+            + (remedy if is_like_keras else "")
         )
     return int(groups)
 

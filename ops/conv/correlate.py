@@ -1,33 +1,32 @@
 """Filtering a plain image or volume."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from wgpu_backend.errors import ValidationError
 
 from ..core.arrays import as_array, converted
-from ..core.checks import check_addressable, one_of, speaking_for, to_float32
+from ..core.builder import PlanBuilder
+from ..core.checks import check_addressable, require, speaking_for, to_float32
 from ..core.device import Device
+from ..core.op import Op, checker
+from ..core.splitting import Box, Region
 from ..core.tensor import Tensor, allocate
-from ..core.tensor_info import TensorInfo
-from ..host.evaluate import evaluate
-from ..host.sources import as_source, info_of
-from ..host.stencil import Data, Stencil
-from ..host.windows import Margins, Window, padded_window
-from ..padding.check import check_pad
-from ..padding.info import MODES, PadInfo
-from ..padding.operators import Pad
-from .check import TYPES
-from .operators import DirectConv2d, DirectConv3d
+from ..core.tensor_info import Infos, TensorInfo
+from ..host.call import call, in_float32
+from ..host.sources import Data
+from ..padding.check import PadInfo, check_pad
+from .check import TYPES, check_conv2d, check_conv3d
+from .info import ConvInfo
 
 
 def correlate(
-    array: Tensor | ArrayLike,
-    kernel: Tensor | ArrayLike,
+    array: Data,
+    kernel: Data,
     mode: str = "symmetric",
     value: float = 0,
     *,
@@ -52,59 +51,77 @@ def correlate(
     Returns:
         float32 of the shape of `array`: `out`, or else a new result of the kind of `array`.
     """
-    with speaking_for(Filter.subject):
-        src = as_source("array", array, np.float32)
-        if not isinstance(kernel, Tensor):
+    if not isinstance(kernel, Tensor):
+        with speaking_for(check_correlation.name):
             kernel = as_array("kernel", kernel)
             check_addressable("kernel", TensorInfo(kernel.shape, np.float32))
             if kernel.dtype != np.float32:
                 kernel = converted("kernel", kernel, np.dtype(np.float32))
-        _check(info_of(src), info_of(kernel))
-        margins = [(size // 2, (size - 1) // 2) for size in kernel.shape]
-        stencil = Filter(info_of(src), kernel, margins, one_of("mode", mode, MODES), value)
-    return evaluate(stencil, src, out, progress, device)
+    operands, options = {"array": array, "kernel": kernel}, (mode, value)
+    return call(
+        check_correlation,
+        operands,
+        options,
+        out,
+        progress,
+        device,
+        list_type=in_float32,
+        returns="like src",
+    )
 
 
-class Filter(Stencil):
-    """A pad, and then a convolution without padding."""
+@dataclass(frozen=True)
+class CorrelateOp(Op):
+    """A pad and a convolution without padding, which are tuned and profiled as themselves."""
 
-    subject = "correlate"
-    src_name = "array"
+    pad: Op
 
-    def __init__(
-        self, src: TensorInfo, kernel: Data, margins: Sequence[Margins], mode: str, value: float
-    ) -> None:
-        self.src, self.operands, self.taps = src, {"kernel": kernel}, kernel.shape
-        self.margins, self.mode, self.value = margins, mode, value
-        self.work_per_output = math.prod(self.taps)
-        axes = zip(src.shape, margins, self.taps, strict=True)
-        self.dst = TensorInfo([size + sum(pair) - taps + 1 for size, pair, taps in axes], "float32")
-        check_pad({"src": src}, PadInfo(0, mode, value))
+    def plan(self, builder: PlanBuilder) -> None:
+        raise NotImplementedError("`run` plans the two apart.")
 
-    def window(self, axis: int, start: int, end: int) -> Window:
-        first = start - self.margins[axis][0]
-        length = end - start + self.taps[axis] - 1
-        return padded_window(self.mode, self.src.shape[axis], first, first + length)
+    def run(self, tensors: Mapping[str, Tensor], device: Device) -> Tensor:
+        dst = tensors.get("dst") or allocate(self.dst, device)
+        if self.dst.nbytes:
+            padded = self.pad.run({"src": tensors["array"]}, device)
+            weights = tensors["kernel"].reshape((*tensors["kernel"].shape, 1, 1))
+            src, result = (each.reshape((1, *each.shape, 1)) for each in (padded, dst))
+            check = check_conv2d if len(dst.shape) == 2 else check_conv3d
+            conv = check({"src": src.info, "weights": weights.info}, ConvInfo())
+            conv.run({"src": src, "weights": weights, "dst": result}, device)
+        return dst
 
-    def reach(self, axis: int, outputs: int) -> int:
-        return outputs + self.taps[axis]
+    def sources(self, box: Box) -> dict[str, Region]:
+        return {"array": self.pad.sources(self._with_halo(box))["src"]}
 
-    def with_margins(self, src: TensorInfo, margins: Sequence[Margins]) -> Self:
-        return type(self)(src, self.operands["kernel"], margins, self.mode, self.value)
+    def part(self, box: Box) -> Self:
+        return replace(super().part(box), pad=self.pad.part(self._with_halo(box)))
 
-    def run(self, src: Data, dst: Tensor | None, device: Device) -> Tensor:
-        kernel, shape = self.operands["kernel"], self.dst.shape
-        with speaking_for(self.subject):
-            if 0 in shape:
-                return dst or allocate(self.dst, device)
-            padded = Pad._apply({"src": src}, PadInfo(self.margins, self.mode, self.value), device)
-            operands = {
-                "src": padded.reshape((1, *padded.shape, 1)),
-                "weights": kernel.reshape((*self.taps, 1, 1)),
-                "dst": dst and dst.reshape((1, *shape, 1)),
-            }
-            operator = DirectConv2d if len(shape) == 2 else DirectConv3d
-            return operator._apply(operands, None, device).reshape(shape)
+    def _with_halo(self, box: Box) -> Box:
+        axes = zip(box, self.inputs["kernel"].shape, strict=True)
+        return tuple(slice(part.start, part.stop + taps - 1) for part, taps in axes)
+
+    @property
+    def work_per_output(self) -> int:
+        return math.prod(self.inputs["kernel"].shape)
+
+    @property
+    def tensors(self) -> Infos:
+        return {**super().tensors, "the padded array": self.pad.dst}
+
+    def check_size(self, device: Device | None) -> None:
+        super().check_size(device)
+        self.pad.check_size(None)
+
+
+@checker("correlate")
+def check_correlation(infos: Infos, options: tuple[str, float]) -> Op:
+    require(infos, "array")
+    array, kernel = infos["array"], infos["kernel"]
+    _check(array, kernel)
+    # Nothing can be mirrored into the margins of an empty array, and nothing reads them.
+    margins = [(n // 2, (n - 1) // 2) if array.nbytes else (0, 0) for n in kernel.shape]
+    pad = check_pad({"src": array}, PadInfo(margins, *options))
+    return CorrelateOp(infos, TensorInfo(array.shape, np.float32), pad)
 
 
 def _check(array: TensorInfo, kernel: TensorInfo) -> None:

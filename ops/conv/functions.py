@@ -1,27 +1,24 @@
 """Convolution in one call."""
 
+from collections.abc import Mapping
 from typing import Any
 
-from numpy.typing import ArrayLike
+import numpy as np
 
-from ..core.arrays import as_array, is_untyped
-from ..core.checks import require, speaking_for
 from ..core.device import Device
-from ..core.tensor import Tensor
+from ..core.op import Checker
 from ..core.tensor_info import Quantization
-from ..host.evaluate import evaluate
-from ..host.sources import Source, as_source, info_of
+from ..host.call import call
+from ..host.sources import Data
 from ..kernels.activation import Activation
-from .check import TYPES
-from .info import ConvInfo, Padding, PerAxis
-from .operators import Convolution, ConvTranspose2d, ConvTranspose3d, DirectConv2d, DirectConv3d
-from .stencil import ConvStencil, TransposedStencil
+from .check import TYPES, check_conv2d, check_conv3d, check_transposed2d, check_transposed3d
+from .info import ConvInfo, ConvTransposeInfo, Padding, PerAxis
 
 
 def conv2d(
-    src: Tensor | ArrayLike,
-    weights: Tensor | ArrayLike,
-    bias: Tensor | ArrayLike | None = None,
+    src: Data,
+    weights: Data,
+    bias: Data | None = None,
     *,
     stride: PerAxis = 1,
     padding: Padding = 0,
@@ -52,13 +49,13 @@ def conv2d(
     Returns:
         `out`, or else a new result of the kind of `src`: a Tensor, a lazy Dask array or an array.
     """
-    return _convolve(DirectConv2d, **locals())
+    return _convolve(check_conv2d, ConvInfo, **locals())
 
 
 def conv3d(
-    src: Tensor | ArrayLike,
-    weights: Tensor | ArrayLike,
-    bias: Tensor | ArrayLike | None = None,
+    src: Data,
+    weights: Data,
+    bias: Data | None = None,
     *,
     stride: PerAxis = 1,
     padding: Padding = 0,
@@ -89,13 +86,13 @@ def conv3d(
     Returns:
         `out`, or else a new result of the kind of `src`: a Tensor, a lazy Dask array or an array.
     """
-    return _convolve(DirectConv3d, **locals())
+    return _convolve(check_conv3d, ConvInfo, **locals())
 
 
 def conv_transpose2d(
-    src: Tensor | ArrayLike,
-    weights: Tensor | ArrayLike,
-    bias: Tensor | ArrayLike | None = None,
+    src: Data,
+    weights: Data,
+    bias: Data | None = None,
     *,
     stride: PerAxis = 1,
     padding: Padding = 0,
@@ -115,13 +112,13 @@ def conv_transpose2d(
     By default `src` is (N, H, W, C) and `weights` (kh, kw, O / groups, C), in float32 or
     float16. The options are those of `ConvTransposeInfo`, and the rest is as in `conv2d`.
     """
-    return _convolve(ConvTranspose2d, **locals())
+    return _convolve(check_transposed2d, ConvTransposeInfo, **locals())
 
 
 def conv_transpose3d(
-    src: Tensor | ArrayLike,
-    weights: Tensor | ArrayLike,
-    bias: Tensor | ArrayLike | None = None,
+    src: Data,
+    weights: Data,
+    bias: Data | None = None,
     *,
     stride: PerAxis = 1,
     padding: Padding = 0,
@@ -141,45 +138,22 @@ def conv_transpose3d(
     By default `src` is (N, D, H, W, C) and `weights` (kd, kh, kw, O / groups, C), in float32 or
     float16. The options are those of `ConvTransposeInfo`, and the rest is as in `conv3d`.
     """
-    return _convolve(ConvTranspose3d, **locals())
+    return _convolve(check_transposed3d, ConvTransposeInfo, **locals())
 
 
 def _convolve(
-    operator: type[Convolution[Any]],
-    src: object,
-    weights: object,
-    bias: object,
-    out: object,
-    progress: bool,
-    device: Device | None,
-    **options: Any,
+    checker: Checker, kind: type, out: Any, progress: bool, device: Device | None, **given: Any
 ) -> Any:
-    with speaking_for(operator.__name__):
-        inputs = _read_inputs({"src": src, "weights": weights, "bias": bias})
-        infos = {name: info_of(data) for name, data in inputs.items()}
-        require(infos, "src")
-    operands = {name: data for name, data in inputs.items() if name != "src"}
-    kind = ConvStencil if operator._OPTIONS is ConvInfo else TransposedStencil
-    stencil = kind(operator, infos["src"], operands, operator._OPTIONS(**options))
-    return evaluate(stencil, inputs["src"], out, progress, device)
+    operands = {name: given.pop(name) for name in ("src", "weights", "bias")}
+    info = kind(**given)
+    return call(
+        checker, operands, info, out, progress, device, list_type=_list_type, returns="like src"
+    )
 
 
-def _read_inputs(given: dict[str, object]) -> dict[str, Source]:
+def _list_type(name: str, _: object, types: Mapping[str, np.dtype[Any]]) -> str:
     """Python's lists are float32, unless the arrays beside them call for another type."""
-    typed = {
-        name: as_source(name, data)
-        for name, data in given.items()
-        if data is not None and not is_untyped(data)
-    }
-    if len(typed) == sum(data is not None for data in given.values()):
-        return typed
-    types = {name: data.dtype.name for name, data in typed.items()}
-    real = "float16" if "float16" in (types.get("src"), types.get("weights")) else "float32"
-    _, bias = TYPES.get(types.get("weights", real), TYPES[real])
-    return {
-        name: typed[name]
-        if name in typed
-        else as_array(name, data, bias if name == "bias" else real)
-        for name, data in given.items()
-        if data is not None
-    }
+    names = {operand: dtype.name for operand, dtype in types.items()}
+    real = "float16" if "float16" in (names.get("src"), names.get("weights")) else "float32"
+    _, bias = TYPES.get(names.get("weights", real), TYPES[real])
+    return bias if name == "bias" else real

@@ -1,27 +1,19 @@
 """The convolution operators, with ACL's validate / configure / run."""
 
-from typing import ClassVar, Generic, TypeVar
+from typing import Generic, TypeVar
 
-from ..core.checks import check_info
+from ..core.checks import Status
 from ..core.device import Device
 from ..core.operator import Operand, Operator
-from ..core.plan import Plan, Target
-from ..core.program import Program
-from ..core.status import Status
 from ..core.tensor import Tensor
-from .check import Infos, check_convolution
+from .check import check_conv2d, check_conv3d, check_transposed2d, check_transposed3d
 from .info import ConvInfo, ConvTransposeInfo
-from .planning.convolution import plan_convolution
-from .problem import ConvProblem
-from .tuning.choose import choose_kernel
-from .tuning.tuner import program_for, tuned_kernel
 
 Options = TypeVar("Options", ConvInfo, ConvTransposeInfo)
 
 
-class Convolution(Operator[ConvProblem], Generic[Options]):
-    _AXES: ClassVar[str]
-    _OPTIONS: ClassVar[type[ConvInfo | ConvTransposeInfo]] = ConvInfo
+class Convolution(Operator, Generic[Options]):
+    _READS_DST = True
 
     @classmethod
     def validate(
@@ -73,21 +65,6 @@ class Convolution(Operator[ConvProblem], Generic[Options]):
         """
         return self._run({"src": src, "weights": weights, "bias": bias, "dst": dst})
 
-    @classmethod
-    def _check(cls, infos: Infos, options: object) -> ConvProblem:
-        return check_convolution(cls._AXES, infos, check_info(options, cls._OPTIONS))
-
-    @staticmethod
-    def _plan(problem: ConvProblem, target: Target) -> Plan:
-        return plan_convolution(problem, target, choose_kernel)
-
-    @classmethod
-    def _program(cls, problem: ConvProblem, device: Device) -> Program:
-        kernel = tuned_kernel(problem, device)
-        if kernel is None:
-            return super()._program(problem, device)
-        return device._programs.get((problem, kernel), lambda: program_for(kernel, problem, device))
-
 
 class DirectConv2d(Convolution[ConvInfo]):
     """2D cross-correlation, bias and activation: ACL's `CLDirectConvolutionLayer`.
@@ -95,7 +72,7 @@ class DirectConv2d(Convolution[ConvInfo]):
     By default `src` is (N, H, W, C), `weights` (kh, kw, C, O) and `bias` (O,). See `ConvInfo`.
     """
 
-    _AXES = "HW"
+    _CHECKER = check_conv2d
 
 
 class DirectConv3d(Convolution[ConvInfo]):
@@ -105,7 +82,7 @@ class DirectConv3d(Convolution[ConvInfo]):
     See `ConvInfo`.
     """
 
-    _AXES = "DHW"
+    _CHECKER = check_conv3d
 
 
 class ConvTranspose2d(Convolution[ConvTransposeInfo]):
@@ -114,8 +91,7 @@ class ConvTranspose2d(Convolution[ConvTransposeInfo]):
     By default `src` is (N, H, W, C) and `weights` (kh, kw, O, C). See `ConvTransposeInfo`.
     """
 
-    _AXES = "HW"
-    _OPTIONS = ConvTransposeInfo
+    _CHECKER = check_transposed2d
 
 
 class ConvTranspose3d(Convolution[ConvTransposeInfo]):
@@ -124,5 +100,4 @@ class ConvTranspose3d(Convolution[ConvTransposeInfo]):
     By default `src` is (N, D, H, W, C) and `weights` (kd, kh, kw, O, C). See `ConvTransposeInfo`.
     """
 
-    _AXES = "DHW"
-    _OPTIONS = ConvTransposeInfo
+    _CHECKER = check_transposed3d

@@ -1,23 +1,20 @@
-"""A checked convolution, in the one form that the planner knows."""
+"""A checked convolution, in the one form that its planners know."""
 
 import dataclasses
 from dataclasses import dataclass
 
 from ..core.splitting import Shape
 from ..core.tensor_info import TensorInfo
-from ..kernels.activation import CheckedActivation, check_activation
+from ..kernels.activation import NO_ACTIVATION
+from ..kernels.epilogue import Fusable
 from .geometry import Axis
 from .requantization import Requantization
 
 
 @dataclass(frozen=True)
-class ConvProblem:
+class ConvProblem(Fusable):
     """Every spatial tuple is (depth, height, width)."""
 
-    src: TensorInfo
-    weights: TensorInfo
-    bias: TensorInfo | None
-    dst: TensorInfo
     batch: int
     groups: int
     channels: int  # input channels of one group
@@ -30,12 +27,9 @@ class ConvProblem:
     padding: Shape  # before; what comes after is implied by dst_size
     channels_first: bool
     weight_strides: Shape  # of depth, height, width, channel, group and column
-    activation: CheckedActivation
     requantization: Requantization | None
     is_transposed: bool
     fast_math: bool
-    # A model may add a channels-last tensor like dst before the activation.
-    has_residual: bool = False
     # Kernels find these channels first, as they came, with no copy that turns them.
     src_is_planar: bool = False
     dst_is_planar: bool = False
@@ -46,6 +40,14 @@ class ConvProblem:
     full_dst_size: Shape | None = None
     # Its groups may be a box of phases, which share src and bias, and fill neighbouring pixels.
     joined_phases: Shape | None = None
+
+    @property
+    def src(self) -> TensorInfo:
+        return self.inputs["src"]
+
+    @property
+    def weights(self) -> TensorInfo:
+        return self.inputs["weights"]
 
     @property
     def tensor_groups(self) -> int:
@@ -66,13 +68,12 @@ class ConvProblem:
         """With another dst: dense, channels-last float32 sums that no epilogue has changed."""
         return dataclasses.replace(
             self,
+            inputs={"src": self.src, "weights": self.weights},
             dst=TensorInfo((self.batch, *dst_size, groups * columns), "float32"),
             groups=groups,
             columns=columns,
             dst_size=dst_size,
-            bias=None,
-            activation=check_activation(None),
-            has_residual=False,
+            epilogue=NO_ACTIVATION,
             dst_is_planar=False,
             dst_start=0,
             dst_steps=(1, 1, 1),

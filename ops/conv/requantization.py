@@ -1,6 +1,5 @@
 """The contract of 8-bit convolution, and the constants of its last step."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,7 +7,7 @@ from numpy.typing import NDArray
 
 from wgpu_backend.errors import ValidationError
 
-from ..core.tensor_info import Quantization, TensorInfo, level_of, scales_of
+from ..core.tensor_info import Infos, Quantization, TensorInfo, level_of, scales_of
 from ..kernels.activation import CheckedActivation
 
 CLAMPING = ("identity", "relu", "bounded_relu", "lu_bounded_relu")
@@ -28,7 +27,7 @@ class Requantization:
 
 
 def check_requantization(
-    infos: Mapping[str, TensorInfo], dst: TensorInfo, columns: int, activation: CheckedActivation
+    infos: Infos, dst: TensorInfo, columns: int, activation: CheckedActivation
 ) -> Requantization:
     src, weights, result = (
         _quantization_of("src", infos["src"], 1),

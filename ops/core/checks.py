@@ -1,17 +1,28 @@
 """Small checks, and the wording of errors, that operators share."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from typing import TypeVar
 
 import numpy as np
 
 from wgpu_backend.errors import ValidationError
 
-from .tensor_info import TensorInfo
+from .tensor_info import Infos, TensorInfo
 
 MAX_ADDRESSABLE_BYTES = 2**32 - 2**16
 Info = TypeVar("Info")
+
+
+@dataclass(frozen=True)
+class Status:
+    """The answer of `validate`: true if a configuration is valid, or else `message` says why."""
+
+    message: str = ""
+
+    def __bool__(self) -> bool:
+        return not self.message
 
 
 @contextmanager
@@ -48,7 +59,7 @@ def check_info(info: object, expected: type[Info]) -> Info:
     return info
 
 
-def require(infos: Mapping[str, TensorInfo], *names: str) -> None:
+def require(infos: Infos, *names: str) -> None:
     for name in names:
         if name not in infos:
             raise ValidationError(f"{name} is None, but is required.")

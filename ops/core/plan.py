@@ -1,7 +1,7 @@
 """A plan: pure data that says what to run over named tensors and scratch."""
 
 import struct
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple, Self
 
@@ -85,12 +85,12 @@ class Plan:
         scratch: The sizes of buffers that last for one run.
         packing: Fills the buffers in `packed` when a tensor in `packed_from` has changed.
         packed: The sizes of buffers that last as long as the operator.
-        constants: The contents of buffers that never change.
+        constants: The names of buffers that never change, by their contents.
     """
 
-    steps: Sequence[Step] = ()
-    scratch: Mapping[str, int] = field(default_factory=dict)
-    packing: Sequence[Step] = ()
-    packed: Mapping[str, int] = field(default_factory=dict)
-    packed_from: Sequence[str] = ()
-    constants: Mapping[str, bytes] = field(default_factory=dict)
+    steps: list[Step] = field(default_factory=list)
+    scratch: dict[str, int] = field(default_factory=dict)
+    packing: list[Step] = field(default_factory=list)
+    packed: dict[str, int] = field(default_factory=dict)
+    packed_from: set[str] = field(default_factory=set)
+    constants: dict[bytes, str] = field(default_factory=dict)

@@ -1,20 +1,19 @@
 """The GPU's time for each operator and each of its steps."""
 
 import json
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 from os import PathLike
 from pathlib import Path
 
-from wgpu_backend.commands import Batch
 from wgpu_backend.manager import DeviceManager
 from wgpu_backend.stopwatch import Lap, Stopwatch
 
 from .plan import Clear, Dispatch, Step
-from .program import Recorder
+from .program import Commands
 from .templates import render
-from .tensor_info import TensorInfo
+from .tensor_info import Infos, TensorInfo
 
 HEADER = ("Operator and kernels", "Shapes", "Calls", "ms", "Share", "GFLOP/s", "GB/s")
 TEXT_COLUMNS = 2
@@ -46,7 +45,7 @@ class Timing:
 @dataclass(frozen=True, eq=False)
 class _Run:
     operator: str
-    infos: Mapping[str, TensorInfo]
+    infos: Infos
 
 
 class Profile:
@@ -88,14 +87,15 @@ class Profile:
         line = "  ".join(f"{{:{side}{width}}}" for side, width in zip(sides, widths, strict=True))
         return "\n".join(line.format(*row).rstrip() for row in rows)
 
-    def _recorder(self, operator: str, infos: Mapping[str, TensorInfo]) -> Recorder:
-        """Return what takes the steps of one run, each with its commands."""
+    def _recorder(self, operator: str, infos: Infos) -> Callable[[Sequence[Step], Commands], None]:
+        """Return what enqueues the commands of one run, with a timer around each."""
         run, stopwatch = _Run(operator, infos), self._stopwatch
         assert stopwatch is not None
 
-        def record(step: Step, batch: Batch) -> None:
-            for command, work in batch:
-                stopwatch.record(command, work, (run, step))
+        def record(steps: Sequence[Step], commands: Commands) -> None:
+            for step, command in zip(steps, commands, strict=True):
+                if command is not None:
+                    stopwatch.record(*command, (run, step))
 
         return record
 

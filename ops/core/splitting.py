@@ -13,6 +13,8 @@ from .plan import Range
 
 Shape = tuple[int, ...]
 Box = tuple[slice, ...]
+# A box, in which an axis may be several slices that are joined in their order.
+Region = tuple[slice | tuple[slice, ...], ...]
 
 
 def ceil_div(number: int, divisor: int) -> int:
@@ -94,6 +96,24 @@ def blocks(shape: Shape, block: Shape) -> Iterator[tuple[Shape, Shape]]:
 
 def box_at(corner: Shape, size: Shape) -> Box:
     return tuple(slice(start, start + n) for start, n in zip(corner, size, strict=True))
+
+
+def whole_box(shape: Shape) -> Box:
+    return tuple(slice(0, size) for size in shape)
+
+
+def with_axis(box: Box, axis: int, part: slice) -> Box:
+    return (*box[:axis], part, *box[axis + 1 :])
+
+
+def broadcast_box(box: Box, shape: Shape) -> Box:
+    """Return what `box` reads of a tensor of `shape` that is broadcast against it."""
+    own = box[len(box) - len(shape) :]
+    return tuple(part if size > 1 else slice(None) for size, part in zip(shape, own, strict=True))
+
+
+def slices_of(part: slice | tuple[slice, ...]) -> tuple[slice, ...]:
+    return (part,) if isinstance(part, slice) else part
 
 
 def count_blocks(shape: Shape, block: Shape) -> int:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NoReturn
 
 import numpy as np
@@ -32,6 +32,11 @@ class Storage:
 
     def mark_changed(self) -> None:
         self.version = next(_versions)
+
+    def write(self, contents: NDArray[np.uint8]) -> None:
+        with self.device._manager.lock:
+            self.mark_changed()
+            self.device._manager.upload(self.buffer, contents)
 
 
 class Tensor:
@@ -93,10 +98,7 @@ class Tensor:
                     f"array is {data.dtype.name}; expected {self.dtype}. "
                     f"Cast it with .astype('{self.dtype}')."
                 )
-        manager, contents = self.device._manager, as_bytes(data)
-        with manager.lock:
-            self._storage.mark_changed()
-            manager.upload(self._storage.buffer, contents)
+        self._storage.write(as_bytes(data))
 
     def numpy(self) -> NDArray[Any]:
         """Wait for earlier calls and return a copy of the contents."""
@@ -113,7 +115,7 @@ class Tensor:
             except (TypeError, ValueError) as error:
                 raise ValidationError(f"{self.shape} cannot become {shape!r}: {error}") from None
             quantization = _quantization_for(sizes, self._info)
-            return _view(TensorInfo(sizes, self.dtype, quantization), self._storage)
+            return view_of(self._storage, TensorInfo(sizes, self.dtype, quantization))
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         if copy is False:
@@ -142,7 +144,7 @@ def check_fits(name: str, info: TensorInfo, device: Device) -> None:
 def allocate(info: TensorInfo, device: Device | None) -> Tensor:
     device = check_device(device) or default_device()
     check_fits("A tensor", info, device)
-    return _view(info, Storage(device, device._manager.allocate(info.nbytes)))
+    return view_of(Storage(device, device._manager.allocate(info.nbytes)), info)
 
 
 def _quantization_for(shape: tuple[int, ...], info: TensorInfo) -> Quantization | None:
@@ -158,7 +160,24 @@ def _quantization_for(shape: tuple[int, ...], info: TensorInfo) -> Quantization 
     raise ValidationError(f"axis {old} of {info.shape} has the scales, so {shape} must keep it.")
 
 
-def _view(info: TensorInfo, storage: Storage) -> Tensor:
+def view_of(storage: Storage, info: TensorInfo) -> Tensor:
     tensor = object.__new__(Tensor)
     tensor._info, tensor._storage = info, storage
     return tensor
+
+
+def tensors_among(operands: Mapping[str, object]) -> dict[str, Tensor]:
+    return {name: operand for name, operand in operands.items() if isinstance(operand, Tensor)}
+
+
+def common_device(tensors: Mapping[str, Tensor], device: Device | None) -> Device | None:
+    owner = "the operator"
+    for name, tensor in tensors.items():
+        if device is None:
+            device, owner = tensor.device, name
+        elif tensor.device is not device:
+            raise ValidationError(
+                f"{name} is on another device than {owner}. "
+                f"Copy it over with Tensor.from_numpy({name}.numpy(), device=...)."
+            )
+    return device

@@ -1,7 +1,7 @@
 """Descriptions of tensors. They need no device."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from numbers import Real
 from typing import Any
@@ -100,6 +100,9 @@ class TensorInfo:
     def __repr__(self) -> str:
         quantization = f", {self.quantization}" if self.quantization else ""
         return f"TensorInfo({self.shape}, {self.dtype.name!r}{quantization})"
+
+
+Infos = Mapping[str, TensorInfo]
 
 
 def has_channel_scales(info: TensorInfo) -> bool:

@@ -1,6 +1,6 @@
-"""Gathers calls, and keeps track of how each ONNX value lies in memory.
+"""Builds a graph, and keeps track of how each value lies in memory.
 
-ONNX is channels first and our kernels are channels last. A value therefore has an order of axes in
+Networks are channels first and our kernels channels last. A value therefore has an order of axes in
 memory, which is changed by a copy only when an operator needs another.
 """
 
@@ -14,13 +14,13 @@ import numpy as np
 from wgpu_backend.errors import ValidationError
 
 from ..core.arrays import Array
-from ..core.operator import Operator
+from ..core.op import Checker
 from ..core.splitting import Shape
 from ..core.tensor_info import TensorInfo
-from ..layers.arithmetic import Cast
-from ..layers.base import FLOATS
-from ..layers.movement import Permute, PermuteInfo
-from .graph import Call, Ref
+from ..layers.arithmetic import check_cast
+from ..layers.checks import FLOATS
+from ..layers.movement import PermuteInfo, check_permute
+from .graph import Node, Ref
 
 Amounts = Sequence[tuple[int, int]]
 
@@ -60,7 +60,7 @@ class Value:
         return None if data is None else data.transpose(np.argsort(self.order))
 
     def axis(self, given: int) -> int:
-        """ONNX counts a negative axis from the end."""
+        """A negative axis counts from the end."""
         if not -self.rank <= given < self.rank:
             raise ValidationError(f"there is no axis {given} in the shape {self.shape}.")
         return given % self.rank
@@ -73,31 +73,33 @@ class Value:
 
 
 @dataclass
-class Builder:
+class GraphBuilder:
     """`precision` is the type of every float on the device."""
 
     precision: str
     fast_math: bool
-    calls: list[Call] = field(default_factory=list)
+    nodes: list[Node] = field(default_factory=list)
     label: str = ""
     _permuted: dict[tuple[Ref, Shape], Ref] = field(default_factory=dict)
 
-    def call(self, operator: type[Operator[Any]], options: object, **inputs: Ref | None) -> Ref:
+    def call(self, checker: Checker, options: object, **inputs: Ref | None) -> Ref:
+        """Check an operator, add its node, and return its result."""
         given = {name: ref for name, ref in inputs.items() if ref is not None}
-        dst = Ref.new(operator._check({n: ref.info for n, ref in given.items()}, options).dst)
-        self.calls.append(Call(operator, options, given, dst, self.label))
-        return dst
+        op = checker({name: ref.info for name, ref in given.items()}, options)
+        op.check_size(None)
+        self.nodes.append(Node(op, given, Ref.new(op.dst), self.label))
+        return self.nodes[-1].dst
 
-    def apply(self, operator: type[Operator[Any]], options: object, src: Value) -> Value:
+    def apply(self, checker: Checker, options: object, src: Value) -> Value:
         """Call an operator that keeps the order of the axes."""
-        return Value(self.call(operator, options, src=src.ref), src.order)
+        return Value(self.call(checker, options, src=src.ref), src.order)
 
     def constant(self, data: Array) -> Value:
         dtype = self.precision if data.dtype.name in FLOATS else data.dtype
         return Value.plain(Ref.new(TensorInfo(data.shape, dtype), data))
 
     def cast(self, value: Value, dtype: str) -> Value:
-        return value if value.dtype == dtype else self.apply(Cast, dtype, value)
+        return value if value.dtype == dtype else self.apply(check_cast, dtype, value)
 
     def in_order(self, value: Value, order: Sequence[int]) -> Ref:
         shape = [value.shape[axis] for axis in order]
@@ -108,11 +110,16 @@ class Builder:
         if (data := value.ref.data) is not None:
             return Ref.new(TensorInfo(shape, value.dtype), data.transpose(dims))
         if (value.ref, dims) not in self._permuted:
-            self._permuted[value.ref, dims] = self.call(Permute, PermuteInfo(dims), src=value.ref)
+            self._permuted[value.ref, dims] = self.call(
+                check_permute, PermuteInfo(dims), src=value.ref
+            )
         return self._permuted[value.ref, dims]
 
     def plain(self, value: Value) -> Ref:
         return self.in_order(value, range(value.rank))
+
+    def output(self, value: Value) -> Ref | Array:
+        return self.plain(value) if value.constant is None else value.constant
 
     def channels_last(self, value: Value) -> Value:
         order = (0, *range(2, value.rank), 1)

@@ -1,94 +1,89 @@
-"""Merges calls into the one before them, where nothing else reads what lies between."""
+"""Merges nodes into the one before them, where nothing else reads what lies between."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from ..conv.info import ConvTransposeInfo
-from ..conv.operators import Convolution
 from ..core.arrays import Array
 from ..core.tensor_info import TensorInfo
-from ..layers.arithmetic import Activate, Arithmetic
-from ..layers.matmul import Linear, MatMul
-from ..layers.normalization import BatchNorm, Standardizer
-from .graph import Call, Ref, Slot, Trace
+from ..kernels.activation import NO_ACTIVATION
+from ..kernels.elementwise import ElementwiseOp
+from ..kernels.epilogue import Fusable
+from .graph import Graph, Node, Ref, Slot
 
 
-def fused(trace: Trace) -> Trace:
-    calls = _needed(trace.calls, trace.output_slots)
-    readers = Counter(ref.slot for call in calls for ref in call.inputs.values())
-    readers.update(trace.output_slots)
-    made: dict[Slot, Call] = {}
-    for call in calls:
-        merged = call
-        for name, ref in call.inputs.items():
+def fused(graph: Graph) -> Graph:
+    nodes = _needed(graph.nodes, graph.output_slots)
+    readers = Counter(ref.slot for node in nodes for ref in node.inputs.values())
+    readers.update(graph.output_slots)
+    made: dict[Slot, Node] = {}
+    for node in nodes:
+        merged = node
+        for name, ref in node.inputs.items():
             first = made.get(ref.slot) if readers[ref.slot] == 1 else None
-            if first and (both := _merged(first, call, name)):
+            if first and (both := _merged(first, node, name)):
                 del made[ref.slot]
-                merged = replace(both, dst=Ref(call.dst.slot, first.dst.info))
+                merged = replace(both, dst=Ref(node.dst.slot, first.dst.info))
                 break
-        made[call.dst.slot] = merged
-    return replace(trace, calls=list(made.values()))
+        made[node.dst.slot] = merged
+    return replace(graph, nodes=list(made.values()))
 
 
-def _needed(calls: Sequence[Call], outputs: Sequence[Slot]) -> list[Call]:
+def _needed(nodes: Sequence[Node], outputs: Sequence[Slot]) -> list[Node]:
     slots, needed = set(outputs), []
-    for call in reversed(calls):
-        if call.dst.slot in slots:
-            slots.update(ref.slot for ref in call.inputs.values())
-            needed.append(call)
+    for node in reversed(nodes):
+        if node.dst.slot in slots:
+            slots.update(ref.slot for ref in node.inputs.values())
+            needed.append(node)
     return needed[::-1]
 
 
-def _merged(first: Call, second: Call, name: str) -> Call | None:
-    """`name` is the input of the second that the first makes."""
-    # An activation is the last thing that an operator does, so nothing can be merged behind one.
-    has_open_end = hasattr(first.options, "activation") and first.options.activation is None
-    if not has_open_end or first.dst.info.dtype.kind != "f":
+def _merged(first: Node, second: Node, name: str) -> Node | None:
+    op, other = first.op, second.op
+    if not isinstance(op, Fusable) or op.epilogue != NO_ACTIVATION or op.dst.dtype.kind != "f":
         return None
-    if second.operator is Activate:
-        return replace(first, options=replace(first.options, activation=second.options))
-    if (
-        "residual" in first.inputs
-        or not first.dst.info == second.inputs[name].info == second.dst.info
-    ):
+    if not isinstance(other, ElementwiseOp) or op.name in ("Activate", "Cast"):
         return None
-    if line := _line_of(second, name):
-        return _followed_by_line(first, *line)
-    if issubclass(first.operator, Convolution) and _function_of(second) == "add":
-        other = second.inputs["other" if name == "src" else "src"]
-        if other.info == first.dst.info:
-            return replace(first, inputs={**first.inputs, "residual": other})
+    if other.name == "Activate":
+        return replace(first, op=replace(op, epilogue=other.epilogue))
+    if "residual" in first.inputs or not op.dst == second.inputs[name].info == other.dst:
+        return None
+    if affine := _as_affine(second, other, name):
+        return _folded(first, op, *affine)
+    if op.takes_residual and other.function == "add":
+        residual = second.inputs["other" if name == "src" else "src"]
+        if residual.info == op.dst:
+            return _with_inputs(first, {**first.inputs, "residual": residual})
     return None
 
 
-def _function_of(call: Call) -> str | None:
-    return call.options.function if call.operator is Arithmetic else None
+def _with_inputs(node: Node, inputs: Mapping[str, Ref]) -> Node:
+    infos = {name: ref.info for name, ref in inputs.items()}
+    return replace(node, op=replace(node.op, inputs=infos), inputs=inputs)
 
 
-def _constants(call: Call, *, but: str) -> dict[str, Array] | None:
+def _constants(node: Node, *, but: str) -> dict[str, Array] | None:
     """All other inputs in float64, if they are constant."""
-    others = {name: ref.data for name, ref in call.inputs.items() if name != but}
+    others = {name: ref.data for name, ref in node.inputs.items() if name != but}
     known = {name: data.astype(np.float64) for name, data in others.items() if data is not None}
     return known if len(known) == len(others) else None
 
 
-def _line_of(call: Call, name: str) -> tuple[Array, Array] | None:
-    """The slope and offset for each channel, if that is all that the call does to one input."""
-    function = _function_of(call)
-    is_batch_norm = call.operator is BatchNorm and name == "src"
-    if not (function or is_batch_norm) or not (given := _constants(call, but=name)):
+def _as_affine(node: Node, op: ElementwiseOp, name: str) -> tuple[Array, Array] | None:
+    """The slope and offset for each channel, if that is all that the node does to one input."""
+    function, is_batch_norm = op.function, op.function == "normalize" and name == "src"
+    if not (op.name == "Arithmetic" or is_batch_norm) or not (given := _constants(node, but=name)):
         return None
     with np.errstate(all="ignore"):
         if is_batch_norm:
-            slope = given["weight"] / np.sqrt(given["variance"] + call.options.eps)
+            slope = given["weight"] / np.sqrt(given["variance"] + op.epsilon)
             return slope, given["bias"] - given["mean"] * slope
         (other,) = given.values()
-        if not call.dst.info.shape or any(size != 1 for size in other.shape[:-1]):
+        if not node.dst.info.shape or any(size != 1 for size in other.shape[:-1]):
             return None
-        other = np.broadcast_to(other.ravel(), call.dst.info.shape[-1])
+        other = np.broadcast_to(other.ravel(), node.dst.info.shape[-1])
         ones, zeros = np.ones_like(other), np.zeros_like(other)
         lines = {"add": (ones, other), "mul": (other, zeros)}
         if name == "src":
@@ -96,22 +91,15 @@ def _line_of(call: Call, name: str) -> tuple[Array, Array] | None:
         return lines.get(function or "")
 
 
-def _followed_by_line(call: Call, slope: Array, offset: Array) -> Call | None:
+def _folded(node: Node, op: Fusable, slope: Array, offset: Array) -> Node | None:
     """Fold a line into the weights and the bias."""
-    given = _constants(call, but="src")
-    if not given or call.dst.info.nbytes == 0:
+    given = _constants(node, but="src")
+    if not given or node.dst.info.nbytes == 0:
         return None
-    if issubclass(call.operator, Standardizer | BatchNorm):
-        name, factors = "weight", slope
-    elif call.operator is Linear:
-        name, factors = "weight", slope[:, None]
-    elif call.operator is MatMul and given["other"].ndim == 2:
-        name, factors = "other", slope
-    elif issubclass(call.operator, Convolution):
-        name, factors = "weights", _by_filter(slope, given["weights"], call.options)
-    else:
+    if (scaled := op.weight_factors(slope)) is None:
         return None
-    dtype, inputs = call.inputs[name].info.dtype, dict(call.inputs)
+    name, factors = scaled
+    dtype, inputs = node.inputs[name].info.dtype, dict(node.inputs)
     with np.errstate(all="ignore"):
         folded = {name: given[name] * factors, "bias": given.get("bias", 0) * slope + offset}
         stored = {key: data.astype(dtype) for key, data in folded.items()}
@@ -123,12 +111,4 @@ def _followed_by_line(call: Call, slope: Array, offset: Array) -> Call | None:
         return None
     for key, data in folded.items():
         inputs[key] = Ref.new(TensorInfo(data.shape, dtype), data.astype(np.float32))
-    return replace(call, inputs=inputs)
-
-
-def _by_filter(slope: Array, weights: Array, options: object) -> Array:
-    """Spread one factor for each output channel over OIHW weights, or IOHW if transposed."""
-    taps = (1,) * (weights.ndim - 2)
-    if not isinstance(options, ConvTransposeInfo):
-        return slope.reshape(-1, 1, *taps)
-    return slope.reshape(options.groups, -1, *taps).repeat(len(weights) // options.groups, axis=0)
+    return _with_inputs(node, inputs)

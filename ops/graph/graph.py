@@ -1,11 +1,11 @@
-"""A model for one set of input shapes: a list of calls of our operators."""
+"""A network for one set of input shapes: Ops, and the tensors between them."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from ..core.arrays import Array
-from ..core.operator import Infos, Operator
+from ..core.op import Op
 from ..core.tensor_info import Quantization, TensorInfo
 
 
@@ -36,24 +36,19 @@ class Ref(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Call:
-    operator: type[Operator[Any]]
-    options: Any
+class Node:
+    op: Op
     inputs: Mapping[str, Ref]
     dst: Ref
-    label: str  # of the node that it stands for
-
-    @property
-    def infos(self) -> Infos:
-        return {name: ref.info for name, ref in self.inputs.items()}
+    label: str  # what errors call it
 
 
 @dataclass(frozen=True)
-class Trace:
-    """An output that depends on shapes and constants alone is an array."""
+class Graph:
+    """Nodes come after those that they read. An output that depends on no input is an array."""
 
     inputs: Mapping[str, Ref]
-    calls: Sequence[Call]
+    nodes: Sequence[Node]
     outputs: Mapping[str, Ref | Array]
 
     @property

@@ -1,71 +1,98 @@
-"""Runs a stencil in the way that its src calls for: whole, in slabs or lazily."""
+"""Runs a checked call: whole, or a slab at a time if it has large arrays on the host."""
 
-from typing import Any
+import functools
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
-from wgpu_backend.errors import ValidationError
-
-from ..core.checks import flag, speaking_for
-from ..core.device import Device, check_device, default_device
-from ..core.operator import common_device, tensors_among
-from ..core.splitting import Shape
-from ..core.tensor import Tensor
-from .out import check_out
-from .slabs import bytes_of, choose_slab, stream
-from .sources import Source, check_all_fit, chunk_of, deliver, is_dask, loaded, slab_bytes
-from .stencil import Stencil
-
-
-def evaluate(stencil: Stencil, src: Source, out: Any, progress: bool, device: Device | None) -> Any:
-    inputs = {stencil.src_name: src, **stencil.operands}
-    with speaking_for(stencil.subject):
-        progress, device = flag("progress", progress), check_device(device)
-        if is_dask(src):
-            if out is not None or progress:
-                raise ValidationError(
-                    "src is a Dask array, so nothing runs yet. Instead of out= and progress=, "
-                    "use Dask's store() and progress bars on the result."
-                )
-            if device is not None:
-                check_all_fit(stencil.operands, device)
-            from .lazy import lazily  # Dask is optional.
-
-            return lazily(evaluate, stencil, src, device)
-        check_out(out, stencil.dst, inputs.items())
-        device = common_device(tensors_among({**inputs, "out": out}), device) or default_device()
-        check_all_fit(stencil.operands, device)
-        stencil = stencil.with_operands(loaded)
-        if (
-            not isinstance(src, Tensor)
-            and not isinstance(out, Tensor)
-            and (progress or not _is_small(stencil, device))
-        ):
-            slab = choose_slab(stencil, device, progress, _grain(stencil, src, out))
-            if slab != stencil.dst.shape or progress or not _fits_whole(stencil, device):
-                return stream(stencil, src, out, slab, device, progress)
-        check_all_fit({stencil.src_name: stencil.src, "dst": stencil.dst}, device)
-        data = loaded(stencil.src_name, src)
-    result = stencil.run(data, out if isinstance(out, Tensor) else None, device)
-    return deliver(result, out, as_tensor=isinstance(src, Tensor))
+from ..core.device import Device
+from ..core.op import Op
+from ..core.splitting import Box, Region, blocks, box_at, count_blocks
+from ..core.tensor import Tensor, tensors_among
+from .slabs import choose_slab
+from .sources import (
+    Sliceable,
+    Source,
+    gather,
+    loaded,
+    new_result,
+    progress_bar,
+    slab_bytes,
+    store,
+    upload,
+)
 
 
-def _grain(stencil: Stencil, src: Source, out: object) -> Shape:
-    """The block of dst that stands for a stored chunk. A part of one costs as much as all of it."""
-    if chunk := chunk_of(out):
-        return chunk
-    if chunk := chunk_of(src):
-        return tuple(
-            size if axis in stencil.whole_axes else stencil.outputs_for(axis, size)
-            for axis, size in enumerate(chunk)
-        )
-    return (1,) * len(stencil.dst.shape)
+class Call(NamedTuple):
+    op: Op
+    inputs: Mapping[str, Source]
+    device: Device
+    out: Any = None
+    progress: bool = False
+    as_tensor: bool = False  # Whether src or the result is a Tensor, so that there is no streaming.
+
+    @property
+    def is_large(self) -> bool:
+        return max(info.nbytes for info in self.op.tensors.values()) > slab_bytes(self.device)
+
+    def deliver(self, result: Tensor) -> Any:
+        """Return what the function should, for a result that was computed whole."""
+        if self.out is None:
+            return result if self.as_tensor else result.numpy()
+        if not isinstance(self.out, Tensor):
+            store(result, self.out)
+        return self.out
 
 
-def _is_small(stencil: Stencil, device: Device) -> bool:
-    """Whether it surely takes one slab, which spares a small call the search for one."""
-    as_one_slab = max(bytes_of(stencil, stencil.dst.shape))
-    return _fits_whole(stencil, device) and as_one_slab <= slab_bytes(device)
+def evaluate(call: Call) -> Any:
+    is_on_host = not (call.as_tensor or isinstance(call.out, Tensor))
+    return stream(call) if is_on_host and (call.progress or call.is_large) else run_whole(call)
 
 
-def _fits_whole(stencil: Stencil, device: Device) -> bool:
-    """A single slab may read only a small part of a large src."""
-    return stencil.src.nbytes <= slab_bytes(device)
+def run_whole(call: Call) -> Any:
+    call.op.check_size(call.device)  # before anything is read
+    tensors = {name: _whole(name, data, call.device) for name, data in call.inputs.items()}
+    return call.deliver(call.op.run(tensors | tensors_among({"dst": call.out}), call.device))
+
+
+def _whole(name: str, source: Source, device: Device) -> Tensor:
+    data = loaded(name, source)
+    return data if isinstance(data, Tensor) else upload(data, device)
+
+
+def stream(call: Call) -> Any:
+    op, inputs, device = call.op, call.inputs, call.device
+    out = new_result(op.dst) if call.out is None else call.out
+    if op.dst.nbytes == 0:
+        return out
+    slab = choose_slab(op, inputs, out, device, call.progress)
+    # Each input's latest part, which the next slab may need too.
+    regions: dict[str, Region | None] = {}
+    tensors: dict[str, Tensor] = {}
+
+    @functools.cache
+    def on_host(name: str) -> Sliceable:
+        return source.numpy() if isinstance(source := inputs[name], Tensor) else source
+
+    computing: tuple[Tensor, Any, Box] | None = None
+    with progress_bar(op.name, count_blocks(op.dst.shape, slab), call.progress) as advance:
+        for corner, size in blocks(op.dst.shape, slab):
+            box = box_at(corner, size)
+            part, sources = op.part(box), op.sources(box)
+            # The host reads this slab while the device computes the one before.
+            for name, source in inputs.items():
+                region = sources[name] if part.inputs[name] != op.inputs[name] else None
+                if name not in regions or region != regions[name]:
+                    regions[name] = region
+                    tensors.pop(name, None)  # Its buffer serves this slab.
+                    data = source if region is None else gather(name, on_host(name), region)
+                    tensors[name] = _whole(name, data, device)
+            if computing:
+                store(*computing)
+                advance()
+                computing = None
+            computing = part.run(tensors, device), out, box
+            device._manager.submit()
+        assert computing
+        store(*computing)
+        advance()
+    return out

@@ -1,6 +1,5 @@
 """The contract of `out=`."""
 
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -14,9 +13,7 @@ from ..core.tensor_info import TensorInfo
 from .sources import is_dask, is_stored
 
 
-def check_out(out: Any, result: TensorInfo, inputs: Iterable[tuple[str, object]]) -> None:
-    if out is None:
-        return
+def check_out(out: Any, result: TensorInfo) -> None:
     if not isinstance(out, Tensor | np.ndarray) and not is_stored(out):
         arrived = "a Dask array" if is_dask(out) else f"of type {type(out).__name__}"
         raise ValidationError(
@@ -30,14 +27,18 @@ def check_out(out: Any, result: TensorInfo, inputs: Iterable[tuple[str, object]]
             f"out is {out.dtype.name} of shape {out.shape}, but the result is {result.dtype} "
             f"of shape {result.shape}."
         )
+    if isinstance(out, Tensor) and out.info != result:
+        raise ValidationError(f"out is {out.info}, but the result is {result}.")
     if not out.flags.writeable if isinstance(out, np.ndarray) else getattr(out, "read_only", False):
         raise ValidationError("out is read-only. Open its file with mode 'r+'.")
-    for name, data in inputs:
-        if _shares_storage(out, data):
-            raise ValidationError(
-                f"out shares its memory or file with {name}, which would be overwritten while "
-                "it is read. Use another array for out."
-            )
+
+
+def check_apart(out: Any, name: str, data: object) -> None:
+    if _shares_storage(out, data):
+        raise ValidationError(
+            f"out shares its memory or file with {name}, which would be overwritten while it is "
+            "read. Use another array for out."
+        )
 
 
 def _shares_storage(one: Any, other: Any) -> bool:

@@ -1,58 +1,52 @@
-"""Runs a stencil over a host array, a slab at a time."""
+"""Chooses the slab: the size of the blocks of dst that are computed one at a time."""
 
 import math
-from collections.abc import Sequence
-from typing import Any
-
-import numpy as np
-from numpy.typing import NDArray
+from collections.abc import Mapping
 
 from wgpu_backend.errors import ValidationError
+from wgpu_backend.limits import buffer_size
 
 from ..core.device import Device
-from ..core.splitting import Box, Shape, blocks, box_at, ceil_div, count_blocks, even_size
-from ..core.tensor import Tensor
-from .sources import Sliceable, new_result, progress_bar, read, slab_bytes, store, within_buffer
-from .stencil import Data, Stencil
-from .windows import Window
+from ..core.op import Op
+from ..core.splitting import Shape, box_at, ceil_div, even_size, runs, whole_box, with_axis
+from ..core.tensor import check_fits, tensors_among
+from .sources import Source, chunk_of, slab_bytes, within_buffer
 
 # Starting another run of consecutive bytes costs about as much as reading a page.
 BYTES_PER_RUN = 4096
-# A slab has room for at least so many times what one output reads, or it would be all halo.
+# A slab that this much more traffic would halve stays whole: up to ROOMY_BYTES, or so many times
+# what one output reads. Otherwise it could be all halo.
+WASTEFUL = 1.2
+ROOMY_BYTES = 2**26
 WINDOWS_PER_SLAB = 4
 SUBMISSIONS_PER_STEP_OF_PROGRESS = 8
 # Enough for a chunk of 128³ floats with four channels, or 256³ 16-bit integers, and its halo.
 MAX_GRAIN_BYTES = 40 * 2**20
 
 
-def choose_slab(stencil: Stencil, device: Device, progress: bool, grain: Shape) -> Shape:
-    """Return the shape of the blocks of dst to compute at once: whole grains, if one fits."""
-    shape = stencil.dst.shape
+def choose_slab(
+    op: Op, inputs: Mapping[str, Source], out: object, device: Device, progress: bool
+) -> Shape:
+    """Halve dst along the cheapest axis until it is small, in whole stored chunks if one fits."""
+    shape, footprint = op.dst.shape, _Footprint(op, inputs, device)
     most_work = SUBMISSIONS_PER_STEP_OF_PROGRESS * device._manager.limits.max_work_per_submission
-
-    def is_quick(slab: Shape) -> bool:
-        return not progress or math.prod(slab) * stencil.work_per_output <= most_work
-
-    if 0 in shape:
-        return shape
-    smallest = tuple(n if axis in stencil.whole_axes else 1 for axis, n in enumerate(shape))
-    needed = max(bytes_of(stencil, smallest))
+    smallest = tuple(n if axis in op.whole_axes else 1 for axis, n in enumerate(shape))
+    needed = footprint.check(footprint.typical(smallest))
+    # A part of a stored chunk costs as much as all of it.
+    src_chunk = chunk_of(next(iter(inputs.values())))
+    grain = chunk_of(out) or (op.outputs_for(src_chunk) if src_chunk else smallest)
     grain = tuple(map(max, map(min, grain, shape), smallest))
-    grain_bytes = min(max(bytes_of(stencil, grain)), MAX_GRAIN_BYTES)
-    room = within_buffer(max(slab_bytes(device), WINDOWS_PER_SLAB * needed, grain_bytes), device)
-    if needed > room:
-        raise ValidationError(
-            f"one position of the result needs {needed:,} bytes at once, but this device's "
-            f"max-buffer-size is {room:,}. Use a smaller kernel or dilation."
-        )
+    grain_bytes = min(max(footprint.typical(grain).values()), MAX_GRAIN_BYTES)
+    small = within_buffer(max(slab_bytes(device), grain_bytes), device)
+    roomy = within_buffer(max(ROOMY_BYTES, WINDOWS_PER_SLAB * needed), device)
 
     def cost(slab: Shape) -> float:
-        cut_axes = [axis for axis, size in enumerate(slab) if size < shape[axis]]
-        runs = math.prod(slab[: max(cut_axes)])
-        return (sum(bytes_of(stencil, slab)) + BYTES_PER_RUN * runs) / math.prod(slab)
+        last_cut = max((axis for axis, size in enumerate(slab) if size < shape[axis]), default=0)
+        traffic = sum(footprint.largest(slab).values()) + BYTES_PER_RUN * math.prod(slab[:last_cut])
+        return traffic / math.prod(slab)
 
     slab = whole = shape
-    while slab != smallest and not (max(bytes_of(stencil, slab)) <= room and is_quick(slab)):
+    while slab != smallest:
         if slab == grain:
             whole, grain = grain, smallest
         halves = [
@@ -60,7 +54,13 @@ def choose_slab(stencil: Stencil, device: Device, progress: bool, grain: Shape) 
             for axis, size in enumerate(slab)
             if size > grain[axis]
         ]
-        slab = min(halves, key=cost)
+        half = min(halves, key=cost)
+        room = roomy if cost(half) > WASTEFUL * cost(slab) else small
+        is_quick = not progress or math.prod(slab) * op.work_per_output <= most_work
+        if is_quick and max(footprint.largest(slab).values()) <= room:
+            break
+        slab = half
+    footprint.check(footprint.largest(slab))
     return slab
 
 
@@ -68,48 +68,59 @@ def _halved(size: int, whole: int, grain: int) -> int:
     return grain * even_size(ceil_div(whole, grain), ceil_div(size, 2 * grain))
 
 
-def bytes_of(stencil: Stencil, slab: Shape) -> tuple[int, int]:
-    """Of src and of dst."""
-    inputs = math.prod(stencil.reach(axis, size) for axis, size in enumerate(slab))
-    return inputs * stencil.src.dtype.itemsize, math.prod(slab) * stencil.dst.dtype.itemsize
+class _Footprint:
+    """The bytes of each tensor that a slab brings to the device or takes from it."""
 
+    def __init__(self, op: Op, inputs: Mapping[str, Source], device: Device) -> None:
+        self._op, self._device, self._resident = op, device, tensors_among(inputs)
+        self._whole = whole_box(op.dst.shape)
+        shared = op.inputs.keys() - op.sources(self._whole).keys()
+        for name in sorted(shared):
+            check_fits(name, op.inputs[name], device)
+        self._infos = {name: info for name, info in op.tensors.items() if name not in shared}
+        self._cuts: dict[tuple[int, int], dict[str, Shape]] = {}
 
-def stream(
-    stencil: Stencil, src: Sliceable, out: Any, slab: Shape, device: Device, progress: bool
-) -> Any:
-    """Return `out`, or a new array for None, filled with the result."""
-    shape = stencil.dst.shape
-    out = new_result(stencil.dst) if out is None else out
-    if 0 in shape:
-        return out
+    def typical(self, slab: Shape) -> dict[str, int]:
+        """Of a slab in the middle, which no edge makes smaller."""
+        corner = tuple((n - size) // 2 for n, size in zip(self._op.dst.shape, slab, strict=True))
+        tensors = self._op.part(box_at(corner, slab)).tensors
+        return self._bytes({name: tensors[name].shape for name in self._infos})
 
-    def uploaded(_: str, data: Data) -> Tensor:
-        return data if isinstance(data, Tensor) else Tensor.from_numpy(data, device=device)
+    def largest(self, slab: Shape) -> dict[str, int]:
+        """Over all slabs. A cut along one axis of dst bounds the tensors whatever the others do."""
+        shapes = {name: info.shape for name, info in self._infos.items()}
+        for axis, size in enumerate(slab):
+            cut = self._cut_along(axis, size)
+            shapes = {name: tuple(map(min, shapes[name], cut[name])) for name in shapes}
+        return self._bytes(shapes)
 
-    stencil = stencil.with_operands(uploaded)
-    computing: tuple[Tensor, Any, Box] | None = None
-    with progress_bar(stencil.subject, count_blocks(shape, slab), progress) as advance:
-        for corner, size in blocks(shape, slab):
-            box = box_at(corner, size)
-            windows = [stencil.window(axis, each.start, each.stop) for axis, each in enumerate(box)]
-            # The host reads this slab while the device computes the one before.
-            part = uploaded("src", _gather(src, windows))
-            if computing:
-                store(*computing)
-                advance()
-                computing = None
-            computing = stencil.part(windows).run(part, None, device), out, box
-            device._manager.submit()
-            del part  # Dropped buffers serve the next slab.
-        assert computing
-        store(*computing)
-        advance()
-    return out
+    def check(self, sizes: Mapping[str, int]) -> int:
+        """Return the largest of the sizes of a slab that cannot be cut any further."""
+        name = max(sizes, key=sizes.__getitem__)
+        if buffer_size(sizes[name]) > (most := self._device._manager.limits.max_buffer_size):
+            raise ValidationError(
+                f"{name} cannot be cut small enough: one position of the result needs "
+                f"{sizes[name]:,} bytes of it at once, but this device's max-buffer-size is "
+                f"{most:,}. Use a smaller kernel or dilation, or reduce over less."
+            )
+        return sizes[name]
 
+    def _cut_along(self, axis: int, size: int) -> dict[str, Shape]:
+        if (axis, size) not in self._cuts:
+            parts = [
+                self._op.part(with_axis(self._whole, axis, slice(start, start + count))).tensors
+                for start, count in runs(self._op.dst.shape[axis], size)
+            ]
+            self._cuts[axis, size] = {
+                name: tuple(map(max, zip(*(part[name].shape for part in parts), strict=True)))
+                for name in self._infos
+            }
+        return self._cuts[axis, size]
 
-def _gather(src: Sliceable, windows: Sequence[Window], outer: Box = ()) -> NDArray[Any]:
-    if len(outer) == len(windows):
-        return read("src", src, outer)
-    reads = windows[len(outer)].reads
-    parts = [_gather(src, windows, (*outer, slice(*interval))) for interval in reads]
-    return parts[0] if len(parts) == 1 else np.concatenate(parts, axis=len(outer))
+    def _bytes(self, shapes: Mapping[str, Shape]) -> dict[str, int]:
+        """A Tensor that is needed whole costs nothing."""
+        return {
+            name: math.prod(shape) * self._infos[name].dtype.itemsize
+            for name, shape in shapes.items()
+            if name not in self._resident or shape != self._infos[name].shape
+        }

@@ -3,20 +3,20 @@
 import functools
 import itertools
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, Protocol
 
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from wgpu_backend.errors import OutOfMemoryError, ValidationError
 from wgpu_backend.limits import VECTOR_BYTES
 
-from ..core.arrays import as_array, as_bytes, is_dense
+from ..core.arrays import Array, as_array, as_bytes, is_dense
 from ..core.device import Device
-from ..core.splitting import Box, Shape
-from ..core.tensor import Tensor, allocate, check_fits
+from ..core.splitting import Box, Region, Shape, slices_of
+from ..core.tensor import Tensor, allocate
 from ..core.tensor_info import TensorInfo
 
 # A storage library decodes the chunks of one read all at once, so larger ones are read singly.
@@ -36,6 +36,7 @@ class Sliceable(Protocol):
 
 
 Source = Tensor | Sliceable
+Data = Tensor | ArrayLike
 
 
 def is_dask(data: object) -> bool:
@@ -71,19 +72,11 @@ def info_of(source: Source) -> TensorInfo:
 _info = functools.lru_cache(256)(TensorInfo)
 
 
-def as_tensor(data: Tensor | NDArray[Any], device: Device) -> Tensor:
-    """For an array that has been read already."""
-    if isinstance(data, Tensor):
-        return data
-    tensor = allocate(info_of(data), device)
-    device._manager.upload(tensor._storage.buffer, as_bytes(data))
+def upload(array: Array, device: Device) -> Tensor:
+    """`Tensor.from_numpy`, for an array that has been checked."""
+    tensor = allocate(info_of(array), device)
+    tensor._storage.write(as_bytes(array))
     return tensor
-
-
-def check_all_fit(sources: Mapping[str, Source | TensorInfo], device: Device) -> None:
-    """Call this before loading what must go to the device whole."""
-    for name, each in sources.items():
-        check_fits(name, each if isinstance(each, TensorInfo) else info_of(each), device)
 
 
 def loaded(name: str, source: Source) -> Tensor | NDArray[Any]:
@@ -100,6 +93,14 @@ def read(name: str, source: Sliceable, box: Box) -> NDArray[Any]:
     if isinstance(part, np.ndarray | np.generic):
         return as_array(name, part)
     return as_declared(name, as_array(name, part.compute() if is_dask(part) else part), part)
+
+
+def gather(name: str, source: Sliceable, region: Region, outer: Box = ()) -> Array:
+    """`read`, for a region. `outer` is the slice of each axis so far."""
+    if len(outer) == len(region):
+        return read(name, source, outer)
+    parts = [gather(name, source, region, (*outer, each)) for each in slices_of(region[len(outer)])]
+    return parts[0] if len(parts) == 1 else np.concatenate(parts, axis=len(outer))
 
 
 def as_declared(name: str, array: NDArray[Any], declared: Sliceable | TensorInfo) -> NDArray[Any]:
@@ -148,15 +149,6 @@ def new_result(info: TensorInfo) -> NDArray[Any]:
             f"The host has no room for a result of shape {info.shape}, {info.nbytes:,} bytes. "
             "Pass a numpy.memmap as out=."
         ) from None
-
-
-def deliver(result: Tensor, out: Any, *, as_tensor: bool) -> Any:
-    """Return what a function should, for a result that was computed whole."""
-    if out is None:
-        return result if as_tensor else result.numpy()
-    if not isinstance(out, Tensor):
-        store(result, out)
-    return out
 
 
 def slab_bytes(device: Device) -> int:

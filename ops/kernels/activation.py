@@ -80,3 +80,6 @@ def _checked_factor(letter: str, factor: Any) -> float:
     if not is_real(factor, -LARGEST_FLOAT32, LARGEST_FLOAT32):
         raise ValidationError(f"the activation's {letter} is {factor!r}; expected a finite number.")
     return float(factor)
+
+
+NO_ACTIVATION = CheckedActivation("identity", 0, 0)

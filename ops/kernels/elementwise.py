@@ -1,32 +1,70 @@
 """Plans a function of single elements of tensors that are broadcast against each other."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 from wgpu_backend.limits import WORK_PER_BYTE, Limits
 
+from ..core.arrays import Array
+from ..core.builder import PlanBuilder
 from ..core.plan import Dispatch, Param, Shader, float_bits
 from ..core.splitting import (
+    Box,
     Memory,
     Shape,
     blocks,
+    broadcast_box,
     ceil_div,
     dense_strides,
     fold_grid,
     largest_block,
     merged_axes,
 )
-from ..core.tensor_info import TensorInfo
-from .activation import CheckedActivation
+from ..core.tensor_info import Infos, TensorInfo
+from .activation import NO_ACTIVATION, CheckedActivation
+from .epilogue import Fusable
 from .strided_copy import View
 
 MAX_THREADS = 256
-NO_ACTIVATION = CheckedActivation("identity", 0, 0)
 
 
-def plan_elementwise(
+@dataclass(frozen=True)
+class ElementwiseOp(Fusable):
+    """With a `channel_axis`, the inputs other than src are lists that run along it."""
+
+    function: str = "identity"
+    channel_axis: int | None = None
+    epsilon: float = 0
+
+    def plan(self, builder: PlanBuilder) -> None:
+        ones = (1,) * (
+            0 if self.channel_axis is None else len(self.dst.shape) - 1 - self.channel_axis
+        )
+        inputs = {
+            n: i if n == "src" else TensorInfo(i.shape + ones, i.dtype)
+            for n, i in self.inputs.items()
+        }
+        builder.add(
+            *_dispatches(
+                self.function, inputs, self.dst, builder.limits, self.epilogue, self.epsilon
+            )
+        )
+
+    def sources(self, box: Box) -> dict[str, Box]:
+        others = box if self.channel_axis is None else box[: self.channel_axis + 1]
+        return {
+            name: broadcast_box(box if name == "src" else others, info.shape)
+            for name, info in self.inputs.items()
+        }
+
+    def weight_factors(self, scale: Array) -> tuple[str, Array] | None:
+        return ("weight", scale) if self.function == "normalize" else None
+
+
+def _dispatches(
     function: str,
-    inputs: Mapping[str, TensorInfo],
+    inputs: Infos,
     dst: TensorInfo,
     limits: Limits,
     activation: CheckedActivation = NO_ACTIVATION,

@@ -2,14 +2,15 @@
 
 import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-from wgpu_backend.limits import WORK_PER_BYTE, Limits
+from wgpu_backend.limits import WORK_PER_BYTE
 
-from ..core.plan import Dispatch, Param, Plan, Range, Shader, Step, float_bits
+from ..core.builder import PlanBuilder
+from ..core.plan import Dispatch, Param, Shader, float_bits
 from ..core.splitting import (
     Memory,
     Shape,
@@ -64,61 +65,56 @@ class Pass:
     divisor: int = 1
 
 
-@dataclass
-class Reducer:
-    """Gathers the parts of a plan."""
+def plan_pass(builder: PlanBuilder, reduction: Pass) -> None:
+    builder.add(*_PassPlanner(reduction, builder).dispatches())
 
-    limits: Limits
-    steps: list[Step] = field(default_factory=list)
-    scratch: dict[str, int] = field(default_factory=dict)
-    tables: dict[bytes, str] = field(default_factory=dict)
 
-    def plan(self, *last_steps: Step) -> Plan:
-        constants = {name: table for table, name in self.tables.items()}
-        return Plan([*self.steps, *last_steps], self.scratch, constants=constants)
+def plan_reduction(
+    builder: PlanBuilder,
+    function: str,
+    src: TensorInfo,
+    axes: Collection[int],
+    dst_dtype: str | None = None,
+) -> dict[str, str]:
+    """Reduce whole axes of src, into dst if that has a type, and else into scratch.
 
-    def add_pass(self, reduction: Pass) -> None:
-        self.steps += _PassPlanner(reduction, self).dispatches()
+    Returns:
+        The buffers of the result. In scratch, each of the function's `FIELDS` has one, of the shape
+        that `reduced_shape` gives with `keepdim`.
+    """
+    kept = dense_strides(reduced_shape(src.shape, axes, keepdim=True))
+    steps = tuple(0 if axis in axes else stride for axis, stride in enumerate(kept))
+    merged, (kept_strides,) = merged_axes(src.shape, [steps])
+    # Merging drops axes of size 1, which may be all that there are to reduce.
+    shape = [1, *merged]
+    reduced = [axis for axis, stride in enumerate((0, *kept_strides)) if stride == 0]
+    divisor = math.prod(shape[axis] for axis in reduced)
+    inputs = {"src": Plane("src", src.dtype.name)}
+    turn, is_last = 0, False
+    while not is_last:
+        # The longest first, which leaves the fewest states.
+        axis = max(reduced, key=shape.__getitem__)
+        taps = min(TAPS_PER_PASS, shape[axis])
+        window = Window(shape[axis], ceil_div(shape[axis], taps), taps, stride=taps)
+        shape[axis] = window.dst_size
+        is_last = all(shape[axis] == 1 for axis in reduced)
+        if is_last and dst_dtype:
+            outputs = {"dst": Plane("dst", dst_dtype)}
+        else:
+            suffix, size = "" if is_last else f" {turn % 2}", math.prod(shape) * FIELD_BYTES
+            outputs = {
+                name: Plane(builder.scratch(name + suffix, size).name, dtype)
+                for name, dtype in _fields_of(function).items()
+            }
+        outer, inner = math.prod(shape[:axis]), math.prod(shape[axis + 1 :])
+        windows = (Window(), Window(), window)
+        plan_pass(builder, Pass(function, outer, windows, inner, inputs, outputs, divisor))
+        inputs, turn = {f"src_{name}": plane for name, plane in outputs.items()}, turn + 1
+    return {name: plane.buffer for name, plane in outputs.items()}
 
-    def add_tree(
-        self, function: str, src: TensorInfo, axes: Collection[int], dst_dtype: str | None = None
-    ) -> None:
-        """Reduce whole axes into dst. Without its type, leave scratch named after each field."""
-        kept = tuple(1 if axis in axes else size for axis, size in enumerate(src.shape))
-        steps = [n * (axis not in axes) for axis, n in enumerate(dense_strides(kept))]
-        merged, (kept_strides,) = merged_axes(src.shape, [tuple(steps)])
-        # Merging drops axes of size 1, which may be all that there are to reduce.
-        shape = [1, *merged]
-        reduced = [axis for axis, stride in enumerate((0, *kept_strides)) if stride == 0]
-        divisor = math.prod(shape[axis] for axis in reduced)
-        fields, inputs = _fields_of(function), {"src": Plane("src", src.dtype.name)}
-        turn, is_last = 0, False
-        while not is_last:
-            # The longest first, which leaves the fewest states.
-            axis = max(reduced, key=shape.__getitem__)
-            taps = min(TAPS_PER_PASS, shape[axis])
-            window = Window(shape[axis], ceil_div(shape[axis], taps), taps, stride=taps)
-            shape[axis] = window.dst_size
-            is_last = all(shape[axis] == 1 for axis in reduced)
-            if is_last and dst_dtype:
-                outputs = {"dst": Plane("dst", dst_dtype)}
-            else:
-                suffix = "" if is_last else f" {turn % 2}"
-                outputs = {name: Plane(name + suffix, dtype) for name, dtype in fields.items()}
-                for plane in outputs.values():
-                    self.reserve(plane.buffer, math.prod(shape) * FIELD_BYTES)
-            outer, inner = math.prod(shape[:axis]), math.prod(shape[axis + 1 :])
-            windows = (Window(), Window(), window)
-            self.add_pass(Pass(function, outer, windows, inner, inputs, outputs, divisor))
-            inputs, turn = {f"src_{name}": plane for name, plane in outputs.items()}, turn + 1
 
-    def reserve(self, name: str, size: int) -> Range:
-        memory = Memory(name, size, 1, self.limits)
-        self.scratch[name] = max(memory.nbytes, self.scratch.get(name, 0))
-        return memory.everything
-
-    def constant(self, table: bytes) -> Range:
-        return Range(self.tables.setdefault(table, f"table {len(self.tables)}"), 0, len(table))
+def reduced_shape(shape: Shape, axes: Collection[int], keepdim: bool) -> Shape:
+    return tuple(1 if a in axes else n for a, n in enumerate(shape) if keepdim or a not in axes)
 
 
 def _fields_of(function: str) -> dict[str, str]:
@@ -128,8 +124,8 @@ def _fields_of(function: str) -> dict[str, str]:
 class _PassPlanner:
     """Sizes are of (outer, depth, height, width, loads along inner)."""
 
-    def __init__(self, reduction: Pass, reducer: Reducer) -> None:
-        self.reduction, self.reducer, self.limits = reduction, reducer, reducer.limits
+    def __init__(self, reduction: Pass, builder: PlanBuilder) -> None:
+        self.reduction, self.builder, self.limits = reduction, builder, builder.limits
         self.windows = reduction.windows
         # Positions may be of a type that cannot be stored four at a time.
         self.width = 4 if reduction.inner % 4 == 0 and reduction.function != "argmax" else 1
@@ -186,8 +182,9 @@ class _PassPlanner:
 
     def _fits(self, size: Shape, taps: Shape) -> bool:
         count, limits = math.prod(size), self.limits
-        table_bytes = sum(size[1:4]) * SAMPLE.itemsize * (self.reduction.function == "interpolate")
-        carried_bytes = count * self.state_bytes * (taps != self.all_taps)
+        has_table = self.reduction.function == "interpolate"
+        table_bytes = sum(size[1:4]) * SAMPLE.itemsize if has_table else 0
+        carried_bytes = 0 if taps == self.all_taps else count * self.state_bytes
         return (
             count <= self.threads * limits.workgroups
             and self._work(size, taps) <= limits.max_work_per_submission
@@ -251,9 +248,9 @@ class _PassPlanner:
         for name, view in self.outputs.items():
             ranges[name], params["dst_base"] = view.bind(corner, size)
         if taps != self.all_taps:
-            ranges["carried"] = self.reducer.reserve("carried", count * self.state_bytes)
+            ranges["carried"] = self.builder.scratch("carried", count * self.state_bytes).everything
         tables = [w.samples_from(at, n) for w, at, n, _, _ in axes if isinstance(w, Sampling)]
         if tables:
-            ranges["samples"] = self.reducer.constant(b"".join(tables))
+            ranges["samples"] = self.builder.constant(b"".join(tables))
         grid = fold_grid(ceil_div(count, self.threads), self.limits)
         return Dispatch(shader, ranges, params, grid, self._work(size, taps))

@@ -1,6 +1,6 @@
 """Broadcast arithmetic, PReLU, and activations on their own."""
 
-from collections.abc import Sized
+from collections.abc import Mapping, Sized
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,59 +9,20 @@ from numpy.typing import DTypeLike
 
 from wgpu_backend.errors import ValidationError
 
-from ..core.checks import check_info, one_of, require
+from ..core.checks import Status, check_info, one_of, require
 from ..core.device import Device
-from ..core.operator import Infos, Operand, Unary
-from ..core.plan import Plan, Target
-from ..core.splitting import Box
-from ..core.status import Status
+from ..core.op import Op, checker
+from ..core.operator import Operand, Operator, Unary
 from ..core.tensor import Tensor
-from ..core.tensor_info import TensorInfo
-from ..kernels.activation import Activation, CheckedActivation, check_activation
-from ..kernels.elementwise import NO_ACTIVATION, plan_elementwise
-from .base import (
-    FLOATS,
-    Data,
-    Layer,
-    LayerProblem,
-    broadcast_box,
-    channel_axis,
-    check_floats,
-    operands_of,
-)
-from .calling import call
+from ..core.tensor_info import Infos, TensorInfo
+from ..host.call import call, like_arrays
+from ..host.sources import Data
+from ..kernels.activation import Activation, check_activation
+from ..kernels.elementwise import ElementwiseOp
+from .checks import FLOATS, channel_axis, check_floats
 
 FUNCTIONS = ("add", "sub", "mul", "div", "maximum", "minimum", "prelu")
 FLOAT32_SCALAR = TensorInfo((), np.float32)
-
-
-@dataclass(frozen=True)
-class Pointwise(LayerProblem):
-    """With a `channel_axis`, the inputs other than src are lists that run along it."""
-
-    function: str = "identity"
-    activation: CheckedActivation = NO_ACTIVATION
-    channel_axis: int | None = None
-    epsilon: float = 0
-
-    def plan(self, target: Target) -> Plan:
-        inputs = self.inputs
-        if self.channel_axis is not None:
-            ones = (1,) * (len(self.dst.shape) - 1 - self.channel_axis)
-            for name, info in self.operands[1:]:
-                inputs[name] = TensorInfo(info.shape + ones, info.dtype)
-        return Plan(
-            plan_elementwise(
-                self.function, inputs, self.dst, target.limits, self.activation, self.epsilon
-            )
-        )
-
-    def sources(self, box: Box) -> dict[str, Box]:
-        others = box if self.channel_axis is None else box[: self.channel_axis + 1]
-        return {
-            name: broadcast_box(box if name == "src" else others, info.shape)
-            for name, info in self.operands
-        }
 
 
 @dataclass(frozen=True)
@@ -78,8 +39,31 @@ class ArithmeticInfo:
     activation: str | Activation | None = None
 
 
-class Arithmetic(Layer):
+@checker("Arithmetic")
+def check_arithmetic(infos: Infos, options: object) -> Op:
+    info = check_info(options, ArithmeticInfo)
+    require(infos, "src", "other")
+    src, other = infos["src"], infos["other"]
+    # A float32 scalar may stand beside float16, as in PyTorch.
+    if {src.dtype.name, other.dtype.name} == set(FLOATS) and FLOAT32_SCALAR in (src, other):
+        dtype = np.dtype(np.float16)
+    else:
+        dtype = check_floats(infos, "other").dtype
+    try:
+        shape = np.broadcast_shapes(src.shape, other.shape)
+    except ValueError:
+        raise ValidationError(
+            f"src of shape {src.shape} and other of shape {other.shape} do not broadcast."
+        ) from None
+    function = one_of("function", info.function, FUNCTIONS)
+    dst = TensorInfo(shape, dtype)
+    return ElementwiseOp(infos, dst, function, epilogue=check_activation(info.activation))
+
+
+class Arithmetic(Operator):
     """Combines two tensors that broadcast as in NumPy: ACL's `CLElementwiseOperations`."""
+
+    _CHECKER = check_arithmetic
 
     @classmethod
     def validate(
@@ -106,71 +90,51 @@ class Arithmetic(Layer):
         """Enqueue the work and return `dst`. A tensor given here is used for this call only."""
         return self._run({"src": src, "other": other, "dst": dst})
 
-    @classmethod
-    def _check(cls, infos: Infos, options: object) -> LayerProblem:
-        info = check_info(options, ArithmeticInfo)
-        require(infos, "src", "other")
-        src, other = infos["src"], infos["other"]
-        # A float32 scalar may stand beside float16, as in PyTorch.
-        if {src.dtype.name, other.dtype.name} == set(FLOATS) and FLOAT32_SCALAR in (src, other):
-            dtype = np.dtype(np.float16)
-        else:
-            dtype = check_floats(infos, "other").dtype
-        try:
-            shape = np.broadcast_shapes(src.shape, other.shape)
-        except ValueError:
-            raise ValidationError(
-                f"src of shape {src.shape} and other of shape {other.shape} do not broadcast."
-            ) from None
-        function = one_of("function", info.function, FUNCTIONS)
-        dst = TensorInfo(shape, dtype)
-        return Pointwise(operands_of(infos), dst, function, check_activation(info.activation))
 
-    @staticmethod
-    def _python_dtype(data: object, beside: DTypeLike | None) -> DTypeLike:
-        return beside if beside and isinstance(data, Sized) else np.float32
+@checker("Activate")
+def check_activate(infos: Infos, options: object) -> Op:
+    src = check_floats(infos)
+    return ElementwiseOp(infos, src, epilogue=check_activation(options))
 
 
-class Activate(Layer, Unary[LayerProblem, str | Activation]):
+class Activate(Unary[str | Activation]):
     """An activation on its own: ACL's `CLActivationLayer`. `info` is a name or an `Activation`."""
 
-    @classmethod
-    def _check(cls, infos: Infos, options: object) -> LayerProblem:
-        src = check_floats(infos)
-        return Pointwise(operands_of(infos), src, activation=check_activation(options))
+    _CHECKER = check_activate
 
 
-class Cast(Layer):
+@checker("Cast")
+def check_cast(infos: Infos, options: str) -> Op:
     """For models: turns a float or a narrow integer into the float that the options name."""
-
-    @classmethod
-    def _check(cls, infos: Infos, options: str) -> LayerProblem:
-        src = infos["src"]
-        known = ("float32", "float16", "int32", "int16", "uint16", "int8", "uint8")
-        one_of("the type of src", src.dtype.name, known)
-        return Pointwise(operands_of(infos), TensorInfo(src.shape, options))
+    src = infos["src"]
+    known = ("float32", "float16", "int32", "int16", "uint16", "int8", "uint8")
+    one_of("the type of src", src.dtype.name, known)
+    return ElementwiseOp(infos, TensorInfo(src.shape, options))
 
 
-class PRelu(Layer):
+@checker("PRelu")
+def check_prelu(infos: Infos, options: object) -> Op:
     """For `prelu`, whose slopes run along the channels. The options are the layout."""
-
-    @classmethod
-    def _check(cls, infos: Infos, options: object) -> LayerProblem:
-        src, weight = check_floats(infos, "weight"), infos["weight"]
-        axis = 0 if len(src.shape) == 1 else channel_axis(options, src)
-        if weight.shape not in ((), (1,), (src.shape[axis],)):
-            raise ValidationError(
-                f"weight has shape {weight.shape}; expected one slope, or one for each of the "
-                f"{src.shape[axis]} channels."
-            )
-        return Pointwise(operands_of(infos), src, "prelu", channel_axis=axis)
+    src, weight = check_floats(infos, "weight"), infos["weight"]
+    axis = 0 if len(src.shape) == 1 else channel_axis(options, src)
+    if weight.shape not in ((), (1,), (src.shape[axis],)):
+        raise ValidationError(
+            f"weight has shape {weight.shape}; expected one slope, or one for each of the "
+            f"{src.shape[axis]} channels."
+        )
+    return ElementwiseOp(infos, src, "prelu", channel_axis=axis)
 
 
 def activate(
-    src: Data, activation: str | Activation, *, out: Any = None, device: Device | None = None
+    src: Data,
+    activation: str | Activation,
+    *,
+    out: Any = None,
+    progress: bool = False,
+    device: Device | None = None,
 ) -> Any:
     """Apply one of the activations that a convolution can fuse, such as "relu" or "gelu"."""
-    return call(Activate, {"src": src}, activation, out, device)
+    return call(check_activate, {"src": src}, activation, out, progress, device)
 
 
 def prelu(
@@ -179,37 +143,60 @@ def prelu(
     *,
     layout: str | None = None,
     out: Any = None,
+    progress: bool = False,
     device: Device | None = None,
 ) -> Any:
     """Multiply negative elements by `weight`: one slope, or one for each channel."""
-    return call(PRelu, {"src": src, "weight": weight}, layout, out, device)
+    return call(check_prelu, {"src": src, "weight": weight}, layout, out, progress, device)
 
 
-def add(src: Data, other: Data, *, out: Any = None, device: Device | None = None) -> Any:
+def add(
+    src: Data, other: Data, *, out: Any = None, progress: bool = False, device: Device | None = None
+) -> Any:
     """Return `src + other`, broadcast as in NumPy."""
-    return call(Arithmetic, {"src": src, "other": other}, ArithmeticInfo("add"), out, device)
+    return _arithmetic("add", src, other, out, progress, device)
 
 
-def sub(src: Data, other: Data, *, out: Any = None, device: Device | None = None) -> Any:
+def sub(
+    src: Data, other: Data, *, out: Any = None, progress: bool = False, device: Device | None = None
+) -> Any:
     """Return `src - other`, broadcast as in NumPy."""
-    return call(Arithmetic, {"src": src, "other": other}, ArithmeticInfo("sub"), out, device)
+    return _arithmetic("sub", src, other, out, progress, device)
 
 
-def mul(src: Data, other: Data, *, out: Any = None, device: Device | None = None) -> Any:
+def mul(
+    src: Data, other: Data, *, out: Any = None, progress: bool = False, device: Device | None = None
+) -> Any:
     """Return `src * other`, broadcast as in NumPy."""
-    return call(Arithmetic, {"src": src, "other": other}, ArithmeticInfo("mul"), out, device)
+    return _arithmetic("mul", src, other, out, progress, device)
 
 
-def div(src: Data, other: Data, *, out: Any = None, device: Device | None = None) -> Any:
+def div(
+    src: Data, other: Data, *, out: Any = None, progress: bool = False, device: Device | None = None
+) -> Any:
     """Return `src / other`, broadcast as in NumPy."""
-    return call(Arithmetic, {"src": src, "other": other}, ArithmeticInfo("div"), out, device)
+    return _arithmetic("div", src, other, out, progress, device)
 
 
-def maximum(src: Data, other: Data, *, out: Any = None, device: Device | None = None) -> Any:
+def maximum(
+    src: Data, other: Data, *, out: Any = None, progress: bool = False, device: Device | None = None
+) -> Any:
     """Return the larger of `src` and `other`, or NaN if either is, broadcast as in NumPy."""
-    return call(Arithmetic, {"src": src, "other": other}, ArithmeticInfo("maximum"), out, device)
+    return _arithmetic("maximum", src, other, out, progress, device)
 
 
-def minimum(src: Data, other: Data, *, out: Any = None, device: Device | None = None) -> Any:
+def minimum(
+    src: Data, other: Data, *, out: Any = None, progress: bool = False, device: Device | None = None
+) -> Any:
     """Return the smaller of `src` and `other`, or NaN if either is, broadcast as in NumPy."""
-    return call(Arithmetic, {"src": src, "other": other}, ArithmeticInfo("minimum"), out, device)
+    return _arithmetic("minimum", src, other, out, progress, device)
+
+
+def _arithmetic(function: str, src: Data, other: Data, *common: Any) -> Any:
+    operands = {"src": src, "other": other}
+    return call(check_arithmetic, operands, ArithmeticInfo(function), *common, list_type=_list_type)
+
+
+def _list_type(name: str, data: object, types: Mapping[str, np.dtype[Any]]) -> DTypeLike:
+    """A lone number keeps the range of float32."""
+    return like_arrays(name, data, types) if isinstance(data, Sized) else np.float32

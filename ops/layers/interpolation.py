@@ -14,13 +14,15 @@ from ..conv.geometry import items, per_axis
 from ..conv.info import PerAxis
 from ..core.checks import check_info, flag, one_of
 from ..core.device import Device
-from ..core.operator import Infos, Unary
+from ..core.op import Op, checker
+from ..core.operator import Unary
 from ..core.splitting import Shape
-from ..core.tensor_info import is_real
+from ..core.tensor_info import Infos, is_real
+from ..host.call import call
+from ..host.sources import Data
 from ..kernels.windows import Sampling
-from .base import Data, Layer, LayerProblem, channel_axis, check_floats
-from .calling import call
-from .windowed import Windowed
+from .checks import channel_axis, check_floats
+from .windowed import WindowOp
 
 LINEAR_MODES = ("linear", "bilinear", "trilinear")
 # Nearest neighbours are found in float32, as PyTorch and ONNX Runtime find them.
@@ -46,35 +48,36 @@ class InterpolateInfo:
     layout: str | None = None
 
 
-class Interpolate(Layer, Unary[LayerProblem, InterpolateInfo]):
+@checker("Interpolate")
+def check_interpolate(infos: Infos, options: object) -> Op:
+    info, src = check_info(options, InterpolateInfo), check_floats(infos)
+    first = 2 if channel_axis(info.layout, src, (3, 4, 5)) == 1 else 1
+    mode = one_of("mode", info.mode, ("nearest", "nearest-exact", *LINEAR_MODES))
+    if {"bilinear": 4, "trilinear": 5}.get(mode, len(src.shape)) != len(src.shape):
+        raise ValidationError(f"mode {mode!r} does not suit src {src.shape}. Use 'linear'.")
+    aligns = info.align_corners is not None and flag("align_corners", info.align_corners)
+    if aligns and mode not in LINEAR_MODES:
+        raise ValidationError(f"align_corners is set, but mode {mode!r} is not linear.")
+    mode = "corners" if aligns else mode
+    sizes = src.shape[first : first + len(src.shape) - 2]
+    samplings = [
+        Sampling.at(_positions(mode, size, *target), size)
+        for size, target in zip(sizes, _check_targets(sizes, info), strict=True)
+    ]
+    return WindowOp.of(infos, "interpolate", first, samplings)
+
+
+class Interpolate(Unary[InterpolateInfo]):
     """Resizes images and volumes: ACL's `CLScale`. See `InterpolateInfo`."""
 
-    @classmethod
-    def _check(cls, infos: Infos, options: object) -> LayerProblem:
-        info, src = check_info(options, InterpolateInfo), check_floats(infos)
-        first = 2 if channel_axis(info.layout, src, (3, 4, 5)) == 1 else 1
-        mode = one_of("mode", info.mode, ("nearest", "nearest-exact", *LINEAR_MODES))
-        if {"bilinear": 4, "trilinear": 5}.get(mode, len(src.shape)) != len(src.shape):
-            raise ValidationError(f"mode {mode!r} does not suit src {src.shape}. Use 'linear'.")
-        aligns = info.align_corners is not None and flag("align_corners", info.align_corners)
-        if aligns and mode not in LINEAR_MODES:
-            raise ValidationError(f"align_corners is set, but mode {mode!r} is not linear.")
-        mode = "corners" if aligns else mode
-        sizes = src.shape[first : first + len(src.shape) - 2]
-        samplings = [
-            Sampling.at(_positions(mode, size, *target), size)
-            for size, target in zip(sizes, _check_targets(sizes, info), strict=True)
-        ]
-        return Windowed.of(infos, "interpolate", first, samplings)
+    _CHECKER = check_interpolate
 
 
-class Resample(Layer):
+@checker("Resample")
+def check_resample(infos: Infos, options: tuple[int, Sequence[Sampling]]) -> Op:
     """For models: the options are the first axis to resize, and a Sampling for each from there."""
-
-    @classmethod
-    def _check(cls, infos: Infos, options: tuple[int, Sequence[Sampling]]) -> LayerProblem:
-        check_floats(infos)
-        return Windowed.of(infos, "interpolate", *options)
+    check_floats(infos)
+    return WindowOp.of(infos, "interpolate", *options)
 
 
 def check_lengths(size: int, resized: int) -> None:
@@ -121,10 +124,11 @@ def interpolate(
     align_corners: bool | None = False,
     layout: str | None = None,
     out: Any = None,
+    progress: bool = False,
     device: Device | None = None,
 ) -> Any:
     """Resize the spatial axes, as `torch.nn.functional.interpolate`. See `InterpolateInfo`."""
     info = InterpolateInfo(
         size=size, scale_factor=scale_factor, mode=mode, align_corners=align_corners, layout=layout
     )
-    return call(Interpolate, {"src": src}, info, out, device)
+    return call(check_interpolate, {"src": src}, info, out, progress, device)

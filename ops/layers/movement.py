@@ -2,45 +2,46 @@
 
 import dataclasses
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from types import EllipsisType
 from typing import Any, Self
 
+import numpy as np
 from numpy.typing import DTypeLike
 
 from wgpu_backend.errors import ValidationError
 
-from ..core.checks import check_info, require, speaking_for
+from ..core.builder import PlanBuilder
+from ..core.checks import Status, check_info, require, speaking_for
 from ..core.device import Device
-from ..core.operator import Infos, Operand, Unary
-from ..core.plan import Plan, Target
-from ..core.splitting import Box, Shape, dense_strides, dot
-from ..core.status import Status
+from ..core.op import Op, checker
+from ..core.operator import Operand, Operator, Unary
+from ..core.splitting import Box, Shape, ceil_div, dense_strides, dot
 from ..core.tensor import Tensor
-from ..core.tensor_info import TensorInfo, has_channel_scales
+from ..core.tensor_info import Infos, TensorInfo, has_channel_scales
+from ..host.call import call
+from ..host.sources import Data
 from ..kernels.strided_copy import Placement, plan_move
-from .base import Data, Layer, LayerProblem, check_dim, check_dims, operands_of
-from .calling import call
+from .checks import check_dim, check_dims
 
 Slices = slice | EllipsisType | Sequence[slice | EllipsisType]
 
 
 @dataclass(frozen=True)
-class Joining(LayerProblem):
+class ConcatOp(Op):
     axis: int
 
     def _starts(self) -> Iterator[tuple[tuple[str, TensorInfo], int]]:
-        sizes = (info.shape[self.axis] for _, info in self.operands)
-        return zip(self.operands, itertools.accumulate(sizes, initial=0), strict=False)
+        sizes = (info.shape[self.axis] for _, info in self.inputs.items())
+        return zip(self.inputs.items(), itertools.accumulate(sizes, initial=0), strict=False)
 
-    def plan(self, target: Target) -> Plan:
-        strides, steps = dense_strides(self.dst.shape), []
+    def plan(self, builder: PlanBuilder) -> None:
+        strides = dense_strides(self.dst.shape)
         for (name, info), start in self._starts():
             source = Placement(name, info, dense_strides(info.shape))
             destination = Placement("dst", self.dst, strides, start * strides[self.axis])
-            steps += plan_move(info.shape, source, destination, target.limits)
-        return Plan(steps)
+            builder.add(*plan_move(info.shape, source, destination, builder.limits))
 
     def sources(self, box: Box) -> dict[str, Box]:
         before, (part, *after) = box[: self.axis], box[self.axis :]
@@ -51,7 +52,7 @@ class Joining(LayerProblem):
 
 
 @dataclass(frozen=True)
-class Gathering(LayerProblem):
+class StridedSliceOp(Op):
     """Axis i of dst takes `ranges[i]` of axis `axes[i]` of src."""
 
     axes: Shape
@@ -61,15 +62,19 @@ class Gathering(LayerProblem):
     def of(cls, infos: Infos, axes: Sequence[int], ranges: Sequence[range]) -> Self:
         src = infos["src"]
         dst = TensorInfo([*map(len, ranges)], src.dtype, src.quantization)
-        return cls(operands_of(infos), dst, tuple(axes), tuple(ranges))
+        return cls(infos, dst, tuple(axes), tuple(ranges))
 
-    def plan(self, target: Target) -> Plan:
+    def plan(self, builder: PlanBuilder) -> None:
         src, shape = self.inputs["src"], self.dst.shape
         strides = [dense_strides(src.shape)[axis] for axis in self.axes]
         steps = tuple(r.step * stride for r, stride in zip(self.ranges, strides, strict=True))
         source = Placement("src", src, steps, dot([r.start for r in self.ranges], strides))
         destination = Placement("dst", self.dst, dense_strides(shape))
-        return Plan(plan_move(shape, source, destination, target.limits))
+        builder.add(*plan_move(shape, source, destination, builder.limits))
+
+    def outputs_for(self, block: Shape) -> Shape:
+        axes = zip(self.axes, self.ranges, strict=True)
+        return tuple(ceil_div(block[axis], abs(taken.step)) for axis, taken in axes)
 
     def _taken(self, box: Box) -> list[range]:
         return [whole[part] for whole, part in zip(self.ranges, box, strict=True)]
@@ -113,14 +118,28 @@ class PermuteInfo:
     dims: Sequence[int]
 
 
-class Mover(Layer):
-    @staticmethod
-    def _python_dtype(data: object, beside: DTypeLike | None) -> DTypeLike | None:
-        return beside
+@checker("Cat")
+def check_cat(infos: Infos, options: object) -> Op:
+    info, first = check_info(options, CatInfo), _check_src(infos, "tensors[0]")
+    axis = check_dim(info.dim, first.shape)
+
+    def resized(each: TensorInfo, size: int) -> TensorInfo:
+        shape = (*each.shape[:axis], size, *each.shape[axis + 1 :])
+        return TensorInfo(shape, each.dtype, each.quantization)
+
+    for name, each in infos.items():
+        if len(each.shape) != len(first.shape) or resized(each, 0) != resized(first, 0):
+            raise ValidationError(
+                f"{name} is {each}, but tensors[0] is {first}. Only axis {axis} may differ."
+            )
+    total = sum(each.shape[axis] for each in infos.values())
+    return ConcatOp(infos, resized(first, total), axis)
 
 
-class Cat(Mover):
+class Cat(Operator):
     """Joins tensors of one type along an axis: ACL's `CLConcatenateLayer`."""
+
+    _CHECKER = check_cat
 
     @classmethod
     def validate(
@@ -146,28 +165,11 @@ class Cat(Mover):
     ) -> Tensor:
         """Enqueue the work and return `dst`. `tensors` replaces those that are not None, once."""
         given = {} if tensors is None else numbered(tensors, may_lack=True)
-        if tensors and self._configuration and len(tensors) != len(self._configuration.infos) - 1:
+        if tensors and self._configuration and len(tensors) != len(self._configuration.op.inputs):
             raise ValidationError(
                 f"Cat: tensors has {len(tensors)} entries, unlike in configure()."
             )
         return self._run({**given, "dst": dst})
-
-    @classmethod
-    def _check(cls, infos: Infos, options: object) -> LayerProblem:
-        info, first = check_info(options, CatInfo), _check_src(infos, "tensors[0]")
-        axis, operands = check_dim(info.dim, first.shape), operands_of(infos)
-
-        def resized(each: TensorInfo, size: int) -> TensorInfo:
-            shape = (*each.shape[:axis], size, *each.shape[axis + 1 :])
-            return TensorInfo(shape, each.dtype, each.quantization)
-
-        for name, each in operands:
-            if len(each.shape) != len(first.shape) or resized(each, 0) != resized(first, 0):
-                raise ValidationError(
-                    f"{name} is {each}, but tensors[0] is {first}. Only axis {axis} may differ."
-                )
-        total = sum(each.shape[axis] for _, each in operands)
-        return Joining(operands, resized(first, total), axis)
 
 
 def numbered(tensors: Sequence[Any], *, may_lack: bool = False) -> dict[str, Any]:
@@ -184,54 +186,86 @@ def numbered(tensors: Sequence[Any], *, may_lack: bool = False) -> dict[str, Any
     return given
 
 
-class Slice(Mover, Unary[LayerProblem, SliceInfo]):
+@checker("Slice")
+def check_slice(infos: Infos, options: object) -> Op:
+    given, shape = check_info(options, SliceInfo).slices, _check_src(infos).shape
+    parts: list[Any] = list(given) if isinstance(given, list | tuple) else [given]
+    gap = next((index for index, part in enumerate(parts) if part is ...), len(parts))
+    head, tail = parts[:gap], parts[gap + 1 :]
+    parts = head + [slice(None)] * (len(shape) - len(head + tail)) + tail
+    try:
+        ranges = [range(*part.indices(n)) for n, part in zip(shape, parts, strict=True)]
+    except (AttributeError, TypeError, ValueError):
+        raise ValidationError(
+            f"slices is {given!r}; expected up to {len(shape)} slices of integers, with steps "
+            "other than 0, such as numpy.s_[1:2, ..., ::-1]."
+        ) from None
+    return StridedSliceOp.of(infos, range(len(shape)), ranges)
+
+
+class Slice(Unary[SliceInfo]):
     """Copies out what NumPy's slices select, with any steps: ACL's `CLStridedSlice`."""
 
-    @classmethod
-    def _check(cls, infos: Infos, options: object) -> LayerProblem:
-        given, shape = check_info(options, SliceInfo).slices, _check_src(infos).shape
-        parts: list[Any] = list(given) if isinstance(given, list | tuple) else [given]
-        gap = next((index for index, part in enumerate(parts) if part is ...), len(parts))
-        head, tail = parts[:gap], parts[gap + 1 :]
-        parts = head + [slice(None)] * (len(shape) - len(head + tail)) + tail
-        try:
-            ranges = [range(*part.indices(n)) for n, part in zip(shape, parts, strict=True)]
-        except (AttributeError, TypeError, ValueError):
-            raise ValidationError(
-                f"slices is {given!r}; expected up to {len(shape)} slices of integers, with steps "
-                "other than 0, such as numpy.s_[1:2, ..., ::-1]."
-            ) from None
-        return Gathering.of(infos, range(len(shape)), ranges)
+    _CHECKER = check_slice
 
 
-class Permute(Mover, Unary[LayerProblem, PermuteInfo]):
+@checker("Permute")
+def check_permute(infos: Infos, options: object) -> Op:
+    dims, shape = check_info(options, PermuteInfo).dims, _check_src(infos).shape
+    axes = check_dims(dims, shape, "dims")
+    if len(axes) != len(shape):
+        raise ValidationError(f"dims is {dims!r}; expected all {len(shape)} axes of {shape}.")
+    return StridedSliceOp.of(infos, axes, [range(shape[axis]) for axis in axes])
+
+
+class Permute(Unary[PermuteInfo]):
     """Reorders the axes, as `numpy.transpose`: ACL's `CLPermute`."""
 
-    @classmethod
-    def _check(cls, infos: Infos, options: object) -> LayerProblem:
-        dims, shape = check_info(options, PermuteInfo).dims, _check_src(infos).shape
-        axes = check_dims(dims, shape, "dims")
-        if len(axes) != len(shape):
-            raise ValidationError(f"dims is {dims!r}; expected all {len(shape)} axes of {shape}.")
-        return Gathering.of(infos, axes, [range(shape[axis]) for axis in axes])
+    _CHECKER = check_permute
 
 
 def cat(
-    tensors: Sequence[Data], dim: int = 0, *, out: Any = None, device: Device | None = None
+    tensors: Sequence[Data],
+    dim: int = 0,
+    *,
+    out: Any = None,
+    progress: bool = False,
+    device: Device | None = None,
 ) -> Any:
     """Join arrays or Tensors of one type along `dim`."""
-    return call(Cat, numbered(tensors), CatInfo(dim), out, device)
+    return call(
+        check_cat, numbered(tensors), CatInfo(dim), out, progress, device, list_type=_list_type
+    )
 
 
 def strided_slice(
-    src: Data, slices: Slices, *, out: Any = None, device: Device | None = None
+    src: Data,
+    slices: Slices,
+    *,
+    out: Any = None,
+    progress: bool = False,
+    device: Device | None = None,
 ) -> Any:
     """Return a copy of `src[slices]`, for slices such as `numpy.s_[:, 1:-1, ..., ::-2]`."""
-    return call(Slice, {"src": src}, SliceInfo(slices), out, device)
+    return call(
+        check_slice, {"src": src}, SliceInfo(slices), out, progress, device, list_type=_list_type
+    )
 
 
 def permute(
-    src: Data, dims: Sequence[int], *, out: Any = None, device: Device | None = None
+    src: Data,
+    dims: Sequence[int],
+    *,
+    out: Any = None,
+    progress: bool = False,
+    device: Device | None = None,
 ) -> Any:
     """Return a copy with the axes in the order `dims`."""
-    return call(Permute, {"src": src}, PermuteInfo(dims), out, device)
+    return call(
+        check_permute, {"src": src}, PermuteInfo(dims), out, progress, device, list_type=_list_type
+    )
+
+
+def _list_type(name: str, data: object, types: Mapping[str, np.dtype[Any]]) -> DTypeLike | None:
+    """With no array beside them, Python's integers stay integers."""
+    return next(iter(types.values()), None)

@@ -5,24 +5,25 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.typing import DTypeLike
 
 from wgpu_backend.errors import ValidationError
 
-from ..core.checks import check_info, require
+from ..core.arrays import Array
+from ..core.builder import PlanBuilder
+from ..core.checks import Status, check_info, require
 from ..core.device import Device
-from ..core.operator import Infos, Operand
-from ..core.plan import Plan, Target
+from ..core.op import Op, checker
+from ..core.operator import Operand, Operator, Weighted
 from ..core.splitting import Box, Shape
-from ..core.status import Status
 from ..core.tensor import Tensor
-from ..core.tensor_info import LARGEST_FLOAT32, TensorInfo, is_integer, is_real
-from ..kernels.activation import Activation, CheckedActivation, check_activation
-from ..kernels.elementwise import plan_elementwise
-from ..kernels.reduction import Reducer
-from .arithmetic import Pointwise
-from .base import Data, Layer, LayerProblem, channel_axis, check_floats, operands_of
-from .calling import call
+from ..core.tensor_info import LARGEST_FLOAT32, Infos, TensorInfo, is_integer, is_real
+from ..host.call import call, in_float32
+from ..host.sources import Data
+from ..kernels.activation import Activation, check_activation
+from ..kernels.elementwise import ElementwiseOp
+from ..kernels.epilogue import Fusable
+from ..kernels.reduction import plan_reduction
+from .checks import channel_axis, check_floats
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,36 +45,39 @@ class NormInfo:
 
 
 @dataclass(frozen=True)
-class Standardization(LayerProblem):
+class GroupNormOp(Fusable):
+    """An instance norm has groups of one channel."""
+
     channel_axis: int
     group_size: int
     epsilon: float
-    activation: CheckedActivation
 
     @property
     def whole_axes(self) -> Shape:
         axes = range(1, len(self.dst.shape))
         return tuple(axis for axis in axes if axis != self.channel_axis or self.group_size > 1)
 
-    def plan(self, target: Target) -> Plan:
+    def plan(self, builder: PlanBuilder) -> None:
         shape, axis = self.dst.shape, self.channel_axis
         before, after = math.prod(shape[1:axis]), math.prod(shape[axis + 1 :])
         groups = shape[axis] // self.group_size
         src = TensorInfo((shape[0], before, groups, self.group_size, after), self.dst.dtype)
-        reducer = Reducer(target.limits)
-        reducer.add_tree("moments", src, (1, 3, 4))
+        moments = plan_reduction(builder, "moments", src, (1, 3, 4))
         moment = TensorInfo((shape[0], 1, groups, 1, 1), np.float32)
         inputs = {"src": src, "mean": moment, "variance": moment}
-        for name, info in self.operands[1:]:
+        for name, info in list(self.inputs.items())[1:]:
             inputs[name] = TensorInfo((groups, self.group_size, 1), info.dtype)
-        return reducer.plan(
-            *plan_elementwise(
-                "normalize", inputs, src, target.limits, self.activation, self.epsilon
-            )
+        builder.run(
+            ElementwiseOp(inputs, src, "normalize", None, self.epsilon, epilogue=self.epilogue),
+            **moments,
         )
 
     def sources(self, box: Box) -> dict[str, Box]:
         return dict.fromkeys(self.inputs, (box[self.channel_axis],)) | {"src": box}
+
+    def weight_factors(self, scale: Array) -> tuple[str, Array] | None:
+        is_channels_last = self.channel_axis == len(self.dst.shape) - 1
+        return ("weight", scale) if is_channels_last and "weight" in self.inputs else None
 
 
 def _check_common(infos: Infos, options: object, is_grouped: bool) -> tuple[NormInfo, int]:
@@ -85,7 +89,7 @@ def _check_common(infos: Infos, options: object, is_grouped: bool) -> tuple[Norm
         raise ValidationError(f"eps is {info.eps!r}; expected a finite number of at least 0.")
     if info.num_groups is not None and not is_grouped:
         raise ValidationError("num_groups is set, but only GroupNorm has groups.")
-    for name, each in operands_of(infos)[1:]:
+    for name, each in list(infos.items())[1:]:
         if each.shape != (src.shape[axis],):
             raise ValidationError(
                 f"{name} has shape {each.shape}; expected ({src.shape[axis]},), one value for each "
@@ -99,82 +103,50 @@ def _check_common(infos: Infos, options: object, is_grouped: bool) -> tuple[Norm
     return info, axis
 
 
-class Normalizer(Layer):
-    @staticmethod
-    def _python_dtype(data: object, beside: object) -> DTypeLike:
-        """Means and variances need more than float16."""
-        return np.float32
+@checker("InstanceNorm")
+def check_instance_norm(infos: Infos, options: object) -> Op:
+    info, axis = _check_common(infos, options, is_grouped=False)
+    channel_axis(info.layout, infos["src"], (3, 4, 5))  # Lone elements would all become 0.
+    epilogue = check_activation(info.activation)
+    return GroupNormOp(infos, infos["src"], axis, 1, float(info.eps), epilogue=epilogue)
 
 
-class Standardizer(Normalizer):
-    """A normalisation by the mean and variance of src itself."""
-
-    @classmethod
-    def validate(
-        cls,
-        src: Operand,
-        weight: Operand | None = None,
-        bias: Operand | None = None,
-        dst: Operand | None = None,
-        info: NormInfo | None = None,
-        *,
-        device: Device | None = None,
-    ) -> Status:
-        """Say whether `configure` would accept these arguments. Never raises for bad ones."""
-        return cls._validate({"src": src, "weight": weight, "bias": bias, "dst": dst}, info, device)
-
-    def configure(
-        self,
-        src: Operand,
-        weight: Operand | None = None,
-        bias: Operand | None = None,
-        dst: Operand | None = None,
-        info: NormInfo | None = None,
-    ) -> None:
-        """Plan and compile once, and bind the Tensors. A `dst` of None is inferred."""
-        self._configure({"src": src, "weight": weight, "bias": bias, "dst": dst}, info)
-
-    def run(
-        self,
-        *,
-        src: Tensor | None = None,
-        weight: Tensor | None = None,
-        bias: Tensor | None = None,
-        dst: Tensor | None = None,
-    ) -> Tensor:
-        """Enqueue the work and return `dst`. A tensor given here is used for this call only."""
-        return self._run({"src": src, "weight": weight, "bias": bias, "dst": dst})
-
-    @classmethod
-    def _check(cls, infos: Infos, options: object) -> LayerProblem:
-        is_grouped = issubclass(cls, GroupNorm)
-        info, axis = _check_common(infos, options, is_grouped)
-        src, group_size = infos["src"], 1
-        if is_grouped:
-            groups, channels = info.num_groups, src.shape[axis]
-            if groups is None or not is_integer(groups) or groups < 1 or channels % int(groups):
-                raise ValidationError(
-                    f"num_groups is {groups!r}; expected a divisor of the {channels} channels."
-                )
-            group_size = channels // int(groups)
-        else:
-            channel_axis(info.layout, src, (3, 4, 5))  # Lone elements would all become 0.
-        activation = check_activation(info.activation)
-        return Standardization(
-            operands_of(infos), src, axis, group_size, float(info.eps), activation
+@checker("GroupNorm")
+def check_group_norm(infos: Infos, options: object) -> Op:
+    info, axis = _check_common(infos, options, is_grouped=True)
+    groups, channels = info.num_groups, infos["src"].shape[axis]
+    if groups is None or not is_integer(groups) or groups < 1 or channels % int(groups):
+        raise ValidationError(
+            f"num_groups is {groups!r}; expected a divisor of the {channels} channels."
         )
+    size, epilogue = channels // int(groups), check_activation(info.activation)
+    return GroupNormOp(infos, infos["src"], axis, size, float(info.eps), epilogue=epilogue)
 
 
-class InstanceNorm(Standardizer):
+class InstanceNorm(Weighted[NormInfo]):
     """Normalises each channel of each sample: ACL's `CLInstanceNormalizationLayer`."""
 
+    _CHECKER = check_instance_norm
 
-class GroupNorm(Standardizer):
+
+class GroupNorm(Weighted[NormInfo]):
     """Normalises each of `num_groups` groups of channels of each sample."""
 
+    _CHECKER = check_group_norm
 
-class BatchNorm(Normalizer):
+
+@checker("BatchNorm")
+def check_batch_norm(infos: Infos, options: object) -> Op:
+    require(infos, "mean", "variance")
+    info, axis = _check_common(infos, options, is_grouped=False)
+    activation, epsilon = check_activation(info.activation), float(info.eps)
+    return ElementwiseOp(infos, infos["src"], "normalize", axis, epsilon, epilogue=activation)
+
+
+class BatchNorm(Operator):
     """Normalises by statistics from training: ACL's `CLBatchNormalizationLayer`."""
+
+    _CHECKER = check_batch_norm
 
     @classmethod
     def validate(
@@ -218,13 +190,6 @@ class BatchNorm(Normalizer):
         """Enqueue the work and return `dst`. A tensor given here is used for this call only."""
         return self._run(_named(src, mean, variance, weight, bias, dst))
 
-    @classmethod
-    def _check(cls, infos: Infos, options: object) -> LayerProblem:
-        require(infos, "mean", "variance")
-        info, axis = _check_common(infos, options, is_grouped=False)
-        activation, epsilon = check_activation(info.activation), float(info.eps)
-        return Pointwise(operands_of(infos), infos["src"], "normalize", activation, axis, epsilon)
-
 
 def _named(*operands: object) -> dict[str, object]:
     return dict(zip(("src", "mean", "variance", "weight", "bias", "dst"), operands, strict=False))
@@ -241,11 +206,13 @@ def batch_norm(
     activation: str | Activation | None = None,
     layout: str | None = None,
     out: Any = None,
+    progress: bool = False,
     device: Device | None = None,
 ) -> Any:
     """Return `(src - running_mean) / sqrt(running_var + eps) * weight + bias`, by channel."""
     info = NormInfo(eps=eps, activation=activation, layout=layout)
-    return call(BatchNorm, _named(src, running_mean, running_var, weight, bias), info, out, device)
+    operands = _named(src, running_mean, running_var, weight, bias)
+    return call(check_batch_norm, operands, info, out, progress, device, list_type=in_float32)
 
 
 def instance_norm(
@@ -257,11 +224,13 @@ def instance_norm(
     activation: str | Activation | None = None,
     layout: str | None = None,
     out: Any = None,
+    progress: bool = False,
     device: Device | None = None,
 ) -> Any:
     """Give each channel of each sample mean 0 and variance 1, then apply `weight` and `bias`."""
     info = NormInfo(eps=eps, activation=activation, layout=layout)
-    return call(InstanceNorm, {"src": src, "weight": weight, "bias": bias}, info, out, device)
+    operands = {"src": src, "weight": weight, "bias": bias}
+    return call(check_instance_norm, operands, info, out, progress, device, list_type=in_float32)
 
 
 def group_norm(
@@ -274,8 +243,10 @@ def group_norm(
     activation: str | Activation | None = None,
     layout: str | None = None,
     out: Any = None,
+    progress: bool = False,
     device: Device | None = None,
 ) -> Any:
     """Like `instance_norm`, over groups of channels. `weight` and `bias` are for each channel."""
     info = NormInfo(num_groups=num_groups, eps=eps, activation=activation, layout=layout)
-    return call(GroupNorm, {"src": src, "weight": weight, "bias": bias}, info, out, device)
+    operands = {"src": src, "weight": weight, "bias": bias}
+    return call(check_group_norm, operands, info, out, progress, device, list_type=in_float32)

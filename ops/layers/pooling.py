@@ -1,7 +1,8 @@
 """Max and average pooling, in windows or over whole images."""
 
+import functools
 from dataclasses import KW_ONLY, dataclass
-from typing import Any, ClassVar
+from typing import Any
 
 from wgpu_backend.errors import ValidationError
 
@@ -9,13 +10,16 @@ from ..conv.geometry import AXIS_NAMES, MAX_COORDINATE, padding_pairs, per_axis,
 from ..conv.info import Padding, PerAxis
 from ..core.checks import check_info, flag, one_of
 from ..core.device import Device
-from ..core.operator import Infos, Unary
+from ..core.op import Checker, Op
+from ..core.operator import Unary
 from ..core.splitting import Shape, ceil_div
+from ..core.tensor_info import Infos
+from ..host.call import call
+from ..host.sources import Data
 from ..kernels.windows import Window
-from .base import Data, Layer, LayerProblem, channel_axis, check_floats
-from .calling import call
+from .checks import channel_axis, check_floats
 from .reductions import reduction_of
-from .windowed import Windowed
+from .windowed import WindowOp
 
 
 @dataclass(frozen=True)
@@ -44,24 +48,24 @@ class PoolInfo:
     layout: str | None = None
 
 
-class Pool(Layer, Unary[LayerProblem, PoolInfo]):
-    _RANK: ClassVar[int]
+def _check_pool(rank: int, infos: Infos, options: object) -> Op:
+    info, src = check_info(options, PoolInfo), check_floats(infos)
+    function = one_of("function", info.function, ("max", "average"))
+    first = 2 if channel_axis(info.layout, src, (rank + 2,)) == 1 else 1
+    sizes = src.shape[first : first + rank]
+    if 0 in sizes:
+        raise ValidationError(f"src of shape {src.shape} has nothing to pool.")
+    is_global = isinstance(info.kernel_size, str) and info.kernel_size == "global"
+    kernel = sizes if is_global else per_axis("kernel_size", info.kernel_size, rank)
+    windows = _check_windows(sizes, kernel, info)
+    if all(w.taps == w.src_size and w.dst_size == 1 and w.is_plain for w in windows):
+        axes = tuple(range(first, first + rank))
+        return reduction_of(infos, "max" if function == "max" else "mean", axes, keepdim=True)
+    return WindowOp.of(infos, function, first, windows)
 
-    @classmethod
-    def _check(cls, infos: Infos, options: object) -> LayerProblem:
-        info, src = check_info(options, PoolInfo), check_floats(infos)
-        function = one_of("function", info.function, ("max", "average"))
-        first = 2 if channel_axis(info.layout, src, (cls._RANK + 2,)) == 1 else 1
-        sizes = src.shape[first : first + cls._RANK]
-        if 0 in sizes:
-            raise ValidationError(f"src of shape {src.shape} has nothing to pool.")
-        is_global = isinstance(info.kernel_size, str) and info.kernel_size == "global"
-        kernel = sizes if is_global else per_axis("kernel_size", info.kernel_size, cls._RANK)
-        windows = _check_windows(sizes, kernel, info)
-        if all(w.taps == w.src_size and w.dst_size == 1 and w.is_plain for w in windows):
-            axes = tuple(range(first, first + cls._RANK))
-            return reduction_of(infos, "max" if function == "max" else "mean", axes, keepdim=True)
-        return Windowed.of(infos, function, first, windows)
+
+check_pool2d = Checker("Pool2d", functools.partial(_check_pool, 2))
+check_pool3d = Checker("Pool3d", functools.partial(_check_pool, 3))
 
 
 def _check_windows(sizes: Shape, kernel: Shape, info: PoolInfo) -> list[Window]:
@@ -88,7 +92,7 @@ def _check_windows(sizes: Shape, kernel: Shape, info: PoolInfo) -> list[Window]:
         padded = before + size + after
         if padded + extent > MAX_COORDINATE:
             raise ValidationError(f"the padded {name} and the window exceed {MAX_COORDINATE:,}.")
-        outputs = 1 + (padded - extent + (stride - 1) * rounds_up) // stride
+        outputs = 1 + (padded - extent + (stride - 1 if rounds_up else 0)) // stride
         outputs = min(outputs, ceil_div(before + size, stride))
         if outputs < 1:
             raise ValidationError(
@@ -100,16 +104,16 @@ def _check_windows(sizes: Shape, kernel: Shape, info: PoolInfo) -> list[Window]:
     return windows
 
 
-class Pool2d(Pool):
+class Pool2d(Unary[PoolInfo]):
     """Pools images, (N, H, W, C) by default: ACL's `CLPoolingLayer`. See `PoolInfo`."""
 
-    _RANK = 2
+    _CHECKER = check_pool2d
 
 
-class Pool3d(Pool):
+class Pool3d(Unary[PoolInfo]):
     """Pools volumes, (N, D, H, W, C) by default: ACL's `CLPooling3dLayer`. See `PoolInfo`."""
 
-    _RANK = 3
+    _CHECKER = check_pool3d
 
 
 def max_pool2d(
@@ -122,10 +126,11 @@ def max_pool2d(
     ceil_mode: bool = False,
     layout: str | None = None,
     out: Any = None,
+    progress: bool = False,
     device: Device | None = None,
 ) -> Any:
     """Return the largest of each window of images. See `PoolInfo`."""
-    return _pool(Pool2d, "max", **locals())
+    return _pool(check_pool2d, "max", **locals())
 
 
 def max_pool3d(
@@ -138,10 +143,11 @@ def max_pool3d(
     ceil_mode: bool = False,
     layout: str | None = None,
     out: Any = None,
+    progress: bool = False,
     device: Device | None = None,
 ) -> Any:
     """Return the largest of each window of volumes. See `PoolInfo`."""
-    return _pool(Pool3d, "max", **locals())
+    return _pool(check_pool3d, "max", **locals())
 
 
 def avg_pool2d(
@@ -154,10 +160,11 @@ def avg_pool2d(
     count_include_pad: bool = True,
     layout: str | None = None,
     out: Any = None,
+    progress: bool = False,
     device: Device | None = None,
 ) -> Any:
     """Return the mean of each window of images. See `PoolInfo`."""
-    return _pool(Pool2d, "average", **locals())
+    return _pool(check_pool2d, "average", **locals())
 
 
 def avg_pool3d(
@@ -170,13 +177,13 @@ def avg_pool3d(
     count_include_pad: bool = True,
     layout: str | None = None,
     out: Any = None,
+    progress: bool = False,
     device: Device | None = None,
 ) -> Any:
     """Return the mean of each window of volumes. See `PoolInfo`."""
-    return _pool(Pool3d, "average", **locals())
+    return _pool(check_pool3d, "average", **locals())
 
 
-def _pool(
-    operator: type[Pool], function: str, src: Data, out: Any, device: Device | None, **options: Any
-) -> Any:
-    return call(operator, {"src": src}, PoolInfo(function, **options), out, device)
+def _pool(checker: Checker, function: str, src: Data, **options: Any) -> Any:
+    common = [options.pop(name) for name in ("out", "progress", "device")]
+    return call(checker, {"src": src}, PoolInfo(function, **options), *common)

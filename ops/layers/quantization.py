@@ -2,22 +2,23 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, DTypeLike
+from numpy.typing import DTypeLike
 
 from wgpu_backend.errors import ValidationError
 from wgpu_backend.limits import WORK_PER_BYTE
 
-from ..core.arrays import as_array
-from ..core.checks import check_addressable, speaking_for, to_float32
+from ..core.builder import PlanBuilder
+from ..core.checks import check_addressable, require, to_float32
 from ..core.device import Device
-from ..core.operator import Infos, Operator
-from ..core.plan import Dispatch, Plan, Range, Shader, Target
-from ..core.splitting import Memory, ceil_div, fold_grid, largest_count, runs
+from ..core.op import Op, checker
+from ..core.plan import Dispatch, Shader
+from ..core.splitting import Box, Memory, Shape, ceil_div, fold_grid, largest_count, runs
 from ..core.tensor import Tensor
 from ..core.tensor_info import (
+    Infos,
     Quantization,
     TensorInfo,
     along,
@@ -25,45 +26,51 @@ from ..core.tensor_info import (
     scale_axis,
     scales_of,
 )
+from ..host.call import call
+from ..host.sources import Data
 
-LEVEL_TYPES = ("uint8", "int8")
+QUANTIZED_TYPES = ("uint8", "int8")
 MAX_THREADS = 256
 WORK_PER_QUAD = 20 * WORK_PER_BYTE
 
 
-class Levels(NamedTuple):
-    quantization: object
-    dtype: Any
-
-
 @dataclass(frozen=True)
-class Conversion:
-    src: TensorInfo
-    dst: TensorInfo
+class QuantizeOp(Op):
+    """Either way between floats and 8 bits. Several scales run along `axis`."""
+
     quantization: Quantization
-    channel_length: int  # how many elements in a row share a scale
+    axis: int | None
 
+    @property
+    def whole_axes(self) -> Shape:
+        return () if self.axis is None else (self.axis,)
 
-class Converter(Operator[Conversion]):
-    @staticmethod
-    def _plan(problem: Conversion, target: Target) -> Plan:
-        limits, quads = target.limits, ceil_div(math.prod(problem.src.shape), 4)
-        if quads == 0:
-            return Plan()
-        src = Memory("src", quads, 4 * problem.src.dtype.itemsize, limits)
-        dst = Memory("dst", quads, 4 * problem.dst.dtype.itemsize, limits)
-        scales = scales_of(problem.quantization)
+    def sources(self, box: Box) -> dict[str, Box]:
+        return {"src": box}
+
+    def check_size(self, device: Device | None) -> None:
+        if self.axis is not None:
+            check_addressable("the quantised tensor", TensorInfo(self.dst.shape, np.uint8))
+        super().check_size(device)
+
+    def plan(self, builder: PlanBuilder) -> None:
+        limits, quads = builder.limits, ceil_div(math.prod(self.inputs["src"].shape), 4)
+        src = Memory("src", quads, 4 * self.inputs["src"].dtype.itemsize, limits)
+        dst = Memory("dst", quads, 4 * self.dst.dtype.itemsize, limits)
+        scales = scales_of(self.quantization)
+        # How many elements in a row share a scale.
+        channel_length = 1 if self.axis is None else math.prod(self.dst.shape[self.axis + 1 :])
         threads = min(MAX_THREADS, limits.threads)
         shader = Shader.of(
             "quantize.wgsl",
-            src_dtype=problem.src.dtype.name,
-            dst_dtype=problem.dst.dtype.name,
+            src_dtype=self.inputs["src"].dtype.name,
+            dst_dtype=self.dst.dtype.name,
             has_f16=False,
             threads=threads,
         )
 
         def channels_met(count: int) -> int:
-            return min(len(scales), 4 * count // problem.channel_length + 2)
+            return min(len(scales), 4 * count // channel_length + 2)
 
         def fits(count: int) -> bool:
             return (
@@ -72,80 +79,70 @@ class Converter(Operator[Conversion]):
                 and count * WORK_PER_QUAD <= limits.max_work_per_submission
             )
 
-        steps, constants = [], {}
         for first, count in runs(quads, largest_count(quads, fits)):
-            channel, phase = divmod(4 * first, problem.channel_length)
-            name = f"scales from {channel % len(scales)}, {channels_met(count)}"
-            constants[name] = np.roll(scales, -channel)[: channels_met(count)].tobytes()
-            ranges = {"scales": Range(name, 0, len(constants[name]))}
+            channel, phase = divmod(4 * first, channel_length)
+            met = np.roll(scales, -channel)[: channels_met(count)]
+            ranges = {"scales": builder.constant(met.tobytes())}
             params = {
                 "quads": count,
-                "channel_length": problem.channel_length,
+                "channel_length": channel_length,
                 "channel_phase": phase,
                 "channels": len(scales),
-                "zero_point": problem.quantization.zero_point,
+                "zero_point": self.quantization.zero_point,
             }
             for memory in (src, dst):
                 ranges[memory.name], params[f"{memory.name}_base"] = memory.bind(first, count)
             grid = fold_grid(ceil_div(count, threads), limits)
-            steps.append(Dispatch(shader, ranges, params, grid, count * WORK_PER_QUAD))
-        return Plan(steps, constants=constants)
+            builder.add(Dispatch(shader, ranges, params, grid, count * WORK_PER_QUAD))
 
 
-class Quantize(Converter):
-    @classmethod
-    def _check(cls, infos: Infos, options: Levels) -> Conversion:
-        src, (quantization, dtype) = infos["src"], options
-        if src.dtype.name not in ("float32", "float16"):
-            raise ValidationError(
-                f"src is {src.dtype}; expected float32 or float16. {to_float32(src)}"
-            )
-        if not isinstance(quantization, Quantization):
-            raise ValidationError(
-                f"quantization is {quantization!r}; expected a Quantization(scale, zero_point)."
-            )
-        if not _is_level_type(dtype):
-            raise ValidationError(f"dtype is {dtype!r}; expected uint8 or int8, as NumPy has them.")
-        dst = TensorInfo(src.shape, dtype, quantization)
-        if has_channel_scales(dst):
-            dst = TensorInfo(src.shape, dtype, along(quantization, scale_axis(dst)))
-        return Conversion(src, dst, quantization, _channel_length(dst))
+@checker("Quantize")
+def check_quantize(infos: Infos, options: tuple[object, Any]) -> Op:
+    require(infos, "src")
+    src, (quantization, dtype) = infos["src"], options
+    if src.dtype.name not in ("float32", "float16"):
+        raise ValidationError(f"src is {src.dtype}; expected float32 or float16. {to_float32(src)}")
+    if not isinstance(quantization, Quantization):
+        raise ValidationError(
+            f"quantization is {quantization!r}; expected a Quantization(scale, zero_point)."
+        )
+    if not _is_quantized_type(dtype):
+        raise ValidationError(f"dtype is {dtype!r}; expected uint8 or int8, as NumPy has them.")
+    dst = TensorInfo(src.shape, dtype, quantization)
+    if (axis := scale_axis(dst) if has_channel_scales(dst) else None) is not None:
+        dst = TensorInfo(src.shape, dtype, along(quantization, axis))
+    return QuantizeOp(infos, dst, quantization, axis)
 
 
-class Dequantize(Converter):
-    @classmethod
-    def _check(cls, infos: Infos, options: None) -> Conversion:
-        src = infos["src"]
-        if src.quantization is None:
-            raise ValidationError("src has no scale. Give Tensor.from_numpy its Quantization.")
-        if src.dtype.name not in LEVEL_TYPES:
-            raise ValidationError(f"src is {src.dtype}; expected uint8 or int8.")
-        dst = TensorInfo(src.shape, np.float32)
-        return Conversion(src, dst, src.quantization, _channel_length(src))
+@checker("Dequantize")
+def check_dequantize(infos: Infos, options: None) -> Op:
+    require(infos, "src")
+    src = infos["src"]
+    if src.quantization is None:
+        raise ValidationError("src has no scale. Give Tensor.from_numpy its Quantization.")
+    if src.dtype.name not in QUANTIZED_TYPES:
+        raise ValidationError(f"src is {src.dtype}; expected uint8 or int8.")
+    axis = scale_axis(src) if has_channel_scales(src) else None
+    return QuantizeOp(infos, TensorInfo(src.shape, np.float32), src.quantization, axis)
 
 
-def _is_level_type(dtype: Any) -> bool:
+def _is_quantized_type(dtype: Any) -> bool:
     try:
-        return TensorInfo((), dtype).dtype.name in LEVEL_TYPES
+        return TensorInfo((), dtype).dtype.name in QUANTIZED_TYPES
     except ValidationError:
         return False
 
 
-def _channel_length(info: TensorInfo) -> int:
-    if not has_channel_scales(info):
-        return 1
-    check_addressable("the quantised tensor", info)
-    return math.prod(info.shape[scale_axis(info) + 1 :])
-
-
 def quantize(
-    src: Tensor | ArrayLike,
+    src: Data,
     quantization: Quantization,
     dtype: DTypeLike,
     *,
+    out: Any = None,
+    progress: bool = False,
     device: Device | None = None,
-) -> Tensor:
-    """Return `src / scale + zero_point` as a quantised Tensor, rounded as ACL does.
+) -> Any:
+    """Return `src / scale + zero_point` as a quantised Tensor, or in `out`, rounded as ACL does.
 
     Halves go away from zero, the result saturates, and NaN becomes the zero point.
 
@@ -153,13 +150,12 @@ def quantize(
         src: float32 or float16.
         dtype: uint8 or int8.
     """
-    with speaking_for(Quantize.__name__):
-        data = src if isinstance(src, Tensor) else as_array("src", src, np.float32)
-    return Quantize._apply({"src": data}, Levels(quantization, dtype), device)
+    options = quantization, dtype
+    return call(check_quantize, {"src": src}, options, out, progress, device, returns="tensor")
 
 
-def dequantize(src: Tensor, *, device: Device | None = None) -> Tensor:
-    """Return `scale * (src - zero_point)` as a float32 Tensor."""
-    with speaking_for(Dequantize.__name__):
-        data = src if isinstance(src, Tensor) else as_array("src", src)
-    return Dequantize._apply({"src": data}, None, device)
+def dequantize(
+    src: Tensor, *, out: Any = None, progress: bool = False, device: Device | None = None
+) -> Any:
+    """Return `scale * (src - zero_point)` as a float32 Tensor, or in `out`."""
+    return call(check_dequantize, {"src": src}, None, out, progress, device)

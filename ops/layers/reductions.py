@@ -1,37 +1,38 @@
 """Softmax, argmax and mean."""
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from wgpu_backend.errors import ValidationError
 
+from ..core.builder import PlanBuilder
 from ..core.checks import check_info, flag, one_of
 from ..core.device import Device
-from ..core.operator import Infos, Unary
-from ..core.plan import Plan, Target
+from ..core.op import Checker, Op, checker
+from ..core.operator import Unary
 from ..core.splitting import Box, Shape
-from ..core.tensor_info import TensorInfo
-from ..kernels.elementwise import plan_elementwise
-from ..kernels.reduction import Reducer
-from .base import Data, Layer, LayerProblem, check_dim, check_dims, check_floats, operands_of
-from .calling import call
+from ..core.tensor_info import Infos, TensorInfo
+from ..host.call import call
+from ..host.sources import Data
+from ..kernels.elementwise import ElementwiseOp
+from ..kernels.reduction import plan_reduction, reduced_shape
+from .checks import check_dim, check_dims, check_floats
 
 POSITION_TYPES = ("int64", "int32", "uint16", "uint8")
 
 
 @dataclass(frozen=True)
-class Reduction(LayerProblem):
+class ReduceOp(Op):
     function: str
     axes: Shape
 
-    def plan(self, target: Target) -> Plan:
-        reducer = Reducer(target.limits)
-        reducer.add_tree(self.function, self.inputs["src"], self.axes, self.dst.dtype.name)
-        return reducer.plan()
+    def plan(self, builder: PlanBuilder) -> None:
+        plan_reduction(builder, self.function, self.inputs["src"], self.axes, self.dst.dtype.name)
 
     def sources(self, box: Box) -> dict[str, Box]:
         parts = list(box)
@@ -42,36 +43,31 @@ class Reduction(LayerProblem):
 
 
 @dataclass(frozen=True)
-class SoftmaxProblem(LayerProblem):
+class SoftmaxOp(Op):
     axis: int
 
     @property
     def whole_axes(self) -> Shape:
         return (self.axis,)
 
-    def plan(self, target: Target) -> Plan:
-        reducer = Reducer(target.limits)
-        reducer.add_tree("softmax", self.dst, [self.axis])
-        state = TensorInfo(_reduced(self.dst.shape, (self.axis,), keepdim=True), np.float32)
+    def plan(self, builder: PlanBuilder) -> None:
+        states = plan_reduction(builder, "softmax", self.dst, [self.axis])
+        state = TensorInfo(reduced_shape(self.dst.shape, [self.axis], keepdim=True), np.float32)
         inputs = {"src": self.dst, "largest": state, "total": state}
-        return reducer.plan(*plan_elementwise("softmax", inputs, self.dst, target.limits))
+        builder.run(ElementwiseOp(inputs, self.dst, "softmax"), **states)
 
     def sources(self, box: Box) -> dict[str, Box]:
         return {"src": box}
 
 
-def _reduced(shape: Shape, axes: Shape, keepdim: bool) -> Shape:
-    return tuple(1 if a in axes else n for a, n in enumerate(shape) if keepdim or a not in axes)
-
-
 def reduction_of(
     infos: Infos, function: str, axes: Shape, keepdim: object, dtype: DTypeLike | None = None
-) -> Reduction:
+) -> ReduceOp:
     src = infos["src"]
     if any(src.shape[axis] == 0 for axis in axes):
         raise ValidationError(f"src of shape {src.shape} has nothing to reduce along {axes}.")
-    dst = TensorInfo(_reduced(src.shape, axes, flag("keepdim", keepdim)), dtype or src.dtype)
-    return Reduction(operands_of(infos), dst, function, axes)
+    dst = TensorInfo(reduced_shape(src.shape, axes, flag("keepdim", keepdim)), dtype or src.dtype)
+    return ReduceOp(infos, dst, function, axes)
 
 
 @dataclass(frozen=True)
@@ -101,55 +97,66 @@ class ArgmaxInfo:
     dtype: DTypeLike = "int64"
 
 
-class Softmax(Layer, Unary[LayerProblem, SoftmaxInfo]):
+@checker("Softmax")
+def check_softmax(infos: Infos, options: object) -> Op:
+    info, src = check_info(options, SoftmaxInfo), check_floats(infos)
+    return SoftmaxOp(infos, src, check_dim(info.dim, src.shape))
+
+
+class Softmax(Unary[SoftmaxInfo]):
     """`exp(src)` over its sum along one axis, without overflow: ACL's `CLSoftmaxLayer`."""
 
-    @classmethod
-    def _check(cls, infos: Infos, options: object) -> LayerProblem:
-        info, src = check_info(options, SoftmaxInfo), check_floats(infos)
-        return SoftmaxProblem(operands_of(infos), src, check_dim(info.dim, src.shape))
+    _CHECKER = check_softmax
 
 
-class Mean(Layer, Unary[LayerProblem, MeanInfo]):
+def _check_reduction(function: str, infos: Infos, options: object) -> Op:
+    info, src = check_info(options, MeanInfo), check_floats(infos)
+    dims = range(len(src.shape)) if info.dim is None else info.dim
+    axes = check_dims(dims, src.shape, "dim")
+    if src.shape and not axes:  # To PyTorch that is all axes, and to NumPy none.
+        raise ValidationError("dim is empty; expected an axis, several, or None for all.")
+    return reduction_of(infos, function, axes, info.keepdim)
+
+
+check_mean = Checker("Mean", functools.partial(_check_reduction, "mean"))
+check_amax = Checker("Largest", functools.partial(_check_reduction, "max"))
+
+
+class Mean(Unary[MeanInfo]):
     """The mean over some axes: ACL's `CLReduceMean`."""
 
-    _FUNCTION: ClassVar[str] = "mean"
-
-    @classmethod
-    def _check(cls, infos: Infos, options: object) -> LayerProblem:
-        info, src = check_info(options, MeanInfo), check_floats(infos)
-        dims = range(len(src.shape)) if info.dim is None else info.dim
-        axes = check_dims(dims, src.shape, "dim")
-        if src.shape and not axes:  # To PyTorch that is all axes, and to NumPy none.
-            raise ValidationError("dim is empty; expected an axis, several, or None for all.")
-        return reduction_of(infos, cls._FUNCTION, axes, info.keepdim)
+    _CHECKER = check_mean
 
 
-class Largest(Mean):
-    """For models: the largest element over some axes."""
+@checker("Argmax")
+def check_argmax(infos: Infos, options: object) -> Op:
+    info, src = check_info(options, ArgmaxInfo), check_floats(infos)
+    axis = check_dim(info.dim, src.shape)
+    dtype = one_of("dtype", TensorInfo((), info.dtype).dtype.name, POSITION_TYPES)
+    most = min(np.iinfo(dtype).max, np.iinfo(np.int32).max) + 1
+    if src.shape[axis] > most:
+        raise ValidationError(
+            f"axis {axis} has {src.shape[axis]:,} elements; the most for {dtype} is {most:,}."
+        )
+    return reduction_of(infos, "argmax", (axis,), info.keepdim, dtype)
 
-    _FUNCTION = "max"
 
-
-class Argmax(Layer, Unary[LayerProblem, ArgmaxInfo]):
+class Argmax(Unary[ArgmaxInfo]):
     """Where along one axis the first NaN or else the first largest is: `CLArgMinMaxLayer`."""
 
-    @classmethod
-    def _check(cls, infos: Infos, options: object) -> LayerProblem:
-        info, src = check_info(options, ArgmaxInfo), check_floats(infos)
-        axis = check_dim(info.dim, src.shape)
-        dtype = one_of("dtype", TensorInfo((), info.dtype).dtype.name, POSITION_TYPES)
-        most = min(np.iinfo(dtype).max, np.iinfo(np.int32).max) + 1
-        if src.shape[axis] > most:
-            raise ValidationError(
-                f"axis {axis} has {src.shape[axis]:,} elements; the most for {dtype} is {most:,}."
-            )
-        return reduction_of(infos, "argmax", (axis,), info.keepdim, dtype)
+    _CHECKER = check_argmax
 
 
-def softmax(src: Data, dim: int = -1, *, out: Any = None, device: Device | None = None) -> Any:
+def softmax(
+    src: Data,
+    dim: int = -1,
+    *,
+    out: Any = None,
+    progress: bool = False,
+    device: Device | None = None,
+) -> Any:
     """Return `exp(src)` over its sum along `dim`."""
-    return call(Softmax, {"src": src}, SoftmaxInfo(dim), out, device)
+    return call(check_softmax, {"src": src}, SoftmaxInfo(dim), out, progress, device)
 
 
 def mean(
@@ -158,10 +165,11 @@ def mean(
     keepdim: bool = False,
     *,
     out: Any = None,
+    progress: bool = False,
     device: Device | None = None,
 ) -> Any:
     """Return the mean over the axes `dim`, or over all."""
-    return call(Mean, {"src": src}, MeanInfo(dim, keepdim), out, device)
+    return call(check_mean, {"src": src}, MeanInfo(dim, keepdim), out, progress, device)
 
 
 def argmax(
@@ -171,7 +179,8 @@ def argmax(
     *,
     dtype: DTypeLike = "int64",
     out: Any = None,
+    progress: bool = False,
     device: Device | None = None,
 ) -> Any:
     """Return where along `dim` the first largest element is. A NaN counts as the largest."""
-    return call(Argmax, {"src": src}, ArgmaxInfo(dim, keepdim, dtype), out, device)
+    return call(check_argmax, {"src": src}, ArgmaxInfo(dim, keepdim, dtype), out, progress, device)

@@ -1,4 +1,4 @@
-"""The problem behind pooling and interpolation."""
+"""The Op behind pooling and interpolation."""
 
 import dataclasses
 import math
@@ -6,17 +6,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
-from ..core.operator import Infos
-from ..core.plan import Plan, Target
+from ..core.builder import PlanBuilder
+from ..core.op import Op
 from ..core.splitting import Box
-from ..core.tensor_info import TensorInfo
-from ..kernels.reduction import Pass, Plane, Reducer
+from ..core.tensor_info import Infos, TensorInfo
+from ..kernels.reduction import Pass, Plane, plan_pass
 from ..kernels.windows import Window
-from .base import LayerProblem, operands_of
 
 
 @dataclass(frozen=True)
-class Windowed(LayerProblem):
+class WindowOp(Op):
     """Up to three neighbouring axes have windows."""
 
     function: str
@@ -28,16 +27,19 @@ class Windowed(LayerProblem):
         shape = list(infos["src"].shape)
         shape[first_axis : first_axis + len(windows)] = [window.dst_size for window in windows]
         dst = TensorInfo(shape, infos["src"].dtype)
-        return cls(operands_of(infos), dst, function, first_axis, tuple(windows))
+        return cls(infos, dst, function, first_axis, tuple(windows))
 
-    def plan(self, target: Target) -> Plan:
+    def plan(self, builder: PlanBuilder) -> None:
         shape, dtype, count = self.dst.shape, self.dst.dtype.name, len(self.windows)
         outer, inner = shape[: self.first_axis], shape[self.first_axis + count :]
         windows = (type(self.windows[0])(),) * (3 - count) + self.windows
         src, dst = ({name: Plane(name, dtype)} for name in ("src", "dst"))
-        reducer = Reducer(target.limits)
-        reducer.add_pass(Pass(self.function, math.prod(outer), windows, math.prod(inner), src, dst))
-        return reducer.plan()
+        reduction = Pass(self.function, math.prod(outer), windows, math.prod(inner), src, dst)
+        plan_pass(builder, reduction)
+
+    @property
+    def work_per_output(self) -> int:
+        return math.prod(window.taps for window in self.windows)
 
     def sources(self, box: Box) -> dict[str, Box]:
         source = list(box)

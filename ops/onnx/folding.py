@@ -10,14 +10,14 @@ from onnx.reference import ReferenceEvaluator
 from wgpu_backend.errors import ValidationError
 
 from ..core.arrays import Array
-from .reader import Node
+from .reader import OnnxNode
 
 # Operators that meant something else before some opset.
 CHANGED_IN = {"Softmax": 13, "LogSoftmax": 13, "Hardmax": 13, "Resize": 11}
 RENAMED = {"value": "constant_value"}
 
 
-def fold(node: Node, arguments: Sequence[Array | None]) -> list[Array]:
+def fold(node: OnnxNode, arguments: Sequence[Array | None]) -> list[Array]:
     if node.schema.since_version < CHANGED_IN.get(node.kind, 0):
         raise ValidationError(f"on constants, it needs opset {CHANGED_IN[node.kind]} or later.")
     try:
@@ -28,7 +28,7 @@ def fold(node: Node, arguments: Sequence[Array | None]) -> list[Array]:
         raise ValidationError(f"it cannot be folded: {error}") from error
 
 
-def _in_newest_form(node: Node, arguments: Sequence[Any]) -> tuple[Any, dict[str, Array]]:
+def _in_newest_form(node: OnnxNode, arguments: Sequence[Any]) -> tuple[Any, dict[str, Array]]:
     """The evaluator knows a lone node only so. Many attributes have since become inputs."""
     newest = onnx.defs.get_schema(node.kind)
     positions, values = [each.name for each in newest.inputs], dict(enumerate(arguments))

@@ -13,10 +13,9 @@ from numpy.typing import ArrayLike, NDArray
 
 from wgpu_backend.errors import Error, ValidationError
 
-from ..core.checks import flag, one_of, speaking_for
+from ..core.checks import Status, flag, one_of, speaking_for
 from ..core.device import Device, check_device, default_device
-from ..core.status import Status
-from ..layers.base import FLOATS
+from ..layers.checks import FLOATS
 from .specs import Spec, check_inputs, listed
 
 if TYPE_CHECKING:

@@ -8,14 +8,23 @@ import numpy as np
 
 from wgpu_backend.errors import ValidationError
 
+from ..core.op import Checker
 from ..core.tensor_info import LARGEST_FLOAT32, TensorInfo
-from ..graph.builder import Builder, Value
+from ..graph.builder import GraphBuilder, Value
 from ..graph.graph import Ref
 from ..kernels.activation import Activation
-from ..layers.arithmetic import FLOAT32_SCALAR, Activate, Arithmetic, ArithmeticInfo
-from ..layers.matmul import Linear, MatMul, MatMulInfo
-from ..layers.normalization import BatchNorm, GroupNorm, InstanceNorm, NormInfo
-from ..layers.reductions import Argmax, ArgmaxInfo, Largest, Mean, MeanInfo, Softmax, SoftmaxInfo
+from ..layers.arithmetic import FLOAT32_SCALAR, ArithmeticInfo, check_activate, check_arithmetic
+from ..layers.matmul import MatMulInfo, check_linear, check_matmul
+from ..layers.normalization import NormInfo, check_batch_norm, check_group_norm, check_instance_norm
+from ..layers.reductions import (
+    ArgmaxInfo,
+    MeanInfo,
+    SoftmaxInfo,
+    check_amax,
+    check_argmax,
+    check_mean,
+    check_softmax,
+)
 from .rules import Options, lowers
 
 FUNCTIONS = {
@@ -44,7 +53,7 @@ ACTIVATIONS: dict[str, Callable[[Options], Activation]] = {
 NORM_RANKS = (2, 3, 4, 5)
 
 
-def combine(build: Builder, function: str, left: Value, right: Value) -> Value:
+def combine(build: GraphBuilder, function: str, left: Value, right: Value) -> Value:
     try:
         rank = len(np.broadcast_shapes(left.shape, right.shape))
     except ValueError:
@@ -58,7 +67,9 @@ def combine(build: Builder, function: str, left: Value, right: Value) -> Value:
         else build.in_order(each, order)
         for each in (left, right)
     )
-    return Value(build.call(Arithmetic, ArithmeticInfo(function), src=src, other=other), order)
+    return Value(
+        build.call(check_arithmetic, ArithmeticInfo(function), src=src, other=other), order
+    )
 
 
 def misfit(values: Sequence[Value], fault: str) -> ValidationError:
@@ -80,38 +91,38 @@ def common_order(values: list[Value]) -> tuple[int, ...]:
 
 
 @lowers(*FUNCTIONS, since=6)
-def arithmetic(build: Builder, options: Options, *values: Value) -> Value:
+def arithmetic(build: GraphBuilder, options: Options, *values: Value) -> Value:
     return functools.reduce(functools.partial(combine, build, FUNCTIONS[options["kind"]]), values)
 
 
 @lowers(*ACTIVATIONS, only={"approximate": ("none",)})
-def activation(build: Builder, options: Options, src: Value) -> Value:
-    return build.apply(Activate, ACTIVATIONS[options["kind"]](options), src)
+def activation(build: GraphBuilder, options: Options, src: Value) -> Value:
+    return build.apply(check_activate, ACTIVATIONS[options["kind"]](options), src)
 
 
 @lowers("Clip", parameters={1: "min", 2: "max"})
-def clip(build: Builder, options: Options, src: Value) -> Value:
+def clip(build: GraphBuilder, options: Options, src: Value) -> Value:
     bounds = options.number("min", -math.inf), options.number("max", math.inf)
     lower, upper = np.clip(bounds, -LARGEST_FLOAT32, LARGEST_FLOAT32)
-    return build.apply(Activate, Activation("lu_bounded_relu", upper, min(lower, upper)), src)
+    return build.apply(check_activate, Activation("lu_bounded_relu", upper, min(lower, upper)), src)
 
 
 @lowers("HardSigmoid")
-def hard_sigmoid(build: Builder, options: Options, src: Value) -> Value:
-    line = build.apply(Activate, Activation("linear", options["alpha"], options["beta"]), src)
-    return build.apply(Activate, Activation("bounded_relu", 1), line)
+def hard_sigmoid(build: GraphBuilder, options: Options, src: Value) -> Value:
+    line = build.apply(check_activate, Activation("linear", options["alpha"], options["beta"]), src)
+    return build.apply(check_activate, Activation("bounded_relu", 1), line)
 
 
 @lowers("PRelu")
-def prelu(build: Builder, _: Options, src: Value, slope: Value) -> Value:
+def prelu(build: GraphBuilder, _: Options, src: Value, slope: Value) -> Value:
     if slope.constant is not None and slope.constant.size == 1:
-        return build.apply(Activate, Activation("leaky_relu", slope.constant.item()), src)
+        return build.apply(check_activate, Activation("leaky_relu", slope.constant.item()), src)
     return combine(build, "prelu", src, slope)
 
 
 def _normalize(
-    build: Builder,
-    operator: type[BatchNorm | GroupNorm | InstanceNorm],
+    build: GraphBuilder,
+    checker: Checker,
     info: NormInfo,
     src: Value,
     **lists: Value,
@@ -122,24 +133,26 @@ def _normalize(
         for name, v in lists.items()
     }
     src = build.channels_last(src)
-    return Value(build.call(operator, info, src=src.ref, **inputs), src.order)
+    return Value(build.call(checker, info, src=src.ref, **inputs), src.order)
 
 
 @lowers("BatchNormalization", only={"training_mode": (0,), "spatial": (1,)}, ranks=NORM_RANKS)
-def batch_norm(build: Builder, options: Options, src: Value, *lists: Value) -> Value:
+def batch_norm(build: GraphBuilder, options: Options, src: Value, *lists: Value) -> Value:
     named = dict(zip(("weight", "bias", "mean", "variance"), lists, strict=True))
-    return _normalize(build, BatchNorm, NormInfo(eps=options["epsilon"]), src, **named)
+    return _normalize(build, check_batch_norm, NormInfo(eps=options["epsilon"]), src, **named)
 
 
 @lowers("GroupNormalization", ranks=NORM_RANKS, since=21)
-def group_norm(build: Builder, options: Options, src: Value, weight: Value, bias: Value) -> Value:
+def group_norm(
+    build: GraphBuilder, options: Options, src: Value, weight: Value, bias: Value
+) -> Value:
     info = NormInfo(num_groups=options["num_groups"], eps=options["epsilon"])
-    return _normalize(build, GroupNorm, info, src, weight=weight, bias=bias)
+    return _normalize(build, check_group_norm, info, src, weight=weight, bias=bias)
 
 
 @lowers("InstanceNormalization", ranks=NORM_RANKS)
 def instance_norm(
-    build: Builder, options: Options, src: Value, weight: Value, bias: Value
+    build: GraphBuilder, options: Options, src: Value, weight: Value, bias: Value
 ) -> Value:
     """PyTorch writes a group norm as this, between reshapes to (N, groups, -1) and back."""
     origin, groups = src.reshaped_from, src.shape[1]
@@ -152,7 +165,7 @@ def instance_norm(
         or bias.constant is None
     ):
         info = NormInfo(eps=options["epsilon"])
-        return _normalize(build, InstanceNorm, info, src, weight=weight, bias=bias)
+        return _normalize(build, check_instance_norm, info, src, weight=weight, bias=bias)
     weight, bias = (
         build.constant(each.repeat(origin.shape[1] // groups))
         for each in (weight.constant, bias.constant)
@@ -162,51 +175,53 @@ def instance_norm(
 
 
 @lowers("Softmax")
-def softmax(build: Builder, options: Options, src: Value) -> Value:
+def softmax(build: GraphBuilder, options: Options, src: Value) -> Value:
     axis = src.axis(options["axis"])
     if options["version"] >= 13:
-        return build.apply(Softmax, SoftmaxInfo(src.stored_axis(axis)), src)
+        return build.apply(check_softmax, SoftmaxInfo(src.stored_axis(axis)), src)
     # It used to span all axes from that one on.
     rows = build.reshape(src, (math.prod(src.shape[:axis]), math.prod(src.shape[axis:])))
-    return build.reshape(build.apply(Softmax, SoftmaxInfo(rows.stored_axis(1)), rows), src.shape)
+    return build.reshape(
+        build.apply(check_softmax, SoftmaxInfo(rows.stored_axis(1)), rows), src.shape
+    )
 
 
-def _without(build: Builder, value: Value, axes: list[int], options: Options) -> Value:
+def _without(build: GraphBuilder, value: Value, axes: list[int], options: Options) -> Value:
     dropped = [] if options.get("keepdims", 1) else [*map(value.axis, axes)]
     return build.reshape(value, [n for axis, n in enumerate(value.shape) if axis not in dropped])
 
 
 @lowers("ReduceMean", "ReduceMax", parameters={1: "axes"})
 @lowers("GlobalAveragePool", "GlobalMaxPool")
-def reduce(build: Builder, options: Options, src: Value) -> Value:
+def reduce(build: GraphBuilder, options: Options, src: Value) -> Value:
     axes = options.integers("axes")
     if not axes and options.get("noop_with_empty_axes"):
         return src
     axes = axes or [*range(2 if options["kind"].startswith("Global") else 0, src.rank)]
     info = MeanInfo([*map(src.stored_axis, axes)], keepdim=True)
-    reduced = build.apply(Largest if "Max" in options["kind"] else Mean, info, src)
+    reduced = build.apply(check_amax if "Max" in options["kind"] else check_mean, info, src)
     return _without(build, reduced, axes, options)
 
 
 @lowers("ArgMax", only={"select_last_index": (0,)})
-def argmax(build: Builder, options: Options, src: Value) -> Value:
+def argmax(build: GraphBuilder, options: Options, src: Value) -> Value:
     """The positions stay narrow until they are on the host."""
     size = src.shape[src.axis(options["axis"])]
     dtype = "uint8" if size <= 2**8 else "uint16" if size <= 2**16 else "int32"
     info = ArgmaxInfo(src.stored_axis(options["axis"]), keepdim=True, dtype=dtype)
-    return _without(build, build.apply(Argmax, info, src), [options["axis"]], options)
+    return _without(build, build.apply(check_argmax, info, src), [options["axis"]], options)
 
 
 @lowers("MatMul")
-def matmul(build: Builder, options: Options, src: Value, other: Value) -> Value:
-    operator, second = (Linear, "weight") if options.get("transB") else (MatMul, "other")
+def matmul(build: GraphBuilder, options: Options, src: Value, other: Value) -> Value:
+    checker, second = (check_linear, "weight") if options.get("transB") else (check_matmul, "other")
     operands = {"src": build.plain(src), second: build.plain(other)}
-    return Value.plain(build.call(operator, MatMulInfo(), **operands))
+    return Value.plain(build.call(checker, MatMulInfo(), **operands))
 
 
 @lowers("Gemm")
 def gemm(
-    build: Builder, options: Options, src: Value, other: Value, addend: Value | None = None
+    build: GraphBuilder, options: Options, src: Value, other: Value, addend: Value | None = None
 ) -> Value:
     """Constant factors and addends are folded into the weights and the bias later."""
 

@@ -8,18 +8,18 @@ import numpy as np
 
 from wgpu_backend.errors import ValidationError
 
+from ..conv.check import check_conv2d, check_conv3d, check_transposed2d, check_transposed3d
 from ..conv.geometry import same_padding
 from ..conv.info import ConvInfo, ConvTransposeInfo
-from ..conv.operators import ConvTranspose2d, ConvTranspose3d, DirectConv2d, DirectConv3d
 from ..core.arrays import Array
 from ..core.splitting import Shape
 from ..core.tensor_info import Quantization
-from ..graph.builder import Builder, Value
+from ..graph.builder import GraphBuilder, Value
 from ..graph.graph import Ref
 from ..kernels.windows import Sampling
-from ..layers.interpolation import Resample, check_lengths
-from ..layers.pooling import Pool2d, Pool3d, PoolInfo
-from ..layers.quantization import LEVEL_TYPES, Dequantize, Levels, Quantize
+from ..layers.interpolation import check_lengths, check_resample
+from ..layers.pooling import PoolInfo, check_pool2d, check_pool3d
+from ..layers.quantization import QUANTIZED_TYPES, check_dequantize, check_quantize
 from .rules import Options, lowers
 
 SPATIAL = {
@@ -48,7 +48,7 @@ class Geometry:
     def widened(self, numbers: Any, neutral: int) -> Shape:
         if len(numbers) != self.rank or not 1 <= self.rank <= 3:
             raise ValidationError(f"{tuple(numbers)} does not suit {self.rank} spatial axes.")
-        return (neutral,) * (self.rank == 1) + tuple(numbers)
+        return (neutral, *numbers) if self.rank == 1 else tuple(numbers)
 
     def per_axis(self, name: str, neutral: int) -> Shape:
         return self.widened(self.options.integers(name, [neutral] * self.rank), neutral)
@@ -64,25 +64,25 @@ class Geometry:
         pairs = map(same_padding, self.sizes, self.strides, self.extents)
         return [(b, a) if self.options["auto_pad"] == "SAME_LOWER" else (a, b) for a, b in pairs]
 
-    def expand(self, build: Builder, value: Value) -> Value:
+    def expand(self, build: GraphBuilder, value: Value) -> Value:
         return build.reshape(value, value.shape[:2] + self.widened(value.shape[2:], 1))
 
-    def result(self, build: Builder, dst: Ref, like: Value) -> Value:
+    def result(self, build: GraphBuilder, dst: Ref, like: Value) -> Value:
         value = Value(dst.viewed(dst.info.shape), like.order)
         return build.reshape(value, value.shape[:2] + value.shape[-self.rank :])
 
 
 def _convolve(
-    build: Builder,
+    build: GraphBuilder,
     options: Options,
     src: Value,
     weights: Value,
     bias: Value | None,
-    levels: tuple[Quantization | None, ...] = (None, None, None),
+    quantizations: tuple[Quantization | None, ...] = (None, None, None),
 ) -> Value:
     geometry = Geometry(options, src, weights.shape[2:])
     padding = geometry.padding()
-    if src.padded_from and src.padded_from[1][:2] == [(0, 0)] * 2 and levels[0] is None:
+    if src.padded_from and src.padded_from[1][:2] == [(0, 0)] * 2 and quantizations[0] is None:
         src, amounts = src.padded_from
         for axis in range(-geometry.rank, 0):
             padding[axis] = padding[axis][0] + amounts[axis][0], padding[axis][1] + amounts[axis][1]
@@ -92,16 +92,16 @@ def _convolve(
         dilation=geometry.dilations,
         groups=options["group"],
         weights_layout=f"OI{geometry.axes}",
-        dst_quantization=levels[2],
+        dst_quantization=quantizations[2],
         fast_math=build.fast_math,
     )
     src = build.channels_last(geometry.expand(build, src))
     kernel = build.plain(geometry.expand(build, weights))
     dst = build.call(
-        DirectConv3d if geometry.is_3d else DirectConv2d,
+        check_conv3d if geometry.is_3d else check_conv2d,
         info,
-        src=src.ref.viewed(src.ref.info.shape, levels[0]),
-        weights=kernel.viewed(kernel.info.shape, levels[1]),
+        src=src.ref.viewed(src.ref.info.shape, quantizations[0]),
+        weights=kernel.viewed(kernel.info.shape, quantizations[1]),
         bias=bias.ref if bias else None,
     )
     return geometry.result(build, dst, src)
@@ -109,7 +109,7 @@ def _convolve(
 
 @lowers("Conv", **SPATIAL)
 def conv(
-    build: Builder, options: Options, src: Value, weights: Value, bias: Value | None = None
+    build: GraphBuilder, options: Options, src: Value, weights: Value, bias: Value | None = None
 ) -> Value:
     return _convolve(build, options, src, weights, bias)
 
@@ -117,11 +117,11 @@ def conv(
 @lowers(
     "QLinearConv",
     parameters={1: "x_scale", 2: "x_zero", 4: "w_scale", 5: "w_zero", 6: "y_scale", 7: "y_zero"},
-    types=LEVEL_TYPES,
+    types=QUANTIZED_TYPES,
     **SPATIAL,
 )
 def quantized_conv(
-    build: Builder, options: Options, src: Value, weights: Value, bias: Value | None = None
+    build: GraphBuilder, options: Options, src: Value, weights: Value, bias: Value | None = None
 ) -> Value:
     if options["y_zero"].dtype != src.dtype:
         raise ValidationError(f"the result must be {src.dtype}, as the input is.")
@@ -131,8 +131,8 @@ def quantized_conv(
         shift = 128 if src.dtype == np.uint8 else -128
         weights = build.constant((weights.constant.astype(int) + shift).astype(src.dtype))
         options["w_zero"] = options["w_zero"].astype(int) + shift
-    levels = tuple(_quantization(options, name) for name in "xwy")
-    return _convolve(build, options, src, weights, bias, levels)
+    quantizations = tuple(_quantization(options, name) for name in "xwy")
+    return _convolve(build, options, src, weights, bias, quantizations)
 
 
 def _quantization(options: Options, name: str) -> Quantization:
@@ -144,24 +144,26 @@ def _quantization(options: Options, name: str) -> Quantization:
 
 
 @lowers("QuantizeLinear", parameters={1: "y_scale", 2: "y_zero"}, only={"output_dtype": (0, 2, 3)})
-def quantize_linear(build: Builder, options: Options, src: Value) -> Value:
+def quantize_linear(build: GraphBuilder, options: Options, src: Value) -> Value:
     default = np.int8(0) if options.get("output_dtype") == 3 else np.uint8(0)
     dtype = options.get("y_zero", default).dtype
-    if dtype.name not in LEVEL_TYPES:
+    if dtype.name not in QUANTIZED_TYPES:
         raise ValidationError(f"the result is {dtype}; expected uint8 or int8.")
-    dst = build.call(Quantize, Levels(_quantization(options, "y"), dtype), src=src.ref)
+    dst = build.call(check_quantize, (_quantization(options, "y"), dtype), src=src.ref)
     return Value(dst.viewed(dst.info.shape), src.order)
 
 
-@lowers("DequantizeLinear", parameters={1: "x_scale", 2: "x_zero"}, types=LEVEL_TYPES)
-def dequantize_linear(build: Builder, options: Options, src: Value) -> Value:
-    levels = src.ref.viewed(src.ref.info.shape, _quantization(options, "x"))
-    return build.cast(build.apply(Dequantize, None, replace(src, ref=levels)), build.precision)
+@lowers("DequantizeLinear", parameters={1: "x_scale", 2: "x_zero"}, types=QUANTIZED_TYPES)
+def dequantize_linear(build: GraphBuilder, options: Options, src: Value) -> Value:
+    quantized = src.ref.viewed(src.ref.info.shape, _quantization(options, "x"))
+    return build.cast(
+        build.apply(check_dequantize, None, replace(src, ref=quantized)), build.precision
+    )
 
 
 @lowers("ConvTranspose", **SPATIAL)
 def conv_transpose(
-    build: Builder, options: Options, src: Value, weights: Value, bias: Value | None = None
+    build: GraphBuilder, options: Options, src: Value, weights: Value, bias: Value | None = None
 ) -> Value:
     geometry = Geometry(options, src, weights.shape[2:])
     padding, extras = geometry.explicit_padding(), list(geometry.per_axis("output_padding", 0))
@@ -186,7 +188,7 @@ def conv_transpose(
     )
     src = build.channels_last(geometry.expand(build, src))
     dst = build.call(
-        ConvTranspose3d if geometry.is_3d else ConvTranspose2d,
+        check_transposed3d if geometry.is_3d else check_transposed2d,
         info,
         src=src.ref,
         weights=build.plain(geometry.expand(build, weights)),
@@ -196,7 +198,7 @@ def conv_transpose(
 
 
 @lowers("MaxPool", "AveragePool", **SPATIAL)
-def pool(build: Builder, options: Options, src: Value) -> Value:
+def pool(build: GraphBuilder, options: Options, src: Value) -> Value:
     geometry = Geometry(options, src, tuple(options["kernel_shape"]))
     info = PoolInfo(
         "max" if options["kind"] == "MaxPool" else "average",
@@ -208,7 +210,7 @@ def pool(build: Builder, options: Options, src: Value) -> Value:
         count_include_pad=bool(options.get("count_include_pad")),
     )
     src = build.channels_last(geometry.expand(build, src))
-    dst = build.call(Pool3d if geometry.is_3d else Pool2d, info, src=src.ref)
+    dst = build.call(check_pool3d if geometry.is_3d else check_pool2d, info, src=src.ref)
     return geometry.result(build, dst, src)
 
 
@@ -230,7 +232,7 @@ def pool(build: Builder, options: Options, src: Value) -> Value:
     },
     since=11,
 )
-def resize(build: Builder, options: Options, src: Value) -> Value:
+def resize(build: GraphBuilder, options: Options, src: Value) -> Value:
     sizes = src.ref.info.shape
     changed = {
         axis: Sampling.at(_positions(options, sizes[axis], resized, scale), sizes[axis])
@@ -240,7 +242,7 @@ def resize(build: Builder, options: Options, src: Value) -> Value:
     while changed:  # One call takes up to three neighbouring axes.
         axes = range(min(changed), max(axis for axis in changed if axis < min(changed) + 3) + 1)
         samplings = [changed.pop(a, Sampling.at(np.arange(sizes[a]), sizes[a])) for a in axes]
-        src = build.apply(Resample, (axes.start, samplings), src)
+        src = build.apply(check_resample, (axes.start, samplings), src)
     return src
 
 

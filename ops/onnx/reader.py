@@ -21,7 +21,7 @@ STANDARD_DOMAINS = ("", "ai.onnx")
 
 
 @dataclass(frozen=True, eq=False)
-class Node:
+class OnnxNode:
     """`schema` is None for an operator that the standard does not have."""
 
     proto: Any
@@ -62,21 +62,21 @@ class Node:
 
 
 @dataclass(frozen=True)
-class Graph:
+class OnnxGraph:
     """Nodes come after those that they read. `inferred` is what is known of values between them."""
 
     opset: int
-    nodes: Sequence[Node]
+    nodes: Sequence[OnnxNode]
     constants: Arrays
     inputs: tuple[Spec, ...]
     outputs: tuple[Spec, ...]
     inferred: Mapping[str, Spec]
 
     @property
-    def producers(self) -> dict[str, Node]:
+    def producers(self) -> dict[str, OnnxNode]:
         return {name: node for node in self.nodes for name in node.outputs if name}
 
-    def giving(self, outputs: Iterable[Spec], *more: Node) -> Self:
+    def giving(self, outputs: Iterable[Spec], *more: OnnxNode) -> Self:
         """The graph with these outputs, and only the nodes that they need."""
         outputs, nodes = tuple(outputs), []
         needed = {spec.name for spec in outputs}
@@ -95,7 +95,7 @@ class Graph:
         return self.giving(outputs, *(_node_of(proto, self.opset) for proto in protos))
 
 
-def read_graph(path: Path) -> Graph:
+def read_graph(path: Path) -> OnnxGraph:
     model = _read_model(path)
     opset = next(
         (each.version for each in model.opset_import if each.domain in STANDARD_DOMAINS), 0
@@ -124,7 +124,7 @@ def read_graph(path: Path) -> Graph:
     typed = [_spec_of(each) for each in graph.value_info if each.type.tensor_type.elem_type]
     inferred = {spec.name: spec for spec in (*typed, *inputs, *outputs)}
     nodes = [_node_of(proto, opset) for proto in graph.node]
-    result = Graph(opset, nodes, constants, inputs, outputs, inferred)
+    result = OnnxGraph(opset, nodes, constants, inputs, outputs, inferred)
     _check_order(result, path)
     return result.giving(outputs)
 
@@ -138,9 +138,9 @@ def _read_model(path: Path) -> Any:
         raise ValidationError(f"{path} is not an ONNX model, or is cut short.") from None
 
 
-def _node_of(proto: Any, opset: int) -> Node:
+def _node_of(proto: Any, opset: int) -> OnnxNode:
     is_known = proto.domain in STANDARD_DOMAINS and onnx.defs.has(proto.op_type, opset)
-    return Node(proto, onnx.defs.get_schema(proto.op_type, opset) if is_known else None)
+    return OnnxNode(proto, onnx.defs.get_schema(proto.op_type, opset) if is_known else None)
 
 
 def _spec_of(value: Any) -> Spec:
@@ -156,7 +156,7 @@ def _spec_of(value: Any) -> Spec:
     return Spec(value.name, shape if tensor.HasField("shape") else None, dtype)
 
 
-def _check_order(graph: Graph, path: Path) -> None:
+def _check_order(graph: OnnxGraph, path: Path) -> None:
     known = {"", *graph.constants, *(spec.name for spec in graph.inputs)}
     steps = [(str(node), node.inputs, node.outputs) for node in graph.nodes]
     for reader, inputs, outputs in [*steps, ("an output", [s.name for s in graph.outputs], ())]:

@@ -7,9 +7,9 @@ from typing import Any, TypeVar
 import numpy as np
 
 from ..graph.builder import Value
-from ..layers.base import FLOATS
+from ..layers.checks import FLOATS
 
-# Takes a Builder, the node's Options, and a Value or None for each input that is no parameter.
+# Takes a GraphBuilder, the node's Options, and a Value or None for each input that is no parameter.
 Lowering = Callable[..., Value | Sequence[Value]]
 Function = TypeVar("Function", bound=Lowering)
 

@@ -10,7 +10,7 @@ from wgpu_backend.errors import ValidationError
 from ..core.arrays import Array, Arrays
 from ..core.splitting import Shape
 from ..scans.blending import blend, check_window
-from .reader import Graph, Node
+from .reader import OnnxGraph, OnnxNode
 from .runner import Runner
 from .specs import Spec
 from .tracing import Tracer
@@ -53,8 +53,8 @@ def blended_shapes(runner: Runner, inputs: Mapping[str, Array], given: Any) -> d
     }
 
 
-def _last_argmax(graph: Graph, output: Spec) -> Node | None:
-    """The ArgMax over channels that an output is, but for its type."""
+def _last_argmax(graph: OnnxGraph, output: Spec) -> OnnxNode | None:
+    """Return the channel ArgMax that produces `output`, looking through Casts."""
     producers = graph.producers
     node, is_moved = producers.get(output.name), False
     while node is not None and node.kind in ("Cast", "Identity", *MOVES):
@@ -64,7 +64,7 @@ def _last_argmax(graph: Graph, output: Spec) -> Node | None:
     if node is not None and is_argmax and not is_moved:
         scores = graph.inferred.get(node.inputs[0])
         axis, rank = node.attributes["axis"], len(scores.shape or ()) if scores else 0
-        if 1 in (axis, axis + rank * (axis < 0)):
+        if (axis + rank if axis < 0 else axis) == 1:
             return node
     if is_argmax or output.dtype.kind != "f":
         raise ValidationError(

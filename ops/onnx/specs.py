@@ -36,7 +36,7 @@ def check_shape(spec: Spec, shape: Shape) -> None:
         advice = " Resize it or, if the model keeps the size, give that as window= or --window."
         raise ValidationError(
             f"the input {spec.name!r} has shape {shape}; expected {spec.shape}."
-            + advice * only_in_space
+            + (advice if only_in_space else "")
         )
 
 

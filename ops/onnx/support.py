@@ -6,7 +6,7 @@ import onnx
 
 from ..core.checks import one_line
 from . import nodes_math, nodes_shapes, nodes_windows  # noqa: F401 (they fill RULES)
-from .reader import Graph, Node
+from .reader import OnnxGraph, OnnxNode
 from .rules import RULES, Rule
 
 # Older opsets broadcast differently, and newer ones may have attributes that would be ignored.
@@ -19,11 +19,11 @@ class Survey:
     """A plan is made for the values of the `host_inputs`, which nodes take as parameters."""
 
     host_inputs: frozenset[str]
-    folded: frozenset[Node]
-    refusals: dict[Node, str]
+    folded: frozenset[OnnxNode]
+    refusals: dict[OnnxNode, str]
 
 
-def survey(graph: Graph) -> Survey:
+def survey(graph: OnnxGraph) -> Survey:
     host_inputs = _host_inputs(graph)
     on_host = {"", *graph.constants, *host_inputs}
     used = {name for node in graph.nodes for name in node.inputs if name}
@@ -43,7 +43,7 @@ def survey(graph: Graph) -> Survey:
     return Survey(host_inputs, frozenset(folded), refusals)
 
 
-def _host_inputs(graph: Graph) -> frozenset[str]:
+def _host_inputs(graph: OnnxGraph) -> frozenset[str]:
     """The scalars and lists among the graph's inputs that a parameter is computed from."""
     needed: set[str] = set()
     for node in reversed(graph.nodes):
@@ -55,7 +55,7 @@ def _host_inputs(graph: Graph) -> frozenset[str]:
     return frozenset(needed.intersection(lists))
 
 
-def _is_pure(node: Node) -> bool:
+def _is_pure(node: OnnxNode) -> bool:
     is_random = node.kind.startswith("Random") or node.kind in (
         "Bernoulli",
         "Multinomial",
@@ -65,7 +65,7 @@ def _is_pure(node: Node) -> bool:
     return node.schema is not None and not is_random and not has_subgraph
 
 
-def _why_invalid(node: Node, graph: Graph) -> str | None:
+def _why_invalid(node: OnnxNode, graph: OnnxGraph) -> str | None:
     context = onnx.checker.C.CheckerContext()
     context.ir_version, context.opset_imports = onnx.IR_VERSION, {"": graph.opset}
     try:
@@ -76,7 +76,7 @@ def _why_invalid(node: Node, graph: Graph) -> str | None:
 
 
 def _why_unsupported(
-    node: Node, rule: Rule, graph: Graph, on_host: set[str], used: set[str]
+    node: OnnxNode, rule: Rule, graph: OnnxGraph, on_host: set[str], used: set[str]
 ) -> str | None:
     if node.schema.since_version < rule.since:
         return f"it needs opset {rule.since} or later."

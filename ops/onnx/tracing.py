@@ -1,4 +1,4 @@
-"""Turns a graph into calls, for given shapes of its inputs. Needs no device."""
+"""Turns an ONNX graph into ours, for given shapes of its inputs. Needs no device."""
 
 from collections.abc import Mapping, Sequence
 
@@ -10,12 +10,12 @@ from ..core.arrays import Array
 from ..core.checks import one_line, speaking_for
 from ..core.splitting import Shape
 from ..core.tensor_info import TensorInfo
-from ..graph.builder import Builder, Value
+from ..graph.builder import GraphBuilder, Value
 from ..graph.fusion import fused
-from ..graph.graph import Ref, Trace
-from ..layers.base import FLOATS
+from ..graph.graph import Graph, Ref
+from ..layers.checks import FLOATS
 from .folding import fold
-from .reader import Graph, Node
+from .reader import OnnxGraph, OnnxNode
 from .rules import RULES, Options
 from .support import OPSETS, survey
 
@@ -23,7 +23,9 @@ Known = Value | Array
 
 
 class Tracer:
-    def __init__(self, graph: Graph, precision: str = "float32", fast_math: bool = False) -> None:
+    def __init__(
+        self, graph: OnnxGraph, precision: str = "float32", fast_math: bool = False
+    ) -> None:
         if graph.opset not in OPSETS:
             raise ValidationError(
                 f"the model has opset {graph.opset}; expected {OPSETS[0]} to {OPSETS[-1]}."
@@ -41,7 +43,7 @@ class Tracer:
             and spec.name not in self.survey.host_inputs
         }
         refusals = dict(self.survey.refusals)
-        self._visit_all(Builder(self.precision, self.fast_math), shapes, {}, refusals)
+        self._visit_all(GraphBuilder(self.precision, self.fast_math), shapes, {}, refusals)
         if refusals:
             lines = [
                 f"\n  {node}: {refusals[node]}" for node in self.graph.nodes if node in refusals
@@ -49,9 +51,9 @@ class Tracer:
             count = "1 node is" if len(lines) == 1 else f"{len(lines)} nodes are"
             raise ValidationError(f"{count} not supported:{''.join(lines)}")
 
-    def trace(self, shapes: Mapping[str, Shape], host_inputs: Mapping[str, Array]) -> Trace:
-        build = Builder(self.precision, self.fast_math)
-        refusals: dict[Node, str] = {}
+    def trace(self, shapes: Mapping[str, Shape], host_inputs: Mapping[str, Array]) -> Graph:
+        build = GraphBuilder(self.precision, self.fast_math)
+        refusals: dict[OnnxNode, str] = {}
         inputs, known = self._visit_all(build, shapes, host_inputs, refusals)
         for node, reason in refusals.items():
             given = ", ".join(f"{name!r} of shape {shape}" for name, shape in shapes.items())
@@ -61,15 +63,15 @@ class Tracer:
             value, build.label = known[spec.name], f"the output {spec.name!r}"
             if isinstance(value, Value) and spec.dtype.name in FLOATS:
                 value = build.cast(value, spec.dtype.name)
-            outputs[spec.name] = build.plain(value) if isinstance(value, Value) else value
-        return fused(Trace(inputs, build.calls, outputs))
+            outputs[spec.name] = build.output(value) if isinstance(value, Value) else value
+        return fused(Graph(inputs, build.nodes, outputs))
 
     def _visit_all(
         self,
-        build: Builder,
+        build: GraphBuilder,
         shapes: Mapping[str, Shape],
         host_inputs: Mapping[str, Array],
-        refusals: dict[Node, str],
+        refusals: dict[OnnxNode, str],
     ) -> tuple[dict[str, Ref], dict[str, Known]]:
         """Skip the nodes that lack an input, and add those that fail to `refusals`."""
         known: dict[str, Known] = {**self.graph.constants, **host_inputs}
@@ -99,7 +101,7 @@ class Tracer:
                 known.update(zip(node.outputs, results, strict=False))
         return inputs, known
 
-    def _check_types(self, node: Node, arguments: Sequence[Known | None]) -> None:
+    def _check_types(self, node: OnnxNode, arguments: Sequence[Known | None]) -> None:
         for name, each in zip(node.inputs, arguments, strict=True):
             spec = self.graph.inferred.get(name)
             if (
@@ -119,7 +121,9 @@ def _on_host(value: Known | None) -> Array | None:
     return np.broadcast_to(False, value.shape) if isinstance(value, Value) else value
 
 
-def _lower(build: Builder, node: Node, arguments: Sequence[Known | None]) -> Sequence[Known]:
+def _lower(
+    build: GraphBuilder, node: OnnxNode, arguments: Sequence[Known | None]
+) -> Sequence[Known]:
     rule, build.label = RULES[node.kind], str(node)
     options = Options(
         node.attributes,

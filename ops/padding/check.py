@@ -1,17 +1,20 @@
 """The contract of pad."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from wgpu_backend.errors import ValidationError
 
 from ..core.arrays import as_array, converted
-from ..core.checks import MAX_ADDRESSABLE_BYTES, check_addressable, check_info, one_of, require
+from ..core.checks import check_info, one_of, require
+from ..core.op import Op, checker
 from ..core.tensor_info import (
+    Infos,
     TensorInfo,
     has_channel_scales,
     is_integer,
@@ -19,19 +22,32 @@ from ..core.tensor_info import (
     scale_axis,
     scales_of,
 )
-from .info import MODES, PadInfo
+from .op import PadOp
+
+Amounts = ArrayLike | Mapping[int, int | Sequence[int]]
+
+
+MODES = ("constant", "reflect", "symmetric", "edge", "wrap")
 
 
 @dataclass(frozen=True)
-class PadProblem:
-    src: TensorInfo
-    dst: TensorInfo
-    amounts: tuple[tuple[int, int], ...]
-    mode: str
-    fill: bytes  # one element
+class PadInfo:
+    """The options of a pad. They are checked by `validate` and `configure`, not here.
+
+    Attributes:
+        padding: As in `numpy.pad`: a number, one (before, after) pair, a pair for each axis, or a
+            dict from axes to those. A negative amount crops, after the others have been padded.
+        mode: "constant", "reflect", "symmetric", "edge" or "wrap", with NumPy's meanings.
+        value: The constant, as a real number: 0 pads a quantised tensor with its zero point.
+    """
+
+    padding: Amounts
+    mode: str = "constant"
+    value: float = 0
 
 
-def check_pad(infos: Mapping[str, TensorInfo], options: object) -> PadProblem:
+@checker("Pad")
+def check_pad(infos: Infos, options: object) -> Op:
     info = check_info(options, PadInfo)
     require(infos, "src")
     src = infos["src"]
@@ -49,21 +65,7 @@ def check_pad(infos: Mapping[str, TensorInfo], options: object) -> PadProblem:
         )
     dst = TensorInfo(shape, src.dtype, src.quantization)
     fill = _check_value(info.value, src) if mode == "constant" else bytes(src.dtype.itemsize)
-    return PadProblem(src, dst, amounts, mode, fill)
-
-
-def check_size(problem: PadProblem) -> PadProblem:
-    """What one run can take. The function cuts larger host arrays into parts that pass this."""
-    src, dst = problem.src, problem.dst
-    check_addressable("src", src)
-    check_addressable("dst", dst)
-    for axis, (size, pair) in enumerate(zip(src.shape, problem.amounts, strict=True)):
-        # The shader counts positions in the padded axis, which cropping may hide from dst.
-        uncropped = size + sum(max(amount, 0) for amount in pair)
-        step = math.prod(dst.shape[axis + 1 :]) * src.dtype.itemsize
-        if uncropped > max(size, dst.shape[axis]) and uncropped * step > MAX_ADDRESSABLE_BYTES:
-            raise ValidationError(f"padding {pair} takes axis {axis} past 4 GiB before it crops.")
-    return problem
+    return PadOp(infos, dst, amounts, mode, fill)
 
 
 def _check_amounts(padding: Any, rank: int) -> tuple[tuple[int, int], ...]:

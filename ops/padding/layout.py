@@ -1,12 +1,12 @@
 """A pad as the shader sees it: rows of blocks of bytes, with unchanged axes merged."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 from ..core.splitting import ceil_div
-from .check import PadProblem
+from ..core.tensor_info import TensorInfo
 
 Interval = tuple[int, int]  # start and end
 
@@ -48,16 +48,14 @@ class Layout:
     mode: str
 
     @classmethod
-    def of(cls, problem: PadProblem) -> Self:
+    def of(cls, src: TensorInfo, amounts: Sequence[tuple[int, int]], mode: str) -> Self:
         axes: list[Axis] = []
-        for size, (before, after) in zip(problem.src.shape, problem.amounts, strict=True):
+        for size, (before, after) in zip(src.shape, amounts, strict=True):
             if before == after == 0 and axes and axes[-1].is_unchanged:
                 size *= axes.pop().size
             axes.append(Axis(size, max(before, 0), max(-before, 0), before + size + after))
         inner = axes.pop().size if axes and axes[-1].is_unchanged else 1
-        return cls(
-            tuple(axes) or (Axis(1, 0, 0, 1),), inner * problem.src.dtype.itemsize, problem.mode
-        )
+        return cls(tuple(axes) or (Axis(1, 0, 0, 1),), inner * src.dtype.itemsize, mode)
 
     @property
     def row_in_bytes(self) -> Axis:

@@ -7,9 +7,8 @@ from collections.abc import Iterable
 
 from wgpu_backend.limits import VECTOR_BYTES, WORK_PER_BYTE, Limits
 
-from ..core.plan import Dispatch, Param, Plan, Range, Shader
+from ..core.plan import Dispatch, Param, Range, Shader
 from ..core.splitting import Memory, ceil_div, fold_grid, largest_count, runs
-from .check import PadProblem
 from .layout import Interval, Layout
 
 MAX_THREADS = 256
@@ -17,18 +16,17 @@ VECTORS_PER_THREAD = 2
 WORK_PER_VECTOR = 2 * VECTOR_BYTES * WORK_PER_BYTE
 
 
-def plan_pad(problem: PadProblem, limits: Limits) -> Plan:
-    if problem.dst.nbytes == 0:
-        return Plan()
-    layout = Layout.of(problem)
+def plan_pad(
+    layout: Layout, src_bytes: int, dst_bytes: int, fill: bytes, limits: Limits
+) -> list[Dispatch]:
     row, outer_axes = layout.row_in_bytes, layout.axes[-2::-1]
-    src = Memory("src", problem.src.nbytes, 1, limits)
-    dst = Memory("dst", ceil_div(problem.dst.nbytes, VECTOR_BYTES), VECTOR_BYTES, limits)
+    src = Memory("src", src_bytes, 1, limits)
+    dst = Memory("dst", ceil_div(dst_bytes, VECTOR_BYTES), VECTOR_BYTES, limits)
     # The list of seams takes a word of workgroup memory for each vector, and one for its length.
     room = (limits.max_compute_workgroup_storage_size // 4 - 1) // VECTORS_PER_THREAD
     threads = min(MAX_THREADS, limits.threads, 1 << room.bit_length() - 1)
     # Seams fall on multiples of this. Inside a constant's padding there are none between blocks.
-    grain = math.gcd(*row) if problem.mode == "constant" else layout.block_bytes
+    grain = math.gcd(*row) if layout.mode == "constant" else layout.block_bytes
     unit = VECTOR_BYTES if grain % VECTOR_BYTES == 0 else math.gcd(grain, 4)
 
     def workgroups(vectors: int) -> int:
@@ -45,12 +43,12 @@ def plan_pad(problem: PadProblem, limits: Limits) -> Plan:
 
     steps = []
     for first, vectors in runs(dst.length, largest_count(dst.length, fits)):
-        end = min((first + vectors) * VECTOR_BYTES, problem.dst.nbytes)
+        end = min((first + vectors) * VECTOR_BYTES, dst_bytes)
         windows = _windows(src, layout.sources(first * VECTOR_BYTES, end))
         dst_range, dst_base = dst.bind(first, vectors)
         shader = Shader.of(
             "pad.wgsl",
-            mode=problem.mode,
+            mode=layout.mode,
             unit=unit,
             # Two special cases that save the seams their divisions.
             repeats=layout.repeats,
@@ -65,7 +63,7 @@ def plan_pad(problem: PadProblem, limits: Limits) -> Plan:
             params: dict[str, Param] = {
                 "outer_axes": tuple(itertools.chain(*outer_axes)) or (0, 0, 0, 0),
                 "row": row,
-                "fill": struct.unpack("<4I", problem.fill * (VECTOR_BYTES // len(problem.fill))),
+                "fill": struct.unpack("<4I", fill * (VECTOR_BYTES // len(fill))),
                 "block_bytes": layout.block_bytes,
                 "first_vector": first,
                 "vectors": vectors,
@@ -76,7 +74,7 @@ def plan_pad(problem: PadProblem, limits: Limits) -> Plan:
             grid = fold_grid(workgroups(vectors), limits)
             ranges = {"src": window, "dst": dst_range}
             steps.append(Dispatch(shader, ranges, params, grid, vectors * WORK_PER_VECTOR))
-    return Plan(steps)
+    return steps
 
 
 def _windows(src: Memory, needed: Iterable[Interval]) -> list[Range]:

@@ -3,16 +3,17 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
-
-import numpy as np
 
 from wgpu_backend.errors import ValidationError
 
-from ..core.checks import check_info, flag, one_of, require
-from ..core.splitting import Shape
-from ..core.tensor_info import TensorInfo
-from .info import ScatterInfo
+from ..core.builder import PlanBuilder
+from ..core.checks import check_addressable, check_info, flag, one_of, require
+from ..core.device import Device
+from ..core.op import Op, checker
+from ..core.splitting import Box, Region, Shape
+from ..core.tensor_info import Infos
+from .plan import plan_scatter
+from .problem import ScatterProblem
 
 FUNCTIONS = ("update", "add", "sub", "mul", "max", "min")
 DTYPES = ("float32", "float16", "int32", "uint32", "int16", "uint16", "int8", "uint8")
@@ -21,29 +22,40 @@ MAX_TUPLES = 2**36
 
 
 @dataclass(frozen=True)
-class ScatterProblem:
-    """`dst` is a list of blocks, each of `columns` elements. An index tuple selects one."""
+class ScatterInfo:
+    """The options of a scatter. They are checked by `validate` and `configure`, not here.
 
-    dst: TensorInfo
-    indexed_shape: Shape
-    tuples: int
-    index_dtype: np.dtype[Any]
-    has_one_update: bool  # a scalar, for every element
-    function: str
-    starts_from_zero: bool
-    wraps_negative: bool
-    is_deterministic: bool
+    Attributes:
+        function: How an update meets what is there: "update" (replaces it), "add", "sub", "mul",
+            "max" or "min".
+        zero_initialization: Start from zeros instead of `src`, which may then be None.
+        negative: "skip" treats a negative index as out of range. "wrap" counts it from the end.
+        deterministic: False lets float32 add and sub take any order and grouping, for speed.
+    """
 
-    @property
-    def blocks(self) -> int:
-        return math.prod(self.indexed_shape)
-
-    @property
-    def columns(self) -> int:
-        return math.prod(self.dst.shape[len(self.indexed_shape) :])
+    function: str = "update"
+    zero_initialization: bool = False
+    negative: str = "skip"
+    deterministic: bool = True
 
 
-def check_scatter(infos: Mapping[str, TensorInfo], options: object) -> ScatterProblem:
+@dataclass(frozen=True)
+class ScatterOp(ScatterProblem):
+    def plan(self, builder: PlanBuilder) -> None:
+        plan_scatter(builder, self)
+
+    def sources(self, box: Box) -> Mapping[str, Region]:
+        raise NotImplementedError("Any update may land in any box, so `ScatterStream` cuts these.")
+
+    def check_size(self, device: Device | None) -> None:
+        for name, info in self.tensors.items():
+            check_addressable(name, info)
+        super().check_size(device)
+
+
+@checker("Scatter")
+def check_scatter(infos: Infos, options: object) -> Op:
+    """`infos` may hold dst, for its shape."""
     info = check_info(options, ScatterInfo)
     starts_from_zero = flag("zero_initialization", info.zero_initialization)
     require(infos, "updates", "indices")
@@ -73,7 +85,8 @@ def check_scatter(infos: Mapping[str, TensorInfo], options: object) -> ScatterPr
             f"updates has shape {updates.shape}; expected {expected}: a block of "
             f"{dst.shape[length:]} for each of the {batch} index tuples."
         )
-    return ScatterProblem(
+    return ScatterOp(
+        inputs={name: each for name, each in infos.items() if name != "dst"},
         dst=dst,
         indexed_shape=dst.shape[:length],
         tuples=math.prod(batch),
@@ -91,7 +104,7 @@ def split_index_shape(shape: Shape) -> tuple[Shape, int]:
     return (shape[:-1], shape[-1]) if len(shape) > 1 else (shape, 1)
 
 
-def _check_types(infos: Mapping[str, TensorInfo], target: str) -> None:
+def _check_types(infos: Infos, target: str) -> None:
     for name, info in infos.items():
         if info.quantization is not None:
             raise ValidationError(f"{name} is quantised; expected a tensor without quantisation.")

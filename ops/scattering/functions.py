@@ -1,7 +1,8 @@
 """Scatter in one call, with NumPy's conveniences."""
 
-from collections.abc import Iterator, Sequence
-from typing import Any
+import functools
+from collections.abc import Sequence
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -10,25 +11,17 @@ from wgpu_backend.errors import ValidationError
 
 from ..core.arrays import converted, is_untyped
 from ..core.checks import flag, speaking_for
-from ..core.device import Device, check_device, default_device
-from ..core.operator import common_device, tensors_among
-from ..core.tensor import Tensor
-from ..core.tensor_info import TensorInfo
-from ..host.out import check_out
-from ..host.sources import (
-    Source,
-    as_source,
-    check_all_fit,
-    deliver,
-    info_of,
-    loaded,
-    new_result,
-    slab_bytes,
-)
-from .check import check_scatter
+from ..core.device import Device
+from ..core.op import Checker, Op
+from ..core.tensor import Tensor, tensors_among
+from ..core.tensor_info import Infos, TensorInfo
+from ..host.call import call
+from ..host.evaluate import Call, run_whole
+from ..host.out import check_apart
+from ..host.sources import as_source, loaded, new_result
+from .check import ScatterInfo, check_scatter
 from .indices import StackedAxes, read_indices, refuse_out_of_range
-from .info import ScatterInfo
-from .operators import Scatter
+from .problem import ScatterProblem
 from .stream import ScatterStream
 
 
@@ -65,48 +58,45 @@ def scatter(
     Returns:
         `out`, or else a new Tensor if `src` is one (`updates`, when `src` is None), or an array.
     """
-    info = ScatterInfo(function, src is None, negative, deterministic)
-    with speaking_for(Scatter.__name__):
-        inputs = _read_values(src, updates)
-        inputs["indices"] = read_indices(indices)
-        if isinstance(indices, tuple) and len(inputs["indices"].shape) == 1:
+    with speaking_for(check_scatter.name):
+        given = _typed_values(src, updates) | {"indices": read_indices(indices)}
+        if isinstance(indices, tuple) and len(given["indices"].shape) == 1:
             # One tuple of plain numbers, which must not be read as so many tuples of one.
             for name in ("indices", "updates"):
-                if block := inputs[name].shape:
-                    inputs[name] = loaded(name, inputs[name]).reshape((1, *block))
-        infos = {name: info_of(data) for name, data in inputs.items()}
-        dst = _describe_result(infos, shape)
-        problem = check_scatter({**infos, "dst": dst}, info)
-        check_out(out, dst, _read_during(inputs, is_in_place=out is src))
-        progress, skip_invalid = flag("progress", progress), flag("skip_invalid", skip_invalid)
-        tensors = tensors_among({**inputs, "out": out})
-        device = common_device(tensors, check_device(device)) or default_device()
-        is_large = max(each.nbytes for each in (dst, *infos.values())) > slab_bytes(device)
-        in_parts = (progress or is_large) and dst.nbytes > 0 and tensors.keys() <= {"src", "out"}
-        if not in_parts:
-            check_all_fit({**infos, "dst": dst}, device)
-        elif not tensors and out is None:
-            out = new_result(dst)
-        # Last, since this reads all the indices.
-        if not skip_invalid and not isinstance(inputs["indices"], Tensor):
-            refuse_out_of_range(inputs["indices"], problem)
-    if in_parts:
-        return ScatterStream(inputs, problem, info, device).run(out, progress)
-    operands = {name: loaded(name, data) for name, data in inputs.items()}
-    result = Scatter._apply({**operands, "dst": tensors.get("out", dst)}, info, device)
-    return deliver(result, out, as_tensor=isinstance(updates if src is None else src, Tensor))
+                if block := given[name].shape:
+                    given[name] = loaded(name, given[name]).reshape((1, *block))
+        skip_invalid = flag("skip_invalid", skip_invalid)
+
+    # `call` knows a scatter in place by this identity.
+    if out is src and out is not None:
+        given["src"] = out
+
+    def check(infos: Infos, info: ScatterInfo) -> Op:
+        return check_scatter.check({**infos, "dst": _describe_result(infos, shape)}, info)
+
+    info = ScatterInfo(function, src is None, negative, deterministic)
+    run = functools.partial(_run, info=info, skip_invalid=skip_invalid)
+    return call(Checker(check_scatter.name, check), given, info, out, progress, device, run=run)
 
 
-def _read_during(inputs: dict[str, Source], *, is_in_place: bool) -> Iterator[tuple[str, object]]:
-    """The arrays that must not change while the result is written."""
-    for name, data in inputs.items():
-        if isinstance(data, StackedAxes):
-            yield from ((name, axis) for axis in data.axes)
-        elif name != "src" or not is_in_place:
-            yield name, data
+def _run(call: Call, info: ScatterInfo, skip_invalid: bool) -> Any:
+    op, indices = cast(ScatterProblem, call.op), call.inputs["indices"]
+    for axis in indices.axes if isinstance(indices, StackedAxes) else ():
+        check_apart(call.out, "indices", axis)
+    tensors = tensors_among({**call.inputs, "out": call.out})
+    can_stream = op.dst.nbytes > 0 and tensors.keys() <= {"src", "out"}
+    in_parts = can_stream and (call.progress or call.is_large)
+    if not in_parts:
+        op.check_size(call.device)
+    elif not tensors and call.out is None:
+        call = call._replace(out=new_result(op.dst))
+    # Last, since this reads all the indices.
+    if not skip_invalid and not isinstance(indices, Tensor):
+        refuse_out_of_range(indices, op)
+    return ScatterStream(call, op, info).run() if in_parts else run_whole(call)
 
 
-def _read_values(src: object, updates: object) -> dict[str, Source]:
+def _typed_values(src: object, updates: object) -> dict[str, Any]:
     """Python's lists and numbers take the type of the other operand, or else a 32-bit one."""
     given = {"updates": updates} if src is None else {"src": src, "updates": updates}
     read = {name: as_source(name, data) for name, data in given.items()}
@@ -117,7 +107,7 @@ def _read_values(src: object, updates: object) -> dict[str, Source]:
     return read | {name: converted(name, np.asarray(read[name]), dtype) for name in untyped}
 
 
-def _describe_result(infos: dict[str, TensorInfo], shape: int | Sequence[int] | None) -> TensorInfo:
+def _describe_result(infos: Infos, shape: int | Sequence[int] | None) -> TensorInfo:
     if shape is None:
         if "src" not in infos:
             raise ValidationError("src is None, so the shape is unknown. Give shape=.")

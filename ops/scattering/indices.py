@@ -14,7 +14,8 @@ from ..core.splitting import Box, blocks, box_at, count_blocks, largest_block
 from ..core.tensor import Tensor
 from ..core.tensor_info import is_integer
 from ..host.sources import Sliceable, Source, as_source, info_of, loaded, read
-from .check import ScatterProblem, split_index_shape
+from .check import split_index_shape
+from .problem import ScatterProblem
 
 # From here on, all indices are out of range alike.
 HIGHEST_INDEX = 2**63 - 1
@@ -23,6 +24,8 @@ TUPLES_PER_CHECK = 2**19
 
 class StackedAxes:
     """One array for each axis, read as (B..., K) without a copy of them all."""
+
+    chunks = None  # Like a stored array, it is read only when it is sliced.
 
     def __init__(self, axes: Sequence[Sliceable]) -> None:
         shapes = [info_of(axis).shape for axis in axes]

@@ -8,7 +8,8 @@ import numpy as np
 
 from wgpu_backend.limits import buffer_size
 
-from ..core.plan import Clear, Param, Range, Step, Target
+from ..core.builder import PlanBuilder
+from ..core.plan import Clear, Param, Range, Step
 from ..core.splitting import ceil_div
 from .piece import Operands, Piece
 
@@ -18,11 +19,10 @@ WORK_PER_ELEMENT = 2**9
 
 
 class Method(ABC):
-    def __init__(self, operands: Operands, target: Target) -> None:
+    def __init__(self, operands: Operands, builder: PlanBuilder) -> None:
         self.operands = operands
         self.problem = operands.problem
-        self.target = target
-        self.limits = target.limits
+        self.builder, self.target, self.limits = builder, builder.target, builder.limits
         self.threads = min(MAX_THREADS, self.limits.threads)
         while not self._has_room_for(self.threads):
             self.threads //= 2
@@ -61,7 +61,9 @@ class Method(ABC):
     def apply(self, piece: Piece) -> Iterator[Step]: ...
 
     def scratch_ranges(self, piece: Piece) -> dict[str, Range]:
-        return {name: Range(name, 0, size) for name, size in self.scratch(piece).items()}
+        return {
+            n: self.builder.scratch(n, size).everything for n, size in self.scratch(piece).items()
+        }
 
 
 class LastWins(Method):

@@ -1,17 +1,13 @@
 """The scatter operator."""
 
-from ..core.checks import check_addressable
+from ..core.checks import Status
 from ..core.device import Device
-from ..core.operator import Infos, Operand, Operator
-from ..core.plan import Plan, Target
-from ..core.status import Status
+from ..core.operator import Operand, Operator
 from ..core.tensor import Tensor
-from .check import ScatterProblem, check_scatter
-from .info import ScatterInfo
-from .plan import plan_scatter
+from .check import ScatterInfo, check_scatter
 
 
-class Scatter(Operator[ScatterProblem]):
+class Scatter(Operator):
     """Applies updates to the blocks of a tensor that index tuples select: ACL's `CLScatter`.
 
     `indices` is (B..., K), or (B,) for K = 1, and `updates` is (B...) + dst.shape[K:], or a scalar.
@@ -19,7 +15,7 @@ class Scatter(Operator[ScatterProblem]):
     `dst` may be `src`. See `ScatterInfo`.
     """
 
-    _MAY_OVERWRITE = ("src",)
+    _CHECKER, _READS_DST = check_scatter, True
 
     @classmethod
     def validate(
@@ -57,14 +53,3 @@ class Scatter(Operator[ScatterProblem]):
     ) -> Tensor:
         """Enqueue the scatter and return `dst`. A tensor given here is used for this call only."""
         return self._run({"src": src, "updates": updates, "indices": indices, "dst": dst})
-
-    @classmethod
-    def _check(cls, infos: Infos, options: object) -> ScatterProblem:
-        problem = check_scatter(infos, options)
-        for name, info in infos.items():
-            check_addressable(name, info)
-        return problem
-
-    @staticmethod
-    def _plan(problem: ScatterProblem, target: Target) -> Plan:
-        return plan_scatter(problem, target)

@@ -10,7 +10,7 @@ from wgpu_backend.limits import Limits
 from ..core.plan import Dispatch, Param, Range, Shader
 from ..core.splitting import Memory, ceil_div, fold_grid, runs, span
 from ..core.tensor_info import MAX_RANK
-from .check import ScatterProblem
+from .problem import ScatterProblem
 
 # See scatter/banks.wgsl. A kernel that takes banks binds two other buffers at most.
 MAX_BANKS = 8

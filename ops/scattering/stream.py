@@ -1,32 +1,21 @@
 """Scatters host arrays of any size: chunks of tuples, in order, into each window of dst."""
 
-import dataclasses
 import math
-from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ..core.arrays import is_dense
-from ..core.device import Device
-from ..core.splitting import Box, Shape, blocks, box_at, count_blocks, largest_block
-from ..core.tensor import Tensor
+from ..core.arrays import Array, is_dense
+from ..core.splitting import Box, Shape, blocks, box_at, count_blocks, largest_block, whole_box
+from ..core.tensor import Tensor, allocate, tensors_among
 from ..core.tensor_info import TensorInfo
-from ..host.sources import (
-    Sliceable,
-    Source,
-    deliver,
-    progress_bar,
-    read,
-    slab_bytes,
-    store,
-    within_buffer,
-)
-from .check import ScatterProblem
+from ..host.evaluate import Call
+from ..host.sources import Sliceable, progress_bar, read, slab_bytes, store, upload, within_buffer
+from .check import ScatterInfo, check_scatter
 from .indices import Chunks, as_int64, read_tuples
-from .info import ScatterInfo
-from .operators import Scatter
+from .problem import ScatterProblem
 
 # Each window reads all the indices, so windows are as large as the host's memory allows.
 WINDOW_BYTES = 2**26
@@ -35,35 +24,31 @@ DEVICE_WINDOW_BYTES = 2**29
 
 
 class ScatterStream:
-    def __init__(
-        self,
-        inputs: Mapping[str, Source],
-        problem: ScatterProblem,
-        info: ScatterInfo,
-        device: Device,
-    ) -> None:
-        self.src = inputs.get("src")
-        self.updates = cast(Sliceable, inputs["updates"])
-        self.indices = cast(Sliceable, inputs["indices"])
-        self.problem, self.info, self.device = problem, info, device
+    def __init__(self, call: Call, problem: ScatterProblem, info: ScatterInfo) -> None:
+        self.src = call.inputs.get("src")
+        self.updates = cast(Sliceable, call.inputs["updates"])
+        self.indices = cast(Sliceable, call.inputs["indices"])
+        self.call, self.problem, self.info, self.device = call, problem, info, call.device
         self.length = len(problem.indexed_shape)
 
-    def run(self, out: Any, progress: bool) -> Any:
-        dst = self.problem.dst
+    def run(self) -> Any:
+        dst, out = self.problem.dst, self.call.out
         stays_on_device = isinstance(self.src, Tensor) or isinstance(out, Tensor)
         window = dst.shape if stays_on_device else self._largest_window(out)
         bytes_per_tuple = max(self._block_bytes(window), 8 * self.length)
         chunks = Chunks(self.indices, slab_bytes(self.device) // bytes_per_tuple)
         total = count_blocks(dst.shape, window) * chunks.count
-        with progress_bar(Scatter.__name__, total, progress) as advance:
+        with progress_bar(self.problem.name, total, self.call.progress) as advance:
             for corner, size in blocks(dst.shape, window):
                 box = box_at(corner, size)
                 part = self._start(box, size, out if isinstance(out, Tensor) else None)
                 for chunk in chunks:
-                    self._apply(part, *self._read(chunk, box))
+                    updates, tuples = self._read(chunk, box)
+                    if len(tuples) > 0:
+                        self._apply(part, part, updates, tuples)
                     advance()
                 if stays_on_device:
-                    return deliver(part, out, as_tensor=True)
+                    return self.call.deliver(part)
                 store(part, out, box)
                 del part  # Its buffer serves the next window.
         return out
@@ -88,14 +73,13 @@ class ScatterStream:
     def _start(self, box: Box, size: Shape, dst: Tensor | None) -> Tensor:
         """Return a window as it is before any update."""
         src, dtype = self.src, self.problem.dst.dtype
-        if src is not None and not isinstance(src, Tensor):
-            part = dst or Tensor.empty(TensorInfo(size, dtype), self.device)
+        part = dst or allocate(TensorInfo(size, dtype), self.device)
+        if src is None or isinstance(src, Tensor):
+            # A scatter of no tuples only copies or clears.
+            self._apply(src, part, np.zeros((), dtype), np.zeros((0, self.length), np.int32))
+        else:
             part.write(read("src", src, box))
-            return part
-        # A scatter of no tuples only copies or clears.
-        nothing = {"updates": np.zeros((), dtype), "indices": np.zeros((0, self.length), np.int32)}
-        operands = {"src": src, "dst": dst or TensorInfo(size, dtype), **nothing}
-        return Scatter._apply(operands, self.info, self.device)
+        return part
 
     def _read(self, chunk: Box, box: Box) -> tuple[NDArray[Any], NDArray[Any]]:
         """Return a chunk's updates and tuples for one window, counted from its corner."""
@@ -106,7 +90,7 @@ class ScatterStream:
             updates = read("updates", self.updates, chunk + box[self.length :])
             updates = updates.reshape(len(tuples), *updates.shape[len(chunk) :])
         shape, ranges = self.problem.indexed_shape, box[: self.length]
-        if ranges == box_at((0,) * self.length, shape):
+        if ranges == whole_box(shape):
             return updates, tuples
         tuples = as_int64(tuples)
         if self.problem.wraps_negative:
@@ -115,13 +99,10 @@ class ScatterStream:
         is_inside = np.all((tuples >= starts) & (tuples < stops), axis=1)
         return updates[is_inside] if updates.ndim else updates, tuples[is_inside] - starts
 
-    def _apply(self, part: Tensor, updates: NDArray[Any], tuples: NDArray[Any]) -> None:
-        if len(tuples) > 0:
-            operands: dict[str, Any] = {
-                "src": part,
-                "updates": updates,
-                "indices": tuples,
-                "dst": part,
-            }
-            info = dataclasses.replace(self.info, zero_initialization=False)
-            Scatter._apply(operands, info, self.device)
+    def _apply(self, src: Tensor | None, dst: Tensor, updates: Array, tuples: Array) -> None:
+        operands = {"updates": upload(updates, self.device), "indices": upload(tuples, self.device)}
+        tensors = tensors_among({"src": src, **operands, "dst": dst})
+        info = replace(self.info, zero_initialization=src is None)
+        op = check_scatter({name: tensor.info for name, tensor in tensors.items()}, info)
+        op.check_size(self.device)
+        op.run(tensors, self.device)

@@ -4,41 +4,36 @@ import dataclasses
 import math
 from collections.abc import Callable
 
-from ...core.plan import Dispatch, Plan, Step, Target
+from ...core.builder import PlanBuilder
+from ...core.plan import Dispatch, Target
 from ...core.splitting import Memory, dense_strides
 from ...core.tensor_info import TensorInfo
 from ...kernels.strided_copy import View, plan_copy
 from ..problem import ConvProblem
-from .kernel import Kernel, Planner, Scheme
+from .kernel import Kernel, Scheme, plan_tile
 from .phases import phases
 from .pieces import Cutter
 
 ChooseKernel = Callable[[ConvProblem, Target], Kernel]
 
 
-def plan_convolution(problem: ConvProblem, target: Target, choose: ChooseKernel) -> Plan:
-    if problem.dst.nbytes == 0:
-        return Plan()
-    planner = Planner(target)
+def plan_convolution(builder: PlanBuilder, problem: ConvProblem, choose: ChooseKernel) -> None:
+    target = builder.target
     problem = _keeping_planes(problem, target, choose)
-    src, gather = _as_kernels_find_it("src", problem.src, problem.src_is_planar, problem, planner)
-    dst, spread = _as_kernels_find_it("dst", problem.dst, problem.dst_is_planar, problem, planner)
-    steps: list[Step] = [*gather]
+    src, before = _in_kernel_layout(builder, problem, "src", problem.src_is_planar)
+    dst, after = _in_kernel_layout(builder, problem, "dst", problem.dst_is_planar)
+    builder.add(*before)
     for phase in phases(problem, target.limits):
         kernel = choose(phase, target)
         if isinstance(kernel, Scheme):
-            steps += kernel.steps(planner, Cutter(phase, kernel.tile, src, dst, target.limits))
+            kernel.plan(builder, Cutter(phase, kernel.tile, src, dst, target.limits))
         else:
-            steps += planner.pieces(Cutter(phase, kernel, src, dst, target.limits))
-    steps += spread
-    packer = planner.packer
-    return Plan(
-        steps, planner.scratch_sizes, packer.steps, packer.sizes, ["weights"], packer.constants
-    )
+            plan_tile(builder, Cutter(phase, kernel, src, dst, target.limits))
+    builder.add(*after)
 
 
 def _keeping_planes(problem: ConvProblem, target: Target, choose: ChooseKernel) -> ConvProblem:
-    """Let kernels take channels-first tensors as they are, where that beats turning them."""
+    """Let kernels take channels-first tensors as they are, where that beats transposing them."""
     has_whole_stores = problem.dst.dtype.name == "float32" or (
         problem.dst.dtype.name == "float16" and "shader-f16" in target.features
     )
@@ -49,11 +44,11 @@ def _keeping_planes(problem: ConvProblem, target: Target, choose: ChooseKernel) 
     kernel = choose(problem, target)
     if not (kernel.tile if isinstance(kernel, Scheme) else kernel).takes_planes:
         return problem
-    is_turned = isinstance(kernel, Scheme) and kernel.transposes_dst(problem)
+    is_transposed = isinstance(kernel, Scheme) and kernel.transposes_dst(problem)
     return dataclasses.replace(
         problem,
         src_is_planar=_has_planes(problem.src),
-        dst_is_planar=_has_planes(problem.dst) and not is_turned,
+        dst_is_planar=_has_planes(problem.dst) and not is_transposed,
     )
 
 
@@ -62,17 +57,17 @@ def _has_planes(info: TensorInfo) -> bool:
     return info.shape[1] > 1 and math.prod(info.shape[2:]) > 1
 
 
-def _as_kernels_find_it(
-    name: str, info: TensorInfo, is_planar: bool, problem: ConvProblem, planner: Planner
+def _in_kernel_layout(
+    builder: PlanBuilder, problem: ConvProblem, name: str, is_planar: bool
 ) -> tuple[Memory, list[Dispatch]]:
-    """Return where kernels find `name`, and the copy from src to there or from there to dst."""
-    limits = planner.target.limits
+    """Return the buffer that kernels use for src or dst, and the transposition to or from it."""
+    info, limits = problem.tensors[name], builder.limits
     tensor = Memory(name, math.prod(info.shape), info.dtype.itemsize, limits)
     batch, channels, pixels = info.shape[0], info.shape[1], math.prod(info.shape[2:])
     if is_planar or not problem.channels_first or not _has_planes(info):
         return tensor, []
     shape = (batch, pixels, channels)
-    turned = planner.scratch(f"{name}, channels last", tensor.length, tensor.itemsize)
-    first, last = View(tensor, (pixels * channels, 1, pixels)), View(turned, dense_strides(shape))
+    scratch = builder.scratch(f"{name}, channels last", tensor.length, tensor.itemsize)
+    first, last = View(tensor, (pixels * channels, 1, pixels)), View(scratch, dense_strides(shape))
     source, destination = (first, last) if name == "src" else (last, first)
-    return turned, plan_copy(shape, source, destination, limits)
+    return scratch, plan_copy(shape, source, destination, limits)

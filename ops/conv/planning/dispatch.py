@@ -5,7 +5,7 @@ from collections.abc import Hashable, Mapping
 
 from wgpu_backend.limits import WORK_PER_BYTE
 
-from ...core.plan import Dispatch, Param, Range, Shader, float_bits
+from ...core.plan import Dispatch, Param, Range, Shader, Target, float_bits
 from ...core.splitting import Memory, ceil_div, dense_strides, dot, fold_grid, span
 from ..requantization import CLAMPING
 from .pieces import Cutter, Piece
@@ -18,7 +18,7 @@ FAST_SHORT_SUM = 2048
 
 
 class DispatchBuilder:
-    def __init__(self, cutter: Cutter, start: Piece, size: Piece, has_f16: bool) -> None:
+    def __init__(self, cutter: Cutter, start: Piece, size: Piece, target: Target) -> None:
         self.cutter, self.problem, self.tile = cutter, cutter.problem, cutter.tile
         self.start, self.size = start, size
         groups, columns = self.tile.kernel_filters(size.filters)
@@ -38,7 +38,8 @@ class DispatchBuilder:
             "columns": columns,
             "group_columns": size.filters[1],
             "packed_columns": cutter.packed_shape(size)[-1],
-            "has_f16": has_f16 and self.problem.weights.dtype.name == "float16",
+            "has_f16": "shader-f16" in target.features
+            and self.problem.weights.dtype.name == "float16",
         }
         self._bind_src()
 
@@ -59,7 +60,7 @@ class DispatchBuilder:
             {**self.params, "workgroups": workgroups},
             fold_grid(workgroups, self.cutter.limits),
             self.cutter.work(size),
-            math.prod(size.outputs + size.reduction + size.filters) * (problem.channels > 0),
+            math.prod(size.outputs + size.reduction + size.filters) if problem.channels else 0,
         )
 
     def light_pass(
@@ -142,7 +143,7 @@ class DispatchBuilder:
             self.ranges["dst"], dst_base = sums_out.bind(0, sums_length)
         if sums_in is not None:
             self.ranges["carried"], _ = sums_in.bind(0, sums_length)
-        bias, bias_base = problem.bias if sums_out is None else None, 0
+        bias, bias_base = problem.inputs.get("bias") if sums_out is None else None, 0
         if bias is not None:
             memory = Memory("bias", all_columns, bias.dtype.itemsize, self.cutter.limits)
             self.ranges["bias"], bias_base = memory.bind(
@@ -166,12 +167,14 @@ class DispatchBuilder:
             "dst_has_gaps": is_planar or (sums_out is None and problem.dst_steps != (1, 1, 1)),
             "bias_dtype": None if bias is None else bias.dtype.name,
             "carried_dtype": None if sums_in is None else sums_dtype,
-            "residual_dtype": dst_dtype if problem.has_residual and sums_out is None else None,
+            "residual_dtype": dst_dtype
+            if "residual" in problem.inputs and sums_out is None
+            else None,
         }
 
     def _describe_arithmetic(self, is_last: bool) -> None:
         problem, levels = self.problem, self.problem.requantization
-        name, *factors = problem.activation
+        name, *factors = problem.epilogue
         # On levels, an activation that clamps comes down to the bounds of dst.
         is_activated = is_last and not (levels and name in CLAMPING)
         in_words = {4: "dot", 2: "matrix"}.get(self.tile.lane_channels(problem))

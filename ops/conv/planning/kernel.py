@@ -1,57 +1,43 @@
-"""Gathers what a convolution's plan holds beside its steps, and plans one tile's dispatches."""
+"""A kernel is a tile, or a scheme around one."""
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 from wgpu_backend.limits import Limits
 
-from ...core.plan import Dispatch, Target
-from ...core.splitting import Memory, blocks
+from ...core.builder import PlanBuilder
+from ...core.splitting import blocks
 from ..families.tile import WORD_BYTES, Tile
 from ..problem import ConvProblem
 from .dispatch import DispatchBuilder
-from .packing import Packer
+from .packing import pack
 from .pieces import Cutter, Piece
 
 
-class Planner:
-    def __init__(self, target: Target) -> None:
-        self.target = target
-        self.scratch_sizes: dict[str, int] = {}
-        self.packer = Packer()
-
-    def scratch(self, name: str, length: int, itemsize: int = WORD_BYTES) -> Memory:
-        memory = Memory(name, length, itemsize, self.target.limits)
-        self.scratch_sizes[name] = max(memory.nbytes, self.scratch_sizes.get(name, 0))
-        return memory
-
-    def builder(self, cutter: Cutter, start: Piece, size: Piece) -> DispatchBuilder:
-        return DispatchBuilder(cutter, start, size, "shader-f16" in self.target.features)
-
-    def pieces(self, cutter: Cutter) -> Iterator[Dispatch]:
-        whole, block = cutter.whole, cutter.largest_piece()
-        passes = list(blocks(whole.reduction, block.reduction))
-        # The passes of a split reduction hand their sums on, through two buffers in turn.
-        sums = [
-            self.scratch(f"sums {turn}", math.prod(block.outputs + block.filters))
-            for turn in range(min(len(passes) - 1, 2))
+def plan_tile(builder: PlanBuilder, cutter: Cutter) -> None:
+    """Add a dispatch of the cutter's tile for each piece, and pack the weights for them."""
+    whole, block = cutter.whole, cutter.largest_piece()
+    passes = list(blocks(whole.reduction, block.reduction))
+    # The passes of a split reduction hand their sums on, through two buffers in turn.
+    sums = [
+        builder.scratch(f"sums {turn}", math.prod(block.outputs + block.filters), WORD_BYTES)
+        for turn in range(min(len(passes) - 1, 2))
+    ]
+    packer = builder.packing("weights")
+    for first_filter, filters in blocks(whole.filters, block.filters):
+        packed = [
+            pack(packer, cutter, Piece((), first, first_filter), Piece((), terms, filters))
+            for first, terms in passes
         ]
-        for first_filter, filters in blocks(whole.filters, block.filters):
-            packed = [
-                self.packer.pack(cutter, Piece((), first, first_filter), Piece((), terms, filters))
-                for first, terms in passes
-            ]
-            for first_output, outputs in blocks(whole.outputs, block.outputs):
-                for index, (first_term, reduction) in enumerate(passes):
-                    start = Piece(first_output, first_term, first_filter)
-                    size = Piece(outputs, reduction, filters)
-                    yield self.builder(cutter, start, size).convolve(
-                        packed[index],
-                        sums_in=sums[(index - 1) % 2] if index > 0 else None,
-                        sums_out=sums[index % 2] if index < len(passes) - 1 else None,
-                    )
+        for first_output, outputs in blocks(whole.outputs, block.outputs):
+            for index, (first_term, reduction) in enumerate(passes):
+                start = Piece(first_output, first_term, first_filter)
+                size = Piece(outputs, reduction, filters)
+                sums_in = sums[(index - 1) % 2] if index > 0 else None
+                sums_out = sums[index % 2] if index < len(passes) - 1 else None
+                dispatches = DispatchBuilder(cutter, start, size, builder.target)
+                builder.add(dispatches.convolve(packed[index], sums_in, sums_out))
 
 
 @dataclass(frozen=True)
@@ -72,7 +58,7 @@ class Scheme(ABC):
     def suits(self, problem: ConvProblem, limits: Limits) -> bool: ...
 
     @abstractmethod
-    def steps(self, planner: Planner, cutter: Cutter) -> Iterator[Dispatch]: ...
+    def plan(self, builder: PlanBuilder, cutter: Cutter) -> None: ...
 
 
 Kernel = Tile | Scheme

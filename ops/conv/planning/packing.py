@@ -1,11 +1,11 @@
 """Plans the packing of one piece's weights, and of what else it needs for each column."""
 
 import math
-from dataclasses import dataclass, field
 
 import numpy as np
 
-from ...core.plan import Clear, Dispatch, Range, Shader, Step
+from ...core.builder import PlanBuilder
+from ...core.plan import Clear, Dispatch, Range, Shader
 from ...core.splitting import Memory, ceil_div, dense_strides, dot, fold_grid, round_up
 from ...kernels.strided_copy import View, plan_copy
 from ..families.tile import WORD_BYTES
@@ -15,127 +15,120 @@ from .pieces import Cutter, Piece
 MAX_THREADS = 64
 
 
-@dataclass
-class Packer:
-    """Gathers the parts of a plan that last from one run to the next."""
+def pack(builder: PlanBuilder, cutter: Cutter, start: Piece, size: Piece) -> dict[str, Range]:
+    """Return the bindings for any piece with this reduction and these filters."""
+    problem, limits = cutter.problem, cutter.limits
+    packed = builder.packed(math.prod(cutter.packed_shape(size)), WORD_BYTES)
+    ranges = {"weights": packed.everything}
+    weights = Memory(
+        "weights", math.prod(problem.weights.shape), problem.weights.dtype.itemsize, limits
+    )
+    first = problem.weight_start + dot(start.reduction + start.filters, problem.weight_strides)
+    source = View(weights, problem.weight_strides, first)
+    if problem.requantization and cutter.tile.lane_channels(problem) == 4:
+        _pack_bytes(builder, cutter, size, source, packed, problem.requantization)
+        ranges["offsets"] = _offsets(builder, cutter, size, packed, problem.requantization)
+    elif cutter.tile.lane_channels(problem) == 2:
+        _pack_halves(builder, cutter, size, source, packed)
+    else:
+        _pack_words(builder, cutter, size, source, packed)
+    if problem.requantization:
+        ranges["scales"] = _scales(builder, cutter, start, size, problem.requantization)
+    return ranges
 
-    steps: list[Step] = field(default_factory=list)
-    sizes: dict[str, int] = field(default_factory=dict)
-    constants: dict[str, bytes] = field(default_factory=dict)
 
-    def pack(self, cutter: Cutter, start: Piece, size: Piece) -> dict[str, Range]:
-        """Return the bindings for any piece with this reduction and these filters."""
-        problem, limits = cutter.problem, cutter.limits
-        packed = self.allocate("packed weights", math.prod(cutter.packed_shape(size)), cutter)
-        ranges = {"weights": packed.everything}
-        weights = Memory(
-            "weights", math.prod(problem.weights.shape), problem.weights.dtype.itemsize, limits
+def _pack_words(
+    builder: PlanBuilder, cutter: Cutter, size: Piece, source: View, packed: Memory
+) -> None:
+    """One weight to a word, widened."""
+    problem = cutter.problem
+    shape = (*size.reduction[:3], min(size.reduction[3], problem.channels), *size.filters)
+    if math.prod(shape) < packed.length:
+        builder.add(Clear(packed.everything))
+    term_stride, group_stride = _matrix_strides(cutter, size)
+    strides = (*(term_stride * each for each in dense_strides(size.reduction)), group_stride, 1)
+    widen = None if problem.weights.dtype == np.float32 else problem.weights.dtype.name
+    builder.add(*plan_copy(shape, source, View(packed, strides), cutter.limits, widen=widen))
+
+
+def _pack_halves(
+    builder: PlanBuilder, cutter: Cutter, size: Piece, source: View, packed: Memory
+) -> None:
+    """float16 as it is, with a row for each of a lane's two channels."""
+    *taps, channels = size.reduction
+    shape = (*taps, min(channels, cutter.problem.channels), *size.filters)
+    halves = Memory(packed.name, 2 * packed.length, WORD_BYTES // 2, cutter.limits)
+    row_stride, group_stride = _matrix_strides(cutter, size)
+    rows = dense_strides((*taps, round_up(channels, 2)))
+    strides = (*(row_stride * each for each in rows), group_stride, 1)
+    builder.add(Clear(packed.everything))
+    builder.add(*plan_copy(shape, source, View(halves, strides), cutter.limits))
+
+
+def _pack_bytes(
+    builder: PlanBuilder,
+    cutter: Cutter,
+    size: Piece,
+    source: View,
+    packed: Memory,
+    levels: Requantization,
+) -> None:
+    """Four channels to a word. All padding is the zero point, and so multiplies to nothing."""
+    limits = cutter.limits
+    zeros = builder.constant(bytes([levels.weights_zero % 256]) * 16)
+    repeated = View(Memory(zeros.name, 4, WORD_BYTES, limits), (0,))
+    builder.add(*plan_copy((packed.length,), repeated, View(packed, (1,)), limits))
+
+    *taps, channels = size.reduction
+    term_stride, group_stride = (WORD_BYTES * each for each in _matrix_strides(cutter, size))
+    term_strides = [term_stride * each for each in dense_strides((*taps, ceil_div(channels, 4)))]
+    as_bytes = Memory(packed.name, packed.nbytes, 1, limits)
+    *tap_strides, channel_stride = source.strides[:4]
+    strides = (*tap_strides, 4 * channel_stride, channel_stride, *source.strides[4:])
+    whole, rest = divmod(min(channels, cutter.problem.channels), 4)
+    for first_lane, lanes, count in ((0, whole, 4), (whole, 1, rest)):
+        steps = plan_copy(
+            (*taps, lanes, count, *size.filters),
+            View(source.memory, strides, source.start + first_lane * 4 * channel_stride),
+            View(as_bytes, (*term_strides, 1, group_stride, WORD_BYTES), first_lane * term_stride),
+            limits,
         )
-        first = problem.weight_start + dot(start.reduction + start.filters, problem.weight_strides)
-        source = View(weights, problem.weight_strides, first)
-        if problem.requantization and cutter.tile.lane_channels(problem) == 4:
-            self._pack_bytes(cutter, size, source, packed, problem.requantization)
-            ranges["offsets"] = self._offsets(cutter, size, packed, problem.requantization)
-        elif cutter.tile.lane_channels(problem) == 2:
-            self._pack_halves(cutter, size, source, packed)
-        else:
-            self._pack_words(cutter, size, source, packed)
-        if problem.requantization:
-            ranges["scales"] = self._scales(cutter, start, size, problem.requantization)
-        return ranges
+        builder.add(*steps)
 
-    def allocate(self, purpose: str, words: int, cutter: Cutter) -> Memory:
-        memory = Memory(f"{purpose} {len(self.sizes)}", words, WORD_BYTES, cutter.limits)
-        self.sizes[memory.name] = memory.nbytes
-        return memory
 
-    def _constant(self, data: bytes) -> Range:
-        name = f"constant {len(self.constants)}"
-        self.constants[name] = data
-        return Range(name, 0, len(data))
+def _offsets(
+    builder: PlanBuilder, cutter: Cutter, size: Piece, packed: Memory, levels: Requantization
+) -> Range:
+    terms, limits = cutter.packed_shape(size)[0], cutter.limits
+    offsets = builder.packed(packed.length // terms, WORD_BYTES)
+    threads = min(MAX_THREADS, limits.threads)
+    function = "dot4U8Packed" if cutter.problem.weights.dtype == np.uint8 else "dot4I8Packed"
+    dispatch = Dispatch(
+        Shader.of("conv/zero_point_offsets.wgsl", dot=function, threads=threads),
+        {"weights": packed.everything, "offsets": offsets.everything},
+        {
+            "terms": terms,
+            "columns": offsets.length,
+            "src_zero": levels.src_zero,
+            "weights_zero": levels.weights_zero,
+        },
+        fold_grid(min(ceil_div(offsets.length, threads), limits.workgroups), limits),
+        work=WORD_BYTES * packed.length,
+    )
+    builder.add(dispatch)
+    return offsets.everything
 
-    def _pack_words(self, cutter: Cutter, size: Piece, source: View, packed: Memory) -> None:
-        """One weight to a word, widened."""
-        problem = cutter.problem
-        shape = (*size.reduction[:3], min(size.reduction[3], problem.channels), *size.filters)
-        if math.prod(shape) < packed.length:
-            self.steps.append(Clear(packed.everything))
-        term_stride, group_stride = _matrix_strides(cutter, size)
-        strides = (*(term_stride * each for each in dense_strides(size.reduction)), group_stride, 1)
-        widen = None if problem.weights.dtype == np.float32 else problem.weights.dtype.name
-        self.steps += plan_copy(shape, source, View(packed, strides), cutter.limits, widen=widen)
 
-    def _pack_halves(self, cutter: Cutter, size: Piece, source: View, packed: Memory) -> None:
-        """float16 as it is, with a row for each of a lane's two channels."""
-        *taps, channels = size.reduction
-        shape = (*taps, min(channels, cutter.problem.channels), *size.filters)
-        halves = Memory(packed.name, 2 * packed.length, WORD_BYTES // 2, cutter.limits)
-        row_stride, group_stride = _matrix_strides(cutter, size)
-        rows = dense_strides((*taps, round_up(channels, 2)))
-        strides = (*(row_stride * each for each in rows), group_stride, 1)
-        self.steps.append(Clear(packed.everything))
-        self.steps += plan_copy(shape, source, View(halves, strides), cutter.limits)
-
-    def _pack_bytes(
-        self, cutter: Cutter, size: Piece, source: View, packed: Memory, levels: Requantization
-    ) -> None:
-        """Four channels to a word. All padding is the zero point, and so multiplies to nothing."""
-        limits = cutter.limits
-        zeros = self._constant(bytes([levels.weights_zero % 256]) * 16)
-        repeated = View(Memory(zeros.name, 4, WORD_BYTES, limits), (0,))
-        self.steps += plan_copy((packed.length,), repeated, View(packed, (1,)), limits)
-
-        *taps, channels = size.reduction
-        term_stride, group_stride = (WORD_BYTES * each for each in _matrix_strides(cutter, size))
-        term_strides = [
-            term_stride * each for each in dense_strides((*taps, ceil_div(channels, 4)))
-        ]
-        as_bytes = Memory(packed.name, packed.nbytes, 1, limits)
-        *tap_strides, channel_stride = source.strides[:4]
-        strides = (*tap_strides, 4 * channel_stride, channel_stride, *source.strides[4:])
-        whole, rest = divmod(min(channels, cutter.problem.channels), 4)
-        for first_lane, lanes, count in ((0, whole, 4), (whole, 1, rest)):
-            self.steps += plan_copy(
-                (*taps, lanes, count, *size.filters),
-                View(source.memory, strides, source.start + first_lane * 4 * channel_stride),
-                View(
-                    as_bytes, (*term_strides, 1, group_stride, WORD_BYTES), first_lane * term_stride
-                ),
-                limits,
-            )
-
-    def _offsets(
-        self, cutter: Cutter, size: Piece, packed: Memory, levels: Requantization
-    ) -> Range:
-        terms, limits = cutter.packed_shape(size)[0], cutter.limits
-        offsets = self.allocate("offsets", packed.length // terms, cutter)
-        threads = min(MAX_THREADS, limits.threads)
-        function = "dot4U8Packed" if cutter.problem.weights.dtype == np.uint8 else "dot4I8Packed"
-        dispatch = Dispatch(
-            Shader.of("conv/zero_point_offsets.wgsl", dot=function, threads=threads),
-            {"weights": packed.everything, "offsets": offsets.everything},
-            {
-                "terms": terms,
-                "columns": offsets.length,
-                "src_zero": levels.src_zero,
-                "weights_zero": levels.weights_zero,
-            },
-            fold_grid(min(ceil_div(offsets.length, threads), limits.workgroups), limits),
-            work=WORD_BYTES * packed.length,
-        )
-        self.steps.append(dispatch)
-        return offsets.everything
-
-    def _scales(self, cutter: Cutter, start: Piece, size: Piece, levels: Requantization) -> Range:
-        """The piece's part of the table, with its columns laid out as in the packed weights."""
-        table = np.frombuffer(levels.scales, np.int32).reshape(*cutter.whole.filters, -1)
-        (first_group, first_column), (groups, columns) = start.filters, size.filters
-        own = table[first_group : first_group + groups, first_column : first_column + columns]
-        own = own.reshape(*cutter.tile.kernel_filters(size.filters), -1)
-        spare = cutter.packed_shape(size)[-1] - own.shape[1]
-        return self._constant(
-            np.pad(np.moveaxis(own, -1, 0), [(0, 0), (0, 0), (0, spare)]).tobytes()
-        )
+def _scales(
+    builder: PlanBuilder, cutter: Cutter, start: Piece, size: Piece, levels: Requantization
+) -> Range:
+    """The piece's part of the table, with its columns laid out as in the packed weights."""
+    table = np.frombuffer(levels.scales, np.int32).reshape(*cutter.whole.filters, -1)
+    (first_group, first_column), (groups, columns) = start.filters, size.filters
+    own = table[first_group : first_group + groups, first_column : first_column + columns]
+    own = own.reshape(*cutter.tile.kernel_filters(size.filters), -1)
+    spare = cutter.packed_shape(size)[-1] - own.shape[1]
+    return builder.constant(np.pad(np.moveaxis(own, -1, 0), [(0, 0), (0, 0), (0, spare)]).tobytes())
 
 
 def _matrix_strides(cutter: Cutter, size: Piece) -> tuple[int, int]:

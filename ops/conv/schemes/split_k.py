@@ -1,16 +1,15 @@
-"""Spreads a long reduction over more workgroups, for layers with too few outputs to fill a GPU."""
+"""Split-K: spreads a long reduction over more workgroups, where outputs are too few for a GPU."""
 
 import dataclasses
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 from wgpu_backend.limits import WORK_PER_BYTE, Limits
 
-from ...core.plan import Dispatch
+from ...core.builder import PlanBuilder
 from ..families.tile import WORD_BYTES
-from ..planning.dispatch import PASS_THREADS
-from ..planning.kernel import Planner, Scheme
+from ..planning.dispatch import PASS_THREADS, DispatchBuilder
+from ..planning.kernel import Scheme, plan_tile
 from ..planning.pieces import ORIGIN, Cutter
 from ..problem import ConvProblem
 
@@ -19,12 +18,13 @@ MAX_SUMS = 2**22
 
 
 @dataclass(frozen=True)
-class Sliced(Scheme):
+class SplitK(Scheme):
     """Each slice of the channels becomes a group, and a last pass adds the groups' sums."""
 
     slices: int
 
     def __str__(self) -> str:
+        """Files of tuned choices hold this name."""
         return f"slices-{self.slices}+{self.tile}"
 
     def inner(self, problem: ConvProblem) -> ConvProblem:
@@ -48,15 +48,12 @@ class Sliced(Scheme):
             and self.tile.suits(self.inner(problem), limits)
         )
 
-    def steps(self, planner: Planner, cutter: Cutter) -> Iterator[Dispatch]:
+    def plan(self, builder: PlanBuilder, cutter: Cutter) -> None:
         inner = self.inner(cutter.problem)
-        sums = planner.scratch("slices", math.prod(inner.dst.shape))
-        yield from planner.pieces(dataclasses.replace(cutter, problem=inner, dst=sums))
-
-        builder = planner.builder(cutter, ORIGIN, cutter.whole)
-        yield builder.light_pass(
-            "conv/add_slices.wgsl",
-            math.prod(cutter.whole.outputs) * inner.columns // 4,
-            {"slices": sums},
-            slices=self.slices,
+        sums = builder.scratch("slices", math.prod(inner.dst.shape), WORD_BYTES)
+        plan_tile(builder, dataclasses.replace(cutter, problem=inner, dst=sums))
+        threads = math.prod(cutter.whole.outputs) * inner.columns // 4
+        last = DispatchBuilder(cutter, ORIGIN, cutter.whole, builder.target)
+        builder.add(
+            last.light_pass("conv/add_slices.wgsl", threads, {"slices": sums}, slices=self.slices)
         )

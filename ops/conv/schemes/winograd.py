@@ -6,17 +6,17 @@ an ordinary convolution along the depth, over blocks instead of pixels, with a g
 
 import dataclasses
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 from wgpu_backend.limits import WORK_PER_BYTE, Limits, buffer_size
 
+from ...core.builder import PlanBuilder
 from ...core.plan import Clear, Dispatch, Range, Shader
 from ...core.splitting import Memory, Shape, blocks, ceil_div, fold_grid, largest_block, round_up
 from ...core.tensor_info import TensorInfo
 from ..families.tile import WORD_BYTES, count_interleaved
-from ..planning.dispatch import PASS_THREADS
-from ..planning.kernel import Planner, Scheme
+from ..planning.dispatch import PASS_THREADS, DispatchBuilder
+from ..planning.kernel import Scheme
 from ..planning.pieces import ONE_OUTPUT, ORIGIN, Cutter
 from ..problem import ConvProblem
 
@@ -63,9 +63,10 @@ class Winograd(Scheme):
         ]
         dst_size, src_size = (depth, 1, math.prod(counts)), (planes, 1, math.prod(counts))
         channels, columns = round_up(problem.channels, 4), round_up(problem.columns, 4)
+        values = TensorInfo((batch, *src_size, POINTS * channels), "float32")
         return dataclasses.replace(
             dataclasses.replace(problem, batch=batch).as_plain_sums(POINTS, columns, dst_size),
-            src=TensorInfo((batch, *src_size, POINTS * channels), "float32"),
+            inputs={"src": values, "weights": problem.weights},
             src_is_planar=False,
             fast_math=False,  # The transforms have spent that allowance.
             src_size=src_size,
@@ -92,25 +93,28 @@ class Winograd(Scheme):
             <= limits.max_work_per_submission
         )
 
-    def steps(self, planner: Planner, cutter: Cutter) -> Iterator[Dispatch]:
+    def plan(self, builder: PlanBuilder, cutter: Cutter) -> None:
         whole = cutter.whole
         largest = largest_block(whole.outputs, lambda outputs: self._fits(cutter, outputs))
-        weights = self._pack(planner, cutter)
+        weights = self._pack(builder.packing("weights"), cutter)
         for first, outputs in blocks(whole.outputs, largest):
             start, size = ORIGIN._replace(outputs=first), whole._replace(outputs=outputs)
             _, box, origin = cutter.src_box(start, size)
             inner = self._inner_cutter(cutter, outputs, box[0], -origin[0])
             values, products = (
-                planner.scratch(each.name, each.length) for each in (inner.src, inner.dst)
+                builder.scratch(each.name, each.length, WORD_BYTES)
+                for each in (inner.src, inner.dst)
             )
-            outer = planner.builder(cutter, start, size)
+            inner = dataclasses.replace(inner, src=values, dst=products)
+            light_pass = DispatchBuilder(cutter, start, size, builder.target).light_pass
+            product = DispatchBuilder(inner, ORIGIN, inner.whole, builder.target)
             if values.length:
-                yield outer.light_pass(
-                    "conv/winograd/src.wgsl", _threads(values), {"values": values}
+                builder.add(
+                    light_pass("conv/winograd/src.wgsl", _threads(values), {"values": values})
                 )
-            yield planner.builder(inner, ORIGIN, inner.whole).convolve({"weights": weights})
-            yield outer.light_pass(
-                "conv/winograd/dst.wgsl", _threads(products), {"products": products}
+            builder.add(
+                product.convolve({"weights": weights}),
+                light_pass("conv/winograd/dst.wgsl", _threads(products), {"products": products}),
             )
 
     def _inner_cutter(self, cutter: Cutter, outputs: Shape, planes: int, padding: int) -> Cutter:
@@ -142,9 +146,9 @@ class Winograd(Scheme):
         inner = self._inner_cutter(cutter, ONE_OUTPUT, 1, 0)
         return inner.packed_shape(inner.whole)
 
-    def _pack(self, planner: Planner, cutter: Cutter) -> Range:
+    def _pack(self, builder: PlanBuilder, cutter: Cutter) -> Range:
         problem, limits, shape = cutter.problem, cutter.limits, self._packed_shape(cutter)
-        packed = planner.packer.allocate("packed weights", math.prod(shape), cutter).everything
+        packed = builder.packed(math.prod(shape), WORD_BYTES).everything
         *tap_strides, channel_stride, _, column_stride = problem.weight_strides
         filters = problem.kernel[0] * problem.channels * problem.columns
         transform = Dispatch(
@@ -169,7 +173,7 @@ class Winograd(Scheme):
             fold_grid(ceil_div(filters, PASS_THREADS), limits),
             work=packed.size * WORK_PER_BYTE,
         )
-        planner.packer.steps += [Clear(packed), transform]
+        builder.add(Clear(packed), transform)
         return packed
 
 

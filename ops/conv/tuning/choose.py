@@ -15,7 +15,7 @@ from ..families.registers import RegisterTile
 from ..families.tile import WORD_BYTES, MatrixTile, StripTile, Tile
 from ..planning.kernel import Kernel
 from ..problem import ConvProblem
-from ..schemes.split_k import Sliced
+from ..schemes.split_k import SplitK
 from ..schemes.winograd import Winograd
 from .costs import MATRIX_SPEEDS, SPEEDS, microseconds, parts_of
 
@@ -32,7 +32,7 @@ SLICES = (2, 4, 8, 16, 32)
 FOR_GPUS: tuple[Kernel, ...] = (
     *SPEEDS,
     *(Winograd(tile) for tile in SPEEDS if isinstance(tile, GemmTile)),
-    *(Sliced(tile, n) for n in SLICES for tile in SPEEDS if tile.columns == 64),
+    *(SplitK(tile, n) for n in SLICES for tile in SPEEDS if tile.columns == 64),
 )
 FOR_CPUS: tuple[Kernel, ...] = (*REGISTER_SPEEDS, *map(Winograd, REGISTER_SPEEDS))
 
@@ -84,7 +84,7 @@ def kernels_by_name(shape: MatrixShape | None) -> dict[str, Kernel]:
 def on_matrix_units(shape: MatrixShape | None) -> tuple[Kernel, ...]:
     """The smallest tile comes first."""
     tiles = [SubgroupTile.of(blocks, shape) for blocks in MATRIX_SPEEDS] if shape else []
-    return (*tiles, *(Sliced(tile, n) for n in SLICES for tile in tiles))
+    return (*tiles, *(SplitK(tile, n) for n in SLICES for tile in tiles))
 
 
 def _ranked_for_gpu(problem: ConvProblem, target: Target) -> list[Kernel]:

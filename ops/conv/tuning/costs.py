@@ -75,7 +75,7 @@ def parts_of(kernel: Kernel, problem: ConvProblem) -> tuple[Tile, ConvProblem, l
     if isinstance(kernel, Tile):
         return kernel, problem, []
     inner = kernel.inner(problem)
-    before = [problem.src.nbytes + inner.src.nbytes] * (inner.src != problem.src)
+    before = [] if inner.src == problem.src else [problem.src.nbytes + inner.src.nbytes]
     return kernel.tile, inner, [*before, inner.dst.nbytes + problem.dst.nbytes]
 
 

@@ -27,12 +27,9 @@ class Trial:
         typical_sum = 4 * math.sqrt(math.prod(problem.kernel) * problem.channels)
         self._error = FAST_MATH_ERROR * typical_sum if problem.fast_math else 1e-12
         random = np.random.default_rng(0)
-        inputs = {"src": problem.src, "weights": problem.weights, "bias": problem.bias}
-        inputs["residual"] = problem.dst if problem.has_residual else None
         self._tensors = {
             name: Tensor.from_numpy(_made_up(info, random), device=device)
-            for name, info in inputs.items()
-            if info is not None
+            for name, info in problem.inputs.items()
         }
         self._tensors["dst"] = Tensor.empty(problem.dst, device)
 
@@ -67,10 +64,14 @@ class Trial:
         return seconds / runs
 
     def _prepare(self, program: Program) -> Callable[[], object]:
+        """Return a run that no profile sees, with packed weights that last only as long as it."""
         buffers = {name: tensor._storage.buffer for name, tensor in self._tensors.items()}
         buffers |= program.allocate(program.plan.packed)
-        program.pack(buffers)
-        return lambda: program.run(buffers)
+        record = self._device._manager.record
+        record(filter(None, program.bind(buffers, packing=True)))
+        return lambda: record(
+            filter(None, program.bind(buffers | program.allocate(program.plan.scratch)))
+        )
 
 
 def _made_up(info: TensorInfo, random: np.random.Generator) -> NDArray[Any]:

@@ -1,18 +1,16 @@
 """Chooses a convolution's kernel by trying the likely ones."""
 
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
 from ...core.device import Device
-from ...core.plan import Target
 from ...core.program import Program
-from ..planning.convolution import plan_convolution
 from ..planning.kernel import Kernel
 from ..planning.phases import phases
 from ..problem import ConvProblem
-from .choose import candidates, choose_kernel, kernels_by_name
+from .choose import candidates, kernels_by_name
 from .trial import Trial
 from .winners import Winners, logger
 
@@ -22,6 +20,9 @@ BUILT_IN = "built-in"
 LEAST_GAIN = 1.03
 # An idle GPU lowers its clock, and raises it only under load, so the kernels take turns.
 ROUNDS = 3
+
+# Compiles the problem for a kernel, or for the built-in rule.
+OnKernel = Callable[[Kernel | None], Program]
 
 _is_tuning = ContextVar("is_tuning", default=False)
 _winners: weakref.WeakKeyDictionary[Device, Winners] = weakref.WeakKeyDictionary()
@@ -41,7 +42,7 @@ def tune() -> Iterator[None]:
         _is_tuning.reset(token)
 
 
-def tuned_kernel(problem: ConvProblem, device: Device) -> Kernel | None:
+def tuned_kernel(problem: ConvProblem, device: Device, on: OnKernel) -> Kernel | None:
     """Return the winner, or None where the built-in rule holds. Call it under the device's lock."""
     if device not in _winners:
         _winners[device] = Winners(device.adapter)
@@ -54,17 +55,8 @@ def tuned_kernel(problem: ConvProblem, device: Device) -> Kernel | None:
         unknown = winners.kernels.pop(key)
         logger.warning("wgpu-ops ignores the unknown kernel %s in %s.", unknown, winners.path)
     if key not in winners.kernels and is_tuning:
-        winners.add(key, _fastest(problem, device))
+        winners.add(key, _fastest(problem, device, on))
     return known.get(winners.kernels.get(key, BUILT_IN))
-
-
-def program_for(kernel: Kernel | None, problem: ConvProblem, device: Device) -> Program:
-    def choose(phase: ConvProblem, target: Target) -> Kernel:
-        if kernel is not None and kernel.suits(phase, target.limits):
-            return kernel
-        return choose_kernel(phase, target)
-
-    return Program(device._manager, plan_convolution(problem, device._target, choose))
 
 
 def key_of(problem: ConvProblem, device: Device) -> str:
@@ -77,26 +69,29 @@ def key_of(problem: ConvProblem, device: Device) -> str:
         "dilation": problem.dilation,
         "groups": (problem.groups,),
     }
+    flags = {
+        "transposed": problem.is_transposed,
+        "channels-first": problem.channels_first,
+        "fast-math": problem.fast_math,
+    }
     words = [
         f"{problem.src.dtype}>{problem.dst.dtype}",
         *(f"{name}={'x'.join(map(str, numbers))}" for name, numbers in sizes.items()),
-        *["transposed"] * problem.is_transposed,
-        *["channels-first"] * problem.channels_first,
-        *["fast-math"] * problem.fast_math,
+        *(word for word, is_set in flags.items() if is_set),
         *(f"{name.replace('_', '-')}={value}" for name, value in sorted(device._settings.limits)),
         *(f"no-{name}" for name in sorted(device.adapter.features - device.features)),
     ]
     return " ".join(words)
 
 
-def _fastest(problem: ConvProblem, device: Device) -> str:
+def _fastest(problem: ConvProblem, device: Device, on: OnKernel) -> str:
     key, trial, target = key_of(problem, device), Trial(problem, device), device._target
     longest_phase = max(phases(problem, target.limits), key=lambda phase: phase.kernel)
     plain, *others = candidates(longest_phase, target)
-    expected = trial.result_of(program_for(plain, problem, device))
+    expected = trial.result_of(on(plain))
     programs = {}
     for kernel in (None, plain, *others):
-        name, program = str(kernel or BUILT_IN), program_for(kernel, problem, device)
+        name, program = str(kernel or BUILT_IN), on(kernel)
         if trial.agrees(trial.result_of(program), expected):
             programs[name] = program
         else:

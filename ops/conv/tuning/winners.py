@@ -20,7 +20,7 @@ class Winners:
         import platformdirs  # Not at the top, to keep the import of wgpu_ops quick.
 
         folder = os.environ.get("WGPU_OPS_CACHE") or platformdirs.user_cache_dir("wgpu-ops", False)
-        runtime = " dawn" * (adapter.runtime == "dawn")
+        runtime = " dawn" if adapter.runtime == "dawn" else ""
         name = re.sub(r"\W+", "-", f"{adapter.name} {adapter.backend}{runtime}")
         self.path = Path(folder, f"tuning-{name}.json")
         self._header = {"version": VERSION, "adapter": str(adapter), "driver": adapter.driver}

@@ -2,20 +2,15 @@
 
 from typing import NamedTuple
 
-Interval = tuple[int, int]  # start and end
 Margins = tuple[int, int]  # before and after. A negative one crops.
 
 
-class Window(NamedTuple):
-    reads: tuple[Interval, ...]  # to be joined in this order
+class PaddedWindow(NamedTuple):
+    reads: tuple[slice, ...]  # to be joined in this order
     margins: Margins = (0, 0)
 
-    @property
-    def size(self) -> int:
-        return sum(end - start for start, end in self.reads)
 
-
-def padded_window(mode: str, size: int, start: int, end: int) -> Window:
+def padded_window(mode: str, size: int, start: int, end: int) -> PaddedWindow:
     """The window for a range of an axis that `mode` extends without end on both sides.
 
     It reads at most one element more than the range has.
@@ -32,9 +27,8 @@ def padded_window(mode: str, size: int, start: int, end: int) -> Window:
         if length >= size:
             return _filling(length, 0, size, before=-start)
         overhang = start + length - size
-        return Window(
-            ((start, size), (0, overhang)) if overhang > 0 else ((start, start + length),)
-        )
+        head = slice(start, min(start + length, size))
+        return PaddedWindow((head, slice(0, overhang)) if overhang > 0 else (head,))
 
     # Mirrored copies alternate with plain ones. Move the range to the two around index 0.
     skipped = int(mode == "reflect")
@@ -50,8 +44,8 @@ def padded_window(mode: str, size: int, start: int, end: int) -> Window:
     return _filling(length, low, min(end, size), before=low - start)
 
 
-def _filling(length: int, low: int, high: int, before: int) -> Window:
-    return Window(((low, high),), (before, length - before - (high - low)))
+def _filling(length: int, low: int, high: int, before: int) -> PaddedWindow:
+    return PaddedWindow((slice(low, high),), (before, length - before - (high - low)))
 
 
 def clip(number: int, lowest: int, highest: int) -> int:

@@ -1,16 +1,20 @@
-"""Pad in one call."""
+"""Pad as a class and as a function."""
 
 from typing import Any
 
 from numpy.typing import ArrayLike
 
-from ..core.checks import speaking_for
 from ..core.device import Device
+from ..core.operator import Unary
 from ..core.tensor import Tensor
-from ..host.evaluate import evaluate
-from ..host.sources import as_source, info_of
-from .info import Amounts, PadInfo
-from .stencil import PadStencil
+from ..host.call import call
+from .check import Amounts, PadInfo, check_pad
+
+
+class Pad(Unary[PadInfo]):
+    """Pads and crops a tensor of any type: ACL's `CLPadLayer`. See `PadInfo`."""
+
+    _CHECKER = check_pad
 
 
 def pad(
@@ -37,9 +41,14 @@ def pad(
     Returns:
         `out`, or else a new result of the kind of `src`: a Tensor, a lazy Dask array or an array.
     """
-    with speaking_for(PadStencil.subject):
-        data = as_source("src", src)
-        described = info_of(data)
-    return evaluate(
-        PadStencil(described, PadInfo(padding, mode, value)), data, out, progress, device
+    info = PadInfo(padding, mode, value)
+    return call(
+        check_pad,
+        {"src": src},
+        info,
+        out,
+        progress,
+        device,
+        list_type=lambda *_: None,
+        returns="like src",
     )

@@ -1,0 +1,109 @@
+"""A convolution as an Op. Each of its parts is a convolution with padding of its own."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+from ..core.arrays import Array
+from ..core.builder import PlanBuilder
+from ..core.device import Device
+from ..core.op import Op
+from ..core.plan import Target
+from ..core.program import Program
+from ..core.splitting import Box, Shape, ceil_div, whole_box
+from ..padding.windows import clip, padded_window
+from .geometry import Axis
+from .planning.convolution import plan_convolution
+from .planning.kernel import Kernel
+from .problem import ConvProblem
+from .tuning.choose import choose_kernel
+from .tuning.tuner import tuned_kernel
+
+
+@dataclass(frozen=True)
+class ConvOp(ConvProblem):
+    kernel_choice: Kernel | None = None  # None leaves it to the built-in rule.
+
+    def plan(self, builder: PlanBuilder) -> None:
+        def choose(phase: ConvProblem, target: Target) -> Kernel:
+            if self.kernel_choice is not None and self.kernel_choice.suits(phase, target.limits):
+                return self.kernel_choice
+            return choose_kernel(phase, target)
+
+        plan_convolution(builder, self, choose)
+
+    def program(self, device: Device) -> Program:
+        def on(kernel: Kernel | None) -> Program:
+            return Op.program(replace(self, kernel_choice=kernel) if kernel else self, device)
+
+        return on(tuned_kernel(self, device, on))
+
+    @property
+    def whole_axes(self) -> Shape:
+        return (1 if self.channels_first else len(self.dst.shape) - 1,)
+
+    @property
+    def work_per_output(self) -> int:
+        return math.prod(self.kernel) * self.channels
+
+    def outputs_for(self, block: Shape) -> Shape:
+        sizes = list(block)
+        for index, axis in self._spatial_axes():
+            stride = self.stride[index]
+            sizes[axis] = (
+                block[axis] * stride if self.is_transposed else ceil_div(block[axis], stride)
+            )
+        return tuple(sizes)
+
+    def sources(self, box: Box) -> dict[str, Box]:
+        src = [box[0], *whole_box(self.src.shape[1:])]
+        for index, axis in self._spatial_axes():
+            src[axis], _ = self._window(self.axis(index), box[axis])
+        return {"src": tuple(src)}
+
+    def part(self, box: Box) -> Self:
+        part = super().part(box)
+        src_size, dst_size, padding = [1, 1, 1], [1, 1, 1], [0, 0, 0]
+        for index, axis in self._spatial_axes():
+            src_size[index], dst_size[index] = part.src.shape[axis], part.dst.shape[axis]
+            _, padding[index] = self._window(self.axis(index), box[axis])
+        return replace(
+            part,
+            batch=part.dst.shape[0],
+            src_size=tuple(src_size),
+            dst_size=tuple(dst_size),
+            padding=tuple(padding),
+        )
+
+    def _spatial_axes(self) -> Iterator[tuple[int, int]]:
+        """Yield each one's index among depth, height and width, and among the tensors' axes."""
+        axes = [axis for axis in range(1, len(self.dst.shape)) if axis not in self.whole_axes]
+        return enumerate(axes, 3 - len(axes))
+
+    def _window(self, axis: Axis, outputs: slice) -> tuple[slice, int]:
+        """Return the inputs that some outputs read, and the padding that their part has."""
+        size, stride = axis.src_size, axis.stride
+        if self.is_transposed:
+            start, end = outputs.start + axis.padding, outputs.stop + axis.padding
+            low = clip((start - axis.extent + 1) // stride, 0, size - 1)
+            return slice(low, clip(ceil_div(end, stride), low + 1, size)), start - low * stride
+        first, last = (n * stride - axis.padding for n in (outputs.start, outputs.stop - 1))
+        window = padded_window("constant", size, first, last + axis.extent)
+        return window.reads[0], window.margins[0]
+
+    @property
+    def takes_residual(self) -> bool:
+        return not self.channels_first
+
+    def weight_factors(self, scale: Array) -> tuple[str, Array] | None:
+        if self.channels_first:
+            return None
+        factors = np.empty(self.weights.shape, scale.dtype)
+        shape = (*self.kernel, self.channels, self.groups, self.columns)
+        strides = [stride * factors.itemsize for stride in self.weight_strides]
+        as_strided(factors, shape, strides)[...] = scale.reshape(self.groups, self.columns)
+        return "weights", factors

@@ -1,0 +1,64 @@
+"""An Op that is ready to run. Every run passes through here, to repack weights and be profiled."""
+
+from collections.abc import Callable, Mapping, Sequence
+
+from wgpu_backend.memory import Buffer
+
+from .device import Device
+from .plan import Dispatch, Step
+from .program import Commands, Program
+from .tensor import Storage
+from .tensor_info import Infos
+
+Storages = Mapping[str, Storage]
+
+
+class Instance:
+    """A compiled Op with its own packed weights. Use it under the device's lock."""
+
+    def __init__(self, name: str, infos: Infos, program: Program, device: Device) -> None:
+        self.name, self.infos, self.program, self.device = name, infos, program, device
+        self.packed = program.allocate(program.plan.packed)
+        self._packed_from = program.plan.packed_from
+        self._packed_versions: list[int] | None = None
+
+    def bind(self, storages: Storages) -> Commands:
+        """Return the commands of a run. Scratch that is not given comes from the pool.
+
+        That goes back at once, so such commands are good only until the next allocation.
+        """
+        scratch = {n: size for n, size in self.program.plan.scratch.items() if n not in storages}
+        return self.program.bind(self._buffers(storages) | self.program.allocate(scratch))
+
+    def run(self, storages: Storages, commands: Commands | None = None) -> None:
+        """Enqueue the steps, after the packing if it is stale. `commands` spare them the `bind`."""
+        profile = self.device._profile
+        record = self._enqueue if profile is None else profile._recorder(self.name, self.infos)
+        self._pack(storages, record)
+        storages["dst"].mark_changed()
+        record(self.program.plan.steps, commands or self.bind(storages))
+
+    def pack_for_good(self, constants: Storages) -> dict[str, Storage]:
+        """Pack now, if the weights are constant. Return the constants that runs still read."""
+        if not self._packed_from <= constants.keys():
+            return dict(constants)
+        self._pack(constants, self._enqueue)
+        dispatches = (step for step in self.program.plan.steps if isinstance(step, Dispatch))
+        unread = self._packed_from - {r.name for step in dispatches for r in step.ranges.values()}
+        self._packed_from, self._packed_versions = set(), []
+        return {name: storage for name, storage in constants.items() if name not in unread}
+
+    def _pack(self, storages: Storages, record: Callable[[list[Step], Commands], None]) -> None:
+        versions = [storages[name].version for name in self._packed_from]
+        if versions != self._packed_versions:
+            self._packed_versions = None  # in case packing is interrupted
+            commands = self.program.bind(self._buffers(storages), packing=True)
+            record(self.program.plan.packing, commands)
+            self._packed_versions = versions
+
+    def _enqueue(self, _: Sequence[Step], commands: Commands) -> None:
+        if commands:
+            self.device._manager.record(filter(None, commands))
+
+    def _buffers(self, storages: Storages) -> dict[str, Buffer]:
+        return {name: storage.buffer for name, storage in storages.items()} | self.packed

@@ -1,0 +1,91 @@
+"""The front door of every function: from what the user gave to the result."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from wgpu_backend.errors import ValidationError
+
+from ..core.arrays import is_untyped
+from ..core.checks import flag, speaking_for
+from ..core.device import Device, check_device, default_device
+from ..core.op import Checker
+from ..core.tensor import Tensor, common_device, tensors_among
+from .evaluate import Call, evaluate
+from .out import check_apart, check_out
+from .sources import Source, as_source, info_of, is_dask
+
+# The type for an input that is a Python number or list, from its name, itself, and the types of the
+# inputs that have one. None leaves it to NumPy.
+ListType = Callable[[str, object, Mapping[str, np.dtype[Any]]], DTypeLike | None]
+
+
+def like_arrays(name: str, data: object, types: Mapping[str, np.dtype[Any]]) -> DTypeLike:
+    return next(iter(types.values()), np.dtype(np.float32))
+
+
+def in_float32(*_: object) -> DTypeLike:
+    return np.float32
+
+
+def call(
+    checker: Checker,
+    given: Mapping[str, Any],
+    options: object,
+    out: Any,
+    progress: bool,
+    device: Device | None,
+    *,
+    list_type: ListType = like_arrays,
+    returns: Literal["like first array", "like src", "tensor"] = "like first array",
+    run: Callable[[Call], Any] = evaluate,
+) -> Any:
+    """Check a function's arguments, and run its Op whole, in slabs or lazily.
+
+    Args:
+        given: The operands by name, src first, as the user gave them. None is one left out.
+        returns: The kind of result, if there is no `out`. "like src" keeps a Dask array lazy.
+        run: For an Op that has its own way through large arrays.
+    """
+    with speaking_for(checker.name):
+        inputs = _as_sources({n: data for n, data in given.items() if data is not None}, list_type)
+        op = checker({name: info_of(data) for name, data in inputs.items()}, options)
+        progress, device = flag("progress", progress), check_device(device)
+        first = next(
+            (x for x in given.values() if returns == "like src" or not _is_python(x)), None
+        )
+        if returns == "like src" and is_dask(first):
+            if out is not None or progress:
+                raise ValidationError(
+                    "src is a Dask array, so nothing runs yet. Instead of out= and progress=, "
+                    "use Dask's store() and progress bars on the result."
+                )
+            from .lazy import lazily  # Dask is optional.
+
+            return lazily(op, inputs, device)
+        if out is not None:
+            check_out(out, op.dst)
+            for name, data in inputs.items():
+                if not (name in op.may_overwrite and out is given[name]):
+                    check_apart(out, name, data)
+        device = common_device(tensors_among({**inputs, "out": out}), device) or default_device()
+        as_tensor = isinstance(first, Tensor) or (returns == "tensor" and out is None)
+        return run(Call(op, inputs, device, out, progress, as_tensor))
+
+
+def _is_python(data: object) -> bool:
+    """`numpy.sqrt(2)` is a float too."""
+    return is_untyped(data) or isinstance(data, float)
+
+
+def _as_sources(given: Mapping[str, Any], list_type: ListType) -> dict[str, Source]:
+    typed = {name: as_source(name, data) for name, data in given.items() if not _is_python(data)}
+    types = {name: data.dtype for name, data in typed.items()}
+
+    def of_python(name: str, data: Any) -> Source:
+        data = float(data) if isinstance(data, float) else data
+        return as_source(name, data, list_type(name, data, types))
+
+    return {n: typed[n] if n in typed else of_python(n, data) for n, data in given.items()}

@@ -1,0 +1,57 @@
+"""Checks that the layers share."""
+
+from typing import Any
+
+import numpy as np
+
+from wgpu_backend.errors import ValidationError
+
+from ..core.checks import one_of, require, to_float32
+from ..core.splitting import Shape
+from ..core.tensor_info import Infos, TensorInfo, is_integer
+
+FLOATS = ("float32", "float16")
+
+
+def check_floats(infos: Infos, *others: str) -> TensorInfo:
+    """Require src to be a float, and `others` to be of its type. Return src."""
+    require(infos, "src", *others)
+    src = infos["src"]
+    if src.dtype.name not in FLOATS:
+        raise ValidationError(f"src is {src.dtype}; expected float32 or float16. {to_float32(src)}")
+    for name in others:
+        if infos[name].dtype != src.dtype:
+            raise ValidationError(
+                f"{name} is {infos[name].dtype}; expected {src.dtype}, as src is. "
+                f"Cast it with .astype('{src.dtype}')."
+            )
+    return src
+
+
+def check_dim(dim: Any, shape: Shape, name: str = "dim") -> int:
+    rank = len(shape)
+    if not is_integer(dim) or not -rank <= dim < rank:
+        raise ValidationError(f"{name} is {dim!r}; expected one of the {rank} axes of {shape}.")
+    return int(dim) % rank
+
+
+def check_dims(dims: Any, shape: Shape, name: str) -> Shape:
+    given = dims.tolist() if isinstance(dims, np.ndarray) else dims
+    listed = given if isinstance(given, list | tuple | range) else [given]
+    axes = tuple(
+        check_dim(dim, shape, name if listed is not given else f"an entry of {name}")
+        for dim in listed
+    )
+    if len(set(axes)) < len(axes):
+        raise ValidationError(f"{name} is {dims!r}, which names an axis twice.")
+    return axes
+
+
+def channel_axis(layout: object, src: TensorInfo, ranks: Shape = (2, 3, 4, 5)) -> int:
+    if len(src.shape) not in ranks:
+        expected = " or ".join(f"N{'DHW'[5 - rank :]}C" for rank in ranks)
+        remedy = " Add the missing ones with size 1." if len(src.shape) < min(ranks) else ""
+        raise ValidationError(f"src has shape {src.shape}; expected the axes {expected}.{remedy}")
+    space = "DHW"[5 - len(src.shape) :]
+    choices = dict.fromkeys((f"N{space}C", f"NC{space}"))
+    return len(space) + 1 if layout is None else one_of("layout", layout, choices).index("C")
