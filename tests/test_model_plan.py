@@ -57,12 +57,12 @@ def model_of(tmp_path, body, signature=IMAGE, **more):
         (f"p = Pad(x, margins) q = Pad(p, nothing) y = {CONV}(q, w)", [CONV2D]),
         (f"p = Pad(x, margins, six) y = {CONV}(p, w)", None),
         (f"a = {CONV}(x, w) d = {CONV}(a, w, b) s = Add(x, d) y = Relu(s)", [CONV2D, CONV2D]),
-        (f"a = {CONV}(x, w) s = Add(a, x) y = Mul(s, c)", [CONV2D, "Arithmetic"]),
-        (f"a = {CONV}(x, w) r = Relu(a) y = Add(r, a)", [CONV2D, "Activate", "Arithmetic"]),
-        (f"a = {CONV}(x, w) r = Relu(a) y = Add(r, x)", [CONV2D, "Arithmetic"]),
-        (f"a = {CONV}(x, w) y = Add(a, a)", [CONV2D, "Arithmetic"]),
+        (f"a = {CONV}(x, w) s = Add(a, x) y = Mul(s, c)", [CONV2D]),
+        (f"a = {CONV}(x, w) r = Relu(a) y = Add(r, a)", [CONV2D]),
+        (f"a = {CONV}(x, w) r = Relu(a) y = Add(r, x)", [CONV2D]),
+        (f"a = {CONV}(x, w) y = Add(a, a)", [CONV2D]),
         (f"a = {CONV}(x, w) y = Mul(a, row)", [CONV2D, "Arithmetic"]),
-        (f"a = {CONV}(x, w) y = Sub(c, a)", [CONV2D, "Arithmetic"]),
+        (f"a = {CONV}(x, w) y = Sub(c, a)", [CONV2D]),
         (
             "g = Reshape(x, groups) n = InstanceNormalization(g, two, two) s = Shape(x) "
             "r = Reshape(n, s) t = Mul(r, c) u = Add(t, c) y = PRelu(u, slope)",

@@ -12,10 +12,11 @@ from ..core.op import Checker, Op
 from ..core.splitting import dense_strides
 from ..core.tensor_info import Infos, Quantization, TensorInfo, has_channel_scales, is_integer
 from ..kernels.activation import check_activation
+from ..kernels.epilogue import RESULT
 from .geometry import Axis, check_geometry, check_transposed_geometry
 from .info import ConvInfo, ConvTransposeInfo
 from .op import ConvOp
-from .requantization import check_requantization
+from .requantization import CLAMPING, check_requantization
 
 Info = ConvInfo | ConvTransposeInfo
 
@@ -96,9 +97,11 @@ def check_convolution(axes: str, infos: Infos, info: Info) -> ConvOp:
         _dst_quantization(infos, info),
     )
     activation = check_activation(info.activation)
-    requantization = None
+    requantization, epilogue = None, activation.of(RESULT)
     if dst.dtype.kind != "f":
         requantization = check_requantization(infos, dst, groups * columns, activation)
+        # An activation that clamps comes down to the bounds of dst.
+        epilogue = RESULT if activation.name in CLAMPING else epilogue
 
     strides = dict(zip(weights_layout, dense_strides(infos["weights"].shape), strict=True))
     strides["G"] = channels * strides["I"] if is_transposed else columns * strides["O"]
@@ -119,7 +122,7 @@ def check_convolution(axes: str, infos: Infos, info: Info) -> ConvOp:
         padding=padding,
         channels_first=layout[1] == "C",
         weight_strides=tuple(strides.get(letter, 0) for letter in "DHWIGO"),
-        epilogue=activation,
+        epilogue=epilogue,
         requantization=requantization,
         is_transposed=is_transposed,
         fast_math=fast_math and requantization is None,

@@ -15,6 +15,7 @@ from ..core.op import Op
 from ..core.plan import Target
 from ..core.program import Program
 from ..core.splitting import Box, Shape, ceil_div, whole_box
+from ..kernels.epilogue import RESULT
 from ..padding.windows import clip, padded_window
 from .geometry import Axis
 from .planning.convolution import plan_convolution
@@ -28,6 +29,8 @@ from .tuning.tuner import tuned_kernel
 class ConvOp(ConvProblem):
     kernel_choice: Kernel | None = None  # None leaves it to the built-in rule.
 
+    other_bindings = 2  # dst, and the sums that a split reduction carries over
+
     def plan(self, builder: PlanBuilder) -> None:
         def choose(phase: ConvProblem, target: Target) -> Kernel:
             if self.kernel_choice is not None and self.kernel_choice.suits(phase, target.limits):
@@ -37,10 +40,14 @@ class ConvOp(ConvProblem):
         plan_convolution(builder, self, choose)
 
     def program(self, device: Device) -> Program:
-        def on(kernel: Kernel | None) -> Program:
-            return Op.program(replace(self, kernel_choice=kernel) if kernel else self, device)
+        def candidate(kernel: Kernel | None) -> Program:
+            # Without the epilogue, which could blow up the rounding errors of a right kernel.
+            plain = self if self.requantization else replace(self, epilogue=RESULT)
+            plan = replace(plain, kernel_choice=kernel).plan_for(device._target)
+            return Program(device._manager, plan)
 
-        return on(tuned_kernel(self, device, on))
+        kernel = tuned_kernel(self, device, candidate)
+        return Op.program(replace(self, kernel_choice=kernel) if kernel else self, device)
 
     @property
     def whole_axes(self) -> Shape:
@@ -63,7 +70,7 @@ class ConvOp(ConvProblem):
         src = [box[0], *whole_box(self.src.shape[1:])]
         for index, axis in self._spatial_axes():
             src[axis], _ = self._window(self.axis(index), box[axis])
-        return {"src": tuple(src)}
+        return {"src": tuple(src), **self.operand_sources(box)}
 
     def part(self, box: Box) -> Self:
         part = super().part(box)
@@ -96,12 +103,10 @@ class ConvOp(ConvProblem):
         return window.reads[0], window.margins[0]
 
     @property
-    def takes_residual(self) -> bool:
+    def is_channels_last(self) -> bool:
         return not self.channels_first
 
-    def weight_factors(self, scale: Array) -> tuple[str, Array] | None:
-        if self.channels_first:
-            return None
+    def weight_factors(self, scale: Array) -> tuple[str, Array]:
         factors = np.empty(self.weights.shape, scale.dtype)
         shape = (*self.kernel, self.channels, self.groups, self.columns)
         strides = [stride * factors.itemsize for stride in self.weight_strides]

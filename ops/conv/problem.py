@@ -5,8 +5,7 @@ from dataclasses import dataclass
 
 from ..core.splitting import Shape
 from ..core.tensor_info import TensorInfo
-from ..kernels.activation import NO_ACTIVATION
-from ..kernels.epilogue import Fusable
+from ..kernels.epilogue import RESULT, Fusable
 from .geometry import Axis
 from .requantization import Requantization
 
@@ -30,7 +29,7 @@ class ConvProblem(Fusable):
     requantization: Requantization | None
     is_transposed: bool
     fast_math: bool
-    # Kernels find these channels first, as they came, with no copy that turns them.
+    # Kernels find these channels first, as they came, with no transposition.
     src_is_planar: bool = False
     dst_is_planar: bool = False
     # A phase of a transposed convolution starts at another tap, and fills only part of dst.
@@ -73,7 +72,7 @@ class ConvProblem(Fusable):
             groups=groups,
             columns=columns,
             dst_size=dst_size,
-            epilogue=NO_ACTIVATION,
+            epilogue=RESULT,
             dst_is_planar=False,
             dst_start=0,
             dst_steps=(1, 1, 1),

@@ -48,10 +48,9 @@ def check_requantization(
     lowest, highest = np.iinfo(dst.dtype).min, np.iinfo(dst.dtype).max
     bounds = (-np.inf, np.inf)
     if activation.name in CLAMPING:
-        name, a, b = activation
-        bounds = {"relu": (0, np.inf), "bounded_relu": (0, a), "lu_bounded_relu": (b, a)}.get(
-            name, bounds
-        )
+        if activation.name != "identity":
+            factors = dict(zip("ab", activation.factors, strict=False))
+            bounds = factors.get("b", 0), factors.get("a", np.inf)
         scales = _in_fixed_point(multipliers)
     else:
         scales = np.stack([sum_scales] * 4, axis=-1).view(np.int32)

@@ -15,6 +15,7 @@ from ..core.instance import Instance, Storages
 from ..core.program import Commands
 from ..core.tensor import Storage, Tensor, allocate, tensors_among, view_of
 from ..host.sources import new_result, progress_bar, store, upload
+from .fusion import fused
 from .graph import Graph, Node, Ref, Slot
 from .memory import Layout, Use
 
@@ -44,6 +45,7 @@ class Executable:
     """Call all of this under the device's lock."""
 
     def __init__(self, graph: Graph, device: Device) -> None:
+        graph = fused(graph, device._manager.limits)
         _check_sizes(graph, device)
         self._device, self._inputs, self._outputs = device, graph.inputs, graph.outputs
         self.stages = [self._compile(node) for node in graph.nodes]

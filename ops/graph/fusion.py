@@ -1,34 +1,41 @@
-"""Merges nodes into the one before them, where nothing else reads what lies between."""
+"""Merges elementwise nodes into the node before them, where nothing else reads what is between.
 
+A merged node keeps the name of the first of its nodes.
+"""
+
+import functools
+import math
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from ..core.arrays import Array
+from wgpu_backend.limits import Limits
+
+from ..core.splitting import Shape
 from ..core.tensor_info import TensorInfo
-from ..kernels.activation import NO_ACTIVATION
 from ..kernels.elementwise import ElementwiseOp
 from ..kernels.epilogue import Fusable
+from ..kernels.expression import Expression
+from .folding import fold_affine
 from .graph import Graph, Node, Ref, Slot
 
+# These bound the time to compile. A convolution repeats its epilogue for each sum of a thread.
+MAX_TERMS = 256
+MAX_EPILOGUE_TERMS = 32
 
-def fused(graph: Graph) -> Graph:
-    nodes = _needed(graph.nodes, graph.output_slots)
-    readers = Counter(ref.slot for node in nodes for ref in node.inputs.values())
-    readers.update(graph.output_slots)
-    made: dict[Slot, Node] = {}
-    for node in nodes:
-        merged = node
-        for name, ref in node.inputs.items():
-            first = made.get(ref.slot) if readers[ref.slot] == 1 else None
-            if first and (both := _merged(first, node, name)):
-                del made[ref.slot]
-                merged = replace(both, dst=Ref(node.dst.slot, first.dst.info))
-                break
-        made[node.dst.slot] = merged
-    return replace(graph, nodes=list(made.values()))
+# Returns one node for a node, its only reader, and the name that this reads it by. Or None.
+Merge = Callable[[Node, Node, str], Node | None]
+
+
+def fused(graph: Graph, limits: Limits) -> Graph:
+    outputs, bindings = graph.output_slots, limits.max_storage_buffers_per_shader_stage
+    nodes = _merged(_needed(graph.nodes, outputs), outputs, fold_affine)
+    nodes = [_tidied(node) if _is_elementwise(node) else node for node in nodes]
+    for merge in _join_expressions, _join_epilogue:
+        nodes = _merged(nodes, outputs, functools.partial(merge, bindings))
+    return replace(graph, nodes=nodes)
 
 
 def _needed(nodes: Sequence[Node], outputs: Sequence[Slot]) -> list[Node]:
@@ -40,75 +47,105 @@ def _needed(nodes: Sequence[Node], outputs: Sequence[Slot]) -> list[Node]:
     return needed[::-1]
 
 
-def _merged(first: Node, second: Node, name: str) -> Node | None:
-    op, other = first.op, second.op
-    if not isinstance(op, Fusable) or op.epilogue != NO_ACTIVATION or op.dst.dtype.kind != "f":
+def _merged(nodes: Sequence[Node], outputs: Sequence[Slot], merge: Merge) -> list[Node]:
+    """Merge each node with its producers until none is left to merge, which closes diamonds."""
+    readers = Counter([*outputs, *(slot for node in nodes for slot in _reads(node))])
+    made: dict[Slot, Node] = {}
+
+    def merge_once(node: Node) -> Node | None:
+        for name, ref in node.inputs.items():
+            first = made.get(ref.slot) if readers[ref.slot] == 1 else None
+            if first and (both := merge(first, node, name)):
+                readers.subtract(_reads(made.pop(ref.slot)) + _reads(node))
+                readers.update(_reads(both))
+                return replace(both, dst=Ref(node.dst.slot, both.op.dst))
         return None
-    if not isinstance(other, ElementwiseOp) or op.name in ("Activate", "Cast"):
+
+    for node in nodes:
+        while both := merge_once(node):
+            node = both
+        made[node.dst.slot] = node
+    return list(made.values())
+
+
+def _reads(node: Node) -> list[Slot]:
+    return [ref.slot for ref in node.inputs.values()]
+
+
+def _is_elementwise(node: Node) -> bool:
+    return isinstance(node.op, ElementwiseOp) and not node.op.inner_axes
+
+
+def _tidied(node: Node) -> Node:
+    inputs: dict[str, Ref] = {}
+    expression = _over(inputs, node, node.inputs)
+    return node.reading(inputs, expression=expression)
+
+
+def _over(inputs: dict[str, Ref], node: Node, refs: Mapping[str, Ref | Expression]) -> Expression:
+    """Return an elementwise node's Expression of `refs`, and add those that are new to `inputs`."""
+
+    def read(ref: Ref | Expression) -> Expression:
+        if isinstance(ref, Expression):
+            return ref
+        if ref.data is not None and ref.data.size == 1 and ref.info.dtype == np.float32:
+            return Expression.constant(ref.data.item())  # which takes no binding
+        known = (
+            name for name, each in inputs.items() if each == ref and name.startswith("operand")
+        )
+        name = next(known, f"operand {len(inputs)}")
+        inputs[name] = ref
+        return Expression.input(name, ref.info.dtype)
+
+    assert isinstance(node.op, ElementwiseOp)
+    return node.op.expression.substitute({name: read(ref) for name, ref in refs.items()})
+
+
+def _others_in_shape(second: Node, name: str, shape: Shape) -> dict[str, Ref] | None:
+    """Return an elementwise node's other inputs, as they are if it has the `shape` of input `name`.
+
+    That may have been reshaped on its way. If it is broadcast, merging would compute it many times.
+    """
+    own, others = second.op.dst.shape, {}
+    if not _is_elementwise(second) or math.prod(own) != math.prod(shape):
         return None
-    if other.name == "Activate":
-        return replace(first, op=replace(op, epilogue=other.epilogue))
-    if "residual" in first.inputs or not op.dst == second.inputs[name].info == other.dst:
-        return None
-    if affine := _as_affine(second, other, name):
-        return _folded(first, op, *affine)
-    if op.takes_residual and other.function == "add":
-        residual = second.inputs["other" if name == "src" else "src"]
-        if residual.info == op.dst:
-            return _with_inputs(first, {**first.inputs, "residual": residual})
-    return None
-
-
-def _with_inputs(node: Node, inputs: Mapping[str, Ref]) -> Node:
-    infos = {name: ref.info for name, ref in inputs.items()}
-    return replace(node, op=replace(node.op, inputs=infos), inputs=inputs)
-
-
-def _constants(node: Node, *, but: str) -> dict[str, Array] | None:
-    """All other inputs in float64, if they are constant."""
-    others = {name: ref.data for name, ref in node.inputs.items() if name != but}
-    known = {name: data.astype(np.float64) for name, data in others.items() if data is not None}
-    return known if len(known) == len(others) else None
-
-
-def _as_affine(node: Node, op: ElementwiseOp, name: str) -> tuple[Array, Array] | None:
-    """The slope and offset for each channel, if that is all that the node does to one input."""
-    function, is_batch_norm = op.function, op.function == "normalize" and name == "src"
-    if not (op.name == "Arithmetic" or is_batch_norm) or not (given := _constants(node, but=name)):
-        return None
-    with np.errstate(all="ignore"):
-        if is_batch_norm:
-            slope = given["weight"] / np.sqrt(given["variance"] + op.epsilon)
-            return slope, given["bias"] - given["mean"] * slope
-        (other,) = given.values()
-        if not node.dst.info.shape or any(size != 1 for size in other.shape[:-1]):
+    for other, ref in second.inputs.items():
+        size = math.prod(ref.info.shape)
+        if size == math.prod(shape):
+            others[other] = ref.viewed(shape)
+        elif ref.info.shape[-1:] == own[-1:] == shape[-1:] == (size,):
+            others[other] = ref.viewed((size,))
+        elif own == shape:
+            others[other] = ref
+        else:
             return None
-        other = np.broadcast_to(other.ravel(), node.dst.info.shape[-1])
-        ones, zeros = np.ones_like(other), np.zeros_like(other)
-        lines = {"add": (ones, other), "mul": (other, zeros)}
-        if name == "src":
-            lines |= {"sub": (ones, -other), "div": (1 / other, zeros)}
-        return lines.get(function or "")
+    return {other: ref for other, ref in others.items() if other != name}
 
 
-def _folded(node: Node, op: Fusable, slope: Array, offset: Array) -> Node | None:
-    """Fold a line into the weights and the bias."""
-    given = _constants(node, but="src")
-    if not given or node.dst.info.nbytes == 0:
+def _join_expressions(bindings: int, first: Node, second: Node, name: str) -> Node | None:
+    others = _others_in_shape(second, name, first.op.dst.shape)
+    if others is None or not _is_elementwise(first):
         return None
-    if (scaled := op.weight_factors(slope)) is None:
+    inputs: dict[str, Ref] = {}
+    expression = _over(inputs, second, {name: _over(inputs, first, first.inputs), **others})
+    if len(inputs) + 1 > bindings or len(expression.terms) > MAX_TERMS:
         return None
-    name, factors = scaled
-    dtype, inputs = node.inputs[name].info.dtype, dict(node.inputs)
-    with np.errstate(all="ignore"):
-        folded = {name: given[name] * factors, "bias": given.get("bias", 0) * slope + offset}
-        stored = {key: data.astype(dtype) for key, data in folded.items()}
-    # Weights that are scaled far may leave the range of their type, though the results would not.
-    least = np.finfo(dtype).tiny
-    if not all(np.isfinite(data).all() for data in stored.values()) or (
-        np.abs(folded[name]).max(initial=0) < least <= np.abs(given[name]).max(initial=0)
-    ):
+    dst = TensorInfo(first.op.dst.shape, second.op.dst.dtype)
+    return first.reading(inputs, expression=expression, dst=dst)
+
+
+def _join_epilogue(bindings: int, first: Node, second: Node, name: str) -> Node | None:
+    op, others = first.op, _others_in_shape(second, name, first.op.dst.shape)
+    if others is None or not isinstance(op, Fusable) or op.dst.dtype.kind != "f":
         return None
-    for key, data in folded.items():
-        inputs[key] = Ref.new(TensorInfo(data.shape, dtype), data.astype(np.float32))
-    return _with_inputs(node, inputs)
+    can_read = all(
+        op.is_channels_last
+        and (info == op.dst or (info.shape == op.dst.shape[-1:] and info.dtype.kind == "f"))
+        for info in (ref.info for ref in others.values())
+    )
+    inputs = dict(first.inputs)
+    epilogue = _over(inputs, second, {name: op.epilogue, **others})
+    fits = len(inputs) + op.other_bindings <= bindings and len(epilogue.terms) <= MAX_EPILOGUE_TERMS
+    if not (can_read and fits and second.op.dst.dtype == op.dst.dtype):
+        return None
+    return first.reading(inputs, epilogue=epilogue)

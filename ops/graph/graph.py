@@ -1,8 +1,8 @@
 """A network for one set of input shapes: Ops, and the tensors between them."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Self
 
 from ..core.arrays import Array
 from ..core.op import Op
@@ -41,6 +41,11 @@ class Node:
     inputs: Mapping[str, Ref]
     dst: Ref
     label: str  # what errors call it
+
+    def reading(self, inputs: Mapping[str, Ref], **changes: Any) -> Self:
+        """Return the node with other inputs, and with changes to its Op's fields."""
+        op = replace(self.op, inputs={name: ref.info for name, ref in inputs.items()}, **changes)
+        return replace(self, op=op, inputs=inputs, dst=Ref(self.dst.slot, op.dst))
 
 
 @dataclass(frozen=True)

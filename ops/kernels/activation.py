@@ -7,25 +7,19 @@ from wgpu_backend.errors import ValidationError
 
 from ..core.checks import one_of
 from ..core.tensor_info import LARGEST_FLOAT32, is_real
+from .expression import Expression
 
-# The defaults of a and b.
-DEFAULTS = {
-    "identity": (0, 0),
-    "relu": (0, 0),
-    "bounded_relu": (6, 0),
+# The defaults of the factors a and b, as far as a formula has them.
+DEFAULTS: dict[str, tuple[float, ...]] = {
+    **dict.fromkeys(("identity", "relu", "logistic", "hard_swish", "soft_relu"), ()),
+    **dict.fromkeys(("abs", "square", "sqrt", "gelu"), ()),
+    "bounded_relu": (6,),
     "lu_bounded_relu": (6, 0),
-    "leaky_relu": (0.01, 0),
-    "logistic": (0, 0),
+    "leaky_relu": (0.01,),
     "tanh": (1, 1),
-    "hard_swish": (0, 0),
-    "soft_relu": (0, 0),
-    "elu": (1, 0),
-    "abs": (0, 0),
-    "square": (0, 0),
-    "sqrt": (0, 0),
+    "elu": (1,),
     "linear": (1, 0),
-    "gelu": (0, 0),
-    "swish": (1, 0),
+    "swish": (1,),
 }
 ALIASES = {"relu6": "bounded_relu", "sigmoid": "logistic", "silu": "swish"}
 
@@ -52,34 +46,29 @@ class Activation:
 
 class CheckedActivation(NamedTuple):
     name: str
-    a: float
-    b: float
+    factors: tuple[float, ...]
+
+    def of(self, x: Expression) -> Expression:
+        return x if self.name == "identity" else x.apply(self.name, *self.factors)
 
 
 def check_activation(given: Any) -> CheckedActivation:
-    if given is None:
-        activation = Activation("identity")
-    else:
-        activation = given if isinstance(given, Activation) else Activation(given)
-    name = one_of("activation", activation.name, [*DEFAULTS, *ALIASES])
+    if not isinstance(given, Activation):
+        given = Activation("identity" if given is None else given)
+    name = one_of("activation", given.name, [*DEFAULTS, *ALIASES])
     name = ALIASES.get(name, name)
-    a, b = (
-        default if factor is None else _checked_factor(letter, factor)
-        for letter, factor, default in zip(
-            "ab", (activation.a, activation.b), DEFAULTS[name], strict=True
-        )
-    )
-    if name == "lu_bounded_relu" and a < b:
-        raise ValidationError(
-            f"lu_bounded_relu has a = {a} below b = {b}, but a is the upper bound."
-        )
-    return CheckedActivation(name, a, b)
+    a, b = _checked_factor("a", given.a), _checked_factor("b", given.b)
+    pairs = zip((a, b), DEFAULTS[name], strict=False)
+    factors = tuple(default if factor is None else factor for factor, default in pairs)
+    if name == "lu_bounded_relu" and factors[0] < factors[1]:
+        a, b = factors
+        raise ValidationError(f"{name} has a = {a} below b = {b}, but a is the upper bound.")
+    return CheckedActivation(name, factors)
 
 
-def _checked_factor(letter: str, factor: Any) -> float:
+def _checked_factor(letter: str, factor: Any) -> float | None:
+    if factor is None:
+        return None
     if not is_real(factor, -LARGEST_FLOAT32, LARGEST_FLOAT32):
         raise ValidationError(f"the activation's {letter} is {factor!r}; expected a finite number.")
     return float(factor)
-
-
-NO_ACTIVATION = CheckedActivation("identity", 0, 0)

@@ -1,14 +1,14 @@
-"""Plans a function of single elements of tensors that are broadcast against each other."""
+"""Computes an Expression over tensors that are broadcast against each other."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from wgpu_backend.limits import WORK_PER_BYTE, Limits
 
-from ..core.arrays import Array
 from ..core.builder import PlanBuilder
-from ..core.plan import Dispatch, Param, Shader, float_bits
+from ..core.op import Op
+from ..core.plan import Dispatch, Param, Shader
 from ..core.splitting import (
     Box,
     Memory,
@@ -22,61 +22,50 @@ from ..core.splitting import (
     merged_axes,
 )
 from ..core.tensor_info import Infos, TensorInfo
-from .activation import NO_ACTIVATION, CheckedActivation
-from .epilogue import Fusable
+from .expression import Expression, kind_of
 from .strided_copy import View
 
 MAX_THREADS = 256
 
 
 @dataclass(frozen=True)
-class ElementwiseOp(Fusable):
-    """With a `channel_axis`, the inputs other than src are lists that run along it."""
+class ElementwiseOp(Op):
+    """The inputs broadcast as in NumPy, and have up to 32 bits. An integer result must fit dst.
 
-    function: str = "identity"
-    channel_axis: int | None = None
-    epsilon: float = 0
+    With `inner_axes`, the inputs other than src run along the axis before the last so many.
+    """
+
+    expression: Expression
+    inner_axes: int = 0
 
     def plan(self, builder: PlanBuilder) -> None:
-        ones = (1,) * (
-            0 if self.channel_axis is None else len(self.dst.shape) - 1 - self.channel_axis
-        )
+        assert self.expression.kind == kind_of(self.dst.dtype)
         inputs = {
-            n: i if n == "src" else TensorInfo(i.shape + ones, i.dtype)
-            for n, i in self.inputs.items()
+            name: TensorInfo(self._broadcast_shape(name), self.inputs[name].dtype)
+            for name in self.expression.inputs
         }
-        builder.add(
-            *_dispatches(
-                self.function, inputs, self.dst, builder.limits, self.epilogue, self.epsilon
-            )
-        )
+        builder.add(*_dispatches(self.expression, inputs, self.dst, builder.limits))
 
     def sources(self, box: Box) -> dict[str, Box]:
-        others = box if self.channel_axis is None else box[: self.channel_axis + 1]
         return {
-            name: broadcast_box(box if name == "src" else others, info.shape)
+            name: broadcast_box(box, self._broadcast_shape(name))[: len(info.shape)]
             for name, info in self.inputs.items()
         }
 
-    def weight_factors(self, scale: Array) -> tuple[str, Array] | None:
-        return ("weight", scale) if self.function == "normalize" else None
+    def _broadcast_shape(self, name: str) -> Shape:
+        return self.inputs[name].shape + (() if name == "src" else (1,) * self.inner_axes)
 
 
 def _dispatches(
-    function: str,
-    inputs: Infos,
-    dst: TensorInfo,
-    limits: Limits,
-    activation: CheckedActivation = NO_ACTIVATION,
-    epsilon: float = 0,
-) -> list[Dispatch]:
-    """dst is not empty. The inputs go by their names in elementwise.wgsl."""
+    expression: Expression, inputs: Infos, dst: TensorInfo, limits: Limits
+) -> Iterator[Dispatch]:
     infos = {**inputs, "dst": dst}
     shape, all_strides = merged_axes(
         dst.shape, [broadcast_strides(info.shape, dst.shape) for info in infos.values()]
     )
     # Buffers are whole vectors, so a lone axis may be rounded up.
-    width = 4 if len(shape) == 1 or shape[-1] % 4 == 0 else 1
+    has_vectors = dst.dtype.name not in ("int16", "uint16", "int64")
+    width = 4 if has_vectors and (len(shape) == 1 or shape[-1] % 4 == 0) else 1
     shape = (*shape[:-1], ceil_div(shape[-1], width))
     views, widths = {}, {}
     for (name, info), strides in zip(infos.items(), all_strides, strict=True):
@@ -86,11 +75,11 @@ def _dispatches(
         views[name] = View(memory, (*(stride // own for stride in strides[:-1]), strides[-1]))
 
     threads = min(MAX_THREADS, limits.threads)
+    compiled, constants = expression.for_shader([*inputs])
     shader = Shader.of(
         "elementwise.wgsl",
-        function=function,
-        activation=activation.name,
-        inputs=tuple((name, info.dtype.name, widths[name]) for name, info in inputs.items()),
+        expression=compiled,
+        inputs=tuple((info.dtype.name, widths[name]) for name, info in inputs.items()),
         dst_dtype=dst.dtype.name,
         width=width,
         rank=len(shape),
@@ -105,25 +94,23 @@ def _dispatches(
     def fits(size: Shape) -> bool:
         return math.prod(size) <= most_threads and all(view.fits(size) for view in views.values())
 
-    steps = []
+    bindings = [*(f"input_{number}" for number in range(len(inputs))), "dst"]
     for corner, size in blocks(shape, largest_block(shape, fits)):
         count, ranges = math.prod(size), {}
         params: dict[str, Param] = {
-            "factors": float_bits(activation.a, activation.b),
-            "epsilon": float_bits(epsilon),
+            "constants": constants,
             "count": count,
             **_numbered("size", size),
         }
-        for name, view in views.items():
+        for name, view in zip(bindings, views.values(), strict=True):
             ranges[name], params[f"{name}_base"] = view.bind(corner, size)
             params |= _numbered(f"{name}_stride", view.strides)
         grid = fold_grid(ceil_div(count, threads), limits)
-        steps.append(Dispatch(shader, ranges, params, grid, count * work_per_thread))
-    return steps
+        yield Dispatch(shader, ranges, params, grid, count * work_per_thread)
 
 
 def broadcast_strides(shape: Shape, whole: Shape) -> Shape:
-    own = (stride * (size > 1) for size, stride in zip(shape, dense_strides(shape), strict=True))
+    own = (n if size > 1 else 0 for size, n in zip(shape, dense_strides(shape), strict=True))
     return (0,) * (len(whole) - len(shape)) + tuple(own)
 
 

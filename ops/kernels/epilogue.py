@@ -1,23 +1,42 @@
-"""Ops that can do further elementwise work on their result before they store it."""
+"""Ops that can go on computing with their result before they store it."""
 
+from abc import abstractmethod
 from dataclasses import dataclass, field
+from typing import ClassVar
 
 from ..core.arrays import Array
 from ..core.op import Op
-from .activation import NO_ACTIVATION, CheckedActivation
+from ..core.splitting import Box, broadcast_box
+from ..core.tensor_info import Infos
+from .expression import Expression
+
+RESULT = Expression.input("result")
 
 
 @dataclass(frozen=True)
 class Fusable(Op):
-    epilogue: CheckedActivation = field(default=NO_ACTIVATION, kw_only=True)
+    """`epilogue` turns `RESULT` into dst.
+
+    It may read further inputs, its `operands`. Each is like dst, or is a list along its last axis.
+    """
+
+    epilogue: Expression = field(default=RESULT, kw_only=True)
+
+    # The storage buffers that the dispatch with the epilogue may bind, beside the inputs.
+    other_bindings: ClassVar[int]
 
     @property
-    def takes_residual(self) -> bool:
-        return False
+    @abstractmethod
+    def is_channels_last(self) -> bool:
+        """Whether it computes dst as rows along the last axis. Only then may there be operands."""
 
-    def weight_factors(self, scale: Array) -> tuple[str, Array] | None:
-        """Return an input, and the factors for it that multiply dst's last axis by `scale`.
+    @abstractmethod
+    def weight_factors(self, scale: Array) -> tuple[str, Array]:
+        """Return the input that, with "bias", scales dst's channels, and its factors to do so."""
 
-        The input "bias" is scaled apart. None means that there is no such input.
-        """
-        return None
+    @property
+    def operands(self) -> Infos:
+        return {name: self.inputs[name] for name in self.epilogue.inputs if name != "result"}
+
+    def operand_sources(self, box: Box) -> dict[str, Box]:
+        return {name: broadcast_box(box, info.shape) for name, info in self.operands.items()}

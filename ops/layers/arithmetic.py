@@ -19,6 +19,7 @@ from ..host.call import call, like_arrays
 from ..host.sources import Data
 from ..kernels.activation import Activation, check_activation
 from ..kernels.elementwise import ElementwiseOp
+from ..kernels.expression import SRC, Expression
 from .checks import FLOATS, channel_axis, check_floats
 
 FUNCTIONS = ("add", "sub", "mul", "div", "maximum", "minimum", "prelu")
@@ -57,7 +58,8 @@ def check_arithmetic(infos: Infos, options: object) -> Op:
         ) from None
     function = one_of("function", info.function, FUNCTIONS)
     dst = TensorInfo(shape, dtype)
-    return ElementwiseOp(infos, dst, function, epilogue=check_activation(info.activation))
+    value = SRC.apply("leaky_relu" if function == "prelu" else function, Expression.input("other"))
+    return ElementwiseOp(infos, dst, check_activation(info.activation).of(value))
 
 
 class Arithmetic(Operator):
@@ -94,7 +96,7 @@ class Arithmetic(Operator):
 @checker("Activate")
 def check_activate(infos: Infos, options: object) -> Op:
     src = check_floats(infos)
-    return ElementwiseOp(infos, src, epilogue=check_activation(options))
+    return ElementwiseOp(infos, src, check_activation(options).of(SRC))
 
 
 class Activate(Unary[str | Activation]):
@@ -109,7 +111,8 @@ def check_cast(infos: Infos, options: str) -> Op:
     src = infos["src"]
     known = ("float32", "float16", "int32", "int16", "uint16", "int8", "uint8")
     one_of("the type of src", src.dtype.name, known)
-    return ElementwiseOp(infos, TensorInfo(src.shape, options))
+    value = SRC if src.dtype.kind == "f" else Expression.input("src", src.dtype).apply("to_float")
+    return ElementwiseOp(infos, TensorInfo(src.shape, options), value)
 
 
 @checker("PRelu")
@@ -122,7 +125,8 @@ def check_prelu(infos: Infos, options: object) -> Op:
             f"weight has shape {weight.shape}; expected one slope, or one for each of the "
             f"{src.shape[axis]} channels."
         )
-    return ElementwiseOp(infos, src, "prelu", channel_axis=axis)
+    value = SRC.apply("leaky_relu", Expression.input("weight"))
+    return ElementwiseOp(infos, src, value, inner_axes=len(src.shape) - 1 - axis)
 
 
 def activate(

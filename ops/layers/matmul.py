@@ -25,7 +25,7 @@ from ..core.tensor_info import Infos, TensorInfo
 from ..host.call import call
 from ..host.sources import Data
 from ..kernels.activation import Activation, check_activation
-from ..kernels.epilogue import Fusable
+from ..kernels.epilogue import RESULT, Fusable
 from .checks import check_floats
 from .movement import StridedSliceOp
 
@@ -35,6 +35,8 @@ WHOLE = slice(None)
 @dataclass(frozen=True)
 class MatMulOp(Fusable):
     """The second operand is `weight`, which is (columns, terms), or else `other`."""
+
+    other_bindings = ConvOp.other_bindings
 
     @property
     def second(self) -> str:
@@ -87,16 +89,23 @@ class MatMulOp(Fusable):
             infos["bias"] = self.inputs["bias"]
         conv = check_convolution("HW", infos, ConvInfo(groups=groups))
         strides = (1, 0, terms) if self.second == "weight" else (columns, terms * columns, 1)
-        return replace(conv, weight_strides=(0, 0, 0, *strides), epilogue=self.epilogue)
+        infos |= {
+            n: info if len(info.shape) == 1 else conv.dst for n, info in self.operands.items()
+        }
+        return replace(
+            conv, inputs=infos, weight_strides=(0, 0, 0, *strides), epilogue=self.epilogue
+        )
 
     @property
     def work_per_output(self) -> int:
         return self.inputs["src"].shape[-1]
 
-    def weight_factors(self, scale: Array) -> tuple[str, Array] | None:
-        if self.second == "weight":
-            return "weight", scale[:, np.newaxis]
-        return ("other", scale) if len(self.inputs["other"].shape) == 2 else None
+    @property
+    def is_channels_last(self) -> bool:
+        return len(self.inputs[self.second].shape) == 2
+
+    def weight_factors(self, scale: Array) -> tuple[str, Array]:
+        return self.second, scale[:, np.newaxis] if self.second == "weight" else scale
 
     def sources(self, box: Box) -> dict[str, Box]:
         src, other = self.inputs["src"].shape, self.inputs[self.second].shape
@@ -108,6 +117,7 @@ class MatMulOp(Fusable):
             "src": (*broadcast_box(tuple(batch), src[:-2]), *rows, WHOLE),
             self.second: (*broadcast_box(tuple(batch), other[:-2]), *matrix),
             "bias": tuple(columns),
+            **self.operand_sources(box),
         }
         return {name: boxes[name] for name in self.inputs}
 
@@ -140,7 +150,7 @@ def _check_product(infos: Infos, options: object, other: Shape, mismatch: str) -
                 "the result, and the second operand to be one matrix."
             )
     dst = TensorInfo(rows + columns, infos["src"].dtype)
-    return MatMulOp(infos, dst, epilogue=check_activation(info.activation))
+    return MatMulOp(infos, dst, epilogue=check_activation(info.activation).of(RESULT))
 
 
 @checker("MatMul")

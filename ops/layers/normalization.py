@@ -1,6 +1,7 @@
 """Batch, instance and group normalisation."""
 
 import math
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,7 +22,8 @@ from ..host.call import call, in_float32
 from ..host.sources import Data
 from ..kernels.activation import Activation, check_activation
 from ..kernels.elementwise import ElementwiseOp
-from ..kernels.epilogue import Fusable
+from ..kernels.epilogue import RESULT, Fusable
+from ..kernels.expression import SRC, Expression
 from ..kernels.reduction import plan_reduction
 from .checks import channel_axis, check_floats
 
@@ -44,6 +46,14 @@ class NormInfo:
     layout: str | None = None
 
 
+def normalized(inputs: Collection[str], epsilon: float) -> Expression:
+    """Of the inputs src, mean and variance, and of weight and bias where those are among them."""
+    mean, variance, weight, bias = map(Expression.input, ("mean", "variance", "weight", "bias"))
+    score = (SRC - mean) * (variance + epsilon).apply("rsqrt")
+    scaled = score * weight if "weight" in inputs else score
+    return scaled + bias if "bias" in inputs else scaled
+
+
 @dataclass(frozen=True)
 class GroupNormOp(Fusable):
     """An instance norm has groups of one channel."""
@@ -51,6 +61,8 @@ class GroupNormOp(Fusable):
     channel_axis: int
     group_size: int
     epsilon: float
+
+    other_bindings = 3  # dst, mean and variance
 
     @property
     def whole_axes(self) -> Shape:
@@ -64,20 +76,23 @@ class GroupNormOp(Fusable):
         src = TensorInfo((shape[0], before, groups, self.group_size, after), self.dst.dtype)
         moments = plan_reduction(builder, "moments", src, (1, 3, 4))
         moment = TensorInfo((shape[0], 1, groups, 1, 1), np.float32)
-        inputs = {"src": src, "mean": moment, "variance": moment}
-        for name, info in list(self.inputs.items())[1:]:
-            inputs[name] = TensorInfo((groups, self.group_size, 1), info.dtype)
-        builder.run(
-            ElementwiseOp(inputs, src, "normalize", None, self.epsilon, epilogue=self.epilogue),
-            **moments,
-        )
+        inputs = {"mean": moment, "variance": moment}
+        for name, info in self.inputs.items():
+            own = (groups, self.group_size, 1) if len(info.shape) == 1 else src.shape
+            inputs[name] = TensorInfo(own, info.dtype)
+        value = self.epilogue.substitute({"result": normalized(inputs, self.epsilon)})
+        builder.run(ElementwiseOp(inputs, src, value), **moments)
 
     def sources(self, box: Box) -> dict[str, Box]:
-        return dict.fromkeys(self.inputs, (box[self.channel_axis],)) | {"src": box}
+        channels = (box[self.channel_axis],)
+        return {n: channels if len(info.shape) == 1 else box for n, info in self.inputs.items()}
 
-    def weight_factors(self, scale: Array) -> tuple[str, Array] | None:
-        is_channels_last = self.channel_axis == len(self.dst.shape) - 1
-        return ("weight", scale) if is_channels_last and "weight" in self.inputs else None
+    @property
+    def is_channels_last(self) -> bool:
+        return self.channel_axis == len(self.dst.shape) - 1
+
+    def weight_factors(self, scale: Array) -> tuple[str, Array]:
+        return "weight", scale
 
 
 def _check_common(infos: Infos, options: object, is_grouped: bool) -> tuple[NormInfo, int]:
@@ -107,7 +122,7 @@ def _check_common(infos: Infos, options: object, is_grouped: bool) -> tuple[Norm
 def check_instance_norm(infos: Infos, options: object) -> Op:
     info, axis = _check_common(infos, options, is_grouped=False)
     channel_axis(info.layout, infos["src"], (3, 4, 5))  # Lone elements would all become 0.
-    epilogue = check_activation(info.activation)
+    epilogue = check_activation(info.activation).of(RESULT)
     return GroupNormOp(infos, infos["src"], axis, 1, float(info.eps), epilogue=epilogue)
 
 
@@ -119,7 +134,7 @@ def check_group_norm(infos: Infos, options: object) -> Op:
         raise ValidationError(
             f"num_groups is {groups!r}; expected a divisor of the {channels} channels."
         )
-    size, epilogue = channels // int(groups), check_activation(info.activation)
+    size, epilogue = channels // int(groups), check_activation(info.activation).of(RESULT)
     return GroupNormOp(infos, infos["src"], axis, size, float(info.eps), epilogue=epilogue)
 
 
@@ -139,8 +154,8 @@ class GroupNorm(Weighted[NormInfo]):
 def check_batch_norm(infos: Infos, options: object) -> Op:
     require(infos, "mean", "variance")
     info, axis = _check_common(infos, options, is_grouped=False)
-    activation, epsilon = check_activation(info.activation), float(info.eps)
-    return ElementwiseOp(infos, infos["src"], "normalize", axis, epsilon, epilogue=activation)
+    value = check_activation(info.activation).of(normalized(infos, float(info.eps)))
+    return ElementwiseOp(infos, infos["src"], value, len(infos["src"].shape) - 1 - axis)
 
 
 class BatchNorm(Operator):

@@ -1,6 +1,5 @@
 """Into and out of 8-bit tensors."""
 
-import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,14 +7,12 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from wgpu_backend.errors import ValidationError
-from wgpu_backend.limits import WORK_PER_BYTE
 
 from ..core.builder import PlanBuilder
-from ..core.checks import check_addressable, require, to_float32
+from ..core.checks import require, to_float32
 from ..core.device import Device
 from ..core.op import Op, checker
-from ..core.plan import Dispatch, Shader
-from ..core.splitting import Box, Memory, Shape, ceil_div, fold_grid, largest_count, runs
+from ..core.splitting import Box, Shape
 from ..core.tensor import Tensor
 from ..core.tensor_info import (
     Infos,
@@ -28,10 +25,10 @@ from ..core.tensor_info import (
 )
 from ..host.call import call
 from ..host.sources import Data
+from ..kernels.elementwise import ElementwiseOp
+from ..kernels.expression import Expression
 
 QUANTIZED_TYPES = ("uint8", "int8")
-MAX_THREADS = 256
-WORK_PER_QUAD = 20 * WORK_PER_BYTE
 
 
 @dataclass(frozen=True)
@@ -48,52 +45,22 @@ class QuantizeOp(Op):
     def sources(self, box: Box) -> dict[str, Box]:
         return {"src": box}
 
-    def check_size(self, device: Device | None) -> None:
-        if self.axis is not None:
-            check_addressable("the quantised tensor", TensorInfo(self.dst.shape, np.uint8))
-        super().check_size(device)
-
     def plan(self, builder: PlanBuilder) -> None:
-        limits, quads = builder.limits, ceil_div(math.prod(self.inputs["src"].shape), 4)
-        src = Memory("src", quads, 4 * self.inputs["src"].dtype.itemsize, limits)
-        dst = Memory("dst", quads, 4 * self.dst.dtype.itemsize, limits)
-        scales = scales_of(self.quantization)
-        # How many elements in a row share a scale.
-        channel_length = 1 if self.axis is None else math.prod(self.dst.shape[self.axis + 1 :])
-        threads = min(MAX_THREADS, limits.threads)
-        shader = Shader.of(
-            "quantize.wgsl",
-            src_dtype=self.inputs["src"].dtype.name,
-            dst_dtype=self.dst.dtype.name,
-            has_f16=False,
-            threads=threads,
-        )
-
-        def channels_met(count: int) -> int:
-            return min(len(scales), 4 * count // channel_length + 2)
-
-        def fits(count: int) -> bool:
-            return (
-                count <= min(src.reach, dst.reach, threads * limits.workgroups)
-                and scales.itemsize * channels_met(count) <= limits.binding_bytes
-                and count * WORK_PER_QUAD <= limits.max_work_per_submission
-            )
-
-        for first, count in runs(quads, largest_count(quads, fits)):
-            channel, phase = divmod(4 * first, channel_length)
-            met = np.roll(scales, -channel)[: channels_met(count)]
-            ranges = {"scales": builder.constant(met.tobytes())}
-            params = {
-                "quads": count,
-                "channel_length": channel_length,
-                "channel_phase": phase,
-                "channels": len(scales),
-                "zero_point": self.quantization.zero_point,
-            }
-            for memory in (src, dst):
-                ranges[memory.name], params[f"{memory.name}_base"] = memory.bind(first, count)
-            grid = fold_grid(ceil_div(count, threads), limits)
-            builder.add(Dispatch(shader, ranges, params, grid, count * WORK_PER_QUAD))
+        scales, zero = scales_of(self.quantization), self.quantization.zero_point
+        src, scale = Expression.input("src", self.inputs["src"].dtype), Expression.input("scale")
+        if self.dst.dtype.kind == "f":
+            value = (src - zero).apply("to_float") * scale
+        else:
+            bounds = np.iinfo(self.dst.dtype)
+            value = (src.apply("quantize", scale) + zero).apply("maximum", bounds.min)
+            value = value.apply("minimum", bounds.max)
+        inputs = {
+            **self.inputs,
+            "scale": TensorInfo(() if self.axis is None else scales.shape, "f4"),
+        }
+        inner_axes = 0 if self.axis is None else len(self.dst.shape) - 1 - self.axis
+        op = ElementwiseOp(inputs, self.dst, value, inner_axes)
+        builder.run(op, scale=builder.constant(scales.tobytes()).name)
 
 
 @checker("Quantize")

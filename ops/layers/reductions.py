@@ -20,6 +20,7 @@ from ..core.tensor_info import Infos, TensorInfo
 from ..host.call import call
 from ..host.sources import Data
 from ..kernels.elementwise import ElementwiseOp
+from ..kernels.expression import SRC, Expression
 from ..kernels.reduction import plan_reduction, reduced_shape
 from .checks import check_dim, check_dims, check_floats
 
@@ -54,7 +55,11 @@ class SoftmaxOp(Op):
         states = plan_reduction(builder, "softmax", self.dst, [self.axis])
         state = TensorInfo(reduced_shape(self.dst.shape, [self.axis], keepdim=True), np.float32)
         inputs = {"src": self.dst, "largest": state, "total": state}
-        builder.run(ElementwiseOp(inputs, self.dst, "softmax"), **states)
+        largest, total = Expression.input("largest"), Expression.input("total")
+        share = (SRC - largest).apply("exp_of_negative") / total
+        # An infinity or a NaN as the largest leaves every share undefined.
+        value = largest.apply("is_finite").apply("where", share, np.nan)
+        builder.run(ElementwiseOp(inputs, self.dst, value), **states)
 
     def sources(self, box: Box) -> dict[str, Box]:
         return {"src": box}

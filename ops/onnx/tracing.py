@@ -11,7 +11,6 @@ from ..core.checks import one_line, speaking_for
 from ..core.splitting import Shape
 from ..core.tensor_info import TensorInfo
 from ..graph.builder import GraphBuilder, Value
-from ..graph.fusion import fused
 from ..graph.graph import Graph, Ref
 from ..layers.checks import FLOATS
 from .folding import fold
@@ -64,7 +63,7 @@ class Tracer:
             if isinstance(value, Value) and spec.dtype.name in FLOATS:
                 value = build.cast(value, spec.dtype.name)
             outputs[spec.name] = build.output(value) if isinstance(value, Value) else value
-        return fused(Graph(inputs, build.nodes, outputs))
+        return Graph(inputs, build.nodes, outputs)
 
     def _visit_all(
         self,

@@ -1,4 +1,4 @@
-// ACL's sixteen activation functions, accurate over the whole range of float32.
+// What the activation functions are built on, accurate over the whole range of float32.
 //
 // Drivers' own tanh and log are rough near zero, and what overflows is undefined. So all is built
 // on exp of arguments that are not positive. Functions that are not called compile to nothing.
@@ -43,52 +43,7 @@ $$ endfor
     return select(1.0 - tail, tail, x < 0.0);
 }
 
-fn formula(x: f32, a: f32, b: f32) -> f32 {
-$$ if activation == "identity"
-    return x;
-$$ elif activation == "relu"
-    return max(x, 0.0);
-$$ elif activation == "bounded_relu"
-    return min(a, max(x, 0.0));
-$$ elif activation == "lu_bounded_relu"
-    return min(a, max(x, b));
-$$ elif activation == "leaky_relu"
-    return select(x, gated(x, a), x < 0.0);
-$$ elif activation == "logistic"
-    return logistic(x);
-$$ elif activation == "tanh"
-    let t = expm1_of_negative(-2.0 * abs(gated(x, b)));
-    return select(-a, a, gated(x, b) < 0.0) * (t / (2.0 + t));
-$$ elif activation == "hard_swish"
-    return select(gated(x, clamp(x + 3.0, 0.0, 6.0) / 6.0), x, x >= 3.0);
-$$ elif activation == "soft_relu"
-    return max(x, 0.0) + log1p_of_fraction(exp_of_negative(-abs(x)));
-$$ elif activation == "elu"
-    return select(x, a * expm1_of_negative(min(x, 0.0)), x < 0.0);
-$$ elif activation == "abs"
-    return abs(x);
-$$ elif activation == "square"
-    return x * x;
-$$ elif activation == "sqrt"
-    return select(sqrt(max(x, 0.0)), bitcast<f32>(bitcast<u32>(x) | 0x7fc00000u), x < 0.0);
-$$ elif activation == "linear"
-    return gated(x, a) + b;
-$$ elif activation == "gelu"
-    return gated(x, normal_cdf(x));
-$$ elif activation == "swish"
-    return gated(x, logistic(gated(x, a)));
-$$ endif
-}
-
-// `factors` are ACL's a and b. NaN passes through.
-fn activate_one(x: f32, factors: vec2f) -> f32 {
-    return select(formula(x, factors.x, factors.y), x, is_nan(x));
-}
-
-fn activate(x: vec4f, factors: vec2f) -> vec4f {
-    return vec4f(
-$$ for lane in "xyzw"
-        activate_one(x.{{ lane }}, factors),
-$$ endfor
-    );
+fn scaled_tanh(x: f32, scale: f32) -> f32 {
+    let t = expm1_of_negative(-2.0 * abs(x));
+    return select(-scale, scale, x < 0.0) * (t / (2.0 + t));
 }

@@ -1,8 +1,8 @@
 {#- Bindings of tensors of any element type, `width` (1 or 4) elements at an index.
-    Floats are handed over as f32, and integers as i32. WGSL has no 8-bit type, and f16 only as a
+    Floats are handed over as f32, and integers and booleans as i32. WGSL has no 8-bit type, and f16 only as a
     feature, so narrow elements are cut out of words. #}
 
-$$ set bits_of = {"int64": 64, "float32": 32, "int32": 32, "float16": 16, "int16": 16, "uint16": 16, "int8": 8, "uint8": 8}
+$$ set bits_of = {"int64": 64, "float32": 32, "int32": 32, "float16": 16, "int16": 16, "uint16": 16, "int8": 8, "uint8": 8, "bool": 8}
 
 $$ macro wide_type(dtype, width)
 $$   set scalar = "f32" if "float" in dtype else "i32"
@@ -73,7 +73,7 @@ $$   elif dtype == "int64"
 $$   elif dtype == "float16" and width == 4
     {{ name }}[index] = vec2u(pack2x16float(value.xy), pack2x16float(value.zw));
 $$   elif width == 4
-    // Levels are in range, so from 0 to 255 once raised, and need no masks.
+    // The values are in range, so from 0 to 255 once raised, and need no masks.
 $$     set sign = 128 if dtype == "int8" else 0
     {{ name }}[index] = dot(vec4u(value + {{ sign }}), vec4u(1, 0x100, 0x10000, 0x1000000)) ^ {{ sign * 0x01010101 }}u;
 $$   else

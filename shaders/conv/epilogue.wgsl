@@ -1,16 +1,17 @@
-// Turns finished sums into stored outputs: dst = activate(sums + bias + residual), in dst's type.
-// The residual is laid out and bound as dst is. A reduction that is split over dispatches resumes
-// from the sums that are carried over.
+// Turns finished sums into stored outputs: dst = expression(sums + bias, operands), in dst's type.
+// An operand is laid out and bound as dst is, or is a list like the bias. A reduction that is split
+// over dispatches resumes from the sums that are carried over.
 
 $$ from "common/elements.wgsl" import declare_input, declare_output with context
-$$ include "common/activation.wgsl"
+$$ include "common/expression.wgsl"
+$$ set has_epilogue = expression.terms | length > 1
 $$ set is_requantised = dst_dtype in ("int8", "uint8")
 $$ if is_requantised
 $$   include "conv/requantize.wgsl"
 $$ endif
 
 {{ declare_output("dst", dst_dtype, dst_width) }}
-$$ for name, dtype in (("bias", bias_dtype), ("carried", carried_dtype), ("residual", residual_dtype)) if dtype
+$$ for name, dtype, _ in (("bias", bias_dtype, True), ("carried", carried_dtype, False)) + operands if dtype
 {{ declare_input(name, dtype, dst_width) }}
 
 // The first `count` columns of a quad.
@@ -34,6 +35,9 @@ struct Columns {
     channel: u32,  // of the first among those of all groups, in units of a store
     offset: u32,  // in dst, from the position's start
     addend: Sums,
+$$ for name, _, is_list in operands if is_list
+    {{ name }}: Sums,
+$$ endfor
 $$ if is_requantised
     scales: Scales,
 $$ endif
@@ -63,6 +67,9 @@ $$ endif
 $$ if bias_dtype
     columns.addend = bias_quad(params.bias_base + channel, count);
 $$ endif
+$$ for name, _, is_list in operands if is_list
+    columns.{{ name }} = {{ name }}_quad(params.{{ name }}_base + channel, count);
+$$ endfor
 $$ if arithmetic == "dot"
     columns.addend += offsets[group * PACKED_QUADS + quad];
 $$ endif
@@ -90,13 +97,17 @@ $$ endif
 $$ if bias_dtype or arithmetic == "dot"
     value += columns.addend;
 $$ endif
-$$ if residual_dtype
-    value += residual_quad(index, columns.count);
-$$ endif
+$$ for name, _, is_list in operands
+    let {{ name }}_values = {{ "columns." ~ name if is_list else name ~ "_quad(index, columns.count)" }};
+$$ endfor
 $$ if is_requantised
     value = requantize(value, columns.scales);
-$$ elif activation != "identity"
-    value = activate(value, bitcast<vec2f>(params.factors));
+$$ elif has_epilogue
+    value = Sums(
+$$   for lane in "xyzw"
+        evaluate(value.{{ lane }}, {% for name, _, _ in operands %}{{ name }}_values.{{ lane }}, {% endfor %}),
+$$   endfor
+    );
 $$ endif
 
 $$ if dst_width == 4

@@ -25,10 +25,10 @@ const COLUMNS = {{ columns }}u;
 const PACKED_QUADS = {{ packed_columns // 4 }}u;
 
 $$ set operand = {"float": "f32", "integer": "i32", "dot": "u32", "matrix": "u32"}[arithmetic]
-$$ set has_levels = arithmetic in ("integer", "dot")
+$$ set is_quantized = arithmetic in ("integer", "dot")
 alias Lane = {{ operand }};
 alias Lanes = vec4<Lane>;
-alias Sums = {{ "vec4i" if has_levels else "vec4f" }};
+alias Sums = {{ "vec4i" if is_quantized else "vec4f" }};
 
 // Bases and strides are in the units that their binding is indexed by.
 struct Params {
@@ -42,7 +42,6 @@ struct Params {
     dst_base: u32,
     dst_strides: vec3u,
     dst_image_stride: u32,
-    factors: vec2u,  // of the activation, as bits
     src_group_stride: u32,
     src_channel_stride: u32,
     dst_channel_stride: u32,
@@ -50,11 +49,15 @@ struct Params {
     bias_base: u32,
     workgroups: u32,
     zero: u32,  // which the compiler cannot know
+    constants: array<vec4u, {{ expression.constant_vectors }}>,
+$$ for name, _, is_list in operands if is_list
+    {{ name }}_base: u32,
+$$ endfor
 $$ if phases
     first_phase: u32,
     phase_strides: vec3u,
 $$ endif
-$$ if has_levels
+$$ if is_quantized
     src_zero: u32,
     weights_zero: u32,
     dst_zero: u32,

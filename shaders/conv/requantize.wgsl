@@ -16,7 +16,7 @@ fn scales_at(quad: u32) -> Scales {
     return Scales(scales[0][quad], scales[1][quad], scales[2][quad], scales[3][quad]);
 }
 
-$$ if activation == "identity"
+$$ if not has_epilogue
 // ACL's two roundings, bit for bit: ties go up in the product, and away from zero in the shift.
 fn steps_of(sums: vec4i, scale: Scales) -> vec4i {
     // WGSL has no 64-bit product, so multiply in parts. None overflows, as scale.low is ±2^11.
@@ -33,7 +33,8 @@ fn steps_of(sums: vec4i, scale: Scales) -> vec4i {
 }
 $$ else
 fn steps_of(sums: vec4i, scale: Scales) -> vec4i {
-    let real = activate(vec4f(sums) * bitcast<vec4f>(scale.high), bitcast<vec2f>(params.factors));
+    let scaled = vec4f(sums) * bitcast<vec4f>(scale.high);
+    let real = vec4f(evaluate(scaled.x), evaluate(scaled.y), evaluate(scaled.z), evaluate(scaled.w));
     let rounded = round(clamp(real / bitcast<f32>(params.dst_scale), vec4f(-512.0), vec4f(512.0)));
     let are_nan = vec4(is_nan(real.x), is_nan(real.y), is_nan(real.z), is_nan(real.w));
     return select(vec4i(rounded), vec4i(), are_nan);

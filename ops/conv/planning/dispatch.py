@@ -7,7 +7,7 @@ from wgpu_backend.limits import WORK_PER_BYTE
 
 from ...core.plan import Dispatch, Param, Range, Shader, Target, float_bits
 from ...core.splitting import Memory, ceil_div, dense_strides, dot, fold_grid, span
-from ..requantization import CLAMPING
+from ...kernels.epilogue import RESULT
 from .pieces import Cutter, Piece
 
 # The workgroup of a light pass, which any limits allow.
@@ -26,6 +26,7 @@ class DispatchBuilder:
         self.params: dict[str, Param] = {
             "positions": math.prod(size.outputs),
             "dst_size": size.outputs[1:],
+            "bias_base": 0,
             "zero": 0,
         }
         self.constants: dict[str, Hashable] = {
@@ -42,6 +43,7 @@ class DispatchBuilder:
             and self.problem.weights.dtype.name == "float16",
         }
         self._bind_src()
+        self._describe_arithmetic()
 
     def convolve(
         self,
@@ -52,7 +54,6 @@ class DispatchBuilder:
         """The sums are those of the passes before and after this one, if the reduction is split."""
         problem, size, tile = self.problem, self.size, self.tile
         self._bind_results(sums_in, sums_out)
-        self._describe_arithmetic(is_last=sums_out is None)
         workgroups = tile.workgroups(problem, size.outputs, size.filters)
         return Dispatch(
             Shader.of(tile.template, tile=tile, **self.constants),
@@ -68,7 +69,6 @@ class DispatchBuilder:
     ) -> Dispatch:
         """A shader that takes the piece's src to scratch, or scratch through the epilogue."""
         self._bind_results(None, None)
-        self._describe_arithmetic(is_last=True)
         workgroups = ceil_div(threads, PASS_THREADS)
         return Dispatch(
             Shader.of(template, threads=PASS_THREADS, **self.constants, **constants),
@@ -127,7 +127,8 @@ class DispatchBuilder:
         problem, start, size = self.problem, self.start, self.size
         all_columns, own_columns = problem.tensor_groups * problem.columns, math.prod(size.filters)
         first_column = dot(start.filters, (problem.columns, 1))
-        is_planar = problem.dst_is_planar and sums_out is None
+        is_last = sums_out is None
+        is_planar = problem.dst_is_planar and is_last
         units = () if is_planar else (4,)
         width = _widest(units, all_columns, first_column, self.tile.kernel_filters(size.filters)[1])
         sums_dtype = "int32" if problem.requantization else "float32"
@@ -137,18 +138,14 @@ class DispatchBuilder:
             first = problem.dst_start * (1 if is_planar else all_columns)
             first += dot(start.outputs + start.filters, strides)
             self.ranges["dst"], dst_base = self.cutter.dst.bind(first, self.cutter.dst_span(size))
-            self.ranges["residual"] = self.ranges["dst"]._replace(name="residual")
         else:
             strides, dst_dtype = dense_strides((*size.outputs, own_columns)), sums_dtype
             self.ranges["dst"], dst_base = sums_out.bind(0, sums_length)
         if sums_in is not None:
             self.ranges["carried"], _ = sums_in.bind(0, sums_length)
-        bias, bias_base = problem.inputs.get("bias") if sums_out is None else None, 0
-        if bias is not None:
-            memory = Memory("bias", all_columns, bias.dtype.itemsize, self.cutter.limits)
-            self.ranges["bias"], bias_base = memory.bind(
-                first_column % all_columns, min(own_columns, all_columns)
-            )
+        self._bind_epilogue(
+            is_last, first_column % all_columns, min(own_columns, all_columns), width
+        )
         self.params |= {
             "dst_base": dst_base // width,
             "dst_image_stride": strides[0] // width,
@@ -157,43 +154,57 @@ class DispatchBuilder:
             "first_phase": start.filters[0],
             "phase_strides": tuple(stride // width for stride in self.cutter.phase_strides),
             "carried_stride": own_columns // width,
-            "bias_base": bias_base // width,
         }
         self.constants |= {
             "dst_dtype": dst_dtype,
             "dst_width": width,
-            "phases": problem.joined_phases if sums_out is None else None,
+            "phases": problem.joined_phases if is_last else None,
             "dst_is_planar": is_planar,
-            "dst_has_gaps": is_planar or (sums_out is None and problem.dst_steps != (1, 1, 1)),
-            "bias_dtype": None if bias is None else bias.dtype.name,
+            "dst_has_gaps": is_planar or (is_last and problem.dst_steps != (1, 1, 1)),
             "carried_dtype": None if sums_in is None else sums_dtype,
-            "residual_dtype": dst_dtype
-            if "residual" in problem.inputs and sums_out is None
-            else None,
         }
 
-    def _describe_arithmetic(self, is_last: bool) -> None:
-        problem, levels = self.problem, self.problem.requantization
-        name, *factors = problem.epilogue
-        # On levels, an activation that clamps comes down to the bounds of dst.
-        is_activated = is_last and not (levels and name in CLAMPING)
+    def _bind_epilogue(self, is_last: bool, first_column: int, columns: int, width: int) -> None:
+        """Bind the bias and the operands. Only the last pass of a reduction has any."""
+        problem = self.problem
+        epilogue, operands = (problem.epilogue, problem.operands) if is_last else (RESULT, {})
+        names = {f"operand_{number}": name for number, name in enumerate(operands)}
+        if is_last and "bias" in problem.inputs:
+            names["bias"] = "bias"
+        bound = []
+        for binding, name in names.items():
+            info = problem.inputs[name]
+            if is_list := len(info.shape) == 1:
+                memory = Memory(name, info.shape[0], info.dtype.itemsize, self.cutter.limits)
+                self.ranges[binding], base = memory.bind(first_column, columns)
+                self.params[f"{binding}_base"] = base // width
+            else:
+                self.ranges[binding] = self.ranges["dst"]._replace(name=name)
+            bound.append((binding, info.dtype.name, is_list))
+        expression, self.params["constants"] = epilogue.for_shader(["result", *operands])
+        self.constants |= {
+            "expression": expression,
+            "operands": tuple(bound[: len(operands)]),
+            "bias_dtype": problem.inputs["bias"].dtype.name if "bias" in names else None,
+        }
+
+    def _describe_arithmetic(self) -> None:
+        problem, requantization = self.problem, self.problem.requantization
         in_words = {4: "dot", 2: "matrix"}.get(self.tile.lane_channels(problem))
         short_sum = FAST_SHORT_SUM if problem.fast_math else SHORT_SUM
         self.constants |= {
-            "arithmetic": in_words or ("integer" if levels else "float"),
-            "activation": name if is_activated else "identity",
+            "arithmetic": in_words or ("integer" if requantization else "float"),
             "short_sum": short_sum if problem.weights.dtype.name == "float32" else None,
-            "always_shrinks": bool(levels and levels.always_shrinks),
-            "has_weights_zero": bool(levels and levels.weights_zero),
+            "always_shrinks": bool(requantization and requantization.always_shrinks),
+            "has_weights_zero": bool(requantization and requantization.weights_zero),
         }
-        self.params["factors"] = float_bits(*factors)
-        if levels:
+        if requantization:
             self.params |= {
-                "src_zero": levels.src_zero,
-                "weights_zero": levels.weights_zero,
-                "dst_zero": levels.dst_zero,
-                "dst_bounds": levels.dst_bounds,
-                "dst_scale": float_bits(levels.dst_scale),
+                "src_zero": requantization.src_zero,
+                "weights_zero": requantization.weights_zero,
+                "dst_zero": requantization.dst_zero,
+                "dst_bounds": requantization.dst_bounds,
+                "dst_scale": float_bits(requantization.dst_scale),
             }
 
 

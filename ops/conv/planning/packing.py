@@ -71,11 +71,11 @@ def _pack_bytes(
     size: Piece,
     source: View,
     packed: Memory,
-    levels: Requantization,
+    requantization: Requantization,
 ) -> None:
     """Four channels to a word. All padding is the zero point, and so multiplies to nothing."""
     limits = cutter.limits
-    zeros = builder.constant(bytes([levels.weights_zero % 256]) * 16)
+    zeros = builder.constant(bytes([requantization.weights_zero % 256]) * 16)
     repeated = View(Memory(zeros.name, 4, WORD_BYTES, limits), (0,))
     builder.add(*plan_copy((packed.length,), repeated, View(packed, (1,)), limits))
 
@@ -97,7 +97,11 @@ def _pack_bytes(
 
 
 def _offsets(
-    builder: PlanBuilder, cutter: Cutter, size: Piece, packed: Memory, levels: Requantization
+    builder: PlanBuilder,
+    cutter: Cutter,
+    size: Piece,
+    packed: Memory,
+    requantization: Requantization,
 ) -> Range:
     terms, limits = cutter.packed_shape(size)[0], cutter.limits
     offsets = builder.packed(packed.length // terms, WORD_BYTES)
@@ -109,8 +113,8 @@ def _offsets(
         {
             "terms": terms,
             "columns": offsets.length,
-            "src_zero": levels.src_zero,
-            "weights_zero": levels.weights_zero,
+            "src_zero": requantization.src_zero,
+            "weights_zero": requantization.weights_zero,
         },
         fold_grid(min(ceil_div(offsets.length, threads), limits.workgroups), limits),
         work=WORD_BYTES * packed.length,
@@ -120,10 +124,10 @@ def _offsets(
 
 
 def _scales(
-    builder: PlanBuilder, cutter: Cutter, start: Piece, size: Piece, levels: Requantization
+    builder: PlanBuilder, cutter: Cutter, start: Piece, size: Piece, requantization: Requantization
 ) -> Range:
     """The piece's part of the table, with its columns laid out as in the packed weights."""
-    table = np.frombuffer(levels.scales, np.int32).reshape(*cutter.whole.filters, -1)
+    table = np.frombuffer(requantization.scales, np.int32).reshape(*cutter.whole.filters, -1)
     (first_group, first_column), (groups, columns) = start.filters, size.filters
     own = table[first_group : first_group + groups, first_column : first_column + columns]
     own = own.reshape(*cutter.tile.kernel_filters(size.filters), -1)

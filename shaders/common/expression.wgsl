@@ -1,0 +1,88 @@
+// `evaluate` computes an Expression from one element of each of its inputs.
+//
+// Needs: `constants: array<vec4u, expression.constant_vectors>` among the params.
+
+$$ include "common/activation.wgsl"
+$$ if "quantize" in expression.terms | map(attribute="function")
+$$   include "common/quantize.wgsl"
+$$ endif
+
+{# Of the arguments x, a and b. A NaN comes through maximum and minimum, and compares as false. #}
+$$ set formulas = {
+    "add": "x + a",
+    "sub": "x - a",
+    "mul": "x * a",
+    "div": "x / a",
+    "maximum": "select(x, a, rank_of(a) > rank_of(x))",
+    "minimum": "select(x, a, rank_of(-a) > rank_of(-x))",
+    "less": "rank_of(x) < rank_of(a) && !is_nan(a)",
+    "equal": "rank_of(x) == rank_of(a) && !is_nan(a)",
+    "and": "x && a",
+    "or": "x || a",
+    "not": "!x",
+    "is_finite": "(bitcast<u32>(x) & 0x7f800000u) != 0x7f800000u",
+    "where": "select(b, a, x)",
+    "to_float": "f32(x)",
+    "to_integer": "i32(select(x, 0.0, is_nan(x)))",
+    "quantize": "quantized(x, a)",
+    "rsqrt": "inverseSqrt(x)",
+    "exp_of_negative": "exp_of_negative(x)",
+}
+$$ set unless_float = {
+    "maximum": "max(x, a)",
+    "minimum": "min(x, a)",
+    "less": "x < a",
+    "equal": "x == a",
+    "to_integer": "i32(x)",
+}
+{# ACL's, with its factors a and b. Each passes a NaN on. #}
+$$ set activations = {
+    "relu": "max(x, 0.0)",
+    "bounded_relu": "min(a, max(x, 0.0))",
+    "lu_bounded_relu": "min(a, max(x, b))",
+    "leaky_relu": "select(x, gated(x, a), x < 0.0)",
+    "logistic": "logistic(x)",
+    "tanh": "scaled_tanh(gated(x, b), a)",
+    "hard_swish": "select(gated(x, clamp(x + 3.0, 0.0, 6.0) / 6.0), x, x >= 3.0)",
+    "soft_relu": "max(x, 0.0) + log1p_of_fraction(exp_of_negative(-abs(x)))",
+    "elu": "select(x, a * expm1_of_negative(min(x, 0.0)), x < 0.0)",
+    "abs": "abs(x)",
+    "square": "x * x",
+    "sqrt": "select(sqrt(max(x, 0.0)), bitcast<f32>(bitcast<u32>(x) | 0x7fc00000u), x < 0.0)",
+    "linear": "gated(x, a) + b",
+    "gelu": "gated(x, normal_cdf(x))",
+    "swish": "gated(x, logistic(gated(x, a)))",
+}
+$$ set types = {"f": "f32", "i": "i32", "?": "bool"}
+$$ set terms = expression.terms
+
+$$ for term in terms
+$$   if term.arguments
+fn term_{{ loop.index0 }}({% for place in term.arguments %}{{ "xab"[loop.index0] }}: {{ types[terms[place].kind] }}, {% endfor %}) -> {{ types[term.kind] }} {
+$$     if term.function in activations
+    return select({{ activations[term.function] }}, x, is_nan(x));
+$$     elif term.function in unless_float and terms[term.arguments[0]].kind != "f"
+    return {{ unless_float[term.function] }};
+$$     else
+    return {{ formulas[term.function] }};
+$$     endif
+}
+$$   endif
+$$ endfor
+
+fn evaluate(
+$$ for term in terms | selectattr("function", "eq", "input") | sort(attribute="value")
+    element_{{ term.value }}: {{ types[term.kind] }},
+$$ endfor
+) -> {{ types[expression.kind] }} {
+$$ for term in terms
+$$   if term.function == "input"
+    let value_{{ loop.index0 }} = element_{{ term.value }};
+$$   elif term.function == "constant"
+    let value_{{ loop.index0 }} = {{ "bitcast<f32>" if term.kind == "f" else types[term.kind] }}(params.constants[{{ term.value // 4 }}][{{ term.value % 4 }}]);
+$$   else
+    let value_{{ loop.index0 }} = term_{{ loop.index0 }}({% for place in term.arguments %}value_{{ place }}, {% endfor %});
+$$   endif
+$$ endfor
+    return value_{{ terms | length - 1 }};
+}

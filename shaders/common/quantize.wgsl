@@ -1,0 +1,26 @@
+// |real / scale|, rounded to float32 and then half up. A GPU's own division may be some units off
+// in the last place, which would move ties, so this divides the significands as integers.
+fn steps_of(real: u32, scale: u32) -> i32 {
+    let divisor = (scale & 0x7fffffu) | 0x800000u;
+    var rest = (real & 0x7fffffu) | 0x800000u;
+    let exponent = i32(real >> 23u) - i32(scale >> 23u) - i32(rest < divisor);
+    if real > 0x7f800000u || real < 0x800000u || exponent < -2 {
+        return 0;
+    }
+    if real == 0x7f800000u || exponent > 8 {
+        return 512;
+    }
+    rest = (rest << u32(rest < divisor)) - divisor;
+    var quotient = 1u;
+    for (var digit = 0; digit < 3; digit++) {
+        quotient = (quotient << 8u) | ((rest << 8u) / divisor);
+        rest = (rest << 8u) % divisor;
+    }
+    let significand = (quotient + 1u) >> 1u;
+    return i32(((significand >> u32(22 - exponent)) + 1u) >> 1u);
+}
+
+fn quantized(real: f32, scale: f32) -> i32 {
+    let steps = steps_of(bitcast<u32>(real) & 0x7fffffffu, bitcast<u32>(scale));
+    return select(steps, -steps, bitcast<i32>(real) < 0);
+}
