@@ -17,7 +17,7 @@ Results = Mapping[str, Mapping[str, Result]]  # by library, then workload
 
 def measure(contender: Contender, workload: Workload) -> Result:
     try:
-        module = importlib.import_module(f".contenders.{contender.module}", __package__)
+        module = importlib.import_module(f".{contender.module}", __package__)
         is_beyond_variant = contender.function and workload not in contender.layers
         if is_beyond_variant or not hasattr(module, workload.operator):
             return "not timed"

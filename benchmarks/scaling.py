@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import wgpu_ops as ops
 
-from .contenders import ours
+from . import ours
 from .workloads.base import Workload
 from .workloads.conv import Conv, TransposedConv
 from .workloads.pad import Pad

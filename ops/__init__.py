@@ -1,5 +1,6 @@
 """Arm Compute Library's GPU operators as WGSL compute shaders. Only the names here are public."""
 
+from wgpu_backend.adapter import Adapter
 from wgpu_backend.errors import (
     DeviceError,
     DeviceLostError,
@@ -16,6 +17,7 @@ from .conv.operators import ConvTranspose2d, ConvTranspose3d, DirectConv2d, Dire
 from .conv.tuning.tuner import tune
 from .core.checks import Status
 from .core.device import Device, default_device
+from .core.profiling import Profile
 from .core.tensor import Tensor
 from .core.tensor_info import Quantization, TensorInfo
 from .kernels.activation import Activation
@@ -68,6 +70,7 @@ from .layers.reductions import (
     softmax,
 )
 from .onnx.model import Model
+from .onnx.specs import Spec
 from .padding.check import PadInfo
 from .padding.interface import Pad, pad
 from .scattering.check import ScatterInfo
@@ -79,6 +82,7 @@ __version__ = "0.1.0"
 __all__ = [
     "Activate",
     "Activation",
+    "Adapter",
     "Argmax",
     "ArgmaxInfo",
     "Arithmetic",
@@ -115,6 +119,7 @@ __all__ = [
     "Pool2d",
     "Pool3d",
     "PoolInfo",
+    "Profile",
     "Quantization",
     "Scatter",
     "ScatterInfo",
@@ -122,6 +127,7 @@ __all__ = [
     "SliceInfo",
     "Softmax",
     "SoftmaxInfo",
+    "Spec",
     "Status",
     "Tensor",
     "TensorInfo",

@@ -142,7 +142,7 @@ def problem_of(each):
     arrays = zip(("src", "weights", "bias"), each.arrays(), strict=True)
     infos = {name: ops.TensorInfo(a.shape, a.dtype) for name, a in arrays if a is not None}
     options = ops.ConvTransposeInfo if each.is_transposed else ops.ConvInfo
-    return each.operator._CHECKER(infos, options(**each.options))
+    return each.operator._checker(infos, options(**each.options))
 
 
 def configure(operator_class, operands, info, device, tile=None):

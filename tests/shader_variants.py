@@ -63,7 +63,7 @@ def plan_for(tile, each, operands, options, target):
         for name, data in zip(("src", "weights", "bias"), operands, strict=True)
         if data is not None
     }
-    op = each.operator._CHECKER(infos, ops.ConvInfo(**{**each.options, **options}))
+    op = each.operator._checker(infos, ops.ConvInfo(**{**each.options, **options}))
     return plan_on(tile, op, target)
 
 
@@ -76,7 +76,7 @@ def plan_on(kernel, op, target):
 def pad_plans():
     shapes = [((9, 700), "u1"), ((700, 3), "i2"), ((5, 9, 70), "f4"), ((99, 9), "c16")]
     for mode, (shape, dtype), target in itertools.product(MODES, shapes, (Target(), SMALL)):
-        problem = ops.Pad._CHECKER({"src": ops.TensorInfo(shape, dtype)}, ops.PadInfo(4, mode))
+        problem = ops.Pad._checker({"src": ops.TensorInfo(shape, dtype)}, ops.PadInfo(4, mode))
         yield problem.plan_for(target)
 
 
@@ -84,7 +84,7 @@ def scatter_plans(features):
     layouts = [((37,), (), "u1"), ((9000, 12), (12,), "i8")]
     rows = {"src": ((99, 64), "f4"), "updates": ((300, 64), "f4"), "indices": (300, "i4")}
     infos = {name: ops.TensorInfo(*each) for name, each in rows.items()}
-    problem = ops.Scatter._CHECKER(infos, ops.ScatterInfo("add", deterministic=False))
+    problem = ops.Scatter._checker(infos, ops.ScatterInfo("add", deterministic=False))
     yield problem.plan_for(Target(features=features))
     for function, dtype, (shape, block, index_dtype), is_ordered in itertools.product(
         FUNCTIONS, DTYPES, layouts, (True, False)

@@ -128,7 +128,7 @@ def test_the_lowest_limits(columns):
 def problem_of(src, weights, **options):
     infos = {"src": ops.TensorInfo(src, "float32"), "weights": ops.TensorInfo(weights, "float32")}
     operator = ops.DirectConv2d if len(src) == 4 else ops.DirectConv3d
-    return operator._CHECKER(infos, ops.ConvInfo(**options))
+    return operator._checker(infos, ops.ConvInfo(**options))
 
 
 def test_huge_plan_keeps_limits_and_wastes_little():

@@ -98,7 +98,7 @@ def test_winograd_takes_at_most_256_mib_of_scratch(src, layout):
     infos = {"src": src, "weights": (3, 3, 3, 64, 96)}
     infos = {name: ops.TensorInfo(shape, "float32") for name, shape in infos.items()}
     info = ops.ConvInfo(padding=1, layout=layout, weights_layout="DHWIO", fast_math=True)
-    problem = ops.DirectConv3d._CHECKER(infos, info)
+    problem = ops.DirectConv3d._checker(infos, info)
     limits = Limits(max_buffer_size=2**33, max_storage_buffer_binding_size=2**31)
     plan = problem.plan_for(Target(limits))
     assert_keeps_limits(plan, limits)

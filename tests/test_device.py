@@ -82,9 +82,9 @@ assert ops.DirectConv2d.validate(info, info) and "wgpu" not in sys.modules
 
 def test_only_one_module_imports_wgpu():
     sources = [*ROOT.glob("ops/**/*.py"), *ROOT.glob("wgpu_backend/*.py")]
-    statements = ("import wgpu\n", "import wgpu.", "from wgpu ", "from wgpu.")
-    importers = [path.name for path in sources if any(s in path.read_text() for s in statements)]
-    assert importers == ["native.py"]
+    statements = ("import wgpu\n", "import wgpu.", "from wgpu ", "from wgpu.", 'runtime("wgpu")')
+    importers = {path.name for path in sources if any(s in path.read_text() for s in statements)}
+    assert importers == {"native.py", "internals.py"}
 
 
 def test_stderr_holds_only_the_software_warning(device):

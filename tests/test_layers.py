@@ -38,12 +38,16 @@ def test_keeps_tight_limits(index, each):
 
 
 @pytest.mark.parametrize("each", [each for each in CASES if each.expected("f4").ndim], ids=str)
-def test_streams_host_arrays_larger_than_a_buffer(each):
+def test_streams_host_arrays_larger_than_a_buffer(each, capsys):
     device = ops.Device(limits={"max-buffer-size": 2560})
     expected = each.expected("float32")
     out = np.full(expected.shape, 77, "f4" if expected.dtype.kind == "f" else expected.dtype)
-    each.call(getattr(ops, each.function), "float32", np.array, out=out, device=device)
-    assert_close(out, expected, "float32")
+    function, options = getattr(ops, each.function), {"out": out, "device": device}
+    for progress in False, True:
+        out[...] = 77
+        each.call(function, "float32", np.array, **options, progress=progress)
+        assert_close(out, expected, "float32")
+        assert ("100%" in capsys.readouterr().err) == progress
 
 
 def test_what_cannot_be_cut_small_enough_is_refused():

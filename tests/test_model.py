@@ -144,6 +144,26 @@ def test_a_scan_that_is_too_large_suggests_windows(path):
     assert model(random(1, 2, 40, 40), window=16).shape == (1, 3, 40, 40)
 
 
+@pytest.mark.parametrize("side", [4, 40])
+@pytest.mark.parametrize("are_given", [False, True])
+def test_weights_that_are_too_large_get_advice_that_helps(side, are_given, tmp_path):
+    inputs = {"x": random(1, 48, side, side), "k": random(128, 48, 1, 1)}
+    constants = {} if are_given else {"k": inputs.pop("k")}
+    signature = f"(float[1,48,h,w] x{', float[128,48,1,1] k' if are_given else ''}) => (float[] y)"
+    path = save(tmp_path / "net.onnx", signature, "y = Conv(x, k)", **constants)
+    device = ops.Device(limits={"max-buffer-size": 2**14})
+    with pytest.raises(ops.ValidationError, match=r"has weights of 24,576 .*'float16'") as caught:
+        ops.Model.load(path, device).run(inputs)
+    assert "window" not in str(caught.value)
+    if not are_given:
+        assert ops.Model.load(path, device, "float16").run(inputs, window=4)["y"].shape[1] == 128
+
+
+def test_an_output_may_be_a_constant_that_a_node_passes_on(tmp_path):
+    signature, body = "(float[1] x) => (float[] y, float[] z)", "y = Dropout(k) z = Relu(x)"
+    agreeing_model(save(tmp_path / "net.onnx", signature, body, k=np.float32([1, 2, 3])))
+
+
 @pytest.mark.parametrize("join", ["Concat<axis=1>", "Add"])
 def test_a_skip_connection_that_misfits_is_named_in_the_graphs_axes(join, tmp_path):
     body = f"""low = MaxPool<kernel_shape=[2,2], strides=[2,2]>(x)

@@ -151,6 +151,20 @@ def test_bad_replacement_changes_nothing(name, value, cause):
     assert_is_convolution(dst)
 
 
+@pytest.mark.quick
+def test_arguments_that_an_operator_lacks_are_type_errors():
+    info = ops.TensorInfo(SRC.shape, SRC.dtype)
+    assert ops.Softmax.validate(info=ops.SoftmaxInfo(0), src=info)
+    for call in (
+        lambda: ops.Softmax().run(weights=None),
+        lambda: ops.Softmax().run(None),
+        lambda: ops.Softmax.validate(info, weights=None),
+        lambda: ops.DirectConv2d.validate(info),
+    ):
+        with pytest.raises(TypeError):
+            call()
+
+
 def test_failed_configure_keeps_the_last_good_one():
     conv = configured(tensor(SRC), tensor(WEIGHTS))
     with pytest.raises(ops.ValidationError):

@@ -1,12 +1,14 @@
 """An installed copy runs outside the checkout, shaders included."""
 
+import re
 import subprocess
 import sys
+import zipfile
 
 import pytest
 
 import wgpu_ops as ops
-from tests.support import ROOT
+from tests.support import ROOT, run_python
 
 PROGRAM = """
 import sys, numpy as np, wgpu_ops as ops
@@ -30,8 +32,16 @@ def test_installed_copy_runs(source, tmp_path):
 
     requirement = f"git+{ROOT.as_uri()}"
     if source == "wheel":
-        run(sys.executable, "-m", "build", "--outdir", tmp_path, ROOT)
+        built = run_python("-m", "build", "--outdir", tmp_path, ROOT)
+        assert built.returncode == 0, built.stderr
+        assert not re.search(r"Warning|warning:", built.stdout + built.stderr)
         (requirement,) = tmp_path.glob("*.whl")
+        with zipfile.ZipFile(requirement) as wheel:
+            shipped = {name.removeprefix("wgpu_ops/") for name in wheel.namelist()}
+        sources = [path.relative_to(ROOT / "ops") for path in ROOT.glob("ops/**/*.py")]
+        shaders = [path.relative_to(ROOT) for path in ROOT.glob("shaders/**/*.wgsl")]
+        assert {path.as_posix() for path in sources + shaders} <= shipped
+        assert not [name for name in shipped if "peers" in name]
     run(sys.executable, "-m", "venv", "venv")
     run("venv/bin/pip", "install", "--quiet", requirement)
     run(tmp_path / "venv/bin/python", "-c", PROGRAM)

@@ -1,7 +1,9 @@
 """Host arrays that no buffer can hold, `out=` and `progress=`."""
 
+import inspect
 import itertools
 import os
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -16,6 +18,7 @@ from tests.conv_cases import FLOAT16_TOLERANCE, TOLERANCE, case
 from tests.pad_cases import MODES, SCIPY_MODES, numpy_pad
 from tests.scatter_cases import FUNCTIONS, one_after_another, random_indices, values
 from tests.support import assert_same_bits, random, random_bits, run_python, spying_on
+from wgpu_ops.core.tensor import Storage
 from wgpu_ops.padding.windows import padded_window
 
 BUFFER = 4096
@@ -269,6 +272,60 @@ def test_progress(small, capsys, name):
     assert "100%" in capsys.readouterr().err
 
 
+@pytest.mark.quick
+def test_every_function_takes_out_and_progress():
+    functions = {n: getattr(ops, n) for n in ops.__all__ if inspect.isfunction(getattr(ops, n))}
+    lacking = {
+        name
+        for name, function in functions.items()
+        if not {"out", "progress", "device"} <= inspect.signature(function).parameters.keys()
+    }
+    assert lacking == {"adapters", "default_device", "tune"}
+
+
+@pytest.mark.parametrize("scales", [0.25, np.linspace(0.2, 0.3, 50)], ids=["one", "by channel"])
+def test_quantize_streams_into_out(small, capsys, scales):
+    quantization, out = ops.Quantization(scales, 3), np.empty(IMAGE.shape, "i1")
+    whole = ops.quantize(IMAGE, quantization, "int8")
+    assert ops.quantize(IMAGE, quantization, "int8", out=out, progress=True, device=small) is out
+    assert_same_bits(out, whole.numpy())
+    assert "100%" in capsys.readouterr().err
+    back = ops.dequantize(whole, out=np.empty_like(IMAGE))
+    assert_same_bits(back, ops.dequantize(whole).numpy())
+    with pytest.raises(ops.ValidationError, match=r"out is TensorInfo.*but the result"):
+        ops.quantize(IMAGE, quantization, "int8", out=ops.Tensor.from_numpy(out))
+
+
+@pytest.mark.parametrize(
+    ("stride", "padding", "expected"),
+    [(2**30, 2**30 - 3, [0, 4, 0]), (2**30 + 9, 2**30 - 4, [0, 0, 0]), (2**31 - 1, 0, [1, 0])],
+)
+def test_a_last_window_may_end_beyond_the_largest_padded_size(stride, padding, expected):
+    src = np.float32([1, 2, 3, 4, 5]).reshape(1, 1, 5, 1)
+    options = {"stride": (1, stride), "padding": (0, padding), "rounding": "ceil"}
+    for progress in False, True:
+        assert ops.conv2d(src, [[[[1]]]], **options, progress=progress).ravel().tolist() == expected
+
+
+def test_what_all_slabs_share_goes_up_once_and_a_tensor_stays_up(small):
+    rows, weight = random(2000, 8), random(8, 8)
+    tensor = ops.Tensor.from_numpy(weight, device=small)
+    for operand, extra in (weight, weight.nbytes), (tensor, 0):
+        with (
+            mock.patch.object(Storage, "write", autospec=True, side_effect=Storage.write) as write,
+            mock.patch.object(ops.Tensor, "numpy", side_effect=AssertionError),
+        ):
+            actual = ops.linear(rows, operand, device=small)
+        assert sum(len(call.args[1]) for call in write.call_args_list) == rows.nbytes + extra
+        np.testing.assert_allclose(actual, rows @ weight.T, atol=1e-5)
+
+
+def test_slabs_fit_where_the_middle_one_reads_nothing(small):
+    src = random(1, 1, 9000, 1)
+    actual = ops.conv2d(src, [[[[1]]]], stride=9, padding=[(0, 0), (0, 18000)], device=small)
+    assert_same_bits(actual.ravel(), np.pad(src.ravel()[::9], (0, 2000)))
+
+
 def test_progress_has_steps_when_only_the_work_is_large(capsys):
     device = ops.Device(limits={"max-work-per-submission": 2**16})
     ops.conv2d(random(1, 64, 64, 8), random(3, 3, 8, 8), padding=1, progress=True, device=device)
@@ -286,7 +343,10 @@ def test_slabs_of_a_volume_have_little_halo():
 @pytest.mark.parametrize(
     ("call", "cause"),
     [
-        (lambda on: ops.conv2d(random(1, 9, 9, 64), random(1, 1, 64, 64), device=on), "weights of"),
+        (
+            lambda on: ops.conv2d(random(1, 9, 9, 64), random(1, 1, 64, 64), device=on),
+            "weights of.*float16",
+        ),
         (
             lambda on: ops.conv2d(random(1, 99, 99, 1), random(2, 2, 1, 1), dilation=50, device=on),
             "one position of the result needs 10,404 bytes",

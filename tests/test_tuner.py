@@ -137,6 +137,7 @@ def test_a_file_of_version_1_is_read(file):
         (b'{"version": 1, "winn', "Unterminated"),
         (b"\x80\x81", "decode"),
         (b"[]", "no JSON object"),
+        pytest.param(b"[" * 100_000, "nested too deeply", id="deep"),
         ({"version": 2}, "its version is 2"),
         ({"driver": "an older one"}, "its driver is 'an older one'"),
         ({"winners": {KEY: [1]}}, "not a table of names"),

@@ -8,7 +8,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 # Both libraries claim one logger, and wgpu cannot be imported once the other has it.
-from . import desktop, native  # noqa: F401
+from . import desktop, internals, native  # noqa: F401
 from .adapter import Adapter, MatrixShape
 from .commands import Handle, Purpose
 from .connection import LOST
@@ -16,8 +16,8 @@ from .errors import DeviceError, DeviceLostError, OutOfMemoryError
 from .interrupts import holding_back_interrupts
 
 try:
-    import wgpudawn
-    from wgpudawn.backends.dawn import _api, extras
+    wgpudawn = internals.import_runtime("wgpudawn")
+    from wgpudawn.backends.dawn import extras
 except ModuleNotFoundError as error:
     raise DeviceError('The runtime "dawn" needs: pip install "wgpu-ops[dawn]"') from error
 
@@ -116,19 +116,16 @@ class Connection(desktop.Connection):
         return 1e-9
 
     def _waits_briefly(self, promise: Handle, is_first_time: bool) -> bool:
-        if promise._state == "pending":
-            wanted = _api.ffi.new("WGPUFutureWaitInfo *")
-            wanted.future.id = promise._wgpu_future_id
-            nanoseconds = int(desktop.SECONDS_BETWEEN_INTERRUPTS * 1e9)
-            _api.libf.wgpuInstanceWaitAny(_api.get_wgpu_instance(), 1, wanted, nanoseconds)
-        return bool(promise._state != "pending")
+        if internals.is_pending(promise):
+            internals.dawn_wait(promise, desktop.SECONDS_BETWEEN_INTERRUPTS)
+        return not internals.is_pending(promise)
 
     def _wait_for(self, start: Callable[[], Handle]) -> None:
         """On a lost device Dawn's calls do nothing and succeed, so ask after each wait."""
         try:
             super()._wait_for(start)
         finally:
-            self._device._poll()
-            if self.loss is None and self._device._lost_promise._state != "pending":
-                self.loss = f"{LOST} {self._device._lost_promise.sync_wait().message}"
+            reason = internals.dawn_loss(self._device)
+            if self.loss is None and reason is not None:
+                self.loss = f"{LOST} {reason}"
                 raise DeviceLostError(self.loss)

@@ -17,7 +17,7 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
-from . import connection, fork
+from . import connection, fork, internals
 from .adapter import OPTIONAL_FEATURES, Adapter, Kind
 from .commands import Handle, Purpose
 from .connection import LOST, OUT_OF_MEMORY
@@ -48,8 +48,7 @@ def _watch_forks(api: Any) -> None:
 
 def _abandon(api: Any) -> None:
     """In a forked child, skip all clean-up. It would wait for threads that aren't there."""
-    for kind in (api.GPUObjectBase, api.GPUAdapter):
-        kind.__del__ = lambda _: None
+    internals.skip_clean_up(api)
     if platform.libc_ver()[0] == "glibc":
         # Exit once Python has finished, before the handlers that Mesa registered.
         libc = ctypes.CDLL(None)
@@ -117,16 +116,14 @@ class Connection(connection.Connection):
         self._wait_for(lambda: staging.map_async("WRITE"))
 
         def copy(start: int, part: NDArray[np.uint8]) -> None:
-            # The public write_mapped holds the GIL. This is one reason why wgpu is pinned.
-            mapped = staging._experimental_get_mapped_range(start, len(part) + -len(part) % 4)
+            mapped = internals.mapped_range(staging, start, len(part) + -len(part) % 4)
             np.frombuffer(mapped, np.uint8, len(part))[:] = part
 
         _in_threads(copy, data)
         staging.unmap()
 
     def read_staging(self, staging: Handle, data: NDArray[np.uint8]) -> None:
-        # Plain "READ" spends a submission on flushing writes, and none go to this buffer.
-        self._wait_for(lambda: staging.map_async("READ_NOSYNC"))
+        self._wait_for(lambda: staging.map_async(internals.MAP_FOR_READING))
 
         def copy(start: int, part: NDArray[np.uint8]) -> None:
             mapped = staging.read_mapped(start, len(part) + -len(part) % 4, copy=False)
@@ -147,7 +144,7 @@ class Connection(connection.Connection):
         """Ctrl-C inside the library's waits can leave a lock held, so let it in between them."""
         with holding_back_interrupts():
             promise = start()
-            self._promises = [*(p for p in self._promises if p._state == "pending"), promise]
+            self._promises = [*filter(internals.is_pending, self._promises), promise]
             is_settled = self._waits_briefly(promise, is_first_time=True)
         while not is_settled:
             with holding_back_interrupts():

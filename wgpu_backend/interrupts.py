@@ -1,23 +1,24 @@
 """Puts Ctrl-C off until a moment at which it does no harm."""
 
-# `signal` wraps this, and tries to make an enum of each handler: a tenth of a small call's time.
-import _signal  # type: ignore[import-not-found]
+import signal
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from .internals import get_signal_handler, set_signal_handler
+
 
 @contextmanager
 def holding_back_interrupts() -> Iterator[None]:
-    handler = _signal.getsignal(_signal.SIGINT)
+    handler = get_signal_handler(signal.SIGINT)
     if threading.current_thread() is not threading.main_thread() or not callable(handler):
         yield
         return
     held = []
-    _signal.signal(_signal.SIGINT, lambda *arguments: held.append(arguments))
+    set_signal_handler(signal.SIGINT, lambda *arguments: held.append(arguments))
     try:
         yield
     finally:
-        _signal.signal(_signal.SIGINT, handler)
+        set_signal_handler(signal.SIGINT, handler)
         if held:
             handler(*held[0])

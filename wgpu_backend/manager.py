@@ -15,7 +15,7 @@ from types import ModuleType
 import numpy as np
 from numpy.typing import NDArray
 
-from . import fork
+from . import fork, internals
 from .adapter import Adapter, choose_adapter, choose_features, rank
 from .cache import Cache
 from .commands import Access, BufferRange, Command, Handle, Pipeline
@@ -172,7 +172,7 @@ class DeviceManager:
 
     def close(self) -> None:
         with suppress(DeviceError):
-            if self.lock_even_if_lost._is_owned():  # type: ignore[attr-defined]
+            if internals.is_held_by_this_thread(self.lock_even_if_lost):
                 # A signal handler has cut into a call, which may be about to submit its buffers.
                 self.connection.loss = CLOSED
                 return

@@ -13,9 +13,11 @@ from ..core.splitting import dense_strides
 from ..core.tensor_info import Infos, Quantization, TensorInfo, has_channel_scales, is_integer
 from ..kernels.activation import check_activation
 from ..kernels.epilogue import RESULT
-from .geometry import Axis, check_geometry, check_transposed_geometry
+from ..kernels.windows import Window
+from .geometry import check_geometry, check_transposed_geometry
 from .info import ConvInfo, ConvTransposeInfo
 from .op import ConvOp
+from .problem import spatial_fields
 from .requantization import CLAMPING, check_requantization
 
 Info = ConvInfo | ConvTransposeInfo
@@ -86,9 +88,9 @@ def check_convolution(axes: str, infos: Infos, info: Info) -> ConvOp:
 
     sizes = tuple(src[axis] for axis in axes), tuple(weights[axis] for axis in axes)
     if isinstance(info, ConvTransposeInfo):
-        geometry = check_transposed_geometry(*sizes, info)
+        geometry = [*check_transposed_geometry(*sizes, info)]
     else:
-        geometry = check_geometry(*sizes, info)
+        geometry = [*check_geometry(*sizes, info)]
     dst_sizes = {"N": src["N"], "C": groups * columns}
     dst_sizes.update({letter: axis.dst_size for letter, axis in zip(axes, geometry, strict=True)})
     dst = TensorInfo(
@@ -105,8 +107,6 @@ def check_convolution(axes: str, infos: Infos, info: Info) -> ConvOp:
 
     strides = dict(zip(weights_layout, dense_strides(infos["weights"].shape), strict=True))
     strides["G"] = channels * strides["I"] if is_transposed else columns * strides["O"]
-    flat_depth = [Axis()] * (3 - len(axes))
-    src_size, dst_size, kernel, stride, dilation, padding = zip(*flat_depth, *geometry, strict=True)
     return ConvOp(
         inputs={name: each for name, each in infos.items() if name != "dst"},
         dst=dst,
@@ -114,12 +114,7 @@ def check_convolution(axes: str, infos: Infos, info: Info) -> ConvOp:
         groups=groups,
         channels=channels,
         columns=columns,
-        src_size=src_size,
-        dst_size=dst_size,
-        kernel=kernel,
-        stride=stride,
-        dilation=dilation,
-        padding=padding,
+        **spatial_fields([Window()] * (3 - len(axes)) + geometry),
         channels_first=layout[1] == "C",
         weight_strides=tuple(strides.get(letter, 0) for letter in "DHWIGO"),
         epilogue=epilogue,

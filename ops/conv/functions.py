@@ -73,18 +73,8 @@ def conv3d(
 ) -> Any:
     """Cross-correlate a batch of volumes with filters, add the bias and apply the activation.
 
-    Args:
-        src: By default (N, D, H, W, C). On the host, of any size.
-        weights: By default (kd, kh, kw, C / groups, O). float32, float16 or quantised.
-        bias: (O,), of the type of the weights, or int32 if they are quantised.
-        out: An array, memmap, Zarr array, HDF5 dataset or Tensor to fill.
-        progress: Show a bar while a host array is worked through.
-        device: By default that of the Tensors, or else `default_device()`.
-
-    The other options are those of `ConvInfo`.
-
-    Returns:
-        `out`, or else a new result of the kind of `src`: a Tensor, a lazy Dask array or an array.
+    By default `src` is (N, D, H, W, C) and `weights` (kd, kh, kw, C / groups, O). The rest is as in
+    `conv2d`.
     """
     return _convolve(check_conv3d, ConvInfo, **locals())
 
@@ -136,7 +126,7 @@ def conv_transpose3d(
     """Spread each voxel of a batch over a window of the result, as PyTorch does.
 
     By default `src` is (N, D, H, W, C) and `weights` (kd, kh, kw, O / groups, C), in float32 or
-    float16. The options are those of `ConvTransposeInfo`, and the rest is as in `conv3d`.
+    float16. The options are those of `ConvTransposeInfo`, and the rest is as in `conv2d`.
     """
     return _convolve(check_transposed3d, ConvTransposeInfo, **locals())
 

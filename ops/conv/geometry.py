@@ -1,7 +1,8 @@
 """Reads strides, dilations and padding, and works out the size of the output."""
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from wgpu_backend.errors import ValidationError
 from ..core.checks import one_of
 from ..core.splitting import Shape, ceil_div
 from ..core.tensor_info import is_integer
+from ..kernels.windows import Window
 from .info import ConvInfo, ConvTransposeInfo
 
 # Shaders hold coordinates in 32 bits, and need the upper half for those before the edge.
@@ -18,96 +20,79 @@ MAX_COORDINATE = 2**31 - 1
 AXIS_NAMES = ("depth", "height", "width")
 
 
-class Axis(NamedTuple):
-    src_size: int = 1
-    dst_size: int = 1
-    kernel: int = 1
-    stride: int = 1
-    dilation: int = 1
-    padding: int = 0
+def check_axes(
+    sizes: Shape, kernel: Shape, stride: object, info: Any
+) -> Iterator[tuple[str, Window, int]]:
+    """Yield each axis's name, its window without outputs, and its padding after.
 
-    @property
-    def extent(self) -> int:
-        return (self.kernel - 1) * self.dilation + 1
-
-
-def check_geometry(src_size: Shape, kernel: Shape, info: ConvInfo) -> list[Axis]:
-    rank = len(src_size)
-    strides = per_axis("stride", info.stride, rank)
-    dilations = per_axis("dilation", info.dilation, rank)
-    rounding = one_of("rounding", info.rounding, ("floor", "ceil"))
-    is_same = isinstance(info.padding, str) and info.padding == "same"
-    paddings = [(0, 0)] * rank if is_same else padding_pairs(info.padding, rank)
-
-    axes = []
-    for name, size, taps, stride, dilation, (before, after) in zip(
-        AXIS_NAMES[-rank:], src_size, kernel, strides, dilations, paddings, strict=True
+    `info` has the padding and the dilation.
+    """
+    rank = len(sizes)
+    strides, dilations = per_axis("stride", stride, rank), per_axis("dilation", info.dilation, rank)
+    paddings = _padding_pairs(0 if _is_same(info) else info.padding, rank)
+    for name, size, taps, step, dilation, (before, after) in zip(
+        AXIS_NAMES[-rank:], sizes, kernel, strides, dilations, paddings, strict=True
     ):
-        extent = _extent(name, taps, dilation)
-        if is_same:
-            before, after = same_padding(size, stride, extent)
-        padded = before + size + after
+        if taps == 0:
+            raise ValidationError(f"the kernel's {name} is 0; expected at least 1.")
+        window = Window(size, 0, taps, step, dilation)
+        if _is_same(info):
+            before, after = same_padding(size, step, window.extent)
+        yield name, replace(window, padding=before), after
+
+
+def check_geometry(sizes: Shape, kernel: Shape, info: ConvInfo) -> Iterator[Window]:
+    rounding = one_of("rounding", info.rounding, ("floor", "ceil"))
+    for name, window, after in check_axes(sizes, kernel, info.stride, info):
+        padded = window.padding + window.src_size + after
         _check_length(name, padded)
-        if is_same or (size == 0 and padded < extent):
-            outputs = ceil_div(size, stride)
-        elif padded < extent:
+        room, stride = padded - window.extent, window.stride
+        if _is_same(info) or (window.src_size == 0 and room < 0):
+            outputs = ceil_div(window.src_size, stride)
+        elif room < 0:
+            dilated = " when dilated" if window.dilation > 1 else ""
             raise ValidationError(
-                f"the kernel's {name} is {extent}{' when dilated' if dilation > 1 else ''}, "
-                f"larger than the padded input's {padded}. Add padding, or check the layouts."
+                f"the kernel's {name} is {window.extent}{dilated}, larger than the padded input's "
+                f"{padded}. Add padding, or check the layouts."
             )
         else:
-            room = padded - extent
             outputs = 1 + (ceil_div(room, stride) if rounding == "ceil" else room // stride)
-        # A lone tap has no dilation, and dropping it lets more problems share a shader.
-        axes.append(Axis(size, outputs, taps, stride, dilation if taps > 1 else 1, before))
-    return axes
+        yield replace(window, dst_size=outputs)
 
 
 def check_transposed_geometry(
-    src_size: Shape, kernel: Shape, info: ConvTransposeInfo
-) -> list[Axis]:
-    rank = len(src_size)
-    strides = per_axis("stride", info.stride, rank)
-    dilations = per_axis("dilation", info.dilation, rank)
-    extras = per_axis("output_padding", info.output_padding, rank, least=0)
-    is_same = isinstance(info.padding, str) and info.padding == "same"
-    paddings = [(0, 0)] * rank if is_same else padding_pairs(info.padding, rank)
-    if is_same and any(extras):
+    sizes: Shape, kernel: Shape, info: ConvTransposeInfo
+) -> Iterator[Window]:
+    extras = per_axis("output_padding", info.output_padding, len(sizes), least=0)
+    if _is_same(info) and any(extras):
         raise ValidationError("output_padding is set, but padding='same' already fixes the size.")
-
-    axes = []
-    for name, size, taps, stride, dilation, extra, (before, after) in zip(
-        AXIS_NAMES[-rank:], src_size, kernel, strides, dilations, extras, paddings, strict=True
-    ):
-        extent = _extent(name, taps, dilation)
-        if extra >= max(stride, dilation):
+    axes = check_axes(sizes, kernel, info.stride, info)
+    for (name, window, after), extra in zip(axes, extras, strict=True):
+        size, stride, before = window.src_size, window.stride, window.padding
+        if extra >= max(stride, window.dilation):
             raise ValidationError(
                 f"output_padding is {extra} along the {name}; expected less than the stride "
-                f"({stride}) or the dilation ({dilation})."
+                f"({stride}) or the dilation ({window.dilation})."
             )
-        if is_same:
-            before = max(extent - stride, 0) // 2
-            after = extent - stride - before
-        uncropped = (size - 1) * stride + extent + extra
+        if _is_same(info):
+            before = max(window.extent - stride, 0) // 2
+            after = window.extent - stride - before
+        uncropped = (size - 1) * stride + window.extent + extra
         _check_length(name, uncropped - min(after, 0))
         if size > 0 and uncropped <= before + after:
             raise ValidationError(
                 f"padding takes {before + after} off a {name} of {uncropped}, which leaves nothing."
             )
-        outputs = uncropped - before - after if size > 0 else 0
-        axes.append(Axis(size, outputs, taps, stride, dilation if taps > 1 else 1, before))
-    return axes
+        yield replace(window, dst_size=uncropped - before - after if size else 0, padding=before)
+
+
+def _is_same(info: Any) -> bool:
+    return isinstance(info.padding, str) and info.padding == "same"
 
 
 def same_padding(size: int, stride: int, extent: int) -> tuple[int, int]:
     total = max((ceil_div(size, stride) - 1) * stride + extent - size, 0)
     return total // 2, total - total // 2
-
-
-def _extent(name: str, taps: int, dilation: int) -> int:
-    if taps == 0:
-        raise ValidationError(f"the kernel's {name} is 0; expected at least 1.")
-    return (taps - 1) * dilation + 1
 
 
 def _check_length(name: str, length: int) -> None:
@@ -125,7 +110,7 @@ def per_axis(name: str, value: object, rank: int, least: int = 1) -> Shape:
     return numbers
 
 
-def padding_pairs(padding: object, rank: int) -> Sequence[Shape]:
+def _padding_pairs(padding: object, rank: int) -> Sequence[Shape]:
     entries = items(0 if isinstance(padding, str) and padding == "valid" else padding, rank)
     pairs = [pair for entry in entries or () if (pair := _integers(entry, 2)) and min(pair) >= 0]
     if len(pairs) != rank:

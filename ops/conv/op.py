@@ -16,11 +16,11 @@ from ..core.plan import Target
 from ..core.program import Program
 from ..core.splitting import Box, Shape, ceil_div, whole_box
 from ..kernels.epilogue import RESULT
-from ..padding.windows import clip, padded_window
-from .geometry import Axis
+from ..kernels.windows import Window
+from ..padding.windows import clip
 from .planning.convolution import plan_convolution
 from .planning.kernel import Kernel
-from .problem import ConvProblem
+from .problem import ConvProblem, spatial_fields
 from .tuning.choose import choose_kernel
 from .tuning.tuner import tuned_kernel
 
@@ -69,38 +69,31 @@ class ConvOp(ConvProblem):
     def sources(self, box: Box) -> dict[str, Box]:
         src = [box[0], *whole_box(self.src.shape[1:])]
         for index, axis in self._spatial_axes():
-            src[axis], _ = self._window(self.axis(index), box[axis])
+            src[axis], _ = self._cut(self.window(index), box[axis])
         return {"src": tuple(src), **self.operand_sources(box)}
 
     def part(self, box: Box) -> Self:
-        part = super().part(box)
-        src_size, dst_size, padding = [1, 1, 1], [1, 1, 1], [0, 0, 0]
+        part, windows = super().part(box), [Window()] * 3
         for index, axis in self._spatial_axes():
-            src_size[index], dst_size[index] = part.src.shape[axis], part.dst.shape[axis]
-            _, padding[index] = self._window(self.axis(index), box[axis])
-        return replace(
-            part,
-            batch=part.dst.shape[0],
-            src_size=tuple(src_size),
-            dst_size=tuple(dst_size),
-            padding=tuple(padding),
+            _, windows[index] = self._cut(self.window(index), box[axis])
+        return replace(part, batch=part.dst.shape[0], **spatial_fields(windows))
+
+    def _cut(self, window: Window, outputs: slice) -> tuple[slice, Window]:
+        if not self.is_transposed:
+            return window.cut(outputs)
+        start, end = outputs.start + window.padding, outputs.stop + window.padding
+        size, stride = window.src_size, window.stride
+        low = clip((start - window.extent + 1) // stride, 0, size - 1)
+        high = clip(ceil_div(end, stride), low + 1, size)
+        padding = start - low * stride
+        return slice(low, high), replace(
+            window, src_size=high - low, dst_size=end - start, padding=padding
         )
 
     def _spatial_axes(self) -> Iterator[tuple[int, int]]:
         """Yield each one's index among depth, height and width, and among the tensors' axes."""
         axes = [axis for axis in range(1, len(self.dst.shape)) if axis not in self.whole_axes]
         return enumerate(axes, 3 - len(axes))
-
-    def _window(self, axis: Axis, outputs: slice) -> tuple[slice, int]:
-        """Return the inputs that some outputs read, and the padding that their part has."""
-        size, stride = axis.src_size, axis.stride
-        if self.is_transposed:
-            start, end = outputs.start + axis.padding, outputs.stop + axis.padding
-            low = clip((start - axis.extent + 1) // stride, 0, size - 1)
-            return slice(low, clip(ceil_div(end, stride), low + 1, size)), start - low * stride
-        first, last = (n * stride - axis.padding for n in (outputs.start, outputs.stop - 1))
-        window = padded_window("constant", size, first, last + axis.extent)
-        return window.reads[0], window.margins[0]
 
     @property
     def is_channels_last(self) -> bool:

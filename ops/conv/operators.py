@@ -2,10 +2,7 @@
 
 from typing import Generic, TypeVar
 
-from ..core.checks import Status
-from ..core.device import Device
 from ..core.operator import Operand, Operator
-from ..core.tensor import Tensor
 from .check import check_conv2d, check_conv3d, check_transposed2d, check_transposed3d
 from .info import ConvInfo, ConvTransposeInfo
 
@@ -13,25 +10,7 @@ Options = TypeVar("Options", ConvInfo, ConvTransposeInfo)
 
 
 class Convolution(Operator, Generic[Options]):
-    _READS_DST = True
-
-    @classmethod
-    def validate(
-        cls,
-        src: Operand,
-        weights: Operand,
-        bias: Operand | None = None,
-        dst: Operand | None = None,
-        info: Options | None = None,
-        *,
-        device: Device | None = None,
-    ) -> Status:
-        """Say whether `configure` would accept these arguments. Never raises for bad ones.
-
-        This needs no device. Given one, or Tensors, it checks that device's limits too.
-        """
-        operands = {"src": src, "weights": weights, "bias": bias, "dst": dst}
-        return cls._validate(operands, info, device)
+    _reads_dst = True
 
     def configure(
         self,
@@ -49,55 +28,33 @@ class Convolution(Operator, Generic[Options]):
         Raises:
             ValidationError: With the message that `validate` gives.
         """
-        self._configure({"src": src, "weights": weights, "bias": bias, "dst": dst}, info)
-
-    def run(
-        self,
-        *,
-        src: Tensor | None = None,
-        weights: Tensor | None = None,
-        bias: Tensor | None = None,
-        dst: Tensor | None = None,
-    ) -> Tensor:
-        """Enqueue the convolution and return `dst`, which each run overwrites, without waiting.
-
-        A tensor given here replaces the configured one for this call, and needs an equal `info`.
-        """
-        return self._run({"src": src, "weights": weights, "bias": bias, "dst": dst})
+        self._configure(locals())
 
 
-class DirectConv2d(Convolution[ConvInfo]):
+class DirectConv2d(Convolution[ConvInfo], checker=check_conv2d):
     """2D cross-correlation, bias and activation: ACL's `CLDirectConvolutionLayer`.
 
     By default `src` is (N, H, W, C), `weights` (kh, kw, C, O) and `bias` (O,). See `ConvInfo`.
     """
 
-    _CHECKER = check_conv2d
 
-
-class DirectConv3d(Convolution[ConvInfo]):
+class DirectConv3d(Convolution[ConvInfo], checker=check_conv3d):
     """3D cross-correlation, bias and activation: ACL's `CLConv3D`.
 
     By default `src` is (N, D, H, W, C), `weights` (kd, kh, kw, C, O) and `bias` (O,).
     See `ConvInfo`.
     """
 
-    _CHECKER = check_conv3d
 
-
-class ConvTranspose2d(Convolution[ConvTransposeInfo]):
+class ConvTranspose2d(Convolution[ConvTransposeInfo], checker=check_transposed2d):
     """2D transposed convolution, bias and activation, as in PyTorch.
 
     By default `src` is (N, H, W, C) and `weights` (kh, kw, O, C). See `ConvTransposeInfo`.
     """
 
-    _CHECKER = check_transposed2d
 
-
-class ConvTranspose3d(Convolution[ConvTransposeInfo]):
+class ConvTranspose3d(Convolution[ConvTransposeInfo], checker=check_transposed3d):
     """3D transposed convolution, bias and activation, as in PyTorch.
 
     By default `src` is (N, D, H, W, C) and `weights` (kd, kh, kw, O, C). See `ConvTransposeInfo`.
     """
-
-    _CHECKER = check_transposed3d

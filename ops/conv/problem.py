@@ -1,12 +1,14 @@
 """A checked convolution, in the one form that its planners know."""
 
 import dataclasses
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any, cast
 
 from ..core.splitting import Shape
 from ..core.tensor_info import TensorInfo
 from ..kernels.epilogue import RESULT, Fusable
-from .geometry import Axis
+from ..kernels.windows import Window
 from .requantization import Requantization
 
 
@@ -59,9 +61,9 @@ class ConvProblem(Fusable):
         is_aligned = self.src_size == self.dst_size and self.padding == (0, 0, 0)
         return is_aligned and self.kernel == self.stride == (1, 1, 1) and self.channels > 0
 
-    def axis(self, index: int) -> Axis:
+    def window(self, index: int) -> Window:
         fields = self.src_size, self.dst_size, self.kernel, self.stride, self.dilation, self.padding
-        return Axis(*(field[index] for field in fields))
+        return Window(*cast(Any, [field[index] for field in fields]))
 
     def as_plain_sums(self, groups: int, columns: int, dst_size: Shape) -> "ConvProblem":
         """With another dst: dense, channels-last float32 sums that no epilogue has changed."""
@@ -78,3 +80,14 @@ class ConvProblem(Fusable):
             dst_steps=(1, 1, 1),
             full_dst_size=None,
         )
+
+
+def spatial_fields(windows: Sequence[Window]) -> dict[str, Any]:
+    """Return the fields of a ConvProblem with these windows along depth, height and width."""
+    # A lone tap has no dilation, and dropping it lets more problems share a shader.
+    rows = [
+        (w.src_size, w.dst_size, w.taps, w.stride, w.dilation if w.taps > 1 else 1, w.padding)
+        for w in windows
+    ]
+    names = "src_size", "dst_size", "kernel", "stride", "dilation", "padding"
+    return dict(zip(names, zip(*rows, strict=True), strict=True))

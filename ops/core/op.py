@@ -14,7 +14,7 @@ from .instance import Instance
 from .plan import Plan, Target
 from .program import Program
 from .splitting import Box, Region, Shape, slices_of
-from .tensor import Tensor, allocate, check_fits
+from .tensor import Tensor, allocate, check_fits, storages_of
 from .tensor_info import Infos, TensorInfo
 
 
@@ -106,7 +106,7 @@ class Op(ABC):
         instance = self.compile(device)
         tensors = {"dst": tensors.get("dst") or allocate(self.dst, device), **tensors}
         with device._manager.lock:
-            instance.run({name: tensor._storage for name, tensor in tensors.items()})
+            instance.run(storages_of(tensors))
         return tensors["dst"]
 
 

@@ -1,17 +1,19 @@
 """The shell that gives an Op ACL's validate, configure and run."""
 
-from collections.abc import Mapping
+import types
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import ClassVar, Generic, TypeVar
+from inspect import Parameter, Signature, signature
+from typing import Any, ClassVar, Generic, TypeVar
 
 from wgpu_backend.errors import ValidationError
 
 from .checks import Status, speaking_for
 from .device import Device, check_device, default_device
-from .instance import Instance
+from .instance import Instance, Storages
 from .op import Checker, Op
 from .program import Commands
-from .tensor import Tensor, allocate, common_device, tensors_among
+from .tensor import Tensor, allocate, common_device, storages_of, tensors_among
 from .tensor_info import TensorInfo, scale_axes
 
 Operand = Tensor | TensorInfo
@@ -23,16 +25,35 @@ class _Configuration:
     op: Op
     instance: Instance
     bound: dict[str, Tensor]
-    # Those of a run on the bound tensors, if it needs no scratch.
-    commands: Commands | None = None
+    # Of a run on the bound tensors. The commands are kept only if they need no scratch.
+    binding: tuple[Storages, Commands | None] | None = None
 
 
 class Operator:
-    """A subclass names its checker, and spells out or inherits the three public methods."""
+    """A subclass names its checker, and spells out `configure`: the operands, `dst` and `info`."""
 
-    _CHECKER: ClassVar[Checker]
+    configure: Callable[..., None]
+    _checker: ClassVar[Checker]
+    _signature: ClassVar[Signature]
+    _operand_names: ClassVar[set[str]]
     # Whether the checker gets a given dst too, to learn a shape or a scale from it.
-    _READS_DST: ClassVar[bool] = False
+    _reads_dst: ClassVar[bool] = False
+
+    def __init_subclass__(cls, checker: Checker | None = None) -> None:
+        """Give `validate` and `run` the signatures that follow from that of `configure`."""
+        super().__init_subclass__()
+        if checker is None:
+            return
+        cls._checker, cls._signature = checker, signature(cls.configure)
+        own, *operands, info = cls._signature.parameters.values()
+        cls._operand_names = {each.name for each in operands}
+        *tensors, device = (
+            Parameter(name, Parameter.KEYWORD_ONLY, default=None)
+            for name in (*(each.name for each in operands), "device")
+        )
+        validate = _signed(vars(Operator)["validate"].__func__, own, *operands, info, device)
+        cls.validate = classmethod(validate)  # type: ignore[method-assign, assignment]
+        cls.run = _signed(cls.run, own, *tensors)  # type: ignore[method-assign]
 
     def __init__(self, *, device: Device | None = None) -> None:
         with speaking_for(type(self).__name__):
@@ -40,61 +61,76 @@ class Operator:
         self._configuration: _Configuration | None = None
 
     @classmethod
-    def _validate(cls, operands: Mapping[str, object], options: object, device: object) -> Status:
+    def validate(cls, *arguments: Any, device: Device | None = None, **keywords: Any) -> Status:
+        """Say whether `configure` would accept these arguments. Never raises for bad ones.
+
+        This needs no device. Given one, or Tensors, it checks that device's limits too.
+        """
+        bound = cls._signature.bind(cls, *arguments, **keywords)
+        bound.apply_defaults()
         try:
             with speaking_for(cls.__name__):
-                op, device = cls._check(operands, options, device)
+                op, _, device = cls._check(bound.arguments, device)
                 op.check_size(device)
         except ValidationError as error:
             return Status(str(error))
         return Status()
 
-    def _configure(self, operands: Mapping[str, object], options: object) -> None:
+    def _configure(self, arguments: Mapping[str, Any]) -> None:
         with speaking_for(type(self).__name__):
-            op, device = self._check(operands, options, self._device)
+            op, tensors, device = self._check(arguments, self._device)
             op.check_size(device := device or default_device())
-        self._configuration = _Configuration(op, op.compile(device), tensors_among(operands))
+        self._configuration = _Configuration(op, op.compile(device), tensors)
+
+    def run(self, **tensors: Any) -> Tensor:
+        """Enqueue the work and return `dst`, which each run overwrites, without waiting.
+
+        A tensor given here replaces the configured one for this call, and needs an equal `info`.
+        """
+        if tensors and (unknown := tensors.keys() - self._operand_names):
+            raise TypeError(f"run() got an unexpected keyword argument {min(unknown)!r}")
+        configuration = self._configuration
+        if configuration is None:
+            raise ValidationError(f"{type(self).__name__}: call configure() before run().")
+        instance, bound = configuration.instance, configuration.bound
+        with instance.device._manager.lock:
+            if tensors or len(bound) < len(instance.infos):
+                operands = self._tensors_for_run(configuration, tensors)
+                instance.run(storages_of(operands))
+                return operands["dst"]
+            if configuration.binding is None:
+                storages, has_scratch = storages_of(bound), instance.program.plan.scratch
+                configuration.binding = storages, None if has_scratch else instance.bind(storages)
+            instance.run(*configuration.binding)
+        return bound["dst"]
+
+    @classmethod
+    def _operands(cls, arguments: Mapping[str, Any], op: Op | None = None) -> dict[str, object]:
+        """Return those that are given to `configure`, or to a run of `op`, by the Op's names."""
+        return {n: x for n, x in arguments.items() if n in cls._operand_names and x is not None}
 
     @classmethod
     def _check(
-        cls, operands: Mapping[str, object], options: object, device: object
-    ) -> tuple[Op, Device | None]:
-        infos = {name: _describe(name, each) for name, each in operands.items() if each is not None}
-        inputs = {name: info for name, info in infos.items() if name != "dst" or cls._READS_DST}
-        op = Checker(cls.__name__, cls._CHECKER.check)(inputs, options)
+        cls, arguments: Mapping[str, Any], device: object
+    ) -> tuple[Op, dict[str, Tensor], Device | None]:
+        operands = cls._operands({name: arguments[name] for name in cls._signature.parameters})
+        infos = {name: _describe(name, operand) for name, operand in operands.items()}
+        inputs = {name: info for name, info in infos.items() if name != "dst" or cls._reads_dst}
+        op = Checker(cls.__name__, cls._checker.check)(inputs, arguments["info"])
         if infos.get("dst", op.dst) != op.dst:
             raise ValidationError(
                 f"dst is {infos['dst']}, but the result is {op.dst}. Pass None to have it inferred."
             )
-        tensors = tensors_among(operands)
-        op.check_aliasing(tensors)
-        return op, common_device(tensors, check_device(device))
-
-    def _run(self, replacements: Mapping[str, object]) -> Tensor:
-        configuration = self._configuration
-        if configuration is None:
-            raise ValidationError(f"{type(self).__name__}: call configure() before run().")
-        instance = configuration.instance
-        with instance.device._manager.lock:
-            tensors = self._tensors_for_run(configuration, replacements)
-            storages = {name: tensor._storage for name, tensor in tensors.items()}
-            if tensors is configuration.bound and not instance.program.plan.scratch:
-                configuration.commands = configuration.commands or instance.bind(storages)
-                instance.run(storages, configuration.commands)
-            else:
-                instance.run(storages)
-        return tensors["dst"]
+        op.check_aliasing(tensors := tensors_among(operands))
+        return op, tensors, common_device(tensors, check_device(device))
 
     def _tensors_for_run(
         self, configuration: _Configuration, replacements: Mapping[str, object]
     ) -> Mapping[str, Tensor]:
         infos, device = configuration.instance.infos, configuration.instance.device
-        given = {name: value for name, value in replacements.items() if value is not None}
-        if not given and len(configuration.bound) == len(infos):
-            return configuration.bound
         with speaking_for(type(self).__name__):
             tensors = dict(configuration.bound)
-            for name, value in given.items():
+            for name, value in self._operands(replacements, configuration.op).items():
                 tensors[name] = _checked_replacement(name, value, infos.get(name))
             for name in configuration.op.inputs:
                 if name not in tensors:
@@ -109,48 +145,14 @@ class Operator:
 
 
 class Unary(Operator, Generic[Options]):
-    """An operator with one input."""
-
-    @classmethod
-    def validate(
-        cls,
-        src: Operand,
-        dst: Operand | None = None,
-        info: Options | None = None,
-        *,
-        device: Device | None = None,
-    ) -> Status:
-        """Say whether `configure` would accept these arguments. Never raises for bad ones."""
-        return cls._validate({"src": src, "dst": dst}, info, device)
-
     def configure(
         self, src: Operand, dst: Operand | None = None, info: Options | None = None
     ) -> None:
         """Plan and compile once, and bind the Tensors. A `dst` of None is inferred."""
-        self._configure({"src": src, "dst": dst}, info)
-
-    def run(self, *, src: Tensor | None = None, dst: Tensor | None = None) -> Tensor:
-        """Enqueue the work and return `dst`. A tensor given here is used for this call only."""
-        return self._run({"src": src, "dst": dst})
+        self._configure(locals())
 
 
 class Weighted(Operator, Generic[Options]):
-    """An operator with one input, a weight and a bias."""
-
-    @classmethod
-    def validate(
-        cls,
-        src: Operand,
-        weight: Operand | None = None,
-        bias: Operand | None = None,
-        dst: Operand | None = None,
-        info: Options | None = None,
-        *,
-        device: Device | None = None,
-    ) -> Status:
-        """Say whether `configure` would accept these arguments. Never raises for bad ones."""
-        return cls._validate({"src": src, "weight": weight, "bias": bias, "dst": dst}, info, device)
-
     def configure(
         self,
         src: Operand,
@@ -160,18 +162,14 @@ class Weighted(Operator, Generic[Options]):
         info: Options | None = None,
     ) -> None:
         """Plan and compile once, and bind the Tensors. A `dst` of None is inferred."""
-        self._configure({"src": src, "weight": weight, "bias": bias, "dst": dst}, info)
+        self._configure(locals())
 
-    def run(
-        self,
-        *,
-        src: Tensor | None = None,
-        weight: Tensor | None = None,
-        bias: Tensor | None = None,
-        dst: Tensor | None = None,
-    ) -> Tensor:
-        """Enqueue the work and return `dst`. A tensor given here is used for this call only."""
-        return self._run({"src": src, "weight": weight, "bias": bias, "dst": dst})
+
+def _signed(method: Callable[..., Any], *parameters: Parameter) -> Any:
+    """Return a copy of a method that `help` and `inspect` show with these parameters."""
+    duplicate: Any = types.FunctionType(method.__code__, method.__globals__)
+    duplicate.__kwdefaults__, duplicate.__signature__ = method.__kwdefaults__, Signature(parameters)
+    return duplicate
 
 
 def _describe(name: str, operand: object) -> TensorInfo:

@@ -19,6 +19,12 @@ from .checks import speaking_for
 from .device import Device, check_device, default_device
 from .tensor_info import Quantization, TensorInfo, along, has_channel_scales, scale_axis
 
+FOR_WEIGHTS = (
+    "Weights must fit one buffer: store them in float16 (for a Model, precision='float16'), split "
+    "the layer's output channels, or use an adapter with larger buffers."
+)
+FOR_DATA = "The functions take a larger host array, if no Tensor has to hold it or its result."
+
 _versions = itertools.count()
 
 
@@ -134,10 +140,10 @@ class Tensor:
 def check_fits(name: str, info: TensorInfo, device: Device) -> None:
     largest = device._manager.limits.max_buffer_size
     if buffer_size(info.nbytes) > largest:
+        remedy = FOR_WEIGHTS if name == "weights" else FOR_DATA
         raise ValidationError(
             f"{name} of shape {info.shape} needs {buffer_size(info.nbytes):,} bytes, but this "
-            f"device's max-buffer-size is {largest:,}. The operators' functions take a larger "
-            "host array as src, if no Tensor has to hold it or its result."
+            f"device's max-buffer-size is {largest:,}. {remedy}"
         )
 
 
@@ -164,6 +170,10 @@ def view_of(storage: Storage, info: TensorInfo) -> Tensor:
     tensor = object.__new__(Tensor)
     tensor._info, tensor._storage = info, storage
     return tensor
+
+
+def storages_of(tensors: Mapping[str, Tensor]) -> dict[str, Storage]:
+    return {name: tensor._storage for name, tensor in tensors.items()}
 
 
 def tensors_among(operands: Mapping[str, object]) -> dict[str, Tensor]:

@@ -67,7 +67,7 @@ def _read_array(path: Path, spec: Spec) -> Scan:
 def _read_picture(path: Path, spec: Spec) -> Scan:
     nifti = nibabel.load(path) if kind_of(path) == "nifti" else None
     channels = images.read_image(path, spec) if nifti is None else _read_nifti(nifti, spec)
-    return Scan(channels[np.newaxis], 1 + (len(channels) == 1), nifti)
+    return Scan(channels[np.newaxis], 2 if len(channels) == 1 else 1, nifti)
 
 
 def _read_nifti(image: Any, spec: Spec) -> Array:
@@ -179,7 +179,7 @@ def _as_picture(path: Path, result: Array, like: Scan) -> Array:
 
 def _write_nifti(path: Path, voxels: Array, like: Scan) -> None:
     *size, channels = voxels.shape
-    voxels = voxels.reshape(*(*size, 1, 1)[:3], *[channels] * (channels > 1))
+    voxels = voxels.reshape(*(*size, 1, 1)[:3], *([channels] if channels > 1 else []))
     if like.nifti is None:
         image = nibabel.Nifti1Image(voxels, np.eye(4), dtype=voxels.dtype)
     else:

@@ -55,8 +55,9 @@ def _with_channels(channels: Array, has_alpha: bool, wanted: object) -> Array:
 
 def check_writable(path: Path, pixels: Array) -> None:
     as_tiff, channels = path.suffix.lower() != ".png", pixels.shape[-1]
-    types = ("uint8", "uint16", *["float32"] * as_tiff) if channels == 1 else ("uint8",)
-    if pixels.dtype.name not in types or channels > 4 or pixels.ndim > 3 + as_tiff:
+    grey_types = ("uint8", "uint16", "float32") if as_tiff else ("uint8", "uint16")
+    types = grey_types if channels == 1 else ("uint8",)
+    if pixels.dtype.name not in types or channels > 4 or pixels.ndim > (4 if as_tiff else 3):
         raise ValidationError(
             f"this format cannot hold {channels} channel(s) of {pixels.dtype} in "
             f"{pixels.ndim - 1}D. Write a .npy or a NIfTI, or labels with --argmax."

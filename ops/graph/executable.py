@@ -13,7 +13,7 @@ from ..core.checks import speaking_for
 from ..core.device import Device
 from ..core.instance import Instance, Storages
 from ..core.program import Commands
-from ..core.tensor import Storage, Tensor, allocate, tensors_among, view_of
+from ..core.tensor import FOR_WEIGHTS, Storage, Tensor, allocate, tensors_among, view_of
 from ..host.sources import new_result, progress_bar, store, upload
 from .fusion import fused
 from .graph import Graph, Node, Ref, Slot
@@ -123,12 +123,21 @@ class Executable:
 
 
 def _check_sizes(graph: Graph, device: Device) -> None:
+    """Weights come first, since no window makes them smaller."""
     largest = device._manager.limits.max_buffer_size
-    tensors = [(f"the input {name!r}", ref) for name, ref in graph.inputs.items()]
-    tensors += [(n.label, ref) for n in graph.nodes for ref in (*n.inputs.values(), n.dst)]
-    for label, ref in tensors:
+    reads = [(node.label, name, ref) for node in graph.nodes for name, ref in node.inputs.items()]
+    tensors = [
+        *(
+            (f"{label} has weights of", ref, FOR_WEIGHTS)
+            for label, name, ref in reads
+            if ref.data is not None or name == "weights"
+        ),
+        *((f"the input {name!r} has", ref, TRY_WINDOWS) for name, ref in graph.inputs.items()),
+        *((f"{node.label} needs a tensor of", node.dst, TRY_WINDOWS) for node in graph.nodes),
+    ]
+    for subject, ref, remedy in tensors:
         if buffer_size(ref.info.nbytes) > largest:
             raise ValidationError(
-                f"{label} needs a tensor of {ref.info.nbytes:,} bytes, but this device's "
-                f"max-buffer-size is {largest:,}." + f" {TRY_WINDOWS}" * (ref.slot.data is None)
+                f"{subject} {ref.info.nbytes:,} bytes, but this device's max-buffer-size is "
+                f"{largest:,}. {remedy}"
             )

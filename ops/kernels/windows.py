@@ -33,6 +33,10 @@ class Window:
     def is_plain(self) -> bool:
         return self.dilation == 1 and self.padding == 0 and self.counted == (0, 0)
 
+    @property
+    def extent(self) -> int:
+        return (self.taps - 1) * self.dilation + 1
+
     def first(self, output: int) -> int:
         return output * self.stride - self.padding
 
@@ -55,14 +59,15 @@ class Window:
         high = self.first(output + outputs - 1) + (tap + taps - 1) * self.dilation + 1
         return range(self.src_size)[max(low, 0) : max(high, 0)]
 
-    def part(self, output: int, outputs: int) -> Self:
-        """The window that gives some outputs from the part of src that they cover."""
-        covered, (before, after) = self.covered(output, outputs, 0, self.taps), self.counted
-        return replace(
+    def cut(self, outputs: slice) -> tuple[slice, Self]:
+        """Return the part of src that some outputs cover, and the window that has only those."""
+        count, (before, after) = outputs.stop - outputs.start, self.counted
+        covered = self.covered(outputs.start, count, 0, self.taps)
+        return slice(covered.start, covered.stop), replace(
             self,
             src_size=len(covered),
-            dst_size=outputs,
-            padding=covered.start - self.first(output),
+            dst_size=count,
+            padding=covered.start - self.first(outputs.start),
             counted=(before + covered.start, after + self.src_size - covered.stop),
         )
 
@@ -91,8 +96,9 @@ class Sampling(Window):
         samples["first"] -= self.first(output)
         return samples.tobytes()
 
-    def part(self, output: int, outputs: int) -> Self:
-        return replace(super().part(output, outputs), table=self.samples_from(output, outputs))
+    def cut(self, outputs: slice) -> tuple[slice, Self]:
+        covered, window = super().cut(outputs)
+        return covered, replace(window, table=self.samples_from(outputs.start, window.dst_size))
 
     def first(self, output: int) -> int:
         return int(self.samples["first"][output])

@@ -9,11 +9,10 @@ from numpy.typing import DTypeLike
 
 from wgpu_backend.errors import ValidationError
 
-from ..core.checks import Status, check_info, one_of, require
+from ..core.checks import check_info, one_of, require
 from ..core.device import Device
 from ..core.op import Op, checker
 from ..core.operator import Operand, Operator, Unary
-from ..core.tensor import Tensor
 from ..core.tensor_info import Infos, TensorInfo
 from ..host.call import call, like_arrays
 from ..host.sources import Data
@@ -62,35 +61,14 @@ def check_arithmetic(infos: Infos, options: object) -> Op:
     return ElementwiseOp(infos, dst, check_activation(info.activation).of(value))
 
 
-class Arithmetic(Operator):
+class Arithmetic(Operator, checker=check_arithmetic):
     """Combines two tensors that broadcast as in NumPy: ACL's `CLElementwiseOperations`."""
-
-    _CHECKER = check_arithmetic
-
-    @classmethod
-    def validate(
-        cls,
-        src: Operand,
-        other: Operand,
-        dst: Operand | None,
-        info: ArithmeticInfo,
-        *,
-        device: Device | None = None,
-    ) -> Status:
-        """Say whether `configure` would accept these arguments. Never raises for bad ones."""
-        return cls._validate({"src": src, "other": other, "dst": dst}, info, device)
 
     def configure(
         self, src: Operand, other: Operand, dst: Operand | None, info: ArithmeticInfo
     ) -> None:
         """Plan and compile once, and bind the Tensors. A `dst` of None is inferred."""
-        self._configure({"src": src, "other": other, "dst": dst}, info)
-
-    def run(
-        self, *, src: Tensor | None = None, other: Tensor | None = None, dst: Tensor | None = None
-    ) -> Tensor:
-        """Enqueue the work and return `dst`. A tensor given here is used for this call only."""
-        return self._run({"src": src, "other": other, "dst": dst})
+        self._configure(locals())
 
 
 @checker("Activate")
@@ -99,10 +77,8 @@ def check_activate(infos: Infos, options: object) -> Op:
     return ElementwiseOp(infos, src, check_activation(options).of(SRC))
 
 
-class Activate(Unary[str | Activation]):
+class Activate(Unary[str | Activation], checker=check_activate):
     """An activation on its own: ACL's `CLActivationLayer`. `info` is a name or an `Activation`."""
-
-    _CHECKER = check_activate
 
 
 @checker("Cast")

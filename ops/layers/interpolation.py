@@ -67,10 +67,8 @@ def check_interpolate(infos: Infos, options: object) -> Op:
     return WindowOp.of(infos, "interpolate", first, samplings)
 
 
-class Interpolate(Unary[InterpolateInfo]):
+class Interpolate(Unary[InterpolateInfo], checker=check_interpolate):
     """Resizes images and volumes: ACL's `CLScale`. See `InterpolateInfo`."""
-
-    _CHECKER = check_interpolate
 
 
 @checker("Resample")

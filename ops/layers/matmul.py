@@ -15,12 +15,11 @@ from ..conv.info import ConvInfo
 from ..conv.op import ConvOp
 from ..core.arrays import Array
 from ..core.builder import PlanBuilder
-from ..core.checks import Status, check_info
+from ..core.checks import check_info
 from ..core.device import Device
 from ..core.op import Op, checker
 from ..core.operator import Operand, Operator, Weighted
 from ..core.splitting import Box, Shape, broadcast_box
-from ..core.tensor import Tensor
 from ..core.tensor_info import Infos, TensorInfo
 from ..host.call import call
 from ..host.sources import Data
@@ -160,24 +159,8 @@ def check_matmul(infos: Infos, options: object) -> Op:
     return _check_product(infos, options, other, f"the rows of other {other}")
 
 
-class MatMul(Operator):
+class MatMul(Operator, checker=check_matmul):
     """`src @ other + bias`, by the rules of `numpy.matmul`: ACL's `CLMatMul`."""
-
-    _CHECKER = check_matmul
-
-    @classmethod
-    def validate(
-        cls,
-        src: Operand,
-        other: Operand,
-        bias: Operand | None = None,
-        dst: Operand | None = None,
-        info: MatMulInfo | None = None,
-        *,
-        device: Device | None = None,
-    ) -> Status:
-        """Say whether `configure` would accept these arguments. Never raises for bad ones."""
-        return cls._validate({"src": src, "other": other, "bias": bias, "dst": dst}, info, device)
 
     def configure(
         self,
@@ -188,18 +171,7 @@ class MatMul(Operator):
         info: MatMulInfo | None = None,
     ) -> None:
         """Plan and compile once, and bind the Tensors. A `dst` of None is inferred."""
-        self._configure({"src": src, "other": other, "bias": bias, "dst": dst}, info)
-
-    def run(
-        self,
-        *,
-        src: Tensor | None = None,
-        other: Tensor | None = None,
-        bias: Tensor | None = None,
-        dst: Tensor | None = None,
-    ) -> Tensor:
-        """Enqueue the work and return `dst`. A tensor given here is used for this call only."""
-        return self._run({"src": src, "other": other, "bias": bias, "dst": dst})
+        self._configure(locals())
 
 
 @checker("Linear")
@@ -211,10 +183,8 @@ def check_linear(infos: Infos, options: object) -> Op:
     return _check_product(infos, options, weight[::-1], f"the last of weight {weight}")
 
 
-class Linear(Weighted[MatMulInfo]):
+class Linear(Weighted[MatMulInfo], checker=check_linear):
     """`src @ weight.T + bias`, for a weight of (outputs, inputs): `CLFullyConnectedLayer`."""
-
-    _CHECKER = check_linear
 
 
 def matmul(

@@ -13,12 +13,11 @@ from numpy.typing import DTypeLike
 from wgpu_backend.errors import ValidationError
 
 from ..core.builder import PlanBuilder
-from ..core.checks import Status, check_info, require, speaking_for
+from ..core.checks import check_info, require, speaking_for
 from ..core.device import Device
 from ..core.op import Op, checker
 from ..core.operator import Operand, Operator, Unary
 from ..core.splitting import Box, Shape, ceil_div, dense_strides, dot
-from ..core.tensor import Tensor
 from ..core.tensor_info import Infos, TensorInfo, has_channel_scales
 from ..host.call import call
 from ..host.sources import Data
@@ -136,53 +135,36 @@ def check_cat(infos: Infos, options: object) -> Op:
     return ConcatOp(infos, resized(first, total), axis)
 
 
-class Cat(Operator):
+class Cat(Operator, checker=check_cat):
     """Joins tensors of one type along an axis: ACL's `CLConcatenateLayer`."""
-
-    _CHECKER = check_cat
-
-    @classmethod
-    def validate(
-        cls,
-        tensors: Sequence[Operand],
-        dst: Operand | None,
-        info: CatInfo,
-        *,
-        device: Device | None = None,
-    ) -> Status:
-        """Say whether `configure` would accept these arguments. Never raises for bad ones."""
-        try:
-            return cls._validate({**numbered(tensors), "dst": dst}, info, device)
-        except ValidationError as error:
-            return Status(str(error))
 
     def configure(self, tensors: Sequence[Operand], dst: Operand | None, info: CatInfo) -> None:
         """Plan and compile once, and bind the Tensors. A `dst` of None is inferred."""
-        self._configure({**numbered(tensors), "dst": dst}, info)
+        self._configure(locals())
 
-    def run(
-        self, *, tensors: Sequence[Tensor | None] | None = None, dst: Tensor | None = None
-    ) -> Tensor:
-        """Enqueue the work and return `dst`. `tensors` replaces those that are not None, once."""
-        given = {} if tensors is None else numbered(tensors, may_lack=True)
-        if tensors and self._configuration and len(tensors) != len(self._configuration.op.inputs):
-            raise ValidationError(
-                f"Cat: tensors has {len(tensors)} entries, unlike in configure()."
-            )
-        return self._run({**given, "dst": dst})
+    @classmethod
+    def _operands(cls, arguments: Mapping[str, Any], op: Op | None = None) -> dict[str, object]:
+        """In a run, `tensors` replaces those that are not None."""
+        operands = super()._operands(arguments)
+        tensors: Any = operands.pop("tensors", None)
+        if op is None:
+            return numbered(tensors) | operands
+        if tensors is None:
+            return operands
+        given = numbered(tensors, may_lack=True)
+        if len(tensors) != len(op.inputs):
+            raise ValidationError(f"tensors has {len(tensors)} entries, unlike in configure().")
+        return given | operands
 
 
 def numbered(tensors: Sequence[Any], *, may_lack: bool = False) -> dict[str, Any]:
-    with speaking_for(Cat.__name__):
-        if not isinstance(tensors, list | tuple) or not tensors:
-            arrived = (
-                "empty" if isinstance(tensors, list | tuple) else f"a {type(tensors).__name__}"
-            )
-            raise ValidationError(f"tensors is {arrived}; expected a list of at least one.")
-        named = {f"tensors[{index}]": each for index, each in enumerate(tensors)}
-        given = {name: each for name, each in named.items() if each is not None}
-        if not may_lack:
-            require(given, *named)
+    if not isinstance(tensors, list | tuple) or not tensors:
+        arrived = "empty" if isinstance(tensors, list | tuple) else f"a {type(tensors).__name__}"
+        raise ValidationError(f"tensors is {arrived}; expected a list of at least one.")
+    named = {f"tensors[{index}]": each for index, each in enumerate(tensors)}
+    given = {name: each for name, each in named.items() if each is not None}
+    if not may_lack:
+        require(given, *named)
     return given
 
 
@@ -203,10 +185,8 @@ def check_slice(infos: Infos, options: object) -> Op:
     return StridedSliceOp.of(infos, range(len(shape)), ranges)
 
 
-class Slice(Unary[SliceInfo]):
+class Slice(Unary[SliceInfo], checker=check_slice):
     """Copies out what NumPy's slices select, with any steps: ACL's `CLStridedSlice`."""
-
-    _CHECKER = check_slice
 
 
 @checker("Permute")
@@ -218,10 +198,8 @@ def check_permute(infos: Infos, options: object) -> Op:
     return StridedSliceOp.of(infos, axes, [range(shape[axis]) for axis in axes])
 
 
-class Permute(Unary[PermuteInfo]):
+class Permute(Unary[PermuteInfo], checker=check_permute):
     """Reorders the axes, as `numpy.transpose`: ACL's `CLPermute`."""
-
-    _CHECKER = check_permute
 
 
 def cat(
@@ -233,9 +211,9 @@ def cat(
     device: Device | None = None,
 ) -> Any:
     """Join arrays or Tensors of one type along `dim`."""
-    return call(
-        check_cat, numbered(tensors), CatInfo(dim), out, progress, device, list_type=_list_type
-    )
+    with speaking_for(check_cat.name):
+        operands = numbered(tensors)
+    return call(check_cat, operands, CatInfo(dim), out, progress, device, list_type=_list_type)
 
 
 def strided_slice(

@@ -11,12 +11,11 @@ from wgpu_backend.errors import ValidationError
 
 from ..core.arrays import Array
 from ..core.builder import PlanBuilder
-from ..core.checks import Status, check_info, require
+from ..core.checks import check_info, require
 from ..core.device import Device
 from ..core.op import Op, checker
 from ..core.operator import Operand, Operator, Weighted
 from ..core.splitting import Box, Shape
-from ..core.tensor import Tensor
 from ..core.tensor_info import LARGEST_FLOAT32, Infos, TensorInfo, is_integer, is_real
 from ..host.call import call, in_float32
 from ..host.sources import Data
@@ -138,16 +137,12 @@ def check_group_norm(infos: Infos, options: object) -> Op:
     return GroupNormOp(infos, infos["src"], axis, size, float(info.eps), epilogue=epilogue)
 
 
-class InstanceNorm(Weighted[NormInfo]):
+class InstanceNorm(Weighted[NormInfo], checker=check_instance_norm):
     """Normalises each channel of each sample: ACL's `CLInstanceNormalizationLayer`."""
 
-    _CHECKER = check_instance_norm
 
-
-class GroupNorm(Weighted[NormInfo]):
+class GroupNorm(Weighted[NormInfo], checker=check_group_norm):
     """Normalises each of `num_groups` groups of channels of each sample."""
-
-    _CHECKER = check_group_norm
 
 
 @checker("BatchNorm")
@@ -158,26 +153,8 @@ def check_batch_norm(infos: Infos, options: object) -> Op:
     return ElementwiseOp(infos, infos["src"], value, len(infos["src"].shape) - 1 - axis)
 
 
-class BatchNorm(Operator):
+class BatchNorm(Operator, checker=check_batch_norm):
     """Normalises by statistics from training: ACL's `CLBatchNormalizationLayer`."""
-
-    _CHECKER = check_batch_norm
-
-    @classmethod
-    def validate(
-        cls,
-        src: Operand,
-        mean: Operand,
-        variance: Operand,
-        weight: Operand | None = None,
-        bias: Operand | None = None,
-        dst: Operand | None = None,
-        info: NormInfo | None = None,
-        *,
-        device: Device | None = None,
-    ) -> Status:
-        """Say whether `configure` would accept these arguments. Never raises for bad ones."""
-        return cls._validate(_named(src, mean, variance, weight, bias, dst), info, device)
 
     def configure(
         self,
@@ -190,24 +167,7 @@ class BatchNorm(Operator):
         info: NormInfo | None = None,
     ) -> None:
         """Plan and compile once, and bind the Tensors. A `dst` of None is inferred."""
-        self._configure(_named(src, mean, variance, weight, bias, dst), info)
-
-    def run(
-        self,
-        *,
-        src: Tensor | None = None,
-        mean: Tensor | None = None,
-        variance: Tensor | None = None,
-        weight: Tensor | None = None,
-        bias: Tensor | None = None,
-        dst: Tensor | None = None,
-    ) -> Tensor:
-        """Enqueue the work and return `dst`. A tensor given here is used for this call only."""
-        return self._run(_named(src, mean, variance, weight, bias, dst))
-
-
-def _named(*operands: object) -> dict[str, object]:
-    return dict(zip(("src", "mean", "variance", "weight", "bias", "dst"), operands, strict=False))
+        self._configure(locals())
 
 
 def batch_norm(
@@ -226,7 +186,8 @@ def batch_norm(
 ) -> Any:
     """Return `(src - running_mean) / sqrt(running_var + eps) * weight + bias`, by channel."""
     info = NormInfo(eps=eps, activation=activation, layout=layout)
-    operands = _named(src, running_mean, running_var, weight, bias)
+    operands: dict[str, Data | None] = {"src": src, "mean": running_mean, "variance": running_var}
+    operands |= {"weight": weight, "bias": bias}
     return call(check_batch_norm, operands, info, out, progress, device, list_type=in_float32)
 
 

@@ -1,12 +1,13 @@
 """Max and average pooling, in windows or over whole images."""
 
 import functools
-from dataclasses import KW_ONLY, dataclass
+from collections.abc import Iterator
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any
 
 from wgpu_backend.errors import ValidationError
 
-from ..conv.geometry import AXIS_NAMES, MAX_COORDINATE, padding_pairs, per_axis, same_padding
+from ..conv.geometry import MAX_COORDINATE, check_axes, per_axis
 from ..conv.info import Padding, PerAxis
 from ..core.checks import check_info, flag, one_of
 from ..core.device import Device
@@ -57,7 +58,7 @@ def _check_pool(rank: int, infos: Infos, options: object) -> Op:
         raise ValidationError(f"src of shape {src.shape} has nothing to pool.")
     is_global = isinstance(info.kernel_size, str) and info.kernel_size == "global"
     kernel = sizes if is_global else per_axis("kernel_size", info.kernel_size, rank)
-    windows = _check_windows(sizes, kernel, info)
+    windows = [*_check_windows(sizes, kernel, info)]
     if all(w.taps == w.src_size and w.dst_size == 1 and w.is_plain for w in windows):
         axes = tuple(range(first, first + rank))
         return reduction_of(infos, "max" if function == "max" else "mean", axes, keepdim=True)
@@ -68,22 +69,12 @@ check_pool2d = Checker("Pool2d", functools.partial(_check_pool, 2))
 check_pool3d = Checker("Pool3d", functools.partial(_check_pool, 3))
 
 
-def _check_windows(sizes: Shape, kernel: Shape, info: PoolInfo) -> list[Window]:
-    rank = len(sizes)
-    strides = kernel if info.stride is None else per_axis("stride", info.stride, rank)
-    dilations = per_axis("dilation", info.dilation, rank)
-    is_same = isinstance(info.padding, str) and info.padding == "same"
-    paddings = padding_pairs(0 if is_same else info.padding, rank)
+def _check_windows(sizes: Shape, kernel: Shape, info: PoolInfo) -> Iterator[Window]:
     rounds_up = flag("ceil_mode", info.ceil_mode)
     counts_padding = flag("count_include_pad", info.count_include_pad)
-
-    windows = []
-    for name, size, taps, stride, dilation, (before, after) in zip(
-        AXIS_NAMES[-rank:], sizes, kernel, strides, dilations, paddings, strict=True
-    ):
-        extent = (taps - 1) * dilation + 1
-        if is_same:
-            before, after = same_padding(size, stride, extent)
+    strides = kernel if info.stride is None else info.stride
+    for name, window, after in check_axes(sizes, kernel, strides, info):
+        size, stride, extent, before = window.src_size, window.stride, window.extent, window.padding
         if max(before, after) >= extent:
             raise ValidationError(
                 f"padding is {max(before, after)} along the {name}; expected less than the "
@@ -99,21 +90,17 @@ def _check_windows(sizes: Shape, kernel: Shape, info: PoolInfo) -> list[Window]:
                 f"the window's {name} is {extent}, larger than the padded input's {padded}. "
                 "Add padding, or check the layout."
             )
-        counted = (before, after) if counts_padding else (0, 0)
-        windows.append(Window(size, outputs, taps, stride, dilation, before, counted))
-    return windows
+        yield replace(
+            window, dst_size=outputs, counted=(before, after) if counts_padding else (0, 0)
+        )
 
 
-class Pool2d(Unary[PoolInfo]):
+class Pool2d(Unary[PoolInfo], checker=check_pool2d):
     """Pools images, (N, H, W, C) by default: ACL's `CLPoolingLayer`. See `PoolInfo`."""
 
-    _CHECKER = check_pool2d
 
-
-class Pool3d(Unary[PoolInfo]):
+class Pool3d(Unary[PoolInfo], checker=check_pool3d):
     """Pools volumes, (N, D, H, W, C) by default: ACL's `CLPooling3dLayer`. See `PoolInfo`."""
-
-    _CHECKER = check_pool3d
 
 
 def max_pool2d(

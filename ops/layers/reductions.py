@@ -108,10 +108,8 @@ def check_softmax(infos: Infos, options: object) -> Op:
     return SoftmaxOp(infos, src, check_dim(info.dim, src.shape))
 
 
-class Softmax(Unary[SoftmaxInfo]):
+class Softmax(Unary[SoftmaxInfo], checker=check_softmax):
     """`exp(src)` over its sum along one axis, without overflow: ACL's `CLSoftmaxLayer`."""
-
-    _CHECKER = check_softmax
 
 
 def _check_reduction(function: str, infos: Infos, options: object) -> Op:
@@ -127,10 +125,8 @@ check_mean = Checker("Mean", functools.partial(_check_reduction, "mean"))
 check_amax = Checker("Largest", functools.partial(_check_reduction, "max"))
 
 
-class Mean(Unary[MeanInfo]):
+class Mean(Unary[MeanInfo], checker=check_mean):
     """The mean over some axes: ACL's `CLReduceMean`."""
-
-    _CHECKER = check_mean
 
 
 @checker("Argmax")
@@ -146,10 +142,8 @@ def check_argmax(infos: Infos, options: object) -> Op:
     return reduction_of(infos, "argmax", (axis,), info.keepdim, dtype)
 
 
-class Argmax(Unary[ArgmaxInfo]):
+class Argmax(Unary[ArgmaxInfo], checker=check_argmax):
     """Where along one axis the first NaN or else the first largest is: `CLArgMinMaxLayer`."""
-
-    _CHECKER = check_argmax
 
 
 def softmax(

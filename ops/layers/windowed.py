@@ -44,15 +44,9 @@ class WindowOp(Op):
     def sources(self, box: Box) -> dict[str, Box]:
         source = list(box)
         for axis, window in enumerate(self.windows, self.first_axis):
-            covered = window.covered(
-                box[axis].start, box[axis].stop - box[axis].start, 0, window.taps
-            )
-            source[axis] = slice(covered.start, covered.stop)
+            source[axis], _ = window.cut(box[axis])
         return {"src": tuple(source)}
 
     def part(self, box: Box) -> Self:
-        windows = tuple(
-            window.part(box[axis].start, box[axis].stop - box[axis].start)
-            for axis, window in enumerate(self.windows, self.first_axis)
-        )
+        windows = tuple(w.cut(box[axis])[1] for axis, w in enumerate(self.windows, self.first_axis))
         return dataclasses.replace(super().part(box), windows=windows)

@@ -81,11 +81,11 @@ def misfit(values: Sequence[Value], fault: str) -> ValidationError:
 
 
 def common_order(values: list[Value]) -> tuple[int, ...]:
-    """That of the largest operand. Among equals, one that was turned for a convolution."""
+    """Return the order in memory of the largest operand, preferring one that is transposed."""
 
     def weight(value: Value) -> tuple[bool, bool, int]:
-        turned = [axis for axis in value.order if value.shape[axis] > 1]
-        return value.ref.slot.data is None, turned != sorted(turned), math.prod(value.shape)
+        axes = [axis for axis in value.order if value.shape[axis] > 1]
+        return value.ref.slot.data is None, axes != sorted(axes), math.prod(value.shape)
 
     return max(values, key=lambda value: (weight(value), value.order)).order
 
@@ -109,8 +109,10 @@ def clip(build: GraphBuilder, options: Options, src: Value) -> Value:
 
 @lowers("HardSigmoid")
 def hard_sigmoid(build: GraphBuilder, options: Options, src: Value) -> Value:
-    line = build.apply(check_activate, Activation("linear", options["alpha"], options["beta"]), src)
-    return build.apply(check_activate, Activation("bounded_relu", 1), line)
+    affine = build.apply(
+        check_activate, Activation("linear", options["alpha"], options["beta"]), src
+    )
+    return build.apply(check_activate, Activation("bounded_relu", 1), affine)
 
 
 @lowers("PRelu")

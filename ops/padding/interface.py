@@ -11,10 +11,8 @@ from ..host.call import call
 from .check import Amounts, PadInfo, check_pad
 
 
-class Pad(Unary[PadInfo]):
+class Pad(Unary[PadInfo], checker=check_pad):
     """Pads and crops a tensor of any type: ACL's `CLPadLayer`. See `PadInfo`."""
-
-    _CHECKER = check_pad
 
 
 def pad(

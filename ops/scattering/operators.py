@@ -1,13 +1,10 @@
 """The scatter operator."""
 
-from ..core.checks import Status
-from ..core.device import Device
 from ..core.operator import Operand, Operator
-from ..core.tensor import Tensor
 from .check import ScatterInfo, check_scatter
 
 
-class Scatter(Operator):
+class Scatter(Operator, checker=check_scatter):
     """Applies updates to the blocks of a tensor that index tuples select: ACL's `CLScatter`.
 
     `indices` is (B..., K), or (B,) for K = 1, and `updates` is (B...) + dst.shape[K:], or a scalar.
@@ -15,22 +12,7 @@ class Scatter(Operator):
     `dst` may be `src`. See `ScatterInfo`.
     """
 
-    _CHECKER, _READS_DST = check_scatter, True
-
-    @classmethod
-    def validate(
-        cls,
-        src: Operand | None,
-        updates: Operand,
-        indices: Operand,
-        dst: Operand | None = None,
-        info: ScatterInfo | None = None,
-        *,
-        device: Device | None = None,
-    ) -> Status:
-        """Say whether `configure` would accept these arguments. Never raises for bad ones."""
-        operands = {"src": src, "updates": updates, "indices": indices, "dst": dst}
-        return cls._validate(operands, info, device)
+    _reads_dst = True
 
     def configure(
         self,
@@ -41,15 +23,4 @@ class Scatter(Operator):
         info: ScatterInfo | None = None,
     ) -> None:
         """Plan and compile once, and bind the Tensors. A `dst` of None is inferred from `src`."""
-        self._configure({"src": src, "updates": updates, "indices": indices, "dst": dst}, info)
-
-    def run(
-        self,
-        *,
-        src: Tensor | None = None,
-        updates: Tensor | None = None,
-        indices: Tensor | None = None,
-        dst: Tensor | None = None,
-    ) -> Tensor:
-        """Enqueue the scatter and return `dst`. A tensor given here is used for this call only."""
-        return self._run({"src": src, "updates": updates, "indices": indices, "dst": dst})
+        self._configure(locals())

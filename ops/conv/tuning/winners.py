@@ -44,6 +44,8 @@ class Winners:
             stored = json.loads(self.path.read_bytes())
         except FileNotFoundError:
             return {}
+        except RecursionError:
+            raise ValueError("it is nested too deeply") from None
         if not isinstance(stored, dict):
             raise ValueError("it holds no JSON object")
         for field, expected in self._header.items():

@@ -13,12 +13,12 @@ from numpy.typing import NDArray
 import wgpu_ops as ops
 from wgpu_backend.limits import Limits
 
-from ..timing import seconds_per_call
-from ..workloads.conv import INT8_STEP, Conv, TransposedConv
-from ..workloads.networks import Network
-from ..workloads.pad import Pad
-from ..workloads.scatter import Scatter
-from . import UnsupportedError
+from .contenders import UnsupportedError
+from .timing import seconds_per_call
+from .workloads.conv import INT8_STEP, Conv, TransposedConv
+from .workloads.networks import Network
+from .workloads.pad import Pad
+from .workloads.scatter import Scatter
 
 # All that WebGPU promises, but for the size of a buffer. The other two limits are not WebGPU's.
 WEBGPU_DEFAULTS = {

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import ncnn
 import numpy as np
 
+from ..contenders import UnsupportedError
 from ..timing import seconds_per_layer
 from ..workloads.conv import Conv, channels_first
-from . import UnsupportedError
 
 PARAM_MAGIC = "7767517"
 FLOAT32_TAG = bytes(4)

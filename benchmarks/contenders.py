@@ -1,10 +1,10 @@
-"""One module a library. Each of its operators checks an answer, and then times it."""
+"""The libraries that are timed. Each operator of their modules checks an answer, then times it."""
 
 from collections.abc import Sequence
 from importlib.util import find_spec
 from typing import NamedTuple
 
-from ..workloads.conv import CONVOLUTIONS, FLOAT16, NEIGHBOURS, SMALL_VOLUME, Conv
+from .workloads.conv import CONVOLUTIONS, FLOAT16, NEIGHBOURS, SMALL_VOLUME, Conv
 
 
 class UnsupportedError(Exception):
@@ -30,12 +30,12 @@ FAST = Contender(
 )
 DAWN = Contender("Dawn", "ours", ("wgpudawn",), "on_dawn", tuple(FLOAT16))
 PEERS = [
-    Contender("PyTorch", "pytorch", ("torch",)),
+    Contender("PyTorch", "peers.pytorch", ("torch",)),
     DAWN,
-    Contender("TF32", "pytorch", ("torch",), "with_tf32"),
-    Contender("ORT", "onnx_runtime", ("onnx", "onnxruntime", "onnxruntime_ep_webgpu")),
-    Contender("ncnn", "ncnn_vulkan", ("ncnn",)),
-    Contender("tinygrad", "tinygrad_webgpu", ("tinygrad", "pydawn")),
+    Contender("TF32", "peers.pytorch", ("torch",), "with_tf32"),
+    Contender("ORT", "peers.onnx_runtime", ("onnx", "onnxruntime", "onnxruntime_ep_webgpu")),
+    Contender("ncnn", "peers.ncnn_vulkan", ("ncnn",)),
+    Contender("tinygrad", "peers.tinygrad_webgpu", ("tinygrad", "pydawn")),
     Contender("defaults", "ours", function="within_defaults"),
     Contender("tuned", "ours", function="tuned"),
 ]

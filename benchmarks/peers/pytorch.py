@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 import torch
 
+from ..contenders import UnsupportedError
 from ..timing import seconds_per_call
 from ..workloads.conv import TOLERANCES, Conv, TransposedConv, channels_first
 from ..workloads.networks import Network
 from ..workloads.pad import Pad
 from ..workloads.scatter import Scatter
-from . import UnsupportedError
 
 CALLS_PER_GRAPH = 8
 
