@@ -35,6 +35,7 @@ from .layers.arithmetic import (
     sub,
 )
 from .layers.interpolation import Interpolate, InterpolateInfo, interpolate
+from .layers.layer_norm import layer_norm
 from .layers.matmul import Linear, MatMul, MatMulInfo, linear, matmul
 from .layers.movement import (
     Cat,
@@ -151,6 +152,7 @@ __all__ = [
     "group_norm",
     "instance_norm",
     "interpolate",
+    "layer_norm",
     "linear",
     "matmul",
     "max_pool2d",

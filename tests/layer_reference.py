@@ -84,6 +84,12 @@ def instance_norm(src, **options):
     return group_norm(src, src.shape[-1], **options)
 
 
+def layer_norm(src, normalized_shape, weight=1, bias=0, eps=1e-5):
+    axes = tuple(range(-np.size(normalized_shape), 0))
+    mean, variance = src.mean(axes, keepdims=True), src.var(axes, keepdims=True)
+    return batch_norm(src, mean, variance, weight, bias, eps)
+
+
 @channels_last
 def prelu(src, weight):
     return np.where(src < 0, src * weight, src)
@@ -108,6 +114,7 @@ BY_NAME = {
     "group_norm": group_norm,
     "instance_norm": instance_norm,
     "interpolate": interpolate,
+    "layer_norm": layer_norm,
     "linear": lambda src, weight, bias=0, activation="identity": activate(
         src @ weight.T + bias, activation
     ),

@@ -100,6 +100,22 @@ def test_normalisation_is_stable_far_from_zero(side, layout):
     assert np.abs(actual - expected).max() < 3e-4
 
 
+@pytest.mark.parametrize("shape", [(768,), (3, 50, 768)], ids=str)
+def test_layer_norm_is_stable_far_from_zero(shape):
+    src = random(3, 50, 768) + 1000
+    expected = layer_reference.layer_norm(src.astype("f8"), shape)
+    assert np.abs(ops.layer_norm(src, shape) - expected).max() < 3e-4
+
+
+@pytest.mark.parametrize("convert", [list, np.float32])
+def test_layer_norm_keeps_float32_beside_float16(convert):
+    # Both are infinite in float16.
+    weight, bias = convert([1e5, 1e5]), convert([100_001, -99_998])
+    actual = ops.layer_norm(np.float16([[-1, 1]]), 2, weight, bias, eps=0)
+    assert actual.dtype == np.float16
+    assert actual.ravel() == pytest.approx([1, 2], abs=0.05)
+
+
 def test_python_numbers_take_the_type_of_the_array():
     half = np.float16([1, 2])
     assert_same_bits(ops.sub(1, half), np.float16([0, -1]))
@@ -149,6 +165,7 @@ def test_empty_tensors_give_empty_results():
     none = np.zeros((0, 4, 4, 2), "f4")
     assert ops.max_pool2d(none, 2).shape == (0, 2, 2, 2)
     assert ops.group_norm(none, 2).shape == ops.softmax(none).shape == none.shape
+    assert ops.layer_norm(none, 2).shape == ops.layer_norm(none, none.shape).shape == none.shape
     assert ops.strided_slice(random(4), np.s_[3:1]).shape == (0,)
     assert ops.matmul(np.zeros((2, 0), "f4"), np.zeros((0, 3), "f4")).tolist() == [[0] * 3] * 2
 
@@ -204,6 +221,14 @@ IMAGE = np.zeros((1, 4, 4, 6), "f4")
         ("instance_norm", (IMAGE,), {"weight": [1] * 4}, "set layout"),
         ("instance_norm", (IMAGE,), {"eps": -1}, "eps is -1"),
         ("batch_norm", (IMAGE, None, [1] * 6), {}, "mean is None"),
+        ("layer_norm", (IMAGE, 4), {}, r"normalized_shape is 4; .* src \(1, 4, 4, 6\)"),
+        ("layer_norm", (IMAGE, 6.0), {}, "normalized_shape is 6.0"),
+        ("layer_norm", (IMAGE, (1, 1, 4, 4, 6)), {}, "normalized_shape is"),
+        ("layer_norm", (np.zeros((), "f4"), ()), {}, "one or more of the last axes"),
+        ("layer_norm", (IMAGE, (4, 6), [1] * 6), {}, r"weight has shape \(6,\); .* \(4, 6\)"),
+        ("layer_norm", (IMAGE, 6, None, np.zeros(6, "f2")), {}, "bias is float16"),
+        ("layer_norm", (IMAGE.astype("i4"), 6), {}, "src is int32"),
+        ("layer_norm", (IMAGE, 6), {"eps": NAN}, "eps is nan"),
         ("softmax", (IMAGE, 4), {}, "one of the 4 axes"),
         ("mean", (IMAGE, ()), {}, "dim is empty"),
         ("instance_norm", (IMAGE[0, 0],), {}, "expected the axes NWC"),

@@ -56,6 +56,28 @@ def test_a_small_factor_survives_float16(tmp_path):
     assert ops.Model.load(path, precision="float16")([60000]) == pytest.approx([6e-4], 1e-3)
 
 
+def test_a_layer_norms_constants_survive_float16(tmp_path):
+    signature, body = "(float[2] x) => (float[2] y)", "y = LayerNormalization(x, k, b)"
+    constants = {"k": np.float32([1e5]), "b": np.float32([100_001, -99_998])}
+    model = ops.Model.load(save(tmp_path / "m.onnx", signature, body, **constants), None, "float16")
+    assert model([-1024, 1024]) == pytest.approx([1, 2], abs=0.05)
+
+
+@pytest.mark.parametrize(
+    ("body", "scale", "cause"),
+    [
+        ("a, y = LayerNormalization(x, k)", (3,), "only its first output"),
+        ("y = LayerNormalization(x, k)", (2,), r"weight \(2,\) does not broadcast to \(2, 3\)"),
+        ("y = LayerNormalization(x, k)", (1, 2, 3), "does not broadcast"),
+        ("y = LayerNormalization<axis=2>(x, k)", (3,), "no axis 2"),
+    ],
+)
+def test_bad_layer_norms_name_their_cause(body, scale, cause, tmp_path):
+    path = save(tmp_path / "m.onnx", "(float[2,3] x) => (float[] y)", body, k=scale)
+    with pytest.raises(ops.ValidationError, match=cause):
+        ops.Model.load(path)(random(2, 3))
+
+
 def test_threads_share_a_model(path):
     model, images = ops.Model.load(path), [random(1, 2, 4 + n % 3, 5, seed=n) for n in range(24)]
     with ThreadPoolExecutor(4) as threads:

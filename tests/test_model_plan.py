@@ -80,6 +80,30 @@ def test_fuses_what_it_may_and_stays_channels_last(body, stages, tmp_path):
     assert stages_of(model_of(tmp_path, body)) == expected
 
 
+@pytest.mark.parametrize(
+    ("axis", "scale", "shift"),
+    [
+        (-1, (5,), None),
+        (2, (6, 5), (6, 5)),
+        (1, (4, 6, 5), (4, 6, 5)),
+        (1, (4, 1, 1), (5,)),
+        (0, (), (2, 1, 6, 1)),
+    ],
+)
+def test_a_layer_norm_stays_channels_last(axis, scale, shift, tmp_path):
+    affine = {"scale": scale} | ({"shift": shift} if shift else {})
+    norm = f"LayerNormalization<axis={axis}, epsilon=0.1>(a, {', '.join(affine)})"
+    model = model_of(tmp_path, f"a = {CONV}(x, w) y = {norm}", **affine)
+    assert stages_of(model) == [IN, CONV2D, "LayerNorm", OUT]
+    x = random(2, 4, 6, 5)
+    half = ops.Model.load(tmp_path / "model.onnx", precision="float16")
+    np.testing.assert_allclose(half(x), model(x), atol=2e-2)
+
+
+def test_a_layer_norm_takes_a_computed_scale(tmp_path):
+    model_of(tmp_path, f'a = {CONV}(x, w) y = LayerNormalization<axis=1>(x, a, "")')
+
+
 def test_a_classifier_head_needs_no_copy(tmp_path):
     body = (
         f"a = {CONV}(x, w) p = ReduceMean(a, space) f = Flatten(p) "

@@ -57,8 +57,12 @@ def arrays(values):
 
 @pytest.mark.parametrize("each", node_tests(), ids=lambda each: each.name)
 def test_node(each, tmp_path):
-    onnx.save(each.model, tmp_path / "node.onnx")
     ((given, expected),) = each.data_sets
+    if each.model.graph.node[0].op_type == "LayerNormalization":
+        # Nearly all of them ask for Mean and InvStdDev too, which would leave Y unchecked.
+        del each.model.graph.output[1:]
+        expected = expected[:1]
+    onnx.save(each.model, tmp_path / "node.onnx")
     if each.name == DISPUTED:
         expected = onnx_runtime(tmp_path / "node.onnx", {"x": given[0]})
 

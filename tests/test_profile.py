@@ -61,6 +61,12 @@ def test_split_and_transposed_plans_count_each_product_once():
     assert run.flops == 2 * 900 * 4 * 6
 
 
+def test_a_layer_norm_is_one_operator(device):
+    with device.profile() as profile:
+        ops.layer_norm(random(3, 8), 8, device=device)
+    assert [run.name for run in profile.operators] == ["LayerNorm"]
+
+
 def test_table_and_trace(device, tmp_path):
     conv = configured_layer(device)
     conv.run()

@@ -94,13 +94,25 @@ class GroupNormOp(Fusable):
         return "weight", scale
 
 
+def check_norm(infos: Infos, eps: object) -> TensorInfo:
+    """Check eps and the types of the operands. Return src."""
+    src = check_floats(infos)
+    if not is_real(eps, 0, LARGEST_FLOAT32):
+        raise ValidationError(f"eps is {eps!r}; expected a finite number of at least 0.")
+    for name, each in infos.items():
+        if each.dtype not in (src.dtype, np.float32):
+            raise ValidationError(
+                f"{name} is {each.dtype}; expected float32, or the type of src. "
+                "Cast it with .astype('float32')."
+            )
+    return src
+
+
 def _check_common(infos: Infos, options: object, is_grouped: bool) -> tuple[NormInfo, int]:
     """Return the options and the channel axis."""
     info = check_info(options, NormInfo)
-    src = check_floats(infos)
+    src = check_norm(infos, info.eps)
     axis = channel_axis(info.layout, src)
-    if not is_real(info.eps, 0, LARGEST_FLOAT32):
-        raise ValidationError(f"eps is {info.eps!r}; expected a finite number of at least 0.")
     if info.num_groups is not None and not is_grouped:
         raise ValidationError("num_groups is set, but only GroupNorm has groups.")
     for name, each in list(infos.items())[1:]:
@@ -108,11 +120,6 @@ def _check_common(infos: Infos, options: object, is_grouped: bool) -> tuple[Norm
             raise ValidationError(
                 f"{name} has shape {each.shape}; expected ({src.shape[axis]},), one value for each "
                 f"channel of src {src.shape}. If its channels are elsewhere, set layout."
-            )
-        if each.dtype not in (src.dtype, np.float32):
-            raise ValidationError(
-                f"{name} is {each.dtype}; expected float32, or the type of src. "
-                "Cast it with .astype('float32')."
             )
     return info, axis
 

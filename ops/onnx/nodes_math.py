@@ -14,6 +14,7 @@ from ..graph.builder import GraphBuilder, Value
 from ..graph.graph import Ref
 from ..kernels.activation import Activation
 from ..layers.arithmetic import FLOAT32_SCALAR, ArithmeticInfo, check_activate, check_arithmetic
+from ..layers.layer_norm import check_norm_over_axes
 from ..layers.matmul import MatMulInfo, check_linear, check_matmul
 from ..layers.normalization import NormInfo, check_batch_norm, check_group_norm, check_instance_norm
 from ..layers.reductions import (
@@ -122,6 +123,11 @@ def prelu(build: GraphBuilder, _: Options, src: Value, slope: Value) -> Value:
     return combine(build, "prelu", src, slope)
 
 
+def _unrounded(ref: Ref) -> Ref:
+    """Variances leave the range of float16, so a norm's constants stay in float32."""
+    return ref if ref.data is None else Ref.new(TensorInfo(ref.info.shape, np.float32), ref.data)
+
+
 def _normalize(
     build: GraphBuilder,
     checker: Checker,
@@ -129,11 +135,7 @@ def _normalize(
     src: Value,
     **lists: Value,
 ) -> Value:
-    # Variances leave the range of float16, so constants stay in float32.
-    inputs = {
-        name: v.ref if v.constant is None else Ref.new(TensorInfo(v.shape, np.float32), v.constant)
-        for name, v in lists.items()
-    }
+    inputs = {name: _unrounded(value.ref) for name, value in lists.items()}
     src = build.channels_last(src)
     return Value(build.call(checker, info, src=src.ref, **inputs), src.order)
 
@@ -174,6 +176,18 @@ def instance_norm(
     )
     options["num_groups"] = groups
     return build.reshape(group_norm(build, options, origin, weight, bias), src.shape)
+
+
+@lowers("LayerNormalization")
+def layer_norm(build: GraphBuilder, options: Options, src: Value, *affine: Value | None) -> Value:
+    inputs = {"src": src.ref}
+    for name, value in zip(("weight", "bias"), filter(None, affine), strict=False):
+        shape = (1,) * (src.rank - value.rank) + value.shape
+        if value.rank > src.rank or any(n not in (1, src.shape[a]) for a, n in enumerate(shape)):
+            raise ValidationError(f"its {name} {value.shape} does not broadcast to {src.shape}.")
+        inputs[name] = _unrounded(build.in_order(build.reshape(value, shape), src.order))
+    axes = tuple(sorted(map(src.stored_axis, range(src.axis(options["axis"]), src.rank))))
+    return Value(build.call(check_norm_over_axes, (axes, options["epsilon"]), **inputs), src.order)
 
 
 @lowers("Softmax")
