@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test web web-build test-web test-large test-dawn test-models fuzz lint shaders benchmark adapter
+.PHONY: demo quick test web web-build test-web test-large test-dawn test-models test-everywhere fuzz lint shaders benchmark adapter
 
 # make demo PHOTO=mine.jpg
 demo: .venv/with-examples adapter
@@ -19,17 +19,27 @@ test-web: .venv/with-dev adapter web-build
 	@scripts/set-up command chromium
 	$(BIN)/pytest -q tests/web
 
+# No driver is found, so a test that is marked quick by mistake fails.
+quick: .venv/with-dev
+	VK_DRIVER_FILES=/none __EGL_VENDOR_LIBRARY_FILENAMES=/none $(BIN)/pytest -q -m quick
+
 # The suite's time goes into compiling, which lavapipe does faster without LLVM's optimiser.
 GALLIVM_PERF ?= nopt
+# make test TESTS=tests/test_pad.py MARKS=driver
+PYTEST = $(BIN)/pytest -q -n auto --maxprocesses 4 -m "not large$(if $(MARKS), and ($(MARKS)))" $(TESTS)
 test: .venv/with-dev adapter
-	GALLIVM_PERF=$(GALLIVM_PERF) $(BIN)/pytest -q -n auto --maxprocesses 4
-
-# make test-large TESTS=tests/test_pad.py
-test-large: .venv/with-dev adapter
-	$(BIN)/pytest -q -m large $(TESTS)
+	GALLIVM_PERF=$(GALLIVM_PERF) $(PYTEST)
 
 test-dawn: .venv/with-dev adapter
-	WGPU_OPS_RUNTIME=dawn $(BIN)/pytest -q -n auto --maxprocesses 4
+	WGPU_OPS_RUNTIME=dawn $(PYTEST)
+
+# Each of the WORKERS needs 10 GB of memory.
+WORKERS ?= 0
+test-large: .venv/with-dev adapter
+	$(BIN)/pytest -q -n $(WORKERS) --dist worksteal -m large $(TESTS)
+
+test-everywhere:
+	.ci/run --everything
 
 test-models: .venv/with-test-models adapter
 	$(BIN)/pytest -q tests/models

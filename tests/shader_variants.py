@@ -4,6 +4,7 @@ import itertools
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 from unittest import mock
 
@@ -18,6 +19,7 @@ from tests.conv_cases import (
     QUANTISED,
     SLICEABLE,
     case,
+    problem_of,
     quantised_operands,
 )
 from tests.layer_cases import CASES as LAYERS
@@ -33,6 +35,9 @@ from wgpu_ops.core.op import Op
 from wgpu_ops.core.plan import Target
 from wgpu_ops.core.templates import render
 from wgpu_ops.kernels.activation import DEFAULTS
+from wgpu_ops.kernels.elementwise import ElementwiseOp
+from wgpu_ops.kernels.epilogue import RESULT
+from wgpu_ops.kernels.expression import SIGNATURES, Expression
 from wgpu_ops.layers.quantization import check_dequantize, check_quantize
 from wgpu_ops.scattering.check import check_scatter
 
@@ -116,6 +121,22 @@ def layer_plans():
         yield op.plan_for(target)
 
 
+def expression_plans():
+    """Each function in each type, and an epilogue with operands in each family."""
+    dtypes = {"f": "f4", "i": "i4", "?": "?"}
+    for function, signatures in SIGNATURES.items():
+        for kinds, result in (each.split("->") for each in signatures):
+            infos = {f"x{n}": ops.TensorInfo(4, dtypes[kind]) for n, kind in enumerate(kinds)}
+            first, *others = (Expression.input(name, info.dtype) for name, info in infos.items())
+            dst = ops.TensorInfo(4, dtypes[result])
+            yield ElementwiseOp(infos, dst, first.apply(function, *others)).plan_for(Target())
+    epilogue = (RESULT * Expression.input("list") + Expression.input("residual")).apply("relu")
+    for tile, layer in zip(ALL_FAMILIES, itertools.cycle(OTHER_TYPES)):
+        op = problem_of(layer)
+        operands = {"list": ops.TensorInfo(layer.columns, op.dst.dtype), "residual": op.dst}
+        yield plan_on(tile, replace(op, inputs=op.inputs | operands, epilogue=epilogue), Target())
+
+
 def variants(features):
     plans = [
         *convolution_plans(features),
@@ -123,6 +144,7 @@ def variants(features):
         *scatter_plans(features),
         *quantisation_plans(),
         *layer_plans(),
+        *expression_plans(),
     ]
     return [*dict.fromkeys(step.shader for plan in plans for step in dispatches(plan))]
 
@@ -139,7 +161,8 @@ def main(folder):
         ops.default_device()._manager.pipeline(path.name, source.wgsl, accesses)
         for suffix in (".metal", ".hlsl") if naga else ():
             subprocess.run([naga, path, path.with_suffix(suffix)], check=True)
-    print(f"Wrote {len(shaders)} shaders to {folder}. wgpu's naga accepts them all.")
+    compiler = "Dawn's Tint" if ops.default_device().adapter.runtime == "dawn" else "wgpu's naga"
+    print(f"Wrote {len(shaders)} shaders to {folder}. {compiler} accepts them all.")
     print("Translated to Metal and HLSL." if naga else "Not translated: there is no naga command.")
 
 

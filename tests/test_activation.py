@@ -8,6 +8,8 @@ from tests import reference
 from tests.conv_cases import ALL_FAMILIES, case, check
 from wgpu_ops.kernels.activation import DEFAULTS
 
+pytestmark = pytest.mark.driver
+
 LARGEST = float(np.finfo(np.float32).max)
 SIZES = np.concatenate([np.geomspace(1e-30, LARGEST, 700), np.linspace(0, 20, 801), [87, 89, 104]])
 ARGUMENTS = np.float32([*SIZES, *-SIZES, np.nan])
@@ -17,6 +19,7 @@ def activated(values, activation):
     return ops.conv2d(values.reshape(1, 1, -1, 1), [[[[1]]]], activation=activation).ravel()
 
 
+@pytest.mark.quick
 def test_there_are_sixteen():
     assert len(DEFAULTS) == 16
 
@@ -57,6 +60,7 @@ def test_a_factor_of_zero_stops_an_infinity():
     assert activated(infinities, ops.Activation("linear", 0, 2)).tolist() == [2, 2]
 
 
+@pytest.mark.quick
 def test_a_factor_too_large_for_any_float_is_refused():
     with pytest.raises(ops.ValidationError, match="a finite number"):
         activated(ARGUMENTS, ops.Activation("elu", 10**400))

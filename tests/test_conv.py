@@ -98,6 +98,7 @@ def test_a_sum_of_nothing_leaves_the_bias(device, shape, layout):
     check(case(shape, 3, 3, padding=2, layout=layout), device)
 
 
+@pytest.mark.driver
 def test_the_same_call_gives_the_same_bits():
     src, weights = random(1, 16, 16, 9), random(3, 3, 9, 32)
     assert len({ops.conv2d(src, weights, padding=1).tobytes() for _ in range(5)}) == 1

@@ -21,6 +21,7 @@ from wgpu_ops.core.plan import Target
 GPU, CPU = Target(), Target(is_software=True)
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize(
     ("layer", "target", "family"),
     [
@@ -46,11 +47,13 @@ def test_choice_of_family(layer, target, family):
     assert isinstance(choose_kernel(problem_of(layer), target), family)
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize("tile", TILES, ids=str)
 def test_every_tile_has_use_within_webgpu_defaults(tile):
     assert tile.suits(problem_of(case((1, 9, 9, 8), 2, 8)), Limits())
 
 
+@pytest.mark.quick
 def test_the_names_that_tuning_files_may_hold():
     """A name that a release could store must never go."""
     stored = """

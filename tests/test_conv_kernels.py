@@ -37,6 +37,7 @@ def test_more_than_a_kernel_takes_at_once(device, tile, too_large):
     check(too_large, device, tile)
 
 
+@pytest.mark.driver
 @each_family
 def test_coordinates_near_32_bits(device, tile):
     far = 2**30 - 2
@@ -44,6 +45,7 @@ def test_coordinates_near_32_bits(device, tile):
     check(case((1, 9, 2, 2), (2, 1), 2, dilation=far, padding=((far, 0), 0)), device, tile)
 
 
+@pytest.mark.driver
 @each_family
 @pytest.mark.parametrize("channels", [3, 4])
 def test_nan_and_infinity_spoil_only_their_windows(device, tile, channels):

@@ -51,6 +51,7 @@ def test_grids_fold_and_split(tile, most):
     assert most == 1 or any(step.grid[2] > 1 for step in plan.steps)
 
 
+@pytest.mark.driver
 @each_family
 def test_grid_past_65535_workgroups(device, tile):
     if isinstance(tile, GemmTile):  # so little work that it is not cut into short submissions
@@ -82,6 +83,7 @@ def test_reduction_past_the_loop_limit_of_lavapipe(device, tile, shape):
     assert convolve(arrays, {}, device, tile)[0].item() == math.prod(shape)
 
 
+@pytest.mark.driver
 @each_family
 @pytest.mark.parametrize("shape", [(1, 63, 63, 1), (1, 3, 3, 512), (1, 1, 1, 16000)])
 def test_equal_terms_keep_the_tolerance(device, tile, shape):
@@ -108,6 +110,7 @@ def test_submissions_are_short(tile):
     assert len(busy) >= 90 * 90 * 9 * 8 * 8 / budget
 
 
+@pytest.mark.driver
 def test_webgpu_defaults_without_features():
     check(case((1, 16, 16, 9), 3, 32, padding=1), ops.Device(limits=WEBGPU_DEFAULTS, features=[]))
 
@@ -131,6 +134,7 @@ def problem_of(src, weights, **options):
     return operator._checker(infos, ops.ConvInfo(**options))
 
 
+@pytest.mark.quick
 def test_huge_plan_keeps_limits_and_wastes_little():
     problem = problem_of((1, 256, 256, 256, 21), (3, 3, 3, 21, 104), padding=1)
     limits = Limits(max_buffer_size=2**33)

@@ -76,6 +76,7 @@ def requantised(sums, scales):
     return (dst.numpy().ravel().astype(int) + 50).tolist()
 
 
+@pytest.mark.driver
 @pytest.mark.parametrize(
     ("scales", "sums", "expected"),
     [
@@ -91,6 +92,7 @@ def test_requantisation_vectors(scales, sums, expected):
     assert [reference.requantize(total, *scales) for total in sums] == expected
 
 
+@pytest.mark.driver
 @pytest.mark.parametrize("largest", [-1.01, 3], ids=["all shrink", "some grow"])
 def test_requantisation_near_ties_at_every_size(largest):
     random = np.random.default_rng(0)
@@ -130,6 +132,7 @@ def test_clamping_activations_clamp_levels(device, activation, bounds):
     check_quantised(each, device, bounds=bounds)
 
 
+@pytest.mark.driver
 @pytest.mark.parametrize("name", [name for name in DEFAULTS if name not in CLAMPING])
 def test_other_activations_act_on_the_real_sum(device, name):
     operands, _ = quantised_operands(SMALL, device, is_per_channel=True)
@@ -186,10 +189,12 @@ def validated(dst_quantization=ONE, **change):
     return ops.DirectConv2d.validate(*infos, ops.ConvInfo(dst_quantization=dst_quantization))
 
 
+@pytest.mark.quick
 def test_dst_and_bias_may_bring_their_quantisation():
     assert validated(None, dst=((1, 4, 4, 3), "i1", ONE), bias=(3, "i4", ONE))
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize(
     ("change", "cause"),
     [

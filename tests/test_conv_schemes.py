@@ -60,6 +60,7 @@ def test_winograd_in_pieces(size, padding, limits):
     check(layer, device, WINOGRAD)
 
 
+@pytest.mark.driver
 @pytest.mark.parametrize("kind", ["random", "equal", "offset"])
 def test_winograd_keeps_its_tolerance_on_long_sums(device, kind):
     src, weights = random(1, 3, 8, 8, 512), random(3, 3, 3, 512, 8)
@@ -71,6 +72,7 @@ def test_winograd_keeps_its_tolerance_on_long_sums(device, kind):
     assert reference.relative_error(actual, reference.convolve(src, weights)) <= FAST_TOLERANCE
 
 
+@pytest.mark.driver
 def test_equal_terms_keep_the_tolerance_of_fast_math(device):
     arrays = np.ones((1, 1, 1, 16000), "f4"), np.full((1, 1, 16000, 1), 0.1, "f4"), None
     actual, _ = convolve(arrays, {"fast_math": True}, device, GEMM)
@@ -86,6 +88,7 @@ def test_winograd_follows_its_weights():
     np.testing.assert_allclose(conv.run().numpy(), -before, atol=1e-3)
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize(
     ("src", "layout"),
     [
@@ -111,6 +114,7 @@ def test_winograd_writes_a_large_channels_first_dst_in_place(device):
         assert len(check(layer, device, Winograd(GEMM)).steps) == 3
 
 
+@pytest.mark.quick
 def test_winograd_gives_way_where_its_weights_exceed_a_submission():
     problem = problem_of(case((1, 11, 11, 5), 3, 4, fast_math=True))
     assert Winograd(GEMM).suits(problem, Limits())

@@ -120,6 +120,7 @@ def test_any_case_matches_float64(drawn, limits):
     check(drawn, ops.Device(limits=limits))
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize(
     ("weights", "options", "cause"),
     [
@@ -138,6 +139,7 @@ def test_rejection(weights, options, cause):
         ops.conv_transpose2d(random(1, 4, 4, 4), random(*weights), **options)
 
 
+@pytest.mark.quick
 def test_refuses_levels_and_the_other_options():
     levels, floats = (ops.TensorInfo((1, 1, 1, 1), dtype) for dtype in ("int8", "float32"))
     assert "weights is int8" in ops.ConvTranspose2d.validate(levels, levels).message

@@ -21,11 +21,13 @@ def test_tiles_and_types(device, tile, each):
     check(each, device, tile)
 
 
+@pytest.mark.driver
 @pytest.mark.parametrize("tile", ALL_FAMILIES, ids=str)
 def test_float16_without_the_feature(tile):
     check(OTHER_TYPES[1], ops.Device(features=[]), tile)
 
 
+@pytest.mark.driver
 @pytest.mark.parametrize("dtype", ["u1", "i1", "u2", "i2"])
 @pytest.mark.parametrize("channels", [1, 4])
 def test_integers_are_widened_exactly(dtype, channels):
@@ -41,6 +43,7 @@ def test_channels_first(device, shape, dtype):
     check(case(shape, 3, shape[-1], dtype=dtype, padding=1, layout="NCHW"), device)
 
 
+@pytest.mark.driver
 @each_device
 def test_float16_ones(features):
     device = ops.Device(features=features)
@@ -50,6 +53,7 @@ def test_float16_ones(features):
     assert np.all(dst[0, 1:-1, 1:-1, 1:-1] == 27)
 
 
+@pytest.mark.driver
 @each_device
 @pytest.mark.parametrize("loops", [None, 256], ids=["one pass", "resumed"])
 def test_float16_sum_does_not_stick_at_2048(features, loops):
@@ -58,6 +62,7 @@ def test_float16_sum_does_not_stick_at_2048(features, loops):
     assert ops.conv3d(src, weights, device=device).item() == 6912
 
 
+@pytest.mark.driver
 @each_device
 @pytest.mark.parametrize("channels", [1, 4])
 def test_float16_overflows_to_infinity(features, channels):

@@ -8,6 +8,8 @@ import pytest
 
 import wgpu_ops as ops
 
+pytestmark = pytest.mark.quick
+
 QUANTISED = ops.TensorInfo((1, 8, 8, 3), "uint8", ops.Quantization(0.5))
 
 

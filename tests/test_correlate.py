@@ -52,6 +52,7 @@ def test_lists_and_empty_arrays():
     assert ops.correlate(random(0, 4), random(3, 2)).shape == (0, 4)
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize(
     ("array", "kernel", "mode", "cause"),
     [

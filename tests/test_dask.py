@@ -65,6 +65,7 @@ def test_nothing_runs_until_it_is_computed_and_chunks_are_kept():
     assert np.all((more - nines).compute() == 9)
 
 
+@pytest.mark.runtime
 def test_a_given_device_lends_its_settings():
     device = ops.Device(limits={"max-buffer-size": 1024})
     kernel = ops.Tensor.from_numpy(np.ones((3, 3), "f4"), device=device)
@@ -74,6 +75,7 @@ def test_a_given_device_lends_its_settings():
     assert 0 < max(call.args[1] for call in create.call_args_list) <= 1024
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize(
     ("call", "cause"),
     [
@@ -93,6 +95,7 @@ def test_dask_is_optional():
     assert run_python("-c", program).returncode == 0
 
 
+@pytest.mark.runtime
 def test_zarr_to_zarr_on_two_processes(tmp_path):
     volume, kernel, weights = random(24, 32, 32), random(3, 3, 3), random(3, 3, 3, 1, 4)
     zarr.create_array(tmp_path / "src", data=volume, chunks=(8, 16, 16))
@@ -119,6 +122,7 @@ def test_zarr_to_zarr_on_two_processes(tmp_path):
     assert reference.relative_error(zarr.open_array(tmp_path / "dst")[...], expected) <= TOLERANCE
 
 
+@pytest.mark.quick
 def test_a_wide_padding_of_small_chunks_makes_few():
     assert ops.pad(da.ones((4, 4), chunks=2), 10**4).npartitions <= 25
 

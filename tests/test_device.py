@@ -15,6 +15,8 @@ from wgpu_backend.adapter import OPTIONAL_FEATURES, Adapter, rank
 from wgpu_backend.cache import Cache
 from wgpu_backend.memory import MAX_IDLE_BUFFERS
 
+pytestmark = pytest.mark.driver
+
 CONVOLVE = "import wgpu_ops as ops; assert ops.conv2d([[[[2]]]], [[[[3]]]]).item() == 6"
 NO_DRIVERS = {"VK_DRIVER_FILES": "/nonexistent", "__EGL_VENDOR_LIBRARY_FILENAMES": "/nonexistent"}
 
@@ -25,6 +27,7 @@ def test_adapter_by_index_name_or_entry():
         assert ops.Device(wanted).adapter is first
 
 
+@pytest.mark.quick
 def test_real_gpus_come_first():
     best_first = [
         Adapter("", kind, backend, "", frozenset(), {})
@@ -71,6 +74,7 @@ def test_bad_device_arguments(arguments, error, cause):
         ops.Device(**arguments)
 
 
+@pytest.mark.quick
 def test_import_and_validate_touch_no_device():
     program = """
 import sys, wgpu_ops as ops
@@ -80,6 +84,7 @@ assert ops.DirectConv2d.validate(info, info) and "wgpu" not in sys.modules
     assert run_python("-c", program).returncode == 0
 
 
+@pytest.mark.quick
 def test_only_one_module_imports_wgpu():
     sources = [*ROOT.glob("ops/**/*.py"), *ROOT.glob("wgpu_backend/*.py")]
     statements = ("import wgpu\n", "import wgpu.", "from wgpu ", "from wgpu.", 'runtime("wgpu")')
@@ -119,6 +124,7 @@ def test_staging_and_dropped_buffers_are_reused():
     assert not create.called
 
 
+@pytest.mark.quick
 def test_cache_drops_what_was_used_longest_ago():
     cache = Cache(2)
     for key in "abac":

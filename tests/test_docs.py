@@ -21,6 +21,7 @@ def test_examples_run(page):
         exec(compile(example, str(page), "exec"), names)
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     links = re.findall(

@@ -10,6 +10,8 @@ from wgpu_ops.kernels.activation import DEFAULTS
 from wgpu_ops.kernels.elementwise import ElementwiseOp
 from wgpu_ops.kernels.expression import SIGNATURES, Expression
 
+pytestmark = pytest.mark.driver
+
 X, Y = Expression.input("x"), Expression.input("y")
 VALUES = {
     "f": np.float32([np.nan, -np.inf, -2.75, -0.0, 0, 0.5, 3, np.inf]),

@@ -10,6 +10,8 @@ import wgpu_ops as ops
 from tests.support import random, run_python, spying_on
 from wgpu_backend.queue import MAX_COMMANDS
 
+pytestmark = pytest.mark.driver
+
 PRELUDE = """
 import faulthandler, gc, os, signal, sys, threading, time
 import numpy as np, pytest, wgpu_ops as ops

@@ -79,6 +79,7 @@ def test_merged_nodes_agree_with_onnx_runtime(body, tmp_path):
     agreeing_model(saved(tmp_path, body))
 
 
+@pytest.mark.driver
 @pytest.mark.parametrize(
     "kernel", [*ALL_FAMILIES, Winograd(FAMILIES[2]), SplitK(FAMILIES[2], 2)], ids=str
 )

@@ -8,6 +8,8 @@ from tests.fuzz.calls import convolution
 from tests.fuzz.episode import Episode
 from wgpu_ops.core.tensor import Storage
 
+pytestmark = pytest.mark.driver
+
 
 @pytest.mark.parametrize("seed", range(4))
 def test_episode(seed):

@@ -21,6 +21,7 @@ TIGHT = {
 }
 
 
+@pytest.mark.driver
 @pytest.mark.parametrize("dtype", ["float32", "float16"])
 @pytest.mark.parametrize("each", CASES, ids=str)
 def test_agrees_with_its_definition(each, dtype, device):
@@ -64,6 +65,7 @@ def test_moves_keep_every_bit(dtype):
     assert_same_bits(ops.cat([src, src[..., :1]], 2), np.concatenate([src, src[..., :1]], 2))
 
 
+@pytest.mark.driver
 def test_special_values_come_through_as_in_numpy():
     special = np.float32([NAN, -INF, -1, -0.0, 0, 1e-30, 2, INF])
     left, right = np.broadcast_arrays(special[:, None], special)
@@ -85,11 +87,13 @@ def test_the_first_of_equals_wins_across_passes():
     assert ops.argmax(src, 0) == 4097
 
 
+@pytest.mark.driver
 def test_softmax_of_large_numbers():
     src = random(3, 500) * 1e4
     assert_close(ops.softmax(src), layer_reference.softmax(src.astype("f8")), "float32")
 
 
+@pytest.mark.driver
 @pytest.mark.parametrize("side", [48, pytest.param(256, marks=pytest.mark.large)])
 @pytest.mark.parametrize("layout", ["NDHWC", "NCDHW"])
 def test_normalisation_is_stable_far_from_zero(side, layout):
@@ -125,6 +129,7 @@ def test_python_numbers_take_the_type_of_the_array():
     assert isinstance(ops.mul(2, ops.Tensor.from_numpy(half)), ops.Tensor)
 
 
+@pytest.mark.driver
 def test_numbers_beside_float16_keep_their_range_and_precision():
     assert ops.mul(np.float16([60000]), 1e-8) == pytest.approx([6e-4], 1e-3)
     assert ops.div(100_000, np.float16([60000])) == pytest.approx([5 / 3], 1e-3)
@@ -132,6 +137,7 @@ def test_numbers_beside_float16_keep_their_range_and_precision():
     assert normalised.ravel() == pytest.approx([-2, 8], 1e-3)
 
 
+@pytest.mark.driver
 def test_a_large_window_is_averaged_accurately():
     pooled = ops.avg_pool3d(np.full((1, 64, 64, 128, 1), 1000.1, "f4"), 64)
     assert pooled.ravel() == pytest.approx([1000.1] * 2, 1e-5)
@@ -198,6 +204,7 @@ def test_operators_are_configured_once_and_run_on_any_tensors():
 IMAGE = np.zeros((1, 4, 4, 6), "f4")
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize(
     ("function", "arguments", "options", "cause"),
     [

@@ -18,6 +18,8 @@ from wgpu_ops.conv.tuning.choose import candidates, choose_kernel, on_matrix_uni
 from wgpu_ops.conv.tuning.costs import MATRIX_SPEEDS
 from wgpu_ops.core.plan import Target
 
+pytestmark = pytest.mark.runtime
+
 on_dawn = pytest.mark.dawn
 TEMPLATE = SubgroupTile.template
 SMALLEST = next(iter(MATRIX_SPEEDS))
@@ -122,6 +124,7 @@ def test_a_daemon_without_standard_streams():
     assert "subgroup-matrix" in run_python("-c", program).stdout
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize(
     "shape", [MatrixShape(16, 16, 16, 32), MatrixShape(8, 16, 16, 16)], ids=str
 )
@@ -144,6 +147,7 @@ ops.Device(runtime="dawn")
     assert 'DeviceError: The runtime "dawn" needs: pip install' in result.stderr
 
 
+@pytest.mark.quick
 def test_the_environment_names_no_other_runtime(monkeypatch):
     monkeypatch.setenv("WGPU_OPS_RUNTIME", "Dawn")
     with pytest.raises(ops.ValidationError, match="WGPU_OPS_RUNTIME is 'Dawn'; expected"):

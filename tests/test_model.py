@@ -93,6 +93,7 @@ def test_is_profiled(path):
     assert np.array_equal(profiled, model(x))
 
 
+@pytest.mark.quick
 def test_validate_lists_every_unsupported_node_without_a_device(tmp_path):
     body = """
         a = Erf(x)
@@ -114,6 +115,7 @@ def test_validate_lists_every_unsupported_node_without_a_device(tmp_path):
         ops.Model.load(path)
 
 
+@pytest.mark.quick
 def test_a_file_cut_short_anywhere_is_refused(path):
     whole = path.read_bytes()
     for length in range(0, len(whole) - 20, 7):

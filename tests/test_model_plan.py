@@ -172,6 +172,7 @@ def test_constants_are_folded_as_their_opset_means(node, tmp_path):
     agreeing_model(save(tmp_path / "model.onnx", signature, body, opset=9, k=(1, 2, 1)))
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize(
     ("signature", "body", "cause"),
     [

@@ -84,6 +84,7 @@ def test_node(each, tmp_path):
             np.testing.assert_array_equal(actual, wanted)
 
 
+@pytest.mark.quick
 def test_the_docs_list_every_operator():
     page = (ROOT / "docs/models.md").read_text(encoding="utf-8")
     assert [kind for kind in RULES if not re.search(rf"\b{kind}\b", page)] == []

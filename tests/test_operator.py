@@ -8,6 +8,8 @@ from tests import reference
 from tests.support import random, spying_on
 from wgpu_backend.commands import Dispatch
 
+pytestmark = pytest.mark.runtime
+
 SRC, WEIGHTS, BIAS = random(1, 6, 6, 3), random(3, 3, 3, 3), random(3)
 SAME = ops.ConvInfo(padding="same")
 tensor = ops.Tensor.from_numpy
@@ -128,6 +130,7 @@ def test_dropped_tensors_outlive_their_queued_work():
     assert reference.relative_error(result.numpy(), expected) <= 1e-5
 
 
+@pytest.mark.quick
 def test_run_before_configure():
     with pytest.raises(ops.ValidationError, match=r"DirectConv3d: call configure\(\)"):
         ops.DirectConv3d().run()

@@ -19,6 +19,7 @@ for channels in 1, 32:
 """
 
 
+@pytest.mark.quick
 def test_every_public_name_is_documented():
     page = "".join(path.read_text(encoding="utf-8") for path in ROOT.glob("docs/*.md"))
     assert [name for name in ops.__all__ if f"`{name}" not in page] == []

@@ -13,6 +13,7 @@ DTYPES = ["?", "u1", "i1", "i2", "f2", "u4", "f4", "i8", "f8", "c8", "c16"]
 each_mode = pytest.mark.parametrize("mode", MODES)
 
 
+@pytest.mark.driver
 @each_mode
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_every_mode_and_type(device, mode, dtype):

@@ -12,6 +12,8 @@ from tests.support import random, spying_on
 from wgpu_backend import stopwatch
 from wgpu_backend.commands import Timed
 
+pytestmark = pytest.mark.driver
+
 
 def configured_layer(device):
     conv = ops.DirectConv2d()

@@ -6,6 +6,8 @@ import pytest
 import wgpu_ops as ops
 from tests.support import assert_same_bits, random
 
+pytestmark = pytest.mark.driver
+
 
 def as_acl_does(real, scales, zero_point, dtype):
     with np.errstate(over="ignore"):
@@ -61,6 +63,7 @@ def test_the_scales_keep_their_axis():
         convolve_ones(ones((3, 3, 3, 4), 2), weights=ones((3, 3, 3, 4), 0))
 
 
+@pytest.mark.quick
 def test_parameters_as_onnx_stores_them():
     assert ops.Quantization(np.array(0.1, "f4"), np.array(3, "u1")) == ops.Quantization(0.1, 3)
     assert ops.Quantization([1, 2], np.int8([0, 0])) == ops.Quantization([1, 2])

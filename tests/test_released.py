@@ -35,6 +35,7 @@ def test_every_kernel_that_could_be_stored_is_known():
     assert set(TUNING["winners"].values()) <= set(kernels_by_name(MatrixShape(16, 16, 16, 32)))
 
 
+@pytest.mark.runtime
 @pytest.mark.parametrize(
     ("layer", "limits"),
     [

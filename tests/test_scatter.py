@@ -31,6 +31,7 @@ each_method = pytest.mark.parametrize(("dtype", "function"), METHODS)
 tensor = ops.Tensor.from_numpy
 
 
+@pytest.mark.driver
 @pytest.mark.parametrize("function", FUNCTIONS)
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize(
@@ -76,6 +77,7 @@ def skewed(name, count, blocks):
 SKEWS = ["equal", "sorted", "zipf", "uniform"]
 
 
+@pytest.mark.driver
 @each_method
 @pytest.mark.parametrize("skew", SKEWS)
 @pytest.mark.parametrize("blocks", [200, 70_001])
@@ -83,6 +85,7 @@ def test_skewed_indices(device, skew, blocks, dtype, function):
     check((blocks,), skewed(skew, 20_000, blocks), dtype, function, device)
 
 
+@pytest.mark.driver
 @pytest.mark.parametrize("features", [None, []], ids=["float atomics", "compare-exchange"])
 @pytest.mark.parametrize("shape", [(50,), (9001,), (700, 7)])
 @pytest.mark.parametrize("function", ["add", "sub"])
@@ -104,6 +107,7 @@ def test_any_order(features, shape, function):
         assert (constants["table"] == "direct") == (shape == (50,))
 
 
+@pytest.mark.driver
 @pytest.mark.parametrize("binding", [2**27, 2**15], ids=["whole", "banks and pieces"])
 @pytest.mark.parametrize(("tuples", "function"), [(700, "add"), (3000, "sub")])
 def test_wide_rows_in_any_order_go_through_buckets(binding, tuples, function):
@@ -131,6 +135,7 @@ def test_any_order_does_not_overflow_where_no_order_does(src, updates, function,
     assert ops.scatter(src, updates, [0] * len(updates), function, deterministic=False) == expected
 
 
+@pytest.mark.driver
 @pytest.mark.parametrize(
     ("blocks", "dtype", "function"), [(37, "i4", "add"), (37, "f4", "min"), (9000, "u2", "mul")]
 )
@@ -148,12 +153,14 @@ def test_a_run_is_never_longer_than_the_limit_on_loops():
     assert all(f.params["tuples"] // dict(f.shader.constants)["batch"] < 64 for f in folds)
 
 
+@pytest.mark.driver
 def test_the_last_duplicate_wins_every_time():
     updates = np.arange(4096, dtype=np.float32)
     for _ in range(10):
         assert ops.scatter(None, updates, [1] * 4096, shape=4).tolist() == [0, 4095, 0, 0]
 
 
+@pytest.mark.driver
 @pytest.mark.parametrize("repeats", [1, 100])
 def test_order_of_a_float_sum(repeats):
     assert ops.scatter([0.0], [1e8, 1, -1e8] * repeats, [0] * 3 * repeats, "add").tolist() == [0]
@@ -169,10 +176,12 @@ def test_one_cell_past_the_loop_limit_of_lavapipe(count, shape, deterministic):
     assert np.all(dst[0] == count)
 
 
+@pytest.mark.driver
 def test_float16_rounds_after_every_update():
     assert ops.scatter(np.float16([0]), 1, [0] * 3000, "add").tolist() == [2048]
 
 
+@pytest.mark.driver
 @pytest.mark.parametrize("function", ["add", "mul"])
 def test_float16_rounding_over_the_whole_range(device, function):
     src = np.arange(2**16, dtype=np.uint16).view(np.float16)
@@ -184,6 +193,7 @@ def test_float16_rounding_over_the_whole_range(device, function):
     assert_same_bits(actual[~np.isnan(expected)], expected[~np.isnan(expected)])
 
 
+@pytest.mark.driver
 @pytest.mark.parametrize("dtype", ["f4", "f2"])
 @pytest.mark.parametrize("function", ["update", "add", "max", "min"])
 def test_nan_and_infinity(device, dtype, function):

@@ -29,6 +29,7 @@ def small():
     return ops.Device(limits={"max-buffer-size": BUFFER})
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize("mode", MODES)
 def test_every_window_of_a_padded_axis(mode):
     for size in range(1, 6):
@@ -164,6 +165,7 @@ def test_scatter_in_place_on_the_host(small):
     np.testing.assert_array_equal(image, EXPECTED["scatter"])
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize("name", CALLS)
 @pytest.mark.parametrize(
     ("out", "cause"),

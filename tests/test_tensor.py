@@ -8,6 +8,8 @@ import pytest
 import wgpu_ops as ops
 from tests.support import random, spying_on
 
+pytestmark = pytest.mark.driver
+
 SRC, WEIGHTS = random(2, 5, 6, 3), random(3, 3, 3, 2)
 
 
@@ -77,6 +79,7 @@ def test_any_form_of_array_gives_the_same_result(form, tmp_path):
     assert np.array_equal(src, SRC)
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize(
     ("bias", "cause"),
     [
@@ -111,6 +114,7 @@ def test_bad_write_loses_nothing(data, cause):
     assert tensor.numpy().tolist() == [7, 8]
 
 
+@pytest.mark.quick
 def test_arrays_in_a_list_keep_their_type_and_mask():
     with pytest.raises(ops.ValidationError, match="src is float64"):
         ops.conv2d([SRC[0].astype(np.float64)], WEIGHTS)
@@ -147,6 +151,7 @@ def test_repr_does_not_wait(device):
     assert not submit.called
 
 
+@pytest.mark.quick
 def test_equal_descriptions_are_equal_however_they_are_spelt():
     assert len({ops.TensorInfo([np.int64(2)], ">f4"), ops.TensorInfo(2, np.float32)}) == 1
     assert ops.Quantization(np.array([1, 2])) == ops.Quantization([1.0, 2.0], np.uint8(0))

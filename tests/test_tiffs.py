@@ -11,6 +11,8 @@ from wgpu_ops.files.formats import read
 from wgpu_ops.files.scaling import Scaling
 from wgpu_ops.onnx.specs import Spec
 
+pytestmark = pytest.mark.quick
+
 STACK = random_bits((5, 8, 9), "u1")
 TWO_CHANNELS = random_bits((5, 2, 8, 9), "u2")
 PHOTO = random_bits((8, 9, 3), "u1")

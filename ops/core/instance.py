@@ -34,7 +34,8 @@ class Instance:
         """Enqueue the steps, after the packing if it is stale. `commands` spare them the `bind`."""
         profile = self.device._profile
         record = self._enqueue if profile is None else profile._recorder(self.name, self.infos)
-        self._pack(storages, record)
+        if self._packed_from:
+            self._pack(storages, record)
         storages["dst"].mark_changed()
         record(self.program.plan.steps, commands or self.bind(storages))
 
@@ -45,7 +46,7 @@ class Instance:
         self._pack(constants, self._enqueue)
         dispatches = (step for step in self.program.plan.steps if isinstance(step, Dispatch))
         unread = self._packed_from - {r.name for step in dispatches for r in step.ranges.values()}
-        self._packed_from, self._packed_versions = set(), []
+        self._packed_from = set()
         return {name: storage for name, storage in constants.items() if name not in unread}
 
     def _pack(self, storages: Storages, record: Callable[[list[Step], Commands], None]) -> None:
@@ -57,8 +58,7 @@ class Instance:
             self._packed_versions = versions
 
     def _enqueue(self, _: Sequence[Step], commands: Commands) -> None:
-        if commands:
-            self.device._manager.record(filter(None, commands))
+        self.device._manager.record(filter(None, commands))
 
     def _buffers(self, storages: Storages) -> dict[str, Buffer]:
         return {name: storage.buffer for name, storage in storages.items()} | self.packed

@@ -1,50 +1,29 @@
 """Layer normalisation."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from wgpu_backend.errors import ValidationError
 
-from ..core.builder import PlanBuilder
 from ..core.device import Device
 from ..core.op import Op, checker
-from ..core.splitting import Box, Shape, broadcast_box
-from ..core.tensor_info import Infos, TensorInfo, is_integer
+from ..core.splitting import Shape
+from ..core.tensor_info import Infos, is_integer
 from ..host.call import call, in_float32
 from ..host.sources import Data
-from ..kernels.elementwise import ElementwiseOp
-from ..kernels.reduction import plan_reduction, reduced_shape
+from ..kernels.normalize import NormalizeOp
 from .checks import check_floats
 from .normalization import check_norm, normalized
-
-
-@dataclass(frozen=True)
-class LayerNormOp(Op):
-    axes: Shape
-    epsilon: float
-
-    @property
-    def whole_axes(self) -> Shape:
-        return self.axes
-
-    def plan(self, builder: PlanBuilder) -> None:
-        moments = plan_reduction(builder, "moments", self.dst, self.axes)
-        moment = TensorInfo(reduced_shape(self.dst.shape, self.axes, keepdim=True), np.float32)
-        inputs = {**self.inputs, "mean": moment, "variance": moment}
-        builder.run(ElementwiseOp(inputs, self.dst, normalized(inputs, self.epsilon)), **moments)
-
-    def sources(self, box: Box) -> dict[str, Box]:
-        return {name: broadcast_box(box, info.shape) for name, info in self.inputs.items()}
 
 
 @checker("LayerNorm")
 def check_norm_over_axes(infos: Infos, options: tuple[Shape, float]) -> Op:
     """For a graph, whose axes lie in any order. Its weight and bias must broadcast to src."""
     axes, eps = options
-    return LayerNormOp(infos, check_norm(infos, eps), axes, float(eps))
+    src = check_norm(infos, eps)
+    return NormalizeOp(infos, src, "moments", axes, normalized(infos, float(eps)))
 
 
 @checker("LayerNorm")

@@ -23,7 +23,7 @@ from ..kernels.activation import Activation, check_activation
 from ..kernels.elementwise import ElementwiseOp
 from ..kernels.epilogue import RESULT, Fusable
 from ..kernels.expression import SRC, Expression
-from ..kernels.reduction import plan_reduction
+from ..kernels.normalize import NormalizeOp
 from .checks import channel_axis, check_floats
 
 
@@ -73,14 +73,13 @@ class GroupNormOp(Fusable):
         before, after = math.prod(shape[1:axis]), math.prod(shape[axis + 1 :])
         groups = shape[axis] // self.group_size
         src = TensorInfo((shape[0], before, groups, self.group_size, after), self.dst.dtype)
-        moments = plan_reduction(builder, "moments", src, (1, 3, 4))
-        moment = TensorInfo((shape[0], 1, groups, 1, 1), np.float32)
-        inputs = {"mean": moment, "variance": moment}
-        for name, info in self.inputs.items():
-            own = (groups, self.group_size, 1) if len(info.shape) == 1 else src.shape
-            inputs[name] = TensorInfo(own, info.dtype)
+        lists = (groups, self.group_size, 1)
+        inputs = {
+            name: TensorInfo(lists if len(info.shape) == 1 else src.shape, info.dtype)
+            for name, info in self.inputs.items()
+        }
         value = self.epilogue.substitute({"result": normalized(inputs, self.epsilon)})
-        builder.run(ElementwiseOp(inputs, src, value), **moments)
+        builder.run(NormalizeOp(inputs, src, "moments", (1, 3, 4), value))
 
     def sources(self, box: Box) -> dict[str, Box]:
         channels = (box[self.channel_axis],)

@@ -19,8 +19,8 @@ from ..core.splitting import Box, Shape
 from ..core.tensor_info import Infos, TensorInfo
 from ..host.call import call
 from ..host.sources import Data
-from ..kernels.elementwise import ElementwiseOp
 from ..kernels.expression import SRC, Expression
+from ..kernels.normalize import NormalizeOp
 from ..kernels.reduction import plan_reduction, reduced_shape
 from .checks import check_dim, check_dims, check_floats
 
@@ -41,28 +41,6 @@ class ReduceOp(Op):
             for axis in sorted(self.axes):
                 parts.insert(axis, slice(0, 1))
         return {"src": tuple(slice(None) if a in self.axes else p for a, p in enumerate(parts))}
-
-
-@dataclass(frozen=True)
-class SoftmaxOp(Op):
-    axis: int
-
-    @property
-    def whole_axes(self) -> Shape:
-        return (self.axis,)
-
-    def plan(self, builder: PlanBuilder) -> None:
-        states = plan_reduction(builder, "softmax", self.dst, [self.axis])
-        state = TensorInfo(reduced_shape(self.dst.shape, [self.axis], keepdim=True), np.float32)
-        inputs = {"src": self.dst, "largest": state, "total": state}
-        largest, total = Expression.input("largest"), Expression.input("total")
-        share = (SRC - largest).apply("exp_of_negative") / total
-        # An infinity or a NaN as the largest leaves every share undefined.
-        value = largest.apply("is_finite").apply("where", share, np.nan)
-        builder.run(ElementwiseOp(inputs, self.dst, value), **states)
-
-    def sources(self, box: Box) -> dict[str, Box]:
-        return {"src": box}
 
 
 def reduction_of(
@@ -105,7 +83,11 @@ class ArgmaxInfo:
 @checker("Softmax")
 def check_softmax(infos: Infos, options: object) -> Op:
     info, src = check_info(options, SoftmaxInfo), check_floats(infos)
-    return SoftmaxOp(infos, src, check_dim(info.dim, src.shape))
+    largest, total = Expression.input("largest"), Expression.input("total")
+    share = (SRC - largest).apply("exp_of_negative") / total
+    # An infinity or a NaN as the largest leaves every share undefined.
+    value = largest.apply("is_finite").apply("where", share, np.nan)
+    return NormalizeOp(infos, src, "softmax", (check_dim(info.dim, src.shape),), value)
 
 
 class Softmax(Unary[SoftmaxInfo], checker=check_softmax):

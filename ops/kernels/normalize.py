@@ -1,0 +1,33 @@
+"""A reduction, and then an Expression of each element and its statistics: a softmax or a norm."""
+
+from dataclasses import dataclass
+
+from ..core.builder import PlanBuilder
+from ..core.op import Op
+from ..core.splitting import Box, Shape, broadcast_box
+from ..core.tensor_info import TensorInfo
+from .elementwise import ElementwiseOp
+from .expression import Expression
+from .reduction import FIELDS, plan_reduction, reduced_shape
+
+
+@dataclass(frozen=True)
+class NormalizeOp(Op):
+    """`expression` reads the inputs, and the `FIELDS` that `function` makes of src's `axes`."""
+
+    function: str
+    axes: Shape
+    expression: Expression
+
+    @property
+    def whole_axes(self) -> Shape:
+        return self.axes
+
+    def plan(self, builder: PlanBuilder) -> None:
+        states = plan_reduction(builder, self.function, self.inputs["src"], self.axes)
+        shape = reduced_shape(self.dst.shape, self.axes, keepdim=True)
+        fields = {name: TensorInfo(shape, dtype) for name, dtype in FIELDS[self.function].items()}
+        builder.run(ElementwiseOp({**self.inputs, **fields}, self.dst, self.expression), **states)
+
+    def sources(self, box: Box) -> dict[str, Box]:
+        return {name: broadcast_box(box, info.shape) for name, info in self.inputs.items()}
