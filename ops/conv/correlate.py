@@ -38,7 +38,7 @@ def correlate(
 
     Args:
         array: float32, or integers of 8 or 16 bits, with no batch or channel axes. On the host,
-            of any size.
+            it may exceed a buffer.
         kernel: With as many axes as `array`. It is centred on `size // 2`, and rounded to
             float32 unless it is a Tensor.
         mode: How `pad` extends the edges. SciPy's "reflect", "mirror" and "nearest" are

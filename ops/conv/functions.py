@@ -37,7 +37,7 @@ def conv2d(
     """Cross-correlate a batch of images with filters, add the bias and apply the activation.
 
     Args:
-        src: By default (N, H, W, C). On the host, of any size.
+        src: By default (N, H, W, C). On the host, it may exceed a buffer.
         weights: By default (kh, kw, C / groups, O). float32, float16 or quantised.
         bias: (O,), of the type of the weights, or int32 if they are quantised.
         out: An array, memmap, Zarr array, HDF5 dataset or Tensor to fill.

@@ -98,6 +98,10 @@ class GraphBuilder:
         dtype = self.precision if data.dtype.name in FLOATS else data.dtype
         return Value.plain(Ref.new(TensorInfo(data.shape, dtype), data))
 
+    def unrounded(self, ref: Ref) -> Ref:
+        """Keep a constant in float32, such as a variance, which may leave the range of float16."""
+        return ref if ref.data is None else Ref.new(TensorInfo(ref.info.shape, "float32"), ref.data)
+
     def cast(self, value: Value, dtype: str) -> Value:
         return value if value.dtype == dtype else self.apply(check_cast, dtype, value)
 

@@ -9,7 +9,7 @@ import numpy as np
 from wgpu_backend.errors import ValidationError
 
 from ..core.op import Checker
-from ..core.tensor_info import LARGEST_FLOAT32, TensorInfo
+from ..core.tensor_info import LARGEST_FLOAT32
 from ..graph.builder import GraphBuilder, Value
 from ..graph.graph import Ref
 from ..kernels.activation import Activation
@@ -123,11 +123,6 @@ def prelu(build: GraphBuilder, _: Options, src: Value, slope: Value) -> Value:
     return combine(build, "prelu", src, slope)
 
 
-def _unrounded(ref: Ref) -> Ref:
-    """Variances leave the range of float16, so a norm's constants stay in float32."""
-    return ref if ref.data is None else Ref.new(TensorInfo(ref.info.shape, np.float32), ref.data)
-
-
 def _normalize(
     build: GraphBuilder,
     checker: Checker,
@@ -135,7 +130,7 @@ def _normalize(
     src: Value,
     **lists: Value,
 ) -> Value:
-    inputs = {name: _unrounded(value.ref) for name, value in lists.items()}
+    inputs = {name: build.unrounded(value.ref) for name, value in lists.items()}
     src = build.channels_last(src)
     return Value(build.call(checker, info, src=src.ref, **inputs), src.order)
 
@@ -185,7 +180,7 @@ def layer_norm(build: GraphBuilder, options: Options, src: Value, *affine: Value
         shape = (1,) * (src.rank - value.rank) + value.shape
         if value.rank > src.rank or any(n not in (1, src.shape[a]) for a, n in enumerate(shape)):
             raise ValidationError(f"its {name} {value.shape} does not broadcast to {src.shape}.")
-        inputs[name] = _unrounded(build.in_order(build.reshape(value, shape), src.order))
+        inputs[name] = build.unrounded(build.in_order(build.reshape(value, shape), src.order))
     axes = tuple(sorted(map(src.stored_axis, range(src.axis(options["axis"]), src.rank))))
     return Value(build.call(check_norm_over_axes, (axes, options["epsilon"]), **inputs), src.order)
 

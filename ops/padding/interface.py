@@ -28,7 +28,7 @@ def pad(
     """Return what `numpy.pad` would, bit for bit. Negative amounts crop.
 
     Args:
-        src: Of any boolean, integer, float or complex type. On the host, of any size.
+        src: Of any boolean, integer, float or complex type. On the host, it may exceed a buffer.
         padding: A number, one (before, after) pair, or a pair for each axis.
         mode: "constant", "reflect", "symmetric", "edge" or "wrap".
         value: The constant, as a real number. It is quantised if `src` is.

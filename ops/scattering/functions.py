@@ -52,7 +52,7 @@ def scatter(
         skip_invalid: Skip tuples that are out of range instead of raising. Those in a Tensor are
             always skipped, since checking them would mean waiting for the device.
         out: An array, memmap, Zarr array, HDF5 dataset or Tensor to fill. It may be `src`.
-        progress: Show a bar while host arrays, which may have any size, are worked through.
+        progress: Show a bar while host arrays, which may exceed a buffer, are worked through.
         device: By default that of the Tensors, or else `default_device()`.
 
     Returns:
