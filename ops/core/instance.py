@@ -22,6 +22,11 @@ class Instance:
         self._packed_from = program.plan.packed_from
         self._packed_versions: list[int] | None = None
 
+    @property
+    def only_enqueues(self) -> bool:
+        """Whether a run is just its commands, with no weights to watch and nothing to time."""
+        return not self._packed_from and self.device._profile is None
+
     def bind(self, storages: Storages) -> Commands:
         """Return the commands of a run. Scratch that is not given comes from the pool.
 

@@ -92,6 +92,9 @@ class Executable:
         for name, ref in self._inputs.items():
             if not isinstance(array := inputs[name], Tensor):
                 memory[ref.slot].write(as_bytes(array))
+        if not (outside or progress) and all(stage.instance.only_enqueues for stage in self.stages):
+            self._device._manager.record(each for _, commands in bound for each in commands if each)
+            return memory
         with progress_bar("Model", len(bound), progress, "layer") as advance:
             for stage, binding in zip(self.stages, bound, strict=True):
                 is_moved = outside and not outside.keys().isdisjoint(stage.slots.values())

@@ -12,8 +12,8 @@ from ..core.splitting import Shape, box_at, ceil_div, even_size, runs, whole_box
 from ..core.tensor import check_fits, tensors_among
 from .sources import Source, chunk_of, slab_bytes, within_buffer
 
-# Starting another run of consecutive bytes costs about as much as reading a page.
-BYTES_PER_RUN = 4096
+# Starting another run of consecutive bytes costs about as much as moving half a page.
+BYTES_PER_RUN = 2048
 # A slab that this much more traffic would halve stays whole: up to ROOMY_BYTES, or so many times
 # what one output reads. Otherwise it could be all halo.
 WASTEFUL = 1.2
@@ -40,11 +40,6 @@ def choose_slab(
     small = within_buffer(max(slab_bytes(device), grain_bytes), device)
     roomy = within_buffer(max(ROOMY_BYTES, WINDOWS_PER_SLAB * needed), device)
 
-    def cost(slab: Shape) -> float:
-        last_cut = max((axis for axis, size in enumerate(slab) if size < shape[axis]), default=0)
-        traffic = sum(footprint.largest(slab).values()) + BYTES_PER_RUN * math.prod(slab[:last_cut])
-        return traffic / math.prod(slab)
-
     slab = whole = shape
     while slab != smallest:
         if slab == grain:
@@ -54,8 +49,8 @@ def choose_slab(
             for axis, size in enumerate(slab)
             if size > grain[axis]
         ]
-        half = min(halves, key=cost)
-        room = roomy if cost(half) > WASTEFUL * cost(slab) else small
+        half = min(halves, key=footprint.cost)
+        room = roomy if footprint.cost(half) > WASTEFUL * footprint.cost(slab) else small
         is_quick = not progress or math.prod(slab) * op.work_per_output <= most_work
         if is_quick and max(footprint.largest(slab).values()) <= room:
             break
@@ -87,12 +82,16 @@ class _Footprint:
         return self._bytes({name: tensors[name].shape for name in self._infos})
 
     def largest(self, slab: Shape) -> dict[str, int]:
-        """Over all slabs. A cut along one axis of dst bounds the tensors whatever the others do."""
-        shapes = {name: info.shape for name, info in self._infos.items()}
-        for axis, size in enumerate(slab):
-            cut = self._cut_along(axis, size)
-            shapes = {name: tuple(map(min, shapes[name], cut[name])) for name in shapes}
-        return self._bytes(shapes)
+        return self._bytes(self._largest_shapes(slab))
+
+    def cost(self, slab: Shape) -> float:
+        """The bytes moved for each element of dst, with a charge for scattered ones."""
+        shapes, cost = self._largest_shapes(slab), 0
+        for name, size in self._bytes(shapes).items():
+            pairs = enumerate(zip(shapes[name], self._infos[name].shape, strict=True))
+            last_cut = max((axis for axis, (own, whole) in pairs if own < whole), default=0)
+            cost += size + BYTES_PER_RUN * math.prod(shapes[name][:last_cut])
+        return cost / math.prod(slab)
 
     def check(self, sizes: Mapping[str, int]) -> int:
         """Return the largest of the sizes of a slab that cannot be cut any further."""
@@ -104,6 +103,14 @@ class _Footprint:
                 f"{most:,}. Use a smaller kernel or dilation, or reduce over less."
             )
         return sizes[name]
+
+    def _largest_shapes(self, slab: Shape) -> dict[str, Shape]:
+        """Over all slabs. A cut along one axis of dst bounds the tensors whatever the others do."""
+        shapes = {name: info.shape for name, info in self._infos.items()}
+        for axis, size in enumerate(slab):
+            cut = self._cut_along(axis, size)
+            shapes = {name: tuple(map(min, shapes[name], cut[name])) for name in shapes}
+        return shapes
 
     def _cut_along(self, axis: int, size: int) -> dict[str, Shape]:
         if (axis, size) not in self._cuts:

@@ -1,4 +1,4 @@
-"""Scatters host arrays of any size: chunks of tuples, in order, into each window of dst."""
+"""Scatters large host arrays: chunks of tuples, in order, into each window of dst."""
 
 import math
 from dataclasses import replace
