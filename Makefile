@@ -25,7 +25,7 @@ quick: .venv/with-dev
 
 # The suite's time goes into compiling, which lavapipe does faster without LLVM's optimiser.
 GALLIVM_PERF ?= nopt
-# make test TESTS=tests/test_pad.py MARKS=driver
+# make test TESTS=tests/operators/test_pad.py MARKS=driver
 PYTEST = $(BIN)/pytest -q -n auto --maxprocesses 4 -m "not large$(if $(MARKS), and ($(MARKS)))" $(TESTS)
 test: .venv/with-dev adapter
 	GALLIVM_PERF=$(GALLIVM_PERF) $(PYTEST)

@@ -75,8 +75,7 @@ from .onnx.specs import Spec
 from .padding.check import PadInfo
 from .padding.interface import Pad, pad
 from .scattering.check import ScatterInfo
-from .scattering.functions import scatter
-from .scattering.operators import Scatter
+from .scattering.interface import Scatter, scatter
 
 __version__ = "0.1.0"
 

@@ -14,7 +14,7 @@ from unittest import mock
 import numpy as np
 
 import wgpu_ops as ops
-from wgpu_backend.connection import Connection
+from wgpu_backend.runtimes.connection import Connection
 from wgpu_ops.core.plan import Dispatch
 from wgpu_ops.core.templates import render
 

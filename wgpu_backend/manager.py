@@ -19,11 +19,11 @@ from . import fork, internals
 from .adapter import Adapter, choose_adapter, choose_features, rank
 from .cache import Cache
 from .commands import Access, BufferRange, Command, Handle, Pipeline
-from .connection import CLOSED, Connection
 from .errors import DeviceError, DeviceLostError, ValidationError
 from .limits import buffer_size, choose_limits
 from .memory import Buffer, Pool
 from .queue import Queue
+from .runtimes.connection import CLOSED, Connection
 from .transfer import Transfers
 
 MAX_PIPELINES = 256
@@ -57,7 +57,8 @@ def _discover(runtime: str) -> list[tuple[Adapter, Handle]]:
 
 def _module_of(runtime: str) -> ModuleType:
     """Imported late: validating needs no runtime, and they are slow to import."""
-    return importlib.import_module(f".{'native' if runtime == 'wgpu' else runtime}", __package__)
+    name = "native" if runtime == "wgpu" else runtime
+    return importlib.import_module(f".runtimes.{name}", __package__)
 
 
 @functools.cache

@@ -5,9 +5,9 @@ from collections import deque
 from collections.abc import Callable
 
 from .commands import Handle, Purpose
-from .connection import Connection
 from .errors import OutOfMemoryError
 from .queue import Queue
+from .runtimes.connection import Connection
 
 MAX_IDLE_BUFFERS = 64
 

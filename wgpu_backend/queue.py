@@ -5,9 +5,9 @@ from numpy.typing import NDArray
 
 from .adapter import Kind
 from .commands import Command, Copy, Handle
-from .connection import Connection
 from .interrupts import holding_back_interrupts
 from .limits import WORK_PER_BYTE, Limits
+from .runtimes.connection import Connection
 
 # Enough to share out the cost of a submission, and few enough that the GPU starts early.
 MAX_COMMANDS = 128

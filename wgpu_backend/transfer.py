@@ -7,10 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .commands import Copy, Handle
-from .connection import Connection
 from .limits import WORK_PER_BYTE
 from .memory import Pool
 from .queue import Queue
+from .runtimes.connection import Connection
 
 LEAST_STAGING_BYTES = 2**20
 

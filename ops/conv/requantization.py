@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from wgpu_backend.errors import ValidationError
 
-from ..core.tensor_info import Infos, Quantization, TensorInfo, level_of, scales_of
+from ..core.tensor_info import Infos, Quantization, TensorInfo, quantized_value, scales_of
 from ..kernels.activation import CheckedActivation
 
 CLAMPING = ("identity", "relu", "bounded_relu", "lu_bounded_relu")
@@ -54,7 +54,7 @@ def check_requantization(
         scales = _in_fixed_point(multipliers)
     else:
         scales = np.stack([sum_scales] * 4, axis=-1).view(np.int32)
-    low, high = (int(np.clip(level_of(bound, result), lowest, highest)) for bound in bounds)
+    low, high = (int(np.clip(quantized_value(bound, result), lowest, highest)) for bound in bounds)
     return Requantization(
         src.zero_point,
         weights.zero_point,

@@ -1,6 +1,6 @@
 """The shell that gives an Op ACL's validate, configure and run."""
 
-import types
+import functools
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from inspect import Parameter, Signature, signature
@@ -47,13 +47,12 @@ class Operator:
         cls._checker, cls._signature = checker, signature(cls.configure)
         own, *operands, info = cls._signature.parameters.values()
         cls._operand_names = {each.name for each in operands}
-        *tensors, device = (
-            Parameter(name, Parameter.KEYWORD_ONLY, default=None)
-            for name in (*(each.name for each in operands), "device")
-        )
-        validate = _signed(vars(Operator)["validate"].__func__, own, *operands, info, device)
+        keyword = functools.partial(Parameter, kind=Parameter.KEYWORD_ONLY, default=None)
+        device = keyword("device", annotation=Device | None)
+        tensors = (keyword(each.name, annotation=Tensor | None) for each in operands)
+        validate = _signed(cls, vars(Operator)["validate"].__func__, own, *operands, info, device)
         cls.validate = classmethod(validate)  # type: ignore[method-assign, assignment]
-        cls.run = _signed(cls.run, own, *tensors)  # type: ignore[method-assign]
+        cls.run = _signed(cls, Operator.run, own, *tensors)  # type: ignore[method-assign]
 
     def __init__(self, *, device: Device | None = None) -> None:
         with speaking_for(type(self).__name__):
@@ -152,24 +151,20 @@ class Unary(Operator, Generic[Options]):
         self._configure(locals())
 
 
-class Weighted(Operator, Generic[Options]):
-    def configure(
-        self,
-        src: Operand,
-        weight: Operand | None = None,
-        bias: Operand | None = None,
-        dst: Operand | None = None,
-        info: Options | None = None,
-    ) -> None:
-        """Plan and compile once, and bind the Tensors. A `dst` of None is inferred."""
-        self._configure(locals())
+def _signed(cls: type, method: Callable[..., Any], *parameters: Parameter) -> Any:
+    """Return `method` for a subclass, as `help` and `inspect` are to show it."""
 
+    @functools.wraps(method)
+    def own(*arguments: Any, **keywords: Any) -> Any:
+        return method(*arguments, **keywords)
 
-def _signed(method: Callable[..., Any], *parameters: Parameter) -> Any:
-    """Return a copy of a method that `help` and `inspect` show with these parameters."""
-    duplicate: Any = types.FunctionType(method.__code__, method.__globals__)
-    duplicate.__kwdefaults__, duplicate.__signature__ = method.__kwdefaults__, Signature(parameters)
-    return duplicate
+    own.__module__, own.__qualname__ = cls.__module__, f"{cls.__name__}.{method.__name__}"
+    result = method.__annotations__["return"]
+    own.__annotations__ = {each.name: each.annotation for each in parameters[1:]} | {
+        "return": result
+    }
+    vars(own)["__signature__"] = Signature(parameters, return_annotation=result)
+    return own
 
 
 def _describe(name: str, operand: object) -> TensorInfo:

@@ -117,8 +117,9 @@ def _timing_of_step(lap: Lap[tuple[_Run, Step]]) -> Timing:
     if not isinstance(step, Dispatch):
         name, passes = ("clear", 1) if isinstance(step, Clear) else ("copy", 2)
         return Timing(name, "", lap.start, lap.seconds, 0, passes * step.range.size)
-    tile = dict(step.shader.constants).get("tile")
-    name = step.shader.template.removesuffix(".wgsl") if tile is None else f"conv/{tile}"
+    constants = dict(step.shader.constants)
+    name = str(constants.get("label", step.shader.template.removesuffix(".wgsl")))
+    name = f"conv/{constants['tile']}" if "tile" in constants else name
     shapes = f"{'x'.join(map(str, step.grid))} workgroups"
     size = sum(step.ranges[name].size for name in render(step.shader).operands)
     return Timing(name, shapes, lap.start, lap.seconds, 2 * step.products, size)

@@ -68,7 +68,7 @@ def along(quantization: Quantization, axis: int) -> Quantization:
     return Quantization(quantization.scale, quantization.zero_point, axis=axis)
 
 
-def level_of(real: float, quantization: Quantization) -> float:
+def quantized_value(real: float, quantization: Quantization) -> float:
     """Quantise as ACL does, but for saturating: divide in float32, and round halves outwards."""
     with np.errstate(over="ignore"):
         steps = float(np.float32(real) / scales_of(quantization)[0])

@@ -66,7 +66,7 @@ class Executable:
         return results
 
     def run_on_device(self, inputs: Mapping[str, Tensor | Array]) -> dict[str, Tensor]:
-        """Like `run`, but return new Tensors without waiting."""
+        """Like `run`, but return Tensors without waiting. No later run overwrites them."""
         refs = {name: ref for name, ref in self._outputs.items() if isinstance(ref, Ref)}
         fresh = {ref.slot: allocate(ref.info, self._device)._storage for ref in refs.values()}
         memory = self._enqueue(inputs, fresh, progress=False)

@@ -23,7 +23,9 @@ from .graph import Graph, Node, Ref, Slot
 
 # These bound the time to compile. A convolution repeats its epilogue for each sum of a thread.
 MAX_TERMS = 256
-MAX_EPILOGUE_TERMS = 32
+MAX_EPILOGUE_TERMS = 40
+# Starts the names of the inputs that merging adds, which no Op has of its own.
+OPERAND = "operand"
 
 # Returns one node for a node, its only reader, and the name that this reads it by. Or None.
 Merge = Callable[[Node, Node, str], Node | None]
@@ -32,8 +34,10 @@ Merge = Callable[[Node, Node, str], Node | None]
 def fused(graph: Graph, limits: Limits) -> Graph:
     outputs, bindings = graph.output_slots, limits.max_storage_buffers_per_shader_stage
     nodes = _merged(_needed(graph.nodes, outputs), outputs, fold_affine)
-    nodes = [_tidied(node) if _is_elementwise(node) else node for node in nodes]
-    for merge in _join_expressions, _join_epilogue:
+    nodes = [_with_fewest_inputs(node) if _is_elementwise(node) else node for node in nodes]
+    # Epilogues go first, or a sum of convolutions would keep them all alive. A diamond can join one
+    # only once it is a single node.
+    for merge in _join_epilogue, _join_expressions, _join_epilogue:
         nodes = _merged(nodes, outputs, functools.partial(merge, bindings))
     return replace(graph, nodes=nodes)
 
@@ -50,10 +54,12 @@ def _needed(nodes: Sequence[Node], outputs: Sequence[Slot]) -> list[Node]:
 def _merged(nodes: Sequence[Node], outputs: Sequence[Slot], merge: Merge) -> list[Node]:
     """Merge each node with its producers until none is left to merge, which closes diamonds."""
     readers = Counter([*outputs, *(slot for node in nodes for slot in _reads(node))])
+    places = {node.dst.slot: place for place, node in enumerate(nodes)}
     made: dict[Slot, Node] = {}
 
     def merge_once(node: Node) -> Node | None:
-        for name, ref in node.inputs.items():
+        # The latest producer first, since merging moves a node to the place of its reader.
+        for name, ref in sorted(node.inputs.items(), key=lambda x: -places.get(x[1].slot, 0)):
             first = made.get(ref.slot) if readers[ref.slot] == 1 else None
             if first and (both := merge(first, node, name)):
                 readers.subtract(_reads(made.pop(ref.slot)) + _reads(node))
@@ -76,24 +82,32 @@ def _is_elementwise(node: Node) -> bool:
     return isinstance(node.op, ElementwiseOp) and not node.op.inner_axes
 
 
-def _tidied(node: Node) -> Node:
+def _with_fewest_inputs(node: Node) -> Node:
+    """Make constants of an elementwise node's lone numbers, and read each tensor once."""
     inputs: dict[str, Ref] = {}
-    expression = _over(inputs, node, node.inputs)
+    expression = _rewired(inputs, node, node.inputs)
     return node.reading(inputs, expression=expression)
 
 
-def _over(inputs: dict[str, Ref], node: Node, refs: Mapping[str, Ref | Expression]) -> Expression:
-    """Return an elementwise node's Expression of `refs`, and add those that are new to `inputs`."""
+def _rewired(
+    inputs: dict[str, Ref], node: Node, refs: Mapping[str, Ref | Expression]
+) -> Expression:
+    """Return a node's Expression with `refs` for its inputs, and add their tensors to `inputs`."""
 
     def read(ref: Ref | Expression) -> Expression:
         if isinstance(ref, Expression):
-            return ref
+            # The result of a node of its own, which the next must not be regrouped with.
+            is_arithmetic = ref.kind == "f" and ref.terms[-1].function in (
+                "add",
+                "sub",
+                "mul",
+                "div",
+            )
+            return ref.apply("rounded") if is_arithmetic else ref
         if ref.data is not None and ref.data.size == 1 and ref.info.dtype == np.float32:
             return Expression.constant(ref.data.item())  # which takes no binding
-        known = (
-            name for name, each in inputs.items() if each == ref and name.startswith("operand")
-        )
-        name = next(known, f"operand {len(inputs)}")
+        known = (name for name, each in inputs.items() if each == ref and name.startswith(OPERAND))
+        name = next(known, f"{OPERAND} {len(inputs)}")
         inputs[name] = ref
         return Expression.input(name, ref.info.dtype)
 
@@ -101,10 +115,10 @@ def _over(inputs: dict[str, Ref], node: Node, refs: Mapping[str, Ref | Expressio
     return node.op.expression.substitute({name: read(ref) for name, ref in refs.items()})
 
 
-def _others_in_shape(second: Node, name: str, shape: Shape) -> dict[str, Ref] | None:
-    """Return an elementwise node's other inputs, as they are if it has the `shape` of input `name`.
+def _other_inputs(second: Node, name: str, shape: Shape) -> dict[str, Ref] | None:
+    """Return an elementwise node's inputs but `name`, viewed to suit the `shape` of its producer.
 
-    That may have been reshaped on its way. If it is broadcast, merging would compute it many times.
+    None means that they cannot be, or that `name` is broadcast, and would be computed many times.
     """
     own, others = second.op.dst.shape, {}
     if not _is_elementwise(second) or math.prod(own) != math.prod(shape):
@@ -123,11 +137,11 @@ def _others_in_shape(second: Node, name: str, shape: Shape) -> dict[str, Ref] | 
 
 
 def _join_expressions(bindings: int, first: Node, second: Node, name: str) -> Node | None:
-    others = _others_in_shape(second, name, first.op.dst.shape)
+    others = _other_inputs(second, name, first.op.dst.shape)
     if others is None or not _is_elementwise(first):
         return None
     inputs: dict[str, Ref] = {}
-    expression = _over(inputs, second, {name: _over(inputs, first, first.inputs), **others})
+    expression = _rewired(inputs, second, {name: _rewired(inputs, first, first.inputs), **others})
     if len(inputs) + 1 > bindings or len(expression.terms) > MAX_TERMS:
         return None
     dst = TensorInfo(first.op.dst.shape, second.op.dst.dtype)
@@ -135,7 +149,7 @@ def _join_expressions(bindings: int, first: Node, second: Node, name: str) -> No
 
 
 def _join_epilogue(bindings: int, first: Node, second: Node, name: str) -> Node | None:
-    op, others = first.op, _others_in_shape(second, name, first.op.dst.shape)
+    op, others = first.op, _other_inputs(second, name, first.op.dst.shape)
     if others is None or not isinstance(op, Fusable) or op.dst.dtype.kind != "f":
         return None
     can_read = all(
@@ -144,7 +158,7 @@ def _join_epilogue(bindings: int, first: Node, second: Node, name: str) -> Node 
         for info in (ref.info for ref in others.values())
     )
     inputs = dict(first.inputs)
-    epilogue = _over(inputs, second, {name: op.epilogue, **others})
+    epilogue = _rewired(inputs, second, {name: op.epilogue, **others})
     fits = len(inputs) + op.other_bindings <= bindings and len(epilogue.terms) <= MAX_EPILOGUE_TERMS
     if not (can_read and fits and second.op.dst.dtype == op.dst.dtype):
         return None

@@ -8,7 +8,8 @@ from ..core.device import Device
 from ..core.op import Op
 from ..core.splitting import Box, Region, blocks, box_at, count_blocks
 from ..core.tensor import Tensor, tensors_among
-from .slabs import choose_slab
+from ..core.tensor_info import Infos
+from .slabs import choose_slab, divisible
 from .sources import (
     Sliceable,
     Source,
@@ -28,11 +29,10 @@ class Call(NamedTuple):
     device: Device
     out: Any = None
     progress: bool = False
-    as_tensor: bool = False  # Whether src or the result is a Tensor, so that there is no streaming.
+    as_tensor: bool = False  # Whether a result without `out` stays on the device.
 
-    @property
-    def is_large(self) -> bool:
-        return max(info.nbytes for info in self.op.tensors.values()) > slab_bytes(self.device)
+    def is_large(self, tensors: Infos) -> bool:
+        return max(info.nbytes for info in tensors.values()) > slab_bytes(self.device)
 
     def deliver(self, result: Tensor) -> Any:
         """Return what the function should, for a result that was computed whole."""
@@ -44,8 +44,12 @@ class Call(NamedTuple):
 
 
 def evaluate(call: Call) -> Any:
-    is_on_host = not (call.as_tensor or isinstance(call.out, Tensor))
-    return stream(call) if is_on_host and (call.progress or call.is_large) else run_whole(call)
+    op = call.op
+    if call.as_tensor or isinstance(call.out, Tensor):
+        return run_whole(call)
+    # Large weights alone are no reason to stream, but asking which they are takes time.
+    is_large = call.is_large(op.tensors) and (op.dst.nbytes == 0 or call.is_large(divisible(op)))
+    return stream(call) if call.progress or is_large else run_whole(call)
 
 
 def run_whole(call: Call) -> Any:

@@ -3,25 +3,34 @@
 import math
 from collections.abc import Mapping
 
+import numpy as np
+
 from wgpu_backend.errors import ValidationError
 from wgpu_backend.limits import buffer_size
 
 from ..core.device import Device
 from ..core.op import Op
 from ..core.splitting import Shape, box_at, ceil_div, even_size, runs, whole_box, with_axis
-from ..core.tensor import check_fits, tensors_among
+from ..core.tensor import Tensor, check_fits
+from ..core.tensor_info import Infos
 from .sources import Source, chunk_of, slab_bytes, within_buffer
 
 # Starting another run of consecutive bytes costs about as much as moving half a page.
 BYTES_PER_RUN = 2048
-# A slab that this much more traffic would halve stays whole: up to ROOMY_BYTES, or so many times
-# what one output reads. Otherwise it could be all halo.
-WASTEFUL = 1.2
-ROOMY_BYTES = 2**26
+# A slab is not halved at this cost in halo or in chunks that are read again, while it has at most
+# ROOMY_BYTES in all, or is at most so many times what one output reads.
+WASTEFUL = 1.45
+ROOMY_BYTES = 2**27
 WINDOWS_PER_SLAB = 4
 SUBMISSIONS_PER_STEP_OF_PROGRESS = 8
 # Enough for a chunk of 128³ floats with four channels, or 256³ 16-bit integers, and its halo.
 MAX_GRAIN_BYTES = 40 * 2**20
+
+
+def divisible(op: Op) -> Infos:
+    """Return the tensors that slabs take parts of: all but those that each needs whole."""
+    sources = op.sources(whole_box(op.dst.shape))
+    return {n: info for n, info in op.tensors.items() if n in sources or n not in op.inputs}
 
 
 def choose_slab(
@@ -37,8 +46,6 @@ def choose_slab(
     grain = chunk_of(out) or (op.outputs_for(src_chunk) if src_chunk else smallest)
     grain = tuple(map(max, map(min, grain, shape), smallest))
     grain_bytes = min(max(footprint.typical(grain).values()), MAX_GRAIN_BYTES)
-    small = within_buffer(max(slab_bytes(device), grain_bytes), device)
-    roomy = within_buffer(max(ROOMY_BYTES, WINDOWS_PER_SLAB * needed), device)
 
     slab = whole = shape
     while slab != smallest:
@@ -49,11 +56,15 @@ def choose_slab(
             for axis, size in enumerate(slab)
             if size > grain[axis]
         ]
-        half = min(halves, key=footprint.cost)
-        room = roomy if footprint.cost(half) > WASTEFUL * footprint.cost(slab) else small
+        half, sizes = min(halves, key=footprint.cost), footprint.typical(slab).values()
+        room = max(slab_bytes(device), grain_bytes)
+        if footprint.cost(half) > WASTEFUL * footprint.cost(slab):
+            roomy = ROOMY_BYTES if sum(sizes) <= ROOMY_BYTES else 0
+            room = max(room, roomy, WINDOWS_PER_SLAB * needed)
+        room = within_buffer(room, device)
         is_quick = not progress or math.prod(slab) * op.work_per_output <= most_work
-        if is_quick and max(footprint.largest(slab).values()) <= room:
-            break
+        if is_quick and max(sizes) <= room and max(footprint.largest(slab).values()) <= room:
+            return slab
         slab = half
     footprint.check(footprint.largest(slab))
     return slab
@@ -67,30 +78,39 @@ class _Footprint:
     """The bytes of each tensor that a slab brings to the device or takes from it."""
 
     def __init__(self, op: Op, inputs: Mapping[str, Source], device: Device) -> None:
-        self._op, self._device, self._resident = op, device, tensors_among(inputs)
-        self._whole = whole_box(op.dst.shape)
-        shared = op.inputs.keys() - op.sources(self._whole).keys()
-        for name in sorted(shared):
+        self._op, self._inputs, self._device, self._infos = op, inputs, device, divisible(op)
+        for name in op.inputs.keys() - self._infos.keys():
             check_fits(name, op.inputs[name], device)
-        self._infos = {name: info for name, info in op.tensors.items() if name not in shared}
-        self._cuts: dict[tuple[int, int], dict[str, Shape]] = {}
 
     def typical(self, slab: Shape) -> dict[str, int]:
-        """Of a slab in the middle, which no edge makes smaller."""
-        corner = tuple((n - size) // 2 for n, size in zip(self._op.dst.shape, slab, strict=True))
-        tensors = self._op.part(box_at(corner, slab)).tensors
-        return self._bytes({name: tensors[name].shape for name in self._infos})
+        return self._bytes(self._in_the_middle(slab))
 
     def largest(self, slab: Shape) -> dict[str, int]:
-        return self._bytes(self._largest_shapes(slab))
+        """A bound for any slab, since the one in the middle may read nothing but padding."""
+        op, room = self._op, slab_bytes(self._device)
+        shapes = {
+            n: info.shape
+            for n, info in self._infos.items()
+            if n in op.inputs and info.nbytes > room
+        }
+        # A cut along one axis of dst bounds them whatever the other axes do.
+        for axis, size in enumerate(slab if shapes else ()):
+            cuts = (slice(start, start + count) for start, count in runs(op.dst.shape[axis], size))
+            parts = [op.part(with_axis(whole_box(op.dst.shape), axis, cut)).inputs for cut in cuts]
+            for name, shape in shapes.items():
+                bound = np.max([part[name].shape for part in parts], axis=0).tolist()
+                shapes[name] = tuple(map(min, shape, bound))
+        return self._bytes(self._in_the_middle(slab) | shapes)
 
     def cost(self, slab: Shape) -> float:
-        """The bytes moved for each element of dst, with a charge for scattered ones."""
-        shapes, cost = self._largest_shapes(slab), 0
+        """Return the bytes that are read and written for each element of dst."""
+        shapes, cost = self._in_the_middle(slab), 0
         for name, size in self._bytes(shapes).items():
-            pairs = enumerate(zip(shapes[name], self._infos[name].shape, strict=True))
-            last_cut = max((axis for axis, (own, whole) in pairs if own < whole), default=0)
-            cost += size + BYTES_PER_RUN * math.prod(shapes[name][:last_cut])
+            own, info = shapes[name], self._infos[name]
+            if size and (chunk := chunk_of(self._inputs.get(name))):
+                size = math.prod(map(max, own, map(min, chunk, info.shape))) * info.dtype.itemsize
+            last_cut = max((axis for axis, n in enumerate(own) if n < info.shape[axis]), default=0)
+            cost += size + BYTES_PER_RUN * math.prod(own[:last_cut]) if size else 0
         return cost / math.prod(slab)
 
     def check(self, sizes: Mapping[str, int]) -> int:
@@ -104,30 +124,15 @@ class _Footprint:
             )
         return sizes[name]
 
-    def _largest_shapes(self, slab: Shape) -> dict[str, Shape]:
-        """Over all slabs. A cut along one axis of dst bounds the tensors whatever the others do."""
-        shapes = {name: info.shape for name, info in self._infos.items()}
-        for axis, size in enumerate(slab):
-            cut = self._cut_along(axis, size)
-            shapes = {name: tuple(map(min, shapes[name], cut[name])) for name in shapes}
-        return shapes
-
-    def _cut_along(self, axis: int, size: int) -> dict[str, Shape]:
-        if (axis, size) not in self._cuts:
-            parts = [
-                self._op.part(with_axis(self._whole, axis, slice(start, start + count))).tensors
-                for start, count in runs(self._op.dst.shape[axis], size)
-            ]
-            self._cuts[axis, size] = {
-                name: tuple(map(max, zip(*(part[name].shape for part in parts), strict=True)))
-                for name in self._infos
-            }
-        return self._cuts[axis, size]
+    def _in_the_middle(self, slab: Shape) -> dict[str, Shape]:
+        corner = tuple((n - size) // 2 for n, size in zip(self._op.dst.shape, slab, strict=True))
+        tensors = self._op.part(box_at(corner, slab)).tensors
+        return {name: tensors[name].shape for name in self._infos}
 
     def _bytes(self, shapes: Mapping[str, Shape]) -> dict[str, int]:
         """A Tensor that is needed whole costs nothing."""
         return {
             name: math.prod(shape) * self._infos[name].dtype.itemsize
             for name, shape in shapes.items()
-            if name not in self._resident or shape != self._infos[name].shape
+            if not isinstance(self._inputs.get(name), Tensor) or shape != self._infos[name].shape
         }

@@ -51,7 +51,9 @@ def is_stored(data: object) -> bool:
 
 
 def chunk_of(data: Any) -> Shape | None:
-    """The shape of the blocks in which a stored array is compressed."""
+    """The shape of the blocks that are decoded or computed whole, however little is read."""
+    if is_dask(data):
+        return tuple(max(size, 1) for size in data.chunksize)
     return tuple(data.chunks) if is_stored(data) and data.chunks else None
 
 
@@ -86,7 +88,7 @@ def loaded(name: str, source: Source) -> Tensor | NDArray[Any]:
 
 
 def read(name: str, source: Sliceable, box: Box) -> NDArray[Any]:
-    chunk = chunk_of(source)
+    chunk = chunk_of(source) if is_stored(source) else None
     if chunk and math.prod(chunk) * source.dtype.itemsize > LARGE_CHUNK_BYTES:
         return _read_singly(source, box + (slice(None),) * (len(chunk) - len(box)), chunk)
     part = source[box]

@@ -37,6 +37,7 @@ class ElementwiseOp(Op):
 
     expression: Expression
     inner_axes: int = 0
+    label: str = "elementwise"  # of its steps in a profile
 
     def plan(self, builder: PlanBuilder) -> None:
         assert self.expression.kind == kind_of(self.dst.dtype)
@@ -44,7 +45,7 @@ class ElementwiseOp(Op):
             name: TensorInfo(self._broadcast_shape(name), self.inputs[name].dtype)
             for name in self.expression.inputs
         }
-        builder.add(*_dispatches(self.expression, inputs, self.dst, builder.limits))
+        builder.add(*_dispatches(self, inputs, builder.limits))
 
     def sources(self, box: Box) -> dict[str, Box]:
         return {
@@ -56,9 +57,8 @@ class ElementwiseOp(Op):
         return self.inputs[name].shape + (() if name == "src" else (1,) * self.inner_axes)
 
 
-def _dispatches(
-    expression: Expression, inputs: Infos, dst: TensorInfo, limits: Limits
-) -> Iterator[Dispatch]:
+def _dispatches(op: ElementwiseOp, inputs: Infos, limits: Limits) -> Iterator[Dispatch]:
+    dst = op.dst
     infos = {**inputs, "dst": dst}
     shape, all_strides = merged_axes(
         dst.shape, [broadcast_strides(info.shape, dst.shape) for info in infos.values()]
@@ -75,15 +75,15 @@ def _dispatches(
         views[name] = View(memory, (*(stride // own for stride in strides[:-1]), strides[-1]))
 
     threads = min(MAX_THREADS, limits.threads)
-    compiled, constants = expression.for_shader([*inputs])
+    compiled, constants = op.expression.for_shader([*inputs])
     shader = Shader.of(
         "elementwise.wgsl",
+        label=op.label,
         expression=compiled,
         inputs=tuple((info.dtype.name, widths[name]) for name, info in inputs.items()),
         dst_dtype=dst.dtype.name,
         width=width,
         rank=len(shape),
-        has_f16=False,
         threads=threads,
     )
     work_per_thread = WORK_PER_BYTE * sum(view.memory.itemsize for view in views.values())

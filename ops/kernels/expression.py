@@ -16,7 +16,7 @@ SIGNATURES = {
     **dict.fromkeys(("add", "sub", "mul", "maximum", "minimum"), ("ff->f", "ii->i")),
     **dict.fromkeys(("less", "equal"), ("ff->?", "ii->?")),
     **dict.fromkeys(("and", "or"), ("??->?",)),
-    **dict.fromkeys(("rsqrt", "exp_of_negative"), ("f->f",)),
+    **dict.fromkeys(("rsqrt", "exp_of_negative", "rounded"), ("f->f",)),
     "div": ("ff->f",),
     "not": ("?->?",),
     "is_finite": ("f->?",),
@@ -109,7 +109,7 @@ class Expression:
         Its inputs and constants are numbered, so that other names and values share the shader.
         """
         terms = list(self.terms)
-        words: list[int] = []
+        words = [0]  # a zero that no compiler knows of
         for place, term in enumerate(terms):
             if term.function == "input":
                 terms[place] = term._replace(value=inputs.index(str(term.value)))
@@ -120,7 +120,7 @@ class Expression:
 
     @property
     def constant_vectors(self) -> int:
-        return max(ceil_div(sum(term.function == "constant" for term in self.terms), 4), 1)
+        return ceil_div(1 + sum(term.function == "constant" for term in self.terms), 4)
 
     def _add_to(self, terms: dict[Term, int], inputs: Mapping[str, "Expression"]) -> int:
         """Add the terms that are new, and return the place of this Expression's value."""

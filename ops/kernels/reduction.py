@@ -205,7 +205,6 @@ class _PassPlanner:
             width=self.width,
             resumes=resumes,
             suspends=suspends,
-            has_f16=False,
             threads=self.threads,
         )
 

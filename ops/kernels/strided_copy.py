@@ -63,7 +63,6 @@ def plan_copy(
         "strided_copy.wgsl",
         src_dtype=widen or PLAIN_TYPES[src.memory.itemsize],
         dst_dtype="float32" if widen and "float" in widen else PLAIN_TYPES[dst.memory.itemsize],
-        has_f16=False,
         gathered=gathered,
         threads=threads,
         elements_per_thread=ELEMENTS_PER_THREAD,

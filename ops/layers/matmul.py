@@ -18,7 +18,7 @@ from ..core.builder import PlanBuilder
 from ..core.checks import check_info
 from ..core.device import Device
 from ..core.op import Op, checker
-from ..core.operator import Operand, Operator, Weighted
+from ..core.operator import Operand, Operator
 from ..core.splitting import Box, Shape, broadcast_box
 from ..core.tensor_info import Infos, TensorInfo
 from ..host.call import call
@@ -183,8 +183,19 @@ def check_linear(infos: Infos, options: object) -> Op:
     return _check_product(infos, options, weight[::-1], f"the last of weight {weight}")
 
 
-class Linear(Weighted[MatMulInfo], checker=check_linear):
+class Linear(Operator, checker=check_linear):
     """`src @ weight.T + bias`, for a weight of (outputs, inputs): `CLFullyConnectedLayer`."""
+
+    def configure(
+        self,
+        src: Operand,
+        weight: Operand,
+        bias: Operand | None = None,
+        dst: Operand | None = None,
+        info: MatMulInfo | None = None,
+    ) -> None:
+        """Plan and compile once, and bind the Tensors. A `dst` of None is inferred."""
+        self._configure(locals())
 
 
 def matmul(

@@ -14,7 +14,7 @@ from ..core.builder import PlanBuilder
 from ..core.checks import check_info, require
 from ..core.device import Device
 from ..core.op import Op, checker
-from ..core.operator import Operand, Operator, Weighted
+from ..core.operator import Operand, Operator
 from ..core.splitting import Box, Shape
 from ..core.tensor_info import LARGEST_FLOAT32, Infos, TensorInfo, is_integer, is_real
 from ..host.call import call, in_float32
@@ -123,6 +123,19 @@ def _check_common(infos: Infos, options: object, is_grouped: bool) -> tuple[Norm
     return info, axis
 
 
+class _NormOfSrc(Operator):
+    def configure(
+        self,
+        src: Operand,
+        weight: Operand | None = None,
+        bias: Operand | None = None,
+        dst: Operand | None = None,
+        info: NormInfo | None = None,
+    ) -> None:
+        """Plan and compile once, and bind the Tensors. A `dst` of None is inferred."""
+        self._configure(locals())
+
+
 @checker("InstanceNorm")
 def check_instance_norm(infos: Infos, options: object) -> Op:
     info, axis = _check_common(infos, options, is_grouped=False)
@@ -143,11 +156,11 @@ def check_group_norm(infos: Infos, options: object) -> Op:
     return GroupNormOp(infos, infos["src"], axis, size, float(info.eps), epilogue=epilogue)
 
 
-class InstanceNorm(Weighted[NormInfo], checker=check_instance_norm):
+class InstanceNorm(_NormOfSrc, checker=check_instance_norm):
     """Normalises each channel of each sample: ACL's `CLInstanceNormalizationLayer`."""
 
 
-class GroupNorm(Weighted[NormInfo], checker=check_group_norm):
+class GroupNorm(_NormOfSrc, checker=check_group_norm):
     """Normalises each of `num_groups` groups of channels of each sample."""
 
 

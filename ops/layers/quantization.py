@@ -9,7 +9,7 @@ from numpy.typing import DTypeLike
 from wgpu_backend.errors import ValidationError
 
 from ..core.builder import PlanBuilder
-from ..core.checks import require, to_float32
+from ..core.checks import require
 from ..core.device import Device
 from ..core.op import Op, checker
 from ..core.splitting import Box, Shape
@@ -27,6 +27,7 @@ from ..host.call import call
 from ..host.sources import Data
 from ..kernels.elementwise import ElementwiseOp
 from ..kernels.expression import Expression
+from .checks import check_floats
 
 QUANTIZED_TYPES = ("uint8", "int8")
 
@@ -59,16 +60,13 @@ class QuantizeOp(Op):
             "scale": TensorInfo(() if self.axis is None else scales.shape, "f4"),
         }
         inner_axes = 0 if self.axis is None else len(self.dst.shape) - 1 - self.axis
-        op = ElementwiseOp(inputs, self.dst, value, inner_axes)
+        op = ElementwiseOp(inputs, self.dst, value, inner_axes, label="quantize")
         builder.run(op, scale=builder.constant(scales.tobytes()).name)
 
 
 @checker("Quantize")
 def check_quantize(infos: Infos, options: tuple[object, Any]) -> Op:
-    require(infos, "src")
-    src, (quantization, dtype) = infos["src"], options
-    if src.dtype.name not in ("float32", "float16"):
-        raise ValidationError(f"src is {src.dtype}; expected float32 or float16. {to_float32(src)}")
+    src, (quantization, dtype) = check_floats(infos), options
     if not isinstance(quantization, Quantization):
         raise ValidationError(
             f"quantization is {quantization!r}; expected a Quantization(scale, zero_point)."

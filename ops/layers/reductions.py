@@ -35,6 +35,9 @@ class ReduceOp(Op):
     def plan(self, builder: PlanBuilder) -> None:
         plan_reduction(builder, self.function, self.inputs["src"], self.axes, self.dst.dtype.name)
 
+    def outputs_for(self, block: Shape) -> Shape:
+        return reduced_shape(block, self.axes, keepdim=len(block) == len(self.dst.shape))
+
     def sources(self, box: Box) -> dict[str, Box]:
         parts = list(box)
         if len(box) < len(self.inputs["src"].shape):

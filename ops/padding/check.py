@@ -18,7 +18,7 @@ from ..core.tensor_info import (
     TensorInfo,
     has_channel_scales,
     is_integer,
-    level_of,
+    quantized_value,
     scale_axis,
     scales_of,
 )
@@ -98,8 +98,8 @@ def _check_value(value: object, src: TensorInfo) -> bytes:
         raise ValidationError("src has a scale for each channel, so value can only be 0.")
     real = float(converted("value", number, np.dtype(np.float64)))
     if src.dtype.itemsize <= 2:
-        level = level_of(real, src.quantization)
-    else:  # whose levels float32 cannot tell apart
+        stored = quantized_value(real, src.quantization)
+    else:  # whose steps float32 cannot tell apart
         steps = real / float(scales_of(src.quantization)[0])
-        level = np.trunc(steps + math.copysign(0.5, steps)) + src.quantization.zero_point
-    return converted(f"value {value}, quantised,", np.asarray(level), src.dtype).tobytes()
+        stored = np.trunc(steps + math.copysign(0.5, steps)) + src.quantization.zero_point
+    return converted(f"value {value}, quantised,", np.asarray(stored), src.dtype).tobytes()

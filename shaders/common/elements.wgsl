@@ -2,6 +2,7 @@
     Floats are handed over as f32, and integers and booleans as i32. WGSL has no 8-bit type, and f16 only as a
     feature, so narrow elements are cut out of words. #}
 
+$$ set has_f16 = has_f16 | default(false)
 $$ set bits_of = {"int64": 64, "float32": 32, "int32": 32, "float16": 16, "int16": 16, "uint16": 16, "int8": 8, "uint8": 8, "bool": 8}
 
 $$ macro wide_type(dtype, width)

@@ -7,12 +7,18 @@ $$ if "quantize" in expression.terms | map(attribute="function")
 $$   include "common/quantize.wgsl"
 $$ endif
 
+// Compilers regroup float arithmetic, and make x of (x + c) - c and 0 of x - x. They cannot see
+// through this, whose constant is 0.
+fn rounded(x: f32) -> f32 {
+    return bitcast<f32>(bitcast<u32>(x) ^ params.constants[0][0]);
+}
+
 {# Of the arguments x, a and b. A NaN comes through maximum and minimum, and compares as false. #}
 $$ set formulas = {
     "add": "x + a",
-    "sub": "x - a",
+    "sub": "x - rounded(a)",
     "mul": "x * a",
-    "div": "x / a",
+    "div": "x / rounded(a)",
     "maximum": "select(x, a, rank_of(a) > rank_of(x))",
     "minimum": "select(x, a, rank_of(-a) > rank_of(-x))",
     "less": "rank_of(x) < rank_of(a) && !is_nan(a)",
@@ -25,10 +31,12 @@ $$ set formulas = {
     "to_float": "f32(x)",
     "to_integer": "i32(select(x, 0.0, is_nan(x)))",
     "quantize": "quantized(x, a)",
+    "rounded": "rounded(x)",
     "rsqrt": "inverseSqrt(x)",
     "exp_of_negative": "exp_of_negative(x)",
 }
 $$ set unless_float = {
+    "sub": "x - a",
     "maximum": "max(x, a)",
     "minimum": "min(x, a)",
     "less": "x < a",

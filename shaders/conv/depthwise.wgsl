@@ -14,7 +14,7 @@ $$ include "conv/strip.wgsl"
 // A vector of src holds four channels of one group, or one channel for each column.
 $$ set lanes_per_load = 4 if src_width == 4 and lanes > 1 else 1
 $$ set sources = range(4 if src_width == 1 and group_columns % 4 else 1)
-// A word of four levels need not be unpacked: its dot product with one weight, moved to the byte
+// A word of four bytes need not be unpacked: its dot product with one weight, moved to the byte
 // of its column, picks the channel out. What the zero point adds is taken off at the end.
 $$ set picks_bytes = arithmetic == "integer" and src_width == 4 and lanes == 1 and not has_weights_zero
 const LOADS = LANES / {{ lanes_per_load }}u;

@@ -3,7 +3,7 @@
 
 $$ set is_long = short_sum and kernel[0] * kernel[1] * kernel[2] * lanes > short_sum
 $$ set packed_dot = "dot4U8Packed" if src_dtype == "uint8" else "dot4I8Packed"
-{#- See zero_point_offsets.wgsl for why the levels of src are summed too. #}
+{#- See zero_point_offsets.wgsl for why the values of src are summed too. #}
 $$ set sums_levels = arithmetic == "dot" and has_weights_zero
 
 $$ macro declare_sums(rows, quads)

@@ -1,4 +1,4 @@
-// Turns 32-bit sums into 8-bit levels.
+// Turns 32-bit sums into quantised 8-bit values.
 
 // A multiplier has the 24 bits of a float32, as (high * 2^12 + low) / 2^24, between two shifts.
 // For an activation that needs real numbers, `high` holds the bits of the sums' scale instead.

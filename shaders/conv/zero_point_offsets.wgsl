@@ -1,4 +1,4 @@
-// Dot products take levels as they are stored, and
+// Dot products take quantised values as they are stored, and
 //     Σ (x - zx)(w - zw)  =  Σ x w  -  zw Σ x  -  zx Σ (w - zw).
 // This works out the last term for each column of the packed weights.
 //

@@ -155,7 +155,6 @@ class Winograd(Scheme):
             Shader.of(
                 "conv/winograd/weights.wgsl",
                 dtype=problem.weights.dtype.name,
-                has_f16=False,
                 threads=PASS_THREADS,
             ),
             {"weights": Range("weights", 0, buffer_size(problem.weights.nbytes)), "packed": packed},

@@ -75,7 +75,7 @@ class Trial:
 
 
 def _made_up(info: TensorInfo, random: np.random.Generator) -> NDArray[Any]:
-    """Small integers, whose sums are exact in any order. Levels fill their range instead."""
+    """Small integers, whose sums are exact in any order. Quantised ones fill their range."""
     if info.quantization and info.dtype.itemsize == 1:
         return random.integers(256, size=info.shape, dtype=np.uint8).view(info.dtype)
     lowest = 0 if info.dtype.kind == "u" else -3

@@ -1,5 +1,5 @@
 // Winograd's F(4 × 4, 3 × 3) computes a block of 4 × 4 outputs, one dilation apart, from 6 × 6
-// inputs. Both are turned into values at 36 points, where convolving is multiplying. Along each
+// inputs. Both are transformed to values at 36 points, where convolving is multiplying. Along each
 // axis the points are 0, 1, -1, 2, -2 and infinity.
 //
 // Layout:  values are [image][plane][block down][block across][point][quad of channels].

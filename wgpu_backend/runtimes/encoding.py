@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from itertools import groupby
 from typing import Any
 
-from .commands import Clear, Command, Copy, Dispatch, Handle, Resolve, Timed
+from ..commands import Clear, Command, Copy, Dispatch, Handle, Resolve, Timed
 
 
 def encode(encoder: Handle, commands: Iterable[Command]) -> None:

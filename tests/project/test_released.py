@@ -25,7 +25,7 @@ def test_every_call_that_could_be_made_still_can():
         for position, (parameter, kind, default) in enumerate(released):
             _, own_kind, own_default = current.pop(parameter)
             assert own_kind == kind, (name, parameter)
-            assert default in (None, own_default), (name, parameter)
+            assert default == own_default, (name, parameter)
             assert kind == "KEYWORD_ONLY" or today[name][position][0] == parameter, name
         assert all(default is not None for _, _, default in current.values()), name
 
@@ -94,3 +94,4 @@ def test_profiles_keep_the_operators_names(device):
     assert [run.name for run in profile.operators] == [
         *("Mine", "Pad", "DirectConv3d", "Quantize", "Dequantize", "PRelu", "Pool2d", "MatMul")
     ]
+    assert [run.steps[0].name for run in profile.operators[3:5]] == ["quantize"] * 2

@@ -17,12 +17,13 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
-from . import connection, fork, internals
-from .adapter import OPTIONAL_FEATURES, Adapter, Kind
-from .commands import Handle, Purpose
+from .. import fork, internals
+from ..adapter import OPTIONAL_FEATURES, Adapter, Kind
+from ..commands import Handle, Purpose
+from ..errors import DeviceError, DeviceLostError, OutOfMemoryError
+from ..interrupts import holding_back_interrupts
+from . import connection
 from .connection import LOST, OUT_OF_MEMORY
-from .errors import DeviceError, DeviceLostError, OutOfMemoryError
-from .interrupts import holding_back_interrupts
 
 _KINDS: dict[str, Kind] = {
     "DiscreteGPU": "discrete",

@@ -1,5 +1,8 @@
 """The life of an operator: configure, run, replace."""
 
+import pickle
+import typing
+
 import numpy as np
 import pytest
 
@@ -157,6 +160,8 @@ def test_bad_replacement_changes_nothing(name, value, cause):
 @pytest.mark.quick
 def test_arguments_that_an_operator_lacks_are_type_errors():
     info = ops.TensorInfo(SRC.shape, SRC.dtype)
+    assert pickle.loads(pickle.dumps(ops.Pad.run)) is ops.Pad.run
+    assert [*typing.get_type_hints(ops.Pad.run)] == ["src", "dst", "return"]
     assert ops.Softmax.validate(info=ops.SoftmaxInfo(0), src=info)
     for call in (
         lambda: ops.Softmax().run(weights=None),

@@ -7,13 +7,15 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
+from .. import internals
+from ..adapter import Adapter, MatrixShape
+from ..commands import Handle, Purpose
+from ..errors import DeviceError, DeviceLostError, OutOfMemoryError
+from ..interrupts import holding_back_interrupts
+
 # Both libraries claim one logger, and wgpu cannot be imported once the other has it.
-from . import desktop, internals, native  # noqa: F401
-from .adapter import Adapter, MatrixShape
-from .commands import Handle, Purpose
+from . import desktop, native  # noqa: F401
 from .connection import LOST
-from .errors import DeviceError, DeviceLostError, OutOfMemoryError
-from .interrupts import holding_back_interrupts
 
 try:
     wgpudawn = internals.import_runtime("wgpudawn")

@@ -2,9 +2,10 @@
 
 import time
 
-from . import desktop, internals
-from .adapter import Adapter
-from .commands import Handle
+from .. import internals
+from ..adapter import Adapter
+from ..commands import Handle
+from . import desktop
 
 wgpu = internals.import_runtime("wgpu")
 

@@ -13,11 +13,11 @@ import numpy as np
 from numpy.typing import NDArray
 from pyodide.ffi import JsException, can_run_sync, run_sync, to_js
 
+from ..adapter import OPTIONAL_FEATURES, Adapter
+from ..commands import BufferRange, Handle, Purpose
+from ..errors import DeviceError, DeviceLostError, OutOfMemoryError
 from . import connection
-from .adapter import OPTIONAL_FEATURES, Adapter
-from .commands import BufferRange, Handle, Purpose
 from .connection import FAILED_SUBMISSION, LOST, MAP_READ, MAP_WRITE, OUT_OF_MEMORY
-from .errors import DeviceError, DeviceLostError, OutOfMemoryError
 
 _FEATURE_NAMES = {name: name for name in OPTIONAL_FEATURES} | {"subgroup": "subgroups"}
 # A failed allocation makes the calls after it invalid, so its error is the one to tell.

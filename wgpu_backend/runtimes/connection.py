@@ -7,9 +7,9 @@ from contextlib import AbstractContextManager, contextmanager
 import numpy as np
 from numpy.typing import NDArray
 
-from .commands import Access, BufferRange, Command, Handle, Pipeline, Purpose
+from ..commands import Access, BufferRange, Command, Handle, Pipeline, Purpose
+from ..errors import DeviceLostError
 from .encoding import encode
-from .errors import DeviceLostError
 
 # WebGPU's flags.
 MAP_READ, MAP_WRITE, COPY_SRC, COPY_DST = 0x1, 0x2, 0x4, 0x8

@@ -2,6 +2,7 @@
 
 import inspect
 import itertools
+import math
 import os
 from unittest import mock
 
@@ -235,6 +236,39 @@ def test_slabs_follow_the_chunks(small, chunks):
         for part, chunk in zip(box, chunks, strict=True):
             is_within_a_chunk = part.start // chunk == (part.stop - 1) // chunk
             assert part.start % chunk == 0 or is_within_a_chunk
+
+
+@pytest.mark.parametrize(
+    ("call", "chunks", "passes"),
+    [
+        (lambda src, on: ops.argmax(src, -1, dtype="u1", device=on), (8, 8, 2), 1),
+        (lambda src, on: ops.permute(src, (1, 2, 0), device=on), (8, 8, 2), 1),
+        (lambda src, on: ops.mean(src, 0, device=on), (1, 40, 2), 5),
+    ],
+)
+def test_layers_decode_a_chunk_as_seldom_as_a_buffer_allows(small, call, chunks, passes):
+    src = Stored(random(48, 40, 2), chunks)
+    call(src, small)
+    touched = sum(
+        math.prod(
+            len({n // step for n in range(size)[part]})
+            for size, step, part in zip(src.shape, chunks, box, strict=True)
+        )
+        for box in src.reads
+    )
+    assert touched <= passes * math.prod(src.shape) // math.prod(chunks)
+
+
+def test_many_arrays_are_joined_whole(small):
+    frames = [Stored(random(1, 8, 8, seed=seed)) for seed in range(100)]
+    assert_same_bits(ops.cat(frames, device=small), np.concatenate([f.array for f in frames]))
+    assert {sum(frame.array[box].size > 0 for box in frame.reads) for frame in frames} == {1}
+
+
+def test_large_weights_alone_do_not_change_the_layer_that_the_tuner_knows(device):
+    with mock.patch("wgpu_ops.host.evaluate.slab_bytes", return_value=999), device.profile() as run:
+        ops.conv2d(random(1, 4, 4, 8), random(3, 3, 8, 8), stride=2)
+    assert run.operators[0].shapes.startswith("float32[1,4,4,8]")
 
 
 def test_large_chunks_are_read_one_at_a_time(monkeypatch):

@@ -127,7 +127,7 @@ def test_a_device_closed_under_other_threads():
 
 def test_a_device_closed_by_a_signal_handler_during_a_submission():
     survives("""
-        from wgpu_backend import connection
+        from wgpu_backend.runtimes import connection
         conv, encode = layer(), connection.encode
         conv.run().numpy()
         signal.signal(signal.SIGTERM, lambda *_: device.close())

@@ -1,4 +1,4 @@
-"""Scatter in one call, with NumPy's conveniences."""
+"""Scatter as a class, and as a function with NumPy's conveniences."""
 
 import functools
 from collections.abc import Sequence
@@ -13,6 +13,7 @@ from ..core.arrays import converted, is_untyped
 from ..core.checks import flag, speaking_for
 from ..core.device import Device
 from ..core.op import Checker, Op
+from ..core.operator import Operand, Operator
 from ..core.tensor import Tensor, tensors_among
 from ..core.tensor_info import Infos, TensorInfo
 from ..host.call import call
@@ -23,6 +24,28 @@ from .check import ScatterInfo, check_scatter
 from .indices import StackedAxes, read_indices, refuse_out_of_range
 from .problem import ScatterProblem
 from .stream import ScatterStream
+
+
+class Scatter(Operator, checker=check_scatter):
+    """Applies updates to the blocks of a tensor that index tuples select: ACL's `CLScatter`.
+
+    `indices` is (B..., K), or (B,) for K = 1, and `updates` is (B...) + dst.shape[K:], or a scalar.
+    The result is that of applying them one after another. Tuples out of range are skipped.
+    `dst` may be `src`. See `ScatterInfo`.
+    """
+
+    _reads_dst = True
+
+    def configure(
+        self,
+        src: Operand | None,
+        updates: Operand,
+        indices: Operand,
+        dst: Operand | None = None,
+        info: ScatterInfo | None = None,
+    ) -> None:
+        """Plan and compile once, and bind the Tensors. A `dst` of None is inferred from `src`."""
+        self._configure(locals())
 
 
 def scatter(
@@ -85,7 +108,7 @@ def _run(call: Call, info: ScatterInfo, skip_invalid: bool) -> Any:
         check_apart(call.out, "indices", axis)
     tensors = tensors_among({**call.inputs, "out": call.out})
     can_stream = op.dst.nbytes > 0 and tensors.keys() <= {"src", "out"}
-    in_parts = can_stream and (call.progress or call.is_large)
+    in_parts = can_stream and (call.progress or call.is_large(op.tensors))
     if not in_parts:
         op.check_size(call.device)
     elif not tensors and call.out is None:

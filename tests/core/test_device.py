@@ -86,7 +86,7 @@ assert ops.DirectConv2d.validate(info, info) and "wgpu" not in sys.modules
 
 @pytest.mark.quick
 def test_only_one_module_imports_wgpu():
-    sources = [*ROOT.glob("ops/**/*.py"), *ROOT.glob("wgpu_backend/*.py")]
+    sources = [*ROOT.glob("ops/**/*.py"), *ROOT.glob("wgpu_backend/**/*.py")]
     statements = ("import wgpu\n", "import wgpu.", "from wgpu ", "from wgpu.", 'runtime("wgpu")')
     importers = {path.name for path in sources if any(s in path.read_text() for s in statements)}
     assert importers == {"native.py", "internals.py"}
@@ -186,7 +186,7 @@ threading.Thread(target=work).start()
 def test_ctrl_c_during_a_submission_loses_no_earlier_call():
     program = """
 import signal, wgpu_ops as ops
-from wgpu_backend import connection
+from wgpu_backend.runtimes import connection
 signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job inherits SIG_IGN.
 tensor = ops.Tensor.from_numpy([1])
 tensor.write([2])
@@ -203,7 +203,7 @@ except KeyboardInterrupt:
 
 def test_a_failed_submission_is_final():
     tensor = ops.Tensor.from_numpy([1], device=ops.Device())
-    failure = mock.patch("wgpu_backend.connection.encode", side_effect=MemoryError)
+    failure = mock.patch("wgpu_backend.runtimes.connection.encode", side_effect=MemoryError)
     with failure, pytest.raises(MemoryError):
         tensor.numpy()
     with pytest.raises(ops.DeviceLostError, match="submission failed"):
@@ -248,7 +248,9 @@ def test_a_loss_is_typed_and_final():
 
 def test_an_interrupted_download_leaves_the_device_usable():
     tensor = ops.Tensor.from_numpy([1, 2], device=ops.Device())
-    interrupt = mock.patch("wgpu_backend.desktop._in_threads", side_effect=KeyboardInterrupt)
+    interrupt = mock.patch(
+        "wgpu_backend.runtimes.desktop._in_threads", side_effect=KeyboardInterrupt
+    )
     with interrupt, pytest.raises(KeyboardInterrupt):
         tensor.numpy()
     assert tensor.numpy().tolist() == [1, 2]

@@ -50,7 +50,7 @@ FUSED = [
     ("t = Transpose<perm=[0,1,3,2]>(x) a = MatMul(x, t) y = Relu(a)", ["MatMul"]),
     # What is broadcast would be computed many times, and an epilogue reads only rows of channels.
     ("m = GlobalAveragePool(x) s = Sigmoid(m) y = Mul(x, s)", ["Mean", "Activate", "Arithmetic"]),
-    (f"{CONV} s = Relu(a) y = Mul(s, row)", ["DirectConv2d", "Activate"]),
+    (f"{CONV} s = Relu(a) y = Mul(s, row)", ["DirectConv2d", "Arithmetic"]),
     ("t = Transpose<perm=[0,1,3,2]>(x) a = MatMul(t, x) y = Mul(a, row)", ["MatMul", "Arithmetic"]),
     ("a = Relu(x) s = Softmax(a) y = Add(s, a)", ["Activate", "Softmax", "Arithmetic"]),
 ]
@@ -121,6 +121,37 @@ def test_an_epilogue_in_pieces(head, channels, precision, tmp_path):
         assert_keeps_limits(stage.instance.program.plan, device._manager.limits)
 
 
+@pytest.mark.quick
+def test_a_sum_of_convolutions_holds_one_at_a_time(tmp_path):
+    body = " ".join(f"c{n} = Conv(x, w) s{n + 1} = Add(s{n}, c{n})" for n in range(8))
+    convolutions = nodes_of(saved(tmp_path, f"s0 = Conv(x, w) {body} y = Relu(s8)"))
+    assert [len(op.operands) for op in convolutions] == [0] + [1] * 8
+
+
+def test_a_last_activation_comes_before_the_rounding_to_float16(tmp_path):
+    signature, k = "(float[1,1,1,1] x) => (float[] y)", np.float32([[[[300]]]])
+    path = saved(tmp_path, "a = Conv(x, k) y = LeakyRelu(a)", signature, k=k)
+    assert ops.Model.load(path, precision="float16")([[[[-1000]]]]).item() == -3000
+
+
+@pytest.mark.driver
+@pytest.mark.parametrize(
+    ("body", "expected"),
+    [
+        ("a = Add(x, k) y = Sub(a, k)", [0, 2, -2, 2**30, np.inf]),
+        ("a = Add(x, k) n = Neg(k) y = Add(a, n)", [0, 2, -2, 2**30, np.inf]),
+        ("y = Sub(x, x)", [0, 0, 0, 0, np.nan]),
+        ("s = Relu(x) t = Relu(x) y = Sub(s, t)", [0, 0, 0, 0, np.nan]),
+        ("a = Add(x, half) e = Sub(a, x) y = Mul(e, x)", [0.125, 0.875, -1.125, 0, np.nan]),
+    ],
+)
+def test_no_compiler_cancels_what_merged_nodes_would_round(body, expected, tmp_path):
+    signature, k = "(float[5] x) => (float[] y)", np.float32(1.5 * 2**23)
+    model = ops.Model.load(saved(tmp_path, body, signature, k=k))
+    np.testing.assert_array_equal(model([0.25, 1.75, -2.25, 2**30, np.inf]), expected)
+    assert len(stages_of(model)) == 1
+
+
 def long_sum(tmp_path, head, terms):
     """Adds so many different tensors to what `head` makes."""
     body = " ".join(f"s{n + 1} = Add(s{n}, k{n})" for n in range(terms))
@@ -137,7 +168,7 @@ def long_sum(tmp_path, head, terms):
         ("a = Neg(x)", 20, 8, [7, 7, 7, 3]),
         ("a = Neg(x)", 20, 22, [21]),
         (CONV, 3, 8, [6]),
-        (CONV, 4, 8, [3, 5]),
+        (CONV, 4, 8, [6, 2]),
         (CONV, 4, 9, [7]),
     ],
 )
@@ -157,7 +188,7 @@ def test_a_cut_chain_runs_within_the_limit(tmp_path):
 def test_a_very_long_chain_stays_quick_to_compile(tmp_path):
     body = " ".join(f"s{n + 1} = Tanh(s{n})" for n in range(600))
     conv, *rest = nodes_of(saved(tmp_path, f"{CONV} s0 = Relu(a) {body} y = Relu(s600)"))
-    assert (len(conv.epilogue.terms), len(rest)) == (1, 3)
+    assert (len(conv.epilogue.terms), len(rest)) == (40, 3)
 
 
 @pytest.mark.parametrize("seed", range(12))

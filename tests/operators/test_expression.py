@@ -32,6 +32,7 @@ REFERENCES = {
     "is_finite": np.isfinite,
     "where": np.where,
     "to_float": np.float32,
+    "rounded": np.positive,
 }
 # Those of `div`, softmax, the norms, `quantize` and the activations, and the one below.
 TESTED_ELSEWHERE = {"div", "exp_of_negative", "rsqrt", "quantize", "to_integer", *DEFAULTS}

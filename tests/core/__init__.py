@@ -1,0 +1,1 @@
+"""Devices, tensors, the operators' shell and the profiler."""

@@ -1,0 +1,1 @@
+"""Graphs, ONNX models, and the command that runs one on files."""

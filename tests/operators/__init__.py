@@ -1,0 +1,1 @@
+"""The other operators, and large arrays through all of them."""

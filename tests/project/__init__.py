@@ -1,0 +1,1 @@
+"""Docs, examples, packaging, the benchmark, and what has been released."""

@@ -1,0 +1,1 @@
+"""One module for each implementation of WebGPU, and what they share."""
