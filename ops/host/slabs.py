@@ -81,6 +81,14 @@ class _Footprint:
         self._op, self._inputs, self._device, self._infos = op, inputs, device, divisible(op)
         for name in op.inputs.keys() - self._infos.keys():
             check_fits(name, op.inputs[name], device)
+        # What stays on the device if every slab needs it whole, and so costs a slab nothing: a
+        # Tensor, or a further operand of moderate size, such as a product's right-hand matrix.
+        moderate = within_buffer(2 * slab_bytes(device), device)
+        self._resident = {
+            name
+            for position, (name, source) in enumerate(inputs.items())
+            if isinstance(source, Tensor) or (position and op.inputs[name].nbytes <= moderate)
+        }
 
     def typical(self, slab: Shape) -> dict[str, int]:
         return self._bytes(self._in_the_middle(slab))
@@ -130,9 +138,8 @@ class _Footprint:
         return {name: tensors[name].shape for name in self._infos}
 
     def _bytes(self, shapes: Mapping[str, Shape]) -> dict[str, int]:
-        """A Tensor that is needed whole costs nothing."""
         return {
             name: math.prod(shape) * self._infos[name].dtype.itemsize
             for name, shape in shapes.items()
-            if not isinstance(self._inputs.get(name), Tensor) or shape != self._infos[name].shape
+            if name not in self._resident or shape != self._infos[name].shape
         }

@@ -356,6 +356,21 @@ def test_what_all_slabs_share_goes_up_once_and_a_tensor_stays_up(small):
         np.testing.assert_allclose(actual, rows @ weight.T, atol=1e-5)
 
 
+def test_a_matrix_of_two_slabs_goes_up_once(device):
+    rows, matrix = random(200, 64), random(64, 64)
+    with (
+        mock.patch("wgpu_ops.host.evaluate.slab_bytes", return_value=matrix.nbytes // 2),
+        mock.patch("wgpu_ops.host.slabs.slab_bytes", return_value=matrix.nbytes // 2),
+        mock.patch("wgpu_ops.host.slabs.ROOMY_BYTES", 0),
+        mock.patch.object(Storage, "write", autospec=True, side_effect=Storage.write) as write,
+    ):
+        actual = ops.matmul(rows, matrix)
+    sizes = [len(call.args[1]) for call in write.call_args_list]
+    assert len(sizes) > 2
+    assert sum(sizes) == rows.nbytes + matrix.nbytes
+    np.testing.assert_allclose(actual, rows @ matrix, atol=1e-4)
+
+
 def test_slabs_fit_where_the_middle_one_reads_nothing(small):
     src = random(1, 1, 9000, 1)
     actual = ops.conv2d(src, [[[[1]]]], stride=9, padding=[(0, 0), (0, 18000)], device=small)
