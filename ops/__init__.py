@@ -1,6 +1,7 @@
 """Arm Compute Library's GPU operators as WGSL compute shaders. Only the names here are public."""
 
 from wgpu_backend.adapter import Adapter
+from wgpu_backend.discovery import adapters
 from wgpu_backend.errors import (
     DeviceError,
     DeviceLostError,
@@ -8,7 +9,6 @@ from wgpu_backend.errors import (
     OutOfMemoryError,
     ValidationError,
 )
-from wgpu_backend.manager import adapters
 
 from .conv.correlate import correlate
 from .conv.functions import conv2d, conv3d, conv_transpose2d, conv_transpose3d

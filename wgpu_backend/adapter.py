@@ -1,5 +1,6 @@
 """What an adapter is, and which one to use."""
 
+import os
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -17,6 +18,8 @@ KINDS_BEST_FIRST: tuple[Kind, ...] = ("discrete", "integrated", "unknown", "soft
 OPTIONAL_FEATURES = frozenset(
     {"shader-f16", "shader-float32-atomic", "subgroup", "subgroup-matrix", "timestamp-query"}
 )
+
+ADAPTER_VARIABLE = "WGPU_OPS_ADAPTER"
 
 _INSTALL_ADVICE = {
     "darwin": "wgpu needs Metal, which some virtual machines lack.",
@@ -74,15 +77,23 @@ def rank(adapter: Adapter) -> tuple[bool, bool, int]:
     )
 
 
-def choose_adapter(adapters: Sequence[Adapter], wanted: object, runtime: str = "wgpu") -> int:
-    """Return the index of `wanted`: an index, part of a name, an adapter, or None for the first."""
+def choose_adapter(adapters: Sequence[Adapter], wanted: object, runtime: str) -> int | None:
+    """Return the index of `wanted`, which is an index, part of a name or an adapter.
+
+    None stands for `WGPU_OPS_ADAPTER`, and is returned if that names none either.
+    """
     if not adapters:
         advice = _INSTALL_ADVICE.get(sys.platform, _LINUX_ADVICE)
         if runtime == "dawn":
             advice += " Dawn needs a newer lavapipe than Debian 12 has: try the runtime 'wgpu'."
         raise DeviceError(f"No GPU or software adapter was found. {advice}")
+    origin = ""
     if wanted is None:
-        return 0
+        if not (named := os.environ.get(ADAPTER_VARIABLE, "").strip()):
+            return None
+        # A larger number is part of a name, such as 4090.
+        wanted = {str(index): index for index in range(len(adapters))}.get(named, named)
+        origin = f" (from --adapter or {ADAPTER_VARIABLE})"
     if isinstance(wanted, str):
         matches = [wanted.casefold() in str(adapter).casefold() for adapter in adapters]
     elif isinstance(wanted, Adapter):
@@ -95,7 +106,7 @@ def choose_adapter(adapters: Sequence[Adapter], wanted: object, runtime: str = "
         )
     if not any(matches):
         listing = "; ".join(f"{index}: {adapter}" for index, adapter in enumerate(adapters))
-        raise DeviceError(f"No adapter matches {wanted!r}. The adapters are {listing}.")
+        raise DeviceError(f"No adapter matches {wanted!r}{origin}. The adapters are {listing}.")
     return matches.index(True)
 
 

@@ -2,70 +2,28 @@
 
 from __future__ import annotations
 
-import functools
-import importlib
-import logging
-import os
 import sys
 import threading
 from collections.abc import Iterable, Mapping
 from contextlib import AbstractContextManager, nullcontext, suppress
-from types import ModuleType
 
 import numpy as np
 from numpy.typing import NDArray
 
 from . import fork, internals
-from .adapter import Adapter, choose_adapter, choose_features, rank
+from .adapter import ADAPTER_VARIABLE
 from .cache import Cache
 from .commands import Access, BufferRange, Command, Handle, Pipeline
-from .errors import DeviceError, DeviceLostError, ValidationError
-from .limits import buffer_size, choose_limits
+from .discovery import open_device
+from .errors import DeviceError, DeviceLostError, OutOfMemoryError
+from .limits import buffer_size
 from .memory import Buffer, Pool
 from .queue import Queue
-from .runtimes.connection import CLOSED, Connection
+from .runtimes.connection import CLOSED
 from .transfer import Transfers
 
 MAX_PIPELINES = 256
 MAX_BIND_GROUPS = 1024
-
-# Re-entrant, because in a browser the one thread runs other tasks during a wait.
-_discovery_lock = threading.RLock()
-
-
-def adapters(runtime: str | None = None) -> list[Adapter]:
-    """Return the adapters of this machine, best first, as `Device` with this `runtime` has them."""
-    fork.refuse_child()
-    with _discovery_lock:
-        return [adapter for adapter, _ in _discover(choose_runtime(runtime))]
-
-
-def choose_runtime(wanted: object) -> str:
-    known = ["browser"] if sys.platform == "emscripten" else ["wgpu", "dawn"]
-    origin = "runtime"
-    if wanted is None:
-        origin, wanted = "WGPU_OPS_RUNTIME", os.environ.get("WGPU_OPS_RUNTIME") or known[0]
-    if not isinstance(wanted, str) or wanted not in known:
-        raise ValidationError(f"{origin} is {wanted!r}; expected {' or '.join(map(repr, known))}.")
-    return wanted
-
-
-@functools.cache
-def _discover(runtime: str) -> list[tuple[Adapter, Handle]]:
-    return sorted(_module_of(runtime).discover(), key=lambda found: rank(found[0]))
-
-
-def _module_of(runtime: str) -> ModuleType:
-    """Imported late: validating needs no runtime, and they are slow to import."""
-    name = "native" if runtime == "wgpu" else runtime
-    return importlib.import_module(f".runtimes.{name}", __package__)
-
-
-@functools.cache
-def _warn_once_of_software(name: str) -> None:
-    logging.getLogger("wgpu_ops").warning(
-        "wgpu-ops found no GPU and is using the software adapter %s: correct, but slow.", name
-    )
 
 
 class DeviceManager:
@@ -78,18 +36,10 @@ class DeviceManager:
         features: Iterable[str] | None = None,
         runtime: str | None = None,
     ) -> None:
-        if runtime is None and isinstance(adapter, Adapter):
-            runtime = adapter.runtime
-        runtime = choose_runtime(runtime)
-        index = choose_adapter(adapters(runtime), adapter, runtime)
-        self.adapter, handle = _discover(runtime)[index]
-        self.limits = choose_limits(self.adapter, limits)
-        self.features = choose_features(self.adapter, features)
-        if adapter is None and self.adapter.kind == "software":
-            _warn_once_of_software(self.adapter.name)
-
+        self.adapter, self.limits, self.features, self.connection = open_device(
+            adapter, limits, features, runtime
+        )
         self._lock, self._in_call = threading.RLock(), threading.Lock()
-        self.connection: Connection = _module_of(runtime).Connection(handle, self.features)
         self._queue = Queue(self.connection, self.limits, self.adapter.kind)
         self._pipelines: Cache[str, Pipeline] = Cache(MAX_PIPELINES)
         bind_groups: Cache[tuple[Handle, tuple[BufferRange, ...]], Handle] = Cache(MAX_BIND_GROUPS)
@@ -147,9 +97,18 @@ class DeviceManager:
 
     def pipeline(self, label: str, source: str, accesses: tuple[Access, ...]) -> Pipeline:
         with self.lock, self._alone():
-            return self._pipelines.get(
-                source, lambda: self.connection.create_pipeline(label, source, accesses)
-            )
+            try:
+                return self._pipelines.get(
+                    source, lambda: self.connection.create_pipeline(label, source, accesses)
+                )
+            except (DeviceLostError, OutOfMemoryError):
+                raise
+            except DeviceError as error:
+                raise DeviceError(
+                    f"{self.adapter} could not compile the kernel {label}. Update its driver, or "
+                    f"try Device(features=[]), or set {ADAPTER_VARIABLE} to another adapter of "
+                    f"`wgpu-ops info`. Please report this, with the compiler's message: {error}"
+                ) from error
 
     def bind_group(self, layout: Handle, ranges: tuple[BufferRange, ...]) -> Handle:
         with self.lock, self._alone():

@@ -1,9 +1,11 @@
 """The `wgpu-ops` command."""
 
 import argparse
+import os
 import sys
 from collections.abc import Sequence
 
+from wgpu_backend.adapter import ADAPTER_VARIABLE
 from wgpu_backend.errors import Error
 
 from .. import __version__
@@ -26,8 +28,12 @@ def main(arguments: Sequence[str] | None = None) -> None:
     tuner.add_argument("script", nargs="?", help="by default, the benchmark's layers are tuned")
     tuner.add_argument("arguments", nargs=argparse.REMAINDER, help="for the script")
     tuner.set_defaults(command=run_tuner)
-    run.declare(commands.add_parser("run", help="run an ONNX model on a file"))
+    run.declare(runner := commands.add_parser("run", help="run an ONNX model on a file"))
+    for command in bench, tuner, runner:
+        command.add_argument("--adapter", help="a number or part of a name from `wgpu-ops info`")
     options = vars(parser.parse_args(run.joined(sys.argv[1:] if arguments is None else arguments)))
+    if adapter := options.pop("adapter", None):
+        os.environ[ADAPTER_VARIABLE] = adapter  # so that a tuned script's devices follow it too
     try:
         options.pop("command")(**options)
     except Error as error:

@@ -3,15 +3,15 @@
 import sys
 
 from wgpu_backend.adapter import choose_adapter
+from wgpu_backend.discovery import adapters, choose_runtime
 from wgpu_backend.limits import choose_limits
-from wgpu_backend.manager import adapters, choose_runtime
 
 from .. import __version__
 
 
 def print_info() -> None:
     found = adapters()
-    default = choose_adapter(found, None, choose_runtime(None))
+    default = choose_adapter(found, None, choose_runtime(None)) or 0
     lines = [f"wgpu-ops {__version__}"]
     for index, adapter in enumerate(found):
         limits = choose_limits(adapter, None).by_name()

@@ -33,8 +33,9 @@ class Device:
     """An open GPU. Tensors live on one device, and its calls take effect in program order.
 
     Args:
-        adapter: An index into `adapters()` or part of a name. The default is the best real GPU,
-            or else a software adapter, with one logged warning.
+        adapter: An index into `adapters()` or part of a name. The default is
+            `WGPU_OPS_ADAPTER`, or else the best GPU that opens, or else a software adapter, with
+            one logged warning.
         limits: Lowers what plans may use, by wgpu's names: `{"max-buffer-size": 2**28}`.
         features: The optional features to use. The default is all that help; `[]` is none.
             Matrix units need "subgroup-matrix", "subgroup" and "shader-f16" together.

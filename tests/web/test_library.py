@@ -57,10 +57,10 @@ def test_a_call_that_cannot_wait_says_why_and_harms_nothing(python):
 def test_overlapping_first_calls_share_one_device(python):
     devices = python("""
 import asyncio, wgpu_ops as ops
-from wgpu_backend import manager
+from wgpu_backend import discovery
 async def first_call():
     return ops.Tensor.from_numpy([1]).device
-ops.default_device().close(), manager._discover.cache_clear()
+ops.default_device().close(), discovery._discover.cache_clear()
 len(set(await asyncio.gather(first_call(), first_call())))
 """)
     assert devices == 1
