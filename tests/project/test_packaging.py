@@ -33,7 +33,8 @@ def test_installed_copy_runs(source, tmp_path):
 
     requirement = f"git+{ROOT.as_uri()}"
     if source == "wheel":
-        built = run_python("-m", "build", "--outdir", tmp_path, ROOT)
+        # setuptools would warn of that variable, whatever it builds.
+        built = run_python("-m", "build", "--outdir", tmp_path, ROOT, PYTHONDONTWRITEBYTECODE=None)
         assert built.returncode == 0, built.stderr
         assert not re.search(r"Warning|warning:", built.stdout + built.stderr)
         (requirement,) = tmp_path.glob("*.whl")
