@@ -99,11 +99,13 @@ def check_targets(targets: Sequence[Path], sources: Sequence[Path]) -> None:
         if kind_of(path) == "image" and path.suffix.lower() not in images.OUTPUT_SUFFIXES:
             raise ValidationError(f"{path} must end in .npy, .nii, .nii.gz, .png, .tif or .tiff.")
         try:
-            is_file_name = path.parent.is_dir() and not path.is_dir()
+            if not path.parent.is_dir() or path.is_dir():
+                raise ValidationError(f"{path} must name a file in a folder that exists.")
+            # Only trying shows which names a file system takes.
+            with tempfile.TemporaryDirectory(dir=path.parent) as folder:
+                Path(folder, path.name).touch()
         except OSError as error:
             raise ValidationError(f"{path} cannot be written: {error.strerror}.") from None
-        if not is_file_name:
-            raise ValidationError(f"{path} must name a file in a folder that exists.")
         if path.resolve() in taken:
             raise ValidationError(f"{path} is already an input or an output. Choose another name.")
         taken.add(path.resolve())

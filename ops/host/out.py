@@ -1,5 +1,6 @@
 """The contract of `out=`."""
 
+import os
 from pathlib import Path
 from typing import Any
 
@@ -69,6 +70,15 @@ def _map_one_file(one: Any, other: Any) -> bool:
 
 def _are_one_file(one: str, other: str) -> bool:
     try:
-        return one == other or Path(one).samefile(other)
+        return one == other or _identity(Path(one)) == _identity(Path(other))
     except OSError:  # They are addresses, or the files are deleted.
         return False
+
+
+def _identity(path: Path) -> object:
+    """`samefile` would take all files for one where their inodes are 0, as on WebDAV."""
+    status = path.stat()
+    if status.st_ino == 0 and path.is_file():
+        with path.open("rb") as file:  # Windows may tell it only of a file that is open.
+            status = os.fstat(file.fileno())
+    return (status.st_dev, status.st_ino) if status.st_ino else path.resolve()

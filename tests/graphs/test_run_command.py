@@ -1,6 +1,7 @@
 """`wgpu-ops run`."""
 
 import gzip
+import os
 import struct
 import zlib
 from pathlib import Path
@@ -17,6 +18,7 @@ from wgpu_ops.cli import main
 
 AFFINE = np.array([[0, -2, 0, 9], [1, 0, 0, -4], [0, 0, 3, 1], [0, 0, 0, 1.0]])
 CT = (random(9, 8, 7) * 500).astype("i2")
+NAME_TOO_LONG = "" if os.name == "nt" else "File name too long"  # Windows has several wordings.
 PHOTO = random_bits((6, 9, 3), "u1")
 
 
@@ -140,7 +142,7 @@ def test_several_inputs_and_outputs_go_by_name():
         ("keras.onnx photo.npy -o out.png", "channels last"),
         ("wide-keras.onnx wide.npy -o out.npy --argmax", "channels on axis 1"),
         ("pair.onnx a=ct.nii.gz b=moved.nii -o out.nii --scale none", "different affines"),
-        (f"grey.onnx list.npy -o {'n' * 300}.npy", "too long"),
+        (f"grey.onnx list.npy -o {'n' * 300}.npy", f"cannot be written: {NAME_TOO_LONG}"),
         ("colour.onnx clear.png -o out.npy --scale none", "transparent"),
         ("grey.onnx doubles.npy -o out.npy", "is float64"),
         ("grey.onnx doubles.npy -o out.npy --scale minmax", "not all equal"),

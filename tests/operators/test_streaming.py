@@ -4,6 +4,7 @@ import inspect
 import itertools
 import math
 import os
+from pathlib import Path
 from unittest import mock
 
 import numpy as np
@@ -20,6 +21,7 @@ from tests.pad_cases import MODES, SCIPY_MODES, numpy_pad
 from tests.scatter_cases import FUNCTIONS, one_after_another, random_indices, values
 from tests.support import assert_same_bits, random, random_bits, run_python, spying_on
 from wgpu_ops.core.tensor import Storage
+from wgpu_ops.host.out import check_apart
 from wgpu_ops.padding.windows import padded_window
 
 BUFFER = 4096
@@ -201,6 +203,25 @@ def test_out_may_not_be_the_same_file_under_any_name(tmp_path, monkeypatch):
     with pytest.raises(ops.ValidationError, match="read-only"):
         CALLS["pad"](IMAGE, out=zarr.open_array("a.zarr", mode="r"))
     assert CALLS["pad"](zarr.zeros(IMAGE.shape, dtype="f4"), out=in_memory) is in_memory
+
+
+def test_files_without_inodes_are_told_apart_by_their_paths(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    src, out, again = STORES["memmap"]("a.npy"), STORES["memmap"]("b.npy"), np.load("a.npy", "r+")
+    again.filename = "./a.npy"
+
+    def without_inode(stat):
+        return lambda *given, **options: os.stat_result(
+            (stat(*given, **options)[0], 0, 0, *stat(*given, **options)[3:])
+        )
+
+    with monkeypatch.context() as patch:
+        for name in "stat", "fstat":
+            patch.setattr(os, name, without_inode(getattr(os, name)))
+        assert Path("a.npy").stat().st_ino == 0
+        check_apart(out, "src", src)
+        with pytest.raises(ops.ValidationError, match="shares its memory or file"):
+            check_apart(again, "src", src)
 
 
 def test_out_may_not_be_one_of_a_tuple_of_indices():

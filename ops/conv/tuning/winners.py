@@ -4,11 +4,19 @@ import json
 import logging
 import os
 import re
+import time
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
+from typing import TypeVar
 
 from wgpu_backend.adapter import Adapter
 
 VERSION = 1
+RETRIES = 200 if os.name == "nt" else 0
+SECONDS_BETWEEN_RETRIES = 0.01
+
+Result = TypeVar("Result")
 
 logger = logging.getLogger("wgpu_ops")
 
@@ -41,7 +49,7 @@ class Winners:
 
     def _read(self) -> dict[str, str]:
         try:
-            stored = json.loads(self.path.read_bytes())
+            stored = json.loads(_when_free(self.path.read_bytes))
         except FileNotFoundError:
             return {}
         except RecursionError:
@@ -65,9 +73,18 @@ class Winners:
             try:
                 kernels = self._read()
             except ValueError:
-                self.path.replace(self.path.with_suffix(".old"))
+                _when_free(lambda: self.path.replace(self.path.with_suffix(".old")))
                 kernels = {}
             contents = json.dumps({**self._header, "winners": kernels | {key: kernel}}, indent=1)
             draft = self.path.with_suffix(".new")
             draft.write_text(contents, encoding="utf-8")
-            draft.replace(self.path)
+            _when_free(lambda: draft.replace(self.path))
+
+
+def _when_free(action: Callable[[], Result]) -> Result:
+    """Windows refuses to replace a file that is being read, and to read one being replaced."""
+    for _ in range(RETRIES):
+        with suppress(PermissionError):
+            return action()
+        time.sleep(SECONDS_BETWEEN_RETRIES)
+    return action()
