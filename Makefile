@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo quick test web web-build test-web test-large test-dawn test-models test-everywhere fuzz lint shaders benchmark adapter
+.PHONY: demo quick test web web-build test-web test-windows test-large test-dawn test-models test-everywhere fuzz lint shaders benchmark adapter
 
 # make demo PHOTO=mine.jpg
 demo: .venv/with-examples adapter
@@ -18,6 +18,19 @@ web-build: .venv/with-examples
 test-web: .venv/with-dev adapter web-build
 	@scripts/set-up command chromium
 	$(BIN)/pytest -q tests/web
+
+# Under Wine: every shader through Direct3D's compiler, and the tests that touch files or processes.
+ON_WINDOWS = tests/graphs/test_run_command.py tests/graphs/test_tiffs.py \
+    tests/operators/test_streaming.py tests/conv/test_tuner.py
+test-windows: .windows/ready adapter
+	rm -rf build
+	$(BIN)/pip install --quiet --no-deps --no-compile --upgrade --target .windows/python/Lib/site-packages .
+	$(BIN)/pytest -q tests/platforms/test_direct3d.py
+	GALLIVM_PERF=$(GALLIVM_PERF) scripts/windows-python -m pytest -q $(ON_WINDOWS)
+
+.windows/ready: scripts/set-up-windows .venv/with-dev
+	scripts/set-up-windows .windows $(BIN)/python
+	@touch $@
 
 # No driver is found, so a test that is marked quick by mistake fails.
 quick: .venv/with-dev

@@ -9,6 +9,7 @@ from pathlib import Path
 from unittest import mock
 
 import wgpu_ops as ops
+from benchmarks.workloads.conv import CONVOLUTIONS, NARROW, NEIGHBOURS
 from tests.conv_cases import (
     ALL_FAMILIES,
     FAMILIES,
@@ -25,7 +26,7 @@ from tests.conv_cases import (
 from tests.layer_cases import CASES as LAYERS
 from tests.pad_cases import MODES
 from tests.scatter_cases import DTYPES, FUNCTIONS
-from tests.support import dispatches
+from tests.support import ROOT, dispatches
 from wgpu_backend.limits import Limits
 from wgpu_ops.conv.planning.convolution import plan_convolution
 from wgpu_ops.conv.schemes.split_k import SplitK
@@ -41,6 +42,13 @@ from wgpu_ops.kernels.expression import SIGNATURES, Expression
 from wgpu_ops.layers.quantization import check_dequantize, check_quantize
 from wgpu_ops.scattering.check import check_scatter
 
+KERNELS = {
+    path.relative_to(ROOT / "shaders").as_posix()
+    for path in ROOT.glob("shaders/**/*.wgsl")
+    if "@compute" in path.read_text("utf-8")
+}
+# Planned only with matrix units or float atomics. `make test-dawn` takes the first through Tint.
+NATIVE_KERNELS = {"conv/matrices.wgsl", "scatter/bucket_fill.wgsl", "scatter/bucket_fold.wgsl"}
 SMALL = Target(Limits(max_storage_buffer_binding_size=1024))
 
 
@@ -137,6 +145,33 @@ def expression_plans():
         yield plan_on(tile, replace(op, inputs=op.inputs | operands, epilogue=epilogue), Target())
 
 
+def benchmark_op(layer, fast_math=False):
+    shapes = {
+        "src": (layer.batch, *layer.size, layer.channels),
+        "weights": (*[layer.kernel] * layer.rank, layer.channels // layer.groups, layer.columns),
+    }
+    levels = {}
+    if layer.dtype == "int8":
+        by_channel = ops.Quantization(range(1, layer.columns + 1), axis=-1)
+        levels = {"src": ops.Quantization(1, -2), "weights": by_channel, "dst": ops.Quantization(1)}
+    infos = {n: ops.TensorInfo(shape, layer.dtype, levels.get(n)) for n, shape in shapes.items()}
+    options = {name: getattr(layer, name) for name in ("stride", "padding", "dilation", "groups")}
+    info = ops.ConvInfo(**options, dst_quantization=levels.get("dst"), fast_math=fast_math)
+    return (ops.DirectConv2d if layer.rank == 2 else ops.DirectConv3d)._checker(infos, info)
+
+
+def benchmark_shaders(target):
+    """Those that the built-in rule picks for the benchmark's layers."""
+    target = replace(target, limits=replace(target.limits, max_buffer_size=2**31))
+    layers = [benchmark_op(layer) for layer in (*CONVOLUTIONS, *NEIGHBOURS, *NARROW)]
+    layers += [benchmark_op(layer, fast_math=True) for layer in CONVOLUTIONS]
+    return shaders_of(op.plan_for(target) for op in layers)
+
+
+def shaders_of(plans):
+    return [*dict.fromkeys(step.shader for plan in plans for step in dispatches(plan))]
+
+
 def variants(features):
     plans = [
         *convolution_plans(features),
@@ -146,7 +181,7 @@ def variants(features):
         *layer_plans(),
         *expression_plans(),
     ]
-    return [*dict.fromkeys(step.shader for plan in plans for step in dispatches(plan))]
+    return shaders_of(plans)
 
 
 def main(folder):

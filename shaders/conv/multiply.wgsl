@@ -9,7 +9,7 @@ $$ set sums_levels = arithmetic == "dot" and has_weights_zero
 $$ macro declare_sums(rows, quads)
 $$   for row in range(rows)
 $$     for quad in range(quads)
-    var sum_{{ row }}_{{ quad }} = Sums();
+    var sum_{{ row }}_{{ quad }} = Sums(0);
 $$     endfor
 $$     if sums_levels
     var levels_{{ row }} = 0i;

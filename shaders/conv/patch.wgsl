@@ -109,7 +109,7 @@ $$ for load in range(patch.src_loads)
 $$   for part in parts
             lanes_of(next_src_{{ load }}_{{ part }}, src_index + offset_{{ load }}_{{ part }}),
 $$   endfor
-            {{ "Lane(), " * (4 - parts | length * src_width) }}
+            {{ "Lane(0), " * (4 - parts | length * src_width) }}
         );
 $$ endfor
 $$ for load in range(patch.weight_loads)

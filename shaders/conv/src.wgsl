@@ -44,7 +44,7 @@ $$ endif
 
 // What padding reads as: a real zero.
 fn src_padding() -> src_raw {
-    return src_raw({{ "(params.src_zero & 0xffu) * 0x01010101u" if arithmetic in ("integer", "dot") }});
+    return src_raw({{ "(params.src_zero & 0xffu) * 0x01010101u" if arithmetic in ("integer", "dot") else 0 }});
 }
 
 fn lanes_of(raw: src_raw, index: u32) -> Loaded {

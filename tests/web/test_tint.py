@@ -2,8 +2,7 @@
 
 import pytest
 
-from tests.shader_variants import variants
-from tests.support import ROOT
+from tests.shader_variants import KERNELS, NATIVE_KERNELS, variants
 from wgpu_ops.core.templates import render
 
 COMPLAINTS = """async (sources) => {
@@ -16,14 +15,6 @@ COMPLAINTS = """async (sources) => {
     }
     return [...new Set(complaints)];
 }"""
-
-KERNELS = {
-    path.relative_to(ROOT / "shaders").as_posix()
-    for path in ROOT.glob("shaders/**/*.wgsl")
-    if "@compute" in path.read_text("utf-8")
-}
-# Planned only with matrix units or float atomics. `make test-dawn` takes the first through Tint.
-NATIVE_KERNELS = {"conv/matrices.wgsl", "scatter/bucket_fill.wgsl", "scatter/bucket_fold.wgsl"}
 
 
 @pytest.fixture(scope="module")
