@@ -45,6 +45,7 @@ class Timed(NamedTuple):
     command: Untimed
     queries: Handle
     first_query: int
+    marker: Dispatch | None  # For a copy or a clear: what runs before and after it, and is timed.
 
 
 class Resolve(NamedTuple):

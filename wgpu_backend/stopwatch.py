@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import logging
 from typing import TYPE_CHECKING, Generic, NamedTuple, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
-from .commands import Resolve, Timed, Untimed
+from .commands import Copy, Dispatch, Resolve, Timed, Untimed
 from .errors import DeviceError
+from .limits import VECTOR_BYTES
 
 if TYPE_CHECKING:
     from .manager import DeviceManager
@@ -16,10 +19,26 @@ if TYPE_CHECKING:
 COMMANDS_PER_READING = 2048
 TIMESTAMP_BYTES = 8
 
+# Only a pass can write timestamps, and on Metal only one with a dispatch. This one changes nothing,
+# but binds what a copy writes, since Metal may overlap passes that share no buffer.
+_MARKER = """
+@group(0) @binding(0) var<storage, read_write> written: array<u32>;
+
+@compute @workgroup_size(1)
+fn main() {
+    if arrayLength(&written) == 0u {
+        written[0] = 0u;
+    }
+}
+"""
+
 Label = TypeVar("Label")
+Ticks = NDArray[np.int64]
 
 
 class Lap(NamedTuple, Generic[Label]):
+    """Both times are NaN if the driver gave no valid timestamps."""
+
     label: Label
     start: float  # in seconds since the first lap began
     seconds: float
@@ -40,11 +59,13 @@ class Stopwatch(Generic[Label]):
         self._unread: list[Label] = []
         self._laps: list[Lap[Label]] = []
         self._first_tick: int | None = None
+        self._last_tick = 1
 
     def record(self, command: Untimed, work: int, label: Label) -> None:
         if len(self._unread) == COMMANDS_PER_READING:
             self.read()
-        self._manager.record([(Timed(command, self._queries, 2 * len(self._unread)), work)])
+        timed = Timed(command, self._queries, 2 * len(self._unread), self._marker(command))
+        self._manager.record([(timed, work)])
         # Only now: reading a timestamp that was never written would wait for ever.
         self._unread.append(label)
 
@@ -53,13 +74,31 @@ class Stopwatch(Generic[Label]):
         if not self._unread:
             return self._laps
         ticks = np.empty(2 * len(self._unread), np.int64)
+        self._manager.synchronize()  # On Metal, resolving does not wait for the timestamps.
         self._manager.record([(Resolve(self._queries, len(ticks), self._buffer), 0)])
         self._manager.transfers.download(self._buffer, ticks.view(np.uint8))
-        if self._first_tick is None:
-            self._first_tick = int(ticks[0])
-        times = (ticks - self._first_tick) * self._manager.connection.seconds_per_tick()
-        pairs = zip(self._unread, times.reshape(-1, 2).tolist(), strict=True)
-        # WebGPU lets a clock run backwards.
-        laps = [Lap(label, start, max(end - start, 0.0)) for label, (start, end) in pairs]
-        self._laps, self._unread = self._laps + laps, []
+        pairs = zip(self._unread, self._times(*ticks.reshape(-1, 2).T), strict=True)
+        self._laps, self._unread = self._laps + [Lap(label, *times) for label, times in pairs], []
         return self._laps
+
+    def _times(self, starts: Ticks, ends: Ticks) -> list[tuple[float, float]]:
+        # A timestamp that was not written reads as 0, as -1, or as that of the reading before.
+        valid = (self._last_tick <= starts) & (starts <= ends)
+        if not valid.all():
+            logging.getLogger("wgpu_ops").warning(
+                "%s gave no valid times for %d of %d steps. The profile has NaN for them.",
+                *(self._manager.adapter, np.sum(~valid), len(valid)),
+            )
+        if valid.any():
+            self._first_tick = self._first_tick or int(starts[valid].min())
+            self._last_tick = int(ends[valid].max())
+        times = np.where(valid, [starts - (self._first_tick or 0), ends - starts], np.nan)
+        return [*map(tuple, (times.T * self._manager.connection.seconds_per_tick()).tolist())]
+
+    def _marker(self, command: Untimed) -> Dispatch | None:
+        if isinstance(command, Dispatch):
+            return None
+        written = command.destination if isinstance(command, Copy) else command.buffer
+        pipeline = self._manager.pipeline("marker", _MARKER, ("read_write",))
+        bind_group = self._manager.bind_group(pipeline.layout, ((written, 0, VECTOR_BYTES),))
+        return Dispatch(pipeline.handle, bind_group, (1, 1, 1))

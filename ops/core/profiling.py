@@ -1,6 +1,7 @@
 """The GPU's time for each operator and each of its steps."""
 
 import json
+import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
@@ -27,7 +28,7 @@ class Timing:
         name: The operator's, or the kernel's with its tile.
         shapes: The operator's tensors, or the step's grid of workgroups.
         start: Seconds since the profile's first step began.
-        seconds: The GPU's time, without the gaps between steps.
+        seconds: The GPU's time, without the gaps between steps. NaN if the driver gave none.
         flops: Two for each multiply-add of a convolution, in any type. Others have none.
         bytes: Of the operator's tensors, or of the ranges that the step binds.
         steps: An operator's dispatches, copies and clears.
@@ -70,6 +71,7 @@ class Profile:
             for run in self.operators
             for track, timings in enumerate(([run], run.steps))
             for timing in timings
+            if not math.isnan(timing.seconds)
         ]
         Path(path).write_text(json.dumps({"traceEvents": events}), encoding="utf-8")
 
@@ -81,7 +83,7 @@ class Profile:
             rows.append(_row(equal_runs, total))
             steps = (step for run in equal_runs for step in run.steps)
             rows += [_row(equal_steps, total, "  ") for equal_steps in _grouped(steps)]
-        rows.append(("Total", "", str(len(runs)), f"{total * 1e3:.3f}", "", "", ""))
+        rows.append(("Total", "", str(len(runs)), _milliseconds(total), "", "", ""))
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         sides = ["<"] * TEXT_COLUMNS + [">"] * (len(HEADER) - TEXT_COLUMNS)
         line = "  ".join(f"{{:{side}{width}}}" for side, width in zip(sides, widths, strict=True))
@@ -152,17 +154,21 @@ def _row(equals: Sequence[Timing], total: float, indent: str = "") -> Sequence[s
     seconds = sum(timing.seconds for timing in equals)
 
     def rate(amount: int) -> str:
-        return f"{amount / seconds / 1e9:,.1f}" if amount and seconds else ""
+        return f"{amount / seconds / 1e9:,.1f}" if amount and seconds > 0 else ""
 
     return (
         indent + equals[0].name,
         equals[0].shapes,
         str(len(equals)),
-        f"{seconds * 1e3:.3f}",
-        f"{seconds / total:.1%}" if total else "",
+        _milliseconds(seconds),
+        f"{seconds / total:.1%}" if total > 0 else "",
         rate(sum(timing.flops for timing in equals)),
         rate(sum(timing.bytes for timing in equals)),
     )
+
+
+def _milliseconds(seconds: float) -> str:
+    return "?" if math.isnan(seconds) else f"{seconds * 1e3:.3f}"
 
 
 def _event(timing: Timing, track: int) -> dict[str, object]:

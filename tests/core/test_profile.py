@@ -10,7 +10,8 @@ import pytest
 import wgpu_ops as ops
 from tests.support import random, spying_on
 from wgpu_backend import stopwatch
-from wgpu_backend.commands import Timed
+from wgpu_backend.commands import Resolve, Timed
+from wgpu_backend.runtimes import encoding
 
 pytestmark = pytest.mark.driver
 
@@ -96,6 +97,48 @@ def test_more_steps_than_one_set_of_timestamps(device):
             ops.pad(ops.Tensor.from_numpy(np.ones(size, "u1")), 0)
             assert size != 5 or len(profile.operators) == 5
     assert [run.bytes for run in profile.operators] == [*range(2, 22, 2)]
+
+
+def test_passes_have_a_dispatch_and_are_done_before_they_are_resolved(device):
+    """Metal needs both."""
+    with (
+        mock.patch.object(encoding, "_encode_pass", side_effect=encoding._encode_pass) as passes,
+        spying_on("submit") as submit,
+        mock.patch.object(device._manager.connection, "wait") as wait,
+        device.profile(),
+    ):
+        wait.side_effect = lambda: submit.call_args_list.append(mock.call(None, ["waited"]))
+        assert ops.scatter(np.arange(3, dtype="i4"), 5, [1], "add").tolist() == [0, 6, 2]
+        ops.pad(ops.Tensor.from_numpy([1]), 1)
+    assert [len(call.args[1]) for call in passes.call_args_list] == [1] * 4
+    kinds = [type(command) for call in submit.call_args_list for command in call.args[1]]
+    assert kinds[kinds.index(Resolve) - 2 :][:2] == [Timed, str]
+
+
+@pytest.mark.parametrize("spoilt", [(0, 0), (-1, -1), (900, 0), (900, 800), (100, 200)])
+def test_invalid_timestamps_are_shown_as_unknown(device, tmp_path, caplog, spoilt):
+    readings = iter([(100, 200), (*spoilt, 1000, 1300)])
+    tensor = ops.Tensor.from_numpy([1])
+
+    def download(_, data):
+        data.view(np.int64)[:] = next(readings)
+
+    with (
+        mock.patch.object(device._manager.transfers, "download", download),
+        mock.patch.object(device._manager.connection, "seconds_per_tick", return_value=1.0),
+        device.profile() as profile,
+    ):
+        ops.pad(tensor, 1)
+        assert len(profile.operators) == 1
+        ops.pad(tensor, 2), ops.pad(tensor, 3)
+    times = [(run.start, run.seconds) for run in profile.operators]
+    np.testing.assert_array_equal(times, [(0, 100), (np.nan, np.nan), (900, 300)])
+    assert "no valid times for 1 of 2 steps" in caplog.text
+    assert [line.count("?") for line in str(profile).splitlines()] == [0, 0, 0, 1, 1, 0, 0, 1]
+    assert "nan" not in str(profile)
+    profile.save_trace(tmp_path / "trace.json")
+    events = json.loads((tmp_path / "trace.json").read_bytes())["traceEvents"]
+    assert [event["dur"] for event in events] == [1e8, 1e8, 3e8, 3e8]
 
 
 def test_nothing_is_timed_outside_the_block(device):

@@ -37,12 +37,14 @@ def _encode_pass(encoder: Handle, dispatches: Iterable[Any], **options: object) 
 
 
 def _encode_timed(encoder: Handle, timed: Timed) -> None:
-    """Only a pass can write timestamps, so a copy or a clear goes between two empty ones."""
-    before = {"query_set": timed.queries, "beginning_of_pass_write_index": timed.first_query}
-    after = {"query_set": timed.queries, "end_of_pass_write_index": timed.first_query + 1}
-    if isinstance(timed.command, Dispatch):
-        _encode_pass(encoder, [timed.command], timestamp_writes=before | after)
+    def ending_at(query: int) -> dict[str, object]:
+        return {"query_set": timed.queries, "end_of_pass_write_index": query}
+
+    start, end = timed.first_query, timed.first_query + 1
+    if timed.marker is None:
+        both = {"beginning_of_pass_write_index": start, **ending_at(end)}
+        _encode_pass(encoder, [timed.command], timestamp_writes=both)
     else:
-        _encode_pass(encoder, [], timestamp_writes=before)
+        _encode_pass(encoder, [timed.marker], timestamp_writes=ending_at(start))
         encode(encoder, [timed.command])
-        _encode_pass(encoder, [], timestamp_writes=after)
+        _encode_pass(encoder, [timed.marker], timestamp_writes=ending_at(end))
