@@ -19,6 +19,7 @@ OPTIONAL_FEATURES = frozenset(
     {"shader-f16", "shader-float32-atomic", "subgroup", "subgroup-matrix", "timestamp-query"}
 )
 
+NVIDIA = 0x10DE
 ADAPTER_VARIABLE = "WGPU_OPS_ADAPTER"
 
 _INSTALL_ADVICE = {
@@ -63,9 +64,15 @@ class Adapter:
     limits: Mapping[str, int] = field(repr=False, compare=False)
     runtime: str = "wgpu"
     _matrix_shape: MatrixShape | None = field(default=None, repr=False)
+    _vendor: int = field(default=0, repr=False, compare=False)  # Its number on the PCI bus.
 
     def __str__(self) -> str:
         return f"{self.name} ({self.kind}, {self.backend})"
+
+
+def converts_to_nearest(adapter: Adapter) -> bool:
+    """Whether it is known to round to the nearest float16. WGSL lets it truncate, as AMD's do."""
+    return (adapter._vendor, adapter.backend) == (NVIDIA, "Vulkan")
 
 
 def rank(adapter: Adapter) -> tuple[bool, bool, int]:

@@ -46,9 +46,17 @@ class RenderedShader:
 
 
 @functools.lru_cache(MAX_PIPELINES)
-def render(shader: Shader) -> RenderedShader:
-    template = _environment().get_template(shader.template)
-    wgsl = template.render(dict(shader.constants), slot=itertools.count().__next__)
+def render(shader: Shader, converts_to_nearest: bool = False) -> RenderedShader:
+    """`converts_to_nearest` leaves the rounding to float16 to a driver that is known to do it."""
+    wgsl = (
+        _environment()
+        .get_template(shader.template)
+        .render(
+            dict(shader.constants),
+            slot=itertools.count().__next__,
+            converts_to_nearest=converts_to_nearest,
+        )
+    )
     (params,) = _PARAMS.findall(wgsl)
     fields = {
         name: 4 * int(vectors) if vectors else int(lanes or 1)

@@ -2,6 +2,7 @@
     Floats are handed over as f32, and integers and booleans as i32. WGSL has no 8-bit type, and f16 only as a
     feature, so narrow elements are cut out of words. #}
 
+$$ from "common/float16.wgsl" import declare_float16_bits
 $$ set has_f16 = has_f16 | default(false)
 $$ set bits_of = {"int64": 64, "float32": 32, "int32": 32, "float16": 16, "int16": 16, "uint16": 16, "int8": 8, "uint8": 8, "bool": 8}
 
@@ -60,15 +61,26 @@ $$   endif
 
 @group(0) @binding({{ slot() }}) var<storage, read_write> {{ name }}: array<{{ name }}_raw>;
 
+$$   set rounds_by_bits = dtype == "float16" and not converts_to_nearest
+$$   set to_bits = name ~ "_float16_bits"
+$$   if rounds_by_bits
+{{ declare_float16_bits(to_bits) }}
+$$   endif
 fn store_{{ name }}(index: u32, wide: {{ wide }}) {
-$$   if dtype == "float16"
+$$   if dtype == "float16" and not rounds_by_bits
     // WGSL leaves a conversion that overflows undefined, so make the infinity first.
     let value = select(wide, wide * 0x1p127f, abs(wide) >= {{ wide }}(65520.0));
 $$   else
     let value = wide;
 $$   endif
-$$   if is_whole
+$$   if is_whole and rounds_by_bits
+    {{ name }}[index] = f16(unpack2x16float({{ to_bits }}(value)).x);
+$$   elif is_whole
     {{ name }}[index] = {{ name }}_raw(value);
+$$   elif rounds_by_bits and width == 4
+    let low = vec2u({{ to_bits }}(value.x), {{ to_bits }}(value.z));
+    let high = vec2u({{ to_bits }}(value.y), {{ to_bits }}(value.w));
+    {{ name }}[index] = low | (high << vec2u(16));
 $$   elif dtype == "int64"
     {{ name }}[index] = bitcast<vec2u>(vec2i(value, value >> 31u));
 $$   elif dtype == "float16" and width == 4
@@ -81,7 +93,11 @@ $$   else
     // Other threads own the rest of the word.
     let first_bit = index % {{ 32 // bits }}u * {{ bits }}u;
     let mask = {{ 2 ** bits - 1 }}u << first_bit;
+$$     if rounds_by_bits
+    let bits = {{ to_bits }}(value);
+$$     else
     let bits = {{ "pack2x16float(vec2f(value, 0.0))" if dtype == "float16" else "bitcast<u32>(value)" }};
+$$     endif
     atomicAnd(&{{ name }}[index / {{ 32 // bits }}u], ~mask);
     atomicOr(&{{ name }}[index / {{ 32 // bits }}u], (bits << first_bit) & mask);
 $$   endif

@@ -1,7 +1,8 @@
 // The scatter functions, on the bits of values.
 
 $$ if kind == "f" and bits == 16
-$$   include "common/float16.wgsl"
+$$   from "common/float16.wgsl" import declare_float16_bits
+{{ declare_float16_bits("float16_bits") }}
 $$ endif
 
 const SIGN = 1u << (BITS - 1u);

@@ -1,13 +1,17 @@
 """float16, and integer images beside float32 weights."""
 
 import itertools
+import re
 
 import numpy as np
 import pytest
 
 import wgpu_ops as ops
 from tests.conv_cases import ALL_FAMILIES, FAMILIES, OTHER_TYPES, case, check
+from tests.shader_variants import variants
+from wgpu_backend.adapter import converts_to_nearest
 from wgpu_ops.conv.tuning.choose import TILES
+from wgpu_ops.core.templates import render
 
 each_device = pytest.mark.parametrize("features", [None, []], ids=["shader-f16", "no features"])
 PAIRS = [
@@ -65,10 +69,35 @@ def test_float16_sum_does_not_stick_at_2048(features, loops):
 @pytest.mark.driver
 @each_device
 @pytest.mark.parametrize("channels", [1, 4])
-def test_float16_overflows_to_infinity(features, channels):
+@pytest.mark.parametrize("by_driver", [False, True], ids=["by bits", "by the driver"])
+def test_float16_overflows_to_infinity(monkeypatch, features, channels, by_driver):
+    monkeypatch.setattr("wgpu_ops.core.program.converts_to_nearest", lambda _: by_driver)
     src = np.float16([32752, 32768, -40000, np.nan]).reshape(1, 1, 4, 1)
     dst = ops.conv2d(src, [[[[2] * channels]]], device=ops.Device(features=features))
     np.testing.assert_array_equal(dst[0, 0, :, -1], np.float16([65504, np.inf, -np.inf, np.nan]))
+
+
+@pytest.mark.quick
+def test_only_nvidia_on_vulkan_is_trusted_to_round():
+    adapters = [
+        ops.Adapter("", "discrete", backend, "", frozenset(), {}, _vendor=vendor)
+        for vendor, backend in [(0x10DE, "Vulkan"), (0x10DE, "D3D12"), (0x1002, "Vulkan")]
+    ]
+    assert [*map(converts_to_nearest, adapters)] == [True, False, False]
+
+
+def test_no_other_driver_is_asked_to_round_to_float16():
+    rounding = re.compile(
+        r"\bpack2x16float\(|\bf16\((?!unpack)|alias (\w+) = f16;(?s:.*)\b\1\(value\)"
+    )
+    shaders = variants(frozenset({"shader-f16"}))
+
+    def kernels_that_ask(is_trusted):
+        sources = ((each.template, render(each, is_trusted).wgsl) for each in shaders)
+        return {kernel for kernel, wgsl in sources if rounding.search(re.sub("//.*", "", wgsl))}
+
+    assert {"conv/gemm.wgsl", "elementwise.wgsl", "reduce.wgsl"} <= kernels_that_ask(True)
+    assert kernels_that_ask(False) == set()
 
 
 @pytest.mark.parametrize("tile", FAMILIES, ids=str)

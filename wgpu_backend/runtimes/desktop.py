@@ -64,6 +64,7 @@ def describe(handle: Handle) -> Adapter:
         driver=handle.info["description"],
         features=OPTIONAL_FEATURES.intersection(handle.features),
         limits=dict(handle.limits),
+        _vendor=handle.info["vendor_id"],
     )
 
 
