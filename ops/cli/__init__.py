@@ -11,6 +11,7 @@ from wgpu_backend.errors import Error
 from .. import __version__
 from . import run
 from .bench import run_benchmark
+from .check import run_check
 from .info import print_info
 from .tune import run_tuner
 
@@ -21,6 +22,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     commands = parser.add_subparsers(required=True, title="commands")
     info = commands.add_parser("info", help="list the adapters, with their features and limits")
     info.set_defaults(command=print_info)
+    check = commands.add_parser("check", help="test the adapter against NumPy, and print a report")
+    check.set_defaults(command=run_check)
     bench = commands.add_parser("bench", help="check and time the benchmark's workloads")
     bench.add_argument("names", nargs="*", metavar="NAME", help="such as c2_56 or 'pad*'")
     bench.set_defaults(command=run_benchmark)
@@ -29,7 +32,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     tuner.add_argument("arguments", nargs=argparse.REMAINDER, help="for the script")
     tuner.set_defaults(command=run_tuner)
     run.declare(runner := commands.add_parser("run", help="run an ONNX model on a file"))
-    for command in bench, tuner, runner:
+    for command in check, bench, tuner, runner:
         command.add_argument("--adapter", help="a number or part of a name from `wgpu-ops info`")
     options = vars(parser.parse_args(run.joined(sys.argv[1:] if arguments is None else arguments)))
     if adapter := options.pop("adapter", None):

@@ -107,7 +107,9 @@ def test_the_flag_reaches_a_tuned_script_and_overrules_the_variable(tmp_path):
     assert result.stdout.strip() == str(last), result.stderr
 
 
-@pytest.mark.parametrize("arguments", [["bench"], ["tune"], ["run", "m.onnx", "x", "-o", "y"]])
+@pytest.mark.parametrize(
+    "arguments", [["check"], ["bench"], ["tune"], ["run", "m.onnx", "x", "-o", "y"]]
+)
 def test_each_command_that_opens_a_device_has_the_flag(tmp_path, arguments):
     save(tmp_path / "m.onnx", "(float[3] x) => (float[3] y)", "y = Relu(x)")
     result = command(*arguments, "--adapter", "Arc 0", cwd=tmp_path)

@@ -1,0 +1,122 @@
+"""`wgpu-ops check`: holds the adapter against NumPy, and prints a report without personal data."""
+
+import platform
+import re
+import sys
+import time
+from collections.abc import Callable, Iterable
+from functools import partial
+
+import numpy as np
+
+from wgpu_backend.errors import DeviceError
+
+from .. import __version__
+from ..conv.functions import conv2d
+from ..core.device import Device
+from ..core.tensor import Tensor
+from . import check_cases as cases
+from .check_cases import Case
+
+FAULTS_SHOWN = 5
+MESSAGE_LENGTH = 600
+SECONDS_FOR_A_TIMING = 0.5
+
+
+def run_check() -> None:
+    device = Device()
+    bare = Device(device.adapter, features=[])
+    print(f"wgpu-ops {__version__}, Python {platform.python_version()}, NumPy {np.__version__}")
+    print(f"{platform.system()} on {platform.machine()}")
+    print(f"{device.adapter}, driver {device.adapter.driver}, through {device.adapter.runtime}")
+    print(f"Features: {', '.join(sorted(device.features)) or 'none'}\n")
+    groups: dict[str, Iterable[Case]] = {
+        "Convolution": cases.convolutions(device, ("float32", "float16", "int8")),
+        "Pad": cases.pads(device),
+        "Scatter": cases.scatters(device),
+        "Other layers": cases.layers(device),
+        "NaN and infinity": cases.special_values(device),
+        "Rounding": cases.rounding(device),
+    }
+    if device.features:
+        groups["Convolution without features"] = cases.convolutions(bare, ("float16",))
+        groups["Scatter without features"] = cases.scatters(bare)
+    if "timestamp-query" in device.features:
+        groups["Profiler"] = [Case("valid times", lambda: _has_valid_times(device), True)]
+    wrong = sum(_report(title, [*group]) for title, group in groups.items())
+    try:
+        print("", *_timings(device), sep="\n")
+    except DeviceError as error:
+        print(f"The timings failed: {_described(error)}")
+        wrong += 1
+    if wrong:
+        sys.exit(f"\nWRONG: {wrong}. Please paste this report into a bug report.")
+    print("\nAll is right.")
+
+
+def _report(title: str, group: list[Case]) -> int:
+    faults = [f"  {case.name}: {fault}" for case in group if (fault := fault_of(case))]
+    summary = f"{title:<30}{len(group) - len(faults):>3} of {len(group)} right"
+    print(summary, *faults[:FAULTS_SHOWN], sep="\n", flush=True)
+    return len(faults)
+
+
+def fault_of(case: Case) -> str | None:
+    try:
+        actual = np.asarray(case.compute()).astype(np.float64)
+    except DeviceError as error:
+        return _described(error)
+    expected = np.asarray(case.expected, np.float64)
+    if actual.shape != expected.shape:
+        return f"the shape is {actual.shape}, not {expected.shape}"
+    allowed = case.tolerance * np.abs(expected[np.isfinite(expected)]).max()
+    is_wrong = ~np.isclose(actual, expected, rtol=0, atol=allowed, equal_nan=True)
+    if not is_wrong.any():
+        return None
+    return (
+        f"{is_wrong.sum()} of {is_wrong.size} values differ, such as {actual[is_wrong][0]:.7g} "
+        f"for {expected[is_wrong][0]:.7g}"
+    )
+
+
+def _described(error: DeviceError) -> str:
+    """Without our own advice. Compilers name the user's folders, so words with a path are cut."""
+    cause = error.__cause__ if isinstance(error.__cause__, DeviceError) else error
+    words = ["..." if re.search(r"[\\/].*[\\/]", word) else word for word in str(cause).split()]
+    return " ".join(words)[:MESSAGE_LENGTH]
+
+
+def _has_valid_times(device: Device) -> bool:
+    with device.profile() as profile:
+        next(cases.scatters(device)).compute()
+    return all(0 <= step.seconds < 60 for run in profile.operators for step in run.steps)
+
+
+def _timings(device: Device) -> list[str]:
+    def rate(amount: float, action: Callable[[], object]) -> float:
+        """In billions a second, over rounds of doubling length."""
+        action()
+        device.synchronize()
+        calls = 1
+        while True:
+            began = time.perf_counter()
+            for _ in range(calls):
+                action()
+            device.synchronize()
+            if (seconds := time.perf_counter() - began) > SECONDS_FOR_A_TIMING / 2:
+                return amount * calls / seconds / 1e9
+            calls *= 2
+
+    batch = 1 if device.adapter.kind == "software" else 32
+    lines = []
+    for dtype in "float32", "float16":
+        src, weights = (
+            Tensor.from_numpy(cases.random(*shape).astype(dtype), device=device)
+            for shape in [(batch, 56, 56, 64), (3, 3, 64, 64)]
+        )
+        speed = rate(2 * batch * 56**2 * 9 * 64**2, partial(conv2d, src, weights, padding=1))
+        lines.append(f"Convolution in {dtype}: {speed:,.1f} GFLOP/s")
+    array = np.ones(2**24, np.float32)
+    tensor = Tensor.from_numpy(array, device=device)
+    up, down = (rate(array.nbytes, each) for each in (partial(tensor.write, array), tensor.numpy))
+    return [*lines, f"Upload: {up:.1f} GB/s. Download: {down:.1f} GB/s"]

@@ -1,0 +1,196 @@
+"""What `wgpu-ops check` computes on a device, and what NumPy says that it should get."""
+
+import itertools
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import ArrayLike, NDArray
+
+from ..conv.check import check_conv2d
+from ..conv.info import ConvInfo
+from ..conv.op import ConvOp
+from ..conv.tuning.choose import kernels_by_name
+from ..core.device import Device
+from ..core.tensor import Tensor
+from ..core.tensor_info import Quantization, TensorInfo
+from ..layers.arithmetic import activate, add, maximum, mul
+from ..layers.interpolation import interpolate
+from ..layers.layer_norm import layer_norm
+from ..layers.matmul import matmul
+from ..layers.movement import permute
+from ..layers.pooling import max_pool2d
+from ..layers.quantization import quantize
+from ..layers.reductions import argmax, mean, softmax
+from ..padding.interface import pad
+from ..scattering.interface import scatter
+
+Array = NDArray[Any]
+
+# Of the largest value. float32's catches a driver that multiplies in TF32.
+TOLERANCES = {"float32": 2e-5, "float16": 1e-3, "int8": 1.01 / 127}
+WINOGRAD_TOLERANCE = 2e-4
+# Channels, columns and groups that suit a family.
+LAYERS = {"direct": (3, 5, 1), "depthwise": (12, 12, 12)}
+WIDE_LAYER = 64, 68, 1
+SPECIAL = np.array([np.nan, np.inf, -np.inf, -2, 0, 3], np.float32)
+
+
+class Case(NamedTuple):
+    name: str
+    compute: Callable[[], ArrayLike]
+    expected: ArrayLike
+    tolerance: float = 0.0
+
+
+def random(*shape: int) -> Array:
+    return np.random.default_rng(shape).standard_normal(shape, np.float32)
+
+
+def convolutions(device: Device, dtypes: tuple[str, ...]) -> Iterator[Case]:
+    """The first kernel of each family that suits each type."""
+    kernels = kernels_by_name(device._target.matrix_shape).values()
+    done = set()
+    for dtype, kernel in itertools.product(dtypes, kernels):
+        family = re.sub(r"[-\d]", "", str(kernel))
+        channels, columns, groups = LAYERS.get(family, WIDE_LAYER)
+        is_winograd = "winograd" in family
+        shapes = {"src": (2, 19, 13, channels), "weights": (3, 3, channels // groups, columns)}
+        levels = Quantization(1 / 32) if dtype == "int8" else None
+        dst_levels = levels and Quantization((9 * channels // groups) ** 0.5 / 24)
+        options = ConvInfo(
+            padding=1, groups=groups, dst_quantization=dst_levels, fast_math=is_winograd
+        )
+        op = check_conv2d({n: TensorInfo(s, dtype, levels) for n, s in shapes.items()}, options)
+        assert isinstance(op, ConvOp)
+        if (family, dtype) in done or not kernel.suits(op, device._target.limits):
+            continue
+        done.add((family, dtype))
+        scale = 32 if levels else 1
+        arrays = {n: (random(*s) * scale).clip(-127, 127).astype(dtype) for n, s in shapes.items()}
+        expected = _convolved(arrays["src"] / scale, arrays["weights"] / scale, groups)
+        if dst_levels:
+            expected = (expected / dst_levels.scale).clip(-128, 127)
+        compute = partial(_run, replace(op, kernel_choice=kernel), arrays, device)
+        tolerance = max(TOLERANCES[dtype], WINOGRAD_TOLERANCE if is_winograd else 0)
+        yield Case(f"{kernel} {dtype}", compute, expected, tolerance)
+
+
+def _run(op: ConvOp, arrays: dict[str, Array], device: Device) -> Array:
+    tensors = {
+        n: Tensor.from_numpy(a, op.inputs[n].quantization, device) for n, a in arrays.items()
+    }
+    return op.run(tensors, device).numpy()
+
+
+def _convolved(src: Array, weights: Array, groups: int) -> Array:
+    padded = np.pad(src.astype(np.float64), [(0, 0), (1, 1), (1, 1), (0, 0)])
+    windows = sliding_window_view(padded, (3, 3), (1, 2)).reshape(*src.shape[:3], groups, -1, 3, 3)
+    filters = weights.reshape(*weights.shape[:3], groups, -1)
+    sums: Array = np.einsum("nhwgiyx,yxigo->nhwgo", windows, filters, optimize=True)
+    return sums.reshape(*src.shape[:3], -1)
+
+
+def pads(device: Device) -> Iterator[Case]:
+    modes: list[Any] = ["constant", "edge", "reflect", "wrap"]
+    for mode, dtype in zip(modes, ("uint8", "int16", "float32", "int64"), strict=True):
+        src = (abs(random(37, 301)) * 40).astype(dtype)
+        compute = partial(pad, src, 5, mode, device=device)
+        yield Case(f"{mode} {dtype}", compute, np.pad(src, 5, mode))
+
+
+def scatters(device: Device) -> Iterator[Case]:
+    """Each method: the last one wins, in order, with atomics, and in buckets."""
+    ufuncs: dict[Any, np.ufunc] = {"add": np.add, "max": np.maximum, "update": np.add}
+    for function, dtype, cells, is_ordered in [
+        ("update", "uint8", 300, True),
+        ("max", "int16", 300, True),
+        ("add", "int32", 300, True),
+        ("add", "float16", 300, True),
+        ("add", "float32", 300, True),
+        ("add", "float32", 3, False),
+        ("add", "float32", 3000, False),
+    ]:
+        indices = np.random.default_rng(0).integers(0, cells, 5000)
+        updates = abs(random(5000, 16)) * 9
+        # Whole numbers have one sum in any order.
+        updates = (updates if is_ordered else updates.round()).astype(dtype)
+        src, expected = np.zeros((2, cells, 16), dtype)
+        if function == "update":
+            expected[indices] = updates
+        else:
+            ufuncs[function].at(expected, indices, updates)
+        options: dict[str, Any] = {"deterministic": is_ordered, "device": device}
+        compute = partial(scatter, src, updates, indices, function, **options)
+        name = f"{function} {dtype} into {cells} rows{'' if is_ordered else ' in any order'}"
+        yield Case(name, compute, expected)
+
+
+def layers(device: Device) -> Iterator[Case]:
+    for dtype in "float32", "float16":
+        src = random(2, 10, 14, 300).astype(dtype)
+        x = src.astype(np.float64)
+        centred = x - x.mean(-1, keepdims=True)
+        calls: list[tuple[Callable[..., Any], tuple[Any, ...], Array]] = [
+            (activate, ("tanh",), np.tanh(x)),
+            (argmax, (-1,), x.argmax(-1)),
+            (interpolate, (None, 2), x.repeat(2, 1).repeat(2, 2)),
+            (layer_norm, (300,), centred / np.sqrt(x.var(-1, keepdims=True) + 1e-5)),
+            (matmul, (src[0, 0].T,), x @ x[0, 0].T),
+            (max_pool2d, (2,), x.reshape(2, 5, 2, 7, 2, -1).max((2, 4))),
+            (mean, ((1, 2),), x.mean((1, 2))),
+            (permute, ((0, 3, 1, 2),), x.transpose(0, 3, 1, 2)),
+            (softmax, (), np.exp(x) / np.exp(x).sum(-1, keepdims=True)),
+        ]
+        for function, arguments, expected in calls:
+            compute = partial(function, src, *arguments, device=device)
+            yield Case(f"{function.__name__} {dtype}", compute, expected, TOLERANCES[dtype])
+
+
+def special_values(device: Device) -> Iterator[Case]:
+    for dtype in "float32", "float16":
+        x = SPECIAL.astype(dtype)
+        calls: list[tuple[Callable[..., Any], object, ArrayLike]] = [
+            (activate, "relu", np.maximum(x, 0)),
+            (add, x, x + x),
+            (argmax, 0, 0),
+            (maximum, x[::-1], np.maximum(x, x[::-1])),
+        ]
+        for function, argument, expected in calls:
+            compute = partial(function, x, argument, device=device)
+            yield Case(f"{function.__name__} {dtype}", compute, expected)
+        yield Case(
+            f"matmul {dtype}",
+            partial(matmul, x[:, None], x[None, 5:], device=device),
+            3 * x[:, None],
+        )
+
+
+def rounding(device: Device) -> Iterator[Case]:
+    # Every normal float16. The products are exact in float32: some are ties, and some overflow.
+    halves = np.arange(0x0400, 0x7C00, dtype=np.uint16).view(np.float16)
+    with np.errstate(over="ignore"):
+        expected = halves * np.float16(-1.5)
+    for width, part in (4, slice(None)), (1, slice(1, None)):
+        compute = partial(mul, halves[part], -1.5, device=device)
+        yield Case(f"to float16, {width} at a time", compute, expected[part])
+        pixels, weights = halves[part].reshape(1, -1, 1, 1), np.full((1, 1, 1, width), -1.5, "f2")
+        op = check_conv2d(
+            {"src": TensorInfo(pixels.shape, "f2"), "weights": TensorInfo(weights.shape, "f2")},
+            ConvInfo(),
+        )
+        assert isinstance(op, ConvOp)
+        compute = partial(_run, op, {"src": pixels, "weights": weights}, device)
+        yield Case(
+            f"to float16 in a convolution, {width} at a time",
+            compute,
+            expected[part].reshape(pixels.shape).repeat(width, -1),
+        )
+    ties = np.arange(-300, 300, dtype=np.float32) / 2
+    compute = partial(quantize, ties, Quantization(1), "int8", device=device)
+    away_from_zero = np.trunc(ties + np.copysign(0.5, ties))
+    yield Case("to int8", compute, away_from_zero.clip(-128, 127))

@@ -1,0 +1,59 @@
+"""`wgpu-ops check` passes on a sound adapter, and notices a planted fault."""
+
+import platform
+from pathlib import Path
+from unittest import mock
+
+import pytest
+
+import wgpu_ops as ops
+from tests.shader_variants import KERNELS
+from tests.support import spying_on
+from wgpu_backend.runtimes.connection import Connection
+from wgpu_ops.cli import check, check_cases, main
+
+GROUPS = "convolutions", "pads", "scatters", "layers", "special_values", "rounding"
+
+
+@pytest.mark.runtime
+def test_a_sound_adapter_passes_and_no_kernel_is_left_out(device, capsys):
+    with spying_on("create_pipeline") as compiled:
+        main(["check"])
+    report = capsys.readouterr().out
+    assert report.endswith("All is right.\n")
+    assert str(device.adapter) in report
+    assert len(report.splitlines()) < 25
+    assert str(Path.home()) not in report
+    assert platform.node() not in report.split()
+    lacking = {"conv/matrices.wgsl"} if device._target.matrix_shape is None else set()
+    if "shader-float32-atomic" not in device.features or device.adapter.kind == "software":
+        lacking |= {"scatter/bucket_fill.wgsl", "scatter/bucket_fold.wgsl"}
+    assert KERNELS - {call.args[1] for call in compiled.call_args_list} <= lacking
+
+
+@pytest.mark.parametrize(
+    ("group", "right", "wrong", "fault"),
+    [
+        ("rounding", "+ 0xfffu + ((magnitude >> 13u) & 1u)", "", "to float16, 4 at a time: "),
+        ("special_values", "0x7fffffffu) > 0x7f800000u", "0u) > 1u", "such as 0 for nan"),
+        ("pads", "fn main", "C:\\Users\\name\\main fn main", "constant uint8: "),
+    ],
+    ids=["truncating", "fast math", "rejecting"],
+)
+def test_a_planted_fault_is_reported(monkeypatch, capsys, group, right, wrong, fault):
+    def faulty(connection, label, source, accesses):
+        return create_pipeline(connection, label, source.replace(right, wrong), accesses)
+
+    create_pipeline = Connection.create_pipeline
+    monkeypatch.setattr(Connection, "create_pipeline", faulty)
+    monkeypatch.setattr("wgpu_ops.core.program.converts_to_nearest", lambda _: False)
+    # The rest would only take time.
+    monkeypatch.setattr(check, "Device", lambda *_, **__: ops.Device(features=[]))
+    monkeypatch.setattr(check, "_timings", lambda _: [])
+    for other in set(GROUPS) - {group}:
+        monkeypatch.setattr(check_cases, other, mock.Mock(return_value=[]))
+    with pytest.raises(SystemExit, match="WRONG"):
+        main(["check"])
+    report = capsys.readouterr().out
+    assert fault in report
+    assert "Users" not in report
