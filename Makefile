@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo quick test web web-build test-web test-windows test-large test-dawn test-models test-everywhere fuzz lint shaders benchmark adapter
+.PHONY: demo quick test web web-build test-web test-windows test-amd test-large test-dawn test-models test-everywhere fuzz lint shaders benchmark adapter
 
 # make demo PHOTO=mine.jpg
 demo: .venv/with-examples adapter
@@ -31,6 +31,13 @@ test-windows: .windows/ready adapter
 .windows/ready: scripts/set-up-windows .venv/with-dev
 	scripts/set-up-windows .windows $(BIN)/python
 	@touch $@
+
+# AMD's compiler comes with Mesa's Vulkan drivers, and needs no card.
+test-amd: .venv/with-dev
+	@scripts/set-up command cc gcc
+	@scripts/set-up file /usr/include/vulkan/vulkan.h libvulkan-dev
+	@scripts/set-up file "/usr/share/vulkan/icd.d/radeon_icd*.json" mesa-vulkan-drivers
+	$(BIN)/pytest -q tests/platforms/test_radeon.py
 
 # No driver is found, so a test that is marked quick by mistake fails.
 quick: .venv/with-dev

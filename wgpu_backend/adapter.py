@@ -19,7 +19,7 @@ OPTIONAL_FEATURES = frozenset(
     {"shader-f16", "shader-float32-atomic", "subgroup", "subgroup-matrix", "timestamp-query"}
 )
 
-NVIDIA = 0x10DE
+AMD, NVIDIA = 0x1002, 0x10DE
 ADAPTER_VARIABLE = "WGPU_OPS_ADAPTER"
 
 _INSTALL_ADVICE = {
@@ -69,10 +69,15 @@ class Adapter:
     def __str__(self) -> str:
         return f"{self.name} ({self.kind}, {self.backend})"
 
+    @property
+    def _converts_to_nearest(self) -> bool:
+        """Whether it is known to round to the nearest float16. WGSL also lets it truncate."""
+        return (self._vendor, self.backend) == (NVIDIA, "Vulkan")
 
-def converts_to_nearest(adapter: Adapter) -> bool:
-    """Whether it is known to round to the nearest float16. WGSL lets it truncate, as AMD's do."""
-    return (adapter._vendor, adapter.backend) == (NVIDIA, "Vulkan")
+    @property
+    def _has_few_registers(self) -> bool:
+        """Whether it may be a Radeon from before RDNA, where a SIMD has 256 for all its waves."""
+        return (self._vendor, self.kind) == (AMD, "integrated")
 
 
 def rank(adapter: Adapter) -> tuple[bool, bool, int]:

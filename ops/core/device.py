@@ -57,6 +57,7 @@ class Device:
             self.adapter.kind == "software",
             self.features,
             self.adapter._matrix_shape if self.features >= MATRIX_FEATURES else None,
+            self.adapter._has_few_registers,
         )
         self._programs: Cache[Hashable, Program] = Cache(MAX_PROGRAMS)
         self._profile: Profile | None = None

@@ -25,6 +25,7 @@ class Target:
     is_software: bool = False
     features: frozenset[str] = frozenset()
     matrix_shape: MatrixShape | None = None
+    has_few_registers: bool = False
 
 
 class Range(NamedTuple):

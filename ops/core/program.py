@@ -6,7 +6,6 @@ from typing import NamedTuple
 import numpy as np
 
 from wgpu_backend import commands
-from wgpu_backend.adapter import converts_to_nearest
 from wgpu_backend.limits import WORK_PER_BYTE
 from wgpu_backend.manager import DeviceManager
 from wgpu_backend.memory import Buffer
@@ -56,7 +55,7 @@ class Program:
     def _compile(self, step: Step) -> CompiledStep:
         if not isinstance(step, Dispatch):
             return step
-        source = render(step.shader, converts_to_nearest(self._manager.adapter))
+        source = render(step.shader, self._manager.adapter._converts_to_nearest)
         accesses = tuple(source.bindings.values())
         pipeline = self._manager.pipeline(step.shader.template, source.wgsl, accesses)
         params = self._upload(source.pack(step.params))

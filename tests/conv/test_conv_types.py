@@ -9,7 +9,6 @@ import pytest
 import wgpu_ops as ops
 from tests.conv_cases import ALL_FAMILIES, FAMILIES, OTHER_TYPES, case, check
 from tests.shader_variants import variants
-from wgpu_backend.adapter import converts_to_nearest
 from wgpu_ops.conv.tuning.choose import TILES
 from wgpu_ops.core.templates import render
 
@@ -71,7 +70,7 @@ def test_float16_sum_does_not_stick_at_2048(features, loops):
 @pytest.mark.parametrize("channels", [1, 4])
 @pytest.mark.parametrize("by_driver", [False, True], ids=["by bits", "by the driver"])
 def test_float16_overflows_to_infinity(monkeypatch, features, channels, by_driver):
-    monkeypatch.setattr("wgpu_ops.core.program.converts_to_nearest", lambda _: by_driver)
+    monkeypatch.setattr(ops.Adapter, "_converts_to_nearest", by_driver)
     src = np.float16([32752, 32768, -40000, np.nan]).reshape(1, 1, 4, 1)
     dst = ops.conv2d(src, [[[[2] * channels]]], device=ops.Device(features=features))
     np.testing.assert_array_equal(dst[0, 0, :, -1], np.float16([65504, np.inf, -np.inf, np.nan]))
@@ -83,7 +82,7 @@ def test_only_nvidia_on_vulkan_is_trusted_to_round():
         ops.Adapter("", "discrete", backend, "", frozenset(), {}, _vendor=vendor)
         for vendor, backend in [(0x10DE, "Vulkan"), (0x10DE, "D3D12"), (0x1002, "Vulkan")]
     ]
-    assert [*map(converts_to_nearest, adapters)] == [True, False, False]
+    assert [each._converts_to_nearest for each in adapters] == [True, False, False]
 
 
 def test_no_other_driver_is_asked_to_round_to_float16():

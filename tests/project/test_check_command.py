@@ -46,7 +46,7 @@ def test_a_planted_fault_is_reported(monkeypatch, capsys, group, right, wrong, f
 
     create_pipeline = Connection.create_pipeline
     monkeypatch.setattr(Connection, "create_pipeline", faulty)
-    monkeypatch.setattr("wgpu_ops.core.program.converts_to_nearest", lambda _: False)
+    monkeypatch.setattr(ops.Adapter, "_converts_to_nearest", False)
     # The rest would only take time.
     monkeypatch.setattr(check, "Device", lambda *_, **__: ops.Device(features=[]))
     monkeypatch.setattr(check, "_timings", lambda _: [])

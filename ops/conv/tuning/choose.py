@@ -11,6 +11,7 @@ from ..families.depthwise import DepthwiseTile
 from ..families.direct import DirectTile
 from ..families.gemm import GemmTile
 from ..families.matrices import SubgroupTile
+from ..families.patch import PatchTile
 from ..families.registers import RegisterTile
 from ..families.tile import WORD_BYTES, MatrixTile, StripTile, Tile
 from ..planning.kernel import Kernel
@@ -50,14 +51,15 @@ def choose_kernel(problem: ConvProblem, target: Target) -> Kernel:
     has_few_channels = problem.columns <= 16 and weights_per_tap <= _few_weights(target)
     has_narrow_groups = problem.groups > 1 and (problem.channels == 1 or problem.columns <= 8)
     depthwise = _longest_strip(DEPTHWISE_TILES, problem, affordable=4 if target.is_software else 8)
-    direct = _longest_strip(DIRECT_TILES, problem, _rows_that_fit_registers(problem))
+    direct = _longest_strip(DIRECT_TILES, problem, _rows_that_fit_registers(problem, target))
 
     if has_narrow_groups and depthwise.suits(problem, limits):
         return depthwise
     if has_few_channels and problem.groups == 1 and direct.suits(problem, limits):
         return direct
     if not target.is_software and (ranked := _ranked_for_gpu(problem, target)):
-        return ranked[0]
+        light = (k for k in ranked if not target.has_few_registers or _is_light(k, problem))
+        return next(light, ranked[0])
     return min(_suitable(FOR_CPUS, problem, target), key=lambda kernel: _cpu_cost(kernel, problem))
 
 
@@ -101,8 +103,22 @@ def _few_weights(target: Target) -> int:
     return 64 if target.is_software else 192
 
 
-def _rows_that_fit_registers(problem: ConvProblem) -> int:
+def _is_light(kernel: Kernel, problem: ConvProblem) -> bool:
+    """Whether AMD's compiler fits it in 128 registers, as `make test-amd` shows."""
+    tile, _, _ = parts_of(kernel, problem)
+    if not isinstance(tile, GemmTile | PatchTile):
+        return False
+    # In 8 bits, a patch or a small workgroup's many loads for each thread take too many.
+    if problem.requantization and (isinstance(tile, PatchTile) or tile.threads < 128):
+        return False
+    return tile.thread_rows * tile.thread_columns <= (
+        32 if problem.src.dtype.name == "float16" else 16
+    )
+
+
+def _rows_that_fit_registers(problem: ConvProblem, target: Target) -> int:
     is_tiny = problem.columns <= 8 and problem.channels * problem.columns <= 32
+    is_tiny &= not (target.has_few_registers and problem.requantization)
     return 8 if is_tiny else 4 if problem.columns <= 12 else 2
 
 
