@@ -3,7 +3,6 @@
 import os
 import re
 import subprocess
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -12,7 +11,6 @@ from tests.support import ROOT
 from wgpu_ops.core.plan import Target
 from wgpu_ops.core.templates import render
 
-PROCESSES = 2
 PLANTED = """
 alias A = vec4f;
 alias B = vec4<f32>;
@@ -37,18 +35,12 @@ def sources():
 @pytest.fixture(scope="module")
 def compiled(sources, tmp_path_factory):
     """Each source's path, beside which its HLSL and DXC's errors lie."""
-    folders = [tmp_path_factory.mktemp("direct3d") for _ in range(PROCESSES)]
-    paths = {}
+    folder, paths = tmp_path_factory.mktemp("direct3d"), {}
     for number, source in enumerate([*sources, TWO_ZEROS, *COMPUTED_WRITES]):
-        paths[source] = folders[number % PROCESSES] / f"{number}.wgsl"
+        paths[source] = folder / f"{number}.wgsl"
         paths[source].write_text(source, encoding="utf-8")
-
-    def compile_folder(folder):
-        command = ["scripts/windows-python", "tests/platforms/compile_hlsl.py", folder]
-        subprocess.run(command, cwd=ROOT, env={**os.environ, "DIRECT3D": "1"}, check=True)
-
-    with ThreadPoolExecutor() as pool:
-        list(pool.map(compile_folder, folders))
+    command = ["scripts/windows-python", "tests/platforms/compile_hlsl.py", folder]
+    subprocess.run(command, cwd=ROOT, env={**os.environ, "DIRECT3D": "1"}, check=True)
     return paths
 
 
