@@ -34,6 +34,8 @@ def declare(parser: argparse.ArgumentParser) -> None:
     add("--mean", nargs="+", metavar="X", help="subtracted from each channel, after --scale")
     add("--std", nargs="+", metavar="X", help="divides each channel, after --mean")
     add("--argmax", action="store_true", help="write the label of the highest-scoring channel")
+    # Released scripts may abbreviate it so, which --adapter would make ambiguous.
+    add("--a", dest="argmax", action="store_true", help=argparse.SUPPRESS)
     add("--window", nargs="+", metavar="N", help="run in blended windows, such as 128,128,128")
     add("--overlap", type=float, help="of neighbouring windows (default: 0.25)")
     add("--precision", choices=FLOATS, default="float32")

@@ -49,6 +49,11 @@ def run(line):
     main(["run", *line.split()])
 
 
+def test_the_shortest_abbreviation_of_argmax_still_works():
+    run("colour.onnx photo.png -o labels.npy --scale none --a")
+    np.testing.assert_array_equal(np.load("labels.npy").squeeze(), PHOTO.argmax(-1))
+
+
 def test_segments_a_scan_and_keeps_its_affine(capsys):
     run("segment.onnx ct.nii.gz -o labels.nii.gz --scale -1000:400 --argmax --profile")
     scaled = (np.clip(np.float32(CT) * 2 - 10, -1000, 400) + 1000) / 1400
