@@ -23,6 +23,12 @@ $$ endfor
     return 2.0 * z * series;
 }
 
+// Fast math may take a root as x * inverseSqrt(x), which is NaN at infinity.
+fn square_root(x: f32) -> f32 {
+    let root = select_bits(x, sqrt(max(x, 0.0)), is_finite(x));
+    return bitcast<f32>(select(bitcast<u32>(root), 0x7fc00000u | bitcast<u32>(x), rank_of(x) < 0));
+}
+
 fn logistic(x: f32) -> f32 {
     let small = exp_of_negative(-abs(x));
     return select(1.0, small, x < 0.0) / (1.0 + small);

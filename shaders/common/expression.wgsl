@@ -19,17 +19,17 @@ $$ set formulas = {
     "sub": "x - rounded(a)",
     "mul": "x * a",
     "div": "x / rounded(a)",
-    "maximum": "select(x, a, rank_of(a) > rank_of(x))",
-    "minimum": "select(x, a, rank_of(-a) > rank_of(-x))",
+    "maximum": "select_bits(x, a, rank_of(a) > rank_of(x))",
+    "minimum": "select_bits(x, a, is_nan(a) || (rank_of(a) < rank_of(x) && !is_nan(x)))",
     "less": "rank_of(x) < rank_of(a) && !is_nan(a)",
     "equal": "rank_of(x) == rank_of(a) && !is_nan(a)",
     "and": "x && a",
     "or": "x || a",
     "not": "!x",
-    "is_finite": "(bitcast<u32>(x) & 0x7f800000u) != 0x7f800000u",
-    "where": "select(b, a, x)",
+    "is_finite": "is_finite(x)",
+    "where": "select_bits(b, a, x)",
     "to_float": "f32(x)",
-    "to_integer": "i32(select(x, 0.0, is_nan(x)))",
+    "to_integer": "i32(select_bits(x, 0.0, is_nan(x)))",
     "quantize": "quantized(x, a)",
     "rounded": "rounded(x)",
     "rsqrt": "inverseSqrt(x)",
@@ -41,6 +41,7 @@ $$ set unless_float = {
     "minimum": "min(x, a)",
     "less": "x < a",
     "equal": "x == a",
+    "where": "select(b, a, x)",
     "to_integer": "i32(x)",
 }
 {# ACL's, with its factors a and b. Each passes a NaN on. #}
@@ -56,7 +57,7 @@ $$ set activations = {
     "elu": "select(x, a * expm1_of_negative(min(x, 0.0)), x < 0.0)",
     "abs": "abs(x)",
     "square": "x * x",
-    "sqrt": "select(sqrt(max(x, 0.0)), bitcast<f32>(bitcast<u32>(x) | 0x7fc00000u), x < 0.0)",
+    "sqrt": "square_root(x)",
     "linear": "gated(x, a) + b",
     "gelu": "gated(x, normal_cdf(x))",
     "swish": "gated(x, logistic(gated(x, a)))",
@@ -68,8 +69,8 @@ $$ for term in terms
 $$   if term.arguments
 fn term_{{ loop.index0 }}({% for place in term.arguments %}{{ "xab"[loop.index0] }}: {{ types[terms[place].kind] }}, {% endfor %}) -> {{ types[term.kind] }} {
 $$     if term.function in activations
-    return select({{ activations[term.function] }}, x, is_nan(x));
-$$     elif term.function in unless_float and terms[term.arguments[0]].kind != "f"
+    return select_bits({{ activations[term.function] }}, x, is_nan(x));
+$$     elif term.function in unless_float and terms[term.arguments[-1]].kind != "f"
     return {{ unless_float[term.function] }};
 $$     else
     return {{ formulas[term.function] }};

@@ -1,8 +1,18 @@
 // What WGSL leaves to each driver, done so that all agree.
+//
+// Metal and Direct3D compile with fast math, which assumes that no float is NaN or infinite. So
+// whatever tests for those, or chooses one, goes by the bits.
 
-// Comparisons, min and max treat NaN as each driver likes, so this goes by the bits.
 fn is_nan(x: f32) -> bool {
     return (bitcast<u32>(x) & 0x7fffffffu) > 0x7f800000u;
+}
+
+fn is_finite(x: f32) -> bool {
+    return (bitcast<u32>(x) & 0x7f800000u) != 0x7f800000u;
+}
+
+fn select_bits(other: f32, chosen: f32, condition: bool) -> f32 {
+    return bitcast<f32>(select(bitcast<u32>(other), bitcast<u32>(chosen), condition));
 }
 
 const RANK_OF_LOWEST = -0x7f800000;
@@ -23,5 +33,5 @@ fn exp_of_negative(x: f32) -> f32 {
 
 // x * gate, where a closed gate stops even an infinity.
 fn gated(x: f32, gate: f32) -> f32 {
-    return select(x, 0.0, gate == 0.0) * gate;
+    return select_bits(x, 0.0, (bitcast<u32>(gate) & 0x7f800000u) == 0u) * gate;
 }

@@ -47,6 +47,7 @@ def test_small_arguments_keep_their_digits(name):
         ("sigmoid", [0, 1]),
         ("tanh", [-1, 1]),
         ("elu", [-1, np.inf]),
+        ("sqrt", [np.nan, np.inf]),
         *((name, [0, np.inf]) for name in ("relu", "hard_swish", "soft_relu", "gelu", "silu")),
     ],
 )
