@@ -4,7 +4,7 @@ import argparse
 import time
 from pathlib import Path
 
-from .chromium import chromium, serving
+from .browsers import launching, serving
 
 TRIES = 3
 
@@ -15,7 +15,7 @@ def main() -> None:
     parser.add_argument("--screenshot", type=Path, metavar="FILE")
     arguments = parser.parse_args()
     for _ in range(TRIES):
-        with serving(arguments.folder) as site, chromium() as browser:
+        with serving(arguments.folder) as site, launching("chromium") as browser:
             page = browser.new_page(viewport={"width": 1200, "height": 1090})
             start = time.perf_counter()
             page.goto(site.url)

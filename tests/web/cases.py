@@ -168,17 +168,18 @@ def a_shader_error_is_a_device_error():
 @add
 def a_validation_error_is_a_device_error():
     manager = ops.Device()._manager
-    with raising(ops.DeviceError, "size"):
-        manager.connection.create_buffer(2**40, "device")
+    with raising(ops.DeviceError, "5000"):
+        manager.connection.create_timestamps(5000)
     assert not manager.is_lost
 
 
 @add
 def an_invalid_submission_is_never_read_past():
     tensor = ops.Tensor.from_numpy([1], device=ops.Device())
-    handle = tensor._storage.buffer.handle
-    tensor.device._manager.record([(Copy(handle, 0, handle, 0, 2**20), 0)])
-    with raising(ops.DeviceError, "CopyBufferToBuffer"):
+    other = ops.Tensor.from_numpy([2], device=tensor.device)
+    source, destination = (each._storage.buffer.handle for each in (other, tensor))
+    tensor.device._manager.record([(Copy(source, 0, destination, 0, 2**20), 0)])
+    with raising(ops.DeviceError, str(2**20)):
         tensor.numpy()
     with raising(ops.DeviceLostError, "submission failed"):
         tensor.numpy()

@@ -1,7 +1,7 @@
 import pytest
 
 from tests.support import ROOT
-from web.chromium import chromium, serving
+from web.browsers import COMMANDS, launching, serving
 
 SITE = ROOT / "out/web"
 
@@ -13,9 +13,9 @@ def site():
         yield served
 
 
-@pytest.fixture(scope="session")
-def browser():
-    with chromium() as launched:
+@pytest.fixture(scope="session", params=COMMANDS)
+def browser(request):
+    with launching(request.param) as launched:
         yield launched
 
 

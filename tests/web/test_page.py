@@ -67,7 +67,7 @@ class Panel:
 @pytest.fixture(scope="module")
 def page(browser, site):
     with browser.new_page() as page:
-        problems = []
+        problems = page.problems = []
         page.on("pageerror", lambda error: problems.append(error))
         page.on("dialog", lambda dialog: (problems.append(dialog.message), dialog.dismiss()))
         page.on("request", lambda sent: sent.url.startswith(site.url) or problems.append(sent.url))
@@ -134,7 +134,7 @@ def test_the_first_results(page):
     assert page.bytes_at_start <= 25e6
     expect(page.get_by_role("progressbar")).to_be_hidden()
     expect(page.locator("#wheel")).to_have_attribute("href", re.compile(r"wgpu_ops-.*\.whl"))
-    expect(page.locator("#adapter")).to_contain_text("swiftshader")
+    expect(page.locator("#adapter")).to_contain_text("software")
     assert_shows(image.pixels("before"), skimage.data.coffee())
     assert_shows(image.pixels("after"), filtered(skimage.data.coffee(), EMBOSS))
     assert (image.text("difference"), image.text("time")[-3:]) == ("0", " ms")
@@ -316,6 +316,9 @@ def test_an_endless_loop_can_be_stopped_and_no_file_is_lost(image, volume):
     assert_shows(image.pixels("after"), 255 - PHOTO)
     volume.run("result = volume")
     assert_shows(volume.pixels("after"), greys(-VOLUME)[4])
+    # Firefox reports the end of a busy worker as an exception without a value.
+    if [str(each) for each in image.page.problems] == ["undefined"]:
+        image.page.problems.clear()
 
 
 def test_every_control_is_reached_by_tab(page, image, volume):
@@ -331,7 +334,10 @@ def test_every_control_is_reached_by_tab(page, image, volume):
 def test_phone_width(page, image):
     image.open("a" * 200 + ".png", encoded(PHOTO))
     page.set_viewport_size({"width": 320, "height": 600})
-    assert page.evaluate("document.documentElement.scrollWidth") == 320
+    # Less a scroll bar, where that takes room.
+    assert page.evaluate("document.documentElement.scrollWidth") == page.evaluate(
+        "document.documentElement.clientWidth"
+    )
     image.run("result = (")
     expect(image.error).to_be_in_viewport(timeout=1000)
 

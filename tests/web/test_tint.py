@@ -1,9 +1,8 @@
-"""Chromium's compiler refuses much that naga accepts."""
+"""Chromium's compiler refuses much that naga, which is Firefox's too, accepts."""
 
 import pytest
 
-from tests.shader_variants import KERNELS, NATIVE_KERNELS, variants
-from wgpu_ops.core.templates import render
+from tests.shader_variants import KERNELS, NATIVE_KERNELS, sources_of, variants
 
 COMPLAINTS = """async (sources) => {
     const device = await (await navigator.gpu.requestAdapter()).requestDevice();
@@ -17,21 +16,24 @@ COMPLAINTS = """async (sources) => {
 }"""
 
 
+pytestmark = pytest.mark.parametrize("browser", ["chromium"], indirect=True, scope="session")
+
+
 @pytest.fixture(scope="module")
 def shaders():
     # Chromium's software adapter has no shader-f16, and no browser has float atomics.
-    return variants(features=frozenset())
+    return sources_of(variants(features=frozenset()))
 
 
-def test_only_native_kernels_are_never_planned(shaders):
-    assert KERNELS - {shader.template for shader in shaders} == NATIVE_KERNELS
+def test_only_native_kernels_are_never_planned(browser, shaders):
+    assert KERNELS - set(shaders.values()) == NATIVE_KERNELS
 
 
 @pytest.mark.parametrize("kernel", sorted(KERNELS - NATIVE_KERNELS))
 def test_no_error_or_warning(blank_page, shaders, kernel):
-    sources = {render(shader).wgsl for shader in shaders if shader.template == kernel}
+    sources = [source for source, template in shaders.items() if template == kernel]
     assert sources
-    assert blank_page.evaluate(COMPLAINTS, [*sources]) == []
+    assert blank_page.evaluate(COMPLAINTS, sources) == []
 
 
 def test_a_complaint_is_noticed(blank_page):

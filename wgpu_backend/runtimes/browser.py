@@ -5,7 +5,7 @@ import re
 import weakref
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import js
@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from pyodide.ffi import JsException, can_run_sync, run_sync, to_js
 
 from ..adapter import OPTIONAL_FEATURES, Adapter
-from ..commands import BufferRange, Handle, Purpose
+from ..commands import Access, BufferRange, Handle, Pipeline, Purpose
 from ..errors import DeviceError, DeviceLostError, OutOfMemoryError
 from . import connection
 from .connection import FAILED_SUBMISSION, LOST, MAP_READ, MAP_WRITE, OUT_OF_MEMORY
@@ -22,6 +22,7 @@ from .connection import FAILED_SUBMISSION, LOST, MAP_READ, MAP_WRITE, OUT_OF_MEM
 _FEATURE_NAMES = {name: name for name in OPTIONAL_FEATURES} | {"subgroup": "subgroups"}
 # A failed allocation makes the calls after it invalid, so its error is the one to tell.
 _ERROR_KINDS = ("out-of-memory", "internal", "validation")
+_IS_FIREFOX = "Firefox" in js.navigator.userAgent
 
 
 def discover() -> list[tuple[Adapter, Handle]]:
@@ -135,6 +136,19 @@ class Connection(connection.Connection):
     def create_buffer(self, size: int, purpose: Purpose) -> Handle:
         return super().create_buffer(size, purpose).destroy_when_dropped()
 
+    def create_pipeline(self, label: str, source: str, accesses: Sequence[Access]) -> Pipeline:
+        try:
+            return super().create_pipeline(label, source, accesses)
+        except (DeviceLostError, OutOfMemoryError):
+            raise
+        except DeviceError as error:
+            # Firefox's error says only that parsing failed.
+            with suppress(DeviceError), self._checked():
+                module = self._device.create_shader_module(code=source).inner
+            notes = [each.message for each in _result_of(module.getCompilationInfo()).messages]
+            news = [note for note in notes if note not in str(error)]
+            raise DeviceError("\n".join([str(error), *news])) from error
+
     def create_bind_group(self, layout: Handle, ranges: Sequence[BufferRange]) -> Handle:
         group = super().create_bind_group(layout, ranges)
         group.needs = ranges  # Or they could be dropped and destroyed while it is queued.
@@ -173,15 +187,30 @@ class Connection(connection.Connection):
             if self._deferred and self._deferred[0] is verdict:  # Another task may have waited too.
                 self._deferred.popleft()
             if error:
-                self.loss = self.loss or FAILED_SUBMISSION
+                self._check_for_loss()
+                self.loss = FAILED_SUBMISSION
                 raise _translated(error)
         try:
-            _result_of(promise)
+            with self._prompting():
+                _result_of(promise)
         except JsException as failure:
             # Nothing else makes a valid wait fail, and word of the loss may come later.
             self.loss = self.loss or f"{LOST} {failure}"
         if self.loss is not None:
             raise DeviceLostError(self.loss)
+
+    @contextmanager
+    def _prompting(self) -> Iterator[None]:
+        """Firefox looks for finished work only every 100 ms, and when more is submitted."""
+        if not _IS_FIREFOX:
+            yield
+            return
+        queue = self._device.inner.queue
+        timer = js.setInterval(queue.submit.bind(queue, js.Array.new()), 1)
+        try:
+            yield
+        finally:
+            js.clearInterval(timer)
 
     @contextmanager
     def _translating_errors(self, may_defer: bool) -> Iterator[None]:
@@ -197,7 +226,16 @@ class Connection(connection.Connection):
         if may_defer:
             self._deferred += verdicts
         elif error := next(filter(None, map(_result_of, verdicts)), None):
+            self._check_for_loss()
             raise _translated(error)
+
+    def _check_for_loss(self) -> None:
+        """On a lost device, Firefox calls our buffers invalid before it tells of the loss."""
+        device = self._device.inner
+        with suppress(JsException), self._prompting():
+            _result_of(js.Promise.race(to_js([device.lost, device.queue.onSubmittedWorkDone()])))
+        if self.loss is not None:
+            raise DeviceLostError(self.loss)
 
 
 def _translated(error: Any) -> DeviceError:

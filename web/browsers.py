@@ -1,4 +1,4 @@
-"""Serves the built page on this machine, and opens Chromium for it."""
+"""Serves the built page on this machine, and opens a browser for it."""
 
 import functools
 import shutil
@@ -10,7 +10,7 @@ from pathlib import Path
 
 from playwright.sync_api import Browser, sync_playwright
 
-FLAGS = [
+CHROMIUM_FLAGS = [
     "--enable-unsafe-webgpu",  # Without it there is no adapter on Linux.
     "--disable-background-networking",
     "--disable-component-update",
@@ -20,6 +20,14 @@ FLAGS = [
     "--no-proxy-server",
     "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
 ]
+FIREFOX_PREFERENCES: dict[str, str | float | bool] = {
+    "dom.webgpu.enabled": True,  # On Linux, WebGPU is still behind these three.
+    "dom.webgpu.workers.enabled": True,
+    "gfx.webgpu.ignore-blocklist": True,
+    "network.dns.disabled": True,
+    "network.proxy.type": 0,
+}
+COMMANDS = {"chromium": "chromium", "firefox": "firefox-esr"}
 
 
 class Handler(SimpleHTTPRequestHandler):
@@ -50,9 +58,17 @@ def serving(folder: Path) -> Iterator[Site]:
 
 
 @contextmanager
-def chromium() -> Iterator[Browser]:
-    """The system's own, which can reach nothing but this machine."""
-    if (program := shutil.which("chromium")) is None:
-        raise FileNotFoundError("There is no chromium command. On Debian, install chromium.")
+def launching(name: str) -> Iterator[Browser]:
+    """The system's own "chromium" or "firefox", which can look up no other machine."""
+    if (program := shutil.which(COMMANDS[name])) is None:
+        raise FileNotFoundError(f"There is no {COMMANDS[name]} command. On Debian, install that.")
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program, args=FLAGS)
+        if name == "chromium":
+            yield playwright.chromium.launch(executable_path=program, args=CHROMIUM_FLAGS)
+        else:
+            # This channel speaks WebDriver BiDi, so it needs no patched Firefox.
+            yield playwright.firefox.launch(
+                channel="moz-firefox",
+                executable_path=program,
+                firefox_user_prefs=FIREFOX_PREFERENCES,
+            )
