@@ -34,7 +34,7 @@ from wgpu_ops.conv.schemes.winograd import Winograd
 from wgpu_ops.core.builder import PlanBuilder
 from wgpu_ops.core.op import Op
 from wgpu_ops.core.plan import Target
-from wgpu_ops.core.templates import render
+from wgpu_ops.core.templates import plain_wgsl, render
 from wgpu_ops.kernels.activation import DEFAULTS
 from wgpu_ops.kernels.elementwise import ElementwiseOp
 from wgpu_ops.kernels.epilogue import RESULT
@@ -182,6 +182,12 @@ def variants(features):
         *expression_plans(),
     ]
     return shaders_of(plans)
+
+
+def sources_of(shaders):
+    """Each one's WGSL, with its template. The profiler's marker is in no plan."""
+    rendered = {render(shader).wgsl: shader.template for shader in shaders}
+    return {**rendered, plain_wgsl("marker.wgsl"): "marker.wgsl"}
 
 
 def main(folder):

@@ -19,19 +19,6 @@ if TYPE_CHECKING:
 COMMANDS_PER_READING = 2048
 TIMESTAMP_BYTES = 8
 
-# Only a pass can write timestamps, and on Metal only one with a dispatch. This one changes nothing,
-# but binds what a copy writes, since Metal may overlap passes that share no buffer.
-_MARKER = """
-@group(0) @binding(0) var<storage, read_write> written: array<u32>;
-
-@compute @workgroup_size(1)
-fn main() {
-    if arrayLength(&written) == 0u {
-        written[0] = 0u;
-    }
-}
-"""
-
 Label = TypeVar("Label")
 Ticks = NDArray[np.int64]
 
@@ -45,21 +32,22 @@ class Lap(NamedTuple, Generic[Label]):
 
 
 class Stopwatch(Generic[Label]):
-    """Use it under the manager's lock."""
+    """Use it under the manager's lock. `marker` is WGSL that binds one buffer and leaves it be."""
 
-    def __init__(self, manager: DeviceManager) -> None:
+    def __init__(self, manager: DeviceManager, marker: str) -> None:
         if "timestamp-query" not in manager.features:
             raise DeviceError(
                 f"Profiling needs the feature timestamp-query, which is off or missing on "
                 f"{manager.adapter}."
             )
-        self._manager = manager
+        self._manager, self._marker_source = manager, marker
         self._queries = manager.connection.create_timestamps(2 * COMMANDS_PER_READING)
         self._buffer = manager.pool.create(2 * COMMANDS_PER_READING * TIMESTAMP_BYTES, "timestamps")
         self._unread: list[Label] = []
         self._laps: list[Lap[Label]] = []
         self._first_tick: int | None = None
         self._last_tick = 1
+        self._has_warned = False
 
     def record(self, command: Untimed, work: int, label: Label) -> None:
         if len(self._unread) == COMMANDS_PER_READING:
@@ -84,10 +72,11 @@ class Stopwatch(Generic[Label]):
     def _times(self, starts: Ticks, ends: Ticks) -> list[tuple[float, float]]:
         # A timestamp that was not written reads as 0, as -1, or as that of the reading before.
         valid = (self._last_tick <= starts) & (starts <= ends)
-        if not valid.all():
+        if not valid.all() and not self._has_warned:
+            self._has_warned = True
             logging.getLogger("wgpu_ops").warning(
-                "%s gave no valid times for %d of %d steps. The profile has NaN for them.",
-                *(self._manager.adapter, np.sum(~valid), len(valid)),
+                "%s gave no valid times for some steps. The profile has NaN for them.",
+                self._manager.adapter,
             )
         if valid.any():
             self._first_tick = self._first_tick or int(starts[valid].min())
@@ -99,6 +88,6 @@ class Stopwatch(Generic[Label]):
         if isinstance(command, Dispatch):
             return None
         written = command.destination if isinstance(command, Copy) else command.buffer
-        pipeline = self._manager.pipeline("marker", _MARKER, ("read_write",))
+        pipeline = self._manager.pipeline("marker.wgsl", self._marker_source, ("read_write",))
         bind_group = self._manager.bind_group(pipeline.layout, ((written, 0, VECTOR_BYTES),))
         return Dispatch(pipeline.handle, bind_group, (1, 1, 1))

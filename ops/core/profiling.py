@@ -13,7 +13,7 @@ from wgpu_backend.stopwatch import Lap, Stopwatch
 
 from .plan import Clear, Dispatch, Step
 from .program import Commands
-from .templates import render
+from .templates import plain_wgsl, render
 from .tensor_info import Infos, TensorInfo
 
 HEADER = ("Operator and kernels", "Shapes", "Calls", "ms", "Share", "GFLOP/s", "GB/s")
@@ -54,7 +54,9 @@ class Profile:
 
     def __init__(self, manager: DeviceManager) -> None:
         self._manager = manager
-        self._stopwatch: Stopwatch[tuple[_Run, Step]] | None = Stopwatch(manager)
+        self._stopwatch: Stopwatch[tuple[_Run, Step]] | None = Stopwatch(
+            manager, plain_wgsl("marker.wgsl")
+        )
         self._laps: list[Lap[tuple[_Run, Step]]] = []
 
     @property

@@ -65,6 +65,11 @@ def render(shader: Shader, converts_to_nearest: bool = False) -> RenderedShader:
     return RenderedShader(wgsl, {name: access for access, name in _BINDING.findall(wgsl)}, fields)
 
 
+def plain_wgsl(name: str) -> str:
+    """Return a shader that has no variants and no params."""
+    return _environment().get_template(name).render()
+
+
 @functools.cache
 def _environment() -> jinja2.Environment:
     return jinja2.Environment(

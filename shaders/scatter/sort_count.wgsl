@@ -20,7 +20,7 @@ fn main(
     if tile >= params.tiles {
         return;
     }
-    // WebGPU promises zeros here, but lavapipe leaves what the last workgroup wrote.
+    // WebGPU promises zeros here, but wgpu leaves what the last workgroup wrote.
     atomicStore(&histogram[thread], 0u);
     workgroupBarrier();
     for (var turn = 0u; turn < TURNS; turn++) {

@@ -117,7 +117,7 @@ def test_passes_have_a_dispatch_and_are_done_before_they_are_resolved(device):
 
 @pytest.mark.parametrize("spoilt", [(0, 0), (-1, -1), (900, 0), (900, 800), (100, 200)])
 def test_invalid_timestamps_are_shown_as_unknown(device, tmp_path, caplog, spoilt):
-    readings = iter([(100, 200), (*spoilt, 1000, 1300)])
+    readings = iter([(100, 200), (*spoilt, 1000, 1300), (0, 0)])
     tensor = ops.Tensor.from_numpy([1])
 
     def download(_, data):
@@ -131,9 +131,11 @@ def test_invalid_timestamps_are_shown_as_unknown(device, tmp_path, caplog, spoil
         ops.pad(tensor, 1)
         assert len(profile.operators) == 1
         ops.pad(tensor, 2), ops.pad(tensor, 3)
+        assert len(profile.operators) == 3
+        ops.pad(tensor, 2)
     times = [(run.start, run.seconds) for run in profile.operators]
-    np.testing.assert_array_equal(times, [(0, 100), (np.nan, np.nan), (900, 300)])
-    assert "no valid times for 1 of 2 steps" in caplog.text
+    np.testing.assert_array_equal(times, [(0, 100), (np.nan, np.nan), (900, 300), (np.nan, np.nan)])
+    assert caplog.text.count("no valid times") == 1
     assert [line.count("?") for line in str(profile).splitlines()] == [0, 0, 0, 1, 1, 0, 0, 1]
     assert "nan" not in str(profile)
     profile.save_trace(tmp_path / "trace.json")

@@ -6,10 +6,9 @@ import subprocess
 
 import pytest
 
-from tests.shader_variants import KERNELS, NATIVE_KERNELS, benchmark_shaders, variants
+from tests.shader_variants import KERNELS, NATIVE_KERNELS, benchmark_shaders, sources_of, variants
 from tests.support import ROOT
 from wgpu_ops.core.plan import Target
-from wgpu_ops.core.templates import render
 
 PLANTED = """
 alias A = vec4f;
@@ -28,8 +27,7 @@ COMPUTED_WRITES = [
 @pytest.fixture(scope="module")
 def sources():
     """With its default compiler, wgpu offers Direct3D no optional feature that a shader uses."""
-    shaders = [*variants(features=frozenset()), *benchmark_shaders(Target())]
-    return {render(shader).wgsl: shader.template for shader in shaders}
+    return sources_of([*variants(features=frozenset()), *benchmark_shaders(Target())])
 
 
 @pytest.fixture(scope="module")
@@ -67,6 +65,16 @@ def test_dxc_accepts_it_and_fxc_has_no_known_cause_not_to(sources, compiled, ker
     for path in paths:
         assert path.with_suffix(".errors").read_text("utf-8") == "", path
         assert unaddressable_writes(path.with_suffix(".hlsl").read_text("utf-8")) == [], path
+
+
+def test_control_flow_that_fxc_refuses_is_absent(sources):
+    """Tint holds barriers to uniform flow, as FXC does (X3663). These are what Tint allows more.
+
+    FXC refuses a barrier under a value from workgroup memory (X4026), and `continue` in a switch.
+    """
+    for source, template in sources.items():
+        assert "workgroupUniformLoad" not in source, template
+        assert not ("continue;" in source and "switch " in source), template
 
 
 def test_two_aliases_zeroed_with_empty_brackets_are_noticed(compiled):

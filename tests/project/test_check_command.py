@@ -28,6 +28,8 @@ def test_a_sound_adapter_passes_and_no_kernel_is_left_out(device, capsys):
     lacking = {"conv/matrices.wgsl"} if device._target.matrix_shape is None else set()
     if "shader-float32-atomic" not in device.features or device.adapter.kind == "software":
         lacking |= {"scatter/bucket_fill.wgsl", "scatter/bucket_fold.wgsl"}
+    if "timestamp-query" not in device.features:
+        lacking.add("marker.wgsl")
     assert KERNELS - {call.args[1] for call in compiled.call_args_list} <= lacking
 
 
