@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo quick test web web-build test-web test-windows test-amd test-large test-dawn test-models test-everywhere fuzz lint shaders benchmark adapter
+.PHONY: demo quick test web web-build test-web test-windows test-amd test-fast-math test-opengl test-large test-dawn test-models test-everywhere fuzz lint lint-workflow shaders benchmark adapter
 
 # make demo PHOTO=mine.jpg
 demo: .venv/with-examples adapter
@@ -17,11 +17,12 @@ web-build: .venv/with-examples
 
 test-web: .venv/with-dev adapter web-build
 	@scripts/set-up command chromium
+	@scripts/set-up command firefox-esr
 	$(BIN)/pytest -q tests/web
 
 # Under Wine: every shader through Direct3D's compiler, and the tests that touch files or processes.
 ON_WINDOWS = tests/graphs/test_run_command.py tests/graphs/test_tiffs.py \
-    tests/operators/test_streaming.py tests/conv/test_tuner.py
+    tests/operators/test_streaming.py tests/operators/test_out.py tests/conv/test_tuner.py
 test-windows: .windows/ready adapter
 	rm -rf build
 	$(BIN)/pip install --quiet --no-deps --no-compile --upgrade --target .windows/python/Lib/site-packages .
@@ -38,6 +39,16 @@ test-amd: .venv/with-dev
 	@scripts/set-up file /usr/include/vulkan/vulkan.h libvulkan-dev
 	@scripts/set-up file "/usr/share/vulkan/icd.d/radeon_icd*.json" mesa-vulkan-drivers
 	$(BIN)/pytest -q tests/platforms/test_radeon.py
+
+test-fast-math: .venv/with-dev
+	@scripts/set-up command clang++ --no-install-recommends clang
+	$(BIN)/pytest -q tests/platforms/test_fast_math.py
+
+# Without a Vulkan driver, wgpu is left with OpenGL. Mesa's needs no card.
+test-opengl: .venv/with-dev
+	@scripts/set-up file "/usr/lib/*/libEGL.so.1" libegl1
+	@scripts/set-up file "/usr/lib/*/dri/swrast_dri.so" libgl1-mesa-dri
+	VK_DRIVER_FILES=/none VK_ICD_FILENAMES=/none WGPU_OPS_ADAPTER=OpenGL $(BIN)/pytest -q -n 2 tests/fuzz
 
 # No driver is found, so a test that is marked quick by mistake fails.
 quick: .venv/with-dev
@@ -73,6 +84,12 @@ lint: .venv/with-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/lint-imports --no-cache
 	$(BIN)/mypy --strict ops wgpu_backend benchmarks examples web
+
+lint-workflow: .actionlint/bin/actionlint
+	$< -shellcheck= -pyflakes=
+
+.actionlint/bin/actionlint:
+	micromamba create --yes --quiet --prefix "$(CURDIR)/.actionlint" --channel conda-forge actionlint
 
 shaders: .venv/with-dev adapter
 	$(BIN)/python -m tests.shader_variants out/shaders

@@ -50,6 +50,14 @@ def device():
     return ops.default_device()
 
 
+@pytest.fixture(scope="module")
+def small():
+    """A device whose buffers are so small that most arrays are streamed."""
+    from tests.support import SMALL_BUFFER  # only once its asserts are to be rewritten
+
+    return ops.Device(limits={"max-buffer-size": SMALL_BUFFER})
+
+
 @pytest.fixture
 def brain():
     if "WGPU_OPS_BRAIN" not in os.environ:

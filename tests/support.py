@@ -20,6 +20,7 @@ from wgpu_ops.core.templates import render
 
 ROOT = Path(__file__).parent.parent
 
+SMALL_BUFFER = 4096
 WEBGPU_DEFAULTS = {
     "max-buffer-size": 2**28,
     "max-storage-buffer-binding-size": 2**27,

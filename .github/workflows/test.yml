@@ -24,3 +24,23 @@ jobs:
         run: cargo install naga-cli --version '^29' --locked
       - name: Translate the shaders to Metal and HLSL
         run: make shaders
+
+  # Its runners have a software Direct3D adapter, and FXC.
+  windows:
+    runs-on: windows-2025
+    timeout-minutes: 120
+    steps: &without-make
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.12"
+      - run: python -m pip install ".[dev]"
+      - run: wgpu-ops check
+      - run: python -m pytest -q -rs -n auto
+        if: ${{ !cancelled() }}
+
+  # Its runners have a virtual Metal adapter.
+  macos:
+    runs-on: macos-15
+    timeout-minutes: 120
+    steps: *without-make

@@ -1,9 +1,9 @@
 """`wgpu-ops check`: holds the adapter against NumPy, and prints a report without personal data."""
 
+import importlib
 import platform
 import re
 import sys
-import time
 from collections.abc import Callable, Iterable
 from functools import partial
 
@@ -20,7 +20,6 @@ from .check_cases import Case
 
 FAULTS_SHOWN = 5
 MESSAGE_LENGTH = 600
-SECONDS_FOR_A_TIMING = 0.5
 
 
 def run_check() -> None:
@@ -93,19 +92,11 @@ def _has_valid_times(device: Device) -> bool:
 
 
 def _timings(device: Device) -> list[str]:
+    timing = importlib.import_module("..benchmarks.timing", __package__)
+
     def rate(amount: float, action: Callable[[], object]) -> float:
-        """In billions a second, over rounds of doubling length."""
-        action()
-        device.synchronize()
-        calls = 1
-        while True:
-            began = time.perf_counter()
-            for _ in range(calls):
-                action()
-            device.synchronize()
-            if (seconds := time.perf_counter() - began) > SECONDS_FOR_A_TIMING / 2:
-                return amount * calls / seconds / 1e9
-            calls *= 2
+        """In billions a second."""
+        return float(amount / timing.seconds_per_call(action, device.synchronize) / 1e9)
 
     batch = 1 if device.adapter.kind == "software" else 32
     lines = []

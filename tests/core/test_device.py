@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import wgpu_ops as ops
+from tests import systems
 from tests.support import ROOT, random, run_python, spying_on
 from wgpu_backend import manager
 from wgpu_backend.adapter import OPTIONAL_FEATURES, Adapter, rank
@@ -18,6 +19,7 @@ from wgpu_backend.memory import MAX_IDLE_BUFFERS
 pytestmark = pytest.mark.driver
 
 CONVOLVE = "import wgpu_ops as ops; assert ops.conv2d([[[[2]]]], [[[[3]]]]).item() == 6"
+INFO = "-c", "from wgpu_ops.cli import main; main(['info'])"
 NO_DRIVERS = {"VK_DRIVER_FILES": "/nonexistent", "__EGL_VENDOR_LIBRARY_FILENAMES": "/nonexistent"}
 
 
@@ -88,7 +90,8 @@ assert ops.DirectConv2d.validate(info, info) and "wgpu" not in sys.modules
 def test_only_one_module_imports_wgpu():
     sources = [*ROOT.glob("ops/**/*.py"), *ROOT.glob("wgpu_backend/**/*.py")]
     statements = ("import wgpu\n", "import wgpu.", "from wgpu ", "from wgpu.", 'runtime("wgpu")')
-    importers = {path.name for path in sources if any(s in path.read_text() for s in statements)}
+    texts = {path: path.read_text("utf-8") for path in sources}
+    importers = {path.name for path, text in texts.items() if any(s in text for s in statements)}
     assert importers == {"native.py", "internals.py"}
 
 
@@ -100,20 +103,20 @@ def test_stderr_holds_only_the_software_warning(device):
     assert all("software adapter" in line for line in lines)
 
 
+@systems.hides_drivers
 def test_without_an_adapter_the_error_says_what_to_install():
     result = run_python("-c", CONVOLVE, **NO_DRIVERS)
     assert "DeviceError: No GPU or software adapter" in result.stderr
     assert "mesa-vulkan-drivers libvulkan1" in result.stderr
+    failed = run_python(*INFO, **NO_DRIVERS)
+    assert (failed.returncode, len(failed.stderr.splitlines())) == (1, 1)
+    assert "Dawn needs" in run_python(*INFO, **NO_DRIVERS, WGPU_OPS_RUNTIME="dawn").stderr
 
 
 def test_info_command(device):
-    command = "-c", "from wgpu_ops.cli import main; main(['info'])"
-    printed = run_python(*command).stdout
+    printed = run_python(*INFO).stdout
     assert f"0: {device.adapter}, the default" in printed
     assert all(name in printed for name in (*device.features, *device.limits))
-    failed = run_python(*command, **NO_DRIVERS)
-    assert (failed.returncode, len(failed.stderr.splitlines())) == (1, 1)
-    assert "Dawn needs" in run_python(*command, **NO_DRIVERS, WGPU_OPS_RUNTIME="dawn").stderr
 
 
 def test_staging_and_dropped_buffers_are_reused():

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import wgpu_ops as ops
+from tests import systems
 from tests.support import random, run_python, spying_on
 from wgpu_backend.queue import MAX_COMMANDS
 
@@ -34,7 +35,7 @@ def interrupt_soon():
     sent = []
     def send():
         sent.append(time.monotonic())
-        os.kill(os.getpid(), signal.SIGINT)
+        signal.raise_signal(signal.SIGINT)
     threading.Timer(0.3, send).start()
     return sent
 """
@@ -47,6 +48,7 @@ def survives(program):
 
 
 @pytest.mark.parametrize("size", [2**22, 2**28])
+@systems.measures_memory
 def test_out_of_memory(device, size):
     if device.adapter.kind != "software":
         size *= 8  # so that a large card is soon full
@@ -236,6 +238,7 @@ def test_eight_threads_share_a_device_and_an_operator():
     """)
 
 
+@systems.forks
 def test_a_forked_child_is_told_to_spawn():
     survives("""
         import warnings
@@ -260,6 +263,7 @@ def test_a_forked_child_is_told_to_spawn():
     """)
 
 
+@systems.forks
 def test_a_child_forked_before_any_use_may_compute():
     program = """
 import os, wgpu_ops as ops
@@ -314,6 +318,7 @@ def test_ctrl_c_answers_within_a_second(call):
     """)
 
 
+@systems.sets_alarms
 def test_ctrl_c_at_any_moment_leaves_the_device_usable():
     survives("""
         # Python drops an interrupt that lands in a finalizer, hence the bounded loop.
@@ -334,6 +339,7 @@ def test_ctrl_c_at_any_moment_leaves_the_device_usable():
 
 
 @pytest.mark.large
+@systems.measures_memory
 def test_memory_is_flat_over_10_000_calls_of_changing_shapes():
     survives("""
         import resource

@@ -22,7 +22,7 @@ def main():
     parser.add_argument("--minutes", type=float, default=10, help="0 plays one episode")
     parser.add_argument("--seed", type=int, default=secrets.randbelow(10**9), help="the first")
     arguments = parser.parse_args()
-    adapter = ops.adapters()[0]
+    adapter = ops.default_device().adapter
     print(f"Fuzzing {adapter}, driver {adapter.driver}", flush=True)
     faulthandler.enable()
     deadline, failed = time.monotonic() + 60 * arguments.minutes, []

@@ -54,12 +54,13 @@ class Episode:
         self.log = log
         share = pick(random, [0, 0.2, 0.5])
         limits = {name: pick(random, to) for name, to in LOWERED.items() if random.random() < share}
+        adapter = ops.default_device().adapter
         # Drawn from all, so that a seed plays the same steps on every adapter.
         wanted = [name for name in sorted(OPTIONAL_FEATURES) if random.random() < 0.5]
-        features = [name for name in wanted if name in ops.adapters()[0].features]
+        features = [name for name in wanted if name in adapter.features]
         as_gpu = random.random() < 0.5
         log(f"Device(limits={limits}, features={features}), planning as a GPU: {as_gpu}")
-        self.device = ops.Device(0, limits, features)
+        self.device = ops.Device(adapter, limits, features)
         self.device._target = dataclasses.replace(self.device._target, is_software=not as_gpu)
         self.tensors, self.operators, self.calls = [], [], []
 

@@ -6,6 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import wgpu_ops as ops
+from tests import systems
 from tests.pad_cases import MODES, check, numpy_pad
 from tests.support import assert_same_bits, random_bits, run_python, spying_on
 
@@ -213,6 +214,7 @@ def test_past_128_mib(shape, dtype, amounts, mode):
 
 
 @pytest.mark.large
+@systems.measures_memory
 def test_memory_is_flat():
     program = """
 import resource, numpy as np, wgpu_ops as ops

@@ -1,35 +1,23 @@
-"""Host arrays that no buffer can hold, `out=` and `progress=`."""
+"""Host arrays that no buffer can hold."""
 
-import inspect
 import itertools
 import math
-import os
-from pathlib import Path
 from unittest import mock
 
 import numpy as np
 import pytest
 import scipy.ndimage
-import zarr
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import wgpu_ops as ops
-from tests import reference
+from tests import reference, systems
 from tests.conv_cases import FLOAT16_TOLERANCE, TOLERANCE, case
 from tests.pad_cases import MODES, SCIPY_MODES, numpy_pad
 from tests.scatter_cases import FUNCTIONS, one_after_another, random_indices, values
-from tests.support import assert_same_bits, random, random_bits, run_python, spying_on
+from tests.support import SMALL_BUFFER, assert_same_bits, random, random_bits, run_python, spying_on
 from wgpu_ops.core.tensor import Storage
-from wgpu_ops.host.out import check_apart
 from wgpu_ops.padding.windows import padded_window
-
-BUFFER = 4096
-
-
-@pytest.fixture(scope="module")
-def small():
-    return ops.Device(limits={"max-buffer-size": BUFFER})
 
 
 @pytest.mark.quick
@@ -67,7 +55,7 @@ def test_convolutions(small, large):
     oracle = reference.convolve_transposed if large.is_transposed else reference.convolve
     actual = function(*arrays, **large.options, device=small)
     expected = oracle(*arrays, **large.options)
-    assert max(actual.nbytes, arrays[0].nbytes) > BUFFER
+    assert max(actual.nbytes, arrays[0].nbytes) > SMALL_BUFFER
     tolerance = FLOAT16_TOLERANCE if large.dtype == "f2" else TOLERANCE
     np.testing.assert_allclose(actual, expected, atol=tolerance * np.abs(expected).max(), rtol=0)
 
@@ -123,113 +111,6 @@ def test_large_host_updates_into_a_tensor(small):
     assert (more.numpy().tolist(), counts.numpy().tolist()) == ([5, 9005], [9005, 5])
 
 
-IMAGE = np.round(9 * random(60, 50))
-CALLS = {
-    "pad": lambda src, **options: ops.pad(src, (1, -1), "wrap", **options),
-    "correlate": lambda src, **options: ops.correlate(src, [[1], [0], [0]], "wrap", **options),
-    "scatter": lambda src, **options: ops.scatter(src, 1, [[0, 0], [59, 49]], "add", **options),
-}
-EXPECTED = {
-    "pad": np.roll(IMAGE, 1, (0, 1)),
-    "correlate": np.roll(IMAGE, 1, 0),
-    "scatter": one_after_another(IMAGE, np.float32(1), np.array([[0, 0], [59, 49]]), "add"),
-}
-STORES = {
-    "dense": lambda path: np.empty_like(IMAGE),
-    "fortran": lambda path: np.empty_like(IMAGE, order="F"),
-    "byte-swapped": lambda path: np.empty(IMAGE.shape, ">f4"),
-    "memmap": lambda path: np.lib.format.open_memmap(path, "w+", "f4", IMAGE.shape),
-    "zarr": lambda path: zarr.create_array(path, shape=IMAGE.shape, chunks=(16, 32), dtype="f4"),
-}
-
-
-@pytest.mark.parametrize("is_streamed", [False, True])
-@pytest.mark.parametrize("store", STORES)
-@pytest.mark.parametrize("name", CALLS)
-def test_from_and_into_each_kind_of_array(device, small, tmp_path, name, store, is_streamed):
-    src, out = STORES[store](tmp_path / "src"), STORES[store](tmp_path / "out")
-    src[...], out[...] = IMAGE, np.nan
-    assert CALLS[name](src, out=out, device=small if is_streamed else device) is out
-    np.testing.assert_array_equal(out[...], EXPECTED[name])
-    np.testing.assert_array_equal(src[...], IMAGE)
-
-
-@pytest.mark.parametrize("name", CALLS)
-def test_out_mixes_with_tensors(name):
-    tensor = ops.Tensor.from_numpy
-    for src, out in (tensor(IMAGE), 0 * IMAGE), (IMAGE, tensor(0 * IMAGE)):
-        assert CALLS[name](src, out=out) is out
-        np.testing.assert_array_equal(out, EXPECTED[name])
-
-
-def test_scatter_in_place_on_the_host(small):
-    image = IMAGE.copy()
-    CALLS["scatter"](image, out=image, device=small)
-    np.testing.assert_array_equal(image, EXPECTED["scatter"])
-
-
-@pytest.mark.quick
-@pytest.mark.parametrize("name", CALLS)
-@pytest.mark.parametrize(
-    ("out", "cause"),
-    [
-        (np.zeros((60, 51), "f4"), r"but the result is float32 of shape \(60, 50\)"),
-        (np.zeros((60, 50)), "out is float64"),
-        (np.broadcast_to(np.float32(0), (60, 50)), "read-only"),
-        (IMAGE.tolist(), "out is of type list"),
-        (IMAGE[::-1], "shares its memory"),
-        (np.ma.masked_all((60, 50), "f4"), "masked"),
-    ],
-)
-def test_bad_out(name, out, cause):
-    with pytest.raises(ops.ValidationError, match=cause):
-        CALLS[name](IMAGE, out=out)
-
-
-def test_out_may_not_be_the_same_file_under_any_name(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    STORES["memmap"]("a.npy"), STORES["zarr"]("a.zarr"), os.link("a.npy", "link.npy")
-    member = zarr.open_group("group.zarr").create_array("v", shape=IMAGE.shape, dtype="f4")
-    in_memory = zarr.zeros(IMAGE.shape, dtype="f4")
-    for src, out in (
-        (np.load("a.npy", "r"), np.load("a.npy", "r+")[:]),
-        (np.load("a.npy", "r"), np.load("link.npy", "r+")),
-        (zarr.open_array("a.zarr", mode="r"), zarr.open_array(tmp_path / "a.zarr")),
-        (zarr.open_array("group.zarr/v", mode="r"), member),
-        (in_memory, zarr.open_array(in_memory.store)),
-    ):
-        with pytest.raises(ops.ValidationError, match="shares its memory or file with array"):
-            CALLS["correlate"](src, out=out)
-    with pytest.raises(ops.ValidationError, match="read-only"):
-        CALLS["pad"](IMAGE, out=zarr.open_array("a.zarr", mode="r"))
-    assert CALLS["pad"](zarr.zeros(IMAGE.shape, dtype="f4"), out=in_memory) is in_memory
-
-
-def test_files_without_inodes_are_told_apart_by_their_paths(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    src, out, again = STORES["memmap"]("a.npy"), STORES["memmap"]("b.npy"), np.load("a.npy", "r+")
-    again.filename = "./a.npy"
-
-    def without_inode(stat):
-        return lambda *given, **options: os.stat_result(
-            (stat(*given, **options)[0], 0, 0, *stat(*given, **options)[3:])
-        )
-
-    with monkeypatch.context() as patch:
-        for name in "stat", "fstat":
-            patch.setattr(os, name, without_inode(getattr(os, name)))
-        assert Path("a.npy").stat().st_ino == 0
-        check_apart(out, "src", src)
-        with pytest.raises(ops.ValidationError, match="shares its memory or file"):
-            check_apart(again, "src", src)
-
-
-def test_out_may_not_be_one_of_a_tuple_of_indices():
-    order = np.int32([2, 0, 1])
-    with pytest.raises(ops.ValidationError, match="shares its memory or file with indices"):
-        ops.scatter(order, [7, 8, 9], (order,), out=order)
-
-
 class Stored:
     """Like a Zarr array or an HDF5 dataset, and keeps a list of what was read."""
 
@@ -246,7 +127,7 @@ def test_a_tuple_of_stored_indices_is_read_in_parts(small):
     indices = Stored(np.arange(9000) % 3)
     options = {"shape": (3, 2), "skip_invalid": True, "device": small}
     assert ops.scatter(None, 1, (indices, 1), "add", **options).tolist() == [[0, 3000]] * 3
-    assert max(indices.array[box].nbytes for box in indices.reads) <= BUFFER
+    assert max(indices.array[box].nbytes for box in indices.reads) <= SMALL_BUFFER
 
 
 @pytest.mark.parametrize("chunks", [(20, 24), (7, 70), (60, 35)])
@@ -294,8 +175,8 @@ def test_large_weights_alone_do_not_change_the_layer_that_the_tuner_knows(device
 
 def test_large_chunks_are_read_one_at_a_time(monkeypatch):
     monkeypatch.setattr("wgpu_ops.host.sources.LARGE_CHUNK_BYTES", 99)
-    src = Stored(IMAGE, (16, 32))
-    assert_same_bits(ops.pad(src, [(-17, 0), (0, -3)], progress=True), IMAGE[17:, :-3])
+    src = Stored(image := random(60, 50), (16, 32))
+    assert_same_bits(ops.pad(src, [(-17, 0), (0, -3)], progress=True), image[17:, :-3])
     assert [(rows.start, rows.stop) for rows, _ in src.reads[::2]] == [(17, 32), (32, 48), (48, 60)]
 
 
@@ -306,7 +187,7 @@ def test_large_chunks_are_read_one_at_a_time(monkeypatch):
         lambda huge: ops.pad(huge(2**44), (0, 1 - 2**44), out=ops.Tensor.from_numpy(random(1))),
         lambda huge: ops.conv2d(random(1, 1, 1, 1), huge(1, 1, 2**20, 2**20)),
         lambda huge: ops.conv2d(huge(1, 1, 1, 2**20), huge(1, 1, 2**20, 2**20)),
-        lambda huge: ops.correlate(IMAGE, huge(2**20, 2**20).array),
+        lambda huge: ops.correlate(random(60, 50), huge(2**20, 2**20).array),
         lambda huge: ops.scatter(None, 1, np.broadcast_to(0, 2**36), "add", shape=2**55),
     ],
 )
@@ -319,38 +200,6 @@ def test_huge_operands_are_refused_before_they_are_read(call):
     with pytest.raises((ops.ValidationError, ops.OutOfMemoryError)):
         call(huge)
     assert not any(each.reads for each in made)
-
-
-@pytest.mark.parametrize("name", CALLS)
-def test_progress(small, capsys, name):
-    CALLS[name](IMAGE, device=small)
-    assert capsys.readouterr().err == ""
-    np.testing.assert_array_equal(CALLS[name](IMAGE, device=small, progress=True), EXPECTED[name])
-    assert "100%" in capsys.readouterr().err
-
-
-@pytest.mark.quick
-def test_every_function_takes_out_and_progress():
-    functions = {n: getattr(ops, n) for n in ops.__all__ if inspect.isfunction(getattr(ops, n))}
-    lacking = {
-        name
-        for name, function in functions.items()
-        if not {"out", "progress", "device"} <= inspect.signature(function).parameters.keys()
-    }
-    assert lacking == {"adapters", "default_device", "tune"}
-
-
-@pytest.mark.parametrize("scales", [0.25, np.linspace(0.2, 0.3, 50)], ids=["one", "by channel"])
-def test_quantize_streams_into_out(small, capsys, scales):
-    quantization, out = ops.Quantization(scales, 3), np.empty(IMAGE.shape, "i1")
-    whole = ops.quantize(IMAGE, quantization, "int8")
-    assert ops.quantize(IMAGE, quantization, "int8", out=out, progress=True, device=small) is out
-    assert_same_bits(out, whole.numpy())
-    assert "100%" in capsys.readouterr().err
-    back = ops.dequantize(whole, out=np.empty_like(IMAGE))
-    assert_same_bits(back, ops.dequantize(whole).numpy())
-    with pytest.raises(ops.ValidationError, match=r"out is TensorInfo.*but the result"):
-        ops.quantize(IMAGE, quantization, "int8", out=ops.Tensor.from_numpy(out))
 
 
 @pytest.mark.parametrize(
@@ -483,6 +332,7 @@ assert all(np.array_equal(out[z], {expected}) for z in range(len(out)))
     ],
     ids=["pad", "correlate", "conv3d", "scatter"],
 )
+@systems.measures_memory
 def test_host_memory_stays_under_512_mib(tmp_path, call, expected):
     program = MEASURE_HOST_MEMORY.format(call=call, expected=expected)
     result = run_python("-c", program, cwd=tmp_path)

@@ -3,7 +3,9 @@
 import re
 import subprocess
 import sys
+import sysconfig
 import zipfile
+from pathlib import Path
 
 import pytest
 
@@ -45,7 +47,8 @@ def test_installed_copy_runs(source, tmp_path):
         assert {path.as_posix() for path in sources + shaders} <= shipped
         assert not [name for name in shipped if "peers" in name]
     run(sys.executable, "-m", "venv", "venv")
-    run("venv/bin/pip", "install", "--quiet", requirement)
-    run(tmp_path / "venv/bin/python", "-c", PROGRAM)
-    run("venv/bin/wgpu-ops", "info")
-    run("venv/bin/wgpu-ops", "bench", "c2_single")
+    scripts = Path(sysconfig.get_path("scripts", "venv", {"base": tmp_path / "venv"}))
+    run(scripts / "pip", "install", "--quiet", requirement)
+    run(scripts / "python", "-c", PROGRAM)
+    run(scripts / "wgpu-ops", "info")
+    run(scripts / "wgpu-ops", "bench", "c2_single")
