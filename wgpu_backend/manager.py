@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 import sys
 import threading
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from concurrent.futures import Future
 from contextlib import AbstractContextManager, nullcontext, suppress
 
 import numpy as np
@@ -20,6 +22,7 @@ from .limits import buffer_size
 from .memory import Buffer, Pool
 from .queue import Queue
 from .runtimes.connection import CLOSED
+from .threads import finished, in_background
 from .transfer import Transfers
 
 MAX_PIPELINES = 256
@@ -41,7 +44,7 @@ class DeviceManager:
         )
         self._lock, self._in_call = threading.RLock(), threading.Lock()
         self._queue = Queue(self.connection, self.limits, self.adapter.kind)
-        self._pipelines: Cache[str, Pipeline] = Cache(MAX_PIPELINES)
+        self._pipelines: Cache[str, Future[Pipeline]] = Cache(MAX_PIPELINES)
         bind_groups: Cache[tuple[Handle, tuple[BufferRange, ...]], Handle] = Cache(MAX_BIND_GROUPS)
         self._bind_groups = bind_groups
 
@@ -56,6 +59,8 @@ class DeviceManager:
         self.pool = Pool(self.connection, self._queue, idle_bytes, forget)
         chunk = min(staging_bytes, self.limits.max_buffer_size // 4 * 4)
         self.transfers = Transfers(self.connection, self._queue, self.pool, chunk)
+        # For checks of what the device found, which may not cause a wait of their own.
+        self.after_next_wait: set[Callable[[], None]] = set()
 
     @property
     def lock(self) -> threading.RLock:
@@ -92,23 +97,54 @@ class DeviceManager:
             self.transfers.upload(buffer.handle, data)
 
     def download(self, buffer: Buffer, data: NDArray[np.uint8]) -> None:
+        with self.lock:
+            with self._alone():
+                self.transfers.download(buffer.handle, data)
+            self._tell_of_wait()
+
+    def start_download(self, buffer: Buffer, size: int) -> Callable[[NDArray[np.uint8]], None]:
+        """Return what fills an array with the bytes as they are now. It waits for no later work."""
         with self.lock, self._alone():
-            self.transfers.download(buffer.handle, data)
+            chunks = self.transfers.start_download(buffer.handle, size)
+
+        def finish(data: NDArray[np.uint8]) -> None:
+            with self.lock, self._alone():
+                self.transfers.finish_download(chunks, data)
+
+        return finish
+
+    def start_pipeline(
+        self, label: str, source: str, accesses: tuple[Access, ...]
+    ) -> Future[Pipeline]:
+        """Compile on another thread, where the runtime allows it."""
+        create = functools.partial(self._create_pipeline, label, source, accesses)
+
+        def start() -> Future[Pipeline]:
+            has_threads = self.connection.compiles_in_threads
+            return in_background("compiler", create) if has_threads else finished(create())
+
+        with self.lock, self._alone():
+            return self._pipelines.get(source, start)
 
     def pipeline(self, label: str, source: str, accesses: tuple[Access, ...]) -> Pipeline:
-        with self.lock, self._alone():
+        with self.lock:
             try:
-                return self._pipelines.get(
-                    source, lambda: self.connection.create_pipeline(label, source, accesses)
-                )
-            except (DeviceLostError, OutOfMemoryError):
+                return self.start_pipeline(label, source, accesses).result()
+            except DeviceError:
+                self._pipelines.discard(source.__eq__)
                 raise
-            except DeviceError as error:
-                raise DeviceError(
-                    f"{self.adapter} could not compile the kernel {label}. Update its driver, or "
-                    f"try Device(features=[]), or set {ADAPTER_VARIABLE} to another adapter of "
-                    f"`wgpu-ops info`. Please report this, with the compiler's message: {error}"
-                ) from error
+
+    def _create_pipeline(self, label: str, source: str, accesses: tuple[Access, ...]) -> Pipeline:
+        try:
+            return self.connection.create_pipeline(label, source, accesses)
+        except (DeviceLostError, OutOfMemoryError):
+            raise
+        except DeviceError as error:
+            raise DeviceError(
+                f"{self.adapter} could not compile the kernel {label}. Update its driver, or "
+                f"try Device(features=[]), or set {ADAPTER_VARIABLE} to another adapter of "
+                f"`wgpu-ops info`. Please report this, with the compiler's message: {error}"
+            ) from error
 
     def bind_group(self, layout: Handle, ranges: tuple[BufferRange, ...]) -> Handle:
         with self.lock, self._alone():
@@ -126,9 +162,15 @@ class DeviceManager:
             self._queue.submit()
 
     def synchronize(self) -> None:
-        with self.lock, self._alone():
-            self.pool.trim()
-            self._queue.wait()
+        with self.lock:
+            with self._alone():
+                self.pool.trim()
+                self._queue.wait()
+            self._tell_of_wait()
+
+    def _tell_of_wait(self) -> None:
+        while self.after_next_wait:
+            self.after_next_wait.pop()()
 
     def close(self) -> None:
         with suppress(DeviceError):

@@ -13,6 +13,7 @@ from .queue import Queue
 from .runtimes.connection import Connection
 
 LEAST_STAGING_BYTES = 2**20
+MAX_IDLE_CHUNKS = 4
 
 Direction = Literal["upload", "download"]
 
@@ -52,21 +53,33 @@ class Transfers:
             self._idle["upload"].append(staging)
 
     def download(self, buffer: Handle, data: NDArray[np.uint8]) -> None:
-        def fetch(offset: int) -> Staging:
-            size = min(self._chunk, len(data) - offset)
-            staging = self._take("download", size)
-            self._copy(buffer, offset, staging.handle, 0, size)
-            self._queue.submit()
-            return staging
-
         offsets = range(0, len(data), self._chunk)
-        fetches = map(fetch, offsets)
+        fetches = (self._fetch(buffer, offset, len(data)) for offset in offsets)
         following = next(fetches, None)
         for offset in offsets:
             staging, following = following, next(fetches, None)
             assert staging is not None
-            self._connection.read_staging(staging.handle, data[offset : offset + self._chunk])
-            self._idle["download"].append(staging)
+            self.finish_download([staging], data[offset:])
+
+    def start_download(self, buffer: Handle, size: int) -> list[Staging]:
+        """Unlike `download`, this takes as much of the host's memory as it fetches."""
+        return [self._fetch(buffer, offset, size) for offset in range(0, size, self._chunk)]
+
+    def finish_download(self, chunks: list[Staging], data: NDArray[np.uint8]) -> None:
+        idle = self._idle["download"]
+        for number, staging in enumerate(chunks):
+            self._connection.read_staging(
+                staging.handle, data[number * self._chunk :][: self._chunk]
+            )
+            if sum(each.size for each in idle) < MAX_IDLE_CHUNKS * self._chunk:
+                idle.append(staging)
+
+    def _fetch(self, buffer: Handle, offset: int, end: int) -> Staging:
+        size = min(self._chunk, end - offset)
+        staging = self._take("download", size)
+        self._copy(buffer, offset, staging.handle, 0, size)
+        self._queue.submit()
+        return staging
 
     def _take(self, direction: Direction, size: int) -> Staging:
         idle = self._idle[direction]

@@ -18,6 +18,7 @@ class Instance:
 
     def __init__(self, name: str, infos: Infos, program: Program, device: Device) -> None:
         self.name, self.infos, self.program, self.device = name, infos, program, device
+        program.compiled()
         self.packed = program.allocate(program.plan.packed)
         self._packed_from = program.plan.packed_from
         self._packed_versions: list[int] | None = None

@@ -10,7 +10,7 @@ from wgpu_backend.limits import WORK_PER_BYTE
 from wgpu_backend.manager import DeviceManager
 from wgpu_backend.memory import Buffer
 
-from .plan import Clear, Copy, Dispatch, Plan, Range, Step
+from .plan import Clear, Copy, Dispatch, Plan, Range, Shader, Step
 from .templates import render
 
 
@@ -30,14 +30,26 @@ Commands = list[Command | None]
 
 
 class Program:
-    """A plan with its shaders compiled. It holds no tensor, so operators can share it."""
+    """A plan with its shaders compiled. It holds no tensor, so operators can share it.
+
+    Making one only starts the compiler, so that the shaders of many compile side by side.
+    """
 
     def __init__(self, manager: DeviceManager, plan: Plan) -> None:
         self.plan = plan
         self._manager = manager
         self._constants = {name: self._upload(data) for data, name in plan.constants.items()}
-        self._packing = [self._compile(step) for step in plan.packing]
-        self._steps = [self._compile(step) for step in plan.steps]
+        self._compiled: tuple[list[CompiledStep], list[CompiledStep]] | None = None
+        steps = *plan.packing, *plan.steps
+        for shader in dict.fromkeys(step.shader for step in steps if isinstance(step, Dispatch)):
+            manager.start_pipeline(*self._source_of(shader))
+
+    def compiled(self) -> tuple[list[CompiledStep], list[CompiledStep]]:
+        """Wait for the compiler, and return the packing and the steps."""
+        if self._compiled is None:
+            packing = [self._compile(step) for step in self.plan.packing]
+            self._compiled = packing, [self._compile(step) for step in self.plan.steps]
+        return self._compiled
 
     def allocate(self, sizes: Mapping[str, int]) -> dict[str, Buffer]:
         return {name: self._manager.allocate(size) for name, size in sizes.items()}
@@ -45,19 +57,22 @@ class Program:
     def bind(self, buffers: Mapping[str, Buffer], *, packing: bool = False) -> Commands:
         """Return the commands of the steps, or of the packing, on these buffers."""
         buffers = {**buffers, **self._constants}
-        return [self._bind(step, buffers) for step in (self._packing if packing else self._steps)]
+        return [self._bind(step, buffers) for step in self.compiled()[0 if packing else 1]]
 
     def _upload(self, data: bytes) -> Buffer:
         buffer = self._manager.allocate(len(data))
         self._manager.upload(buffer, np.frombuffer(data, np.uint8))
         return buffer
 
+    def _source_of(self, shader: Shader) -> tuple[str, str, tuple[commands.Access, ...]]:
+        source = render(shader, self._manager.adapter._converts_to_nearest)
+        return shader.template, source.wgsl, tuple(source.bindings.values())
+
     def _compile(self, step: Step) -> CompiledStep:
         if not isinstance(step, Dispatch):
             return step
         source = render(step.shader, self._manager.adapter._converts_to_nearest)
-        accesses = tuple(source.bindings.values())
-        pipeline = self._manager.pipeline(step.shader.template, source.wgsl, accesses)
+        pipeline = self._manager.pipeline(*self._source_of(step.shader))
         params = self._upload(source.pack(step.params))
         ranges = tuple(step.ranges[name] for name in source.operands)
         return CompiledDispatch(pipeline, params, ranges, step.grid, step.work)

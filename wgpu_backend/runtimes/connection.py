@@ -35,6 +35,7 @@ class Connection(ABC):
 
     _device: Handle
     loss: str | None = None
+    compiles_in_threads = False
 
     def create_buffer(self, size: int, purpose: Purpose) -> Handle:
         """Free the result by dropping it: a destroyed buffer in a submission aborts the process."""

@@ -6,11 +6,9 @@ import logging
 import os
 import platform
 import re
-import threading
 import traceback
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator
-from concurrent import futures
 from contextlib import contextmanager
 from typing import Any, ClassVar
 
@@ -22,6 +20,7 @@ from ..adapter import OPTIONAL_FEATURES, Adapter, Kind
 from ..commands import Handle, Purpose
 from ..errors import DeviceError, DeviceLostError, OutOfMemoryError
 from ..interrupts import holding_back_interrupts
+from ..threads import in_background
 from . import connection
 from .connection import LOST, OUT_OF_MEMORY
 
@@ -184,13 +183,10 @@ def _in_threads(copy: Callable[[int, NDArray[np.uint8]], None], data: NDArray[np
 
     `copy` must hold its staging buffer, so that it outlives a thread that Ctrl-C left copying.
     """
+    if len(data) <= _BYTES_PER_THREAD:
+        copy(0, data)
+        return
     starts = range(0, len(data), _BYTES_PER_THREAD)
-    parts = [data[start : start + _BYTES_PER_THREAD] for start in starts]
-    # Once the main thread has ended, Python's executors take no more work.
-    has_threads = len(starts) > 1 and threading.main_thread().is_alive()
-    list((_copy_threads().map if has_threads else map)(copy, starts, parts))
-
-
-@functools.cache
-def _copy_threads() -> futures.Executor:
-    return futures.ThreadPoolExecutor(os.cpu_count(), "wgpu-ops transfer")
+    tasks = (functools.partial(copy, at, data[at : at + _BYTES_PER_THREAD]) for at in starts)
+    for future in [in_background("transfer", task) for task in tasks]:
+        future.result()

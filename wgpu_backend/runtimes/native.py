@@ -10,6 +10,7 @@ from . import desktop
 wgpu = internals.import_runtime("wgpu")
 
 _SECONDS_OF_SPINNING = 0.02
+_SECONDS_BETWEEN_POLLS = 0.0005
 
 
 def discover() -> list[tuple[Adapter, Handle]]:
@@ -22,6 +23,8 @@ class Connection(desktop.Connection):
     def __init__(self, adapter: Handle, features: frozenset[str]) -> None:
         super().__init__(adapter, features)
         self._poller = internals.WgpuPoller(self._device)
+        # Its one context of OpenGL aborts a thread that waits long for it.
+        self.compiles_in_threads = desktop.describe(adapter).backend != "OpenGL"
         # wgpu cuts buffers from blocks of 64 MiB or more, and frees a block once it is empty. If
         # our staging buffers filled all that remain, each `write_buffer` would allocate and free
         # one. Their sizes are powers of two, so they cannot fill the block that this holds on to.
@@ -31,13 +34,16 @@ class Connection(desktop.Connection):
         return internals.wgpu_nanoseconds_per_tick(self._device) * 1e-9
 
     def _waits_briefly(self, promise: Handle, is_first_time: bool) -> bool:
-        if is_first_time:
-            # Waking the poller and being woken by it takes longer than a small layer does. But a
-            # software adapter needs the core.
-            deadline = time.perf_counter() + (0 if self._uses_host_memory else _SECONDS_OF_SPINNING)
-            internals.poll(self._device)
-            while not self._poller.is_settled(promise) and time.perf_counter() < deadline:
-                internals.poll(self._device)
-        if not self._poller.is_settled(promise):
+        began = time.perf_counter()
+        internals.poll(self._device)
+        if self._uses_host_memory and not self._poller.is_settled(promise):
             self._poller.wait(promise, desktop.SECONDS_BETWEEN_INTERRUPTS)
-        return self._poller.is_settled(promise)
+        # That would wait for all submissions, and leave a GPU idle after a transfer in their midst.
+        while not self._poller.is_settled(promise):
+            if (seconds := time.perf_counter() - began) > desktop.SECONDS_BETWEEN_INTERRUPTS:
+                return False
+            # Falling asleep and waking takes longer than a small layer does.
+            if not is_first_time or seconds > _SECONDS_OF_SPINNING:
+                time.sleep(_SECONDS_BETWEEN_POLLS)
+            internals.poll(self._device)
+        return True
