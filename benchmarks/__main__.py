@@ -11,7 +11,7 @@ from pathlib import Path
 import wgpu_ops as ops
 
 from .contenders import FAST, OURS, PEERS
-from .goals import convolution_goals, host_goals, scaling_goals, workload_goals
+from .goals import convolution_goals, host_goals, job_goals, scaling_goals, workload_goals
 from .report import print_goals, print_scalings, print_times, print_types
 from .runner import measure, measure_apart
 from .scaling import SIZED, measure_scaling
@@ -62,7 +62,13 @@ def main(command_line: Sequence[str] | None = None) -> None:
     if scalings := [measure_scaling(sized) for sized in growing]:
         print_scalings(scalings)
     print_goals(
-        [*workload_goals(results), *convolution_goals(results), *scaling_goals(scalings), *goals]
+        [
+            *job_goals(results),
+            *workload_goals(results),
+            *convolution_goals(results),
+            *scaling_goals(scalings),
+            *goals,
+        ]
     )
 
 

@@ -113,6 +113,11 @@ def unet3d() -> Any:
     return nn.Sequential(UNet3d(1, (32, 64, 128, 256, 320)), nn.Conv3d(32, 3, 1))
 
 
+def nnunet(classes: int) -> Any:
+    """nnU-Net's PlainConvUNet, as it plans it for a patch of 128³."""
+    return nn.Sequential(UNet3d(1, (32, 64, 128, 256, 320, 320)), nn.Conv3d(32, classes, 1))
+
+
 def untrained(network: Any) -> Any:
     """Give it seeded weights under which a signal neither dies nor explodes."""
     torch.manual_seed(0)

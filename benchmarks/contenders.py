@@ -4,7 +4,9 @@ from collections.abc import Sequence
 from importlib.util import find_spec
 from typing import NamedTuple
 
-from .workloads.conv import CONVOLUTIONS, FLOAT16, NEIGHBOURS, SMALL_VOLUME, Conv
+from .workloads.base import Workload
+from .workloads.conv import CONVOLUTIONS, FLOAT16, NEIGHBOURS, SMALL_VOLUME
+from .workloads.jobs import SCAN
 
 
 class UnsupportedError(Exception):
@@ -15,9 +17,9 @@ class Contender(NamedTuple):
     title: str
     module: str
     needs: tuple[str, ...] = ()
-    # For one of a module's variants, which times these layers alone.
+    # For one of a module's variants, which times these workloads alone.
     function: str | None = None
-    layers: Sequence[Conv] = tuple(CONVOLUTIONS)
+    layers: Sequence[Workload] = tuple(CONVOLUTIONS)
 
     @property
     def is_installed(self) -> bool:
@@ -32,7 +34,9 @@ DAWN = Contender("Dawn", "ours", ("wgpudawn",), "on_dawn", tuple(FLOAT16))
 PEERS = [
     Contender("PyTorch", "peers.pytorch", ("torch",)),
     DAWN,
-    Contender("TF32", "peers.pytorch", ("torch",), "with_tf32"),
+    Contender("TF32", "peers.pytorch", ("torch",), "with_tf32", (*CONVOLUTIONS, SCAN)),
+    Contender("autocast", "peers.pytorch", ("torch",), "with_autocast", (SCAN,)),
+    Contender("CuPy", "peers.cupy_cuda", ("cupy",)),
     Contender("ORT", "peers.onnx_runtime", ("onnx", "onnxruntime", "onnxruntime_ep_webgpu")),
     Contender("ncnn", "peers.ncnn_vulkan", ("ncnn",)),
     Contender("tinygrad", "peers.tinygrad_webgpu", ("tinygrad", "pydawn")),

@@ -8,7 +8,9 @@ from . import host
 from .contenders import DAWN, FAST, OURS
 from .runner import Results, speedup, speedup_of_type
 from .scaling import FACTOR, Scaling
+from .workloads.base import Workload
 from .workloads.conv import CONVOLUTIONS, NEIGHBOURS, SMALL_VOLUME, Conv
+from .workloads.jobs import COLD, FILTER, LARGE_SCAN, LONG_SCAN, SCAN, WARM
 from .workloads.pad import PADS
 
 # How many times faster than PyTorch.
@@ -39,6 +41,8 @@ WIDE = [layer for layer in CONVOLUTIONS if min(layer.channels, layer.columns) >=
 FOR_MATRIX_UNITS = [layer for layer in WIDE if layer.name not in ("c2_depth", "c2_single")]
 # What splitting or growing may cost beyond proportion.
 SPARE = 1.15
+# Of the size of a process, as it is sampled.
+NOISE = 0.02
 
 # For a workload's name, if both sides have a time.
 Ratio = Callable[[str], float | None]
@@ -87,6 +91,40 @@ def workload_goals(results: Results) -> Iterator[Goal]:
             share = (pad.amount / seconds) / (copy.amount / fastest_copy)
             bound = 0.6 if pad.is_channels_last or pad.dtype == "uint8" else 0.8
             yield Goal(f"{pad.name}, share of the fastest copy's bandwidth", share, bound)
+
+
+def job_goals(results: Results) -> Iterator[Goal]:
+    ours = results[OURS.title]
+
+    def seconds(workload: Workload) -> float | None:
+        return time if isinstance(time := ours.get(workload.name), float) else None
+
+    def figure(workload: Workload, name: str, factor: float = 1) -> float | None:
+        value = getattr(ours.get(workload.name), "figures", {}).get(name)
+        return None if value is None else float(value * factor)
+
+    def growth(measure: Callable[[Workload], float | None]) -> float | None:
+        short, long = measure(LARGE_SCAN), measure(LONG_SCAN)
+        return long / short if short and long else None
+
+    def in_all(workload: Workload) -> float | None:
+        return (figure(workload, "device_bytes") or 0) + (figure(workload, "host_bytes") or 0)
+
+    agreement = figure(SCAN, "agreement")
+    wrong = None if agreement is None else (1 - agreement) * 1e6
+    for name, measured, bound, is_ceiling in (
+        ("scan, the network's share of the time", figure(SCAN, "share"), 0.85, False),
+        ("scan, labels in a million that are not MONAI's", wrong, 100, True),
+        ("scan_large, GiB on the device", figure(LARGE_SCAN, "device_bytes", 2**-30), 8, True),
+        ("scan_large, GiB on the host", figure(LARGE_SCAN, "host_bytes", 2**-30), 1, True),
+        ("scan_long, times scan_large's time", growth(seconds), 11, True),
+        ("scan_long, times scan_large's memory", growth(in_all), 1 + NOISE, True),
+        ("start_cold, s", seconds(COLD), 3.5, True),
+        ("start_warm, s", seconds(WARM), 2, True),
+        ("correlate, times CuPy's speed", speedup(results, "CuPy", FILTER.name), 1.5, False),
+    ):
+        if measured is not None:
+            yield Goal(name, measured, bound, is_ceiling)
 
 
 def convolution_goals(results: Results) -> Iterator[Goal]:

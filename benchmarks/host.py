@@ -2,6 +2,10 @@
 
 import functools
 import math
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from importlib.util import find_spec
 
 import numpy as np
 
@@ -26,6 +30,28 @@ def transfer_speeds() -> tuple[float, float]:
         tensor.device.synchronize()
 
     return array.nbytes / best_of(upload) / 1e9, array.nbytes / best_of(tensor.numpy) / 1e9
+
+
+@contextmanager
+def watching_memory() -> Iterator[Callable[[], int | None]]:
+    """Yield what gives the most that the process has grown in the block, if psutil is there."""
+    if find_spec("psutil") is None:
+        yield lambda: None
+        return
+    import psutil
+
+    process, has_ended = psutil.Process(), threading.Event()
+    sizes = [process.memory_info().rss]
+
+    def watch() -> None:
+        while not has_ended.wait(0.01):
+            sizes.append(process.memory_info().rss)
+
+    threading.Thread(target=watch, daemon=True).start()
+    try:
+        yield lambda: int(max(sizes) - sizes[0])
+    finally:
+        has_ended.set()
 
 
 def run_microseconds() -> float:

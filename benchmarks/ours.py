@@ -1,9 +1,12 @@
 """wgpu-ops, through its public interface."""
 
+import functools
 import os
 import tempfile
 from collections.abc import Iterable
+from contextlib import AbstractContextManager
 from importlib.util import find_spec
+from pathlib import Path
 from typing import Any
 from unittest import mock
 
@@ -14,9 +17,11 @@ import wgpu_ops as ops
 from wgpu_backend.limits import Limits
 
 from .contenders import UnsupportedError
-from .timing import seconds_per_call
+from .host import watching_memory
+from .timing import Seconds, best_of, seconds_for, seconds_per_call
 from .workloads.conv import INT8_STEP, Conv, TransposedConv
-from .workloads.networks import Network
+from .workloads.jobs import OVERLAP, WINDOW, Filter, Scan, Start
+from .workloads.networks import TOLERANCE, Network
 from .workloads.pad import Pad
 from .workloads.scatter import Scatter
 
@@ -128,13 +133,57 @@ def scatter(workload: Scatter, device: ops.Device | None = None) -> float:
 
 
 def network(workload: Network) -> float:
-    if not (find_spec("torch") and find_spec("onnx")):
-        raise UnsupportedError("the networks are exported by PyTorch, with onnx")
-    with workload.exported() as path:
+    with _exported(workload) as path:
         model = ops.Model.load(path, fast_math=True)
     src = workload.array()
     workload.check(model(src))
     return seconds_per_call(lambda: model(src), model.device.synchronize)
+
+
+def scan(workload: Scan) -> float:
+    """Memory is the most that the job adds to the scan and its labels, the model included."""
+    src, labels = workload.array(), np.ones((1, *workload.size), np.uint8)
+    with _exported(workload.network) as path, ops.Device() as device:
+        with watching_memory() as host_bytes:
+            model = ops.Model.load(path, device, fast_math=True)
+            run = functools.partial(model, window=WINDOW, overlap=OVERLAP, argmax=True)
+            run(src[:, :, : 2 * WINDOW], out=labels[:, : 2 * WINDOW])
+            seconds = seconds_for(lambda: run(src, out=labels))
+        device_bytes = device._manager.pool.peak_bytes
+        if workload.fits_monai:  # A larger one takes too long to repeat.
+            seconds = best_of(lambda: run(src))
+        patch = ops.Tensor.from_numpy(workload.network.array(), device=device)
+        with device.profile() as profile:
+            for _ in range(4):
+                model(patch, on_device=True)
+    layers = profile.operators[-len(profile.operators) // 4 :]
+    # A last permutation only brings the scores' channels first, which windows have no need of.
+    network_seconds = sum(layer.seconds for layer in layers if layer.name != "Permute")
+    return Seconds(
+        seconds,
+        share=workload.windows * network_seconds / seconds,
+        agreement=workload.agreement(labels),
+        device_bytes=device_bytes,
+        host_bytes=host_bytes(),
+    )
+
+
+def start(workload: Start) -> float:
+    program = "import wgpu_ops as ops\nresult = ops.Model.load(path, fast_math=True)(src)"
+    with _exported(workload.network) as path:
+        return workload.seconds_of(program, path, TOLERANCE)
+
+
+def correlate(workload: Filter) -> float:
+    volume, kernel = workload.arrays()
+    workload.check(volume, kernel, ops.correlate(volume, kernel))
+    return best_of(lambda: ops.correlate(volume, kernel))
+
+
+def _exported(workload: Network) -> AbstractContextManager[Path]:
+    if not (find_spec("torch") and find_spec("onnx")):
+        raise UnsupportedError("the networks are exported by PyTorch, with onnx")
+    return workload.exported()
 
 
 def uploaded(arrays: Iterable[NDArray[Any]], device: ops.Device | None) -> list[ops.Tensor]:

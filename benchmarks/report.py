@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from .contenders import OURS
 from .goals import Goal
 from .runner import Result, Results, speedup, speedup_of_type
@@ -85,7 +87,11 @@ def print_goals(goals: Sequence[Goal]) -> None:
 
 
 def _milliseconds(result: Result) -> str:
-    return "–" if isinstance(result, str) else f"{result * 1e3:.3g}"
+    return (
+        "–"
+        if isinstance(result, str)
+        else np.format_float_positional(result * 1e3, 3, fractional=False, trim="-")
+    )
 
 
 def _print_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:

@@ -21,7 +21,8 @@ def measure(contender: Contender, workload: Workload) -> Result:
         is_beyond_variant = contender.function and workload not in contender.layers
         if is_beyond_variant or not hasattr(module, workload.operator):
             return "not timed"
-        return float(getattr(module, contender.function or workload.operator)(workload))
+        seconds: float = getattr(module, contender.function or workload.operator)(workload)
+        return seconds
     except UnsupportedError as error:
         return str(error)
     except Exception as error:

@@ -1,12 +1,24 @@
 """One way of timing for every library."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from typing import Self
 
 BATCH_SECONDS = 0.1
 BATCHES = 3
 # Of two times, a smaller difference may be noise.
 LEAST_SHARE = 0.1
+
+
+class Seconds(float):
+    """A time, with whatever else was measured on the way."""
+
+    figures: Mapping[str, float | None]
+
+    def __new__(cls, seconds: float, **figures: float | None) -> Self:
+        self = super().__new__(cls, seconds)
+        self.figures = figures
+        return self
 
 
 def seconds_for(action: Callable[[], object]) -> float:

@@ -70,6 +70,7 @@ from .layers.reductions import (
     mean,
     softmax,
 )
+from .layers.resampling import resample
 from .onnx.model import Model
 from .onnx.specs import Spec
 from .padding.check import PadInfo
@@ -164,6 +165,7 @@ __all__ = [
     "permute",
     "prelu",
     "quantize",
+    "resample",
     "scatter",
     "softmax",
     "strided_slice",

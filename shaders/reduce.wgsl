@@ -55,6 +55,9 @@ $$ endif
 $$ for name, dtype in outputs if not suspends
 {{ declare_output(name, dtype, width) }}
 $$ endfor
+$$ if counts_nans
+$$   include "common/nans.wgsl"
+$$ endif
 $$ if function == "interpolate"
 struct Sample {
     first: i32,
@@ -90,6 +93,9 @@ $$   if function == "average"
     let divisor = counted.x * counted.y * counted.z;
 $$   else
     let divisor = bitcast<f32>(params.divisor);
+$$   endif
+$$   if counts_nans
+    count_if_nan(states[0].rank);
 $$   endif
 $$   for name, _ in outputs
 $$     set value = "result_of(states[%d], divisor)" if name == "dst" else "states[%d]." ~ name

@@ -47,12 +47,12 @@ def agreeing_model(path, *shapes, **options):
 
 
 def stages_of(model):
-    return [stage.instance.name for stage in model._runner.latest.stages]
+    return [stage.instance.name for stage in model._runner.plans.latest.stages]
 
 
 def memory_over_live_set(model):
     """The buffers between the layers, over the most that is alive at once."""
-    plan = model._runner.latest
+    plan = model._runner.plans.latest
     live = max(
         sum(slot.nbytes for slot, span in plan.layout.lifetimes.items() if step in span)
         for step in range(len(plan.stages) + 2)

@@ -16,6 +16,7 @@ import numpy as np
 import wgpu_ops as ops
 from wgpu_backend.runtimes.connection import Connection
 from wgpu_ops.core.plan import Dispatch
+from wgpu_ops.core.program import Program
 from wgpu_ops.core.templates import render
 
 ROOT = Path(__file__).parent.parent
@@ -47,6 +48,18 @@ def assert_same_bits(actual, expected):
     assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype)
     differing = np.flatnonzero(actual.ravel().view(np.uint8) != expected.ravel().view(np.uint8))
     assert len(differing) == 0, f"first at element {differing[0] // actual.itemsize}"
+
+
+class Stored:
+    """Like a Zarr array or an HDF5 dataset, and keeps a list of what was read."""
+
+    def __init__(self, array, chunks=None):
+        self.array, self.shape, self.dtype, self.chunks = array, array.shape, array.dtype, chunks
+        self.reads = []
+
+    def __getitem__(self, box):
+        self.reads.append(box)
+        return self.array[box]
 
 
 def templates(plan):
@@ -114,6 +127,19 @@ def assert_keeps_limits(plan, limits):
             most = "max_uniform" if is_uniform else "max_storage"
             assert 0 < size <= getattr(limits, f"{most}_buffer_binding_size")
             assert offset % limits.min_storage_buffer_offset_alignment == 0
+
+
+@contextmanager
+def keeping_limits(device):
+    """Check every plan that is compiled inside the block."""
+    compile_ = Program.__init__
+
+    def checking(program, manager, plan):
+        assert_keeps_limits(plan, device._manager.limits)
+        compile_(program, manager, plan)
+
+    with mock.patch.object(Program, "__init__", checking):
+        yield
 
 
 @contextmanager

@@ -52,7 +52,7 @@ class Pool:
         self._returned: deque[weakref.ref[Buffer]] = deque()
         self._idle: list[tuple[Handle, int]] = []
         self._released_bytes = 0
-        self.lent_bytes = self.peak_lent_bytes = 0
+        self.lent_bytes = self.peak_lent_bytes = self.peak_bytes = 0
 
     def allocate(self, size: int) -> Buffer:
         self._collect()
@@ -60,7 +60,9 @@ class Pool:
             if self._idle[index][1] == size:
                 return self._lend(*self._idle.pop(index))
         self.trim()
-        return self._lend(self.create(size, "device"), size)
+        buffer = self._lend(self.create(size, "device"), size)
+        self.peak_bytes = max(self.peak_bytes, self.lent_bytes + sum(n for _, n in self._idle))
+        return buffer
 
     def create(self, size: int, purpose: Purpose) -> Handle:
         """Return a buffer that is not the pool's, giving up idle ones if that is what it takes."""

@@ -2,15 +2,22 @@
 
 import dataclasses
 import functools
+import os
+import sys
+import tempfile
 from collections.abc import Callable
+from importlib.util import find_spec
+from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import numpy as np
 import torch
 
 from ..contenders import UnsupportedError
-from ..timing import seconds_per_call
+from ..timing import best_of, seconds_per_call
 from ..workloads.conv import TOLERANCES, Conv, TransposedConv, channels_first
+from ..workloads.jobs import Scan, Start
 from ..workloads.networks import Network
 from ..workloads.pad import Pad
 from ..workloads.scatter import Scatter
@@ -29,9 +36,11 @@ def convolve(workload: Conv) -> float:
     return time_layer(workload, functional.conv2d if workload.rank == 2 else functional.conv3d)
 
 
-def with_tf32(workload: Conv) -> float:
+def with_tf32(workload: Conv | Scan) -> float:
     """PyTorch's default, which is as rough as float16."""
     torch.backends.cudnn.allow_tf32 = True
+    if isinstance(workload, Scan):
+        return scan(workload)
     return convolve(dataclasses.replace(workload, tolerance=TOLERANCES["float16"]))
 
 
@@ -120,3 +129,35 @@ def network(workload: Network) -> float:
         workload.check(host_to_host())
         times.append(seconds_per_call(host_to_host, torch.cuda.synchronize))
     return min(times)
+
+
+def scan(workload: Scan) -> float:
+    """With MONAI's sliding windows."""
+    if not (workload.fits_monai and find_spec("monai")):
+        raise UnsupportedError("MONAI is not installed, or its sums would take tens of gigabytes")
+    src, times = workload.array(), []
+    for layout in torch.contiguous_format, torch.channels_last_3d:
+        module = workload.network.module().cuda().to(memory_format=layout)
+        job = functools.partial(workload.with_monai, module, src)
+        times.append(best_of(job, tries=2))
+    return min(times)
+
+
+def with_autocast(workload: Scan) -> float:
+    with torch.autocast("cuda"):
+        return scan(workload)
+
+
+def start(workload: Start) -> float:
+    """With PyTorch's defaults, and so in TF32."""
+    program = (
+        "import torch\nnetwork = torch.load(path, weights_only=False).cuda()\n"
+        "with torch.inference_mode(): result = network(torch.from_numpy(src).cuda()).cpu().numpy()"
+    )
+    with tempfile.TemporaryDirectory() as folder:
+        torch.save(workload.network.module(), path := Path(folder, "net.pt"))
+        # The pickle names the benchmark's classes.
+        with mock.patch.dict(
+            os.environ, PYTHONPATH=os.pathsep.join(map(os.path.abspath, sys.path))
+        ):
+            return workload.seconds_of(program, path, tolerance=1e-2)

@@ -2,6 +2,7 @@
 
 from .base import Workload
 from .conv import CONVOLUTIONS, NARROW, NEIGHBOURS, SMALL_VOLUME, TRANSPOSED
+from .jobs import JOBS
 from .networks import NETWORKS
 from .pad import PADS
 from .scatter import SCATTERS
@@ -15,4 +16,5 @@ WORKLOADS: list[Workload] = [
     *PADS,
     *SCATTERS,
     *NETWORKS,
+    *JOBS,
 ]

@@ -23,7 +23,7 @@ class Network:
     name: str
     shape: tuple[int, ...]
     architecture: str
-    arguments: tuple[str, ...] = ()
+    arguments: tuple[str | int, ...] = ()
 
     operator: ClassVar[str] = "network"
     rate_unit: ClassVar[str] = "samples/s"
@@ -54,13 +54,13 @@ class Network:
         with torch.inference_mode():
             return self.module()(torch.from_numpy(self.array())).numpy()
 
-    def check(self, result: NDArray[Any]) -> None:
+    def check(self, result: NDArray[Any], tolerance: float = TOLERANCE) -> None:
         expected = self._expected
         if expected.dtype.kind == "f":
             error = np.linalg.norm(result - expected) / np.linalg.norm(expected)
         else:
             error = np.mean(result != expected)
-        if result.dtype != expected.dtype or not error <= TOLERANCE:
+        if result.dtype != expected.dtype or not error <= tolerance:
             raise WrongAnswerError(f"{result.dtype}, and differs from PyTorch's CPU by {error:.2g}")
 
 

@@ -7,12 +7,15 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
+import numpy as np
+
 from wgpu_backend.errors import ValidationError
 
 from ..core.arrays import Array
 from ..files.scaling import Scaling
 from ..layers.checks import FLOATS
 from ..onnx.model import Model, require_extra
+from ..onnx.options import RunOptions
 from ..onnx.specs import Spec, listed
 
 # As many as an image has, and fewer than its width.
@@ -78,17 +81,25 @@ def run(options: argparse.Namespace) -> None:
     }
     like = formats.common_scan([*scans.values()])
     inputs = {name: scan.array for name, scan in scans.items()}
-    if options.argmax:
-        for scores in model._giving([*targets], as_labels=False)._blank_outputs(inputs, window):
-            _check_scores(scores, like.array.shape)
-    model = model._giving([*targets], as_labels=options.argmax)
-    for path, blank in zip(targets.values(), model._blank_outputs(inputs, window), strict=True):
-        formats.check_result(path, blank, like)
+    model = model._giving([*targets])
+    how = RunOptions(window, 0.25 if options.overlap is None else options.overlap, progress=True)
+    blanks = model._blank_outputs(inputs, how)
+    is_scores = [options.argmax and model._runner.graph.holds_scores(s) for s in model.outputs]
+    for path, blank, gets_labels in zip(targets.values(), blanks, is_scores, strict=True):
+        if gets_labels:
+            _check_scores(blank, like.array.shape)
+        formats.check_result(
+            path, blank[:, :1].view(f"u{blank.itemsize}") if gets_labels else blank, like
+        )
 
-    overlap = {} if options.overlap is None else {"overlap": options.overlap}
     with model.device.profile() if options.profile else contextlib.nullcontext() as profile:
-        results = model.run(inputs, window=window, progress=True, **overlap)
-    formats.write(dict(zip(targets.values(), results.values(), strict=True)), like)
+        results = model.run(
+            inputs, window=window, overlap=how.overlap, argmax=any(is_scores), progress=True
+        )
+    # The files' writers want an axis for the channels.
+    pairs = zip(results.values(), is_scores, strict=True)
+    arrays = [result[:, np.newaxis] if is_labels else result for result, is_labels in pairs]
+    formats.write(dict(zip(targets.values(), arrays, strict=True)), like)
     if profile is not None:
         sys.stdout.write(f"{profile}\n")
 
@@ -108,7 +119,7 @@ def _check_scores(scores: Array, src_shape: tuple[int, ...]) -> None:
     is_channels_last = (
         scores.shape[1:-1] in (src_shape[2:], src_shape[1:-1]) and scores.shape[2:] != src_shape[2:]
     )
-    if scores.dtype.kind == "f" and (scores.shape[1:2] == (1,) or is_channels_last):
+    if scores.shape[1:2] in ((), (1,)) or is_channels_last:
         raise ValidationError(
             f"--argmax needs several channels on axis 1, but the output has shape {scores.shape}. "
             "Write the scores instead."

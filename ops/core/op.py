@@ -22,7 +22,7 @@ from .tensor_info import Infos, TensorInfo
 class Op(ABC):
     """A checked operator on tensors of known shapes. It holds no data, and equal Ops share a plan.
 
-    A subclass adds its options as hashable fields, and gives `plan` and `sources`.
+    A subclass adds its options as hashable fields, and gives `plan` and, to be streamed, `sources`.
 
     Attributes:
         inputs: The operands, by name. Optional ones that were left out are absent.
@@ -41,9 +41,9 @@ class Op(ABC):
     def plan(self, builder: PlanBuilder) -> None:
         """Add the steps that compute dst, which is not empty."""
 
-    @abstractmethod
     def sources(self, box: Box) -> Mapping[str, Region]:
         """Return what a box of dst reads of each input. One that is left out is read whole."""
+        raise NotImplementedError(f"{self.name} runs only whole, or cuts itself.")
 
     def part(self, box: Box) -> Self:
         """Return the Op that turns those sources into that box."""

@@ -71,6 +71,15 @@ def largest_block(shape: Shape, fits: Callable[[Shape], bool]) -> Shape:
     return cut(axis, even_size(shape[axis], largest))
 
 
+def halved_to_fit(shape: Shape, axis_to_cut: Callable[[Shape], int | None]) -> Shape:
+    """Like `largest_block`, for tensors that disagree on which axis is outermost."""
+    block = shape
+    while (axis := axis_to_cut(block)) is not None:
+        half = even_size(shape[axis], ceil_div(block[axis], 2))
+        block = (*block[:axis], half, *block[axis + 1 :])
+    return block
+
+
 def largest_count(total: int, fits: Callable[[int], bool]) -> int:
     """`largest_block` for one axis."""
     return largest_block((total,), lambda block: fits(block[0]))[0]
@@ -96,6 +105,10 @@ def blocks(shape: Shape, block: Shape) -> Iterator[tuple[Shape, Shape]]:
 
 def box_at(corner: Shape, size: Shape) -> Box:
     return tuple(slice(start, start + n) for start, n in zip(corner, size, strict=True))
+
+
+def shape_of(box: Box) -> Shape:
+    return tuple(part.stop - part.start for part in box)
 
 
 def whole_box(shape: Shape) -> Box:

@@ -105,6 +105,10 @@ class GraphBuilder:
     def cast(self, value: Value, dtype: str) -> Value:
         return value if value.dtype == dtype else self.apply(check_cast, dtype, value)
 
+    def computed(self, value: Value) -> Value:
+        """Return a value that a run writes, even if it is constant."""
+        return value if value.constant is None else self.apply(check_cast, self.precision, value)
+
     def in_order(self, value: Value, order: Sequence[int]) -> Ref:
         shape = [value.shape[axis] for axis in order]
         dims = tuple(value.order.index(axis) for axis in order)

@@ -12,14 +12,16 @@ from ..core.arrays import Array, Arrays, as_bytes, converted
 from ..core.checks import speaking_for
 from ..core.device import Device
 from ..core.instance import Instance, Storages
-from ..core.program import Commands
+from ..core.program import Commands, Program
 from ..core.tensor import FOR_WEIGHTS, Storage, Tensor, allocate, tensors_among, view_of
 from ..host.sources import new_result, progress_bar, store, upload
+from ..kernels.reduction import NAN_COUNT
 from .fusion import fused
 from .graph import Graph, Node, Ref, Slot
+from .labels import NanWatch
 from .memory import Layout, Use
 
-TRY_WINDOWS = "Run it in windows that are smaller: window=(128, 128, 128), or --window."
+Bindings = list[tuple[Storages, Commands]]  # of each stage
 
 
 @dataclass
@@ -42,17 +44,24 @@ class Stage:
 
 
 class Executable:
-    """Call all of this under the device's lock."""
+    """Call all of this under the device's lock. `remedy` is for a tensor that is too large."""
 
-    def __init__(self, graph: Graph, device: Device) -> None:
+    def __init__(self, graph: Graph, device: Device, remedy: str = "") -> None:
         graph = fused(graph, device._manager.limits)
-        _check_sizes(graph, device)
+        _check_sizes(graph, device, remedy)
+        self.output_infos = graph.output_infos
         self._device, self._inputs, self._outputs = device, graph.inputs, graph.outputs
-        self.stages = [self._compile(node) for node in graph.nodes]
+        # The shaders compile on other threads, while later nodes are planned and weights go up.
+        programs = [node.op.program(device) for node in graph.nodes]
+        self.stages = [*map(self._stage, graph.nodes, programs)]
+        counts = [
+            view_of(s.constants["nans"], NAN_COUNT) for s in self.stages if "nans" in s.constants
+        ]
+        self._nans = NanWatch(counts, any(n.dst.info.dtype == np.float16 for n in graph.nodes))
         uploads = Use((), [ref.slot for ref in graph.inputs.values()])
         uses = [uploads, *(stage.use for stage in self.stages), Use(graph.output_slots, ())]
         self.layout = Layout(uses, device._manager.limits)
-        self._bound: tuple[dict[Slot, Storage], list[tuple[Storages, Commands]]] | None = None
+        self._bound: tuple[dict[Slot, Storage], Bindings] | None = None
 
     def run(self, inputs: Mapping[str, Tensor | Array], progress: bool = False) -> Arrays:
         """Run on arrays or on Tensors of this device, and return arrays."""
@@ -65,17 +74,39 @@ class Executable:
                 results[name] = np.array(output)
         return results
 
-    def run_on_device(self, inputs: Mapping[str, Tensor | Array]) -> dict[str, Tensor]:
+    def run_on_device(
+        self, inputs: Mapping[str, Tensor | Array], progress: bool = False
+    ) -> dict[str, Tensor]:
         """Like `run`, but return Tensors without waiting. No later run overwrites them."""
         refs = {name: ref for name, ref in self._outputs.items() if isinstance(ref, Ref)}
         fresh = {ref.slot: allocate(ref.info, self._device)._storage for ref in refs.values()}
-        memory = self._enqueue(inputs, fresh, progress=False)
+        memory = self._enqueue(inputs, fresh, progress)
         return {
             name: view_of(memory[each.slot], each.info)
             if isinstance(each, Ref)
             else upload(each, self._device)
             for name, each in self._outputs.items()
         }
+
+    def in_place(self) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
+        """Return the inputs and outputs as they lie among the layers, where `enqueue` finds them.
+
+        Each run overwrites both, so they are good only while the lock is held.
+        """
+        memory, _ = self._bound = self._bound or self._bind()
+        inputs, outputs = (
+            {
+                n: view_of(memory[ref.slot], ref.info)
+                for n, ref in refs.items()
+                if isinstance(ref, Ref)
+            }
+            for refs in (self._inputs, self._outputs)
+        )
+        return inputs, outputs
+
+    def enqueue(self, inputs: Mapping[str, Tensor | Array]) -> None:
+        """Run with these inputs, and with the others as they have been written `in_place`."""
+        self._enqueue(inputs, {}, progress=False)
 
     def release(self) -> None:
         """Give up the memory between the layers, until the next run."""
@@ -89,12 +120,23 @@ class Executable:
         tensors = tensors_among(inputs).items()
         outside = {**outside, **{self._inputs[name].slot: each._storage for name, each in tensors}}
         memory = own | outside
-        for name, ref in self._inputs.items():
-            if not isinstance(array := inputs[name], Tensor):
-                memory[ref.slot].write(as_bytes(array))
+        for name, array in inputs.items():
+            if not isinstance(array, Tensor):
+                memory[self._inputs[name].slot].write(as_bytes(array))
         if not (outside or progress) and all(stage.instance.only_enqueues for stage in self.stages):
             self._device._manager.record(each for _, commands in bound for each in commands if each)
-            return memory
+        else:
+            self._enqueue_singly(memory, bound, outside, progress)
+        self._nans.check_at_next_wait()
+        return memory
+
+    def _enqueue_singly(
+        self,
+        memory: Mapping[Slot, Storage],
+        bound: Bindings,
+        outside: Mapping[Slot, Storage],
+        progress: bool,
+    ) -> None:
         with progress_bar("Model", len(bound), progress, "layer") as advance:
             for stage, binding in zip(self.stages, bound, strict=True):
                 is_moved = outside and not outside.keys().isdisjoint(stage.slots.values())
@@ -102,9 +144,8 @@ class Executable:
                 if progress:
                     self._device.synchronize()
                     advance()
-        return memory
 
-    def _bind(self) -> tuple[dict[Slot, Storage], list[tuple[Storages, Commands]]]:
+    def _bind(self) -> tuple[dict[Slot, Storage], Bindings]:
         memory = {}
         for arena in self.layout.arenas:
             whole = self._device._manager.allocate(arena.nbytes)
@@ -112,8 +153,8 @@ class Executable:
                 memory[slot] = Storage(self._device, whole.starting_at(offset))
         return memory, [stage.bind(memory) for stage in self.stages]
 
-    def _compile(self, node: Node) -> Stage:
-        instance, constants, slots = node.op.compile(self._device), {}, {}
+    def _stage(self, node: Node, program: Program) -> Stage:
+        constants, slots = {}, {}
         for name, ref in {**node.inputs, "dst": node.dst}.items():
             if ref.data is None:
                 slots[name] = ref.slot
@@ -121,11 +162,12 @@ class Executable:
             with speaking_for(node.label):
                 data = converted(f"its {name}", ref.data, ref.info.dtype)
             constants[name] = upload(data, self._device)._storage
-        slots |= {name: Slot(size) for name, size in instance.program.plan.scratch.items()}
+        slots |= {name: Slot(size) for name, size in program.plan.scratch.items()}
+        instance = Instance(node.op.name, node.op.tensors, program, self._device)
         return Stage(instance, instance.pack_for_good(constants), slots)
 
 
-def _check_sizes(graph: Graph, device: Device) -> None:
+def _check_sizes(graph: Graph, device: Device, remedy: str) -> None:
     """Weights come first, since no window makes them smaller."""
     largest = device._manager.limits.max_buffer_size
     reads = [(node.label, name, ref) for node in graph.nodes for name, ref in node.inputs.items()]
@@ -135,12 +177,12 @@ def _check_sizes(graph: Graph, device: Device) -> None:
             for label, name, ref in reads
             if ref.data is not None or name == "weights"
         ),
-        *((f"the input {name!r} has", ref, TRY_WINDOWS) for name, ref in graph.inputs.items()),
-        *((f"{node.label} needs a tensor of", node.dst, TRY_WINDOWS) for node in graph.nodes),
+        *((f"the input {name!r} has", ref, remedy) for name, ref in graph.inputs.items()),
+        *((f"{node.label} needs a tensor of", node.dst, remedy) for node in graph.nodes),
     ]
-    for subject, ref, remedy in tensors:
+    for subject, ref, advice in tensors:
         if buffer_size(ref.info.nbytes) > largest:
             raise ValidationError(
                 f"{subject} {ref.info.nbytes:,} bytes, but this device's max-buffer-size is "
-                f"{largest:,}. {remedy}"
+                f"{largest:,}. {advice}"
             )

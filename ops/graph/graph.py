@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 from ..core.arrays import Array
@@ -55,6 +56,13 @@ class Graph:
     inputs: Mapping[str, Ref]
     nodes: Sequence[Node]
     outputs: Mapping[str, Ref | Array]
+
+    @cached_property
+    def output_infos(self) -> dict[str, TensorInfo]:
+        return {
+            name: each.info if isinstance(each, Ref) else TensorInfo(each.shape, each.dtype)
+            for name, each in self.outputs.items()
+        }
 
     @property
     def output_slots(self) -> list[Slot]:

@@ -36,7 +36,7 @@ def lazily(op: Op, inputs: Mapping[str, Any], device: Device | None) -> Any:
     cuts, whole = [*map(_slices, chunks)], whole_box(op.dst.shape)
     for axis, parts in enumerate(cuts):
         reads = [op.sources(with_axis(whole, axis, part))[name][axis] for part in parts]
-        src = _chunked_by([*map(slices_of, reads)], src, axis)
+        src = chunked_by([*map(slices_of, reads)], src, axis)
     settings = Settings() if device is None else device._settings
     operands = {other: _copy_on_host(other, data) for other, data in others}
     task = functools.partial(_compute_chunk, op, cuts, operands, settings)
@@ -68,7 +68,7 @@ def _slices(sizes: Shape) -> list[slice]:
     return [slice(*ends) for ends in itertools.pairwise(itertools.accumulate(sizes, initial=0))]
 
 
-def _chunked_by(reads: Sequence[tuple[slice, ...]], src: Any, axis: int) -> Any:
+def chunked_by(reads: Sequence[tuple[slice, ...]], src: Any, axis: int) -> Any:
     """Return src with a chunk along `axis` for each of `reads`."""
     if src.shape[axis] == 0:
         return src.rechunk({axis: -1})

@@ -3,7 +3,7 @@
 import functools
 import itertools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from typing import Any, Protocol
 
@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 from wgpu_backend.errors import OutOfMemoryError, ValidationError
 from wgpu_backend.limits import VECTOR_BYTES
 
-from ..core.arrays import Array, as_array, as_bytes, is_dense
+from ..core.arrays import Array, as_array, as_bytes, converted, is_dense
 from ..core.device import Device
 from ..core.splitting import Box, Region, Shape, slices_of
 from ..core.tensor import Tensor, allocate
@@ -64,6 +64,25 @@ def as_source(name: str, data: Any, python_dtype: DTypeLike | None = None) -> So
     wraps_dask = hasattr(data, "dims") and is_dask(getattr(data, "chunks", None) and data.data)
     is_kept = isinstance(data, Tensor) or is_stored(data) or is_dask(data) or wraps_dask
     return data if is_kept else as_array(name, data, python_dtype)
+
+
+def in_type(name: str, data: Any, kept: Collection[str], dtype: np.dtype[Any]) -> Source:
+    """Like `as_source`, but real numbers on the host that are of no `kept` type take `dtype`."""
+    source: Any = as_source(name, data, dtype)
+    if isinstance(source, Tensor) or source.dtype.name in kept or source.dtype.kind == "c":
+        return source  # type: ignore[no-any-return]
+    return source.astype(dtype) if is_dask(source) else _Converted(name, source, dtype)
+
+
+class _Converted:
+    """Converts what is read of an array, which may be too large to convert whole."""
+
+    def __init__(self, name: str, source: Sliceable, dtype: np.dtype[Any]) -> None:
+        self._name, self._source = name, source
+        self.shape, self.dtype, self.chunks = source.shape, dtype, chunk_of(source)
+
+    def __getitem__(self, box: Box) -> Array:
+        return converted(self._name, read(self._name, self._source, box), self.dtype)
 
 
 def info_of(source: Source) -> TensorInfo:
@@ -165,10 +184,10 @@ def within_buffer(size: int, device: Device) -> int:
 @contextmanager
 def progress_bar(
     subject: str, total: int, is_shown: bool, unit: str = "slab"
-) -> Iterator[Callable[[], object]]:
-    """Yield the function that counts one step."""
+) -> Iterator[Callable[..., object]]:
+    """Yield the function that counts one step, or as many as it is given."""
     if not is_shown:
-        yield lambda: None
+        yield lambda steps=1: None
         return
     from tqdm import tqdm  # which is slow to import
 

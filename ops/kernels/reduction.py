@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from wgpu_backend.limits import WORK_PER_BYTE
+from wgpu_backend.limits import WORK_PER_BYTE, buffer_size
 
 from ..core.builder import PlanBuilder
-from ..core.plan import Dispatch, Param, Shader, float_bits
+from ..core.plan import Dispatch, Param, Range, Shader, float_bits
 from ..core.splitting import (
     Memory,
     Shape,
@@ -43,6 +43,8 @@ FIELDS = {
     "softmax": {"largest": "float32", "total": "float32"},
 }
 SUMS = ("mean", "average", "interpolate")
+# An argmax with the input "nans" adds to it how many of its results are those of a NaN.
+NAN_COUNT = TensorInfo(1, np.uint64)
 
 
 class Plane(NamedTuple):
@@ -63,6 +65,7 @@ class Pass:
     inputs: Mapping[str, Plane]
     outputs: Mapping[str, Plane]
     divisor: int = 1
+    counts_nans: bool = False
 
 
 def plan_pass(builder: PlanBuilder, reduction: Pass) -> None:
@@ -75,6 +78,7 @@ def plan_reduction(
     src: TensorInfo,
     axes: Collection[int],
     dst_dtype: str | None = None,
+    counts_nans: bool = False,
 ) -> dict[str, str]:
     """Reduce whole axes of src, into dst if that has a type, and else into scratch.
 
@@ -108,7 +112,8 @@ def plan_reduction(
             }
         outer, inner = math.prod(shape[:axis]), math.prod(shape[axis + 1 :])
         windows = (Window(), Window(), window)
-        plan_pass(builder, Pass(function, outer, windows, inner, inputs, outputs, divisor))
+        counts = counts_nans and is_last
+        plan_pass(builder, Pass(function, outer, windows, inner, inputs, outputs, divisor, counts))
         inputs, turn = {f"src_{name}": plane for name, plane in outputs.items()}, turn + 1
     return {name: plane.buffer for name, plane in outputs.items()}
 
@@ -205,6 +210,7 @@ class _PassPlanner:
             width=self.width,
             resumes=resumes,
             suspends=suspends,
+            counts_nans=self.reduction.counts_nans and not suspends,
             threads=self.threads,
         )
 
@@ -246,6 +252,8 @@ class _PassPlanner:
             params |= {"src_outer_stride": view.strides[0], "src_strides": view.strides[1:4]}
         for name, view in self.outputs.items():
             ranges[name], params["dst_base"] = view.bind(corner, size)
+        if self.reduction.counts_nans:
+            ranges["nans"] = Range("nans", 0, buffer_size(NAN_COUNT.nbytes))
         if taps != self.all_taps:
             ranges["carried"] = self.builder.scratch("carried", count * self.state_bytes).everything
         tables = [w.samples_from(at, n) for w, at, n, _, _ in axes if isinstance(w, Sampling)]

@@ -13,8 +13,8 @@ from ..core.splitting import (
     blocks,
     ceil_div,
     dot,
-    even_size,
     fold_grid,
+    halved_to_fit,
     merged_axes,
     span,
 )
@@ -86,14 +86,8 @@ def plan_copy(
             return size.index(max(size))
         return None
 
-    # The two sides disagree on which axis is outermost, so halve whichever is at fault.
-    block = shape
-    while (axis := axis_to_cut(block)) is not None:
-        half = even_size(shape[axis], ceil_div(block[axis], 2))
-        block = (*block[:axis], half, *block[axis + 1 :])
-
     steps = []
-    for corner, size in blocks(shape, block):
+    for corner, size in blocks(shape, halved_to_fit(shape, axis_to_cut)):
         src_range, src_base = src.bind(corner, size, beyond)
         dst_range, dst_base = dst.bind(corner, size)
         axes = list(zip(size, src.strides, dst.strides, itertools.repeat(0)))

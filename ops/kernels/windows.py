@@ -74,7 +74,7 @@ class Window:
 
 @dataclass(frozen=True)
 class Sampling(Window):
-    """One tap or two neighbours, wherever a table says. They never move backwards."""
+    """Neighbouring taps, wherever a table says. They never move backwards."""
 
     table: bytes = bytes(SAMPLE.itemsize)
 
@@ -86,14 +86,21 @@ class Sampling(Window):
         samples["first"], samples["fraction"] = firsts, fractions
         return cls(src_size, len(positions), 1 + bool(fractions.any()), table=samples.tobytes())
 
+    @classmethod
+    def around(cls, positions: NDArray[Any], src_size: int, before: int, taps: int) -> Self:
+        """The taps start `before` the element below each position, and may lie outside src."""
+        samples, below = np.empty(len(positions), SAMPLE), np.floor(positions)
+        samples["first"], samples["fraction"] = below - before, positions - below
+        return cls(src_size, len(positions), taps, table=samples.tobytes())
+
     @property
     def samples(self) -> NDArray[Any]:
         return np.frombuffer(self.table, SAMPLE)
 
     def samples_from(self, output: int, outputs: int) -> bytes:
-        """Part of the table, counted from its own first tap."""
+        """Part of the table, counted from its first tap that lies in src."""
         samples = self.samples[output : output + outputs].copy()
-        samples["first"] -= self.first(output)
+        samples["first"] -= max(self.first(output), 0)
         return samples.tobytes()
 
     def cut(self, outputs: slice) -> tuple[slice, Self]:

@@ -33,7 +33,8 @@ class ReduceOp(Op):
     axes: Shape
 
     def plan(self, builder: PlanBuilder) -> None:
-        plan_reduction(builder, self.function, self.inputs["src"], self.axes, self.dst.dtype.name)
+        src, dtype = self.inputs["src"], self.dst.dtype.name
+        plan_reduction(builder, self.function, src, self.axes, dtype, "nans" in self.inputs)
 
     def outputs_for(self, block: Shape) -> Shape:
         return reduced_shape(block, self.axes, keepdim=len(block) == len(self.dst.shape))

@@ -9,18 +9,19 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
 from wgpu_backend.errors import Error, ValidationError
 
 from ..core.checks import Status, flag, one_of, speaking_for
 from ..core.device import Device, check_device, default_device
+from ..host.sources import Data
 from ..layers.checks import FLOATS
-from .specs import Spec, check_inputs, listed
+from .options import RunOptions
+from .specs import Spec, check_inputs, check_outs, listed
 
 if TYPE_CHECKING:
     from .runner import Runner
-    from .sliding import Slider
     from .tracing import Tracer
 
 
@@ -28,7 +29,6 @@ class Model:
     """A convolutional network that runs on the device from end to end. Make one with `load`."""
 
     _runner: Runner
-    _slider: Slider | None
 
     def __init__(self, *args: NoReturn, **kwargs: NoReturn) -> None:
         raise TypeError("Make a Model with Model.load(path).")
@@ -82,46 +82,87 @@ class Model:
 
     def run(
         self,
-        inputs: Mapping[str, ArrayLike],
+        inputs: Mapping[str, Data],
         *,
         window: int | Sequence[int] | None = None,
         overlap: float = 0.25,
         progress: bool = False,
-    ) -> dict[str, NDArray[Any]]:
+        argmax: bool = False,
+        mirror: int | Sequence[int] | None = None,
+        memory_budget: int | None = None,
+        out: Mapping[str, Any] | None = None,
+        on_device: bool = False,
+        lazy: bool = False,
+    ) -> dict[str, Any]:
         """Return the outputs by name, in the graph's order. New shapes are planned at first use.
 
         Args:
+            inputs: Arrays, Tensors, or what is read in slabs: memmaps, Zarr, HDF5 and Dask arrays.
             window: Run on windows of this spatial size, and blend them with Gaussian weights.
             overlap: The share of a window that its neighbour covers too.
             progress: Show a bar of layers, or of windows.
+            argmax: Turn scores, (N, C, ...), into labels, (N, ...), of the smallest unsigned type.
+            mirror: Average over all flips of these spatial axes, which are counted from 0.
+            memory_budget: The bytes of the device's memory that the sums of windows may take:
+                by default 4 GiB on a discrete GPU, and else 1 GiB. With less than it needs, a scan
+                takes longer and gives the same result.
+            out: Arrays, memmaps, Zarr arrays, HDF5 datasets or Tensors to fill, by output's name.
+            on_device: Return Tensors, without waiting for them.
+            lazy: Return Dask arrays, which compute on the workers' own devices.
         """
         with speaking_for("Model"):
-            arrays, progress = check_inputs(inputs, self.inputs), flag("progress", progress)
-            if window is None:
-                self._keep_memory_of(self._runner)
-                return self._runner.run(arrays, progress)
-            from .sliding import Slider
+            options = RunOptions(
+                window, overlap, mirror, argmax, memory_budget, on_device, progress
+            )
+            sources = check_inputs(inputs, self.inputs, self.device)
+            outs = check_outs(out, self.outputs)
+            if not flag("lazy", lazy):
+                return self._runner.run(sources, options, outs)
+            if outs or on_device or progress:
+                raise ValidationError(
+                    "with lazy=True nothing runs yet, so it goes with none of out=, on_device= and "
+                    "progress=. Use Dask's store() and progress bars on the result."
+                )
+            if importlib.util.find_spec("dask") is None:
+                raise Error(
+                    "lazy=True needs Dask. Install wgpu-ops with its extra: wgpu-ops[dask]."
+                )
+            from .lazy import lazily
 
-            slider = self._slider = self._slider or Slider(self._runner)
-            self._keep_memory_of(slider.runner)
-            return slider.run(arrays, window, overlap, progress)
+            return lazily(self._runner, sources, options)
 
     def __call__(
         self,
-        src: ArrayLike,
+        src: Data,
         *,
         window: int | Sequence[int] | None = None,
         overlap: float = 0.25,
         progress: bool = False,
-    ) -> NDArray[Any]:
+        argmax: bool = False,
+        mirror: int | Sequence[int] | None = None,
+        memory_budget: int | None = None,
+        out: Any = None,
+        on_device: bool = False,
+        lazy: bool = False,
+    ) -> Any:
         """`run`, for a model with one input and one output."""
         if len(self.inputs) != 1 or len(self.outputs) != 1:
             raise ValidationError(
                 f"Model: the inputs are {listed(self.inputs)} and the outputs "
                 f"{listed(self.outputs)}, so call run() with a dict."
             )
-        inputs = {self.inputs[0].name: src}
-        (result,) = self.run(inputs, window=window, overlap=overlap, progress=progress).values()
+        (result,) = self.run(
+            {self.inputs[0].name: src},
+            window=window,
+            overlap=overlap,
+            progress=progress,
+            argmax=argmax,
+            mirror=mirror,
+            memory_budget=memory_budget,
+            out=None if out is None else {self.outputs[0].name: out},
+            on_device=on_device,
+            lazy=lazy,
+        ).values()
         return result
 
     def __reduce__(self) -> NoReturn:
@@ -137,34 +178,23 @@ class Model:
         from .runner import Runner
 
         model = object.__new__(cls)
-        model._runner, model._slider = Runner(tracer, device), None
+        model._runner = Runner(tracer, device)
         return model
 
-    def _giving(self, names: Sequence[str], *, as_labels: bool) -> Model:
-        """The model with only these outputs, in this order, and perhaps an ArgMax after scores."""
+    def _giving(self, names: Sequence[str]) -> Model:
+        """Return the model with only these outputs, in this order."""
         from .tracing import Tracer
 
         tracer, specs = self._runner.tracer, {spec.name: spec for spec in self.outputs}
         graph = tracer.graph.giving(specs[name] for name in names)
-        scores = [name for name in names if as_labels and specs[name].dtype.kind == "f"]
-        changed = Tracer(graph.with_argmax(scores), tracer.precision, tracer.fast_math)
-        return self._of(changed, self.device)
+        return self._of(Tracer(graph, tracer.precision, tracer.fast_math), self.device)
 
-    def _blank_outputs(self, inputs: Mapping[str, Any], window: object) -> list[NDArray[Any]]:
-        """Zeros like what `run` would return, which take no memory."""
-        from .sliding import blended_shapes
-
+    def _blank_outputs(self, inputs: Mapping[str, Any], options: RunOptions) -> list[NDArray[Any]]:
+        """Return zeros like what `run` would, which take no memory."""
         with speaking_for("Model"):
-            runner, arrays = self._runner, check_inputs(inputs, self.inputs)
-            shapes = (
-                blended_shapes(runner, arrays, window) if window else runner.output_shapes(arrays)
-            )
-        return [np.broadcast_to(spec.dtype.type(0), shapes[spec.name]) for spec in self.outputs]
-
-    def _keep_memory_of(self, runner: Runner) -> None:
-        for other in (self._runner, self._slider.runner if self._slider else runner):
-            if other is not runner:
-                other.release()
+            feeds = self._runner.feeds(check_inputs(inputs, self.inputs, self.device), options)
+            infos = self._runner.infos(feeds, options).values()
+        return [np.broadcast_to(info.dtype.type(0), info.shape) for info in infos]
 
 
 def _checked_tracer(path: object, precision: str, fast_math: bool) -> Tracer:

@@ -12,21 +12,22 @@ from ..core.op import Checker
 from ..core.tensor_info import LARGEST_FLOAT32
 from ..graph.builder import GraphBuilder, Value
 from ..graph.graph import Ref
+from ..graph.labels import labels_of
 from ..kernels.activation import Activation
 from ..layers.arithmetic import FLOAT32_SCALAR, ArithmeticInfo, check_activate, check_arithmetic
 from ..layers.layer_norm import check_norm_over_axes
 from ..layers.matmul import MatMulInfo, check_linear, check_matmul
 from ..layers.normalization import NormInfo, check_batch_norm, check_group_norm, check_instance_norm
 from ..layers.reductions import (
-    ArgmaxInfo,
     MeanInfo,
     SoftmaxInfo,
     check_amax,
-    check_argmax,
     check_mean,
     check_softmax,
 )
 from .rules import Options, lowers
+
+TRY_ANOTHER_SIZE = "pad it, or give window= or --window."
 
 FUNCTIONS = {
     "Add": "add",
@@ -77,7 +78,7 @@ def misfit(values: Sequence[Value], fault: str) -> ValidationError:
     """In the graph's axes. An operator's own error would give them as they lie in memory."""
     return ValidationError(
         f"the shapes {' and '.join(str(value.shape) for value in values)} {fault}. A network that "
-        "halves its input needs sizes that divide evenly: pad it, or give window= or --window."
+        f"halves its input needs sizes that divide evenly: {TRY_ANOTHER_SIZE}"
     )
 
 
@@ -217,10 +218,7 @@ def reduce(build: GraphBuilder, options: Options, src: Value) -> Value:
 @lowers("ArgMax", only={"select_last_index": (0,)})
 def argmax(build: GraphBuilder, options: Options, src: Value) -> Value:
     """The positions stay narrow until they are on the host."""
-    size = src.shape[src.axis(options["axis"])]
-    dtype = "uint8" if size <= 2**8 else "uint16" if size <= 2**16 else "int32"
-    info = ArgmaxInfo(src.stored_axis(options["axis"]), keepdim=True, dtype=dtype)
-    return _without(build, build.apply(check_argmax, info, src), [options["axis"]], options)
+    return _without(build, labels_of(build, src, options["axis"]), [options["axis"]], options)
 
 
 @lowers("MatMul")

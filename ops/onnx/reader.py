@@ -3,10 +3,10 @@
 import dataclasses
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
-import numpy as np
 import onnx
 import onnx.inliner
 from google.protobuf.message import DecodeError
@@ -18,6 +18,7 @@ from ..core.checks import one_line
 from .specs import Spec
 
 STANDARD_DOMAINS = ("", "ai.onnx")
+MOVES = ("Reshape", "Squeeze", "Unsqueeze", "Transpose", "Slice")
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,6 +58,10 @@ class OnnxNode:
             for name, value in values.items()
         }
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A schema cannot be pickled, but can be looked up again."""
+        return _node_of, (self.proto, self.schema.since_version)
+
     def __str__(self) -> str:
         return f"{self.kind} {self.proto.name or ', '.join(self.outputs)!r}"
 
@@ -72,27 +77,31 @@ class OnnxGraph:
     outputs: tuple[Spec, ...]
     inferred: Mapping[str, Spec]
 
-    @property
+    @cached_property
     def producers(self) -> dict[str, OnnxNode]:
         return {name: node for node in self.nodes for name in node.outputs if name}
 
-    def giving(self, outputs: Iterable[Spec], *more: OnnxNode) -> Self:
+    def giving(self, outputs: Iterable[Spec]) -> Self:
         """The graph with these outputs, and only the nodes that they need."""
         outputs, nodes = tuple(outputs), []
         needed = {spec.name for spec in outputs}
-        for node in reversed([*self.nodes, *more]):
+        for node in reversed(self.nodes):
             # A subgraph reads values without listing them, but its node is refused anyway.
             if needed.intersection(node.outputs):
                 needed.update(filter(None, node.inputs))
                 nodes.append(node)
         return dataclasses.replace(self, nodes=nodes[::-1], outputs=outputs)
 
-    def with_argmax(self, names: Iterable[str]) -> Self:
-        """The graph in which these outputs are followed by an ArgMax over their channels."""
-        labels = {name: Spec(f"argmax of {name}", None, np.dtype(np.int32)) for name in names}
-        protos = [onnx.helper.make_node("ArgMax", [n], [s.name], axis=1) for n, s in labels.items()]
-        outputs = (labels.get(spec.name, spec) for spec in self.outputs)
-        return self.giving(outputs, *(_node_of(proto, self.opset) for proto in protos))
+    def holds_scores(self, output: Spec) -> bool:
+        return output.dtype.kind == "f" and not self.argmax_of(output)
+
+    def argmax_of(self, output: Spec) -> tuple[OnnxNode, bool] | None:
+        """Return the ArgMax that produces `output`, and whether more than Casts lie between."""
+        node, is_moved = self.producers.get(output.name), False
+        while node is not None and node.kind in ("Cast", "Identity", *MOVES):
+            is_moved |= node.kind in MOVES
+            node = self.producers.get(node.inputs[0])
+        return (node, is_moved) if node is not None and node.kind == "ArgMax" else None
 
 
 def read_graph(path: Path) -> OnnxGraph:

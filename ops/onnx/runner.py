@@ -1,64 +1,132 @@
-"""Runs a graph on inputs of any shapes, with a plan for each."""
+"""Runs a graph on inputs of any shapes: whole, a scan at a time, or in windows."""
 
-from collections.abc import Hashable, Mapping
+import functools
+from collections.abc import Mapping
+from typing import Any
 
-from wgpu_backend.cache import Cache
-from wgpu_backend.errors import OutOfMemoryError
+from wgpu_backend.errors import ValidationError
 
-from ..core.arrays import Array, Arrays
 from ..core.device import Device
-from ..core.splitting import Shape
-from ..graph.executable import TRY_WINDOWS, Executable
-from ..graph.graph import Ref
-from .specs import check_shape
+from ..core.splitting import whole_box
+from ..core.tensor import Tensor
+from ..core.tensor_info import Infos, TensorInfo
+from ..graph.labels import unsigned
+from ..graph.plans import Plans, advising
+from ..host.results import Deliveries, results_for, widened
+from ..host.sources import Source, loaded, progress_bar, read
+from ..layers.movement import strided_slice
+from .options import RunOptions
+from .sliding import Slider
+from .specs import Feeds
 from .tracing import Tracer
 
-# Each has its own packed weights.
-MAX_PLANS = 4
+TRY_WINDOWS = "Run it in windows that are smaller: window=(128, 128, 128), or --window."
 
 
 class Runner:
     def __init__(self, tracer: Tracer, device: Device) -> None:
         self.tracer, self.graph, self.device = tracer, tracer.graph, device
-        self._plans: Cache[Hashable, Executable] = Cache(MAX_PLANS)
-        self.latest: Executable | None = None
+        self.plans = Plans(device)
+        self.slider = Slider(tracer, self.plans)
 
-    def output_shapes(self, inputs: Mapping[str, Array]) -> dict[str, Shape]:
-        outputs = self.tracer.trace(*self._sorted(inputs)).outputs
-        return {
-            n: (each.info if isinstance(each, Ref) else each).shape for n, each in outputs.items()
-        }
+    def feeds(self, inputs: Mapping[str, Source], options: RunOptions) -> Feeds:
+        """Check what can be checked without tracing."""
+        specs = self.graph.outputs
+        if options.argmax and not any(
+            s.dtype.kind == "f" or self.graph.argmax_of(s) for s in specs
+        ):
+            raise ValidationError("argmax needs scores, but no output of the model holds floats.")
+        return Feeds.of(inputs, self.graph.inputs, self.tracer.survey.host_inputs)
 
-    def run(self, inputs: Mapping[str, Array], progress: bool = False) -> Arrays:
-        shapes, on_host = self._sorted(inputs)
-        key = (*shapes.values(), *((array.shape, array.tobytes()) for array in on_host.values()))
+    def infos(self, feeds: Feeds, options: RunOptions) -> Infos:
+        """Describe what `run` would return, without compiling."""
+        if options.has_windows:
+            return self.slider.infos(self.slider.job(feeds, options), options)
+        graph = self.tracer.trace(feeds.checked_shapes(), feeds.on_host, options.argmax)
+        return self._as_declared(graph.output_infos, feeds, options)
 
-        def plan() -> Executable:
-            return Executable(self.tracer.trace(shapes, on_host), self.device)
+    def run(
+        self, inputs: Mapping[str, Source], options: RunOptions, given: Mapping[str, Any]
+    ) -> dict[str, Any]:
+        """Return the outputs: those that were `given` to be filled, and new ones."""
+        feeds = self.feeds(inputs, options)
+        if options.has_windows:
+            job = self.slider.job(feeds, options)
+            infos = self.slider.infos(job, options)
+            outs = results_for(infos, given, inputs, options.on_device, self.device)
+            job.run(
+                {name: inputs[name] for name in feeds.shapes},
+                outs,
+                options.budget,
+                options.progress,
+            )
+            return outs
+        with advising(TRY_WINDOWS):
+            return self._run_whole(inputs, feeds, options, given)
 
-        with self.device._manager.lock:
-            try:
-                executable = self._plans.get(key, plan)
-                if executable is not self.latest:
-                    self.release()
-                self.latest = executable
-                results = executable.run(inputs, progress)
-            except OutOfMemoryError as error:
-                raise OutOfMemoryError(f"{error} {TRY_WINDOWS}") from None
-        return {s.name: results[s.name].astype(s.dtype, copy=False) for s in self.graph.outputs}
+    def _run_whole(
+        self,
+        inputs: Mapping[str, Source],
+        feeds: Feeds,
+        options: RunOptions,
+        given: Mapping[str, Any],
+    ) -> dict[str, Any]:
+        shapes, manager = feeds.checked_shapes(), self.device._manager
+        trace = functools.partial(self.tracer.trace, shapes, feeds.on_host, options.argmax)
+        key = options.argmax, feeds.key
+        executable = functools.partial(self.plans.get, key, trace, TRY_WINDOWS)
+        with manager.lock:
+            infos = self._as_declared(executable().output_infos, feeds, options)
+        is_direct = not (given or feeds.in_turns)
+        outs = (
+            {} if is_direct else results_for(infos, given, inputs, options.on_device, self.device)
+        )
+        # Without the lock, since reading a Dask array may use the device from other threads.
+        shared = {n: loaded(n, inputs[n]) for n in shapes if n not in feeds.in_turns}
+        if is_direct:
+            with manager.lock:
+                if options.on_device:
+                    tensors = executable().run_on_device(shared, options.progress)
+                    return {n: widened(tensors[n], info.dtype) for n, info in infos.items()}
+                arrays = executable().run(shared, options.progress)
+            return {n: arrays[n].astype(info.dtype, copy=False) for n, info in infos.items()}
+        deliveries = Deliveries(self.device)
+        with progress_bar("Model", feeds.turns, options.progress, "scan") as advance:
+            for turn in range(feeds.turns):
+                own = {name: _sample(name, inputs[name], turn) for name in feeds.in_turns}
+                with manager.lock:
+                    tensors = executable().run_on_device(shared | own)
+                for name, tensor in tensors.items():
+                    box = whole_box(tensor.shape)
+                    box = (slice(turn, turn + 1), *box[1:]) if feeds.in_turns else box
+                    deliveries.put(tensor, outs[name], box)
+                deliveries.end_turn(advance if options.progress else None)
+            deliveries.finish()
+        return outs
 
-    def release(self) -> None:
-        with self.device._manager.lock:
-            if self.latest is not None:
-                self.latest.release()
+    def _as_declared(self, stored: Infos, feeds: Feeds, options: RunOptions) -> Infos:
+        """On the device, integers stay as narrow as they can."""
+        infos = {}
+        for spec in self.graph.outputs:
+            shape, dtype = stored[spec.name].shape, spec.dtype
+            is_labels = self.graph.holds_scores(spec) or (
+                dtype.kind != "f" and self.graph.argmax_of(spec)
+            )
+            if options.argmax and is_labels:
+                dtype = unsigned(stored[spec.name].dtype)
+            if feeds.in_turns:
+                if shape[:1] != (1,):
+                    raise ValidationError(
+                        f"the model takes one scan at a time, but its output {spec.name!r} has "
+                        f"shape {shape}, which cannot be stacked. Give it one scan."
+                    )
+                shape = (feeds.turns, *shape[1:])
+            infos[spec.name] = TensorInfo(shape, dtype)
+        return infos
 
-    def _sorted(self, inputs: Mapping[str, Array]) -> tuple[dict[str, Shape], Arrays]:
-        """Return the shapes of the inputs for the device, and the values of those for the host."""
-        for spec in self.graph.inputs:
-            check_shape(spec, inputs[spec.name].shape)
-        on_host = {
-            name: array.astype(array.dtype.newbyteorder("="))
-            for name, array in inputs.items()
-            if name in self.tracer.survey.host_inputs
-        }
-        return {name: array.shape for name, array in inputs.items() if name not in on_host}, on_host
+
+def _sample(name: str, source: Source, number: int) -> Any:
+    part = slice(number, number + 1)
+    return (
+        strided_slice(source, part) if isinstance(source, Tensor) else read(name, source, (part,))
+    )

@@ -1,82 +1,129 @@
-"""Runs a model in windows."""
+"""Makes a job of windows from an ONNX model and its inputs."""
 
-from collections.abc import Mapping
+import functools
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from wgpu_backend.cache import Cache
 from wgpu_backend.errors import ValidationError
 
-from ..core.arrays import Array, Arrays
+from ..conv.geometry import per_axis
 from ..core.splitting import Shape
-from ..scans.blending import blend, check_window
+from ..core.tensor_info import Infos, TensorInfo
+from ..graph.builder import Value
+from ..graph.labels import check_scores
+from ..graph.plans import MAX_PLANS, Plans
+from ..scans.job import Job
+from ..scans.network import Network, Traced, spelt
+from ..scans.windows import Windows
+from .nodes_math import TRY_ANOTHER_SIZE
+from .options import RunOptions
 from .reader import OnnxGraph, OnnxNode
-from .runner import Runner
-from .specs import Spec
+from .specs import Feeds, Spec
 from .tracing import Tracer
-
-MOVES = ("Reshape", "Squeeze", "Unsqueeze", "Transpose", "Slice")
 
 
 class Slider:
     """Labels cannot be blended, so a last ArgMax is taken off the graph, and done afterwards."""
 
-    def __init__(self, whole: Runner) -> None:
-        graph, tracer = whole.graph, whole.tracer
-        self._outputs = graph.outputs
-        self._argmaxes = {spec.name: _last_argmax(graph, spec) for spec in graph.outputs}
-        self._sources = {n: node.inputs[0] if node else n for n, node in self._argmaxes.items()}
-        self.runner = whole
-        if any(self._argmaxes.values()):
-            scores = (Spec(name, None, np.dtype(np.float32)) for name in self._sources.values())
-            blended = Tracer(graph.giving(scores), tracer.precision, tracer.fast_math)
-            self.runner = Runner(blended, whole.device)
+    def __init__(self, tracer: Tracer, plans: Plans) -> None:
+        self._tracer, self._graph, self._plans = tracer, tracer.graph, plans
+        self._networks: Cache[Hashable, Network] = Cache(MAX_PLANS)
 
-    def run(self, inputs: Mapping[str, Array], window: Any, overlap: Any, progress: bool) -> Arrays:
-        scores = blend(self.runner.run, self.runner.device, inputs, window, overlap, progress)
-        results = {}
-        for spec in self._outputs:
-            result, node = scores[self._sources[spec.name]], self._argmaxes[spec.name]
-            if node is not None:
-                result = _labels_of(result, spec.dtype)
-                result = result[:, np.newaxis] if node.attributes["keepdims"] else result
-            results[spec.name] = result.astype(spec.dtype, copy=False)
-        return results
+    def job(self, feeds: Feeds, options: RunOptions) -> Job:
+        scans = {name: shape for name, shape in feeds.shapes.items() if len(shape) > 2}
+        window = _check_window(options.window, scans, self._graph.inputs)
+        place = functools.partial(
+            Windows.like_monai,
+            overlap=options.checked_overlap(),
+            mirror=options.mirrored_axes(len(window)),
+        )
+        cut = {name: shape[:2] + window for name, shape in scans.items()}
+        patches = feeds._replace(shapes={**feeds.shapes, **cut})
+        patches.checked_shapes(feeds.shapes)
+        with self._plans.device._manager.lock:
+            network = self._networks.get(patches.key, lambda: self._network(patches, [*scans]))
+        dtypes: dict[str, np.dtype[Any] | None] = {}
+        for spec in self._graph.outputs:
+            holds_scores = self._graph.holds_scores(spec)
+            if options.argmax and holds_scores:
+                check_scores(spec.name, network.shape_of(spec.name))
+            dtypes[spec.name] = spec.dtype if holds_scores and not options.argmax else None
+        return Job(network, scans, dtypes, place)
+
+    def infos(self, job: Job, options: RunOptions) -> Infos:
+        """Describe the results, in the types and axes that the file declares."""
+        infos = {}
+        for spec in self._graph.outputs:
+            info = job.outputs[spec.name].info
+            if node := _last_argmax(self._graph, spec):
+                kept = (1,) if node.attributes["keepdims"] else ()
+                dtype = info.dtype if options.argmax and spec.dtype.kind != "f" else spec.dtype
+                info = TensorInfo((info.shape[0], *kept, *info.shape[1:]), dtype)
+            infos[spec.name] = info
+        return infos
+
+    def _network(self, patches: Feeds, scans: Sequence[str]) -> Network:
+        shapes = patches.checked_shapes()
+        window = shapes[scans[0]][2:]
+        argmaxes = {spec.name: _last_argmax(self._graph, spec) for spec in self._graph.outputs}
+        tracer = self._tracer
+
+        def trace(batch: int | None) -> Traced:
+            batched = {name: (batch, *shapes[name][1:]) for name in scans if batch}
+            try:
+                build, inputs, known = tracer.lower({**shapes, **batched}, patches.on_host)
+            except ValidationError as error:
+                cause = str(error).replace(TRY_ANOTHER_SIZE, "try a multiple of 16 or 32.")
+                raise ValidationError(
+                    f"the window {spelt(window)} does not suit: {cause}"
+                ) from None
+            scores = {n: known[node.inputs[0] if node else n] for n, node in argmaxes.items()}
+            values = {
+                n: x if isinstance(x, Value) else build.constant(x) for n, x in scores.items()
+            }
+            return Traced(build, inputs, values)
+
+        has_one_scan = all(shapes[name][0] == 1 for name in scans)
+        return Network(trace, scans, window, has_one_scan, self._plans)
 
 
-def blended_shapes(runner: Runner, inputs: Mapping[str, Array], given: Any) -> dict[str, Shape]:
-    scans, size, window = check_window(inputs, given, runner.device)
-    patches = {name: np.broadcast_to(0, scan.shape[:2] + window) for name, scan in scans.items()}
-    return {
-        name: shape[: -len(size)] + size if shape[-len(size) :] == window else shape
-        for name, shape in runner.output_shapes({**inputs, **patches}).items()
-    }
+def _check_window(given: Any, scans: Mapping[str, Shape], specs: Sequence[Spec]) -> Shape:
+    """Return the size of the window. None stands for the whole scan."""
+    sizes = {shape[2:] for shape in scans.values()}
+    if len(sizes) != 1 or not 0 < len(size := min(sizes)) <= 3 or 0 in size:
+        raise ValidationError(
+            "windows and mirroring need images or volumes of one size, as (N, C, ...); the inputs "
+            f"with more than two axes have the shapes {[*scans.values()]}."
+        )
+    if given is None:
+        return size
+    window = per_axis("window", given, len(size))
+    for spec in specs:
+        if spec.name in scans and spec.shape and len(spec.shape) == len(size) + 2:
+            pairs = zip(spec.shape[2:], window, strict=True)
+            fixed = tuple(own if isinstance(own, int) else n for own, n in pairs)
+            if fixed != window:
+                raise ValidationError(
+                    f"the window is {spelt(window)}, but the model's input {spec.name!r} is fixed "
+                    f"at {spec.shape}. Use a window of {spelt(fixed)}."
+                )
+    return window
 
 
 def _last_argmax(graph: OnnxGraph, output: Spec) -> OnnxNode | None:
     """Return the channel ArgMax that produces `output`, looking through Casts."""
-    producers = graph.producers
-    node, is_moved = producers.get(output.name), False
-    while node is not None and node.kind in ("Cast", "Identity", *MOVES):
-        is_moved |= node.kind in MOVES
-        node = producers.get(node.inputs[0])
-    is_argmax = node is not None and node.kind == "ArgMax"
-    if node is not None and is_argmax and not is_moved:
+    if graph.holds_scores(output):
+        return None
+    node, is_moved = graph.argmax_of(output) or (None, False)
+    if node is not None and not is_moved:
         scores = graph.inferred.get(node.inputs[0])
         axis, rank = node.attributes["axis"], len(scores.shape or ()) if scores else 0
         if (axis + rank if axis < 0 else axis) == 1:
             return node
-    if is_argmax or output.dtype.kind != "f":
-        raise ValidationError(
-            f"the output {output.name!r} holds labels, which cannot be blended. Windows need "
-            "scores, or labels straight from an ArgMax over the channels."
-        )
-    return None
-
-
-def _labels_of(scores: Array, dtype: np.dtype[Any]) -> Array:
-    """Slice by slice, since NumPy would copy all the scores to search along their channels."""
-    labels = np.empty(scores.shape[:1] + scores.shape[2:], dtype)
-    for index in range(scores.shape[2]):
-        labels[:, index] = scores[:, :, index].argmax(axis=1)
-    return labels
+    raise ValidationError(
+        f"the output {output.name!r} holds labels, which cannot be blended. Windows need "
+        "scores, or labels straight from an ArgMax over the channels."
+    )

@@ -1,15 +1,18 @@
 """What a model says of its inputs and outputs, and the check of what it is given."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from wgpu_backend.errors import ValidationError
 
-from ..core.arrays import Arrays, as_array
+from ..core.arrays import Arrays
+from ..core.device import Device
 from ..core.splitting import Shape
+from ..core.tensor import Tensor
+from ..host.sources import Source, as_source, loaded
 
 
 @dataclass(frozen=True)
@@ -25,7 +28,61 @@ def listed(specs: Sequence[Spec]) -> str:
     return ", ".join(repr(spec.name) for spec in specs) or "none"
 
 
-def check_shape(spec: Spec, shape: Shape) -> None:
+class Feeds(NamedTuple):
+    """What a plan depends on: the shapes of the inputs for the device, and the others' values.
+
+    A model with a fixed batch of 1 takes several scans, `in_turns`, one after another.
+    """
+
+    specs: Sequence[Spec]
+    shapes: Mapping[str, Shape]
+    on_host: Arrays
+    in_turns: Collection[str]
+    turns: int
+
+    @classmethod
+    def of(
+        cls, inputs: Mapping[str, Source], specs: Sequence[Spec], for_host: Collection[str]
+    ) -> Self:
+        on_host = {
+            s.name: np.array(loaded(s.name, inputs[s.name]), s.dtype)
+            for s in specs
+            if s.name in for_host
+        }
+        shapes = {name: tuple(data.shape) for name, data in inputs.items() if name not in on_host}
+        batches = {
+            spec.name: shapes[spec.name][0]
+            for spec in specs
+            if spec.shape
+            and spec.shape[0] == 1
+            and len(spec.shape) == len(shapes.get(spec.name, ())) > 2
+        }
+        turns = min(batches.values(), default=1)
+        is_several = turns > 1 and turns == max(batches.values())
+        return cls(
+            specs, shapes, on_host, [*batches] if is_several else [], turns if is_several else 1
+        )
+
+    def checked_shapes(self, given: Mapping[str, Shape] | None = None) -> dict[str, Shape]:
+        """Return those of one turn. Errors name the shapes as they were `given`, if not so."""
+        shapes = {n: (1, *s[1:]) if n in self.in_turns else s for n, s in self.shapes.items()}
+        on_host = {name: array.shape for name, array in self.on_host.items()}
+        for spec in self.specs:
+            name = spec.name
+            _check_shape(
+                spec, (shapes | on_host)[name], {**(given or self.shapes), **on_host}[name]
+            )
+        return shapes
+
+    @property
+    def key(self) -> Hashable:
+        return (
+            *self.checked_shapes().values(),
+            *((x.shape, x.tobytes()) for x in self.on_host.values()),
+        )
+
+
+def _check_shape(spec: Spec, shape: Shape, given: Shape) -> None:
     if spec.shape is None:
         return
     pairs = enumerate(zip(shape, spec.shape, strict=False))
@@ -35,13 +92,13 @@ def check_shape(spec: Spec, shape: Shape) -> None:
         only_in_space = is_fixed and len(shape) == len(spec.shape) > 3 and min(wrong) >= 2
         advice = " Resize it or, if the model keeps the size, give that as window= or --window."
         raise ValidationError(
-            f"the input {spec.name!r} has shape {shape}; expected {spec.shape}."
+            f"the input {spec.name!r} has shape {given}; expected {spec.shape}."
             + (advice if only_in_space else "")
         )
 
 
-def check_inputs(given: object, specs: Sequence[Spec]) -> Arrays:
-    """Check names and types, and return arrays in the order of `specs`."""
+def check_inputs(given: object, specs: Sequence[Spec], device: Device) -> dict[str, Source]:
+    """Check names and types, and return the inputs, unread, in the order of `specs`."""
     if not isinstance(given, Mapping):
         raise ValidationError(
             f"inputs is a {type(given).__name__}; expected a dict with {listed(specs)}. "
@@ -54,7 +111,9 @@ def check_inputs(given: object, specs: Sequence[Spec]) -> Arrays:
     for spec in specs:
         if spec.name not in given:
             raise ValidationError(f"the input {spec.name!r} is missing.")
-        array = as_array(f"the input {spec.name!r}", given[spec.name], spec.dtype)
+        array = as_source(f"the input {spec.name!r}", given[spec.name], spec.dtype)
+        if isinstance(array, Tensor) and array.device is not device:
+            array = array.numpy()
         if array.dtype.newbyteorder("=") != spec.dtype:
             raise ValidationError(
                 f"the input {spec.name!r} is {array.dtype.name}; expected {spec.dtype}. "
@@ -62,3 +121,16 @@ def check_inputs(given: object, specs: Sequence[Spec]) -> Arrays:
             )
         arrays[spec.name] = array
     return arrays
+
+
+def check_outs(given: object, specs: Sequence[Spec]) -> Mapping[str, Any]:
+    if given is None:
+        return {}
+    if not isinstance(given, Mapping) or not all(any(s.name == n for s in specs) for n in given):
+        arrived = (
+            f"has the keys {[*given]}"
+            if isinstance(given, Mapping)
+            else f"is a {type(given).__name__}"
+        )
+        raise ValidationError(f"out {arrived}; expected a dict with some of {listed(specs)}.")
+    return given

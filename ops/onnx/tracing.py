@@ -12,6 +12,7 @@ from ..core.splitting import Shape
 from ..core.tensor_info import TensorInfo
 from ..graph.builder import GraphBuilder, Value
 from ..graph.graph import Graph, Ref
+from ..graph.labels import check_scores, labels_of
 from ..layers.checks import FLOATS
 from .folding import fold
 from .reader import OnnxGraph, OnnxNode
@@ -50,20 +51,36 @@ class Tracer:
             count = "1 node is" if len(lines) == 1 else f"{len(lines)} nodes are"
             raise ValidationError(f"{count} not supported:{''.join(lines)}")
 
-    def trace(self, shapes: Mapping[str, Shape], host_inputs: Mapping[str, Array]) -> Graph:
+    def trace(
+        self, shapes: Mapping[str, Shape], host_inputs: Mapping[str, Array], argmax: bool = False
+    ) -> Graph:
+        """With `argmax`, the outputs that hold scores become their labels."""
+        build, inputs, known = self.lower(shapes, host_inputs)
+        outputs: dict[str, Ref | Array] = {}
+        for spec in self.graph.outputs:
+            value, build.label = known[spec.name], f"the output {spec.name!r}"
+            if argmax and self.graph.holds_scores(spec):
+                check_scores(spec.name, value.shape)
+                scores = value if isinstance(value, Value) else build.constant(value)
+                value = build.reshape(
+                    labels_of(build, scores, 1), value.shape[:1] + value.shape[2:]
+                )
+            elif isinstance(value, Value) and spec.dtype.name in FLOATS:
+                value = build.cast(value, spec.dtype.name)
+            outputs[spec.name] = build.output(value) if isinstance(value, Value) else value
+        return Graph(inputs, build.nodes, outputs)
+
+    def lower(
+        self, shapes: Mapping[str, Shape], host_inputs: Mapping[str, Array]
+    ) -> tuple[GraphBuilder, dict[str, Ref], dict[str, Known]]:
+        """Return the nodes, the inputs, and every value by its name."""
         build = GraphBuilder(self.precision, self.fast_math)
         refusals: dict[OnnxNode, str] = {}
         inputs, known = self._visit_all(build, shapes, host_inputs, refusals)
         for node, reason in refusals.items():
             given = ", ".join(f"{name!r} of shape {shape}" for name, shape in shapes.items())
             raise ValidationError(f"with {given}, {node} fails: {reason}")
-        outputs: dict[str, Ref | Array] = {}
-        for spec in self.graph.outputs:
-            value, build.label = known[spec.name], f"the output {spec.name!r}"
-            if isinstance(value, Value) and spec.dtype.name in FLOATS:
-                value = build.cast(value, spec.dtype.name)
-            outputs[spec.name] = build.output(value) if isinstance(value, Value) else value
-        return Graph(inputs, build.nodes, outputs)
+        return build, inputs, known
 
     def _visit_all(
         self,

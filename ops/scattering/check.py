@@ -1,7 +1,6 @@
 """The contract of scatter."""
 
 import math
-from collections.abc import Mapping
 from dataclasses import dataclass
 
 from wgpu_backend.errors import ValidationError
@@ -10,7 +9,7 @@ from ..core.builder import PlanBuilder
 from ..core.checks import check_addressable, check_info, flag, one_of, require
 from ..core.device import Device
 from ..core.op import Op, checker
-from ..core.splitting import Box, Region, Shape
+from ..core.splitting import Shape
 from ..core.tensor_info import Infos
 from .plan import plan_scatter
 from .problem import ScatterProblem
@@ -43,9 +42,6 @@ class ScatterInfo:
 class ScatterOp(ScatterProblem):
     def plan(self, builder: PlanBuilder) -> None:
         plan_scatter(builder, self)
-
-    def sources(self, box: Box) -> Mapping[str, Region]:
-        raise NotImplementedError("Any update may land in any box, so `ScatterStream` cuts these.")
 
     def check_size(self, device: Device | None) -> None:
         for name, info in self.tensors.items():

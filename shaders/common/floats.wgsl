@@ -16,11 +16,12 @@ fn select_bits(other: f32, chosen: f32, condition: bool) -> f32 {
 }
 
 const RANK_OF_LOWEST = -0x7f800000;
+const RANK_OF_NAN = 0x7fffffff;
 
 // An integer that sorts as x does, with NaN above all.
 fn rank_of(x: f32) -> i32 {
     let magnitude = bitcast<i32>(x) & 0x7fffffff;
-    return select(select(magnitude, -magnitude, bitcast<i32>(x) < 0), 0x7fffffff, is_nan(x));
+    return select(select(magnitude, -magnitude, bitcast<i32>(x) < 0), RANK_OF_NAN, is_nan(x));
 }
 
 fn ranked(rank: i32) -> f32 {

@@ -104,7 +104,7 @@ def test_a_model_in_float16_uses_them(tmp_path, precision, features, is_used):
     )
     model = ops.Model.load(path, planning_as_a_gpu(features), precision)
     assert reference.relative_error(model(x), reference.convolve(x, weights, layout="NCHW")) < 1e-3
-    plans = [stage.instance.program.plan for stage in model._runner.latest.stages]
+    plans = [stage.instance.program.plan for stage in model._runner.plans.latest.stages]
     assert any(TEMPLATE in templates(plan) for plan in plans) == is_used
 
 

@@ -1,6 +1,5 @@
-"""`Model` as its users meet it: interface, errors and windows."""
+"""`Model` as its users meet it: its interface and its errors."""
 
-import itertools
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -152,8 +151,10 @@ IMAGE = random(1, 2, 8, 8)
         ({"input": IMAGE}, {}, "no input 'input'; the model has 'x'"),
         ({"x": IMAGE[0]}, {}, r"shape \(2, 8, 8\); expected \('n', 2, 'h', 'w'\)"),
         ({"x": IMAGE.astype("f8")}, {}, r"astype\('float32'\)"),
-        ({"x": IMAGE}, {"window": (4, 4, 4)}, "window is"),
-        ({"x": IMAGE}, {"window": 4, "overlap": 1}, "overlap is 1"),
+        ({"x": IMAGE}, {"argmax": 1}, "argmax is 1"),
+        ({"x": IMAGE}, {"out": IMAGE}, "expected a dict with some of 'y'"),
+        ({"x": IMAGE}, {"out": {"y": IMAGE}}, r"but the result is float32 of shape \(1, 3, 8, 8\)"),
+        ({"x": IMAGE}, {"lazy": True, "on_device": True}, "nothing runs yet"),
     ],
 )
 def test_bad_inputs_name_their_cause(path, inputs, options, cause):
@@ -195,48 +196,6 @@ def test_a_skip_connection_that_misfits_is_named_in_the_graphs_axes(join, tmp_pa
     path = save(tmp_path / "u.onnx", "(float[1,2,h,w] x) => (float[] y)", body, k=(2, 2, 2, 2))
     with pytest.raises(ops.ValidationError, match=r"\(1, 2, 9, 8\) and \(1, 2, 8, 8\).*window="):
         ops.Model.load(path)(random(1, 2, 9, 8))
-
-
-def test_windows_are_blended_with_gaussian_weights(path):
-    model, x = ops.Model.load(path), random(2, 2, 13, 6)
-    padded = np.pad(x, [(0, 0), (0, 0), (0, 0), (1, 1)])
-    bell = np.exp(-((np.arange(8) - 3.5) ** 2) / 2)
-    weights = np.maximum(np.outer(bell, bell), 1e-3)
-    sums, total = np.zeros((2, 3, 13, 8)), np.zeros((13, 8))
-    for top in 0, 4, 5:
-        sums[:, :, top : top + 8] += model(padded[:, :, top : top + 8]) * weights
-        total[top : top + 8] += weights
-    assert relative_error(model(x, window=8, overlap=0.5), (sums / total)[..., 1:-1]) < 1e-6
-
-
-@pytest.mark.parametrize(("axis", "keepdims"), [*itertools.product((1, -3), (0, 1))])
-def test_windows_blend_the_scores_behind_labels(path, axis, keepdims):
-    body = f"s = {CONV}(x, k) a = ArgMax<axis={axis}, keepdims={keepdims}>(s) y = Cast<to=2>(a)"
-    labels = save(
-        path.with_name("labels.onnx"), "(float[1,2,8,8] x) => (uint8[] y)", body, k=(3, 2, 3, 3)
-    )
-    model, x = ops.Model.load(labels), random(1, 2, 20, 17)
-    with pytest.raises(ops.ValidationError, match=r"Resize it or.* as window="):
-        model(x)
-    actual = model(x, window=8)
-    assert actual.dtype == np.uint8
-    assert np.array_equal(actual, ops.Model.load(path)(x, window=8).argmax(1, keepdims=keepdims))
-
-
-@pytest.mark.parametrize(
-    ("body", "cause"),
-    [
-        ("y = GlobalMaxPool(x)", "window's own size"),
-        (
-            "a = ArgMax<axis=1, keepdims=0>(x) b = Unsqueeze(a, at) y = Cast<to=1>(b)",
-            "holds labels",
-        ),
-    ],
-)
-def test_windows_refuse_what_cannot_be_blended(body, cause, tmp_path):
-    path = save(tmp_path / "net.onnx", "(float[1,2,h,w] x) => (float[] y)", body, at=[1])
-    with pytest.raises(ops.ValidationError, match=cause):
-        ops.Model.load(path)(IMAGE, window=4)
 
 
 def test_the_library_works_without_onnx(path):

@@ -239,7 +239,7 @@ def test_small_tensors_share_the_buffer_of_a_large_one(tmp_path):
     filters = {f"k{n}": (4, 4, 1, 1) for n in range(4)}
     shapes = {"out": (40, 4, 1, 1), "back": (4, 40, 1, 1), "where": [[1], [0]], **filters}
     model = model_of(tmp_path, body, **shapes)
-    assert any(any(arena.offsets.values()) for arena in model._runner.latest.layout.arenas)
+    assert any(any(arena.offsets.values()) for arena in model._runner.plans.latest.layout.arenas)
     assert memory_over_live_set(model) <= 1.25
 
 
@@ -265,7 +265,7 @@ def test_a_second_run_plans_nothing_and_reads_back_once(chain):
     model = ops.Model.load(chain)
     first = model(x := random(1, 8, 9, 9))
     model(random(1, 8, 5, 5))
-    model._runner.tracer.trace = None
+    model._runner.tracer.lower = None
     with spying_on("create_pipeline") as compiled, spying_on("submit") as submitted:
         assert np.array_equal(model(x), first)
     assert compiled.call_count == 0

@@ -15,7 +15,15 @@ from tests import reference, systems
 from tests.conv_cases import FLOAT16_TOLERANCE, TOLERANCE, case
 from tests.pad_cases import MODES, SCIPY_MODES, numpy_pad
 from tests.scatter_cases import FUNCTIONS, one_after_another, random_indices, values
-from tests.support import SMALL_BUFFER, assert_same_bits, random, random_bits, run_python, spying_on
+from tests.support import (
+    SMALL_BUFFER,
+    Stored,
+    assert_same_bits,
+    random,
+    random_bits,
+    run_python,
+    spying_on,
+)
 from wgpu_ops.core.tensor import Storage
 from wgpu_ops.padding.windows import padded_window
 
@@ -109,18 +117,6 @@ def test_large_host_updates_into_a_tensor(small):
     more = ops.scatter(counts, 1, np.ones(9000, int), "add")
     assert ops.scatter(counts, 1, np.zeros(9000, int), "add", out=counts) is counts
     assert (more.numpy().tolist(), counts.numpy().tolist()) == ([5, 9005], [9005, 5])
-
-
-class Stored:
-    """Like a Zarr array or an HDF5 dataset, and keeps a list of what was read."""
-
-    def __init__(self, array, chunks=None):
-        self.array, self.shape, self.dtype, self.chunks = array, array.shape, array.dtype, chunks
-        self.reads = []
-
-    def __getitem__(self, box):
-        self.reads.append(box)
-        return self.array[box]
 
 
 def test_a_tuple_of_stored_indices_is_read_in_parts(small):

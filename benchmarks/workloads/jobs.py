@@ -1,0 +1,153 @@
+"""Whole jobs, from the host to the host: a scan in windows, a new process, and a filter."""
+
+import functools
+import os
+import subprocess
+import sys
+import tempfile
+from dataclasses import dataclass
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .base import WrongAnswerError
+from .networks import Network
+
+WINDOW, OVERLAP = 128, 0.5
+# A broken result. The goal is far stricter.
+LEAST_AGREEMENT = 0.98
+# Where Mesa's and NVIDIA's drivers keep compiled shaders, and CUDA its kernels.
+CACHE_VARIABLES = "MESA_SHADER_CACHE_DIR", "__GL_SHADER_DISK_CACHE_PATH", "CUDA_CACHE_PATH"
+
+
+def nnunet(classes: int) -> Network:
+    return Network("net_nnunet", (1, 1, WINDOW, WINDOW, WINDOW), "nnunet", (classes,))
+
+
+@dataclass(frozen=True)
+class Scan:
+    """float32 in and uint8 labels out, through nnU-Net's network in overlapping windows."""
+
+    name: str
+    size: tuple[int, ...]
+    classes: int
+
+    operator: ClassVar[str] = "scan"
+    rate_unit: ClassVar[str] = "M voxels/s"
+
+    @property
+    def amount(self) -> float:
+        return float(np.prod(self.size)) / 1e6
+
+    @property
+    def network(self) -> Network:
+        return nnunet(self.classes)
+
+    @property
+    def windows(self) -> int:
+        return int(np.prod(np.ceil(np.subtract(self.size, WINDOW) / (WINDOW * (1 - OVERLAP))) + 1))
+
+    @property
+    def fits_monai(self) -> bool:
+        """MONAI keeps the sums of the whole scan on the device."""
+        return 4 * self.classes * self.amount * 1e6 <= 2**33
+
+    def array(self) -> NDArray[np.float32]:
+        return np.random.default_rng(0).random((1, 1, *self.size), np.float32)
+
+    def with_monai(self, module: Any, scan: NDArray[np.float32]) -> NDArray[np.uint8]:
+        import torch
+        from monai.inferers import sliding_window_inference
+
+        with torch.inference_mode():
+            src = torch.from_numpy(scan).cuda()
+            scores = sliding_window_inference(src, [WINDOW] * 3, 1, module, OVERLAP, "gaussian")
+            return np.asarray(scores.argmax(1).to(torch.uint8).cpu())
+
+    @functools.cached_property
+    def _expected(self) -> NDArray[np.uint8] | None:
+        """MONAI's labels in strict float32. On a CPU they would take hours."""
+        import torch
+
+        if not (self.fits_monai and find_spec("monai") and torch.cuda.is_available()):
+            return None
+        with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+            return self.with_monai(self.network.module().cuda(), self.array())
+
+    def agreement(self, labels: NDArray[np.uint8]) -> float | None:
+        """Check the labels, and return the share that equal MONAI's, if it can run."""
+        if labels.shape != (1, *self.size) or labels.min() == labels.max():
+            raise WrongAnswerError(f"the labels have shape {labels.shape}, or are all alike")
+        if self._expected is None:
+            return None
+        if (share := float(np.mean(labels == self._expected))) < LEAST_AGREEMENT:
+            raise WrongAnswerError(f"only {share:.1%} of the labels are MONAI's")
+        return share
+
+
+@dataclass(frozen=True)
+class Start:
+    """A new process, from its first import to its first result. Cold is without a shader cache."""
+
+    name: str
+    is_warm: bool
+
+    operator: ClassVar[str] = "start"
+    rate_unit: ClassVar[str] = "starts/s"
+    amount: ClassVar[float] = 1
+    network: ClassVar[Network] = nnunet(2)
+
+    def seconds_of(self, statements: str, model: Path, tolerance: float) -> float:
+        """They find the model's `path` and the array `src`, and leave the array `result`."""
+        program = (
+            "import sys, time\nbegan = time.perf_counter()\nimport numpy as np\n"
+            f"path, src = sys.argv[1], np.load('src.npy')\n{statements}\n"
+            "print(time.perf_counter() - began)\nnp.save('result.npy', result)"
+        )
+        with tempfile.TemporaryDirectory() as folder:
+            np.save(Path(folder, "src.npy"), self.network.array())
+            environment = os.environ | dict.fromkeys(CACHE_VARIABLES, folder)
+            command = [sys.executable, "-c", program, str(model)]
+            times = [
+                float(subprocess.check_output(command, cwd=folder, env=environment))
+                for _ in range(3 if self.is_warm else 1)
+            ]
+            self.network.check(np.load(Path(folder, "result.npy")), tolerance)
+        return min(times[1:] or times)
+
+
+@dataclass(frozen=True)
+class Filter:
+    """`correlate` with a kernel of 3³ and mirrored edges."""
+
+    name: str
+    size: tuple[int, ...]
+
+    operator: ClassVar[str] = "correlate"
+    rate_unit: ClassVar[str] = "GB/s"
+
+    @property
+    def amount(self) -> float:
+        return 4 * float(np.prod(self.size)) / 1e9
+
+    def arrays(self) -> list[NDArray[np.float32]]:
+        random = np.random.default_rng(0).random
+        return [random(self.size, np.float32), random((3, 3, 3), np.float32)]
+
+    def check(self, volume: NDArray[Any], kernel: NDArray[Any], result: NDArray[Any]) -> None:
+        """One column of the volume, which passes through every slab."""
+        padded = np.pad(volume[:, :8, :8].astype(np.float64), 1, "symmetric")
+        windows = np.lib.stride_tricks.sliding_window_view(padded, kernel.shape)
+        if not np.allclose(result[:, :7, :7], np.tensordot(windows, kernel, 3)[:, :7, :7], 1e-5):
+            raise WrongAnswerError("the filtered volume is wrong")
+
+
+SCAN = Scan("scan", (420, 256, 256), 25)
+LARGE_SCAN = Scan("scan_large", (600, 512, 512), 105)
+LONG_SCAN = Scan("scan_long", (6000, 512, 512), 105)
+COLD, WARM = Start("start_cold", is_warm=False), Start("start_warm", is_warm=True)
+FILTER = Filter("correlate", (256, 512, 512))
+JOBS = SCAN, LARGE_SCAN, LONG_SCAN, COLD, WARM, FILTER

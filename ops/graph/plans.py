@@ -1,0 +1,40 @@
+"""The executables of one network."""
+
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
+
+from wgpu_backend.cache import Cache
+from wgpu_backend.errors import OutOfMemoryError
+
+from ..core.device import Device
+from .executable import Executable
+from .graph import Graph
+
+# Each has its own packed weights.
+MAX_PLANS = 4
+
+
+class Plans:
+    """Keeps those that ran last. Only the latest keeps the memory between its layers."""
+
+    def __init__(self, device: Device) -> None:
+        self.device = device
+        self.latest: Executable | None = None
+        self._executables: Cache[Hashable, Executable] = Cache(MAX_PLANS)
+
+    def get(self, key: Hashable, graph: Callable[[], Graph], remedy: str) -> Executable:
+        """Use it under the device's lock. `remedy` is the advice if a tensor is too large."""
+        executable = self._executables.get(key, lambda: Executable(graph(), self.device, remedy))
+        if self.latest is not None and self.latest is not executable:
+            self.latest.release()
+        self.latest = executable
+        return executable
+
+
+@contextmanager
+def advising(remedy: str) -> Iterator[None]:
+    """End the message of any OutOfMemoryError with what to do about it."""
+    try:
+        yield
+    except OutOfMemoryError as error:
+        raise OutOfMemoryError(f"{error} {remedy}") from None

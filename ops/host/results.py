@@ -1,0 +1,143 @@
+"""Fills results a box at a time, without keeping the device waiting."""
+
+from collections import deque
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from wgpu_backend.errors import ValidationError
+
+from ..core.arrays import as_bytes, is_dense
+from ..core.builder import PlanBuilder
+from ..core.device import Device
+from ..core.op import Op
+from ..core.splitting import Box, Shape, dense_strides, dot, shape_of
+from ..core.tensor import Tensor, allocate, common_device, tensors_among, view_of
+from ..core.tensor_info import Infos, TensorInfo
+from ..kernels.elementwise import ElementwiseOp
+from ..kernels.expression import Expression
+from ..kernels.strided_copy import Placement, plan_move
+from .out import check_apart, check_out
+from .sources import new_result, slab_bytes, view
+
+# Of the host's memory, in slabs.
+MAX_UNDER_WAY = 4
+# The host collects results so many turns behind the device.
+LAG = 2
+
+
+def results_for(
+    infos: Infos,
+    given: Mapping[str, Any],
+    inputs: Mapping[str, object],
+    on_device: bool,
+    device: Device,
+) -> dict[str, Any]:
+    """Check the arrays or Tensors that were `given` to be filled, and allocate the others."""
+    for name, out in given.items():
+        check_out(out, infos[name])
+        common_device(tensors_among({"out": out}), device)
+        others = {f"the output {other!r}": each for other, each in given.items() if other != name}
+        for other, data in {**inputs, **others}.items():
+            check_apart(out, other, data)
+            if (
+                isinstance(out, Tensor)
+                and isinstance(data, Tensor)
+                and out._storage is data._storage
+            ):
+                raise ValidationError(f"out shares its memory with {other}. Use another Tensor.")
+    return {
+        name: given[name]
+        if name in given
+        else allocate(info, device)
+        if on_device
+        else new_result(info)
+        for name, info in infos.items()
+    }
+
+
+class Download(NamedTuple):
+    turn: int
+    nbytes: int
+    finish: Callable[[], object]
+
+
+class Deliveries:
+    """Downloads start at once, and are waited for once the device has other work to do."""
+
+    def __init__(self, device: Device) -> None:
+        self._device, self._turn, self._has_downloads = device, 0, False
+        self._under_way: deque[Download] = deque()
+
+    def put(self, tensor: Tensor, out: Any, box: Box) -> None:
+        """Fill a box of an array or a Tensor. Integers may go into a wider type."""
+        shape = shape_of(box)
+        if isinstance(out, Tensor):
+            src = widened(tensor, out.dtype).reshape(shape)
+            corner = tuple(part.start for part in box)
+            op = PlaceOp({"src": src.info}, out.info, corner, name="Place")
+            op.run({"src": src, "dst": out}, self._device)
+            return
+        room = MAX_UNDER_WAY * slab_bytes(self._device) - tensor.info.nbytes
+        while self._under_way and sum(each.nbytes for each in self._under_way) > room:
+            self._under_way.popleft().finish()
+        fill = self._device._manager.start_download(tensor._storage.buffer, tensor.info.nbytes)
+        dtype, self._has_downloads = tensor.dtype, True
+
+        def finish() -> None:
+            part = view(np.asarray(out), box) if isinstance(out, np.ndarray) else None
+            if part is not None and is_dense(part) and part.dtype == dtype:
+                fill(as_bytes(part))
+            else:
+                fill(as_bytes(array := np.empty(shape, dtype)))
+                out[box or ...] = array
+
+        self._under_way.append(Download(self._turn, tensor.info.nbytes, finish))
+
+    def end_turn(self, then: Callable[[], object] | None = None) -> None:
+        """Collect what is due. `then` is called once the device has done this turn."""
+        manager = self._device._manager
+        if then is not None:
+            fill = manager.start_download(manager.allocate(4), 4)
+            self._under_way.append(Download(self._turn, 0, lambda: fill(np.empty(4, np.uint8))))
+            self._under_way.append(Download(self._turn, 0, then))
+        manager.submit()
+        while self._under_way and self._under_way[0].turn + LAG <= self._turn:
+            self._under_way.popleft().finish()
+        self._turn += 1
+
+    def finish(self) -> None:
+        while self._under_way:
+            self._under_way.popleft().finish()
+        if self._has_downloads:
+            self._device.synchronize()  # which also tells of NaN
+
+
+def widened(tensor: Tensor, dtype: np.dtype[Any]) -> Tensor:
+    """Return integers in a type that holds them all. Any other tensor must have that type."""
+    value = Expression.input("src", tensor.dtype)
+    if dtype.kind == "f" and value.kind != "f":
+        tensor = _cast(tensor, value.apply("to_float"), dtype)
+    elif tensor.dtype.itemsize < dtype.itemsize:
+        tensor = _cast(tensor, value, np.dtype(f"i{dtype.itemsize}"))
+    return view_of(tensor._storage, TensorInfo(tensor.shape, dtype))
+
+
+def _cast(tensor: Tensor, value: Expression, dtype: np.dtype[Any]) -> Tensor:
+    op = ElementwiseOp({"src": tensor.info}, TensorInfo(tensor.shape, dtype), value, name="Cast")
+    return op.run({"src": tensor}, tensor.device)
+
+
+@dataclass(frozen=True)
+class PlaceOp(Op):
+    """Copies src into dst at `corner`, and leaves the rest of dst as it is."""
+
+    corner: Shape
+
+    def plan(self, builder: PlanBuilder) -> None:
+        src, strides = self.inputs["src"], dense_strides(self.dst.shape)
+        source = Placement("src", src, dense_strides(src.shape))
+        destination = Placement("dst", self.dst, strides, dot(self.corner, strides))
+        builder.add(*plan_move(src.shape, source, destination, builder.limits))

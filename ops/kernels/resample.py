@@ -1,0 +1,115 @@
+"""Plans one pass of resampling."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from wgpu_backend.limits import WORK_PER_BYTE, buffer_size
+
+from ..core.builder import PlanBuilder
+from ..core.plan import Dispatch, Param, Range, Shader
+from ..core.splitting import (
+    Memory,
+    Shape,
+    blocks,
+    box_at,
+    ceil_div,
+    dense_strides,
+    dot,
+    fold_grid,
+    largest_block,
+)
+from .reduction import NAN_COUNT, Plane
+from .strided_copy import View, plan_copy
+from .windows import SAMPLE, Sampling
+
+MAX_THREADS = 256
+# The recursive filter that makes a cubic spline's coefficients is √3 (√3 − 2)^|k|. Beyond this
+# radius, that is lost in float32.
+RADIUS = 12
+SPLINE_TAPS = 2 * RADIUS + 4
+PREFILTER = (
+    *(0.0,) * 3,
+    *(3**0.5 * (3**0.5 - 2) ** abs(k) for k in range(-RADIUS, RADIUS + 1)),
+    *(0.0,) * 3,
+)
+
+
+def plan_resampling(
+    builder: PlanBuilder,
+    src: Plane,
+    dst: Plane,
+    outer: int,
+    samplings: Sequence[Sampling],
+    channels: int,
+    labels: bool = False,
+) -> None:
+    """Resample (outer, three axes, channels). An integer dst takes src's bits, or else `labels`."""
+    limits, threads = builder.limits, min(MAX_THREADS, builder.limits.threads)
+    taps = tuple(each.taps for each in samplings)
+    shape = (outer, *(each.dst_size for each in samplings), 1 if labels else channels)
+
+    def view_of(plane: Plane, size: Shape) -> View:
+        memory = Memory(plane.buffer, math.prod(size), np.dtype(plane.dtype).itemsize, limits)
+        return View(memory, dense_strides(size))
+
+    source = view_of(src, (outer, *(each.src_size for each in samplings), channels))
+    destination = view_of(dst, shape)
+    work_per_output = (math.prod(taps) * channels // shape[-1] + 1) * 4 * WORK_PER_BYTE
+
+    def src_box(size: Shape) -> Shape:
+        reaches = (each.reach(n, each.taps) for each, n in zip(samplings, size[1:], strict=False))
+        return (size[0], *reaches, channels if labels else size[-1])
+
+    # If even one output's taps lie further apart than a binding, pieces are first copied together.
+    gathers = not source.fits(src_box((1,) * len(shape)))
+
+    def fits(size: Shape) -> bool:
+        box, count = src_box(size), math.prod(size)
+        box_bytes = math.prod(box) * source.memory.itemsize
+        return (
+            count
+            <= min(threads * limits.workgroups, limits.max_work_per_submission // work_per_output)
+            and sum(size[1:4]) * SAMPLE.itemsize <= limits.binding_bytes
+            and destination.fits(size)
+            and (box_bytes <= limits.binding_bytes if gathers else source.fits(box))
+        )
+
+    shader = Shader.of(
+        "resample.wgsl",
+        src_dtype=src.dtype,
+        dst_dtype=dst.dtype,
+        taps=taps,
+        prefilter=PREFILTER,
+        labels=labels,
+        threads=threads,
+    )
+    for corner, size in blocks(shape, largest_block(shape, fits)):
+        covered, cut = zip(*map(Sampling.cut, samplings, box_at(corner, size)[1:]), strict=True)
+        src_corner = (corner[0], *(part.start for part in covered), corner[-1])
+        src_size = (size[0], *(each.src_size for each in cut), channels if labels else size[-1])
+        view = source._replace(start=dot(src_corner, source.strides))
+        if gathers:
+            scratch = builder.scratch("gathered", math.prod(src_size), source.memory.itemsize)
+            gathered = View(scratch, dense_strides(src_size))
+            builder.add(*plan_copy(src_size, view, gathered, limits))
+            view = gathered
+        ranges = {
+            "samples": builder.constant(b"".join(each.table for each in cut)),
+            "nans": Range("nans", 0, buffer_size(NAN_COUNT.nbytes)),
+        }
+        count = math.prod(size)
+        params: dict[str, Param] = {
+            "src_size": src_size[1:4],
+            "src_strides": view.strides[1:4],
+            "src_outer_stride": view.strides[0],
+            "dst_size": size[1:4],
+            "dst_channels": size[-1],
+            "src_channels": channels,
+            "count": count,
+        }
+        ranges["src"], params["src_base"] = view.bind((0,) * len(shape), src_size)
+        ranges["dst"], params["dst_base"] = destination.bind(corner, size)
+        grid = fold_grid(ceil_div(count, threads), limits)
+        builder.add(Dispatch(shader, ranges, params, grid, count * work_per_output))

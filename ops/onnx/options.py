@@ -1,0 +1,67 @@
+"""The options of one run of a Model."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from wgpu_backend.errors import ValidationError
+
+from ..core.checks import flag
+from ..core.splitting import Shape
+from ..core.tensor_info import is_integer, is_real
+
+
+@dataclass(frozen=True)
+class RunOptions:
+    """As `Model.run` takes them. Those that depend on the scan are checked with it."""
+
+    window: int | Sequence[int] | None = None
+    overlap: float = 0.25
+    mirror: int | Sequence[int] | None = None
+    argmax: bool = False
+    memory_budget: int | None = None
+    on_device: bool = False
+    progress: bool = False
+
+    def __post_init__(self) -> None:
+        for name in "argmax", "on_device", "progress":
+            flag(name, getattr(self, name))
+        budget = self.memory_budget
+        if budget is not None and (isinstance(budget, bool) or not is_real(budget, 1, 2**63)):
+            raise ValidationError(
+                f"memory_budget is {budget!r}; expected a number of bytes, such as 2**32."
+            )
+
+    @property
+    def has_windows(self) -> bool:
+        """Mirroring alone makes one window of the whole scan."""
+        return self.window is not None or bool(self._mirror())
+
+    @property
+    def budget(self) -> int | None:
+        return None if self.memory_budget is None else int(self.memory_budget)
+
+    def checked_overlap(self) -> float:
+        if not is_real(self.overlap, 0, 1) or self.overlap == 1:
+            raise ValidationError(
+                f"overlap is {self.overlap!r}; expected at least 0 and less than 1."
+            )
+        return float(self.overlap)
+
+    def mirrored_axes(self, rank: int) -> Shape:
+        """Return them as `Windows` counts its axes."""
+        axes = self._mirror()
+        if not all(is_integer(a) and 0 <= a < rank for a in axes) or len(set(axes)) < len(axes):
+            raise ValidationError(
+                f"mirror is {self.mirror!r}; expected different spatial axes, counted from 0: "
+                f"some of {tuple(range(rank))}."
+            )
+        return tuple(sorted(int(axis) + 4 - rank for axis in axes))
+
+    def _mirror(self) -> Sequence[Any]:
+        given: Any = self.mirror.tolist() if isinstance(self.mirror, np.ndarray) else self.mirror
+        if given is None:
+            return ()
+        return given if isinstance(given, list | tuple | range) else (given,)

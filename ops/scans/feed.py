@@ -1,0 +1,86 @@
+"""Brings a scan to the device a tile at a time, and cuts windows from the tiles."""
+
+import math
+from collections.abc import Sequence
+
+from wgpu_backend.errors import ValidationError
+
+from ..core.arrays import as_bytes
+from ..core.device import Device
+from ..core.splitting import Box, Shape, shape_of, whole_box
+from ..core.tensor import Tensor
+from ..core.tensor_info import TensorInfo
+from ..host.sources import Source, chunk_of, read, slab_bytes, within_buffer
+from ..kernels.strided_copy import PLAIN_TYPES
+from .operators import CutOp, Member
+from .tiles import Shelf, Tiles, box_in, choose_tile, grain_of
+from .windows import Window, Windows
+
+SLABS_PER_TILE = 2
+
+
+class Feed:
+    """One input, as (N, C, ...). `source` holds the part `held` of it, which is all if a Tensor."""
+
+    def __init__(
+        self,
+        name: str,
+        source: Source,
+        windows: Windows,
+        ranges: Sequence[range],
+        held: Box,
+        batch: int,
+        device: Device,
+    ) -> None:
+        if source.dtype.itemsize not in PLAIN_TYPES:
+            raise ValidationError(
+                f"the input {name!r} is {source.dtype}; windows take up to 32 bits."
+            )
+        self._name, self._source, self._held, self._device = name, source, held, device
+        self._channels = source.shape[1]
+        per_voxel = max(self._channels, 1) * source.dtype.itemsize
+        room = within_buffer(SLABS_PER_TILE * slab_bytes(device), device) // per_voxel
+        if isinstance(source, Tensor):
+            box, tile = whole_box(windows.size), windows.size
+        else:
+            box, grain = windows.hull(ranges), grain_of(chunk_of(source), has_channels=True)
+            tile = choose_tile(windows, box, batch, grain, lambda size: math.prod(size) <= room)
+        self._tiles = Tiles(windows, ranges, box, tile)
+        self._shelf = Shelf(math.prod(tile) * per_voxel, device)
+        self._open: dict[Shape, Tensor] = {}
+        self._visits: dict[Shape, tuple[Member, ...]] = {}
+        self._is_padded = any(
+            starts[0] < 0 or starts[-1] + window > size
+            for starts, window, size in zip(
+                windows.starts, windows.window, windows.size, strict=True
+            )
+        )
+
+    def load(self, batch: Sequence[Window]) -> None:
+        """Upload the tiles that this batch is the first to need."""
+        self._visits = self._tiles.visit(batch)
+        for tile in self._visits:
+            if tile not in self._open:
+                self._open[tile] = self._uploaded(self._tiles.box_of(tile))
+
+    def cut(self, patches: Tensor) -> None:
+        """Fill the network's input with the windows of the batch that was loaded last."""
+        window = self._tiles.windows.window
+        dst = patches.reshape((patches.shape[0], self._channels, *window[1:]))
+        for number, (tile, members) in enumerate(self._visits.items()):
+            src, clears = self._open[tile], self._is_padded and number == 0
+            op = CutOp({"src": src.info}, dst.info, window, members, clears, name="Cut")
+            op.run({"src": src, "dst": dst}, self._device)
+            if self._tiles.close_if_done(tile):
+                self._shelf.put_back(self._open.pop(tile))
+
+    def _uploaded(self, box: Box) -> Tensor:
+        samples, *size = shape_of(box)
+        shape, source = (samples, self._channels, *size), self._source
+        if isinstance(source, Tensor):
+            return source.reshape(shape)
+        own = box_in(box, self._held, len(source.shape) - 2, slice(0, self._channels))
+        array = read(f"the input {self._name!r}", source, own)
+        tensor = self._shelf.take(TensorInfo(shape, source.dtype))
+        tensor._storage.write(as_bytes(array))
+        return tensor

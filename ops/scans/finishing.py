@@ -1,0 +1,100 @@
+"""Turns a tile's sums into scores or labels."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+from wgpu_backend.limits import Limits
+
+from ..conv.check import check_conv2d
+from ..conv.info import ConvInfo
+from ..conv.op import ConvOp
+from ..conv.tuning.choose import choose_kernel
+from ..core.arrays import Arrays
+from ..core.builder import PlanBuilder
+from ..core.op import Op
+from ..core.tensor_info import TensorInfo
+from ..graph.graph import Graph, Ref
+from ..graph.labels import check_labels
+from ..kernels.elementwise import ElementwiseOp
+from ..kernels.epilogue import RESULT
+from ..kernels.expression import SRC, Expression
+from ..layers.movement import PermuteInfo, check_permute
+
+# A head's kernel is chosen for so many voxels, whatever the tile, so that it always rounds alike.
+TYPICAL_VOXELS = 2**16
+
+
+class Features(NamedTuple):
+    """What is blended for an output, and the weights and bias that then make its scores, if any."""
+
+    ref: Ref
+    head: Arrays
+
+
+def features_of(graph: Graph, scores: Ref, limits: Limits) -> Features:
+    """A last 1 × 1 convolution commutes with blending. It is put off if it adds channels."""
+    node = next((node for node in graph.nodes if node.dst.slot is scores.slot), None)
+    if node is None or not isinstance(op := node.op, ConvOp):
+        return Features(scores, {})
+    given = {name: ref.data for name, ref in node.inputs.items() if ref.data is not None}
+    is_linear = op.epilogue == RESULT and not op.requantization and op.src.dtype.kind == "f"
+    is_plain = op.is_pointwise and op.is_channels_last and op.groups == 1 and not op.is_transposed
+    widens = op.channels < op.columns == scores.info.shape[-1]
+    is_constant = given.keys() == node.inputs.keys() - {"src"}
+    fits_in_float32 = 4 * op.channels * op.columns <= limits.max_buffer_size
+    if not (is_linear and is_plain and widens and is_constant and fits_in_float32):
+        return Features(scores, {})
+    head = {name: np.ascontiguousarray(data, np.float32) for name, data in given.items()}
+    _, _, _, channel_stride, _, column_stride = np.multiply(op.weight_strides, 4)
+    head["weights"] = as_strided(
+        head["weights"], (1, 1, op.channels, op.columns), (0, 0, channel_stride, column_stride)
+    )
+    return Features(node.inputs["src"].viewed((*scores.info.shape[:-1], op.channels)), head)
+
+
+@dataclass(frozen=True)
+class FinishOp(Op):
+    """Divides the sums, src, by `totals`, and applies any head: `weights` and `bias`.
+
+    With the counter `nans`, dst has labels, and else scores with their channels first.
+    The scratch has room for `capacity` voxels, so that the tiles at a scan's edges reuse it.
+    """
+
+    capacity: int
+
+    def plan(self, builder: PlanBuilder) -> None:
+        inputs, is_labels = self.inputs, "nans" in self.inputs
+        samples, *size, channels = inputs["src"].shape
+        buffer, info = "src", TensorInfo((1, samples * math.prod(size), 1, channels), np.float32)
+
+        def run(op: Op, purpose: str) -> None:
+            nonlocal buffer, info
+            per_voxel = op.dst.shape[-1] * op.dst.dtype.itemsize
+            scratch = builder.scratch(purpose, self.capacity, per_voxel).name
+            builder.run(op, src=buffer, dst=scratch)
+            buffer, info = scratch, op.dst
+
+        totals = TensorInfo((*info.shape[:-1], 1), np.float32)
+        mean = SRC / Expression.input("totals")
+        run(ElementwiseOp({"src": info, "totals": totals}, info, mean), "means")
+        if "weights" in inputs:
+            typical = self._head(TensorInfo((1, TYPICAL_VOXELS, 1, channels), np.float32))
+            kernel = choose_kernel(typical, builder.target)
+            run(replace(self._head(info), kernel_choice=kernel), "scores")
+        if is_labels:
+            builder.run(check_labels({"src": info, "nans": inputs["nans"]}, 3), src=buffer)
+            return
+        if self.dst.dtype != info.dtype:
+            run(ElementwiseOp({"src": info}, TensorInfo(info.shape, self.dst.dtype), SRC), "cast")
+        scores = TensorInfo((samples, math.prod(size), info.shape[-1]), info.dtype)
+        builder.run(check_permute({"src": scores}, PermuteInfo((0, 2, 1))), src=buffer)
+
+    def _head(self, src: TensorInfo) -> ConvOp:
+        given = {name: self.inputs[name] for name in ("weights", "bias") if name in self.inputs}
+        op = check_conv2d({"src": src, **given}, ConvInfo())
+        assert isinstance(op, ConvOp)
+        return op

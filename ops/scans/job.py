@@ -1,0 +1,236 @@
+"""Runs a network over the windows of a scan, and blends its results on the device."""
+
+import functools
+import itertools
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from fractions import Fraction
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from wgpu_backend.errors import OutOfMemoryError, ValidationError
+
+from ..core.splitting import Box, Shape, ceil_div, shape_of, whole_box
+from ..graph.labels import NanWatch
+from ..graph.plans import advising
+from ..host.results import Deliveries
+from ..host.sources import Source, loaded, progress_bar
+from .feed import Feed
+from .network import Network, spelt, three_axes
+from .sums import Output, Sums
+from .windows import SPATIAL_AXES, Scale, Windows
+
+# The sums' share of the device's memory, whose size WebGPU does not tell.
+DISCRETE_BUDGET, SHARED_BUDGET = 2**32, 2**30
+LEAST_BATCH = 8
+# Past the budget, parts of the scan are done in turn. None is less than a window over this wide.
+PARTS_PER_WINDOW = 2
+
+Boxes = Mapping[str, Box]  # a part of each output
+# Lays windows over a scan, given its size, the window, and the scales of the outputs.
+Placing = Callable[[Shape, Shape, Sequence[Sequence[Scale]]], Windows]
+
+
+class Job:
+    """All that is known of a scan before its values are read. Shapes are as in `windows.py`.
+
+    Args:
+        shapes: Those of the scans, as (N, C, ...).
+        dtypes: That of each output's scores, or None for its labels.
+    """
+
+    def __init__(
+        self,
+        network: Network,
+        shapes: Mapping[str, Shape],
+        dtypes: Mapping[str, np.dtype[Any] | None],
+        place: Placing,
+    ) -> None:
+        self.network, self.device = network, network.device
+        samples, _, *size = max(shapes.values())
+        together = 1 if network.takes_one_sample else max(samples, 1)
+
+        def with_samples(own: int, scales: Sequence[Scale]) -> list[Scale]:
+            return [Scale(Fraction(own, together)), *scales]
+
+        scales = {
+            name: with_samples(network.outputs[name].info.shape[0], network.scales(name, (*size,)))
+            for name in dtypes
+        }
+        self.windows = place(
+            (samples, *three_axes((*size,))),
+            (together, *three_axes(network.window)),
+            [*scales.values()],
+        )
+        self.inputs = {
+            name: self.windows.scaled(with_samples(network.samples_of(name), [Scale()] * 3))
+            for name in shapes
+        }
+        self.outputs = {
+            name: Output(network, name, self.windows.scaled(scales[name]), dtype)
+            for name, dtype in dtypes.items()
+        }
+        for name, output in self.outputs.items():
+            if min(output.windows.size[1:]) < 1:
+                raise ValidationError(
+                    f"the scan is {spelt((*size,))}, which leaves nothing of the output {name!r}."
+                )
+        starts, (_, *order) = self.windows.starts, self.windows.order
+        across = math.prod(len(starts[axis]) for axis in order[1:]) * len(self.windows.flips)
+        total = across * len(starts[0]) * len(starts[order[0]])
+        # It depends neither on the scan's length, nor on the part of it that is computed.
+        self.batch = network.batch_for(min(max(across, LEAST_BATCH), total))
+
+    def ranges(self, boxes: Boxes) -> list[range]:
+        """Return the windows that some parts of the outputs need."""
+        each = [self.outputs[name].windows.overlapping(box) for name, box in boxes.items()]
+        return [
+            range(min(r.start for r in axis), max(r.stop for r in axis))
+            for axis in zip(*each, strict=True)
+        ]
+
+    def run(
+        self,
+        inputs: Mapping[str, Source],
+        outs: Mapping[str, Any],
+        budget: int | None,
+        progress: bool,
+        boxes: Boxes | None = None,
+    ) -> None:
+        """Fill `outs`. With `boxes`, they and the scans hold only those, and what they need."""
+        boxes = boxes or {name: whole_box(self.outputs[name].windows.size) for name in outs}
+        if any(0 in shape_of(box) for box in boxes.values()):
+            return
+        with self.device._manager.lock, advising(self.network.remedy):
+            self.network.executable(self.batch).in_place()
+        is_discrete = self.device.adapter.kind == "discrete"
+        budget = budget or (DISCRETE_BUDGET if is_discrete else SHARED_BUDGET)
+        while True:
+            parts = self._parts(boxes, outs, budget)
+            with advising(self.network.remedy) if parts.are_least else suppress(OutOfMemoryError):
+                _Run(self, inputs, outs, boxes, budget).through(parts, progress)
+                return
+            budget = parts.nbytes // 2  # The device has less to spare.
+
+    def _parts(self, boxes: Boxes, outs: Mapping[str, Any], budget: int) -> "_Parts":
+        """Return the fewest parts whose sums keep the budget, or else the smallest."""
+        size = shape_of(self.windows.hull(self.ranges(boxes)))
+        window, counts = self.windows.window, [1] * len(size)
+
+        def nbytes(part: Boxes) -> int:
+            ranges = self.ranges(part)
+            return sum(
+                self.outputs[name].peak_bytes(ranges, box, outs[name], self.batch, budget)
+                for name, box in part.items()
+            )
+
+        def width(axis: int) -> float:
+            """In windows. Cutting the swept axis helps only once the others are narrow."""
+            windows = size[axis] / counts[axis] / window[axis]
+            return min(windows, 1) if axis == self.windows.order[1] else windows
+
+        while True:
+            axes = [
+                a for a in SPATIAL_AXES if counts[a] < size[a] and PARTS_PER_WINDOW * width(a) > 1
+            ]
+            parts, most = [*_cut(boxes, counts)], 0
+            for part in parts:
+                if (most := max(most, nbytes(part))) > budget:
+                    break
+            if most <= budget or not axes:
+                return _Parts(parts, most, are_least=not axes)
+            axis = max(axes, key=width)
+            counts[axis] = min(counts[axis] + ceil_div(counts[axis], 4), size[axis])
+
+
+class _Parts(NamedTuple):
+    boxes: list[Boxes]
+    nbytes: int  # of the sums
+    are_least: bool
+
+
+def _cut(boxes: Boxes, counts: Sequence[int]) -> Iterator[Boxes]:
+    def share(part: slice, number: int, count: int) -> slice:
+        size = part.stop - part.start
+        return slice(*(part.start + size * n // count for n in (number, number + 1)))
+
+    for index in itertools.product(*map(range, counts)):
+        cut = {name: tuple(map(share, box, index, counts)) for name, box in boxes.items()}
+        if part := {name: box for name, box in cut.items() if 0 not in shape_of(box)}:
+            yield part
+
+
+class _Run:
+    """One try at a job. The host reads, enqueues and collects while the device works."""
+
+    def __init__(
+        self,
+        job: Job,
+        inputs: Mapping[str, Source],
+        outs: Mapping[str, Any],
+        boxes: Boxes,
+        budget: int,
+    ) -> None:
+        self._job, self._inputs, self._outs, self._boxes, self._budget = (
+            job,
+            inputs,
+            outs,
+            boxes,
+            budget,
+        )
+        self._whole = {n: loaded(n, data) for n, data in inputs.items() if n not in job.inputs}
+        self._deliveries = Deliveries(job.device)
+        dtypes = {features.ref.info.dtype.name for features in job.network.features.values()}
+        self._nans = NanWatch.on(job.device, "float16" in dtypes)
+
+    def through(self, parts: _Parts, progress: bool) -> None:
+        job = self._job
+        total = sum(job.windows.count(job.ranges(part)) for part in parts.boxes)
+        with progress_bar("Model", total, progress, "window") as advance:
+            for part in parts.boxes:
+                for count in self._batches(part):
+                    counter = functools.partial(advance, count) if progress else None
+                    self._deliveries.end_turn(counter)
+            if any(job.outputs[name].dtype is None for name in self._outs):
+                self._nans.check_at_next_wait()
+            self._deliveries.finish()
+
+    def _batches(self, part: Boxes) -> Iterator[int]:
+        """Enqueue one batch after another, and yield how many windows each has."""
+        job, ranges, held = self._job, self._job.ranges(part), self._job.ranges(self._boxes)
+        feeds = {
+            name: Feed(
+                name, self._inputs[name], windows, ranges, windows.hull(held), job.batch, job.device
+            )
+            for name, windows in job.inputs.items()
+        }
+        sums = {
+            name: Sums(
+                job.outputs[name],
+                ranges,
+                box,
+                self._outs[name],
+                self._boxes[name],
+                job.batch,
+                self._budget,
+            )
+            for name, box in part.items()
+        }
+        windows = job.windows.in_order(ranges)
+        while batch := [*itertools.islice(windows, job.batch)]:
+            # Without the lock, since reading a Dask array may use the device from other threads.
+            for feed in feeds.values():
+                feed.load(batch)
+            with job.device._manager.lock:
+                executable = job.network.executable(job.batch)
+                patches, features = executable.in_place()
+                for name, feed in feeds.items():
+                    feed.cut(patches[name])
+                executable.enqueue(self._whole)
+                for name, each in sums.items():
+                    each.add(batch, features[name])
+            for each in sums.values():
+                each.deliver(self._deliveries, self._nans.counts[0])
+            yield len(batch)

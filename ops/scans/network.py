@@ -1,0 +1,142 @@
+"""A network, made ready to run on the windows of a scan."""
+
+import functools
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import replace
+from fractions import Fraction
+from typing import NamedTuple
+
+from wgpu_backend.errors import ValidationError
+
+from ..core.splitting import Shape
+from ..graph.builder import GraphBuilder, Value
+from ..graph.executable import Executable
+from ..graph.fusion import fused
+from ..graph.graph import Graph, Ref
+from ..graph.plans import Plans
+from ..graph.samples import keeps_samples_apart
+from .finishing import Features, features_of
+from .scales import scales_of
+from .windows import Scale
+
+MAX_BATCH = 64
+# A batch grows until its largest tensor has so many bytes, which keep any GPU busy.
+BATCH_BYTES = 2**27
+# Enough samples to show whether a graph mixes them.
+TRIAL_BATCH = 3
+
+
+class Traced(NamedTuple):
+    """A network for some shapes of its inputs. Its outputs are scores, as (N, C, ...)."""
+
+    build: GraphBuilder
+    inputs: Mapping[str, Ref]
+    outputs: Mapping[str, Value]
+
+
+class Network:
+    """Works out what any format's network needs for windows of one size.
+
+    Args:
+        trace: Gives the network for so many windows. With None, it takes the scans' own batch.
+        scans: The names of the inputs that are cut into windows.
+        window: The spatial size, with as many axes as the scans have.
+        has_one_scan: Whether each run must take one sample: there is no other, or no room for it.
+    """
+
+    def __init__(
+        self,
+        trace: Callable[[int | None], Traced],
+        scans: Collection[str],
+        window: Shape,
+        has_one_scan: bool,
+        plans: Plans,
+    ) -> None:
+        self._trace, self.scans, self.window, self.plans = trace, scans, window, plans
+        self.device = plans.device
+        self._graph = functools.cache(self._fused_graph)
+        self._can_batch = functools.cache(self._keeps_samples_apart)
+        self.takes_one_sample = has_one_scan or self._can_batch(TRIAL_BATCH)
+        self._single = self._graph(1 if self.takes_one_sample else None)
+        self.outputs = {n: ref for n, ref in self._single.outputs.items() if isinstance(ref, Ref)}
+        self.features = self._features(self._single)
+
+    def samples_of(self, name: str) -> int:
+        """Return the samples that one window has of an input."""
+        return self._single.inputs[name].info.shape[0]
+
+    def shape_of(self, name: str) -> Shape:
+        """Return that of an output for one window, as (N, C, ...)."""
+        samples, *size, channels = self.outputs[name].info.shape
+        return (samples, channels, *size)
+
+    def scales(self, name: str, size: Shape) -> list[Scale]:
+        """Return those of an output's three spatial axes, for a scan of this size."""
+        ref = self.outputs[name]
+        window, result = three_axes(self.window), three_axes(ref.info.shape[1:-1])
+        found = scales_of(self._single, self.scans, ref, window, result)
+        # Along an axis that one window spans, any size of result will do.
+        scales = [
+            Scale(Fraction(own, each)) if each == whole else scale
+            for scale, own, each, whole in zip(found, result, window, three_axes(size), strict=True)
+        ]
+        if None in scales:
+            raise _unblendable(name, self.shape_of(name), self.window)
+        return [scale for scale in scales if scale is not None]
+
+    def batch_for(self, wanted: int) -> int:
+        """Return how many windows share a run: a power of two, so that scans share plans."""
+        limits = self.device._manager.limits
+        tensors = *self._single.inputs.values(), *(node.dst for node in self._single.nodes)
+        room = min(BATCH_BYTES, limits.binding_bytes) // max(1, *(r.info.nbytes for r in tensors))
+        batch = 1 << (max(min(wanted, room, MAX_BATCH), 1).bit_length() - 1)
+        return batch if batch > 1 and self.takes_one_sample and self._can_batch(batch) else 1
+
+    def executable(self, batch: int) -> Executable:
+        """Its outputs are the features, channels last. Use it under the device's lock."""
+
+        def graph() -> Graph:
+            whole = self._graph(batch) if self.takes_one_sample else self._single
+            return replace(whole, outputs={n: f.ref for n, f in self._features(whole).items()})
+
+        return self.plans.get((self, batch), graph, self.remedy)
+
+    @property
+    def remedy(self) -> str:
+        return f"Use a smaller window than {spelt(self.window)}."
+
+    def _fused_graph(self, batch: int | None) -> Graph:
+        build, inputs, values = self._trace(batch)
+        outputs = {}
+        for name, value in values.items():
+            if value.rank != len(self.window) + 2 or 0 in value.shape[1:]:
+                raise _unblendable(name, value.shape, self.window)
+            outputs[name] = build.channels_last(build.computed(value)).ref
+        return fused(Graph(inputs, build.nodes, outputs), self.device._manager.limits)
+
+    def _features(self, graph: Graph) -> dict[str, Features]:
+        outputs, limits = graph.outputs.items(), self.device._manager.limits
+        return {
+            name: features_of(graph, ref, limits) for name, ref in outputs if isinstance(ref, Ref)
+        }
+
+    def _keeps_samples_apart(self, batch: int) -> bool:
+        try:
+            return keeps_samples_apart(self._graph(1), self._graph(batch), self.scans, batch)
+        except ValidationError:  # It has the size of its batch built in.
+            return False
+
+
+def three_axes(size: Shape) -> Shape:
+    return (1,) * (3 - len(size)) + size
+
+
+def spelt(size: Shape) -> str:
+    return " × ".join(map(str, size))
+
+
+def _unblendable(name: str, shape: Shape, window: Shape) -> ValidationError:
+    return ValidationError(
+        f"the output {name!r} has shape {shape} for a window of {spelt(window)}. Only outputs of "
+        "the window's own size can be blended, or a multiple or a fraction of it, or less a margin."
+    )

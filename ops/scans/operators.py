@@ -1,0 +1,237 @@
+"""The Ops between a scan's tiles and a batch of its windows: cutting and blending."""
+
+import math
+from abc import abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import ClassVar, NamedTuple
+
+from wgpu_backend.limits import WORK_PER_BYTE, Limits
+
+from ..core.builder import PlanBuilder
+from ..core.op import Op
+from ..core.plan import Clear, Dispatch, Param, Range, Shader, float_bits
+from ..core.splitting import (
+    Memory,
+    Shape,
+    blocks,
+    ceil_div,
+    dense_strides,
+    fold_grid,
+    halved_to_fit,
+)
+from ..kernels.strided_copy import PLAIN_TYPES, View
+
+MAX_THREADS = 256
+# Of the Params in scans/windows.wgsl.
+FIXED_BYTES, BYTES_PER_MEMBER = 128, 32
+WEIGHT_BYTES = 4
+
+
+class Member(NamedTuple):
+    """A window of a batch: its place there, its corner in a tile, and its mirrored axes."""
+
+    slot: int
+    corner: Shape
+    flipped: Shape
+
+
+class Piece(NamedTuple):
+    """A box of the tile, as (samples, depth, height, width, loads), and windows that overlap it."""
+
+    corner: Shape
+    size: Shape
+    members: Sequence[Member]
+
+
+@dataclass(frozen=True)
+class Exchange(Op):
+    """Between a tile and the windows of a batch. Both have five axes, and dst is changed in place.
+
+    Attributes:
+        window: (samples, depth, height, width).
+        members: The windows that overlap the tile.
+        clears: Whether dst is first filled with zeros.
+    """
+
+    window: Shape
+    members: tuple[Member, ...]
+    clears: bool
+
+    tile: ClassVar[str]
+    batch: ClassVar[str]
+    channel_axis: ClassVar[int]
+
+    @property
+    def width(self) -> int:
+        """The elements in one load."""
+        return 1
+
+    def plan(self, builder: PlanBuilder) -> None:
+        limits = builder.limits
+        for name in self._written() if self.clears else ():
+            builder.add(*map(Clear, self._view(name, limits).memory.in_short_ranges()))
+        # All members share a dispatch, unless some tensor is too large to be bound for all of them.
+        slots = self.tensors[self.batch].shape[0] // self.window[0]
+        room = (limits.max_uniform_buffer_binding_size - FIXED_BYTES) // BYTES_PER_MEMBER
+        is_shared = self._is_bound_whole(limits)
+        capacity = min(slots, room, limits.max_loop_iterations // 2) if is_shared else 1
+        for first in range(0, len(self.members), capacity):
+            for piece in self._pieces(self.members[first : first + capacity], limits):
+                builder.add(self._dispatch(piece, capacity, builder))
+
+    def _written(self) -> Sequence[str]:
+        return ["dst"]
+
+    def _is_bound_whole(self, limits: Limits) -> bool:
+        return self._view(self.batch, limits).memory.fits_one_binding
+
+    def _view(self, name: str, limits: Limits) -> View:
+        """With the channels as the last axis of the box, wherever they lie in memory."""
+        info = self.tensors[name]
+        shape, axis = list(info.shape), self.channel_axis
+        width = math.gcd(self.width, shape[axis])
+        shape[axis] //= width
+        strides = list(dense_strides(shape))
+        strides.append(strides.pop(axis))
+        memory = Memory(name, math.prod(shape), width * info.dtype.itemsize, limits)
+        return View(memory, tuple(strides))
+
+    def _pieces(self, members: Sequence[Member], limits: Limits) -> Iterator[Piece]:
+        extent = list(self.tensors[self.tile].shape)
+        loads = extent.pop(self.channel_axis) // self.width
+        corners = list(zip(*(member.corner for member in members), strict=True))
+        low = [max(min(each), 0) for each in corners]
+        high = [
+            min(max(c) + n, end) for c, n, end in zip(corners, self.window, extent, strict=True)
+        ]
+        shape = (*(b - a for a, b in zip(low, high, strict=True)), loads)
+        views = [self._view(name, limits) for name in self.tensors]
+
+        def axis_to_cut(size: Shape) -> int | None:
+            for view in views:
+                if not (view.memory.fits_one_binding or view.fits(size)):
+                    return max(range(len(size)), key=lambda a: (size[a] - 1) * view.strides[a])
+            fits = (
+                math.prod(size) <= _threads(limits) * limits.workgroups
+                and self._work(size, len(members)) <= limits.max_work_per_submission
+                and sum(size[1:4]) * WEIGHT_BYTES <= limits.binding_bytes
+            )
+            return None if fits else size.index(max(size))
+
+        for corner, size in blocks(shape, halved_to_fit(shape, axis_to_cut)):
+            yield Piece(tuple(map(sum, zip(corner, (*low, 0), strict=True))), size, members)
+
+    def _work(self, size: Shape, members: int) -> int:
+        return math.prod(size) * (members + 3 * 4 * self.width * WORK_PER_BYTE)
+
+    def _dispatch(self, piece: Piece, capacity: int, builder: PlanBuilder) -> Dispatch:
+        limits, (corner, size, members) = builder.limits, piece
+        tile, batch = self._view(self.tile, limits), self._view(self.batch, limits)
+        tile_range, tile_base = tile.bind(corner, size)
+        batch_range = self._bound_part(batch, piece)
+        table: list[int] = []
+        for slot, own, flipped in members:
+            base = slot * self.window[0] * batch.strides[0] + corner[-1] * batch.strides[-1]
+            table += [at - first for at, first in zip(own, corner, strict=False)]
+            table += [base - batch_range.offset // batch.memory.itemsize]
+            table += [axis in flipped for axis in (1, 2, 3)]
+        count, threads = math.prod(size), _threads(limits)
+        params: dict[str, Param] = {
+            "size": size[:-1],
+            "window": self.window,
+            "tile_strides": tile.strides[:-1],
+            "batch_strides": batch.strides[:-1],
+            "channel_strides": (tile.strides[-1], batch.strides[-1]),
+            "channels": size[-1],
+            "count": count,
+            "tile_base": tile_base,
+            "window_count": len(members),
+            "windows": (*table, *[0] * (8 * capacity - len(table))),
+        }
+        ranges = {"tile": tile_range, "batch": batch_range}
+        self._add_own(piece, ranges, params, builder)
+        shader = self._shader(capacity=capacity, threads=threads)
+        grid = fold_grid(ceil_div(count, threads), limits)
+        return Dispatch(shader, ranges, params, grid, self._work(size, len(members)))
+
+    def _bound_part(self, batch: View, piece: Piece) -> Range:
+        if batch.memory.fits_one_binding:
+            return batch.memory.everything
+        ((slot, own, flipped),) = piece.members
+        first = [at - start for at, start in zip(piece.corner, (*own, 0), strict=True)]
+        for axis in flipped:
+            first[axis] = self.window[axis] - first[axis] - piece.size[axis]
+        first[0] += slot * self.window[0]
+        return batch.bind(tuple(first), piece.size)[0]
+
+    def _add_own(
+        self, piece: Piece, ranges: dict[str, Range], params: dict[str, Param], builder: PlanBuilder
+    ) -> None:
+        """Add the bindings and params that only one of the shaders has."""
+
+    @abstractmethod
+    def _shader(self, **constants: int) -> Shader: ...
+
+
+@dataclass(frozen=True)
+class CutOp(Exchange):
+    """Copies a tile, src, into the windows of the batch dst. Both are channels first."""
+
+    tile, batch, channel_axis = "src", "dst", 1
+
+    def _shader(self, **constants: int) -> Shader:
+        return Shader.of("scans/cut.wgsl", dtype=PLAIN_TYPES[self.dst.dtype.itemsize], **constants)
+
+
+@dataclass(frozen=True)
+class BlendOp(Exchange):
+    """Adds the weighted windows of the batch src to dst, and their weights to the input `totals`.
+
+    All are channels last. `bells` are the float32 of each spatial axis, as `Windows` has them.
+    """
+
+    bells: tuple[bytes, ...]
+    least_weight: float
+
+    tile, batch, channel_axis = "dst", "src", 4
+
+    @property
+    def width(self) -> int:
+        return 4 if self.dst.shape[-1] % 4 == 0 else 1
+
+    def _written(self) -> Sequence[str]:
+        return ["dst", "totals"]
+
+    def _is_bound_whole(self, limits: Limits) -> bool:
+        return super()._is_bound_whole(limits) and sum(map(len, self.bells)) <= limits.binding_bytes
+
+    def _add_own(
+        self, piece: Piece, ranges: dict[str, Range], params: dict[str, Param], builder: PlanBuilder
+    ) -> None:
+        totals = self._view("totals", builder.limits)
+        ranges["totals"], params["totals_base"] = totals.bind(
+            (*piece.corner[:-1], 0), (*piece.size[:-1], 1)
+        )
+        table, bases = b"", []
+        for axis, bell in enumerate(self.bells, 1):
+            corners = [member.corner[axis] for member in piece.members]
+            first = max(piece.corner[axis] - max(corners), 0)
+            end = piece.corner[axis] + piece.size[axis] - min(corners)
+            bases.append(len(table) // WEIGHT_BYTES - first)
+            table += bell[first * WEIGHT_BYTES : end * WEIGHT_BYTES]
+        ranges["bells"] = builder.constant(table)
+        params |= {
+            "totals_strides": totals.strides[:-1],
+            "keeps_totals": piece.corner[-1] == 0,
+            "bell_bases": tuple(bases),
+            "least_weight": float_bits(self.least_weight),
+        }
+
+    def _shader(self, **constants: int) -> Shader:
+        dtype = self.inputs["src"].dtype.name
+        return Shader.of("scans/blend.wgsl", dtype=dtype, width=self.width, **constants)
+
+
+def _threads(limits: Limits) -> int:
+    return min(MAX_THREADS, limits.threads)

@@ -1,0 +1,152 @@
+"""Where the windows of a scan lie, and how they are weighted.
+
+Every shape here is (samples, depth, height, width). An image has a depth of 1.
+"""
+
+import bisect
+import functools
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from fractions import Fraction
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from ..core.arrays import Array
+from ..core.splitting import Box, Shape
+
+SPATIAL_AXES = (1, 2, 3)
+# MONAI's, so that results agree with its sliding_window_inference(mode="gaussian").
+SIGMA_PER_SIZE = 0.125
+LEAST_WEIGHT = 1e-3
+# Slabs across an earlier axis are read faster, so a later one is swept only if this much longer.
+LONGER = 1.5
+
+
+class Scale(NamedTuple):
+    """Along one axis, a network turns `size` elements into `size * factor - margin`."""
+
+    factor: Fraction = Fraction(1)
+    margin: int = 0
+
+    def of(self, size: int) -> int:
+        return math.floor(size * self.factor) - self.margin
+
+
+class Window(NamedTuple):
+    """One pass through the network: its number in each axis's `starts`, and the axes to mirror."""
+
+    numbers: Shape
+    flipped: Shape
+
+
+@dataclass(frozen=True)
+class Windows:
+    """A grid of windows that covers a scan.
+
+    Attributes:
+        size: Of the scan.
+        window: Of each window. The scan is padded with zeros where one lies outside it.
+        starts: Those of the windows along each axis, in rising order.
+        bells: float32 for each spatial axis of a window. A weight is the product of the three.
+        least_weight: Smaller weights are raised to it.
+        mirror: Each window also runs mirrored along every subset of these axes.
+        order: The axes, from that along which the windows move slowest.
+    """
+
+    size: Shape
+    window: Shape
+    starts: tuple[Shape, ...]
+    bells: tuple[Array, ...]
+    least_weight: float
+    mirror: Shape
+    order: Shape
+
+    @classmethod
+    def like_monai(
+        cls,
+        size: Shape,
+        window: Shape,
+        scales: Sequence[Sequence[Scale]],
+        overlap: float,
+        mirror: Shape,
+    ) -> Self:
+        """The windows also suit each of the `scales`: results start at whole elements, and meet."""
+        starts = [tuple(range(0, size[0], window[0]))]
+        for axis in SPATIAL_AXES:
+            own = [each[axis] for each in scales]
+            covered = min(
+                Fraction(window[axis]), *(each.of(window[axis]) / each.factor for each in own)
+            )
+            multiple = math.lcm(*(each.factor.denominator for each in own))
+            step = max(int(float(covered) * (1 - overlap)) // multiple, 1) * multiple
+            # The last window ends with the scan. A window larger than the scan is centred on it.
+            spare = size[axis] - window[axis]
+            last = (spare if spare > 0 else -(-spare // 2)) // multiple * multiple
+            starts.append((*range(0, last, step), last))
+        offsets = [(np.arange(n) - (n - 1) / 2) / (SIGMA_PER_SIZE * n) for n in window[1:]]
+        bells = tuple(np.exp(-0.5 * each**2).astype(np.float32) for each in offsets)
+        order = sweeping_order(size, window)
+        return cls(size, window, tuple(starts), bells, LEAST_WEIGHT, mirror, order)
+
+    def scaled(self, scales: Sequence[Scale]) -> Self:
+        """Return where the windows' results lie. As in MONAI, they take the nearest weights."""
+        window = tuple(map(Scale.of, scales, self.window))
+        starts = tuple(
+            tuple(int(start * scale.factor) for start in own)
+            for scale, own in zip(scales, self.starts, strict=True)
+        )
+        # The last window may have stopped short, so that its result starts at a whole element.
+        ends = (own[-1] + n if own else 0 for own, n in zip(starts, window, strict=True))
+        return replace(
+            self,
+            size=tuple(map(min, map(Scale.of, scales, self.size), ends)),
+            window=window,
+            starts=starts,
+            bells=tuple(
+                bell[(2 * np.arange(n) + 1) * len(bell) // (2 * n)]
+                for bell, n in zip(self.bells, window[1:], strict=True)
+            ),
+        )
+
+    @functools.cached_property
+    def flips(self) -> list[Shape]:
+        counts = range(len(self.mirror) + 1)
+        return [axes for n in counts for axes in itertools.combinations(self.mirror, n)]
+
+    def along(self, axis: int, part: slice) -> range:
+        """Return which of an axis's windows overlap a part of it."""
+        starts = self.starts[axis]
+        first = bisect.bisect_right(starts, part.start - self.window[axis])
+        return range(first, bisect.bisect_left(starts, part.stop))
+
+    def overlapping(self, box: Box) -> list[range]:
+        return [self.along(axis, part) for axis, part in enumerate(box)]
+
+    def hull(self, ranges: Sequence[range]) -> Box:
+        """Return the part of the scan that some of the windows cover."""
+        axes = zip(ranges, self.starts, self.window, self.size, strict=True)
+        return tuple(
+            slice(max(starts[own[0]], 0), min(starts[own[-1]] + window, size))
+            for own, starts, window, size in axes
+        )
+
+    def count(self, ranges: Sequence[range]) -> int:
+        return math.prod(map(len, ranges)) * len(self.flips)
+
+    def in_order(self, ranges: Sequence[range]) -> Iterator[Window]:
+        """Any part of the scan meets its windows in the same order, and so gets the same sums."""
+        places = [self.order.index(axis) for axis in range(len(ranges))]
+        for index in itertools.product(*(ranges[axis] for axis in self.order)):
+            for flipped in self.flips:
+                yield Window(tuple(index[place] for place in places), flipped)
+
+
+def sweeping_order(size: Shape, window: Shape) -> Shape:
+    """Sums stay open across the first spatial axis of the order, so that is a long one."""
+    lengths = {axis: size[axis] / window[axis] for axis in SPATIAL_AXES}
+    longest = max(lengths.values())
+    swept = next(axis for axis in SPATIAL_AXES if lengths[axis] * LONGER > longest)
+    return (0, swept, *(axis for axis in SPATIAL_AXES if axis != swept))

@@ -1,0 +1,106 @@
+// Resamples up to three axes. Each has one tap, two linear ones, or those of a cubic spline.
+//
+// Layout:  tensors are (outer, depth, height, width, channels). Taps past an edge take the edge.
+// Threads: one for each element of dst. For labels, dst has one channel: the largest of src's, so
+//          the resampled scores are never stored.
+
+$$ from "common/elements.wgsl" import declare_input, declare_output, wide_type with context
+$$ include "common/floats.wgsl"
+$$ include "common/grid.wgsl"
+
+struct Params {
+    src_size: vec3u,
+    src_base: u32,
+    src_strides: vec3u,
+    src_outer_stride: u32,
+    dst_size: vec3u,
+    dst_base: u32,
+    dst_channels: u32,
+    src_channels: u32,
+    count: u32,
+}
+
+struct Sample {
+    first: i32,
+    fraction: f32,  // how far the position lies past the middle tap, or the first of two
+}
+
+@group(0) @binding({{ slot() }}) var<uniform> params: Params;
+{{ declare_input("src", src_dtype, 1) }}
+{{ declare_output("dst", dst_dtype, 1) }}
+// Those of the piece's depths, then its heights, then its widths.
+@group(0) @binding({{ slot() }}) var<storage, read> samples: array<Sample>;
+$$ if labels
+$$   include "common/nans.wgsl"
+$$ endif
+
+// The weights of the four B-splines that reach a position.
+fn b_splines(t: f32) -> vec4f {
+    let s = 1.0 - t;
+    return vec4f(s * s * s, 4.0 + 3.0 * t * t * (t - 2.0), 4.0 + 3.0 * s * s * (s - 2.0), t * t * t) / 6.0;
+}
+
+fn offset_of(sample: Sample, tap: i32, size: u32, stride: u32) -> u32 {
+    return u32(clamp(sample.first + tap, 0, i32(size) - 1)) * stride;
+}
+
+{# Each axis's function weighs that of the next. #}
+$$ set copies = "float" not in dst_dtype and not labels
+$$ set value = "i32" if copies else "f32"
+fn along_3(index: u32, depth: Sample, height: Sample, width: Sample) -> {{ value }} {
+    return {{ value }}(load_src(index));
+}
+
+$$ for axis in (2, 1, 0)
+$$   set own = ("depth", "height", "width")[axis]
+fn along_{{ axis }}(index: u32, depth: Sample, height: Sample, width: Sample) -> {{ value }} {
+$$   for tap in range(taps[axis])
+    let tap_{{ tap }} = along_{{ axis + 1 }}(index + offset_of({{ own }}, {{ tap }}, params.src_size[{{ axis }}], params.src_strides[{{ axis }}]), depth, height, width);
+$$   endfor
+$$   if taps[axis] == 1
+    return tap_0;
+$$   elif taps[axis] == 2
+    return gated(tap_0, 1.0 - {{ own }}.fraction) + gated(tap_1, {{ own }}.fraction);
+$$   else
+    // The spline's four coefficients there, which a filter makes of the samples.
+    var coefficients = vec4f(0.0);
+$$     for tap in range(taps[axis])
+    coefficients += tap_{{ tap }} * vec4f({{ prefilter[tap:tap + 4] | reverse | join(", ") }});
+$$     endfor
+    return dot(coefficients, b_splines({{ own }}.fraction));
+$$   endif
+}
+
+$$ endfor
+@compute @workgroup_size({{ threads }})
+fn main(
+    @builtin(workgroup_id) id: vec3u,
+    @builtin(num_workgroups) grid: vec3u,
+    @builtin(local_invocation_index) thread: u32,
+) {
+    let index = workgroup_index(id, grid) * {{ threads }}u + thread;
+    if index >= params.count {
+        return;
+    }
+    let position = index / params.dst_channels;
+    let row = position / params.dst_size.z;
+    let plane = row / params.dst_size.y;
+    let at = vec3u(plane, row, position) % params.dst_size;
+    let base = params.src_base + plane / params.dst_size.x * params.src_outer_stride + index % params.dst_channels;
+    let depth = samples[at.x];
+    let height = samples[params.dst_size.x + at.y];
+    let width = samples[params.dst_size.x + params.dst_size.y + at.z];
+$$ if labels
+    var best = RANK_OF_LOWEST - 1;
+    var label = 0u;
+    for (var channel = 0u; channel < params.src_channels; channel++) {
+        let rank = rank_of(along_0(base + channel, depth, height, width));
+        label = select(label, channel, rank > best);
+        best = max(best, rank);
+    }
+    count_if_nan(best);
+    store_dst(params.dst_base + index, i32(label));
+$$ else
+    store_dst(params.dst_base + index, along_0(base, depth, height, width));
+$$ endif
+}
