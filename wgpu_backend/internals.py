@@ -1,9 +1,11 @@
-"""Every use of a private name of wgpu, wgpudawn or Python. This is why the first two are pinned."""
+"""Every use of a private name of wgpu, wgpudawn, cffi or Python. So the first two are pinned."""
 
 # `signal` wraps this, and tries to make an enum of each handler: a tenth of a small call's time.
 import _signal  # type: ignore[import-not-found]
+import copy
 import importlib
 import logging
+import re
 import sys
 from types import ModuleType
 from typing import Any, Self
@@ -34,6 +36,25 @@ def import_runtime(name: str) -> Any:
         level = earlier.level or own.level
         earlier.__class__, own.__dict__ = type(own), earlier.__dict__
         earlier.setLevel(level)
+
+
+def speed_up_wgpu_types() -> None:
+    """For each new type, cffi parses all 500 of wgpu's typedefs again. Show it only those named."""
+    from wgpu.backends.wgpu_native._ffi import ffi
+
+    parser: Any = getattr(ffi, "_parser", None)
+
+    def parse(source: str) -> Any:
+        own = copy.copy(parser)
+        named = {f"typedef {word}" for word in re.findall(r"\w+", source)}
+        own._declarations = {
+            key: parser._declarations[key] for key in named & parser._declarations.keys()
+        }
+        return type(parser)._parse(own, source)
+
+    # cffi is not pinned, and is merely slower without this.
+    if hasattr(parser, "_declarations"):
+        parser._parse = parse
 
 
 def skip_clean_up(api: ModuleType) -> None:

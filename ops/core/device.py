@@ -2,14 +2,16 @@
 
 import threading
 from collections.abc import Hashable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import NamedTuple, NoReturn, Self
 
 from wgpu_backend import fork
 from wgpu_backend.adapter import Adapter
 from wgpu_backend.cache import Cache
-from wgpu_backend.errors import ValidationError
+from wgpu_backend.discovery import adapters
+from wgpu_backend.errors import Error, ValidationError
 from wgpu_backend.manager import DeviceManager
+from wgpu_backend.threads import in_background
 
 from .plan import Target
 from .profiling import Profile
@@ -129,6 +131,24 @@ _shared_lock = threading.RLock()
 def default_device() -> Device:
     """Return the device of calls that name none. It is opened at first use, and after a loss."""
     return shared_device(Settings())
+
+
+@contextmanager
+def opening_default_device() -> Iterator[None]:
+    """Open the default GPU on another thread while the block runs. Its first use raises errors."""
+
+    def open_unless_software() -> None:
+        # That one warns as it opens, which is of no use if the block fails.
+        with suppress(Error):
+            if any(adapter.kind != "software" for adapter in adapters()):
+                default_device()
+
+    fork.refuse_child()
+    opened = in_background("device", open_unless_software)
+    try:
+        yield
+    finally:
+        opened.result()
 
 
 def shared_device(settings: Settings) -> Device:

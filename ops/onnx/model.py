@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib.util
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
@@ -14,7 +15,7 @@ from numpy.typing import NDArray
 from wgpu_backend.errors import Error, ValidationError
 
 from ..core.checks import Status, flag, one_of, speaking_for
-from ..core.device import Device, check_device, default_device
+from ..core.device import Device, check_device, default_device, opening_default_device
 from ..host.sources import Data
 from ..layers.checks import FLOATS
 from .options import RunOptions
@@ -53,7 +54,8 @@ class Model:
         """
         with speaking_for("Model"):
             device, precision = check_device(device), one_of("precision", precision, FLOATS)
-            tracer = _checked_tracer(path, precision, flag("fast_math", fast_math))
+            with nullcontext() if device else opening_default_device():
+                tracer = _checked_tracer(path, precision, flag("fast_math", fast_math))
         return cls._of(tracer, device or default_device())
 
     @staticmethod

@@ -19,6 +19,8 @@ from .specs import Spec
 
 STANDARD_DOMAINS = ("", "ai.onnx")
 MOVES = ("Reshape", "Squeeze", "Unsqueeze", "Transpose", "Slice")
+# A larger constant is no shape, axis or scale.
+MAX_PARAMETER_SIZE = 1024
 
 
 @dataclass(frozen=True, eq=False)
@@ -121,6 +123,9 @@ def read_graph(path: Path) -> OnnxGraph:
             f"the weights of {path} cannot be read. A file of external weights, such as "
             f"{path.name}.data, must lie whole beside it. {one_line(error)}"
         ) from None
+    for each in model.graph.initializer:
+        if constants[each.name].size > MAX_PARAMETER_SIZE:
+            each.ClearField("raw_data")  # Inference would copy the weights several times.
     try:
         model = onnx.inliner.inline_local_functions(model) if model.functions else model
         graph = onnx.shape_inference.infer_shapes(model).graph

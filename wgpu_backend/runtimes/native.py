@@ -14,6 +14,7 @@ _SECONDS_BETWEEN_POLLS = 0.0005
 
 
 def discover() -> list[tuple[Adapter, Handle]]:
+    internals.speed_up_wgpu_types()
     return [(desktop.describe(handle), handle) for handle in desktop.find_adapters(wgpu)]
 
 
