@@ -16,6 +16,8 @@ pytest.register_assert_rewrite(
     "tests.support",
 )
 
+from tests.support import SMALL_BUFFER, chosen_adapter  # noqa: E402 (its asserts are now rewritten)
+
 hypothesis.settings.register_profile(
     "seeded",
     derandomize=True,
@@ -31,6 +33,17 @@ def pytest_collection_modifyitems(config, items):
     if os.environ.get("WGPU_OPS_RUNTIME") != "dawn":
         config.hook.pytest_deselected(items=[i for i in items if i.get_closest_marker("dawn")])
         items[:] = [item for item in items if not item.get_closest_marker("dawn")]
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call():
+    """A test that profiles skips on an adapter that has no clock."""
+    try:
+        return (yield)
+    except ops.DeviceError as error:
+        if "timestamp-query" in str(error) and "timestamp-query" not in chosen_adapter().features:
+            pytest.skip("this adapter has no timestamps")
+        raise
 
 
 def pytest_report_header():
@@ -53,8 +66,6 @@ def device():
 @pytest.fixture(scope="module")
 def small():
     """A device whose buffers are so small that most arrays are streamed."""
-    from tests.support import SMALL_BUFFER  # only once its asserts are to be rewritten
-
     return ops.Device(limits={"max-buffer-size": SMALL_BUFFER})
 
 

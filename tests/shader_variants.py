@@ -8,6 +8,8 @@ from dataclasses import replace
 from pathlib import Path
 from unittest import mock
 
+import numpy as np
+
 import wgpu_ops as ops
 from benchmarks.workloads.conv import CONVOLUTIONS, NARROW, NEIGHBOURS
 from tests.conv_cases import (
@@ -35,11 +37,15 @@ from wgpu_ops.core.builder import PlanBuilder
 from wgpu_ops.core.op import Op
 from wgpu_ops.core.plan import Target
 from wgpu_ops.core.templates import plain_wgsl, render
+from wgpu_ops.graph.labels import check_labels
 from wgpu_ops.kernels.activation import DEFAULTS
 from wgpu_ops.kernels.elementwise import ElementwiseOp
 from wgpu_ops.kernels.epilogue import RESULT
 from wgpu_ops.kernels.expression import SIGNATURES, Expression
+from wgpu_ops.kernels.reduction import NAN_COUNT
 from wgpu_ops.layers.quantization import check_dequantize, check_quantize
+from wgpu_ops.layers.resampling import check_resampling, labelling, sampling
+from wgpu_ops.scans.operators import BlendOp, CutOp, Member
 from wgpu_ops.scattering.check import check_scatter
 
 KERNELS = {
@@ -145,6 +151,26 @@ def expression_plans():
         yield plan_on(tile, replace(op, inputs=op.inputs | operands, epilogue=epilogue), Target())
 
 
+def scan_plans():
+    members = (Member(0, (0, -1, 0, 2), (1, 3)), Member(1, (0, 0, 0, 0), ()))
+    common = {"window": (1, 4, 4, 4), "members": members, "clears": True}
+    for dtype in "u1", "f2", "f4":
+        tile, batch = (ops.TensorInfo((n, 2, 4, 4, 4), dtype) for n in (1, 2))
+        yield CutOp({"src": tile}, batch, **common).plan_for(Target())
+    for dtype, channels in itertools.product(("f2", "f4"), (3, 4)):
+        sums, totals = (ops.TensorInfo((1, 4, 4, 4, n), "f4") for n in (channels, 1))
+        inputs = {"src": ops.TensorInfo((2, 4, 4, 4, channels), dtype), "totals": totals}
+        yield BlendOp(inputs, sums, **common, bells=(bytes(16),) * 3, least_weight=0).plan_for(
+            Target()
+        )
+    scores = {"src": ops.TensorInfo((1, 4, 4, 3), "f4"), "nans": NAN_COUNT}
+    yield check_labels(scores, 3).plan_for(Target())
+    yield labelling(scores, [sampling(4, 7, 1)] * 2, np.dtype("u1")).plan_for(Target())
+    for dtype, order in ("u1", 0), ("i8", 0), ("i2", 1), ("?", 1), ("f2", 3):
+        infos = {"array": ops.TensorInfo((4, 5, 6), dtype)}
+        yield check_resampling(infos, ((5, 3, 9), order)).plan_for(Target())
+
+
 def benchmark_op(layer, fast_math=False):
     shapes = {
         "src": (layer.batch, *layer.size, layer.channels),
@@ -180,6 +206,7 @@ def variants(features):
         *quantisation_plans(),
         *layer_plans(),
         *expression_plans(),
+        *scan_plans(),
     ]
     return shaders_of(plans)
 

@@ -14,6 +14,8 @@ from unittest import mock
 import numpy as np
 
 import wgpu_ops as ops
+from wgpu_backend.adapter import choose_adapter
+from wgpu_backend.discovery import choose_runtime
 from wgpu_backend.runtimes.connection import Connection
 from wgpu_ops.core.plan import Dispatch
 from wgpu_ops.core.program import Program
@@ -32,6 +34,11 @@ WEBGPU_DEFAULTS = {
     "max-compute-workgroup-size-x": 256,
     "max-compute-workgroup-storage-size": 2**14,
 }
+
+
+def chosen_adapter():
+    """The default one. A Device that is given it logs no warning."""
+    return ops.adapters()[choose_adapter(ops.adapters(), None, choose_runtime(None)) or 0]
 
 
 def random(*shape, seed=0):

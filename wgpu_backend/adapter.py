@@ -20,6 +20,7 @@ OPTIONAL_FEATURES = frozenset(
 )
 
 AMD, NVIDIA = 0x1002, 0x10DE
+FIRST_RDNA = 0x7310
 ADAPTER_VARIABLE = "WGPU_OPS_ADAPTER"
 
 _INSTALL_ADVICE = {
@@ -64,7 +65,9 @@ class Adapter:
     limits: Mapping[str, int] = field(repr=False, compare=False)
     runtime: str = "wgpu"
     _matrix_shape: MatrixShape | None = field(default=None, repr=False)
-    _vendor: int = field(default=0, repr=False, compare=False)  # Its number on the PCI bus.
+    # The maker's and the chip's numbers on the PCI bus.
+    _vendor: int = field(default=0, repr=False, compare=False)
+    _chip: int = field(default=0, repr=False, compare=False)
 
     def __str__(self) -> str:
         return f"{self.name} ({self.kind}, {self.backend})"
@@ -77,7 +80,7 @@ class Adapter:
     @property
     def _has_few_registers(self) -> bool:
         """Whether it may be a Radeon from before RDNA, where a SIMD has 256 for all its waves."""
-        return (self._vendor, self.kind) == (AMD, "integrated")
+        return self._vendor == AMD and (self.kind == "integrated" or 0 < self._chip < FIRST_RDNA)
 
 
 def rank(adapter: Adapter) -> tuple[bool, bool, int]:
@@ -103,8 +106,8 @@ def choose_adapter(adapters: Sequence[Adapter], wanted: object, runtime: str) ->
     if wanted is None:
         if not (named := os.environ.get(ADAPTER_VARIABLE, "").strip()):
             return None
-        # A larger number is part of a name, such as 4090.
-        wanted = {str(index): index for index in range(len(adapters))}.get(named, named)
+        # A longer number is part of a name, such as 4090.
+        wanted = int(named) if named.isdecimal() and len(named) <= 2 else named
         origin = f" (from --adapter or {ADAPTER_VARIABLE})"
     if isinstance(wanted, str):
         matches = [wanted.casefold() in str(adapter).casefold() for adapter in adapters]

@@ -53,8 +53,9 @@ def open_device(
             last_error = error
             continue
         if failures:
-            _warn_once(f"wgpu-ops is using {adapter}, because {' '.join(failures)}")
-        if index is None and adapter.kind == "software":
+            slow = " It is correct, but slow." if adapter.kind == "software" else ""
+            _warn_once(f"wgpu-ops is using {adapter}, because {' '.join(failures)}{slow}")
+        elif index is None and adapter.kind == "software":
             _warn_once(
                 f"wgpu-ops found no GPU and is using the software adapter {adapter.name}: "
                 "correct, but slow."

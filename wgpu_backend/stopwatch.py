@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import time
 from typing import TYPE_CHECKING, Generic, NamedTuple, TypeVar
 
 import numpy as np
@@ -18,6 +19,8 @@ if TYPE_CHECKING:
 # WebGPU's largest query set has a start and an end for so many.
 COMMANDS_PER_READING = 2048
 TIMESTAMP_BYTES = 8
+# For clocks that run at slightly different rates.
+SLACK_SECONDS = 1
 
 Label = TypeVar("Label")
 Ticks = NDArray[np.int64]
@@ -47,7 +50,7 @@ class Stopwatch(Generic[Label]):
         self._laps: list[Lap[Label]] = []
         self._first_tick: int | None = None
         self._last_tick = 1
-        self._has_warned = False
+        self._has_warned, self._began = False, time.perf_counter()
 
     def record(self, command: Untimed, work: int, label: Label) -> None:
         if len(self._unread) == COMMANDS_PER_READING:
@@ -70,8 +73,13 @@ class Stopwatch(Generic[Label]):
         return self._laps
 
     def _times(self, starts: Ticks, ends: Ticks) -> list[tuple[float, float]]:
+        seconds_per_tick = self._manager.connection.seconds_per_tick()
         # A timestamp that was not written reads as 0, as -1, or as that of the reading before.
         valid = (self._last_tick <= starts) & (starts <= ends)
+        if valid.any():
+            # Nor can they lie further apart than the host has waited.
+            most = (time.perf_counter() - self._began + SLACK_SECONDS) / seconds_per_tick
+            valid &= ends - (self._first_tick or starts[valid].min()) <= most
         if not valid.all() and not self._has_warned:
             self._has_warned = True
             logging.getLogger("wgpu_ops").warning(
@@ -82,7 +90,7 @@ class Stopwatch(Generic[Label]):
             self._first_tick = self._first_tick or int(starts[valid].min())
             self._last_tick = int(ends[valid].max())
         times = np.where(valid, [starts - (self._first_tick or 0), ends - starts], np.nan)
-        return [*map(tuple, (times.T * self._manager.connection.seconds_per_tick()).tolist())]
+        return [*map(tuple, (times.T * seconds_per_tick).tolist())]
 
     def _marker(self, command: Untimed) -> Dispatch | None:
         if isinstance(command, Dispatch):

@@ -4,11 +4,15 @@ import importlib
 import platform
 import re
 import sys
+import tempfile
 from collections.abc import Callable, Iterable
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 
+from wgpu_backend.adapter import choose_adapter
+from wgpu_backend.discovery import adapters, choose_runtime
 from wgpu_backend.errors import DeviceError
 
 from .. import __version__
@@ -20,20 +24,28 @@ from .check_cases import Case
 
 FAULTS_SHOWN = 5
 MESSAGE_LENGTH = 600
+PLEA = "Please paste this report into a bug report."
 
 
 def run_check() -> None:
-    device = Device()
-    bare = Device(device.adapter, features=[])
+    # Not `Device()`, which would pass over a GPU that does not open.
+    adapter = adapters()[choose_adapter(adapters(), None, choose_runtime(None)) or 0]
     print(f"wgpu-ops {__version__}, Python {platform.python_version()}, NumPy {np.__version__}")
     print(f"{platform.system()} on {platform.machine()}")
-    print(f"{device.adapter}, driver {device.adapter.driver}, through {device.adapter.runtime}")
+    print(f"{adapter}, driver {adapter.driver}, through {adapter.runtime}")
+    try:
+        device, bare = Device(adapter), Device(adapter, features=[])
+    except DeviceError as error:
+        print(f"It does not open: {_described(error)}")
+        sys.exit(f"\nWRONG. {PLEA}")
     print(f"Features: {', '.join(sorted(device.features)) or 'none'}\n")
     groups: dict[str, Iterable[Case]] = {
         "Convolution": cases.convolutions(device, ("float32", "float16", "int8")),
+        "Convolution as chosen": cases.chosen_convolutions(device),
         "Pad": cases.pads(device),
         "Scatter": cases.scatters(device),
         "Other layers": cases.layers(device),
+        "Windows and resampling": cases.windows(device),
         "NaN and infinity": cases.special_values(device),
         "Rounding": cases.rounding(device),
     }
@@ -49,7 +61,7 @@ def run_check() -> None:
         print(f"The timings failed: {_described(error)}")
         wrong += 1
     if wrong:
-        sys.exit(f"\nWRONG: {wrong}. Please paste this report into a bug report.")
+        sys.exit(f"\nWRONG: {wrong}. {PLEA}")
     print("\nAll is right.")
 
 
@@ -79,10 +91,13 @@ def fault_of(case: Case) -> str | None:
 
 
 def _described(error: DeviceError) -> str:
-    """Without our own advice. Compilers name the user's folders, so words with a path are cut."""
-    cause = error.__cause__ if isinstance(error.__cause__, DeviceError) else error
-    words = ["..." if re.search(r"[\\/].*[\\/]", word) else word for word in str(cause).split()]
-    return " ".join(words)[:MESSAGE_LENGTH]
+    """Without our own advice, and without the user's folders, which compilers name."""
+    text = str(error.__cause__ if isinstance(error.__cause__, DeviceError) else error)
+    for folder in Path.cwd(), Path(tempfile.gettempdir()), Path.home():
+        text = text.replace(str(folder), "...") if folder.name else text
+    # Any other absolute path, whose folders may have spaces.
+    text = re.sub(r"(\b[A-Za-z]:|(?<![\w.]))[\\/]([^\\/:\n]+[\\/])+", ".../", text)
+    return " ".join(text.split())[:MESSAGE_LENGTH]
 
 
 def _has_valid_times(device: Device) -> bool:

@@ -12,12 +12,17 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import ArrayLike, NDArray
 
 from ..conv.check import check_conv2d
+from ..conv.functions import conv2d
 from ..conv.info import ConvInfo
 from ..conv.op import ConvOp
 from ..conv.tuning.choose import kernels_by_name
 from ..core.device import Device
 from ..core.tensor import Tensor
 from ..core.tensor_info import Quantization, TensorInfo
+from ..graph.builder import GraphBuilder, Value
+from ..graph.graph import Ref
+from ..graph.plans import Plans
+from ..host.sources import new_result
 from ..layers.arithmetic import activate, add, maximum, mul
 from ..layers.interpolation import interpolate
 from ..layers.layer_norm import layer_norm
@@ -26,7 +31,11 @@ from ..layers.movement import permute
 from ..layers.pooling import max_pool2d
 from ..layers.quantization import quantize
 from ..layers.reductions import argmax, mean, softmax
+from ..layers.resampling import resample
 from ..padding.interface import pad
+from ..scans.job import Job
+from ..scans.network import Network, Traced
+from ..scans.windows import Windows
 from ..scattering.interface import scatter
 
 Array = NDArray[Any]
@@ -37,6 +46,8 @@ WINOGRAD_TOLERANCE = 2e-4
 # Channels, columns and groups that suit a family.
 LAYERS = {"direct": (3, 5, 1), "depthwise": (12, 12, 12)}
 WIDE_LAYER = 64, 68, 1
+# Size, channels and columns.
+TYPICAL_LAYERS = (56, 3, 32), (56, 32, 32), (56, 64, 64), (14, 128, 256)
 SPECIAL = np.array([np.nan, np.inf, -np.inf, -2, 0, 3], np.float32)
 
 
@@ -60,24 +71,42 @@ def convolutions(device: Device, dtypes: tuple[str, ...]) -> Iterator[Case]:
         channels, columns, groups = LAYERS.get(family, WIDE_LAYER)
         is_winograd = "winograd" in family
         shapes = {"src": (2, 19, 13, channels), "weights": (3, 3, channels // groups, columns)}
-        levels = Quantization(1 / 32) if dtype == "int8" else None
-        dst_levels = levels and Quantization((9 * channels // groups) ** 0.5 / 24)
+        quantization = Quantization(1 / 32) if dtype == "int8" else None
+        dst_quantization = quantization and Quantization((9 * channels // groups) ** 0.5 / 24)
         options = ConvInfo(
-            padding=1, groups=groups, dst_quantization=dst_levels, fast_math=is_winograd
+            padding=1, groups=groups, dst_quantization=dst_quantization, fast_math=is_winograd
         )
-        op = check_conv2d({n: TensorInfo(s, dtype, levels) for n, s in shapes.items()}, options)
+        op = check_conv2d(
+            {n: TensorInfo(s, dtype, quantization) for n, s in shapes.items()}, options
+        )
         assert isinstance(op, ConvOp)
         if (family, dtype) in done or not kernel.suits(op, device._target.limits):
             continue
         done.add((family, dtype))
-        scale = 32 if levels else 1
+        scale = 32 if quantization else 1
         arrays = {n: (random(*s) * scale).clip(-127, 127).astype(dtype) for n, s in shapes.items()}
         expected = _convolved(arrays["src"] / scale, arrays["weights"] / scale, groups)
-        if dst_levels:
-            expected = (expected / dst_levels.scale).clip(-128, 127)
+        if dst_quantization:
+            expected = (expected / dst_quantization.scale).clip(-128, 127)
         compute = partial(_run, replace(op, kernel_choice=kernel), arrays, device)
         tolerance = max(TOLERANCES[dtype], WINOGRAD_TOLERANCE if is_winograd else 0)
         yield Case(f"{kernel} {dtype}", compute, expected, tolerance)
+
+
+def chosen_convolutions(device: Device) -> Iterator[Case]:
+    """The tiles that the built-in rule picks here. A layer's last sample shows a wrong one."""
+    batch = 1 if device.adapter.kind == "software" else 32
+    for (size, channels, columns), dtype in itertools.product(
+        TYPICAL_LAYERS, ("float32", "float16")
+    ):
+        src = random(batch, size, size, channels).astype(dtype)
+        weights = random(3, 3, channels, columns).astype(dtype)
+
+        def compute(src: Array = src, weights: Array = weights) -> Any:
+            return conv2d(src, weights, padding=1, device=device)[-1:]
+
+        name = f"{batch} x {size} x {size}, {channels} to {columns} {dtype}"
+        yield Case(name, compute, _convolved(src[-1:], weights, 1), TOLERANCES[dtype])
 
 
 def _run(op: ConvOp, arrays: dict[str, Array], device: Device) -> Array:
@@ -149,6 +178,35 @@ def layers(device: Device) -> Iterator[Case]:
         for function, arguments, expected in calls:
             compute = partial(function, src, *arguments, device=device)
             yield Case(f"{function.__name__} {dtype}", compute, expected, TOLERANCES[dtype])
+
+
+def windows(device: Device) -> Iterator[Case]:
+    """Through a network that changes nothing, which blending must give back."""
+
+    def trace(batch: int | None) -> Traced:
+        src = Ref.new(TensorInfo((batch or 1, 4, 8, 8, 8), np.float32))
+        return Traced(GraphBuilder("float32", fast_math=False), {"x": src}, {"y": Value.plain(src)})
+
+    def blended(dtype: np.dtype[Any] | None) -> Array:
+        network = Network(trace, ["x"], (8, 8, 8), True, Plans(device))
+        place = partial(Windows.like_monai, overlap=0.5, mirror=(1, 3))
+        job = Job(network, {"x": scan.shape}, {"y": dtype}, place)
+        out = new_result(job.outputs["y"].info)
+        job.run({"x": scan}, {"y": out}, budget=None, progress=False)
+        return out
+
+    scan = random(1, 4, 21, 6, 13)
+    yield Case("scores", partial(blended, scan.dtype), scan, TOLERANCES["float32"])
+    yield Case("labels", partial(blended, None), scan.argmax(1))
+    # Far from its ends, a ramp stays a ramp.
+    ramp = np.arange(60, dtype=np.float32)[:, None] + np.zeros(3, np.float32)
+    expected = np.arange(30, 90)[:, None] / 2 - 0.25 + np.zeros(5)
+
+    def middle(order: int) -> Any:
+        return resample(ramp, (120, 5), order, device=device)[30:90]
+
+    for order in 1, 3:
+        yield Case(f"resample {order}", partial(middle, order), expected, TOLERANCES["float32"])
 
 
 def special_values(device: Device) -> Iterator[Case]:

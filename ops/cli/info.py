@@ -4,6 +4,7 @@ import sys
 
 from wgpu_backend.adapter import choose_adapter
 from wgpu_backend.discovery import adapters, choose_runtime
+from wgpu_backend.errors import DeviceError
 from wgpu_backend.limits import choose_limits
 
 from .. import __version__
@@ -11,7 +12,12 @@ from .. import __version__
 
 def print_info() -> None:
     found = adapters()
-    default = choose_adapter(found, None, choose_runtime(None)) or 0
+    try:
+        default, complaint = choose_adapter(found, None, choose_runtime(None)) or 0, None
+    except DeviceError as error:
+        if not found:
+            raise
+        default, complaint = -1, error  # The list is what the user needs now.
     lines = [f"wgpu-ops {__version__}"]
     for index, adapter in enumerate(found):
         limits = choose_limits(adapter, None).by_name()
@@ -25,3 +31,5 @@ def print_info() -> None:
             *(f"    {name:<40}{value:>16,}" for name, value in limits.items()),
         ]
     sys.stdout.write("\n".join(lines) + "\n")
+    if complaint:
+        raise complaint

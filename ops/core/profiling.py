@@ -79,12 +79,13 @@ class Profile:
 
     def __str__(self) -> str:
         runs = self.operators
-        total = sum(run.seconds for run in runs)
+        steps = (step.seconds for run in runs for step in run.steps)
+        total = sum(seconds for seconds in steps if not math.isnan(seconds))
         rows: list[Sequence[str]] = [HEADER]
         for equal_runs in _grouped(runs):
             rows.append(_row(equal_runs, total))
-            steps = (step for run in equal_runs for step in run.steps)
-            rows += [_row(equal_steps, total, "  ") for equal_steps in _grouped(steps)]
+            own = (step for run in equal_runs for step in run.steps)
+            rows += [_row(equal_steps, total, "  ") for equal_steps in _grouped(own)]
         rows.append(("Total", "", str(len(runs)), _milliseconds(total), "", "", ""))
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         sides = ["<"] * TEXT_COLUMNS + [">"] * (len(HEADER) - TEXT_COLUMNS)
@@ -163,7 +164,7 @@ def _row(equals: Sequence[Timing], total: float, indent: str = "") -> Sequence[s
         equals[0].shapes,
         str(len(equals)),
         _milliseconds(seconds),
-        f"{seconds / total:.1%}" if total > 0 else "",
+        f"{seconds / total:.1%}" if total > 0 and seconds >= 0 else "",
         rate(sum(timing.flops for timing in equals)),
         rate(sum(timing.bytes for timing in equals)),
     )

@@ -70,6 +70,8 @@ def test_float16_sum_does_not_stick_at_2048(features, loops):
 @pytest.mark.parametrize("channels", [1, 4])
 @pytest.mark.parametrize("by_driver", [False, True], ids=["by bits", "by the driver"])
 def test_float16_overflows_to_infinity(monkeypatch, features, channels, by_driver):
+    if by_driver and ops.default_device().adapter.backend != "Vulkan":
+        pytest.skip("the driver's own rounding is used only on Vulkan, which has no fast math")
     monkeypatch.setattr(ops.Adapter, "_converts_to_nearest", by_driver)
     src = np.float16([32752, 32768, -40000, np.nan]).reshape(1, 1, 4, 1)
     dst = ops.conv2d(src, [[[[2] * channels]]], device=ops.Device(features=features))

@@ -10,7 +10,7 @@ import pytest
 
 import wgpu_ops as ops
 from tests.conv_cases import case, check, check_quantised, problem_of
-from tests.support import dispatches, run_python
+from tests.support import chosen_adapter, dispatches, run_python
 from wgpu_ops.conv.tuning import tuner
 from wgpu_ops.conv.tuning.trial import Trial
 from wgpu_ops.conv.tuning.winners import Winners
@@ -25,7 +25,7 @@ UNUSUAL = "registers-64-16-8"
 @pytest.fixture(autouse=True)
 def file(tmp_path, monkeypatch):
     monkeypatch.setenv("WGPU_OPS_CACHE", str(tmp_path / "cache"))
-    return Winners(ops.adapters()[0]).path
+    return Winners(chosen_adapter()).path
 
 
 def kernel_of(plan):
@@ -44,7 +44,7 @@ def clock(seconds):
 
 def store(file, **changes):
     """A file of version 1. Every later release must read this one."""
-    adapter = ops.adapters()[0]
+    adapter = chosen_adapter()
     contents = {"version": 1, "adapter": str(adapter), "driver": adapter.driver}
     file.parent.mkdir(exist_ok=True)
     file.write_text(json.dumps({**contents, "winners": {KEY: UNUSUAL}, **changes}))
@@ -55,23 +55,26 @@ def winners(file):
 
 
 def test_the_winner_is_used_from_then_on_and_tuned_once(file):
-    device = ops.Device(0)
+    device = ops.Device(chosen_adapter())
     assert kernel_of(check(LAYER, device)) != UNUSUAL
     assert not file.parent.exists()
     with clock(0.5), ops.tune():
         assert kernel_of(check(LAYER, device)) == UNUSUAL
     assert winners(file) == {KEY: UNUSUAL}
     with clock(2) as timings:
-        assert kernel_of(check(LAYER, ops.Device(0))) == UNUSUAL
-        assert kernel_of(check(LAYER, ops.Device(0, {"max-loop-iterations": 999}))) != UNUSUAL
+        assert kernel_of(check(LAYER, ops.Device(chosen_adapter()))) == UNUSUAL
+        assert (
+            kernel_of(check(LAYER, ops.Device(chosen_adapter(), {"max-loop-iterations": 999})))
+            != UNUSUAL
+        )
         with ops.tune():
-            assert kernel_of(check(LAYER, ops.Device(0))) == UNUSUAL
+            assert kernel_of(check(LAYER, ops.Device(chosen_adapter()))) == UNUSUAL
     assert not timings.called
 
 
 def test_a_gain_within_the_noise_keeps_the_built_in_rule(file):
     with clock(0.99), ops.tune():
-        assert kernel_of(check(LAYER, ops.Device(0))) != UNUSUAL
+        assert kernel_of(check(LAYER, ops.Device(chosen_adapter()))) != UNUSUAL
     assert winners(file) == {KEY: "built-in"}
 
 
@@ -87,7 +90,9 @@ def test_a_gain_within_the_noise_keeps_the_built_in_rule(file):
 )
 def test_every_candidate_agrees_in_other_kinds_of_layer(file, layer, caplog):
     with clock(0.5), ops.tune():
-        plan = (check_quantised if layer.dtype == "i1" else check)(layer, ops.Device(0))
+        plan = (check_quantised if layer.dtype == "i1" else check)(
+            layer, ops.Device(chosen_adapter())
+        )
     assert (kernel_of(plan), caplog.text) == (UNUSUAL, "")
 
 
@@ -99,14 +104,14 @@ def test_a_fast_kernel_that_is_wrong_is_rejected(file, caplog, fault):
         if kernel_of(program.plan) != UNUSUAL:
             return result_of(trial, program)
         if fault == "stores nothing":
-            program._steps.clear()
+            program.compiled()[1].clear()
             return result_of(trial, program)
         result = result_of(trial, program)
         result.flat[-1] += 0.001
         return result
 
     with clock(0.5), mock.patch.object(Trial, "result_of", faulty), ops.tune():
-        check(LAYER, ops.Device(0))
+        check(LAYER, ops.Device(chosen_adapter()))
     assert winners(file) == {KEY: tuner.BUILT_IN}
     assert f"rejects the kernel {UNUSUAL}" in caplog.text
 
@@ -121,13 +126,13 @@ def test_fast_math_excuses_no_error_of_a_percent(device):
 def test_winograd_is_stored_only_for_fast_math(file):
     fast, winograd = case((1, 9, 8, 2), 3, 4, padding=1, fast_math=True), f"winograd+{UNUSUAL}"
     store(file, winners={KEY: winograd, f"{KEY} fast-math": winograd})
-    assert len(check(fast, ops.Device(0)).steps) == 3
-    assert len(check(LAYER, ops.Device(0)).steps) == 1
+    assert len(check(fast, ops.Device(chosen_adapter())).steps) == 3
+    assert len(check(LAYER, ops.Device(chosen_adapter())).steps) == 1
 
 
 def test_a_file_of_version_1_is_read(file):
     store(file)
-    assert kernel_of(check(LAYER, ops.Device(0))) == UNUSUAL
+    assert kernel_of(check(LAYER, ops.Device(chosen_adapter()))) == UNUSUAL
 
 
 @pytest.mark.parametrize(
@@ -147,7 +152,7 @@ def test_a_damaged_or_stale_file_is_ignored_and_kept(file, caplog, damage, cause
     store(file, **damage if isinstance(damage, dict) else {})
     if isinstance(damage, bytes):
         file.write_bytes(damage)
-    before, device = file.read_bytes(), ops.Device(0)
+    before, device = file.read_bytes(), ops.Device(chosen_adapter())
     assert kernel_of(check(LAYER, device)) != UNUSUAL
     with clock(0.5), ops.tune():
         check(LAYER, device)
@@ -158,14 +163,14 @@ def test_a_damaged_or_stale_file_is_ignored_and_kept(file, caplog, damage, cause
 
 def test_a_stored_name_never_reaches_a_shader(file, caplog):
     store(file, winners={KEY: "gemm-0-0-0-0-0"})
-    assert kernel_of(check(LAYER, ops.Device(0))).startswith("direct")
+    assert kernel_of(check(LAYER, ops.Device(chosen_adapter()))).startswith("direct")
     assert "unknown kernel gemm-0-0-0-0-0" in caplog.text
 
 
 def test_tuning_works_where_nothing_can_be_saved(file, caplog):
     file.parent.write_text("a file in the folder's place")
     with clock(0.5), ops.tune():
-        assert kernel_of(check(LAYER, ops.Device(0))) == UNUSUAL
+        assert kernel_of(check(LAYER, ops.Device(chosen_adapter()))) == UNUSUAL
     assert "could not save" in caplog.text
 
 
@@ -173,7 +178,8 @@ def test_processes_lose_none_of_each_others_winners(file):
     program = """
 import sys, wgpu_ops as ops
 from wgpu_ops.conv.tuning.winners import Winners
-adapter = ops.adapters()[0]
+from tests.support import chosen_adapter
+adapter = chosen_adapter()
 print(flush=True), sys.stdin.read()
 for number in range(60):
     Winners(adapter).add(f"{sys.argv[1]}{number}", "built-in")

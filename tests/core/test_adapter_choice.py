@@ -2,6 +2,7 @@
 
 import dataclasses
 import logging
+import re
 from unittest import mock
 
 import pytest
@@ -11,6 +12,7 @@ from tests.onnx_graphs import save
 from tests.support import run_python
 from wgpu_backend import discovery
 from wgpu_backend.runtimes.connection import LOST
+from wgpu_ops.cli import main
 
 pytestmark = pytest.mark.runtime
 
@@ -53,6 +55,26 @@ def test_an_unknown_name_lists_the_adapters(cards, monkeypatch):
     monkeypatch.setenv("WGPU_OPS_ADAPTER", "Arc")
     with pytest.raises(ops.DeviceError, match=r"'Arc'.*WGPU_OPS_ADAPTER.*0: Broken.*2: RTX 4090"):
         ops.Device()
+
+
+@pytest.mark.parametrize("number", ["4", "78"])
+def test_a_wrong_number_is_not_taken_for_part_of_a_name(cards, monkeypatch, number):
+    monkeypatch.setenv("WGPU_OPS_ADAPTER", number)
+    with pytest.raises(ops.DeviceError, match=f"No adapter matches {number}"):
+        ops.Device()
+
+
+def test_falling_back_to_software_gives_one_warning(cards, caplog):
+    cards[1:] = [(dataclasses.replace(cards[1][0], kind="software"), cards[1][1])]
+    ops.Device()
+    (message,) = caplog.messages
+    assert message.endswith("is lost. It is correct, but slow.")
+
+
+def test_check_reports_a_gpu_that_does_not_open(cards, capsys):
+    with pytest.raises(SystemExit, match="WRONG"):
+        main(["check"])
+    assert re.search(r"Broken 1 .*\nIt does not open: .*is lost", capsys.readouterr().out)
 
 
 def test_the_next_is_taken_if_the_best_will_not_open(cards, caplog):

@@ -95,11 +95,13 @@ def test_only_one_module_imports_wgpu():
     assert importers == {"native.py", "internals.py"}
 
 
-def test_stderr_holds_only_the_software_warning(device):
-    result = run_python("-c", f"{CONVOLVE}; ops.Device()", XDG_RUNTIME_DIR=None)
+def test_stderr_holds_only_the_software_warning():
+    result = run_python(
+        "-c", f"{CONVOLVE}; ops.Device()", XDG_RUNTIME_DIR=None, WGPU_OPS_ADAPTER=None
+    )
     lines = result.stderr.splitlines()
     assert result.returncode == 0
-    assert len(lines) == (device.adapter.kind == "software")
+    assert len(lines) == (ops.adapters()[0].kind == "software")
     assert all("software adapter" in line for line in lines)
 
 
@@ -115,8 +117,10 @@ def test_without_an_adapter_the_error_says_what_to_install():
 
 def test_info_command(device):
     printed = run_python(*INFO).stdout
-    assert f"0: {device.adapter}, the default" in printed
+    assert f": {device.adapter}, the default" in printed
     assert all(name in printed for name in (*device.features, *device.limits))
+    misnamed = run_python(*INFO, WGPU_OPS_ADAPTER="Arc 0")
+    assert (misnamed.returncode, misnamed.stdout) == (1, printed.replace(", the default", ""))
 
 
 def test_staging_and_dropped_buffers_are_reused():

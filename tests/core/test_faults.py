@@ -18,7 +18,8 @@ import faulthandler, gc, os, signal, sys, threading, time
 import numpy as np, pytest, wgpu_ops as ops
 faulthandler.dump_traceback_later(240, exit=True)
 signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job inherits SIG_IGN.
-device = ops.Device(0)
+os.environ.setdefault("WGPU_OPS_ADAPTER", "0")  # One that is named brings no warning.
+device = ops.Device()
 
 def ones(*shape):
     return ops.Tensor.from_numpy(np.ones(shape, "f4"), device=device)
@@ -80,7 +81,7 @@ EVERY_USE = """
                 use()
         assert result.shape == (1, 8, 8, 4) and repr(result)
         device.close()
-        assert works(ops.Device(0))
+        assert works(ops.Device())
 """
 
 
@@ -159,7 +160,7 @@ def test_first_use_after_the_main_thread_has_ended():
 import threading, numpy as np, wgpu_ops as ops
 def late():
     threading.main_thread().join()
-    print(ops.pad(np.ones(2**22, "f4"), 1, device=ops.Device(0)).sum() == 2**22)
+    print(ops.pad(np.ones(2**22, "f4"), 1, device=ops.Device()).sum() == 2**22)
 threading.Thread(target=late).start()
 """
     assert run_python("-c", program).stdout == "True\n"
@@ -259,7 +260,7 @@ def test_a_forked_child_is_told_to_spawn():
             gc.collect()
             sys.exit(7)
         assert os.waitstatus_to_exitcode(os.wait()[1]) == 7
-        assert works(ops.Device(0))
+        assert works(ops.Device())
     """)
 
 
@@ -268,7 +269,7 @@ def test_a_child_forked_before_any_use_may_compute():
     program = """
 import os, wgpu_ops as ops
 if os.fork() == 0:
-    print(ops.pad([1], 1, device=ops.Device(0)))
+    print(ops.pad([1], 1, device=ops.Device()))
 else:
     os.wait()
 """

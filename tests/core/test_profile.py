@@ -115,7 +115,9 @@ def test_passes_have_a_dispatch_and_are_done_before_they_are_resolved(device):
     assert kinds[kinds.index(Resolve) - 2 :][:2] == [Timed, str]
 
 
-@pytest.mark.parametrize("spoilt", [(0, 0), (-1, -1), (900, 0), (900, 800), (100, 200)])
+@pytest.mark.parametrize(
+    "spoilt", [(0, 0), (-1, -1), (900, 0), (900, 800), (100, 200), (900, 2**62)]
+)
 def test_invalid_timestamps_are_shown_as_unknown(device, tmp_path, caplog, spoilt):
     readings = iter([(100, 200), (*spoilt, 1000, 1300), (0, 0)])
     tensor = ops.Tensor.from_numpy([1])
@@ -125,7 +127,7 @@ def test_invalid_timestamps_are_shown_as_unknown(device, tmp_path, caplog, spoil
 
     with (
         mock.patch.object(device._manager.transfers, "download", download),
-        mock.patch.object(device._manager.connection, "seconds_per_tick", return_value=1.0),
+        mock.patch.object(device._manager.connection, "seconds_per_tick", return_value=2**-20),
         device.profile() as profile,
     ):
         ops.pad(tensor, 1)
@@ -134,13 +136,15 @@ def test_invalid_timestamps_are_shown_as_unknown(device, tmp_path, caplog, spoil
         assert len(profile.operators) == 3
         ops.pad(tensor, 2)
     times = [(run.start, run.seconds) for run in profile.operators]
-    np.testing.assert_array_equal(times, [(0, 100), (np.nan, np.nan), (900, 300), (np.nan, np.nan)])
+    np.testing.assert_array_equal(
+        np.multiply(times, 2**20), [(0, 100), (np.nan, np.nan), (900, 300), (np.nan, np.nan)]
+    )
     assert caplog.text.count("no valid times") == 1
-    assert [line.count("?") for line in str(profile).splitlines()] == [0, 0, 0, 1, 1, 0, 0, 1]
+    assert [line.count("?") for line in str(profile).splitlines()] == [0, 0, 0, 1, 1, 0, 0, 0]
     assert "nan" not in str(profile)
     profile.save_trace(tmp_path / "trace.json")
     events = json.loads((tmp_path / "trace.json").read_bytes())["traceEvents"]
-    assert [event["dur"] for event in events] == [1e8, 1e8, 3e8, 3e8]
+    assert [event["dur"] * 2**20 for event in events] == [1e8, 1e8, 3e8, 3e8]
 
 
 def test_nothing_is_timed_outside_the_block(device):

@@ -24,7 +24,7 @@ for shader in {{render(each, is_trusted).wgsl: each for each in shaders}}.values
     source = render(shader, is_trusted)
     device._manager.pipeline(shader.template, source.wgsl, tuple(source.bindings.values()))
 """
-RDNA2, INTEGRATED = "navi21", "renoir"
+RDNA2, INTEGRATED, RX_580 = "navi21", "renoir", "polaris10"
 TRUNCATING = "v_cvt_pkrtz"
 
 
@@ -71,13 +71,13 @@ def alone_on_a_simd(kernels):
     return {name for name, listing in kernels if figure("Subgroups per SIMD", listing) < 2}
 
 
-@pytest.mark.parametrize("family", [RDNA2, INTEGRATED])
+@pytest.mark.parametrize("family", [RDNA2, INTEGRATED, RX_580])
 def test_no_kernel_spills_or_truncates(compiled_for, family):
     assert spilling(compiled_for(family)) == set()
     assert truncating(compiled_for(family)) == set()
 
 
-@pytest.mark.parametrize("family", [RDNA2, INTEGRATED])
+@pytest.mark.parametrize("family", [RDNA2, INTEGRATED, RX_580])
 def test_every_tile_leaves_room_for_a_second_wave(compiled_for, family):
     # Winograd's transforms have no tile to choose.
     assert {

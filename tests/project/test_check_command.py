@@ -1,6 +1,7 @@
 """`wgpu-ops check` passes on a sound adapter, and notices a planted fault."""
 
 import platform
+import re
 from pathlib import Path
 from unittest import mock
 
@@ -12,7 +13,16 @@ from tests.support import spying_on
 from wgpu_backend.runtimes.connection import Connection
 from wgpu_ops.cli import check, check_cases, main
 
-GROUPS = "convolutions", "pads", "scatters", "layers", "special_values", "rounding"
+GROUPS = (
+    "convolutions",
+    "chosen_convolutions",
+    "pads",
+    "scatters",
+    "layers",
+    "windows",
+    "special_values",
+    "rounding",
+)
 
 
 @pytest.mark.runtime
@@ -38,7 +48,7 @@ def test_a_sound_adapter_passes_and_no_kernel_is_left_out(device, capsys):
     [
         ("rounding", "+ 0xfffu + ((magnitude >> 13u) & 1u)", "", "to float16, 4 at a time: "),
         ("special_values", "0x7fffffffu) > 0x7f800000u", "0u) > 1u", "such as 0 for nan"),
-        ("pads", "fn main", "C:\\Users\\name\\main fn main", "constant uint8: "),
+        ("pads", "fn main", "C:\\Users\\Mary Ann Smith\\main fn main", "constant uint8: "),
     ],
     ids=["truncating", "fast math", "rejecting"],
 )
@@ -58,4 +68,4 @@ def test_a_planted_fault_is_reported(monkeypatch, capsys, group, right, wrong, f
         main(["check"])
     report = capsys.readouterr().out
     assert fault in report
-    assert "Users" not in report
+    assert not re.search("Users|Mary|Ann|Smith", report)

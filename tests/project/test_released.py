@@ -8,7 +8,7 @@ import pytest
 import wgpu_ops as ops
 from tests.conv_cases import case, check, check_quantised
 from tests.released import interface
-from tests.support import ROOT, dispatches, random
+from tests.support import ROOT, chosen_adapter, dispatches, random
 from wgpu_backend.adapter import MatrixShape
 from wgpu_ops.conv.tuning.choose import kernels_by_name
 from wgpu_ops.conv.tuning.winners import Winners
@@ -53,12 +53,14 @@ def test_every_kernel_that_could_be_stored_is_known():
 )
 def test_a_released_tuning_file_is_obeyed(layer, limits, tmp_path, monkeypatch, caplog):
     def kernels():
-        plan = (check_quantised if layer.dtype == "i1" else check)(layer, ops.Device(0, limits))
+        plan = (check_quantised if layer.dtype == "i1" else check)(
+            layer, ops.Device(chosen_adapter(), limits)
+        )
         return {str(dict(step.shader.constants).get("tile")) for step in dispatches(plan)}
 
     monkeypatch.setenv("WGPU_OPS_CACHE", str(tmp_path))
     assert "registers-64-16-8" not in kernels()
-    adapter = ops.adapters()[0]
+    adapter = chosen_adapter()
     here = {**TUNING, "adapter": str(adapter), "driver": adapter.driver}
     Winners(adapter).path.write_text(json.dumps(here))
     assert "registers-64-16-8" in kernels()

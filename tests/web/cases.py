@@ -12,6 +12,8 @@ from tests import conv_cases, layer_cases, pad_cases, reference, scatter_cases
 from tests.conv_cases import ALL_FAMILIES, OTHER_TYPES, QUANTISED, case
 from tests.support import WEBGPU_DEFAULTS, assert_same_bits, random, random_bits
 from wgpu_backend.commands import Copy
+from wgpu_ops.cli import check_cases
+from wgpu_ops.cli.check import fault_of
 from wgpu_ops.conv.tuning import tuner
 from wgpu_ops.kernels.activation import DEFAULTS
 
@@ -106,6 +108,12 @@ def larger_than_a_binding_within_the_default_limits():
     indices = scatter_cases.random_indices((300, 8), (300,), 1)
     for function in ("update", "add", "max"):
         scatter_cases.check((300, 8), indices, "f4", function, device)
+
+
+@add
+def windows_and_resampling():
+    faults = map(fault_of, check_cases.windows(ops.default_device()))
+    assert [*faults] == [None] * 4
 
 
 @add

@@ -118,8 +118,8 @@ def _is_light(kernel: Kernel, problem: ConvProblem) -> bool:
 
 def _rows_that_fit_registers(problem: ConvProblem, target: Target) -> int:
     is_tiny = problem.columns <= 8 and problem.channels * problem.columns <= 32
-    is_tiny &= not (target.has_few_registers and problem.requantization)
-    return 8 if is_tiny else 4 if problem.columns <= 12 else 2
+    would_spill = target.has_few_registers and problem.requantization is not None
+    return 8 if is_tiny and not would_spill else 4 if problem.columns <= 12 else 2
 
 
 def _longest_strip(tiles: Sequence[StripTile], problem: ConvProblem, affordable: int) -> Tile:
