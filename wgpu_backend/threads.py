@@ -4,7 +4,7 @@ import functools
 import os
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from typing import TypeVar
 
@@ -16,7 +16,18 @@ def in_background(pool: str, function: Callable[[], Result]) -> Future[Result]:
     # Once the main thread has ended, Python's executors take no more work.
     if sys.platform == "emscripten" or not threading.main_thread().is_alive():
         return finished(function())
-    return _pool(pool).submit(function)
+    return _pool(pool, os.getpid()).submit(function)
+
+
+def in_parallel(pool: str, functions: Iterable[Callable[[], object]]) -> None:
+    """Call them all. After an error or Ctrl-C, those that have not begun never do."""
+    futures = [in_background(pool, function) for function in functions]
+    try:
+        for future in futures:
+            future.result()
+    finally:
+        for future in futures:
+            future.cancel()
 
 
 def finished(result: Result) -> Future[Result]:
@@ -26,5 +37,6 @@ def finished(result: Result) -> Future[Result]:
 
 
 @functools.cache
-def _pool(name: str) -> Executor:
+def _pool(name: str, process: int) -> Executor:
+    """A forked child has none of its parent's threads, so each process has its own."""
     return ThreadPoolExecutor(os.cpu_count(), f"wgpu-ops {name}")

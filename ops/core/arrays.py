@@ -1,21 +1,24 @@
 """Takes host data as users have it."""
 
+import itertools
 import math
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from wgpu_backend.errors import ValidationError
+from wgpu_backend.threads import in_parallel
 
 from .splitting import blocks, box_at, largest_block
 
 Array = NDArray[Any]
 Arrays = dict[str, Array]
 
-ELEMENTS_PER_COPY = 2**22
+ELEMENTS_PER_COPY = 2**20
 
 
 def as_array(name: str, data: Any, python_dtype: DTypeLike | None = None) -> NDArray[Any]:
@@ -84,12 +87,19 @@ def as_bytes(array: NDArray[Any]) -> NDArray[np.uint8]:
     """Return the bytes of `array` in row-major order and this machine's byte order."""
     if not is_dense(array):
         dense = np.empty(array.shape, array.dtype.newbyteorder("="))
-        # In parts, so that Ctrl-C is heard.
-        part = largest_block(array.shape, lambda part: math.prod(part) <= ELEMENTS_PER_COPY)
-        for corner, size in blocks(array.shape, part) if array.size else ():
-            dense[box_at(corner, size)] = array[box_at(corner, size)]
+        copy_into(dense, array)
         array = dense
     return array.reshape(-1).view(np.uint8)
+
+
+def copy_into(dst: NDArray[Any], src: NDArray[Any]) -> None:
+    """In parts on several threads: one core is slow, above all into a fresh array."""
+    if dst.size <= ELEMENTS_PER_COPY:
+        dst[...] = src
+        return
+    part = largest_block(dst.shape, lambda part: math.prod(part) <= ELEMENTS_PER_COPY)
+    boxes = itertools.starmap(box_at, blocks(dst.shape, part))
+    in_parallel("transfer", [partial(np.copyto, dst[box], src[box], "unsafe") for box in boxes])
 
 
 def is_dense(array: object) -> bool:

@@ -6,9 +6,10 @@ from typing import Any, NamedTuple
 
 from ..core.device import Device
 from ..core.op import Op
-from ..core.splitting import Box, Region, blocks, box_at, count_blocks
+from ..core.splitting import Region, blocks, box_at, count_blocks
 from ..core.tensor import Tensor, tensors_among
 from ..core.tensor_info import Infos
+from .results import Deliveries
 from .slabs import choose_slab, divisible
 from .sources import (
     Sliceable,
@@ -77,7 +78,7 @@ def stream(call: Call) -> Any:
     def on_host(name: str) -> Sliceable:
         return source.numpy() if isinstance(source := inputs[name], Tensor) else source
 
-    computing: tuple[Tensor, Any, Box] | None = None
+    deliveries = Deliveries(device)
     with progress_bar(op.name, count_blocks(op.dst.shape, slab), call.progress) as advance:
         for corner, size in blocks(op.dst.shape, slab):
             box = box_at(corner, size)
@@ -90,13 +91,7 @@ def stream(call: Call) -> Any:
                     tensors.pop(name, None)  # Its buffer serves this slab.
                     data = source if region is None else gather(name, on_host(name), region)
                     tensors[name] = _whole(name, data, device)
-            if computing:
-                store(*computing)
-                advance()
-                computing = None
-            computing = part.run(tensors, device), out, box
-            device._manager.submit()
-        assert computing
-        store(*computing)
-        advance()
+            deliveries.put(part.run(tensors, device), out, box)
+            deliveries.end_turn(advance if call.progress else None)
+        deliveries.finish()
     return out

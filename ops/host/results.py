@@ -9,7 +9,7 @@ import numpy as np
 
 from wgpu_backend.errors import ValidationError
 
-from ..core.arrays import as_bytes, is_dense
+from ..core.arrays import as_bytes, copy_into, is_dense
 from ..core.builder import PlanBuilder
 from ..core.device import Device
 from ..core.op import Op
@@ -90,9 +90,12 @@ class Deliveries:
             part = view(np.asarray(out), box) if isinstance(out, np.ndarray) else None
             if part is not None and is_dense(part) and part.dtype == dtype:
                 fill(as_bytes(part))
-            else:
-                fill(as_bytes(array := np.empty(shape, dtype)))
+                return
+            fill(as_bytes(array := np.empty(shape, dtype)))
+            if part is None:
                 out[box or ...] = array
+            else:
+                copy_into(part, array)
 
         self._under_way.append(Download(self._turn, tensor.info.nbytes, finish))
 

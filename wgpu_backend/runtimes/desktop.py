@@ -20,7 +20,7 @@ from ..adapter import OPTIONAL_FEATURES, Adapter, Kind
 from ..commands import Handle, Purpose
 from ..errors import DeviceError, DeviceLostError, OutOfMemoryError
 from ..interrupts import holding_back_interrupts
-from ..threads import in_background
+from ..threads import in_parallel
 from . import connection
 from .connection import LOST, OUT_OF_MEMORY
 
@@ -64,6 +64,7 @@ def describe(handle: Handle) -> Adapter:
         features=OPTIONAL_FEATURES.intersection(handle.features),
         limits=dict(handle.limits),
         _vendor=handle.info["vendor_id"],
+        _chip=handle.info["device_id"],
     )
 
 
@@ -188,5 +189,4 @@ def _in_threads(copy: Callable[[int, NDArray[np.uint8]], None], data: NDArray[np
         return
     starts = range(0, len(data), _BYTES_PER_THREAD)
     tasks = (functools.partial(copy, at, data[at : at + _BYTES_PER_THREAD]) for at in starts)
-    for future in [in_background("transfer", task) for task in tasks]:
-        future.result()
+    in_parallel("transfer", tasks)
