@@ -23,7 +23,7 @@ from .out import check_apart, check_out
 from .sources import new_result, slab_bytes, view
 
 # Of the host's memory, in slabs.
-MAX_UNDER_WAY = 4
+MAX_UNDER_WAY = 2
 # The host collects results so many turns behind the device.
 LAG = 2
 

@@ -1,7 +1,9 @@
 """Chooses the slab: the size of the blocks of dst that are computed one at a time."""
 
+import functools
 import math
-from collections.abc import Mapping
+import operator
+from collections.abc import Callable, Mapping
 
 import numpy as np
 
@@ -10,13 +12,25 @@ from wgpu_backend.limits import buffer_size
 
 from ..core.device import Device
 from ..core.op import Op
-from ..core.splitting import Shape, box_at, ceil_div, even_size, runs, whole_box, with_axis
+from ..core.splitting import (
+    Shape,
+    box_at,
+    ceil_div,
+    dense_strides,
+    even_size,
+    runs,
+    span,
+    whole_box,
+    with_axis,
+)
 from ..core.tensor import Tensor, check_fits
 from ..core.tensor_info import Infos
 from .sources import Source, chunk_of, slab_bytes, within_buffer
 
 # Starting another run of consecutive bytes costs about as much as moving half a page.
 BYTES_PER_RUN = 2048
+# A slab that is not one run takes a further copy on the host, which is worth so much more halo.
+STRIDED = 1.1
 # A slab is not halved at this cost in halo or in chunks that are read again, while it has at most
 # ROOMY_BYTES in all, or is at most so many times what one output reads.
 WASTEFUL = 1.45
@@ -36,8 +50,32 @@ def divisible(op: Op) -> Infos:
 def choose_slab(
     op: Op, inputs: Mapping[str, Source], out: object, device: Device, progress: bool
 ) -> Shape:
-    """Halve dst along the cheapest axis until it is small, in whole stored chunks if one fits."""
-    shape, footprint = op.dst.shape, _Footprint(op, inputs, device)
+    """Halve dst until it is small: along the cheapest axis each time, or along the outermost."""
+    footprint = _Footprint(op, inputs, device)
+    halve = functools.partial(_halve_until_small, op, inputs, out, device, progress, footprint)
+    cheapest = halve(functools.partial(min, key=footprint.cost))
+    if _is_one_run(cheapest, op.dst.shape) or any(map(chunk_of, (*inputs.values(), out))):
+        return cheapest
+    outermost = halve(operator.itemgetter(0))
+    is_better = footprint.cost(outermost) < STRIDED * footprint.cost(cheapest)
+    return outermost if is_better and _is_one_run(outermost, op.dst.shape) else cheapest
+
+
+def _is_one_run(slab: Shape, shape: Shape) -> bool:
+    return span(slab, dense_strides(shape)) == math.prod(slab)
+
+
+def _halve_until_small(
+    op: Op,
+    inputs: Mapping[str, Source],
+    out: object,
+    device: Device,
+    progress: bool,
+    footprint: "_Footprint",
+    choose: Callable[[list[Shape]], Shape],
+) -> Shape:
+    """Keep to whole stored chunks, if one fits."""
+    shape = op.dst.shape
     most_work = SUBMISSIONS_PER_STEP_OF_PROGRESS * device._manager.limits.max_work_per_submission
     smallest = tuple(n if axis in op.whole_axes else 1 for axis, n in enumerate(shape))
     needed = footprint.check(footprint.typical(smallest))
@@ -56,7 +94,7 @@ def choose_slab(
             for axis, size in enumerate(slab)
             if size > grain[axis]
         ]
-        half, sizes = min(halves, key=footprint.cost), footprint.typical(slab).values()
+        half, sizes = choose(halves), footprint.typical(slab).values()
         room = max(slab_bytes(device), grain_bytes)
         if footprint.cost(half) > WASTEFUL * footprint.cost(slab):
             roomy = ROOMY_BYTES if sum(sizes) <= ROOMY_BYTES else 0

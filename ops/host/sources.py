@@ -174,7 +174,7 @@ def new_result(info: TensorInfo) -> NDArray[Any]:
 
 def slab_bytes(device: Device) -> int:
     """Several slabs are under way at once, and only a discrete GPU has memory of its own."""
-    return within_buffer(2**25 if device.adapter.kind == "discrete" else 2**24, device)
+    return within_buffer(2**26 if device.adapter.kind == "discrete" else 2**24, device)
 
 
 def within_buffer(size: int, device: Device) -> int:

@@ -10,13 +10,11 @@ from ..core.device import Device
 from ..core.splitting import Box, Shape, shape_of, whole_box
 from ..core.tensor import Tensor
 from ..core.tensor_info import TensorInfo
-from ..host.sources import Source, chunk_of, read, slab_bytes, within_buffer
+from ..host.sources import Source, chunk_of, read, slab_bytes
 from ..kernels.strided_copy import PLAIN_TYPES
 from .operators import CutOp, Member
 from .tiles import Shelf, Tiles, box_in, choose_tile, grain_of
 from .windows import Window, Windows
-
-SLABS_PER_TILE = 2
 
 
 class Feed:
@@ -39,7 +37,7 @@ class Feed:
         self._name, self._source, self._held, self._device = name, source, held, device
         self._channels = source.shape[1]
         per_voxel = max(self._channels, 1) * source.dtype.itemsize
-        room = within_buffer(SLABS_PER_TILE * slab_bytes(device), device) // per_voxel
+        room = slab_bytes(device) // per_voxel
         if isinstance(source, Tensor):
             box, tile = whole_box(windows.size), windows.size
         else:

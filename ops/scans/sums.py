@@ -20,7 +20,7 @@ from .tiles import Shelf, Tiles, box_in, choose_tile, grain_of
 from .windows import Window, Windows
 
 SUM_BYTES = 4
-SLABS_PER_TILE = 4
+SLABS_PER_TILE = 2
 # Small tiles close early, and so make the most of a tight budget.
 TILES_PER_BUDGET = 16
 LEAST_TILE_VOXELS = 2**9

@@ -44,13 +44,15 @@ class Tiles:
             [slice(part.start + at, part.start + at + n) for at, n in runs(size, step)]
             for part, size, step in zip(box, shape_of(box), tile, strict=True)
         ]
-        # For each axis: the windows that each tile meets, and the tiles that each window does.
+        # For each axis: the windows that each tile meets, and the tiles that each window does, with
+        # where it starts in them.
         self._met = [[windows.along(a, p) for p in parts] for a, parts in enumerate(self._parts)]
-        self._tiles: list[dict[int, list[int]]] = [defaultdict(list) for _ in box]
-        for tiles, met in zip(self._tiles, self._met, strict=True):
-            for number, indices in enumerate(met):
-                for index in indices:
-                    tiles[index].append(number)
+        self._places: list[dict[int, list[tuple[int, int]]]] = [defaultdict(list) for _ in box]
+        for axis, parts in enumerate(self._parts):
+            for tile_number, part in enumerate(parts):
+                for number in self._met[axis][tile_number]:
+                    start = windows.starts[axis][number] - part.start
+                    self._places[axis][number].append((tile_number, start))
         self._visits_left: dict[Shape, int] = {}
 
     def box_of(self, tile: Shape) -> Box:
@@ -59,10 +61,9 @@ class Tiles:
     def visit(self, batch: Sequence[Window]) -> dict[Shape, tuple[Member, ...]]:
         """Return the tiles that a batch overlaps, each with the windows that overlap it."""
         members = defaultdict(list)
-        for slot, (index, flipped) in enumerate(batch):
-            for tile in itertools.product(*map(dict.__getitem__, self._tiles, index)):
-                axes = zip(self.windows.starts, index, self.box_of(tile), strict=True)
-                corner = tuple(starts[at] - part.start for starts, at, part in axes)
+        for slot, (numbers, flipped) in enumerate(batch):
+            for places in itertools.product(*map(dict.__getitem__, self._places, numbers)):
+                tile, corner = zip(*places, strict=True)
                 members[tile].append(Member(slot, corner, flipped))
         for tile, own in members.items():
             visits = self.windows.count([met[n] for met, n in zip(self._met, tile, strict=True)])

@@ -10,6 +10,7 @@ from monai.inferers import sliding_window_inference
 from monai.networks import nets
 from PIL import Image, ImageOps
 from safetensors.torch import load_file
+from torch import nn
 
 import wgpu_ops as ops
 from benchmarks import architectures
@@ -128,6 +129,19 @@ def test_windows_agree_with_monai(size, overlap, tmp_path):
         )
     actual = ops.Model.load(path)(x, window=window, overlap=overlap)
     assert relative_error(actual, expected.numpy()) < 2e-5
+
+
+@pytest.mark.parametrize(
+    "layer", [nn.ConvTranspose2d(2, 3, 4, 2, 1), nn.Conv2d(2, 3, 3, 2, 1)], ids=["twice", "half"]
+)
+def test_outputs_of_another_size_agree_with_monai(layer, tmp_path):
+    path = export(untrained(layer), random(1, 2, 16, 16), tmp_path / "net.onnx", dynamo=False)
+    x = random(2, 2, 50, 12)
+    with torch.inference_mode():
+        expected = sliding_window_inference(
+            torch.from_numpy(x), (16, 16), 1, layer, 0.5, "gaussian"
+        )
+    assert relative_error(ops.Model.load(path)(x, window=16, overlap=0.5), expected.numpy()) < 2e-5
 
 
 def test_meshnet_segments_a_whole_brain(brain, tmp_path):

@@ -24,7 +24,11 @@ from tests.support import (
     run_python,
     spying_on,
 )
+from wgpu_backend.limits import Limits
+from wgpu_ops.conv.correlate import check_correlation
 from wgpu_ops.core.tensor import Storage
+from wgpu_ops.host.slabs import choose_slab
+from wgpu_ops.host.sources import info_of
 from wgpu_ops.padding.windows import padded_window
 
 
@@ -247,6 +251,15 @@ def test_progress_has_steps_when_only_the_work_is_large(capsys):
     device = ops.Device(limits={"max-work-per-submission": 2**16})
     ops.conv2d(random(1, 64, 64, 8), random(3, 3, 8, 8), padding=1, progress=True, device=device)
     assert "8/8" in capsys.readouterr().err
+
+
+@pytest.mark.quick
+def test_a_little_more_halo_is_taken_to_spare_a_copy():
+    volume, device = np.broadcast_to(np.float32(0), (256, 512, 512)), mock.Mock()
+    device.adapter.kind, device._manager.limits = "discrete", Limits()
+    inputs = {"array": volume, "kernel": np.zeros((3, 3, 3), "f4")}
+    op = check_correlation({name: info_of(each) for name, each in inputs.items()}, ("edge", 0))
+    assert choose_slab(op, inputs, volume, device, progress=False) == (32, 512, 512)
 
 
 def test_slabs_of_a_volume_have_little_halo():
