@@ -131,7 +131,7 @@ class DeviceManager:
             try:
                 return self.start_pipeline(label, source, accesses).result()
             except DeviceError:
-                self._pipelines.discard(source.__eq__)
+                self._pipelines.discard(lambda key: key == source)
                 raise
 
     def _create_pipeline(self, label: str, source: str, accesses: tuple[Access, ...]) -> Pipeline:

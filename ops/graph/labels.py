@@ -71,7 +71,7 @@ class NanWatch:
             count.write([0])
         cause = "NaN or infinity in the input, or in the weights."
         if self._is_float16:
-            cause = f"a value past float16's 65,504, so try precision float32; or else {cause}"
+            cause = f"a value past float16's 65,504, so set precision to float32; or else {cause}"
         logging.getLogger("wgpu_ops").warning(
             "wgpu-ops took %s labels from NaN scores, so they mean nothing. The likely cause is %s",
             *(f"{total:,}", cause),

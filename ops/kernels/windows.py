@@ -107,6 +107,18 @@ class Sampling(Window):
         covered, window = super().cut(outputs)
         return covered, replace(window, table=self.samples_from(outputs.start, window.dst_size))
 
+    def starting_in(self, part: slice) -> slice:
+        """Return the outputs whose first tap lies in a part of src."""
+        return slice(*np.searchsorted(self.samples["first"], (part.start, part.stop)).tolist())
+
+    def between(self, part: slice, outputs: slice) -> Self:
+        """Return the Sampling of some outputs from a part of src that holds all their taps."""
+        samples = self.samples[outputs].copy()
+        samples["first"] -= part.start
+        return replace(
+            self, src_size=part.stop - part.start, dst_size=len(samples), table=samples.tobytes()
+        )
+
     def first(self, output: int) -> int:
         return int(self.samples["first"][output])
 

@@ -1,6 +1,6 @@
 """The options of one run of a Model."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,11 +11,17 @@ from wgpu_backend.errors import ValidationError
 from ..core.checks import flag
 from ..core.splitting import Shape
 from ..core.tensor_info import is_integer, is_real
+from ..scans.outputs import Grid
 
 
 @dataclass(frozen=True)
 class RunOptions:
-    """As `Model.run` takes them. Those that depend on the scan are checked with it."""
+    """As `Model.run` takes them. Those that depend on the scan are checked with it.
+
+    Attributes:
+        in_turns: The samples are slices or frames, which run one at a time if there are no windows.
+        grids: By output, for scores that are resampled before they are labelled.
+    """
 
     window: int | Sequence[int] | None = None
     overlap: float = 0.25
@@ -24,6 +30,8 @@ class RunOptions:
     memory_budget: int | None = None
     on_device: bool = False
     progress: bool = False
+    in_turns: bool = False
+    grids: Mapping[str, Grid] | None = None
 
     def __post_init__(self) -> None:
         for name in "argmax", "on_device", "progress":
@@ -36,8 +44,8 @@ class RunOptions:
 
     @property
     def has_windows(self) -> bool:
-        """Mirroring alone makes one window of the whole scan."""
-        return self.window is not None or bool(self._mirror())
+        """Mirroring or resampling alone makes one window of the whole scan."""
+        return self.window is not None or bool(self._mirror() or self.grids)
 
     @property
     def budget(self) -> int | None:

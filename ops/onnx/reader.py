@@ -21,6 +21,13 @@ STANDARD_DOMAINS = ("", "ai.onnx")
 MOVES = ("Reshape", "Squeeze", "Unsqueeze", "Transpose", "Slice")
 # A larger constant is no shape, axis or scale.
 MAX_PARAMETER_SIZE = 1024
+EXPORTS = {
+    **dict.fromkeys(
+        (".pth", ".pt", ".ckpt", ".bin", ".safetensors", ".ts"),
+        "load it in PyTorch, and call torch.onnx.export(network, (example,), 'net.onnx')",
+    ),
+    **dict.fromkeys((".h5", ".hdf5", ".keras", ".pb", ".tflite"), "tf2onnx does that"),
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -112,7 +119,7 @@ def read_graph(path: Path) -> OnnxGraph:
         (each.version for each in model.opset_import if each.domain in STANDARD_DOMAINS), 0
     )
     if not opset or not model.graph.output:
-        raise ValidationError(f"{path} is not an ONNX model, or is cut short.")
+        raise _not_onnx(path)
     try:
         onnx.load_external_data_for_model(model, str(path.parent))
         constants = {
@@ -149,7 +156,13 @@ def _read_model(path: Path) -> Any:
     except OSError as error:
         raise ValidationError(f"{path} cannot be read: {error.strerror}.") from None
     except DecodeError:
-        raise ValidationError(f"{path} is not an ONNX model, or is cut short.") from None
+        raise _not_onnx(path) from None
+
+
+def _not_onnx(path: Path) -> ValidationError:
+    if advice := EXPORTS.get(path.suffix.lower()):
+        return ValidationError(f"{path} is not an ONNX model. Export it to one: {advice}.")
+    return ValidationError(f"{path} is not an ONNX model, or is cut short.")
 
 
 def _node_of(proto: Any, opset: int) -> OnnxNode:

@@ -15,6 +15,7 @@ from ..graph.plans import Plans, advising
 from ..host.results import Deliveries, results_for, widened
 from ..host.sources import Source, loaded, progress_bar, read
 from ..layers.movement import strided_slice
+from ..scans.windows import Scale
 from .options import RunOptions
 from .sliding import Slider
 from .specs import Feeds
@@ -36,7 +37,7 @@ class Runner:
             s.dtype.kind == "f" or self.graph.argmax_of(s) for s in specs
         ):
             raise ValidationError("argmax needs scores, but no output of the model holds floats.")
-        return Feeds.of(inputs, self.graph.inputs, self.tracer.survey.host_inputs)
+        return Feeds.of(inputs, self.graph.inputs, self.tracer.survey.host_inputs, options.in_turns)
 
     def infos(self, feeds: Feeds, options: RunOptions) -> Infos:
         """Describe what `run` would return, without compiling."""
@@ -44,6 +45,14 @@ class Runner:
             return self.slider.infos(self.slider.job(feeds, options), options)
         graph = self.tracer.trace(feeds.checked_shapes(), feeds.on_host, options.argmax)
         return self._as_declared(graph.output_infos, feeds, options)
+
+    def scales(self, feeds: Feeds, output: str) -> list[Scale] | None:
+        """Return how an output's size follows the input's, if it is an image."""
+        try:
+            scales = self.slider.job(feeds, RunOptions()).network.scales(output)
+        except ValidationError:
+            return None
+        return scales[2 - max(map(len, feeds.shapes.values())) :]
 
     def run(
         self, inputs: Mapping[str, Source], options: RunOptions, given: Mapping[str, Any]

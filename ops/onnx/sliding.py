@@ -51,7 +51,7 @@ class Slider:
             if options.argmax and holds_scores:
                 check_scores(spec.name, network.shape_of(spec.name))
             dtypes[spec.name] = spec.dtype if holds_scores and not options.argmax else None
-        return Job(network, scans, dtypes, place)
+        return Job(network, scans, dtypes, place, options.grids)
 
     def infos(self, job: Job, options: RunOptions) -> Infos:
         """Describe the results, in the types and axes that the file declares."""

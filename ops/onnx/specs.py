@@ -42,7 +42,11 @@ class Feeds(NamedTuple):
 
     @classmethod
     def of(
-        cls, inputs: Mapping[str, Source], specs: Sequence[Spec], for_host: Collection[str]
+        cls,
+        inputs: Mapping[str, Source],
+        specs: Sequence[Spec],
+        for_host: Collection[str],
+        in_turns: bool,
     ) -> Self:
         on_host = {
             s.name: np.array(loaded(s.name, inputs[s.name]), s.dtype)
@@ -54,7 +58,7 @@ class Feeds(NamedTuple):
             spec.name: shapes[spec.name][0]
             for spec in specs
             if spec.shape
-            and spec.shape[0] == 1
+            and (spec.shape[0] == 1 or in_turns)
             and len(spec.shape) == len(shapes.get(spec.name, ())) > 2
         }
         turns = min(batches.values(), default=1)

@@ -22,7 +22,9 @@ from ..graph.labels import check_labels
 from ..kernels.elementwise import ElementwiseOp
 from ..kernels.epilogue import RESULT
 from ..kernels.expression import SRC, Expression
+from ..kernels.windows import Sampling
 from ..layers.movement import PermuteInfo, check_permute
+from ..layers.resampling import ResampleOp, labelling
 
 # A head's kernel is chosen for so many voxels, whatever the tile, so that it always rounds alike.
 TYPICAL_VOXELS = 2**16
@@ -61,37 +63,54 @@ class FinishOp(Op):
     """Divides the sums, src, by `totals`, and applies any head: `weights` and `bias`.
 
     With the counter `nans`, dst has labels, and else scores with their channels first.
-    The scratch has room for `capacity` voxels, so that the tiles at a scan's edges reuse it.
+
+    Attributes:
+        samplings: Those of the spatial axes, if the scores go to another grid.
+        capacity, dst_capacity: A whole tile's voxels, so that all tiles reuse one scratch.
     """
 
+    samplings: tuple[Sampling, ...]
     capacity: int
+    dst_capacity: int
 
     def plan(self, builder: PlanBuilder) -> None:
-        inputs, is_labels = self.inputs, "nans" in self.inputs
+        inputs = self.inputs
         samples, *size, channels = inputs["src"].shape
         buffer, info = "src", TensorInfo((1, samples * math.prod(size), 1, channels), np.float32)
 
-        def run(op: Op, purpose: str) -> None:
+        def run(op: Op, purpose: str, capacity: int) -> None:
             nonlocal buffer, info
             per_voxel = op.dst.shape[-1] * op.dst.dtype.itemsize
-            scratch = builder.scratch(purpose, self.capacity, per_voxel).name
+            scratch = builder.scratch(purpose, capacity, per_voxel).name
             builder.run(op, src=buffer, dst=scratch)
             buffer, info = scratch, op.dst
 
         totals = TensorInfo((*info.shape[:-1], 1), np.float32)
         mean = SRC / Expression.input("totals")
-        run(ElementwiseOp({"src": info, "totals": totals}, info, mean), "means")
+        run(ElementwiseOp({"src": info, "totals": totals}, info, mean), "means", self.capacity)
         if "weights" in inputs:
             typical = self._head(TensorInfo((1, TYPICAL_VOXELS, 1, channels), np.float32))
             kernel = choose_kernel(typical, builder.target)
-            run(replace(self._head(info), kernel_choice=kernel), "scores")
-        if is_labels:
-            builder.run(check_labels({"src": info, "nans": inputs["nans"]}, 3), src=buffer)
+            run(replace(self._head(info), kernel_choice=kernel), "scores", self.capacity)
+        classes = info.shape[-1]
+        info = TensorInfo((samples, *size, classes), np.float32)
+        if "nans" in inputs:
+            infos = {"src": info, "nans": inputs["nans"]}
+            if self.samplings:
+                builder.run(labelling(infos, self.samplings, self.dst.dtype), src=buffer)
+            else:
+                builder.run(check_labels(infos, -1), src=buffer)
             return
-        if self.dst.dtype != info.dtype:
-            run(ElementwiseOp({"src": info}, TensorInfo(info.shape, self.dst.dtype), SRC), "cast")
-        scores = TensorInfo((samples, math.prod(size), info.shape[-1]), info.dtype)
-        builder.run(check_permute({"src": scores}, PermuteInfo((0, 2, 1))), src=buffer)
+        scores = TensorInfo((samples, *self.dst.shape[2:], classes), self.dst.dtype)
+        if self.samplings:
+            run(
+                ResampleOp({"src": info}, scores, "weigh", 1, self.samplings),
+                "result",
+                self.dst_capacity,
+            )
+        elif scores != info:
+            run(ElementwiseOp({"src": info}, scores, SRC), "result", self.dst_capacity)
+        builder.run(check_permute({"src": scores}, PermuteInfo((0, 4, 1, 2, 3))), src=buffer)
 
     def _head(self, src: TensorInfo) -> ConvOp:
         given = {name: self.inputs[name] for name in ("weights", "bias") if name in self.inputs}

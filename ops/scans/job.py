@@ -12,14 +12,15 @@ import numpy as np
 
 from wgpu_backend.errors import OutOfMemoryError, ValidationError
 
-from ..core.splitting import Box, Shape, ceil_div, shape_of, whole_box
+from ..core.splitting import Box, Shape, ceil_div, shape_of
 from ..graph.labels import NanWatch
 from ..graph.plans import advising
 from ..host.results import Deliveries
 from ..host.sources import Source, loaded, progress_bar
 from .feed import Feed
 from .network import Network, spelt, three_axes
-from .sums import Output, Sums
+from .outputs import Grid, Output, Room
+from .sums import Sums
 from .windows import SPATIAL_AXES, Scale, Windows
 
 # The sums' share of the device's memory, whose size WebGPU does not tell.
@@ -39,6 +40,7 @@ class Job:
     Args:
         shapes: Those of the scans, as (N, C, ...).
         dtypes: That of each output's scores, or None for its labels.
+        grids: For the outputs that are cropped or resampled.
     """
 
     def __init__(
@@ -47,6 +49,7 @@ class Job:
         shapes: Mapping[str, Shape],
         dtypes: Mapping[str, np.dtype[Any] | None],
         place: Placing,
+        grids: Mapping[str, Grid] | None = None,
     ) -> None:
         self.network, self.device = network, network.device
         samples, _, *size = max(shapes.values())
@@ -69,7 +72,9 @@ class Job:
             for name in shapes
         }
         self.outputs = {
-            name: Output(network, name, self.windows.scaled(scales[name]), dtype)
+            name: Output(
+                network, name, self.windows.scaled(scales[name]), dtype, (grids or {}).get(name)
+            )
             for name, dtype in dtypes.items()
         }
         for name, output in self.outputs.items():
@@ -85,7 +90,7 @@ class Job:
 
     def ranges(self, boxes: Boxes) -> list[range]:
         """Return the windows that some parts of the outputs need."""
-        each = [self.outputs[name].windows.overlapping(box) for name, box in boxes.items()]
+        each = [self.outputs[name].windows_for(box) for name, box in boxes.items()]
         return [
             range(min(r.start for r in axis), max(r.stop for r in axis))
             for axis in zip(*each, strict=True)
@@ -100,7 +105,7 @@ class Job:
         boxes: Boxes | None = None,
     ) -> None:
         """Fill `outs`. With `boxes`, they and the scans hold only those, and what they need."""
-        boxes = boxes or {name: whole_box(self.outputs[name].windows.size) for name in outs}
+        boxes = boxes or {name: self.outputs[name].box for name in outs}
         if any(0 in shape_of(box) for box in boxes.values()):
             return
         with self.device._manager.lock, advising(self.network.remedy):
@@ -122,7 +127,7 @@ class Job:
         def nbytes(part: Boxes) -> int:
             ranges = self.ranges(part)
             return sum(
-                self.outputs[name].peak_bytes(ranges, box, outs[name], self.batch, budget)
+                self.outputs[name].peak_bytes(ranges, box, outs[name], Room(self.batch, budget))
                 for name, box in part.items()
             )
 
@@ -173,13 +178,8 @@ class _Run:
         boxes: Boxes,
         budget: int,
     ) -> None:
-        self._job, self._inputs, self._outs, self._boxes, self._budget = (
-            job,
-            inputs,
-            outs,
-            boxes,
-            budget,
-        )
+        self._job, self._inputs, self._outs, self._boxes = job, inputs, outs, boxes
+        self._room = Room(job.batch, budget)
         self._whole = {n: loaded(n, data) for n, data in inputs.items() if n not in job.inputs}
         self._deliveries = Deliveries(job.device)
         dtypes = {features.ref.info.dtype.name for features in job.network.features.values()}
@@ -206,18 +206,11 @@ class _Run:
             )
             for name, windows in job.inputs.items()
         }
-        sums = {
-            name: Sums(
-                job.outputs[name],
-                ranges,
-                box,
-                self._outs[name],
-                self._boxes[name],
-                job.batch,
-                self._budget,
-            )
-            for name, box in part.items()
-        }
+        sums = {}
+        for name, box in part.items():
+            output, out = job.outputs[name], self._outs[name]
+            tiles = output.tiles(ranges, box, out, self._room)
+            sums[name] = Sums(output, tiles, out, self._boxes[name])
         windows = job.windows.in_order(ranges)
         while batch := [*itertools.islice(windows, job.batch)]:
             # Without the lock, since reading a Dask array may use the device from other threads.

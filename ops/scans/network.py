@@ -70,15 +70,17 @@ class Network:
         samples, *size, channels = self.outputs[name].info.shape
         return (samples, channels, *size)
 
-    def scales(self, name: str, size: Shape) -> list[Scale]:
-        """Return those of an output's three spatial axes, for a scan of this size."""
+    def scales(self, name: str, size: Shape | None = None) -> list[Scale]:
+        """Return those of an output's three spatial axes, for a scan of this size or of any."""
         ref = self.outputs[name]
         window, result = three_axes(self.window), three_axes(ref.info.shape[1:-1])
         found = scales_of(self._single, self.scans, ref, window, result)
         # Along an axis that one window spans, any size of result will do.
         scales = [
             Scale(Fraction(own, each)) if each == whole else scale
-            for scale, own, each, whole in zip(found, result, window, three_axes(size), strict=True)
+            for scale, own, each, whole in zip(
+                found, result, window, three_axes(size) if size else [0] * 3, strict=True
+            )
         ]
         if None in scales:
             raise _unblendable(name, self.shape_of(name), self.window)

@@ -36,14 +36,26 @@ def choose_tile(
 
 
 class Tiles:
-    """A regular grid of tiles over `box`, which the windows in `ranges` visit."""
+    """A regular grid of tiles over `box`, which the windows in `ranges` visit.
 
-    def __init__(self, windows: Windows, ranges: Sequence[range], box: Box, tile: Shape) -> None:
-        self.windows, self.shape, self._ranges = windows, tile, ranges
-        self._parts = [
+    `widen` gives the box that a tile holds, if that is more than its own.
+    """
+
+    def __init__(
+        self,
+        windows: Windows,
+        ranges: Sequence[range],
+        box: Box,
+        tile: Shape,
+        widen: Callable[[int, slice], slice] = lambda _, part: part,
+    ) -> None:
+        self.windows, self._ranges = windows, ranges
+        self._own = [
             [slice(part.start + at, part.start + at + n) for at, n in runs(size, step)]
             for part, size, step in zip(box, shape_of(box), tile, strict=True)
         ]
+        self._parts = [[widen(axis, part) for part in own] for axis, own in enumerate(self._own)]
+        self.capacity = math.prod(max(shape_of(tuple(parts))) for parts in self._parts)  # in voxels
         # For each axis: the windows that each tile meets, and the tiles that each window does, with
         # where it starts in them.
         self._met = [[windows.along(a, p) for p in parts] for a, parts in enumerate(self._parts)]
@@ -57,6 +69,9 @@ class Tiles:
 
     def box_of(self, tile: Shape) -> Box:
         return tuple(parts[number] for parts, number in zip(self._parts, tile, strict=True))
+
+    def own_box_of(self, tile: Shape) -> Box:
+        return tuple(parts[number] for parts, number in zip(self._own, tile, strict=True))
 
     def visit(self, batch: Sequence[Window]) -> dict[Shape, tuple[Member, ...]]:
         """Return the tiles that a batch overlaps, each with the windows that overlap it."""

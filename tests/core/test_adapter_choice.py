@@ -9,7 +9,7 @@ import pytest
 
 import wgpu_ops as ops
 from tests.onnx_graphs import save
-from tests.support import run_python
+from tests.support import chosen_adapter, run_python
 from wgpu_backend import discovery
 from wgpu_backend.runtimes.connection import LOST
 from wgpu_ops.cli import main
@@ -124,9 +124,8 @@ def command(*arguments, **environment):
 def test_the_flag_reaches_a_tuned_script_and_overrules_the_variable(tmp_path):
     script = tmp_path / "script.py"
     script.write_text("import wgpu_ops as ops; print(ops.Device().adapter)")
-    last = ops.adapters()[-1]
-    result = command("tune", "--adapter", len(ops.adapters()) - 1, script, WGPU_OPS_ADAPTER="Arc 0")
-    assert result.stdout.strip() == str(last), result.stderr
+    result = command("tune", "--adapter", chosen_adapter(), script, WGPU_OPS_ADAPTER="Arc 0")
+    assert result.stdout.strip() == str(chosen_adapter()), result.stderr
 
 
 @pytest.mark.parametrize(

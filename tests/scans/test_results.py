@@ -67,7 +67,7 @@ def test_labels_from_nan_are_announced_once(tmp_path, caplog, options, is_built_
 def test_an_overflow_of_float16_is_named_as_the_likely_cause(tmp_path, caplog, options):
     path = convolutional(tmp_path, 2, after="y = Softmax<axis=1>(s)")
     ops.Model.load(path, precision="float16")(SCAN * 1e5, argmax=True, **options)
-    assert "try precision float32" in caplog.text
+    assert "set precision to float32" in caplog.text
 
 
 @WAYS

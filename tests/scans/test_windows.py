@@ -5,6 +5,7 @@ import itertools
 
 import numpy as np
 import pytest
+from skimage.transform import resize
 
 import wgpu_ops as ops
 from tests import scan_reference
@@ -13,6 +14,8 @@ from tests.reference import relative_error
 from tests.scan_reference import blended
 from tests.scans.networks import convolutional, oracle, runs_of
 from tests.support import assert_same_bits, keeping_limits, random, spying_on
+from wgpu_ops.onnx.options import RunOptions
+from wgpu_ops.scans.outputs import Grid
 from wgpu_ops.scans.windows import Windows
 
 CONV = "Conv<pads=[1,1,1,1]>"
@@ -199,6 +202,25 @@ def test_an_input_for_each_sample_stays_with_its_sample(tmp_path):
     for samples in 1, 2, 3:
         inputs = {"x": random(samples, 2, 20, 20), "gain": random(samples, 2)}
         assert_blended(ops.Model.load(path).run(inputs, window=6)["y"], *onnx_runtime(path, inputs))
+
+
+@pytest.mark.parametrize("size", [(31, 40, 7), (5, 9, 4), (12, 9, 23)])
+@pytest.mark.parametrize("window", [None, 6])
+def test_scores_go_to_another_grid_before_they_are_labelled(tmp_path, size, window):
+    model, x = (
+        ops.Model.load(convolutional(tmp_path, 3, classes=6, features=4)),
+        random(2, 2, 13, 9, 10),
+    )
+    kept = model(x, window=window)[:, :, :12, :, :7]
+    expected = resize(kept, (2, 6, *size), 1, "edge", anti_aliasing=False, clip=False)
+    options = RunOptions(window, grids={"y": Grid((12, 9, 7), size)})
+
+    def run(**changes):
+        return model._runner.run({"x": x}, dataclasses.replace(options, **changes), {})["y"]
+
+    assert_blended(scores := run(), expected)
+    for budget in None, 6000:
+        assert_same_bits(run(argmax=True, memory_budget=budget), scores.argmax(1).astype("u1"))
 
 
 def test_no_scans_give_no_results(tmp_path):

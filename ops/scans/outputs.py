@@ -1,0 +1,113 @@
+"""An output of a job: what is blended for it, on which grid it ends, and what its sums take."""
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..core.splitting import Box, Shape, ceil_div, whole_box
+from ..core.tensor import Tensor
+from ..core.tensor_info import TensorInfo
+from ..graph.labels import stored_label_type, unsigned
+from ..host.sources import chunk_of, slab_bytes, upload, within_buffer
+from ..layers.resampling import sampling
+from .network import Network, three_axes
+from .tiles import Tiles, choose_tile, grain_of
+from .windows import Windows
+
+SUM_BYTES = 4
+SLABS_PER_TILE = 2
+# Small tiles close early, and so make the most of a tight budget.
+TILES_PER_BUDGET = 16
+LEAST_TILE_VOXELS = 2**9
+
+
+class Grid(NamedTuple):
+    """The first `kept` scores along each spatial axis are resampled linearly, to `size`."""
+
+    kept: Shape
+    size: Shape
+
+
+class Room(NamedTuple):
+    """What the tiles of a job's sums must suit, beside their own array."""
+
+    batch: int
+    budget: int
+
+
+class Output:
+    """Scores of `dtype` or, if that is None, their labels. Boxes are of the blended scores."""
+
+    def __init__(
+        self,
+        network: Network,
+        name: str,
+        windows: Windows,
+        dtype: np.dtype[Any] | None,
+        grid: Grid | None,
+    ) -> None:
+        self.windows, self.dtype, self.device = windows, dtype, network.device
+        self._features, self.rank = network.features[name], len(network.window)
+        self.channels = self._features.ref.info.shape[-1]  # of the sums
+        self.classes = network.outputs[name].info.shape[-1]
+        kept, self._size = map(three_axes, grid or (windows.size[1:],) * 2)
+        self.box = whole_box((windows.size[0], *kept))
+        pairs = zip(kept, self._size, strict=True)
+        self.samplings = () if kept == self._size else tuple(sampling(*pair, 1) for pair in pairs)
+
+    @property
+    def info(self) -> TensorInfo:
+        """Of the whole result. Labels have no axis for channels."""
+        samples, size = self.windows.size[0], self._size[-self.rank :]
+        if self.dtype is None:
+            return TensorInfo((samples, *size), unsigned(stored_label_type(self.classes)))
+        return TensorInfo((samples, self.classes, *size), self.dtype)
+
+    @functools.cached_property
+    def head(self) -> dict[str, Tensor]:
+        return {name: upload(data, self.device) for name, data in self._features.head.items()}
+
+    def with_halo(self, axis: int, part: slice) -> slice:
+        """Resampling reads one element past a part."""
+        halo = self.samplings[axis - 1].taps - 1 if axis and self.samplings else 0
+        return slice(part.start, min(part.stop + halo, self.box[axis].stop))
+
+    def windows_for(self, box: Box) -> list[range]:
+        return self.windows.overlapping(tuple(map(self.with_halo, range(len(box)), box)))
+
+    def tiles(self, ranges: Sequence[range], box: Box, out: Any, room: Room) -> Tiles:
+        largest = within_buffer(SLABS_PER_TILE * slab_bytes(self.device), self.device)
+        affordable = max(
+            room.budget // TILES_PER_BUDGET // self._bytes_per_voxel, LEAST_TILE_VOXELS
+        )
+        result_channels = 1 if self.dtype is None else self.classes
+
+        def fits(tile: Shape) -> bool:
+            voxels = math.prod(self.with_halo(a, slice(0, n)).stop for a, n in enumerate(tile))
+            widest = max(voxels * self.classes, self.result_voxels(tile) * result_channels)
+            return voxels <= affordable and widest * SUM_BYTES <= largest
+
+        chunk = None if self.samplings else chunk_of(out)
+        grain = grain_of(chunk, has_channels=len(out.shape) == self.rank + 2)
+        tile = choose_tile(self.windows, box, room.batch, grain, fits)
+        return Tiles(self.windows, ranges, box, tile, self.with_halo)
+
+    def result_voxels(self, tile: Shape) -> int:
+        """Return the most that a tile of this size gives."""
+        if not self.samplings:
+            return math.prod(tile)
+        pairs = zip(self.samplings, tile[1:], strict=True)
+        return tile[0] * math.prod(
+            min(ceil_div((n + 1) * s.dst_size, s.src_size), s.dst_size) for s, n in pairs
+        )
+
+    def peak_bytes(self, ranges: Sequence[range], box: Box, out: Any, room: Room) -> int:
+        tiles = self.tiles(ranges, box, out, room)
+        return tiles.most_open(room.batch) * tiles.capacity * self._bytes_per_voxel
+
+    @property
+    def _bytes_per_voxel(self) -> int:
+        return (self.channels + 1) * SUM_BYTES
