@@ -183,8 +183,8 @@ def layers(device: Device) -> Iterator[Case]:
 def windows(device: Device) -> Iterator[Case]:
     """Through a network that changes nothing, which blending must give back."""
 
-    def trace(batch: int | None) -> Traced:
-        src = Ref.new(TensorInfo((batch or 1, 4, 8, 8, 8), np.float32))
+    def trace(batch: int | None, size: tuple[int, ...]) -> Traced:
+        src = Ref.new(TensorInfo((batch or 1, 4, *size), np.float32))
         return Traced(GraphBuilder("float32", fast_math=False), {"x": src}, {"y": Value.plain(src)})
 
     def blended(dtype: np.dtype[Any] | None) -> Array:

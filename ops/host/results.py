@@ -121,6 +121,10 @@ class Deliveries:
 def widened(tensor: Tensor, dtype: np.dtype[Any]) -> Tensor:
     """Return integers in a type that holds them all. Any other tensor must have that type."""
     value = Expression.input("src", tensor.dtype)
+    if tensor.dtype != dtype and (
+        dtype.name in ("bool", "float64") or dtype.itemsize < tensor.dtype.itemsize
+    ):
+        raise ValidationError(f"labels cannot become {dtype} on the device. Take them on the host.")
     if dtype.kind == "f" and value.kind != "f":
         tensor = _cast(tensor, value.apply("to_float"), dtype)
     elif tensor.dtype.itemsize < dtype.itemsize:

@@ -22,6 +22,7 @@ from ..core.tensor_info import TensorInfo
 from ..host.lazy import chunked_by
 from ..host.sources import Source, as_declared, is_dask, loaded, new_result
 from ..scans.job import Job
+from ..scans.windows import spatial_axes, three_axes
 from .options import RunOptions
 from .reader import OnnxGraph
 from .runner import Runner
@@ -98,7 +99,7 @@ def _compute_whole(options: RunOptions, recipe: Recipe, inputs: Arrays) -> dict[
 def _cuts(job: Job, output: str, chunk: Shape) -> list[list[slice]]:
     """Return the chunks of an output along each axis of `Windows`: multiples of the input's."""
     own, whole = job.outputs[output].windows, job.windows
-    chunk = (chunk[0], *(1,) * (5 - len(chunk)), *chunk[2:])
+    chunk = (chunk[0], *three_axes(chunk[2:]))
     cuts = []
     for axis, size in enumerate(own.size):
         grain = ceil_div(chunk[axis] * size, whole.size[axis])
@@ -112,7 +113,7 @@ def _regrouped(
 ) -> Any:
     """Return an input with a chunk for each of the output's: all that its windows read."""
     whole, array = whole_box(job.outputs[output].windows.size), array.rechunk({1: -1})
-    for axis, own in (0, 0), *zip(range(6 - array.ndim, 4), range(2, array.ndim), strict=True):
+    for axis, own in (0, 0), *zip(spatial_axes(array.ndim - 2), range(2, array.ndim), strict=True):
         ranges = (job.ranges({output: with_axis(whole, axis, part)}) for part in cuts[axis])
         array = chunked_by([(job.inputs[name].hull(each)[axis],) for each in ranges], array, own)
     return array

@@ -12,6 +12,7 @@ from ..core.checks import flag
 from ..core.splitting import Shape
 from ..core.tensor_info import is_integer, is_real
 from ..scans.outputs import Grid
+from ..scans.windows import spatial_axes
 
 
 @dataclass(frozen=True)
@@ -66,7 +67,7 @@ class RunOptions:
                 f"mirror is {self.mirror!r}; expected different spatial axes, counted from 0: "
                 f"some of {tuple(range(rank))}."
             )
-        return tuple(sorted(int(axis) + 4 - rank for axis in axes))
+        return tuple(sorted(spatial_axes(rank)[axis] for axis in axes))
 
     def _mirror(self) -> Sequence[Any]:
         given: Any = self.mirror.tolist() if isinstance(self.mirror, np.ndarray) else self.mirror

@@ -34,6 +34,8 @@ class Slider:
 
     def job(self, feeds: Feeds, options: RunOptions) -> Job:
         scans = {name: shape for name, shape in feeds.shapes.items() if len(shape) > 2}
+        if not scans:
+            feeds.checked_shapes()  # which may have a better message
         window = _check_window(options.window, scans, self._graph.inputs)
         place = functools.partial(
             Windows.like_monai,
@@ -69,25 +71,32 @@ class Slider:
         shapes = patches.checked_shapes()
         window = shapes[scans[0]][2:]
         argmaxes = {spec.name: _last_argmax(self._graph, spec) for spec in self._graph.outputs}
+        sources = {name: node.inputs[0] if node else name for name, node in argmaxes.items()}
         tracer = self._tracer
+        if any(argmaxes.values()):
+            graph = self._graph.giving(
+                Spec(name, None, np.dtype(np.float32)) for name in sources.values()
+            )
+            tracer = Tracer(graph, tracer.precision, tracer.fast_math)
+        # An input with one sample is shared by all of the others'.
+        batches = {shapes[name][0] for name in scans}
 
-        def trace(batch: int | None) -> Traced:
-            batched = {name: (batch, *shapes[name][1:]) for name in scans if batch}
+        def trace(batch: int | None, size: Shape) -> Traced:
+            if batch and len(batches - {1}) > 1:
+                raise ValidationError("the inputs have different numbers of samples.")
+            cut = {name: (batch or shapes[name][0], shapes[name][1], *size) for name in scans}
             try:
-                build, inputs, known = tracer.lower({**shapes, **batched}, patches.on_host)
+                build, inputs, known = tracer.lower({**shapes, **cut}, patches.on_host)
             except ValidationError as error:
-                cause = str(error).replace(TRY_ANOTHER_SIZE, "try a multiple of 16 or 32.")
-                raise ValidationError(
-                    f"the window {spelt(window)} does not suit: {cause}"
-                ) from None
-            scores = {n: known[node.inputs[0] if node else n] for n, node in argmaxes.items()}
+                cause = str(error).replace(TRY_ANOTHER_SIZE, "multiples of 16 or 32 often do.")
+                raise ValidationError(f"the window {spelt(size)} does not suit: {cause}") from None
+            scores = {name: known[source] for name, source in sources.items()}
             values = {
                 n: x if isinstance(x, Value) else build.constant(x) for n, x in scores.items()
             }
             return Traced(build, inputs, values)
 
-        has_one_scan = all(shapes[name][0] == 1 for name in scans)
-        return Network(trace, scans, window, has_one_scan, self._plans)
+        return Network(trace, scans, window, batches == {1}, self._plans)
 
 
 def _check_window(given: Any, scans: Mapping[str, Shape], specs: Sequence[Spec]) -> Shape:

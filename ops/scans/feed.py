@@ -79,6 +79,7 @@ class Feed:
             return source.reshape(shape)
         own = box_in(box, self._held, len(source.shape) - 2, slice(0, self._channels))
         array = read(f"the input {self._name!r}", source, own)
+        assert array.size == math.prod(shape)
         tensor = self._shelf.take(TensorInfo(shape, source.dtype))
         tensor._storage.write(as_bytes(array))
         return tensor

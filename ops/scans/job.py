@@ -4,7 +4,6 @@ import functools
 import itertools
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from fractions import Fraction
 from typing import Any, NamedTuple
 
@@ -18,10 +17,10 @@ from ..graph.plans import advising
 from ..host.results import Deliveries
 from ..host.sources import Source, loaded, progress_bar
 from .feed import Feed
-from .network import Network, spelt, three_axes
+from .network import Network, spelt
 from .outputs import Grid, Output, Room
 from .sums import Sums
-from .windows import SPATIAL_AXES, Scale, Windows
+from .windows import SPATIAL_AXES, Scale, Windows, three_axes
 
 # The sums' share of the device's memory, whose size WebGPU does not tell.
 DISCRETE_BUDGET, SHARED_BUDGET = 2**32, 2**30
@@ -52,24 +51,24 @@ class Job:
         grids: Mapping[str, Grid] | None = None,
     ) -> None:
         self.network, self.device = network, network.device
-        samples, _, *size = max(shapes.values())
+        samples, size = max(shape[0] for shape in shapes.values()), next(iter(shapes.values()))[2:]
         together = 1 if network.takes_one_sample else max(samples, 1)
 
         def with_samples(own: int, scales: Sequence[Scale]) -> list[Scale]:
             return [Scale(Fraction(own, together)), *scales]
 
         scales = {
-            name: with_samples(network.outputs[name].info.shape[0], network.scales(name, (*size,)))
+            name: with_samples(network.outputs[name].info.shape[0], network.scales(name, size))
             for name in dtypes
         }
         self.windows = place(
-            (samples, *three_axes((*size,))),
+            (samples, *three_axes(size)),
             (together, *three_axes(network.window)),
             [*scales.values()],
         )
         self.inputs = {
-            name: self.windows.scaled(with_samples(network.samples_of(name), [Scale()] * 3))
-            for name in shapes
+            name: self.windows.over((shape[0], *three_axes(size)), network.samples_of(name))
+            for name, shape in shapes.items()
         }
         self.outputs = {
             name: Output(
@@ -80,7 +79,7 @@ class Job:
         for name, output in self.outputs.items():
             if min(output.windows.size[1:]) < 1:
                 raise ValidationError(
-                    f"the scan is {spelt((*size,))}, which leaves nothing of the output {name!r}."
+                    f"the scan is {spelt(size)}, which leaves nothing of the output {name!r}."
                 )
         starts, (_, *order) = self.windows.starts, self.windows.order
         across = math.prod(len(starts[axis]) for axis in order[1:]) * len(self.windows.flips)
@@ -114,9 +113,13 @@ class Job:
         budget = budget or (DISCRETE_BUDGET if is_discrete else SHARED_BUDGET)
         while True:
             parts = self._parts(boxes, outs, budget)
-            with advising(self.network.remedy) if parts.are_least else suppress(OutOfMemoryError):
-                _Run(self, inputs, outs, boxes, budget).through(parts, progress)
+            try:
+                with advising(self.network.remedy):
+                    _Run(self, inputs, outs, boxes, budget).through(parts, progress)
                 return
+            except OutOfMemoryError:
+                if parts.are_least:
+                    raise
             budget = parts.nbytes // 2  # The device has less to spare.
 
     def _parts(self, boxes: Boxes, outs: Mapping[str, Any], budget: int) -> "_Parts":

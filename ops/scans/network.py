@@ -17,7 +17,7 @@ from ..graph.plans import Plans
 from ..graph.samples import keeps_samples_apart
 from .finishing import Features, features_of
 from .scales import scales_of
-from .windows import Scale
+from .windows import Scale, three_axes
 
 MAX_BATCH = 64
 # A batch grows until its largest tensor has so many bytes, which keep any GPU busy.
@@ -38,7 +38,7 @@ class Network:
     """Works out what any format's network needs for windows of one size.
 
     Args:
-        trace: Gives the network for so many windows. With None, it takes the scans' own batch.
+        trace: Gives the network for so many windows of a size. None is the scans' own batch.
         scans: The names of the inputs that are cut into windows.
         window: The spatial size, with as many axes as the scans have.
         has_one_scan: Whether each run must take one sample: there is no other, or no room for it.
@@ -46,7 +46,7 @@ class Network:
 
     def __init__(
         self,
-        trace: Callable[[int | None], Traced],
+        trace: Callable[[int | None, Shape], Traced],
         scans: Collection[str],
         window: Shape,
         has_one_scan: bool,
@@ -56,6 +56,7 @@ class Network:
         self.device = plans.device
         self._graph = functools.cache(self._fused_graph)
         self._can_batch = functools.cache(self._keeps_samples_apart)
+        self._scales = functools.cache(self._find_scales)
         self.takes_one_sample = has_one_scan or self._can_batch(TRIAL_BATCH)
         self._single = self._graph(1 if self.takes_one_sample else None)
         self.outputs = {n: ref for n, ref in self._single.outputs.items() if isinstance(ref, Ref)}
@@ -74,7 +75,7 @@ class Network:
         """Return those of an output's three spatial axes, for a scan of this size or of any."""
         ref = self.outputs[name]
         window, result = three_axes(self.window), three_axes(ref.info.shape[1:-1])
-        found = scales_of(self._single, self.scans, ref, window, result)
+        found = self._scales(name)
         # Along an axis that one window spans, any size of result will do.
         scales = [
             Scale(Fraction(own, each)) if each == whole else scale
@@ -107,8 +108,22 @@ class Network:
     def remedy(self) -> str:
         return f"Use a smaller window than {spelt(self.window)}."
 
+    def _find_scales(self, name: str) -> list[Scale | None]:
+        def result_for(window: Shape) -> Shape | None:
+            try:
+                traced = self._trace(
+                    1 if self.takes_one_sample else None, window[-len(self.window) :]
+                )
+            except ValidationError:  # It has its sizes built in.
+                return None
+            return three_axes(traced.outputs[name].shape[2:])
+
+        return scales_of(
+            self._single, self.scans, self.outputs[name], three_axes(self.window), result_for
+        )
+
     def _fused_graph(self, batch: int | None) -> Graph:
-        build, inputs, values = self._trace(batch)
+        build, inputs, values = self._trace(batch, self.window)
         outputs = {}
         for name, value in values.items():
             if value.rank != len(self.window) + 2 or 0 in value.shape[1:]:
@@ -129,16 +144,12 @@ class Network:
             return False
 
 
-def three_axes(size: Shape) -> Shape:
-    return (1,) * (3 - len(size)) + size
-
-
 def spelt(size: Shape) -> str:
     return " × ".join(map(str, size))
 
 
 def _unblendable(name: str, shape: Shape, window: Shape) -> ValidationError:
     return ValidationError(
-        f"the output {name!r} has shape {shape} for a window of {spelt(window)}. Only outputs of "
-        "the window's own size can be blended, or a multiple or a fraction of it, or less a margin."
+        f"the output {name!r} has shape {shape} for an input of {spelt(window)}. Windows and "
+        "mirroring need one of the input's own size, a multiple or fraction, or less a margin."
     )

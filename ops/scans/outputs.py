@@ -13,9 +13,9 @@ from ..core.tensor_info import TensorInfo
 from ..graph.labels import stored_label_type, unsigned
 from ..host.sources import chunk_of, slab_bytes, upload, within_buffer
 from ..layers.resampling import sampling
-from .network import Network, three_axes
+from .network import Network
 from .tiles import Tiles, choose_tile, grain_of
-from .windows import Windows
+from .windows import Windows, three_axes
 
 SUM_BYTES = 4
 SLABS_PER_TILE = 2

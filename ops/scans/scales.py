@@ -1,7 +1,7 @@
 """Finds how the size of a network's output follows that of its input."""
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from fractions import Fraction
 
 from ..conv.op import ConvOp
@@ -12,36 +12,51 @@ from ..kernels.windows import Sampling
 from ..layers.movement import StridedSliceOp
 from ..layers.reductions import ReduceOp
 from ..layers.windowed import WindowOp
-from .windows import Scale
+from .windows import Scale, three_axes
+
+# A multiple of any usual stride.
+LARGER = 192
 
 Factors = Sequence[Fraction]  # for depth, height and width
 SAME = (Fraction(1),) * 3
 
 
 def scales_of(
-    graph: Graph, scans: Collection[str], output: Ref, window: Shape, result: Shape
+    graph: Graph,
+    scans: Collection[str],
+    output: Ref,
+    window: Shape,
+    result_for: Callable[[Shape], Shape | None],
 ) -> list[Scale | None]:
     """Return that of each spatial axis, or None where it cannot be told.
 
-    Sizes alone are ambiguous: 32 becomes 16 by a stride of 2, and by a margin of 16. So the strides
-    decide, where they can be followed from the input to the output.
+    One size is ambiguous: 32 becomes 16 by a stride of 2, and by a margin of 16. So `result_for` is
+    asked about a larger window. If the network takes no other, its strides are followed.
     """
-    factors = _factors_to(output.slot, graph, scans) or (None,) * len(window)
-    # A resize may be to a given size, so its factor is no reason to doubt that the size is kept.
-    has_resize = any(getattr(node.op, "function", None) == "interpolate" for node in graph.nodes)
-    return [
-        Scale()
-        if own == size and (has_resize or not factor or factor <= 1)
-        else _scale_of(size, own, factor)
-        for size, own, factor in zip(window, result, factors, strict=True)
-    ]
+    scales: list[Scale | None] = []
+    for axis, (size, result) in enumerate(
+        zip(window, three_axes(output.info.shape[1:-1]), strict=True)
+    ):
+        if result == size:
+            scales.append(Scale())
+            continue
+        if larger := result_for((*window[:axis], size + LARGER, *window[axis + 1 :])):
+            factor = Fraction(larger[axis] - result, LARGER)
+        else:
+            factor = (_factors_to(output.slot, graph, scans) or [Fraction(0)] * 3)[axis]
+        if factor > 0:
+            scales.append(Scale(factor, math.floor(size * factor) - result))
+        else:
+            scales.append(
+                Scale(Fraction(result, size))
+                if result > 1 and _is_simple(Fraction(result, size))
+                else None
+            )
+    return scales
 
 
-def _scale_of(size: int, result: int, factor: Fraction | None) -> Scale | None:
-    if factor is not None:
-        return Scale(factor, math.floor(size * factor) - result)
-    is_simple = result % size == 0 or (result > 1 and size % result == 0)
-    return Scale(Fraction(result, size)) if is_simple else None
+def _is_simple(factor: Fraction) -> bool:
+    return 1 in (factor.numerator, factor.denominator)
 
 
 def _factors_to(output: Slot, graph: Graph, scans: Collection[str]) -> Factors | None:
@@ -75,6 +90,7 @@ def _factors_of(op: Op) -> Factors | None:
             for w in op.windows
         ]
         # With fewer windows than spatial axes, it is not known which these are.
-        return [*SAME[len(factors) :], *factors] if len(factors) == len(op.dst.shape) - 2 else None
+        is_clear = len(factors) == len(op.dst.shape) - 2 and all(map(_is_simple, factors))
+        return [*SAME[len(factors) :], *factors] if is_clear else None
     has_steps = isinstance(op, StridedSliceOp) and any(each.step != 1 for each in op.ranges)
     return None if has_steps or isinstance(op, ReduceOp) else SAME

@@ -1,6 +1,7 @@
 """Cuts a part of a scan into tiles, each on the device from its first window to its last."""
 
 import itertools
+import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 
@@ -58,7 +59,10 @@ class Tiles:
         self.capacity = math.prod(max(shape_of(tuple(parts))) for parts in self._parts)  # in voxels
         # For each axis: the windows that each tile meets, and the tiles that each window does, with
         # where it starts in them.
-        self._met = [[windows.along(a, p) for p in parts] for a, parts in enumerate(self._parts)]
+        self._met = [
+            [_both(windows.along(a, p), ranges[a]) for p in parts]
+            for a, parts in enumerate(self._parts)
+        ]
         self._places: list[dict[int, list[tuple[int, int]]]] = [defaultdict(list) for _ in box]
         for axis, parts in enumerate(self._parts):
             for tile_number, part in enumerate(parts):
@@ -87,24 +91,26 @@ class Tiles:
 
     def close_if_done(self, tile: Shape) -> bool:
         """Return whether a tile that was visited has met its last window."""
-        return self._visits_left[tile] == 0 and self._visits_left.pop(tile) == 0
+        if self._visits_left[tile]:
+            return False
+        del self._visits_left[tile]
+        return True
 
     def most_open(self, batch: int) -> int:
         """Return the most tiles that are open at once."""
         flips = len(self.windows.flips)
 
-        def numbers(end: int) -> Array:
-            """The number of each tile's first or last window, in the order that they run."""
-            number = np.zeros((), np.int64)
-            for axis in self.windows.order:
-                own = self._ranges[axis]
-                number = np.add.outer(
-                    number * len(own), [m[end] - own.start for m in self._met[axis]]
-                )
-            return np.sort(number.ravel() * flips)
+        def turns(end: int) -> Array:
+            """When each tile meets its first or its last window."""
+            numbers = np.ix_(*([met[end] for met in along] for along in self._met))
+            return np.sort(self.windows.turns_of(numbers, self._ranges), axis=None)
 
-        opened, closed = numbers(0) // batch, (numbers(-1) + flips - 1) // batch
+        opened, closed = turns(0) // batch, (turns(-1) + flips - 1) // batch
         return int(np.max(np.arange(1, len(opened) + 1) - np.searchsorted(closed, opened)))
+
+
+def _both(one: range, other: range) -> range:
+    return range(max(one.start, other.start), min(one.stop, other.stop))
 
 
 class Shelf:

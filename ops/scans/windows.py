@@ -111,6 +111,16 @@ class Windows:
             ),
         )
 
+    def over(self, size: Shape, samples: int) -> Self:
+        """Return the windows over an input, of which each has so many samples.
+
+        An input with fewer samples than the scan is shared by all of them.
+        """
+        starts = self.starts[0] if size[0] == self.size[0] else (0,) * len(self.starts[0])
+        return replace(
+            self, size=size, window=(samples, *self.window[1:]), starts=(starts, *self.starts[1:])
+        )
+
     @functools.cached_property
     def flips(self) -> list[Shape]:
         counts = range(len(self.mirror) + 1)
@@ -138,10 +148,45 @@ class Windows:
 
     def in_order(self, ranges: Sequence[range]) -> Iterator[Window]:
         """Any part of the scan meets its windows in the same order, and so gets the same sums."""
-        places = [self.order.index(axis) for axis in range(len(ranges))]
-        for index in itertools.product(*(ranges[axis] for axis in self.order)):
-            for flipped in self.flips:
-                yield Window(tuple(index[place] for place in places), flipped)
+        _, swept, *across = self.order
+        for sample, rows in itertools.product(ranges[0], self._rows(ranges[swept])):
+            for *others, row, flipped in itertools.product(
+                *(ranges[a] for a in across), rows, self.flips
+            ):
+                numbers = dict(zip(self.order, (sample, row, *others), strict=True))
+                yield Window(tuple(numbers[axis] for axis in sorted(numbers)), flipped)
+
+    def turns_of(self, numbers: Sequence[Array], ranges: Sequence[range]) -> Array:
+        """Return how many passes `in_order` yields before each of some windows."""
+        sample, row, second, third = (numbers[a] - ranges[a].start for a in self.order)
+        _, rows, seconds, thirds = (len(ranges[axis]) for axis in self.order)
+        together = len(self._rows(ranges[self.order[1]])[-1])
+        first_row = np.minimum(row, rows - together)
+        across = (second * thirds + third) * np.where(row < rows - together, 1, together)
+        before = (sample * rows + first_row) * seconds * thirds + across + row - first_row
+        return np.asarray(before * len(self.flips))
+
+    def _rows(self, numbers: range) -> list[range]:
+        """Group some of the swept axis's windows: each goes alone, but the scan's last two.
+
+        Those may lie close together. One after the other, they would keep twice the sums open.
+        """
+        count = len(self.starts[self.order[1]])
+        alone = range(numbers.start, min(numbers.stop, count - 2))
+        rows = [
+            *(range(n, n + 1) for n in alone),
+            range(max(numbers.start, count - 2), numbers.stop),
+        ]
+        return [each for each in rows if each]
+
+
+def three_axes(size: Shape) -> Shape:
+    return (1,) * (3 - len(size)) + size
+
+
+def spatial_axes(rank: int) -> Shape:
+    """Return the axes here that stand for those of a scan with so many."""
+    return SPATIAL_AXES[-rank:]
 
 
 def sweeping_order(size: Shape, window: Shape) -> Shape:

@@ -10,8 +10,10 @@ from tests import systems
 from tests.scans.networks import convolutional
 from tests.support import assert_same_bits, random, run_python
 from wgpu_backend.transfer import Transfers
+from wgpu_ops.core.splitting import whole_box
 from wgpu_ops.scans import sums
-from wgpu_ops.scans.tiles import Shelf
+from wgpu_ops.scans.tiles import Shelf, Tiles
+from wgpu_ops.scans.windows import Scale, Windows
 
 OPTIONS = {"window": 8, "overlap": 0.5}
 
@@ -37,8 +39,25 @@ def test_memory_does_not_grow_with_the_length(model, axis):
         return random(*(length if own == axis else n for own, n in enumerate((1, 1, 16, 16, 16))))
 
     model(scan(32), **OPTIONS, argmax=True)
-    short, long = (peak_bytes(model, scan(n), **OPTIONS, argmax=True) for n in (32, 320))
-    assert 0 < long <= short
+    short, *long = (peak_bytes(model, scan(n), **OPTIONS, argmax=True) for n in (32, 320, 321, 323))
+    assert 0 < max(long) <= short
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize("length", [600, 6000, 6001, 6016])
+@pytest.mark.parametrize("axis", [1, 3])
+def test_a_ct_of_any_length_needs_one_layer_of_tiles_and_a_little(length, axis):
+    size = tuple(length if own == axis else n for own, n in enumerate((1, 512, 512, 512)))
+    windows = Windows.like_monai(size, (1, 128, 128, 128), [[Scale()] * 4], 0.5, ())
+    ranges, box = windows.overlapping(whole_box(size)), whole_box(size)
+    tiles = Tiles(windows, ranges, box, (1, 64, 64, 64))
+    open_, most = set(), 0
+    for window in windows.in_order(ranges):
+        open_ |= (visited := tiles.visit([window]).keys())
+        most = max(most, len(open_))
+        open_ -= {tile for tile in visited if tiles.close_if_done(tile)}
+    assert (open_, most) == (set(), tiles.most_open(1))
+    assert most <= 100  # A layer has 64, or 80 across the longer axis.
 
 
 @pytest.mark.parametrize("argmax", [False, True])

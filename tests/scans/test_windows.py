@@ -97,12 +97,13 @@ def test_outputs_of_a_multiple_or_a_fraction(tmp_path, body, constants, size):
         ("y = Conv(x, k)", (3, 2, 5, 2)),  # Half of 8, but no fraction of it.
         ("y = Conv<strides=[2,2]>(x, k)", (3, 2, 2, 4)),
         ("y = AveragePool<kernel_shape=[4,4], strides=[4,4]>(x)", ()),
-        ("a = Conv(x, k) y = ConvTranspose<strides=[2,2]>(a, up)", (2, 2, 3, 5)),
+        ("a = Conv(x, k) y = ConvTranspose<strides=[2,2]>(a, up)", (2, 2, 3, 2)),
+        ("a = Conv(x, k) y = ReduceMean(a, at)", (3, 2, 5, 5)),
     ],
 )
 def test_unpadded_layers_give_what_they_would_on_the_whole_scan(tmp_path, body, kernel, sizes):
     """At any overlap and size of scan, results meet, and start at whole elements."""
-    constants = {"k": kernel or (1,), "up": (2, 2, 2, 2)}
+    constants = {"k": kernel or (1,), "up": (2, 2, 2, 2), "at": [1]}
     free = save(tmp_path / "free.onnx", IMAGES, body, **constants)
     model = ops.Model.load(
         save(tmp_path / "n.onnx", IMAGES.replace("h,w", sizes), body, **constants)
@@ -110,6 +111,43 @@ def test_unpadded_layers_give_what_they_would_on_the_whole_scan(tmp_path, body, 
     for size, overlap in ((23, 17), 0), ((8, 30), 0.3):
         x = random(1, 2, *size)
         assert_blended(model(x, window=8, overlap=overlap), oracle(free)(x))
+        assert_blended(model(ops.Tensor.from_numpy(x), window=8), oracle(free)(x))
+
+
+TO_TWICE = "s = Shape<start=2>(x) t = Mul(s, two) y = Resize<axes=[2,3]>(a, , , t)"
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        f"a = Conv(x, k) {TO_TWICE}",
+        f"a = Conv<strides=[3,3]>(x, k) {TO_TWICE}",
+        "a = Conv(x, k) y = Resize<axes=[2,3]>(a, , , sixteen)",
+        "a = GlobalAveragePool(x) b = ConvTranspose<strides=[8,8]>(a, up) y = Add(x, b)",
+    ],
+)
+def test_strides_that_do_not_set_the_size_are_ignored(tmp_path, body):
+    constants = {"k": (2, 2, 3, 3), "up": (2, 2, 8, 8), "two": [2], "sixteen": [16, 16]}
+    path, x = save(tmp_path / "net.onnx", IMAGES, body, **constants), random(1, 2, 20, 24)
+    assert_blended(ops.Model.load(path)(x, window=8), blended(oracle(path), x, 8))
+
+
+@pytest.mark.parametrize("batches", [("n", "m"), ("n", 1), (1, "m")])
+def test_an_input_with_one_sample_is_shared(tmp_path, batches):
+    signature = "(float[{},1,h,w] x, float[{},1,h,w] atlas) => (float[] y)".format(*batches)
+    model = ops.Model.load(save(tmp_path / "net.onnx", signature, "y = Mul(x, atlas)"))
+    x, atlas = random(2, 1, 100, 60), random(1, 1, 100, 60)
+    for given in atlas, ops.Tensor.from_numpy(atlas):
+        assert_blended(model.run({"x": x, "atlas": given}, window=8)["y"], x * atlas)
+
+
+def test_labels_take_a_type_on_the_host_that_the_device_lacks(tmp_path):
+    x, after = random(1, 2, 9, 9), "l = ArgMax<axis=1>(s) y = Cast<to=9>(l)"
+    labels = ops.Model.load(convolutional(tmp_path, 2))(x, window=6, argmax=True)
+    model = ops.Model.load(convolutional(tmp_path, 2, after=after, output="bool"))
+    assert_same_bits(model(x, window=6)[:, 0], labels != 0)
+    with pytest.raises(ops.ValidationError, match="cannot become bool"):
+        model(x, window=6, on_device=True)
 
 
 def test_several_inputs_and_outputs(tmp_path):
@@ -251,8 +289,8 @@ def test_within_low_limits(tmp_path, limits):
 @pytest.mark.parametrize(
     ("body", "options", "cause"),
     [
-        ("y = GlobalMaxPool(x)", {}, "window's own size"),
-        ("y = Flatten(x)", {}, r"shape \(1, 32\) for a window of 4 × 4"),
+        ("y = GlobalMaxPool(x)", {}, "input's own size"),
+        ("y = Flatten(x)", {}, r"shape \(1, 32\) for an input of 4 × 4"),
         (
             "a = ArgMax<axis=1, keepdims=0>(x) b = Unsqueeze(a, at) y = Cast<to=1>(b)",
             {},
@@ -277,7 +315,7 @@ def test_within_low_limits(tmp_path, limits):
         (
             "a = MaxPool<kernel_shape=[2,2], strides=[2,2]>(x) b = Resize(a, , two) y = Add(x, b)",
             {"window": 5},
-            "the window 5 × 5 does not suit.*divide evenly: try a multiple",
+            "the window 5 × 5 does not suit.*divide evenly: multiples of 16",
         ),
     ],
 )
