@@ -150,11 +150,10 @@ class Windows:
         """Any part of the scan meets its windows in the same order, and so gets the same sums."""
         _, swept, *across = self.order
         for sample, rows in itertools.product(ranges[0], self._rows(ranges[swept])):
-            for *others, row, flipped in itertools.product(
-                *(ranges[a] for a in across), rows, self.flips
-            ):
-                numbers = dict(zip(self.order, (sample, row, *others), strict=True))
-                yield Window(tuple(numbers[axis] for axis in sorted(numbers)), flipped)
+            for second, third, row in itertools.product(*(ranges[axis] for axis in across), rows):
+                by_axis = dict(zip(self.order, (sample, row, second, third), strict=True))
+                numbers = tuple(by_axis[axis] for axis in sorted(by_axis))
+                yield from (Window(numbers, flipped) for flipped in self.flips)
 
     def turns_of(self, numbers: Sequence[Array], ranges: Sequence[range]) -> Array:
         """Return how many passes `in_order` yields before each of some windows."""
