@@ -21,7 +21,7 @@ test-web: .venv/with-dev adapter web-build
 	$(BIN)/pytest -q tests/web
 
 # Under Wine: every shader through Direct3D's compiler, and the tests that touch files or processes.
-ON_WINDOWS = tests/graphs/test_run_command.py tests/graphs/test_tiffs.py \
+ON_WINDOWS = tests/files/test_run_command.py tests/files/test_tiffs.py tests/files/test_writing.py \
     tests/operators/test_streaming.py tests/operators/test_out.py tests/conv/test_tuner.py
 test-windows: .windows/ready adapter
 	rm -rf build

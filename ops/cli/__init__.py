@@ -2,8 +2,11 @@
 
 import argparse
 import os
+import signal
 import sys
-from collections.abc import Sequence
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 from wgpu_backend.adapter import ADAPTER_VARIABLE
 from wgpu_backend.errors import Error
@@ -34,10 +37,38 @@ def main(arguments: Sequence[str] | None = None) -> None:
     run.declare(runner := commands.add_parser("run", help="run an ONNX model on a file"))
     for command in check, bench, tuner, runner:
         command.add_argument("--adapter", help="a number or part of a name from `wgpu-ops info`")
-    options = vars(parser.parse_args(run.joined(sys.argv[1:] if arguments is None else arguments)))
+    options = vars(
+        parser.parse_args(run.normalized(sys.argv[1:] if arguments is None else arguments))
+    )
     if adapter := options.pop("adapter", None):
         os.environ[ADAPTER_VARIABLE] = adapter  # so that a tuned script's devices follow it too
     try:
-        options.pop("command")(**options)
+        with _ending_cleanly():
+            options.pop("command")(**options)
     except Error as error:
         sys.exit(f"wgpu-ops: {error}")
+    except MemoryError as error:
+        sys.exit(f"wgpu-ops: there is not enough memory. {error}")
+    except KeyboardInterrupt as interrupt:
+        print("wgpu-ops: interrupted.", file=sys.stderr)
+        sys.exit(128 + (interrupt.args or [signal.SIGINT])[0])  # as shells report a signal
+
+
+@contextmanager
+def _ending_cleanly() -> Iterator[None]:
+    """Make SIGTERM and SIGHUP unwind as Ctrl-C does, which removes any draft."""
+
+    def interrupt(number: int, _: object) -> None:
+        raise KeyboardInterrupt(number)
+
+    is_main = threading.current_thread() is threading.main_thread()
+    numbers = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
+    # One that is ignored, as under nohup, stays so.
+    numbers = [each for each in numbers if is_main and signal.getsignal(each) == signal.SIG_DFL]
+    for number in numbers:
+        signal.signal(number, interrupt)
+    try:
+        yield
+    finally:
+        for number in numbers:
+            signal.signal(number, signal.SIG_DFL)

@@ -1,155 +1,96 @@
-"""`wgpu-ops run`: a model from files to files."""
+"""`wgpu-ops run`: its options. `case.py` does the work, and `folders.py` repeats it."""
 
 import argparse
-import contextlib
 import re
-import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-import numpy as np
-
-from wgpu_backend.errors import ValidationError
-
-from ..core.arrays import Array
-from ..files.scaling import Scaling
+from ..files.claims import DEFAULT_MAX_GIB
+from ..files.formats import FORMATS
 from ..layers.checks import FLOATS
-from ..onnx.model import Model, require_extra
-from ..onnx.options import RunOptions
-from ..onnx.specs import Spec, listed
 
-# As many as an image has, and fewer than its width.
-FEW_CHANNELS = 4
+EXAMPLES = """\
+examples:
+  a CT:
+    wgpu-ops run unet.onnx ct.nii.gz -o organs.nii.gz --scale -1000:400 \\
+      --orient RAS --spacing 1.5 --window 128 --argmax --preview look.png
+  a microscope's stack, with a 2D model over its slices:
+    wgpu-ops run nuclei.onnx stack.ome.tif -o mask.ome.tif --scale 1%:99.8% \\
+      --pad-to 16 --threshold 0.5
+  a photograph:
+    wgpu-ops run resnet18.onnx cup.jpg -o scores.npy --scale 0:255 \\
+      --mean .485,.456,.406 --std .229,.224,.225 --resize
+"""
+# Scripts may abbreviate these in ways that later options have made ambiguous.
+FIRST_OPTIONS = (
+    *("--output", "--scale", "--mean", "--std", "--argmax", "--window", "--overlap"),
+    *("--precision", "--fast-math", "--profile"),
+)
+TAKE_NEGATIVES = ("--scale", "--mean", "--nan", "--threshold")
 
 
 def declare(parser: argparse.ArgumentParser) -> None:
-    parser.description = (
-        "Run an ONNX model on .npy files, NIfTI scans or images. Batch and channel axes are added "
-        "and removed. Nothing is reoriented or resampled."
-    )
-    add = parser.add_argument
-    add("path", type=Path, metavar="MODEL")
-    add("inputs", nargs="+", metavar="INPUT", help="a file, or NAME=FILE for each of several")
+    parser.formatter_class, parser.epilog = argparse.RawDescriptionHelpFormatter, EXAMPLES
+    parser.description = f"Run an ONNX model on files:\n{FORMATS}."
+    # fmt: off
+    add = parser.add_argument_group("files").add_argument
+    add("path", type=Path, metavar="MODEL", help="an ONNX file")
+    add("inputs", nargs="+", metavar="INPUT",
+        help="a file, a file for each channel, or a folder of them; NAME=FILE for several inputs")
     add("-o", "--output", dest="outputs", action="append", required=True, metavar="OUTPUT",
-        help="a file, or NAME=FILE; repeat it for several")  # fmt: skip
+        help="a file or, for a folder of scans, a folder; repeat NAME=FILE for several outputs")
+    add("--axes", metavar="TCZYX", help="those of a file that does not name its own, such as ZCYX")
+    add("--preview", type=Path, metavar="FILE", help="write a picture of the scan and its result")
+    add("--suffix", metavar=".nii.gz", help="of the results in a folder (default: each scan's own)")
+    add("--skip-done", action="store_true", help="skip the scans whose results are there")
+    add("--max-gib", type=float, default=DEFAULT_MAX_GIB, metavar="N",
+        help=f"refuse a file that unpacks to more (default: {DEFAULT_MAX_GIB})")
+
+    add = parser.add_argument_group("intensities, in this order").add_argument
+    add("--nan", type=float, metavar="VALUE", help="replace NaN")
     add("--scale", metavar="none|minmax|zscore|LO:HI",
-        help="as the model was trained; required for NIfTI and images")  # fmt: skip
-    add("--mean", nargs="+", metavar="X", help="subtracted from each channel, after --scale")
-    add("--std", nargs="+", metavar="X", help="divides each channel, after --mean")
-    add("--argmax", action="store_true", help="write the label of the highest-scoring channel")
-    # Released scripts may abbreviate it so, which --adapter would make ambiguous.
-    add("--a", dest="argmax", action="store_true", help=argparse.SUPPRESS)
+        help="as the model was trained, such as 0:255 or 1%%:99.8%%; required but for .npy")
+    add("--mean", nargs="+", metavar="X", help="subtract these from the channels")
+    add("--std", nargs="+", metavar="X", help="divide the channels by these")
+
+    add = parser.add_argument_group("the network's grid, from which results come back").add_argument
+    add("--orient", metavar="RAS", help="where the network's axes point")
+    add("--spacing", nargs="+", metavar="MM", help="one number, or three in the order of --orient")
+    add("--resize", nargs="*", metavar="N", help="to the model's fixed size, or to this one")
+    add("--pad-to", type=int, metavar="N", help="add zeros, up to a multiple of N on each axis")
+
+    add = parser.add_argument_group("running").add_argument
     add("--window", nargs="+", metavar="N", help="run in blended windows, such as 128,128,128")
     add("--overlap", type=float, help="of neighbouring windows (default: 0.25)")
-    add("--precision", choices=FLOATS, default="float32")
-    add("--fast-math", action="store_true")
+    add("--mirror", nargs="*", metavar="AXIS", help="average over flips: of all axes, or as in 0,2")
+    add("--precision", choices=FLOATS, default="float32", help="of the floats on the GPU")
+    add("--fast-math", action="store_true", help="use faster kernels, which round a little more")
     add("--profile", action="store_true", help="print each operator's time on the GPU")
-    parser.set_defaults(command=lambda **options: run(argparse.Namespace(**options)))
+
+    add = parser.add_argument_group("labels").add_argument
+    add("--argmax", action="store_true", help="write the label of the highest-scoring channel")
+    add("--threshold", nargs="?", type=float, const=0.5, metavar="X",
+        help="write 1 where a single channel is above X (default: 0.5)")
+    # fmt: on
+    parser.set_defaults(command=_run)
 
 
-def joined(arguments: Sequence[str]) -> list[str]:
-    """argparse would take the -1000:400 of a CT's `--scale` for an option."""
+def _run(**options: object) -> None:
+    from .folders import run
+
+    run(argparse.Namespace(**options))
+
+
+def normalized(arguments: Sequence[str]) -> list[str]:
+    """Spell out abbreviations, and join -1000:400 to `--scale`, or it would pass for an option."""
+    if [*arguments[:1]] != ["run"]:
+        return [*arguments]
     result: list[str] = []
     for each in arguments:
-        is_list = re.match(r"-[\d.].*[:,e]", each)
-        if is_list and result[:1] == ["run"] and result[-1] in ("--scale", "--mean"):
+        name, equals, value = each.partition("=")
+        meant = [option for option in FIRST_OPTIONS if len(name) > 2 and option.startswith(name)]
+        if re.match(r"-[\d.].*[:,e]", each) and result[-1] in TAKE_NEGATIVES:
             result[-1] += f"={each}"
         else:
-            result.append(each)
+            result.append(meant[0] + equals + value if len(meant) == 1 else each)
     return result
-
-
-def run(options: argparse.Namespace) -> None:
-    require_extra("onnx", "nibabel", "PIL", "tifffile")
-    from ..files import formats
-
-    scaling = Scaling.parse(options.scale, _split(options.mean), _split(options.std))
-    window = _window(_split(options.window))
-    if window is None and options.overlap is not None:
-        raise ValidationError("--overlap needs --window.")
-    model = Model.load(options.path, precision=options.precision, fast_math=options.fast_math)
-    sources = _paths_by_name("input", options.inputs, model.inputs)
-    targets = _paths_by_name("output", options.outputs, model.outputs)
-    formats.check_targets([*targets.values()], [options.path, *sources.values()])
-    kinds = {formats.kind_of(path) for path in (*sources.values(), *targets.values())}
-    if kinds != {"npy"} or options.argmax or options.mean or options.std or window:
-        _check_channels_first(model.inputs)
-    scans = {
-        spec.name: formats.read(sources[spec.name], spec, scaling)
-        for spec in model.inputs
-        if spec.name in sources
-    }
-    like = formats.common_scan([*scans.values()])
-    inputs = {name: scan.array for name, scan in scans.items()}
-    model = model._giving([*targets])
-    how = RunOptions(window, 0.25 if options.overlap is None else options.overlap, progress=True)
-    blanks = model._blank_outputs(inputs, how)
-    is_scores = [options.argmax and model._runner.graph.holds_scores(s) for s in model.outputs]
-    for path, blank, gets_labels in zip(targets.values(), blanks, is_scores, strict=True):
-        if gets_labels:
-            _check_scores(blank, like.array.shape)
-        formats.check_result(
-            path, blank[:, :1].view(f"u{blank.itemsize}") if gets_labels else blank, like
-        )
-
-    with model.device.profile() if options.profile else contextlib.nullcontext() as profile:
-        results = model.run(
-            inputs, window=window, overlap=how.overlap, argmax=any(is_scores), progress=True
-        )
-    # The files' writers want an axis for the channels.
-    pairs = zip(results.values(), is_scores, strict=True)
-    arrays = [result[:, np.newaxis] if is_labels else result for result, is_labels in pairs]
-    formats.write(dict(zip(targets.values(), arrays, strict=True)), like)
-    if profile is not None:
-        sys.stdout.write(f"{profile}\n")
-
-
-def _check_channels_first(inputs: Sequence[Spec]) -> None:
-    for spec in inputs:
-        is_few = [isinstance(size, int) and size <= FEW_CHANNELS for size in spec.shape or ()]
-        if len(is_few) > 3 and is_few[-1] and not any(is_few[1:-1]):
-            raise ValidationError(
-                f"the input {spec.name!r} has shape {spec.shape}, which looks channels last. "
-                "Scans, images, --argmax, --mean, --std and --window need channels on axis 1: "
-                "export the model that way, or use plain .npy files."
-            )
-
-
-def _check_scores(scores: Array, src_shape: tuple[int, ...]) -> None:
-    is_channels_last = (
-        scores.shape[1:-1] in (src_shape[2:], src_shape[1:-1]) and scores.shape[2:] != src_shape[2:]
-    )
-    if scores.shape[1:2] in ((), (1,)) or is_channels_last:
-        raise ValidationError(
-            f"--argmax needs several channels on axis 1, but the output has shape {scores.shape}. "
-            "Write the scores instead."
-        )
-
-
-def _split(words: Sequence[str] | None) -> list[str]:
-    return re.findall(r"[^,x\s]+", " ".join(words or ()))
-
-
-def _window(sizes: Sequence[str]) -> int | list[int] | None:
-    if not all(map(str.isdecimal, sizes)):
-        raise ValidationError(f"--window is {','.join(sizes)}; expected sizes such as 128,128,128.")
-    return int(sizes[0]) if len(sizes) == 1 else [*map(int, sizes)] or None
-
-
-def _paths_by_name(role: str, words: Sequence[str], specs: Sequence[Spec]) -> dict[str, Path]:
-    paths = {}
-    for word in words:
-        name = next((spec.name for spec in specs if word.startswith(f"{spec.name}=")), None)
-        path = Path(word if name is None else word[len(name) + 1 :])
-        if name is None and re.match(r"[\w.:-]+=", word) and not path.exists():
-            raise ValidationError(
-                f"there is no {role} {word.partition('=')[0]!r}; the model has {listed(specs)}. "
-                "Start a file's name with ./ if it holds a =."
-            )
-        if name is None and len(specs) != 1:
-            raise ValidationError(f"the model's {role}s are {listed(specs)}, so write NAME={word}.")
-        name = specs[0].name if name is None else name
-        if name in paths:
-            raise ValidationError(f"the {role} {name!r} is given two files.")
-        paths[name] = path
-    return paths

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -14,22 +14,33 @@ from ..core.arrays import Array
 METHODS = ("none", "minmax", "zscore")
 
 
+class Bound(NamedTuple):
+    number: float
+    is_percentile: bool
+
+
+class Line(NamedTuple):
+    """A part's values became `(value - origin) / unit`. With a unit of 0 they were all equal."""
+
+    origin: float = 0.0
+    unit: float = 1.0
+
+
 @dataclass(frozen=True)
 class Scaling:
     """`method` is a name, the range that becomes 0 to 1, or None if the user has not said."""
 
-    method: str | tuple[float, ...] | None
-    mean: tuple[float, ...]
-    std: tuple[float, ...]
+    method: str | tuple[Bound, ...] | None
+    mean: tuple[float, ...] = ()
+    std: tuple[float, ...] = ()
 
     @classmethod
     def parse(cls, scale: str | None, mean: Sequence[str], std: Sequence[str]) -> Self:
-        method = scale if scale is None or scale in METHODS else _numbers(scale.split(":"))
-        if isinstance(method, tuple) and not (len(method) == 2 and method[0] < method[1]):
-            raise ValidationError(
-                f"--scale is {scale}; expected none, minmax, zscore, or LO:HI such as 0:255."
-            )
-        scaling = cls(method, _numbers(mean), _numbers(std))
+        scaling = cls(
+            scale if scale is None or scale in METHODS else _range(scale),
+            numbers_in(mean),
+            numbers_in(std),
+        )
         if (len(scaling.mean), len(scaling.std)) != (len(mean), len(std)) or 0 in scaling.std:
             raise ValidationError("--mean and --std take numbers, and --std cannot be 0.")
         return scaling
@@ -38,42 +49,67 @@ class Scaling:
     def changes_nothing(self) -> bool:
         return self.method in (None, "none") and not self.mean and not self.std
 
-    def apply(self, array: Array, *, by_channel: bool) -> Array:
-        """Scale (N, C, ...) in float32: each channel on its own, or all of a sample together."""
-        if array.ndim < 2 or array.size == 0 or array.dtype.kind == "c":
-            raise ValidationError(f"{array.dtype} of shape {array.shape} cannot be scaled.")
-        scaled = array.astype(np.float32, order="C")
-        for sample in scaled:
-            for part in sample if by_channel else [sample]:
-                self._scale(part)
+    def scale(self, part: Array) -> Line:
+        """Apply the method to float32, in place. Values that are all equal become 0."""
+        if self.method in (None, "none"):
+            return Line()
+        bounds = self.method if isinstance(self.method, tuple) else ()
+        is_fixed = bounds and not any(bound.is_percentile for bound in bounds)
+        low, high = (0, 1) if is_fixed else (part.min(), part.max())
+        if not (np.isfinite(low) and np.isfinite(high)):
+            raise ValidationError("that --scale needs finite values. --nan VALUE replaces NaN.")
+        if low == high:
+            part.fill(0)
+            return Line(low, 0)
+        if bounds:
+            shares = [bound.number for bound in bounds if bound.is_percentile]
+            found = iter(np.percentile(part, shares).tolist() if shares else ())
+            low, high = (next(found) if each.is_percentile else each.number for each in bounds)
+            if low >= high:
+                raise ValidationError(f"--scale would run from {low:g} to {high:g}. Widen it.")
+            part.clip(low, high, out=part)
+        if self.method == "zscore":
+            line = Line(part.mean(dtype=np.float64), part.std(dtype=np.float64))
+        else:
+            line = Line(low, high - low)
+        part -= line.origin
+        part /= line.unit
+        return line
+
+    def standardize(self, array: Array) -> None:
+        """Apply `mean` and `std` to (N, C, ...), in place."""
         for option, numbers, use in ("mean", self.mean, np.subtract), ("std", self.std, np.divide):
             if len(numbers) not in (0, 1, array.shape[1]):
                 raise ValidationError(
                     f"--{option} has {len(numbers)} numbers, for {array.shape[1]} channels."
                 )
             if numbers:
-                use(scaled, np.reshape(numbers, (-1,) + (1,) * (array.ndim - 2)), out=scaled)
-        return scaled
+                use(array, np.reshape(numbers, (-1,) + (1,) * (array.ndim - 2)), out=array)
 
-    def _scale(self, part: Array) -> None:
-        if self.method in (None, "none"):
-            return
-        if isinstance(self.method, tuple):
-            part.clip(*self.method, out=part)
-            origin, unit = self.method[0], self.method[1] - self.method[0]
-        elif not np.isfinite(part).all() or np.ptp(part) == 0:
-            raise ValidationError(
-                f"--scale {self.method} needs finite values that are not all equal."
-            )
-        elif self.method == "minmax":
-            origin, unit = part.min(), np.ptp(part)
-        else:
-            origin, unit = part.mean(dtype=np.float64), part.std(dtype=np.float64)
-        part -= origin
-        part /= unit
+    def black_and_white(self, line: Line, white: float) -> Array:
+        """Return what a picture's darkest and lightest values became, for each channel or all."""
+        is_stretched = self.method not in (None, "none", "zscore")
+        ends = (
+            np.array([0, 1]) if is_stretched else (np.array([0, white]) - line.origin) / line.unit
+        )
+        return np.asarray((ends[:, np.newaxis] - (self.mean or 0)) / (self.std or 1))
 
 
-def _numbers(words: Sequence[str]) -> tuple[float, ...]:
+def _range(text: str) -> tuple[Bound, ...]:
+    words = text.split(":")
+    numbers = numbers_in([word.removesuffix("%") for word in words])
+    bounds = tuple(map(Bound, numbers, (word.endswith("%") for word in words)))
+    is_valid = len(bounds) == 2 and all(0 <= n <= 100 for n, is_share in bounds if is_share)
+    if not is_valid or (
+        bounds[0].is_percentile == bounds[1].is_percentile and numbers[0] >= numbers[1]
+    ):
+        raise ValidationError(
+            f"--scale is {text}; expected none, minmax, zscore, or LO:HI such as 0:255 or 1%:99.8%."
+        )
+    return bounds
+
+
+def numbers_in(words: Sequence[str]) -> tuple[float, ...]:
     """Nothing, unless all are finite numbers."""
     try:
         numbers = tuple(map(float, words))

@@ -1,6 +1,7 @@
-"""Reads TIFFs through tifffile. Pillow misreads many of their types, and knows no axes."""
+"""TIFFs, with ImageJ's and OME's axes, through tifffile. Pillow misreads many of their types."""
 
 import logging
+import re
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -11,35 +12,50 @@ from typing import Any
 import numpy as np
 import tifffile
 
+from wgpu_backend.errors import ValidationError
+
 from ..core.arrays import Array
+from .claims import DEFLATE, check_claim
+from .drafts import CheckedFile
+from .image import UNNAMED, Image
+from .tiff_geometry import MapTags, geometry_of, imagej_options, map_tags_of, ome_options
+from .upright import upright
 
-BYTE_ORDER_MARKS = (b"II", b"MM")
-PLAIN_COLOURS = ("MINISBLACK", "MINISWHITE", "RGB")
+# The most that a byte unpacks to: with no compression, LZW, Deflate (twice) and PackBits.
+EXPANSIONS = {1: 1, 5: 4096, 8: DEFLATE, 32946: DEFLATE, 32773: 64}
+IMAGEJ_TYPES = ("uint8", "uint16", "int16", "float32")
 
 
-def is_tiff(path: Path) -> bool:
-    with path.open("rb") as file:
-        return file.read(2) in BYTE_ORDER_MARKS
-
-
-def read_tiff(path: Path) -> tuple[Array, bool]:
-    """Return (depth, height, width, channels), and whether the last channel is alpha."""
+def read(path: Path, max_gib: float) -> Image:
     with _refusing_damage(), tifffile.TiffFile(path) as file:
         series = [each for each in file.series if not each.keyframe.is_reduced]
-        pixels, axes = _one_image(series, file.is_ome)
+        if not series:
+            raise ValueError("it holds no image.")
         page = series[0].keyframe
-        colours = page.photometric.name
-        is_decoded_to_rgb = (colours, page.compression.name) == ("YCBCR", "JPEG")
-        if colours == "PALETTE":
-            if not file.is_imagej:  # whose tables only tint the display
-                table = (page.colormap.T >> 8).astype(np.uint8)
-                pixels, axes = table[pixels.astype(np.intp)], f"{axes}S"
-        elif colours not in PLAIN_COLOURS and not is_decoded_to_rgb:
-            raise ValueError(f"its colours are {colours}. Convert it to RGB or grey.")
-        has_alpha = any(page.extrasamples[-1:])  # 0 marks a plain channel.
-    if pixels.dtype == bool:
-        pixels = pixels * np.uint8(255)
-    return _in_order(pixels, axes), has_alpha
+        _check_size(series, path.stat().st_size, max_gib)
+        pixels, axes = _in_plain_colours(*_one_image(series, file.is_ome), page, file.is_imagej)
+        is_cmyk = page.photometric == tifffile.PHOTOMETRIC.SEPARATED
+        image = Image(
+            pixels,
+            re.sub("[^TCZYX]", UNNAMED, axes.replace("S", "C")),
+            geometry_of(file, page),
+            guesses_axes=bool(file.is_shaped and "axes" not in file.shaped_metadata[0]),
+            has_alpha=any(page.extrasamples[-1:]) and not is_cmyk,  # 0 marks a plain channel.
+            header=map_tags_of(page),
+        )
+        return upright(image, page.tags.valueof("Orientation"))
+
+
+def _check_size(series: Sequence[Any], stored: int, max_gib: float) -> None:
+    first, page = series[0], series[0].keyframe
+    expansion: float | None = EXPANSIONS.get(page.compression)
+    is_sparse = page.is_tiled and not all(page.databytecounts)
+    if expansion and not is_sparse and not first.is_multifile:
+        expansion *= 8 * first.dtype.itemsize / np.min(page.bitspersample)
+    else:
+        expansion = None
+    shape = first.shape if len(series) == 1 else (len(series), *first.shape)
+    check_claim(shape, first.dtype, max_gib, stored, expansion)
 
 
 def _one_image(series: Sequence[Any], is_ome: bool) -> tuple[Array, str]:
@@ -52,17 +68,36 @@ def _one_image(series: Sequence[Any], is_ome: bool) -> tuple[Array, str]:
     return np.stack([each.asarray() for each in series]), f"I{first.axes}"
 
 
-def _in_order(pixels: Array, axes: str) -> Array:
-    sizes = [(name, size) for name, size in zip(axes, pixels.shape, strict=True) if size > 1]
-    depths = [size for name, size in sizes if name not in "YXCS"]
-    if len(depths) > 1 or sum(name in "CS" for name, _ in sizes) > 1:
-        raise ValueError(
-            f"it is a hyperstack of shape {pixels.shape} and axes {axes}, which are more than "
-            "depth, height, width and channels. Save a .npy with the model's axes."
-        )
-    order = sorted(range(len(axes)), key=lambda axis: "YXCS".find(axes[axis]))
-    height, width = (pixels.shape[axes.index(name)] for name in "YX")
-    return pixels.transpose(order).reshape(*(depths or [1]), height, width, -1)
+def _in_plain_colours(pixels: Array, axes: str, page: Any, is_imagej: bool) -> tuple[Array, str]:
+    """Return grey from black, or RGB. ImageJ's tables only tint its display."""
+    is_named = "PhotometricInterpretation" in page.tags
+    colours = getattr(page.photometric, "name", page.photometric) if is_named else "MINISBLACK"
+    if colours == "PALETTE" and not is_imagej:
+        return _palette_of(page)[pixels.astype(np.intp)], f"{axes}S"
+    is_bilevel, is_unsigned = pixels.dtype == bool, pixels.dtype.kind in "bu"
+    pixels = pixels * np.uint8(255) if is_bilevel else pixels
+    white = 255 if is_bilevel else 2 ** int(np.max(page.bitspersample)) - 1
+    if colours == "MINISWHITE" and is_unsigned and not is_imagej:
+        grey = np.moveaxis(pixels, axes.index("S"), 0)[0] if "S" in axes else pixels
+        grey[...] = white - grey
+    elif colours == "SEPARATED" and is_unsigned and page.samplesperpixel == 4:
+        clear = 1 - np.moveaxis(pixels, axes.index("S"), 0) / np.float32(white)
+        rgb = np.rint(clear[:3] * clear[3] * white).astype(pixels.dtype)
+        pixels = np.moveaxis(rgb, 0, axes.index("S"))
+    elif colours not in ("MINISBLACK", "MINISWHITE", "RGB", "PALETTE"):
+        is_decoded_to_rgb = (colours, page.compression) == ("YCBCR", tifffile.COMPRESSION.JPEG)
+        if not is_decoded_to_rgb:
+            raise ValueError(f"its colours are {colours}. Convert it to RGB or grey.")
+    return pixels, axes
+
+
+def _palette_of(page: Any) -> Array:
+    """Palettes have 16 bits. Most are widened from 8, and some hold those unwidened."""
+    table: Array = page.colormap.T
+    if table.max() <= 255:
+        return table.astype(np.uint8)
+    is_widened = not np.any(table % 256) or not np.any(table % 257)
+    return (table >> 8).astype(np.uint8) if is_widened else table
 
 
 @contextmanager
@@ -75,5 +110,34 @@ def _refusing_damage() -> Iterator[None]:
         yield
     finally:
         logger.removeHandler(heard)
-        if heard.buffer:
-            raise ValueError(f"it is damaged or cut short: {heard.buffer[0].getMessage()}")
+    for message in (record.getMessage() for record in heard.buffer):
+        is_about_a_tag = re.search(r"TiffTag|\btag\b", message)
+        if not is_about_a_tag or re.search("(?i)offset|corrupt|bytecount", message):
+            raise ValueError(f"it is damaged or cut short: {message}")
+
+
+def check(path: Path, image: Image) -> None:
+    """A TIFF holds any image."""
+
+
+def write(path: Path, image: Image) -> None:
+    """Write OME if the name says so or ImageJ lacks the type, and else ImageJ's kind."""
+    image = image.as_picture()
+    pixels = image.array.astype(
+        {"float16": "f4", "int64": "i4"}.get(image.array.dtype.name, image.array.dtype), copy=False
+    )
+    if pixels.dtype.kind == "i" and not np.array_equal(pixels, image.array):
+        raise ValidationError("a TIFF cannot hold integers of over 32 bits. Write a .npy.")
+    is_ome = ".ome." in path.name.lower() or pixels.dtype.name not in IMAGEJ_TYPES
+    options = (ome_options if is_ome else imagej_options)(image)
+    is_colour = pixels.dtype == np.uint8 and image.channels in (3, 4)
+    options["metadata"]["axes"] = "TZYXS" if is_colour else "TZCYX"
+    tags = image.header.tags if isinstance(image.header, MapTags) else ()
+    with CheckedFile(path) as file:
+        tifffile.imwrite(
+            file,
+            pixels.transpose((0, 2, 3, 4, 1) if is_colour else (0, 2, 1, 3, 4)),
+            photometric="rgb" if is_colour else "minisblack",
+            extratags=tags,
+            **options,
+        )

@@ -9,9 +9,6 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
-import numpy as np
-from numpy.typing import NDArray
-
 from wgpu_backend.errors import Error, ValidationError
 
 from ..core.checks import Status, flag, one_of, speaking_for
@@ -191,27 +188,15 @@ class Model:
         graph = tracer.graph.giving(specs[name] for name in names)
         return self._of(Tracer(graph, tracer.precision, tracer.fast_math), self.device)
 
-    def _blank_outputs(self, inputs: Mapping[str, Any], options: RunOptions) -> list[NDArray[Any]]:
-        """Return zeros like what `run` would, which take no memory."""
-        with speaking_for("Model"):
-            feeds = self._runner.feeds(check_inputs(inputs, self.inputs, self.device), options)
-            infos = self._runner.infos(feeds, options).values()
-        return [np.broadcast_to(info.dtype.type(0), info.shape) for info in infos]
-
 
 def _checked_tracer(path: object, precision: str, fast_math: bool) -> Tracer:
     if not isinstance(path, str | PathLike):
         raise ValidationError(f"path is a {type(path).__name__}; expected that of an ONNX file.")
-    require_extra("onnx")
+    if importlib.util.find_spec("onnx") is None:
+        raise Error("Models need onnx. Install wgpu-ops with its extra: wgpu-ops[onnx].")
     from .reader import read_graph
     from .tracing import Tracer
 
     tracer = Tracer(read_graph(Path(path)), precision, fast_math)
     tracer.check()
     return tracer
-
-
-def require_extra(*modules: str) -> None:
-    for module in modules:
-        if importlib.util.find_spec(module) is None:
-            raise Error(f"Models need {module}. Install wgpu-ops with its extra: wgpu-ops[onnx].")

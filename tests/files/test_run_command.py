@@ -2,9 +2,8 @@
 
 import gzip
 import os
-import struct
-import zlib
 from pathlib import Path
+from unittest import mock
 
 import nibabel
 import numpy as np
@@ -12,9 +11,10 @@ import pytest
 from PIL import Image
 
 import wgpu_ops as ops
+from tests.files.commands import run
 from tests.onnx_graphs import save
 from tests.support import random, random_bits
-from wgpu_ops.cli import main
+from wgpu_ops.graph.executable import Executable
 
 AFFINE = np.array([[0, -2, 0, 9], [1, 0, 0, -4], [0, 0, 3, 1], [0, 0, 0, 1.0]])
 CT = (random(9, 8, 7) * 500).astype("i2")
@@ -23,8 +23,7 @@ PHOTO = random_bits((6, 9, 3), "u1")
 
 
 @pytest.fixture(autouse=True)
-def files(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def files():
     volume = "(float[1,1,d,h,w] x) => (float[] y)"
     save("segment.onnx", volume, "y = Conv<pads=[1,1,1,1,1,1]>(x, k)", k=(3, 1, 3, 3, 3))
     save("shrink.onnx", volume, "y = MaxPool<kernel_shape=[2,2,2]>(x)")
@@ -45,12 +44,8 @@ def files(tmp_path, monkeypatch):
     np.save("list.npy", np.float32([1, 2, 3]))
 
 
-def run(line):
-    main(["run", *line.split()])
-
-
-def test_the_shortest_abbreviation_of_argmax_still_works():
-    run("colour.onnx photo.png -o labels.npy --scale none --a")
+def test_abbreviations_that_later_options_made_ambiguous_still_work():
+    run("colour.onnx photo.png -o labels.npy --scale none --a --m 0 --pre=float32")
     np.testing.assert_array_equal(np.load("labels.npy").squeeze(), PHOTO.argmax(-1))
 
 
@@ -64,7 +59,11 @@ def test_segments_a_scan_and_keeps_its_affine(capsys):
     assert np.array_equal(labels.dataobj, expected)
     shown = capsys.readouterr()
     assert "DirectConv3d" in shown.out
-    assert "100%" in shown.err
+    read, wrote, *counts = shown.err.splitlines()  # and no bar, since that is no terminal
+    assert read.startswith("read ct.nii.gz: 9 × 8 × 7, float64, spacing 1 × 2 × 3 mm, ALS, from -")
+    assert wrote == "wrote labels.nii.gz: 9 × 8 × 7, uint8, spacing 1 × 2 × 3 mm, ALS, from 0 to 2"
+    ones = np.sum(expected == 1)
+    assert counts[1] == f"  label 1: {ones} voxels, {ones * 6 / 1000:g} ml"
 
 
 def test_windows_and_scores():
@@ -141,7 +140,21 @@ def test_several_inputs_and_outputs_go_by_name():
         ("volume.onnx ct.nii.gz -o out.nii --scale none --window 100000", "max-buffer-size"),
         ("volume.onnx ct.nii.gz -o out.nii --scale none --overlap 0.5", "needs --window"),
         ("volume.onnx flipped-bit.nii.gz -o out.nii --scale none", "CRC"),
-        ("colour.onnx deep.png -o out.npy --scale none", "16 bits"),
+        ("net.pth ct.nii.gz -o out.nii --scale none", "torch.onnx.export"),
+        ("volume.onnx net.pth -o out.nii --scale none", "none of NIfTI, MGZ, NRRD"),
+        ("volume.onnx ct.nii.gz -o out.nii --scale none --orient RLS", "such as RAS"),
+        ("colour.onnx photo.png -o out.npy --scale none --orient RAS", "how it is oriented"),
+        ("colour.onnx photo.png -o out.npy --scale none --spacing 1", "does not give its spacing"),
+        ("volume.onnx ct.nii.gz -o out.nii --scale none --spacing 1 2", "2 numbers, for 3 axes"),
+        ("volume.onnx ct.nii.gz -o out.nii --scale none --spacing 0", "millimetres"),
+        ("volume.onnx ct.nii.gz -o out.nii --scale none --spacing 0.0001", "--max-gib"),
+        ("volume.onnx ct.nii.gz -o out.nii --scale 1%:101%", "1%:99.8%"),
+        ("volume.onnx ct.nii.gz -o out.nii --scale none --mirror 3", "some of (0, 1, 2)"),
+        ("segment.onnx ct.nii.gz -o out.nii --scale none --threshold", "needs one channel"),
+        ("colour.onnx photo.png -o out.npy --scale none --resize", "needs 2 sizes"),
+        ("colour.onnx photo.png -o out.npy --scale none --axes TZCYX", "a different letter"),
+        ("colour.onnx photo.png -o out.jpg --scale none --argmax", "would change the labels"),
+        ("volume.onnx ct.nii.gz moved.nii -o out.nii --scale none", "different affines"),
         ("keras.onnx photo.png -o out.npy --scale none", "channels last"),
         ("keras.onnx photo.npy -o out.npy --argmax", "channels last"),
         ("keras.onnx photo.npy -o out.png", "channels last"),
@@ -152,22 +165,22 @@ def test_several_inputs_and_outputs_go_by_name():
         ("grey.onnx doubles.npy -o out.npy", "is float64"),
         ("grey.onnx doubles.npy -o out.npy --scale minmax", "not all equal"),
         ("colour.onnx photo.png -o out.npy --scale none --mean 1 2", "2 numbers, for 3 channels"),
-        ("colour.onnx photo.png -o out.png --scale none", "cannot hold"),
-        ("colour.onnx photo.png -o out.jpg --scale none", "must end in"),
+        ("segment.onnx ct.nii.gz -o out.png --scale none", "cannot hold"),
+        ("colour.onnx photo.png -o out.dcm --scale none", "must end in"),
         ("colour.onnx photo.png -o photo.png --scale none", "already an input"),
         ("colour.onnx photo.png -o nowhere/out.npy --scale none", "folder that exists"),
         ("colour.onnx photo.png -o out.npy --scale none --window big", "--window"),
-        ("shrink.onnx ct.nii.gz -o out.nii --scale none", "affine"),
+        ("shrink.onnx ct.nii.gz -o out.nii --scale none --spacing 1", "lacks a margin"),
         ("two.onnx list.npy -o s=out.npy", "NAME=list.npy"),
         ("two.onnx a=list.npy -o s=out.npy", "'b' is missing"),
         ("two.onnx a=list.npy b=list.npy -o s=out.npy -o d=out.png", "not one image"),
     ],
 )
-def test_a_failure_is_one_line_and_leaves_no_file(line, cause, capsys):
+def test_a_failure_is_one_line_and_leaves_no_file(line, cause):
     stored = bytearray(gzip.compress(gzip.decompress(Path("ct.nii.gz").read_bytes()), 0))
     stored[-100] ^= 1
     Path("flipped-bit.nii.gz").write_bytes(stored)
-    Path("deep.png").write_bytes(png_of_16_bit_colour())
+    Path("net.pth").write_bytes(b"PK\x03\x04 an archive")
     save("wide-keras.onnx", "(float[1,h,w,6] x) => (float[] y)", "y = MatMul(x, k)", k=(6, 2))
     np.save("wide.npy", random(7, 8, 6))
     nibabel.save(nibabel.Nifti1Image(CT, np.eye(4)), "moved.nii")
@@ -177,21 +190,9 @@ def test_a_failure_is_one_line_and_leaves_no_file(line, cause, capsys):
     np.save("doubles.npy", np.ones((4, 4)))
     Image.new("RGBA", (4, 4)).save("clear.png")
     before = set(Path().iterdir())
-    with pytest.raises(SystemExit) as exit_info:
+    with mock.patch.object(Executable, "_enqueue") as ran, pytest.raises(SystemExit) as exit_info:
         run(line)
     (message,) = exit_info.value.code.splitlines()
     assert cause in message
     assert set(Path().iterdir()) == before
-    assert "%" not in capsys.readouterr().err  # It did not run first.
-
-
-def png_of_16_bit_colour():
-    chunks = [
-        b"IHDR" + struct.pack(">IIBBBBB", 1, 1, 16, 2, 0, 0, 0),
-        b"IDAT" + zlib.compress(bytes(7)),
-        b"IEND",
-    ]
-    return b"\x89PNG\r\n\x1a\n" + b"".join(
-        struct.pack(">I", len(each) - 4) + each + struct.pack(">I", zlib.crc32(each))
-        for each in chunks
-    )
+    assert not ran.called

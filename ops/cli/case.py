@@ -1,0 +1,188 @@
+"""One run of a model, from inputs that have been read to files that are written."""
+
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from wgpu_backend.errors import ValidationError
+
+from ..core.arrays import Array
+from ..core.checks import speaking_for
+from ..core.splitting import Shape, whole_box
+from ..core.tensor_info import TensorInfo
+from ..files import drafts, formats
+from ..files.image import Image
+from ..onnx.model import Model
+from ..onnx.options import RunOptions
+from ..onnx.specs import Feeds, check_inputs
+from ..scans.outputs import Grid
+from ..scans.windows import Scale
+from . import outputs
+from .grids import NetworkGrid
+from .inputs import Input, common_image
+from .reports import described, label_counts, say
+from .settings import Settings
+
+
+@dataclass
+class Plan:
+    """What becomes of one output.
+
+    Attributes:
+        size: Of its spatial axes in the end, if it has them.
+        scales: How those follow the input's, where that is known.
+        grid: How the device resamples it, if it does.
+    """
+
+    info: TensorInfo
+    size: Shape | None
+    scales: Sequence[Scale] | None = None
+    grid: Grid | None = None
+
+
+class Case:
+    def __init__(self, model: Model, inputs: Mapping[str, Input], settings: Settings) -> None:
+        self._model, self._runner, self._settings = model, model._runner, settings
+        specs = {spec.name: spec for spec in model.inputs}
+        grids = {n: NetworkGrid(x, specs[n], settings) for n, x in inputs.items() if x.image}
+        like = common_image([grid.image for grid in grids.values()]) if grids else None
+        self._grid = next((grid for grid in grids.values() if grid.image is like), None)
+        self._like = (
+            self._grid.source if self._grid else max(inputs.values(), key=lambda x: x.array.ndim)
+        )
+        arrays = {
+            n: grids[n].to_network(model.device) if n in grids else x.array
+            for n, x in inputs.items()
+        }
+        with speaking_for("Model"):
+            self._sources = check_inputs(arrays, model.inputs, model.device)
+
+    def run(self, targets: Mapping[str, Path], preview: Path | None) -> None:
+        options = self._options()
+        with speaking_for("Model"):
+            feeds = self._runner.feeds(self._sources, options)
+            infos = self._runner.infos(feeds, options)
+        plans = {name: self._plan(name, info, feeds) for name, info in infos.items()}
+        for name, plan in plans.items():
+            outputs.check_writable(
+                targets[name], self._placed(self._blank(name, plan), plan), self._like
+            )
+        shown = next((n for n, plan in plans.items() if self._grid and plan.size), None)
+        if preview and shown is None:
+            raise ValidationError("--preview needs an image, and a result that is one.")
+        grids = {name: plan.grid for name, plan in plans.items() if plan.grid}
+        argmax = any(map(self._gets_argmax, plans))
+        with speaking_for("Model"):
+            arrays = self._runner.run(
+                self._sources, replace(options, argmax=argmax, grids=grids), {}
+            )
+        results = {name: self._finished(name, arrays[name], plan) for name, plan in plans.items()}
+        files = {
+            targets[n]: outputs.for_file(targets[n], x, self._like, self._settings)
+            for n, x in results.items()
+        }
+        writers: dict[Path, Callable[[Path], None]] = {
+            path: outputs.writer(path, result, self._like) for path, result in files.items()
+        }
+        if preview and shown:
+            writers[preview] = outputs.writer(preview, self._preview(results[shown]), self._like)
+        drafts.write_all(writers)
+        for (path, written), result in zip(files.items(), results.values(), strict=True):
+            say(described("wrote", path, written))
+            if (
+                isinstance(result, Image)
+                and result.array.dtype.kind != "f"
+                and result.channels == 1
+            ):
+                for line in label_counts(result):
+                    say(line)
+
+    def _options(self) -> RunOptions:
+        settings, window, mirror = self._settings, self._settings.window, self._settings.mirror
+        rank = max(len(each.shape) for each in self._sources.values()) - 2
+        return RunOptions(
+            window=window[0] if window and len(window) == 1 else window,
+            overlap=settings.overlap,
+            mirror=None if mirror is None else mirror or range(max(rank, 1)),
+            progress=sys.stderr.isatty(),
+            in_turns=self._grid is not None and not self._like.is_batch,
+        )
+
+    def _gets_argmax(self, name: str) -> bool:
+        spec = next(spec for spec in self._model.outputs if spec.name == name)
+        return self._settings.argmax and self._runner.graph.holds_scores(spec)
+
+    def _plan(self, name: str, info: TensorInfo, feeds: Feeds) -> Plan:
+        grid, shape = self._grid, info.shape
+        if self._gets_argmax(name):
+            _check_scores(shape, max(feeds.shapes.values(), key=len))
+        rank = len(grid.own) if grid else 0
+        if not grid or shape[:1] != (grid.samples,) or len(shape) - rank not in (1, 2):
+            return Plan(info, None)
+        size = shape[-rank:]
+        scales = [Scale()] * rank if size == grid.padded else self._runner.scales(feeds, name)
+        if scales is None:
+            is_as_read = grid.padded == grid.own and not self._settings.orient
+            return Plan(info, size if is_as_read and grid.samples == 1 else None)
+        kept = (
+            size if grid.padded == grid.resampled else tuple(map(Scale.of, scales, grid.resampled))
+        )
+        if min(kept) < 1 or (
+            grid.resampled != grid.own and any(each.margin > 0 for each in scales)
+        ):
+            raise ValidationError(
+                f"the output {name!r} lacks a margin, so it cannot fill the scan's grid."
+            )
+        if grid.resampled == grid.own:
+            return Plan(info, kept, scales)
+        return Plan(info, grid.own, scales, Grid(kept, grid.own))
+
+    def _blank(self, name: str, plan: Plan) -> Array:
+        """Return zeros like the result, which take no memory."""
+        shape, dtype = plan.info.shape, plan.info.dtype
+        if plan.size:
+            shape = shape[: -len(plan.size)] + plan.size
+        if self._settings.threshold is not None and dtype.kind == "f":
+            if shape[1:2] != (1,) and not (plan.size and len(shape) == len(plan.size) + 1):
+                raise ValidationError(
+                    f"--threshold needs one channel, but the output {name!r} has shape "
+                    f"{plan.info.shape}. --argmax takes several."
+                )
+            dtype = np.dtype(np.uint8)
+        if self._gets_argmax(name):
+            shape, dtype = (shape[0], 1, *shape[2:]), np.dtype(np.uint8)
+        return np.broadcast_to(dtype.type(0), shape)
+
+    def _finished(self, name: str, array: Array, plan: Plan) -> Image | Array:
+        if self._gets_argmax(name):
+            array = array[:, np.newaxis]
+        if plan.size:
+            array = array[whole_box(array.shape[: -len(plan.size)] + plan.size)]
+        if self._settings.threshold is not None and array.dtype.kind == "f":
+            array = outputs.thresholded(array, self._settings.threshold)
+        return self._placed(outputs.narrowed(array), plan)
+
+    def _placed(self, array: Array, plan: Plan) -> Image | Array:
+        if not (self._grid and plan.size):
+            return array
+        has_channels = array.ndim == len(plan.size) + 2
+        image = self._grid.to_image(array if has_channels else array[:, np.newaxis], plan.scales)
+        return replace(image, has_channel_axis=has_channels)
+
+    def _preview(self, result: Image | Array) -> Image:
+        picture: Image = formats.module_of("preview").preview(self._like.image, result)
+        return picture
+
+
+def _check_scores(shape: Shape, src_shape: Shape) -> None:
+    is_channels_last = (
+        shape[1:-1] in (src_shape[2:], src_shape[1:-1]) and shape[2:] != src_shape[2:]
+    )
+    if shape[1:2] in ((), (1,)) or (len(shape) > 2 and is_channels_last):
+        raise ValidationError(
+            f"--argmax needs several channels on axis 1, but the output has shape {shape}. "
+            "Write the scores instead, or use --threshold for one channel."
+        )

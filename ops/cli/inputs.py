@@ -1,0 +1,166 @@
+"""Reads the files of one of a model's inputs, and scales their intensities."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import numpy as np
+
+from wgpu_backend.errors import ValidationError
+
+from ..core.arrays import Array, converted, copy_into
+from ..core.checks import speaking_for
+from ..files import formats
+from ..files.axes import Needs, arranged
+from ..files.image import Image
+from ..files.orientation import Turn
+from ..files.scaling import Line
+from ..onnx.specs import Spec
+from .reports import described
+from .settings import Settings
+
+
+@dataclass
+class Input:
+    """Reading one needs no GPU, so it can be done while another runs.
+
+    Attributes:
+        array: Scaled. With an `image`, it is (time, channels, depth, height, width), and turned.
+        image: The file's own values and geometry, unless it is a plain array.
+        added_axes: How many of the model's leading axes its file lacks.
+        is_batch: Its frames are the batch of a .npy, and so run together.
+        line: How its first part was scaled.
+    """
+
+    array: Array
+    image: Image | None = None
+    added_axes: int = 0
+    is_batch: bool = False
+    turn: Turn = field(default_factory=Turn)
+    line: Line = field(default_factory=Line)
+    notes: list[str] = field(default_factory=list)
+
+
+def load(paths: Sequence[Path], spec: Spec, settings: Settings) -> Input:
+    files = []
+    for path in paths:
+        image = formats.read(path, settings.max_gib)
+        with speaking_for(str(path)):
+            files.append(_fitted(path, image, spec, settings, is_alone=len(paths) == 1))
+    with speaking_for(", ".join(map(str, paths))):
+        whole = files[0] if len(files) == 1 else _joined(files)
+        if whole.image is not None:
+            whole.turn = _turn_for(whole.image, settings.orient)
+            whole.array = whole.turn.apply(whole.array)
+        elif settings.changes_grid:
+            raise ValidationError("it is no image for this model, so it has no grid to change.")
+        is_npy = all(formats.kind_of(path) == "npy" for path in paths)
+        if not is_npy and settings.scaling.method is None:
+            raise ValidationError(
+                "say how the model expects it to be scaled, with --scale none, minmax, zscore or "
+                "LO:HI. The wrong scale gives results that only look right."
+            )
+        _scale(whole, settings, [each.array.shape[1] for each in files[1:]])
+        if settings.scaling.method or not settings.scaling.changes_nothing:
+            whole.array = _in_type(whole.array, spec.dtype)
+    return whole
+
+
+def _fitted(path: Path, image: Image, spec: Spec, settings: Settings, is_alone: bool) -> Input:
+    shape = spec.shape or ()
+    channels = shape[1] if len(shape) > 1 and isinstance(shape[1], int) and is_alone else None
+    needs = Needs(len(shape) - 2 if shape else None, channels)
+    if formats.kind_of(path) == "npy" and settings.axes is None:
+        own = _in_the_models_axes(image.array, shape)
+        fits = own.image is None or channels in (None, own.image.channels)
+        if fits or is_channels_last(spec):
+            own.notes.append(described("read", path, own.image or image.array))
+            return own
+    image = arranged(image, needs, settings.axes)
+    added = 2 if image.channels == 1 else 1
+    return Input(image.array, image, added, notes=[described("read", path, image)])
+
+
+def _in_the_models_axes(array: Array, shape: Sequence[object]) -> Input:
+    lacking = len(shape) - array.ndim
+    added = lacking if lacking in (1, 2) else 0
+    array = array.reshape((1,) * added + array.shape)
+    if array.ndim not in (4, 5) or array.size == 0 or len(shape) not in (0, array.ndim):
+        return Input(array, None, added)
+    is_flat = array.ndim == 4
+    image = Image(array[:, :, np.newaxis] if is_flat else array, flat_axis=0 if is_flat else None)
+    return Input(image.array, image, added, is_batch=True)
+
+
+def is_channels_last(spec: Spec) -> bool:
+    """Whether its last size is as few as an image's channels, and no other is."""
+    is_few = [isinstance(size, int) and size <= 4 for size in spec.shape or ()]
+    return len(is_few) > 3 and is_few[-1] and not any(is_few[1:-1])
+
+
+def _joined(files: Sequence[Input]) -> Input:
+    """As the channels of one input."""
+    images = [each.image for each in files if each.image is not None]
+    if len(images) < len(files) or len({(each.frames, each.size) for each in images}) > 1:
+        raise ValidationError("as channels of one input, they must be images of one size.")
+    like = common_image(images)
+    array = np.concatenate([each.array for each in images], axis=1)
+    notes = [note for each in files for note in each.notes]
+    return Input(array, replace(like, array=array), 1, files[0].is_batch, notes=notes)
+
+
+def common_image(images: Sequence[Image]) -> Image:
+    """Return the one that results are modelled on."""
+    placed = [each.geometry for each in images if each.geometry and each.is_scan]
+    if not all(each.agrees_with(placed[0], images[0].size) for each in placed):
+        raise ValidationError("the scans have different affines. Resample them to one grid first.")
+    return max(images, key=lambda each: (each.is_scan, each.flat_axis is None))
+
+
+def _turn_for(image: Image, wanted: str | None) -> Turn:
+    if wanted is None:
+        return Turn()
+    if not (own := image.geometry and image.geometry.orientation):
+        raise ValidationError("it does not say how it is oriented, so --orient cannot be used.")
+    return Turn.between(own, wanted)
+
+
+def _scale(whole: Input, settings: Settings, later_files: Sequence[int]) -> None:
+    """Each frame is scaled apart, and so is each file, and each channel of a scan."""
+    array, scaling = whole.array, settings.scaling
+    nans = int(np.isnan(array).sum()) if array.dtype.kind == "f" else 0
+    if nans and settings.nan is None:
+        whole.notes.append(f"It has {nans:,} NaN, which will spread. --nan VALUE replaces them.")
+    if scaling.changes_nothing and not (nans and settings.nan is not None):
+        return
+    is_scaled = not scaling.changes_nothing
+    if is_scaled and (array.ndim < 2 or array.size == 0 or array.dtype.kind == "c"):
+        raise ValidationError(f"{array.dtype} of shape {array.shape} cannot be scaled.")
+    whole.array = np.empty(array.shape, np.float32 if is_scaled else array.dtype)
+    copy_into(whole.array, array)
+    if nans and settings.nan is not None:
+        whole.array[np.isnan(whole.array)] = settings.nan
+    if not is_scaled:
+        return
+    channels = array.shape[1]
+    is_scan = whole.image is not None and whole.image.is_scan
+    cuts = (
+        range(1, channels) if is_scan else channels - np.cumsum(later_files[::-1], dtype=int)[::-1]
+    )
+    lines = [scaling.scale(part) for frame in whole.array for part in np.split(frame, [*cuts])]
+    if blank := sum(line.unit == 0 for line in lines):
+        if blank == len(lines):
+            raise ValidationError("that --scale needs values that are not all equal.")
+        whole.notes.append(f"{blank} of its channels or frames hold one value, and become zero.")
+    whole.line = next(line for line in lines if line.unit)
+    scaling.standardize(whole.array)
+
+
+def _in_type(array: Array, dtype: np.dtype[np.generic]) -> Array:
+    if array.dtype == dtype:
+        return array
+    if not np.can_cast(array.dtype, dtype) or math.prod(array.shape) == 0:
+        return converted("it", array, dtype)
+    copy_into(result := np.empty(array.shape, dtype), array)
+    return result

@@ -1,0 +1,116 @@
+"""Turns a model's result into what its file holds."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from wgpu_backend.errors import ValidationError
+
+from ..core.arrays import Array
+from ..core.checks import speaking_for
+from ..files import formats, npy
+from ..files.image import Image
+from .inputs import Input
+from .reports import say
+from .settings import Settings
+
+# Of a picture's values, the share past black or white that is worth a word.
+MUCH_CLIPPING = 0.05
+
+
+def narrowed(result: Array) -> Array:
+    is_labels = result.dtype.kind in "iub" and result.min(initial=0) >= 0
+    if not is_labels:
+        return result
+    return result.astype(np.min_scalar_type(int(result.max(initial=0))), copy=False)
+
+
+def thresholded(scores: Array, threshold: float) -> Array:
+    if nans := int(np.isnan(scores).sum()):
+        say(
+            f"wgpu-ops took {nans:,} labels from NaN scores, so they mean nothing. The likely "
+            "cause is NaN in the input, which --nan replaces, or an overflow of float16."
+        )
+    return (scores > threshold).view(np.uint8)
+
+
+def check_writable(path: Path, blank: Image | Array, like: Input) -> None:
+    """Refuse before the run a result that its file cannot hold. `blank` has its shape."""
+    kind = formats.kind_of(path)
+    if kind == "npy":
+        return
+    with speaking_for(str(path)):
+        if not isinstance(blank, Image):
+            raise ValidationError(
+                f"a result of shape {blank.shape} is not one image. Write a .npy."
+            )
+        is_lost = like.image is not None and like.image.is_scan and blank.geometry is None
+        if is_lost and kind in ("nifti", "itk"):
+            raise ValidationError(
+                f"the result is {blank.size}, and the scan's affine does not fit it. Write a .npy."
+            )
+        is_labels = blank.array.dtype.kind != "f"
+        if is_labels and blank.channels == 1 and formats.suffix_of(path) in formats.LOSSY:
+            raise ValidationError("a JPEG would change the labels. Write a PNG.")
+        # Labels are narrowed by their values, which are not known yet, and floats become shades.
+        if kind == "pictures":
+            if not is_labels and blank.channels not in (1, 3):
+                raise ValidationError(
+                    f"this format cannot hold {blank.channels} channels of scores. Write a TIFF, "
+                    "or labels with --argmax."
+                )
+            blank = replace(blank, array=np.broadcast_to(np.uint8(0), blank.array.shape))
+        formats.writer_of(path).check(path, blank)
+
+
+def for_file(path: Path, result: Image | Array, like: Input, settings: Settings) -> Image | Array:
+    """A picture has no floats, so those become its shades."""
+    if not isinstance(result, Image) or formats.kind_of(path) != "pictures":
+        return result
+    if result.array.dtype.kind != "f":
+        return result
+    black, white = np.array([[0.0], [1.0]])
+    if like.image is not None and like.image.channels == result.channels:
+        dtype = like.image.array.dtype
+        lightest = np.iinfo(dtype).max if dtype.kind == "u" else 1
+        black, white = settings.scaling.black_and_white(like.line, lightest)
+    black, white = (each.reshape(-1, 1, 1, 1) for each in (black, white))
+    shades = (result.array - black) / (white - black)
+    if (clipped := 1 - np.mean(np.abs(shades - 0.5) <= 0.51)) > MUCH_CLIPPING:
+        say(
+            f"{clipped:.0%} of the result lies outside {black.min():.4g} to {white.max():.4g}, and "
+            f"is clipped in {path}. A TIFF keeps the values."
+        )
+    return replace(result, array=np.rint(np.nan_to_num(shades).clip(0, 1) * 255).astype(np.uint8))
+
+
+def writer(path: Path, result: Image | Array, like: Input) -> Callable[[Path], None]:
+    if formats.kind_of(path) == "npy":
+        return partial(npy.write_array, array=_as_array(result, like))
+    module = formats.writer_of(path)
+
+    def write(draft: Path) -> None:
+        module.check(draft, result)
+        module.write(draft, result)
+
+    return write
+
+
+def _as_array(result: Image | Array, like: Input) -> Array:
+    """Without the axes that were added to the input."""
+    if isinstance(result, Image):
+        array, has_channels = result.array, result.has_channel_axis
+        array = array if result.flat_axis is None else array.squeeze(2 + result.flat_axis)
+        array = array if has_channels else array[:, 0]
+    else:
+        is_flat = like.image is not None and like.image.flat_axis is not None
+        array, has_channels = result, result.ndim in (2, like.array.ndim - is_flat)
+    if not like.added_axes or array.ndim == 0 or (len(array) != 1 and like.is_batch):
+        return array
+    is_channel_added = like.added_axes == 2 or array.dtype.kind != "f"
+    if has_channels and array.shape[1:2] == (1,) and is_channel_added:
+        array = array[:, 0]
+    return np.asarray(array[0]) if len(array) == 1 else array

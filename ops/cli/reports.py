@@ -1,0 +1,70 @@
+"""What `wgpu-ops run` says of what it read and wrote. It all goes to stderr."""
+
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from ..core.arrays import Array
+from ..files.image import Image
+from ..scans.network import spelt
+
+# Counting takes eight bytes for each label.
+LABELS_AT_ONCE = 2**22
+MAX_LABELS_LISTED = 256
+
+
+def say(line: str) -> None:
+    print(line, file=sys.stderr, flush=True)
+
+
+def described(verb: str, path: Path, data: Image | Array) -> str:
+    """Return its size, type, spacing, orientation and range."""
+    if not isinstance(data, Image):
+        return f"{verb} {path}: {data.dtype.name} of shape {data.shape}{_range_of(data)}"
+    counts = {"channels": data.channels, "frames": data.frames}
+    facts = [spelt(tuple(data.size[axis] for axis in data.long_axes))]
+    facts += [*(f"{n} {name}" for name, n in counts.items() if n > 1), data.array.dtype.name]
+    if data.geometry and data.geometry.unit:
+        spacing = " × ".join(f"{n:.4g}" for n in data.geometry.spacing[data.long_axes])
+        facts.append(f"spacing {spacing} {data.geometry.unit}")
+    else:
+        facts.append("no spacing")
+    facts.append((data.geometry and data.geometry.orientation) or "no orientation")
+    return f"{verb} {path}: {', '.join(facts)}{_range_of(data.array)}"
+
+
+def _range_of(array: Array) -> str:
+    if array.size == 0 or array.dtype.kind == "c":
+        return ""
+    low, high = (float(extreme.reduce(array, None)) for extreme in (np.fmin, np.fmax))
+    return f", from {low:.6g} to {high:.6g}"
+
+
+def label_counts(labels: Image) -> Iterator[str]:
+    """Yield a line for each label, with its volume, or its area in 2D."""
+    flat, highest = labels.array.ravel("K"), int(labels.array.max(initial=0))
+    if labels.array.min(initial=0) < 0 or highest >= 2**16:
+        return
+    counts = np.zeros(highest + 1, np.int64)
+    for start in range(0, flat.size, LABELS_AT_ONCE):
+        part = flat[start : start + LABELS_AT_ONCE].astype(np.intp)
+        counts += np.bincount(part, minlength=len(counts))
+    present = np.flatnonzero(counts)
+    for label in present[:MAX_LABELS_LISTED]:
+        element = "voxels" if labels.flat_axis is None else "pixels"
+        yield f"  label {label}: {counts[label]:,} {element}{_measure(labels, counts[label])}"
+    if more := len(present[MAX_LABELS_LISTED:]):
+        yield f"  and {more:,} more labels"
+
+
+def _measure(image: Image, count: int) -> str:
+    if not (image.geometry and image.geometry.millimetres):
+        return ""
+    geometry = image.geometry.in_unit("µm" if image.geometry.millimetres < 1 else "mm")
+    edges = geometry.affine[:3, image.long_axes]
+    size = count * np.sqrt(np.linalg.det(edges.T @ edges))  # The axes may be oblique.
+    if image.flat_axis is None and geometry.unit == "mm":
+        return f", {size / 1000:,.6g} ml"
+    return f", {size:,.7g} {geometry.unit}{'³' if image.flat_axis is None else '²'}"

@@ -1,0 +1,87 @@
+"""The options of `wgpu-ops run`, checked as far as they can be without a file."""
+
+import argparse
+import math
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+from wgpu_backend.errors import ValidationError
+
+from ..core.splitting import Shape
+from ..files.orientation import check_orientation
+from ..files.scaling import Scaling, numbers_in
+
+
+@dataclass(frozen=True)
+class Settings:
+    """None is an option that was left out. An empty `resize` or `mirror` came without numbers."""
+
+    axes: str | None
+    max_gib: float
+    nan: float | None
+    scaling: Scaling
+    orient: str | None
+    spacing: tuple[float, ...] | None
+    resize: Shape | None
+    pad_to: int | None
+    window: Shape | None
+    overlap: float
+    mirror: Shape | None
+    argmax: bool
+    threshold: float | None
+
+    @classmethod
+    def of(cls, given: argparse.Namespace) -> Self:
+        spacing = None if given.spacing is None else numbers_in(_split(given.spacing))
+        resize = _integers("--resize", given.resize, "sizes such as 224,224")
+        for is_wrong, fault in (
+            (given.window is None and given.overlap is not None, "--overlap needs --window."),
+            (given.argmax and given.threshold is not None, "give --argmax or --threshold."),
+            (spacing is not None and resize is not None, "give --spacing or --resize."),
+            (spacing is not None and min(spacing, default=0) <= 0, "--spacing takes millimetres."),
+            (0 in (resize or ()), "--resize cannot be 0."),
+            (given.pad_to is not None and given.pad_to < 1, "--pad-to must be at least 1."),
+            (not 0 < given.max_gib < math.inf, "--max-gib must be a positive number."),
+            (not math.isfinite(given.nan or 0), "--nan must be a finite number."),
+            (not math.isfinite(given.threshold or 0), "--threshold must be a finite number."),
+        ):
+            if is_wrong:
+                raise ValidationError(fault)
+        return cls(
+            axes=given.axes,
+            max_gib=given.max_gib,
+            nan=given.nan,
+            scaling=Scaling.parse(given.scale, _split(given.mean), _split(given.std)),
+            orient=given.orient and check_orientation(given.orient),
+            spacing=spacing,
+            resize=resize,
+            pad_to=given.pad_to,
+            window=_integers("--window", given.window, "sizes such as 128,128,128") or None,
+            overlap=0.25 if given.overlap is None else given.overlap,
+            mirror=_integers("--mirror", given.mirror, "spatial axes such as 0,2"),
+            argmax=given.argmax,
+            threshold=given.threshold,
+        )
+
+    @property
+    def changes_grid(self) -> bool:
+        return any(
+            each is not None for each in (self.orient, self.spacing, self.resize, self.pad_to)
+        )
+
+    @property
+    def needs_channels_first(self) -> bool:
+        for_channels = self.argmax or self.scaling.mean or self.scaling.std or self.axes
+        return bool(for_channels or self.window or self.changes_grid or self.mirror is not None)
+
+
+def _split(words: Sequence[str] | None) -> list[str]:
+    return re.findall(r"[^,x\s]+", " ".join(words or ()))
+
+
+def _integers(option: str, words: Sequence[str] | None, expected: str) -> Shape | None:
+    if not all(map(str.isdecimal, _split(words))):
+        raise ValidationError(f"{option} is {','.join(_split(words))}; expected {expected}.")
+    return None if words is None else tuple(map(int, _split(words)))

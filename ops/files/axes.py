@@ -1,0 +1,148 @@
+"""Reads a file's axes so that they suit a network."""
+
+import itertools
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from wgpu_backend.errors import ValidationError
+
+from .image import AXES, UNNAMED, Image
+
+
+class Needs(NamedTuple):
+    """What a network takes: 2 or 3 spatial axes, and so many channels. None is any."""
+
+    rank: int | None
+    channels: int | None
+
+
+def arranged(image: Image, needs: Needs, given: str | None = None) -> Image:
+    """Return the image with all of `AXES`. `given` names the file's axes, as `--axes` does."""
+    if given is not None:
+        return _for_network(_as_given(image, given), needs)
+    own = _own_reading(image, needs)
+    if own is not None and _takes_as_it_is(own, needs):
+        return _for_network(own, needs)
+    # Readings that need slices come second: they fit almost anything.
+    for spare in 0, 1:
+        readings = [*_other_readings(image, needs, spare)]
+        if len(readings) == 1:
+            return _for_network(replace(image, has_alpha=False).read_as(readings[0]), needs)
+        if readings:
+            raise _ambiguous(image, f"may be {' or '.join(readings)}")
+    if own is None:
+        raise _ambiguous(image, "are not all named")
+    try:
+        return _for_network(own, needs)
+    except ValidationError as error:
+        advice = " If its axes mean something else, name them with --axes."
+        raise ValidationError(f"{error}{advice if image.guesses_axes else ''}") from None
+
+
+def _ambiguous(image: Image, how: str) -> ValidationError:
+    return ValidationError(
+        f"the axes of its shape {image.array.shape} {how}. Say which they are with --axes, in "
+        "letters from TCZYX: time, channels, depth, height and width."
+    )
+
+
+def _squeezed(image: Image) -> Image:
+    """Without the axes of size 1 that are not spatial."""
+    kept = [name in "ZYX" or n != 1 for name, n in zip(image.axes, image.array.shape, strict=True)]
+    shape = [*itertools.compress(image.array.shape, kept)]
+    return replace(
+        image, array=image.array.reshape(shape), axes="".join(itertools.compress(image.axes, kept))
+    )
+
+
+def _own_reading(image: Image, needs: Needs) -> Image | None:
+    image = _squeezed(image)
+    axes, shape = image.axes, image.array.shape
+    if image.is_scan:
+        # What follows the three spatial axes is channels, if the network takes that many.
+        if needs.channels in (None, math.prod(shape[3:])) or UNNAMED not in axes:
+            return replace(image, array=image.array.reshape(*shape[:3], -1)).read_as("ZYXC")
+        return image.read_as(axes.replace(UNNAMED, "T"))
+    if set(axes) == {UNNAMED}:
+        axes = axes[:-2] + "YX"[: len(axes)]
+    # Pages are slices. ImageJ's users often leave those named as frames.
+    if "Z" not in axes and (UNNAMED in axes or needs.rank != 2):
+        axes = axes.replace(UNNAMED if UNNAMED in axes else "T", "Z", 1)
+    is_clear = len(set(axes)) == len(axes) and UNNAMED not in axes and "X" in axes
+    return image.read_as(axes) if is_clear else None
+
+
+def _takes_as_it_is(image: Image, needs: Needs) -> bool:
+    if needs.rank == 2 and 1 not in (image.size if image.is_scan else image.size[:1]):
+        return False
+    try:
+        return image.frames == 1 and bool(_with_channels(image, needs.channels))
+    except ValidationError:
+        return False
+
+
+def _other_readings(image: Image, needs: Needs, spare: int) -> Iterator[str]:
+    """Yield the names for unnamed axes that give the network's channels, and `spare` axes more."""
+    shape, rank = image.array.shape, needs.rank
+    is_open = image.guesses_axes or (UNNAMED in image.axes and "C" not in image.axes)
+    if image.is_scan or not is_open or rank is None or needs.channels is None:
+        return
+    others = "TZYX"[-rank - spare :]
+    if needs.channels == 1 and len(shape) == rank and not spare:
+        yield others
+    if len(shape) == len(others) + 1 and (needs.channels > 1 or not spare):
+        # Not between rows and columns, nor after them where the file does name those.
+        places = [*range(len(others) - 1), *([len(others)] if image.guesses_axes else [])]
+        yield from (f"{others[:at]}C{others[at:]}" for at in places if shape[at] == needs.channels)
+
+
+def _as_given(image: Image, given: str) -> Image:
+    axes = given.upper()
+    if len(axes) != image.array.ndim:
+        image = _squeezed(image)
+    is_valid = len(set(axes)) == len(axes) == image.array.ndim and set("YX") <= set(axes) <= set(
+        AXES
+    )
+    if not is_valid or (image.is_scan and set(axes[:3]) != set("ZYX")):
+        first = ", with X, Y and Z first" if image.is_scan else ", among them Y and X"
+        raise ValidationError(
+            f"--axes is {given}, but its shape is {image.array.shape}. Give a different letter of "
+            f"{AXES} for each axis{first}."
+        )
+    # A scan's own geometry says where its spatial axes point.
+    axes = "ZYX" + axes[3:] if image.is_scan else axes
+    has_alpha = image.has_alpha and axes.find("C") == image.axes.find("C")
+    return replace(image, has_alpha=has_alpha).read_as(axes)
+
+
+def _for_network(image: Image, needs: Needs) -> Image:
+    """Find the axis that a 2D image lacks, and give it the network's channels."""
+    candidates = (2, 0, 1) if image.is_scan else (0,)
+    is_flat = needs.rank == 2 or (needs.rank is None and not image.is_scan)
+    flat_axis = next((axis for axis in candidates if is_flat and image.size[axis] == 1), None)
+    return replace(_with_channels(image, needs.channels), flat_axis=flat_axis)
+
+
+def _with_channels(image: Image, wanted: int | None) -> Image:
+    """Add or drop the channels that say nothing."""
+    array = image.array
+    if image.has_alpha and wanted in (1, 3):
+        opaque = 1 if array.dtype.kind == "f" else np.iinfo(array.dtype).max
+        if array[:, -1].min() < opaque:
+            raise ValidationError(
+                "it is partly transparent, and the model has no channel for that."
+            )
+        array = array[:, :-1]
+    if (array.shape[1], wanted) == (3, 1):
+        if np.any(array != array[:, :1]):
+            raise ValidationError("it is in colour, and the model takes grey. Convert it first.")
+        array = array[:, :1]
+    elif (array.shape[1], wanted) == (1, 3):
+        array = np.broadcast_to(array, (image.frames, 3, *image.size))
+    if wanted not in (None, array.shape[1]):
+        raise ValidationError(f"it has {array.shape[1]} channel(s), and the model takes {wanted}.")
+    return replace(image, array=array, has_alpha=False)

@@ -1,0 +1,32 @@
+"""Refuses a header that claims too much, before any memory goes to it."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+DEFAULT_MAX_GIB = 8
+# The most that a byte of deflated data can unpack to.
+DEFLATE = 1032
+
+
+def check_claim(
+    shape: Sequence[int],
+    dtype: DTypeLike,
+    max_gib: float,
+    stored: int = 0,
+    expansion: float | None = None,
+) -> None:
+    """`stored` bytes of file unpack to at most `expansion` times as many, where that is known."""
+    claimed = math.prod(map(int, shape)) * np.dtype(dtype).itemsize
+    claim = f"its header claims {' × '.join(map(str, shape))} values, or {claimed:,} bytes"
+    if min(shape, default=1) < 1:
+        raise ValueError(f"{claim}, so it holds nothing.")
+    if expansion is not None and claimed > stored * expansion:
+        raise ValueError(f"{claim}, but it has only {stored:,}. It is damaged or cut short.")
+    if claimed > max_gib * 2**30:
+        raise ValueError(
+            f"{claim}, and the limit is {max_gib:g} GiB. If that is right, raise the limit: "
+            f"--max-gib {math.ceil(claimed / 2**30)}."
+        )

@@ -1,0 +1,70 @@
+"""Makes files appear whole, or not at all."""
+
+import io
+import os
+import shutil
+import tempfile
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from wgpu_backend.errors import Error, ValidationError
+from wgpu_backend.interrupts import holding_back_interrupts
+
+from ..core.checks import speaking_for
+
+PREFIX = ".wgpu-ops-"
+
+
+class CheckedFile(io.BufferedWriter):
+    """Hides its descriptor. Given one, NumPy writes through C's stdio and ignores a last error."""
+
+    def __init__(self, path: Path) -> None:
+        super().__init__(io.FileIO(path, "w"))
+
+    def fileno(self) -> int:
+        raise io.UnsupportedOperation("fileno")
+
+
+def check_target(path: Path) -> None:
+    """Refuse before the work what would fail after it."""
+    with _naming(path):
+        target = _target_of(path)
+        if not target.parent.is_dir() or (target.exists() and not target.is_file()):
+            raise ValidationError(f"{path} must name a file in a folder that exists.")
+        # Only trying shows which names a file system takes.
+        with tempfile.TemporaryDirectory(prefix=PREFIX, dir=target.parent) as folder:
+            Path(folder, target.name).touch()
+
+
+def write_all(writers: Mapping[Path, Callable[[Path], None]]) -> None:
+    """Have each write a draft. Only once all are on the disk do they take their files' places."""
+    drafts = {}
+    with ExitStack() as folders:
+        for path, write in writers.items():
+            with _naming(path), speaking_for(str(path)):
+                folder = tempfile.TemporaryDirectory(prefix=PREFIX, dir=_target_of(path).parent)
+                # Libraries go by the suffix, and know it only in lower case.
+                drafts[path] = Path(folders.enter_context(folder), path.name.lower())
+                write(drafts[path])
+                with drafts[path].open("r+b") as file:
+                    os.fsync(file.fileno())
+        with holding_back_interrupts():
+            for path, draft in drafts.items():
+                with _naming(path):
+                    if path.exists():
+                        shutil.copymode(path, draft)
+                    draft.replace(_target_of(path))
+
+
+def _target_of(path: Path) -> Path:
+    """A symbolic link stays, and what it leads to is replaced."""
+    return Path(os.path.realpath(path))
+
+
+@contextmanager
+def _naming(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise Error(f"{path} cannot be written: {error.strerror or error}.") from None

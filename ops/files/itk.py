@@ -1,0 +1,150 @@
+"""NRRD, MetaImage and DICOM, through SimpleITK."""
+
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import SimpleITK as sitk  # noqa: N813
+
+from ..core.arrays import Array
+from ..core.checks import one_line
+from .claims import DEFLATE, check_claim
+from .geometry import LPS_TO_RAS, Geometry
+from .image import UNNAMED, Image
+
+POSITION = "0020|0032"
+# Of the distance between slices: by how much one may lie off the line.
+MAX_UNEVENNESS = 0.1
+
+
+def read(path: Path, max_gib: float) -> Image:
+    with _plain_errors():
+        if path.is_dir():
+            return _read_series(path, max_gib)
+        reader = _header_of(path, max_gib)
+        return _image_of(reader.Execute())
+
+
+def series_in(folder: Path) -> Sequence[str]:
+    with _plain_errors():
+        return list(sitk.ImageSeriesReader.GetGDCMSeriesIDs(str(folder)))
+
+
+def _header_of(path: Path, max_gib: float, copies: int = 1) -> Any:
+    stored, reader = path.stat().st_size, sitk.ImageFileReader()
+    reader.SetFileName(str(path))
+    reader.ReadImageInformation()
+    dtype = sitk.GetArrayViewFromImage(sitk.Image([1, 1], reader.GetPixelID())).dtype
+    shape = [*reader.GetSize(), *[n for n in [reader.GetNumberOfComponents()] if n > 1]]
+    if path.suffix.lower() in (".nrrd", ".mha"):
+        check_claim(shape, dtype, max_gib, stored, DEFLATE)
+    check_claim([*shape, copies] if copies > 1 else shape, dtype, max_gib)
+    return reader
+
+
+def _read_series(folder: Path, max_gib: float) -> Image:
+    series = series_in(folder)
+    if len(series) != 1:
+        raise ValueError(
+            f"it holds {len(series)} DICOM series. Give a folder with one or, to run on each of "
+            "its files, a folder as the output."
+        )
+    names = sitk.ImageSeriesReader.GetGDCMSeriesFileNames(str(folder), series[0])
+    listed = {Path(name).name for name in names}
+    for path in sorted(folder.iterdir()):
+        if path.suffix.lower() == ".dcm" and path.name not in listed and path.name[0] != ".":
+            raise ValueError(f"its slice {path.name} is damaged, or is no image.")
+    first = _header_of(Path(names[0]), max_gib, len(names))
+    if len(names) == 1:
+        return _image_of(first.Execute())
+    reader = sitk.ImageSeriesReader()
+    reader.SetFileNames(names)
+    reader.MetaDataDictionaryArrayUpdateOn()
+    if first.GetNumberOfComponents() == 1:
+        reader.SetOutputPixelType(sitk.sitkFloat32)  # Each slice may have a slope of its own.
+    image = _image_of(reader.Execute())
+    if not all(reader.HasMetaDataKey(number, POSITION) for number in range(len(names))):
+        raise ValueError("its slices have no positions, so they make no volume.")
+    positions = [reader.GetMetaData(number, POSITION).split("\\") for number in range(len(names))]
+    return _with_slices_at(np.array(positions, np.float64), image)
+
+
+def _with_slices_at(positions: Array, image: Image) -> Image:
+    """ITK would spread slices evenly over a gap, and ignore a tilted gantry."""
+    step = (positions[-1] - positions[0]) / (len(positions) - 1)
+    line = positions[0] + np.arange(len(positions))[:, np.newaxis] * step
+    if np.linalg.norm(positions - line, axis=1).max() >= MAX_UNEVENNESS * np.linalg.norm(step):
+        gaps = np.linalg.norm(np.diff(positions, axis=0), axis=1)
+        raise ValueError(
+            f"its slices lie from {gaps.min():.3g} to {gaps.max():.3g} mm apart. Some are missing "
+            "or repeated, or it holds several volumes."
+        )
+    assert image.geometry is not None
+    affine = image.geometry.affine.copy()
+    affine[:3, 2] = LPS_TO_RAS[:3, :3] @ step
+    return replace(image, geometry=replace(image.geometry, affine=affine))
+
+
+def _image_of(scan: Any) -> Image:
+    rank, has_channels = scan.GetDimension(), scan.GetNumberOfComponentsPerPixel() > 1
+    if rank > 4:
+        raise ValueError(f"it has {rank} axes; the most is 4.")
+    space = min(rank, 3)
+    affine = np.eye(4)
+    steps = np.reshape(scan.GetDirection(), (rank, rank)) * scan.GetSpacing()
+    affine[:space, :space], affine[:space, 3] = steps[:space, :space], scan.GetOrigin()[:space]
+    geometry = Geometry(LPS_TO_RAS @ affine, "mm", True, scan.GetSpacing()[3] if rank > 3 else None)
+    # ITK's arrays have the file's axes in reverse, and then the channels.
+    voxels = sitk.GetArrayFromImage(scan)
+    voxels = voxels.transpose(*range(rank)[::-1], *range(rank, voxels.ndim))
+    voxels = np.expand_dims(voxels, 2) if rank == 2 else voxels
+    axes = "ZYX" + (UNNAMED if rank > 3 else "") + ("C" if has_channels else "")
+    return Image(voxels, axes, geometry, is_scan=True, header=rank)
+
+
+def check(path: Path, image: Image) -> None:
+    """These formats hold any image."""
+
+
+def write(path: Path, image: Image) -> None:
+    is_flat = image.flat_axis is not None and not image.is_scan
+    image = image.as_scan()
+    rank = 4 if image.frames > 1 else 2 if is_flat or image.header == 2 else 3
+    voxels = image.array.transpose(0, 4, 3, 2, 1)[(0,) * (4 - rank)]
+    voxels = voxels.astype(
+        {"float16": "f4", "bool": "u1"}.get(voxels.dtype.name, voxels.dtype), "C"
+    )
+    voxels = voxels if image.channels > 1 else voxels[..., 0]
+    geometry = (image.geometry or Geometry(np.eye(4), None)).in_unit("mm")
+    affine = LPS_TO_RAS @ geometry.affine
+    origin, steps = affine[:, 3] * [1, 1, 1, 0], affine.copy()
+    steps[:, 3] = 0, 0, 0, geometry.frame_seconds or 1
+    spacing = np.linalg.norm(steps, axis=0)
+    with _plain_errors(OSError):
+        scan = sitk.GetImageFromArray(voxels, isVector=image.channels > 1)
+        scan.SetSpacing(spacing[:rank].tolist())
+        scan.SetOrigin(origin[:rank].tolist())
+        scan.SetDirection((steps / spacing)[:rank, :rank].ravel().tolist())
+        sitk.WriteImage(scan, str(path), useCompression=True, compressionLevel=1)
+        # ITK's writers do not notice every full disk.
+        written = sitk.GetArrayFromImage(sitk.ReadImage(str(path)))
+    if written.tobytes() != voxels.tobytes():
+        raise OSError("it did not come out whole. The disk may be full")
+
+
+@contextmanager
+def _plain_errors(kind: type[Exception] = ValueError) -> Iterator[None]:
+    """ITK's errors begin with the place in its source, and its warnings go straight to stderr."""
+    did_warn = sitk.ProcessObject.GetGlobalWarningDisplay()
+    sitk.ProcessObject.SetGlobalWarningDisplay(False)
+    try:
+        yield
+    except RuntimeError as error:
+        reason = re.sub(r"(?s).*(\.[ch]xx:\d+:|\(0x\w+\):|ERROR:)", "", one_line(error))
+        raise kind(reason.strip(" .")) from error
+    finally:
+        sitk.ProcessObject.SetGlobalWarningDisplay(did_warn)

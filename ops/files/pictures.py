@@ -1,0 +1,112 @@
+"""PNG, JPEG and the like, through Pillow."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import imagecodecs
+import numpy as np
+import PIL.Image
+from PIL import ExifTags, ImageSequence
+
+from wgpu_backend.errors import ValidationError
+
+from ..core.arrays import Array
+from .claims import DEFLATE, check_claim
+from .drafts import CheckedFile
+from .geometry import MILLIMETRES, Geometry
+from .image import UNNAMED, Image
+from .upright import upright
+
+# Pillow cuts the colours of these to 8 bits.
+DEEP_DECODERS = {"PNG": "png_decode", "JPEG2000": "jpeg2k_decode", "AVIF": "avif_decode"}
+# What writers put in when they know no size.
+SCREEN_DPIS = (1, 72, 96)
+OPTIONS: dict[str, dict[str, Any]] = {
+    ".jpg": {"quality": 95},
+    ".jpeg": {"quality": 95},
+    ".webp": {"lossless": True},
+}
+
+
+def read(path: Path, max_gib: float) -> Image:
+    with _without_pillows_limit(), PIL.Image.open(path) as picture:
+        # A phone's JPEG may hold previews as further frames.
+        count = 1 if picture.format == "MPO" else getattr(picture, "n_frames", 1)
+        shape = (count, picture.height, picture.width, len(picture.getbands()))
+        # A byte of a PNG holds up to eight pixels.
+        expansion = 8 * DEFLATE if picture.format == "PNG" and count == 1 else None
+        check_claim([n for n in shape if n != 1], np.uint8, max_gib, path.stat().st_size, expansion)
+        if (pages := _deep_colours(path, picture)) is None:
+            frames = ImageSequence.Iterator(picture) if count > 1 else [picture]
+            pages = np.stack([_pixels(frame) for frame in frames])
+        orientation = picture.getexif().get(ExifTags.Base.Orientation)
+        geometry = geometry_of_dpi(*picture.info.get("dpi", (1, 1)))
+    image = Image(pages, f"{UNNAMED}YXC", geometry, has_alpha=pages.shape[-1] in (2, 4))
+    return upright(image, orientation)
+
+
+def geometry_of_dpi(across: float, down: float) -> Geometry:
+    if not (across > 0 and down > 0) or round(across) in SCREEN_DPIS:
+        return Geometry.of_picture()
+    inch = MILLIMETRES["inch"]
+    return Geometry.of_picture((1, inch / float(down), inch / float(across)), "mm")
+
+
+def _deep_colours(path: Path, picture: Any) -> Array | None:
+    if picture.mode not in ("RGB", "RGBA", "LA", "L"):
+        return None
+    storage = picture.tile[0][3] if picture.tile else None  # the decoder's arguments
+    largest = storage[-1] if picture.format == "PPM" and isinstance(storage, tuple) else 0
+    is_deep = ";16B" in str(storage) or largest > 255
+    if picture.format in DEEP_DECODERS and (is_deep or picture.format != "PNG"):
+        pixels = getattr(imagecodecs, DEEP_DECODERS[picture.format])(path.read_bytes())
+        if pixels.itemsize > 1:
+            return np.asarray(pixels).reshape(
+                -1, picture.height, picture.width, np.atleast_3d(pixels).shape[-1]
+            )
+    elif is_deep:
+        raise ValueError("Pillow would drop half of its 16 bits. Save it as a PNG or a TIFF.")
+    return None
+
+
+def _pixels(frame: PIL.Image.Image) -> Array:
+    if frame.mode in ("P", "PA", "CMYK", "YCbCr"):
+        frame = frame.convert("RGBA" if frame.has_transparency_data else "RGB")
+    return np.atleast_3d(np.asarray(frame.convert("L") if frame.mode == "1" else frame))
+
+
+@contextmanager
+def _without_pillows_limit() -> Iterator[None]:
+    """Ours takes its place, and can be raised."""
+    limit, PIL.Image.MAX_IMAGE_PIXELS = PIL.Image.MAX_IMAGE_PIXELS, None
+    try:
+        yield
+    finally:
+        PIL.Image.MAX_IMAGE_PIXELS = limit
+
+
+def check(path: Path, image: Image) -> None:
+    is_png, dtype = path.suffix.lower() == ".png", image.array.dtype
+    frames, channels, depth, *_ = image.as_picture().array.shape
+    has_type = dtype == np.uint8 or (is_png and channels == 1 and dtype == np.uint16)
+    if not has_type or channels not in ((1, 2, 3, 4) if is_png else (1, 3)) or frames * depth > 1:
+        raise ValidationError(
+            f"this format cannot hold {frames * depth} page(s) with {channels} channel(s) of "
+            f"{dtype}. Write a TIFF, a NIfTI or a .npy."
+        )
+
+
+def write(path: Path, image: Image) -> None:
+    image = image.as_picture()
+    pixels = np.moveaxis(image.array[0, :, 0], 0, -1)
+    options = dict(OPTIONS.get(path.suffix.lower(), {}))
+    if image.geometry and image.geometry.millimetres:
+        dpi = MILLIMETRES["inch"] / image.geometry.in_unit("mm").spacing[:0:-1]
+        # JPEG counts dots per inch in 16 bits, and the others dots per metre in 32.
+        if dpi.max() < (2**16 if "quality" in options else 2**31 / 40):
+            options["dpi"] = tuple(dpi.tolist())
+    picture = PIL.Image.fromarray(pixels[..., 0] if image.channels == 1 else pixels)
+    with CheckedFile(path) as file:
+        picture.save(file, PIL.Image.registered_extensions()[path.suffix.lower()], **options)

@@ -1,0 +1,92 @@
+"""A picture of a scan with its result, to see at a glance whether that is right."""
+
+import colorsys
+
+import numpy as np
+
+from ..core.arrays import Array
+from .image import Image
+from .orientation import Turn
+
+LONGEST_SIDE = 512
+GAP = 8
+OPACITY = 0.45
+# Of the values, those that are drawn as black and as white.
+PERCENTILES = (0.5, 99.5)
+# Steps of this share of the circle keep the hues of any few labels apart.
+GOLDEN_ANGLE = 0.381966
+# Its slices are drawn with the head up, and the patient's right on the left, as radiologists do.
+UPRIGHT = "IPL"
+
+
+def preview(scan: Image, result: Image) -> Image:
+    """Return three slices of the first frame, or the one of a 2D image.
+
+    Labels are drawn over them in colour, and any other result below them.
+    """
+    orientation = scan.geometry and scan.geometry.orientation
+    turn = Turn.between(orientation, UPRIGHT) if orientation else Turn()
+    below, above = (turn.apply(each.array)[0] for each in (scan, result))
+    spacing = scan.geometry.spacing[[*turn.axes]] if scan.geometry else np.ones(3)
+    extent = spacing * below.shape[1:]
+    is_labels = above.dtype.kind != "f" and len(above) == 1
+    cuts = [axis for axis in range(3) if below.shape[1 + axis] == 1][:1] or [0, 1, 2]
+    shown = extent if len(cuts) == 3 else np.delete(extent, cuts)
+    pixels = np.maximum(np.rint(extent * LONGEST_SIDE / shown.max()), 1).astype(int)
+    columns = []
+    for axis in cuts:
+        share = _fullest(above[0], axis) if is_labels else 0.5
+        grey, own = (_slice(each, axis, share, np.delete(pixels, axis)) for each in (below, above))
+        grey = _as_rgb(grey, below)
+        columns.append(
+            _overlaid(grey, own[0]) if is_labels else np.hstack([grey, _as_rgb(own, above)])
+        )
+    sheet = np.zeros(
+        (
+            3,
+            max(each.shape[1] for each in columns),
+            sum(each.shape[2] + GAP for each in columns) - GAP,
+        )
+    )
+    left = 0
+    for column in columns:
+        top = (sheet.shape[1] - column.shape[1]) // 2
+        sheet[:, top : top + column.shape[1], left : left + column.shape[2]] = column
+        left += column.shape[2] + GAP
+    return Image(np.rint(255 * sheet).astype(np.uint8)[np.newaxis, :, np.newaxis], flat_axis=0)
+
+
+def _fullest(labels: Array, axis: int) -> float:
+    """Return where along an axis the slice with the most labels lies, or else its middle."""
+    counts = np.count_nonzero(labels, tuple(a for a in range(3) if a != axis))
+    fullest = np.flatnonzero(counts == counts.max())
+    return float((fullest[len(fullest) // 2] + 0.5) / len(counts))
+
+
+def _slice(volume: Array, axis: int, share: float, size: Array) -> Array:
+    """Return (channels, rows, columns), stretched to `size`."""
+    plane = volume[(slice(None),) * (1 + axis) + (int(share * volume.shape[1 + axis]),)]
+    rows, columns = (
+        ((np.arange(n) + 0.5) * own / n).astype(int)
+        for n, own in zip(size, plane.shape[1:], strict=True)
+    )
+    return np.asarray(plane[:, rows[:, np.newaxis], columns])
+
+
+def _as_rgb(plane: Array, volume: Array) -> Array:
+    """Return 0 to 1. All the slices of a volume get one contrast."""
+    channels = 3 if len(plane) == 3 else 1
+    sparse = volume[(slice(channels), *(slice(None, None, n // 64 + 1) for n in volume.shape[1:]))]
+    finite = sparse[np.isfinite(sparse)].astype(np.float32)
+    low, high = np.percentile(finite, PERCENTILES) if finite.size else (0, 1)
+    shades = np.nan_to_num((plane[:channels].astype(np.float32) - low) / (high - low or 1))
+    return np.asarray(np.broadcast_to(shades.clip(0, 1), (3, *plane.shape[1:])))
+
+
+def _overlaid(picture: Array, labels: Array) -> Array:
+    present, places = np.unique(labels, return_inverse=True)
+    colours = np.array(
+        [colorsys.hsv_to_rgb((int(n) - 1) * GOLDEN_ANGLE % 1, 0.9, 1) for n in present]
+    )
+    painted = np.moveaxis(colours[places.reshape(labels.shape)], -1, 0)
+    return np.where(labels != 0, (1 - OPACITY) * picture + OPACITY * painted, picture)

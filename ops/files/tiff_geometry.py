@@ -1,0 +1,127 @@
+"""Where a TIFF says that it lies: by its resolution, as ImageJ or OME do, or on a map."""
+
+from typing import Any, NamedTuple
+from xml.etree import ElementTree
+
+import numpy as np
+import tifffile
+
+from .geometry import MILLIMETRES, Geometry, unit_of
+from .image import Image
+from .pictures import geometry_of_dpi
+
+# GeoTIFF's scale, tie points, transformation, and three tables of keys.
+MAP_TAGS = (33550, 33922, 34264, 34735, 34736, 34737)
+SECONDS = {"ms": 1e-3, "msec": 1e-3, "s": 1, "sec": 1, "min": 60, "h": 3600, "hr": 3600}
+RESOLUTION_UNITS = {2: "inch", 3: "cm", 4: "mm", 5: "µm"}
+
+
+class MapTags(NamedTuple):
+    tags: list[tuple[Any, ...]]  # as tifffile writes them
+
+
+def map_tags_of(page: Any) -> MapTags:
+    found = (page.tags[code] for code in MAP_TAGS if code in page.tags)
+    return MapTags([(tag.code, tag.dtype, tag.count, tag.value, True) for tag in found])
+
+
+def geometry_of(file: Any, page: Any) -> Geometry:
+    """Numbers that make no sense leave the spacing unknown, and the pixels readable."""
+    try:
+        with np.errstate(all="raise"):
+            geometry = _of_ome(file.ome_metadata) if file.is_ome else _of_tags(file, page)
+    except (ArithmeticError, TypeError, ValueError, ElementTree.ParseError):
+        return Geometry.of_picture()
+    is_sane = np.isfinite(geometry.affine).all() and geometry.spacing.all()
+    return geometry if is_sane else Geometry.of_picture()
+
+
+def _of_tags(file: Any, page: Any) -> Geometry:
+    down, across = (np.divide(*page.tags.valueof(f"{a}Resolution", (1, 1))) for a in "YX")
+    if not file.is_imagej:
+        unit = RESOLUTION_UNITS.get(page.tags.valueof("ResolutionUnit", 2))
+        if unit == "inch":
+            return geometry_of_dpi(across, down)
+        return Geometry.of_picture((1, 1 / down, 1 / across), unit)
+    known = file.imagej_metadata
+    unit = unit_of(str(known.get("unit", "")))
+    spacing = np.abs([float(known.get("spacing", 1)), 1 / down, 1 / across])
+    spacing *= [_ratio(known.get(f"{axis}unit", unit), unit) for axis in "zyx"]
+    origin = -spacing * [float(known.get(f"{axis}origin", 0)) for axis in "zyx"]
+    seconds = float(known.get("finterval", 0)) * SECONDS.get(known.get("tunit", "sec"), 0)
+    return Geometry.of_picture(spacing.tolist(), unit, origin.tolist(), seconds or None)
+
+
+def _of_ome(text: str) -> Geometry:
+    pixels = next(ElementTree.fromstring(text).iterfind(".//{*}Pixels"))
+    plane = next(pixels.iterfind("{*}Plane"), ElementTree.Element("Plane"))
+    unit = pixels.get("PhysicalSizeXUnit", "µm") if "PhysicalSizeX" in pixels.attrib else None
+
+    def lengths(element: ElementTree.Element, name: str, default: float) -> list[float]:
+        return [
+            float(element.get(key, default)) * _ratio(element.get(f"{key}Unit", "µm"), unit)
+            if (key := name + axis) in element.attrib
+            else default
+            for axis in "ZYX"
+        ]
+
+    seconds = float(pixels.get("TimeIncrement", 0))
+    seconds *= SECONDS.get(pixels.get("TimeIncrementUnit", "s"), 0)
+    spacing, origin = lengths(pixels, "PhysicalSize", 1), lengths(plane, "Position", 0)
+    return Geometry.of_picture(spacing, unit, origin, seconds or None)
+
+
+def _ratio(unit: str | None, other: str | None) -> float:
+    sizes = [MILLIMETRES.get(unit_of(each) or "") for each in (unit, other)]
+    return sizes[0] / sizes[1] if sizes[0] and sizes[1] else 1
+
+
+def imagej_options(image: Image) -> dict[str, Any]:
+    geometry = image.geometry or Geometry.of_picture()
+    (depth, height, width), metadata = geometry.spacing, dict[str, Any]()
+    if geometry.unit or depth != 1:
+        unit = {"µm": "micron", None: "pixel"}.get(geometry.unit, geometry.unit)
+        metadata |= {
+            "spacing": depth,
+            "unit": str(unit).encode("ascii", "backslashreplace").decode(),
+        }
+    for axis, pixels in zip("zyx", -geometry.picture_origin / geometry.spacing, strict=True):
+        if pixels:
+            metadata[f"{axis}origin"] = pixels
+    if geometry.frame_seconds:
+        metadata["finterval"] = geometry.frame_seconds
+    return {"imagej": True, "metadata": metadata, "resolution": (1 / width, 1 / height)}
+
+
+def ome_options(image: Image) -> dict[str, Any]:
+    geometry, metadata = image.geometry or Geometry.of_picture(), dict[str, Any]()
+    options = {"ome": True, "metadata": metadata}
+    if geometry.frame_seconds:
+        metadata |= {"TimeIncrement": geometry.frame_seconds, "TimeIncrementUnit": "s"}
+    if not geometry.millimetres:
+        return options
+    geometry = geometry.in_unit("µm")
+    for axis in image.long_axes:
+        metadata[f"PhysicalSize{'ZYX'[axis]}"] = geometry.spacing[axis]
+        metadata[f"PhysicalSize{'ZYX'[axis]}Unit"] = "µm"
+    if geometry.picture_origin.any():
+        is_colour = image.array.dtype == np.uint8 and image.channels in (3, 4)
+        planes = np.indices((image.frames, image.size[0], 1 if is_colour else image.channels))[
+            1
+        ].ravel()
+        positions = geometry.picture_origin + np.outer(planes, [geometry.spacing[0], 0, 0])
+        metadata["Plane"] = [
+            {
+                f"Position{a}{key}": value
+                for a, n in zip("ZYX", each, strict=True)
+                for key, value in (("", n), ("Unit", "µm"))
+            }
+            for each in positions.tolist()
+        ]
+    # For readers that know no OME.
+    per_centimetre = 1e4 / geometry.spacing[:0:-1]
+    return {
+        **options,
+        "resolution": tuple(per_centimetre),
+        "resolutionunit": tifffile.RESUNIT.CENTIMETER,
+    }

@@ -1,0 +1,36 @@
+"""Turns a picture as its EXIF or TIFF orientation says, as viewers do."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from .geometry import Geometry
+from .image import Image
+
+# Whether rows and columns change places, and which of them then run backwards.
+TURNS = {
+    2: (False, "X"),
+    3: (False, "YX"),
+    4: (False, "Y"),
+    5: (True, ""),
+    6: (True, "X"),
+    7: (True, "YX"),
+    8: (True, "Y"),
+}
+
+
+def upright(image: Image, orientation: object) -> Image:
+    if not isinstance(orientation, int) or orientation not in TURNS:
+        return image
+    is_transposed, backwards = TURNS[orientation]
+    array, geometry = image.array, image.geometry
+    if is_transposed:
+        array = array.swapaxes(*map(image.axes.index, "YX"))
+        if geometry is not None:
+            spacing = geometry.spacing[[0, 2, 1]].tolist()
+            geometry = Geometry.of_picture(
+                spacing, geometry.unit, frame_seconds=geometry.frame_seconds
+            )
+    array = np.flip(array, tuple(map(image.axes.index, backwards)))
+    # Map coordinates are those of the stored pixels.
+    return replace(image, array=array, geometry=geometry, header=None)
