@@ -171,7 +171,7 @@ def test_the_preview_shows_labels_in_colour_with_the_head_up():
 
 
 def test_the_mri_gives_the_same_labels_in_all_48_orientations(brain):
-    crop = nibabel.load(brain / "t1_crop.nii.gz").slicer[100:124, 90:118, 110:130]
+    crop = nibabel.load(brain / "t1_crop.nii.gz").slicer[90:126, 90:122, 100:140]
     network = onnx.load(brain / "model.onnx")
     for value in *network.graph.input, *network.graph.output:
         for number, size in enumerate(value.type.tensor_type.shape.dim[2:]):
