@@ -48,6 +48,14 @@ class Case:
         self._model, self._runner, self._settings = model, model._runner, settings
         specs = {spec.name: spec for spec in model.inputs}
         grids = {n: NetworkGrid(x, specs[n], settings) for n, x in inputs.items() if x.image}
+        if settings.changes_grid and not grids:
+            raise ValidationError(
+                "no input is an image for this model, so none has a grid to change."
+            )
+        if settings.threshold is not None and not any(
+            map(self._runner.graph.holds_scores, model.outputs)
+        ):
+            raise ValidationError("--threshold needs scores, but the model gives labels.")
         like = common_image([grid.image for grid in grids.values()]) if grids else None
         self._grid = next((grid for grid in grids.values() if grid.image is like), None)
         self._like = (
@@ -91,7 +99,9 @@ class Case:
             writers[preview] = outputs.writer(preview, self._preview(results[shown]), self._like)
         drafts.write_all(writers)
         for (path, written), result in zip(files.items(), results.values(), strict=True):
-            say(described("wrote", path, written))
+            say(described("wrote", path, outputs.as_stored(path, written, self._like)))
+            if not isinstance(result, Image) and result.ndim > 2 and self._settings.changes_grid:
+                say("It is no image of the scan, so it has stayed on the network's grid.")
             if (
                 isinstance(result, Image)
                 and result.array.dtype.kind != "f"

@@ -51,7 +51,9 @@ def run(options: argparse.Namespace) -> None:
         options.preview,
     )
     model = model._giving([*targets])
-    is_folder = files.read[0].is_dir() and all(map(_names_a_folder, files.targets.values()))
+    has_slash = options.outputs[0].endswith(("/", os.sep))
+    to_folders = has_slash or all(map(_names_a_folder, files.targets.values()))
+    is_folder = files.read[0].is_dir() and to_folders
     with model.device.profile() if options.profile else contextlib.nullcontext() as profile:
         if is_folder:
             _run_folder(model, _cases_in(files, options.suffix), settings, options)
@@ -175,7 +177,8 @@ def _scans_in(folder: Path) -> list[Path]:
     entries = sorted(path for path in folder.iterdir() if not path.name.startswith("."))
     scans = [path for path in entries if path.is_dir() or formats.suffix_of(path)]
     slices = [path for path in scans if formats.suffix_of(path) == ".dcm"]
-    if len(slices) > 1 and len(formats.module_of("itk").series_in(folder)) == 1:
+    has_slices = len(slices) > 1 or (not scans and any(not path.suffix for path in entries))
+    if has_slices and len(formats.module_of("itk").series_in(folder)) == 1:
         return [folder, *(path for path in scans if path not in slices)]
     return scans
 

@@ -16,6 +16,7 @@ from ..layers.resampling import resample
 from ..onnx.specs import Spec
 from ..scans.windows import Scale
 from .inputs import Input
+from .reports import say
 from .settings import Settings
 
 
@@ -76,6 +77,8 @@ class NetworkGrid:
         image = replace(self.image, array=turn.undo(result))
         if image.size == self.image.size:
             return image
+        if getattr(image.header, "tags", None) and any(result.strides):  # not for a blank
+            say("The result has another size than its map, so it loses the map's coordinates.")
         if geometry is None or scales is None:
             return replace(image, geometry=None, header=None)
         steps, firsts = [1.0] * 3, [0.0] * 3
@@ -96,7 +99,8 @@ class NetworkGrid:
         if spacing is None:
             return self.own
         geometry = self.image.geometry
-        if not (geometry and geometry.millimetres):
+        uses_depth = 0 in (self.source.turn.axes[axis] for axis in self.axes)
+        if not (geometry and geometry.millimetres and (geometry.knows_depth or not uses_depth)):
             raise ValidationError("it does not give its spacing, so --spacing cannot be used.")
         if len(spacing) not in (1, 3, rank):
             raise ValidationError(f"--spacing has {len(spacing)} numbers, for {rank} axes.")

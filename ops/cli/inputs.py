@@ -47,14 +47,12 @@ def load(paths: Sequence[Path], spec: Spec, settings: Settings) -> Input:
     for path in paths:
         image = formats.read(path, settings.max_gib)
         with speaking_for(str(path)):
-            files.append(_fitted(path, image, spec, settings, is_alone=len(paths) == 1))
+            files.append(_fitted(path, image, spec, settings, len(paths)))
     with speaking_for(", ".join(map(str, paths))):
         whole = files[0] if len(files) == 1 else _joined(files)
         if whole.image is not None:
             whole.turn = _turn_for(whole.image, settings.orient)
             whole.array = whole.turn.apply(whole.array)
-        elif settings.changes_grid:
-            raise ValidationError("it is no image for this model, so it has no grid to change.")
         is_npy = all(formats.kind_of(path) == "npy" for path in paths)
         if not is_npy and settings.scaling.method is None:
             raise ValidationError(
@@ -67,9 +65,11 @@ def load(paths: Sequence[Path], spec: Spec, settings: Settings) -> Input:
     return whole
 
 
-def _fitted(path: Path, image: Image, spec: Spec, settings: Settings, is_alone: bool) -> Input:
+def _fitted(path: Path, image: Image, spec: Spec, settings: Settings, files: int) -> Input:
     shape = spec.shape or ()
-    channels = shape[1] if len(shape) > 1 and isinstance(shape[1], int) and is_alone else None
+    channels = shape[1] if len(shape) > 1 and isinstance(shape[1], int) else None
+    if files > 1:
+        channels = 1 if channels == files else None
     needs = Needs(len(shape) - 2 if shape else None, channels)
     if formats.kind_of(path) == "npy" and settings.axes is None:
         own = _in_the_models_axes(image.array, shape)
@@ -79,7 +79,9 @@ def _fitted(path: Path, image: Image, spec: Spec, settings: Settings, is_alone: 
             return own
     image = arranged(image, needs, settings.axes)
     added = 2 if image.channels == 1 else 1
-    return Input(image.array, image, added, notes=[described("read", path, image)])
+    is_repeated = image.array.strides[1] == 0
+    as_read = replace(image, array=image.array[:, :1]) if is_repeated else image
+    return Input(image.array, image, added, notes=[described("read", path, as_read)])
 
 
 def _in_the_models_axes(array: Array, shape: Sequence[object]) -> Input:
@@ -120,14 +122,14 @@ def common_image(images: Sequence[Image]) -> Image:
 
 def _turn_for(image: Image, wanted: str | None) -> Turn:
     if wanted is None:
-        return Turn()
+        return Turn(image.axis_order)
     if not (own := image.geometry and image.geometry.orientation):
         raise ValidationError("it does not say how it is oriented, so --orient cannot be used.")
     return Turn.between(own, wanted)
 
 
 def _scale(whole: Input, settings: Settings, later_files: Sequence[int]) -> None:
-    """Each frame is scaled apart, and so is each file, and each channel of a scan."""
+    """Each frame is scaled apart, and so is each file, and any channel but a picture's."""
     array, scaling = whole.array, settings.scaling
     nans = int(np.isnan(array).sum()) if array.dtype.kind == "f" else 0
     if nans and settings.nan is None:
@@ -144,15 +146,21 @@ def _scale(whole: Input, settings: Settings, later_files: Sequence[int]) -> None
     if not is_scaled:
         return
     channels = array.shape[1]
+    is_colour = channels == 3 and array.dtype == np.uint8
     is_scan = whole.image is not None and whole.image.is_scan
+    by_channel = is_scan or (scaling.has_percentiles and not is_colour)
     cuts = (
-        range(1, channels) if is_scan else channels - np.cumsum(later_files[::-1], dtype=int)[::-1]
+        range(1, channels)
+        if by_channel
+        else channels - np.cumsum(later_files[::-1], dtype=int)[::-1]
     )
     lines = [scaling.scale(part) for frame in whole.array for part in np.split(frame, [*cuts])]
     if blank := sum(line.unit == 0 for line in lines):
         if blank == len(lines):
-            raise ValidationError("that --scale needs values that are not all equal.")
-        whole.notes.append(f"{blank} of its channels or frames hold one value, and become zero.")
+            raise ValidationError("that --scale needs values that are not all equal, or nearly so.")
+        whole.notes.append(
+            f"{blank} of its channels or frames hold one value, or nearly, and become zero."
+        )
     whole.line = next(line for line in lines if line.unit)
     scaling.standardize(whole.array)
 

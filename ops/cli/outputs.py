@@ -99,6 +99,16 @@ def writer(path: Path, result: Image | Array, like: Input) -> Callable[[Path], N
     return write
 
 
+def as_stored(path: Path, result: Image | Array, like: Input) -> Image | Array:
+    """Return what the file holds of a result."""
+    kind = formats.kind_of(path)
+    if kind == "npy":
+        return _as_array(result, like)
+    if kind in ("tiffs", "pictures") and isinstance(result, Image) and result.geometry:
+        return replace(result, geometry=replace(result.geometry, is_anatomical=False))
+    return result
+
+
 def _as_array(result: Image | Array, like: Input) -> Array:
     """Without the axes that were added to the input."""
     if isinstance(result, Image):

@@ -27,7 +27,9 @@ def described(verb: str, path: Path, data: Image | Array) -> str:
     facts = [spelt(tuple(data.size[axis] for axis in data.long_axes))]
     facts += [*(f"{n} {name}" for name, n in counts.items() if n > 1), data.array.dtype.name]
     if data.geometry and data.geometry.unit:
-        spacing = " × ".join(f"{n:.4g}" for n in data.geometry.spacing[data.long_axes])
+        steps = [f"{n:.4g}" for n in data.geometry.spacing]
+        steps[0] = steps[0] if data.geometry.knows_depth else "?"
+        spacing = " × ".join(steps[axis] for axis in data.long_axes)
         facts.append(f"spacing {spacing} {data.geometry.unit}")
     else:
         facts.append("no spacing")
@@ -52,6 +54,8 @@ def label_counts(labels: Image) -> Iterator[str]:
         part = flat[start : start + LABELS_AT_ONCE].astype(np.intp)
         counts += np.bincount(part, minlength=len(counts))
     present = np.flatnonzero(counts)
+    if labels.frames > 1:
+        yield f"  in all {labels.frames} frames:"
     for label in present[:MAX_LABELS_LISTED]:
         element = "voxels" if labels.flat_axis is None else "pixels"
         yield f"  label {label}: {counts[label]:,} {element}{_measure(labels, counts[label])}"
@@ -61,6 +65,8 @@ def label_counts(labels: Image) -> Iterator[str]:
 
 def _measure(image: Image, count: int) -> str:
     if not (image.geometry and image.geometry.millimetres):
+        return ""
+    if image.flat_axis is None and not image.geometry.knows_depth:
         return ""
     geometry = image.geometry.in_unit("µm" if image.geometry.millimetres < 1 else "mm")
     edges = geometry.affine[:3, image.long_axes]

@@ -80,7 +80,7 @@ def _takes_as_it_is(image: Image, needs: Needs) -> bool:
     if needs.rank == 2 and 1 not in (image.size if image.is_scan else image.size[:1]):
         return False
     try:
-        return image.frames == 1 and bool(_with_channels(image, needs.channels))
+        return image.frames == 1 and bool(_with_channels(image, needs))
     except ValidationError:
         return False
 
@@ -92,7 +92,9 @@ def _other_readings(image: Image, needs: Needs, spare: int) -> Iterator[str]:
     if image.is_scan or not is_open or rank is None or needs.channels is None:
         return
     others = "TZYX"[-rank - spare :]
-    if needs.channels == 1 and len(shape) == rank and not spare:
+    # tifffile takes three or four pages for planes of colour.
+    has_pages = image.guesses_axes and image.axes[0] == "C"
+    if needs.channels == 1 and len(shape) == len(others) and (has_pages or not spare):
         yield others
     if len(shape) == len(others) + 1 and (needs.channels > 1 or not spare):
         # Not between rows and columns, nor after them where the file does name those.
@@ -113,23 +115,27 @@ def _as_given(image: Image, given: str) -> Image:
             f"--axes is {given}, but its shape is {image.array.shape}. Give a different letter of "
             f"{AXES} for each axis{first}."
         )
-    # A scan's own geometry says where its spatial axes point.
-    axes = "ZYX" + axes[3:] if image.is_scan else axes
     has_alpha = image.has_alpha and axes.find("C") == image.axes.find("C")
-    return replace(image, has_alpha=has_alpha).read_as(axes)
+    # The spatial axes stay in the file's order, as the result's will. Only the network's turn.
+    spatial = ("" if "Z" in axes else "Z") + "".join(name for name in axes if name in "ZYX")
+    order = (0, 1, 2) if image.is_scan else tuple(map(spatial.index, "ZYX"))
+    in_order = axes.translate(str.maketrans(spatial, "ZYX"))
+    return replace(image, has_alpha=has_alpha, axis_order=order).read_as(in_order)
 
 
 def _for_network(image: Image, needs: Needs) -> Image:
     """Find the axis that a 2D image lacks, and give it the network's channels."""
-    candidates = (2, 0, 1) if image.is_scan else (0,)
+    candidates = (2, 0, 1) if image.is_scan else image.axis_order[:1]
     is_flat = needs.rank == 2 or (needs.rank is None and not image.is_scan)
     flat_axis = next((axis for axis in candidates if is_flat and image.size[axis] == 1), None)
-    return replace(_with_channels(image, needs.channels), flat_axis=flat_axis)
+    return replace(_with_channels(image, needs), flat_axis=flat_axis)
 
 
-def _with_channels(image: Image, wanted: int | None) -> Image:
+def _with_channels(image: Image, needs: Needs) -> Image:
     """Add or drop the channels that say nothing."""
-    array = image.array
+    array, wanted = image.array, needs.channels
+    # Three channels of a scan are three sequences, and not colours.
+    is_picture = needs.rank == 2 or not image.is_scan
     if image.has_alpha and wanted in (1, 3):
         opaque = 1 if array.dtype.kind == "f" else np.iinfo(array.dtype).max
         if array[:, -1].min() < opaque:
@@ -141,7 +147,7 @@ def _with_channels(image: Image, wanted: int | None) -> Image:
         if np.any(array != array[:, :1]):
             raise ValidationError("it is in colour, and the model takes grey. Convert it first.")
         array = array[:, :1]
-    elif (array.shape[1], wanted) == (1, 3):
+    elif (array.shape[1], wanted) == (1, 3) and is_picture:
         array = np.broadcast_to(array, (image.frames, 3, *image.size))
     if wanted not in (None, array.shape[1]):
         raise ValidationError(f"it has {array.shape[1]} channel(s), and the model takes {wanted}.")

@@ -29,12 +29,14 @@ class Geometry:
         unit: Of the affine, or None if the spacing is not known.
         is_anatomical: Whether those directions are a patient's. A picture's are laid as ITK does.
         frame_seconds: From one frame to the next, if that is known.
+        knows_depth: False if a stack gives only the size of its pixels.
     """
 
     affine: Array
     unit: str | None
     is_anatomical: bool = False
     frame_seconds: float | None = None
+    knows_depth: bool = True
 
     @classmethod
     def of_picture(
@@ -43,11 +45,12 @@ class Geometry:
         unit: str | None = None,
         origin: Sequence[float] = (0, 0, 0),
         frame_seconds: float | None = None,
+        knows_depth: bool = True,
     ) -> Self:
         """`spacing` and `origin` are along depth, height and width."""
         affine = np.eye(4)
         affine[2::-1] = np.column_stack([np.diag(spacing), origin])
-        return cls(LPS_TO_RAS @ affine, unit_of(unit), False, frame_seconds)
+        return cls(LPS_TO_RAS @ affine, unit_of(unit), False, frame_seconds, knows_depth)
 
     @property
     def spacing(self) -> Array:

@@ -26,6 +26,7 @@ class Image:
         guesses_axes: Its writer may have guessed which axis holds colours, as tifffile does.
         has_alpha: The last channel is opacity.
         flat_axis: For a 2D image, which of depth, height and width it lacks.
+        axis_order: Which of those three a network takes first, second and third.
         has_channel_axis: False for a result that a model gave without one, which a .npy keeps.
         header: What a writer of the same format takes over.
     """
@@ -37,6 +38,7 @@ class Image:
     guesses_axes: bool = False
     has_alpha: bool = False
     flat_axis: int | None = None
+    axis_order: Shape = (0, 1, 2)
     has_channel_axis: bool = True
     header: Any = None
 

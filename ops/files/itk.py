@@ -1,5 +1,6 @@
 """NRRD, MetaImage and DICOM, through SimpleITK."""
 
+import itertools
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -13,7 +14,7 @@ import SimpleITK as sitk  # noqa: N813
 from ..core.arrays import Array
 from ..core.checks import one_line
 from .claims import DEFLATE, check_claim
-from .geometry import LPS_TO_RAS, Geometry
+from .geometry import LPS_TO_RAS, Geometry, unit_of
 from .image import UNNAMED, Image
 
 POSITION = "0020|0032"
@@ -26,7 +27,25 @@ def read(path: Path, max_gib: float) -> Image:
         if path.is_dir():
             return _read_series(path, max_gib)
         reader = _header_of(path, max_gib)
-        return _image_of(reader.Execute())
+    # Of a file that is cut short, ITK reports whichever error the system had last.
+    with _plain_errors(ValueError("its voxels are damaged, cut short or missing.")):
+        image = _image_of(reader.Execute())
+    return _as_nrrd_says(path, image) if path.suffix.lower() in (".nrrd", ".nhdr") else image
+
+
+def _as_nrrd_says(path: Path, image: Image) -> Image:
+    """ITK takes every length for millimetres, and every space for a patient's."""
+    with path.open(encoding="latin-1") as file:
+        lines = itertools.takewhile(str.strip, file)
+        fields = dict(line.partition(": ")[::2] for line in lines)
+    units = re.findall('"([^"]+)"', fields.get("space units") or fields.get("units", ""))
+    has_spacing = not fields.keys().isdisjoint(("space directions", "spacings"))
+    unit = unit_of(units[-1].encode("latin-1").decode(errors="replace")) if units else "mm"
+    assert image.geometry is not None
+    geometry = replace(
+        image.geometry, unit=unit if has_spacing else None, is_anatomical="space" in fields
+    )
+    return replace(image, geometry=geometry)
 
 
 def series_in(folder: Path) -> Sequence[str]:
@@ -56,7 +75,7 @@ def _read_series(folder: Path, max_gib: float) -> Image:
     names = sitk.ImageSeriesReader.GetGDCMSeriesFileNames(str(folder), series[0])
     listed = {Path(name).name for name in names}
     for path in sorted(folder.iterdir()):
-        if path.suffix.lower() == ".dcm" and path.name not in listed and path.name[0] != ".":
+        if path.name not in listed and _is_a_slice(path):
             raise ValueError(f"its slice {path.name} is damaged, or is no image.")
     first = _header_of(Path(names[0]), max_gib, len(names))
     if len(names) == 1:
@@ -71,6 +90,13 @@ def _read_series(folder: Path, max_gib: float) -> Image:
         raise ValueError("its slices have no positions, so they make no volume.")
     positions = [reader.GetMetaData(number, POSITION).split("\\") for number in range(len(names))]
     return _with_slices_at(np.array(positions, np.float64), image)
+
+
+def _is_a_slice(path: Path) -> bool:
+    if path.name[0] == "." or path.name.upper() == "DICOMDIR" or not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return path.suffix.lower() == ".dcm" or file.read(132)[128:] == b"DICM"
 
 
 def _with_slices_at(positions: Array, image: Image) -> Image:
@@ -119,25 +145,33 @@ def write(path: Path, image: Image) -> None:
         {"float16": "f4", "bool": "u1"}.get(voxels.dtype.name, voxels.dtype), "C"
     )
     voxels = voxels if image.channels > 1 else voxels[..., 0]
-    geometry = (image.geometry or Geometry(np.eye(4), None)).in_unit("mm")
+    geometry = image.geometry or Geometry(np.eye(4), None)
+    # ITK's viewers ignore a NRRD's unit, so from one NRRD to another the numbers stay.
+    keeps_unit = path.suffix == ".nrrd" and isinstance(image.header, int) and geometry.unit != "mm"
+    geometry = geometry if keeps_unit else geometry.in_unit("mm")
     affine = LPS_TO_RAS @ geometry.affine
     origin, steps = affine[:, 3] * [1, 1, 1, 0], affine.copy()
     steps[:, 3] = 0, 0, 0, geometry.frame_seconds or 1
     spacing = np.linalg.norm(steps, axis=0)
-    with _plain_errors(OSError):
+    failure = OSError("it did not come out whole. The disk may be full")
+    with _plain_errors(failure):
         scan = sitk.GetImageFromArray(voxels, isVector=image.channels > 1)
         scan.SetSpacing(spacing[:rank].tolist())
         scan.SetOrigin(origin[:rank].tolist())
         scan.SetDirection((steps / spacing)[:rank, :rank].ravel().tolist())
         sitk.WriteImage(scan, str(path), useCompression=True, compressionLevel=1)
+        if keeps_unit and geometry.unit:
+            units = " ".join([f'"{geometry.unit.replace("µ", "u")}"'] * rank)
+            line = f"\nspace units: {units}\nkinds:".encode()
+            path.write_bytes(path.read_bytes().replace(b"\nkinds:", line, 1))
         # ITK's writers do not notice every full disk.
         written = sitk.GetArrayFromImage(sitk.ReadImage(str(path)))
     if written.tobytes() != voxels.tobytes():
-        raise OSError("it did not come out whole. The disk may be full")
+        raise failure
 
 
 @contextmanager
-def _plain_errors(kind: type[Exception] = ValueError) -> Iterator[None]:
+def _plain_errors(instead: Exception | None = None) -> Iterator[None]:
     """ITK's errors begin with the place in its source, and its warnings go straight to stderr."""
     did_warn = sitk.ProcessObject.GetGlobalWarningDisplay()
     sitk.ProcessObject.SetGlobalWarningDisplay(False)
@@ -145,6 +179,6 @@ def _plain_errors(kind: type[Exception] = ValueError) -> Iterator[None]:
         yield
     except RuntimeError as error:
         reason = re.sub(r"(?s).*(\.[ch]xx:\d+:|\(0x\w+\):|ERROR:)", "", one_line(error))
-        raise kind(reason.strip(" .")) from error
+        raise instead or ValueError(reason.strip(" .")) from error
     finally:
         sitk.ProcessObject.SetGlobalWarningDisplay(did_warn)

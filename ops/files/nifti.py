@@ -15,7 +15,7 @@ from wgpu_backend.errors import ValidationError
 from ..core.arrays import copy_into
 from .claims import DEFLATE, check_claim
 from .drafts import CheckedFile
-from .geometry import Geometry, unit_of
+from .geometry import LPS_TO_RAS, Geometry, unit_of
 from .image import UNNAMED, Image
 
 ZIPPED = (".gz", ".mgz")
@@ -66,8 +66,10 @@ def _geometry_of(scan: Any) -> Geometry:
     space, time = (codes.get(int(header["xyzt_units"]) & bits, "unknown") for bits in (0x07, 0x38))
     seconds = float(header["pixdim"][4]) * SECONDS.get(time, 0)
     is_placed = bool(header["sform_code"] or header["qform_code"])
+    # Without a place, ITK puts it at the origin. nibabel would centre it, and flip it.
+    affine = scan.affine if is_placed else LPS_TO_RAS @ np.diag([*header["pixdim"][1:4], 1])
     return Geometry(
-        scan.affine, "mm" if space == "unknown" else unit_of(space), is_placed, seconds or None
+        affine, "mm" if space == "unknown" else unit_of(space), is_placed, seconds or None
     )
 
 
@@ -100,7 +102,7 @@ def _as_mgh(voxels: Any, geometry: Geometry, image: Image) -> Any:
 
 def _as_nifti(voxels: Any, geometry: Geometry, image: Image) -> Any:
     if isinstance(like := image.header, nibabel.Nifti1Image):
-        scan = type(like)(voxels, geometry.affine, like.header, dtype=voxels.dtype)
+        scan = type(like)(voxels, like.affine, like.header, dtype=voxels.dtype)
         # These describe the scan's values, and would mislead a viewer.
         scan.header["cal_min"] = scan.header["cal_max"] = scan.header["intent_code"] = 0
         return scan
@@ -109,7 +111,10 @@ def _as_nifti(voxels: Any, geometry: Geometry, image: Image) -> Any:
     affine = geometry.in_unit("µm" if is_small else "mm").affine
     scan = kind(voxels, affine, dtype=voxels.dtype)
     if geometry.millimetres:
-        scan.set_qform(affine, SCANNER)
+        # A qform cannot hold a shear, such as that of a tilted gantry.
+        directions = affine[:3, :3] / np.linalg.norm(affine[:3, :3], axis=0)
+        is_square = np.allclose(directions.T @ directions, np.eye(3), atol=1e-4)
+        scan.set_qform(affine, SCANNER if is_square else 0)
         scan.set_sform(affine, SCANNER)
         scan.header.set_xyzt_units("micron" if is_small else "mm", "sec")
     if geometry.frame_seconds and image.frames > 1:

@@ -51,7 +51,9 @@ def geometry_of_dpi(across: float, down: float) -> Geometry:
     if not (across > 0 and down > 0) or round(across) in SCREEN_DPIS:
         return Geometry.of_picture()
     inch = MILLIMETRES["inch"]
-    return Geometry.of_picture((1, inch / float(down), inch / float(across)), "mm")
+    return Geometry.of_picture(
+        (1, inch / float(down), inch / float(across)), "mm", knows_depth=False
+    )
 
 
 def _deep_colours(path: Path, picture: Any) -> Array | None:

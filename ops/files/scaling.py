@@ -49,12 +49,16 @@ class Scaling:
     def changes_nothing(self) -> bool:
         return self.method in (None, "none") and not self.mean and not self.std
 
+    @property
+    def has_percentiles(self) -> bool:
+        return isinstance(self.method, tuple) and any(each.is_percentile for each in self.method)
+
     def scale(self, part: Array) -> Line:
-        """Apply the method to float32, in place. Values that are all equal become 0."""
+        """Apply the method to float32, in place. Values without a range become 0."""
         if self.method in (None, "none"):
             return Line()
         bounds = self.method if isinstance(self.method, tuple) else ()
-        is_fixed = bounds and not any(bound.is_percentile for bound in bounds)
+        is_fixed = bounds and not self.has_percentiles
         low, high = (0, 1) if is_fixed else (part.min(), part.max())
         if not (np.isfinite(low) and np.isfinite(high)):
             raise ValidationError("that --scale needs finite values. --nan VALUE replaces NaN.")
@@ -66,7 +70,8 @@ class Scaling:
             found = iter(np.percentile(part, shares).tolist() if shares else ())
             low, high = (next(found) if each.is_percentile else each.number for each in bounds)
             if low >= high:
-                raise ValidationError(f"--scale would run from {low:g} to {high:g}. Widen it.")
+                part.fill(0)
+                return Line(low, 0)
             part.clip(low, high, out=part)
         if self.method == "zscore":
             line = Line(part.mean(dtype=np.float64), part.std(dtype=np.float64))

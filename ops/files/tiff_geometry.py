@@ -42,7 +42,7 @@ def _of_tags(file: Any, page: Any) -> Geometry:
         unit = RESOLUTION_UNITS.get(page.tags.valueof("ResolutionUnit", 2))
         if unit == "inch":
             return geometry_of_dpi(across, down)
-        return Geometry.of_picture((1, 1 / down, 1 / across), unit)
+        return Geometry.of_picture((1, 1 / down, 1 / across), unit, knows_depth=False)
     known = file.imagej_metadata
     unit = unit_of(str(known.get("unit", "")))
     spacing = np.abs([float(known.get("spacing", 1)), 1 / down, 1 / across])
@@ -68,7 +68,9 @@ def _of_ome(text: str) -> Geometry:
     seconds = float(pixels.get("TimeIncrement", 0))
     seconds *= SECONDS.get(pixels.get("TimeIncrementUnit", "s"), 0)
     spacing, origin = lengths(pixels, "PhysicalSize", 1), lengths(plane, "Position", 0)
-    return Geometry.of_picture(spacing, unit, origin, seconds or None)
+    return Geometry.of_picture(
+        spacing, unit, origin, seconds or None, "PhysicalSizeZ" in pixels.attrib
+    )
 
 
 def _ratio(unit: str | None, other: str | None) -> float:
@@ -81,10 +83,9 @@ def imagej_options(image: Image) -> dict[str, Any]:
     (depth, height, width), metadata = geometry.spacing, dict[str, Any]()
     if geometry.unit or depth != 1:
         unit = {"µm": "micron", None: "pixel"}.get(geometry.unit, geometry.unit)
-        metadata |= {
-            "spacing": depth,
-            "unit": str(unit).encode("ascii", "backslashreplace").decode(),
-        }
+        metadata["unit"] = str(unit).encode("ascii", "backslashreplace").decode()
+    if "unit" in metadata and geometry.knows_depth:
+        metadata["spacing"] = depth
     for axis, pixels in zip("zyx", -geometry.picture_origin / geometry.spacing, strict=True):
         if pixels:
             metadata[f"{axis}origin"] = pixels
@@ -101,7 +102,7 @@ def ome_options(image: Image) -> dict[str, Any]:
     if not geometry.millimetres:
         return options
     geometry = geometry.in_unit("µm")
-    for axis in image.long_axes:
+    for axis in image.long_axes if geometry.knows_depth else (1, 2):
         metadata[f"PhysicalSize{'ZYX'[axis]}"] = geometry.spacing[axis]
         metadata[f"PhysicalSize{'ZYX'[axis]}Unit"] = "µm"
     if geometry.picture_origin.any():

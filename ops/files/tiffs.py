@@ -131,12 +131,16 @@ def write(path: Path, image: Image) -> None:
     is_ome = ".ome." in path.name.lower() or pixels.dtype.name not in IMAGEJ_TYPES
     options = (ome_options if is_ome else imagej_options)(image)
     is_colour = pixels.dtype == np.uint8 and image.channels in (3, 4)
-    options["metadata"]["axes"] = "TZYXS" if is_colour else "TZCYX"
+    pages = pixels.transpose(0, 2, 1, 3, 4)[..., np.newaxis]
+    pages = pages.swapaxes(2, 5) if is_colour else pages
+    # For ImageJ, tifffile would take a width of 1 for the samples. For OME, it refuses 1 sample.
+    pages = pages[..., 0] if is_ome and not is_colour else pages
+    options["metadata"]["axes"] = "TZCYXS"[: pages.ndim]
     tags = image.header.tags if isinstance(image.header, MapTags) else ()
     with CheckedFile(path) as file:
         tifffile.imwrite(
             file,
-            pixels.transpose((0, 2, 3, 4, 1) if is_colour else (0, 2, 1, 3, 4)),
+            pages,
             photometric="rgb" if is_colour else "minisblack",
             extratags=tags,
             **options,

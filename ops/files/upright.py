@@ -28,9 +28,7 @@ def upright(image: Image, orientation: object) -> Image:
         array = array.swapaxes(*map(image.axes.index, "YX"))
         if geometry is not None:
             spacing = geometry.spacing[[0, 2, 1]].tolist()
-            geometry = Geometry.of_picture(
-                spacing, geometry.unit, frame_seconds=geometry.frame_seconds
-            )
+            geometry = replace(geometry, affine=Geometry.of_picture(spacing).affine)
     array = np.flip(array, tuple(map(image.axes.index, backwards)))
     # Map coordinates are those of the stored pixels.
     return replace(image, array=array, geometry=geometry, header=None)

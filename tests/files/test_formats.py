@@ -86,6 +86,7 @@ def test_dicom_slices_with_a_tilt_and_a_slope_each():
     result = nibabel.load("b.nii")
     assert np.array_equal(result.dataobj, CT * (1 + np.arange(7) / 2) - 9)
     assert result.affine[:3].tolist() == [[-1, 0, 0, -1], [0, -2, -0.5, -2], [0, 0, 3, 0]]
+    assert result.header["qform_code"] == 0
 
 
 @pytest.mark.parametrize(
@@ -260,3 +261,52 @@ def test_a_folder_may_hold_folders_of_slices():
         "two.nii.gz",
         "two.nii.gz",
     ]
+
+
+def test_a_nrrd_keeps_its_unit_and_has_no_geometry_that_it_does_not_state(capsys):
+    head = b"NRRD0004\ntype: uchar\ndimension: 3\nsizes: 2 2 2\nencoding: raw\n"
+    placed = b'space: LPS\nspace directions: (2,0,0) (0,2,0) (0,0,3)\nspace units: "um" "um" "um"\n'
+    Path("a.nrrd").write_bytes(head + placed + b"\n" + bytes(range(8)))
+    Path("bare.nrrd").write_bytes(head + b"\n" + bytes(range(8)))
+    run(f"{model('same')} a.nrrd -o b.nrrd --scale none --threshold 6")
+    assert "label 1: 1 voxels, 12 µm³" in capsys.readouterr().err
+    assert_one_grid(sitk.ReadImage("b.nrrd"), sitk.ReadImage("a.nrrd"))
+    assert read(Path("b.nrrd")).geometry.unit == "µm"
+    run("same.onnx bare.nrrd -o b.nrrd --scale none")
+    assert "no spacing, no orientation" in capsys.readouterr().err
+
+
+def test_a_nifti_without_a_place_lies_where_itk_puts_it():
+    (scan := nibabel.Nifti1Image(CT, None)).header.set_zooms((1, 2, 3))
+    nibabel.save(scan, "a.nii")
+    for target in "b.nrrd", "b.nii":
+        run(f"{model('same')} a.nii -o {target} --scale none")
+        assert_one_grid(sitk.ReadImage(target), sitk.ReadImage("a.nii"))
+
+
+def test_the_distance_between_pages_is_not_invented(capsys):
+    tifffile.imwrite("a.tif", CT, resolution=(10, 10), resolutionunit="centimeter")
+    run(f"{model('same')} a.tif -o b.ome.tif --scale none --threshold")
+    said = capsys.readouterr().err
+    assert "spacing ? × 0.1 × 0.1 cm" in said
+    assert said.endswith("voxels\n")
+    assert b"PhysicalSizeZ" not in Path("b.ome.tif").read_bytes()
+    with pytest.raises(SystemExit, match="does not give its spacing"):
+        run("same.onnx a.tif -o b.tif --scale none --spacing 1")
+
+
+def test_dicom_slices_need_no_suffix_and_none_is_dropped():
+    write_dicom("slices", [[0, 0, 3 * n] for n in range(7)])
+    for path in [*Path("slices").iterdir()]:
+        path.rename(path.with_name(f"IM{path.stem[-1]}"))
+    run(f"{model('same')} slices -o results.v2/ --scale none")
+    assert nibabel.load("results.v2/slices.nii.gz").shape == CT.shape
+    Path("slices/IM2").write_bytes(Path("slices/IM2").read_bytes()[:300])
+    with pytest.raises(ops.ValidationError, match="IM2 is damaged"):
+        read(Path("slices"))
+
+
+def test_one_sequence_is_not_taken_for_three():
+    write_scan("a.nii")
+    with pytest.raises(SystemExit, match="it has 1 channel"):
+        run(f"{model('three', channels=3)} a.nii -o b.nii --scale none")

@@ -150,6 +150,8 @@ def test_several_inputs_and_outputs_go_by_name():
         ("volume.onnx ct.nii.gz -o out.nii --scale none --spacing 0.0001", "--max-gib"),
         ("volume.onnx ct.nii.gz -o out.nii --scale 1%:101%", "1%:99.8%"),
         ("volume.onnx ct.nii.gz -o out.nii --scale none --mirror 3", "some of (0, 1, 2)"),
+        ("volume.onnx ct.nii.gz -o out.nii --scale none --orient=", "such as RAS"),
+        ("two.onnx a=list.npy b=list.npy -o s=out.npy --pad-to 4", "no input is an image"),
         ("segment.onnx ct.nii.gz -o out.nii --scale none --threshold", "needs one channel"),
         ("colour.onnx photo.png -o out.npy --scale none --resize", "needs 2 sizes"),
         ("colour.onnx photo.png -o out.npy --scale none --axes TZCYX", "a different letter"),

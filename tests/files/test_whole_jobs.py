@@ -217,3 +217,24 @@ def test_the_bones_of_a_ct_come_back_to_its_grid(brain):
     assert expected.sum() > 10_000
     assert np.sum(voxels_of("b.nii") != expected) < 10
     np.testing.assert_allclose(nibabel.load("b.nii").affine, ct.affine, atol=1e-4)
+
+
+def test_results_keep_the_order_of_axes_that_were_named():
+    np.save("a.npy", SCAN)
+    model("net", "m = GlobalMaxPool(x) y = Sub(x, m)", sizes="9,8")
+    run("net.onnx a.npy -o b.npy --axes YXZ")
+    np.testing.assert_allclose(np.load("b.npy"), SCAN - SCAN.max((0, 1)), atol=1e-3)
+
+
+def test_each_channel_and_frame_of_a_stack_has_its_own_percentiles():
+    stack = np.float32([[SCAN[0], SCAN[0] / 1000], [SCAN[0], 0 * SCAN[0]]])
+    tifffile.imwrite("a.tif", stack, imagej=True, metadata={"axes": "TCYX"})
+    run(f"{model('same', channels=2, sizes='h,w')} a.tif -o b.npy --scale 1%:99%")
+    assert np.load("b.npy").max((2, 3)).round(5).tolist() == [[1, 1], [1, 0]]
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_files_as_channels_are_each_read_as_grey():
+    tifffile.imwrite("a.tif", pages := random_bits((3, 6, 8), "u2"))
+    run(f"{model('same', channels=2, sizes='h,w')} a.tif a.tif -o b.npy --scale none")
+    assert np.array_equal(np.load("b.npy"), [pages, pages])

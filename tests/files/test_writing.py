@@ -11,6 +11,7 @@ import tifffile
 from PIL import Image
 
 from tests.files.commands import model, run
+from tests.onnx_graphs import save
 from tests.support import random, random_bits, run_python
 
 PHOTO = random_bits((6, 9, 3), "u1")
@@ -99,3 +100,19 @@ def test_several_channels_of_floats_go_to_a_tiff(name):
     with tifffile.TiffFile(name) as file:
         assert file.series[0].axes == "ZCYX"
         assert np.array_equal(file.asarray(), scores.swapaxes(0, 1))
+
+
+@pytest.mark.parametrize("name", ["b.tif", "b.ome.tif"])
+def test_8_bit_colour_stays_a_colour_picture(name):
+    Image.fromarray(PHOTO).save("a.png")
+    save("same.onnx", "(uint8[1,3,h,w] x) => (uint8[] y)", "y = Identity(x)")
+    run(f"same.onnx a.png -o {name} --scale none")
+    with Image.open(name) as result:
+        assert np.array_equal(result, PHOTO)
+
+
+@pytest.mark.parametrize("name", ["b.tif", "b.ome.tif"])
+def test_a_tiff_may_be_one_pixel_wide(name):
+    np.save("a.npy", column := random(4, 6, 1))
+    run(f"{model('same')} a.npy -o {name}")
+    assert np.array_equal(tifffile.imread(name), column)
