@@ -19,6 +19,10 @@ from .info import print_info
 from .tune import run_tuner
 
 
+class _Ended(KeyboardInterrupt):
+    """By the signal whose number it holds."""
+
+
 def main(arguments: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(prog="wgpu-ops", description="GPU operators on WebGPU.")
     parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
@@ -51,7 +55,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
         sys.exit(f"wgpu-ops: there is not enough memory. {error}")
     except KeyboardInterrupt as interrupt:
         print("wgpu-ops: interrupted.", file=sys.stderr)
-        sys.exit(128 + (interrupt.args or [signal.SIGINT])[0])  # as shells report a signal
+        number = interrupt.args[0] if isinstance(interrupt, _Ended) else signal.SIGINT
+        sys.exit(128 + number)  # as shells report a signal
 
 
 @contextmanager
@@ -59,7 +64,7 @@ def _ending_cleanly() -> Iterator[None]:
     """Make SIGTERM and SIGHUP unwind as Ctrl-C does, which removes any draft."""
 
     def interrupt(number: int, _: object) -> None:
-        raise KeyboardInterrupt(number)
+        raise _Ended(number)
 
     is_main = threading.current_thread() is threading.main_thread()
     numbers = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]

@@ -35,12 +35,12 @@ def read(path: Path, max_gib: float) -> Image:
 
 def _as_nrrd_says(path: Path, image: Image) -> Image:
     """ITK takes every length for millimetres, and every space for a patient's."""
-    with path.open(encoding="latin-1") as file:
+    with path.open(encoding="utf-8", errors="replace") as file:
         lines = itertools.takewhile(str.strip, file)
         fields = dict(line.partition(": ")[::2] for line in lines)
     units = re.findall('"([^"]+)"', fields.get("space units") or fields.get("units", ""))
     has_spacing = not fields.keys().isdisjoint(("space directions", "spacings"))
-    unit = unit_of(units[-1].encode("latin-1").decode(errors="replace")) if units else "mm"
+    unit = unit_of(units[-1]) if units else "mm"
     assert image.geometry is not None
     geometry = replace(
         image.geometry, unit=unit if has_spacing else None, is_anatomical="space" in fields
