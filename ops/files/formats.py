@@ -1,6 +1,7 @@
 """Which module reads or writes a file. Each is imported only when it is needed."""
 
 import importlib
+import os
 from pathlib import Path
 from types import ModuleType
 
@@ -84,7 +85,9 @@ def _reason(error: Exception) -> str:
         return f"it is damaged, or is none of {FORMATS}."
     if isinstance(error, MemoryError):
         return f"there is not enough memory for it. {one_line(error)}"
-    return getattr(error, "strerror", None) or one_line(error) or "it is damaged or cut short."
+    if isinstance(error, OSError) and error.errno:
+        return f"{os.strerror(error.errno)}."
+    return one_line(error) or "it is damaged or cut short."
 
 
 def writer_of(path: Path) -> ModuleType:
