@@ -135,7 +135,7 @@ class Case:
         size = shape[-rank:]
         scales = [Scale()] * rank if size == grid.padded else self._runner.scales(feeds, name)
         if scales is None:
-            is_as_read = grid.padded == grid.own and not self._settings.orient
+            is_as_read = grid.is_unchanged and not self._settings.orient
             return Plan(info, size if is_as_read and grid.samples == 1 else None)
         kept = (
             size if grid.padded == grid.resampled else tuple(map(Scale.of, scales, grid.resampled))

@@ -44,9 +44,9 @@ class NetworkGrid:
         self.own = tuple(size[axis] for axis in self.axes)
         self.resampled = self._resampled_size(spec)
         self.padded = tuple(round_up(n, settings.pad_to or 1) for n in self.resampled)
-        if 4 * self.samples * image.channels * math.prod(
-            self.padded
-        ) > settings.max_gib * 2**30 and (self.padded != self.own):
+        self.is_unchanged = self.padded == self.resampled == self.own
+        float32_bytes = 4 * self.samples * image.channels * math.prod(self.padded)
+        if not self.is_unchanged and float32_bytes > settings.max_gib * 2**30:
             raise ValidationError(
                 f"on the network's grid it would have the size {self.padded}, which is over the "
                 f"limit of {settings.max_gib:g} GiB. If that is right, raise --max-gib."
@@ -57,7 +57,7 @@ class NetworkGrid:
         array = self.source.array
         if self.sliced is not None:
             array = np.moveaxis(array, 2 + self.sliced, 1).reshape(self.samples, -1, *self.own)
-        if self.padded == self.own:
+        if self.is_unchanged:
             return array
         result = np.zeros(array.shape[:2] + self.padded, array.dtype)
         for index in np.ndindex(array.shape[:2]):

@@ -66,6 +66,13 @@ def test_segments_a_scan_and_keeps_its_affine(capsys):
     assert counts[1] == f"  label 1: {ones} voxels, {ones * 6 / 1000:g} ml"
 
 
+def test_padding_that_restores_the_own_size_still_resamples():
+    Image.fromarray(random_bits((8, 8), "u1")).save("square.png")
+    line = "grey.onnx square.png --scale none --resize 7"
+    run(f"{line} -o plain.npy"), run(f"{line} --pad-to 8 -o padded.npy")
+    np.testing.assert_allclose(np.load("padded.npy"), np.load("plain.npy"), rtol=1e-6)
+
+
 def test_windows_and_scores():
     run("segment.onnx ct.nii.gz -o scores.nii --scale none --window 6,6,4 --overlap 0.5")
     x = np.float32(CT * 2 - 10)[None, None]
