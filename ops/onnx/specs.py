@@ -67,21 +67,23 @@ class Feeds(NamedTuple):
             specs, shapes, on_host, [*batches] if is_several else [], turns if is_several else 1
         )
 
+    @property
+    def _turn_shapes(self) -> dict[str, Shape]:
+        return {n: (1, *s[1:]) if n in self.in_turns else s for n, s in self.shapes.items()}
+
     def checked_shapes(self, given: Mapping[str, Shape] | None = None) -> dict[str, Shape]:
         """Return those of one turn. Errors name the shapes as they were `given`, if not so."""
-        shapes = {n: (1, *s[1:]) if n in self.in_turns else s for n, s in self.shapes.items()}
+        shapes = self._turn_shapes
         on_host = {name: array.shape for name, array in self.on_host.items()}
+        checked, named = shapes | on_host, {**(given or self.shapes), **on_host}
         for spec in self.specs:
-            name = spec.name
-            _check_shape(
-                spec, (shapes | on_host)[name], {**(given or self.shapes), **on_host}[name]
-            )
+            _check_shape(spec, checked[spec.name], named[spec.name])
         return shapes
 
     @property
     def key(self) -> Hashable:
         return (
-            *self.checked_shapes().values(),
+            *self._turn_shapes.values(),
             *((x.shape, x.tobytes()) for x in self.on_host.values()),
         )
 
