@@ -2,7 +2,8 @@
 //
 // Layout:  tensors are (outer, depth, height, width, channels). Taps past an edge take the edge.
 // Threads: one for each element of dst. For labels, dst has one channel: the largest of src's, so
-//          the resampled scores are never stored.
+//          the resampled scores are never stored. If src's channels are regions, which may overlap,
+//          the last one with a positive score gives the label.
 
 $$ from "common/elements.wgsl" import declare_input, declare_output, wide_type with context
 $$ include "common/floats.wgsl"
@@ -32,6 +33,9 @@ struct Sample {
 @group(0) @binding({{ slot() }}) var<storage, read> samples: array<Sample>;
 $$ if labels
 $$   include "common/nans.wgsl"
+$$ endif
+$$ if has_regions
+@group(0) @binding({{ slot() }}) var<storage, read> region_labels: array<u32>;
 $$ endif
 
 // The weights of the four B-splines that reach a position.
@@ -95,7 +99,11 @@ $$ if labels
     var label = 0u;
     for (var channel = 0u; channel < params.src_channels; channel++) {
         let rank = rank_of(along_0(base + channel, depth, height, width));
+$$   if has_regions
+        label = select(label, region_labels[channel], rank > 0);
+$$   else
         label = select(label, channel, rank > best);
+$$   endif
         best = max(best, rank);
     }
     count_if_nan(best);

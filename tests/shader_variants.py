@@ -165,7 +165,10 @@ def scan_plans():
         )
     scores = {"src": ops.TensorInfo((1, 4, 4, 3), "f4"), "nans": NAN_COUNT}
     yield check_labels(scores, 3).plan_for(Target())
-    yield labelling(scores, [sampling(4, 7, 1)] * 2, np.dtype("u1")).plan_for(Target())
+    for regions in (), range(1, 1 + scores["src"].shape[-1]):
+        yield labelling(scores, [sampling(4, 7, 1)] * 2, np.dtype("u1"), (*regions,)).plan_for(
+            Target()
+        )
     for dtype, order in ("u1", 0), ("i8", 0), ("i2", 1), ("?", 1), ("f2", 3):
         infos = {"array": ops.TensorInfo((4, 5, 6), dtype)}
         yield check_resampling(infos, ((5, 3, 9), order)).plan_for(Target())

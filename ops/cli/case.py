@@ -18,7 +18,7 @@ from ..files.image import Image
 from ..onnx.model import Model
 from ..onnx.options import RunOptions
 from ..onnx.specs import Feeds, check_inputs
-from ..scans.outputs import Grid
+from ..scans.outputs import Grid, linear_grid
 from ..scans.windows import Scale
 from . import outputs
 from .grids import NetworkGrid
@@ -144,11 +144,11 @@ class Case:
             grid.resampled != grid.own and any(each.margin > 0 for each in scales)
         ):
             raise ValidationError(
-                f"the output {name!r} lacks a margin, so it cannot fill the scan's grid."
+                f"the network drops a margin of the scan, so {name!r} cannot fill the scan's grid."
             )
         if grid.resampled == grid.own:
             return Plan(info, kept, scales)
-        return Plan(info, grid.own, scales, Grid(kept, grid.own))
+        return Plan(info, grid.own, scales, linear_grid(kept, grid.own))
 
     def _blank(self, name: str, plan: Plan) -> Array:
         """Return zeros like the result, which take no memory."""

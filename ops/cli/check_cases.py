@@ -35,6 +35,7 @@ from ..layers.resampling import resample
 from ..padding.interface import pad
 from ..scans.job import Job
 from ..scans.network import Network, Traced
+from ..scans.outputs import Request
 from ..scans.windows import Windows
 from ..scattering.interface import scatter
 
@@ -188,9 +189,9 @@ def windows(device: Device) -> Iterator[Case]:
         return Traced(GraphBuilder("float32", fast_math=False), {"x": src}, {"y": Value.plain(src)})
 
     def blended(dtype: np.dtype[Any] | None) -> Array:
-        network = Network(trace, ["x"], (8, 8, 8), True, Plans(device))
+        network = Network(trace, ["x"], (8, 8, 8), True, Plans(device), remedy="")
         place = partial(Windows.like_monai, overlap=0.5, mirror=(1, 3))
-        job = Job(network, {"x": scan.shape}, {"y": dtype}, place)
+        job = Job(network, {"x": scan.shape}, {"y": Request(dtype)}, place)
         out = new_result(job.outputs["y"].info)
         job.run({"x": scan}, {"y": out}, budget=None, progress=False)
         return out

@@ -48,7 +48,7 @@ class Executable:
 
     def __init__(self, graph: Graph, device: Device, remedy: str = "") -> None:
         graph = fused(graph, device._manager.limits)
-        _check_sizes(graph, device, remedy)
+        check_sizes(graph, device, remedy)
         self.output_infos = graph.output_infos
         self._device, self._inputs, self._outputs = device, graph.inputs, graph.outputs
         # The shaders compile on other threads, while later nodes are planned and weights go up.
@@ -167,7 +167,7 @@ class Executable:
         return Stage(instance, instance.pack_for_good(constants), slots)
 
 
-def _check_sizes(graph: Graph, device: Device, remedy: str) -> None:
+def check_sizes(graph: Graph, device: Device, remedy: str) -> None:
     """Weights come first, since no window makes them smaller."""
     largest = device._manager.limits.max_buffer_size
     reads = [(node.label, name, ref) for node in graph.nodes for name, ref in node.inputs.items()]

@@ -62,4 +62,6 @@ def _same_constant(one: Ref, other: Ref) -> bool:
     """Constants that were folded from shapes may depend on the batch's size."""
     if one.data is None or other.data is None:
         return one.data is other.data
-    return np.array_equal(one.data, other.data, equal_nan=one.data.dtype.kind == "f")
+    return one.slot.data is other.slot.data or np.array_equal(
+        one.data, other.data, equal_nan=one.data.dtype.kind == "f"
+    )

@@ -44,8 +44,12 @@ def plan_resampling(
     samplings: Sequence[Sampling],
     channels: int,
     labels: bool = False,
+    regions: Shape = (),
 ) -> None:
-    """Resample (outer, three axes, channels). An integer dst takes src's bits, or else `labels`."""
+    """Resample (outer, three axes, channels). An integer dst takes src's bits, or else `labels`.
+
+    If the channels are `regions`, those are the labels that they stand for.
+    """
     limits, threads = builder.limits, min(MAX_THREADS, builder.limits.threads)
     taps = tuple(each.taps for each in samplings)
     shape = (outer, *(each.dst_size for each in samplings), 1 if labels else channels)
@@ -83,6 +87,7 @@ def plan_resampling(
         taps=taps,
         prefilter=PREFILTER,
         labels=labels,
+        has_regions=bool(regions),
         threads=threads,
     )
     for corner, size in blocks(shape, largest_block(shape, fits)):
@@ -99,6 +104,8 @@ def plan_resampling(
             "samples": builder.constant(b"".join(each.table for each in cut)),
             "nans": Range("nans", 0, buffer_size(NAN_COUNT.nbytes)),
         }
+        if regions:
+            ranges["region_labels"] = builder.constant(np.array(regions, np.uint32).tobytes())
         count = math.prod(size)
         params: dict[str, Param] = {
             "src_size": src_size[1:4],

@@ -32,9 +32,13 @@ TYPES = ("float32", "float16", "int32", "int16", "uint16", "int8", "uint8", "boo
 
 @dataclass(frozen=True)
 class ResampleOp(WindowOp):
-    """`function` is "copy", "weigh" or "label", which takes the largest along the last axis."""
+    """`function` is "copy", "weigh" or "label", which takes the largest along the last axis.
+
+    With `regions`, it takes that of these labels whose channel is the last to be positive.
+    """
 
     windows: tuple[Sampling, ...]
+    regions: Shape = ()
 
     def plan(self, builder: PlanBuilder) -> None:
         (name, src), count = next(iter(self.inputs.items())), len(self.windows)
@@ -56,7 +60,9 @@ class ResampleOp(WindowOp):
             plan_resampling(builder, source, between, outer, own, channels)
             source, samplings[axis] = between, _kept(samplings[axis].dst_size)
         is_labels = self.function == "label"
-        plan_resampling(builder, source, destination, outer, samplings, channels, is_labels)
+        plan_resampling(
+            builder, source, destination, outer, samplings, channels, is_labels, self.regions
+        )
 
     def sources(self, box: Box) -> dict[str, Box]:
         source = super().sources(box)["src"]
@@ -90,10 +96,12 @@ def _kept(size: int) -> Sampling:
     return Sampling.at(np.arange(size), size)
 
 
-def labelling(infos: Infos, samplings: Sequence[Sampling], dtype: np.dtype[Any]) -> ResampleOp:
+def labelling(
+    infos: Infos, samplings: Sequence[Sampling], dtype: np.dtype[Any], regions: Shape
+) -> ResampleOp:
     """Resample scores, (N, ..., C), and label them in one pass. `infos` has src and nans."""
     shape = (infos["src"].shape[0], *(each.dst_size for each in samplings), 1)
-    return ResampleOp(infos, TensorInfo(shape, dtype), "label", 1, tuple(samplings))
+    return ResampleOp(infos, TensorInfo(shape, dtype), "label", 1, tuple(samplings), regions)
 
 
 @checker("resample")

@@ -17,6 +17,7 @@ from ..graph.labels import check_scores
 from ..graph.plans import MAX_PLANS, Plans
 from ..scans.job import Job
 from ..scans.network import Network, Traced, spelt
+from ..scans.outputs import Request
 from ..scans.windows import Windows
 from .nodes_math import TRY_ANOTHER_SIZE
 from .options import RunOptions
@@ -47,13 +48,14 @@ class Slider:
         patches.checked_shapes(feeds.shapes)
         with self._plans.device._manager.lock:
             network = self._networks.get(patches.key, lambda: self._network(patches, [*scans]))
-        dtypes: dict[str, np.dtype[Any] | None] = {}
+        requests = {}
         for spec in self._graph.outputs:
             holds_scores = self._graph.holds_scores(spec)
             if options.argmax and holds_scores:
                 check_scores(spec.name, network.shape_of(spec.name))
-            dtypes[spec.name] = spec.dtype if holds_scores and not options.argmax else None
-        return Job(network, scans, dtypes, place, options.grids)
+            dtype = spec.dtype if holds_scores and not options.argmax else None
+            requests[spec.name] = Request(dtype, (options.grids or {}).get(spec.name))
+        return Job(network, scans, requests, place)
 
     def infos(self, job: Job, options: RunOptions) -> Infos:
         """Describe the results, in the types and axes that the file declares."""
@@ -96,7 +98,8 @@ class Slider:
             }
             return Traced(build, inputs, values)
 
-        return Network(trace, scans, window, batches == {1}, self._plans)
+        remedy = f"Use a smaller window than {spelt(window)}."
+        return Network(trace, scans, window, batches == {1}, self._plans, remedy)
 
 
 def _check_window(given: Any, scans: Mapping[str, Shape], specs: Sequence[Spec]) -> Shape:

@@ -16,6 +16,7 @@ from ..conv.tuning.choose import choose_kernel
 from ..core.arrays import Arrays
 from ..core.builder import PlanBuilder
 from ..core.op import Op
+from ..core.splitting import Shape
 from ..core.tensor_info import TensorInfo
 from ..graph.graph import Graph, Ref
 from ..graph.labels import check_labels
@@ -24,7 +25,8 @@ from ..kernels.epilogue import RESULT
 from ..kernels.expression import SRC, Expression
 from ..kernels.windows import Sampling
 from ..layers.movement import PermuteInfo, check_permute
-from ..layers.resampling import ResampleOp, labelling
+from ..layers.reductions import check_softmax
+from ..layers.resampling import ResampleOp, labelling, sampling
 
 # A head's kernel is chosen for so many voxels, whatever the tile, so that it always rounds alike.
 TYPICAL_VOXELS = 2**16
@@ -66,10 +68,13 @@ class FinishOp(Op):
 
     Attributes:
         samplings: Those of the spatial axes, if the scores go to another grid.
+        regions, as_probabilities: As in a `Request`.
         capacity, dst_capacity: A whole tile's voxels, so that all tiles reuse one scratch.
     """
 
     samplings: tuple[Sampling, ...]
+    regions: Shape
+    as_probabilities: bool
     capacity: int
     dst_capacity: int
 
@@ -96,8 +101,9 @@ class FinishOp(Op):
         info = TensorInfo((samples, *size, classes), np.float32)
         if "nans" in inputs:
             infos = {"src": info, "nans": inputs["nans"]}
-            if self.samplings:
-                builder.run(labelling(infos, self.samplings, self.dst.dtype), src=buffer)
+            if self.samplings or self.regions:
+                samplings = self.samplings or [sampling(n, n, 0) for n in size]
+                builder.run(labelling(infos, samplings, self.dst.dtype, self.regions), src=buffer)
             else:
                 builder.run(check_labels(infos, -1), src=buffer)
             return
@@ -110,6 +116,10 @@ class FinishOp(Op):
             )
         elif scores != info:
             run(ElementwiseOp({"src": info}, scores, SRC), "result", self.dst_capacity)
+        if self.as_probabilities:
+            sigmoid = ElementwiseOp({"src": scores}, scores, SRC.apply("logistic"))
+            softmax = check_softmax({"src": scores}, None)
+            run(sigmoid if self.regions else softmax, "probabilities", self.dst_capacity)
         builder.run(check_permute({"src": scores}, PermuteInfo((0, 4, 1, 2, 3))), src=buffer)
 
     def _head(self, src: TensorInfo) -> ConvOp:

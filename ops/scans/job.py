@@ -7,8 +7,6 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from fractions import Fraction
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from wgpu_backend.errors import OutOfMemoryError, ValidationError
 
 from ..core.splitting import Box, Shape, ceil_div, shape_of
@@ -18,7 +16,7 @@ from ..host.results import Deliveries
 from ..host.sources import Source, loaded, progress_bar
 from .feed import Feed
 from .network import Network, spelt
-from .outputs import Grid, Output, Room
+from .outputs import Output, Request, Room
 from .sums import Sums
 from .windows import SPATIAL_AXES, Scale, Windows, three_axes
 
@@ -38,17 +36,15 @@ class Job:
 
     Args:
         shapes: Those of the scans, as (N, C, ...).
-        dtypes: That of each output's scores, or None for its labels.
-        grids: For the outputs that are cropped or resampled.
+        requests: For each output that is wanted.
     """
 
     def __init__(
         self,
         network: Network,
         shapes: Mapping[str, Shape],
-        dtypes: Mapping[str, np.dtype[Any] | None],
+        requests: Mapping[str, Request],
         place: Placing,
-        grids: Mapping[str, Grid] | None = None,
     ) -> None:
         self.network, self.device = network, network.device
         samples, size = max(shape[0] for shape in shapes.values()), next(iter(shapes.values()))[2:]
@@ -59,7 +55,7 @@ class Job:
 
         scales = {
             name: with_samples(network.outputs[name].info.shape[0], network.scales(name, size))
-            for name in dtypes
+            for name in requests
         }
         self.windows = place(
             (samples, *three_axes(size)),
@@ -71,10 +67,8 @@ class Job:
             for name, shape in shapes.items()
         }
         self.outputs = {
-            name: Output(
-                network, name, self.windows.scaled(scales[name]), dtype, (grids or {}).get(name)
-            )
-            for name, dtype in dtypes.items()
+            name: Output(network, name, self.windows.scaled(scales[name]), request)
+            for name, request in requests.items()
         }
         for name, output in self.outputs.items():
             if min(output.windows.size[1:]) < 1:

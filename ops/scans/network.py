@@ -10,7 +10,7 @@ from wgpu_backend.errors import ValidationError
 
 from ..core.splitting import Shape
 from ..graph.builder import GraphBuilder, Value
-from ..graph.executable import Executable
+from ..graph.executable import Executable, check_sizes
 from ..graph.fusion import fused
 from ..graph.graph import Graph, Ref
 from ..graph.plans import Plans
@@ -42,6 +42,7 @@ class Network:
         scans: The names of the inputs that are cut into windows.
         window: The spatial size, with as many axes as the scans have.
         has_one_scan: Whether each run must take one sample: there is no other, or no room for it.
+        remedy: The advice if a window is too large for the device.
     """
 
     def __init__(
@@ -51,9 +52,10 @@ class Network:
         window: Shape,
         has_one_scan: bool,
         plans: Plans,
+        remedy: str,
     ) -> None:
         self._trace, self.scans, self.window, self.plans = trace, scans, window, plans
-        self.device = plans.device
+        self.device, self.remedy = plans.device, remedy
         self._graph = functools.cache(self._fused_graph)
         self._can_batch = functools.cache(self._keeps_samples_apart)
         self._scales = functools.cache(self._find_scales)
@@ -95,6 +97,10 @@ class Network:
         batch = 1 << (max(min(wanted, room, MAX_BATCH), 1).bit_length() - 1)
         return batch if batch > 1 and self.takes_one_sample and self._can_batch(batch) else 1
 
+    def check_sizes(self) -> None:
+        """Refuse a tensor that is too large for the device, without compiling."""
+        check_sizes(self._single, self.device, self.remedy)
+
     def executable(self, batch: int) -> Executable:
         """Its outputs are the features, channels last. Use it under the device's lock."""
 
@@ -103,10 +109,6 @@ class Network:
             return replace(whole, outputs={n: f.ref for n, f in self._features(whole).items()})
 
         return self.plans.get((self, batch), graph, self.remedy)
-
-    @property
-    def remedy(self) -> str:
-        return f"Use a smaller window than {spelt(self.window)}."
 
     def _find_scales(self, name: str) -> list[Scale | None]:
         def result_for(window: Shape) -> Shape | None:

@@ -12,6 +12,7 @@ from ..core.tensor import Tensor
 from ..core.tensor_info import TensorInfo
 from ..graph.labels import stored_label_type, unsigned
 from ..host.sources import chunk_of, slab_bytes, upload, within_buffer
+from ..kernels.windows import Sampling
 from ..layers.resampling import sampling
 from .network import Network
 from .tiles import Tiles, choose_tile, grain_of
@@ -24,11 +25,30 @@ TILES_PER_BUDGET = 16
 LEAST_TILE_VOXELS = 2**9
 
 
-class Grid(NamedTuple):
-    """The first `kept` scores along each spatial axis are resampled linearly, to `size`."""
+# For each spatial axis, where the result's elements lie among the scores. Any further scores are
+# padding, and are dropped. None has more than two taps.
+Grid = tuple[Sampling, ...]
 
-    kept: Shape
-    size: Shape
+
+def linear_grid(kept: Shape, size: Shape) -> Grid:
+    """Return the grid that resamples the first `kept` scores along each axis to `size`."""
+    return tuple(sampling(*pair, 1) for pair in zip(kept, size, strict=True))
+
+
+class Request(NamedTuple):
+    """What an output's scores are to become.
+
+    Attributes:
+        dtype: That of the scores, or None for their labels.
+        grid: If they are cropped or resampled.
+        regions: If the channels are regions, which may overlap, the label of each.
+        as_probabilities: Whether scores pass through a softmax or, for regions, a sigmoid.
+    """
+
+    dtype: np.dtype[Any] | None = None
+    grid: Grid | None = None
+    regions: Shape = ()
+    as_probabilities: bool = False
 
 
 class Room(NamedTuple):
@@ -39,31 +59,33 @@ class Room(NamedTuple):
 
 
 class Output:
-    """Scores of `dtype` or, if that is None, their labels. Boxes are of the blended scores."""
+    """Boxes are of the blended scores."""
 
     def __init__(
         self,
         network: Network,
         name: str,
         windows: Windows,
-        dtype: np.dtype[Any] | None,
-        grid: Grid | None,
+        request: Request,
     ) -> None:
-        self.windows, self.dtype, self.device = windows, dtype, network.device
+        self.windows, self.dtype, self.device = windows, request.dtype, network.device
+        self.request = request
         self._features, self.rank = network.features[name], len(network.window)
         self.channels = self._features.ref.info.shape[-1]  # of the sums
         self.classes = network.outputs[name].info.shape[-1]
-        kept, self._size = map(three_axes, grid or (windows.size[1:],) * 2)
+        self.label_type = stored_label_type(1 + max(request.regions or [self.classes - 1]))
+        grid = request.grid or ()
+        kept = three_axes(tuple(each.src_size for each in grid) or windows.size[1:])
+        self._size = three_axes(tuple(each.dst_size for each in grid) or kept)
         self.box = whole_box((windows.size[0], *kept))
-        pairs = zip(kept, self._size, strict=True)
-        self.samplings = () if kept == self._size else tuple(sampling(*pair, 1) for pair in pairs)
+        self.samplings = () if kept == self._size else (*[Sampling()] * (3 - len(grid)), *grid)
 
     @property
     def info(self) -> TensorInfo:
         """Of the whole result. Labels have no axis for channels."""
         samples, size = self.windows.size[0], self._size[-self.rank :]
         if self.dtype is None:
-            return TensorInfo((samples, *size), unsigned(stored_label_type(self.classes)))
+            return TensorInfo((samples, *size), unsigned(self.label_type))
         return TensorInfo((samples, self.classes, *size), self.dtype)
 
     @functools.cached_property

@@ -8,7 +8,6 @@ import numpy as np
 from ..core.splitting import Box, Shape, shape_of
 from ..core.tensor import Tensor
 from ..core.tensor_info import TensorInfo
-from ..graph.labels import stored_label_type
 from ..host.results import Deliveries
 from ..kernels.windows import Sampling
 from .finishing import FinishOp
@@ -26,7 +25,7 @@ class Sums:
         self._device, voxels = output.device, tiles.capacity
         result_voxels = output.result_voxels(shape_of(tiles.own_box_of((0,) * len(held))))
         self._capacities = voxels, result_voxels
-        self._dtype = output.dtype or stored_label_type(output.classes)
+        self._dtype = output.dtype or output.label_type
         self._result_channels = 1 if output.dtype is None else output.classes
         self._sums = Shelf(voxels * output.channels * SUM_BYTES, self._device)
         self._totals = Shelf(voxels * SUM_BYTES, self._device)
@@ -83,7 +82,8 @@ class Sums:
             tensors["nans"] = nans
         dst = self._results.take(TensorInfo((samples, channels, *size), self._dtype))
         infos = {name: tensor.info for name, tensor in tensors.items()}
-        op = FinishOp(infos, dst.info, samplings, *self._capacities, name="Finish")
+        ending = output.request.regions, output.request.as_probabilities
+        op = FinishOp(infos, dst.info, samplings, *ending, *self._capacities, name="Finish")
         op.run({**tensors, "dst": dst}, self._device)
         has_channels = len(self._out.shape) == output.rank + 2
         along_channels = slice(0, channels) if has_channels else None

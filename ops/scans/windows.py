@@ -18,8 +18,9 @@ from ..core.arrays import Array
 from ..core.splitting import Box, Shape
 
 SPATIAL_AXES = (1, 2, 3)
-# MONAI's, so that results agree with its sliding_window_inference(mode="gaussian").
+# Of the Gaussian weights, in both MONAI and nnU-Net.
 SIGMA_PER_SIZE = 0.125
+# MONAI's, so that results agree with its sliding_window_inference(mode="gaussian").
 LEAST_WEIGHT = 1e-3
 # Slabs across an earlier axis are read faster, so a later one is swept only if this much longer.
 LONGER = 1.5
@@ -86,10 +87,22 @@ class Windows:
             spare = size[axis] - window[axis]
             last = (spare if spare > 0 else -(-spare // 2)) // multiple * multiple
             starts.append((*range(0, last, step), last))
-        offsets = [(np.arange(n) - (n - 1) / 2) / (SIGMA_PER_SIZE * n) for n in window[1:]]
-        bells = tuple(np.exp(-0.5 * each**2).astype(np.float32) for each in offsets)
+        bells = tuple(_bell(n, centre=(n - 1) / 2) for n in window[1:])
         order = sweeping_order(size, window)
         return cls(size, window, tuple(starts), bells, LEAST_WEIGHT, mirror, order)
+
+    @classmethod
+    def like_nnunet(cls, size: Shape, window: Shape, step: float, mirror: Shape) -> Self:
+        """The windows are spread evenly from end to end, at most `step` times their size apart."""
+        starts = [tuple(range(0, size[0], window[0]))]
+        for axis in SPATIAL_AXES:
+            if (spare := size[axis] - window[axis]) <= 0:
+                starts.append((-(-spare // 2),))
+                continue
+            steps = math.ceil(spare / (window[axis] * step))
+            starts.append(tuple(round(spare / steps * number) for number in range(steps + 1)))
+        bells = tuple(_bell(n, centre=n // 2) for n in window[1:])
+        return cls(size, window, tuple(starts), bells, 0, mirror, sweeping_order(size, window))
 
     def scaled(self, scales: Sequence[Scale]) -> Self:
         """Return where the windows' results lie. As in MONAI, they take the nearest weights."""
@@ -177,6 +190,11 @@ class Windows:
             range(max(numbers.start, count - 2), numbers.stop),
         ]
         return [each for each in rows if each]
+
+
+def _bell(size: int, centre: float) -> Array:
+    deviations = (np.arange(size) - centre) / (SIGMA_PER_SIZE * size)
+    return np.asarray(np.exp(-0.5 * deviations**2), np.float32)
 
 
 def three_axes(size: Shape) -> Shape:

@@ -179,7 +179,7 @@ def test_several_inputs_and_outputs_go_by_name():
         ("colour.onnx photo.png -o photo.png --scale none", "already an input"),
         ("colour.onnx photo.png -o nowhere/out.npy --scale none", "folder that exists"),
         ("colour.onnx photo.png -o out.npy --scale none --window big", "--window"),
-        ("shrink.onnx ct.nii.gz -o out.nii --scale none --spacing 1", "lacks a margin"),
+        ("shrink.onnx ct.nii.gz -o out.nii --scale none --spacing 1", "drops a margin"),
         ("two.onnx list.npy -o s=out.npy", "NAME=list.npy"),
         ("two.onnx a=list.npy -o s=out.npy", "'b' is missing"),
         ("two.onnx a=list.npy b=list.npy -o s=out.npy -o d=out.png", "not one image"),

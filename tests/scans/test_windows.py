@@ -15,7 +15,7 @@ from tests.scan_reference import blended
 from tests.scans.networks import convolutional, oracle, runs_of
 from tests.support import assert_same_bits, keeping_limits, random, spying_on
 from wgpu_ops.onnx.options import RunOptions
-from wgpu_ops.scans.outputs import Grid
+from wgpu_ops.scans.outputs import linear_grid
 from wgpu_ops.scans.windows import Windows
 
 CONV = "Conv<pads=[1,1,1,1]>"
@@ -251,7 +251,7 @@ def test_scores_go_to_another_grid_before_they_are_labelled(tmp_path, size, wind
     )
     kept = model(x, window=window)[:, :, :12, :, :7]
     expected = resize(kept, (2, 6, *size), 1, "edge", anti_aliasing=False, clip=False)
-    options = RunOptions(window, grids={"y": Grid((12, 9, 7), size)})
+    options = RunOptions(window, grids={"y": linear_grid((12, 9, 7), size)})
 
     def run(**changes):
         return model._runner.run({"x": x}, dataclasses.replace(options, **changes), {})["y"]
