@@ -1,11 +1,15 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo quick test web web-build test-web test-windows test-amd test-fast-math test-opengl test-large test-dawn test-models test-everywhere fuzz lint lint-workflow shaders benchmark adapter
+.PHONY: demo brain quick test web web-build test-web test-windows test-amd test-fast-math test-opengl test-large test-dawn test-models test-nnunet test-everywhere fuzz lint lint-workflow shaders benchmark adapter
 
 # make demo PHOTO=mine.jpg
 demo: .venv/with-examples adapter
 	$(BIN)/python examples/demo.py $(if $(PHOTO),"$(PHOTO)")
+
+# A trained network on a real MRI. WGPU_OPS_BRAIN may name a folder that has both already.
+brain: .venv/with-examples adapter
+	$(BIN)/python examples/brain.py
 
 # make web PORT=8080
 web: web-build
@@ -22,6 +26,7 @@ test-web: .venv/with-dev adapter web-build
 
 # Under Wine: every shader through Direct3D's compiler, and the tests that touch files or processes.
 ON_WINDOWS = tests/files/test_run_command.py tests/files/test_tiffs.py tests/files/test_writing.py \
+    tests/nnunet/test_segment_command.py \
     tests/operators/test_streaming.py tests/operators/test_out.py tests/conv/test_tuner.py
 test-windows: .windows/ready adapter
 	rm -rf build
@@ -72,8 +77,18 @@ test-large: .venv/with-dev adapter
 test-everywhere:
 	.ci/run --everything
 
-test-models: .venv/with-test-models adapter
-	$(BIN)/pytest -q tests/models
+# With the MRI at hand, nnU-Net first trains a model on it.
+test-models: .venv/with-test-models adapter $(if $(WGPU_OPS_BRAIN),out/nnunet/trained)
+	WGPU_OPS_NNUNET=out/nnunet $(BIN)/pytest -q tests/models
+
+# The part of that which CI runs.
+test-nnunet: .venv/with-test-models adapter
+	GALLIVM_PERF=$(GALLIVM_PERF) $(BIN)/pytest -q -n 2 -m "not trained" tests/models/test_nnunet*.py
+
+out/nnunet/trained: tests/models/train_nnunet.py | .venv/with-test-models
+	rm -rf $(@D)
+	$(BIN)/python -m tests.models.train_nnunet "$(WGPU_OPS_BRAIN)" $(@D)
+	@touch $@
 
 # make fuzz MINUTES=60 SEED=7
 fuzz: .venv/with-dev adapter

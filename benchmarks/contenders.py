@@ -9,10 +9,6 @@ from .workloads.conv import CONVOLUTIONS, FLOAT16, NEIGHBOURS, SMALL_VOLUME
 from .workloads.jobs import SCAN
 
 
-class UnsupportedError(Exception):
-    """The library cannot run this workload, or cannot be timed on it."""
-
-
 class Contender(NamedTuple):
     title: str
     module: str
@@ -31,11 +27,13 @@ FAST = Contender(
     "fast_math", "ours", (), "with_fast_math", (*CONVOLUTIONS, *NEIGHBOURS, SMALL_VOLUME)
 )
 DAWN = Contender("Dawn", "ours", ("wgpudawn",), "on_dawn", tuple(FLOAT16))
+NNUNET = Contender("nnU-Net", "peers.nnunet_cuda", ("torch", "nnunetv2"))
 PEERS = [
     Contender("PyTorch", "peers.pytorch", ("torch",)),
     DAWN,
     Contender("TF32", "peers.pytorch", ("torch",), "with_tf32", (*CONVOLUTIONS, SCAN)),
     Contender("autocast", "peers.pytorch", ("torch",), "with_autocast", (SCAN,)),
+    NNUNET,
     Contender("CuPy", "peers.cupy_cuda", ("cupy",)),
     Contender("ORT", "peers.onnx_runtime", ("onnx", "onnxruntime", "onnxruntime_ep_webgpu")),
     Contender("ncnn", "peers.ncnn_vulkan", ("ncnn",)),

@@ -5,13 +5,14 @@ from statistics import geometric_mean
 from typing import NamedTuple
 
 from . import host
-from .contenders import DAWN, FAST, OURS
+from .contenders import DAWN, FAST, NNUNET, OURS
 from .runner import Results, speedup, speedup_of_type
 from .scaling import FACTOR, Scaling
 from .workloads.base import Workload
 from .workloads.conv import CONVOLUTIONS, NEIGHBOURS, SMALL_VOLUME, Conv
 from .workloads.jobs import COLD, FILTER, LARGE_SCAN, LONG_SCAN, SCAN, WARM
 from .workloads.pad import PADS
+from .workloads.segmentation import CT
 
 # How many times faster than PyTorch.
 SPEEDUPS = {
@@ -99,8 +100,10 @@ def job_goals(results: Results) -> Iterator[Goal]:
     def seconds(workload: Workload) -> float | None:
         return time if isinstance(time := ours.get(workload.name), float) else None
 
-    def figure(workload: Workload, name: str, factor: float = 1) -> float | None:
-        value = getattr(ours.get(workload.name), "figures", {}).get(name)
+    def figure(
+        workload: Workload, name: str, factor: float = 1, of: str = OURS.title
+    ) -> float | None:
+        value = getattr(results.get(of, {}).get(workload.name), "figures", {}).get(name)
         return None if value is None else float(value * factor)
 
     def growth(measure: Callable[[Workload], float | None]) -> float | None:
@@ -110,15 +113,21 @@ def job_goals(results: Results) -> Iterator[Goal]:
     def in_all(workload: Workload) -> float | None:
         return (figure(workload, "device_bytes") or 0) + (figure(workload, "host_bytes") or 0)
 
-    agreement = figure(SCAN, "agreement")
-    wrong = None if agreement is None else (1 - agreement) * 1e6
+    not_monais, not_nnunets = (
+        None if share is None else (1 - share) * 1e6
+        for share in (figure(SCAN, "agreement"), figure(CT, "strict_agreement", of=NNUNET.title))
+    )
     for name, measured, bound, is_ceiling in (
         ("scan, the network's share of the time", figure(SCAN, "share"), 0.85, False),
-        ("scan, labels in a million that are not MONAI's", wrong, 100, True),
+        ("scan, labels in a million that are not MONAI's", not_monais, 100, True),
         ("scan_large, GiB on the device", figure(LARGE_SCAN, "device_bytes", 2**-30), 8, True),
         ("scan_large, GiB on the host", figure(LARGE_SCAN, "host_bytes", 2**-30), 1, True),
         ("scan_long, times scan_large's time", growth(seconds), 11, True),
         ("scan_long, times scan_large's memory", growth(in_all), 1 + NOISE, True),
+        ("ct, times nnU-Net's speed", speedup(results, NNUNET.title, CT.name), 20, False),
+        ("ct, labels in a million that are not nnU-Net's", not_nnunets, 1000, True),
+        ("ct, GiB on the host", figure(CT, "host_bytes", 2**-30), 2, True),
+        ("ct, GiB on the card", figure(CT, "device_bytes", 2**-30), 8, True),
         ("start_cold, s", seconds(COLD), 3.5, True),
         ("start_warm, s", seconds(WARM), 2, True),
         ("correlate, times CuPy's speed", speedup(results, "CuPy", FILTER.name), 1.5, False),

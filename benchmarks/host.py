@@ -2,10 +2,13 @@
 
 import functools
 import math
+import subprocess
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from importlib.util import find_spec
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -33,6 +36,23 @@ def transfer_speeds() -> tuple[float, float]:
 
 
 @contextmanager
+def _sampling(measure: Callable[[], int]) -> Iterator[list[int]]:
+    """Yield a list that gets a measurement now, and every 10 ms until the block ends."""
+    samples, has_ended = [measure()], threading.Event()
+
+    def watch() -> None:
+        while not has_ended.wait(0.01):
+            samples.append(measure())
+
+    (watcher := threading.Thread(target=watch, daemon=True)).start()
+    try:
+        yield samples
+    finally:
+        has_ended.set()
+        watcher.join()
+
+
+@contextmanager
 def watching_memory() -> Iterator[Callable[[], int | None]]:
     """Yield what gives the most that the process has grown in the block, if psutil is there."""
     if find_spec("psutil") is None:
@@ -40,18 +60,56 @@ def watching_memory() -> Iterator[Callable[[], int | None]]:
         return
     import psutil
 
-    process, has_ended = psutil.Process(), threading.Event()
-    sizes = [process.memory_info().rss]
+    process = psutil.Process()
+    with _sampling(lambda: process.memory_info().rss) as sizes:
+        yield lambda: max(sizes) - sizes[0]
 
-    def watch() -> None:
-        while not has_ended.wait(0.01):
-            sizes.append(process.memory_info().rss)
 
-    threading.Thread(target=watch, daemon=True).start()
-    try:
-        yield lambda: int(max(sizes) - sizes[0])
-    finally:
-        has_ended.set()
+class Watched(NamedTuple):
+    """`memory` has the most `host_bytes` and `device_bytes`, or None where that cannot be told."""
+
+    seconds: float
+    output: str
+    memory: dict[str, float | None]
+
+
+def run_watched(command: Sequence[str]) -> Watched:
+    """Run a process. The card's memory is all that NVIDIA's driver reports, its own included."""
+    with _sampling(_card_meter()) as on_device:
+        began = time.perf_counter()
+        pipes: dict[str, Any] = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+        with (
+            subprocess.Popen(command, **pipes) as process,
+            _sampling(functools.partial(_resident_bytes, process.pid)) as on_host,
+        ):
+            output, errors = process.communicate()
+            seconds = time.perf_counter() - began
+    if process.returncode:
+        raise RuntimeError(f"the process failed: {errors[-160:]}")
+    device_bytes = max(on_device) - on_device[0]
+    return Watched(
+        seconds, output, {"host_bytes": max(on_host) or None, "device_bytes": device_bytes or None}
+    )
+
+
+def _resident_bytes(process: int) -> int:
+    if find_spec("psutil"):
+        import psutil
+
+        with suppress(psutil.Error):  # It has ended.
+            return int(psutil.Process(process).memory_info().rss)
+    return 0
+
+
+def _card_meter() -> Callable[[], int]:
+    if find_spec("pynvml"):
+        import pynvml
+
+        with suppress(pynvml.NVMLError):  # There is no such card.
+            pynvml.nvmlInit()
+            card = pynvml.nvmlDeviceGetHandleByIndex(0)
+            return lambda: int(pynvml.nvmlDeviceGetMemoryInfo(card).used)
+    return lambda: 0
 
 
 def run_microseconds() -> float:

@@ -16,14 +16,15 @@ from numpy.typing import NDArray
 import wgpu_ops as ops
 from wgpu_backend.limits import Limits
 
-from .contenders import UnsupportedError
-from .host import watching_memory
+from .host import run_watched, watching_memory
 from .timing import Seconds, best_of, seconds_for, seconds_per_call
+from .workloads.base import UnsupportedError
 from .workloads.conv import INT8_STEP, Conv, TransposedConv
 from .workloads.jobs import OVERLAP, WINDOW, Filter, Scan, Start
 from .workloads.networks import TOLERANCE, Network
 from .workloads.pad import Pad
 from .workloads.scatter import Scatter
+from .workloads.segmentation import Segmentation
 
 # All that WebGPU promises, but for the size of a buffer. The other two limits are not WebGPU's.
 WEBGPU_DEFAULTS = {
@@ -162,6 +163,14 @@ def scan(workload: Scan) -> float:
         device_bytes=device_bytes,
         host_bytes=host_bytes(),
     )
+
+
+def segment(workload: Segmentation) -> float:
+    """A whole process. The first of three warms the caches."""
+    with workload.case() as case:
+        _, *runs = (run_watched(case.command("ours.nii.gz")) for _ in range(3))
+        case.labels("ours.nii.gz")
+    return Seconds(min(run.seconds for run in runs), **runs[-1].memory)
 
 
 def start(workload: Start) -> float:

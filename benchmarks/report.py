@@ -1,5 +1,6 @@
 """Prints the results as Markdown tables."""
 
+import itertools
 from collections.abc import Sequence
 
 import numpy as np
@@ -38,6 +39,16 @@ def print_times(workloads: Sequence[Workload], results: Results) -> None:
     _print_table(header, rows)
     for (title, reason), names in gaps.items():
         print(f"- {title} on {', '.join(names)}: {reason}")
+    for workload, title in itertools.product(workloads, results):
+        figures = getattr(results[title][workload.name], "figures", {}).items()
+        if shown := [_figure(name, value) for name, value in figures if value is not None]:
+            print(f"- {title} on {workload.name}: {', '.join(shown)}")
+
+
+def _figure(name: str, value: float) -> str:
+    if name.endswith("_bytes"):
+        return f"{name.removesuffix('_bytes')} {value / 2**30:.2f} GiB"
+    return f"{name.replace('_', ' ')} {value:.7g}"
 
 
 def print_types(results: Results) -> None:

@@ -7,8 +7,8 @@ from collections.abc import Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 
-from .contenders import OURS, Contender, UnsupportedError
-from .workloads.base import Workload
+from .contenders import OURS, Contender
+from .workloads.base import UnsupportedError, Workload
 
 # Seconds, or the reason why there are none.
 Result = float | str

@@ -71,6 +71,7 @@ from .layers.reductions import (
     softmax,
 )
 from .layers.resampling import resample
+from .nnunet.model import NnUNet
 from .onnx.model import Model
 from .onnx.specs import Spec
 from .padding.check import PadInfo
@@ -111,6 +112,7 @@ __all__ = [
     "Mean",
     "MeanInfo",
     "Model",
+    "NnUNet",
     "NormInfo",
     "OutOfMemoryError",
     "Pad",

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import ncnn
 import numpy as np
 
-from ..contenders import UnsupportedError
 from ..timing import seconds_per_layer
+from ..workloads.base import UnsupportedError
 from ..workloads.conv import Conv, channels_first
 
 PARAM_MAGIC = "7767517"

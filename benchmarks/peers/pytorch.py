@@ -14,8 +14,8 @@ from unittest import mock
 import numpy as np
 import torch
 
-from ..contenders import UnsupportedError
 from ..timing import best_of, seconds_per_call
+from ..workloads.base import UnsupportedError
 from ..workloads.conv import TOLERANCES, Conv, TransposedConv, channels_first
 from ..workloads.jobs import Scan, Start
 from ..workloads.networks import Network

@@ -6,6 +6,7 @@ from .jobs import JOBS
 from .networks import NETWORKS
 from .pad import PADS
 from .scatter import SCATTERS
+from .segmentation import CT
 
 WORKLOADS: list[Workload] = [
     *CONVOLUTIONS,
@@ -17,4 +18,5 @@ WORKLOADS: list[Workload] = [
     *SCATTERS,
     *NETWORKS,
     *JOBS,
+    CT,
 ]

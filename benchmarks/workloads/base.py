@@ -7,6 +7,10 @@ class WrongAnswerError(Exception):
     pass
 
 
+class UnsupportedError(Exception):
+    """The library cannot run this workload, or cannot be timed on it."""
+
+
 class Workload(Protocol):
     # The name of the function that times it in a contender's module.
     operator: ClassVar[str]

@@ -12,7 +12,7 @@ from wgpu_backend.adapter import ADAPTER_VARIABLE
 from wgpu_backend.errors import Error
 
 from .. import __version__
-from . import run
+from . import run, segment
 from .bench import run_benchmark
 from .check import run_check
 from .info import print_info
@@ -39,7 +39,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     tuner.add_argument("arguments", nargs=argparse.REMAINDER, help="for the script")
     tuner.set_defaults(command=run_tuner)
     run.declare(runner := commands.add_parser("run", help="run an ONNX model on a file"))
-    for command in check, bench, tuner, runner:
+    segment.declare(segmenter := commands.add_parser("segment", help="run a trained nnU-Net"))
+    for command in check, bench, tuner, runner, segmenter:
         command.add_argument("--adapter", help="a number or part of a name from `wgpu-ops info`")
     options = vars(
         parser.parse_args(run.normalized(sys.argv[1:] if arguments is None else arguments))

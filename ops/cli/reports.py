@@ -1,7 +1,7 @@
-"""What `wgpu-ops run` says of what it read and wrote. It all goes to stderr."""
+"""What the commands say of what they read and wrote. It all goes to stderr."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -10,8 +10,8 @@ from ..core.arrays import Array
 from ..files.image import Image
 from ..scans.network import spelt
 
-# Counting takes eight bytes for each label.
-LABELS_AT_ONCE = 2**22
+# Counting takes eight bytes for each label, and is fastest if those stay in the cache.
+LABELS_AT_ONCE = 2**16
 MAX_LABELS_LISTED = 256
 
 
@@ -46,21 +46,42 @@ def _range_of(array: Array) -> str:
 
 def label_counts(labels: Image) -> Iterator[str]:
     """Yield a line for each label, with its volume, or its area in 2D."""
-    flat, highest = labels.array.ravel("K"), int(labels.array.max(initial=0))
-    if labels.array.min(initial=0) < 0 or highest >= 2**16:
+    if labels.array.min(initial=0) < 0 or labels.array.max(initial=0) >= 2**16:
         return
-    counts = np.zeros(highest + 1, np.int64)
-    for start in range(0, flat.size, LABELS_AT_ONCE):
-        part = flat[start : start + LABELS_AT_ONCE].astype(np.intp)
-        counts += np.bincount(part, minlength=len(counts))
+    counts = _counts(labels.array)
     present = np.flatnonzero(counts)
     if labels.frames > 1:
         yield f"  in all {labels.frames} frames:"
     for label in present[:MAX_LABELS_LISTED]:
-        element = "voxels" if labels.flat_axis is None else "pixels"
-        yield f"  label {label}: {counts[label]:,} {element}{_measure(labels, counts[label])}"
+        yield f"  label {label}: {_amount(labels, counts[label])}"
     if more := len(present[MAX_LABELS_LISTED:]):
         yield f"  and {more:,} more labels"
+
+
+def named_volumes(labels: Image, names: Mapping[str, Sequence[int]]) -> Iterator[str]:
+    """Like `label_counts`, for each name. That of a region covers several labels."""
+    counts, absent = _counts(labels.array), []
+    for name, values in names.items():
+        shown = name if name.isprintable() else repr(name)
+        if count := sum(counts[value] for value in set(values) if value < len(counts)):
+            numbers = "+".join(map(str, values))
+            yield f"  label {numbers}, {shown}: {_amount(labels, count)}"
+        else:
+            absent.append(shown)
+    if absent:
+        yield f"  not found: {', '.join(absent)}"
+
+
+def _counts(labels: Array) -> Array:
+    flat, counts = labels.ravel("K"), np.zeros(int(labels.max(initial=0)) + 1, np.int64)
+    for start in range(0, flat.size, LABELS_AT_ONCE):
+        part = flat[start : start + LABELS_AT_ONCE].astype(np.intp)
+        counts += np.bincount(part, minlength=len(counts))
+    return counts
+
+
+def _amount(image: Image, count: int) -> str:
+    return f"{count:,} {'voxels' if image.flat_axis is None else 'pixels'}{_measure(image, count)}"
 
 
 def _measure(image: Image, count: int) -> str:

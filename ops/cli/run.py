@@ -1,4 +1,4 @@
-"""`wgpu-ops run`: its options. `case.py` does the work, and `folders.py` repeats it."""
+"""`wgpu-ops run`: its options. `running.py` does the work."""
 
 import argparse
 import re
@@ -33,18 +33,13 @@ def declare(parser: argparse.ArgumentParser) -> None:
     parser.formatter_class, parser.epilog = argparse.RawDescriptionHelpFormatter, EXAMPLES
     parser.description = f"Run an ONNX model on files:\n{FORMATS}."
     # fmt: off
-    add = parser.add_argument_group("files").add_argument
+    add = (files := parser.add_argument_group("files")).add_argument
     add("path", type=Path, metavar="MODEL", help="an ONNX file")
     add("inputs", nargs="+", metavar="INPUT",
         help="a file, a file for each channel, or a folder of them; NAME=FILE for several inputs")
     add("-o", "--output", dest="outputs", action="append", required=True, metavar="OUTPUT",
         help="a file or, for a folder of scans, a folder; repeat NAME=FILE for several outputs")
-    add("--axes", metavar="TCZYX", help="those of a file that does not name its own, such as ZCYX")
-    add("--preview", type=Path, metavar="FILE", help="write a picture of the scan and its result")
-    add("--suffix", metavar=".nii.gz", help="of the results in a folder (default: each scan's own)")
-    add("--skip-done", action="store_true", help="skip the scans whose results are there")
-    add("--max-gib", type=float, default=DEFAULT_MAX_GIB, metavar="N",
-        help=f"refuse a file that unpacks to more (default: {DEFAULT_MAX_GIB})")
+    declare_file_options(files)
 
     add = parser.add_argument_group("intensities, in this order").add_argument
     add("--nan", type=float, metavar="VALUE", help="replace NaN")
@@ -75,8 +70,21 @@ def declare(parser: argparse.ArgumentParser) -> None:
     parser.set_defaults(command=_run)
 
 
+def declare_file_options(group: "argparse._ArgumentGroup") -> None:
+    """Those that `segment` has too."""
+    # fmt: off
+    add = group.add_argument
+    add("--axes", metavar="TCZYX", help="those of a file that does not name its own, such as ZCYX")
+    add("--preview", type=Path, metavar="FILE", help="write a picture of the scan and its result")
+    add("--suffix", metavar=".nii.gz", help="of the results in a folder (default: each scan's own)")
+    add("--skip-done", action="store_true", help="skip the scans whose results are there")
+    add("--max-gib", type=float, default=DEFAULT_MAX_GIB, metavar="N",
+        help=f"refuse a file that unpacks to more (default: {DEFAULT_MAX_GIB})")
+    # fmt: on
+
+
 def _run(**options: object) -> None:
-    from .folders import run
+    from .running import run
 
     run(argparse.Namespace(**options))
 

@@ -10,6 +10,7 @@ from typing import Self
 from wgpu_backend.errors import ValidationError
 
 from ..core.splitting import Shape
+from ..files.claims import check_max_gib
 from ..files.orientation import check_orientation
 from ..files.scaling import Scaling, numbers_in
 
@@ -46,7 +47,6 @@ class Settings:
             ),
             (0 in (resize or ()), "--resize cannot be 0."),
             (given.pad_to is not None and given.pad_to < 1, "--pad-to must be at least 1."),
-            (not 0 < given.max_gib < math.inf, "--max-gib must be a positive number."),
             (not math.isfinite(given.nan or 0), "--nan must be a finite number."),
             (not math.isfinite(given.threshold or 0), "--threshold must be a finite number."),
         ):
@@ -54,7 +54,7 @@ class Settings:
                 raise ValidationError(fault)
         return cls(
             axes=given.axes,
-            max_gib=given.max_gib,
+            max_gib=check_max_gib(given.max_gib),
             nan=given.nan,
             scaling=Scaling.parse(given.scale, _split(given.mean), _split(given.std)),
             orient=None if given.orient is None else check_orientation(given.orient),

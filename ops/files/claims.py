@@ -6,9 +6,17 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import DTypeLike
 
+from wgpu_backend.errors import ValidationError
+
 DEFAULT_MAX_GIB = 8
 # The most that a byte of deflated data can unpack to.
 DEFLATE = 1032
+
+
+def check_max_gib(given: float) -> float:
+    if not 0 < given < math.inf:
+        raise ValidationError("--max-gib must be a positive number.")
+    return given
 
 
 def check_claim(

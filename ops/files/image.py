@@ -28,6 +28,8 @@ class Image:
         flat_axis: For a 2D image, which of depth, height and width it lacks.
         axis_order: Which of those three a network takes first, second and third.
         has_channel_axis: False for a result that a model gave without one, which a .npy keeps.
+        keeps_rank: Whether a 2D NIfTI stays so. The results of `run` get a third axis.
+        spacing: A scan's, for each axis that it has, to the last bit as its header states it.
         header: What a writer of the same format takes over.
     """
 
@@ -40,6 +42,8 @@ class Image:
     flat_axis: int | None = None
     axis_order: Shape = (0, 1, 2)
     has_channel_axis: bool = True
+    keeps_rank: bool = False
+    spacing: tuple[float, ...] = ()
     header: Any = None
 
     @property

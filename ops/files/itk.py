@@ -129,7 +129,7 @@ def _image_of(scan: Any) -> Image:
     voxels = voxels.transpose(*range(rank)[::-1], *range(rank, voxels.ndim))
     voxels = np.expand_dims(voxels, 2) if rank == 2 else voxels
     axes = "ZYX" + (UNNAMED if rank > 3 else "") + ("C" if has_channels else "")
-    return Image(voxels, axes, geometry, is_scan=True, header=rank)
+    return Image(voxels, axes, geometry, is_scan=True, spacing=scan.GetSpacing()[:3], header=rank)
 
 
 def check(path: Path, image: Image) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -43,7 +44,8 @@ def read(path: Path, max_gib: float) -> Image:
         voxels = np.stack([voxels[name].reshape(*size, -1) for name in colours], axis=-1)
         axes = f"ZYX{UNNAMED}C"
     has_alpha = "A" in (colours or ())
-    return Image(voxels, axes, _geometry_of(scan), is_scan=True, has_alpha=has_alpha, header=scan)
+    image = Image(voxels, axes, _geometry_of(scan), is_scan=True, has_alpha=has_alpha, header=scan)
+    return replace(image, spacing=tuple(abs(float(n)) for n in scan.header.get_zooms()[:3]))
 
 
 def _kind_of(path: Path, file: Any) -> Any:
@@ -86,6 +88,8 @@ def write(path: Path, image: Image) -> None:
     backwards = np.empty(image.array.transpose(1, 0, 4, 3, 2).shape, dtype)
     copy_into(backwards, image.array.transpose(1, 0, 4, 3, 2))
     voxels = backwards.reshape(*others[::-1], *image.size[::-1]).T
+    if image.keeps_rank and len(image.spacing) == 2 and not others:
+        voxels = voxels[..., 0]
     geometry = image.geometry or Geometry(np.eye(4), None)
     make = _as_mgh if path.suffix.lower() in MGH else _as_nifti
     with _writing(path) as file:

@@ -18,3 +18,9 @@ def read(path: Path, max_gib: float) -> Image:
 def write_array(path: Path, array: Array) -> None:
     with CheckedFile(path) as file:
         np.save(file, array)
+
+
+def write_archive(path: Path, probabilities: Array) -> None:
+    """A `.npz` with nnU-Net's key. Floats hardly compress, and take minutes to."""
+    with CheckedFile(path) as file:
+        np.savez(file, probabilities=probabilities)

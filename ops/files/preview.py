@@ -27,6 +27,8 @@ def preview(scan: Image, result: Image) -> Image:
     orientation = scan.geometry and scan.geometry.orientation
     turn = Turn.between(orientation, UPRIGHT) if orientation else Turn()
     below, above = (turn.apply(each.array)[0] for each in (scan, result))
+    if scan.is_scan and scan.array.dtype != np.uint8:  # Its channels are no colours.
+        below = below[:1]
     spacing = scan.geometry.spacing[[*turn.axes]] if scan.geometry else np.ones(3)
     extent = spacing * below.shape[1:]
     is_labels = above.dtype.kind != "f" and len(above) == 1

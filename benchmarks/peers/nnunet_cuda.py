@@ -1,0 +1,64 @@
+"""nnU-Net on CUDA, as it comes. Its four steps are timed, without its imports and its loading."""
+
+import contextlib
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from ..host import run_watched
+from ..nnunet_folders import in_strict_float32, predictor_for
+from ..timing import Seconds
+from ..workloads.base import UnsupportedError
+from ..workloads.segmentation import Case, Segmentation
+
+STEPS = "preparing", "network", "labelling", "writing"
+
+
+def segment(workload: Segmentation) -> float:
+    """Also hold our labels against its own, as they come and in strict float32."""
+    if not torch.cuda.is_available():
+        raise UnsupportedError("it has no CUDA device")
+    with workload.case() as case:
+        command = [sys.executable, "-m", __name__, str(case.model), str(case.scan)]
+        stock = run_watched([*command, "stock.nii.gz"])
+        subprocess.run([*command, "strict.nii.gz"], check=True, capture_output=True)
+        subprocess.run(case.command("ours.nii.gz"), check=True, capture_output=True)
+        ours = case.labels("ours.nii.gz")
+        agreements = {
+            f"{kind}_agreement": float(np.mean(ours == case.labels(f"{kind}.nii.gz")))
+            for kind in ("stock", "strict")
+        }
+    steps = dict(zip(STEPS, map(float, stock.output.split()[-len(STEPS) :]), strict=True))
+    return Seconds(sum(steps.values()), **steps, **agreements, **stock.memory)
+
+
+def _predict(case: Case, output: str) -> None:
+    """Print the seconds of each step."""
+    from nnunetv2.inference.export_prediction import (
+        convert_predicted_logits_to_segmentation_with_correct_shape as labels_of,
+    )
+
+    predictor = predictor_for(case.model, "cuda")
+    managers = predictor.plans_manager, predictor.configuration_manager
+    preprocessor = managers[1].preprocessor_class(verbose=False)
+    times = [time.perf_counter()]
+    data, _, properties = preprocessor.run_case(
+        [str(case.scan)], None, *managers, predictor.dataset_json
+    )
+    times.append(time.perf_counter())
+    with in_strict_float32() if output.startswith("strict") else contextlib.nullcontext():
+        logits = predictor.predict_logits_from_preprocessed_data(torch.from_numpy(data)).cpu()
+    times.append(time.perf_counter())
+    labels = labels_of(logits, *managers, predictor.label_manager, properties)
+    times.append(time.perf_counter())
+    writer = managers[0].image_reader_writer_class()
+    writer.write_seg(labels, str(case.scan.with_name(output)), properties)
+    print(*np.diff([*times, time.perf_counter()]))
+
+
+if __name__ == "__main__":
+    _predict(Case(*map(Path, sys.argv[1:3])), sys.argv[3])

@@ -1,0 +1,78 @@
+"""A CT from its file to that of its labels, through an nnU-Net model folder."""
+
+import os
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+
+from .base import UnsupportedError, WrongAnswerError
+
+CT_VARIABLE = "WGPU_OPS_CT"
+
+
+class Case(NamedTuple):
+    model: Path
+    scan: Path
+
+    def command(self, output: str) -> list[str]:
+        """Ours, as the `wgpu-ops` script starts it."""
+        program = "from wgpu_ops.cli import main; main()"
+        arguments = "segment", self.model, self.scan, "-o", self.scan.with_name(output)
+        return [sys.executable, "-c", program, *map(str, arguments)]
+
+    def labels(self, output: str) -> Any:
+        import nibabel
+
+        scan, labels = (nibabel.load(path) for path in (self.scan, self.scan.with_name(output)))
+        array = np.asarray(labels.dataobj)
+        is_on_the_scan = labels.shape == scan.shape and np.allclose(labels.affine, scan.affine)
+        if not is_on_the_scan or array.min() == array.max():
+            raise WrongAnswerError("the labels are not on the scan's grid, or are all alike")
+        return array
+
+
+@dataclass(frozen=True)
+class Segmentation:
+    """One fold of seeded weights, without mirroring, on a real CT that is zoomed to `size`."""
+
+    name: str
+    size: tuple[int, ...] = (512, 512, 300)
+    spacing: tuple[float, ...] = (0.8, 0.8, 1.5)
+    patch: int = 128
+    widths: tuple[int, ...] = (32, 64, 128, 256, 320, 320)
+    classes: int = 25
+
+    operator: ClassVar[str] = "segment"
+    rate_unit: ClassVar[str] = "M voxels/s"
+
+    @property
+    def amount(self) -> float:
+        return float(np.prod(self.size)) / 1e6
+
+    @contextmanager
+    def case(self) -> Iterator[Case]:
+        if not (find_spec("nnunetv2") and os.environ.get(CT_VARIABLE)):
+            raise UnsupportedError(f"it needs nnunetv2, and {CT_VARIABLE} to name a CT in NIfTI")
+        import nibabel
+        import scipy.ndimage
+
+        from ..nnunet_folders import dataset_for, plans_for, write_model
+
+        voxels = nibabel.load(os.environ[CT_VARIABLE]).get_fdata(dtype=np.float32)
+        zoomed = scipy.ndimage.zoom(voxels, np.divide(self.size, voxels.shape), np.int16, order=1)
+        plans = plans_for([self.patch] * 3, [1.5] * 3, self.widths)
+        with tempfile.TemporaryDirectory() as folder:
+            case = Case(Path(folder, "model"), Path(folder, "ct_0000.nii.gz"))
+            write_model(case.model, plans, dataset_for(1, self.classes))
+            nibabel.save(nibabel.Nifti1Image(zoomed, np.diag([*self.spacing, 1])), case.scan)
+            yield case
+
+
+CT = Segmentation("ct")

@@ -1,0 +1,194 @@
+"""Reads the files of a case's channels as the reader in an nnU-Net's plans would."""
+
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from wgpu_backend.errors import ValidationError
+
+from ..core.checks import one_of, speaking_for
+from ..files import formats
+from ..files.axes import Needs, arranged
+from ..files.geometry import Geometry
+from ..files.image import Image
+from ..files.orientation import Turn
+from ..nnunet.configuration import is_spacing
+from ..nnunet.fields import Fields, is_list
+from ..scans.network import spelt
+from .inputs import Input, common_image
+from .reports import described
+
+FOR_PICTURES, FOR_STACKS = "NaturalImage2DIO", "Tiff3DIO"
+READERS = (
+    *("NibabelIO", "NibabelIOWithReorient", "SimpleITKIO", "SimpleITKIOWithReorient"),
+    *(FOR_PICTURES, FOR_STACKS),
+)
+# nnU-Net's z, y and x are a scan's axes in reverse, and so those of RAS are these.
+REVERSED, REORIENTED = Turn((2, 1, 0)), "SAR"
+# How thick nnU-Net takes a 2D image to be, in pixels.
+FLAT = 999
+NUMBERED = re.compile(r"(.*)_([0-9]{4})")
+
+
+class Channels(NamedTuple):
+    """Those of one case. Its `array` is turned to nnU-Net's axes, as is the spacing.
+
+    `geometry` is what volumes are measured by.
+    """
+
+    source: Input
+    spacing: Sequence[float]
+    geometry: Geometry | None
+
+
+def by_case(scans: Sequence[Path]) -> list[tuple[str, Sequence[Path]]]:
+    """Group such files as case_0000.nii.gz and case_0001.nii.gz. Any other is a case alone."""
+    groups = defaultdict(list)
+    for scan in scans:
+        stem, number = _case_and_channel(scan)
+        groups[stem, scan if number is None else formats.suffix_of(scan)].append(scan)
+    return [(stem, paths) for (stem, _), paths in groups.items()]
+
+
+def _case_and_channel(path: Path) -> tuple[str, int | None]:
+    stem, _ = formats.stem_and_result_suffix(path)
+    match = NUMBERED.fullmatch(stem)
+    return (match[1], int(match[2])) if match else (stem, None)
+
+
+@dataclass(frozen=True)
+class Reader:
+    """`name` is that of nnU-Net's class, and the last three are the command's options."""
+
+    name: str
+    channels: Sequence[str]
+    spacing: Sequence[float] | None
+    axes: str | None
+    max_gib: float
+
+    def __post_init__(self) -> None:
+        one_of("the image_reader_writer in plans.json", self.name, READERS)
+        if not all(map(is_spacing, self.spacing or ())):
+            raise ValidationError("--spacing takes positive numbers.")
+
+    def in_order(self, paths: Sequence[Path], is_in_a_folder: bool) -> Sequence[Path]:
+        """Return the files by their numbers, if they have those. A lone file may hold all."""
+        count = len(self.channels)
+        cases, numbers = zip(*map(_case_and_channel, paths), strict=True)
+        is_numbered = None not in numbers and len(set(cases)) == 1
+        # The number of a file that is given by itself may be a patient's.
+        if is_numbered and (is_in_a_folder or paths[1:]):
+            wanted = range(count if paths[1:] else 1)
+            if lacking := [number for number in wanted if number not in numbers]:
+                raise ValidationError(
+                    f"the channel {self.channels[lacking[0]]!r} is missing: there is no "
+                    f"{cases[0]}_{lacking[0]:04} beside {paths[0]}. {self._needs}"
+                )
+            paths = sorted(paths, key=lambda path: _case_and_channel(path)[1] or 0)
+        if len(paths) not in (1, count):
+            raise ValidationError(f"there are {len(paths)} files for one case. {self._needs}")
+        return paths
+
+    def read(self, paths: Sequence[Path]) -> Channels:
+        notes: list[str] = []
+        images = [self._image(path, len(self.channels) // len(paths), notes) for path in paths]
+        with speaking_for(", ".join(map(str, paths))):
+            if len({(each.size, each.is_scan) for each in images}) > 1:
+                sizes = " and ".join(spelt(each.size) for each in images)
+                raise ValidationError(
+                    f"the channels lie on different grids, of {sizes}. Resample them to one."
+                )
+            like = common_image(images)
+            turn = self._turn(like)
+            spacings = [self._spacing(each, paths[0], turn) for each in images]
+            if not np.allclose(spacings, spacings[0], rtol=1e-3, atol=0):
+                raise ValidationError("the channels lie on different grids: their spacings differ.")
+        notes += self._doubts(like, paths[0])
+        array = np.concatenate([each.array for each in images], 1) if images[1:] else like.array
+        source = Input(turn.apply(array), replace(like, array=array), 1, turn=turn, notes=notes)
+        geometry = Geometry.of_picture(self.spacing, "mm") if self.spacing else like.geometry
+        return Channels(source, spacings[0], geometry)
+
+    @property
+    def _needs(self) -> str:
+        names = ", ".join(f"{name!r} (_{number:04})" for number, name in enumerate(self.channels))
+        return f"The model takes a file for each of its channels: {names}."
+
+    def _image(self, path: Path, channels: int, notes: list[str]) -> Image:
+        stored = formats.read(path, self.max_gib)
+        long_axes = [
+            n
+            for n, name in zip(stored.array.shape, stored.axes, strict=True)
+            if n > 1 and name != "C"
+        ]
+        rank = 2 if self.name == FOR_PICTURES or len(long_axes) < 3 else 3
+        with speaking_for(str(path)):
+            try:
+                image = arranged(stored, Needs(rank, channels), self.axes)
+            except ValidationError as error:
+                raise ValidationError(f"{error} {self._needs}") from None
+            if image.array.size > stored.array.size:  # It took grey for three colours.
+                raise ValidationError(f"it has 1 channel, of {channels}. {self._needs}")
+            if image.frames > 1:
+                raise ValidationError(f"it holds {image.frames} volumes. {self._needs}")
+        notes.append(described("read", path, image))
+        return image
+
+    def _turn(self, image: Image) -> Turn:
+        if not self.name.endswith("WithReorient"):
+            return REVERSED if image.is_scan else Turn(image.axis_order)
+        if not (own := image.geometry and image.geometry.orientation):
+            raise ValidationError(
+                "it does not say how it is oriented, but this model needs its scans turned to RAS."
+            )
+        return Turn.between(own, REORIENTED)
+
+    def _spacing(self, image: Image, first: Path, turn: Turn) -> list[float]:
+        """Return it along nnU-Net's axes."""
+        if self.spacing is None and self.name == FOR_PICTURES:
+            return [FLAT, 1, 1]
+        if self.spacing is None and self.name == FOR_STACKS:
+            if not (beside := _spacing_file(first)).is_file():
+                return [1, 1, 1]
+            expected = "3 positive numbers"
+            return [
+                *Fields.read(beside).get("spacing", lambda x: is_list(x, 3, is_spacing), expected)
+            ]
+        steps = self.spacing or self._own_spacing(image)
+        return [steps[axis] for axis in turn.axes]
+
+    def _own_spacing(self, image: Image) -> list[float]:
+        geometry, is_flat = image.geometry, image.flat_axis is not None
+        if not (geometry and geometry.unit and (geometry.knows_depth or is_flat)):
+            raise ValidationError("it does not give its spacing. Give that with --spacing.")
+        # Only ITK's reader of NIfTI heeds the unit. A TIFF was no part of the training set.
+        heeds_unit = not image.is_scan or (
+            self.name.startswith("SimpleITK") and not isinstance(image.header, int)
+        )
+        factor = (geometry.millimetres or 1) if heeds_unit else 1
+        steps = [step * factor for step in image.spacing or geometry.spacing.tolist()]
+        if is_flat and not image.is_scan:
+            return [FLAT * max(steps[1:]), *steps[1:]]
+        return steps if len(steps) == 3 else [*steps, FLAT * max(steps)]
+
+    def _doubts(self, image: Image, first: Path) -> list[str]:
+        if self.spacing or self.name == FOR_PICTURES:
+            return []
+        if self.name == FOR_STACKS:
+            assumed = f"There is no {_spacing_file(first)}, so the spacing is 1, as in nnU-Net."
+            return [] if _spacing_file(first).is_file() else [assumed]
+        assert image.geometry is not None
+        if np.allclose(image.spacing, image.geometry.spacing[: len(image.spacing)], rtol=0.01):
+            return []
+        return [
+            f"Its header also gives a spacing of {image.spacing}. Like nnU-Net, this takes that."
+        ]
+
+
+def _spacing_file(channel: Path) -> Path:
+    return channel.with_name(f"{_case_and_channel(channel)[0]}.json")

@@ -1,0 +1,153 @@
+"""The U-Net that a configuration of the plans describes."""
+
+import re
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self
+
+from ..core.splitting import Shape
+from ..kernels.activation import Activation
+from .fields import Fields, are_sizes, is_list, is_size, repeated
+
+MAX_STAGES, MAX_DEPTH, MAX_FEATURES, MAX_KERNEL = 16, 64, 8192, 15
+PLAIN, RESIDUAL = "PlainConvUNet", "ResidualEncoderUNet"
+# With PyTorch's name for their factor, if they have one.
+ACTIVATIONS = {
+    "LeakyReLU": ("leaky_relu", "negative_slope"),
+    "ELU": ("elu", "alpha"),
+    "ReLU": ("relu", ""),
+    "GELU": ("gelu", ""),
+    "SiLU": ("swish", ""),
+}
+DEFAULT_EPSILON = 1e-5
+# The one trainer of nnU-Net's own that changes these networks, whatever the plans say.
+BATCH_NORM_TRAINER = "nnUNetTrainerBN"
+
+
+class Stage(NamedTuple):
+    """`depth` counts the encoder's convolutions or, in a residual one, its blocks."""
+
+    features: int
+    kernel: Shape
+    stride: Shape
+    depth: int
+
+
+class Norm(NamedTuple):
+    is_batch: bool = False
+    is_affine: bool = True
+    epsilon: float = DEFAULT_EPSILON
+
+
+@dataclass(frozen=True)
+class Architecture:
+    """`decoder_depths` start at the deepest stage."""
+
+    is_residual: bool
+    stages: tuple[Stage, ...]
+    decoder_depths: Shape
+    has_bias: bool
+    norm: Norm
+    activation: Activation
+
+    @classmethod
+    def of(cls, configuration: Fields, rank: int, trainer: str) -> Self:
+        if "architecture" in configuration or "UNet_class_name" not in configuration:
+            described = configuration.child("architecture")
+            name = _class_name(described, "network_class_name", PLAIN, RESIDUAL)
+            options = described.child("arch_kwargs")
+        else:
+            name = configuration.choice("UNet_class_name", (PLAIN, RESIDUAL))
+            options = _from_older_plans(configuration, name, rank)
+        depth_key = _depth_key(name)
+        options.only(
+            *("n_stages", "features_per_stage", "kernel_sizes", "strides", depth_key),
+            *("n_conv_per_stage_decoder", "conv_op", "conv_bias", "norm_op", "norm_op_kwargs"),
+            *("nonlin", "nonlin_kwargs", "nonlin_first"),
+            *("dropout_op", "dropout_op_kwargs", "deep_supervision"),  # which only training uses
+        )
+        _class_name(options, "conv_op", f"Conv{rank}d")
+        options.choice("nonlin_first", [False], False)
+        count = options.get(
+            "n_stages", lambda x: is_size(x, MAX_STAGES) and x > 1, f"2 to {MAX_STAGES} stages"
+        )
+        kernels = _per_stage(options, "kernel_sizes", count, rank)
+        if not all(size % 2 for kernel in kernels for size in kernel):
+            raise options.error("kernel_sizes", "are not all odd.")
+        stages = map(
+            Stage,
+            options.sizes("features_per_stage", count, MAX_FEATURES),
+            kernels,
+            _per_stage(options, "strides", count, rank),
+            options.sizes(depth_key, count, MAX_DEPTH),
+        )
+        return cls(
+            is_residual=name == RESIDUAL,
+            stages=tuple(stages),
+            decoder_depths=options.sizes("n_conv_per_stage_decoder", count - 1, MAX_DEPTH),
+            has_bias=options.choice("conv_bias", (True, False), False),
+            norm=Norm(is_batch=True) if trainer == BATCH_NORM_TRAINER else _norm(options, rank),
+            activation=_activation(options),
+        )
+
+
+def _depth_key(name: str) -> str:
+    return "n_blocks_per_stage" if name == RESIDUAL else "n_conv_per_stage"
+
+
+def _class_name(fields: Fields, key: str, *known: str) -> str:
+    """Return it without its module. That must be the library's, or the class may be any other."""
+
+    def own_name(value: Any) -> str:
+        return re.sub(r"^(torch\.nn|dynamic_network_architectures)\.(\w+\.)*", "", str(value))
+
+    expected = " or ".join(known)
+    return own_name(fields.get(key, lambda x: own_name(x) in known, expected))
+
+
+def _per_stage(options: Fields, key: str, count: int, rank: int) -> list[Shape]:
+    given = options.get(
+        key,
+        lambda x: is_list([*repeated(x, count)], count, lambda y: are_sizes(y, rank, MAX_KERNEL)),
+        f"{rank} sizes from 1 to {MAX_KERNEL} for each of {count} stages",
+    )
+    return [repeated(each, rank) for each in repeated(given, count)]
+
+
+def _norm(options: Fields, rank: int) -> Norm:
+    name = _class_name(options, "norm_op", f"InstanceNorm{rank}d", f"BatchNorm{rank}d")
+    is_batch, given = name.startswith("Batch"), options.child("norm_op_kwargs", {})
+    given.only("eps", "affine", "momentum", "track_running_stats")
+    given.choice("track_running_stats", [is_batch], is_batch)
+    is_affine = given.choice("affine", (True, False), is_batch)
+    return Norm(is_batch, is_affine, given.number("eps", 0, DEFAULT_EPSILON))
+
+
+def _activation(options: Fields) -> Activation:
+    name, factor = ACTIVATIONS[_class_name(options, "nonlin", *ACTIVATIONS)]
+    given = options.child("nonlin_kwargs", {})
+    given.only("inplace", *filter(None, [factor]))
+    return Activation(name, given.number(factor) if factor in given else None)
+
+
+def _from_older_plans(configuration: Fields, name: str, rank: int) -> Fields:
+    """Return the options that plans from before nnU-Net 2.3 imply."""
+    count = len(configuration.get("conv_kernel_sizes", lambda x: isinstance(x, list), "a list"))
+    least = configuration.size("UNet_base_num_features", MAX_FEATURES)
+    most = configuration.size("unet_max_num_features", MAX_FEATURES)
+    renamed = {
+        "kernel_sizes": "conv_kernel_sizes",
+        "strides": "pool_op_kernel_sizes",
+        _depth_key(name): "n_conv_per_stage_encoder",
+        "n_conv_per_stage_decoder": "n_conv_per_stage_decoder",
+    }
+    options = {new: configuration.get(old, bool, "sizes") for new, old in renamed.items()}
+    options |= {
+        "n_stages": count,
+        "features_per_stage": [min(least << n, most) for n in range(min(count, MAX_STAGES))],
+        "conv_op": f"Conv{rank}d",
+        "conv_bias": True,
+        "norm_op": f"InstanceNorm{rank}d",
+        "norm_op_kwargs": {"affine": True},
+        "nonlin": "LeakyReLU",
+    }
+    return configuration.holding(options)

@@ -1,0 +1,109 @@
+"""What plans.json says of the one configuration that a model was trained in."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, Self
+
+from ..core.splitting import Shape
+from ..core.tensor_info import is_real
+from .architecture import Architecture
+from .fields import Fields, is_list, is_size, shown
+from .normalization import Normalization
+from .resampling import NOT_AT_ALL, Resampler
+
+MAX_PATCH_SIDE, MAX_PATCH_VOXELS = 4096, 2**27
+# Of a spacing, in any unit. Their ratios must stay finite.
+FINEST, COARSEST = 1e-12, 1e12
+
+
+@dataclass(frozen=True)
+class Configuration:
+    """`spacing` and `patch` have two entries for a 2D model.
+
+    Attributes:
+        reader: The name of nnU-Net's class for the files.
+        axes: Which axes of an image the network takes first, second and third.
+    """
+
+    name: str
+    reader: str
+    axes: Shape
+    spacing: tuple[float, ...]
+    patch: Shape
+    normalizations: tuple[Normalization, ...]
+    image_resampler: Resampler
+    score_resampler: Resampler
+    architecture: Architecture
+
+    @classmethod
+    def of(cls, plans: Fields, name: str, channels: int, trainer: str) -> Self:
+        own = _with_inherited(plans.child("configurations"), name)
+        if earlier := own.values.get("previous_stage"):
+            raise own.error(
+                "previous_stage",
+                f"is {shown(earlier)}, so this is the second stage of a cascade, which wgpu-ops "
+                "cannot run. Use the model's 3d_fullres or 3d_lowres configuration.",
+            )
+        own.choice("preprocessor_name", ["DefaultPreprocessor"], None)
+        plans.choice("label_manager", ["LabelManager"], None)
+        patch = _patch(own)
+        architecture = Architecture.of(own, len(patch), trainer)
+        halvings = [*map(math.prod, zip(*(s.stride for s in architecture.stages), strict=True))]
+        if any(size % each for size, each in zip(patch, halvings, strict=True)):
+            raise own.error("patch_size", f"is no multiple of the network's strides, {halvings}.")
+        if math.prod(architecture.stages[0].stride) > 1:
+            raise own.error("architecture", "has a stride in its first stage, so it shrinks scans.")
+        spacing = own.get(
+            "spacing",
+            lambda x: is_list(x, len(patch), is_spacing),
+            f"{len(patch)} positive numbers",
+        )
+        for_image = Resampler.of(own, "resampling_fn_data", orders=(0, 1, 3))
+        # A spline of the scores would be clipped to their range, which only all of them show.
+        for_scores = Resampler.of(own, "resampling_fn_probabilities", orders=(0, 1))
+        if for_scores.function == NOT_AT_ALL != for_image.function:
+            raise own.error("resampling_fn_probabilities", "does not undo resampling_fn_data.")
+        return cls(
+            name=name,
+            reader=plans.get("image_reader_writer", lambda x: isinstance(x, str), "a name"),
+            axes=_axes(plans),
+            spacing=tuple(map(float, spacing)),
+            patch=patch,
+            normalizations=Normalization.for_channels(plans, own, channels),
+            image_resampler=for_image,
+            score_resampler=for_scores,
+            architecture=architecture,
+        )
+
+
+def is_spacing(value: object) -> bool:
+    return is_real(value, FINEST, COARSEST) and not isinstance(value, bool)
+
+
+def _with_inherited(configurations: Fields, name: str) -> Fields:
+    """A configuration's own keys replace its parent's whole: nested values are not merged."""
+    own, names = configurations.child(name), [name]
+    while "inherits_from" in own:
+        others = [each for each in configurations.values if each not in names]
+        names.append(own.choice("inherits_from", others))
+        kept = {key: value for key, value in own.values.items() if key != "inherits_from"}
+        own = own.holding(configurations.child(names[-1]).values | kept)
+    return own
+
+
+def _patch(configuration: Fields) -> Shape:
+    def is_patch(value: Any) -> bool:
+        has_sides = any(is_list(value, n, lambda x: is_size(x, MAX_PATCH_SIDE)) for n in (2, 3))
+        return has_sides and math.prod(value) <= MAX_PATCH_VOXELS
+
+    expected = f"2 or 3 sizes up to {MAX_PATCH_SIDE:,}, and {MAX_PATCH_VOXELS:,} voxels in all"
+    return tuple(configuration.get("patch_size", is_patch, expected))
+
+
+def _axes(plans: Fields) -> Shape:
+    def is_order(value: Any) -> bool:
+        return is_list(value, 3, lambda x: type(x) is int) and sorted(value) == [0, 1, 2]
+
+    forward = plans.get("transpose_forward", is_order, "0, 1 and 2 in some order")
+    plans.choice("transpose_backward", [[forward.index(axis) for axis in range(3)]])
+    return tuple(forward)

@@ -1,0 +1,68 @@
+"""What dataset.json says of a model's channels and labels."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+from ..core.splitting import Shape
+from ..core.tensor_info import is_integer
+from .fields import Fields, is_list
+
+MAX_LABEL = 2**16 - 1
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """The names of the channels that go in, and of the labels that come out.
+
+    Attributes:
+        labels: The values that each name covers. A region has several.
+        regions: If the network scores regions, the label that each of its channels paints.
+        classes: The network's output channels.
+    """
+
+    channels: tuple[str, ...]
+    labels: dict[str, Shape]
+    regions: Shape
+    classes: int
+
+    @classmethod
+    def of(cls, dataset: Fields) -> Self:
+        key = "modality" if "modality" in dataset else "channel_names"
+        names = dataset.get(key, lambda x: isinstance(x, dict) and x, "a name for each channel")
+        in_order = [names.get(str(number), name) for number, name in enumerate(names.values())]
+        channels = tuple(map(str, in_order))
+
+        given = dataset.child("labels")
+        given.choice("background", (0, "0"))
+        expected = f"a label from 0 to {MAX_LABEL:,}, or a list of them"
+        labels = {
+            name: tuple(map(int, _as_list(given.get(name, _are_labels, expected))))
+            for name in given.values
+            if name != "ignore"
+        }
+        if any(len(values) > 1 for values in labels.values()):
+            count = sum(map(any, labels.values()))
+            order = dataset.get(
+                "regions_class_order",
+                lambda x: is_list(x, count, _is_label),
+                f"a label for each of the {count} regions",
+            )
+            return cls(channels, labels, tuple(map(int, order)), count)
+        values = {value for (value,) in labels.values()}
+        if gaps := set(range(max(*values, 1) + 1)) - values:
+            raise dataset.error("labels", f"lack {min(gaps)}; nnU-Net needs consecutive ones.")
+        return cls(channels, labels, (), len(values))
+
+
+def _as_list(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]
+
+
+def _is_label(value: Any) -> bool:
+    """nnU-Net takes them as text too."""
+    is_text = isinstance(value, str) and value.isdecimal() and len(value) < 10
+    return (is_text or is_integer(value)) and 0 <= int(value) <= MAX_LABEL
+
+
+def _are_labels(value: Any) -> bool:
+    return value != [] and all(map(_is_label, _as_list(value)))

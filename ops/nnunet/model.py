@@ -1,0 +1,144 @@
+"""A trained nnU-Net, from its model folder."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from contextlib import nullcontext
+from os import PathLike
+from pathlib import Path
+from typing import Any, NoReturn
+
+from numpy.typing import ArrayLike
+
+from wgpu_backend.errors import ValidationError
+
+from ..core.arrays import Array, as_array
+from ..core.checks import flag, one_of, speaking_for
+from ..core.device import Device, check_device, default_device, opening_default_device
+from ..layers.checks import FLOATS
+from .configuration import is_spacing
+from .folder import Fold
+from .predictor import Predictor
+from .trained import Trained
+
+
+class NnUNet:
+    """A model of nnU-Net v2, with all the steps of its prediction. Make one with `load`."""
+
+    _predictor: Predictor
+
+    def __init__(self, *args: NoReturn, **kwargs: NoReturn) -> None:
+        raise TypeError("Make an NnUNet with NnUNet.load(folder).")
+
+    @classmethod
+    def load(
+        cls,
+        folder: str | PathLike[str],
+        device: Device | None = None,
+        folds: Fold | Iterable[Fold] | None = None,
+        checkpoint: str = "checkpoint_final.pth",
+        precision: str = "float32",
+    ) -> NnUNet:
+        """Read a model folder. That needs no PyTorch, and runs no code from the checkpoints.
+
+        Args:
+            folder: The one with plans.json, or any above it that holds no other model.
+            folds: Those to average: numbers, or "all" for the fold of that name. By default each
+                numbered one that has the checkpoint.
+            checkpoint: The name of the file in each fold.
+            precision: Of the network on the device: "float32" or "float16".
+
+        Raises:
+            ValidationError: If the folder is damaged, or holds what cannot run here.
+        """
+        with speaking_for("NnUNet"):
+            device, precision = check_device(device), one_of("precision", precision, FLOATS)
+            if not isinstance(folder, str | PathLike):
+                raise ValidationError(f"folder is a {type(folder).__name__}; expected a path.")
+            if not isinstance(checkpoint, str):
+                raise ValidationError(f"checkpoint is {checkpoint!r}; expected a file's name.")
+            with nullcontext() if device else opening_default_device():
+                trained = Trained.read(Path(folder), folds, checkpoint)
+            return cls._of(trained, precision, device or default_device())
+
+    @property
+    def channels(self) -> tuple[str, ...]:
+        """The names of an image's channels, in order."""
+        return self._predictor.trained.dataset.channels
+
+    @property
+    def labels(self) -> dict[str, int | tuple[int, ...]]:
+        """The label of each name, as in dataset.json. A region has a tuple of them."""
+        labels = self._predictor.trained.dataset.labels
+        return {name: values if values[1:] else values[0] for name, values in labels.items()}
+
+    @property
+    def folds(self) -> tuple[Fold, ...]:
+        """Those that are averaged."""
+        return self._predictor.trained.folds
+
+    @property
+    def device(self) -> Device:
+        return self._predictor.device
+
+    def predict(
+        self,
+        image: ArrayLike,
+        spacing: ArrayLike,
+        mirror: bool = True,
+        step: float = 0.5,
+        probabilities: bool = False,
+        progress: bool = False,
+    ) -> Any:
+        """Return the labels of an image, as (z, y, x), in uint8 or else uint16.
+
+        Args:
+            image: (C, z, y, x), as nnU-Net's reader gives it: a NIfTI's axes in reverse. A picture
+                has a z of 1.
+            spacing: Along z, y and x, in the unit of the training set.
+            mirror: Average over the flips that the checkpoint allows, which are up to 8.
+            step: The most that windows lie apart, as a share of their size.
+            probabilities: Return the labels, and float32 of (classes or regions, z, y, x).
+            progress: Show a bar of windows.
+        """
+        with speaking_for("NnUNet"):
+            labels, shares = self._predictor.predict(
+                self._checked_image(image),
+                _checked_spacing(spacing),
+                flag("mirror", mirror),
+                self._predictor.trained.checked_step(step),
+                flag("probabilities", probabilities),
+                flag("progress", progress),
+            )
+        return labels if shares is None else (labels, shares)
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("An NnUNet lives on its device. Load its folder in each process.")
+
+    def __repr__(self) -> str:
+        return f"<NnUNet {self._predictor.trained} on {self.device.adapter.name}>"
+
+    @classmethod
+    def _of(cls, trained: Trained, precision: str, device: Device) -> NnUNet:
+        net = object.__new__(cls)
+        net._predictor = Predictor(trained, precision, device)
+        return net
+
+    def _checked_image(self, image: ArrayLike) -> Array:
+        array, count = as_array("image", image), len(self.channels)
+        if array.ndim != 4 or len(array) != count or array.size == 0:
+            advice = " Use image[None]." if count == 1 and array.ndim == 3 else ""
+            raise ValidationError(
+                f"image has shape {array.shape}; expected ({count}, z, y, x), for the channels "
+                f"{', '.join(map(repr, self.channels))}.{advice}"
+            )
+        if array.dtype.kind == "c":
+            raise ValidationError("image holds complex numbers; expected real ones.")
+        return array
+
+
+def _checked_spacing(spacing: ArrayLike) -> list[float]:
+    steps = as_array("spacing", spacing)
+    if steps.shape != (3,) or not all(map(is_spacing, steps.tolist())):
+        raise ValidationError(f"spacing is {spacing!r}; expected 3 positive numbers: z, y and x.")
+    return [*map(float, steps)]

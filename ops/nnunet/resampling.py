@@ -1,0 +1,92 @@
+"""The grid of the network, and how a configuration resamples to it and back."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from ..core.splitting import Shape
+from ..kernels.windows import Sampling
+from ..layers.resampling import sampling
+from .fields import Fields
+
+Spacing = Sequence[float]
+
+WITH_SKIMAGE, WITH_TORCH = "resample_data_or_seg_to_shape", "resample_torch_fornnunet"
+NOT_AT_ALL = "no_resampling_hack"
+ANISOTROPY = 3
+
+
+@dataclass(frozen=True)
+class Resampler:
+    """One of nnU-Net's resampling functions, with its options. Orders are of splines.
+
+    Attributes:
+        order_z: Along the coarsest axis, if that is resampled separately.
+        separates_z: Whether it is. None leaves that to the ratio of the spacings.
+        anisotropy: The ratio past which it then is.
+    """
+
+    function: str
+    order: int = 1
+    order_z: int = 0
+    separates_z: bool | None = None
+    anisotropy: float = ANISOTROPY
+
+    @classmethod
+    def of(cls, configuration: Fields, key: str, orders: Shape) -> Self:
+        function = configuration.choice(key, (WITH_SKIMAGE, WITH_TORCH, NOT_AT_ALL))
+        options = configuration.child(f"{key}_kwargs", {})
+        options.choice("is_seg", [False], False)
+        shared = "is_seg", "force_separate_z", "separate_z_anisotropy_threshold"
+        # As the two functions have it, though the planners always say.
+        default = False if function == WITH_SKIMAGE else None
+        separates_z = options.choice("force_separate_z", (None, True, False), default)
+        anisotropy = options.number("separate_z_anisotropy_threshold", 0, ANISOTROPY)
+        if function != WITH_SKIMAGE:
+            options.only(
+                *shared,
+                "mode",
+                "aniso_axis_mode",
+                "num_threads",
+                "device",
+                "memefficient_seg_resampling",
+            )
+            options.choice("mode", ["linear"], None)
+            options.choice("aniso_axis_mode", ["nearest-exact"], None)
+            return cls(function, separates_z=separates_z, anisotropy=anisotropy)
+        options.only(*shared, "order", "order_z")
+        order = options.holding({"order": 3} | options.values).choice("order", orders)
+        order_z = options.choice("order_z", orders, 0)
+        return cls(function, int(order), int(order_z), separates_z, anisotropy)
+
+    def size_for(self, size: Shape, spacing: Spacing, target: Spacing) -> Shape:
+        if self.function == NOT_AT_ALL:
+            return size
+        # In nnU-Net's order of operations, since at a tie the last bit decides.
+        return tuple(
+            round(own / new * n) for own, new, n in zip(spacing, target, size, strict=True)
+        )
+
+    def separate_axis(self, spacing: Spacing, target: Spacing) -> int | None:
+        """Return the axis that is much coarser than the others, before or else after."""
+        for each in spacing, target:
+            is_anisotropic = max(each) / min(each) > self.anisotropy
+            if is_anisotropic if self.separates_z is None else self.separates_z:
+                coarsest = [axis for axis, step in enumerate(each) if step == max(each)]
+                return coarsest[0] if len(coarsest) == 1 else None
+        return None
+
+    def samplings(self, size: Shape, resized: Shape, separate: int | None) -> tuple[Sampling, ...]:
+        return tuple(
+            self._along_z(*pair) if axis == separate else sampling(*pair, self.order)
+            for axis, pair in enumerate(zip(size, resized, strict=True))
+        )
+
+    def _along_z(self, size: int, resized: int) -> Sampling:
+        if self.function == WITH_SKIMAGE:
+            return sampling(size, resized, self.order_z)
+        # PyTorch works in float32, and so breaks some ties the other way.
+        centres = (np.arange(resized) + 0.5) * float(np.float32(size / resized))
+        return Sampling.at(np.floor(centres.astype(np.float32)), size)

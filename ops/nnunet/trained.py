@@ -1,0 +1,103 @@
+"""All that a model folder holds, read and checked. Knows no device."""
+
+import logging
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+
+from wgpu_backend.errors import ValidationError
+
+from ..core.arrays import Arrays
+from ..core.splitting import Shape
+from ..core.tensor_info import TensorInfo, is_real
+from ..graph.builder import GraphBuilder, Value
+from ..graph.graph import Ref
+from .checkpoint import read_checkpoint
+from .configuration import Configuration
+from .dataset import Dataset
+from .fields import Fields
+from .folder import Fold, find_checkpoints, find_model, spelt_folds
+from .unet import mean_of_folds
+
+# nnU-Net's own trainers are named from these, which all change only the training, but for BN.
+OWN_TRAINERS = re.compile(
+    r"nnUNetTrainer(_|\d|epochs?|ep|en|BN|NoMirroring|onlyMirror|NoDA|DA|noDummy2D|Seg|[Oo]rd|"
+    r"warmup|CosAnneal|Vanilla|Ada[mn]|Dice|CE|Top[Kk]|Loss|LS|noSmooth|NoDeepSupervision|"
+    r"probabilisticOversampling)*"
+)
+
+
+@dataclass(frozen=True)
+class Trained:
+    """`weights` are by their checkpoint, and `mirror` are the patch's axes that may be flipped."""
+
+    folder: Path
+    dataset: Dataset
+    configuration: Configuration
+    folds: tuple[Fold, ...]
+    weights: dict[Path, Arrays]
+    mirror: Shape
+
+    @classmethod
+    def read(cls, given: Path, folds: object, checkpoint: str) -> Self:
+        try:
+            folder = find_model(given)
+            paths = find_checkpoints(folder, folds, checkpoint)
+        except OSError as error:
+            raise ValidationError(f"{error.filename} cannot be read: {error.strerror}.") from None
+        plans = Fields.read(folder / "plans.json")
+        dataset = Dataset.of(Fields.read(folder / "dataset.json"))
+        first_path, *others = paths.values()
+        first = read_checkpoint(first_path)
+        configuration = Configuration.of(
+            plans, first.configuration, len(dataset.channels), first.trainer
+        )
+        axes = range(len(configuration.patch))
+        if len(set(first.mirror).intersection(axes)) < len(first.mirror):
+            raise ValidationError(
+                f"{first_path} allows mirroring along {first.mirror}; expected some of {(*axes,)}."
+            )
+        weights = {first_path: first.weights}
+        for path in others:
+            weights[path], *settings = read_checkpoint(path)
+            if settings != [*first[1:]]:
+                raise ValidationError(
+                    f"the folds were not trained alike: the configuration, trainer and mirroring "
+                    f"are {first[1:]} in {first_path}, and {(*settings,)} in {path}."
+                )
+        trained = cls(folder, dataset, configuration, (*paths,), weights, first.mirror)
+        trained.traced(1, configuration.patch, "float32")  # which shows whether the weights fit
+        if not OWN_TRAINERS.fullmatch(first.trainer):
+            logging.getLogger("wgpu_ops").warning(
+                "wgpu-ops runs this model as its plans describe it, but its trainer %r is not one "
+                "of nnU-Net's own. If it changes the network, the labels will be wrong.",
+                first.trainer,
+            )
+        return trained
+
+    def traced(self, batch: int, size: Shape, precision: str) -> tuple[GraphBuilder, Ref, Value]:
+        """Return the graph for so many windows, with its input and its logits."""
+        build = GraphBuilder(precision, fast_math=True)
+        src = Ref.new(TensorInfo((batch, len(self.dataset.channels), *size), np.float32))
+        architecture, classes = self.configuration.architecture, self.dataset.classes
+        return (
+            build,
+            src,
+            mean_of_folds(build, Value.plain(src), architecture, classes, self.weights),
+        )
+
+    def checked_step(self, step: float) -> float:
+        """Windows must move by a voxel at least."""
+        least = 1 / min((size for size in self.configuration.patch if size > 1), default=1)
+        if isinstance(step, bool) or not is_real(step, least, 1):
+            raise ValidationError(
+                f"step is {step!r}; expected a share of the patch, from {least:.3g} to 1."
+            )
+        return float(step)
+
+    def __str__(self) -> str:
+        folds = "folds" if self.folds[1:] else "fold"
+        return f"{self.configuration.name}, {folds} {spelt_folds(self.folds)}"

@@ -1,0 +1,175 @@
+"""Builds the graph of a U-Net from its architecture and the weights of its folds."""
+
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+
+from wgpu_backend.errors import ValidationError
+
+from ..conv.check import check_conv2d, check_conv3d, check_transposed2d, check_transposed3d
+from ..conv.info import ConvInfo, ConvTransposeInfo
+from ..core.arrays import Array, Arrays
+from ..core.splitting import Shape
+from ..graph.builder import GraphBuilder, Value
+from ..graph.graph import Ref
+from ..layers.arithmetic import ArithmeticInfo, check_activate, check_arithmetic
+from ..layers.movement import CatInfo, check_cat, numbered
+from ..layers.normalization import NormInfo, check_batch_norm, check_instance_norm
+from ..layers.pooling import PoolInfo, check_pool2d, check_pool3d
+from .architecture import Architecture, Stage
+
+# Second names of weights, the outputs that only training uses, and a batch norm's counter.
+UNUSED = re.compile(r"^decoder\.(encoder|seg_layers)\.|\.all_modules\.|\.num_batches_tracked$")
+
+
+def mean_of_folds(
+    build: GraphBuilder,
+    src: Value,
+    architecture: Architecture,
+    classes: int,
+    folds: Mapping[Path, Arrays],
+) -> Value:
+    """Return the logits, in one graph: the folds then share its shaders and its memory."""
+    src = build.channels_last(build.cast(src, build.precision))
+    total = None
+    for path, weights in folds.items():
+        try:
+            logits = _UNet(build, architecture, weights).logits(src.ref, classes, 1 / len(folds))
+        except ValidationError as error:
+            raise ValidationError(f"the weights in {path} do not fit the plans: {error}") from None
+        total = logits if total is None else _add(build, logits, total)
+    assert total is not None
+    return Value(total, src.order)
+
+
+def _add(build: GraphBuilder, src: Ref, other: Ref) -> Ref:
+    return build.call(check_arithmetic, ArithmeticInfo("add"), src=src, other=other)
+
+
+class _UNet:
+    """One fold. Tensors are channels last, and names are those of its state dict."""
+
+    def __init__(self, build: GraphBuilder, architecture: Architecture, weights: Arrays) -> None:
+        self._build, self._architecture, self._weights = build, architecture, weights
+        self._rank = len(architecture.stages[0].kernel)
+        self._axes, self._ones = "DHW"[-self._rank :], (1,) * self._rank
+        self._unread = {name for name in weights if not UNUSED.search(name)}
+
+    def logits(self, src: Ref, classes: int, share: float) -> Ref:
+        features = self._decode(self._encode(src))
+        last = f"decoder.seg_layers.{len(self._architecture.decoder_depths) - 1}"
+        logits = self._conv(last, features, classes, self._ones, self._ones, True, share)
+        if self._unread:
+            raise ValidationError(f"they have {min(self._unread)!r}, which the plans lack.")
+        return logits
+
+    def _encode(self, x: Ref) -> list[Ref]:
+        stages, skips = self._architecture.stages, []
+        if self._architecture.is_residual:
+            stem = stages[0]._replace(stride=self._ones, depth=1)
+            x = self._stack("encoder.stem", x, stem)
+        for number, stage in enumerate(stages):
+            if self._architecture.is_residual:
+                for block in range(stage.depth):
+                    own = stage._replace(stride=self._ones) if block else stage
+                    x = self._block(f"encoder.stages.{number}.blocks.{block}", x, own)
+            else:
+                x = self._stack(f"encoder.stages.{number}.0", x, stage)
+            skips.append(x)
+        return skips
+
+    def _decode(self, skips: list[Ref]) -> Ref:
+        stages, x = self._architecture.stages, skips[-1]
+        for number, depth in enumerate(self._architecture.decoder_depths):
+            below, stage = stages[-1 - number], stages[-2 - number]
+            x = self._upsampled(f"decoder.transpconvs.{number}", x, stage.features, below.stride)
+            x = self._build.call(check_cat, CatInfo(-1), **numbered([x, skips[-2 - number]]))
+            own = stage._replace(stride=self._ones, depth=depth)
+            x = self._stack(f"decoder.stages.{number}", x, own)
+        return x
+
+    def _stack(self, name: str, x: Ref, stage: Stage) -> Ref:
+        for number in range(stage.depth):
+            own = stage._replace(stride=self._ones) if number else stage
+            x = self._activated(self._normed_conv(f"{name}.convs.{number}", x, own))
+        return x
+
+    def _block(self, name: str, x: Ref, stage: Stage) -> Ref:
+        shortcut, has_stride = x, stage.stride != self._ones
+        if has_stride:
+            pool = check_pool3d if self._rank == 3 else check_pool2d
+            shortcut = self._build.call(pool, PoolInfo("average", stage.stride), src=x)
+        if x.info.shape[-1] != stage.features:
+            projection = stage._replace(kernel=self._ones, stride=self._ones)
+            shortcut = self._normed_conv(
+                f"{name}.skip.{int(has_stride)}", shortcut, projection, may_have_bias=False
+            )
+        x = self._activated(self._normed_conv(f"{name}.conv1", x, stage))
+        x = self._normed_conv(f"{name}.conv2", x, stage._replace(stride=self._ones))
+        return self._activated(_add(self._build, x, shortcut))
+
+    def _activated(self, x: Ref) -> Ref:
+        return self._build.call(check_activate, self._architecture.activation, src=x)
+
+    def _normed_conv(self, name: str, x: Ref, stage: Stage, may_have_bias: bool = True) -> Ref:
+        has_bias, norm = may_have_bias and self._architecture.has_bias, self._architecture.norm
+        x = self._conv(f"{name}.conv", x, stage.features, stage.kernel, stage.stride, has_bias)
+        keys = {"weight": "weight", "bias": "bias"} if norm.is_affine else {}
+        if norm.is_batch:
+            keys |= {"mean": "running_mean", "variance": "running_var"}
+        lists = {
+            operand: self._build.unrounded(self._constant(f"{name}.norm.{key}", stage.features))
+            for operand, key in keys.items()
+        }
+        checker = check_batch_norm if norm.is_batch else check_instance_norm
+        return self._build.call(checker, NormInfo(eps=norm.epsilon), src=x, **lists)
+
+    def _conv(
+        self,
+        name: str,
+        x: Ref,
+        features: int,
+        kernel: Shape,
+        stride: Shape,
+        has_bias: bool,
+        factor: float = 1,
+    ) -> Ref:
+        self._build.label = name
+        info = ConvInfo(
+            stride=stride,
+            padding=[(size // 2, size // 2) for size in kernel],
+            weights_layout=f"OI{self._axes}",
+            fast_math=self._build.fast_math,
+        )
+        shape = features, x.info.shape[-1], *kernel
+        return self._build.call(
+            check_conv3d if self._rank == 3 else check_conv2d,
+            info,
+            src=x,
+            weights=self._constant(f"{name}.weight", *shape, factor=factor),
+            bias=self._constant(f"{name}.bias", features, factor=factor) if has_bias else None,
+        )
+
+    def _upsampled(self, name: str, x: Ref, features: int, stride: Shape) -> Ref:
+        self._build.label = name
+        has_bias = self._architecture.has_bias
+        return self._build.call(
+            check_transposed3d if self._rank == 3 else check_transposed2d,
+            ConvTransposeInfo(
+                stride=stride, weights_layout=f"IO{self._axes}", fast_math=self._build.fast_math
+            ),
+            src=x,
+            weights=self._constant(f"{name}.weight", x.info.shape[-1], features, *stride),
+            bias=self._constant(f"{name}.bias", features) if has_bias else None,
+        )
+
+    def _constant(self, name: str, *shape: int, factor: float = 1) -> Ref:
+        if name not in self._weights:
+            raise ValidationError(f"they lack {name!r}.")
+        if self._weights[name].shape != shape:
+            raise ValidationError(f"{name!r} has shape {self._weights[name].shape}, not {shape}.")
+        self._unread.discard(name)
+        data: Array = np.asarray(self._weights[name], np.float32)
+        return self._build.constant(data if factor == 1 else data * np.float32(factor)).ref

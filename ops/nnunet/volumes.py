@@ -1,0 +1,149 @@
+"""Work on one channel of a scan. It stays on the host, and passes through the device in slabs."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..core.arrays import Array, Arrays
+from ..core.builder import PlanBuilder
+from ..core.device import Device
+from ..core.op import Op
+from ..core.splitting import Box, broadcast_box
+from ..core.tensor_info import Infos, TensorInfo
+from ..host.evaluate import Call, evaluate
+from ..host.sources import info_of
+from ..kernels.elementwise import ElementwiseOp
+from ..kernels.expression import SRC, Expression
+from ..kernels.reduction import reduced_shape
+from ..kernels.windows import Sampling
+from ..layers.reductions import ReduceOp
+from ..layers.resampling import ResampleOp
+
+MASK = Expression.input("mask", bool)
+BOUNDS = "lowest", "highest"
+
+
+class Volume:
+    """Expressions of its voxels are made from `value` and, if it has a mask, from `MASK`."""
+
+    def __init__(self, array: Array, device: Device, mask: Array | None = None) -> None:
+        self._array, self._device, self._mask = array, device, mask
+        stored = Expression.input("src", array.dtype)
+        self.value = stored if stored.kind == "f" else stored.apply("to_float")
+
+    def projection(self, function: str, value: Expression, axis: int) -> Array:
+        """Return the "max" or the "mean" along one axis, which stays."""
+        inputs = self._inputs(value)
+        dst = TensorInfo(reduced_shape(self._array.shape, [axis], keepdim=True), np.float32)
+        op = ProjectOp(_infos(inputs), dst, function, (axis,), value, name="Project")
+        return self._run(op, inputs)
+
+    def extremes(self, value: Expression, across: int | None = None) -> tuple[Array, Array]:
+        """Return the lowest and the highest: of all, or of each slice `across` an axis."""
+        axes = tuple(axis for axis in range(3) if axis != across)
+        longest = max(axes, key=self._array.shape.__getitem__)
+        negated, highest = (
+            self.projection("max", value * sign, longest).max(axes, keepdims=True)
+            for sign in (-1, 1)
+        )
+        return -negated, highest
+
+    def mean(self, value: Expression) -> float:
+        """Within the mask, if there is one. That of nothing is 0."""
+        share = 1.0
+        if self._mask is not None:
+            value, share = (
+                MASK.apply("where", value, 0),
+                np.count_nonzero(self._mask) / self._mask.size,
+            )
+        means = self.projection("mean", value, int(np.argmax(self._array.shape)))
+        return float(means.mean(dtype=np.float64)) / (share or 1)
+
+    def nonzero(self) -> Array:
+        """Return where it is not zero, or else is within its mask."""
+        value = self.value.apply("equal", 0).apply("not")
+        value = value if self._mask is None else value.apply("or", MASK)
+        inputs, dst = self._inputs(value), TensorInfo(self._array.shape, bool)
+        return self._run(ElementwiseOp(_infos(inputs), dst, value, name="Mask"), inputs)
+
+    def resampled(
+        self, value: Expression, samplings: Sequence[Sampling], bounds: Sequence[Array], out: Array
+    ) -> None:
+        """Fill `out`. `bounds` are none, or the lowest and the highest, which broadcast to it."""
+        inputs = self._inputs(value) | dict(zip(BOUNDS, bounds, strict=False))
+        op = PrepareOp(
+            _infos(inputs), info_of(out), "weigh", 0, tuple(samplings), value=value, name="Resample"
+        )
+        self._run(op, inputs, out)
+
+    def _inputs(self, value: Expression) -> Arrays:
+        if self._mask is not None and "mask" in value.inputs:
+            return {"src": self._array, "mask": self._mask}
+        return {"src": self._array}
+
+    def _run(self, op: Op, inputs: Arrays, out: Array | None = None) -> Array:
+        return np.asarray(evaluate(Call(op, inputs, self._device, out)))
+
+
+def _infos(arrays: Arrays) -> Infos:
+    return {name: info_of(array) for name, array in arrays.items()}
+
+
+def _with_values(op: Op) -> Infos:
+    """Its `tensors`. The values in float32 may be larger than the inputs, and must fit too."""
+    return {**op.inputs, "dst": op.dst, "values": TensorInfo(op.inputs["src"].shape, np.float32)}
+
+
+def _plan_values(op: Op, value: Expression, builder: PlanBuilder) -> tuple[Infos, str]:
+    """Compute an Expression of each voxel. Return it as the src of another Op, and its buffer."""
+    info = op.tensors["values"]
+    scratch = builder.scratch("values", info.nbytes).name
+    builder.run(ElementwiseOp(op.inputs, info, value), dst=scratch)
+    return {"src": info}, scratch
+
+
+@dataclass(frozen=True)
+class ProjectOp(ReduceOp):
+    """Reduces an Expression of src and any mask."""
+
+    value: Expression
+
+    tensors = property(_with_values)
+
+    def plan(self, builder: PlanBuilder) -> None:
+        infos, values = _plan_values(self, self.value, builder)
+        builder.run(ReduceOp(infos, self.dst, self.function, self.axes), src=values)
+
+    def sources(self, box: Box) -> dict[str, Box]:
+        return dict.fromkeys(self.inputs, super().sources(box)["src"])
+
+
+@dataclass(frozen=True, kw_only=True)
+class PrepareOp(ResampleOp):
+    """Resamples an Expression of src and any mask, and clips the result to any `BOUNDS`."""
+
+    value: Expression
+
+    tensors = property(_with_values)
+
+    def plan(self, builder: PlanBuilder) -> None:
+        infos, values = _plan_values(self, self.value, builder)
+        resampling = ResampleOp(infos, self.dst, self.function, 0, self.windows)
+        if "lowest" not in self.inputs:
+            builder.run(resampling, src=values)
+            return
+        resampled = builder.scratch("resampled", self.dst.nbytes).name
+        builder.run(resampling, src=values, dst=resampled)
+        lowest, highest = map(Expression.input, BOUNDS)
+        clipped = SRC.apply("maximum", lowest).apply("minimum", highest)
+        builder.run(
+            ElementwiseOp({**self.inputs, "src": self.dst}, self.dst, clipped), src=resampled
+        )
+
+    def sources(self, box: Box) -> dict[str, Box]:
+        source = super().sources(box)["src"]
+        return {
+            name: broadcast_box(box, info.shape) if name in BOUNDS else source
+            for name, info in self.inputs.items()
+        }
