@@ -20,6 +20,7 @@ from ..files.orientation import Turn
 from ..nnunet.configuration import is_spacing
 from ..nnunet.fields import Fields, is_list
 from ..scans.network import spelt
+from .folders import one_by_one
 from .inputs import Input, common_image
 from .reports import described
 
@@ -46,19 +47,10 @@ class Channels(NamedTuple):
     geometry: Geometry | None
 
 
-def by_case(scans: Sequence[Path]) -> list[tuple[str, Sequence[Path]]]:
-    """Group such files as case_0000.nii.gz and case_0001.nii.gz. Any other is a case alone."""
-    groups = defaultdict(list)
-    for scan in scans:
-        stem, number = _case_and_channel(scan)
-        groups[stem, scan if number is None else formats.suffix_of(scan)].append(scan)
-    return [(stem, paths) for (stem, _), paths in groups.items()]
-
-
 def _case_and_channel(path: Path) -> tuple[str, int | None]:
     stem, _ = formats.stem_and_result_suffix(path)
     match = NUMBERED.fullmatch(stem)
-    return (match[1], int(match[2])) if match else (stem, None)
+    return (match[1], int(match[2])) if match and not path.is_dir() else (stem, None)
 
 
 @dataclass(frozen=True)
@@ -76,15 +68,30 @@ class Reader:
         if not all(map(is_spacing, self.spacing or ())):
             raise ValidationError("--spacing takes positive numbers.")
 
-    def in_order(self, paths: Sequence[Path], is_in_a_folder: bool) -> Sequence[Path]:
+    def by_case(self, scans: Sequence[Path]) -> list[tuple[str, Sequence[Path]]]:
+        """Group such files as case_0000.nii.gz and case_0001.nii.gz. Any other is a case alone."""
+        groups = defaultdict(list)
+        for scan in scans:
+            stem, number = _case_and_channel(scan)
+            groups[stem, scan if number is None else formats.suffix_of(scan)].append(scan)
+        cases: list[tuple[str, Sequence[Path]]] = []
+        for (stem, _), paths in groups.items():
+            # Numbers that lack a channel 0 are those of patients, unless channels are missing.
+            has_first = any(_case_and_channel(path)[1] == 0 for path in paths)
+            cases += [(stem, paths)] if has_first or self.channels[1:] else one_by_one(paths)
+        return cases
+
+    def in_order(self, paths: Sequence[Path]) -> Sequence[Path]:
         """Return the files by their numbers, if they have those. A lone file may hold all."""
         count = len(self.channels)
         cases, numbers = zip(*map(_case_and_channel, paths), strict=True)
-        is_numbered = None not in numbers and len(set(cases)) == 1
-        # The number of a file that is given by itself may be a patient's.
-        if is_numbered and (is_in_a_folder or paths[1:]):
-            wanted = range(count if paths[1:] else 1)
-            if lacking := [number for number in wanted if number not in numbers]:
+        if paths[1:] and None not in numbers:
+            if len(set(cases)) > 1 and numbers != (*range(count),):
+                raise ValidationError(
+                    f"the files are of different cases: {', '.join(dict.fromkeys(cases))}. Give "
+                    "one case, or a folder of them."
+                )
+            if lacking := [number for number in range(count) if number not in numbers]:
                 raise ValidationError(
                     f"the channel {self.channels[lacking[0]]!r} is missing: there is no "
                     f"{cases[0]}_{lacking[0]:04} beside {paths[0]}. {self._needs}"
@@ -105,14 +112,23 @@ class Reader:
                 )
             like = common_image(images)
             turn = self._turn(like)
-            spacings = [self._spacing(each, paths[0], turn) for each in images]
+            spacings = [self._spacing(x, path, turn) for x, path in zip(images, paths, strict=True)]
             if not np.allclose(spacings, spacings[0], rtol=1e-3, atol=0):
                 raise ValidationError("the channels lie on different grids: their spacings differ.")
-        notes += self._doubts(like, paths[0])
+        if self.name == FOR_STACKS and not (self.spacing or _spacing_file(paths[0]).is_file()):
+            notes.append(
+                f"There is no {_spacing_file(paths[0])}, so the spacing is 1, as in nnU-Net."
+            )
+        geometry = Geometry.of_picture(self.spacing, "mm") if self.spacing else like.geometry
+        if not (like.geometry and like.geometry.unit):
+            like = replace(like, geometry=geometry)
         array = np.concatenate([each.array for each in images], 1) if images[1:] else like.array
         source = Input(turn.apply(array), replace(like, array=array), 1, turn=turn, notes=notes)
-        geometry = Geometry.of_picture(self.spacing, "mm") if self.spacing else like.geometry
         return Channels(source, spacings[0], geometry)
+
+    @property
+    def _is_itk(self) -> bool:
+        return self.name.startswith("SimpleITK")
 
     @property
     def _needs(self) -> str:
@@ -120,7 +136,10 @@ class Reader:
         return f"The model takes a file for each of its channels: {names}."
 
     def _image(self, path: Path, channels: int, notes: list[str]) -> Image:
-        stored = formats.read(path, self.max_gib)
+        stored = formats.read(path, self.max_gib, as_stored=self.name in (FOR_PICTURES, FOR_STACKS))
+        is_tiff = formats.kind_of(path) == "tiffs"
+        if self.name == FOR_STACKS and is_tiff and (stored.array.ndim, channels) == (3, 1):
+            stored = replace(stored, axes="ZYX", guesses_axes=False, has_alpha=False)
         long_axes = [
             n
             for n, name in zip(stored.array.shape, stored.axes, strict=True)
@@ -146,48 +165,43 @@ class Reader:
             raise ValidationError(
                 "it does not say how it is oriented, but this model needs its scans turned to RAS."
             )
+        if self._is_itk and formats.module_of("nifti").has_two_orientations(image):
+            raise ValidationError(
+                "its qform and its sform point different ways, and ITK may go by either. Make them "
+                "agree."
+            )
         return Turn.between(own, REORIENTED)
 
-    def _spacing(self, image: Image, first: Path, turn: Turn) -> list[float]:
+    def _spacing(self, image: Image, path: Path, turn: Turn) -> list[float]:
         """Return it along nnU-Net's axes."""
         if self.spacing is None and self.name == FOR_PICTURES:
             return [FLAT, 1, 1]
         if self.spacing is None and self.name == FOR_STACKS:
-            if not (beside := _spacing_file(first)).is_file():
+            if not (beside := _spacing_file(path)).is_file():
                 return [1, 1, 1]
             expected = "3 positive numbers"
             return [
                 *Fields.read(beside).get("spacing", lambda x: is_list(x, 3, is_spacing), expected)
             ]
-        steps = self.spacing or self._own_spacing(image)
+        steps = self.spacing or self._own_spacing(image, path)
         return [steps[axis] for axis in turn.axes]
 
-    def _own_spacing(self, image: Image) -> list[float]:
+    def _own_spacing(self, image: Image, path: Path) -> list[float]:
         geometry, is_flat = image.geometry, image.flat_axis is not None
         if not (geometry and geometry.unit and (geometry.knows_depth or is_flat)):
             raise ValidationError("it does not give its spacing. Give that with --spacing.")
+        if not np.allclose(image.spacing, geometry.spacing[: len(image.spacing)], rtol=0.01):
+            raise ValidationError(
+                f"its header gives two spacings: {image.spacing}, and that of its affine, "
+                f"{(*geometry.spacing.round(6).tolist(),)}. Say which is right with --spacing."
+            )
         # Only ITK's reader of NIfTI heeds the unit. A TIFF was no part of the training set.
-        heeds_unit = not image.is_scan or (
-            self.name.startswith("SimpleITK") and not isinstance(image.header, int)
-        )
+        heeds_unit = not image.is_scan or (self._is_itk and formats.kind_of(path) == "nifti")
         factor = (geometry.millimetres or 1) if heeds_unit else 1
         steps = [step * factor for step in image.spacing or geometry.spacing.tolist()]
         if is_flat and not image.is_scan:
             return [FLAT * max(steps[1:]), *steps[1:]]
         return steps if len(steps) == 3 else [*steps, FLAT * max(steps)]
-
-    def _doubts(self, image: Image, first: Path) -> list[str]:
-        if self.spacing or self.name == FOR_PICTURES:
-            return []
-        if self.name == FOR_STACKS:
-            assumed = f"There is no {_spacing_file(first)}, so the spacing is 1, as in nnU-Net."
-            return [] if _spacing_file(first).is_file() else [assumed]
-        assert image.geometry is not None
-        if np.allclose(image.spacing, image.geometry.spacing[: len(image.spacing)], rtol=0.01):
-            return []
-        return [
-            f"Its header also gives a spacing of {image.spacing}. Like nnU-Net, this takes that."
-        ]
 
 
 def _spacing_file(channel: Path) -> Path:

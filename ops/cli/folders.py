@@ -41,13 +41,13 @@ class Work(Generic[Loaded]):
     Attributes:
         load: Reads its files. It needs no GPU, so it is done while the case before runs.
         run: Computes and writes.
-        check_format: Refuses a target that cannot be written, by its name.
+        check_formats: Refuses the targets that cannot be written, by their names.
         model: A file that must not be overwritten.
     """
 
     load: Callable[[Files], Loaded]
     run: Callable[[Files, Loaded], None]
-    check_format: Callable[[Path], object]
+    check_formats: Callable[[Files], object]
     model: Path
     skips_done: bool
 
@@ -90,8 +90,10 @@ class Work(Generic[Loaded]):
             raise ValidationError(
                 f"--preview is {files.preview}; expected a picture, such as look.png."
             )
+        self.check_formats(files)
+        if files.preview:
+            formats.writer_of(files.preview)
         for path in files.written:
-            (formats.writer_of if path is files.preview else self.check_format)(path)
             drafts.check_target(path)
             if os.path.realpath(path) in taken:
                 raise ValidationError(
@@ -106,11 +108,17 @@ class Work(Generic[Loaded]):
 def is_for_a_folder(given: Files, first_output: str, suffix: str | None) -> bool:
     """Whether it names a folder of scans, and folders for their results."""
     has_slash = first_output.endswith(("/", os.sep))
-    to_folders = has_slash or all(map(_names_a_folder, given.targets.values()))
+    to_folders = has_slash or all(map(names_a_folder, given.targets.values()))
     is_folder = given.read[0].is_dir() and to_folders
     if suffix and not is_folder:
         raise ValidationError("--suffix is for a folder of scans. Name the output as you wish.")
     return is_folder
+
+
+def has_scans(folder: Path) -> bool:
+    """Whether its files are all in our formats, or JSON, and so none is a DICOM slice."""
+    names = [path for path in folder.glob("[!.]*") if path.suffix != ".json"]
+    return bool(names) and all(formats.suffix_of(path) not in (None, ".dcm") for path in names)
 
 
 def one_by_one(scans: Sequence[Path]) -> list[tuple[str, Sequence[Path]]]:
@@ -125,7 +133,7 @@ def cases_in(given: Files, suffixes: Mapping[str, str | None], group: Grouping) 
     if len(given.read) > 1:
         raise ValidationError("a folder of scans must be the model's only input.")
     ((name, (folder,)),) = given.sources.items()
-    if given.preview and not _names_a_folder(given.preview):
+    if given.preview and not names_a_folder(given.preview):
         raise ValidationError("for a folder of scans, --preview must name a folder too.")
     try:
         scans = _scans_in(folder)
@@ -157,7 +165,7 @@ def checked_suffix(given: str | None) -> str | None:
     return suffix
 
 
-def _names_a_folder(path: Path) -> bool:
+def names_a_folder(path: Path) -> bool:
     return os.path.isdir(path) or not path.suffix  # noqa: PTH112 (which is false for a bad name)
 
 

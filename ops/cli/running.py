@@ -36,7 +36,7 @@ def run(options: argparse.Namespace) -> None:
     work = Work(
         partial(_load, model, settings),
         partial(_run_case, model, settings),
-        formats.writer_of,
+        lambda files: [*map(formats.writer_of, files.targets.values())],
         options.path,
         options.skip_done,
     )

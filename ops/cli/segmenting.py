@@ -1,6 +1,7 @@
 """`wgpu-ops segment`: from the channels of each case to its labels."""
 
 import argparse
+import os
 import sys
 from dataclasses import replace
 from functools import cached_property, partial
@@ -12,6 +13,7 @@ from wgpu_backend.errors import ValidationError
 from wgpu_backend.threads import in_background
 
 from ..core.arrays import Array
+from ..core.checks import speaking_for
 from ..core.device import default_device, opening_default_device
 from ..files import drafts, formats, npy
 from ..files.claims import check_max_gib
@@ -19,8 +21,16 @@ from ..files.image import Image
 from ..nnunet.model import NnUNet
 from ..nnunet.trained import Trained
 from . import outputs
-from .channels import Channels, Reader, by_case
-from .folders import Files, Work, cases_in, checked_suffix, is_for_a_folder
+from .channels import Channels, Reader
+from .folders import (
+    Files,
+    Work,
+    cases_in,
+    checked_suffix,
+    has_scans,
+    is_for_a_folder,
+    names_a_folder,
+)
 from .inputs import Input
 from .reports import described, named_volumes, say
 
@@ -35,30 +45,27 @@ def segment(options: argparse.Namespace) -> None:
         targets[PROBABILITIES] = options.probabilities
     given = Files({"image": options.inputs}, targets, options.preview)
     is_folder = is_for_a_folder(given, options.output, options.suffix)
+    _check_kinds(given, options.output, is_folder)
     # The GPU opens while the model and the first case are read.
     with opening_default_device():
-        segmenter = Segmenter(options, is_folder)
+        segmenter = Segmenter(options)
         work = Work(
-            segmenter.read,
-            segmenter.run,
-            lambda path: _is_archive(path) or formats.writer_of(path),
-            options.folder,
-            options.skip_done,
+            segmenter.read, segmenter.run, _check_formats, options.folder, options.skip_done
         )
         if is_folder:
             suffixes = {LABELS: checked_suffix(options.suffix), PROBABILITIES: ARCHIVE}
-            work.on_cases(cases_in(given, suffixes, by_case))
+            work.on_cases(cases_in(given, suffixes, segmenter.reader.by_case))
         else:
             work.on_case(given)
 
 
 class Segmenter:
-    def __init__(self, options: argparse.Namespace, is_folder: bool) -> None:
-        self._options, self._is_folder = options, is_folder
+    def __init__(self, options: argparse.Namespace) -> None:
+        self._options = options
         folds = options.folds and ",".join(options.folds).split(",")
         trained = self._trained = Trained.read(options.folder, folds, options.checkpoint)
         trained.checked_step(options.step)
-        self._reader = Reader(
+        self.reader = Reader(
             trained.configuration.reader,
             trained.dataset.channels,
             options.spacing,
@@ -74,7 +81,7 @@ class Segmenter:
         return NnUNet._of(self._trained, self._options.precision, default_device())
 
     def read(self, files: Files) -> Channels:
-        return self._reader.read(self._reader.in_order(files.read, self._is_folder))
+        return self.reader.read(self.reader.in_order(files.read))
 
     def run(self, files: Files, case: Channels) -> None:
         source, (target, *others) = case.source, files.targets.values()
@@ -116,16 +123,42 @@ class Segmenter:
 
         def check(path: Path, channels: int, zero: np.generic) -> None:
             blank = np.broadcast_to(zero, (channels, *source.array.shape[2:]))
-            outputs.check_writable(path, _on_the_scan(blank, source), source)
+            outputs.check_writable(path, image := _on_the_scan(blank, source), source)
+            if (
+                formats.kind_of(path) == "pictures"
+            ):  # Unlike those of `run`, labels keep their type.
+                with speaking_for(str(path)):
+                    formats.writer_of(path).check(path, image)
 
-        formats.writer_of(labels)
-        check(labels, 1, np.uint8(0))
+        dataset = self._trained.dataset
+        check(labels, 1, np.min_scalar_type(max(dataset.regions or [dataset.classes - 1])).type(0))
         if probabilities and not _is_archive(probabilities):
-            if formats.kind_of(probabilities) == "pictures":
-                raise ValidationError(
-                    f"{probabilities} cannot hold probabilities. Write a .npz or a TIFF."
-                )
-            check(probabilities, self._trained.dataset.classes, np.float32(0))
+            check(probabilities, dataset.classes, np.float32(0))
+
+
+def _check_kinds(given: Files, output: str, is_folder: bool) -> None:
+    """Name the cause if a folder stands where a file should, or the reverse."""
+    first, *others = given.read
+    if is_folder:
+        if (path := given.targets.get(PROBABILITIES)) and not names_a_folder(path):
+            raise ValidationError("for a folder of cases, --probabilities must name a folder too.")
+    elif first.is_dir() and not others and has_scans(first):
+        raise ValidationError(
+            f"{first} is a folder of cases, so -o and --probabilities must name folders. End a "
+            "name that has a dot with /."
+        )
+    elif output.endswith(("/", os.sep)) or os.path.isdir(output):  # noqa: PTH112
+        raise ValidationError(
+            f"{output} is a folder. Name the file of labels, or give a folder of cases."
+        )
+
+
+def _check_formats(files: Files) -> None:
+    formats.writer_of(files.targets[LABELS])
+    if (path := files.targets.get(PROBABILITIES)) and not _is_archive(path):
+        formats.writer_of(path)
+        if formats.kind_of(path) == "pictures":
+            raise ValidationError(f"{path} cannot hold probabilities. Write a .npz or a TIFF.")
 
 
 def _on_the_scan(result: Array, source: Input) -> Image:

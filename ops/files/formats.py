@@ -64,14 +64,17 @@ def module_of(kind: str) -> ModuleType:
         ) from None
 
 
-def read(path: Path, max_gib: float = DEFAULT_MAX_GIB) -> Image:
+def read(path: Path, max_gib: float = DEFAULT_MAX_GIB, as_stored: bool = False) -> Image:
+    """A picture is read as it looks, unless `as_stored`: neither turned, inverted nor tinted."""
     try:
         path.stat()
         kind = kind_of(path)
         if kind in ("tiffs", "pictures"):
             with path.open("rb") as file:
                 kind = "tiffs" if file.read(2) in TIFF_MARKS else "pictures"
-        image: Image = module_of(kind).read(path, max_gib)
+            image: Image = module_of(kind).read(path, max_gib, as_stored)
+        else:
+            image = module_of(kind).read(path, max_gib)
         as_array("it", image.array)
     except Exception as error:  # Five libraries, each with many errors for a damaged file.
         if type(error) is Error:

@@ -75,6 +75,14 @@ def _geometry_of(scan: Any) -> Geometry:
     )
 
 
+def has_two_orientations(image: Image) -> bool:
+    """Whether it is a NIfTI whose qform and sform point different ways."""
+    if not isinstance(scan := image.header, nibabel.Nifti1Image):
+        return False
+    forms = (form for form, code in (scan.get_qform(True), scan.get_sform(True)) if code)
+    return len({nibabel.aff2axcodes(form) for form in forms}) > 1
+
+
 def check(path: Path, image: Image) -> None:
     if path.suffix.lower() in MGH and image.frames > 1 and image.channels > 1:
         raise ValidationError("this format cannot hold both frames and channels. Write a NIfTI.")

@@ -30,7 +30,7 @@ OPTIONS: dict[str, dict[str, Any]] = {
 }
 
 
-def read(path: Path, max_gib: float) -> Image:
+def read(path: Path, max_gib: float, as_stored: bool) -> Image:
     with _without_pillows_limit(), PIL.Image.open(path) as picture:
         # A phone's JPEG may hold previews as further frames.
         count = 1 if picture.format == "MPO" else getattr(picture, "n_frames", 1)
@@ -44,7 +44,7 @@ def read(path: Path, max_gib: float) -> Image:
         orientation = picture.getexif().get(ExifTags.Base.Orientation)
         geometry = geometry_of_dpi(*picture.info.get("dpi", (1, 1)))
     image = Image(pages, f"{UNNAMED}YXC", geometry, has_alpha=pages.shape[-1] in (2, 4))
-    return upright(image, orientation)
+    return image if as_stored else upright(image, orientation)
 
 
 def geometry_of_dpi(across: float, down: float) -> Geometry:

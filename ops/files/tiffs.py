@@ -26,14 +26,16 @@ EXPANSIONS = {1: 1, 5: 4096, 8: DEFLATE, 32946: DEFLATE, 32773: 64}
 IMAGEJ_TYPES = ("uint8", "uint16", "int16", "float32")
 
 
-def read(path: Path, max_gib: float) -> Image:
+def read(path: Path, max_gib: float, as_stored: bool) -> Image:
     with _refusing_damage(), tifffile.TiffFile(path) as file:
         series = [each for each in file.series if not each.keyframe.is_reduced]
         if not series:
             raise ValueError("it holds no image.")
         page = series[0].keyframe
         _check_size(series, path.stat().st_size, max_gib)
-        pixels, axes = _in_plain_colours(*_one_image(series, file.is_ome), page, file.is_imagej)
+        pixels, axes = _one_image(series, file.is_ome)
+        if not as_stored:
+            pixels, axes = _in_plain_colours(pixels, axes, page, file.is_imagej)
         is_cmyk = page.photometric == tifffile.PHOTOMETRIC.SEPARATED
         image = Image(
             pixels,
@@ -43,7 +45,7 @@ def read(path: Path, max_gib: float) -> Image:
             has_alpha=any(page.extrasamples[-1:]) and not is_cmyk,  # 0 marks a plain channel.
             header=map_tags_of(page),
         )
-        return upright(image, page.tags.valueof("Orientation"))
+        return image if as_stored else upright(image, page.tags.valueof("Orientation"))
 
 
 def _check_size(series: Sequence[Any], stored: int, max_gib: float) -> None:

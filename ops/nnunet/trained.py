@@ -24,9 +24,9 @@ from .unet import mean_of_folds
 
 # nnU-Net's own trainers are named from these, which all change only the training, but for BN.
 OWN_TRAINERS = re.compile(
-    r"nnUNetTrainer(_|\d|epochs?|ep|en|BN|NoMirroring|onlyMirror|NoDA|DA|noDummy2D|Seg|[Oo]rd|"
+    r"nnUNet_?Trainer(_|\d|epochs?|ep|en|BN|NoMirroring|onlyMirror|NoDA|DA|noDummy2D|Seg|[Oo]rd|"
     r"warmup|CosAnneal|Vanilla|Ada[mn]|Dice|CE|Top[Kk]|Loss|LS|noSmooth|NoDeepSupervision|"
-    r"probabilisticOversampling)*"
+    r"probabilisticOversampling|Benchmark|noDataLoading|BS)*"
 )
 
 
@@ -69,8 +69,13 @@ class Trained:
                     f"are {first[1:]} in {first_path}, and {(*settings,)} in {path}."
                 )
         trained = cls(folder, dataset, configuration, (*paths,), weights, first.mirror)
-        trained.traced(1, configuration.patch, "float32")  # which shows whether the weights fit
-        if not OWN_TRAINERS.fullmatch(first.trainer):
+        is_known = OWN_TRAINERS.fullmatch(first.trainer)
+        try:
+            trained.traced(1, configuration.patch, "float32")  # which shows whether the weights fit
+        except ValidationError as error:
+            cause = f" Its trainer {first.trainer!r} may build a network of its own."
+            raise ValidationError(f"{error}{'' if is_known else cause}") from None
+        if not is_known:
             logging.getLogger("wgpu_ops").warning(
                 "wgpu-ops runs this model as its plans describe it, but its trainer %r is not one "
                 "of nnU-Net's own. If it changes the network, the labels will be wrong.",

@@ -84,6 +84,10 @@ def test_tensors_are_views_of_their_storages():
         (checkpoint(weights(), (0, 3)), "allows mirroring along (0, 3)"),
         (checkpoint(weights(), "xy"), "mirroring_axes are not plain integers"),
         (checkpoint({}, init_args={"configuration": "2d"}), "configurations.2d is missing"),
+        (
+            checkpoint({}, trainer_name="nnUNet_Primus_M_Trainer"),
+            "'nnUNet_Primus_M_Trainer' may build",
+        ),
         (checkpoint(weights(channels=2)), "has shape (4, 2, 3, 3, 3), not (4, 1, 3, 3, 3)"),
         (checkpoint(weights(classes=5)), "do not fit the plans: 'decoder.seg_layers.0.weight'"),
         (checkpoint({n: x for n, x in weights().items() if n != CONV}), f"they lack {CONV!r}"),

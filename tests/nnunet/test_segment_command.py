@@ -7,7 +7,7 @@ import nibabel
 import numpy as np
 import pytest
 import tifffile
-from PIL import Image
+from PIL import ExifTags, Image
 
 import wgpu_ops as ops
 from tests.nnunet.folders import model
@@ -133,6 +133,47 @@ def test_a_colour_picture_holds_three_channels():
         )
 
 
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"photometric": "miniswhite"},
+        {"extratags": [("Orientation", "H", 1, 6)]},
+        {"colormap": np.uint16(256 * np.indices((3, 256)).sum(0) % 65521)},
+        {"imagej": True},
+        {"ome": True},
+    ],
+    ids=lambda options: next(iter(options)),
+)
+def test_a_stack_is_taken_as_it_is_stored(options):
+    net, stack = ops.NnUNet.load(model(reader="Tiff3DIO")), np.uint8(128 + T1.T // 4)
+    tifffile.imwrite("a.tif", stack, **options)
+    segment("model a.tif -o labels.tif")
+    assert np.array_equal(tifffile.imread("labels.tif"), net.predict(stack[None], (1, 1, 1)))
+
+
+def test_a_picture_is_taken_as_it_is_stored():
+    net, pixels = ops.NnUNet.load(model(rank=2, reader="NaturalImage2DIO")), np.uint8(T1[0])
+    (exif := Image.Exif())[ExifTags.Base.Orientation] = 6
+    Image.fromarray(pixels).save("a.png", exif=exif)
+    segment("model a.png -o labels.npy")
+    assert np.array_equal(np.load("labels.npy"), net.predict(pixels[None, None], (999, 1, 1))[0])
+
+
+def test_a_given_spacing_goes_to_labels_that_would_have_none():
+    model()
+    np.save("t1.npy", T1.T)
+    segment("model t1.npy -o labels.nii --spacing 2 1 1.25")
+    assert nibabel.load("labels.nii").header.get_zooms() == SPACING
+
+
+def test_numbers_without_a_channel_0_are_those_of_patients():
+    model()
+    for name in "amos_0001", "amos_0002", "ct_0000":
+        save(f"cases/{name}.nii", T1)
+    segment("model cases -o out")
+    assert sorted(path.stem for path in Path("out").iterdir()) == ["amos_0001", "amos_0002", "ct"]
+
+
 def test_a_folder_of_cases_goes_on_past_a_missing_channel(capsys):
     model(channels=2)
     for name, array in (
@@ -162,6 +203,16 @@ def test_a_folder_of_cases_goes_on_past_a_missing_channel(capsys):
         ("two a_0000.nii", "a file for each of its channels: 'channel 0' (_0000), 'channel 1'"),
         ("two a_0000.nii a_0002.nii", "the channel 'channel 1' is missing: there is no a_0001"),
         ("two a_0000.nii a_0002.nii moved.nii", "there are 3 files for one case"),
+        ("two a_0000.nii b_0000.nii", "the files are of different cases: a, b"),
+        (
+            "model stretched.nii",
+            "two spacings: (1.0, 1.0, 1.0), and that of its affine, (1.25, 1.0",
+        ),
+        ("turning both_ways.nii", "its qform and its sform point different ways"),
+        ("model cases -o labels.nii", "cases is a folder of cases"),
+        ("model cases -o out/ --probabilities p.npz", "--probabilities must name a folder"),
+        ("model a_0000.nii -o out/", "out/ is a folder"),
+        ("many grey.png -o labels.bmp", "cannot hold 1 page(s) with 1 channel(s) of uint16"),
         ("two a_0000.nii moved.nii", "different affines"),
         ("two a_0000.nii small.nii", "different grids, of 11 × 13 × 9 and 11 × 13 × 8"),
         ("colours grey.png", "it has 1 channel, of 3"),
@@ -185,6 +236,15 @@ def test_refusals_come_before_any_work(line, cause, monkeypatch):
     model("colours", rank=2, channels=3, reader="NaturalImage2DIO")
     model("turning", reader="SimpleITKIOWithReorient")
     model("strange", reader="MyIO")
+    regions = {"labels": {"background": 0, "a": [1, 300], "b": 1, "c": 300}}
+    model(
+        "many", 2, reader="NaturalImage2DIO", dataset=regions | {"regions_class_order": [1, 1, 300]}
+    )
+    save("cases/a_0000.nii", T1)
+    for name, form in ("stretched.nii", None), ("both_ways.nii", np.diag([*SPACING[::-1], 1])):
+        scan = nibabel.Nifti1Image(T1, AFFINE)
+        scan.header.set_qform(np.eye(4) if form is None else form, code=form is not None)
+        nibabel.save(scan, name)
     save("a_0000.nii", T1)
     shutil.copy("a_0000.nii", "a_0002.nii")
     save("moved.nii", T1, AFFINE + np.eye(4, k=3))
