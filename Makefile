@@ -82,7 +82,7 @@ test-models: .venv/with-test-models adapter $(if $(WGPU_OPS_BRAIN),out/nnunet/tr
 	WGPU_OPS_NNUNET=out/nnunet $(BIN)/pytest -q tests/models
 
 # The part of that which CI runs.
-test-nnunet: .venv/with-test-models adapter
+test-nnunet: .venv/with-test-nnunet adapter
 	GALLIVM_PERF=$(GALLIVM_PERF) $(BIN)/pytest -q -n 2 -m "not trained" tests/models/test_nnunet*.py
 
 out/nnunet/trained: tests/models/train_nnunet.py | .venv/with-test-models

@@ -34,6 +34,9 @@ from .layers.arithmetic import (
     prelu,
     sub,
 )
+from .layers.attention import attention
+from .layers.elementwise import where
+from .layers.indexing import gather
 from .layers.interpolation import Interpolate, InterpolateInfo, interpolate
 from .layers.layer_norm import layer_norm
 from .layers.matmul import Linear, MatMul, MatMulInfo, linear, matmul
@@ -66,13 +69,18 @@ from .layers.reductions import (
     MeanInfo,
     Softmax,
     SoftmaxInfo,
+    amax,
+    amin,
     argmax,
     mean,
     softmax,
+    sum,
 )
 from .layers.resampling import resample
+from .layers.warping import grid_sample
 from .nnunet.model import NnUNet
 from .onnx.model import Model
+from .onnx.session import InferenceSession
 from .onnx.specs import Spec
 from .padding.check import PadInfo
 from .padding.interface import Pad, pad
@@ -103,6 +111,7 @@ __all__ = [
     "DirectConv3d",
     "Error",
     "GroupNorm",
+    "InferenceSession",
     "InstanceNorm",
     "Interpolate",
     "InterpolateInfo",
@@ -138,7 +147,10 @@ __all__ = [
     "activate",
     "adapters",
     "add",
+    "amax",
+    "amin",
     "argmax",
+    "attention",
     "avg_pool2d",
     "avg_pool3d",
     "batch_norm",
@@ -151,6 +163,8 @@ __all__ = [
     "default_device",
     "dequantize",
     "div",
+    "gather",
+    "grid_sample",
     "group_norm",
     "instance_norm",
     "interpolate",
@@ -172,5 +186,7 @@ __all__ = [
     "softmax",
     "strided_slice",
     "sub",
+    "sum",
     "tune",
+    "where",
 ]

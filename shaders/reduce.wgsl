@@ -1,4 +1,4 @@
-// Reduces a window of src for each output. Pooling and interpolation are one such pass, and a long
+// Reduces a window of src for each output. Pooling and resizing are one such pass, and a long
 // reduction is a tree of passes, which hand on states in place of elements.
 //
 // Layout:  tensors are (outer, depth, height, width, inner). A state has a tensor for each field.
@@ -42,6 +42,8 @@ $$ for field, dtype in fields
     {{ field }}: {{ dtype[0] }}32,
 $$ endfor
 }
+alias Number = {{ "i32" if is_integer else "f32" }};
+const LOWEST_RANK = -2147483647i - 1i;
 alias States = array<State, {{ width }}>;
 $$ include "reduce/" ~ algebra ~ ".wgsl"
 
@@ -58,7 +60,11 @@ $$ endfor
 $$ if counts_nans
 $$   include "common/nans.wgsl"
 $$ endif
-$$ if function == "interpolate"
+$$ if function == "filter"
+// [output of the piece][tap], along the width.
+@group(0) @binding({{ slot() }}) var<storage, read> filters: array<f32>;
+$$ endif
+$$ if function in ("interpolate", "filter")
 struct Sample {
     first: i32,
     fraction: f32,  // the weight of the second tap
@@ -78,7 +84,7 @@ $$ for name, _ in inputs
 $$ endfor
 $$ for lane in range(width)
 $$   if inputs[0][0] == "src"
-    (*states)[{{ lane }}] = merge((*states)[{{ lane }}], state_of(gated(src_values[{{ lane }}], weight), position));
+    (*states)[{{ lane }}] = merge((*states)[{{ lane }}], state_of({{ ("src_values[%d]" if is_integer else "gated(src_values[%d], weight)") % lane }}, position));
 $$   else
     (*states)[{{ lane }}] = merge((*states)[{{ lane }}], State({% for name, _ in inputs %}{{ name }}_values[{{ lane }}], {% endfor %}));
 $$   endif
@@ -124,7 +130,7 @@ fn main(
     let at = vec3u(plane, row, position) % params.dst_size;
     let base = params.src_base + plane / params.dst_size.x * params.src_outer_stride + index % params.inner;
 
-$$ if function == "interpolate"
+$$ if function in ("interpolate", "filter")
     let depth = samples[at.x];
     let height = samples[params.dst_size.x + at.y];
     let width = samples[params.dst_size.x + params.dst_size.y + at.z];
@@ -144,6 +150,8 @@ $$ endif
                 let source = bitcast<vec3u>(start) + tap * params.dilation;
 $$ if function == "interpolate"
                 let weights = select(fractions, 1.0 - fractions, params.first_tap + tap == vec3u(0));
+$$ elif function == "filter"
+                let weights = vec3f(1.0, 1.0, filters[at.z * params.taps.z + x]);
 $$ else
                 let weights = vec3f(1.0);
 $$ endif

@@ -22,6 +22,20 @@ class Array:
         return "x".join(map(str, self.shape)) or "scalar"
 
 
+class Integers(Array):
+    """Stands for random ones from `-bound` to below `bound`. With a bound of 0, for booleans."""
+
+    def __init__(self, *shape, bound, dtype="int64"):
+        super().__init__(*shape)
+        self.bound, self.dtype = bound, dtype
+
+    def made(self, seed):
+        numbers = np.random.default_rng(seed).integers(
+            -self.bound or -3, self.bound or 1, self.shape
+        )
+        return numbers.astype(self.dtype if self.bound else bool)
+
+
 class Case(NamedTuple):
     function: str
     arguments: tuple
@@ -39,6 +53,8 @@ class Case(NamedTuple):
                 return [*map(made, value)]
             if not isinstance(value, Array):
                 return value
+            if isinstance(value, Integers):
+                return convert(value.made(next(seeds)))
             numbers = random(*value.shape, seed=next(seeds))
             return convert(np.asarray(abs(numbers) + 1 if value.is_positive else numbers, dtype))
 
@@ -46,7 +62,11 @@ class Case(NamedTuple):
         return function(*map(made, self.arguments), **options, **more)
 
     def expected(self, dtype):
-        return np.asarray(self.call(BY_NAME[self.function], dtype, lambda x: x.astype("f8")))
+        return np.asarray(self.call(BY_NAME[self.function], dtype, _widened))
+
+
+def _widened(array):
+    return array.astype("f8") if array.dtype.kind == "f" else array
 
 
 def case(function, *arguments, **options):
@@ -74,7 +94,7 @@ def check(each, dtype, device):
     assert_close(out.numpy(), expected, dtype)
 
 
-A = Array
+A, N = Array, Integers
 CASES = [
     case("add", A(3, 7, 41), A(3, 7, 41)),
     case("sub", A(5, 9, 7, 8), A(8)),
@@ -128,5 +148,38 @@ CASES = [
     case("matmul", A(2, 3, 1, 5, 6), A(3, 4, 6, 5)),
     case("matmul", A(16), A(2, 5, 16, 8)),
     case("matmul", A(2, 30, 25), A(25)),
+    case("matmul", A(2, 3, 300), A(2, 300, 2)),
+    case("where", N(9, 1, 8, bound=0), A(7, 8), A(9, 7, 1)),
+    case(
+        "where", N(50, 13, bound=0), N(13, bound=99, dtype="int8"), N(50, 1, bound=9, dtype="int16")
+    ),
+    case("sum", A(3, 70, 5, 4), (1, 2)),
+    case("sum", N(70, 9, bound=2**20), 0, True),
+    case("sum", N(9, 130, bound=0), 1),
+    case("amax", A(5, 90, 4), 1),
+    case("amax", N(30, 25, bound=99, dtype="int8"), -1),
+    case("amin", A(40, 3, 9), (0, 2), True),
+    case("amin", N(5, 80, bound=2**31), 1),
+    case("gather", A(9, 40, 6), 1, N(7, 11, 6, bound=40)),
+    case("gather", N(300, 3, bound=2**60), 0, N(50, 3, bound=300, dtype="int16")),
+    case("gather", N(9, 31, bound=99, dtype="int8"), -1, N(9, 77, bound=31, dtype="int32")),
+    case("grid_sample", A(2, 9, 8, 8), A(2, 5, 11, 2)),
+    case("grid_sample", A(1, 3, 20, 17), A(1, 9, 9, 2), "bicubic", "reflection", layout="NCHW"),
+    case("grid_sample", A(1, 7, 6, 9, 3), A(1, 4, 5, 6, 3), "bilinear", "border", True),
+    case(
+        "grid_sample",
+        A(2, 2, 5, 6, 7),
+        A(2, 3, 4, 5, 3),
+        "nearest",
+        "reflection",
+        True,
+        layout="NCDHW",
+    ),
+    case("attention", A(2, 3, 19, 8), A(2, 3, 41, 8), A(2, 3, 41, 12)),
+    case("attention", A(3, 30, 5), A(1, 30, 5), A(30, 3), A(3, 1, 30), is_causal=True, scale=0.7),
+    case(
+        "attention", A(2, 4, 6, 4), A(2, 2, 9, 4), A(2, 2, 9, 4), N(6, 9, bound=0), enable_gqa=True
+    ),
+    case("attention", A(5, 84), A(7, 84), A(7, 90)),
     case("linear", A(2, 3, 40), A(36, 40), A(36), activation="relu"),
 ]

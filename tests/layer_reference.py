@@ -100,7 +100,64 @@ def softmax(src, dim=-1):
     return powers / powers.sum(dim, keepdims=True)
 
 
+def attention(query, key, value, attn_mask=0.0, is_causal=False, scale=None, enable_gqa=False):
+    if enable_gqa:
+        key, value = (x.repeat(query.shape[-3] // x.shape[-3], -3) for x in (key, value))
+    scores = query @ key.swapaxes(-1, -2) * (query.shape[-1] ** -0.5 if scale is None else scale)
+    is_boolean = np.asarray(attn_mask).dtype == bool
+    scores = np.where(attn_mask, scores, -np.inf) if is_boolean else scores + attn_mask
+    if is_causal:
+        scores = np.where(np.tri(*scores.shape[-2:], dtype=bool), scores, -np.inf)
+    return softmax(scores) @ value
+
+
+def gather(src, dim, index):
+    kept = tuple(slice(None if a == dim % src.ndim else n) for a, n in enumerate(index.shape))
+    return np.take_along_axis(src[kept], index, dim)
+
+
+def grid_sample(src, grid, mode="bilinear", padding="zeros", align_corners=False, layout=None):
+    """A matrix of weights for each position and axis, contracted with the whole sample."""
+    src = np.moveaxis(src, 1, -1) if layout else src
+
+    def padded(at, size):
+        margin = 0 if align_corners else 0.5
+        if padding == "reflection":
+            span = size - 1 + 2 * margin
+            at = span - abs((at + margin) % (2 * span) - span) - margin
+        return at if padding == "zeros" else np.clip(at, 0, size - 1)
+
+    def weights(coordinate, size):
+        share, elements = (coordinate + 1) / 2, np.arange(size)
+        at = share * (size - 1) if align_corners else share * size - 0.5
+        if mode == "nearest":
+            return np.float64(elements == np.round(padded(at, size)))
+        if mode == "bilinear":
+            return np.maximum(1 - abs(elements - padded(at, size)), 0)
+        taps = np.floor(at) + np.arange(-1, 3)
+        t = abs(taps - at)
+        cubic = np.where(t <= 1, 1.25 * t**3 - 2.25 * t**2 + 1, -0.75 * (t - 1) * (t - 2) ** 2)
+        return cubic @ (padded(taps, size)[:, None] == elements)
+
+    dst = np.empty((*grid.shape[:-1], src.shape[-1]))
+    for index in np.ndindex(grid.shape[:-1]):
+        rest = src[index[0]]
+        for coordinate in grid[index][::-1]:
+            rest = np.tensordot(weights(coordinate, len(rest)), rest, 1)
+        dst[index] = rest
+    return np.moveaxis(dst, -1, 1) if layout else dst
+
+
 BY_NAME = {
+    "amax": lambda src, dim=None, keepdim=False: src.max(dim, keepdims=keepdim),
+    "amin": lambda src, dim=None, keepdim=False: src.min(dim, keepdims=keepdim),
+    "attention": attention,
+    "gather": gather,
+    "grid_sample": grid_sample,
+    "sum": lambda src, dim=None, keepdim=False: src.sum(
+        dim, None if src.dtype.kind == "f" else "i8", keepdims=keepdim
+    ),
+    "where": np.where,
     "activate": activate,
     "add": np.add,
     "argmax": lambda src, dim, keepdim=False, dtype="i8": src.argmax(dim, keepdims=keepdim).astype(

@@ -43,8 +43,14 @@ from wgpu_ops.kernels.elementwise import ElementwiseOp
 from wgpu_ops.kernels.epilogue import RESULT
 from wgpu_ops.kernels.expression import SIGNATURES, Expression
 from wgpu_ops.kernels.reduction import NAN_COUNT
+from wgpu_ops.kernels.sorting import TopPositionsOp
+from wgpu_ops.kernels.windows import Filter
+from wgpu_ops.layers.elementwise import check_cast
+from wgpu_ops.layers.matmul import check_matmul
 from wgpu_ops.layers.quantization import check_dequantize, check_quantize
+from wgpu_ops.layers.reductions import ReduceOp
 from wgpu_ops.layers.resampling import check_resampling, labelling, sampling
+from wgpu_ops.layers.windowed import WindowOp
 from wgpu_ops.scans.operators import BlendOp, CutOp, Member
 from wgpu_ops.scattering.check import check_scatter
 
@@ -151,6 +157,25 @@ def expression_plans():
         yield plan_on(tile, replace(op, inputs=op.inputs | operands, epilogue=epilogue), Target())
 
 
+def model_plans():
+    """Of the kernels that only models use, and of those that a large problem would choose."""
+    rows = ops.TensorInfo((3, 9), "i4")
+    yield TopPositionsOp({"src": rows}, ops.TensorInfo((3, 2), "i4")).plan_for(Target())
+    for function, dtype in itertools.product(("product", "argmin"), ("f4", "i4")):
+        dst = ops.TensorInfo((3, 1), "i4" if function == "argmin" else dtype)
+        yield ReduceOp({"src": ops.TensorInfo((3, 9), dtype)}, dst, function, (1,)).plan_for(
+            Target()
+        )
+    window = Filter.weighing(np.arange(8).reshape(2, 4), np.ones((2, 4)), 9)
+    yield WindowOp.of({"src": ops.TensorInfo((9, 4), "f2")}, "filter", 0, [window]).plan_for(
+        Target()
+    )
+    yield check_cast({"src": ops.TensorInfo(5, "f8")}, "i8").plan_for(Target())
+    for size in 512, 1024:
+        matrices = dict.fromkeys(("src", "other"), ops.TensorInfo((4, size, size), "f4"))
+        yield check_matmul(matrices, None).plan_for(Target())
+
+
 def scan_plans():
     members = (Member(0, (0, -1, 0, 2), (1, 3)), Member(1, (0, 0, 0, 0), ()))
     common = {"window": (1, 4, 4, 4), "members": members, "clears": True}
@@ -209,6 +234,7 @@ def variants(features):
         *quantisation_plans(),
         *layer_plans(),
         *expression_plans(),
+        *model_plans(),
         *scan_plans(),
     ]
     return shaders_of(plans)

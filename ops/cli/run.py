@@ -8,6 +8,7 @@ from pathlib import Path
 from ..files.claims import DEFAULT_MAX_GIB
 from ..files.formats import FORMATS
 from ..layers.checks import FLOATS
+from ..onnx.options import DEFAULT_MAX_FOLDED_GIB
 
 EXAMPLES = """\
 examples:
@@ -60,6 +61,8 @@ def declare(parser: argparse.ArgumentParser) -> None:
     add("--mirror", nargs="*", metavar="AXIS", help="average over flips: of all axes, or as in 0,2")
     add("--precision", choices=FLOATS, default="float32", help="of the floats on the GPU")
     add("--fast-math", action="store_true", help="use faster kernels, which round a little more")
+    add("--max-folded-gib", type=float, default=DEFAULT_MAX_FOLDED_GIB, metavar="N",
+        help="refuse a model that computes more of constants (default: %(default)s)")
     add("--profile", action="store_true", help="print each operator's time on the GPU")
 
     add = parser.add_argument_group("labels").add_argument

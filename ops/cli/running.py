@@ -23,7 +23,13 @@ from .settings import Settings
 
 def run(options: argparse.Namespace) -> None:
     settings = Settings.of(options)
-    model = Model.load(options.path, precision=options.precision, fast_math=options.fast_math)
+    model = Model.load(
+        options.path,
+        None,
+        options.precision,
+        options.fast_math,
+        max_folded_gib=options.max_folded_gib,
+    )
     targets = _paths_by_name("output", options.outputs, model.outputs)
     if repeated := [name for name, paths in targets.items() if len(paths) > 1]:
         raise ValidationError(f"the output {repeated[0]!r} is given two files.")

@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Hashable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from functools import cached_property
 from typing import NamedTuple, NoReturn, Self
 
 from wgpu_backend import fork
@@ -13,6 +14,7 @@ from wgpu_backend.errors import Error, ValidationError
 from wgpu_backend.manager import DeviceManager
 from wgpu_backend.threads import in_background
 
+from .overflows import Overflows
 from .plan import Target
 from .profiling import Profile
 from .program import Program
@@ -84,6 +86,10 @@ class Device:
     def features(self) -> frozenset[str]:
         """The optional features that are switched on."""
         return self._manager.features
+
+    @cached_property
+    def _overflows(self) -> Overflows:
+        return Overflows(self._manager)
 
     def synchronize(self) -> None:
         """Submit all queued work and wait until it is done."""

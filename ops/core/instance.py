@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from wgpu_backend.memory import Buffer
 
 from .device import Device
-from .plan import Dispatch, Step
+from .plan import OVERFLOWS, Dispatch, Step
 from .program import Commands, Program
 from .tensor import Storage
 from .tensor_info import Infos
@@ -20,13 +20,14 @@ class Instance:
         self.name, self.infos, self.program, self.device = name, infos, program, device
         program.compiled()
         self.packed = program.allocate(program.plan.packed)
+        self._overflows = device._overflows if program.can_overflow else None
         self._packed_from = program.plan.packed_from
         self._packed_versions: list[int] | None = None
 
     @property
     def only_enqueues(self) -> bool:
-        """Whether a run is just its commands, with no weights to watch and nothing to time."""
-        return not self._packed_from and self.device._profile is None
+        """Whether a run is just its commands, with nothing to watch or to time."""
+        return not (self._packed_from or self._overflows) and self.device._profile is None
 
     def bind(self, storages: Storages) -> Commands:
         """Return the commands of a run. Scratch that is not given comes from the pool.
@@ -44,6 +45,8 @@ class Instance:
             self._pack(storages, record)
         storages["dst"].mark_changed()
         record(self.program.plan.steps, commands or self.bind(storages))
+        if self._overflows:
+            self._overflows.check_at_next_wait()
 
     def pack_for_good(self, constants: Storages) -> dict[str, Storage]:
         """Pack now, if the weights are constant. Return the constants that runs still read."""
@@ -67,4 +70,5 @@ class Instance:
         self.device._manager.record(filter(None, commands))
 
     def _buffers(self, storages: Storages) -> dict[str, Buffer]:
-        return {name: storage.buffer for name, storage in storages.items()} | self.packed
+        flag = {OVERFLOWS.name: self._overflows.buffer} if self._overflows else {}
+        return {name: storage.buffer for name, storage in storages.items()} | self.packed | flag

@@ -84,6 +84,9 @@ class Op(ABC):
                     "read. Use another tensor for dst."
                 )
 
+    def named(self, name: str) -> Self:
+        return replace(self, name=name)
+
     def plan_for(self, target: Target) -> Plan:
         builder = PlanBuilder(target)
         if self.dst.nbytes:
@@ -104,7 +107,7 @@ class Op(ABC):
         """Run once and return dst, which is allocated if it is not among the tensors."""
         self.check_aliasing(tensors)
         instance = self.compile(device)
-        tensors = {"dst": tensors.get("dst") or allocate(self.dst, device), **tensors}
+        tensors = tensors if "dst" in tensors else {"dst": allocate(self.dst, device), **tensors}
         with device._manager.lock:
             instance.run(storages_of(tensors))
         return tensors["dst"]
@@ -126,7 +129,7 @@ class Checker:
     check: Callable[[Infos, Any], Op]
 
     def __call__(self, inputs: Infos, options: object) -> Op:
-        return replace(self.check(inputs, options), name=self.name)
+        return self.check(inputs, options).named(self.name)
 
 
 def checker(name: str) -> Callable[[Callable[[Infos, Any], Op]], Checker]:

@@ -36,6 +36,10 @@ class Range(NamedTuple):
     size: int
 
 
+# The device's own flag, which a kernel sets if an int64 does not fit 32 bits.
+OVERFLOWS = Range("overflows", 0, 16)
+
+
 class Shader(NamedTuple):
     """A template, and the values that are compiled into it."""
 

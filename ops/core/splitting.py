@@ -5,11 +5,13 @@ import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Self
 
 from wgpu_backend.commands import Grid
 from wgpu_backend.limits import VECTOR_BYTES, WORK_PER_BYTE, Limits, buffer_size
 
 from .plan import Range
+from .tensor_info import TensorInfo
 
 Shape = tuple[int, ...]
 Box = tuple[slice, ...]
@@ -149,6 +151,13 @@ class Memory:
     length: int
     itemsize: int
     limits: Limits
+
+    @classmethod
+    def of(cls, name: str, info: TensorInfo, limits: Limits, width: int = 1) -> Self:
+        """That of a tensor, in loads of `width` elements."""
+        return cls(
+            name, ceil_div(math.prod(info.shape), width), width * info.dtype.itemsize, limits
+        )
 
     @property
     def nbytes(self) -> int:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NoReturn
 
 import numpy as np
@@ -45,12 +45,30 @@ class Storage:
             self.device._manager.upload(self.buffer, contents)
 
 
+def _operator(symbol: str, is_reflected: bool = False) -> Callable[..., Any]:
+    """Return the method for Tensors and plain numbers. NumPy's own operands are left to NumPy."""
+
+    def method(self: Tensor, *others: Any) -> Any:
+        from ..layers.elementwise import operate
+
+        if any(
+            isinstance(x, np.generic) or not isinstance(x, Tensor | int | float) for x in others
+        ):
+            return NotImplemented
+        result = operate(symbol, *others, self) if is_reflected else operate(symbol, self, *others)
+        result._is_condition = result.dtype == bool
+        return result
+
+    return method
+
+
 class Tensor:
     """A dense row-major array on a device. Make one with `from_numpy` or `empty`."""
 
-    __slots__ = ("__weakref__", "_info", "_storage")
+    __slots__ = ("__weakref__", "_info", "_is_condition", "_storage")
     _info: TensorInfo
     _storage: Storage
+    _is_condition: bool  # It has come from a comparison, or from logic.
 
     def __init__(self, *args: NoReturn, **kwargs: NoReturn) -> None:
         raise TypeError("Make a Tensor with Tensor.from_numpy(array) or Tensor.empty(info).")
@@ -84,6 +102,10 @@ class Tensor:
     @property
     def shape(self) -> tuple[int, ...]:
         return self._info.shape
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
 
     @property
     def dtype(self) -> np.dtype[Any]:
@@ -122,6 +144,43 @@ class Tensor:
                 raise ValidationError(f"{self.shape} cannot become {shape!r}: {error}") from None
             quantization = _quantization_for(sizes, self._info)
             return view_of(self._storage, TensorInfo(sizes, self.dtype, quantization))
+
+    def astype(self, dtype: DTypeLike) -> Tensor:
+        """Return a copy in another type: a float of up to 32 bits, an integer, or bool."""
+        from ..layers.elementwise import cast
+
+        return cast(self, dtype)
+
+    def __getitem__(self, key: Any) -> Tensor:
+        """Return a copy of what integers, slices, None and ... select."""
+        from ..layers.indexing import indexed
+
+        return indexed(self, key)
+
+    # Indexing would otherwise make it a sequence, of a dispatch for each element.
+    __iter__ = None
+
+    __add__, __radd__ = _operator("+"), _operator("+", is_reflected=True)
+    __sub__, __rsub__ = _operator("-"), _operator("-", is_reflected=True)
+    __mul__, __rmul__ = _operator("*"), _operator("*", is_reflected=True)
+    __truediv__, __rtruediv__ = _operator("/"), _operator("/", is_reflected=True)
+    __floordiv__, __rfloordiv__ = _operator("//"), _operator("//", is_reflected=True)
+    __mod__, __rmod__ = _operator("%"), _operator("%", is_reflected=True)
+    __pow__, __rpow__ = _operator("**"), _operator("**", is_reflected=True)
+    __and__ = __rand__ = _operator("&")
+    __or__ = __ror__ = _operator("|")
+    __xor__ = __rxor__ = _operator("^")
+    __lt__, __le__, __gt__, __ge__ = map(_operator, ("<", "<=", ">", ">="))
+    __neg__, __abs__, __invert__ = map(_operator, ("negative", "abs", "~"))
+
+    def __matmul__(self, other: object) -> Any:
+        from ..layers.matmul import matmul
+
+        return matmul(self, other) if isinstance(other, Tensor) else NotImplemented
+
+    def __bool__(self) -> bool:
+        """A Tensor is true, as any object is. The result of a comparison is read, as in NumPy."""
+        return bool(self.numpy()) if self._is_condition else True
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         if copy is False:
@@ -168,7 +227,7 @@ def _quantization_for(shape: tuple[int, ...], info: TensorInfo) -> Quantization 
 
 def view_of(storage: Storage, info: TensorInfo) -> Tensor:
     tensor = object.__new__(Tensor)
-    tensor._info, tensor._storage = info, storage
+    tensor._info, tensor._storage, tensor._is_condition = info, storage, False
     return tensor
 
 

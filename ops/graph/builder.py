@@ -14,13 +14,14 @@ import numpy as np
 from wgpu_backend.errors import ValidationError
 
 from ..core.arrays import Array
-from ..core.op import Checker
-from ..core.splitting import Shape
+from ..core.op import Checker, Op
+from ..core.splitting import Shape, dense_strides
 from ..core.tensor_info import TensorInfo
-from ..layers.arithmetic import check_cast
-from ..layers.checks import FLOATS
+from ..kernels.access import Access
+from ..kernels.elementwise import broadcast_strides
+from ..layers.elementwise import check_cast
 from ..layers.movement import PermuteInfo, check_permute
-from .graph import Node, Ref
+from .graph import Node, Ref, infos_of
 
 Amounts = Sequence[tuple[int, int]]
 
@@ -59,6 +60,12 @@ class Value:
         data = self.ref.data
         return None if data is None else data.transpose(np.argsort(self.order))
 
+    @property
+    def strides(self) -> Shape:
+        """In elements, for each of its axes. One of size 1 has none, so that it broadcasts."""
+        stored = broadcast_strides(self.ref.info.shape, self.ref.info.shape)
+        return tuple(stored[self.order.index(axis)] for axis in range(self.rank))
+
     def axis(self, given: int) -> int:
         """A negative axis counts from the end."""
         if not -self.rank <= given < self.rank:
@@ -85,9 +92,12 @@ class GraphBuilder:
     def call(self, checker: Checker, options: object, **inputs: Ref | None) -> Ref:
         """Check an operator, add its node, and return its result."""
         given = {name: ref for name, ref in inputs.items() if ref is not None}
-        op = checker({name: ref.info for name, ref in given.items()}, options)
+        return self.add(checker(infos_of(given), options), **given)
+
+    def add(self, op: Op, **inputs: Ref) -> Ref:
+        """Add the node of an Op that needs no checking, and return its result."""
         op.check_size(None)
-        self.nodes.append(Node(op, given, Ref.new(op.dst), self.label))
+        self.nodes.append(Node(op, inputs, Ref.new(op.dst), self.label))
         return self.nodes[-1].dst
 
     def apply(self, checker: Checker, options: object, src: Value) -> Value:
@@ -95,15 +105,26 @@ class GraphBuilder:
         return Value(self.call(checker, options, src=src.ref), src.order)
 
     def constant(self, data: Array) -> Value:
-        dtype = self.precision if data.dtype.name in FLOATS else data.dtype
+        """Floats take the model's precision, and integers 32 bits if they fit."""
+        dtype = self.precision if data.dtype.kind == "f" else data.dtype
+        if dtype == np.int64 and -(2**31) <= data.min(initial=0) <= data.max(initial=0) < 2**31:
+            dtype = np.dtype(np.int32)
         return Value.plain(Ref.new(TensorInfo(data.shape, dtype), data))
 
     def unrounded(self, ref: Ref) -> Ref:
         """Keep a constant in float32, such as a variance, which may leave the range of float16."""
         return ref if ref.data is None else Ref.new(TensorInfo(ref.info.shape, "float32"), ref.data)
 
-    def cast(self, value: Value, dtype: str) -> Value:
-        return value if value.dtype == dtype else self.apply(check_cast, dtype, value)
+    def cast(self, value: Value, dtype: Any) -> Value:
+        """Return the value in another type on the device. A constant is converted as it goes up."""
+        if value.dtype == dtype:
+            return value
+        is_alike = value.dtype.kind == np.dtype(dtype).kind == "f" or np.can_cast(
+            value.dtype, dtype
+        )
+        if (data := value.ref.data) is not None and is_alike:
+            return Value(Ref.new(TensorInfo(data.shape, dtype), data), value.order)
+        return self.apply(check_cast, dtype, value)
 
     def computed(self, value: Value) -> Value:
         """Return a value that a run writes, even if it is constant."""
@@ -139,11 +160,22 @@ class GraphBuilder:
             raise ValidationError(f"the shape {value.shape} cannot become {shape}.")
         if shape == origin.shape:
             return origin
-        # The axes that are longer than 1, before and after.
-        old, new = ([a for a, n in enumerate(each) if n != 1] for each in (origin.shape, shape))
-        if [origin.shape[axis] for axis in old] != [shape[axis] for axis in new]:
+        strides = _strides_for(shape, origin)
+        if strides is None:
             return replace(Value.plain(self.plain(origin).viewed(shape)), reshaped_from=origin)
-        # Only axes of size 1 come and go, so nothing moves.
-        kept = [new[old.index(axis)] for axis in origin.order if axis in old]
-        order = (*(axis for axis in range(len(shape)) if axis not in new), *kept)
-        return Value(origin.ref.viewed([shape[axis] for axis in order]), order)
+        # Axes of size 1 have no stride. They go first, unless all others are in their plain order.
+        order = tuple(sorted(range(len(shape)), key=lambda axis: -(strides[axis] or math.inf)))
+        long_axes = [axis for axis in order if strides[axis]]
+        order = tuple(sorted(order)) if long_axes == sorted(long_axes) else order
+        ref = origin.ref.viewed([shape[axis] for axis in order])
+        return Value(ref, order, reshaped_from=origin)
+
+
+def _strides_for(shape: Shape, value: Value) -> Shape | None:
+    """Return those of the value in another shape, if that needs no copy."""
+    if 0 in shape:
+        return None
+    plain = Access.of(shape, dense_strides(shape)).through(value.shape, value.strides)
+    if plain is None or any(len(axis) > 1 for axis in plain.axes):
+        return None
+    return tuple(mode.stride for (mode,) in plain.axes)

@@ -1,6 +1,7 @@
 """Compiles a graph for a device, and runs it without returning to the host."""
 
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -53,7 +54,7 @@ class Executable:
         self._device, self._inputs, self._outputs = device, graph.inputs, graph.outputs
         # The shaders compile on other threads, while later nodes are planned and weights go up.
         programs = [node.op.program(device) for node in graph.nodes]
-        self.stages = [*map(self._stage, graph.nodes, programs)]
+        self.stages = self._stages(graph, programs)
         counts = [
             view_of(s.constants["nans"], NAN_COUNT) for s in self.stages if "nans" in s.constants
         ]
@@ -153,9 +154,31 @@ class Executable:
                 memory[slot] = Storage(self._device, whole.starting_at(offset))
         return memory, [stage.bind(memory) for stage in self.stages]
 
-    def _stage(self, node: Node, program: Program) -> Stage:
+    def _stages(self, graph: Graph, programs: Sequence[Program]) -> list[Stage]:
+        """A node that reads only constants runs now, and its result is a constant too."""
+        computed: dict[Slot, Storage] = {}
+        stages, outputs = [], set(graph.output_slots)
+        readers = Counter(ref.slot for node in graph.nodes for ref in node.inputs.values())
+        for node, program in zip(graph.nodes, programs, strict=True):
+            stage = self._stage(node, program, computed)
+            is_constant = stage.slots.keys().isdisjoint(node.inputs) and "nans" not in node.inputs
+            if is_constant and node.dst.slot not in outputs:
+                computed[node.dst.slot] = allocate(node.dst.info, self._device)._storage
+                stage.instance.run({**stage.constants, "dst": computed[node.dst.slot]})
+            else:
+                stages.append(stage)
+            readers.subtract(ref.slot for ref in node.inputs.values())
+            for ref in node.inputs.values():
+                if not readers[ref.slot]:
+                    computed.pop(ref.slot, None)
+        return stages
+
+    def _stage(self, node: Node, program: Program, computed: Mapping[Slot, Storage]) -> Stage:
         constants, slots = {}, {}
         for name, ref in {**node.inputs, "dst": node.dst}.items():
+            if ref.slot in computed:
+                constants[name] = computed[ref.slot]
+                continue
             if ref.data is None:
                 slots[name] = ref.slot
                 continue

@@ -24,10 +24,10 @@ def fold_affine(first: Node, second: Node, name: str) -> Node | None:
     if not (is_open and op.dst.nbytes and op.dst == after.inputs[name] == after.dst):
         return None
     lists = _constants(second, but=name)
-    if not lists or any(size != 1 for each in lists.values() for size in each.shape[:-1]):
+    if lists is None or any(size != 1 for each in lists.values() for size in each.shape[:-1]):
         return None
     with np.errstate(all="ignore"):
-        affine, given = _as_affine(after.expression, lists), _constants(first, but="src")
+        affine, given = as_affine(after.expression, lists), _constants(first, but="src")
         if affine is None or not given:
             return None
         scale, shift = (np.broadcast_to(np.ravel(each), op.dst.shape[-1]) for each in affine)
@@ -52,7 +52,7 @@ def _constants(node: Node, *, but: str) -> Arrays | None:
     return known if len(known) == len(others) else None
 
 
-def _as_affine(expression: Expression, constants: Arrays) -> Affine | None:
+def as_affine(expression: Expression, constants: Arrays) -> Affine | None:
     """Return what an Expression does to its one other input, if that is to scale and shift it."""
     values: list[Affine] = []
     for term in expression.terms:
@@ -70,6 +70,8 @@ def _as_affine(expression: Expression, constants: Arrays) -> Affine | None:
                 values.append((a * d + b * c, b * d))
             case "div", [(a, b), (c, d)] if not np.any(c):
                 values.append((a / d, b / d))
+            case "rounded", [only]:
+                values.append(only)
             case "rsqrt", [(a, b)] if not np.any(a):
                 values.append((0, 1 / np.sqrt(b)))
             case _:

@@ -18,8 +18,12 @@ from ..core.tensor_info import TensorInfo
 from ..kernels.elementwise import ElementwiseOp
 from ..kernels.epilogue import Fusable
 from ..kernels.expression import Expression
+from ..kernels.normalize import NormalizeOp
+from ..kernels.product import ProductOp
 from .folding import fold_affine
 from .graph import Graph, Node, Ref, Slot
+from .idioms import as_norm, with_gelus
+from .products import as_attention, reading_in_place
 
 # These bound the time to compile. A convolution repeats its epilogue for each sum of a thread.
 MAX_TERMS = 256
@@ -35,11 +39,45 @@ def fused(graph: Graph, limits: Limits) -> Graph:
     outputs, bindings = graph.output_slots, limits.max_storage_buffers_per_shader_stage
     nodes = _merged(_needed(graph.nodes, outputs), outputs, fold_affine)
     nodes = [_with_fewest_inputs(node) if _is_elementwise(node) else node for node in nodes]
+    nodes = _rewritten(nodes, outputs, as_norm)
     # Epilogues go first, or a sum of convolutions would keep them all alive. A diamond can join one
     # only once it is a single node.
     for merge in _join_epilogue, _join_expressions, _join_epilogue:
         nodes = _merged(nodes, outputs, functools.partial(merge, bindings))
-    return replace(graph, nodes=nodes)
+    nodes = _rewritten(nodes, outputs, reading_in_place)
+    readers = _readers(nodes, outputs)
+    attention = functools.partial(
+        as_attention, is_read_once=lambda x: readers[x] == 1, limits=limits
+    )
+    nodes = _rewritten(nodes, outputs, attention)
+    # Only now, since attention must find its softmax, and what scales its scores, as they were.
+    nodes = _merged(nodes, outputs, _join_product)
+    return replace(graph, nodes=[*map(_with_gelus, nodes)])
+
+
+def _rewritten(
+    nodes: Sequence[Node],
+    outputs: Sequence[Slot],
+    rewrite: Callable[[Node, dict[Slot, Node]], Node],
+) -> list[Node]:
+    """`rewrite` gets each node, and those so far by their results. Unread ones are dropped."""
+    made: dict[Slot, Node] = {}
+    for node in nodes:
+        made[node.dst.slot] = node
+        made[node.dst.slot] = rewrite(node, made)
+    return _needed([*made.values()], outputs)
+
+
+def _readers(nodes: Sequence[Node], outputs: Sequence[Slot]) -> Counter[Slot]:
+    return Counter([*outputs, *(slot for node in nodes for slot in _reads(node))])
+
+
+def _with_gelus(node: Node) -> Node:
+    if isinstance(node.op, ElementwiseOp):
+        return node.reading(node.inputs, expression=with_gelus(node.op.expression))
+    if isinstance(node.op, Fusable):
+        return node.reading(node.inputs, epilogue=with_gelus(node.op.epilogue))
+    return node
 
 
 def _needed(nodes: Sequence[Node], outputs: Sequence[Slot]) -> list[Node]:
@@ -53,7 +91,7 @@ def _needed(nodes: Sequence[Node], outputs: Sequence[Slot]) -> list[Node]:
 
 def _merged(nodes: Sequence[Node], outputs: Sequence[Slot], merge: Merge) -> list[Node]:
     """Merge each node with its producers until none is left to merge, which closes diamonds."""
-    readers = Counter([*outputs, *(slot for node in nodes for slot in _reads(node))])
+    readers = _readers(nodes, outputs)
     places = {node.dst.slot: place for place, node in enumerate(nodes)}
     made: dict[Slot, Node] = {}
 
@@ -138,14 +176,39 @@ def _other_inputs(second: Node, name: str, shape: Shape) -> dict[str, Ref] | Non
 
 def _join_expressions(bindings: int, first: Node, second: Node, name: str) -> Node | None:
     others = _other_inputs(second, name, first.op.dst.shape)
-    if others is None or not _is_elementwise(first):
+    is_norm = isinstance(first.op, NormalizeOp) and first.op.function == "moments"
+    if others is None or not (is_norm or _is_elementwise(first)):
         return None
-    inputs: dict[str, Ref] = {}
-    expression = _rewired(inputs, second, {name: _rewired(inputs, first, first.inputs), **others})
-    if len(inputs) + 1 > bindings or len(expression.terms) > MAX_TERMS:
+    if isinstance(first.op, NormalizeOp):
+        inputs, value = dict(first.inputs), first.op.expression
+    else:
+        value = _rewired(inputs := {}, first, first.inputs)
+    expression = _rewired(inputs, second, {name: value, **others})
+    # Beside dst: a norm's mean and variance, and the flag of overflows.
+    own = 1 + 2 * is_norm + (_is_checked(first) or _is_checked(second))
+    if len(inputs) + own > bindings or len(expression.terms) > MAX_TERMS:
         return None
     dst = TensorInfo(first.op.dst.shape, second.op.dst.dtype)
     return first.reading(inputs, expression=expression, dst=dst)
+
+
+def _is_checked(node: Node) -> bool:
+    op = node.op
+    if isinstance(op, ElementwiseOp):
+        return op.is_checked
+    has_wide_inputs = any(info.dtype == np.int64 for info in op.inputs.values())
+    return isinstance(op, NormalizeOp) and (op.expression.is_checked or has_wide_inputs)
+
+
+def _join_product(first: Node, second: Node, name: str) -> Node | None:
+    """The epilogue of a batch of products reads nothing but its result."""
+    op = first.op
+    if not isinstance(op, ProductOp) or _other_inputs(second, name, op.dst.shape) != {}:
+        return None
+    epilogue = _rewired({}, second, {name: op.epilogue})
+    fits = len(epilogue.terms) <= MAX_EPILOGUE_TERMS and not _is_checked(second)
+    is_alike = second.op.dst.dtype == op.dst.dtype
+    return first.reading(first.inputs, epilogue=epilogue) if fits and is_alike else None
 
 
 def _join_epilogue(bindings: int, first: Node, second: Node, name: str) -> Node | None:
@@ -160,6 +223,6 @@ def _join_epilogue(bindings: int, first: Node, second: Node, name: str) -> Node 
     inputs = dict(first.inputs)
     epilogue = _rewired(inputs, second, {name: op.epilogue, **others})
     fits = len(inputs) + op.other_bindings <= bindings and len(epilogue.terms) <= MAX_EPILOGUE_TERMS
-    if not (can_read and fits and second.op.dst.dtype == op.dst.dtype):
+    if _is_checked(second) or not (can_read and fits and second.op.dst.dtype == op.dst.dtype):
         return None
     return first.reading(inputs, epilogue=epilogue)

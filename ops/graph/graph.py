@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Self
 
 from ..core.arrays import Array
 from ..core.op import Op
-from ..core.tensor_info import Quantization, TensorInfo
+from ..core.tensor_info import Infos, Quantization, TensorInfo
 
 
 @dataclass(eq=False)
@@ -36,6 +36,10 @@ class Ref(NamedTuple):
         return Ref(self.slot, TensorInfo(shape, self.info.dtype, quantization))
 
 
+def infos_of(refs: Mapping[str, Ref]) -> Infos:
+    return {name: ref.info for name, ref in refs.items()}
+
+
 @dataclass(frozen=True, eq=False)
 class Node:
     op: Op
@@ -45,7 +49,7 @@ class Node:
 
     def reading(self, inputs: Mapping[str, Ref], **changes: Any) -> Self:
         """Return the node with other inputs, and with changes to its Op's fields."""
-        op = replace(self.op, inputs={name: ref.info for name, ref in inputs.items()}, **changes)
+        op = replace(self.op, inputs=infos_of(inputs), **changes)
         return replace(self, op=op, inputs=inputs, dst=Ref(self.dst.slot, op.dst))
 
 

@@ -124,7 +124,7 @@ def widened(tensor: Tensor, dtype: np.dtype[Any]) -> Tensor:
     if tensor.dtype != dtype and (
         dtype.name in ("bool", "float64") or dtype.itemsize < tensor.dtype.itemsize
     ):
-        raise ValidationError(f"labels cannot become {dtype} on the device. Take them on the host.")
+        raise ValidationError(f"a result cannot become {dtype} on the device. Take it on the host.")
     if dtype.kind == "f" and value.kind != "f":
         tensor = _cast(tensor, value.apply("to_float"), dtype)
     elif tensor.dtype.itemsize < dtype.itemsize:

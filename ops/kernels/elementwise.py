@@ -1,14 +1,14 @@
 """Computes an Expression over tensors that are broadcast against each other."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from wgpu_backend.limits import WORK_PER_BYTE, Limits
 
 from ..core.builder import PlanBuilder
 from ..core.op import Op
-from ..core.plan import Dispatch, Param, Shader
+from ..core.plan import OVERFLOWS, Dispatch, Shader
 from ..core.splitting import (
     Box,
     Memory,
@@ -23,14 +23,13 @@ from ..core.splitting import (
 )
 from ..core.tensor_info import Infos, TensorInfo
 from .expression import Expression, kind_of
+from .strided import MAX_THREADS, strided_piece
 from .strided_copy import View
-
-MAX_THREADS = 256
 
 
 @dataclass(frozen=True)
 class ElementwiseOp(Op):
-    """The inputs broadcast as in NumPy, and have up to 32 bits. An integer result must fit dst.
+    """The inputs broadcast as in NumPy. An integer result must fit dst.
 
     With `inner_axes`, the inputs other than src run along the axis before the last so many.
     """
@@ -53,6 +52,13 @@ class ElementwiseOp(Op):
             for name, info in self.inputs.items()
         }
 
+    @property
+    def is_checked(self) -> bool:
+        """Whether it can meet an int64 that does not fit 32 bits. That takes a further binding."""
+        return self.expression.is_checked or any(
+            x.dtype.name == "int64" for x in self.inputs.values()
+        )
+
     def _broadcast_shape(self, name: str) -> Shape:
         return self.inputs[name].shape + (() if name == "src" else (1,) * self.inner_axes)
 
@@ -64,22 +70,25 @@ def _dispatches(op: ElementwiseOp, inputs: Infos, limits: Limits) -> Iterator[Di
         dst.shape, [broadcast_strides(info.shape, dst.shape) for info in infos.values()]
     )
     # Buffers are whole vectors, so a lone axis may be rounded up.
-    has_vectors = dst.dtype.name not in ("int16", "uint16", "int64")
+    is_wide = op.is_checked or any(info.dtype.itemsize > 4 for info in infos.values())
+    has_vectors = dst.dtype.name not in ("int16", "uint16") and not is_wide
     width = 4 if has_vectors and (len(shape) == 1 or shape[-1] % 4 == 0) else 1
     shape = (*shape[:-1], ceil_div(shape[-1], width))
     views, widths = {}, {}
     for (name, info), strides in zip(infos.items(), all_strides, strict=True):
         own = widths[name] = width if strides[-1] or name == "dst" else 1
-        length = ceil_div(math.prod(info.shape), own)
-        memory = Memory(name, length, own * info.dtype.itemsize, limits)
+        memory = Memory.of(name, info, limits, own)
         views[name] = View(memory, (*(stride // own for stride in strides[:-1]), strides[-1]))
 
     threads = min(MAX_THREADS, limits.threads)
     compiled, constants = op.expression.for_shader([*inputs])
+    names = tuple(f"input_{number}" for number in range(len(inputs)))
     shader = Shader.of(
         "elementwise.wgsl",
         label=op.label,
         expression=compiled,
+        is_checked=op.is_checked,
+        names=names,
         inputs=tuple((info.dtype.name, widths[name]) for name, info in inputs.items()),
         dst_dtype=dst.dtype.name,
         width=width,
@@ -94,17 +103,12 @@ def _dispatches(op: ElementwiseOp, inputs: Infos, limits: Limits) -> Iterator[Di
     def fits(size: Shape) -> bool:
         return math.prod(size) <= most_threads and all(view.fits(size) for view in views.values())
 
-    bindings = [*(f"input_{number}" for number in range(len(inputs))), "dst"]
+    bound = dict(zip((*names, "dst"), views.values(), strict=True))
     for corner, size in blocks(shape, largest_block(shape, fits)):
-        count, ranges = math.prod(size), {}
-        params: dict[str, Param] = {
-            "constants": constants,
-            "count": count,
-            **_numbered("size", size),
-        }
-        for name, view in zip(bindings, views.values(), strict=True):
-            ranges[name], params[f"{name}_base"] = view.bind(corner, size)
-            params |= _numbered(f"{name}_stride", view.strides)
+        count, (ranges, params) = math.prod(size), strided_piece(bound, corner, size)
+        params |= {"constants": constants, "count": count}
+        if op.is_checked:
+            ranges["overflows"] = OVERFLOWS
         grid = fold_grid(ceil_div(count, threads), limits)
         yield Dispatch(shader, ranges, params, grid, count * work_per_thread)
 
@@ -112,7 +116,3 @@ def _dispatches(op: ElementwiseOp, inputs: Infos, limits: Limits) -> Iterator[Di
 def broadcast_strides(shape: Shape, whole: Shape) -> Shape:
     own = (n if size > 1 else 0 for size, n in zip(shape, dense_strides(shape), strict=True))
     return (0,) * (len(whole) - len(shape)) + tuple(own)
-
-
-def _numbered(name: str, numbers: Sequence[int]) -> dict[str, Param]:
-    return {f"{name}_{axis}": number for axis, number in enumerate(numbers)}

@@ -13,13 +13,20 @@ from ..core.splitting import ceil_div
 # The functions that shaders/common/expression.wgsl has a formula for, with their types as NumPy
 # spells them: f is float32, i is int32 and ? is bool.
 SIGNATURES = {
-    **dict.fromkeys(("add", "sub", "mul", "maximum", "minimum"), ("ff->f", "ii->i")),
+    **dict.fromkeys(("add", "sub", "mul", "div", "fmod", "pow"), ("ff->f", "ii->i")),
+    **dict.fromkeys(("maximum", "minimum"), ("ff->f", "ii->i")),
     **dict.fromkeys(("less", "equal"), ("ff->?", "ii->?")),
-    **dict.fromkeys(("and", "or"), ("??->?",)),
+    **dict.fromkeys(("and", "or", "xor"), ("??->?",)),
+    **dict.fromkeys(("bit_and", "bit_or", "bit_xor", "shift_left", "shift_right"), ("ii->i",)),
+    **dict.fromkeys(("exp", "expm1", "log", "log1p", "sin", "cos", "erf"), ("f->f",)),
+    **dict.fromkeys(("floor", "round"), ("f->f",)),
     **dict.fromkeys(("rsqrt", "exp_of_negative", "rounded"), ("f->f",)),
-    "div": ("ff->f",),
+    "atan2": ("ff->f",),
+    "gate": ("ff->f",),  # A product in which a first factor of 0 stops even an infinity.
+    "rank": ("f->i",),  # It sorts as the float does, with NaN above all.
+    "checked": ("i?->i",),  # The integer. If the condition is false, an overflow is reported.
     "not": ("?->?",),
-    "is_finite": ("f->?",),
+    **dict.fromkeys(("is_finite", "is_nan"), ("f->?",)),
     "where": ("?ff->f", "?ii->i", "???->?"),
     "to_float": ("i->f", "?->f"),
     "to_integer": ("f->i", "?->i"),
@@ -71,6 +78,39 @@ class Expression:
     def inputs(self) -> list[str]:
         return [str(term.value) for term in self.terms if term.function == "input"]
 
+    @property
+    def number(self) -> float | None:
+        """Its value, if it is a lone float."""
+        function, kind, _, bits = self.terms[-1]
+        is_number = (function, kind) == ("constant", "f")
+        return float(np.uint32(bits).view(np.float32)) if is_number else None
+
+    @property
+    def is_checked(self) -> bool:
+        """Only the elementwise kernel can report an overflow."""
+        return any(term.function == "checked" for term in self.terms)
+
+    def at(self, place: int) -> "Expression":
+        """Return the Expression of one of its terms."""
+        needed = {place}
+        for own in range(place, -1, -1):
+            needed.update(self.terms[own].arguments if own in needed else ())
+        places = {old: new for new, old in enumerate(sorted(needed))}
+        return Expression(
+            tuple(
+                self.terms[old]._replace(
+                    arguments=tuple(map(places.__getitem__, self.terms[old].arguments))
+                )
+                for old in places
+            )
+        )
+
+    def replacing(self, place: int, other: "Expression") -> "Expression":
+        """Return the Expression with another in place of one term."""
+        hole = Term("input", other.kind, value="the term")
+        terms = (*self.terms[:place], hole, *self.terms[place + 1 :])
+        return Expression(terms).at(len(terms) - 1).substitute({"the term": other})
+
     def apply(self, function: str, *others: "Expression | float") -> "Expression":
         """Return `function(self, *others)`. A number takes the type of the argument before it."""
         arguments = [self]
@@ -100,8 +140,8 @@ class Expression:
     def substitute(self, inputs: Mapping[str, "Expression"]) -> "Expression":
         """Return the Expression with others in place of some inputs."""
         terms: dict[Term, int] = {}
-        self._add_to(terms, inputs)
-        return Expression(tuple(terms))
+        place = self._add_to(terms, inputs)
+        return Expression(tuple(terms)[: place + 1])
 
     def for_shader(self, inputs: Sequence[str]) -> tuple["Expression", tuple[int, ...]]:
         """Return the `expression` to compile in, and the `constants` for the params.

@@ -24,7 +24,7 @@ from ..core.splitting import (
 )
 from ..core.tensor_info import TensorInfo
 from .strided_copy import View
-from .windows import SAMPLE, Sampling, Window
+from .windows import SAMPLE, Filter, Sampling, Window
 
 MAX_THREADS = 256
 # Short sums stay accurate, and leave many threads even for one output.
@@ -37,12 +37,13 @@ FIELD_BYTES = 4
 # The states of the files in shaders/reduce.
 FIELDS = {
     "sum": {"total": "float32"},
+    "product": {"total": "float32"},
     "max": {"rank": "int32"},
     "argmax": {"rank": "int32", "position": "int32"},
     "moments": {"mean": "float32", "variance": "float32", "count": "float32"},
-    "softmax": {"largest": "float32", "total": "float32"},
+    "softmax": {"largest": "float32", "others": "float32"},
 }
-SUMS = ("mean", "average", "interpolate")
+SUMS = ("mean", "average", "interpolate", "filter")
 # An argmax with the input "nans" adds to it how many of its results are those of a NaN.
 NAN_COUNT = TensorInfo(1, np.uint64)
 
@@ -66,6 +67,7 @@ class Pass:
     outputs: Mapping[str, Plane]
     divisor: int = 1
     counts_nans: bool = False
+    is_integer: bool = False
 
 
 def plan_pass(builder: PlanBuilder, reduction: Pass) -> None:
@@ -108,12 +110,13 @@ def plan_reduction(
             suffix, size = "" if is_last else f" {turn % 2}", math.prod(shape) * FIELD_BYTES
             outputs = {
                 name: Plane(builder.scratch(name + suffix, size).name, dtype)
-                for name, dtype in _fields_of(function).items()
+                for name, dtype in _fields_of(function, src.dtype.kind != "f").items()
             }
         outer, inner = math.prod(shape[:axis]), math.prod(shape[axis + 1 :])
         windows = (Window(), Window(), window)
         counts = counts_nans and is_last
-        plan_pass(builder, Pass(function, outer, windows, inner, inputs, outputs, divisor, counts))
+        options = divisor, counts, src.dtype.kind != "f"
+        plan_pass(builder, Pass(function, outer, windows, inner, inputs, outputs, *options))
         inputs, turn = {f"src_{name}": plane for name, plane in outputs.items()}, turn + 1
     return {name: plane.buffer for name, plane in outputs.items()}
 
@@ -122,8 +125,9 @@ def reduced_shape(shape: Shape, axes: Collection[int], keepdim: bool) -> Shape:
     return tuple(1 if a in axes else n for a, n in enumerate(shape) if keepdim or a not in axes)
 
 
-def _fields_of(function: str) -> dict[str, str]:
-    return FIELDS["sum" if function in SUMS else function]
+def _fields_of(function: str, is_integer: bool) -> dict[str, str]:
+    fields = FIELDS["sum" if function in SUMS else function]
+    return dict.fromkeys(fields, "int32") if is_integer else fields
 
 
 class _PassPlanner:
@@ -132,8 +136,9 @@ class _PassPlanner:
     def __init__(self, reduction: Pass, builder: PlanBuilder) -> None:
         self.reduction, self.builder, self.limits = reduction, builder, builder.limits
         self.windows = reduction.windows
-        # Positions may be of a type that cannot be stored four at a time.
-        self.width = 4 if reduction.inner % 4 == 0 and reduction.function != "argmax" else 1
+        # Integers may be of a type that cannot be stored four at a time.
+        has_vectors = reduction.function != "argmax" and not reduction.is_integer
+        self.width = 4 if reduction.inner % 4 == 0 and has_vectors else 1
         inner = reduction.inner // self.width
         self.shape = (reduction.outer, *(window.dst_size for window in self.windows), inner)
         src_shape = (reduction.outer, *(window.src_size for window in self.windows), inner)
@@ -142,7 +147,8 @@ class _PassPlanner:
         self.useful_taps = [window.useful_taps() for window in self.windows]
         self.all_taps = tuple(map(len, self.useful_taps))
         self.threads = min(MAX_THREADS, self.limits.threads)
-        self.state_bytes = self.width * FIELD_BYTES * len(_fields_of(reduction.function))
+        self.fields = _fields_of(reduction.function, reduction.is_integer)
+        self.state_bytes = self.width * FIELD_BYTES * len(self.fields)
 
     def dispatches(self) -> Iterator[Dispatch]:
         taps = largest_block(self.all_taps, self._taps_fit)
@@ -187,8 +193,10 @@ class _PassPlanner:
 
     def _fits(self, size: Shape, taps: Shape) -> bool:
         count, limits = math.prod(size), self.limits
-        has_table = self.reduction.function == "interpolate"
+        has_table = isinstance(self.windows[-1], Sampling)
         table_bytes = sum(size[1:4]) * SAMPLE.itemsize if has_table else 0
+        if isinstance(self.windows[-1], Filter):
+            table_bytes = max(table_bytes, size[3] * taps[2] * FIELD_BYTES)
         carried_bytes = 0 if taps == self.all_taps else count * self.state_bytes
         return (
             count <= self.threads * limits.workgroups
@@ -204,7 +212,8 @@ class _PassPlanner:
             "reduce.wgsl",
             function=function,
             algebra="sum" if function in SUMS else function,
-            fields=tuple(_fields_of(function).items()),
+            fields=tuple(self.fields.items()),
+            is_integer=self.reduction.is_integer,
             inputs=tuple((name, plane.dtype) for name, plane in self.reduction.inputs.items()),
             outputs=tuple((name, plane.dtype) for name, plane in self.reduction.outputs.items()),
             width=self.width,
@@ -259,5 +268,8 @@ class _PassPlanner:
         tables = [w.samples_from(at, n) for w, at, n, _, _ in axes if isinstance(w, Sampling)]
         if tables:
             ranges["samples"] = self.builder.constant(b"".join(tables))
+        if isinstance(last := self.windows[-1], Filter):
+            own = last.weights[corner[3] :, first_tap[2] :][: size[3], : taps[2]]
+            ranges["filters"] = self.builder.constant(own.tobytes())
         grid = fold_grid(ceil_div(count, self.threads), self.limits)
         return Dispatch(shader, ranges, params, grid, self._work(size, taps))

@@ -30,21 +30,27 @@ PLAIN_TYPES = {1: "uint8", 2: "uint16", 4: "int32"}
 
 
 class View(NamedTuple):
-    """Where the elements of a box lie in memory. Strides may be zero or negative."""
+    """Where the elements of a box lie in memory. Strides may be zero or negative.
+
+    A kernel may read up to so many elements `beyond` each, as far as the memory goes.
+    """
 
     memory: Memory
     strides: Shape
     start: int = 0
+    beyond: int = 0
 
-    def bind(self, corner: Shape, size: Shape, beyond: int = 0) -> tuple[Range, int]:
-        """Bind part of the box, and `beyond` more elements. Return where its corner lies."""
+    def bind(self, corner: Shape, size: Shape) -> tuple[Range, int]:
+        """Bind part of the box. Return where its corner lies."""
         below = sum(min((n - 1) * stride, 0) for n, stride in zip(size, self.strides, strict=True))
         lowest = self.start + dot(corner, self.strides) + below
+        beyond = min(self.beyond, max(self.memory.length - lowest - span(size, self.strides), 0))
         bound, base = self.memory.bind(lowest, span(size, self.strides) + beyond)
         return bound, base - below
 
     def fits(self, size: Shape) -> bool:
-        return span(size, self.strides) <= self.memory.reach
+        is_in_reach = span(size, self.strides) + self.beyond <= self.memory.reach
+        return is_in_reach or (self.beyond > 0 and self.memory.fits_one_binding)
 
 
 def plan_copy(
@@ -57,7 +63,7 @@ def plan_copy(
     gathered, gather_stride = _elements_per_word(shape, src, dst), src.strides[-1]
     if gathered > 1:
         shape, src, dst = _in_words(shape, src, dst, gathered)
-    beyond = (gathered - 1) * gather_stride
+    src = src._replace(beyond=(gathered - 1) * gather_stride)
     threads = min(MAX_THREADS, limits.threads)
     shader = Shader.of(
         "strided_copy.wgsl",
@@ -79,8 +85,8 @@ def plan_copy(
         return math.prod(size) * 2 * dst.memory.itemsize * WORK_PER_BYTE
 
     def axis_to_cut(size: Shape) -> int | None:
-        for view, more in ((src, beyond), (dst, 0)):
-            if span(size, view.strides) + more > view.memory.reach:
+        for view in src, dst:
+            if not view.fits(size):
                 return max(range(RANK), key=lambda axis: (size[axis] - 1) * abs(view.strides[axis]))
         if workgroups(size) > limits.workgroups or work(size) > limits.max_work_per_submission:
             return size.index(max(size))
@@ -88,7 +94,7 @@ def plan_copy(
 
     steps = []
     for corner, size in blocks(shape, halved_to_fit(shape, axis_to_cut)):
-        src_range, src_base = src.bind(corner, size, beyond)
+        src_range, src_base = src.bind(corner, size)
         dst_range, dst_base = dst.bind(corner, size)
         axes = list(zip(size, src.strides, dst.strides, itertools.repeat(0)))
         params: dict[str, Param] = {

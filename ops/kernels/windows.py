@@ -125,3 +125,29 @@ class Sampling(Window):
     def travel(self, outputs: int) -> int:
         firsts = self.samples["first"]
         return int(np.max(firsts[outputs - 1 :] - firsts[: len(firsts) - outputs + 1]))
+
+
+@dataclass(frozen=True)
+class Filter(Sampling):
+    """Neighbouring taps, which all lie in src. `filters` has a float32 weight for each."""
+
+    filters: bytes = np.float32(1).tobytes()
+
+    @classmethod
+    def weighing(cls, positions: NDArray[Any], weights: NDArray[Any], src_size: int) -> Self:
+        """Both are (outputs, taps). A position past an edge takes the edge."""
+        positions, taps = positions.clip(0, src_size - 1), min(positions.shape[1], src_size)
+        samples = np.zeros(len(positions), SAMPLE)
+        samples["first"] = np.minimum(positions[:, 0], src_size - taps)
+        filters, outputs = np.zeros((len(positions), taps)), np.arange(len(positions))[:, None]
+        np.add.at(filters, (outputs, positions - samples["first"][:, None]), weights)
+        packed = filters.astype(np.float32).tobytes()
+        return cls(src_size, len(positions), taps, table=samples.tobytes(), filters=packed)
+
+    @property
+    def weights(self) -> NDArray[np.float32]:
+        return np.frombuffer(self.filters, np.float32).reshape(-1, self.taps)
+
+    def cut(self, outputs: slice) -> tuple[slice, Self]:
+        covered, window = super().cut(outputs)
+        return covered, replace(window, filters=self.weights[outputs].tobytes())

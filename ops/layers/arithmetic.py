@@ -81,16 +81,6 @@ class Activate(Unary[str | Activation], checker=check_activate):
     """An activation on its own: ACL's `CLActivationLayer`. `info` is a name or an `Activation`."""
 
 
-@checker("Cast")
-def check_cast(infos: Infos, options: str) -> Op:
-    """For models: turns a float or a narrow integer into the float that the options name."""
-    src = infos["src"]
-    known = ("float32", "float16", "int32", "int16", "uint16", "int8", "uint8")
-    one_of("the type of src", src.dtype.name, known)
-    value = SRC if src.dtype.kind == "f" else Expression.input("src", src.dtype).apply("to_float")
-    return ElementwiseOp(infos, TensorInfo(src.shape, options), value)
-
-
 @checker("PRelu")
 def check_prelu(infos: Infos, options: object) -> Op:
     """For `prelu`, whose slopes run along the channels. The options are the layout."""

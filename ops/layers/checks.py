@@ -9,6 +9,7 @@ from wgpu_backend.errors import ValidationError
 from ..core.checks import one_of, require, to_float32
 from ..core.splitting import Shape
 from ..core.tensor_info import Infos, TensorInfo, is_integer
+from ..kernels.formulas import COMPUTED_TYPES
 
 FLOATS = ("float32", "float16")
 
@@ -26,6 +27,14 @@ def check_floats(infos: Infos, *others: str) -> TensorInfo:
                 f"Cast it with .astype('{src.dtype}')."
             )
     return src
+
+
+def check_computed(name: str, info: TensorInfo) -> None:
+    """Require a type that shaders can compute with."""
+    if info.quantization:
+        raise ValidationError(f"{name} is quantised. Use dequantize().")
+    if info.dtype.name not in COMPUTED_TYPES:
+        raise ValidationError(f"{name} is {info.dtype}; expected {', '.join(COMPUTED_TYPES)}.")
 
 
 def check_dim(dim: Any, shape: Shape, name: str = "dim") -> int:

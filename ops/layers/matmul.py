@@ -1,7 +1,6 @@
-"""Matrix products, as convolutions with one tap."""
+"""Matrix products: by one matrix as a convolution with one tap, and else as a batch."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -23,10 +22,12 @@ from ..core.splitting import Box, Shape, broadcast_box
 from ..core.tensor_info import Infos, TensorInfo
 from ..host.call import call
 from ..host.sources import Data
+from ..kernels.access import Access
 from ..kernels.activation import Activation, check_activation
+from ..kernels.elementwise import broadcast_strides
 from ..kernels.epilogue import RESULT, Fusable
+from ..kernels.product import ProductOp
 from .checks import check_floats
-from .movement import StridedSliceOp
 
 WHOLE = slice(None)
 
@@ -53,40 +54,28 @@ class MatMulOp(Fusable):
         return src, other, (*np.broadcast_shapes(src[:-2], other[:-2]), src[-2], other[-1])
 
     def plan(self, builder: PlanBuilder) -> None:
-        """A batch axis joins the rows, the groups or the columns, as src, both or other have it."""
+        """One second matrix for all rows is packed as a convolution's weights are."""
         src, other, dst = self._as_matrices()
-        *batch, row, column = range(len(dst))
-        rows = [axis for axis in batch if other[axis] == 1] + [row]
-        groups = [axis for axis in batch if other[axis] > 1 and src[axis] > 1]
-        columns = [axis for axis in batch if other[axis] > 1 and src[axis] == 1] + [column]
-        sizes = [math.prod(dst[axis] for axis in axes) for axes in (rows, groups, columns)]
-        conv = self._as_convolution(sizes[0], sizes[1], src[-1], sizes[2])
-        if len(groups + columns) == 1:
+        if math.prod(other[:-2]) == 1:
+            conv = self._as_convolution(math.prod(dst[:-1]), src[-1], dst[-1])
             builder.run(conv, weights=self.second)
             return
+        *left, row, term = broadcast_strides(src, (*dst[:-1], src[-1]))
+        *right, other_term, column = broadcast_strides(other, (*dst[:-2], *other[-2:]))
+        accesses = (
+            Access.of((*dst, src[-1]), (*left, row, 0, term)),
+            Access.of((*dst, src[-1]), (*right, 0, column, other_term)),
+        )
+        builder.run(ProductOp(self.inputs, self.dst, accesses, self.epilogue))
 
-        def transposition(shape: Shape, axes: Sequence[int]) -> Op:
-            info = TensorInfo(shape, self.dst.dtype)
-            return StridedSliceOp.of({"src": info}, axes, [range(shape[axis]) for axis in axes])
-
-        left = builder.scratch("src, transposed", conv.src.nbytes).name
-        product = builder.scratch("dst, transposed", conv.dst.nbytes).name
-        packer, order = builder.packing("other"), rows + groups + columns
-        right = packer.packed(conv.weights.nbytes).name
-        builder.run(transposition(src, [*rows, *groups, column]), dst=left)
-        packer.run(transposition(other, [*groups, row, *columns]), src="other", dst=right)
-        builder.run(conv, src=left, weights=right, dst=product)
-        back = transposition(tuple(dst[axis] for axis in order), np.argsort(order).tolist())
-        builder.run(back, src=product)
-
-    def _as_convolution(self, rows: int, groups: int, terms: int, columns: int) -> ConvOp:
+    def _as_convolution(self, rows: int, terms: int, columns: int) -> ConvOp:
         infos = {
-            "src": TensorInfo((1, 1, rows, groups * terms), self.dst.dtype),
-            "weights": TensorInfo((1, 1, terms, groups * columns), self.dst.dtype),
+            "src": TensorInfo((1, 1, rows, terms), self.dst.dtype),
+            "weights": TensorInfo((1, 1, terms, columns), self.dst.dtype),
         }
         if "bias" in self.inputs:
             infos["bias"] = self.inputs["bias"]
-        conv = check_convolution("HW", infos, ConvInfo(groups=groups))
+        conv = check_convolution("HW", infos, ConvInfo())
         strides = (1, 0, terms) if self.second == "weight" else (columns, terms * columns, 1)
         infos |= {
             n: info if len(info.shape) == 1 else conv.dst for n, info in self.operands.items()

@@ -1,9 +1,9 @@
-"""Softmax, argmax and mean."""
+"""Softmax, argmax, and the reductions of whole axes."""
 
 import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -11,7 +11,7 @@ from numpy.typing import DTypeLike
 from wgpu_backend.errors import ValidationError
 
 from ..core.builder import PlanBuilder
-from ..core.checks import check_info, flag, one_of
+from ..core.checks import check_info, flag, one_of, require
 from ..core.device import Device
 from ..core.op import Checker, Op, checker
 from ..core.operator import Unary
@@ -19,22 +19,91 @@ from ..core.splitting import Box, Shape
 from ..core.tensor_info import Infos, TensorInfo
 from ..host.call import call
 from ..host.sources import Data
-from ..kernels.expression import SRC, Expression
+from ..kernels.elementwise import ElementwiseOp
+from ..kernels.expression import SRC, Expression, kind_of
+from ..kernels.formulas import as_kind, checked, converted, inverted, where
 from ..kernels.normalize import NormalizeOp
 from ..kernels.reduction import plan_reduction, reduced_shape
-from .checks import check_dim, check_dims, check_floats
+from .checks import check_computed, check_dim, check_dims, check_floats
+from .elementwise import own_type
 
 POSITION_TYPES = ("int64", "int32", "uint16", "uint8")
 
 
+_LARGEST, _OTHERS = Expression.input("largest"), Expression.input("others")
+_SHARE = (SRC - _LARGEST).apply("exp_of_negative") / (_OTHERS + 1)
+# An infinity or a NaN as the largest leaves every share undefined.
+SOFTMAX = where(_LARGEST.apply("is_finite"), _SHARE, np.nan)
+LOG_SOFTMAX = (SRC - _LARGEST).apply("rounded") - _OTHERS.apply("log1p")
+# Each is its opposite on inverted elements.
+OPPOSITES = {"min": "max", "argmin": "argmax"}
+
+
 @dataclass(frozen=True)
 class ReduceOp(Op):
+    """Reduces src or, if there is one, the Expression `value` of the inputs, which are like src.
+
+    `function` is "mean", "sum", "product", "max", "min", "argmax" or "argmin".
+    """
+
     function: str
     axes: Shape
+    value: Expression | None = None
+
+    @property
+    def _is_direct(self) -> bool:
+        """Whether the kernel can read src and write dst as they are."""
+        is_float = self.inputs["src"].dtype.kind == "f"
+        return is_float and self.value is None and self.function not in OPPOSITES
+
+    @property
+    def tensors(self) -> Infos:
+        values = TensorInfo(self.inputs["src"].shape, np.float32)
+        return {**super().tensors, **({} if self._is_direct else {"values": values})}
 
     def plan(self, builder: PlanBuilder) -> None:
-        src, dtype = self.inputs["src"], self.dst.dtype.name
-        plan_reduction(builder, self.function, src, self.axes, dtype, "nans" in self.inputs)
+        src, dtype = self.inputs["src"], self.dst.dtype
+        if not src.nbytes:
+            builder.run(ElementwiseOp({}, self.dst, _of_nothing(self.function, dtype)))
+            return
+        if self._is_direct:
+            plan_reduction(
+                builder, self.function, src, self.axes, dtype.name, "nans" in self.inputs
+            )
+            return
+        value = self.value or Expression.input("src", src.dtype)
+        value = as_kind(value, "i") if value.kind == "?" else value
+        function = OPPOSITES.get(self.function, self.function)
+        value = value if function == self.function else inverted(value)
+        if function == "argmax":
+            self._plan_values(builder, function, value, self.dst, "dst")
+            return
+        # Floats show whether a sum or a product has left 32 bits.
+        is_checked = dtype == np.int64 and function != "max"
+        results, buffers = {}, {}
+        for name, each in {
+            "exact": value,
+            **({"rough": as_kind(value, "f")} if is_checked else {}),
+        }.items():
+            results[name] = TensorInfo(self.dst.shape, np.float32 if each.kind == "f" else np.int32)
+            buffers[name] = builder.scratch(name, results[name].nbytes).name
+            self._plan_values(builder, function, each, results[name], buffers[name])
+        result, *rough = (Expression.input(name, info.dtype) for name, info in results.items())
+        result = checked(result, *rough) if rough else result
+        result = result if function == self.function else inverted(result)
+        builder.run(ElementwiseOp(results, self.dst, converted(result, dtype)), **buffers)
+
+    def _plan_values(
+        self, builder: PlanBuilder, function: str, value: Expression, dst: TensorInfo, buffer: str
+    ) -> None:
+        values = TensorInfo(self.inputs["src"].shape, np.float32 if value.kind == "f" else np.int32)
+        scratch = builder.scratch("values", values.nbytes).name
+        builder.run(ElementwiseOp(self.inputs, values, value), dst=scratch)
+        builder.run(
+            _Reduction({"src": values}, function, self.axes, dst.dtype.name),
+            src=scratch,
+            dst=buffer,
+        )
 
     def outputs_for(self, block: Shape) -> Shape:
         return reduced_shape(block, self.axes, keepdim=len(block) == len(self.dst.shape))
@@ -44,14 +113,38 @@ class ReduceOp(Op):
         if len(box) < len(self.inputs["src"].shape):
             for axis in sorted(self.axes):
                 parts.insert(axis, slice(0, 1))
-        return {"src": tuple(slice(None) if a in self.axes else p for a, p in enumerate(parts))}
+        source = tuple(slice(None) if a in self.axes else p for a, p in enumerate(parts))
+        return {name: source for name in self.inputs if name != "nans"}
+
+
+class _Reduction(NamedTuple):
+    """The kernel alone, on other buffers than an Op's own."""
+
+    inputs: Infos
+    function: str
+    axes: Shape
+    dst_dtype: str
+
+    def plan(self, builder: PlanBuilder) -> None:
+        plan_reduction(builder, self.function, self.inputs["src"], self.axes, self.dst_dtype)
+
+
+def _of_nothing(function: str, dtype: np.dtype[Any]) -> Expression:
+    """Return the reduction of no elements."""
+    lowest, highest = {"f": (-np.inf, np.inf), "b": (0, 1)}.get(dtype.kind) or (
+        max(np.iinfo(dtype).min, -(2**31)),
+        min(np.iinfo(dtype).max, 2**31 - 1),
+    )
+    mean = np.nan if dtype.kind == "f" else 0
+    number = {"sum": 0, "product": 1, "mean": mean, "max": lowest, "min": highest}[function]
+    return Expression.constant(number, kind_of(dtype))
 
 
 def reduction_of(
     infos: Infos, function: str, axes: Shape, keepdim: object, dtype: DTypeLike | None = None
 ) -> ReduceOp:
     src = infos["src"]
-    if any(src.shape[axis] == 0 for axis in axes):
+    if function != "sum" and any(src.shape[axis] == 0 for axis in axes):
         raise ValidationError(f"src of shape {src.shape} has nothing to reduce along {axes}.")
     dst = TensorInfo(reduced_shape(src.shape, axes, flag("keepdim", keepdim)), dtype or src.dtype)
     return ReduceOp(infos, dst, function, axes)
@@ -87,11 +180,7 @@ class ArgmaxInfo:
 @checker("Softmax")
 def check_softmax(infos: Infos, options: object) -> Op:
     info, src = check_info(options, SoftmaxInfo), check_floats(infos)
-    largest, total = Expression.input("largest"), Expression.input("total")
-    share = (SRC - largest).apply("exp_of_negative") / total
-    # An infinity or a NaN as the largest leaves every share undefined.
-    value = largest.apply("is_finite").apply("where", share, np.nan)
-    return NormalizeOp(infos, src, "softmax", (check_dim(info.dim, src.shape),), value)
+    return NormalizeOp(infos, src, "softmax", (check_dim(info.dim, src.shape),), SOFTMAX)
 
 
 class Softmax(Unary[SoftmaxInfo], checker=check_softmax):
@@ -99,16 +188,23 @@ class Softmax(Unary[SoftmaxInfo], checker=check_softmax):
 
 
 def _check_reduction(function: str, infos: Infos, options: object) -> Op:
-    info, src = check_info(options, MeanInfo), check_floats(infos)
+    require(infos, "src")
+    info, src = check_info(options, MeanInfo), infos["src"]
+    if function == "mean":
+        check_floats(infos)
+    check_computed("src", src)
     dims = range(len(src.shape)) if info.dim is None else info.dim
     axes = check_dims(dims, src.shape, "dim")
     if src.shape and not axes:  # To PyTorch that is all axes, and to NumPy none.
         raise ValidationError("dim is empty; expected an axis, several, or None for all.")
-    return reduction_of(infos, function, axes, info.keepdim)
+    is_counted = function == "sum" and src.dtype.kind != "f"
+    return reduction_of(infos, function, axes, info.keepdim, np.int64 if is_counted else None)
 
 
 check_mean = Checker("Mean", functools.partial(_check_reduction, "mean"))
+check_sum = Checker("Sum", functools.partial(_check_reduction, "sum"))
 check_amax = Checker("Largest", functools.partial(_check_reduction, "max"))
+check_amin = Checker("Smallest", functools.partial(_check_reduction, "min"))
 
 
 class Mean(Unary[MeanInfo], checker=check_mean):
@@ -155,6 +251,48 @@ def mean(
 ) -> Any:
     """Return the mean over the axes `dim`, or over all."""
     return call(check_mean, {"src": src}, MeanInfo(dim, keepdim), out, progress, device)
+
+
+def sum(
+    src: Data,
+    dim: int | Sequence[int] | None = None,
+    keepdim: bool = False,
+    *,
+    out: Any = None,
+    progress: bool = False,
+    device: Device | None = None,
+) -> Any:
+    """Return the sum over the axes `dim`, or over all. Integers and booleans give int64."""
+    info = MeanInfo(dim, keepdim)
+    return call(check_sum, {"src": src}, info, out, progress, device, list_type=own_type)
+
+
+def amax(
+    src: Data,
+    dim: int | Sequence[int] | None = None,
+    keepdim: bool = False,
+    *,
+    out: Any = None,
+    progress: bool = False,
+    device: Device | None = None,
+) -> Any:
+    """Return the largest over the axes `dim`, or over all. A NaN comes through."""
+    info = MeanInfo(dim, keepdim)
+    return call(check_amax, {"src": src}, info, out, progress, device, list_type=own_type)
+
+
+def amin(
+    src: Data,
+    dim: int | Sequence[int] | None = None,
+    keepdim: bool = False,
+    *,
+    out: Any = None,
+    progress: bool = False,
+    device: Device | None = None,
+) -> Any:
+    """Return the smallest over the axes `dim`, or over all. A NaN comes through."""
+    info = MeanInfo(dim, keepdim)
+    return call(check_amin, {"src": src}, info, out, progress, device, list_type=own_type)
 
 
 def argmax(

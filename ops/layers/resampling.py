@@ -97,7 +97,7 @@ def _kept(size: int) -> Sampling:
 
 
 def labelling(
-    infos: Infos, samplings: Sequence[Sampling], dtype: np.dtype[Any], regions: Shape
+    infos: Infos, samplings: Sequence[Sampling], dtype: np.dtype[Any], regions: Shape = ()
 ) -> ResampleOp:
     """Resample scores, (N, ..., C), and label them in one pass. `infos` has src and nans."""
     shape = (infos["src"].shape[0], *(each.dst_size for each in samplings), 1)

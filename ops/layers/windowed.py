@@ -35,7 +35,7 @@ class WindowOp(Op):
         windows = (type(self.windows[0])(),) * (3 - count) + self.windows
         src, dst = ({name: Plane(name, dtype)} for name in ("src", "dst"))
         reduction = Pass(self.function, math.prod(outer), windows, math.prod(inner), src, dst)
-        plan_pass(builder, reduction)
+        plan_pass(builder, dataclasses.replace(reduction, is_integer=self.dst.dtype.kind != "f"))
 
     @property
     def work_per_output(self) -> int:

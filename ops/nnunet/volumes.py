@@ -36,7 +36,7 @@ class Volume:
         """Return the "max" or the "mean" along one axis, which stays."""
         inputs = self._inputs(value)
         dst = TensorInfo(reduced_shape(self._array.shape, [axis], keepdim=True), np.float32)
-        op = ProjectOp(_infos(inputs), dst, function, (axis,), value, name="Project")
+        op = ReduceOp(_infos(inputs), dst, function, (axis,), value, name="Project")
         return self._run(op, inputs)
 
     def extremes(self, value: Expression, across: int | None = None) -> tuple[Array, Array]:
@@ -90,46 +90,22 @@ def _infos(arrays: Arrays) -> Infos:
     return {name: info_of(array) for name, array in arrays.items()}
 
 
-def _with_values(op: Op) -> Infos:
-    """Its `tensors`. The values in float32 may be larger than the inputs, and must fit too."""
-    return {**op.inputs, "dst": op.dst, "values": TensorInfo(op.inputs["src"].shape, np.float32)}
-
-
-def _plan_values(op: Op, value: Expression, builder: PlanBuilder) -> tuple[Infos, str]:
-    """Compute an Expression of each voxel. Return it as the src of another Op, and its buffer."""
-    info = op.tensors["values"]
-    scratch = builder.scratch("values", info.nbytes).name
-    builder.run(ElementwiseOp(op.inputs, info, value), dst=scratch)
-    return {"src": info}, scratch
-
-
-@dataclass(frozen=True)
-class ProjectOp(ReduceOp):
-    """Reduces an Expression of src and any mask."""
-
-    value: Expression
-
-    tensors = property(_with_values)
-
-    def plan(self, builder: PlanBuilder) -> None:
-        infos, values = _plan_values(self, self.value, builder)
-        builder.run(ReduceOp(infos, self.dst, self.function, self.axes), src=values)
-
-    def sources(self, box: Box) -> dict[str, Box]:
-        return dict.fromkeys(self.inputs, super().sources(box)["src"])
-
-
 @dataclass(frozen=True, kw_only=True)
 class PrepareOp(ResampleOp):
     """Resamples an Expression of src and any mask, and clips the result to any `BOUNDS`."""
 
     value: Expression
 
-    tensors = property(_with_values)
+    @property
+    def tensors(self) -> Infos:
+        """The values in float32 may be larger than src, and must fit a buffer too."""
+        return {**super().tensors, "values": TensorInfo(self.inputs["src"].shape, np.float32)}
 
     def plan(self, builder: PlanBuilder) -> None:
-        infos, values = _plan_values(self, self.value, builder)
-        resampling = ResampleOp(infos, self.dst, self.function, 0, self.windows)
+        info = self.tensors["values"]
+        values = builder.scratch("values", info.nbytes).name
+        builder.run(ElementwiseOp(self.inputs, info, self.value), dst=values)
+        resampling = ResampleOp({"src": info}, self.dst, self.function, 0, self.windows)
         if "lowest" not in self.inputs:
             builder.run(resampling, src=values)
             return

@@ -1,31 +1,73 @@
-"""Works out nodes whose inputs are all known on the host, with ONNX's reference operators."""
+"""Works out nodes whose inputs are all known on the host, with ONNX's reference operators.
 
+Those are wrong in places, so they are trusted only where they are one call of NumPy. Any other node
+on constants runs on the device, once, by the rule that it has for data.
+"""
+
+import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import onnx
-from onnx.reference import ReferenceEvaluator
 
 from wgpu_backend.errors import ValidationError
 
 from ..core.arrays import Array
-from .reader import OnnxNode
+from .nodes import OnnxNode
 
+# Their results are views, or no larger than their inputs.
+NEVER_GROW = (
+    "Identity",
+    "Reshape",
+    "Flatten",
+    "Squeeze",
+    "Unsqueeze",
+    "Transpose",
+    "Slice",
+    "Split",
+)
+TRUSTED = (
+    *NEVER_GROW,
+    *("Concat", "Expand", "Tile", "Gather", "Trilu", "Where", "Cast", "CastLike", "Clip"),
+    *("Add", "Sub", "Mul", "Div", "Mod", "Pow", "Neg", "Abs", "Sign", "Min", "Max", "Sum"),
+    *("Sqrt", "Reciprocal", "Exp", "Log", "Sin", "Cos", "Floor", "Ceil", "Round"),
+    *("Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual", "And", "Or", "Xor", "Not"),
+    *("ReduceSum", "ReduceProd", "ReduceMean", "ReduceMin", "ReduceMax", "ReduceL2"),
+    *("QuantizeLinear", "DequantizeLinear"),
+)
+# Not even if a shape is computed from them.
+NEVER_FOLDED = (
+    *("Conv", "ConvTranspose", "MaxPool", "AveragePool", "LpPool", "MaxUnpool", "LRN"),
+    *("Resize", "Upsample", "Softmax", "LogSoftmax", "Dropout", "If"),
+)
 # Operators that meant something else before some opset.
-CHANGED_IN = {"Softmax": 13, "LogSoftmax": 13, "Hardmax": 13, "Resize": 11}
+CHANGED_IN = {"Hardmax": 13}
 RENAMED = {"value": "constant_value"}
+# A larger constant is no shape, axis or scale.
+MAX_PARAMETER_SIZE = 1024
 
 
-def fold(node: OnnxNode, arguments: Sequence[Array | None]) -> list[Array]:
+def fold(node: OnnxNode, arguments: Sequence[Array | None], room: float) -> list[Array]:
+    """`room` is the bytes that its results may take."""
     if node.schema.since_version < CHANGED_IN.get(node.kind, 0):
         raise ValidationError(f"on constants, it needs opset {CHANGED_IN[node.kind]} or later.")
+    from onnx.reference import ReferenceEvaluator  # which is slow to import
+
     try:
         proto, feeds = _in_newest_form(node, arguments)
-        with np.errstate(all="ignore"):
-            return [np.asarray(result) for result in ReferenceEvaluator(proto).run(None, feeds)]
+        nbytes = (
+            0 if node.kind in (*NEVER_GROW, "Shape", "Size") else _size_of_results(proto, feeds)
+        )
+        if nbytes <= room:
+            with np.errstate(all="ignore"):
+                return [np.asarray(each) for each in ReferenceEvaluator(proto).run(None, feeds)]
     except Exception as error:  # Each of ONNX's operators fails in its own way.
         raise ValidationError(f"it cannot be folded: {error}") from error
+    raise ValidationError(
+        f"it would compute {nbytes:,} bytes of constants, where {int(max(room, 0)):,} are left. If "
+        "that is right, raise max_folded_gib, or --max-folded-gib."
+    )
 
 
 def _in_newest_form(node: OnnxNode, arguments: Sequence[Any]) -> tuple[Any, dict[str, Array]]:
@@ -38,8 +80,35 @@ def _in_newest_form(node: OnnxNode, arguments: Sequence[Any]) -> tuple[Any, dict
             value = onnx.helper.get_attribute_value(each)
             dtype = arguments[0].dtype if isinstance(value, float) else np.int64
             values[positions.index(RENAMED.get(each.name, each.name))] = np.array(value, dtype)
+    if node.kind == "Slice":
+        # Going backwards from before the beginning, ONNX takes the first element and Python none.
+        axes = range(len(values[1])) if values.get(3) is None else values[3]
+        values[1] = np.maximum(values[1], [-values[0].shape[axis] for axis in axes]).astype(
+            np.int64
+        )
     feeds = {f"input {at}": value for at, value in values.items() if value is not None}
     names = [f"input {at}" for at in range(max(values, default=-1) + 1)]
     proto = onnx.helper.make_node(node.kind, [n if n in feeds else "" for n in names], node.outputs)
     proto.attribute.extend(kept)
     return proto, feeds
+
+
+def _size_of_results(proto: Any, feeds: dict[str, Array]) -> int:
+    """In bytes, as far as ONNX can tell without computing them."""
+    types = {
+        name: onnx.helper.make_tensor_type_proto(
+            onnx.helper.np_dtype_to_tensor_dtype(x.dtype), x.shape
+        )
+        for name, x in feeds.items()
+    }
+    small = {
+        n: onnx.numpy_helper.from_array(x) for n, x in feeds.items() if x.size <= MAX_PARAMETER_SIZE
+    }
+    schema = onnx.defs.get_schema(proto.op_type)
+    results = onnx.shape_inference.infer_node_outputs(schema, proto, types, small).values()
+    return sum(
+        math.prod(dim.dim_value for dim in tensor.shape.dim)
+        * onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type).itemsize
+        for tensor in (each.tensor_type for each in results)
+        if tensor.elem_type
+    )

@@ -23,8 +23,8 @@ from ..host.lazy import chunked_by
 from ..host.sources import Source, as_declared, is_dask, loaded, new_result
 from ..scans.job import Job
 from ..scans.windows import spatial_axes, three_axes
-from .options import RunOptions
-from .reader import OnnxGraph
+from .nodes import OnnxGraph
+from .options import LoadOptions, RunOptions
 from .runner import Runner
 from .specs import Feeds
 from .tracing import Tracer
@@ -43,8 +43,7 @@ class Recipe:
 
     token: str
     graph: OnnxGraph
-    precision: str
-    fast_math: bool
+    options: LoadOptions
     settings: Settings
 
     def runner(self) -> Runner:
@@ -52,7 +51,7 @@ class Recipe:
         with _runners_lock:
             return _runners.get(
                 (self.token, device),
-                lambda: Runner(Tracer(self.graph, self.precision, self.fast_math), device),
+                lambda: Runner(Tracer(self.graph, self.options), device),
             )
 
 
@@ -60,9 +59,7 @@ def lazily(runner: Runner, inputs: Mapping[str, Source], options: RunOptions) ->
     if any(isinstance(data, Tensor) for data in inputs.values()):
         raise ValidationError("a Tensor cannot travel to Dask's workers. Give lazy=True arrays.")
     tracer, token = runner.tracer, f"model-{uuid.uuid4().hex}"
-    recipe = Recipe(
-        token, tracer.graph, tracer.precision, tracer.fast_math, runner.device._settings
-    )
+    recipe = Recipe(token, tracer.graph, tracer.options, runner.device._settings)
     # One key, so that the weights travel once to each worker.
     shared = dask.delayed(recipe, name=token, traverse=False)
     feeds = runner.feeds(inputs, options)

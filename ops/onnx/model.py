@@ -5,17 +5,14 @@ from __future__ import annotations
 import importlib.util
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
-from os import PathLike
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from wgpu_backend.errors import Error, ValidationError
 
-from ..core.checks import Status, flag, one_of, speaking_for
+from ..core.checks import Status, flag, speaking_for
 from ..core.device import Device, check_device, default_device, opening_default_device
 from ..host.sources import Data
-from ..layers.checks import FLOATS
-from .options import RunOptions
+from .options import DEFAULT_MAX_FOLDED_GIB, LoadOptions, RunOptions
 from .specs import Spec, check_inputs, check_outs, listed
 
 if TYPE_CHECKING:
@@ -24,7 +21,7 @@ if TYPE_CHECKING:
 
 
 class Model:
-    """A convolutional network that runs on the device from end to end. Make one with `load`."""
+    """A network that runs on the device from end to end. Make one with `load`."""
 
     _runner: Runner
 
@@ -34,33 +31,57 @@ class Model:
     @classmethod
     def load(
         cls,
-        path: str | PathLike[str],
+        path: Any,
         device: Device | None = None,
         precision: str = "float32",
         fast_math: bool = False,
+        *,
+        max_folded_gib: float = DEFAULT_MAX_FOLDED_GIB,
     ) -> Model:
-        """Read an ONNX file, and any external weights beside it.
+        """Read an ONNX model.
 
         Args:
+            path: Of its file, with any external weights beside it. Or its bytes, or a ModelProto.
             precision: Of the floats on the device: "float32" or "float16". Inputs and outputs keep
                 the types that the file gives them.
             fast_math: As in `ConvInfo`.
+            max_folded_gib: The most that constants may take which are computed on the host, beside
+                four times the size of the weights.
 
         Raises:
             ValidationError: With the message that `validate` gives.
         """
         with speaking_for("Model"):
-            device, precision = check_device(device), one_of("precision", precision, FLOATS)
+            device, options = (
+                check_device(device),
+                LoadOptions(precision, fast_math, max_folded_gib),
+            )
             with nullcontext() if device else opening_default_device():
-                tracer = _checked_tracer(path, precision, flag("fast_math", fast_math))
+                tracer = _checked_tracer(path, options)
         return cls._of(tracer, device or default_device())
 
+    @classmethod
+    def from_torch(cls, module: Any, example: Any, *args: Any, **options: Any) -> Model:
+        """Export a PyTorch module in memory, in its mode for inference, and load that.
+
+        Args:
+            example: An array or a torch tensor, or a tuple of the module's arguments. The model
+                takes inputs of these shapes and types.
+            args, options: Those of `load` after its path.
+        """
+        _require_onnx()
+        from .pytorch import exported
+
+        with speaking_for("Model"):
+            model = exported(module, example)
+        return cls.load(model, *args, **options)
+
     @staticmethod
-    def validate(path: str | PathLike[str]) -> Status:
-        """Say whether `load` would accept the file, listing every node that is not supported."""
+    def validate(path: Any, *, max_folded_gib: float = DEFAULT_MAX_FOLDED_GIB) -> Status:
+        """Say whether `load` would accept the model, listing all that is not supported."""
         try:
             with speaking_for("Model"):
-                _checked_tracer(path, "float32", fast_math=False)
+                _checked_tracer(path, LoadOptions(max_folded_gib=max_folded_gib))
         except ValidationError as error:
             return Status(str(error))
         return Status()
@@ -186,17 +207,20 @@ class Model:
 
         tracer, specs = self._runner.tracer, {spec.name: spec for spec in self.outputs}
         graph = tracer.graph.giving(specs[name] for name in names)
-        return self._of(Tracer(graph, tracer.precision, tracer.fast_math), self.device)
+        return self._of(Tracer(graph, tracer.options), self.device)
 
 
-def _checked_tracer(path: object, precision: str, fast_math: bool) -> Tracer:
-    if not isinstance(path, str | PathLike):
-        raise ValidationError(f"path is a {type(path).__name__}; expected that of an ONNX file.")
+def _require_onnx() -> None:
     if importlib.util.find_spec("onnx") is None:
         raise Error("Models need onnx. Install wgpu-ops with its extra: wgpu-ops[onnx].")
+
+
+def _checked_tracer(path: object, given: LoadOptions) -> Tracer:
+    options = given.checked()
+    _require_onnx()
     from .reader import read_graph
     from .tracing import Tracer
 
-    tracer = Tracer(read_graph(Path(path)), precision, fast_math)
+    tracer = Tracer(read_graph(path), options)
     tracer.check()
     return tracer

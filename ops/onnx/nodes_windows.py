@@ -1,6 +1,9 @@
-"""Convolution, pooling and resizing."""
+"""Convolution, quantisation and pooling."""
 
-from collections.abc import Callable
+import functools
+import math
+import operator
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -16,21 +19,19 @@ from ..core.splitting import Shape
 from ..core.tensor_info import Quantization
 from ..graph.builder import GraphBuilder, Value
 from ..graph.graph import Ref
-from ..kernels.windows import Sampling
-from ..layers.interpolation import check_lengths, check_resample
+from ..graph.labels import labels_of
+from ..kernels.windows import Window
 from ..layers.pooling import PoolInfo, check_pool2d, check_pool3d
 from ..layers.quantization import QUANTIZED_TYPES, check_dequantize, check_quantize
-from .rules import Options, lowers
+from ..layers.windowed import WindowOp
+from .nodes_indexing import expanded, scattered_flat, taken
+from .nodes_reductions import reduced
+from .rules import REAL, Options, lowers
+from .values import computed, number
 
 SPATIAL = {
     "ranks": (3, 4, 5),
     "only": {"auto_pad": ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")},
-}
-ROUNDINGS: dict[str, Callable[[Array], Array]] = {
-    "round_prefer_floor": lambda x: np.ceil(x - 0.5),
-    "round_prefer_ceil": lambda x: np.floor(x + 0.5),
-    "floor": np.floor,
-    "ceil": np.ceil,
 }
 
 
@@ -72,6 +73,16 @@ class Geometry:
         return build.reshape(value, value.shape[:2] + value.shape[-self.rank :])
 
 
+def _in_precision(
+    build: GraphBuilder, src: Value, weights: Value, bias: Value | None
+) -> tuple[Value, Value, Value | None]:
+    """A convolution keeps to it even after a Cast to float32, or all that follows would too."""
+    if src.dtype.kind != "f":
+        return src, weights, bias
+    cast = functools.partial(build.cast, dtype=build.precision)
+    return cast(src), cast(weights), bias and cast(bias)
+
+
 def _convolve(
     build: GraphBuilder,
     options: Options,
@@ -86,6 +97,7 @@ def _convolve(
         src, amounts = src.padded_from
         for axis in range(-geometry.rank, 0):
             padding[axis] = padding[axis][0] + amounts[axis][0], padding[axis][1] + amounts[axis][1]
+    src, weights, bias = _in_precision(build, src, weights, bias)
     info = ConvInfo(
         stride=geometry.strides,
         padding=padding,
@@ -186,6 +198,7 @@ def conv_transpose(
         weights_layout=f"IO{geometry.axes}",
         fast_math=build.fast_math,
     )
+    src, weights, bias = _in_precision(build, src, weights, bias)
     src = build.channels_last(geometry.expand(build, src))
     dst = build.call(
         check_transposed3d if geometry.is_3d else check_transposed2d,
@@ -197,11 +210,18 @@ def conv_transpose(
     return geometry.result(build, dst, src)
 
 
-@lowers("MaxPool", "AveragePool", **SPATIAL)
-def pool(build: GraphBuilder, options: Options, src: Value) -> Value:
-    geometry = Geometry(options, src, tuple(options["kernel_shape"]))
+@lowers(
+    "MaxPool",
+    "AveragePool",
+    "LpPool",
+    types=(*REAL, "int8", "uint8"),
+    has_many_outputs=True,
+    **SPATIAL,
+)
+def pool(build: GraphBuilder, options: Options, src: Value) -> list[Value]:
+    geometry, kind = Geometry(options, src, tuple(options["kernel_shape"])), options["kind"]
     info = PoolInfo(
-        "max" if options["kind"] == "MaxPool" else "average",
+        "max" if kind == "MaxPool" else "average",
         geometry.kernel,
         stride=geometry.strides,
         padding=geometry.padding(),
@@ -209,75 +229,96 @@ def pool(build: GraphBuilder, options: Options, src: Value) -> Value:
         ceil_mode=bool(options.get("ceil_mode")),
         count_include_pad=bool(options.get("count_include_pad")),
     )
-    src = build.channels_last(geometry.expand(build, src))
-    dst = build.call(check_pool3d if geometry.is_3d else check_pool2d, info, src=src.ref)
-    return geometry.result(build, dst, src)
+    terms = src if src.dtype.kind == "f" else build.cast(src, np.float32)
+    if kind == "LpPool":
+        terms = computed(
+            build, lambda x: x.apply("abs").apply("pow", options["p"]), src, dtype=np.float32
+        )
+    terms = build.channels_last(geometry.expand(build, terms))
+    op = (check_pool3d if geometry.is_3d else check_pool2d)({"src": terms.ref.info}, info)
+    assert isinstance(op, WindowOp)
+    op = replace(op, function="sum") if kind == "LpPool" else op
+    result = geometry.result(build, build.add(op, src=terms.ref), terms)
+    result = result if src.dtype.kind == "f" else build.cast(result, src.dtype)
+    if kind == "LpPool":
+        return [
+            computed(build, lambda x: x.apply("pow", 1 / options["p"]), result, dtype=src.dtype)
+        ]
+    if not any(options["outputs"][1:]):
+        return [result]
+    return [result, _places_of_maxima(build, options, src, op.windows[-geometry.rank :])]
 
 
-@lowers(
-    "Resize",
-    parameters={1: "roi", 2: "scales", 3: "sizes"},
-    only={
-        "mode": ("nearest", "linear"),
-        "antialias": (0,),
-        "nearest_mode": ROUNDINGS,
-        "keep_aspect_ratio_policy": ("stretch", "not_larger", "not_smaller"),
-        "coordinate_transformation_mode": (
-            "half_pixel",
-            "half_pixel_symmetric",
-            "pytorch_half_pixel",
-            "align_corners",
-            "asymmetric",
-        ),
-    },
-    since=11,
-)
-def resize(build: GraphBuilder, options: Options, src: Value) -> Value:
-    sizes = src.ref.info.shape
-    changed = {
-        axis: Sampling.at(_positions(options, sizes[axis], resized, scale), sizes[axis])
-        for axis, (resized, scale) in _resize_targets(options, src).items()
-        if (resized, scale) != (sizes[axis], 1)
-    }
-    while changed:  # One call takes up to three neighbouring axes.
-        axes = range(min(changed), max(axis for axis in changed if axis < min(changed) + 3) + 1)
-        samplings = [changed.pop(a, Sampling.at(np.arange(sizes[a]), sizes[a])) for a in axes]
-        src = build.apply(check_resample, (axes.start, samplings), src)
-    return src
+def _taps_of(windows: Sequence[Window]) -> tuple[Array, Array]:
+    """Return the coordinates of each tap, as (axes, outputs, taps), and whether it is inside."""
+    outputs = np.indices([each.dst_size for each in windows]).reshape(len(windows), -1, 1)
+    taps = np.indices([each.taps for each in windows]).reshape(len(windows), 1, -1)
+    places = np.array(
+        [
+            w.stride * at - w.padding + w.dilation * tap
+            for w, at, tap in zip(windows, outputs, taps, strict=True)
+        ]
+    )
+    sizes = np.reshape([each.src_size for each in windows], (-1, 1, 1))
+    return places, np.all((places >= 0) & (places < sizes), axis=0)
 
 
-def _resize_targets(options: Options, src: Value) -> dict[int, tuple[int, float]]:
-    """The new size and the scale of each stored axis."""
-    axes = [*map(src.stored_axis, options.integers("axes", range(src.rank)))]
-    sizes = np.array([src.ref.info.shape[axis] for axis in axes])
-    if wanted := options.integers("sizes"):
-        resized, scales = np.array(wanted), np.divide(wanted, np.maximum(sizes, 1))
-        policy = options.get("keep_aspect_ratio_policy", "stretch")
-        if policy != "stretch":
-            scales[:] = scales.min() if policy == "not_larger" else scales.max()
-            resized = np.floor(scales * sizes + 0.5)
-    else:
-        scales = np.asarray(options.get("scales", ()), np.float32)
-        resized = np.floor(scales * sizes.astype(np.float32))
-    return {a: (int(n), float(s)) for a, n, s in zip(axes, resized, scales, strict=True)}
+def _places_of_maxima(
+    build: GraphBuilder, options: Options, src: Value, windows: Sequence[Window]
+) -> Value:
+    """In the flattened src. A tap in the padding repeats the first one inside, so never wins."""
+    taps, is_inside = _taps_of(windows)
+    first = np.take_along_axis(taps, is_inside.argmax(-1)[None, :, None], -1)
+    places, sizes = tuple(np.where(is_inside, taps, first)), src.shape[2:]
+    planes, area = math.prod(src.shape[:2]), math.prod(sizes)
+    table = build.constant(np.ravel_multi_index(places, sizes))
+    candidates = taken(build, build.reshape(src, (planes, area)), table, 1)
+    tap = build.reshape(
+        labels_of(build, build.cast(candidates, np.float32), 2), candidates.shape[:2]
+    )
+    rows = build.constant(np.arange(is_inside.size, step=is_inside.shape[1]))
+    counted = np.ravel_multi_index(places, sizes, order="F" if options["storage_order"] else "C")
+    within = taken(
+        build, build.constant(counted.ravel()), computed(build, operator.add, tap, rows), 0
+    )
+    found = computed(build, operator.add, within, build.constant(area * np.arange(planes)[:, None]))
+    return build.reshape(found, (*src.shape[:2], *(each.dst_size for each in windows)))
 
 
-def _positions(options: Options, size: int, resized: int, scale: float) -> Array:
-    check_lengths(size, resized)
-    is_nearest, mode = options["mode"] == "nearest", options["coordinate_transformation_mode"]
-    # Which neighbour is nearest may hang on the last bit, so this rounds as ONNX Runtime does.
-    outputs: Array = np.arange(resized, dtype=np.float32 if is_nearest else np.float64)
-    if mode == "align_corners":
-        if abs(size * scale - resized) > 1e-3 + 1e-6 * resized:
-            raise ValidationError(
-                f"with align_corners, runtimes disagree on a scale of {scale:g} for a size of "
-                f"{size}. Export the model with the sizes of the result."
-            )
-        positions = outputs * (size - 1) / max(resized - 1, 1)
-    elif mode == "asymmetric" or (mode == "pytorch_half_pixel" and resized == 1):
-        positions = outputs / scale
-    else:
-        positions = (outputs + 0.5) / scale - 0.5
-    if mode == "half_pixel_symmetric":
-        positions += (size - resized / scale) / 2
-    return ROUNDINGS[options["nearest_mode"]](positions) if is_nearest else positions
+@lowers("MaxUnpool", parameters={2: "output_shape"})
+def unpool(build: GraphBuilder, options: Options, src: Value, places: Value) -> Value:
+    """As in PyTorch and ONNX Runtime, the places count the elements of the result."""
+    geometry = Geometry(options, src, tuple(options["kernel_shape"]))
+    axes = zip(
+        geometry.sizes, geometry.strides, geometry.kernel, geometry.explicit_padding(), strict=True
+    )
+    sizes = [(n - 1) * stride + kernel - sum(pads) for n, stride, kernel, pads in axes]
+    shape = tuple(options.integers("output_shape", (*src.shape[:2], *sizes[-geometry.rank :])))
+    zeros = expanded(build, number(build, 0.0), shape)
+    return scattered_flat(build, zeros, places, src, "none", options["type"])
+
+
+@lowers("Col2Im", parameters={1: "image_shape", 2: "block_shape"})
+def fold(build: GraphBuilder, options: Options, src: Value) -> Value:
+    """Each pixel gathers, from each tap, the block that put that tap there."""
+    sizes, kernel = options.integers("image_shape"), options.integers("block_shape")
+    rank, (batch, rows, blocks) = len(sizes), src.shape
+    pads = options.integers("pads", [0] * 2 * rank)
+    steps = (options.integers(name, [1] * rank) for name in ("strides", "dilations"))
+    windows = [
+        Window(n, (n + before + after - (k - 1) * d - 1) // s + 1, k, s, d, before)
+        for n, k, s, d, before, after in zip(
+            sizes, kernel, *steps, pads[:rank], pads[rank:], strict=True
+        )
+    ]
+    places, is_inside = _taps_of(windows)
+    taps = math.prod(kernel)
+    if rows % taps or len(is_inside) != blocks:
+        raise ValidationError(f"blocks of {kernel} in {sizes} do not make the shape {src.shape}.")
+    block, tap = np.nonzero(is_inside)
+    # Where there is none, the index is out of range, and so gives zero. It is no constant by then.
+    table = np.full((taps, math.prod(sizes)), taps * blocks)
+    table[tap, np.ravel_multi_index(tuple(places[:, block, tap]), sizes)] = tap * blocks + block
+    indices = computed(build, lambda x: x, build.constant(table))
+    terms = taken(build, build.reshape(src, (batch, rows // taps, taps * blocks)), indices, 2)
+    return build.reshape(reduced(build, "sum", terms, [2]), (batch, rows // taps, *sizes))

@@ -1,18 +1,36 @@
-"""The options of one run of a Model."""
+"""The options of a Model, and of one of its runs."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from wgpu_backend.errors import ValidationError
 
-from ..core.checks import flag
+from ..core.checks import flag, one_of
 from ..core.splitting import Shape
 from ..core.tensor_info import is_integer, is_real
+from ..layers.checks import FLOATS
 from ..scans.outputs import Grid
 from ..scans.windows import spatial_axes
+
+DEFAULT_MAX_FOLDED_GIB = 1
+
+
+class LoadOptions(NamedTuple):
+    """As `Model.load` takes them."""
+
+    precision: str = "float32"
+    fast_math: bool = False
+    max_folded_gib: float = DEFAULT_MAX_FOLDED_GIB
+
+    def checked(self) -> "LoadOptions":
+        if not is_real(limit := self.max_folded_gib, 0, math.inf):
+            raise ValidationError(f"max_folded_gib is {limit!r}; expected a number of at least 0.")
+        precision = one_of("precision", self.precision, FLOATS)
+        return LoadOptions(precision, flag("fast_math", self.fast_math), float(limit))
 
 
 @dataclass(frozen=True)

@@ -1,11 +1,10 @@
-"""Reads an ONNX file into a graph."""
+"""Reads an ONNX model into a graph."""
 
-import dataclasses
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from functools import cached_property
-from pathlib import Path
-from typing import Any, Self
+import graphlib
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path, PureWindowsPath
+from typing import Any
 
 import onnx
 import onnx.inliner
@@ -13,14 +12,12 @@ from google.protobuf.message import DecodeError
 
 from wgpu_backend.errors import ValidationError
 
-from ..core.arrays import Arrays
+from ..core.arrays import Array, Arrays
 from ..core.checks import one_line
-from .specs import Spec
+from .folding import MAX_PARAMETER_SIZE
+from .nodes import STANDARD_DOMAINS, Guard, OnnxGraph, OnnxNode
+from .specs import Metadata, Spec
 
-STANDARD_DOMAINS = ("", "ai.onnx")
-MOVES = ("Reshape", "Squeeze", "Unsqueeze", "Transpose", "Slice")
-# A larger constant is no shape, axis or scale.
-MAX_PARAMETER_SIZE = 1024
 EXPORTS = {
     **dict.fromkeys(
         (".pth", ".pt", ".ckpt", ".bin", ".safetensors", ".ts"),
@@ -30,144 +27,167 @@ EXPORTS = {
 }
 
 
-@dataclass(frozen=True, eq=False)
-class OnnxNode:
-    """`schema` is None for an operator that the standard does not have."""
-
-    proto: Any
-    schema: Any
-
-    @property
-    def kind(self) -> str:
-        is_standard = self.proto.domain in STANDARD_DOMAINS
-        return str(
-            self.proto.op_type if is_standard else f"{self.proto.domain}.{self.proto.op_type}"
-        )
-
-    @property
-    def inputs(self) -> Sequence[str]:
-        """An optional one that is left out is ""."""
-        return list(self.proto.input)
-
-    @property
-    def outputs(self) -> Sequence[str]:
-        return list(self.proto.output)
-
-    @property
-    def attributes(self) -> dict[str, Any]:
-        """With the standard's defaults."""
-        defaults = [each.default_value for each in self.schema.attributes.values()]
-        values = {
-            each.name: onnx.helper.get_attribute_value(each)
-            for each in (*defaults, *self.proto.attribute)
-            if each.name
-        }
-        return {
-            name: value.decode(errors="replace") if isinstance(value, bytes) else value
-            for name, value in values.items()
-        }
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        """A schema cannot be pickled, but can be looked up again."""
-        return _node_of, (self.proto, self.schema.since_version)
-
-    def __str__(self) -> str:
-        return f"{self.kind} {self.proto.name or ', '.join(self.outputs)!r}"
-
-
-@dataclass(frozen=True)
-class OnnxGraph:
-    """Nodes come after those that they read. `inferred` is what is known of values between them."""
-
-    opset: int
-    nodes: Sequence[OnnxNode]
-    constants: Arrays
-    inputs: tuple[Spec, ...]
-    outputs: tuple[Spec, ...]
-    inferred: Mapping[str, Spec]
-
-    @cached_property
-    def producers(self) -> dict[str, OnnxNode]:
-        return {name: node for node in self.nodes for name in node.outputs if name}
-
-    def giving(self, outputs: Iterable[Spec]) -> Self:
-        """The graph with these outputs, and only the nodes that they need."""
-        outputs, nodes = tuple(outputs), []
-        needed = {spec.name for spec in outputs}
-        for node in reversed(self.nodes):
-            # A subgraph reads values without listing them, but its node is refused anyway.
-            if needed.intersection(node.outputs):
-                needed.update(filter(None, node.inputs))
-                nodes.append(node)
-        return dataclasses.replace(self, nodes=nodes[::-1], outputs=outputs)
-
-    def holds_scores(self, output: Spec) -> bool:
-        return output.dtype.kind == "f" and not self.argmax_of(output)
-
-    def argmax_of(self, output: Spec) -> tuple[OnnxNode, bool] | None:
-        """Return the ArgMax that produces `output`, and whether more than Casts lie between."""
-        node, is_moved = self.producers.get(output.name), False
-        while node is not None and node.kind in ("Cast", "Identity", *MOVES):
-            is_moved |= node.kind in MOVES
-            node = self.producers.get(node.inputs[0])
-        return (node, is_moved) if node is not None and node.kind == "ArgMax" else None
-
-
-def read_graph(path: Path) -> OnnxGraph:
-    model = _read_model(path)
-    opset = next(
-        (each.version for each in model.opset_import if each.domain in STANDARD_DOMAINS), 0
-    )
+def read_graph(given: object) -> OnnxGraph:
+    """From a file, its bytes, or a ModelProto, which is left as it is."""
+    path = Path(given) if isinstance(given, str | os.PathLike) else None
+    model, subject = _model_of(path or given), path or "it"
+    opset = next((x.version for x in model.opset_import if x.domain in STANDARD_DOMAINS), 0)
     if not opset or not model.graph.output:
         raise _not_onnx(path)
     try:
-        onnx.load_external_data_for_model(model, str(path.parent))
-        constants = {
-            each.name: onnx.numpy_helper.to_array(each) for each in model.graph.initializer
-        }
-    except (OSError, ValueError, TypeError, onnx.checker.ValidationError) as error:
+        constants = {each.name: _array_of(each, path) for each in model.graph.initializer}
+        for tensor in _inner_tensors(model):
+            if tensor.data_location == tensor.EXTERNAL:
+                tensor.CopyFrom(onnx.numpy_helper.from_array(_array_of(tensor, path), tensor.name))
+    except (OSError, ValueError, TypeError, KeyError) as error:
+        example = f", such as {path.name}.data," if path else ""
         raise ValidationError(
-            f"the weights of {path} cannot be read. A file of external weights, such as "
-            f"{path.name}.data, must lie whole beside it. {one_line(error)}"
+            f"the weights of {subject} cannot be read. A file of external weights{example} must "
+            f"lie whole beside the model's. {one_line(error)}"
         ) from None
     for each in model.graph.initializer:
         if constants[each.name].size > MAX_PARAMETER_SIZE:
             each.ClearField("raw_data")  # Inference would copy the weights several times.
+        elif each.data_location == each.EXTERNAL:
+            each.CopyFrom(onnx.numpy_helper.from_array(constants[each.name], each.name))
     try:
+        _sort_nodes(model.graph)
         model = onnx.inliner.inline_local_functions(model) if model.functions else model
         graph = onnx.shape_inference.infer_shapes(model).graph
     except (ValueError, onnx.shape_inference.InferenceError, onnx.checker.ValidationError) as error:
-        raise ValidationError(f"{path} is not a valid ONNX model: {one_line(error)}") from None
+        raise ValidationError(f"{subject} is not a valid ONNX model: {one_line(error)}") from None
 
     # Old exporters list the weights among the inputs.
     inputs = tuple(_spec_of(each) for each in model.graph.input if each.name not in constants)
     outputs = tuple(map(_spec_of, graph.output))
     typed = [_spec_of(each) for each in graph.value_info if each.type.tensor_type.elem_type]
     inferred = {spec.name: spec for spec in (*typed, *inputs, *outputs)}
-    nodes = [_node_of(proto, opset) for proto in graph.node]
-    result = OnnxGraph(opset, nodes, constants, inputs, outputs, inferred)
-    _check_order(result, path)
+    nodes = [*_flattened(graph, opset, constants, {}, ())]
+    result = OnnxGraph(opset, nodes, constants, inputs, outputs, inferred, _metadata_of(model))
+    _check_complete(result, subject)
     return result.giving(outputs)
 
 
-def _read_model(path: Path) -> Any:
+def _model_of(given: object) -> Any:
+    if isinstance(given, onnx.ModelProto):
+        (model := onnx.ModelProto()).CopyFrom(given)
+        return model
+    if not isinstance(given, Path | bytes | bytearray | memoryview):
+        raise ValidationError(
+            f"path is a {type(given).__name__}; expected that of an ONNX file, its bytes, or a "
+            "ModelProto. For a PyTorch module, use Model.from_torch."
+        )
     try:
-        return onnx.load_model_from_string(path.read_bytes())
+        return onnx.load_model_from_string(
+            given.read_bytes() if isinstance(given, Path) else bytes(given)
+        )
     except OSError as error:
-        raise ValidationError(f"{path} cannot be read: {error.strerror}.") from None
+        raise ValidationError(f"{given!s} cannot be read: {error.strerror}.") from None
     except DecodeError:
-        raise _not_onnx(path) from None
+        raise _not_onnx(given if isinstance(given, Path) else None) from None
 
 
-def _not_onnx(path: Path) -> ValidationError:
-    if advice := EXPORTS.get(path.suffix.lower()):
+def _not_onnx(path: Path | None) -> ValidationError:
+    if advice := path and EXPORTS.get(path.suffix.lower()):
         return ValidationError(f"{path} is not an ONNX model. Export it to one: {advice}.")
-    return ValidationError(f"{path} is not an ONNX model, or is cut short.")
+    return ValidationError(f"{path or 'it'} is not an ONNX model, or is cut short.")
 
 
-def _node_of(proto: Any, opset: int) -> OnnxNode:
-    is_known = proto.domain in STANDARD_DOMAINS and onnx.defs.has(proto.op_type, opset)
-    return OnnxNode(proto, onnx.defs.get_schema(proto.op_type, opset) if is_known else None)
+def _array_of(tensor: Any, model: Path | None) -> Array:
+    if tensor.data_location == tensor.EXTERNAL:
+        place = {each.key: each.value for each in tensor.external_data}
+        with _external_file(place["location"], model).open("rb") as file:
+            size, offset = os.fstat(file.fileno()).st_size, file.seek(int(place.get("offset", 0)))
+            data = file.read(min(int(place.get("length", size)), max(size - offset, 0)))
+        tensor = onnx.TensorProto(dims=tensor.dims, data_type=tensor.data_type, raw_data=data)
+    array: Array = onnx.numpy_helper.to_array(tensor)
+    return array
+
+
+def _external_file(location: str, model: Path | None) -> Path:
+    """It must lie in the model's folder or, if both are links into a cache, in its target's."""
+    if model is None:
+        raise ValueError("So give the model's path, and not its contents.")
+    path, spelt = model.parent / location, PureWindowsPath(location)
+    folders = model.parent.resolve(), model.resolve().parent
+    is_inside = any(path.resolve().is_relative_to(folder) for folder in folders)
+    if spelt.anchor or ".." in spelt.parts or not is_inside:
+        raise ValueError(f"{location!r} leads out of its folder.")
+    return path
+
+
+def _subgraphs(node: Any) -> list[Any]:
+    return [each.g for each in node.attribute if each.HasField("g")]
+
+
+def _all_nodes(graph: Any) -> Iterator[Any]:
+    for node in graph.node:
+        yield node
+        for each in _subgraphs(node):
+            yield from _all_nodes(each)
+
+
+def _inner_tensors(model: Any) -> Iterator[Any]:
+    """Yield those of attributes and of branches."""
+    for node in (node for each in (model.graph, *model.functions) for node in _all_nodes(each)):
+        yield from (each.t for each in node.attribute if each.HasField("t"))
+        yield from (tensor for each in _subgraphs(node) for tensor in each.initializer)
+
+
+def _sort_nodes(graph: Any) -> None:
+    """Some converters append the nodes that they add. The others keep their order, if they can."""
+    nodes = [*graph.node]
+    places = {name: place for place, node in enumerate(nodes) for name in node.output if name}
+
+    def sources(node: Any) -> set[int]:
+        inner = [each for branch in _subgraphs(node) for each in _all_nodes(branch)]
+        own = {name for each in inner for name in each.output}
+        names = {name for each in (node, *inner) for name in each.input} - own
+        return {places[name] for name in names if name in places}
+
+    before = dict(enumerate(map(sources, nodes)))
+    if all(source < place for place, own in before.items() for source in own):
+        return
+    try:
+        order = [*graphlib.TopologicalSorter(before).static_order()]
+    except graphlib.CycleError as error:
+        raise ValueError(f"{nodes[error.args[1][0]].output[0]!r} depends on itself.") from None
+    ranks = {tuple(nodes[place].output): rank for rank, place in enumerate(order)}
+    graph.node.sort(key=lambda node: ranks[tuple(node.output)])
+
+
+def _flattened(
+    graph: Any, opset: int, constants: Arrays, names: Mapping[str, str], guards: tuple[Guard, ...]
+) -> Iterator[OnnxNode]:
+    """Yield the nodes, with those of any If's branches, whose values get the new `names`."""
+    for proto in graph.node:
+        for values in (proto.input, proto.output) if names else ():
+            values[:] = [names.get(name, name) for name in values]
+        node = OnnxNode.of(proto, opset, guards)
+        if node.kind == "Constant" and [each.name for each in proto.attribute] == ["value"]:
+            constants[proto.output[0]] = onnx.numpy_helper.to_array(proto.attribute[0].t)
+            continue
+        branches = {each.name: each.g for each in proto.attribute if each.HasField("g")}
+        if node.kind == "If" and branches.keys() == {"then_branch", "else_branch"}:
+            inputs = [condition := proto.input[0]]
+            for name, is_taken in ("then_branch", True), ("else_branch", False):
+                branch, prefix = branches[name], f"{proto.output[0]}/{name}/"
+                own = [
+                    *(x.name for x in branch.initializer),
+                    *(n for x in branch.node for n in x.output),
+                ]
+                inner = {**names, **{each: prefix + each for each in own if each}}
+                constants |= {
+                    inner[x.name]: onnx.numpy_helper.to_array(x) for x in branch.initializer
+                }
+                yield from _flattened(
+                    branch, opset, constants, inner, (*guards, (condition, is_taken))
+                )
+                inputs += [inner.get(each.name, each.name) for each in branch.output]
+            node = OnnxNode.of(
+                onnx.helper.make_node("If", inputs, proto.output, proto.name), opset, guards
+            )
+        yield node
 
 
 def _spec_of(value: Any) -> Spec:
@@ -183,13 +203,27 @@ def _spec_of(value: Any) -> Spec:
     return Spec(value.name, shape if tensor.HasField("shape") else None, dtype)
 
 
-def _check_order(graph: OnnxGraph, path: Path) -> None:
+def _metadata_of(model: Any) -> Metadata:
+    return Metadata(
+        producer_name=model.producer_name,
+        graph_name=model.graph.name,
+        domain=model.domain,
+        description=model.doc_string,
+        graph_description=model.graph.doc_string,
+        version=model.model_version,
+        custom_metadata_map={each.key: each.value for each in model.metadata_props},
+    )
+
+
+def _check_complete(graph: OnnxGraph, subject: object) -> None:
     known = {"", *graph.constants, *(spec.name for spec in graph.inputs)}
-    steps = [(str(node), node.inputs, node.outputs) for node in graph.nodes]
+    steps: list[tuple[object, Sequence[str], Sequence[str]]] = [
+        (x, x.inputs, x.outputs) for x in graph.nodes
+    ]
     for reader, inputs, outputs in [*steps, ("an output", [s.name for s in graph.outputs], ())]:
         if unknown := set(inputs) - known:
             raise ValidationError(
-                f"{path} is not a valid ONNX model: {reader} needs {min(unknown)!r}, which nothing "
-                "before it makes."
+                f"{subject} is not a valid ONNX model: {reader} needs {min(unknown)!r}, which "
+                "nothing makes."
             )
         known.update(outputs)

@@ -7,15 +7,21 @@ from typing import Any, TypeVar
 import numpy as np
 
 from ..graph.builder import Value
+from ..kernels.formulas import COMPUTED_TYPES
 from ..layers.checks import FLOATS
 
+# As a model declares them. A float64 is computed in float32.
+REAL, COMPUTED = (*FLOATS, "float64"), (*COMPUTED_TYPES, "float64")
 # Takes a GraphBuilder, the node's Options, and a Value or None for each input that is no parameter.
 Lowering = Callable[..., Value | Sequence[Value]]
 Function = TypeVar("Function", bound=Lowering)
 
 
 class Options(dict[str, Any]):
-    """A node's attributes and parameters, its "kind" and "version", and its number of "outputs"."""
+    """A node's attributes and parameters, and its "kind", "version" and "outputs".
+
+    "types" are those that the model declares for its inputs, and "type" that of its first output.
+    """
 
     def integers(self, name: str, default: Sequence[int] = ()) -> list[int]:
         return [int(number) for number in np.ravel(self.get(name, default))]
@@ -36,17 +42,15 @@ class Rule:
         ranks: Of the first input. None is any.
         since: The oldest version of the operator.
         has_many_outputs: Otherwise only the first may be used.
-        needs_true_types: It would go wrong on integers that are stored narrower than declared.
     """
 
     lower: Lowering
     parameters: Mapping[int, str] = field(default_factory=dict)
     only: Mapping[str, Collection[object]] = field(default_factory=dict)
-    types: Collection[str] | None = FLOATS
+    types: Collection[str] | None = REAL
     ranks: Collection[int] | None = None
     since: int = 1
     has_many_outputs: bool = False
-    needs_true_types: bool = False
 
 
 RULES: dict[str, Rule] = {}

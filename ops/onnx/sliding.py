@@ -19,11 +19,11 @@ from ..scans.job import Job
 from ..scans.network import Network, Traced, spelt
 from ..scans.outputs import Request
 from ..scans.windows import Windows
-from .nodes_math import TRY_ANOTHER_SIZE
+from .nodes import OnnxGraph, OnnxNode
 from .options import RunOptions
-from .reader import OnnxGraph, OnnxNode
 from .specs import Feeds, Spec
 from .tracing import Tracer
+from .values import TRY_ANOTHER_SIZE
 
 
 class Slider:
@@ -79,7 +79,7 @@ class Slider:
             graph = self._graph.giving(
                 Spec(name, None, np.dtype(np.float32)) for name in sources.values()
             )
-            tracer = Tracer(graph, tracer.precision, tracer.fast_math)
+            tracer = Tracer(graph, tracer.options)
         # An input with one sample is shared by all of the others'.
         batches = {shapes[name][0] for name in scans}
 
@@ -130,7 +130,7 @@ def _last_argmax(graph: OnnxGraph, output: Spec) -> OnnxNode | None:
     if graph.holds_scores(output):
         return None
     node, is_moved = graph.argmax_of(output) or (None, False)
-    if node is not None and not is_moved:
+    if node is not None and not is_moved and not node.attributes.get("select_last_index"):
         scores = graph.inferred.get(node.inputs[0])
         axis, rank = node.attributes["axis"], len(scores.shape or ()) if scores else 0
         if (axis + rank if axis < 0 else axis) == 1:

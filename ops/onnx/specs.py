@@ -24,6 +24,18 @@ class Spec:
     dtype: np.dtype[Any]
 
 
+class Metadata(NamedTuple):
+    """What a file says of itself, by ONNX Runtime's names."""
+
+    producer_name: str
+    graph_name: str
+    domain: str
+    description: str
+    graph_description: str
+    version: int
+    custom_metadata_map: dict[str, str]
+
+
 def listed(specs: Sequence[Spec]) -> str:
     return ", ".join(repr(spec.name) for spec in specs) or "none"
 

@@ -1,22 +1,43 @@
 """Which nodes are folded on the host, and which are not supported, whatever the shapes."""
 
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
+import numpy as np
 import onnx
 
 from ..core.checks import one_line
-from . import nodes_math, nodes_shapes, nodes_windows  # noqa: F401 (they fill RULES)
-from .reader import OnnxGraph, OnnxNode
+from . import (  # noqa: F401 (they fill RULES)
+    nodes_elementwise,
+    nodes_indexing,
+    nodes_norms,
+    nodes_products,
+    nodes_reductions,
+    nodes_resizing,
+    nodes_shapes,
+    nodes_windows,
+)
+from .folding import NEVER_FOLDED, TRUSTED
+from .nodes import OnnxGraph, OnnxNode
 from .rules import RULES, Rule
 
 # Older opsets broadcast differently, and newer ones may have attributes that would be ignored.
 OPSETS = range(7, 30)
-READS_ONLY_SHAPE = ("Shape", "Size")
+# How many of their inputs they need the values of. Of any others, the shape or type is enough.
+VALUES_READ = {"Shape": 0, "Size": 0, "EyeLike": 0, "CastLike": 1}
+RANDOM = ("Random", "Bernoulli", "Multinomial")
+LOOPS = ("Loop", "Scan", "LSTM", "GRU", "RNN")
+SHAPED_BY_DATA = ("NonZero", "NonMaxSuppression", "Unique", "Compress", "Range", "ConstantOfShape")
 
 
 @dataclass(frozen=True)
 class Survey:
-    """A plan is made for the values of the `host_inputs`, which nodes take as parameters."""
+    """A plan is made for the values of the `host_inputs`, which nodes take as parameters.
+
+    A node in a branch is refused only if that is taken.
+    """
 
     host_inputs: frozenset[str]
     folded: frozenset[OnnxNode]
@@ -24,45 +45,101 @@ class Survey:
 
 
 def survey(graph: OnnxGraph) -> Survey:
-    host_inputs = _host_inputs(graph)
+    lists = {spec.name for spec in graph.inputs if spec.shape is None or len(spec.shape) <= 1}
+    host_inputs = frozenset(lists & _sources_of(graph, _parameters_of))
+    needed = _sources_of(
+        graph, lambda x: _parameters_of(x) if x.kind in (*RULES, "If") else _values_read(x)
+    )
     on_host = {"", *graph.constants, *host_inputs}
     used = {name for node in graph.nodes for name in node.inputs if name}
     used.update(spec.name for spec in graph.outputs)
     folded, refusals = set(), {}
     for node in graph.nodes:
-        reason = _why_invalid(node, graph)
-        if node.kind in READS_ONLY_SHAPE or (on_host.issuperset(node.inputs) and _is_pure(node)):
+        is_trusted = (
+            node.kind in TRUSTED or node.kind not in RULES or needed.intersection(node.outputs)
+        )
+        if node.kind == "If":
+            reason = (
+                None
+                if node.inputs[0] in on_host
+                else _cut_before(node, "its condition depends on the data")
+            )
+            on_host.update(node.outputs if on_host.issuperset(node.inputs) else ())
+        elif on_host.issuperset(_values_read(node)) and is_trusted and _can_fold(node):
+            reason = _why_invalid(node, graph)
             on_host.update(node.outputs)
             folded.add(node)
         elif node.kind not in RULES:
-            reason = "there is no such operator here."
+            reason = _why_absent(node)
         else:
-            reason = reason or _why_unsupported(node, RULES[node.kind], graph, on_host, used)
+            reason = _why_invalid(node, graph) or _why_unsupported(node, graph, on_host, used)
         if reason:
             refusals[node] = reason
     return Survey(host_inputs, frozenset(folded), refusals)
 
 
-def _host_inputs(graph: OnnxGraph) -> frozenset[str]:
-    """The scalars and lists among the graph's inputs that a parameter is computed from."""
+def listed(refusals: Mapping[OnnxNode, str]) -> str:
+    """Return one line for each operator and reason, with the first node that has them."""
+    alike = defaultdict(list)
+    for node, reason in refusals.items():
+        alike[node.kind, reason.partition(" Cut the model")[0]].append(node)
+    lines = [
+        f"\n  {first}{f' and {len(others):,} more' if others else ''}: {refusals[first]}"
+        for first, *others in alike.values()
+    ]
+    count = "1 node is" if len(refusals) == 1 else f"{len(refusals):,} nodes are"
+    return f"{count} not supported:{''.join(lines)}"
+
+
+def why_mistyped(rule: Rule, dtype: np.dtype[Any]) -> str | None:
+    if rule.types and dtype.name not in rule.types:
+        expected = " or ".join(each for each in rule.types if each != "float64")
+        return f"its input is {dtype}; expected {expected}."
+    return None
+
+
+def _values_read(node: OnnxNode) -> Sequence[str]:
+    return node.inputs[: VALUES_READ.get(node.kind)]
+
+
+def _parameters_of(node: OnnxNode) -> Sequence[str]:
+    if node.kind == "If":
+        return node.inputs[:1]
+    positions = RULES[node.kind].parameters if node.kind in RULES else {}
+    return [name for at, name in enumerate(node.inputs) if at in positions]
+
+
+def _sources_of(graph: OnnxGraph, wanted: Callable[[OnnxNode], Iterable[str]]) -> set[str]:
+    """Return some inputs of each node, and all the values that they are computed from."""
     needed: set[str] = set()
     for node in reversed(graph.nodes):
-        if needed.intersection(node.outputs) and node.kind not in READS_ONLY_SHAPE:
-            needed.update(filter(None, node.inputs))
-        positions = RULES[node.kind].parameters if node.kind in RULES else {}
-        needed.update(name for at, name in enumerate(node.inputs) if name and at in positions)
-    lists = (spec.name for spec in graph.inputs if spec.shape is None or len(spec.shape) <= 1)
-    return frozenset(needed.intersection(lists))
+        needed.update(_values_read(node) if needed.intersection(node.outputs) else wanted(node))
+        needed.discard("")
+    return needed
 
 
-def _is_pure(node: OnnxNode) -> bool:
-    is_random = node.kind.startswith("Random") or node.kind in (
-        "Bernoulli",
-        "Multinomial",
-        "Dropout",
-    )
+def _can_fold(node: OnnxNode) -> bool:
     has_subgraph = any(each.HasField("g") for each in node.proto.attribute)
-    return node.schema is not None and not is_random and not has_subgraph
+    is_pure = not node.kind.startswith(RANDOM) and not has_subgraph
+    return node.schema is not None and is_pure and node.kind not in NEVER_FOLDED
+
+
+def _why_absent(node: OnnxNode) -> str:
+    if node.kind in LOOPS:
+        return _cut_before(node, "loops do not run here")
+    if "Sequence" in node.kind and node.kind != "ReverseSequence":
+        return _cut_before(node, "sequences do not run here")
+    if node.kind in SHAPED_BY_DATA:
+        return _cut_before(node, "the shape of its result depends on the data")
+    return "there is no such operator here."
+
+
+def _cut_before(node: OnnxNode, reason: str) -> str:
+    first = next(filter(None, node.inputs), node.outputs[0])
+    return (
+        f"{reason}. Cut the model before it, as onnx.utils.extract_model does with {first!r} among "
+        "the outputs, and do the rest on the host."
+    )
 
 
 def _why_invalid(node: OnnxNode, graph: OnnxGraph) -> str | None:
@@ -76,21 +153,21 @@ def _why_invalid(node: OnnxNode, graph: OnnxGraph) -> str | None:
 
 
 def _why_unsupported(
-    node: OnnxNode, rule: Rule, graph: OnnxGraph, on_host: set[str], used: set[str]
+    node: OnnxNode, graph: OnnxGraph, on_host: set[str], used: set[str]
 ) -> str | None:
+    rule = RULES[node.kind]
     if node.schema.since_version < rule.since:
         return f"it needs opset {rule.since} or later."
     for name, value in node.attributes.items():
         if name in rule.only and value not in rule.only[name]:
             return f"{name} is {value!r}; expected {' or '.join(map(repr, rule.only[name]))}."
-    for position, name in enumerate(node.inputs):
-        if position in rule.parameters and name not in on_host:
-            return f"its input {name!r} depends on the data, but is needed to plan."
+    for position, name in rule.parameters.items():
+        if not on_host.issuperset(node.inputs[position : position + 1]):
+            return _cut_before(node, f"its {name} depends on the data, but is needed to plan")
     if not rule.has_many_outputs and used.intersection(node.outputs[1:]):
         return "only its first output can be used."
     if first := graph.inferred.get(node.inputs[0]):
-        if rule.types and first.dtype.name not in rule.types:
-            return f"its input is {first.dtype}; expected {' or '.join(rule.types)}."
         if rule.ranks and first.shape is not None and len(first.shape) not in rule.ranks:
             return f"its input has {len(first.shape)} axes; expected one of {rule.ranks}."
+        return why_mistyped(rule, first.dtype)
     return None

@@ -1,8 +1,11 @@
 """Turns an ONNX graph into ours, for given shapes of its inputs. Needs no device."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
+import onnx
 
 from wgpu_backend.errors import ValidationError
 
@@ -15,23 +18,29 @@ from ..graph.graph import Graph, Ref
 from ..graph.labels import check_scores, labels_of
 from ..layers.checks import FLOATS
 from .folding import fold
-from .reader import OnnxGraph, OnnxNode
+from .nodes import OnnxGraph, OnnxNode
+from .options import LoadOptions
 from .rules import RULES, Options
-from .support import OPSETS, survey
+from .support import OPSETS, listed, survey, why_mistyped
 
 Known = Value | Array
+# Folding may hold so many times the bytes of the weights, beside the user's limit: int8 to float32.
+FOLDED_PER_WEIGHT = 4
+
+
+class Lowered(NamedTuple):
+    build: GraphBuilder
+    inputs: dict[str, Ref]
+    outputs: dict[str, Known]
 
 
 class Tracer:
-    def __init__(
-        self, graph: OnnxGraph, precision: str = "float32", fast_math: bool = False
-    ) -> None:
+    def __init__(self, graph: OnnxGraph, options: LoadOptions) -> None:
         if graph.opset not in OPSETS:
             raise ValidationError(
                 f"the model has opset {graph.opset}; expected {OPSETS[0]} to {OPSETS[-1]}."
             )
-        self.graph, self.survey = graph, survey(graph)
-        self.precision, self.fast_math = precision, fast_math
+        self.graph, self.survey, self.options = graph, survey(graph), options
 
     def check(self) -> None:
         """Raise one error for all that is not supported. Fixed shapes let this see more."""
@@ -42,14 +51,10 @@ class Tracer:
             and all(isinstance(size, int) for size in spec.shape)
             and spec.name not in self.survey.host_inputs
         }
-        refusals = dict(self.survey.refusals)
-        self._visit_all(GraphBuilder(self.precision, self.fast_math), shapes, {}, refusals)
-        if refusals:
-            lines = [
-                f"\n  {node}: {refusals[node]}" for node in self.graph.nodes if node in refusals
-            ]
-            count = "1 node is" if len(lines) == 1 else f"{len(lines)} nodes are"
-            raise ValidationError(f"{count} not supported:{''.join(lines)}")
+        found = _Visit(self, shapes, {}).refusals
+        found |= {node: reason for node, reason in self.survey.refusals.items() if not node.guards}
+        if found:
+            raise ValidationError(listed({x: found[x] for x in self.graph.nodes if x in found}))
 
     def trace(
         self, shapes: Mapping[str, Shape], host_inputs: Mapping[str, Array], argmax: bool = False
@@ -70,88 +75,142 @@ class Tracer:
             outputs[spec.name] = build.output(value) if isinstance(value, Value) else value
         return Graph(inputs, build.nodes, outputs)
 
-    def lower(
-        self, shapes: Mapping[str, Shape], host_inputs: Mapping[str, Array]
-    ) -> tuple[GraphBuilder, dict[str, Ref], dict[str, Known]]:
-        """Return the nodes, the inputs, and every value by its name."""
-        build = GraphBuilder(self.precision, self.fast_math)
-        refusals: dict[OnnxNode, str] = {}
-        inputs, known = self._visit_all(build, shapes, host_inputs, refusals)
-        for node, reason in refusals.items():
+    def lower(self, shapes: Mapping[str, Shape], host_inputs: Mapping[str, Array]) -> Lowered:
+        visit = _Visit(self, shapes, host_inputs)
+        for node, reason in visit.refusals.items():
             given = ", ".join(f"{name!r} of shape {shape}" for name, shape in shapes.items())
             raise ValidationError(f"with {given}, {node} fails: {reason}")
-        return build, inputs, known
+        return Lowered(visit.build, visit.inputs, visit.known)
 
-    def _visit_all(
-        self,
-        build: GraphBuilder,
-        shapes: Mapping[str, Shape],
-        host_inputs: Mapping[str, Array],
-        refusals: dict[OnnxNode, str],
-    ) -> tuple[dict[str, Ref], dict[str, Known]]:
-        """Skip the nodes that lack an input, and add those that fail to `refusals`."""
-        known: dict[str, Known] = {**self.graph.constants, **host_inputs}
-        inputs = {}
-        for spec in self.graph.inputs:
+
+class _Visit:
+    """One pass over the nodes. It skips those that lack an input, and notes those that fail.
+
+    Attributes:
+        known: The values that are still to be read. In the end, those are the outputs.
+    """
+
+    def __init__(
+        self, tracer: Tracer, shapes: Mapping[str, Shape], host_inputs: Mapping[str, Array]
+    ) -> None:
+        graph, options, self._survey = tracer.graph, tracer.options, tracer.survey
+        self.build = GraphBuilder(options.precision, options.fast_math)
+        self.known: dict[str, Known] = {**graph.constants, **host_inputs}
+        self.inputs: dict[str, Ref] = {}
+        self.refusals: dict[OnnxNode, str] = {}
+        # As the model declares them. On the device, integers may be narrower, and floats too.
+        self._types = {name: array.dtype for name, array in self.known.items()}
+        weights = sum(array.nbytes for array in graph.constants.values())
+        self._room = options.max_folded_gib * 2**30 + FOLDED_PER_WEIGHT * weights
+        self._folded: dict[str, int] = {}  # the bytes of each that only the host has read
+        for spec in graph.inputs:
             if spec.name in shapes:
-                build.label = f"the input {spec.name!r}"
-                with speaking_for(build.label):
-                    inputs[spec.name] = Ref.new(TensorInfo(shapes[spec.name], spec.dtype))
-                value = Value.plain(inputs[spec.name])
-                is_float = spec.dtype.name in FLOATS
-                known[spec.name] = build.cast(value, self.precision) if is_float else value
-        for node in self.graph.nodes:
-            if node in refusals or not all(name in known for name in node.inputs if name):
-                continue
-            arguments = [known[name] if name else None for name in node.inputs]
+                self._add_input(spec.name, shapes[spec.name], spec.dtype)
+        readers = Counter(name for node in graph.nodes for name in node.inputs)
+        readers.update(spec.name for spec in graph.outputs)
+        for node in graph.nodes:
+            if all(name in self.known and self._is_true(name) == x for name, x in node.guards):
+                self._visit(node)
+            readers.subtract(node.inputs)
+            for name in (*node.inputs, *node.outputs):
+                if not readers[name] and self.known.pop(name, None) is not None:
+                    self._room += self._folded.pop(name, 0)
+
+    def _add_input(self, name: str, shape: Shape, dtype: np.dtype[Any]) -> None:
+        self.build.label = f"the input {name!r}"
+        with speaking_for(self.build.label):
+            self.inputs[name] = Ref.new(TensorInfo(shape, dtype))
+        value, self._types[name] = Value.plain(self.inputs[name]), dtype
+        is_float = dtype.name in FLOATS
+        self.known[name] = self.build.cast(value, self.build.precision) if is_float else value
+
+    def _is_true(self, condition: str) -> bool | None:
+        known = self.known[condition]
+        return None if isinstance(known, Value) or known.size != 1 else bool(known.item())
+
+    def _visit(self, node: OnnxNode) -> None:
+        if reason := self._survey.refusals.get(node):
+            self.refusals[node] = reason
+        elif node.kind == "If":
+            self._take_branch(node)
+        elif all(name in self.known for name in node.inputs if name):
             try:
-                if node in self.survey.folded:
-                    results: Sequence[Known] = fold(node, [*map(_on_host, arguments)])
-                else:
-                    if RULES[node.kind].needs_true_types:
-                        self._check_types(node, arguments)
-                    results = _lower(build, node, arguments)
-            except (ValueError, IndexError, ZeroDivisionError) as error:  # from a bad parameter
-                refusals[node] = one_line(error)
+                results = self._fold(node) if node in self._survey.folded else self._lower(node)
+            # These come from a bad parameter.
+            except (ValueError, IndexError, ZeroDivisionError) as error:
+                self.refusals[node] = one_line(error)
             else:
-                known.update(zip(node.outputs, results, strict=False))
-        return inputs, known
+                self.known.update(zip(node.outputs, results, strict=False))
 
-    def _check_types(self, node: OnnxNode, arguments: Sequence[Known | None]) -> None:
-        for name, each in zip(node.inputs, arguments, strict=True):
-            spec = self.graph.inferred.get(name)
-            if (
-                spec
-                and isinstance(each, Value)
-                and each.dtype.kind != "f"
-                and each.dtype != spec.dtype
-            ):
-                raise ValidationError(
-                    f"its input {name!r} comes from an ArgMax or a Cast between integers, which "
-                    "can only be reshaped, sliced or cast to a float."
-                )
+    def _take_branch(self, node: OnnxNode) -> None:
+        (condition, *results), count = node.inputs, len(node.outputs)
+        if condition not in self.known:
+            return
+        if (is_true := self._is_true(condition)) is None:
+            self.refusals[node] = "its condition is no single value."
+        for name, source in zip(
+            node.outputs, results[:count] if is_true else results[count:], strict=False
+        ):
+            if source in self.known:
+                self.known[name], self._types[name] = self.known[source], self._types[source]
+                self._folded[name] = self._folded.pop(source, 0)
+
+    def _fold(self, node: OnnxNode) -> Sequence[Known]:
+        """Of a value on the device, such a node reads only the shape or the type."""
+        arguments = [
+            np.broadcast_to(self._types[name].type(0), x.shape) if isinstance(x, Value) else x
+            for name, x in ((name, self.known.get(name)) for name in node.inputs)
+        ]
+        results = fold(node, arguments, self._room)
+        for name, result in zip(node.outputs, results, strict=False):
+            self._types[name], self._folded[name] = result.dtype, result.nbytes
+            self._room -= result.nbytes
+        return results
+
+    def _lower(self, node: OnnxNode) -> Sequence[Known]:
+        rule, build = RULES[node.kind], self.build
+        build.label, types = str(node), [self._types.get(name) for name in node.inputs]
+        if types[0] is not None and (reason := why_mistyped(rule, types[0])):
+            raise ValidationError(reason)
+        declared = _declared_types(node, types)
+        options = Options(
+            node.attributes,
+            kind=node.kind,
+            version=node.schema.since_version,
+            outputs=node.outputs,
+            types=types,
+            type=declared[0],
+        )
+        data = []
+        for position, name in enumerate(node.inputs):
+            each = self.known.get(name) if name else None
+            if position not in rule.parameters:
+                data.append(build.constant(each) if isinstance(each, np.ndarray) else each)
+                self._folded.pop(name, 0)  # The graph keeps it.
+            elif each is not None:
+                options[rule.parameters[position]] = each
+        if rule.types:  # A float64 input is moved as it is, but computed in float32.
+            data = [build.cast(x, np.float32) if x and x.dtype == np.float64 else x for x in data]
+        result = rule.lower(build, options, *data)
+        results = [result] if isinstance(result, Value) else result
+        for name, value, dtype in zip(node.outputs, results, declared, strict=False):
+            self._types[name] = value.dtype if dtype is None else dtype
+        return results
 
 
-def _on_host(value: Known | None) -> Array | None:
-    """A folded node reads only the shape of a value on the device."""
-    return np.broadcast_to(False, value.shape) if isinstance(value, Value) else value
-
-
-def _lower(
-    build: GraphBuilder, node: OnnxNode, arguments: Sequence[Known | None]
-) -> Sequence[Known]:
-    rule, build.label = RULES[node.kind], str(node)
-    options = Options(
-        node.attributes,
-        kind=node.kind,
-        version=node.schema.since_version,
-        outputs=len(node.outputs),
-    )
-    data = []
-    for position, each in enumerate(arguments):
-        if position not in rule.parameters:
-            data.append(build.constant(each) if isinstance(each, np.ndarray) else each)
-        elif each is not None:
-            options[rule.parameters[position]] = each
-    result = rule.lower(build, options, *data)
-    return [result] if isinstance(result, Value) else result
+def _declared_types(node: OnnxNode, inputs: Sequence[np.dtype[Any] | None]) -> list[Any]:
+    """Return those of a node's outputs, or None where its schema does not tell."""
+    schema = node.schema
+    if node.kind == "Cast":
+        return [onnx.helper.tensor_dtype_to_np_dtype(node.attributes["to"])]
+    known = {"tensor(int64)": np.dtype(np.int64), "tensor(bool)": np.dtype(bool)}
+    for constraint in schema.type_constraints:
+        if len(allowed := constraint.allowed_type_strs) == 1 and allowed[0] in known:
+            known[constraint.type_param_str] = known[allowed[0]]
+    known |= {
+        formal.type_str: x
+        for formal, x in zip(schema.inputs, inputs, strict=False)
+        if x is not None
+    }
+    formals = [*schema.outputs, *[schema.outputs[-1]] * len(node.outputs)]
+    return [known.get(formal.type_str) for formal in formals[: len(node.outputs)]]

@@ -1,10 +1,11 @@
 {#- Bindings of tensors of any element type, `width` (1 or 4) elements at an index.
     Floats are handed over as f32, and integers and booleans as i32. WGSL has no 8-bit type, and f16 only as a
-    feature, so narrow elements are cut out of words. #}
+    feature, so narrow elements are cut out of words. An int64 that is loaded and does not fit sets `has_overflowed`,
+    which its kernel declares. #}
 
 $$ from "common/float16.wgsl" import declare_float16_bits
 $$ set has_f16 = has_f16 | default(false)
-$$ set bits_of = {"int64": 64, "float32": 32, "int32": 32, "float16": 16, "int16": 16, "uint16": 16, "int8": 8, "uint8": 8, "bool": 8}
+$$ set bits_of = {"int64": 64, "float64": 64, "float32": 32, "int32": 32, "float16": 16, "int16": 16, "uint16": 16, "int8": 8, "uint8": 8, "bool": 8}
 
 $$ macro wide_type(dtype, width)
 $$   set scalar = "f32" if "float" in dtype else "i32"
@@ -25,13 +26,25 @@ $$   endif
 @group(0) @binding({{ slot() }}) var<storage, read> {{ name }}: array<{{ name }}_raw>;
 
 fn fetch_{{ name }}(index: u32) -> {{ name }}_raw {
-    return {{ name }}[index / {{ 1 if is_whole or width == 4 else 32 // bits }}u];
+    return {{ name }}[index / {{ 1 if is_whole or width == 4 or bits == 64 else 32 // bits }}u];
 }
 
 fn widen_{{ name }}(raw: {{ name }}_raw, index: u32) -> {{ wide }} {
 $$   set word = "u32" if dtype.startswith("u") else "i32"
 $$   if is_whole
     return {{ wide }}(raw);
+$$   elif dtype == "float64"
+    // To the nearest float32, or to zero below the normal ones.
+    let exponent = (raw.y >> 20u) & 0x7ffu;
+    let cut = ((exponent - 896u) << 23u) | ((raw.y & 0xfffffu) << 3u) | (raw.x >> 29u);
+    let nearest = select(cut + u32((raw.x & 0x1fffffffu) + (cut & 1u) > 0x10000000u), 0u, exponent <= 896u);
+    let is_nan = exponent == 0x7ffu && ((raw.y & 0xfffffu) | raw.x) != 0u;
+    let beyond = select(0x7f800000u, 0x7fc00000u, is_nan);
+    return bitcast<f32>(select(nearest, beyond, exponent > 1150u) | (raw.y & 0x80000000u));
+$$   elif dtype == "int64"
+    let low = bitcast<i32>(raw.x);
+    has_overflowed = has_overflowed || bitcast<i32>(raw.y) != low >> 31u;
+    return low;
 $$   elif dtype == "float16" and width == 4
     return vec4f(unpack2x16float(raw.x), unpack2x16float(raw.y));
 $$   elif dtype == "float16"

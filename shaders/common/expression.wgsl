@@ -1,6 +1,7 @@
 // `evaluate` computes an Expression from one element of each of its inputs.
 //
-// Needs: `constants: array<vec4u, expression.constant_vectors>` among the params.
+// Needs: `constants: array<vec4u, expression.constant_vectors>` among the params, and for a
+//        checked one, `has_overflowed`.
 
 $$ include "common/activation.wgsl"
 $$ if "quantize" in expression.terms | map(attribute="function")
@@ -13,19 +14,54 @@ fn rounded(x: f32) -> f32 {
     return bitcast<f32>(bitcast<u32>(x) ^ params.constants[0][0]);
 }
 
+// A GPU's own quotient may be off in the last place, even if it is whole, which a floor would show.
+fn quotient(x: f32, a: f32) -> f32 {
+    let rough = rounded(x / rounded(a));
+    let refined = rough + fma(-rough, a, x) / rounded(a);
+    return select_bits(rough, refined, is_finite(refined));
+}
+
+{# Those that math.wgsl has. #}
+$$ set mathematics = {
+    "exp": "exponential(x)",
+    "expm1": "exponential_less_one(x)",
+    "log": "logarithm(x)",
+    "log1p": "logarithm_of_one_plus(x)",
+    "pow": "power(x, a)",
+    "sin": "sine(x, 0)",
+    "cos": "sine(x, 1)",
+    "atan2": "angle_of(x, a)",
+    "erf": "error_function(x)",
+    "fmod": "remainder_of(x, a)",
+}
+$$ if expression.terms | map(attribute="function") | select("in", mathematics) | list
+$$   include "common/math.wgsl"
+$$ endif
+
 {# Of the arguments x, a and b. A NaN comes through maximum and minimum, and compares as false. #}
 $$ set formulas = {
     "add": "x + a",
     "sub": "x - rounded(a)",
     "mul": "x * a",
-    "div": "x / rounded(a)",
+    "div": "quotient(x, a)",
+    "gate": "gated(a, x)",
+    "floor": "select_bits(x, floor(x), is_finite(x))",
+    "round": "select_bits(x, round(x), is_finite(x))",
     "maximum": "select_bits(x, a, rank_of(a) > rank_of(x))",
     "minimum": "select_bits(x, a, is_nan(a) || (rank_of(a) < rank_of(x) && !is_nan(x)))",
     "less": "rank_of(x) < rank_of(a) && !is_nan(a)",
     "equal": "rank_of(x) == rank_of(a) && !is_nan(a)",
     "and": "x && a",
     "or": "x || a",
+    "xor": "x != a",
     "not": "!x",
+    "bit_and": "x & a",
+    "bit_or": "x | a",
+    "bit_xor": "x ^ a",
+    "shift_left": "select(bitcast<i32>(bitcast<u32>(x) << u32(a & 31)), 0, (a & ~31) != 0)",
+    "shift_right": "x >> u32(select(a, 31, (a & ~31) != 0))",
+    "is_nan": "is_nan(x)",
+    "rank": "rank_of(x)",
     "is_finite": "is_finite(x)",
     "where": "select_bits(b, a, x)",
     "to_float": "f32(x)",
@@ -37,6 +73,9 @@ $$ set formulas = {
 }
 $$ set unless_float = {
     "sub": "x - a",
+    "div": "x / a",
+    "fmod": "x - x / a * a",
+    "pow": "integer_power(x, a)",
     "maximum": "max(x, a)",
     "minimum": "min(x, a)",
     "less": "x < a",
@@ -70,10 +109,13 @@ $$   if term.arguments
 fn term_{{ loop.index0 }}({% for place in term.arguments %}{{ "xab"[loop.index0] }}: {{ types[terms[place].kind] }}, {% endfor %}) -> {{ types[term.kind] }} {
 $$     if term.function in activations
     return select_bits({{ activations[term.function] }}, x, is_nan(x));
+$$     elif term.function == "checked"
+    has_overflowed = has_overflowed || !a;
+    return x;
 $$     elif term.function in unless_float and terms[term.arguments[-1]].kind != "f"
     return {{ unless_float[term.function] }};
 $$     else
-    return {{ formulas[term.function] }};
+    return {{ mathematics.get(term.function) or formulas[term.function] }};
 $$     endif
 }
 $$   endif

@@ -1,11 +1,11 @@
 // States are merged in order, so the first of equals wins. A NaN is the largest.
 
 fn no_state() -> State {
-    return State(RANK_OF_LOWEST - 1, 0);
+    return State(LOWEST_RANK, 0);
 }
 
-fn state_of(value: f32, position: u32) -> State {
-    return State(rank_of(value), i32(position));
+fn state_of(value: Number, position: u32) -> State {
+    return State({{ "value" if is_integer else "rank_of(value)" }}, i32(position));
 }
 
 fn merge(a: State, b: State) -> State {

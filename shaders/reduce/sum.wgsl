@@ -1,8 +1,8 @@
 fn no_state() -> State {
-    return State(0.0);
+    return State(Number(0));
 }
 
-fn state_of(value: f32, position: u32) -> State {
+fn state_of(value: Number, position: u32) -> State {
     return State(value);
 }
 
@@ -10,6 +10,6 @@ fn merge(a: State, b: State) -> State {
     return State(a.total + b.total);
 }
 
-fn result_of(state: State, divisor: f32) -> f32 {
-    return state.total / divisor;
+fn result_of(state: State, divisor: f32) -> Number {
+    return state.total{{ " / divisor" if function != "sum" }};
 }

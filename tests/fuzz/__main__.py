@@ -1,4 +1,4 @@
-"""Play episodes until the time is up. Each is decided by its seed."""
+"""Play episodes and check random graphs until the time is up. Each is decided by its seed."""
 
 import argparse
 import faulthandler
@@ -12,6 +12,7 @@ import pytest
 
 import wgpu_ops as ops
 from tests.fuzz.episode import Episode
+from tests.fuzz.graphs import check_graph
 
 STEPS = 40
 SECONDS_UNTIL_HUNG = 600
@@ -21,6 +22,7 @@ def main():
     parser = argparse.ArgumentParser(prog="python -m tests.fuzz", description=__doc__)
     parser.add_argument("--minutes", type=float, default=10, help="0 plays one episode")
     parser.add_argument("--seed", type=int, default=secrets.randbelow(10**9), help="the first")
+    parser.add_argument("--only-graphs", action="store_true", help="skip the operators' episodes")
     arguments = parser.parse_args()
     adapter = ops.default_device().adapter
     print(f"Fuzzing {adapter}, driver {adapter.driver}", flush=True)
@@ -31,7 +33,9 @@ def main():
         faulthandler.dump_traceback_later(SECONDS_UNTIL_HUNG, exit=True)
         log = []
         try:
-            Episode(seed, log.append).play(STEPS)
+            if not arguments.only_graphs:
+                Episode(seed, log.append).play(STEPS)
+            check_graph(seed, log.append)
         except (Exception, pytest.fail.Exception):
             print(f"Seed {seed} failed:", *log, traceback.format_exc(), sep="\n", flush=True)
             failed.append(seed)

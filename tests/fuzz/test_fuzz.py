@@ -6,7 +6,9 @@ import pytest
 
 from tests.fuzz.calls import convolution
 from tests.fuzz.episode import Episode
+from tests.fuzz.graphs import check_graph
 from wgpu_ops.core.tensor import Storage
+from wgpu_ops.kernels.access import Access
 
 pytestmark = pytest.mark.driver
 
@@ -14,6 +16,21 @@ pytestmark = pytest.mark.driver
 @pytest.mark.parametrize("seed", range(4))
 def test_episode(seed):
     Episode(seed, print).play(25)
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_random_graph(seed):
+    check_graph(seed, print)
+
+
+def test_the_fuzzer_notices_a_view_that_is_read_wrongly():
+    through = Access.through
+
+    def with_other_strides(access, shape, strides, start=0):
+        return through(access, shape, strides[::-1], start)
+
+    with mock.patch.object(Access, "through", with_other_strides), pytest.raises(AssertionError):
+        [check_graph(seed, print) for seed in range(24)]
 
 
 def test_the_fuzzer_notices_stale_weights():

@@ -14,6 +14,7 @@ from wgpu_backend.limits import Limits
 from wgpu_ops.conv.schemes.split_k import SplitK
 from wgpu_ops.conv.schemes.winograd import Winograd
 from wgpu_ops.graph.fusion import fused
+from wgpu_ops.onnx.options import LoadOptions
 from wgpu_ops.onnx.reader import read_graph
 from wgpu_ops.onnx.tracing import Tracer
 
@@ -37,7 +38,7 @@ EPILOGUE = "s = Sigmoid(a) t = Mul(a, s) u = Mul(t, c) v = Sub(x, u) z = Max(v, 
 FUSED = [
     ("a = Add(x, row) s = Mul(a, c) t = Sub(s, half) y = Tanh(t)", ["Arithmetic"]),
     ("s = Sigmoid(x) y = Mul(x, s)", ["Activate"]),
-    ("a = Abs(x) s = Sqrt(a) t = Tanh(a) u = Mul(s, t) y = Sub(u, a)", ["Activate"]),
+    ("a = Abs(x) s = Sqrt(a) t = Tanh(a) u = Mul(s, t) y = Sub(u, a)", ["Arithmetic"]),
     ("a = Relu(x) r = Reshape(a, flat) y = Mul(r, half)", ["Activate"]),
     (f"{CONV} s = Sigmoid(a) y = Mul(a, s)", ["DirectConv2d"]),
     (f"{CONV} {EPILOGUE}", ["DirectConv2d"]),
@@ -64,7 +65,9 @@ def saved(tmp_path, body, signature=IMAGE, **more):
 
 def nodes_of(path, limits=Limits()):  # noqa: B008 (it is frozen)
     onnx_graph = read_graph(path)
-    graph = Tracer(onnx_graph).trace({spec.name: spec.shape for spec in onnx_graph.inputs}, {})
+    graph = Tracer(onnx_graph, LoadOptions()).trace(
+        {spec.name: spec.shape for spec in onnx_graph.inputs}, {}
+    )
     return [node.op for node in fused(graph, limits).nodes if node.op.name != "Permute"]
 
 

@@ -19,7 +19,7 @@ from wgpu_ops.layers.arithmetic import check_activate
 from wgpu_ops.layers.matmul import check_matmul
 from wgpu_ops.layers.reductions import check_softmax
 
-MATRICES = ops.TensorInfo((3, 8, 8), "f4")
+MATRICES = ops.TensorInfo((8, 8), "f4")
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ class Attention(Op):
 def test_ops_run_ops_on_their_own_scratch(device):
     op = Attention({"src": MATRICES, "other": MATRICES}, MATRICES)
     for seed in 0, 2:
-        src, other = random(3, 8, 8, seed=seed), random(3, 8, 8, seed=seed + 1)
+        src, other = random(8, 8, seed=seed), random(8, 8, seed=seed + 1)
         tensors = {"src": ops.Tensor.from_numpy(src), "other": ops.Tensor.from_numpy(other)}
         left, right = (np.exp(each) / np.exp(each).sum(-1, keepdims=True) for each in (src, other))
         assert_close(op.run(tensors, device).numpy(), left @ right, "float32")
@@ -53,7 +53,7 @@ def test_only_what_comes_from_an_operand_is_packed_ahead():
     plan = inline.plan_for(Target())
     assert (plan.packing, plan.packed, plan.packed_from) == ([], {}, set())
     # The two softmaxes share their scratch.
-    assert sum(name.startswith("total") for name in plan.scratch) == 1
+    assert sum(name.startswith("others") for name in plan.scratch) == 1
     assert ahead.plan_for(Target()).packed_from == {"other"}
 
 

@@ -95,20 +95,20 @@ def test_is_profiled(path):
 @pytest.mark.quick
 def test_validate_lists_every_unsupported_node_without_a_device(tmp_path):
     body = """
-        a = Erf(x)
+        a = Det(x)
         b = vendor.Magic(a)
-        c = Resize<mode="cubic">(x, , scales)
-        d, where = MaxPool<kernel_shape=[2,2]>(x)
+        c = Resize<coordinate_transformation_mode="tf_crop_and_resize">(x, , scales)
+        d, mask = Dropout(x)
         e = Conv(x, k)
-        top = ReduceMax<keepdims=0>(x)
-        f = Clip(x, top)
+        top = ArgMax<keepdims=0>(x)
+        f = Reshape(x, top)
     """
-    signature = "(float[1,2,4,4] x) => (float[] b, float[] c, int64[] where, float[] e, float[] f)"
+    signature = "(float[1,2,4,4] x) => (float[] b, float[] c, bool[] mask, float[] e, float[] f)"
     path = save(tmp_path / "net.onnx", signature, body, scales=np.ones(4, "f4"), k=(3, 5, 1, 1))
     program = "import sys, wgpu_ops as ops; print(ops.Model.validate(sys.argv[1]).message)"
     head, *lines = run_python("-c", program, path, VK_DRIVER_FILES="none").stdout.splitlines()
     assert head == "Model: 6 nodes are not supported:"
-    causes = ["Erf", "vendor.Magic", "cubic", "first output", "2 channels", "depends on the data"]
+    causes = ["Det", "vendor.Magic", "tf_crop", "first output", "2 channels", "depends on the data"]
     assert all(cause in line for cause, line in zip(causes, lines, strict=True))
     with pytest.raises(ops.ValidationError, match="6 nodes"):
         ops.Model.load(path)

@@ -172,23 +172,6 @@ def test_constants_are_folded_as_their_opset_means(node, tmp_path):
     agreeing_model(save(tmp_path / "model.onnx", signature, body, opset=9, k=(1, 2, 1)))
 
 
-@pytest.mark.quick
-@pytest.mark.parametrize(
-    ("signature", "body", "cause"),
-    [
-        ("(float[2] x) => (float[] y)", "c = Softmax(k) y = Add(x, c)", "needs opset 13"),
-        (
-            "(uint8[1] x) => (int32[] y)",
-            "wide = Cast<to=6>(x) y = ScatterND(wide, at, wide)",
-            "Cast between integers",
-        ),
-    ],
-)
-def test_what_would_be_wrong_is_refused(signature, body, cause, tmp_path):
-    path = save(tmp_path / "model.onnx", signature, body, opset=11, k=(1, 2, 2), at=[[0]])
-    assert cause in ops.Model.validate(path).message
-
-
 def test_any_axes_can_be_resized(tmp_path):
     scales = np.float32([2, 1.5, 0.5, 2])
     path = save(

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import scipy.special
 
 import wgpu_ops as ops
 from tests.support import assert_keeps_limits, dispatches, random_bits
@@ -28,14 +29,36 @@ REFERENCES = {
     "equal": np.equal,
     "and": np.logical_and,
     "or": np.logical_or,
+    "xor": np.logical_xor,
     "not": np.logical_not,
+    "bit_and": np.bitwise_and,
+    "bit_or": np.bitwise_or,
+    "bit_xor": np.bitwise_xor,
+    "shift_left": np.left_shift,
+    "shift_right": np.right_shift,
+    "floor": np.floor,
+    "round": np.round,
+    "is_nan": np.isnan,
     "is_finite": np.isfinite,
     "where": np.where,
     "to_float": np.float32,
     "rounded": np.positive,
 }
-# Those of `div`, softmax, the norms, `quantize` and the activations, and the one below.
-TESTED_ELSEWHERE = {"div", "exp_of_negative", "rsqrt", "quantize", "to_integer", *DEFAULTS}
+# Each within so many units in the last place.
+MATHEMATICS = {
+    "exp": (np.exp, 6),
+    "expm1": (np.expm1, 10),
+    "log": (np.log, 6),
+    "log1p": (np.log1p, 6),
+    "erf": (scipy.special.erf, 10),
+}
+ANGLES = {"sin": np.sin, "cos": np.cos}
+PAIRS = {"pow": np.power, "atan2": np.arctan2, "fmod": np.fmod}
+# Those of softmax, the norms, `quantize`, the activations, TopK and int64, and the two below.
+TESTED_ELSEWHERE = {
+    *("exp_of_negative", "rsqrt", "quantize", "gate", "rank", "checked", "div", "to_integer"),
+    *(*DEFAULTS, *MATHEMATICS, *ANGLES, *PAIRS),
+}
 
 
 def op_for(expression, dtype, **arrays):
@@ -68,6 +91,59 @@ def test_all_pairs_of_special_values(function, signature):
     # What arithmetic makes of a zero and an infinity, or of two infinities, is up to the driver.
     is_defined = function not in ("add", "sub", "mul") or ~np.isnan(expected)
     np.testing.assert_array_equal(actual[is_defined], expected[is_defined], strict=True)
+
+
+@pytest.mark.parametrize("function", MATHEMATICS)
+def test_mathematics_over_the_whole_range(function):
+    reference, units = MATHEMATICS[function]
+    sizes = np.concatenate([np.geomspace(1e-30, 3e38, 3000), np.linspace(0, 89, 9000), [1, np.inf]])
+    x = np.float32([*sizes, *-sizes, np.nan])
+    with np.errstate(all="ignore"):
+        expected = np.float32(reference(np.float64(x)))
+    # Drivers may flush what is below the normal numbers.
+    np.testing.assert_allclose(
+        computed(X.apply(function), "f4", x=x), expected, units * 2**-24, 2e-38
+    )
+
+
+@pytest.mark.parametrize("function", ANGLES)
+def test_angles_up_to_100_000(function):
+    x = np.float32([*np.linspace(-7, 7, 999), *np.geomspace(1e-20, 1e5, 999), np.inf, np.nan])
+    with np.errstate(all="ignore"):
+        expected = ANGLES[function](np.float64(x))
+    error = np.abs(computed(X.apply(function), "f4", x=x) - expected)
+    assert np.array_equal(np.isnan(error), np.isnan(expected))
+    assert np.all(error[:-2] <= 3e-7 * np.abs(expected[:-2]) + 2e-11 * np.abs(x[:-2]))
+
+
+@pytest.mark.parametrize("function", PAIRS)
+def test_pairs_of_floats(function):
+    x = np.float32([*VALUES["f"], 1, -1, 2, -3, 0.1, 7.25, 100])[:, None]
+    y = x.ravel()[np.isfinite(x.ravel()) | (function != "atan2")]
+    with np.errstate(all="ignore"):
+        expected = np.float32(PAIRS[function](np.float64(x), y))
+    actual = computed(X.apply(function, Y), "f4", x=x, y=y)
+    np.testing.assert_allclose(actual, expected, 0 if function == "fmod" else 1e-5, 2e-38)
+
+
+def test_whole_quotients_and_powers_are_exact():
+    x, y = np.float32(np.arange(1, 200)[:, None]), np.float32(np.arange(1, 200))
+    assert np.array_equal(computed(X / Y, "f4", x=x * y, y=y), np.broadcast_to(x, (199, 199)))
+    assert np.array_equal(computed(X.apply("pow", Y), "f4", x=x[:9], y=y[:7]), x[:9] ** y[:7])
+
+
+@pytest.mark.parametrize(
+    ("function", "reference"),
+    [
+        ("div", lambda x, y: np.trunc(x / y)),
+        ("fmod", np.fmod),
+        ("pow", lambda x, y: np.trunc(np.float64(x) ** y)),
+    ],
+)
+def test_pairs_of_integers(function, reference):
+    x, y = np.int32([[-7], [-1], [1], [2], [9]]), np.int32([-3, -2, 1, 2, 5])
+    value = Expression.input("x", "i4").apply(function, Expression.input("y", "i4"))
+    assert np.array_equal(computed(value, "i4", x=x, y=y), reference(x, y))
 
 
 def test_to_integer_truncates():

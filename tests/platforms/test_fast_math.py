@@ -28,6 +28,9 @@ inline f32 clamp(f32 x, f32 low, f32 high) { return min(max(x, low), high); }
 inline i32 abs(i32 x) { return max(x, -x); }
 inline f32 abs(f32 x) { return __builtin_fabsf(x); }
 inline f32 exp(f32 x) { return __builtin_expf(x); }
+inline f32 floor(f32 x) { return __builtin_floorf(x); }
+inline f32 round(f32 x) { return __builtin_rintf(x); }
+inline f32 fma(f32 x, f32 y, f32 z) { return __builtin_fmaf(x, y, z); }
 inline f32 sqrt(f32 x) { return __builtin_sqrtf(x); }
 inline f32 inverseSqrt(f32 x) { return 1 / sqrt(x); }
 struct { volatile u32 constants[1][4]; } params;

@@ -1,0 +1,160 @@
+"""Recognises what exporters spell out in several nodes: norms, and GELU."""
+
+import itertools
+import math
+from collections.abc import Mapping
+from dataclasses import replace
+
+from ..kernels.elementwise import ElementwiseOp
+from ..kernels.expression import SRC, Expression
+from ..kernels.normalize import NormalizeOp
+from ..layers.reductions import ReduceOp
+from .graph import Node, Ref, Slot
+
+MEAN, VARIANCE = Expression.input("mean"), Expression.input("variance")
+# No spelling of a norm has a longer chain of nodes between its statistics and its result.
+MAX_DEPTH = 5
+# Exporters round √2 to float32.
+CLOSE = 1e-6
+
+# The factor of each product of powers of x and of erf(x / √2).
+Polynomial = dict[tuple[int, int], float]
+
+
+def as_norm(node: Node, producers: Mapping[Slot, Node]) -> Node:
+    """Return one node for a tensor that is divided by its deviation or its root mean square.
+
+    Its squares are then never stored, which float16 could not do.
+    """
+    if not isinstance(node.op, ElementwiseOp) or len(node.inputs) != 2:
+        return node
+    small = min(node.inputs.values(), key=lambda ref: math.prod(ref.info.shape))
+    squares = _source_of(small, producers)
+    if (
+        squares is None
+        or not _is_mean(squares)
+        or squares.op.inputs["src"].shape != node.op.dst.shape
+    ):
+        return node
+    squared = producers.get(squares.inputs["src"].slot)
+    if squared is None or len(squared.inputs) != 1:
+        return node
+    (base,) = squared.inputs.values()
+    of_squares = _value_of(squares.inputs["src"], {base: SRC}, producers)
+    if of_squares != SRC * SRC:
+        return node
+    src, known = base, {base: SRC, squares.dst: VARIANCE + MEAN * MEAN}
+    centred = producers.get(base.slot)
+    for ref, other in itertools.permutations(centred.inputs.values() if centred else (), 2):
+        mean = producers.get(other.slot)
+        is_its_mean = mean and _is_mean(mean) and (mean.inputs["src"], mean.dst) == (ref, other)
+        is_alike = is_its_mean and other.info.shape == squares.op.dst.shape
+        if is_alike and _value_of(base, {ref: SRC, other: MEAN}, producers) == SRC - MEAN:
+            src, known = ref, {ref: SRC, other: MEAN, squares.dst: VARIANCE}
+    value = _value_of(node.dst, known, producers)
+    if value is None or src.info.shape != node.op.dst.shape or src.info.dtype.kind != "f":
+        return node
+    assert isinstance(squares.op, ReduceOp)
+    op = NormalizeOp(
+        {"src": src.info}, node.op.dst, "moments", squares.op.axes, value, name="LayerNorm"
+    )
+    return replace(node, op=op, inputs={"src": src})
+
+
+def _is_mean(node: Node) -> bool:
+    op = node.op
+    is_plain = isinstance(op, ReduceOp) and (op.function, op.value) == ("mean", None)
+    return is_plain and len(op.dst.shape) == len(op.inputs["src"].shape)
+
+
+def _source_of(ref: Ref, producers: Mapping[Slot, Node]) -> Node | None:
+    """Return the node before a chain of elementwise ones that read nothing else."""
+    node = producers.get(ref.slot)
+    while node and isinstance(node.op, ElementwiseOp) and len(node.inputs) == 1:
+        (ref,) = node.inputs.values()
+        node = producers.get(ref.slot)
+    return node
+
+
+def _value_of(
+    ref: Ref, known: Mapping[Ref, Expression], producers: Mapping[Slot, Node], depth: int = 0
+) -> Expression | None:
+    """Return a tensor's elements as an Expression of `known` ones, if nothing else goes in."""
+    if ref in known:
+        return known[ref]
+    node = producers.get(ref.slot)
+    if not (node and node.dst == ref and isinstance(op := node.op, ElementwiseOp)):
+        return None
+    if op.inner_axes or op.is_checked or depth > MAX_DEPTH:
+        return None
+    values = {n: _value_of(x, known, producers, depth + 1) for n, x in node.inputs.items()}
+    found = {name: value for name, value in values.items() if value is not None}
+    return op.expression.substitute(found) if len(found) == len(values) else None
+
+
+def with_gelus(expression: Expression) -> Expression:
+    """Replace each multiple of x (1 + erf(x / √2)), in any order of its factors.
+
+    As one function, it has fewer terms, and does not cancel for a negative x.
+    """
+    terms = expression.terms
+    for error_function in (place for place, term in enumerate(terms) if term.function == "erf"):
+        (argument,) = terms[error_function].arguments
+        for x in range(argument):
+            if not _is_close(_polynomials(expression, {x: (1, 0)})[argument], {(1, 0): 0.5**0.5}):
+                continue
+            found = _polynomials(expression, {x: (1, 0), error_function: (0, 1)})
+            for place in reversed(range(len(terms))):
+                half = (found[place] or {}).get((1, 0), 0)
+                if half and _is_close(found[place], {(1, 0): half, (1, 1): half}):
+                    gelu = expression.at(x).apply("gelu")
+                    return with_gelus(
+                        expression.replacing(place, gelu if half == 0.5 else gelu * (2 * half))
+                    )
+    return expression
+
+
+def _polynomials(
+    expression: Expression, atoms: Mapping[int, tuple[int, int]]
+) -> list[Polynomial | None]:
+    """Return that of each term, where it is one of the `atoms`."""
+    found: list[Polynomial | None] = []
+    for place, term in enumerate(expression.terms):
+        arguments = [found[each] for each in term.arguments]
+        result: Polynomial | None
+        if place in atoms:
+            result = {atoms[place]: 1}
+        elif term.function == "constant" and term.kind == "f":
+            result = {(0, 0): expression.at(place).number or 0}
+        else:
+            result = (
+                _combined(term.function, [each for each in arguments if each is not None])
+                if all(arguments)
+                else None
+            )
+        found.append(result)
+    return found
+
+
+def _combined(function: str, arguments: list[Polynomial]) -> Polynomial | None:
+    match function, arguments:
+        case "rounded", [only]:
+            return only
+        case "add", [first, second]:
+            return {
+                powers: first.get(powers, 0) + second.get(powers, 0) for powers in first | second
+            }
+        case "div", [first, second] if [*second] == [(0, 0)] and second[0, 0]:
+            return {powers: factor / second[0, 0] for powers, factor in first.items()}
+        case "mul", [first, second] if 1 in (len(first), len(second)):
+            return {
+                (a + c, b + d): x * y for (a, b), x in first.items() for (c, d), y in second.items()
+            }
+    return None
+
+
+def _is_close(found: Polynomial | None, wanted: Polynomial) -> bool:
+    has_terms = found is not None and found.keys() == wanted.keys()
+    return has_terms and all(
+        math.isclose(found[key], wanted[key], rel_tol=CLOSE) for key in wanted if found
+    )

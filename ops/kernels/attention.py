@@ -1,0 +1,180 @@
+"""Attention as one kernel, whose memory grows with the tokens and not with their square."""
+
+import math
+from dataclasses import dataclass
+
+from ..core.builder import PlanBuilder
+from ..core.op import Op
+from ..core.plan import Dispatch, Shader, float_bits
+from ..core.splitting import (
+    Memory,
+    Shape,
+    blocks,
+    ceil_div,
+    even_size,
+    fold_grid,
+    largest_block,
+    merged_axes,
+    runs,
+)
+from .access import Access, flattened
+from .expression import Expression
+from .strided import block_that_fits, strided_piece
+from .strided_copy import View
+
+THREADS = 64
+# What a thread keeps in registers of its query, and of its result.
+MAX_HELD = 80
+# Longer sums round too much.
+MAX_KEYS_PER_PASS = 4096
+# Query, key, value, dst, and the states that are carried over.
+OWN_BINDINGS = 5
+SCORE = Expression.input("score")
+VECTORS = "query", "key", "value", "dst"
+
+
+@dataclass(frozen=True)
+class AttentionOp(Op):
+    """Each row of dst is the mean of the values, weighted by the softmax of the keys' scores.
+
+    Attributes:
+        accesses: To each input and to dst, along the axes of the rows, then that of the keys, and
+            last the depth of query and key, or the columns of value and dst.
+        score: Of `SCORE`, which is query · key, and of any further inputs. −∞ masks a key.
+        if_empty, if_undefined: The result of a row whose keys are all masked, and of one that has a
+            score of NaN or +∞.
+    """
+
+    accesses: tuple[tuple[str, Access], ...]
+    score: Expression
+    if_empty: float
+    if_undefined: float
+
+    @property
+    def can_be_planned(self) -> bool:
+        accesses = [access for _, access in self.accesses]
+        has_boxes = flattened(accesses, slice(-2)) and flattened(accesses, slice(-2, -1))
+        return bool(has_boxes) and all(len(each.axes[-1]) == 1 for each in accesses)
+
+    def plan(self, builder: PlanBuilder) -> None:
+        ((columns, _),) = dict(self.accesses)["dst"].axes[-1]
+        held = MAX_HELD // 2 if builder.target.has_few_registers else MAX_HELD
+        # Further columns take further threads, which compute the scores again.
+        for first, count in runs(columns, 4 * even_size(ceil_div(columns, 4), held // 4)):
+            _Planner(self, builder, first, count, held).plan()
+
+
+class _Planner:
+    """Of some of the columns."""
+
+    def __init__(
+        self, op: AttentionOp, builder: PlanBuilder, first_column: int, columns: int, held: int
+    ) -> None:
+        self._op, self._builder, self._limits = op, builder, builder.limits
+        accesses = dict(op.accesses)
+        self._operands = [name for name in accesses if name not in VECTORS]
+        self._rows, self._keys, all_strides = _box_of(accesses)
+        ((self._depth, _),), self._columns = accesses["query"].axes[-1], columns
+        self._holds_query = self._depth <= held
+        self._views, self._widths, self._steps = {}, {}, {}
+        for name, access in accesses.items():
+            info, ((length, step),) = op.tensors[name], access.axes[-1]
+            start, strides = access.start, all_strides[name]
+            if name in ("value", "dst"):
+                start, length = start + first_column * step, columns
+            width = 4 if step == 1 and math.gcd(length, start, *strides) % 4 == 0 else 1
+            own = name if name in VECTORS else f"operand_{self._operands.index(name)}"
+            if name in VECTORS:
+                self._widths[own], self._steps[f"{own}_step"] = width, step
+            self._views[own] = View(
+                Memory.of(name, info, self._limits, width),
+                tuple(stride // width for stride in strides),
+                start // width,
+                beyond=(length - 1) * step // width,
+            )
+
+    def plan(self) -> None:
+        rows, keys, limits = self._rows, self._keys, self._limits
+        # A loop over the depth, if there is one, runs within that over the keys.
+        steps = 1 if self._holds_query else self._depth // 4 + 3
+        most = min(MAX_KEYS_PER_PASS, 4 * max(limits.max_loop_iterations // (2 * steps), 1))
+        some_keys = largest_block(keys, lambda size: math.prod(size) <= most)
+        block = block_that_fits(rows + some_keys, self._views.values(), self._fits)
+        passes = [*blocks(keys, block[len(rows) :])]
+        for first_row, own_rows in blocks(rows, block[: len(rows)]):
+            for number, (first_key, own_keys) in enumerate(passes):
+                order = number > 0, number < len(passes) - 1
+                self._builder.add(
+                    self._dispatch(first_row + first_key, own_rows + own_keys, *order)
+                )
+
+    @property
+    def _threads(self) -> int:
+        return min(THREADS, self._limits.threads)
+
+    def _products(self, size: Shape) -> int:
+        return math.prod(size) * (self._depth + self._columns)
+
+    def _carried_bytes(self, size: Shape) -> int:
+        is_whole = size[len(self._rows) :] == self._keys
+        quads = 0 if is_whole else ceil_div(self._columns, 4) + 1
+        return 16 * quads * math.prod(size[: len(self._rows)])
+
+    def _fits(self, size: Shape) -> bool:
+        return (
+            math.prod(size[: len(self._rows)]) <= self._threads * self._limits.workgroups
+            and self._products(size) <= self._limits.max_work_per_submission
+            and self._carried_bytes(size) <= self._limits.binding_bytes
+        )
+
+    def _dispatch(self, corner: Shape, size: Shape, resumes: bool, suspends: bool) -> Dispatch:
+        op, row_rank = self._op, len(self._rows)
+        ranges, params = strided_piece(self._views, corner, size)
+        if resumes or suspends:
+            ranges["carried"] = self._builder.scratch(
+                "carried", self._carried_bytes(size)
+            ).everything
+        expression, constants = op.score.for_shader(["score", *self._operands])
+        rows = math.prod(size[:row_rank])
+        params |= {
+            **self._steps,
+            "constants": constants,
+            "rows": rows,
+            "keys": math.prod(size[row_rank:]),
+            "if_empty": float_bits(op.if_empty),
+            "if_undefined": float_bits(op.if_undefined),
+        }
+        shader = Shader.of(
+            "attention.wgsl",
+            dtypes=tuple((n, op.tensors[v.memory.name].dtype.name) for n, v in self._views.items()),
+            widths=tuple(self._widths.items()),
+            operands=tuple(name for name in self._views if name not in VECTORS),
+            expression=expression,
+            rank=len(size),
+            row_rank=row_rank,
+            depth=self._depth,
+            columns=self._columns,
+            holds_query=self._holds_query,
+            resumes=resumes,
+            suspends=suspends,
+            threads=self._threads,
+        )
+        grid, products = (
+            fold_grid(ceil_div(rows, self._threads), self._limits),
+            self._products(size),
+        )
+        return Dispatch(shader, ranges, params, grid, products, products)
+
+
+def _box_of(accesses: dict[str, Access]) -> tuple[Shape, Shape, dict[str, Shape]]:
+    """Return the sizes of the rows and of the keys, and the strides along both."""
+    found = [flattened([*accesses.values()], axes) for axes in (slice(-2), slice(-2, -1))]
+    (rows, row_strides), (keys, key_strides) = filter(None, found)
+    # The queries of one head come last, so that neighbouring threads load the same keys.
+    of_key = row_strides[[*accesses].index("key")]
+    order = sorted(range(len(rows)), key=lambda axis: not of_key[axis])
+    rows, row_strides = merged_axes(
+        tuple(rows[axis] for axis in order), [tuple(own[a] for a in order) for own in row_strides]
+    )
+    both = zip(accesses, row_strides, key_strides, strict=True)
+    return rows, keys, {name: along_rows + along_keys for name, along_rows, along_keys in both}

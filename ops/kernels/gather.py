@@ -1,0 +1,92 @@
+"""Copies the elements that indices choose."""
+
+import math
+from dataclasses import dataclass
+
+from wgpu_backend.limits import WORK_PER_BYTE
+
+from ..core.builder import PlanBuilder
+from ..core.op import Op
+from ..core.plan import Clear, Dispatch, Shader
+from ..core.splitting import (
+    Memory,
+    Shape,
+    blocks,
+    ceil_div,
+    dense_strides,
+    dot,
+    fold_grid,
+    merged_axes,
+    runs,
+    span,
+)
+from .access import Mode
+from .strided import MAX_THREADS, block_that_fits, strided_piece
+from .strided_copy import PLAIN_TYPES, View
+
+
+@dataclass(frozen=True)
+class GatherOp(Op):
+    """A negative index counts from the end, and one that is out of range gives zero.
+
+    Attributes:
+        src_strides, index_strides: Along each axis of dst.
+        chosen: The axis of src along which each index of a tuple moves.
+    """
+
+    src_strides: Shape
+    index_strides: Shape
+    chosen: tuple[Mode, ...]
+
+    def plan(self, builder: PlanBuilder) -> None:
+        limits, src, indices = builder.limits, self.inputs["src"], self.inputs["indices"]
+        # Elements of any type move as bits, in so many units each.
+        unit = min(src.dtype.itemsize, 4)
+        units = src.dtype.itemsize // unit
+        source, destination = (
+            Memory(name, info.nbytes // unit, unit, limits)
+            for name, info in (("src", src), ("dst", self.dst))
+        )
+        if not src.nbytes:
+            builder.add(*map(Clear, destination.in_short_ranges()))
+            return
+        shape, (src_strides, index_strides) = merged_axes(
+            (*self.dst.shape, units),
+            [(*(units * each for each in self.src_strides), 1), (*self.index_strides, 0)],
+        )
+        chosen = [Mode(size, units * stride) for size, stride in self.chosen]
+        views = {
+            "indices": View(
+                Memory.of("indices", indices, limits), index_strides, 0, len(chosen) - 1
+            ),
+            "dst": View(destination, dense_strides(shape)),
+        }
+        threads, work = min(MAX_THREADS, limits.threads), 16 * WORK_PER_BYTE
+        most = min(threads * limits.workgroups, limits.max_work_per_submission // work)
+        shader = Shader.of(
+            "gather.wgsl",
+            dtype=PLAIN_TYPES[unit],
+            index_dtype=indices.dtype.name,
+            tuple_length=len(chosen),
+            rank=len(shape),
+            threads=threads,
+        )
+        block = block_that_fits(shape, views.values(), lambda size: math.prod(size) <= most)
+        for corner, size in blocks(shape, block):
+            ranges, params = strided_piece(views, corner, size)
+            params |= {f"src_stride_{axis}": each for axis, each in enumerate(src_strides)}
+            params |= {f"chosen_{number}": each for number, each in enumerate(chosen)}
+            count = params["count"] = math.prod(size)
+            reachable = span(size, src_strides) + sum((n - 1) * stride for n, stride in chosen)
+            for start, length in runs(reachable, source.reach):
+                bound, base = source.bind(dot(corner, src_strides) + start, length)
+                part = {"src_base": base, "part_start": start, "part_length": length}
+                builder.add(
+                    Dispatch(
+                        shader,
+                        {**ranges, "src": bound},
+                        {**params, **part, "clears": start == 0},
+                        fold_grid(ceil_div(count, threads), limits),
+                        count * work,
+                    )
+                )

@@ -1,0 +1,164 @@
+"""Batched matrix products, which read both operands where they lie."""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from wgpu_backend.limits import WORK_PER_BYTE
+
+from ..core.builder import PlanBuilder
+from ..core.op import Op
+from ..core.plan import Dispatch, Shader, Target
+from ..core.splitting import Memory, Shape, blocks, ceil_div, dense_strides, fold_grid, runs
+from .access import Access, flattened
+from .elementwise import ElementwiseOp
+from .epilogue import RESULT
+from .expression import Expression
+from .strided import block_that_fits, strided_piece
+from .strided_copy import View
+
+# As in a convolution, these keep the rounding of a sum within 1e-5.
+SHORT_SUM, MAX_TERMS_PER_PASS = 256, 2**14
+# With fewer, a large tile leaves much of a GPU idle.
+ENOUGH_WORKGROUPS = 256
+
+
+class ProductTile(NamedTuple):
+    """Each thread has so many `quads` of rows, and of columns. A stage has `depth` terms."""
+
+    threads_down: int
+    threads_across: int
+    quads: int
+    depth: int
+
+    @property
+    def size(self) -> Shape:
+        return 4 * self.quads * self.threads_down, 4 * self.quads * self.threads_across
+
+    @property
+    def threads(self) -> int:
+        return self.threads_down * self.threads_across
+
+    def counts(self, size: Shape) -> Shape:
+        """Return the tiles down and across a box of (batch axes, rows, columns, terms)."""
+        return tuple(map(ceil_div, size[-3:-1], self.size))
+
+    def workgroups(self, size: Shape) -> int:
+        return math.prod(size[:-3] + self.counts(size))
+
+
+TILES = ProductTile(16, 16, 2, 8), ProductTile(16, 16, 1, 16), ProductTile(8, 8, 1, 8)
+# It keeps the lowest limits.
+LEAST_TILE = ProductTile(4, 8, 1, 8)
+
+
+@dataclass(frozen=True)
+class ProductOp(Op):
+    """Each element of dst is `epilogue` of the sum of `src * other` along one further axis.
+
+    Attributes:
+        accesses: To src and other, along dst's axes in their order and then that of the terms.
+    """
+
+    accesses: tuple[Access, Access]
+    epilogue: Expression = RESULT
+
+    @property
+    def terms(self) -> int:
+        return math.prod(mode.size for mode in self.accesses[0].axes[-1])
+
+    @property
+    def box(self) -> tuple[Shape, list[Shape]] | None:
+        """The axes of dst as both operands cut them, with their strides. None cannot be planned."""
+        has_plain_terms = all(len(each.axes[-1]) == 1 for each in self.accesses)
+        return flattened(self.accesses, slice(-1)) if has_plain_terms else None
+
+    def plan(self, builder: PlanBuilder) -> None:
+        if not self.terms:
+            zero = self.epilogue.substitute({"result": Expression.constant(0)})
+            builder.run(ElementwiseOp({}, self.dst, zero))
+            return
+        limits, (shape, views) = builder.limits, self._views(builder)
+        tile = _tile_for(shape, builder.target)
+        most_terms = min(MAX_TERMS_PER_PASS, tile.depth * (limits.max_loop_iterations // 2))
+
+        def work(size: Shape) -> int:
+            return math.prod(size[:-1]) * (size[-1] + 4 * WORK_PER_BYTE)
+
+        def fits(size: Shape) -> bool:
+            carried_bytes = 0 if size[-1] == self.terms else 4 * math.prod(size[:-1])
+            return (
+                tile.workgroups(size) <= limits.workgroups
+                and work(size) <= limits.max_work_per_submission
+                and carried_bytes <= limits.binding_bytes
+            )
+
+        block = block_that_fits((*shape[:-1], min(self.terms, most_terms)), views.values(), fits)
+        expression, constants = self.epilogue.for_shader(["result"])
+        for outputs, count in blocks(shape[:-1], block[:-1]):
+            for first, terms in runs(self.terms, block[-1]):
+                size = (*count, terms)
+                ranges, params = strided_piece(views, (*outputs, first), size)
+                if terms < self.terms:
+                    ranges["carried"] = builder.scratch("carried", math.prod(count), 4).everything
+                shader = Shader.of(
+                    "product.wgsl",
+                    tile=tile,
+                    rank=len(shape),
+                    dtypes=tuple(self.tensors[name].dtype.name for name in views),
+                    has_dense_terms=tuple(
+                        views[name].strides[-1] == 1 for name in ("src", "other")
+                    ),
+                    is_long=terms > SHORT_SUM,
+                    short_sum=SHORT_SUM,
+                    resumes=first > 0,
+                    suspends=first + terms < self.terms,
+                    expression=expression,
+                )
+                workgroups = tile.workgroups(size)
+                params |= {
+                    "constants": constants,
+                    "workgroups": workgroups,
+                    "tiles": tile.counts(size),
+                }
+                grid = fold_grid(workgroups, limits)
+                builder.add(Dispatch(shader, ranges, params, grid, work(size), math.prod(size)))
+
+    def _views(self, builder: PlanBuilder) -> tuple[Shape, dict[str, View]]:
+        """Along (batch axes, rows, columns, terms). Rows are the longest axis that other lacks."""
+        assert self.box is not None
+        sizes, (src, other) = self.box
+        axes = [*zip(sizes, src, other, dense_strides(sizes), strict=True)]
+        own = []
+        for lacking in 2, 1:
+            own.append(max((a for a in axes if not a[lacking]), default=(1, 0, 0, 0)))
+            axes = [axis for axis in axes if axis is not own[-1]]
+        terms = (self.terms, *(each.axes[-1][0].stride for each in self.accesses), 0)
+        shape, *all_strides = zip(*axes or [(1, 0, 0, 0)], *own, terms, strict=True)
+        starts = *(each.start for each in self.accesses), 0
+        return shape, {
+            name: View(Memory.of(name, self.tensors[name], builder.limits), strides, start)
+            for name, strides, start in zip(
+                ("src", "other", "dst"), all_strides, starts, strict=True
+            )
+        }
+
+
+def _tile_for(shape: Shape, target: Target) -> ProductTile:
+    """Return the largest that is mostly full, and of which there are enough."""
+    limits = target.limits
+
+    def is_allowed(tile: ProductTile) -> bool:
+        nbytes = 4 * tile.depth * (sum(tile.size) + 8)
+        is_light = tile.quads == 1 or not (target.has_few_registers or target.is_software)
+        fits = (
+            tile.threads <= limits.threads and nbytes <= limits.max_compute_workgroup_storage_size
+        )
+        return is_light and fits
+
+    allowed = [*filter(is_allowed, (*TILES, LEAST_TILE))] or [LEAST_TILE._replace(depth=4)]
+    for tile in allowed[:2]:
+        is_full = tile.workgroups(shape) * math.prod(tile.size) <= 1.4 * math.prod(shape[:-1])
+        if is_full and tile.workgroups(shape) >= ENOUGH_WORKGROUPS:
+            return tile
+    return allowed[-2] if allowed[1:] else allowed[0]

@@ -1,0 +1,187 @@
+"""Scaled dot-product attention."""
+
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from wgpu_backend.errors import ValidationError
+
+from ..core.builder import PlanBuilder
+from ..core.checks import flag, require
+from ..core.device import Device
+from ..core.op import Op, checker
+from ..core.splitting import Box, Shape, broadcast_box, dense_strides
+from ..core.tensor_info import LARGEST_FLOAT32, Infos, TensorInfo, is_real
+from ..host.call import call
+from ..host.sources import Data
+from ..kernels.access import Access, Mode, axis_of
+from ..kernels.attention import SCORE, AttentionOp
+from ..kernels.elementwise import ElementwiseOp, broadcast_strides
+from ..kernels.expression import Expression
+from ..kernels.formulas import where
+from .checks import FLOATS
+from .elementwise import own_type
+
+WHOLE = slice(None)
+
+
+class AttentionInfo(NamedTuple):
+    is_causal: bool
+    scale: float | None
+    enable_gqa: bool
+
+
+@dataclass(frozen=True)
+class DotProductAttentionOp(Op):
+    """Its inputs are query, key, value and perhaps mask, with PyTorch's axes.
+
+    Attributes:
+        first_query: If it is causal, the position of the first query among the keys.
+        has_groups: Whether key and value may have fewer heads, which then serve several each.
+    """
+
+    scale: float
+    first_query: int | None
+    has_groups: bool
+
+    def plan(self, builder: PlanBuilder) -> None:
+        *rows, _ = self.dst.shape
+        keys, inputs, buffers = self.inputs["key"].shape[-2], dict(self.inputs), {}
+        if not keys:
+            builder.run(ElementwiseOp({}, self.dst, Expression.constant(0)))
+            return
+        score = SCORE * self.scale
+        if "mask" in inputs:
+            mask = Expression.input("mask", inputs["mask"].dtype)
+            score = score + mask if mask.kind == "f" else where(mask, score, -np.inf)
+        if self.first_query is not None:
+            positions = {
+                "own": np.arange(self.first_query, self.first_query + rows[-1])[:, np.newaxis],
+                "others": np.arange(keys),
+            }
+            for name, each in positions.items():
+                inputs[name] = TensorInfo(each.shape, np.int32)
+                buffers[name] = builder.constant(each.astype(np.int32).tobytes()).name
+            own, others = (Expression.input(name, np.int32) for name in positions)
+            score = where(own.apply("less", others), -np.inf, score)
+        accesses = tuple(
+            (name, self._access(name, info.shape, keys))
+            for name, info in {**inputs, "dst": self.dst}.items()
+        )
+        builder.run(AttentionOp(inputs, self.dst, accesses, score, 0, np.nan), **buffers)
+
+    def _access(self, name: str, shape: Shape, keys: int) -> Access:
+        *rows, _ = self.dst.shape
+        if name in ("query", "dst"):
+            *strides, last = broadcast_strides(shape, (*rows, shape[-1]))
+            return Access.of((*rows, keys, shape[-1]), (*strides, 0, last))
+        if name not in ("key", "value"):
+            return Access.of((*rows, keys, 1), (*broadcast_strides(shape, (*rows, keys)), 0))
+        *batch, along_keys, last = broadcast_strides(shape, (*rows[:-1], *shape[-2:]))
+        axes = [*Access.of((*rows, keys, shape[-1]), (*batch, 0, along_keys, last)).axes]
+        if self.has_groups:
+            groups = Mode(shape[-3], dense_strides(shape)[-3]), Mode(rows[-2] // shape[-3], 0)
+            axes[-4] = axis_of(groups)
+        return Access(tuple(axes))
+
+    @property
+    def whole_axes(self) -> Shape:
+        rank = len(self.dst.shape)
+        return (rank - 3, rank - 1) if self.has_groups else (rank - 1,)
+
+    @property
+    def work_per_output(self) -> int:
+        return 2 * self.inputs["key"].shape[-2]
+
+    def sources(self, box: Box) -> dict[str, Box]:
+        *batch, queries, _ = box
+        rows = {"query": queries, "mask": queries}
+        return {
+            name: broadcast_box((*batch, rows.get(name, WHOLE), WHOLE), info.shape)
+            for name, info in self.inputs.items()
+        }
+
+    def part(self, box: Box) -> Self:
+        first = None if self.first_query is None else self.first_query + box[-2].start
+        return replace(super().part(box), first_query=first)
+
+
+@checker("Attention")
+def check_attention(infos: Infos, info: AttentionInfo) -> Op:
+    require(infos, "query", "key", "value")
+    query, key, value = infos["query"], infos["key"], infos["value"]
+    has_groups, least_rank = flag("enable_gqa", info.enable_gqa), 3 if info.enable_gqa else 2
+    shapes = f"query {query.shape}, key {key.shape} and value {value.shape}"
+    if query.dtype.name not in FLOATS or not query.dtype == key.dtype == value.dtype:
+        raise ValidationError(
+            f"query, key and value are {query.dtype}, {key.dtype} and {value.dtype}; expected all "
+            "float32 or all float16. Cast them with .astype('float32')."
+        )
+    if min(len(each.shape) for each in (query, key, value)) < least_rank or not (
+        0 < query.shape[-1] == key.shape[-1] and key.shape[-2] == value.shape[-2]
+    ):
+        raise ValidationError(
+            f"the shapes are {shapes}; expected (..., queries, depth), (..., keys, depth) and "
+            "(..., keys, columns)."
+        )
+    batches = [each.shape[:-2] for each in (query, key, value)]
+    if has_groups:
+        if not 0 < key.shape[-3] == value.shape[-3] or query.shape[-3] % key.shape[-3]:
+            raise ValidationError(f"the shapes are {shapes}, whose heads make no equal groups.")
+        batches = [(*batch[:-1], query.shape[-3]) for batch in batches]
+    try:
+        rows = (*np.broadcast_shapes(*batches), query.shape[-2])
+    except ValueError:
+        raise ValidationError(
+            f"the leading axes of {shapes} do not broadcast. If keys have fewer heads, set "
+            "enable_gqa."
+        ) from None
+    if mask := infos.get("mask"):
+        _check_mask(mask, (*rows, key.shape[-2]))
+    scale = query.shape[-1] ** -0.5 if info.scale is None else info.scale
+    if not is_real(scale, -LARGEST_FLOAT32, LARGEST_FLOAT32):
+        raise ValidationError(f"scale is {scale!r}; expected a finite number, or None.")
+    first_query = 0 if flag("is_causal", info.is_causal) else None
+    dst = TensorInfo((*rows, value.shape[-1]), query.dtype)
+    return DotProductAttentionOp(infos, dst, float(scale), first_query, has_groups)
+
+
+def _check_mask(mask: TensorInfo, scores: Shape) -> None:
+    if mask.dtype.name not in (*FLOATS, "bool"):
+        raise ValidationError(f"attn_mask is {mask.dtype}; expected bool, float32 or float16.")
+    pairs = zip(mask.shape[::-1], scores[::-1], strict=False)
+    if len(mask.shape) > len(scores) or any(size not in (1, n) for size, n in pairs):
+        raise ValidationError(
+            f"attn_mask has shape {mask.shape}, which does not broadcast to the scores' {scores}."
+        )
+
+
+def attention(
+    query: Data,
+    key: Data,
+    value: Data,
+    attn_mask: Data | None = None,
+    *,
+    is_causal: bool = False,
+    scale: float | None = None,
+    enable_gqa: bool = False,
+    out: Any = None,
+    progress: bool = False,
+    device: Device | None = None,
+) -> Any:
+    """Return `softmax(query @ keyᵀ * scale + attn_mask) @ value`, without storing the scores.
+
+    This is PyTorch's `scaled_dot_product_attention`, but for dropout. A query whose keys are all
+    masked gets zeros.
+
+    Args:
+        query, key, value: (..., queries, depth), (..., keys, depth) and (..., keys, columns).
+        attn_mask: Broadcasts to (..., queries, keys). Floats are added, and False masks a key.
+        is_causal: Query i sees only the keys up to i.
+        scale: By default 1 / √depth.
+        enable_gqa: Key and value may have fewer heads, on the third axis from the end.
+    """
+    operands = {"query": query, "key": key, "value": value, "mask": attn_mask}
+    info = AttentionInfo(is_causal, scale, enable_gqa)
+    return call(check_attention, operands, info, out, progress, device, list_type=own_type)

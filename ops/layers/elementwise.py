@@ -1,0 +1,202 @@
+"""Any Expression of tensors of any computed type: `where`, and the operators of a Tensor."""
+
+import operator
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from wgpu_backend.errors import ValidationError
+
+from ..core.arrays import as_array
+from ..core.checks import require, speaking_for
+from ..core.device import Device
+from ..core.op import Checker, Op, checker
+from ..core.splitting import Shape
+from ..core.tensor import Tensor
+from ..core.tensor_info import LARGEST_FLOAT32, Infos, TensorInfo
+from ..host.call import call
+from ..host.sources import Data
+from ..kernels import formulas
+from ..kernels.elementwise import ElementwiseOp
+from ..kernels.expression import Expression, kind_of
+from ..kernels.formulas import as_kind
+from .checks import check_computed
+
+Formula = Callable[..., Expression]
+
+ARITHMETIC: dict[str, Formula] = {
+    "+": operator.add,
+    "-": operator.sub,
+    "*": operator.mul,
+    "/": operator.truediv,
+    "//": formulas.floor_divided,
+    "%": formulas.modulo,
+    "**": formulas.power,
+    "negative": formulas.negative,
+    "abs": formulas.absolute,
+}
+COMPARISONS: dict[str, Formula] = {
+    "<": lambda x, other: x.apply("less", other),
+    "<=": formulas.at_most,
+    ">": formulas.greater,
+    ">=": formulas.at_least,
+}
+LOGIC = {"&": "and", "|": "or", "^": "xor"}
+
+
+class Computed(NamedTuple):
+    """An Expression of the inputs, with its type and any shape that they are broadcast to."""
+
+    value: Expression
+    dtype: np.dtype[Any]
+    shape: Shape = ()
+
+
+def check_elementwise(infos: Infos, result: Computed) -> Op:
+    for name, info in infos.items():
+        check_computed(name, info)
+    shapes = [info.shape for info in infos.values()]
+    try:
+        shape = np.broadcast_shapes(*shapes, result.shape)
+    except ValueError:
+        raise ValidationError(
+            f"the shapes {' and '.join(map(str, shapes))} do not broadcast."
+        ) from None
+    return ElementwiseOp(infos, TensorInfo(shape, result.dtype), result.value)
+
+
+@checker("Cast")
+def check_cast(infos: Infos, dtype: Any) -> Op:
+    src = infos["src"]
+    if src.dtype != np.float64:  # which can be read, though only as a float32
+        check_computed("src", src)
+    check_computed("the result", dst := TensorInfo(src.shape, dtype))
+    return ElementwiseOp(
+        infos, dst, formulas.converted(Expression.input("src", src.dtype), dst.dtype)
+    )
+
+
+def promoted(dtypes: list[np.dtype[Any]], numbers: list[float]) -> np.dtype[Any]:
+    """Return the common type, as PyTorch finds it: floats win, and numbers give only their kind."""
+    if floats := [dtype for dtype in dtypes if dtype.kind == "f"]:
+        return np.result_type(*floats)
+    if any(isinstance(number, float) for number in numbers):
+        return np.dtype(np.float32)
+    dtype = np.result_type(bool, *dtypes)
+    has_integers = any(not isinstance(number, bool) for number in numbers)
+    return np.dtype(np.int64) if dtype.kind == "b" and has_integers else dtype
+
+
+def _operands(
+    given: Mapping[str, TensorInfo | float], dtype: np.dtype[Any], kind: str
+) -> list[Expression]:
+    """Return each in that kind. A number must fit `dtype`, which may be narrower."""
+    operands = []
+    for name, each in given.items():
+        if isinstance(each, TensorInfo):
+            operands.append(as_kind(Expression.input(name, each.dtype), kind))
+            continue
+        if kind == "i":
+            bounds = np.iinfo(dtype if dtype.itemsize < 4 and dtype.kind != "b" else np.int32)
+            fits = bounds.min <= each <= bounds.max
+        else:
+            fits = not LARGEST_FLOAT32 < abs(each) < np.inf
+        if not fits:
+            raise ValidationError(f"{each} does not fit {dtype}, or the 32 bits that are computed.")
+        operands.append(Expression.constant(each, kind))
+    return operands
+
+
+def _common_type(given: Mapping[str, TensorInfo | float]) -> np.dtype[Any]:
+    for name, each in given.items():
+        if isinstance(each, TensorInfo):
+            check_computed(name, each)
+    infos = [each.dtype for each in given.values() if isinstance(each, TensorInfo)]
+    return promoted(infos, [each for each in given.values() if not isinstance(each, TensorInfo)])
+
+
+def operate(symbol: str, *operands: Tensor | float) -> Tensor:
+    """Apply one of Python's operators to Tensors and plain numbers."""
+    named = dict(zip(("src", "other"), operands, strict=False))
+
+    def check(infos: Infos, _: None) -> Op:
+        given = {name: x.info if isinstance(x, Tensor) else x for name, x in named.items()}
+        return check_elementwise(infos, _result_of(symbol, given))
+
+    tensors = {name: each for name, each in named.items() if isinstance(each, Tensor)}
+    result: Tensor = call(Checker(f"Tensor {symbol}", check), tensors, None, None, False, None)
+    return result
+
+
+def _result_of(symbol: str, given: Mapping[str, TensorInfo | float]) -> Computed:
+    dtype = _common_type(given)
+    if symbol in COMPARISONS:
+        if dtype == np.float16:  # As in NumPy, 0.1 then equals its own float16.
+            with np.errstate(over="ignore"):
+                given = {
+                    n: x if isinstance(x, TensorInfo) else float(np.float16(x))
+                    for n, x in given.items()
+                }
+        compared = np.dtype(np.float32 if dtype.kind == "f" else np.int32)
+        value = COMPARISONS[symbol](*_operands(given, compared, kind_of(compared)))
+        return Computed(value, np.dtype(bool))
+    if symbol in ARITHMETIC:
+        dtype = np.dtype(np.float32) if symbol == "/" and dtype.kind != "f" else dtype
+        if dtype.kind == "b":
+            raise ValidationError("booleans have no arithmetic. Use &, | and ~, or .astype().")
+        operands = _operands(given, dtype, kind_of(dtype))
+        return Computed(formulas.in_type(ARITHMETIC[symbol], dtype, *operands), dtype)
+    if dtype.kind == "f":
+        raise ValidationError("floats have no bits to work on; expected booleans or integers.")
+    first, *others = _operands(given, dtype, kind_of(dtype))
+    if symbol == "~":
+        return Computed(formulas.wrapped(formulas.inverted(first), dtype), dtype)
+    function = LOGIC[symbol] if dtype.kind == "b" else f"bit_{LOGIC[symbol]}"
+    return Computed(first.apply(function, *others), dtype)
+
+
+def cast(tensor: Tensor, dtype: Any) -> Tensor:
+    with speaking_for("Tensor.astype"):
+        op = check_cast({"src": tensor.info}, dtype)
+    return op.run({"src": tensor}, tensor.device)
+
+
+@checker("Where")
+def check_where(infos: Infos, numbers: Mapping[str, float]) -> Op:
+    require(infos, "condition", *(name for name in ("src", "other") if name not in numbers))
+    if infos["condition"].dtype != bool:
+        raise ValidationError(
+            f"condition is {infos['condition'].dtype}; expected bool, as a comparison gives."
+        )
+    given = {n: numbers[n] if n in numbers else infos[n] for n in ("src", "other")}
+    dtype = _common_type(given)
+    value = formulas.where(
+        Expression.input("condition", bool), *_operands(given, dtype, kind_of(dtype))
+    )
+    return check_elementwise(infos, Computed(value, dtype))
+
+
+def where(
+    condition: Data,
+    src: Data,
+    other: Data,
+    *,
+    out: Any = None,
+    progress: bool = False,
+    device: Device | None = None,
+) -> Any:
+    """Return `src` where `condition` is true, and else `other`. All broadcast as in NumPy."""
+    given = {"condition": condition, "src": src, "other": other}
+    numbers: dict[str, Any] = {
+        name: float(each) if isinstance(each, float) else each
+        for name, each in given.items()
+        if isinstance(each, int | float) and name != "condition"
+    }
+    arrays = {name: each for name, each in given.items() if name not in numbers}
+    return call(check_where, arrays, numbers, out, progress, device, list_type=own_type)
+
+
+def own_type(name: str, data: object, types: Mapping[str, np.dtype[Any]]) -> Any:
+    """A list keeps NumPy's type, but for floats, which become float32."""
+    return np.float32 if as_array(name, data).dtype.kind == "f" else None

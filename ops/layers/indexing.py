@@ -1,0 +1,98 @@
+"""Choosing elements by their positions: `gather`, and a Tensor's basic indexing."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from wgpu_backend.errors import ValidationError
+
+from ..core.builder import PlanBuilder
+from ..core.checks import require
+from ..core.device import Device
+from ..core.op import Op, checker
+from ..core.splitting import Box, dense_strides, with_axis
+from ..core.tensor import Tensor
+from ..core.tensor_info import Infos, TensorInfo, has_channel_scales, is_integer
+from ..host.call import call
+from ..host.sources import Data
+from ..kernels.access import Mode
+from ..kernels.gather import GatherOp
+from .checks import check_computed, check_dim
+from .elementwise import own_type
+from .movement import strided_slice
+
+
+@dataclass(frozen=True)
+class GatherElementsOp(Op):
+    """dst is like `index`, which chooses along one axis of src."""
+
+    axis: int
+
+    def plan(self, builder: PlanBuilder) -> None:
+        src = self.inputs["src"]
+        strides = dense_strides(src.shape)
+        op = GatherOp(
+            {"src": src, "indices": self.inputs["index"]},
+            self.dst,
+            tuple(0 if axis == self.axis else stride for axis, stride in enumerate(strides)),
+            dense_strides(self.dst.shape),
+            (Mode(src.shape[self.axis], strides[self.axis]),),
+        )
+        builder.run(op, indices="index")
+
+    def sources(self, box: Box) -> dict[str, Box]:
+        return {"src": with_axis(box, self.axis, slice(None)), "index": box}
+
+
+@checker("Gather")
+def check_gather(infos: Infos, dim: object) -> Op:
+    require(infos, "src", "index")
+    src, index = infos["src"], infos["index"]
+    axis = check_dim(dim, src.shape)
+    if index.dtype.kind not in "iu":
+        raise ValidationError(f"index is {index.dtype}; expected integers.")
+    check_computed("index", index)
+    if has_channel_scales(src):
+        raise ValidationError("src has a scale for each channel; expected one, or none.")
+    pairs = enumerate(zip(index.shape, src.shape, strict=False))
+    if len(index.shape) != len(src.shape) or any(n > size for a, (n, size) in pairs if a != axis):
+        raise ValidationError(
+            f"index has shape {index.shape}; expected as many axes as src {src.shape}, and none "
+            f"longer but axis {axis}."
+        )
+    return GatherElementsOp(infos, TensorInfo(index.shape, src.dtype, src.quantization), axis)
+
+
+def gather(
+    src: Data,
+    dim: int,
+    index: Data,
+    *,
+    out: Any = None,
+    progress: bool = False,
+    device: Device | None = None,
+) -> Any:
+    """Return the elements of `src` that `index` chooses along `dim`, as `torch.gather` does.
+
+    A negative index counts from the end, and one that is out of range gives zero.
+    """
+    operands = {"src": src, "index": index}
+    return call(check_gather, operands, dim, out, progress, device, list_type=own_type)
+
+
+def indexed(tensor: Tensor, key: Any) -> Tensor:
+    """Return a copy of what integers, slices, None and ... select."""
+    parts = key if isinstance(key, tuple) else (key,)
+    if not all(is_integer(x) or x is None or x is ... or isinstance(x, slice) for x in parts):
+        raise ValidationError(
+            "Tensor: an index takes integers, slices, None and ... For arrays of positions use "
+            "gather(), and for a mask where()."
+        )
+    # An array without memory, so that NumPy's rules and its IndexError apply.
+    shape = np.shape(np.broadcast_to(False, tensor.shape)[parts])
+    slices = [
+        slice(int(x), int(x) + 1 or None) if is_integer(x) else x for x in parts if x is not None
+    ]
+    result: Tensor = strided_slice(tensor, slices)
+    return result.reshape(shape)

@@ -1,0 +1,181 @@
+"""Sampling an image or a volume at positions that are themselves data."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from wgpu_backend.errors import ValidationError
+from wgpu_backend.limits import WORK_PER_BYTE
+
+from ..core.builder import PlanBuilder
+from ..core.checks import flag, one_of, require
+from ..core.device import Device
+from ..core.op import Op, checker
+from ..core.plan import Dispatch, Shader
+from ..core.splitting import Box, Memory, blocks, ceil_div, dense_strides, fold_grid, runs
+from ..core.tensor_info import Infos, TensorInfo
+from ..host.call import call, in_float32
+from ..host.sources import Data
+from ..kernels.strided import MAX_THREADS, block_that_fits, strided_piece
+from ..kernels.strided_copy import View
+from .checks import FLOATS, channel_axis, check_floats
+from .interpolation import check_lengths
+
+MODES = {
+    **dict.fromkeys(("bilinear", "trilinear", "linear"), "linear"),
+    **dict.fromkeys(("bicubic", "cubic"), "cubic"),
+    "nearest": "nearest",
+}
+TAPS = {"nearest": 1, "linear": 2, "cubic": 4}
+
+
+class GridSampleInfo(NamedTuple):
+    mode: str
+    padding_mode: str
+    align_corners: bool | None
+    layout: str | None = None
+
+
+@dataclass(frozen=True)
+class GridSampleOp(Op):
+    mode: str
+    padding: str
+    aligns_corners: bool
+    channel_axis: int
+
+    def plan(self, builder: PlanBuilder) -> None:
+        limits, src, grid = builder.limits, self.inputs["src"], self.inputs["grid"]
+        samples, *positions, axes = grid.shape
+        channels = src.shape[self.channel_axis]
+        width = 4 if self.channel_axis > 1 and channels % 4 == 0 else 1
+
+        def in_loads(info: TensorInfo) -> tuple[list[int], list[int]]:
+            """The sizes and strides of the samples, the spatial axes and then the channels."""
+            shape = [n // width if a == self.channel_axis else n for a, n in enumerate(info.shape)]
+            strides = [*dense_strides(shape)]
+            for each in shape, strides:
+                each.append(each.pop(self.channel_axis))
+            return shape, strides
+
+        (_, *sizes, loads), (per_sample, *strides, per_load) = in_loads(src)
+        _, dst_strides = in_loads(self.dst)
+        shape, source = (samples, math.prod(positions), loads), Memory.of("src", src, limits, width)
+        views = {
+            "places": View(
+                Memory.of("grid", grid, limits), (shape[1] * axes, axes, 0), 0, axes - 1
+            ),
+            "dst": View(
+                Memory.of("dst", self.dst, limits, width), (dst_strides[0], *dst_strides[-2:])
+            ),
+        }
+        threads = min(MAX_THREADS, limits.threads)
+        work = 4 * width * WORK_PER_BYTE * (self.work_per_output + 1)
+        most = min(threads * limits.workgroups, limits.max_work_per_submission // work)
+        if not source.fits_one_binding:
+            most = min(most, limits.binding_bytes // (4 * width))
+        within_channel = sum((n - 1) * stride for n, stride in zip(sizes, strides, strict=True)) + 1
+        block = block_that_fits(shape, views.values(), lambda size: math.prod(size) <= most)
+        for corner, size in blocks(shape, block):
+            ranges, params = strided_piece(views, corner, size)
+            params |= {"src_stride_0": per_sample, "src_stride_1": 0, "src_stride_2": per_load}
+            params |= {
+                f"spatial_{a}": each for a, each in enumerate(zip(sizes, strides, strict=True))
+            }
+            count = params["count"] = math.prod(size)
+            reachable = (size[0] - 1) * per_sample + (size[2] - 1) * per_load + within_channel
+            if reachable > source.reach:
+                ranges["carried"] = builder.scratch("carried", count, 4 * width).everything
+            for start, length in runs(reachable, source.reach):
+                bound, base = source.bind(
+                    corner[0] * per_sample + corner[2] * per_load + start, length
+                )
+                shader = Shader.of(
+                    "grid_sample.wgsl",
+                    dtypes=(src.dtype.name, grid.dtype.name),
+                    mode=self.mode,
+                    padding=self.padding,
+                    aligns_corners=self.aligns_corners,
+                    axes=axes,
+                    width=width,
+                    resumes=start > 0,
+                    suspends=start + length < reachable,
+                    threads=threads,
+                )
+                part = {"src_base": base, "part_start": start, "part_length": length}
+                workgroups = fold_grid(ceil_div(count, threads), limits)
+                builder.add(
+                    Dispatch(
+                        shader,
+                        {**ranges, "src": bound},
+                        {**params, **part},
+                        workgroups,
+                        count * work,
+                    )
+                )
+
+    @property
+    def work_per_output(self) -> int:
+        return int(TAPS[self.mode] ** self.inputs["grid"].shape[-1])
+
+    def sources(self, box: Box) -> dict[str, Box]:
+        """A position may read all of its sample and channel."""
+        own = 0, self.channel_axis
+        return {
+            "src": tuple(part if axis in own else slice(None) for axis, part in enumerate(box)),
+            "grid": (*(p for a, p in enumerate(box) if a != self.channel_axis), slice(None)),
+        }
+
+
+@checker("GridSample")
+def check_grid_sample(infos: Infos, info: GridSampleInfo) -> Op:
+    require(infos, "grid")
+    src, grid = check_floats(infos), infos["grid"]
+    axis, axes = channel_axis(info.layout, src, (3, 4, 5)), len(src.shape) - 2
+    if grid.dtype.name not in FLOATS:
+        raise ValidationError(f"grid is {grid.dtype}; expected float32 or float16.")
+    if len(grid.shape) != axes + 2 or (grid.shape[0], grid.shape[-1]) != (src.shape[0], axes):
+        raise ValidationError(
+            f"grid has shape {grid.shape}; expected ({src.shape[0]}, {', '.join('DHW'[-axes:])}, "
+            f"{axes}) for src {src.shape}. If its channels are first, set layout."
+        )
+    for size in (n for a, n in enumerate(src.shape) if a not in (0, axis)):
+        check_lengths(size, 1)
+    shape = [*grid.shape[:-1]]
+    shape.insert(axis, src.shape[axis])
+    return GridSampleOp(
+        infos,
+        TensorInfo(shape, src.dtype),
+        MODES[one_of("mode", info.mode, MODES)],
+        one_of("padding_mode", info.padding_mode, ("zeros", "border", "reflection")),
+        info.align_corners is not None and flag("align_corners", info.align_corners),
+        axis,
+    )
+
+
+def grid_sample(
+    src: Data,
+    grid: Data,
+    mode: str = "bilinear",
+    padding_mode: str = "zeros",
+    align_corners: bool | None = False,
+    *,
+    layout: str | None = None,
+    out: Any = None,
+    progress: bool = False,
+    device: Device | None = None,
+) -> Any:
+    """Sample images or volumes at the positions in `grid`, as PyTorch does.
+
+    Args:
+        src: (N, H, W, C) or (N, D, H, W, C), unless `layout` puts the channels first.
+        grid: (N, H, W, 2) or (N, D, H, W, 3), of the result's size. The coordinates run from −1 to
+            1 across src, and x comes first.
+        mode: "bilinear", which is trilinear in a volume, "nearest" or "bicubic".
+        padding_mode: What lies outside src: "zeros", "border" or "reflection".
+        align_corners: Whether −1 and 1 are the centres of the outermost elements, or their edges.
+    """
+    info, operands = (
+        GridSampleInfo(mode, padding_mode, align_corners, layout),
+        {"src": src, "grid": grid},
+    )
+    return call(check_grid_sample, operands, info, out, progress, device, list_type=in_float32)

@@ -1,0 +1,112 @@
+"""An ONNX graph, as a flat list of nodes."""
+
+import dataclasses
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self
+
+import onnx
+
+from ..core.arrays import Arrays
+from .specs import Metadata, Spec
+
+STANDARD_DOMAINS = ("", "ai.onnx")
+MOVES = ("Reshape", "Squeeze", "Unsqueeze", "Transpose", "Slice")
+# The name of an If's condition, and the value that it has in one of its branches.
+Guard = tuple[str, bool]
+
+
+@dataclass(frozen=True, eq=False)
+class OnnxNode:
+    """`schema` is None for an operator that the standard does not have.
+
+    The nodes of an If's branches stand before it, with `guards`. Its own inputs are then its
+    condition, the results of its first branch, and those of its second.
+    """
+
+    proto: Any
+    schema: Any
+    guards: tuple[Guard, ...] = ()
+
+    @classmethod
+    def of(cls, proto: Any, opset: int, guards: tuple[Guard, ...] = ()) -> Self:
+        is_known = proto.domain in STANDARD_DOMAINS and onnx.defs.has(proto.op_type, opset)
+        return cls(proto, onnx.defs.get_schema(proto.op_type, opset) if is_known else None, guards)
+
+    @cached_property
+    def kind(self) -> str:
+        is_standard = self.proto.domain in STANDARD_DOMAINS
+        return str(
+            self.proto.op_type if is_standard else f"{self.proto.domain}.{self.proto.op_type}"
+        )
+
+    @cached_property
+    def inputs(self) -> Sequence[str]:
+        """An optional one that is left out is ""."""
+        return list(self.proto.input)
+
+    @cached_property
+    def outputs(self) -> Sequence[str]:
+        return list(self.proto.output)
+
+    @property
+    def attributes(self) -> dict[str, Any]:
+        """With the standard's defaults."""
+        defaults = [each.default_value for each in self.schema.attributes.values()]
+        values = {
+            each.name: onnx.helper.get_attribute_value(each)
+            for each in (*defaults, *self.proto.attribute)
+            if each.name
+        }
+        return {
+            name: value.decode(errors="replace") if isinstance(value, bytes) else value
+            for name, value in values.items()
+        }
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A schema cannot be pickled, but can be looked up again."""
+        opset = self.schema.since_version if self.schema else 0
+        return self.of, (self.proto, opset, self.guards)
+
+    def __str__(self) -> str:
+        return f"{self.kind} {self.proto.name or ', '.join(self.outputs)!r}"
+
+
+@dataclass(frozen=True)
+class OnnxGraph:
+    """Nodes come after those that they read. `inferred` is what is known of values between them."""
+
+    opset: int
+    nodes: Sequence[OnnxNode]
+    constants: Arrays
+    inputs: tuple[Spec, ...]
+    outputs: tuple[Spec, ...]
+    inferred: Mapping[str, Spec]
+    metadata: Metadata
+
+    @cached_property
+    def producers(self) -> dict[str, OnnxNode]:
+        return {name: node for node in self.nodes for name in node.outputs if name}
+
+    def giving(self, outputs: Iterable[Spec]) -> Self:
+        """The graph with these outputs, and only the nodes that they need."""
+        outputs, nodes = tuple(outputs), []
+        needed = {spec.name for spec in outputs}
+        for node in reversed(self.nodes):
+            # A loop reads values without listing them, but is refused anyway.
+            if needed.intersection(node.outputs):
+                needed.update(filter(None, node.inputs))
+                nodes.append(node)
+        return dataclasses.replace(self, nodes=nodes[::-1], outputs=outputs)
+
+    def holds_scores(self, output: Spec) -> bool:
+        return output.dtype.kind == "f" and not self.argmax_of(output)
+
+    def argmax_of(self, output: Spec) -> tuple[OnnxNode, bool] | None:
+        """Return the ArgMax that produces `output`, and whether more than Casts lie between."""
+        node, is_moved = self.producers.get(output.name), False
+        while node is not None and node.kind in ("Cast", "Identity", *MOVES):
+            is_moved |= node.kind in MOVES
+            node = self.producers.get(node.inputs[0])
+        return (node, is_moved) if node is not None and node.kind == "ArgMax" else None

@@ -1,0 +1,59 @@
+// Copies to each element of dst the element of src that some indices choose, or else zero.
+//
+// Layout:  src, indices and dst have a stride for each axis of the box. The indices of one element
+//          lie side by side, and each moves it along an axis of src's own.
+// Threads: one for each element of dst.
+//
+// A src that is larger than a binding takes a dispatch for each part, which skips what lies elsewhere.
+
+$$ from "common/elements.wgsl" import declare_input, declare_output with context
+$$ from "common/strided.wgsl" import strided_params, coordinates, offset
+$$ include "common/grid.wgsl"
+
+struct Params {
+    count: u32,
+    // The part of src that is bound: how far its first element lies from the piece's, and its size.
+    part_start: u32,
+    part_length: u32,
+    clears: u32,
+$$ for number in range(tuple_length)
+    chosen_{{ number }}: vec2u,  // the size and the stride of the axis
+$$ endfor
+{{ strided_params(["src", "indices", "dst"], rank) }}
+}
+
+@group(0) @binding({{ slot() }}) var<uniform> params: Params;
+var<private> has_overflowed: bool = false;
+{{ declare_input("src", dtype, 1) }}
+{{ declare_input("indices", index_dtype, 1) }}
+{{ declare_output("dst", dtype, 1) }}
+
+@compute @workgroup_size({{ threads }})
+fn main(
+    @builtin(workgroup_id) id: vec3u,
+    @builtin(num_workgroups) grid: vec3u,
+    @builtin(local_invocation_index) thread: u32,
+) {
+    let index = workgroup_index(id, grid) * {{ threads }}u + thread;
+    if index >= params.count {
+        return;
+    }
+{{ coordinates("index", 0, rank) }}
+    let first = params.indices_base + {{ offset("indices", 0, rank) }};
+    var source = {{ offset("src", 0, rank) }} - params.part_start;
+    var is_inside = true;
+$$ for number in range(tuple_length)
+    {
+        let given = load_indices(first + {{ number }}u);
+        let position = bitcast<u32>(given) + select(0u, params.chosen_{{ number }}.x, given < 0);
+        is_inside = is_inside && position < params.chosen_{{ number }}.x;
+        source += position * params.chosen_{{ number }}.y;
+    }
+$$ endfor
+    let destination = params.dst_base + {{ offset("dst", 0, rank) }};
+    if is_inside && source < params.part_length{{ " && !has_overflowed" if index_dtype == "int64" }} {
+        store_dst(destination, load_src(params.src_base + source));
+    } else if params.clears != 0u {
+        store_dst(destination, 0);
+    }
+}

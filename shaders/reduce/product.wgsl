@@ -1,0 +1,15 @@
+fn no_state() -> State {
+    return State(Number(1));
+}
+
+fn state_of(value: Number, position: u32) -> State {
+    return State(value);
+}
+
+fn merge(a: State, b: State) -> State {
+    return State(a.total * b.total);
+}
+
+fn result_of(state: State, divisor: f32) -> Number {
+    return state.total;
+}
