@@ -23,7 +23,10 @@ from ..graph.builder import GraphBuilder, Value
 from ..graph.graph import Ref
 from ..graph.plans import Plans
 from ..host.sources import new_result
+from ..kernels.sorting import TopPositionsOp
 from ..layers.arithmetic import activate, add, maximum, mul
+from ..layers.attention import attention
+from ..layers.indexing import gather
 from ..layers.interpolation import interpolate
 from ..layers.layer_norm import layer_norm
 from ..layers.matmul import matmul
@@ -32,6 +35,7 @@ from ..layers.pooling import max_pool2d
 from ..layers.quantization import quantize
 from ..layers.reductions import argmax, mean, softmax
 from ..layers.resampling import resample
+from ..layers.warping import grid_sample
 from ..padding.interface import pad
 from ..scans.job import Job
 from ..scans.network import Network, Traced
@@ -165,9 +169,16 @@ def layers(device: Device) -> Iterator[Case]:
         src = random(2, 10, 14, 300).astype(dtype)
         x = src.astype(np.float64)
         centred = x - x.mean(-1, keepdims=True)
+        keys, order = src[::-1], x.argsort(2)
+        weights = np.exp(x @ x[::-1].swapaxes(2, 3) / 300**0.5)
+        middle = np.zeros((2, 1, 1, 2), dtype)
         calls: list[tuple[Callable[..., Any], tuple[Any, ...], Array]] = [
             (activate, ("tanh",), np.tanh(x)),
             (argmax, (-1,), x.argmax(-1)),
+            (attention, (keys, src), weights / weights.sum(-1, keepdims=True) @ x),
+            (gather, (2, order), np.sort(x, 2)),
+            (grid_sample, (middle,), x[:, 4:6, 6:8].mean((1, 2), keepdims=True)),
+            (matmul, (keys.swapaxes(2, 3),), x @ x[::-1].swapaxes(2, 3)),
             (interpolate, (None, 2), x.repeat(2, 1).repeat(2, 2)),
             (layer_norm, (300,), centred / np.sqrt(x.var(-1, keepdims=True) + 1e-5)),
             (matmul, (src[0, 0].T,), x @ x[0, 0].T),
@@ -179,6 +190,13 @@ def layers(device: Device) -> Iterator[Case]:
         for function, arguments, expected in calls:
             compute = partial(function, src, *arguments, device=device)
             yield Case(f"{function.__name__} {dtype}", compute, expected, TOLERANCES[dtype])
+    ranks = np.int32(100 * random(3, 700))
+    top = TopPositionsOp({"src": TensorInfo(ranks.shape, np.int32)}, TensorInfo((3, 50), np.int32))
+    yield Case(
+        "top positions",
+        lambda: top.run({"src": Tensor.from_numpy(ranks, device=device)}, device),
+        np.argsort(-ranks, kind="stable")[:, :50],
+    )
 
 
 def windows(device: Device) -> Iterator[Case]:

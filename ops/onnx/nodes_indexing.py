@@ -228,10 +228,10 @@ def tile(build: GraphBuilder, options: Options, src: Value) -> Value:
 @lowers("Trilu", parameters={1: "k"}, types=COMPUTED)
 def triangle(build: GraphBuilder, options: Options, src: Value) -> Value:
     diagonal = int(np.clip(options.number("k"), -src.shape[-2], src.shape[-1]))
-    is_dropped = Expression.apply if options["upper"] else lambda x, _, a: formulas.greater(x, a)
 
     def formula(x: Expression, row: Expression, column: Expression) -> Expression:
-        return where(is_dropped(column - row, "less", diagonal), 0, x)
+        is_kept = formulas.at_least if options["upper"] else formulas.at_most
+        return where(is_kept(column - row, Expression.constant(diagonal, "i")), x, 0)
 
     rows, columns = (positions(build, src.shape, axis) for axis in (-2, -1))
     return computed(build, formula, src, rows, columns, dtype=stored_type(options["type"]))

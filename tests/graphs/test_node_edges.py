@@ -1,0 +1,83 @@
+"""Where ONNX's own tests of nodes do not look: ties, narrow types, and indices out of range."""
+
+import numpy as np
+import pytest
+
+import wgpu_ops as ops
+from tests.onnx_graphs import agreeing_model, save
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "net.onnx"
+
+
+@pytest.mark.parametrize(
+    ("attributes", "before", "after", "place", "source"),
+    [("", 14, 19, 9, 6), ('<nearest_mode="round_prefer_ceil">', 20, 6, 4, 15)],
+)
+def test_nearest_ties_are_decided_exactly(attributes, before, after, place, source, path):
+    save(path, "(float[n] x) => (y)", f'y = Resize{attributes}(x, "", "", size)', size=[after])
+    assert ops.Model.load(path)(np.arange(before, dtype="f4"))[place] == source
+
+
+def test_halving_an_odd_size_with_aligned_corners(path):
+    body = 'y = Resize<mode="linear", coordinate_transformation_mode="align_corners">(x, "", s)'
+    save(path, "(float[1, 1, 9, 9] x) => (y)", body, s=np.float32([1, 1, 0.5, 0.5]))
+    ramp = np.broadcast_to(np.arange(9, dtype="f4"), (1, 1, 9, 9))
+    np.testing.assert_allclose(agreeing_model(path)(ramp)[0, 0, 0], np.linspace(0, 8, 4), 1e-6)
+
+
+def test_a_cast_to_float32_is_kept_under_float16(path):
+    body = "f = Cast<to=1>(x) q = Mul(f, f) m = ReduceSum(q) r = Sqrt(m) y = Div(f, r)"
+    save(path, "(float[63] x) => (float[63] y)", body)
+    y = ops.Model.load(path, precision="float16")(np.full(63, 300, "f4"))
+    np.testing.assert_allclose(y, 63**-0.5, 1e-3)
+
+
+@pytest.mark.parametrize(
+    ("body", "fitting", "result", "too_large"),
+    [
+        ("y = Mul(x, x)", 46340, 46340**2, 46341),
+        ("y = Add(x, x)", -(2**30), -(2**31), 2**30),
+        ("y = Abs(x)", 1 - 2**31, 2**31 - 1, -(2**31)),
+        ("y = Relu(x)", 5, 5, 2**32 + 5),
+        ("y = ReduceSum(x)", 2**30 - 1, 2**31 - 2, 2**30),
+        ("y = ReduceProd(x)", 46340, 46340**2, 2**16),
+        ("y = Pow(x, x)", 9, 9**9, 10),
+    ],
+)
+def test_an_int64_never_wraps_silently(body, fitting, result, too_large, path):
+    model = ops.Model.load(save(path, "(int64[1, 2] x) => (int64[?, ?] y)", body))
+    with pytest.raises(ops.ValidationError, match="did not fit"):
+        model(np.full((1, 2), too_large))
+    assert model(np.full((1, 2), fitting))[0, 0] == result
+
+
+def test_an_int64_that_is_only_moved_keeps_all_bits(path):
+    body = "t = Transpose(x) g = Gather(t, order) y = Concat<axis=0>(g, t)"
+    save(path, "(int64[1, 2] x) => (int64[4, 1] y)", body, order=[1, 0])
+    y = ops.Model.load(path)(np.array([[2**40, -(2**50)]]))
+    assert y.ravel().tolist() == [-(2**50), 2**40, 2**40, -(2**50)]
+
+
+@pytest.mark.parametrize(
+    ("node", "shape", "expected"),
+    [
+        ("Gather(x, i)", (1, 4), [3, 0, 0, 0]),
+        ("GatherElements(x, r)", (1, 4), [3, 0, 0, 0]),
+        ("GatherND(x, i)", (4, 1), [3, 0, 0, 0]),
+        ("ScatterElements(x, r, nines)", (1, 4), [1, 2, 9]),
+    ],
+)
+def test_an_index_out_of_range_touches_nothing(node, shape, expected, path):
+    constants = {"x": np.float32([1, 2, 3]), "nines": np.full(4, 9, "f4"), "flat": [-1]}
+    save(path, "(int64[a, b] i) => (y)", f"r = Reshape(i, flat) y = {node}", **constants)
+    indices = np.reshape([-1, 3, -4, 2**32 + 1 if "Gather" in node else 2**31 - 1], shape)
+    assert ops.Model.load(path)(indices).ravel().tolist() == expected
+
+
+@pytest.mark.quick
+def test_a_constant_index_out_of_range_is_refused(path):
+    save(path, "(float[3] x) => (y)", "y = Gather(x, i)", i=[0, 3])
+    assert "lies outside the shape (3,)" in ops.Model.validate(path).message

@@ -1,0 +1,113 @@
+"""Python's operators on a Tensor, `astype` and indexing, against NumPy."""
+
+import operator
+
+import numpy as np
+import pytest
+
+import wgpu_ops as ops
+from tests.support import assert_same_bits, random
+
+ARITHMETIC = ["add", "sub", "mul", "truediv", "floordiv", "mod"]
+ORDER = ["lt", "le", "gt", "ge"]
+on_device = ops.Tensor.from_numpy
+
+
+def assert_gives(actual, expected):
+    assert isinstance(actual, ops.Tensor)
+    np.testing.assert_allclose(actual.numpy(), expected, 1e-6, strict=True)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16", "int64", "int8"])
+@pytest.mark.parametrize("name", ARITHMETIC + ORDER)
+def test_with_tensors_and_numbers(name, dtype):
+    function = getattr(operator, name)
+    x, y = np.array([[-100], [-3], [2], [7]], dtype), np.array([-2, 2, 4], dtype)
+    for first, second in (x, y), (x, 2), (3, y):
+        expected = function(first, second)
+        operands = (each if isinstance(each, int) else on_device(each) for each in (first, second))
+        assert_gives(
+            function(*operands), np.float32(expected) if expected.dtype == "f8" else expected
+        )
+
+
+def test_powers_signs_logic_and_products():
+    x = random(3, 4)
+    tensor = on_device(x)
+    assert_gives(tensor**2, x**2)
+    assert_gives(2 ** -abs(tensor), 2 ** -abs(x))
+    assert_gives((tensor > 0) & ~(tensor > 1) | (tensor < -1), (x > 0) & ~(x > 1) | (x < -1))
+    assert_gives(on_device(np.uint8([1, 200])) * 0.5, np.float32([0.5, 100]))
+    assert_gives(tensor @ on_device(np.eye(4, dtype="f4")), x)
+
+
+@pytest.mark.parametrize("other", [np.arange(1.0, 4), np.float64(2), np.float32(2), np.int64(2)])
+@pytest.mark.parametrize("name", [*ARITHMETIC, *ORDER, "eq"])
+def test_numpys_operands_give_numpys_results(name, other):
+    function, x = getattr(operator, name), random(2, 3)
+    for actual, expected in [
+        (function(on_device(x), other), function(x, other)),
+        (function(other, on_device(x)), function(other, x)),
+    ]:
+        assert type(actual) is np.ndarray
+        assert_same_bits(actual, expected)
+
+
+def test_it_is_still_true_hashable_and_equal_to_itself_alone():
+    tensor, twin = on_device(np.float32([0])), on_device(np.float32([0]))
+    assert tensor
+    assert tensor != twin
+    assert {tensor: 1}[tensor] == 1
+    assert not tensor > 0
+    assert tensor >= 0
+    with pytest.raises(ValueError, match="ambiguous"):
+        bool(on_device(random(2)) > 0)
+
+
+TYPES = ["bool", "uint8", "int16", "int32", "int64", "float16", "float32"]
+
+
+@pytest.mark.parametrize("before", [*TYPES, "float64"])
+def test_astype(before):
+    x = np.array([0, 0.6, 1, 2.5, 127.9]).astype(before)
+    for after in TYPES:
+        assert_same_bits(on_device(x).astype(after).numpy(), x.astype(after))
+
+
+@pytest.mark.parametrize(
+    "key",
+    [0, -1, np.int64(1), (), np.s_[:, 0], np.s_[..., None, ::-2], np.s_[1, 2, -4], np.s_[5:, 1:]],
+    ids=str,
+)
+def test_indexing(key):
+    x = random(2, 3, 4)
+    part = on_device(x)[key]
+    assert_gives(part, x[key])
+    assert part.ndim == x[key].ndim
+
+
+def test_an_int64_that_overflows_is_reported_at_the_next_wait():
+    squares = on_device(np.array([3, 2**16])) ** 2
+    with pytest.raises(ops.ValidationError, match="did not fit"):
+        squares.numpy()
+    assert (on_device(np.array([3])) ** 2).numpy().tolist() == [9]
+
+
+@pytest.mark.parametrize(
+    ("use", "error", "cause"),
+    [
+        (lambda x: x[2], IndexError, "out of bounds"),
+        (lambda x: x[[0, 1]], ops.ValidationError, "use gather"),
+        (lambda x: x[x > 0], ops.ValidationError, "for a mask where"),
+        (lambda x: x + x[:, 1:], ops.ValidationError, "do not broadcast"),
+        (lambda x: x + "1", TypeError, "unsupported operand"),
+        (lambda x: x & x, ops.ValidationError, "floats have no bits"),
+        (lambda x: (x > 0) + (x > 1), ops.ValidationError, "booleans have no arithmetic"),
+        (lambda x: x.astype("uint8") + 300, ops.ValidationError, "300 does not fit uint8"),
+        (lambda x: x.astype("float64"), ops.ValidationError, "float64"),
+        (list, TypeError, "not iterable"),
+    ],
+)
+def test_bad_uses_name_their_cause(use, error, cause):
+    with pytest.raises(error, match=cause):
+        use(on_device(random(2, 3)))
