@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
@@ -25,6 +25,7 @@ FOR_WEIGHTS = (
 )
 FOR_DATA = "The functions take a larger host array, if no Tensor has to hold it or its result."
 
+Result = TypeVar("Result")
 _versions = itertools.count()
 
 
@@ -55,9 +56,8 @@ def _operator(symbol: str, is_reflected: bool = False) -> Callable[..., Any]:
             isinstance(x, np.generic) or not isinstance(x, Tensor | int | float) for x in others
         ):
             return NotImplemented
-        result = operate(symbol, *others, self) if is_reflected else operate(symbol, self, *others)
-        result._is_condition = result.dtype == bool
-        return result
+        operands = (*others, self) if is_reflected else (self, *others)
+        return with_truth(operate(symbol, *operands))
 
     return method
 
@@ -65,10 +65,10 @@ def _operator(symbol: str, is_reflected: bool = False) -> Callable[..., Any]:
 class Tensor:
     """A dense row-major array on a device. Make one with `from_numpy` or `empty`."""
 
-    __slots__ = ("__weakref__", "_info", "_is_condition", "_storage")
+    __slots__ = ("__weakref__", "_has_truth", "_info", "_storage")
     _info: TensorInfo
     _storage: Storage
-    _is_condition: bool  # It has come from a comparison, or from logic.
+    _has_truth: bool
 
     def __init__(self, *args: NoReturn, **kwargs: NoReturn) -> None:
         raise TypeError("Make a Tensor with Tensor.from_numpy(array) or Tensor.empty(info).")
@@ -143,19 +143,21 @@ class Tensor:
             except (TypeError, ValueError) as error:
                 raise ValidationError(f"{self.shape} cannot become {shape!r}: {error}") from None
             quantization = _quantization_for(sizes, self._info)
-            return view_of(self._storage, TensorInfo(sizes, self.dtype, quantization))
+            view = view_of(self._storage, TensorInfo(sizes, self.dtype, quantization))
+        view._has_truth = self._has_truth
+        return view
 
     def astype(self, dtype: DTypeLike) -> Tensor:
         """Return a copy in another type: a float of up to 32 bits, an integer, or bool."""
         from ..layers.elementwise import cast
 
-        return cast(self, dtype)
+        return with_truth(cast(self, dtype))
 
     def __getitem__(self, key: Any) -> Tensor:
         """Return a copy of what integers, slices, None and ... select."""
         from ..layers.indexing import indexed
 
-        return indexed(self, key)
+        return with_truth(indexed(self, key))
 
     # Indexing would otherwise make it a sequence, of a dispatch for each element.
     __iter__ = None
@@ -179,8 +181,8 @@ class Tensor:
         return matmul(self, other) if isinstance(other, Tensor) else NotImplemented
 
     def __bool__(self) -> bool:
-        """A Tensor is true, as any object is. The result of a comparison is read, as in NumPy."""
-        return bool(self.numpy()) if self._is_condition else True
+        """A Tensor is true, as any object is. See `with_truth` for those that are read."""
+        return bool(self.numpy()) if self._has_truth else True
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         if copy is False:
@@ -227,8 +229,18 @@ def _quantization_for(shape: tuple[int, ...], info: TensorInfo) -> Quantization 
 
 def view_of(storage: Storage, info: TensorInfo) -> Tensor:
     tensor = object.__new__(Tensor)
-    tensor._info, tensor._storage, tensor._is_condition = info, storage, False
+    tensor._info, tensor._storage, tensor._has_truth = info, storage, False
     return tensor
+
+
+def with_truth(result: Result) -> Result:
+    """Let `if` read a result, as in NumPy, so that `if amax(x > 0):` can be false.
+
+    Other Tensors stay true, since programs test an optional one that way.
+    """
+    if isinstance(result, Tensor):
+        result._has_truth = True
+    return result
 
 
 def storages_of(tensors: Mapping[str, Tensor]) -> dict[str, Storage]:

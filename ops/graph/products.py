@@ -132,21 +132,28 @@ class _Attention:
         accesses = (*((n, x) for n, (_, x) in reads.items()), ("dst", _with_last(dst, columns[1])))
         infos = {name: ref.info for name, ref in inputs.items()}
         fused = AttentionOp(
-            infos, op.dst, accesses, score, if_not_a_number, if_not_a_number, name="Attention"
+            infos,
+            op.dst,
+            accesses,
+            score,
+            if_empty=if_not_a_number,
+            if_undefined=if_not_a_number,
+            name="Attention",
         )
         return replace(self._last, op=fused, inputs=inputs) if fused.can_be_planned else None
 
     def _value_of(self, ref: Ref, access: Access) -> Expression:
         """Return an element of a tensor, from `SCORE` and the inputs that it adds to `_reads`."""
         node = self._producers.get(ref.slot)
-        is_square = access.moves_along(-1) and any(
+        # With the key and the query, so that storing it would take the square of the tokens.
+        varies_with_both = access.moves_along(-1) and any(
             map(access.moves_along, range(len(access.axes) - 1))
         )
         if node and isinstance(node.op, ProductOp) and self._scores in (None, (node, access)):
             if _is_one_to_one(access):
                 self._scores = node, access
                 return node.op.epilogue.substitute({"result": SCORE})
-        elif node and is_square and (self._computes_all or _is_one_to_one(access)):
+        elif node and varies_with_both and (self._computes_all or _is_one_to_one(access)):
             is_copy = isinstance(node.op, StridedSliceOp)
             if is_copy or _is_elementwise(node):
                 behind = {name: _behind(node, name, access) for name in node.inputs}

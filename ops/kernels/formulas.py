@@ -41,13 +41,9 @@ def negative(x: Expression) -> Expression:
 
 def inverted(x: Expression) -> Expression:
     """Return ~x, or −x for a float. Either reverses the order, and cannot overflow."""
-    return (
-        x.apply("not")
-        if x.kind == "?"
-        else negative(x)
-        if x.kind == "f"
-        else x.apply("bit_xor", -1)
-    )
+    if x.kind == "?":
+        return x.apply("not")
+    return negative(x) if x.kind == "f" else x.apply("bit_xor", -1)
 
 
 def as_kind(x: Expression, kind: str) -> Expression:
@@ -113,7 +109,8 @@ def floor_divided(x: Expression, divisor: Expression) -> Expression:
     is_lower = rest.apply("less", 0).apply("xor", divisor.apply("less", 0))
     truncated = (x - rest) / divisor
     truncated = truncated.apply("round") if x.kind == "f" else truncated
-    return where(is_lower.apply("and", as_kind(rest, "?")), truncated - 1, truncated)
+    floored = where(is_lower.apply("and", as_kind(rest, "?")), truncated - 1, truncated)
+    return where(as_kind(divisor, "?"), floored, x / divisor if x.kind == "f" else 0)
 
 
 def power(x: Expression, exponent: Expression) -> Expression:

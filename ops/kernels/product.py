@@ -24,7 +24,10 @@ ENOUGH_WORKGROUPS = 256
 
 
 class ProductTile(NamedTuple):
-    """Each thread has so many `quads` of rows, and of columns. A stage has `depth` terms."""
+    """Each thread has so many `quads` of rows, and of columns. A stage has `depth` terms.
+
+    The threads must divide the quads of each side of a stage, since they load equal shares.
+    """
 
     threads_down: int
     threads_across: int
@@ -49,7 +52,7 @@ class ProductTile(NamedTuple):
 
 TILES = ProductTile(16, 16, 2, 8), ProductTile(16, 16, 1, 16), ProductTile(8, 8, 1, 8)
 # It keeps the lowest limits.
-LEAST_TILE = ProductTile(4, 8, 1, 8)
+LEAST_TILE = ProductTile(4, 4, 1, 4)
 
 
 @dataclass(frozen=True)
@@ -156,7 +159,7 @@ def _tile_for(shape: Shape, target: Target) -> ProductTile:
         )
         return is_light and fits
 
-    allowed = [*filter(is_allowed, (*TILES, LEAST_TILE))] or [LEAST_TILE._replace(depth=4)]
+    allowed = [*filter(is_allowed, (*TILES, LEAST_TILE))]
     for tile in allowed[:2]:
         is_full = tile.workgroups(shape) * math.prod(tile.size) <= 1.4 * math.prod(shape[:-1])
         if is_full and tile.workgroups(shape) >= ENOUGH_WORKGROUPS:

@@ -69,7 +69,10 @@ class DotProductAttentionOp(Op):
             (name, self._access(name, info.shape, keys))
             for name, info in {**inputs, "dst": self.dst}.items()
         )
-        builder.run(AttentionOp(inputs, self.dst, accesses, score, 0, np.nan), **buffers)
+        builder.run(
+            AttentionOp(inputs, self.dst, accesses, score, if_empty=0, if_undefined=np.nan),
+            **buffers,
+        )
 
     def _access(self, name: str, shape: Shape, keys: int) -> Access:
         *rows, _ = self.dst.shape

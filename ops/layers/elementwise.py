@@ -187,6 +187,11 @@ def where(
     device: Device | None = None,
 ) -> Any:
     """Return `src` where `condition` is true, and else `other`. All broadcast as in NumPy."""
+    if isinstance(condition, bool):
+        raise ValidationError(
+            f"Where: condition is Python's {condition}; expected an array or a Tensor. On Tensors, "
+            "== compares identity: write (x >= y) & (x <= y)."
+        )
     given = {"condition": condition, "src": src, "other": other}
     numbers: dict[str, Any] = {
         name: float(each) if isinstance(each, float) else each

@@ -58,7 +58,7 @@ def _check_pool(rank: int, infos: Infos, options: object) -> Op:
         raise ValidationError(f"src of shape {src.shape} has nothing to pool.")
     is_global = isinstance(info.kernel_size, str) and info.kernel_size == "global"
     kernel = sizes if is_global else per_axis("kernel_size", info.kernel_size, rank)
-    windows = [*_check_windows(sizes, kernel, info)]
+    windows = [*check_windows(sizes, kernel, info)]
     if all(w.taps == w.src_size and w.dst_size == 1 and w.is_plain for w in windows):
         axes = tuple(range(first, first + rank))
         return reduction_of(infos, "max" if function == "max" else "mean", axes, keepdim=True)
@@ -69,7 +69,7 @@ check_pool2d = Checker("Pool2d", functools.partial(_check_pool, 2))
 check_pool3d = Checker("Pool3d", functools.partial(_check_pool, 3))
 
 
-def _check_windows(sizes: Shape, kernel: Shape, info: PoolInfo) -> Iterator[Window]:
+def check_windows(sizes: Shape, kernel: Shape, info: PoolInfo) -> Iterator[Window]:
     rounds_up = flag("ceil_mode", info.ceil_mode)
     counts_padding = flag("count_include_pad", info.count_include_pad)
     strides = kernel if info.stride is None else info.stride

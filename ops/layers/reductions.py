@@ -16,6 +16,7 @@ from ..core.device import Device
 from ..core.op import Checker, Op, checker
 from ..core.operator import Unary
 from ..core.splitting import Box, Shape
+from ..core.tensor import with_truth
 from ..core.tensor_info import Infos, TensorInfo
 from ..host.call import call
 from ..host.sources import Data
@@ -264,7 +265,9 @@ def sum(
 ) -> Any:
     """Return the sum over the axes `dim`, or over all. Integers and booleans give int64."""
     info = MeanInfo(dim, keepdim)
-    return call(check_sum, {"src": src}, info, out, progress, device, list_type=own_type)
+    return with_truth(
+        call(check_sum, {"src": src}, info, out, progress, device, list_type=own_type)
+    )
 
 
 def amax(
@@ -278,7 +281,9 @@ def amax(
 ) -> Any:
     """Return the largest over the axes `dim`, or over all. A NaN comes through."""
     info = MeanInfo(dim, keepdim)
-    return call(check_amax, {"src": src}, info, out, progress, device, list_type=own_type)
+    return with_truth(
+        call(check_amax, {"src": src}, info, out, progress, device, list_type=own_type)
+    )
 
 
 def amin(
@@ -292,7 +297,9 @@ def amin(
 ) -> Any:
     """Return the smallest over the axes `dim`, or over all. A NaN comes through."""
     info = MeanInfo(dim, keepdim)
-    return call(check_amin, {"src": src}, info, out, progress, device, list_type=own_type)
+    return with_truth(
+        call(check_amin, {"src": src}, info, out, progress, device, list_type=own_type)
+    )
 
 
 def argmax(

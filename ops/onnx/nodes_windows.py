@@ -21,8 +21,9 @@ from ..graph.builder import GraphBuilder, Value
 from ..graph.graph import Ref
 from ..graph.labels import labels_of
 from ..kernels.windows import Window
-from ..layers.pooling import PoolInfo, check_pool2d, check_pool3d
+from ..layers.pooling import PoolInfo, check_pool2d, check_pool3d, check_windows
 from ..layers.quantization import QUANTIZED_TYPES, check_dequantize, check_quantize
+from ..layers.reductions import ReduceOp
 from ..layers.windowed import WindowOp
 from .nodes_indexing import expanded, scattered_flat, taken
 from .nodes_reductions import reduced
@@ -236,7 +237,7 @@ def pool(build: GraphBuilder, options: Options, src: Value) -> list[Value]:
         )
     terms = build.channels_last(geometry.expand(build, terms))
     op = (check_pool3d if geometry.is_3d else check_pool2d)({"src": terms.ref.info}, info)
-    assert isinstance(op, WindowOp)
+    assert isinstance(op, WindowOp | ReduceOp)  # One window over everything is a reduction.
     op = replace(op, function="sum") if kind == "LpPool" else op
     result = geometry.result(build, build.add(op, src=terms.ref), terms)
     result = result if src.dtype.kind == "f" else build.cast(result, src.dtype)
@@ -246,7 +247,8 @@ def pool(build: GraphBuilder, options: Options, src: Value) -> list[Value]:
         ]
     if not any(options["outputs"][1:]):
         return [result]
-    return [result, _places_of_maxima(build, options, src, op.windows[-geometry.rank :])]
+    windows = [*check_windows(terms.shape[2:], geometry.kernel, info)]
+    return [result, _places_of_maxima(build, options, src, windows[-geometry.rank :])]
 
 
 def _taps_of(windows: Sequence[Window]) -> tuple[Array, Array]:

@@ -4,10 +4,13 @@ import importlib.util
 import io
 import itertools
 import warnings
+from contextlib import redirect_stderr
 from typing import Any
 
 import numpy as np
 import torch
+from torch.utils._pytree import tree_leaves
+from torch.utils.weak import WeakTensorKeyDictionary
 
 from wgpu_backend.errors import ValidationError
 
@@ -15,6 +18,8 @@ from ..core.tensor import Tensor
 
 # The first that has GridSample in 3D, AffineGrid and Gelu, and the older exporter's last.
 OPSET = 20
+# The methods by which Python gets at a tensor's elements.
+READS = ("__bool__", "__int__", "__float__", "__index__", "__array__", "item", "tolist", "numpy")
 
 
 def exported(module: Any, example: Any) -> Any:
@@ -33,7 +38,7 @@ def exported(module: Any, example: Any) -> Any:
         module.eval()
         for export in exporters:
             try:
-                with warnings.catch_warnings(action="ignore"):
+                with warnings.catch_warnings(action="ignore"), redirect_stderr(io.StringIO()):
                     return export(module, arguments)
             except Exception as error:  # The module's own code may raise anything.
                 errors.append(error)
@@ -48,7 +53,8 @@ def _as_argument(given: Any, place: Any) -> Any:
     if isinstance(given, np.ndarray | Tensor):
         array = np.asarray(given)
         given = torch.from_numpy(array.astype(array.dtype.newbyteorder("="), "C"))
-    return given.to(place) if isinstance(given, torch.Tensor) else given
+    # A copy, since the exporters make one input of a tensor that is given twice.
+    return given.to(place, copy=True) if isinstance(given, torch.Tensor) else given
 
 
 def _with_dynamo(module: Any, arguments: tuple[Any, ...]) -> Any:
@@ -57,5 +63,30 @@ def _with_dynamo(module: Any, arguments: tuple[Any, ...]) -> Any:
 
 
 def _by_tracing(module: Any, arguments: tuple[Any, ...]) -> bytes:
+    with torch.no_grad(), _FollowingData(arguments):
+        module(*arguments)
     torch.onnx.export(module, arguments, file := io.BytesIO(), dynamo=False, opset_version=OPSET)
     return file.getvalue()
+
+
+class _FollowingData(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
+    """Refuses a module whose Python reads its data. A trace would keep the example's answer."""
+
+    def __init__(self, arguments: tuple[Any, ...]) -> None:
+        self._data = WeakTensorKeyDictionary(dict.fromkeys(_tensors_in(arguments)))
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **(kwargs or {}))
+        if any(each in self._data for each in _tensors_in((args, kwargs))):
+            if func.__name__ in READS:
+                raise ValidationError(
+                    "its Python code depends on the data, as in `if x.sum() > 0` or `x.item()`. "
+                    "Use torch.where, or do that part outside the module."
+                )
+            changed = args[0] if func.__name__ == "__setitem__" else result
+            self._data.update(dict.fromkeys(_tensors_in(changed)))
+        return result
+
+
+def _tensors_in(nested: Any) -> list[Any]:
+    return [each for each in tree_leaves(nested) if isinstance(each, torch.Tensor)]

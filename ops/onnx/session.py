@@ -10,6 +10,7 @@ from wgpu_backend.errors import ValidationError
 from ..core.device import Device
 from ..graph.plans import MAX_PLANS
 from .model import Model
+from .options import DEFAULT_MAX_FOLDED_GIB
 from .specs import Metadata, Spec, listed
 
 PROVIDER = "WgpuOpsExecutionProvider"
@@ -35,7 +36,7 @@ class InferenceSession:
     Args:
         path_or_bytes: An ONNX file, or its contents.
         sess_options, providers, provider_options: Ignored, as are other keywords of that class.
-        device, precision, fast_math: As in `Model.load`.
+        device, precision, fast_math, max_folded_gib: As in `Model.load`.
     """
 
     def __init__(
@@ -48,9 +49,12 @@ class InferenceSession:
         device: Device | None = None,
         precision: str = "float32",
         fast_math: bool = False,
+        max_folded_gib: float = DEFAULT_MAX_FOLDED_GIB,
         **ignored: object,
     ) -> None:
-        self._model = Model.load(path_or_bytes, device, precision, fast_math)
+        self._model = Model.load(
+            path_or_bytes, device, precision, fast_math, max_folded_gib=max_folded_gib
+        )
         self._parts: Cache[frozenset[str], Model] = Cache(MAX_PLANS)
 
     def run(

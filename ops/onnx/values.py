@@ -43,7 +43,11 @@ def computed(
             continue
         ref = build.in_order(value, order)
         # Masks hold the lowest float32.
-        is_wide = data is not None and value.dtype == np.float16 and _exceeds_float16(data)
+        is_wide = (
+            data is not None
+            and value.dtype == np.float16
+            and (float_type(build, *values) == np.float32 or _exceeds_float16(data))
+        )
         inputs[f"x{number}"] = build.unrounded(ref) if is_wide else ref
         operands.append(Expression.input(f"x{number}", value.dtype))
     result = formula(*operands)

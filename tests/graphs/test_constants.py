@@ -1,6 +1,7 @@
 """What is worked out before a model runs: nodes on constants, and branches on shapes."""
 
 import tracemalloc
+from unittest import mock
 
 import dask
 import numpy as np
@@ -81,6 +82,8 @@ def test_a_huge_constant_is_refused_before_it_is_made(path):
     save(path, "(float[1] x) => (y)", body, size=[MIB])
     assert not ops.Model.validate(path, max_folded_gib=0.003)
     assert ops.Model.validate(path, max_folded_gib=0.005)
+    with pytest.raises(ops.ValidationError, match="max_folded_gib"):
+        ops.InferenceSession(path, device=mock.Mock(ops.Device), max_folded_gib=0.003)
 
 
 @pytest.mark.parametrize(("batch", "stages"), [(1, []), (2, ["Activate"])])

@@ -28,6 +28,21 @@ def test_halving_an_odd_size_with_aligned_corners(path):
     np.testing.assert_allclose(agreeing_model(path)(ramp)[0, 0, 0], np.linspace(0, 8, 4), 1e-6)
 
 
+@pytest.mark.parametrize("size", [(5,), (5, 4), (2, 5, 4)])
+@pytest.mark.parametrize(
+    "node", ["y = AveragePool", "y = LpPool", "y = MaxPool", "y, at = MaxPool"]
+)
+def test_a_window_over_everything(node, size, path):
+    signature = f"(float{[2, 3, *size]} x) => ({node.partition(' =')[0]})"
+    agreeing_model(save(path, signature, f"{node}<kernel_shape={[*size]}>(x)"))
+
+
+def test_constants_beside_a_cast_to_float32_are_not_rounded(path):
+    body = "f = Cast<to=1>(x) y = Add(f, c)"
+    save(path, "(float[2] x) => (float[2] y)", body, c=np.float32([4097, 2049]))
+    assert ops.Model.load(path, precision="float16")(np.float32([-4096, -2048])).tolist() == [1, 1]
+
+
 def test_a_cast_to_float32_is_kept_under_float16(path):
     body = "f = Cast<to=1>(x) q = Mul(f, f) m = ReduceSum(q) r = Sqrt(m) y = Div(f, r)"
     save(path, "(float[63] x) => (float[63] y)", body)

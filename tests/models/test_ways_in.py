@@ -1,5 +1,6 @@
 """`Model.from_torch`, everyday lines of PyTorch, and an application that expects ONNX Runtime."""
 
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -104,9 +105,9 @@ def test_from_torch_runs_for_inference_and_leaves_the_module_alone(convert):
     assert_agrees(model, module.eval())
 
 
-def test_from_torch_takes_several_arguments_and_scripts():
+def test_from_torch_takes_several_arguments_even_if_they_are_one_tensor():
     module = nn.Bilinear(8, 8, 3)
-    model = ops.Model.from_torch(module, (X, -X), precision="float32")
+    model = ops.Model.from_torch(module, (torch.from_numpy(X),) * 2, precision="float32")
     (actual,) = model.run({s.name: x for s, x in zip(model.inputs, (X, -X), strict=True)}).values()
     expected = module(torch.from_numpy(X), torch.from_numpy(-X)).detach()
     np.testing.assert_allclose(actual, expected, atol=1e-5)
@@ -117,12 +118,20 @@ def test_from_torch_takes_several_arguments_and_scripts():
     [
         ({"weight": X}, "module is a dict"),
         (nn.Conv2d(5, 3, 3), "could not export it.*5 channels"),
+        (Line(lambda x: x if x.relu().sum() > 0 else -x), "Python code depends on the data"),
         (Line(torch.nonzero), "depends on the data"),
     ],
 )
 def test_from_torch_names_the_cause(module, cause):
     with pytest.raises(ops.ValidationError, match=cause):
         ops.Model.from_torch(module, X)
+
+
+def test_from_torch_traces_without_onnxscript(monkeypatch):
+    monkeypatch.setitem(sys.modules, "onnxscript", None)
+    steps = Line(lambda x: x * torch.ones(2).sum().item() if x.shape[1] == 4 else x)
+    module = nn.Sequential(nn.Conv2d(4, 4, 3), nn.AvgPool2d((7, 6)), steps)
+    assert_agrees(ops.Model.from_torch(module, X), module)
 
 
 def test_rapidocr_reads_a_line_of_text(monkeypatch):

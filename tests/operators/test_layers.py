@@ -157,6 +157,21 @@ def test_a_broadcast_operand_of_a_product_is_not_copied_out():
     assert_keeps_limits(program.plan, device._manager.limits)
 
 
+@pytest.mark.parametrize("threads", [32, 64, 256])
+@pytest.mark.parametrize("storage", [1024, 4096])
+def test_products_and_attention_with_the_smallest_tiles(storage, threads):
+    limits = {
+        "max-compute-workgroup-storage-size": storage,
+        "max-compute-invocations-per-workgroup": threads,
+    }
+    x, y = random(2, 37, 21), random(2, 21, 45, seed=1)
+    keys, weights = y.swapaxes(1, 2), np.exp(np.float64(x) @ y / 21**0.5)
+    with ops.Device(limits=limits) as device:
+        assert_close(ops.matmul(x, y, device=device), np.float64(x) @ y, "float32")
+        expected = weights / weights.sum(-1, keepdims=True) @ keys
+        assert_close(ops.attention(x, keys, keys, device=device), expected, "float32")
+
+
 def test_only_what_is_needed_of_a_large_array_has_to_fit():
     device, image = ops.Device(limits={"max-buffer-size": 4096}), random(1, 33, 33, 1)
     assert_same_bits(ops.strided_slice(image, np.s_[:, :2], device=device), image[:, :2])

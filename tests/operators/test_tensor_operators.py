@@ -31,6 +31,13 @@ def test_with_tensors_and_numbers(name, dtype):
         )
 
 
+@pytest.mark.parametrize("dtype", ["float32", "int32"])
+def test_floor_division_by_zero(dtype):
+    x = np.array([-3, 0, 3], dtype)
+    with np.errstate(all="ignore"):
+        assert_gives(on_device(x) // 0, x // 0)
+
+
 def test_powers_signs_logic_and_products():
     x = random(3, 4)
     tensor = on_device(x)
@@ -60,6 +67,10 @@ def test_it_is_still_true_hashable_and_equal_to_itself_alone():
     assert {tensor: 1}[tensor] == 1
     assert not tensor > 0
     assert tensor >= 0
+    mask = on_device(np.float32([0, 9])) > 5
+    assert mask[1]
+    assert ops.amax(mask)
+    assert not any([mask[0], mask[0].reshape(1), tensor.astype(bool), ops.amin(mask)])
     with pytest.raises(ValueError, match="ambiguous"):
         bool(on_device(random(2)) > 0)
 
@@ -105,6 +116,7 @@ def test_an_int64_that_overflows_is_reported_at_the_next_wait():
         (lambda x: (x > 0) + (x > 1), ops.ValidationError, "booleans have no arithmetic"),
         (lambda x: x.astype("uint8") + 300, ops.ValidationError, "300 does not fit uint8"),
         (lambda x: x.astype("float64"), ops.ValidationError, "float64"),
+        (lambda x: ops.where(x == 0, 1, x), ops.ValidationError, "== compares identity"),
         (list, TypeError, "not iterable"),
     ],
 )
