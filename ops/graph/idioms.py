@@ -5,6 +5,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import replace
 
+from ..core.splitting import Shape
 from ..kernels.elementwise import ElementwiseOp
 from ..kernels.expression import SRC, Expression
 from ..kernels.normalize import NormalizeOp
@@ -28,37 +29,50 @@ def as_norm(node: Node, producers: Mapping[Slot, Node]) -> Node:
     """
     if not isinstance(node.op, ElementwiseOp) or len(node.inputs) != 2:
         return node
-    small = min(node.inputs.values(), key=lambda ref: math.prod(ref.info.shape))
-    squares = _source_of(small, producers)
-    if (
-        squares is None
-        or not _is_mean(squares)
-        or squares.op.inputs["src"].shape != node.op.dst.shape
-    ):
+    divisor = min(node.inputs.values(), key=lambda ref: math.prod(ref.info.shape))
+    mean_square = _source_of(divisor, producers)
+    src = mean_square and _what_is_squared(mean_square, producers)
+    if not (mean_square and src and src.info.shape == node.op.dst.shape):
         return node
-    squared = producers.get(squares.inputs["src"].slot)
-    if squared is None or len(squared.inputs) != 1:
-        return node
-    (base,) = squared.inputs.values()
-    of_squares = _value_of(squares.inputs["src"], {base: SRC}, producers)
-    if of_squares != SRC * SRC:
-        return node
-    src, known = base, {base: SRC, squares.dst: VARIANCE + MEAN * MEAN}
-    centred = producers.get(base.slot)
-    for ref, other in itertools.permutations(centred.inputs.values() if centred else (), 2):
-        mean = producers.get(other.slot)
-        is_its_mean = mean and _is_mean(mean) and (mean.inputs["src"], mean.dst) == (ref, other)
-        is_alike = is_its_mean and other.info.shape == squares.op.dst.shape
-        if is_alike and _value_of(base, {ref: SRC, other: MEAN}, producers) == SRC - MEAN:
-            src, known = ref, {ref: SRC, other: MEAN, squares.dst: VARIANCE}
+    known = {src: SRC, mean_square.dst: VARIANCE + MEAN * MEAN}
+    if centring := _centring_of(src, mean_square.op.dst.shape, producers):
+        src, mean = centring
+        known = {src: SRC, mean: MEAN, mean_square.dst: VARIANCE}
     value = _value_of(node.dst, known, producers)
     if value is None or src.info.shape != node.op.dst.shape or src.info.dtype.kind != "f":
         return node
-    assert isinstance(squares.op, ReduceOp)
+    assert isinstance(mean_square.op, ReduceOp)
     op = NormalizeOp(
-        {"src": src.info}, node.op.dst, "moments", squares.op.axes, value, name="LayerNorm"
+        {"src": src.info}, node.op.dst, "moments", mean_square.op.axes, value, name="LayerNorm"
     )
     return replace(node, op=op, inputs={"src": src})
+
+
+def _what_is_squared(node: Node, producers: Mapping[Slot, Node]) -> Ref | None:
+    """Return x, if the node is a mean of x²."""
+    if not _is_mean(node):
+        return None
+    squares = node.inputs["src"]
+    before = producers.get(squares.slot)
+    if before is None or len(before.inputs) != 1:
+        return None
+    (x,) = before.inputs.values()
+    is_square = _value_of(squares, {x: SRC}, producers) == SRC * SRC
+    return x if is_square and x.info.shape == squares.info.shape else None
+
+
+def _centring_of(
+    ref: Ref, shape_of_mean: Shape, producers: Mapping[Slot, Node]
+) -> tuple[Ref, Ref] | None:
+    """Return x and its mean, if `ref` is their difference."""
+    difference = producers.get(ref.slot)
+    for x, mean in itertools.permutations(difference.inputs.values() if difference else (), 2):
+        node = producers.get(mean.slot)
+        is_its_mean = node and _is_mean(node) and (node.inputs["src"], node.dst) == (x, mean)
+        is_alike = is_its_mean and mean.info.shape == shape_of_mean
+        if is_alike and _value_of(ref, {x: SRC, mean: MEAN}, producers) == SRC - MEAN:
+            return x, mean
+    return None
 
 
 def _is_mean(node: Node) -> bool:

@@ -55,12 +55,9 @@ def _by_one_matrix(build: GraphBuilder, src: Value, matrix: Value) -> Value:
         )
     src = build.reshape(src, (1,) * (matrix.rank - src.rank - (src.rank == 1)) + src.shape)
     matrix = build.reshape(matrix, matrix.shape[-2:])
-    is_constant = matrix.constant is not None
-    src, matrix = (
-        (build.cast(x, build.precision) for x in (src, matrix))
-        if is_constant
-        else alike(build, src, matrix)
-    )
+    if matrix.constant is not None:  # Weights end what a Cast to float32 has begun.
+        src = build.cast(src, build.precision)
+    src, matrix = alike(build, src, matrix)
     order = (*(axis for axis in src.order if axis != src.rank - 1), src.rank - 1)
     checker, name = (check_matmul, "other") if matrix.order == (0, 1) else (check_linear, "weight")
     operands = {"src": build.in_order(src, order), name: matrix.ref}
