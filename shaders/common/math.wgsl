@@ -131,18 +131,24 @@ fn error_function(x: f32) -> f32 {
     return nan_if(is_nan(x), negated_if(has_sign(x), value));
 }
 
+// The magnitude of a finite x is mantissa_of(x) × 2^(exponent_of(x) − 150).
+fn exponent_of(x: f32) -> i32 {
+    return max(abs(rank_of(x)) >> 23u, 1);
+}
+
+fn mantissa_of(x: f32) -> u32 {
+    return u32(abs(rank_of(x)) - (exponent_of(x) - 1) * 0x00800000);
+}
+
 // fmod, exactly: a long division of the mantissas, eight bits at a time.
 fn remainder_of(x: f32, a: f32) -> f32 {
-    let bits = vec2(rank_of(magnitude_of(x)), rank_of(magnitude_of(a)));
-    let exponents = max(bits >> vec2(23u), vec2(1));
-    let mantissas = vec2<u32>(bits - (exponents - 1) * 0x00800000);
-    let divisor = max(mantissas.y, 1u);
-    var rest = mantissas.x % divisor;
-    for (var left = exponents.x - exponents.y; left > 0; left -= 8) {
+    let divisor = max(mantissa_of(a), 1u);
+    var rest = mantissa_of(x) % divisor;
+    for (var left = exponent_of(x) - exponent_of(a); left > 0; left -= 8) {
         rest = (rest << u32(min(left, 8))) % divisor;
     }
-    let n = exponents.y - 150;
+    let n = exponent_of(a) - 150;
     let magnitude = rounded(f32(rest) * power_of_two(n >> 1u)) * power_of_two(n - (n >> 1u));
-    let value = select_bits(negated_if(has_sign(x), magnitude), x, bits.x < bits.y);
-    return nan_if(!is_finite(x) || is_nan(a) || bits.y == 0, value);
+    let value = select_bits(negated_if(has_sign(x), magnitude), x, abs(rank_of(x)) < abs(rank_of(a)));
+    return nan_if(!is_finite(x) || is_nan(a) || rank_of(a) == 0, value);
 }
