@@ -74,8 +74,8 @@ from .layers.reductions import (
     argmax,
     mean,
     softmax,
-    sum,
 )
+from .layers.reductions import sum as sum
 from .layers.resampling import resample
 from .layers.warping import grid_sample
 from .nnunet.model import NnUNet
@@ -89,6 +89,7 @@ from .scattering.interface import Scatter, scatter
 
 __version__ = "0.1.0"
 
+# Without `sum`, which `import *` would put in the place of Python's own.
 __all__ = [
     "Activate",
     "Activation",
@@ -186,7 +187,6 @@ __all__ = [
     "softmax",
     "strided_slice",
     "sub",
-    "sum",
     "tune",
     "where",
 ]

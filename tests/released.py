@@ -4,6 +4,7 @@ import inspect
 import json
 
 import wgpu_ops as ops
+from tests.support import PUBLIC_NAMES
 
 
 def parameters(function):
@@ -16,7 +17,7 @@ def parameters(function):
 def interface():
     """The parameters of each public function, class and method, by its dotted name."""
     found = {}
-    for name in ops.__all__:
+    for name in PUBLIC_NAMES:
         value = getattr(ops, name)
         if inspect.isclass(value) and issubclass(value, Exception):
             found[name] = []

@@ -23,6 +23,7 @@ from wgpu_ops.core.templates import render
 
 ROOT = Path(__file__).parent.parent
 
+PUBLIC_NAMES = [*ops.__all__, "sum"]
 SMALL_BUFFER = 4096
 WEBGPU_DEFAULTS = {
     "max-buffer-size": 2**28,

@@ -10,7 +10,7 @@ import zarr
 
 import wgpu_ops as ops
 from tests.scatter_cases import one_after_another
-from tests.support import assert_same_bits, random
+from tests.support import PUBLIC_NAMES, assert_same_bits, random
 from wgpu_ops.host.out import check_apart
 
 IMAGE = np.round(9 * random(60, 50))
@@ -130,7 +130,7 @@ def test_progress(small, capsys, name):
 
 @pytest.mark.quick
 def test_every_function_takes_out_and_progress():
-    functions = {n: getattr(ops, n) for n in ops.__all__ if inspect.isfunction(getattr(ops, n))}
+    functions = {n: getattr(ops, n) for n in PUBLIC_NAMES if inspect.isfunction(getattr(ops, n))}
     lacking = {
         name
         for name, function in functions.items()

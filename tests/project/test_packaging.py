@@ -1,5 +1,6 @@
 """An installed copy runs outside the checkout, shaders included."""
 
+import builtins
 import re
 import subprocess
 import sys
@@ -10,7 +11,7 @@ from pathlib import Path
 import pytest
 
 import wgpu_ops as ops
-from tests.support import ROOT, run_python
+from tests.support import PUBLIC_NAMES, ROOT, run_python
 
 PROGRAM = """
 import sys, numpy as np, wgpu_ops as ops
@@ -24,7 +25,12 @@ for channels in 1, 32:
 @pytest.mark.quick
 def test_every_public_name_is_documented():
     page = "".join(path.read_text(encoding="utf-8") for path in ROOT.glob("docs/*.md"))
-    assert [name for name in ops.__all__ if f"`{name}" not in page] == []
+    assert [name for name in PUBLIC_NAMES if f"`{name}" not in page] == []
+
+
+@pytest.mark.quick
+def test_importing_everything_hides_no_builtin():
+    assert {*ops.__all__} & vars(builtins).keys() == set()
 
 
 @pytest.mark.large
