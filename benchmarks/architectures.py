@@ -1,6 +1,7 @@
 """Well-known networks in PyTorch, to export and to compare with."""
 
 import warnings
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -118,11 +119,41 @@ def nnunet(classes: int) -> Any:
     return nn.Sequential(UNet3d(1, (32, 64, 128, 256, 320, 320)), nn.Conv3d(32, classes, 1))
 
 
+def resnet50() -> Any:
+    return import_module("torchvision.models").resnet50()
+
+
+def efficientnet() -> Any:
+    return import_module("torchvision.models").efficientnet_b0()
+
+
+def vit() -> Any:
+    # The legacy exporter cannot follow the fused path of its attention.
+    torch.backends.mha.set_fastpath_enabled(False)
+    return import_module("torchvision.models").vit_b_16()
+
+
+def swinunetr() -> Any:
+    return import_module("monai.networks.nets").SwinUNETR(1, 14, feature_size=48)
+
+
+def calibrated(network: Any, example: Any) -> Any:
+    """Give its batch norms the statistics of an input. Else float16 underflows in a deep one."""
+    norms = [each for each in network.modules() if isinstance(each, nn.BatchNorm2d)]
+    for norm in norms:
+        norm.train().momentum = 1
+        norm.bias.data += 1  # With half their ReLUs shut, untrained layers amplify rounding.
+    if norms:
+        with torch.no_grad():
+            network(torch.from_numpy(example))
+    return network.eval()
+
+
 def untrained(network: Any) -> Any:
     """Give it seeded weights under which a signal neither dies nor explodes."""
     torch.manual_seed(0)
     for name, values in network.state_dict().items():
-        if values.dim() > 1:
+        if values.dim() > 1 and values.is_floating_point():
             nn.init.kaiming_normal_(values)
         elif name.endswith(("weight", "running_var")):
             nn.init.uniform_(values, 0.7, 1.1)

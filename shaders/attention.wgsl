@@ -3,8 +3,9 @@
 // Layout:  the box is (row axes, key axes), and each operand has a stride for each. Query and key
 //          then run along their depth, and value and dst along their columns, by a `step`. Those four
 //          count loads, of one element or four.
-// Threads: one for each row, which takes its keys four at a time. Neighbours are queries of one head,
-//          so they load the same keys and values at once.
+// Threads: one for each row, which takes its keys four at a time. Neighbours are queries of one head.
+//          With `staged_keys`, all of a workgroup are, and it brings so many keys and values at a time
+//          into workgroup memory.
 //
 // Keys that are too many for one dispatch take several, which carry their states over.
 
@@ -19,6 +20,7 @@ $$ set keyed = ("key", "value") + operands
 struct Params {
     constants: array<vec4u, {{ expression.constant_vectors }}>,
     rows: u32,
+    queries: u32,  // the rows of which a workgroup may have any
     keys: u32,
     // As bits: the result of a row whose keys are all masked, and of one that has a NaN.
     if_empty: u32,
@@ -57,6 +59,20 @@ $$   endif
 }
 
 $$ endfor
+$$ if staged_keys
+// [key][quad]
+var<workgroup> key_stage: array<array<vec4f, {{ depth_quads }}>, {{ staged_keys }}>;
+var<workgroup> value_stage: array<array<vec4f, {{ column_quads }}>, {{ staged_keys }}>;
+
+$$ endif
+$$ macro quad_of(name, lane, quad)
+$$   if staged_keys
+{{ name }}_stage[first % {{ staged_keys }}u + {{ lane }}u][{{ quad }}]
+{%-  else %}
+{{- name }}_quad({{ name }}_at_{{ lane }}, {{ quad }})
+{%-  endif %}
+{%- endmacro %}
+
 // What a score weighs beside the largest. The difference of two may overflow.
 fn weight_of(score: f32, largest: f32) -> f32 {
     return exp_of_negative(2.0 * max(rounded(0.5 * score - rounded(0.5 * largest)), -50.0));
@@ -68,10 +84,14 @@ fn main(
     @builtin(num_workgroups) grid: vec3u,
     @builtin(local_invocation_index) thread: u32,
 ) {
-    let row = workgroup_index(id, grid) * {{ threads }}u + thread;
-    if row >= params.rows {
+    // Threads past the last row repeat it, since they must still load and meet the barriers.
+    let per_head = (params.queries + {{ threads - 1 }}u) / {{ threads }}u;
+    let head = workgroup_index(id, grid) / per_head;
+    let wanted = workgroup_index(id, grid) % per_head * {{ threads }}u + thread;
+    if head * params.queries >= params.rows {
         return;
     }
+    let row = head * params.queries + min(wanted, params.queries - 1u);
 {{ coordinates("row", 0, row_rank) }}
 $$ for name in dtypes
     let {{ name }}_base = params.{{ name }}_base + {{ offset(name, 0, row_rank) }};
@@ -87,6 +107,21 @@ $$ endfor
     var is_defined = true;
 
     for (var first = 0u; first < params.keys; first += 4u) {
+$$ if staged_keys
+        if first % {{ staged_keys }}u == 0u {
+            workgroupBarrier();
+$$   for name, quads in (("key", depth_quads), ("value", column_quads))
+$$     for first_item in range(0, staged_keys * quads, threads)
+            if {{ "true" if first_item + threads <= staged_keys * quads else "thread < %du" % (staged_keys * quads - first_item) }} {
+                let item = thread + {{ first_item }}u;
+{{ coordinates("min(first + item / %du, params.keys - 1u)" % quads, row_rank, rank, "key") }}
+                {{ name }}_stage[item / {{ quads }}u][item % {{ quads }}u] = {{ name }}_quad({{ name }}_base + {{ offset(name, row_rank, rank, "key") }}, item % {{ quads }}u);
+            }
+$$     endfor
+$$   endfor
+            workgroupBarrier();
+        }
+$$ endif
 $$ for lane in range(4)
 $$   set at = "key_%d" % lane
 {{ coordinates("min(first + %du, params.keys - 1u)" % lane, row_rank, rank, at) }}
@@ -98,14 +133,14 @@ $$ endfor
 $$ if holds_query
 $$   for quad in range(depth_quads)
 $$     for lane in range(4)
-        products_{{ lane }} += query_{{ quad }} * key_quad(key_at_{{ lane }}, {{ quad }}u);
+        products_{{ lane }} += query_{{ quad }} * {{ quad_of("key", lane, "%du" % quad) }};
 $$     endfor
 $$   endfor
 $$ else
         for (var quad = 0u; quad < {{ depth_quads }}u; quad++) {
             let own = query_quad(query_base, quad);
 $$   for lane in range(4)
-            products_{{ lane }} += own * key_quad(key_at_{{ lane }}, quad);
+            products_{{ lane }} += own * {{ quad_of("key", lane, "quad") }};
 $$   endfor
         }
 $$ endif
@@ -122,10 +157,13 @@ $$ endfor
         let kept = weight_of(before, largest);
         total = total * kept + dot(weights, vec4f(1));
 $$ for quad in range(column_quads)
-        sum_{{ quad }} = sum_{{ quad }} * kept{% for lane in range(4) %} + weights[{{ lane }}] * value_quad(value_at_{{ lane }}, {{ quad }}u){% endfor %};
+        sum_{{ quad }} = sum_{{ quad }} * kept{% for lane in range(4) %} + weights[{{ lane }}] * {{ quad_of("value", lane, "%du" % quad) }}{% endfor %};
 $$ endfor
     }
 
+    if wanted >= params.queries {
+        return;
+    }
 $$ if resumes
     let earlier = carried[{{ column_quads }}u * params.rows + row];
     let shares = vec2f(weight_of(largest, max(largest, earlier.x)), weight_of(earlier.x, max(largest, earlier.x)));

@@ -1,6 +1,6 @@
 // Computes each element of dst from one element of each input, by an Expression.
 //
-// Layout:  dst is dense. Each input has a stride for each axis, which is 0 where it is broadcast.
+// Layout:  each tensor has a stride for each axis, which is 0 where an input is broadcast.
 //          Sizes, strides and bases count loads, of one element or four.
 // Threads: one for `width` neighbours in dst.
 
@@ -40,7 +40,7 @@ $$ for dtype, _ in inputs
 $$   set name = names[loop.index0]
     let values_{{ loop.index0 }} = vec4{{ "<bool>" if dtype == "bool" }}(vec4(load_{{ name }}(params.{{ name }}_base + {{ offset(name, 0, rank) }})));
 $$ endfor
-    store_dst(params.dst_base + index, {{ wide_type(dst_dtype, width) }}({{ "vec4" if width == 4 }}(
+    store_dst(params.dst_base + {{ offset("dst", 0, rank) }}, {{ wide_type(dst_dtype, width) }}({{ "vec4" if width == 4 }}(
 $$ for lane in "xyzw"[:width]
         evaluate({% for _ in inputs %}values_{{ loop.index0 }}.{{ lane }}, {% endfor %}){{ "," if not loop.last }}
 $$ endfor

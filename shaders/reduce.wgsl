@@ -3,7 +3,7 @@
 //
 // Layout:  tensors are (outer, depth, height, width, inner). A state has a tensor for each field.
 //          Strides and bases count loads, of one element or four.
-// Threads: one for `width` neighbouring outputs along inner.
+// Threads: one team for `width` neighbouring outputs along inner. Its members share out the width's taps.
 //
 // A window too large for one dispatch takes several, which carry their states over. Each
 // starts afresh, so that no sum grows long.
@@ -14,11 +14,14 @@ $$ include "common/grid.wgsl"
 
 struct Params {
     src_size: vec3u,  // of the part of src that the piece may read
-    src_base: u32,
     src_strides: vec3u,
     src_outer_stride: u32,
     dst_size: vec3u,
     dst_base: u32,
+    dst_stride: u32,  // of a position
+$$ for name, _ in inputs
+    {{ name }}_base: u32,
+$$ endfor
     origin: vec3u,  // the coordinates of the first output's first tap, which may be negative
     count: u32,
     stride: vec3u,
@@ -46,6 +49,7 @@ alias Number = {{ "i32" if is_integer else "f32" }};
 const LOWEST_RANK = -2147483647i - 1i;
 alias States = array<State, {{ width }}>;
 $$ include "reduce/" ~ algebra ~ ".wgsl"
+$$ include "common/team.wgsl"
 
 @group(0) @binding({{ slot() }}) var<uniform> params: Params;
 $$ for name, dtype in inputs
@@ -78,17 +82,19 @@ fn taps_before(distance: vec3i, taps: vec3u) -> vec3u {
     return min((vec3u(max(distance, vec3i(0))) + params.dilation - 1u) / params.dilation, taps);
 }
 
-fn take(states: ptr<function, States>, index: u32, position: u32, weight: f32) {
+fn states_at(index: u32, position: u32, weight: f32) -> States {
 $$ for name, _ in inputs
-    let {{ name }}_values = vec4(load_{{ name }}(index));
+    let {{ name }}_values = vec4(load_{{ name }}(index + params.{{ name }}_base));
 $$ endfor
+    return States(
 $$ for lane in range(width)
 $$   if inputs[0][0] == "src"
-    (*states)[{{ lane }}] = merge((*states)[{{ lane }}], state_of({{ ("src_values[%d]" if is_integer else "gated(src_values[%d], weight)") % lane }}, position));
+        state_of({{ ("src_values[%d]" if is_integer else "gated(src_values[%d], weight)") % lane }}, position),
 $$   else
-    (*states)[{{ lane }}] = merge((*states)[{{ lane }}], State({% for name, _ in inputs %}{{ name }}_values[{{ lane }}], {% endfor %}));
+        State({% for name, _ in inputs %}{{ name }}_values[{{ lane }}], {% endfor %}),
 $$   endif
 $$ endfor
+    );
 }
 
 $$ if not suspends
@@ -105,7 +111,7 @@ $$   if counts_nans
 $$   endif
 $$   for name, _ in outputs
 $$     set value = "result_of(states[%d], divisor)" if name == "dst" else "states[%d]." ~ name
-    store_{{ name }}(params.dst_base + index, {{ "vec4" if width == 4 }}(
+    store_{{ name }}(params.dst_base + index / params.inner * params.dst_stride + index % params.inner, {{ "vec4" if width == 4 }}(
 $$     for lane in range(width)
         {{ value % lane }}{{ "," if not loop.last }}
 $$     endfor
@@ -114,21 +120,20 @@ $$   endfor
 }
 $$ endif
 
-@compute @workgroup_size({{ threads }})
+@compute @workgroup_size({{ team.threads }})
 fn main(
     @builtin(workgroup_id) id: vec3u,
     @builtin(num_workgroups) grid: vec3u,
     @builtin(local_invocation_index) thread: u32,
 ) {
-    let index = workgroup_index(id, grid) * {{ threads }}u + thread;
-    if index >= params.count {
-        return;
-    }
+    // A team past the last must still meet the barriers.
+    let wanted = workgroup_index(id, grid) * {{ team.outputs }}u + team_of(thread);
+    let index = min(wanted, params.count - 1u);
     let position = index / params.inner;
     let row = position / params.dst_size.z;
     let plane = row / params.dst_size.y;
     let at = vec3u(plane, row, position) % params.dst_size;
-    let base = params.src_base + plane / params.dst_size.x * params.src_outer_stride + index % params.inner;
+    let base = plane / params.dst_size.x * params.src_outer_stride + index % params.inner;
 
 $$ if function in ("interpolate", "filter")
     let depth = samples[at.x];
@@ -145,22 +150,37 @@ $$ endif
     var states = States({{ "no_state(), " * width }});
     for (var z = first.x; z < end.x; z++) {
         for (var y = first.y; y < end.y; y++) {
-            for (var x = first.z; x < end.z; x++) {
-                let tap = vec3u(z, y, x);
-                let source = bitcast<vec3u>(start) + tap * params.dilation;
+            let row = bitcast<vec3u>(start) + vec3u(z, y, 0u) * params.dilation;
+            let row_base = base + dot(row, params.src_strides);
+            var x = first.z + member_of(thread);
+$$ if team.size > 1
+            // Whole batches first, so that their loads wait for memory together.
+            for (; x + 3u * TEAM < end.z; x += 4u * TEAM) {
+$$   for turn in range(4)
+                let distance_{{ turn }} = (x + {{ turn }}u * TEAM) * params.dilation.z;
+                let states_{{ turn }} = states_at(row_base + distance_{{ turn }} * params.src_strides.z, params.first_position + row.z + distance_{{ turn }}, 1.0);
+$$   endfor
+                states = merged(states, merged(merged(states_0, states_1), merged(states_2, states_3)));
+            }
+$$ endif
+            for (; x < end.z; x += TEAM) {
 $$ if function == "interpolate"
-                let weights = select(fractions, 1.0 - fractions, params.first_tap + tap == vec3u(0));
+                let weights = select(fractions, 1.0 - fractions, params.first_tap + vec3u(z, y, x) == vec3u(0));
 $$ elif function == "filter"
                 let weights = vec3f(1.0, 1.0, filters[at.z * params.taps.z + x]);
 $$ else
                 let weights = vec3f(1.0);
 $$ endif
-                take(&states, base + dot(source, params.src_strides), params.first_position + source.z, weights.x * weights.y * weights.z);
+                let distance = x * params.dilation.z;
+                states = merged(states, states_at(row_base + distance * params.src_strides.z, params.first_position + row.z + distance, weights.x * weights.y * weights.z));
             }
         }
     }
-$$ for lane in range(width) if resumes
-    states[{{ lane }}] = merge(carried[index][{{ lane }}], states[{{ lane }}]);
-$$ endfor
-    {{ "carried[index] = states" if suspends else "finish(index, states, at)" }};
+    states = merged_in_team(thread, states);
+    if index == wanted && member_of(thread) == 0u {
+$$ if resumes
+        states = merged(carried[index], states);
+$$ endif
+        {{ "carried[index] = states" if suspends else "finish(index, states, at)" }};
+    }
 }

@@ -17,6 +17,7 @@ struct Params {
     dst_size: vec3u,
     dst_base: u32,
     dst_channels: u32,
+    dst_stride: u32,  // of a position
     src_channels: u32,
     count: u32,
 }
@@ -109,6 +110,6 @@ $$   endif
     count_if_nan(best);
     store_dst(params.dst_base + index, i32(label));
 $$ else
-    store_dst(params.dst_base + index, along_0(base, depth, height, width));
+    store_dst(params.dst_base + position * params.dst_stride + index % params.dst_channels, along_0(base, depth, height, width));
 $$ endif
 }

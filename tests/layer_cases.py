@@ -183,3 +183,20 @@ CASES = [
     case("attention", A(5, 84), A(7, 84), A(7, 90)),
     case("linear", A(2, 3, 40), A(36, 40), A(36), activation="relu"),
 ]
+
+# On a GPU, the threads of a workgroup work together on these.
+SHARED_OUT = [
+    case("instance_norm", A(2, 41, 37, 36), weight=A(36), bias=A(36)),
+    case("group_norm", A(1, 6, 50, 60), 2, layout="NCHW"),
+    case("layer_norm", A(3, 11, 40), 40, A(40), A(40)),
+    case("softmax", A(7, 1201)),
+    case("softmax", A(2, 70, 5), 1),
+    case("argmax", A(2, 3000, 12), 1, True),
+    case("mean", A(3, 14, 14, 20), (1, 2)),
+    case("sum", N(170, 9, bound=2**20), 0, True),
+    case("amin", A(5, 90, 4), 1),
+    case("avg_pool2d", A(1, 3, 150, 8), (2, 70), (1, 9), padding=((0, 0), (30, 30))),
+    case("attention", A(2, 3, 19, 8), A(2, 3, 41, 8), A(2, 3, 41, 12)),
+    case("attention", A(3, 70, 5), A(1, 70, 5), A(70, 3), A(3, 1, 70), is_causal=True, scale=0.7),
+    case("attention", A(17, 84), A(7, 84), A(7, 90)),
+]

@@ -110,8 +110,14 @@ def workgroup_bytes(wgsl):
         python = re.sub(r"\b[A-Z_]+\b", lambda name: str(evaluate(constants[name[0]])), expression)
         return eval(re.sub(r"(\d)u", r"\1", python).replace("/", "//"))
 
+    def element_bytes(kind):
+        if "States" in kind:
+            fields = re.search(r"struct State \{(.*?)\}", wgsl, re.DOTALL)[1].count(",")
+            return 4 * fields * int(re.search(r"States = array<State, (\d)>", wgsl)[1])
+        return 16 if re.search("vec4|Lanes", kind) else 4
+
     return sum(
-        (16 if "vec4" in kind else 4) * math.prod(map(evaluate, re.findall(r", ([^>]+)>", kind)))
+        element_bytes(kind) * math.prod(map(evaluate, re.findall(r", ([^>]+)>", kind)))
         for kind in re.findall(r"var<workgroup> \w+: (.*);", wgsl)
     )
 
@@ -124,7 +130,8 @@ def assert_keeps_limits(plan, limits):
         assert max(step.grid) <= limits.max_compute_workgroups_per_dimension
         assert step.work <= limits.max_work_per_submission
         constants = dict(step.shader.constants)
-        threads = constants["tile"].threads if "tile" in constants else constants["threads"]
+        layout = constants.get("tile") or constants.get("team")
+        threads = layout.threads if layout else constants["threads"]
         assert threads <= limits.max_compute_invocations_per_workgroup
         assert threads <= limits.max_compute_workgroup_size_x
         assert len(source.bindings) - 1 <= limits.max_storage_buffers_per_shader_stage

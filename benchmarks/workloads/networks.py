@@ -1,19 +1,22 @@
-"""Whole networks, from an array on the host to an array on the host. PyTorch builds them."""
+"""Whole networks, which PyTorch builds: from the host to the host, or on the device."""
 
 import functools
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from .base import WrongAnswerError
+from .base import UnsupportedError, WrongAnswerError
 
 TOLERANCE = 1e-4
+ROUGH_TOLERANCE = 2e-2  # for float16 and TF32
+CALIBRATION_SAMPLES = 8
 
 
 @dataclass(frozen=True)
@@ -24,6 +27,7 @@ class Network:
     shape: tuple[int, ...]
     architecture: str
     arguments: tuple[str | int, ...] = ()
+    needs: tuple[str, ...] = ()  # packages, beside PyTorch
 
     operator: ClassVar[str] = "network"
     rate_unit: ClassVar[str] = "samples/s"
@@ -36,6 +40,8 @@ class Network:
         return np.random.default_rng(0).random(self.shape, np.float32)
 
     def module(self) -> Any:
+        if missing := [name for name in self.needs if not find_spec(name)]:
+            raise UnsupportedError(f"{missing[0]} is not installed")
         from .. import architectures
 
         return architectures.untrained(getattr(architectures, self.architecture)(*self.arguments))
@@ -64,6 +70,18 @@ class Network:
             raise WrongAnswerError(f"{result.dtype}, and differs from PyTorch's CPU by {error:.2g}")
 
 
+@dataclass(frozen=True)
+class ResidentNetwork(Network):
+    """Its input is on the device already, and its result stays there."""
+
+    operator: ClassVar[str] = "resident_network"
+
+    def module(self) -> Any:
+        from ..architectures import calibrated
+
+        return calibrated(super().module(), self.array()[:CALIBRATION_SAMPLES])
+
+
 SCAN = (1, 1, 256, 256, 256)
 NETWORKS = [
     Network("net_mesh_int64", SCAN, "MeshNet", ("int64",)),
@@ -71,4 +89,11 @@ NETWORKS = [
     Network("net_resnet18_1", (1, 3, 224, 224), "resnet18"),
     Network("net_resnet18_32", (32, 3, 224, 224), "resnet18"),
     Network("net_unet3d", (1, 1, 128, 128, 128), "unet3d"),
+]
+RESIDENT_NETWORKS = [
+    ResidentNetwork("net_nnunet", (1, 1, 128, 128, 128), "nnunet", (25,)),
+    ResidentNetwork("net_resnet50", (32, 3, 224, 224), "resnet50", needs=("torchvision",)),
+    ResidentNetwork("net_efficientnet", (32, 3, 224, 224), "efficientnet", needs=("torchvision",)),
+    ResidentNetwork("net_vit", (8, 3, 224, 224), "vit", needs=("torchvision",)),
+    ResidentNetwork("net_swinunetr", (1, 1, 96, 96, 96), "swinunetr", needs=("monai",)),
 ]

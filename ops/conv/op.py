@@ -16,13 +16,16 @@ from ..core.plan import Target
 from ..core.program import Program
 from ..core.splitting import Box, Shape, ceil_div, whole_box
 from ..kernels.epilogue import RESULT
+from ..kernels.expression import SRC
 from ..kernels.windows import Window
 from ..padding.windows import clip
-from .planning.convolution import plan_convolution
+from .planning.convolution import can_fuse, plan_convolution
 from .planning.kernel import Kernel
 from .problem import ConvProblem, spatial_fields
 from .tuning.choose import choose_kernel
 from .tuning.tuner import tuned_kernel
+
+OWN_INPUTS = "src", "weights", "bias"
 
 
 @dataclass(frozen=True)
@@ -32,22 +35,40 @@ class ConvOp(ConvProblem):
     other_bindings = 2  # dst, and the sums that a split reduction carries over
 
     def plan(self, builder: PlanBuilder) -> None:
-        def choose(phase: ConvProblem, target: Target) -> Kernel:
-            if self.kernel_choice is not None and self.kernel_choice.suits(phase, target.limits):
-                return self.kernel_choice
-            return choose_kernel(phase, target)
-
-        plan_convolution(builder, self, choose)
+        plan_convolution(builder, self, self._kernel_for)
 
     def program(self, device: Device) -> Program:
+        return Op.program(self._tuned(device), device)
+
+    def can_run_on(self, device: Device) -> bool:
+        """Whether the kernel that it gets there takes its prologue, and gathers what it asks."""
+        return can_fuse(self, self._tuned(device)._kernel_for, device._target)
+
+    def takes_band(self, name: str, width: int) -> bool:
+        # Operands are bound as dst is.
+        has_operands = any(len(info.shape) > 1 for info in self.operands.values())
+        is_own = name == "src" or (name == "dst" and not has_operands)
+        return is_own and self.is_channels_last and self.tensors[name].shape[-1] == width
+
+    def _kernel_for(self, phase: ConvProblem, target: Target) -> Kernel:
+        if self.kernel_choice is not None and self.kernel_choice.suits(phase, target.limits):
+            return self.kernel_choice
+        return choose_kernel(phase, target)
+
+    def _tuned(self, device: Device) -> Self:
+        # Without the epilogue, which could blow up the rounding errors of a right kernel.
+        inputs = {name: info for name, info in self.inputs.items() if name in OWN_INPUTS}
+        epilogue = self.epilogue if self.requantization else RESULT
+        plain = replace(
+            self, inputs=inputs, prologue=SRC, epilogue=epilogue, gathered_groups=0, bands=()
+        )
+
         def candidate(kernel: Kernel | None) -> Program:
-            # Without the epilogue, which could blow up the rounding errors of a right kernel.
-            plain = self if self.requantization else replace(self, epilogue=RESULT)
             plan = replace(plain, kernel_choice=kernel).plan_for(device._target)
             return Program(device._manager, plan)
 
-        kernel = tuned_kernel(self, device, candidate)
-        return Op.program(replace(self, kernel_choice=kernel) if kernel else self, device)
+        kernel = tuned_kernel(plain, device, candidate)
+        return replace(self, kernel_choice=kernel) if kernel else self
 
     @property
     def whole_axes(self) -> Shape:

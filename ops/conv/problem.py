@@ -6,10 +6,14 @@ from dataclasses import dataclass
 from typing import Any, cast
 
 from ..core.splitting import Shape
-from ..core.tensor_info import TensorInfo
+from ..core.tensor_info import Infos, TensorInfo
 from ..kernels.epilogue import RESULT, Fusable
+from ..kernels.expression import SRC, Expression
 from ..kernels.windows import Window
 from .requantization import Requantization
+
+# Starts the names of the inputs of a prologue.
+PROLOGUE_OPERAND = "table"
 
 
 @dataclass(frozen=True)
@@ -41,6 +45,11 @@ class ConvProblem(Fusable):
     full_dst_size: Shape | None = None
     # Its groups may be a box of phases, which share src and bias, and fill neighbouring pixels.
     joined_phases: Shape | None = None
+    # In a graph, kernels may apply this to src as they load it. Its other inputs are tables of
+    # (images, groups of channels), where one image stands for all.
+    prologue: Expression = SRC
+    # And they may gather the mean and variance of each image in so many groups of dst's channels.
+    gathered_groups: int = 0
 
     @property
     def src(self) -> TensorInfo:
@@ -49,6 +58,16 @@ class ConvProblem(Fusable):
     @property
     def weights(self) -> TensorInfo:
         return self.inputs["weights"]
+
+    @property
+    def results(self) -> Infos:
+        moment = TensorInfo((self.batch, self.gathered_groups), "float32")
+        moments = {"mean": moment, "variance": moment} if self.gathered_groups else {}
+        return {"dst": self.dst, **moments}
+
+    @property
+    def prologue_operands(self) -> Infos:
+        return {name: self.inputs[name] for name in self.prologue.inputs if name != "src"}
 
     @property
     def tensor_groups(self) -> int:
@@ -74,7 +93,9 @@ class ConvProblem(Fusable):
             groups=groups,
             columns=columns,
             dst_size=dst_size,
+            prologue=SRC,
             epilogue=RESULT,
+            gathered_groups=0,
             dst_is_planar=False,
             dst_start=0,
             dst_steps=(1, 1, 1),

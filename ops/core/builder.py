@@ -1,12 +1,13 @@
 """Collects the steps and buffers of a plan, from one Op or from several."""
 
 import copy
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Protocol, Self
 
 from .plan import Clear, Copy, Dispatch, Plan, Range, Step, Target
-from .splitting import Memory
-from .tensor_info import Infos
+from .splitting import DENSE, Band, Memory
+from .tensor_info import Infos, TensorInfo
 
 
 class Plannable(Protocol):
@@ -23,9 +24,9 @@ class PlanBuilder:
     `scratch`, `packed` and `constant` hand out further names.
     """
 
-    def __init__(self, target: Target) -> None:
+    def __init__(self, target: Target, bands: Iterable[tuple[str, Band]] = ()) -> None:
         self.target, self.limits = target, target.limits
-        self.plan = Plan()
+        self.plan, self._bands = Plan(), dict(bands)
         self._steps = self.plan.steps
         self._buffers: dict[str, str] = {}  # for the operands of an Op that another one runs
         self._depth = 0
@@ -39,6 +40,11 @@ class PlanBuilder:
         inner._buffers = {n: self._resolve(buffers.get(n, n)) for n in (*op.inputs, "dst")}
         inner._depth += 1
         op.plan(inner)
+
+    def memory(self, name: str, info: TensorInfo, width: int = 1) -> Memory:
+        """Return that of a tensor which may lie in a band, in loads of `width` elements."""
+        band = self._bands.get(self._resolve(name), DENSE)
+        return Memory.of(name, info, self.limits, width).widened_to(band.in_loads_of(width))
 
     def scratch(self, purpose: str, length: int, itemsize: int = 1) -> Memory:
         """Return a buffer that lasts for one run. Asking for a purpose again reuses its buffer."""

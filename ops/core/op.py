@@ -13,7 +13,7 @@ from .device import Device
 from .instance import Instance
 from .plan import Plan, Target
 from .program import Program
-from .splitting import Box, Region, Shape, slices_of
+from .splitting import Band, Box, Region, Shape, slices_of
 from .tensor import Tensor, allocate, check_fits, storages_of
 from .tensor_info import Infos, TensorInfo
 
@@ -28,11 +28,13 @@ class Op(ABC):
         inputs: The operands, by name. Optional ones that were left out are absent.
         dst: The result.
         name: What errors and profiles call it. The `Checker` fills it in.
+        bands: In a graph, where those of its tensors lie that are part of a concatenation.
     """
 
     inputs: Infos = field(hash=False)
     dst: TensorInfo
     name: str = field(default="", kw_only=True)
+    bands: tuple[tuple[str, Band], ...] = field(default=(), kw_only=True)
 
     # The inputs that dst may share its memory with.
     may_overwrite: ClassVar[tuple[str, ...]] = ()
@@ -64,10 +66,19 @@ class Op(ABC):
         """Return the size of the block of dst that a block of the first input stands for."""
         return block if len(block) == len(self.dst.shape) else (1,) * len(self.dst.shape)
 
+    def takes_band(self, name: str, width: int) -> bool:
+        """Whether an input or dst may lie in such a band. `PlanBuilder.memory` then finds it."""
+        return False
+
+    @property
+    def results(self) -> Infos:
+        """Only an Op of a graph may have more than dst."""
+        return {"dst": self.dst}
+
     @property
     def tensors(self) -> Infos:
         """Everything that must fit a buffer."""
-        return {**self.inputs, "dst": self.dst}
+        return {**self.inputs, **self.results}
 
     def check_size(self, device: Device | None) -> None:
         """Refuse what is too large for one run. Its parts may still pass."""
@@ -88,7 +99,7 @@ class Op(ABC):
         return replace(self, name=name)
 
     def plan_for(self, target: Target) -> Plan:
-        builder = PlanBuilder(target)
+        builder = PlanBuilder(target, self.bands)
         if self.dst.nbytes:
             self.plan(builder)
         return builder.plan

@@ -4,7 +4,7 @@ import json
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import groupby
+from itertools import groupby, takewhile
 from os import PathLike
 from pathlib import Path
 
@@ -134,7 +134,7 @@ def _timing_of_run(run: _Run, steps: Sequence[Timing]) -> Timing:
     def spelt(info: TensorInfo) -> str:
         return f"{info.dtype}[{','.join(map(str, info.shape))}]"
 
-    inputs = " ".join(spelt(info) for name, info in run.infos.items() if name != "dst")
+    inputs = " ".join(spelt(run.infos[name]) for name in takewhile("dst".__ne__, run.infos))
     return Timing(
         run.operator,
         f"{inputs} -> {spelt(run.infos['dst'])}",

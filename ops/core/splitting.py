@@ -4,8 +4,8 @@ import bisect
 import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
-from typing import Self
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
 
 from wgpu_backend.commands import Grid
 from wgpu_backend.limits import VECTOR_BYTES, WORK_PER_BYTE, Limits, buffer_size
@@ -143,6 +143,23 @@ def fold_grid(workgroups: int, limits: Limits) -> Grid:
     return ceil_div(workgroups, depth * height), height, depth
 
 
+class Band(NamedTuple):
+    """Where a tensor lies in a wider one: each `width` elements from `first` of every `pitch`."""
+
+    width: int = 1
+    first: int = 0
+    pitch: int = 1
+
+    def strides(self, dense: Shape) -> Shape:
+        return tuple(n if n < self.width else n // self.width * self.pitch for n in dense)
+
+    def in_loads_of(self, elements: int) -> "Band":
+        return self if self == DENSE else Band(*(count // elements for count in self))
+
+
+DENSE = Band()
+
+
 @dataclass(frozen=True)
 class Memory:
     """A named buffer of `length` elements, which may be larger than one binding."""
@@ -151,6 +168,7 @@ class Memory:
     length: int
     itemsize: int
     limits: Limits
+    band: Band = DENSE  # where in it the tensor lies
 
     @classmethod
     def of(cls, name: str, info: TensorInfo, limits: Limits, width: int = 1) -> Self:
@@ -158,6 +176,9 @@ class Memory:
         return cls(
             name, ceil_div(math.prod(info.shape), width), width * info.dtype.itemsize, limits
         )
+
+    def widened_to(self, band: Band) -> Self:
+        return replace(self, length=self.length // band.width * band.pitch, band=band)
 
     @property
     def nbytes(self) -> int:
@@ -180,7 +201,8 @@ class Memory:
 
     def bind(self, start: int, count: int) -> tuple[Range, int]:
         """Return an aligned range that holds `count` elements, and where in it `start` lies."""
-        first, end = start * self.itemsize, (start + count) * self.itemsize
+        first = (self.band.first + start) * self.itemsize
+        end = first + count * self.itemsize
         offset = first - first % self.limits.alignment
         size = max(round_up(end - offset, VECTOR_BYTES), VECTOR_BYTES)
         return Range(self.name, offset, size), (first - offset) // self.itemsize

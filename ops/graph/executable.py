@@ -1,7 +1,6 @@
 """Compiles a graph for a device, and runs it without returning to the host."""
 
-from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -17,10 +16,12 @@ from ..core.program import Commands, Program
 from ..core.tensor import FOR_WEIGHTS, Storage, Tensor, allocate, tensors_among, view_of
 from ..host.sources import new_result, progress_bar, store, upload
 from ..kernels.reduction import NAN_COUNT
+from .concatenation import without_copies
 from .fusion import fused
 from .graph import Graph, Node, Ref, Slot
 from .labels import NanWatch
 from .memory import Layout, Use
+from .neighbours import with_neighbours
 
 Bindings = list[tuple[Storages, Commands]]  # of each stage
 
@@ -32,12 +33,12 @@ class Stage:
     instance: Instance
     constants: Storages
     slots: dict[str, Slot]
+    written: Collection[str]
 
     @property
     def use(self) -> Use:
-        written = ("dst", *self.instance.program.plan.scratch)
-        reads = [slot for name, slot in self.slots.items() if name not in written]
-        return Use(reads, [self.slots[name] for name in written])
+        reads = [slot for name, slot in self.slots.items() if name not in self.written]
+        return Use(reads, [self.slots[name] for name in self.written])
 
     def bind(self, memory: Mapping[Slot, Storage]) -> tuple[Storages, Commands]:
         storages = {**self.constants, **{name: memory[slot] for name, slot in self.slots.items()}}
@@ -50,6 +51,7 @@ class Executable:
     def __init__(self, graph: Graph, device: Device, remedy: str = "") -> None:
         graph = fused(graph, device._manager.limits)
         check_sizes(graph, device, remedy)
+        graph = without_copies(with_neighbours(graph, device), device._manager.limits)
         self.output_infos = graph.output_infos
         self._device, self._inputs, self._outputs = device, graph.inputs, graph.outputs
         # The shaders compile on other threads, while later nodes are planned and weights go up.
@@ -157,14 +159,22 @@ class Executable:
     def _stages(self, graph: Graph, programs: Sequence[Program]) -> list[Stage]:
         """A node that reads only constants runs now, and its result is a constant too."""
         computed: dict[Slot, Storage] = {}
-        stages, outputs = [], set(graph.output_slots)
-        readers = Counter(ref.slot for node in graph.nodes for ref in node.inputs.values())
+        stages = []
+        # What is transferred, or has several writers, needs its place among the layers.
+        placed = {
+            *graph.output_slots,
+            *(n.dst.slot for n in graph.nodes if "dst" in dict(n.op.bands)),
+        }
+        readers = graph.readers()
         for node, program in zip(graph.nodes, programs, strict=True):
             stage = self._stage(node, program, computed)
             is_constant = stage.slots.keys().isdisjoint(node.inputs) and "nans" not in node.inputs
-            if is_constant and node.dst.slot not in outputs:
-                computed[node.dst.slot] = allocate(node.dst.info, self._device)._storage
-                stage.instance.run({**stage.constants, "dst": computed[node.dst.slot]})
+            if is_constant and node.dst.slot not in placed:
+                results = {
+                    n: allocate(r.info, self._device)._storage for n, r in node.written.items()
+                }
+                computed |= {node.written[name].slot: each for name, each in results.items()}
+                stage.instance.run({**stage.constants, **results})
             else:
                 stages.append(stage)
             readers.subtract(ref.slot for ref in node.inputs.values())
@@ -175,7 +185,7 @@ class Executable:
 
     def _stage(self, node: Node, program: Program, computed: Mapping[Slot, Storage]) -> Stage:
         constants, slots = {}, {}
-        for name, ref in {**node.inputs, "dst": node.dst}.items():
+        for name, ref in {**node.inputs, **node.written}.items():
             if ref.slot in computed:
                 constants[name] = computed[ref.slot]
                 continue
@@ -187,7 +197,8 @@ class Executable:
             constants[name] = upload(data, self._device)._storage
         slots |= {name: Slot(size) for name, size in program.plan.scratch.items()}
         instance = Instance(node.op.name, node.op.tensors, program, self._device)
-        return Stage(instance, instance.pack_for_good(constants), slots)
+        written = *node.written, *program.plan.scratch
+        return Stage(instance, instance.pack_for_good(constants), slots, written)
 
 
 def check_sizes(graph: Graph, device: Device, remedy: str) -> None:

@@ -5,7 +5,6 @@ A merged node keeps the name of the first of its nodes.
 
 import functools
 import math
-from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
@@ -21,7 +20,7 @@ from ..kernels.expression import Expression
 from ..kernels.normalize import NormalizeOp
 from ..kernels.product import ProductOp
 from .folding import fold_affine
-from .graph import Graph, Node, Ref, Slot
+from .graph import Graph, Node, Ref, Slot, count_readers
 from .idioms import as_norm, with_gelus
 from .products import as_attention, reading_in_place
 
@@ -45,7 +44,7 @@ def fused(graph: Graph, limits: Limits) -> Graph:
     for merge in _join_epilogue, _join_expressions, _join_epilogue:
         nodes = _merged(nodes, outputs, functools.partial(merge, bindings))
     nodes = _rewritten(nodes, outputs, reading_in_place)
-    readers = _readers(nodes, outputs)
+    readers = count_readers(nodes, outputs)
     attention = functools.partial(
         as_attention, is_read_once=lambda x: readers[x] == 1, limits=limits
     )
@@ -68,10 +67,6 @@ def _rewritten(
     return _needed([*made.values()], outputs)
 
 
-def _readers(nodes: Sequence[Node], outputs: Sequence[Slot]) -> Counter[Slot]:
-    return Counter([*outputs, *(slot for node in nodes for slot in _reads(node))])
-
-
 def _with_gelus(node: Node) -> Node:
     if isinstance(node.op, ElementwiseOp):
         return node.reading(node.inputs, expression=with_gelus(node.op.expression))
@@ -91,7 +86,7 @@ def _needed(nodes: Sequence[Node], outputs: Sequence[Slot]) -> list[Node]:
 
 def _merged(nodes: Sequence[Node], outputs: Sequence[Slot], merge: Merge) -> list[Node]:
     """Merge each node with its producers until none is left to merge, which closes diamonds."""
-    readers = _readers(nodes, outputs)
+    readers = count_readers(nodes, outputs)
     places = {node.dst.slot: place for place, node in enumerate(nodes)}
     made: dict[Slot, Node] = {}
 

@@ -1,7 +1,8 @@
 """A network for one set of input shapes: Ops, and the tensors between them."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple, Self
 
@@ -46,6 +47,11 @@ class Node:
     inputs: Mapping[str, Ref]
     dst: Ref
     label: str  # what errors call it
+    others: Mapping[str, Ref] = field(default_factory=dict)  # of its Op's results
+
+    @property
+    def written(self) -> dict[str, Ref]:
+        return {"dst": self.dst, **self.others}
 
     def reading(self, inputs: Mapping[str, Ref], **changes: Any) -> Self:
         """Return the node with other inputs, and with changes to its Op's fields."""
@@ -71,3 +77,10 @@ class Graph:
     @property
     def output_slots(self) -> list[Slot]:
         return [output.slot for output in self.outputs.values() if isinstance(output, Ref)]
+
+    def readers(self) -> Counter[Slot]:
+        return count_readers(self.nodes, self.output_slots)
+
+
+def count_readers(nodes: Sequence[Node], outputs: Sequence[Slot]) -> Counter[Slot]:
+    return Counter([*outputs, *(ref.slot for node in nodes for ref in node.inputs.values())])

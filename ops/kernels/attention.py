@@ -3,6 +3,8 @@
 import math
 from dataclasses import dataclass
 
+from wgpu_backend.limits import VECTOR_BYTES
+
 from ..core.builder import PlanBuilder
 from ..core.op import Op
 from ..core.plan import Dispatch, Shader, float_bits
@@ -22,9 +24,12 @@ from .expression import Expression
 from .strided import block_that_fits, strided_piece
 from .strided_copy import View
 
-THREADS = 64
+# Of a workgroup, where a head has few queries and where it has many.
+FEW_THREADS, MANY_THREADS = 64, 128
 # What a thread keeps in registers of its query, and of its result.
 MAX_HELD = 80
+# With fewer queries to a head, most of a workgroup would have nothing to do.
+LEAST_QUERIES_TO_STAGE = 16
 # Longer sums round too much.
 MAX_KEYS_PER_PASS = 4096
 # Query, key, value, dst, and the states that are carried over.
@@ -110,7 +115,28 @@ class _Planner:
 
     @property
     def _threads(self) -> int:
-        return min(THREADS, self._limits.threads)
+        has_many = self._rows[-1] > (FEW_THREADS + MANY_THREADS) // 2
+        return min(MANY_THREADS if has_many else FEW_THREADS, self._limits.threads)
+
+    @property
+    def _staged_keys(self) -> int:
+        """Or 0, where each thread loads its own. On a software adapter barriers are slow."""
+        last = len(self._rows) - 1
+        is_shared = not any(self._views[name].strides[last] for name in ("key", "value"))
+        has_queries = is_shared and self._rows[last] >= LEAST_QUERIES_TO_STAGE
+        key_bytes = VECTOR_BYTES * (ceil_div(self._depth, 4) + ceil_div(self._columns, 4))
+        most = self._limits.max_compute_workgroup_storage_size // key_bytes
+        is_worth_it = has_queries and not self._builder.target.is_software
+        return min(most // 4 * 4, self._threads // 4) if is_worth_it else 0
+
+    def _queries(self, size: Shape) -> int:
+        """Of the rows, a workgroup has some within one run of so many."""
+        rows = size[: len(self._rows)]
+        return rows[-1] if self._staged_keys else math.prod(rows)
+
+    def _workgroups(self, size: Shape) -> int:
+        queries = self._queries(size)
+        return math.prod(size[: len(self._rows)]) // queries * ceil_div(queries, self._threads)
 
     def _products(self, size: Shape) -> int:
         return math.prod(size) * (self._depth + self._columns)
@@ -122,7 +148,7 @@ class _Planner:
 
     def _fits(self, size: Shape) -> bool:
         return (
-            math.prod(size[: len(self._rows)]) <= self._threads * self._limits.workgroups
+            self._workgroups(size) <= self._limits.workgroups
             and self._products(size) <= self._limits.max_work_per_submission
             and self._carried_bytes(size) <= self._limits.binding_bytes
         )
@@ -135,11 +161,11 @@ class _Planner:
                 "carried", self._carried_bytes(size)
             ).everything
         expression, constants = op.score.for_shader(["score", *self._operands])
-        rows = math.prod(size[:row_rank])
         params |= {
             **self._steps,
             "constants": constants,
-            "rows": rows,
+            "rows": math.prod(size[:row_rank]),
+            "queries": self._queries(size),
             "keys": math.prod(size[row_rank:]),
             "if_empty": float_bits(op.if_empty),
             "if_undefined": float_bits(op.if_undefined),
@@ -155,14 +181,12 @@ class _Planner:
             depth=self._depth,
             columns=self._columns,
             holds_query=self._holds_query,
+            staged_keys=self._staged_keys,
             resumes=resumes,
             suspends=suspends,
             threads=self._threads,
         )
-        grid, products = (
-            fold_grid(ceil_div(rows, self._threads), self._limits),
-            self._products(size),
-        )
+        grid, products = fold_grid(self._workgroups(size), self._limits), self._products(size)
         return Dispatch(shader, ranges, params, grid, products, products)
 
 

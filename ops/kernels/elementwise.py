@@ -4,14 +4,13 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from wgpu_backend.limits import WORK_PER_BYTE, Limits
+from wgpu_backend.limits import WORK_PER_BYTE
 
 from ..core.builder import PlanBuilder
 from ..core.op import Op
 from ..core.plan import OVERFLOWS, Dispatch, Shader
 from ..core.splitting import (
     Box,
-    Memory,
     Shape,
     blocks,
     broadcast_box,
@@ -44,7 +43,10 @@ class ElementwiseOp(Op):
             name: TensorInfo(self._broadcast_shape(name), self.inputs[name].dtype)
             for name in self.expression.inputs
         }
-        builder.add(*_dispatches(self, inputs, builder.limits))
+        builder.add(*_dispatches(self, inputs, builder))
+
+    def takes_band(self, name: str, width: int) -> bool:
+        return width in dense_strides((1, *self.tensors[name].shape))
 
     def sources(self, box: Box) -> dict[str, Box]:
         return {
@@ -63,11 +65,15 @@ class ElementwiseOp(Op):
         return self.inputs[name].shape + (() if name == "src" else (1,) * self.inner_axes)
 
 
-def _dispatches(op: ElementwiseOp, inputs: Infos, limits: Limits) -> Iterator[Dispatch]:
-    dst = op.dst
+def _dispatches(op: ElementwiseOp, inputs: Infos, builder: PlanBuilder) -> Iterator[Dispatch]:
+    dst, limits = op.dst, builder.limits
     infos = {**inputs, "dst": dst}
     shape, all_strides = merged_axes(
-        dst.shape, [broadcast_strides(info.shape, dst.shape) for info in infos.values()]
+        dst.shape,
+        [
+            builder.memory(name, info).band.strides(broadcast_strides(info.shape, dst.shape))
+            for name, info in infos.items()
+        ],
     )
     # Buffers are whole vectors, so a lone axis may be rounded up.
     is_wide = op.is_checked or any(info.dtype.itemsize > 4 for info in infos.values())
@@ -77,7 +83,7 @@ def _dispatches(op: ElementwiseOp, inputs: Infos, limits: Limits) -> Iterator[Di
     views, widths = {}, {}
     for (name, info), strides in zip(infos.items(), all_strides, strict=True):
         own = widths[name] = width if strides[-1] or name == "dst" else 1
-        memory = Memory.of(name, info, limits, own)
+        memory = builder.memory(name, info, own)
         views[name] = View(memory, (*(stride // own for stride in strides[:-1]), strides[-1]))
 
     threads = min(MAX_THREADS, limits.threads)

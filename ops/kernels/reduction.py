@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -10,9 +10,8 @@ import numpy as np
 from wgpu_backend.limits import WORK_PER_BYTE, buffer_size
 
 from ..core.builder import PlanBuilder
-from ..core.plan import Dispatch, Param, Range, Shader, float_bits
+from ..core.plan import Dispatch, Param, Range, Shader, Target, float_bits
 from ..core.splitting import (
-    Memory,
     Shape,
     blocks,
     ceil_div,
@@ -20,14 +19,15 @@ from ..core.splitting import (
     fold_grid,
     largest_block,
     merged_axes,
+    round_up,
     span,
 )
 from ..core.tensor_info import TensorInfo
 from .strided_copy import View
+from .teams import Team
 from .windows import SAMPLE, Filter, Sampling, Window
 
-MAX_THREADS = 256
-# Short sums stay accurate, and leave many threads even for one output.
+# Of a thread. Short sums stay accurate, and leave many threads even for one output.
 TAPS_PER_PASS = 64
 MAX_TAPS_PER_DISPATCH = 512
 # With the exit tests of three nested loops.
@@ -53,6 +53,7 @@ class Plane(NamedTuple):
 
     buffer: str
     dtype: str
+    start: int = 0
 
 
 @dataclass(frozen=True)
@@ -69,6 +70,26 @@ class Pass:
     counts_nans: bool = False
     is_integer: bool = False
 
+    @property
+    def fields(self) -> dict[str, str]:
+        return _fields_of(self.function, self.is_integer)
+
+    @property
+    def width(self) -> int:
+        """The outputs of a thread. Integers may be of a type that cannot be stored so."""
+        has_vectors = self.function != "argmax" and not self.is_integer
+        return 4 if self.inner % 4 == 0 and has_vectors else 1
+
+    @property
+    def state_bytes(self) -> int:
+        return self.width * FIELD_BYTES * len(self.fields)
+
+    def team(self, target: Target) -> Team:
+        """Only taps without weights are shared out."""
+        window = self.windows[-1]
+        length = len(window.useful_taps()) if type(window) is Window else 1
+        return Team.of(length, self.inner // self.width, self.state_bytes, target)
+
 
 def plan_pass(builder: PlanBuilder, reduction: Pass) -> None:
     builder.add(*_PassPlanner(reduction, builder).dispatches())
@@ -81,8 +102,13 @@ def plan_reduction(
     axes: Collection[int],
     dst_dtype: str | None = None,
     counts_nans: bool = False,
+    states: Mapping[str, Plane] | None = None,
+    into: Mapping[str, str] | None = None,
 ) -> dict[str, str]:
     """Reduce whole axes of src, into dst if that has a type, and else into scratch.
+
+    With `states`, it goes on from those, which have the shape of src. `into` names buffers for
+    some fields of the result.
 
     Returns:
         The buffers of the result. In scratch, each of the function's `FIELDS` has one, of the shape
@@ -95,30 +121,44 @@ def plan_reduction(
     shape = [1, *merged]
     reduced = [axis for axis, stride in enumerate((0, *kept_strides)) if stride == 0]
     divisor = math.prod(shape[axis] for axis in reduced)
-    inputs = {"src": Plane("src", src.dtype.name)}
+    is_integer = src.dtype.kind != "f"
+    inputs = {f"src_{name}": plane for name, plane in (states or {}).items()}
+    inputs = inputs or {"src": Plane("src", src.dtype.name)}
     turn, is_last = 0, False
     while not is_last:
         # The longest first, which leaves the fewest states.
         axis = max(reduced, key=shape.__getitem__)
-        taps = min(TAPS_PER_PASS, shape[axis])
-        window = Window(shape[axis], ceil_div(shape[axis], taps), taps, stride=taps)
-        shape[axis] = window.dst_size
+        outer, inner = math.prod(shape[:axis]), math.prod(shape[axis + 1 :])
+        whole = Pass(function, outer, _runs_of(shape[axis]), inner, inputs, {}, divisor)
+        whole = replace(whole, is_integer=is_integer)
+        windows = _runs_of(shape[axis], _taps_of_a_pass(shape[axis], whole.team(builder.target)))
+        shape[axis] = windows[-1].dst_size
         is_last = all(shape[axis] == 1 for axis in reduced)
         if is_last and dst_dtype:
             outputs = {"dst": Plane("dst", dst_dtype)}
         else:
             suffix, size = "" if is_last else f" {turn % 2}", math.prod(shape) * FIELD_BYTES
+            given = (into or {}) if is_last else {}
             outputs = {
-                name: Plane(builder.scratch(name + suffix, size).name, dtype)
-                for name, dtype in _fields_of(function, src.dtype.kind != "f").items()
+                name: Plane(given.get(name) or builder.scratch(name + suffix, size).name, dtype)
+                for name, dtype in whole.fields.items()
             }
-        outer, inner = math.prod(shape[:axis]), math.prod(shape[axis + 1 :])
-        windows = (Window(), Window(), window)
         counts = counts_nans and is_last
-        options = divisor, counts, src.dtype.kind != "f"
-        plan_pass(builder, Pass(function, outer, windows, inner, inputs, outputs, *options))
+        plan_pass(builder, replace(whole, windows=windows, outputs=outputs, counts_nans=counts))
         inputs, turn = {f"src_{name}": plane for name, plane in outputs.items()}, turn + 1
     return {name: plane.buffer for name, plane in outputs.items()}
+
+
+def _taps_of_a_pass(length: int, team: Team) -> int:
+    if team.size == 1 or length <= team.size * TAPS_PER_PASS // 2:
+        return min(length, team.size * TAPS_PER_PASS)
+    # Two passes of like length each have many teams with little to do.
+    return min(team.size * TAPS_PER_PASS, round_up(2 * math.isqrt(length), 4 * team.size))
+
+
+def _runs_of(length: int, taps: int | None = None) -> tuple[Window, ...]:
+    taps = taps or length
+    return Window(), Window(), Window(length, ceil_div(length, taps), taps, stride=taps)
 
 
 def reduced_shape(shape: Shape, axes: Collection[int], keepdim: bool) -> Shape:
@@ -136,9 +176,7 @@ class _PassPlanner:
     def __init__(self, reduction: Pass, builder: PlanBuilder) -> None:
         self.reduction, self.builder, self.limits = reduction, builder, builder.limits
         self.windows = reduction.windows
-        # Integers may be of a type that cannot be stored four at a time.
-        has_vectors = reduction.function != "argmax" and not reduction.is_integer
-        self.width = 4 if reduction.inner % 4 == 0 and has_vectors else 1
+        self.width, self.state_bytes = reduction.width, reduction.state_bytes
         inner = reduction.inner // self.width
         self.shape = (reduction.outer, *(window.dst_size for window in self.windows), inner)
         src_shape = (reduction.outer, *(window.src_size for window in self.windows), inner)
@@ -146,9 +184,7 @@ class _PassPlanner:
         self.outputs = self._views(reduction.outputs, self.shape)
         self.useful_taps = [window.useful_taps() for window in self.windows]
         self.all_taps = tuple(map(len, self.useful_taps))
-        self.threads = min(MAX_THREADS, self.limits.threads)
-        self.fields = _fields_of(reduction.function, reduction.is_integer)
-        self.state_bytes = self.width * FIELD_BYTES * len(self.fields)
+        self.team = reduction.team(builder.target)
 
     def dispatches(self) -> Iterator[Dispatch]:
         taps = largest_block(self.all_taps, self._taps_fit)
@@ -164,10 +200,12 @@ class _PassPlanner:
 
     def _views(self, planes: Mapping[str, Plane], shape: Shape) -> dict[str, View]:
         views = {}
-        for name, (buffer, dtype) in planes.items():
-            itemsize = self.width * np.dtype(dtype).itemsize
-            memory = Memory(buffer, math.prod(shape), itemsize, self.limits)
-            views[name] = View(memory, dense_strides(shape))
+        for name, (buffer, dtype, start) in planes.items():
+            first = start // self.width
+            info = TensorInfo(self.width * (first + math.prod(shape)), dtype)
+            memory = self.builder.memory(buffer, info, self.width)
+            *strides, _ = memory.band.strides(dense_strides(shape))
+            views[name] = View(memory, (*strides, 1), first)
         return views
 
     def _src_box(self, size: Shape, taps: Shape) -> Shape:
@@ -180,9 +218,11 @@ class _PassPlanner:
     def _taps_fit(self, taps: Shape) -> bool:
         one = (1,) * len(self.shape)
         box = self._src_box(one, taps)
+        share = taps[0] * taps[1] * ceil_div(taps[2], self.team.size)
         return (
-            math.prod(taps) <= MAX_TAPS_PER_DISPATCH
-            and math.prod(taps) * LOOP_STEPS_PER_TAP <= self.limits.max_loop_iterations
+            share <= MAX_TAPS_PER_DISPATCH
+            and share * LOOP_STEPS_PER_TAP + self.team.size.bit_length() - 1
+            <= self.limits.max_loop_iterations
             and self._work(one, taps) <= self.limits.max_work_per_submission
             # One window may take half a binding, or the pieces would have few outputs.
             and all(
@@ -199,7 +239,7 @@ class _PassPlanner:
             table_bytes = max(table_bytes, size[3] * taps[2] * FIELD_BYTES)
         carried_bytes = 0 if taps == self.all_taps else count * self.state_bytes
         return (
-            count <= self.threads * limits.workgroups
+            count <= self.team.outputs * limits.workgroups
             and self._work(size, taps) <= limits.max_work_per_submission
             and max(table_bytes, carried_bytes) <= limits.binding_bytes
             and all(view.fits(size) for view in self.outputs.values())
@@ -212,7 +252,7 @@ class _PassPlanner:
             "reduce.wgsl",
             function=function,
             algebra="sum" if function in SUMS else function,
-            fields=tuple(self.fields.items()),
+            fields=tuple(self.reduction.fields.items()),
             is_integer=self.reduction.is_integer,
             inputs=tuple((name, plane.dtype) for name, plane in self.reduction.inputs.items()),
             outputs=tuple((name, plane.dtype) for name, plane in self.reduction.outputs.items()),
@@ -220,7 +260,7 @@ class _PassPlanner:
             resumes=resumes,
             suspends=suspends,
             counts_nans=self.reduction.counts_nans and not suspends,
-            threads=self.threads,
+            team=self.team,
         )
 
     def _dispatch(
@@ -255,12 +295,13 @@ class _PassPlanner:
             for (window, output, _, tap, _), part in zip(axes, covered, strict=True)
         ]
         params |= {name: tuple(axis[name] for axis in for_axes) for name in for_axes[0]}
-        # The planes of a state are alike, so they share a base.
         for name, view in self.inputs.items():
-            ranges[name], params["src_base"] = view.bind(*bound)
+            ranges[name], params[f"{name}_base"] = view.bind(*bound)
             params |= {"src_outer_stride": view.strides[0], "src_strides": view.strides[1:4]}
+        # The planes of a state are alike, so they share a base.
         for name, view in self.outputs.items():
             ranges[name], params["dst_base"] = view.bind(corner, size)
+            params["dst_stride"] = view.strides[3]
         if self.reduction.counts_nans:
             ranges["nans"] = Range("nans", 0, buffer_size(NAN_COUNT.nbytes))
         if taps != self.all_taps:
@@ -271,5 +312,5 @@ class _PassPlanner:
         if isinstance(last := self.windows[-1], Filter):
             own = last.weights[corner[3] :, first_tap[2] :][: size[3], : taps[2]]
             ranges["filters"] = self.builder.constant(own.tobytes())
-        grid = fold_grid(ceil_div(count, self.threads), self.limits)
+        grid = fold_grid(ceil_div(count, self.team.outputs), self.limits)
         return Dispatch(shader, ranges, params, grid, self._work(size, taps))

@@ -10,7 +10,6 @@ from wgpu_backend.limits import WORK_PER_BYTE, buffer_size
 from ..core.builder import PlanBuilder
 from ..core.plan import Dispatch, Param, Range, Shader
 from ..core.splitting import (
-    Memory,
     Shape,
     blocks,
     box_at,
@@ -20,6 +19,7 @@ from ..core.splitting import (
     fold_grid,
     largest_block,
 )
+from ..core.tensor_info import TensorInfo
 from .reduction import NAN_COUNT, Plane
 from .strided_copy import View, plan_copy
 from .windows import SAMPLE, Sampling
@@ -55,8 +55,8 @@ def plan_resampling(
     shape = (outer, *(each.dst_size for each in samplings), 1 if labels else channels)
 
     def view_of(plane: Plane, size: Shape) -> View:
-        memory = Memory(plane.buffer, math.prod(size), np.dtype(plane.dtype).itemsize, limits)
-        return View(memory, dense_strides(size))
+        memory = builder.memory(plane.buffer, TensorInfo(size, plane.dtype))
+        return View(memory, memory.band.strides(dense_strides(size)))
 
     source = view_of(src, (outer, *(each.src_size for each in samplings), channels))
     destination = view_of(dst, shape)
@@ -113,6 +113,7 @@ def plan_resampling(
             "src_outer_stride": view.strides[0],
             "dst_size": size[1:4],
             "dst_channels": size[-1],
+            "dst_stride": destination.strides[3],
             "src_channels": channels,
             "count": count,
         }

@@ -17,7 +17,7 @@ from ..core.checks import check_info, require, speaking_for
 from ..core.device import Device
 from ..core.op import Op, checker
 from ..core.operator import Operand, Operator, Unary
-from ..core.splitting import Box, Shape, ceil_div, dense_strides, dot
+from ..core.splitting import Band, Box, Shape, ceil_div, dense_strides, dot
 from ..core.tensor_info import Infos, TensorInfo, has_channel_scales
 from ..host.call import call
 from ..host.sources import Data
@@ -30,6 +30,7 @@ Slices = slice | EllipsisType | Sequence[slice | EllipsisType]
 @dataclass(frozen=True)
 class ConcatOp(Op):
     axis: int
+    placed: tuple[str, ...] = ()  # In a graph, the inputs that their producers write into dst.
 
     def _starts(self) -> Iterator[tuple[tuple[str, TensorInfo], int]]:
         sizes = (info.shape[self.axis] for _, info in self.inputs.items())
@@ -38,9 +39,20 @@ class ConcatOp(Op):
     def plan(self, builder: PlanBuilder) -> None:
         strides = dense_strides(self.dst.shape)
         for (name, info), start in self._starts():
+            if name in self.placed:
+                continue
             source = Placement(name, info, dense_strides(info.shape))
             destination = Placement("dst", self.dst, strides, start * strides[self.axis])
             builder.add(*plan_move(info.shape, source, destination, builder.limits))
+
+    def bands_of_inputs(self) -> dict[str, Band]:
+        """Where each lies in dst, if that joins floats along its last axis."""
+        is_last = self.axis == len(self.dst.shape) - 1
+        return {
+            name: Band(info.shape[-1], start, self.dst.shape[-1])
+            for (name, info), start in self._starts()
+            if is_last and info.dtype.kind == "f" and info.nbytes
+        }
 
     def sources(self, box: Box) -> dict[str, Box]:
         before, (part, *after) = box[: self.axis], box[self.axis :]

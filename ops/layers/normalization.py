@@ -69,6 +69,12 @@ class GroupNormOp(Fusable):
         return tuple(axis for axis in axes if axis != self.channel_axis or self.group_size > 1)
 
     def plan(self, builder: PlanBuilder) -> None:
+        apply = self.by_statistics()
+        inputs = {name: info for name, info in apply.inputs.items() if name in self.inputs}
+        builder.run(NormalizeOp(inputs, apply.dst, "moments", (1, 3, 4), apply.expression))
+
+    def by_statistics(self) -> ElementwiseOp:
+        """The same, given the mean and the variance. It has an axis for the groups."""
         shape, axis = self.dst.shape, self.channel_axis
         before, after = math.prod(shape[1:axis]), math.prod(shape[axis + 1 :])
         groups = shape[axis] // self.group_size
@@ -79,7 +85,12 @@ class GroupNormOp(Fusable):
             for name, info in self.inputs.items()
         }
         value = self.epilogue.substitute({"result": normalized(inputs, self.epsilon)})
-        builder.run(NormalizeOp(inputs, src, "moments", (1, 3, 4), value))
+        moment = TensorInfo((shape[0], 1, groups, 1, 1), "float32")
+        inputs |= {"mean": moment, "variance": moment}
+        return ElementwiseOp(inputs, src, value, name=self.name)
+
+    def takes_band(self, name: str, width: int) -> bool:
+        return name == "dst" and self.is_channels_last and self.dst.shape[-1] == width
 
     def sources(self, box: Box) -> dict[str, Box]:
         channels = (box[self.channel_axis],)

@@ -40,6 +40,9 @@ class ResampleOp(WindowOp):
     windows: tuple[Sampling, ...]
     regions: Shape = ()
 
+    def takes_band(self, name: str, width: int) -> bool:
+        return name == "dst" and self.function != "label" and super().takes_band(name, width)
+
     def plan(self, builder: PlanBuilder) -> None:
         (name, src), count = next(iter(self.inputs.items())), len(self.windows)
         outer = math.prod(src.shape[: self.first_axis])

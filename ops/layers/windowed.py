@@ -37,6 +37,9 @@ class WindowOp(Op):
         reduction = Pass(self.function, math.prod(outer), windows, math.prod(inner), src, dst)
         plan_pass(builder, dataclasses.replace(reduction, is_integer=self.dst.dtype.kind != "f"))
 
+    def takes_band(self, name: str, width: int) -> bool:
+        return self.dst.shape[self.first_axis + len(self.windows) :] == (width,)
+
     @property
     def work_per_output(self) -> int:
         return math.prod(window.taps for window in self.windows)

@@ -23,20 +23,14 @@ class Method(ABC):
         self.operands = operands
         self.problem = operands.problem
         self.builder, self.target, self.limits = builder, builder.target, builder.limits
+        room = self.limits.max_compute_workgroup_storage_size
         self.threads = min(MAX_THREADS, self.limits.threads)
-        while not self._has_room_for(self.threads):
+        while self._workgroup_bytes() > room or 4 * self.threads > self.limits.binding_bytes:
             self.threads //= 2
 
-    def _has_room_for(self, threads: int) -> bool:
-        """Whether the tables of the sort, and a hashed one, fit for so many threads."""
-        # sort_move.wgsl has a bit for each thread and digit, and two words for each digit.
-        sort_bytes = threads * threads // 8 + 8 * threads
-        # A hashed table has at least two slots for each thread, of two words each.
-        hashed_bytes = 16 * threads
-        return (
-            max(sort_bytes, hashed_bytes) <= self.limits.max_compute_workgroup_storage_size
-            and 4 * threads <= self.limits.binding_bytes
-        )
+    def _workgroup_bytes(self) -> int:
+        """The least for its threads. A hashed table has two slots for each, of two words."""
+        return 16 * self.threads
 
     def scratch(self, piece: Piece) -> dict[str, int]:
         """The bytes of each scratch buffer that a piece needs."""
@@ -144,6 +138,10 @@ class AnyOrder(Method):
             params={"turns": table.turns},
         )
 
+    def loses_to_sorting(self, piece: Piece) -> bool:
+        """A sort costs the same for a whole row as compare-exchange does for two of its floats."""
+        return self._table(piece).kind == "hashed" and piece.columns > 1
+
     def _is_native(self) -> bool:
         dtype, function = self.problem.dst.dtype, self.problem.function
         if dtype.kind == "f":
@@ -192,18 +190,34 @@ class InOrder(Method):
     resumes in the next chunk, from what this one stored in dst.
     """
 
-    # Tuples for each thread of the sort.
-    TURNS = 16
-    # One step of a run, which waits for memory, in the units of `max_work_per_submission`.
-    WORK_PER_STEP = 2**14
+    MAX_TURNS = 16
+    LONG_RUN = 1024
+    # Beside its turns, each thread of sort_move.wgsl has so many words of workgroup memory.
+    OTHER_WORDS = 3
+    # A wait for memory, in the units of `max_work_per_submission`.
+    WORK_PER_WAIT = 2**16
+
+    def _workgroup_bytes(self) -> int:
+        # The tile shares its memory with a word for each digit and each squad of 16 threads.
+        return 4 * self.threads * (self.threads // 16 + self.OTHER_WORDS)
+
+    @property
+    def _turns(self) -> int:
+        """The tuples for each thread of the sort."""
+        words = self.limits.max_compute_workgroup_storage_size // (4 * self.threads)
+        return min(self.MAX_TURNS, words - self.OTHER_WORDS)
 
     @property
     def _batch(self) -> int:
         """How many updates the fold loads at once, to wait for them together."""
-        return 32 if self.problem.columns == 1 else 4
+        if self.problem.columns > 1:
+            return 4
+        # A larger batch takes registers from the short runs, and loop steps from what is left over.
+        has_long_runs = self.problem.tuples >= self.LONG_RUN * self.problem.blocks
+        return 128 if has_long_runs and self.limits.max_loop_iterations > self.LONG_RUN else 32
 
     def _tiles(self, piece: Piece) -> int:
-        return ceil_div(piece.tuples, self.threads * self.TURNS)
+        return ceil_div(piece.tuples, self.threads * self._turns)
 
     def scratch(self, piece: Piece) -> dict[str, int]:
         sizes = {
@@ -216,7 +230,7 @@ class InOrder(Method):
         return {name: buffer_size(size) for name, size in sizes.items()}
 
     def work(self, piece: Piece) -> int:
-        return max(super().work(piece), piece.tuples * self.WORK_PER_STEP)
+        return max(super().work(piece), piece.tuples * self.WORK_PER_WAIT // min(self._batch, 8))
 
     def fits(self, piece: Piece) -> bool:
         loop_steps = piece.tuples // self._batch + self._batch + 2
@@ -229,7 +243,7 @@ class InOrder(Method):
         operands, scratch = self.operands, self.scratch_ranges(piece)
         tiles, passes = self._tiles(piece), self._passes(piece)
         digit_bits = ceil_div((piece.blocks - 1).bit_length(), passes)
-        sizes = {"threads": self.threads, "turns": self.TURNS}
+        sizes = {"threads": self.threads, "turns": self._turns}
         first_pass = {**operands.key_constants, **operands.value_constants, "width": 1}
         for number in range(passes):
             reading = {**sizes, "is_first_pass": number == 0, **(first_pass if number == 0 else {})}

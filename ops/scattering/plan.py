@@ -19,10 +19,10 @@ def choose_method(problem: ScatterProblem, builder: PlanBuilder) -> Method:
     order_matters = dtype.kind == "f" and problem.function in ("add", "sub", "mul")
     # Atomics merge updates before they meet dst, where a product or a float16 soon overflows.
     may_regroup = not problem.is_deterministic and problem.function != "mul" and dtype.itemsize == 4
-    if order_matters and not may_regroup:
-        return InOrder(operands, builder)
     bucketed = Bucketed(operands, builder)
     whole = Piece(problem.tuples, problem.blocks, problem.columns)
+    if order_matters and (not may_regroup or bucketed.loses_to_sorting(whole)):
+        return InOrder(operands, builder)
     return bucketed if bucketed.bucket_size(whole) else AnyOrder(operands, builder)
 
 

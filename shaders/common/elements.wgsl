@@ -79,6 +79,19 @@ $$   set to_bits = name ~ "_float16_bits"
 $$   if rounds_by_bits
 {{ declare_float16_bits(to_bits) }}
 $$   endif
+$$   if width == 4 and "float" in dtype
+// What a load will find.
+fn stored_{{ name }}(wide: vec4f) -> vec4f {
+$$     if rounds_by_bits
+    return vec4f({% for lane in "xyzw" %}unpack2x16float({{ to_bits }}(wide.{{ lane }})).x, {% endfor %});
+$$     elif dtype == "float16"
+    return vec4f(unpack2x16float(pack2x16float(wide.xy)), unpack2x16float(pack2x16float(wide.zw)));
+$$     else
+    return wide;
+$$     endif
+}
+
+$$   endif
 fn store_{{ name }}(index: u32, wide: {{ wide }}) {
 $$   if dtype == "float16" and not rounds_by_bits
     // WGSL leaves a conversion that overflows undefined, so make the infinity first.

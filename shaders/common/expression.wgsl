@@ -1,10 +1,13 @@
 // `evaluate` computes an Expression from one element of each of its inputs.
 //
 // Needs: `constants: array<vec4u, expression.constant_vectors>` among the params, and for a
-//        checked one, `has_overflowed`.
+//        checked one, `has_overflowed`. A kernel with several lists them in `expressions`, each with
+//        a prefix for those names.
 
+$$ set expressions = expressions | default([("", expression)])
+$$ set functions = expressions | map(attribute="1.terms") | sum(start=()) | map(attribute="function") | list
 $$ include "common/activation.wgsl"
-$$ if "quantize" in expression.terms | map(attribute="function")
+$$ if "quantize" in functions
 $$   include "common/quantize.wgsl"
 $$ endif
 
@@ -34,7 +37,7 @@ $$ set mathematics = {
     "erf": "error_function(x)",
     "fmod": "remainder_of(x, a)",
 }
-$$ if expression.terms | map(attribute="function") | select("in", mathematics) | list
+$$ if functions | select("in", mathematics) | list
 $$   include "common/math.wgsl"
 $$ endif
 
@@ -102,11 +105,12 @@ $$ set activations = {
     "swish": "gated(x, logistic(gated(x, a)))",
 }
 $$ set types = {"f": "f32", "i": "i32", "?": "bool"}
-$$ set terms = expression.terms
 
+$$ for prefix, expression in expressions
+$$ set terms = expression.terms
 $$ for term in terms
 $$   if term.arguments
-fn term_{{ loop.index0 }}({% for place in term.arguments %}{{ "xab"[loop.index0] }}: {{ types[terms[place].kind] }}, {% endfor %}) -> {{ types[term.kind] }} {
+fn {{ prefix }}term_{{ loop.index0 }}({% for place in term.arguments %}{{ "xab"[loop.index0] }}: {{ types[terms[place].kind] }}, {% endfor %}) -> {{ types[term.kind] }} {
 $$     if term.function in activations
     return select_bits({{ activations[term.function] }}, x, is_nan(x));
 $$     elif term.function == "checked"
@@ -121,7 +125,7 @@ $$     endif
 $$   endif
 $$ endfor
 
-fn evaluate(
+fn {{ prefix }}evaluate(
 $$ for term in terms | selectattr("function", "eq", "input") | sort(attribute="value")
     element_{{ term.value }}: {{ types[term.kind] }},
 $$ endfor
@@ -130,10 +134,11 @@ $$ for term in terms
 $$   if term.function == "input"
     let value_{{ loop.index0 }} = element_{{ term.value }};
 $$   elif term.function == "constant"
-    let value_{{ loop.index0 }} = {{ "bitcast<f32>" if term.kind == "f" else types[term.kind] }}(params.constants[{{ term.value // 4 }}][{{ term.value % 4 }}]);
+    let value_{{ loop.index0 }} = {{ "bitcast<f32>" if term.kind == "f" else types[term.kind] }}(params.{{ prefix }}constants[{{ term.value // 4 }}][{{ term.value % 4 }}]);
 $$   else
-    let value_{{ loop.index0 }} = term_{{ loop.index0 }}({% for place in term.arguments %}value_{{ place }}, {% endfor %});
+    let value_{{ loop.index0 }} = {{ prefix }}term_{{ loop.index0 }}({% for place in term.arguments %}value_{{ place }}, {% endfor %});
 $$   endif
 $$ endfor
     return value_{{ terms | length - 1 }};
 }
+$$ endfor

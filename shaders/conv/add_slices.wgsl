@@ -25,6 +25,7 @@ fn main(
 $$ for slice in range(slices)
         sums += slices[first + {{ slice }}u * QUADS];
 $$ endfor
-        finish(position, columns_at(0u, index % QUADS), sums);
+        let columns = columns_at(0u, index % QUADS);
+        finish(output_at(position, columns), columns, sums);
     }
 }

@@ -5,7 +5,7 @@
 //          neighbouring quads, so that their loads and stores are consecutive.
 // Needs:   vector loads only where each column has a channel of its own, or a quad has one group.
 
-$$ from "conv/multiply.wgsl" import declare_sums, add_product, packed_dot, bank_sums, result with context
+$$ from "conv/multiply.wgsl" import declare_sums, add_product, packed_dot, is_long, in_short_sums, finish_sums with context
 $$ include "conv/piece.wgsl"
 $$ include "conv/src.wgsl"
 $$ include "conv/epilogue.wgsl"
@@ -58,14 +58,7 @@ $$ if picks_bytes
     var weight_sum = vec4i();
 $$ endif
 $$ set steps = kernel[0] * kernel[2] * lanes // lanes_per_load
-$$ set unrolled = steps <= 3
-$$ for first_step in range(steps if unrolled else 1)
-$$ if unrolled
-    {
-        let step = {{ first_step }}u;
-$$ else
-    for (var step = 0u; step < {{ steps }}u; step++) {
-$$ endif
+$$ macro add_step()
         let load = step % LOADS;
         let tap = vec3u(step / LOADS / KERNEL.z, 0u, step / LOADS % KERNEL.z);
         let top = strip.corner + tap * DILATION;
@@ -106,12 +99,19 @@ $$     endif
         }
 $$   endfor
 $$ endfor
-{{ bank_sums(tile.thread_rows, 1, "step + 1u", kernel[1] * lanes_per_load) }}
+$$ endmacro
+$$ if steps <= 3 and not is_long
+$$   for step in range(steps)
+    {
+        let step = {{ step }}u;
+{{ add_step() }}
     }
-$$ endfor
+$$   endfor
+$$ else
+{% call in_short_sums(tile.thread_rows, 1, "%du" % steps, kernel[1] * lanes_per_load) %}{{ add_step() }}{% endcall %}
+$$ endif
 
-    let own_columns = columns_at(0u, quad);
-$$ for output in range(tile.thread_rows)
-    finish_in_strip(strip, {{ output }}u, own_columns, {{ result(output, 0, 1) }}{{ " - weight_sum * bitcast<i32>(params.src_zero)" if picks_bytes }});
-$$ endfor
+    let group = 0u;
+    let first_quad = quad;
+{{ finish_sums(tile.thread_rows, 1, 1, "output_of(strip, %du, columns)", " - weight_sum * bitcast<i32>(params.src_zero)" if picks_bytes else "") }}
 }

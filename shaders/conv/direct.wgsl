@@ -4,7 +4,7 @@
 // Threads: each computes every column of a strip (see strip.wgsl), and loads each of its rows once.
 // Needs:   one group, and kernel height × lanes × columns small enough to unroll.
 
-$$ from "conv/multiply.wgsl" import declare_sums, add_product, bank_sums, result with context
+$$ from "conv/multiply.wgsl" import declare_sums, add_product, in_short_sums, result with context
 $$ include "conv/piece.wgsl"
 $$ include "conv/src.wgsl"
 $$ include "conv/epilogue.wgsl"
@@ -33,7 +33,7 @@ fn main(
         return;
     }
 {{ declare_sums(tile.thread_rows, quads) }}
-    for (var step = 0u; step < KERNEL.x * KERNEL.z; step++) {
+$$ call in_short_sums(tile.thread_rows, quads, "KERNEL.x * KERNEL.z", kernel[1] * lanes)
         let tap_z = step / KERNEL.z;
         let tap_x = step % KERNEL.z;
         let top = strip.corner + vec3u(tap_z, 0u, tap_x) * DILATION;
@@ -78,15 +78,14 @@ $$       endfor
 $$     endfor
 $$   endfor
 $$ endfor
-{{ bank_sums(tile.thread_rows, quads, "step + 1u", kernel[1] * lanes) }}
-    }
+$$ endcall
 
 $$ for quad in range(quads)
     let columns_{{ quad }} = columns_at(0u, {{ quad }}u);
 $$ endfor
 $$ for output in range(tile.thread_rows)
 $$   for quad in range(quads)
-    finish_in_strip(strip, {{ output }}u, columns_{{ quad }}, {{ result(output, quad, quads) }});
+    finish(output_of(strip, {{ output }}u, columns_{{ quad }}), columns_{{ quad }}, {{ result(output, quad, quads) }});
 $$   endfor
 $$ endfor
 }

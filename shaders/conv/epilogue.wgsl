@@ -3,7 +3,6 @@
 // over dispatches resumes from the sums that are carried over.
 
 $$ from "common/elements.wgsl" import declare_input, declare_output with context
-$$ include "common/expression.wgsl"
 $$ set has_epilogue = expression.terms | length > 1
 $$ set is_requantised = dst_dtype in ("int8", "uint8")
 $$ if is_requantised
@@ -79,43 +78,71 @@ $$ endif
     return columns;
 }
 
-fn finish(position: u32, columns: Columns, sums: Sums) {
-    if position >= params.positions || columns.count == 0u {
-        return;
-    }
+$$ if team
+$$   include "conv/gather.wgsl"
+
+$$ endif
+// One position's quad of columns. A kernel asks for several before it finishes any, so that their
+// loads wait for memory together.
+struct Output {
+    exists: bool,
+    index: u32,
+$$ for name, dtype, is_list in (("carried", carried_dtype, False),) + operands if dtype and not is_list
+    {{ name }}: Sums,
+$$ endfor
+}
+
+fn output_at(position: u32, columns: Columns) -> Output {
 $$ if dst_has_gaps
     let offset = dot(coordinates_of(position), vec4u(params.dst_strides, params.dst_image_stride));
 $$ else
     let offset = position * params.dst_strides.z;
 $$ endif
+    let exists = position < params.positions && columns.count > 0u;
     let index = params.dst_base + offset + columns.offset;
+    let count = max(columns.count, 1u);
+    return Output(
+        exists,
+        index,
+$$ if carried_dtype
+        carried_quad(select(0u, position * params.carried_stride + columns.channel, exists), count),
+$$ endif
+$$ for name, _, is_list in operands if not is_list
+        {{ name }}_quad(select(params.dst_base, index, exists), count),
+$$ endfor
+    );
+}
 
+fn finish(output: Output, columns: Columns, sums: Sums) {
+    if !output.exists {
+        return;
+    }
     var value = sums;
 $$ if carried_dtype
-    value += carried_quad(position * params.carried_stride + columns.channel, columns.count);
+    value += output.carried;
 $$ endif
 $$ if bias_dtype or arithmetic == "dot"
     value += columns.addend;
 $$ endif
-$$ for name, _, is_list in operands
-    let {{ name }}_values = {{ "columns." ~ name if is_list else name ~ "_quad(index, columns.count)" }};
-$$ endfor
 $$ if is_requantised
     value = requantize(value, columns.scales);
 $$ elif has_epilogue
     value = Sums(
 $$   for lane in "xyzw"
-        evaluate(value.{{ lane }}, {% for name, _, _ in operands %}{{ name }}_values.{{ lane }}, {% endfor %}),
+        evaluate(value.{{ lane }}, {% for name, _, is_list in operands %}{{ "columns" if is_list else "output" }}.{{ name }}.{{ lane }}, {% endfor %}),
 $$   endfor
     );
 $$ endif
+$$ if team
+    gather(stored_dst(value));
+$$ endif
 
 $$ if dst_width == 4
-    store_dst(index, value);
+    store_dst(output.index, value);
 $$ else
 $$   for lane in range(4)
     if columns.count > {{ lane }}u {
-        store_dst(index + {{ lane }}u * dst_channel_stride(), value[{{ lane }}]);
+        store_dst(output.index + {{ lane }}u * dst_channel_stride(), value[{{ lane }}]);
     }
 $$   endfor
 $$ endif

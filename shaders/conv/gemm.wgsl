@@ -3,12 +3,14 @@
 // Layout:  see piece.wgsl. Weights are padded to whole tiles both ways.
 // Threads: a workgroup computes one tile of positions and columns. It stages a few terms at a time
 //          in workgroup memory, and fetches the next stage into registers while it multiplies.
-//          A thread's positions and quads interleave with those of its neighbours.
-// Needs:   threads across is a multiple of the quads in a stage; threads down is even.
+//          A thread's bundles and quads interleave with those of its neighbours.
+// Needs:   threads for whole rows of a stage's weights; threads down is even.
 //
+// A thread reads src in bundles: one term of four positions. Given four terms of one position,
+// NVIDIA's compiler has a third of the products wait for a register bank, and not an eighth.
 // Workgroup arrays are nested so that most indices are constants: naga clamps all the others.
 
-$$ from "conv/multiply.wgsl" import declare_sums, add_products, bank_sums, finish_sums with context
+$$ from "conv/multiply.wgsl" import declare_sums, add_products, in_short_sums, finish_sums with context
 $$ include "conv/piece.wgsl"
 $$ include "conv/src.wgsl"
 $$ include "conv/load.wgsl"
@@ -23,13 +25,15 @@ const DEPTH = {{ tile.depth }}u;
 const STAGE_QUADS = DEPTH / 4u;
 const STAGES = (TERMS + DEPTH - 1u) / DEPTH;
 const STAGE_WEIGHTS = DEPTH * TILE_QUADS;
+const TERM_STRIDE = GROUPS * PACKED_QUADS;
 
 @group(0) @binding({{ slot() }}) var<storage, read> weights: array<Lanes>;
 
-// [load][quad of terms][position]. Spare positions put neighbouring quads in different banks.
-var<workgroup> src_stage: array<array<array<Lanes, {{ tile.padded_rows_per_load }}>, STAGE_QUADS>, {{ tile.src_loads }}>;
-// [term and quad of a thread][thread across]
-var<workgroup> weight_stage: array<array<Lanes, THREADS_ACROSS>, STAGE_WEIGHTS / THREADS_ACROSS>;
+// [lane][quad of terms][bundle]. Spare bundles put neighbouring quads in different banks. Each
+// thread writes single values, which it could not do to a vector.
+var<workgroup> src_stage: array<array<array<array<Lane, 4>, {{ tile.padded_bundles }}>, STAGE_QUADS>, 4>;
+// [load][term and quad of a thread][thread across]
+var<workgroup> weight_stage: array<array<array<Lanes, THREADS_ACROSS>, THREADS_DOWN>, {{ tile.weight_loads }}>;
 
 $$ macro fetch(stage)
             let quad = quad_at({{ stage }} * STAGE_QUADS + load_quad_index);
@@ -38,11 +42,15 @@ $$   for load in range(tile.src_loads)
 $$   endfor
 $$   for load in range(tile.weight_loads)
             if item_{{ load }} < STAGE_WEIGHTS {
-                let term = {{ stage }} * DEPTH + item_{{ load }} / TILE_QUADS;
-                next_weights_{{ load }} = weights[term * COLUMN_TILES * TILE_QUADS + tile_quad + item_{{ load }} % TILE_QUADS];
+                next_weights_{{ load }} = weights[own_weights + ({{ stage }} * DEPTH + {{ load * tile.threads // (tile.columns // 4) }}u) * TERM_STRIDE];
             }
 $$   endfor
 $$ endmacro
+
+// Where in the tile a thread has one of its rows.
+fn row_of(down: u32, row: u32) -> u32 {
+    return (down + row / 4u * THREADS_DOWN) * 4u + row % 4u;
+}
 
 @compute @workgroup_size({{ tile.threads }})
 fn main(
@@ -63,6 +71,7 @@ fn main(
     // What this thread loads.
     let load_quad_index = thread % STAGE_QUADS;
     let load_row = thread / STAGE_QUADS;
+    let own_weights = thread / TILE_QUADS * TERM_STRIDE + tile_quad + thread % TILE_QUADS;
 $$ for load in range(tile.src_loads)
     let window_{{ load }} = window_at(tile_position + load_row + {{ load * tile.rows_per_load }}u, group);
     var next_src_{{ load }}: Fetched;
@@ -80,41 +89,37 @@ $$ endfor
     {
 {{ fetch("0u") }}
     }
-    for (var stage = 1u; stage <= STAGES; stage++) {
+$$ call in_short_sums(tile.thread_rows, tile.thread_quads, "STAGES", tile.depth)
 $$ for load in range(tile.src_loads)
-        src_stage[{{ load }}][load_quad_index][load_row] = lanes_of_quad(next_src_{{ load }});
+        let loaded_{{ load }} = lanes_of_quad(next_src_{{ load }});
+$$   for lane in range(4)
+        src_stage[{{ lane }}][load_quad_index][load_row / 4u + {{ load * tile.rows_per_load // 4 }}u][load_row % 4u] = loaded_{{ load }}[{{ lane }}];
+$$   endfor
 $$ endfor
 $$ for load in range(tile.weight_loads)
         if item_{{ load }} < STAGE_WEIGHTS {
-            weight_stage[item_{{ load }} / THREADS_ACROSS][item_{{ load }} % THREADS_ACROSS] = next_weights_{{ load }};
+            weight_stage[{{ load }}][thread / THREADS_ACROSS][thread % THREADS_ACROSS] = next_weights_{{ load }};
         }
 $$ endfor
         workgroupBarrier();
 
-        if stage < STAGES {
-{{ fetch("stage") }}
+        if step + 1u < STAGES {
+{{ fetch("(step + 1u)") }}
         }
-$$ for quad in range(tile.depth // 4)
+$$ for term in range(tile.depth)
         {
-$$   for row in range(tile.thread_rows)
-$$     set first = row * tile.threads_down
-        let value_{{ row }} = src_stage[{{ first // tile.rows_per_load }}][{{ quad }}][down + {{ first % tile.rows_per_load }}u];
+$$   for bundle in range(tile.thread_rows // 4)
+            let values_{{ bundle }} = src_stage[{{ term % 4 }}][{{ term // 4 }}][down + {{ bundle * tile.threads_down }}u];
 $$   endfor
-$$   for lane in range(4)
-        {
-$$     for column in range(tile.thread_quads)
-            let weight_{{ column }} = weight_stage[{{ (4 * quad + lane) * tile.thread_quads + column }}][across];
-$$     endfor
-{{ add_products(tile.thread_rows, tile.thread_quads, lane) }}
-        }
+$$   for column in range(tile.thread_quads)
+            let weight_{{ column }} = weight_stage[{{ (term * tile.thread_quads + column) // tile.threads_down }}][{{ (term * tile.thread_quads + column) % tile.threads_down }}][across];
 $$   endfor
+{% call(row) add_products(tile.thread_rows, tile.thread_quads) %}values_{{ row // 4 }}[{{ row % 4 }}]{% endcall %}
         }
 $$ endfor
-{{ bank_sums(tile.thread_rows, tile.thread_quads, "stage", tile.depth) }}
         workgroupBarrier();
-    }
+$$ endcall
 
-    let first_position = tile_position + down;
     let first_quad = tile_quad - group * PACKED_QUADS + across;
-{{ finish_sums(tile.thread_rows, tile.threads_down, tile.thread_quads, tile.threads_across) }}
+{{ finish_sums(tile.thread_rows, tile.thread_quads, tile.threads_across, "output_at(tile_position + row_of(down, %du), columns)") }}
 }

@@ -4,11 +4,20 @@
 // lies inside src, and a term has the three bits that it needs. So the kernel's three sizes may
 // add up to at most 31: the last bit is one that no window has.
 
+// A kernel that goes through some axes of the taps by itself sets `walked`, with 1 for those.
+$$ set walked = walked | default(kernel)
+const WALKED = vec3u{{ walked }};
+const WALKED_TERMS = WALKED.x * WALKED.y * WALKED.z * LANES;
+// A kernel loads whole multiples of so many terms.
+$$ set term_granule = tile.depth | default(4)
 const NEVER_INSIDE = 0x80000000u;
 
 struct Window {
     start: u32,
     inside: u32,
+$$ if prologue
+    image: u32,
+$$ endif
 }
 
 struct Term {
@@ -23,34 +32,40 @@ $$ endif
 // Four consecutive terms. One vector holds them all, or each is found by itself.
 alias Quad = array<Term, {{ 4 // src_width }}>;
 
-fn window_at(position: u32, group: u32) -> Window {
-$$ if is_pointwise
-    // src is that matrix already.
-    let start = params.src_base + group * params.src_group_stride + position * params.src_strides.z;
-    return Window(start, select(0u, 7u, position < params.positions));
-$$ else
-    let at = coordinates_of(position);
-    let corner = params.origin + at.xyz * STRIDE;
-
+// `start` is that of its image and group.
+fn window_from(corner: vec3u, start: u32, exists: bool) -> Window {
     var inside = 0u;
 $$ for axis in range(3)
-$$   for tap in range(kernel[axis])
-    inside |= select(0u, {{ 2 ** (kernel[:axis] | sum + tap) }}u, corner[{{ axis }}] + {{ tap * dilation[axis] }}u < params.src_size[{{ axis }}]);
+$$   for tap in range(walked[axis])
+    inside |= select(0u, {{ 2 ** (walked[:axis] | sum + tap) }}u, corner[{{ axis }}] + {{ tap * dilation[axis] }}u < params.src_size[{{ axis }}]);
 $$   endfor
 $$ endfor
-    let image = params.src_base + at.w * params.src_image_stride + group * params.src_group_stride;
-    let start = image + dot(corner, params.src_strides);
-    return Window(start, select(0u, inside, position < params.positions));
+    return Window(start + dot(corner, params.src_strides), select(0u, inside, exists){{ ", 0u" if prologue }});
+}
+
+fn window_at(position: u32, group: u32) -> Window {
+    let start = params.src_base + group * params.src_group_stride;
+$$ if is_pointwise
+    // src is that matrix already. What is computed for positions past the last is never stored.
+    let row = min(position, params.positions - 1u);
+    return Window(start + row * params.src_strides.z, 7u{{ ", coordinates_of(row).w" if prologue }});
+$$ else
+    let at = coordinates_of(position);
+    return window_from(params.origin + at.xyz * STRIDE, start + at.w * params.src_image_stride, position < params.positions);
 $$ endif
 }
 
 fn term_at(index: u32) -> Term {
+$$ if is_pointwise and lanes % term_granule == 0 and not has_half_lane
+    return Term(index / {{ src_width }}u * load_stride(), 0u);
+$$ else
     let tap = index / LANES;
-    let at = vec3u(tap / (KERNEL.y * KERNEL.z), tap / KERNEL.z % KERNEL.y, tap % KERNEL.z);
-    let bits = vec3u(1u) << (at + vec3u(0u, KERNEL.x, KERNEL.x + KERNEL.y));
+    let at = vec3u(tap / (WALKED.y * WALKED.z), tap / WALKED.z % WALKED.y, tap % WALKED.z);
+    let bits = vec3u(1u) << (at + vec3u(0u, WALKED.x, WALKED.x + WALKED.y));
     let offset = dot(at * DILATION, params.src_strides) + index % LANES / {{ src_width }}u * load_stride();
-    let needs = select(NEVER_INSIDE, bits.x | bits.y | bits.z, index < TERMS);
+    let needs = select(NEVER_INSIDE, bits.x | bits.y | bits.z, index < WALKED_TERMS);
     return Term(offset, needs{{ ", select(~0u, 0xffffu, index % LANES == LANES - 1u)" if has_half_lane }});
+$$ endif
 }
 
 fn quad_at(index: u32) -> Quad {
@@ -76,6 +91,11 @@ struct Fetched {
 $$ if has_half_lane
     mask: vec4u,
 $$ endif
+$$ if prologue
+    // Only a pointwise layer has one here, so a term's offset is its quad of channels.
+    image: u32,
+    term: Term,
+$$ endif
 }
 
 fn fetch_quad(window: Window, quad: Quad) -> Fetched {
@@ -87,13 +107,23 @@ $$   if has_half_lane
     fetched.mask[{{ part }}] = quad[{{ part }}].mask;
 $$   endif
 $$ endfor
+$$ if prologue
+    fetched.image = window.image;
+    fetched.term = quad[0];
+$$ endif
     return fetched;
 }
 
 fn lanes_of_quad(fetched: Fetched) -> Lanes {
-    return Lanes(
+    let lanes = Lanes(
 $$ for part in range(4 // src_width)
         lanes_of(fetched.raw[{{ part }}], fetched.index[{{ part }}]),
 $$ endfor
     ){{ " & fetched.mask" if has_half_lane }};
+$$ if prologue
+    let values = prepared(lanes, fetched.image, fetched.term.offset % (LANES / 4u));
+    return bitcast<Lanes>(select(bitcast<vec4u>(values), vec4u(), fetched.term.needs == NEVER_INSIDE));
+$$ else
+    return lanes;
+$$ endif
 }

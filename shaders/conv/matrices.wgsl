@@ -6,37 +6,22 @@
 //          matrices. All load, and all finish outputs, by way of workgroup memory.
 // Needs:   subgroups of the size that the adapter reports, and threads for whole rows of a stage.
 
-enable subgroups;
-enable chromium_experimental_subgroup_matrix;
-// Offsets differ between subgroups, but not within one.
-diagnostic(off, chromium.subgroup_matrix_uniformity);
+$$ from "conv/subgroups.wgsl" import declare_matrices, declare_sums, finish_sums with context
+{{ declare_matrices() }}
 $$ include "conv/piece.wgsl"
 $$ include "conv/src.wgsl"
 $$ include "conv/load.wgsl"
 $$ include "conv/epilogue.wgsl"
+$$ include "conv/subgroup_tile.wgsl"
 
 $$ set shape, blocks = tile.shape, tile.blocks
-alias Left = subgroup_matrix_left<f16, {{ shape.depth }}, {{ shape.rows }}>;
-alias Right = subgroup_matrix_right<f16, {{ shape.columns }}, {{ shape.depth }}>;
-alias Product = subgroup_matrix_result<f32, {{ shape.columns }}, {{ shape.rows }}>;
-
-const TILE_VECTORS = {{ tile.columns // 8 }}u;
-const GROUP_TILES = PACKED_QUADS / 2u / TILE_VECTORS;
-const COLUMN_TILES = GROUPS * GROUP_TILES;
-const STAGE_QUADS = {{ tile.depth // 4 }}u;
-const STAGES = (TERMS + 4u * STAGE_QUADS - 1u) / (4u * STAGE_QUADS);
 const STAGE_WEIGHTS = 8u * STAGE_QUADS * TILE_VECTORS;
-// The quads of columns in a subgroup's block.
-const BLOCK_QUADS = {{ tile.block_quads }}u;
-
-@group(0) @binding({{ slot() }}) var<storage, read> weights: array<vec4u>;
 
 // A stage of [position][term] and then [term][column], and in the end each subgroup's sums. A spare
 // vector after each row puts neighbouring rows in different banks.
 var<workgroup> shared_vectors: array<vec4u, {{ tile.workgroup_bytes // 16 }}>;
 const SRC_STRIDE = STAGE_QUADS + 1u;
 const WEIGHT_STRIDE = TILE_VECTORS + 1u;
-const SUM_STRIDE = BLOCK_QUADS + 1u;
 const WEIGHTS_START = {{ tile.rows }}u * SRC_STRIDE;
 
 $$ macro fetch(stage)
@@ -46,8 +31,7 @@ $$   for load in range(tile.src_loads)
 $$   endfor
 $$   for load in range(tile.weight_loads)
             if item_{{ load }} < STAGE_WEIGHTS {
-                let term = {{ stage }} * 8u * STAGE_QUADS + item_{{ load }} / TILE_VECTORS;
-                next_weights_{{ load }} = weights[(term * COLUMN_TILES + column_tile) * TILE_VECTORS + item_{{ load }} % TILE_VECTORS];
+                next_weights_{{ load }} = weights[own_weights + ({{ stage }} * 8u * STAGE_QUADS + {{ load * tile.threads // (tile.columns // 8) }}u) * COLUMN_TILES * TILE_VECTORS];
             }
 $$   endfor
 $$ endmacro
@@ -56,7 +40,7 @@ $$ endmacro
 fn main(
     @builtin(workgroup_id) id: vec3u,
     @builtin(num_workgroups) grid: vec3u,
-    @builtin(local_invocation_index) thread: u32,
+    @builtin(local_invocation_index) invocation: u32,
     @builtin(subgroup_id) subgroup_id: u32,
     @builtin(subgroup_invocation_id) member: u32,
 ) {
@@ -67,10 +51,12 @@ fn main(
     let tile_position = workgroup / COLUMN_TILES * {{ tile.rows }}u;
     let column_tile = workgroup % COLUMN_TILES;
     let group = column_tile / GROUP_TILES;
+    let thread = invocation % {{ tile.threads }}u;
 
     // What this thread loads.
     let load_quad_index = thread % STAGE_QUADS;
     let load_row = thread / STAGE_QUADS;
+    let own_weights = (thread / TILE_VECTORS * COLUMN_TILES + column_tile) * TILE_VECTORS + thread % TILE_VECTORS;
 $$ for load in range(tile.src_loads)
     let window_{{ load }} = window_at(tile_position + load_row + {{ load * tile.rows_per_load }}u, group);
     var next_src_{{ load }}: Fetched;
@@ -80,19 +66,12 @@ $$ for load in range(tile.weight_loads)
     var next_weights_{{ load }}: vec4u;
 $$ endfor
 
-    // What its subgroup multiplies. The remainder tells the compiler which range checks it can drop.
-    let subgroup = subgroup_id % {{ tile.subgroups }}u;
-    let block_row = subgroup / {{ blocks.subgroups_across }}u * {{ blocks.matrices_down * shape.rows }}u;
-    let block_quad = subgroup % {{ blocks.subgroups_across }}u * BLOCK_QUADS;
-$$ for row in range(blocks.matrices_down)
-$$   for column in range(blocks.matrices_across)
-    var sum_{{ row }}_{{ column }} = Product();
-$$   endfor
-$$ endfor
+{{ declare_sums() }}
     {
 {{ fetch("0u") }}
     }
-    for (var stage = 1u; stage <= STAGES; stage++) {
+    // Given a constant count, NVIDIA's compiler unrolls the stages, which takes it seconds.
+    for (var stage = 1u; stage <= STAGES + params.zero; stage++) {
 $$ for load in range(tile.src_loads)
         shared_vectors[(load_row + {{ load * tile.rows_per_load }}u) * SRC_STRIDE + load_quad_index] = lanes_of_quad(next_src_{{ load }});
 $$ endfor
@@ -106,7 +85,7 @@ $$ endfor
         if stage < STAGES {
 {{ fetch("stage") }}
         }
-        let lefts = block_row * SRC_STRIDE;
+        let lefts = block_row * {{ shape.rows }}u * SRC_STRIDE;
         let rights = WEIGHTS_START + block_quad / 2u;
 $$ for step in range(blocks.steps)
         {
@@ -124,19 +103,7 @@ $$ endfor
         workgroupBarrier();
     }
 
-    // No thread knows which sums of a matrix it holds, so each row of matrices is stored first.
-    let sums = subgroup * {{ shape.rows }}u * SUM_STRIDE;
-    let columns = columns_at(group, column_tile % GROUP_TILES * 2u * TILE_VECTORS + block_quad + member % BLOCK_QUADS);
-$$ for row in range(blocks.matrices_down)
-    workgroupBarrier();
-$$   for column in range(blocks.matrices_across)
-    subgroupMatrixStore<row_major>(&shared_vectors, sums + {{ column * shape.columns // 4 }}u, sum_{{ row }}_{{ column }}, SUM_STRIDE);
-$$   endfor
-    workgroupBarrier();
-    for (var first = 0u; first < {{ shape.rows }}u; first += {{ shape.threads }}u / BLOCK_QUADS) {
-        let down = first + member % {{ shape.threads }}u / BLOCK_QUADS;
-        let value = bitcast<vec4f>(shared_vectors[sums + down * SUM_STRIDE + member % BLOCK_QUADS]);
-        finish(tile_position + block_row + {{ row * shape.rows }}u + down, columns, value);
-    }
-$$ endfor
+$$ call(row, down) finish_sums(tile.workgroup_bytes)
+    tile_position + {{ row }} * {{ shape.rows }}u + {{ down }}
+$$ endcall
 }

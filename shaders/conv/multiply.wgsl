@@ -34,42 +34,62 @@ $$   if sums_levels and quad == 0
 $$   endif
 $$ endmacro
 
-{#- Adds the outer product of one lane of value_R and the vectors weight_Q. #}
-$$ macro add_products(rows, quads, lane)
+{#- Adds the outer product of a value for each row and the vectors weight_Q. #}
+$$ macro add_products(rows, quads)
 $$   for row in range(rows)
 $$     for quad in range(quads)
-{{ add_product(row, quad, "value_%d[%d]" % (row, lane), "weight_%d" % quad) -}}
+{{ add_product(row, quad, caller(row), "weight_%d" % quad) -}}
 $$     endfor
 $$   endfor
 $$ endmacro
 
-{#- Rounding errors of equal terms add up, so a long sum is made of short ones. This goes at the
-    end of a loop whose `step`th round has just added `terms` terms. #}
-$$ macro bank_sums(rows, quads, step, terms)
+{#- Loops `step` over `steps`, each of which adds `terms` terms. Rounding errors of equal terms add
+    up, so a long sum is made of short ones. #}
+$$ macro in_short_sums(rows, quads, steps, terms)
 $$   if is_long
-        if ({{ step }}) % {{ [short_sum // terms, 1] | max }}u == 0u {
-$$     for row in range(rows)
-$$       for quad in range(quads)
-            totals[total + {{ row * quads + quad }}] += sum_{{ row }}_{{ quad }};
-            sum_{{ row }}_{{ quad }} = vec4f();
+$$     set short = [short_sum // terms, 1] | max
+    for (var first_step = 0u; first_step < {{ steps }}; first_step += {{ short }}u) {
+    for (var step = first_step; step < min(first_step + {{ short }}u, {{ steps }}); step++) {
+{{ caller() }}
+    }
+$$     for batch in range(rows * quads) | batch(8)
+    {
+$$       for index in batch
+        let total_{{ index }} = totals[total + {{ index }}u];
 $$       endfor
+$$       for index in batch
+        totals[total + {{ index }}u] = total_{{ index }} + sum_{{ index // quads }}_{{ index % quads }};
+        sum_{{ index // quads }}_{{ index % quads }} = vec4f();
+$$       endfor
+    }
 $$     endfor
-        }
+    }
+$$   else
+    for (var step = 0u; step < {{ steps }}; step++) {
+{{ caller() }}
+    }
 $$   endif
 $$ endmacro
 
 $$ macro result(row, quad, quads)
-sum_{{ row }}_{{ quad }}
-{%- if is_long %} + totals[total + {{ row * quads + quad }}]{% endif %}
+{{ "totals[total + %du]" % (row * quads + quad) if is_long else "sum_%d_%d" % (row, quad) }}
 {%- if sums_levels %} - levels_{{ row }} * bitcast<i32>(params.weights_zero){% endif %}
 {%- endmacro %}
 
-{#- The tile starts at first_position and first_quad of its group, and goes on in the given steps. #}
-$$ macro finish_sums(rows, row_step, quads, quad_step)
+{#- The tile starts at first_quad of its group, and goes on in steps of `quad_step`. `output_of` is
+    the call that gives a row's Output, with %d for the row. #}
+$$ macro finish_sums(rows, quads, quad_step, output_of, correction="")
 $$   for quad in range(quads)
-    let columns_{{ quad }} = columns_at(group, first_quad + {{ quad * quad_step }}u);
-$$     for row in range(rows)
-    finish(first_position + {{ row * row_step }}u, columns_{{ quad }}, {{ result(row, quad, quads) }});
+    {
+        let columns = columns_at(group, first_quad + {{ quad * quad_step }}u);
+$$     for batch in range(rows) | batch(8)
+$$       for row in batch
+        let output_{{ row }} = {{ output_of % row }};
+$$       endfor
+$$       for row in batch
+        finish(output_{{ row }}, columns, {{ result(row, quad, quads) }}{{ correction }});
+$$       endfor
 $$     endfor
+    }
 $$   endfor
 $$ endmacro

@@ -7,13 +7,14 @@
 //          gemm.wgsl, the next one is fetched into registers while this one is multiplied.
 // Needs:   threads across is a multiple of the quads in a chunk; the strips are even in number.
 
-$$ from "conv/multiply.wgsl" import declare_sums, add_product, bank_sums, result with context
+$$ from "conv/multiply.wgsl" import declare_sums, add_products, in_short_sums, finish_sums with context
 $$ include "conv/piece.wgsl"
 $$ include "conv/src.wgsl"
 $$ include "conv/epilogue.wgsl"
 $$ include "conv/strip.wgsl"
 
 $$ set patch = tile.patch(kernel, stride, dilation, lanes)
+$$ set quad_lanes = [patch.lanes, 4] | min
 const STRIPS = {{ tile.strips }}u;
 const THREADS_ACROSS = {{ tile.threads_across }}u;
 const TILE_QUADS = {{ tile.columns // 4 }}u;
@@ -29,12 +30,12 @@ const ROWS = {{ patch.rows }}u;
 
 @group(0) @binding({{ slot() }}) var<storage, read> weights: array<Lanes>;
 
-// [load][quad of lanes][row of the load and strip]
-var<workgroup> src_stage: array<array<array<Lanes, {{ patch.padded_pixels_per_load }}>, CHUNK_QUADS>, {{ patch.src_loads }}>;
+// [lane][quad of lanes][bundle and strip]. As in gemm.wgsl, a bundle is one lane of four rows.
+var<workgroup> src_stage: array<array<array<Lanes, {{ patch.padded_bundles }}>, CHUNK_QUADS>, {{ quad_lanes }}>;
 // [tap, lane and quad of a thread][thread across]
 var<workgroup> weight_stage: array<array<Lanes, THREADS_ACROSS>, STAGE_WEIGHTS / THREADS_ACROSS>;
 
-$$ set parts = range([patch.lanes, 4] | min // src_width)
+$$ set parts = range(quad_lanes // src_width)
 $$ macro fetch(stage)
             let tap = vec3u({{ stage }} / CHUNKS / KERNEL.z, 0u, {{ stage }} / CHUNKS % KERNEL.z);
             let first_lane = {{ stage }} % CHUNKS * CHUNK;
@@ -74,14 +75,14 @@ fn main(
     let group = workgroup % COLUMN_TILES / GROUP_TILES;
     let thread = invocation % {{ tile.threads }}u;
 
-    // What this thread loads: one quad of lanes, in every few rows of one strip.
+    // What this thread loads: one quad of lanes, in every few bundles of one strip.
     let load_quad = thread % CHUNK_QUADS;
     let load_pixel = thread / CHUNK_QUADS;
     let loaded = strip_at(first_strip + load_pixel % STRIPS);
     let src_start = loaded.image + group * params.src_group_stride + dot(loaded.corner, params.src_strides);
     var src_index: u32;
 $$ for load in range(patch.src_loads)
-    let row_{{ load }} = load_pixel / STRIPS + {{ load * patch.rows_per_load }}u;
+    let row_{{ load }} = (load_pixel / STRIPS + {{ load // 4 * patch.bundles_per_load }}u) * 4u + {{ load % 4 }}u;
     let has_row_{{ load }} = row_{{ load }} < ROWS && loaded.position < params.positions
         && loaded.corner.y + row_{{ load }} * DILATION.y < params.src_size.y;
 $$   for part in parts
@@ -100,17 +101,25 @@ $$ endfor
     let down = thread / (2u * THREADS_ACROSS) * 2u + thread % 2u;
 {{ declare_sums(tile.thread_rows, tile.thread_quads) }}
     {
-        let stage = 0u;
-{{ fetch("stage") }}
+        let first = 0u;
+{{ fetch("first") }}
     }
-    for (var stage = 1u; stage <= STAGES; stage++) {
+$$ call in_short_sums(tile.thread_rows, tile.thread_quads, "STAGES", kernel[1] * patch.lanes)
 $$ for load in range(patch.src_loads)
-        src_stage[{{ load }}][load_quad][load_pixel] = Lanes(
+        let loaded_{{ load }} = Lanes(
 $$   for part in parts
             lanes_of(next_src_{{ load }}_{{ part }}, src_index + offset_{{ load }}_{{ part }}),
 $$   endfor
             {{ "Lane(0), " * (4 - parts | length * src_width) }}
         );
+$$ endfor
+$$ for loads in range(patch.src_loads) | batch(4)
+$$   set bundle = "load_pixel + %du * STRIPS" % (loop.index0 * patch.bundles_per_load)
+        if row_{{ loads[0] }} < ROWS {
+$$   for lane in range(quad_lanes)
+            src_stage[{{ lane }}][load_quad][{{ bundle }}] = Lanes({% for load in loads %}loaded_{{ load }}[{{ lane }}], {% endfor %});
+$$   endfor
+        }
 $$ endfor
 $$ for load in range(patch.weight_loads)
         if item_{{ load }} < STAGE_WEIGHTS {
@@ -119,40 +128,28 @@ $$ for load in range(patch.weight_loads)
 $$ endfor
         workgroupBarrier();
 
-        if stage < STAGES {
-{{ fetch("stage") }}
+        if step + 1u < STAGES {
+{{ fetch("(step + 1u)") }}
         }
-$$ for chunk_lanes in range(patch.lanes) | batch(4)
-$$   set quad = loop.index0
+$$ for lane in range(patch.lanes)
         {
-$$   for tap, new_rows in patch.schedule()
-$$     for row in new_rows
-        let value_{{ row }} = src_stage[{{ row // patch.rows_per_load }}][{{ quad }}][down + {{ row % patch.rows_per_load * tile.strips }}u];
-$$     endfor
-$$     for lane in chunk_lanes
+$$   for bundle in range(patch.bundles)
+        let values_{{ bundle }} = src_stage[{{ lane % 4 }}][{{ lane // 4 }}][down + {{ bundle * tile.strips }}u];
+$$   endfor
+$$   for tap in range(kernel[1])
         {
-$$       for column in range(tile.thread_quads)
+$$     for column in range(tile.thread_quads)
             let weight_{{ column }} = weight_stage[{{ (tap * patch.lanes + lane) * tile.thread_quads + column }}][across];
-$$       endfor
-$$       for output in range(tile.thread_rows)
-$$         for column in range(tile.thread_quads)
-{{ add_product(output, column, "value_%d[%d]" % (output * patch.step + tap, lane % 4), "weight_%d" % column) -}}
-$$         endfor
-$$       endfor
-        }
 $$     endfor
+{% call(output) add_products(tile.thread_rows, tile.thread_quads) %}values_{{ (output * patch.step + tap) // 4 }}[{{ (output * patch.step + tap) % 4 }}]{% endcall %}
+        }
 $$   endfor
         }
 $$ endfor
-{{ bank_sums(tile.thread_rows, tile.thread_quads, "stage", kernel[1] * patch.lanes) }}
         workgroupBarrier();
-    }
+$$ endcall
 
     let strip = strip_at(first_strip + down);
-$$ for quad in range(tile.thread_quads)
-    let columns_{{ quad }} = columns_at(group, tile_quad - group * PACKED_QUADS + across + {{ quad * tile.threads_across }}u);
-$$   for output in range(tile.thread_rows)
-    finish_in_strip(strip, {{ output }}u, columns_{{ quad }}, {{ result(output, quad, tile.thread_quads) }});
-$$   endfor
-$$ endfor
+    let first_quad = tile_quad - group * PACKED_QUADS + across;
+{{ finish_sums(tile.thread_rows, tile.thread_quads, tile.threads_across, "output_of(strip, %du, columns)") }}
 }

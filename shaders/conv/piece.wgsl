@@ -53,6 +53,16 @@ struct Params {
 $$ for name, _, is_list in operands if is_list
     {{ name }}_base: u32,
 $$ endfor
+$$ if prologue
+    prologue_constants: array<vec4u, {{ prologue.constant_vectors }}>,
+    first_image: u32,
+$$ endif
+$$ if team
+    // Of the moments: see gather.wgsl.
+    first_part: u32,
+    image_parts: u32,
+    all_parts: u32,
+$$ endif
 $$ if phases
     first_phase: u32,
     phase_strides: vec3u,
@@ -67,6 +77,9 @@ $$ endif
 }
 
 @group(0) @binding({{ slot() }}) var<uniform> params: Params;
+
+$$ set expressions = [("", expression)] + ([("prologue_", prologue)] if prologue else [])
+$$ include "common/expression.wgsl"
 
 // Returns the depth, height, width and image of an output position.
 fn coordinates_of(position: u32) -> vec4u {

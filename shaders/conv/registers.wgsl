@@ -6,7 +6,7 @@
 // Layout:  see piece.wgsl. Weights are padded to whole quads of terms and whole tiles of columns.
 // Threads: each computes a few consecutive positions, for all the columns of its workgroup.
 
-$$ from "conv/multiply.wgsl" import declare_sums, add_products, bank_sums, finish_sums with context
+$$ from "conv/multiply.wgsl" import declare_sums, add_products, in_short_sums, finish_sums with context
 $$ include "conv/piece.wgsl"
 $$ include "conv/src.wgsl"
 $$ include "conv/load.wgsl"
@@ -34,21 +34,20 @@ $$ for row in range(tile.thread_rows)
     let window_{{ row }} = window_at(first_position + {{ row }}u, group);
 $$ endfor
 {{ declare_sums(tile.thread_rows, quads) }}
-    for (var index = 0u; index < TERM_QUADS; index++) {
-        let quad = quad_at(index);
+$$ call in_short_sums(tile.thread_rows, quads, "TERM_QUADS", 4)
+        let quad = quad_at(step);
 $$ for row in range(tile.thread_rows)
         let value_{{ row }} = lanes_of_quad(fetch_quad(window_{{ row }}, quad));
 $$ endfor
 $$ for lane in range(4)
         {
-            let start = ((4u * index + {{ lane }}u) * GROUPS + group) * PACKED_QUADS + first_quad;
+            let start = ((4u * step + {{ lane }}u) * GROUPS + group) * PACKED_QUADS + first_quad;
 $$   for column in range(quads)
             let weight_{{ column }} = weights[start + {{ column }}u];
 $$   endfor
-{{ add_products(tile.thread_rows, quads, lane) }}
+{% call(row) add_products(tile.thread_rows, quads) %}value_{{ row }}[{{ lane }}]{% endcall %}
         }
 $$ endfor
-{{ bank_sums(tile.thread_rows, quads, "index + 1u", 4) }}
-    }
-{{ finish_sums(tile.thread_rows, 1, quads, 1) }}
+$$ endcall
+{{ finish_sums(tile.thread_rows, quads, 1, "output_at(first_position + %du, columns)") }}
 }

@@ -42,6 +42,10 @@ fn widen_src(raw: vec2u, index: u32) -> u32 {
 }
 $$ endif
 
+$$ if prologue
+$$   include "conv/prologue.wgsl"
+
+$$ endif
 // What padding reads as: a real zero.
 fn src_padding() -> src_raw {
     return src_raw({{ "(params.src_zero & 0xffu) * 0x01010101u" if arithmetic in ("integer", "dot") else 0 }});

@@ -26,8 +26,7 @@ fn strip_at(index: u32) -> Strip {
     );
 }
 
-fn finish_in_strip(strip: Strip, output: u32, columns: Columns, sums: Sums) {
-    if output * SPACING < strip.rows_left {
-        finish(strip.position + output * SPACING * params.dst_size.z, columns, sums);
-    }
+fn output_of(strip: Strip, row: u32, columns: Columns) -> Output {
+    let position = strip.position + row * SPACING * params.dst_size.z;
+    return output_at(select(params.positions, position, row * SPACING < strip.rows_left), columns);
 }

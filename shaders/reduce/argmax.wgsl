@@ -1,4 +1,4 @@
-// States are merged in order, so the first of equals wins. A NaN is the largest.
+// The first of equals wins. A NaN is the largest.
 
 fn no_state() -> State {
     return State(LOWEST_RANK, 0);
@@ -9,7 +9,8 @@ fn state_of(value: Number, position: u32) -> State {
 }
 
 fn merge(a: State, b: State) -> State {
-    return State(max(a.rank, b.rank), select(a.position, b.position, b.rank > a.rank));
+    let takes_second = b.rank > a.rank || (b.rank == a.rank && b.position < a.position);
+    return State(max(a.rank, b.rank), select(a.position, b.position, takes_second));
 }
 
 fn result_of(state: State, divisor: f32) -> i32 {

@@ -18,6 +18,11 @@ fn update_at(position: u32, column: u32) -> Value {
     return {{ "sorted[position].y" if has_one_column else "load_update(sorted[position].y, column)" }};
 }
 
+// Whether the run of a key goes on up to `end`.
+fn reaches(end: u32, key: u32) -> bool {
+    return (end <= kept) & (sorted[min(end, kept) - 1u].x == key);
+}
+
 @compute @workgroup_size(THREADS)
 fn main(
     @builtin(workgroup_id) id: vec3u,
@@ -38,7 +43,8 @@ fn main(
 
     var value = load_cell(key, column);
     // Whole batches first, so that their loads wait for memory together.
-    for (; position + BATCH <= end && sorted[position + BATCH - 1u].x == key; position += BATCH) {
+    for (var is_whole = reaches(position + BATCH, key); is_whole; position += BATCH) {
+        is_whole = reaches(position + 2u * BATCH, key);
 $$ for step in range(batch)
         let update_{{ step }} = update_at(position + {{ step }}u, column);
 $$ endfor

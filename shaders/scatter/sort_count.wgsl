@@ -23,12 +23,14 @@ fn main(
     // WebGPU promises zeros here, but wgpu leaves what the last workgroup wrote.
     atomicStore(&histogram[thread], 0u);
     workgroupBarrier();
-    for (var turn = 0u; turn < TURNS; turn++) {
-        let key = load_pair((tile * TURNS + turn) * THREADS + thread).x;
-        if key != NO_KEY {
-            atomicAdd(&histogram[digit_of(key)], 1u);
-        }
+$$ for turn in range(turns)
+    let key_{{ turn }} = load_pair((tile * TURNS + {{ turn }}u) * THREADS + thread).x;
+$$ endfor
+$$ for turn in range(turns)
+    if key_{{ turn }} != NO_KEY {
+        atomicAdd(&histogram[digit_of(key_{{ turn }})], 1u);
     }
+$$ endfor
     workgroupBarrier();
     counts[thread * params.tiles + tile] = atomicLoad(&histogram[thread]);
 }

@@ -13,20 +13,16 @@ $$     include "scatter/updates.wgsl"
 $$   endif
 
 fn load_pair(position: u32) -> vec2u {
-    if position >= params.tuples {
-        return vec2u(NO_KEY);
-    }
-    return vec2u(key_of(position), {{ "load_update(position, 0u)" if has_one_column else "position" }});
+    // Without a branch, the loads of several calls wait for memory together.
+    let tuple = min(position, params.tuples - 1u);
+    return vec2u(select(NO_KEY, key_of(tuple), tuple == position), {{ "load_update(tuple, 0u)" if has_one_column else "tuple" }});
 }
 $$ else
 @group(0) @binding({{ slot() }}) var<storage, read> unsorted: array<vec2u>;
 @group(0) @binding({{ slot() }}) var<storage, read> kept: u32;
 
 fn load_pair(position: u32) -> vec2u {
-    if position >= kept {
-        return vec2u(NO_KEY);
-    }
-    return unsorted[position];
+    return select(vec2u(NO_KEY), unsorted[min(position, params.tuples - 1u)], position < kept);
 }
 $$ endif
 

@@ -5,8 +5,18 @@ import pytest
 
 import wgpu_ops as ops
 from tests import layer_reference
-from tests.layer_cases import CASES, Array, assert_close, case, check
-from tests.support import assert_keeps_limits, assert_same_bits, poison_pool, random, random_bits
+from tests.layer_cases import CASES, SHARED_OUT, Array, assert_close, case, check
+from tests.support import (
+    WEBGPU_DEFAULTS,
+    assert_keeps_limits,
+    assert_same_bits,
+    keeping_limits,
+    planning_as_a_gpu,
+    poison_pool,
+    random,
+    random_bits,
+)
+from wgpu_ops.core.templates import render
 
 NAN, INF = np.nan, np.inf
 TIGHT = {
@@ -26,6 +36,17 @@ TIGHT = {
 @pytest.mark.parametrize("each", CASES, ids=str)
 def test_agrees_with_its_definition(each, dtype, device):
     check(each, dtype, device)
+
+
+@pytest.mark.parametrize(("index", "each"), [*enumerate(SHARED_OUT)], ids=str)
+@pytest.mark.parametrize("limits", [WEBGPU_DEFAULTS, TIGHT], ids=["default", "tight"])
+def test_threads_of_a_gpu_share_out_long_axes(index, each, limits):
+    device = planning_as_a_gpu([], limits)
+    with keeping_limits(device):
+        check(each, ["float32", "float16"][index % 2], device)
+    (program,) = device._programs._values.values()
+    sources = [render(step.shader).wgsl for step in program.plan.steps]
+    assert limits is TIGHT or any("var<workgroup>" in wgsl for wgsl in sources)
 
 
 @pytest.mark.parametrize(("index", "each"), [*enumerate(CASES)], ids=str)
@@ -81,10 +102,11 @@ def test_special_values_come_through_as_in_numpy():
         np.testing.assert_allclose(ops.softmax(pairs), layer_reference.softmax(pairs), 1e-6)
 
 
-def test_the_first_of_equals_wins_across_passes():
+@pytest.mark.parametrize("make_device", [ops.default_device, planning_as_a_gpu])
+def test_the_first_of_equals_wins_across_threads_and_passes(make_device):
     src = np.zeros(10_000, "f4")
-    src[[4097, 4098, 9000]] = 1
-    assert ops.argmax(src, 0) == 4097
+    src[[4097, 4098, 4352, 9000]] = 1
+    assert ops.argmax(src, 0, device=make_device()) == 4097
 
 
 @pytest.mark.driver

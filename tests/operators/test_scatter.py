@@ -249,12 +249,13 @@ def test_tensors_larger_than_a_binding(shape, tuples, dtype, function):
 
 @each_method
 @pytest.mark.parametrize(("blocks", "tuples"), [(120, 120), (200, 20), (20, 200)])
-def test_a_few_bindings_take_no_extra_pass(device, blocks, tuples, dtype, function):
+def test_a_few_bindings_take_no_extra_pass(blocks, tuples, dtype, function):
     shape = (blocks, 96 // np.dtype(dtype).itemsize)
     indices = random_indices(shape, (tuples,), 1)
     limits = {**WEBGPU_DEFAULTS, "max-storage-buffer-binding-size": 4100}
     banked = check(shape, indices, dtype, function, ops.Device(limits=limits))
-    assert len(banked.steps) == len(check(shape, indices, dtype, function, device).steps)
+    whole = check(shape, indices, dtype, function, ops.Device(limits=WEBGPU_DEFAULTS))
+    assert len(banked.steps) == len(whole.steps)
 
 
 @each_method

@@ -2,8 +2,9 @@
 
 from dataclasses import dataclass
 
-from ...core.splitting import ceil_div
-from .tile import WORD_BYTES, StagedTile
+from wgpu_backend.limits import VECTOR_BYTES
+
+from .tile import StagedTile
 
 
 @dataclass(frozen=True)
@@ -32,10 +33,11 @@ class GemmTile(StagedTile):
         return self.threads_down * self.threads_across
 
     @property
-    def padded_rows_per_load(self) -> int:
+    def padded_bundles(self) -> int:
         # Workgroup memory has banks for eight vectors, which a stage's quads must share out.
-        return self.rows_per_load + ceil_div(8, self.depth // 4)
+        return self.rows // 4 + 8 // (self.depth // 4) % 8
 
     @property
     def workgroup_bytes(self) -> int:
-        return WORD_BYTES * self.depth * (self.src_loads * self.padded_rows_per_load + self.columns)
+        weights = self.weight_loads * self.threads
+        return VECTOR_BYTES * (self.depth * self.padded_bundles + weights)

@@ -1,6 +1,7 @@
 """The tiles of conv/matrices.wgsl, which are counted in the adapter's own matrices."""
 
 from dataclasses import dataclass
+from pathlib import PurePath
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -38,7 +39,7 @@ class SubgroupTile(StagedTile):
         return cls(rows, columns, depth, blocks, shape)
 
     def __str__(self) -> str:
-        return "-".join(["matrices", *map(str, self.blocks)])
+        return "-".join([PurePath(self.template).stem, *map(str, self.blocks)])
 
     @property
     def subgroups(self) -> int:
@@ -57,9 +58,13 @@ class SubgroupTile(StagedTile):
         return self.rows * (self.depth // 4 + 1) + 2 * self.depth * (self.columns // 8 + 1)
 
     @property
+    def sums_bytes(self) -> int:
+        """Of one row of matrices from each subgroup."""
+        return VECTOR_BYTES * self.subgroups * self.shape.rows * (self.block_quads + 1)
+
+    @property
     def workgroup_bytes(self) -> int:
-        sums = self.subgroups * self.shape.rows * (self.block_quads + 1)
-        return VECTOR_BYTES * max(self.stage_vectors, sums)
+        return max(VECTOR_BYTES * self.stage_vectors, self.sums_bytes)
 
     def lane_channels(self, problem: ConvProblem) -> int:
         return 2

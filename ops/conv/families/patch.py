@@ -22,7 +22,7 @@ class PatchTile(StripTile):
     template = "conv/patch.wgsl"
 
     # The vectors that a thread can fetch ahead into registers.
-    MAX_LOADS: ClassVar[int] = 12
+    MAX_LOADS: ClassVar[int] = 14
 
     @property
     def thread_quads(self) -> int:
@@ -41,7 +41,7 @@ class PatchTile(StripTile):
         return 1, self.columns
 
     def workgroups(self, problem: ConvProblem, outputs: Shape, filters: Shape) -> int:
-        groups, columns = filters
+        groups, columns = self.kernel_filters(problem, filters)
         strips = self.count_strips(problem, outputs)
         return ceil_div(strips, self.strips) * groups * ceil_div(columns, self.columns)
 
@@ -96,17 +96,21 @@ class Patch:
         return (self.tile.thread_rows - 1) * self.step + self.taps
 
     @property
-    def rows_per_load(self) -> int:
+    def bundles(self) -> int:
+        return ceil_div(self.rows, 4)
+
+    @property
+    def bundles_per_load(self) -> int:
         return self.tile.threads_across // self.quads
 
     @property
-    def padded_pixels_per_load(self) -> int:
+    def padded_bundles(self) -> int:
         # Workgroup memory has banks for eight vectors, which a stage's quads must share out.
-        return self.rows_per_load * self.tile.strips + 8 // self.quads % 8
+        return self.bundles * self.tile.strips + 8 // self.quads % 8
 
     @property
     def src_loads(self) -> int:
-        return ceil_div(self.rows, self.rows_per_load)
+        return 4 * ceil_div(self.bundles, self.bundles_per_load)
 
     @property
     def weight_vectors(self) -> int:
@@ -118,16 +122,5 @@ class Patch:
 
     @property
     def workgroup_bytes(self) -> int:
-        src_vectors = self.src_loads * self.quads * self.padded_pixels_per_load
+        src_vectors = min(self.lanes, 4) * self.quads * self.padded_bundles
         return VECTOR_BYTES * (src_vectors + self.weight_vectors)
-
-    def schedule(self) -> Iterator[tuple[int, list[int]]]:
-        """Yield each tap with the rows that it is the first to read.
-
-        Taps that share rows follow each other, so that few rows are held at once.
-        """
-        seen: set[int] = set()
-        for tap in sorted(range(self.taps), key=lambda tap: tap % self.step):
-            needed = {output * self.step + tap for output in range(self.tile.thread_rows)}
-            yield tap, sorted(needed - seen)
-            seen |= needed

@@ -64,11 +64,12 @@ class Tile(ABC):
     def terms(self, problem: ConvProblem, reduction: Shape) -> int:
         return math.prod(reduction[:3]) * self.lanes(problem, reduction[3])
 
-    def kernel_filters(self, filters: Shape) -> Shape:
-        return (1, math.prod(filters)) if self.joins_groups else filters
+    def kernel_filters(self, problem: ConvProblem, filters: Shape) -> Shape:
+        """Joined phases read the same src, so they are as good as one group."""
+        return (1, math.prod(filters)) if self.joins_groups or problem.joined_phases else filters
 
-    def packed_shape(self, terms: int, filters: Shape) -> Shape:
-        groups, columns = self.kernel_filters(filters)
+    def packed_shape(self, problem: ConvProblem, terms: int, filters: Shape) -> Shape:
+        groups, columns = self.kernel_filters(problem, filters)
         return round_up(terms, self.granules[0]), groups, round_up(columns, self.granules[1])
 
     def weight_bytes(self, limits: Limits) -> int:
@@ -91,7 +92,7 @@ class MatrixTile(Tile):
     MAX_KERNEL_SUM: ClassVar[int] = 31
 
     def workgroups(self, problem: ConvProblem, outputs: Shape, filters: Shape) -> int:
-        groups, columns = filters
+        groups, columns = self.kernel_filters(problem, filters)
         return ceil_div(math.prod(outputs), self.rows) * groups * ceil_div(columns, self.columns)
 
     def largest_reduction(self, reduction: Shape, columns: int) -> Shape:

@@ -8,9 +8,10 @@ from ...core.builder import PlanBuilder
 from ...core.plan import Dispatch, Target
 from ...core.splitting import Memory, dense_strides
 from ...core.tensor_info import TensorInfo
+from ...kernels.expression import SRC
 from ...kernels.strided_copy import View, plan_copy
 from ..problem import ConvProblem
-from .kernel import Kernel, Scheme, plan_tile
+from .kernel import Kernel, Scheme, gatherer_of, plan_tile, takes_prologue
 from .phases import phases
 from .pieces import Cutter
 
@@ -30,6 +31,27 @@ def plan_convolution(builder: PlanBuilder, problem: ConvProblem, choose: ChooseK
         else:
             plan_tile(builder, Cutter(phase, kernel, src, dst, target.limits))
     builder.add(*after)
+
+
+def can_fuse(problem: ConvProblem, choose: ChooseKernel, target: Target) -> bool:
+    """Whether the problem's kernel takes its prologue and gathers its moments."""
+    limits = target.limits
+    phase, *others = phases(problem, limits)
+    is_plain = problem.groups == 1 and problem.channels > 0 and not problem.channels_first
+    if others or not is_plain or problem.requantization or not problem.dst.nbytes:
+        return False
+    kernel = choose(phase, target)
+    src, dst = (Memory.of(name, problem.tensors[name], limits) for name in ("src", "dst"))
+    cutter = Cutter(phase, kernel.tile if isinstance(kernel, Scheme) else kernel, src, dst, limits)
+    if problem.prologue != SRC:
+        tables = problem.prologue_operands.values()
+        can_bind = all(info.nbytes <= limits.binding_bytes for info in tables)
+        if problem.channels % 4 or not (can_bind and takes_prologue(kernel, cutter)):
+            return False
+    if not problem.gathered_groups:
+        return True
+    gatherer = None if problem.columns % 4 or problem.is_transposed else gatherer_of(kernel, cutter)
+    return gatherer is not None and gatherer.fits
 
 
 def _keeping_planes(problem: ConvProblem, target: Target, choose: ChooseKernel) -> ConvProblem:
@@ -62,7 +84,7 @@ def _in_kernel_layout(
 ) -> tuple[Memory, list[Dispatch]]:
     """Return the buffer that kernels use for src or dst, and the transposition to or from it."""
     info, limits = problem.tensors[name], builder.limits
-    tensor = Memory(name, math.prod(info.shape), info.dtype.itemsize, limits)
+    tensor = builder.memory(name, info)
     batch, channels, pixels = info.shape[0], info.shape[1], math.prod(info.shape[2:])
     if is_planar or not problem.channels_first or not _has_planes(info):
         return tensor, []

@@ -8,10 +8,14 @@ from wgpu_backend.limits import WORK_PER_BYTE
 from ...core.plan import Dispatch, Param, Range, Shader, Target, float_bits
 from ...core.splitting import Memory, ceil_div, dense_strides, dot, fold_grid, span
 from ...kernels.epilogue import RESULT
+from ...kernels.expression import SRC
+from ...kernels.teams import Team
+from .gathering import Gatherer
 from .pieces import Cutter, Piece
 
 # The workgroup of a light pass, which any limits allow.
 PASS_THREADS = 32
+ALONE = Team(PASS_THREADS)
 # Adding n equal terms in float32 is off by up to n / 2**25: these keep within 1e-5 and 1e-4.
 SHORT_SUM = 256
 FAST_SHORT_SUM = 2048
@@ -21,7 +25,7 @@ class DispatchBuilder:
     def __init__(self, cutter: Cutter, start: Piece, size: Piece, target: Target) -> None:
         self.cutter, self.problem, self.tile = cutter, cutter.problem, cutter.tile
         self.start, self.size = start, size
-        groups, columns = self.tile.kernel_filters(size.filters)
+        groups, columns = self.tile.kernel_filters(self.problem, size.filters)
         self.ranges: dict[str, Range] = {}
         self.params: dict[str, Param] = {
             "positions": math.prod(size.outputs),
@@ -36,6 +40,7 @@ class DispatchBuilder:
             "lanes": self.tile.lanes(self.problem, size.reduction[3]),
             "has_half_lane": self.tile.lane_channels(self.problem) == 2 and size.reduction[3] % 2,
             "groups": groups,
+            "team": None,
             "columns": columns,
             "group_columns": size.filters[1],
             "packed_columns": cutter.packed_shape(size)[-1],
@@ -43,7 +48,14 @@ class DispatchBuilder:
             and self.problem.weights.dtype.name == "float16",
         }
         self._bind_src()
+        self._bind_prologue()
         self._describe_arithmetic()
+
+    def gather(self, gatherer: Gatherer, states: Memory) -> None:
+        """Let the dispatch that finishes the outputs gather their moments."""
+        self.ranges["moments"] = states.everything
+        self.params |= gatherer.params(self.start.outputs)
+        self.constants["team"] = gatherer.team
 
     def convolve(
         self,
@@ -65,13 +77,18 @@ class DispatchBuilder:
         )
 
     def light_pass(
-        self, template: str, threads: int, scratch: Mapping[str, Memory], **constants: Hashable
+        self,
+        template: str,
+        threads: int,
+        scratch: Mapping[str, Memory],
+        team: Team = ALONE,
+        **constants: Hashable,
     ) -> Dispatch:
         """A shader that takes the piece's src to scratch, or scratch through the epilogue."""
         self._bind_results(None, None)
-        workgroups = ceil_div(threads, PASS_THREADS)
+        workgroups = ceil_div(threads, team.threads)
         return Dispatch(
-            Shader.of(template, threads=PASS_THREADS, **self.constants, **constants),
+            Shader.of(template, threads=team.threads, **self.constants, **constants),
             {**self.ranges, **{name: memory.everything for name, memory in scratch.items()}},
             {**self.params, "workgroups": workgroups},
             fold_grid(workgroups, self.cutter.limits),
@@ -122,6 +139,19 @@ class DispatchBuilder:
             "src_width": max(unit // self.tile.lane_channels(problem), 1),
         }
 
+    def _bind_prologue(self) -> None:
+        problem, tables = self.problem, []
+        for number, (name, info) in enumerate(problem.prologue_operands.items()):
+            (images, groups), binding = info.shape, f"table_{number}"
+            self.ranges[binding] = Memory.of(name, info, self.cutter.limits).everything
+            tables.append((binding, info.dtype.name, problem.channels // groups, images > 1))
+        expression, constants = problem.prologue.for_shader(["src", *problem.prologue_operands])
+        self.params |= {"prologue_constants": constants, "first_image": self.start.outputs[0]}
+        self.constants |= {
+            "prologue": None if problem.prologue == SRC else expression,
+            "prologue_operands": tuple(tables),
+        }
+
     def _bind_results(self, sums_in: Memory | None, sums_out: Memory | None) -> None:
         """Bind all that the epilogue reads and writes."""
         problem, start, size = self.problem, self.start, self.size
@@ -130,12 +160,14 @@ class DispatchBuilder:
         is_last = sums_out is None
         is_planar = problem.dst_is_planar and is_last
         units = () if is_planar else (4,)
-        width = _widest(units, all_columns, first_column, self.tile.kernel_filters(size.filters)[1])
+        width = _widest(
+            units, all_columns, first_column, self.tile.kernel_filters(problem, size.filters)[1]
+        )
         sums_dtype = "int32" if problem.requantization else "float32"
         sums_length = math.prod(size.outputs) * own_columns
         if sums_out is None:
             strides, dst_dtype = self.cutter.dst_strides, problem.dst.dtype.name
-            first = problem.dst_start * (1 if is_planar else all_columns)
+            first = problem.dst_start * self.cutter.phase_strides[-1]
             first += dot(start.outputs + start.filters, strides)
             self.ranges["dst"], dst_base = self.cutter.dst.bind(first, self.cutter.dst_span(size))
         else:

@@ -7,12 +7,18 @@ from dataclasses import dataclass
 from wgpu_backend.limits import Limits
 
 from ...core.builder import PlanBuilder
-from ...core.splitting import blocks
-from ..families.tile import WORD_BYTES, Tile
+from ...core.splitting import blocks, count_blocks
+from ...kernels.teams import Team
+from ..families.matrix_patch import MatrixPatchTile
+from ..families.tile import WORD_BYTES, MatrixTile, Tile
 from ..problem import ConvProblem
 from .dispatch import DispatchBuilder
+from .gathering import Gatherer
 from .packing import pack
 from .pieces import Cutter, Piece
+
+# The tiles of columns that each load a value of src again.
+MAX_LOADS_FOR_PROLOGUE = 2
 
 
 def plan_tile(builder: PlanBuilder, cutter: Cutter) -> None:
@@ -24,6 +30,7 @@ def plan_tile(builder: PlanBuilder, cutter: Cutter) -> None:
         builder.scratch(f"sums {turn}", math.prod(block.outputs + block.filters), WORD_BYTES)
         for turn in range(min(len(passes) - 1, 2))
     ]
+    gatherer = gatherer_of(cutter.tile, cutter) if cutter.problem.gathered_groups else None
     packer = builder.packing("weights")
     for first_filter, filters in blocks(whole.filters, block.filters):
         packed = [
@@ -37,7 +44,11 @@ def plan_tile(builder: PlanBuilder, cutter: Cutter) -> None:
                 sums_in = sums[(index - 1) % 2] if index > 0 else None
                 sums_out = sums[index % 2] if index < len(passes) - 1 else None
                 dispatches = DispatchBuilder(cutter, start, size, builder.target)
+                if gatherer:
+                    dispatches.gather(gatherer, gatherer.states(builder))
                 builder.add(dispatches.convolve(packed[index], sums_in, sums_out))
+    if gatherer:
+        gatherer.finish(builder)
 
 
 @dataclass(frozen=True)
@@ -49,6 +60,13 @@ class Scheme(ABC):
     def transposes_dst(self, problem: ConvProblem) -> bool:
         """Whether it writes a channels-first dst as channels last, for a copy to transpose."""
         return False
+
+    def takes_prologue(self, cutter: Cutter) -> bool:
+        return False
+
+    def gatherer(self, cutter: Cutter) -> Gatherer | None:
+        """How its last pass gathers the moments of dst, if it can."""
+        return None
 
     @abstractmethod
     def inner(self, problem: ConvProblem) -> ConvProblem:
@@ -62,3 +80,30 @@ class Scheme(ABC):
 
 
 Kernel = Tile | Scheme
+
+
+def takes_prologue(kernel: Kernel, cutter: Cutter) -> bool:
+    """A tile does so if it loads each value about once, which is cheaper than a pass."""
+    if isinstance(kernel, Scheme):
+        return kernel.takes_prologue(cutter)
+    problem, limits = cutter.problem, cutter.limits
+    return (
+        isinstance(kernel, MatrixTile)
+        and kernel.lane_channels(problem) == 1
+        and problem.is_pointwise
+        and problem.groups * problem.columns <= MAX_LOADS_FOR_PROLOGUE * kernel.columns
+        and len(problem.inputs) + 1 <= limits.max_storage_buffers_per_shader_stage
+        and cutter.largest_piece().reduction == cutter.whole.reduction
+    )
+
+
+def gatherer_of(kernel: Kernel, cutter: Cutter) -> Gatherer | None:
+    """Of the tiles, only one keeps a workgroup within an image and a thread to one quad."""
+    if isinstance(kernel, Scheme):
+        return kernel.gatherer(cutter)
+    piece = cutter.largest_piece()
+    if not isinstance(kernel, MatrixPatchTile) or piece[1:] != cutter.whole[1:]:
+        return None
+    quads, box = kernel.columns // 4, (1, *kernel.box)
+    team = Team(kernel.threads, kernel.threads // quads, quads)
+    return Gatherer(cutter, piece.outputs, team, lambda size: count_blocks(size, box))

@@ -130,7 +130,7 @@ def _scales(
     table = np.frombuffer(requantization.scales, np.int32).reshape(*cutter.whole.filters, -1)
     (first_group, first_column), (groups, columns) = start.filters, size.filters
     own = table[first_group : first_group + groups, first_column : first_column + columns]
-    own = own.reshape(*cutter.tile.kernel_filters(size.filters), -1)
+    own = own.reshape(*cutter.tile.kernel_filters(cutter.problem, size.filters), -1)
     spare = cutter.packed_shape(size)[-1] - own.shape[1]
     return builder.constant(np.pad(np.moveaxis(own, -1, 0), [(0, 0), (0, 0), (0, spare)]).tobytes())
 

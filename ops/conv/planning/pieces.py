@@ -61,7 +61,7 @@ class Cutter:
         """Of batch, depth, height, width, group and channel."""
         problem = self.problem
         shape = (problem.batch, *problem.src_size, problem.tensor_groups, problem.channels)
-        *pixel, group, channel = _strides(shape, problem.src_is_planar)
+        *pixel, group, channel = self.src.band.strides(_strides(shape, problem.src_is_planar))
         return (*pixel, 0 if problem.joined_phases else group, channel)
 
     @property
@@ -80,7 +80,7 @@ class Cutter:
         problem = self.problem
         size = problem.full_dst_size or problem.dst_size
         shape = (problem.batch, *size, problem.tensor_groups, problem.columns)
-        return _strides(shape, problem.dst_is_planar)
+        return self.dst.band.strides(_strides(shape, problem.dst_is_planar))
 
     def largest_piece(self) -> Piece:
         """Cut outputs rather than the reduction, since that costs a pass over the sums."""
@@ -130,7 +130,8 @@ class Cutter:
         )
 
     def packed_shape(self, size: Piece) -> Shape:
-        return self.tile.packed_shape(self.tile.terms(self.problem, size.reduction), size.filters)
+        terms = self.tile.terms(self.problem, size.reduction)
+        return self.tile.packed_shape(self.problem, terms, size.filters)
 
     def dst_span(self, size: Piece) -> int:
         phases = self.problem.joined_phases or (1, 1, 1)
@@ -150,7 +151,7 @@ class Cutter:
         """Whole groups or tiles of columns: as many as leave room for a long reduction."""
         most_groups, most_columns = self.tile.largest_filters(self.whole.filters)
         long_reduction = (1, 1, min(math.prod(self.whole.reduction), self._max_terms), 1)
-        width = self.tile.packed_shape(1, (1, 1))[-1]
+        width = self.tile.granules[1]
 
         def fits(filters: Shape) -> bool:
             size = Piece(ONE_OUTPUT, long_reduction, filters)

@@ -14,14 +14,17 @@ from ...core.builder import PlanBuilder
 from ...core.plan import Clear, Dispatch, Range, Shader
 from ...core.splitting import Memory, Shape, blocks, ceil_div, fold_grid, largest_block, round_up
 from ...core.tensor_info import TensorInfo
+from ...kernels.teams import MAX_RUN, Team
 from ..families.tile import WORD_BYTES, count_interleaved
-from ..planning.dispatch import PASS_THREADS, DispatchBuilder
+from ..planning.dispatch import ALONE, PASS_THREADS, DispatchBuilder
+from ..planning.gathering import STATE_BYTES, Gatherer
 from ..planning.kernel import Scheme
 from ..planning.pieces import ONE_OUTPUT, ORIGIN, Cutter
 from ..problem import ConvProblem
 
 POINTS = 36
 BLOCK_SIZE = 4
+TEAM_THREADS = 128
 MAX_SCRATCH_BYTES = 2**28
 # Keeps a band of blocks, and the inputs beyond it, within a shader's coordinates.
 MAX_DILATION = 2**16
@@ -56,11 +59,7 @@ class Winograd(Scheme):
     @staticmethod
     def _inner_of(problem: ConvProblem, outputs: Shape, planes: int, padding: int) -> ConvProblem:
         """For some outputs, whose windows cover `planes` of src after `padding` more."""
-        batch, depth, *size = outputs
-        counts = [
-            count_interleaved(length, BLOCK_SIZE, dilation)
-            for length, dilation in zip(size, problem.dilation[1:], strict=True)
-        ]
+        batch, (depth, *counts) = outputs[0], _blocks_in(problem, outputs[1:])
         dst_size, src_size = (depth, 1, math.prod(counts)), (planes, 1, math.prod(counts))
         channels, columns = round_up(problem.channels, 4), round_up(problem.columns, 4)
         values = TensorInfo((batch, *src_size, POINTS * channels), "float32")
@@ -93,11 +92,28 @@ class Winograd(Scheme):
             <= limits.max_work_per_submission
         )
 
+    def takes_prologue(self, cutter: Cutter) -> bool:
+        bindings = cutter.limits.max_storage_buffers_per_shader_stage
+        return len(cutter.problem.prologue_operands) + 2 <= bindings
+
+    def gatherer(self, cutter: Cutter) -> Gatherer | None:
+        """A team has a block for each member, and a workgroup a team for each of a few quads."""
+        limits, quads = cutter.limits, cutter.problem.columns // 4
+        threads, run = min(TEAM_THREADS, limits.threads), math.gcd(quads, MAX_RUN)
+        team, largest = Team(threads, threads // run, run), self._largest(cutter)
+
+        def parts_in(size: Shape) -> int:
+            return ceil_div(math.prod(_blocks_in(cutter.problem, size)), team.size)
+
+        has_memory = threads * STATE_BYTES <= limits.max_compute_workgroup_storage_size
+        has_grid = largest[0] * parts_in(largest[1:]) * quads // run <= limits.workgroups
+        return Gatherer(cutter, largest, team, parts_in) if has_memory and has_grid else None
+
     def plan(self, builder: PlanBuilder, cutter: Cutter) -> None:
         whole = cutter.whole
-        largest = largest_block(whole.outputs, lambda outputs: self._fits(cutter, outputs))
+        gatherer = self.gatherer(cutter) if cutter.problem.gathered_groups else None
         weights = self._pack(builder.packing("weights"), cutter)
-        for first, outputs in blocks(whole.outputs, largest):
+        for first, outputs in blocks(whole.outputs, self._largest(cutter)):
             start, size = ORIGIN._replace(outputs=first), whole._replace(outputs=outputs)
             _, box, origin = cutter.src_box(start, size)
             inner = self._inner_cutter(cutter, outputs, box[0], -origin[0])
@@ -106,16 +122,28 @@ class Winograd(Scheme):
                 for each in (inner.src, inner.dst)
             )
             inner = dataclasses.replace(inner, src=values, dst=products)
-            light_pass = DispatchBuilder(cutter, start, size, builder.target).light_pass
+            passes = DispatchBuilder(cutter, start, size, builder.target)
             product = DispatchBuilder(inner, ORIGIN, inner.whole, builder.target)
             if values.length:
                 builder.add(
-                    light_pass("conv/winograd/src.wgsl", _threads(values), {"values": values})
+                    passes.light_pass(
+                        "conv/winograd/src.wgsl", _threads(values), {"values": values}
+                    )
                 )
+            builder.add(product.convolve({"weights": weights}))
+            team, threads = ALONE, _threads(products)
+            if gatherer:
+                passes.gather(gatherer, gatherer.states(builder))
+                team, parts = gatherer.team, outputs[0] * gatherer.parts_in(outputs[1:])
+                threads = parts * team.size * cutter.problem.columns // 4
             builder.add(
-                product.convolve({"weights": weights}),
-                light_pass("conv/winograd/dst.wgsl", _threads(products), {"products": products}),
+                passes.light_pass("conv/winograd/dst.wgsl", threads, {"products": products}, team)
             )
+        if gatherer:
+            gatherer.finish(builder)
+
+    def _largest(self, cutter: Cutter) -> Shape:
+        return largest_block(cutter.whole.outputs, lambda outputs: self._fits(cutter, outputs))
 
     def _inner_cutter(self, cutter: Cutter, outputs: Shape, planes: int, padding: int) -> Cutter:
         inner, limits = self._inner_of(cutter.problem, outputs, planes, padding), cutter.limits
@@ -174,6 +202,12 @@ class Winograd(Scheme):
         )
         builder.add(Clear(packed), transform)
         return packed
+
+
+def _blocks_in(problem: ConvProblem, size: Shape) -> Shape:
+    """Along the depth, height and width of some outputs."""
+    plane = zip(size[1:], problem.dilation[1:], strict=True)
+    return size[0], *(count_interleaved(n, BLOCK_SIZE, dilation) for n, dilation in plane)
 
 
 def _threads(scratch: Memory) -> int:

@@ -11,6 +11,7 @@ from ..families.depthwise import DepthwiseTile
 from ..families.direct import DirectTile
 from ..families.gemm import GemmTile
 from ..families.matrices import SubgroupTile
+from ..families.matrix_patch import MatrixPatchTile
 from ..families.patch import PatchTile
 from ..families.registers import RegisterTile
 from ..families.tile import WORD_BYTES, MatrixTile, StripTile, Tile
@@ -18,7 +19,7 @@ from ..planning.kernel import Kernel
 from ..problem import ConvProblem
 from ..schemes.split_k import SplitK
 from ..schemes.winograd import Winograd
-from .costs import MATRIX_SPEEDS, SPEEDS, microseconds, parts_of
+from .costs import MATRIX_PATCH_SPEEDS, MATRIX_SPEEDS, SPEEDS, microseconds, parts_of
 
 # Each with its speed when it has plenty of work. Only the ratios matter.
 REGISTER_SPEEDS: dict[Tile, float] = {
@@ -86,7 +87,8 @@ def kernels_by_name(shape: MatrixShape | None) -> dict[str, Kernel]:
 def on_matrix_units(shape: MatrixShape | None) -> tuple[Kernel, ...]:
     """The smallest tile comes first."""
     tiles = [SubgroupTile.of(blocks, shape) for blocks in MATRIX_SPEEDS] if shape else []
-    return (*tiles, *(SplitK(tile, n) for n in SLICES for tile in tiles))
+    patches = [MatrixPatchTile.of(blocks, shape) for blocks in MATRIX_PATCH_SPEEDS] if shape else []
+    return (*tiles, *patches, *(SplitK(tile, n) for n in SLICES for tile in tiles))
 
 
 def _ranked_for_gpu(problem: ConvProblem, target: Target) -> list[Kernel]:

@@ -41,6 +41,11 @@ MATRIX_SPEEDS: dict[Blocks, float] = {
     Blocks(2, 2, 4, 4, steps=2): 158,
     Blocks(4, 2, 2, 4, steps=4): 143,
 }
+MATRIX_PATCH_SPEEDS: dict[Blocks, float] = {
+    Blocks(4, 1, 2, 2, steps=1): 125,
+    Blocks(4, 1, 4, 2, steps=1): 150,
+    Blocks(4, 2, 4, 2, steps=1): 165,
+}
 # Workgroups run in rounds of so many.
 CORES = 132
 # What a dispatch costs the GPU, and the host, whatever is in it.
@@ -126,7 +131,10 @@ def _plain_stage(tile: GemmTile | PatchTile, problem: ConvProblem, lanes: int) -
 
 
 def _stage_on_matrix_units(tile: SubgroupTile, problem: ConvProblem) -> Stage:
-    sums, speed = tile.rows * tile.columns, MATRIX_SPEEDS[tile.blocks] * 1e6
+    sums, speed = (
+        tile.rows * tile.columns,
+        (MATRIX_SPEEDS if type(tile) is SubgroupTile else MATRIX_PATCH_SPEEDS)[tile.blocks] * 1e6,
+    )
     # Lanes that are not in vectors are loaded alone, and in two halves if they are not aligned.
     loads = 0 if problem.channels % 8 == 0 else tile.rows * tile.depth * (1 + problem.channels % 2)
     return Stage(

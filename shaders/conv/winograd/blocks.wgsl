@@ -11,16 +11,21 @@ struct Block {
 }
 
 // Blocks interleave to fill bands of four dilations.
+const SPACING = DILATION.yz;
+const BAND = 4u * SPACING;
+
+fn blocks_in_plane() -> vec2u {
+    return params.dst_size.yz / BAND * SPACING + min(params.dst_size.yz % BAND, SPACING);
+}
+
 fn block_at(index: u32, planes: u32) -> Block {
-    let spacing = DILATION.yz;
-    let band = 4u * spacing;
-    let count = params.dst_size.yz / band * spacing + min(params.dst_size.yz % band, spacing);
+    let count = blocks_in_plane();
     let line = index / count.y;
     let plane = line / count.x;
     let at = vec2u(line % count.x, index % count.y);
-    return Block(vec3u(plane % planes, at / spacing * band + at % spacing), plane / planes);
+    return Block(vec3u(plane % planes, at / SPACING * BAND + at % SPACING), plane / planes);
 }
 
-fn exists(block: Block) -> bool {
-    return block.image < params.positions / (params.dst_size.x * params.dst_size.y * params.dst_size.z);
+fn exists(image: u32) -> bool {
+    return image < params.positions / (params.dst_size.x * params.dst_size.y * params.dst_size.z);
 }

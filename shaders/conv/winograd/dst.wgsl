@@ -19,11 +19,11 @@ fn from_points(a: vec4f, b: vec4f, c: vec4f, d: vec4f, e: vec4f, f: vec4f) -> ar
     );
 }
 
-fn finish_at(at: vec3u, image: u32, columns: Columns, sums: vec4f) {
+fn output_in(block: Block, offset: vec3u, columns: Columns) -> Output {
     let size = params.dst_size;
-    if all(at < size) {
-        finish(((image * size.x + at.x) * size.y + at.y) * size.z + at.z, columns, sums);
-    }
+    let at = block.corner + offset * DILATION;
+    let position = ((block.image * size.x + at.x) * size.y + at.y) * size.z + at.z;
+    return output_at(select(params.positions, position, all(at < size)), columns);
 }
 
 @compute @workgroup_size({{ threads }})
@@ -32,13 +32,32 @@ fn main(
     @builtin(num_workgroups) grid: vec3u,
     @builtin(local_invocation_index) thread: u32,
 ) {
-    let index = workgroup_index(id, grid) * {{ threads }}u + thread;
-    let quad = index % QUADS;
-    let block = block_at(index / QUADS, params.dst_size.x);
-    if !exists(block) {
+$$ if team
+    // A workgroup has a run of quads, in one part of one image.
+    let workgroup = workgroup_index(id, grid);
+    let blocks = params.dst_size.x * blocks_in_plane().x * blocks_in_plane().y;
+    let parts = (blocks + TEAM - 1u) / TEAM;
+    let part = workgroup / (QUADS / RUN) % parts;
+    let image = workgroup / (QUADS / RUN) / parts;
+    let wanted = part * TEAM + member_of(thread);
+    let number = image * blocks + min(wanted, blocks - 1u);
+    let quad = workgroup % (QUADS / RUN) * RUN + team_of(thread);
+    if !exists(image) {
         return;
     }
-    let first = index / QUADS * 36u * QUADS + quad;
+    var block = block_at(number, params.dst_size.x);
+    // A thread past the last block must still meet the barriers, but has no output.
+    block.corner.x = select(params.dst_size.x, block.corner.x, wanted < blocks);
+$$ else
+    let index = workgroup_index(id, grid) * {{ threads }}u + thread;
+    let number = index / QUADS;
+    let quad = index % QUADS;
+    let block = block_at(number, params.dst_size.x);
+    if !exists(block.image) {
+        return;
+    }
+$$ endif
+    let first = number * 36u * QUADS + quad;
 $$ for column in range(6)
     let column_{{ column }} = from_points(
 $$   for row in range(6)
@@ -50,7 +69,13 @@ $$ endfor
 $$ for row in range(4)
     let row_{{ row }} = from_points({% for column in range(6) %}column_{{ column }}[{{ row }}], {% endfor %});
 $$   for column in range(4)
-    finish_at(block.corner + vec3u(0, {{ row }}, {{ column }}) * DILATION, block.image, columns, row_{{ row }}[{{ column }}]);
+    let output_{{ row }}_{{ column }} = output_in(block, vec3u(0, {{ row }}, {{ column }}), columns);
+$$   endfor
+$$   for column in range(4)
+    finish(output_{{ row }}_{{ column }}, columns, row_{{ row }}[{{ column }}]);
 $$   endfor
 $$ endfor
+$$ if team
+    store_moments(thread, image, part, columns);
+$$ endif
 }

@@ -9,8 +9,8 @@ const QUADS = (LANES + 3u) / 4u;
 @group(0) @binding({{ slot() }}) var<storage, read_write> values: array<vec4f>;
 
 // Lanes past the last are zero.
-fn pixel_at(start: u32, at: vec3u, quad: u32) -> vec4f {
-    let index = start + dot(at, params.src_strides);
+fn pixel_at(image: u32, at: vec3u, quad: u32) -> vec4f {
+    let index = params.src_base + image * params.src_image_stride + dot(at, params.src_strides);
     var pixel = vec4f();
     if all(at.yz < params.src_size.yz) {
 $$ if src_width == 4
@@ -22,6 +22,10 @@ $$ else
         pixel = select(pixel, loaded, lanes < vec4u(LANES));
 $$ endif
     }
+$$ if prologue
+    // Apart from the load, so that all of a block's wait for memory together.
+    pixel = bitcast<vec4f>(select(vec4u(), bitcast<vec4u>(prepared(pixel, image, quad)), all(at.yz < params.src_size.yz)));
+$$ endif
     return pixel;
 }
 
@@ -47,15 +51,14 @@ fn main(
     let index = workgroup_index(id, grid) * {{ threads }}u + thread;
     let quad = index % QUADS;
     let block = block_at(index / QUADS, params.src_size.x);
-    if !exists(block) {
+    if !exists(block.image) {
         return;
     }
-    let start = params.src_base + block.image * params.src_image_stride;
     let corner = block.corner + vec3u(0u, params.origin.yz);
 $$ for row in range(6)
     let row_{{ row }} = at_points(
 $$   for column in range(6)
-        pixel_at(start, corner + vec3u(0, {{ row }}, {{ column }}) * DILATION, quad),
+        pixel_at(block.image, corner + vec3u(0, {{ row }}, {{ column }}) * DILATION, quad),
 $$   endfor
     );
 $$ endfor

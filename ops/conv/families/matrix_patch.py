@@ -1,0 +1,107 @@
+"""The tiles of conv/matrix_patch.wgsl, whose stages depend on the layer too."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import ClassVar
+
+from wgpu_backend.limits import VECTOR_BYTES, Limits
+
+from ...core.splitting import Shape, ceil_div, round_up
+from ..problem import ConvProblem
+from .matrices import SubgroupTile
+
+
+@dataclass(frozen=True)
+class MatrixPatchTile(SubgroupTile):
+    """Each row of its matrices is one of a box of outputs."""
+
+    template = "conv/matrix_patch.wgsl"
+
+    # The vectors that a thread can load at once.
+    MAX_LOADS: ClassVar[int] = 24
+
+    @property
+    def box(self) -> tuple[int, int]:
+        return self.rows // self.shape.rows, self.shape.rows
+
+    @property
+    def threads_per_channel(self) -> int:
+        return self.threads // (2 * self.depth)
+
+    @property
+    def granules(self) -> tuple[int, int]:
+        return 1, self.columns
+
+    def workgroups(self, problem: ConvProblem, outputs: Shape, filters: Shape) -> int:
+        (batch, depth, *size), (groups, columns) = outputs, self.kernel_filters(problem, filters)
+        down, across = map(ceil_div, size, self.box)
+        return batch * depth * down * across * groups * ceil_div(columns, self.columns)
+
+    def patch(self, kernel: Shape, stride: Shape, dilation: Shape) -> "MatrixPatch":
+        return MatrixPatch(self, kernel[1:], stride[1:], dilation[1:])
+
+    def suits(self, problem: ConvProblem, limits: Limits) -> bool:
+        patch = self.patch(problem.kernel, problem.stride, problem.dilation)
+        return (
+            patch.src_loads + patch.weight_loads <= self.MAX_LOADS
+            and patch.workgroup_bytes <= limits.max_compute_workgroup_storage_size
+            and super().suits(problem, limits)
+        )
+
+
+@dataclass(frozen=True)
+class MatrixPatch:
+    """One stage: the pixels that a box reads, and the weights of all taps, for a few channels."""
+
+    tile: MatrixPatchTile
+    taps: Shape
+    stride: Shape
+    dilation: Shape
+
+    def _extent(self, axis: int) -> int:
+        spans = (self.tile.box[axis] - 1) * self.stride[axis]
+        return spans + (self.taps[axis] - 1) * self.dilation[axis] + 1
+
+    @property
+    def height(self) -> int:
+        return self._extent(0)
+
+    @property
+    def width(self) -> int:
+        return self._extent(1)
+
+    @property
+    def lines(self) -> int:
+        return round_up(self.width, self.stride[1])
+
+    @property
+    def src_stride(self) -> int:
+        return self.height * self.tile.depth // 4 | 1
+
+    @property
+    def weight_stride(self) -> int:
+        return self.taps[0] * self.taps[1] * self.tile.columns // 8 | 1
+
+    @property
+    def src_loads(self) -> int:
+        return ceil_div(self.height * self.width, self.tile.rows_per_load)
+
+    @property
+    def weight_loads(self) -> int:
+        vectors = self.taps[0] * self.taps[1] * self.tile.columns // 8
+        return ceil_div(vectors, self.tile.threads_per_channel)
+
+    @property
+    def workgroup_bytes(self) -> int:
+        vectors = self.lines * self.src_stride + 2 * self.tile.depth * self.weight_stride
+        # In the end it holds sums, and then a thread's three vectors of moments.
+        return max(VECTOR_BYTES * max(vectors, 3 * self.tile.threads), self.tile.sums_bytes)
+
+    def schedule(self) -> Iterator[tuple[int, list[tuple[int, int]]]]:
+        """Yield each row of src that a subgroup reads, with the outputs and taps that it serves."""
+        uses: dict[int, list[tuple[int, int]]] = {}
+        for output in range(self.tile.blocks.matrices_down):
+            for tap in range(self.taps[0]):
+                row = output * self.stride[0] + tap * self.dilation[0]
+                uses.setdefault(row, []).append((output, tap))
+        yield from sorted(uses.items())

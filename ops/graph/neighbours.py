@@ -1,0 +1,118 @@
+"""Hands the passes between convolutions to those convolutions, where their kernels can take them.
+
+The one before a norm gathers its statistics. The one after applies the norm and its activation,
+or any arithmetic by channel such as a squeeze-and-excitation's gate, as it reads its src.
+"""
+
+import math
+from dataclasses import replace
+
+from ..conv.op import ConvOp
+from ..conv.problem import PROLOGUE_OPERAND
+from ..core.device import Device
+from ..core.splitting import Shape, dense_strides
+from ..core.tensor_info import TensorInfo
+from ..kernels.elementwise import ElementwiseOp, broadcast_strides
+from ..kernels.expression import Expression
+from ..kernels.moments import MomentsOp
+from ..layers.normalization import GroupNormOp
+from .graph import Graph, Node, Ref, Slot, infos_of
+
+# A prologue is computed for each value that is loaded, and Winograd's method loads most twice.
+MAX_PROLOGUE_TERMS = 40
+
+
+def with_neighbours(graph: Graph, device: Device) -> Graph:
+    readers, made = graph.readers(), dict[Slot, Node]()
+    for node in graph.nodes:
+        src = node.inputs.get("src")
+        first = made.get(src.slot) if src else None
+        if first and (both := _gathering(first, node, device)):
+            nodes = both
+        elif first and readers[first.dst.slot] == 1 and (both := _applying(first, node, device)):
+            del made[first.dst.slot]
+            nodes = both
+        else:
+            nodes = [node]
+        made |= {each.dst.slot: each for each in nodes}
+    return replace(graph, nodes=[*made.values()])
+
+
+def _gathering(first: Node, second: Node, device: Device) -> list[Node] | None:
+    """Return a convolution with the statistics of the norm after it, and the rest of that norm."""
+    if not (isinstance(first.op, ConvOp) and first.dst == second.inputs["src"]) or first.others:
+        return None
+    *moments, rest = _apart(second)
+    if not moments:
+        return None
+    op = replace(first.op, gathered_groups=moments[0].dst.info.shape[-1])
+    others = {"mean": moments[0].dst, **moments[0].others}
+    return [replace(first, op=op, others=others), rest] if op.can_run_on(device) else None
+
+
+def _applying(first: Node, second: Node, device: Device) -> list[Node] | None:
+    """Return any statistics of a node, and the convolution after it with the rest as prologue."""
+    *moments, rest = _apart(first)
+    both = _as_prologue(rest, second)
+    is_possible = both and isinstance(both.op, ConvOp) and both.op.can_run_on(device)
+    return [*moments, both] if both and is_possible else None
+
+
+def _apart(node: Node) -> list[Node]:
+    """Return a norm as its statistics and the rest, and any other node as it is."""
+    op = node.op
+    if not (isinstance(op, GroupNormOp) and op.is_channels_last and op.dst.nbytes):
+        return [node]
+    src, rest = node.inputs["src"], op.by_statistics()
+    info = TensorInfo((op.dst.shape[0], op.dst.shape[-1] // op.group_size), "float32")
+    refs = {**node.inputs, "mean": Ref.new(info), "variance": Ref.new(info)}
+    moments = MomentsOp({"src": src.info}, info, name=op.name)
+    inputs = {name: refs[name].viewed(each.shape) for name, each in rest.inputs.items()}
+    return [
+        Node(moments, {"src": src}, refs["mean"], node.label, {"variance": refs["variance"]}),
+        Node(rest, inputs, node.dst.viewed(rest.dst.shape), node.label),
+    ]
+
+
+def _as_prologue(first: Node, second: Node) -> Node | None:
+    op, conv = first.op, second.op
+    if not (isinstance(op, ElementwiseOp) and isinstance(conv, ConvOp)) or op.inner_axes:
+        return None
+    is_alike = all(info.dtype.kind == "f" for info in op.inputs.values())
+    if (
+        op.is_checked
+        or not is_alike
+        or len(op.expression.terms) > MAX_PROLOGUE_TERMS
+        or not op.dst.nbytes
+    ):
+        return None
+    inputs, values = {n: ref for n, ref in second.inputs.items() if n != "src"}, {}
+    for name, ref in first.inputs.items():
+        if ref.info == op.dst and "src" not in inputs:
+            own, shape = "src", conv.src.shape
+        elif table := _as_table(ref.info.shape, op.dst.shape, conv.src.shape):
+            own, shape = f"{PROLOGUE_OPERAND} {len(inputs)}", table
+        else:
+            return None
+        inputs[own], values[name] = ref.viewed(shape), Expression.input(own)
+    if "src" not in inputs or inputs["src"].info != conv.src:
+        return None
+    inputs = {"src": inputs["src"], **inputs}
+    both = replace(conv, inputs=infos_of(inputs), prologue=op.expression.substitute(values))
+    return replace(second, op=both, inputs=inputs)
+
+
+def _as_table(shape: Shape, whole: Shape, src: Shape) -> Shape | None:
+    """Return (images, groups of channels), if an operand that is broadcast to `whole` is that."""
+    (images, *_, channels), image = src, math.prod(src[1:])
+    axes = zip(whole, dense_strides(whole), broadcast_strides(shape, whole), strict=True)
+    varying = [(size, stride) for size, stride, step in axes if step]
+    own_images = math.prod(size for size, stride in varying if stride >= image)
+    within = [(size, stride) for size, stride in varying if stride < image]
+    groups = math.prod(size for size, _ in within)
+    repeat = within[-1][1] if within else channels
+    is_by_channel = groups * repeat == channels and all(n * d <= channels for n, d in within)
+    is_by_image = own_images in (1, images) and all(
+        d % image == 0 for _, d in varying if d >= image
+    )
+    return (own_images, groups) if is_by_channel and is_by_image else None

@@ -1,0 +1,151 @@
+// matrices.wgsl for layers with several taps in a plane: a patch of src is staged once for them all.
+//
+// Layout:  as in matrices.wgsl.
+// Threads: a workgroup computes a box of one plane, which is as wide as a matrix has rows, for one
+//          tile of columns. A subgroup has some of the box's rows, each as matrices, so a row of src
+//          that it has loaded serves all the taps down the kernel's height.
+// Needs:   subgroups of the size that the adapter reports.
+
+$$ from "conv/subgroups.wgsl" import declare_matrices, declare_sums, finish_sums with context
+$$ set lends_memory = true
+$$ set walked = (kernel[0], 1, 1)
+{{ declare_matrices() }}
+$$ include "conv/piece.wgsl"
+$$ include "conv/src.wgsl"
+$$ include "conv/load.wgsl"
+$$ include "conv/epilogue.wgsl"
+$$ include "conv/subgroup_tile.wgsl"
+
+$$ set shape, blocks, patch = tile.shape, tile.blocks, tile.patch(kernel, stride, dilation)
+const BOX = vec2u{{ tile.box }};
+const PATCH = vec2u({{ patch.height }}, {{ patch.width }});
+const TAPS = KERNEL.y * KERNEL.z;
+const CHANNEL_STRIDE = COLUMN_TILES * TILE_VECTORS;
+
+// A stage of [pixel across][row and quad of terms] and then [channel][tap and column], and in the
+// end each subgroup's sums. A spare vector after each line puts neighbours in different banks.
+var<workgroup> shared_vectors: array<vec4u, {{ patch.workgroup_bytes // 16 }}>;
+const SRC_STRIDE = {{ patch.src_stride }}u;
+const WEIGHT_STRIDE = {{ patch.weight_stride }}u;
+const WEIGHTS_START = {{ patch.lines }}u * SRC_STRIDE;
+
+$$ if team
+fn share_states(thread: u32, states: States) {
+$$   for field in ("mean", "variance", "count")
+    shared_vectors[3u * thread + {{ loop.index0 }}u] = bitcast<vec4u>(vec4f({% for lane in range(4) %}states[{{ lane }}].{{ field }}, {% endfor %}));
+$$   endfor
+}
+
+fn shared_states(thread: u32) -> States {
+$$   for field in ("mean", "variance", "count")
+    let {{ field }} = bitcast<vec4f>(shared_vectors[3u * thread + {{ loop.index0 }}u]);
+$$   endfor
+    return States({% for lane in "xyzw" %}State(mean.{{ lane }}, variance.{{ lane }}, count.{{ lane }}), {% endfor %});
+}
+
+$$ endif
+fn position_at(plane: u32, at: vec2u) -> u32 {
+    let size = params.dst_size.yz;
+    return select(params.positions, (plane * size.x + at.x) * size.y + at.y, all(at < size));
+}
+
+{#- The pixels that one tap reads lie side by side. In a function, this would hide from Tint that
+    a matrix is in range, and its check makes the driver load each element by itself. #}
+$$ macro line_of(across)
+({{ across }} % {{ stride[2] }}u * {{ patch.lines // stride[2] }}u + {{ across }} / {{ stride[2] }}u)
+{%- endmacro %}
+
+@compute @workgroup_size({{ tile.threads }})
+fn main(
+    @builtin(workgroup_id) id: vec3u,
+    @builtin(num_workgroups) grid: vec3u,
+    @builtin(local_invocation_index) invocation: u32,
+    @builtin(subgroup_id) subgroup_id: u32,
+    @builtin(subgroup_invocation_id) member: u32,
+) {
+    let workgroup = workgroup_index(id, grid);
+    if workgroup >= params.workgroups {
+        return;
+    }
+    let column_tile = workgroup % COLUMN_TILES;
+    let group = column_tile / GROUP_TILES;
+    let boxes = (params.dst_size.yz + BOX - 1u) / BOX;
+    let line = workgroup / COLUMN_TILES / boxes.y;
+    let plane = line / boxes.x;
+    let corner = vec3u(plane % params.dst_size.x, vec2u(line % boxes.x, workgroup / COLUMN_TILES % boxes.y) * BOX);
+    let thread = invocation % {{ tile.threads }}u;
+
+    // What this thread loads: one quad of terms in some pixels, and some weights of one channel.
+    let image = params.src_base + plane / params.dst_size.x * params.src_image_stride + group * params.src_group_stride;
+$$ for load in range(patch.src_loads)
+    let pixel_{{ load }} = thread / STAGE_QUADS + {{ load * tile.rows_per_load }}u;
+    let at_{{ load }} = vec2u(pixel_{{ load }} / PATCH.y, pixel_{{ load }} % PATCH.y);
+    let window_{{ load }} = window_from(params.origin + corner * STRIDE + vec3u(0u, at_{{ load }}), image, pixel_{{ load }} < PATCH.x * PATCH.y);
+$$ endfor
+    let own_channel = thread / {{ tile.threads_per_channel }}u;
+$$ for load in range(patch.weight_loads)
+    let item_{{ load }} = thread % {{ tile.threads_per_channel }}u + {{ load * tile.threads_per_channel }}u;
+$$ endfor
+
+{{ declare_sums() }}
+    // Given a constant count, NVIDIA's compiler unrolls the stages, which takes it seconds.
+    // Fetching a stage ahead, as matrices.wgsl does, is slower here.
+    for (var stage = 0u; stage < STAGES + params.zero; stage++) {
+        let quad = quad_at(stage * STAGE_QUADS + thread % STAGE_QUADS);
+$$ for load in range(patch.src_loads)
+        let src_{{ load }} = fetch_quad(window_{{ load }}, quad);
+$$ endfor
+        let channel = stage * 8u * STAGE_QUADS + own_channel;
+        let first_weight = (channel + channel / (2u * LANES) * (TAPS - 1u) * 2u * LANES) * CHANNEL_STRIDE + column_tile * TILE_VECTORS;
+$$ for load in range(patch.weight_loads)
+        var weights_{{ load }} = vec4u();
+        if item_{{ load }} < TAPS * TILE_VECTORS && (WALKED_TERMS % (4u * STAGE_QUADS) == 0u || channel < 2u * WALKED_TERMS) {
+            weights_{{ load }} = weights[first_weight + item_{{ load }} / TILE_VECTORS * 2u * LANES * CHANNEL_STRIDE + item_{{ load }} % TILE_VECTORS];
+        }
+$$ endfor
+$$ for load in range(patch.src_loads)
+        if pixel_{{ load }} < PATCH.x * PATCH.y {
+            shared_vectors[{{ line_of("at_%d.y" % load) }} * SRC_STRIDE + at_{{ load }}.x * STAGE_QUADS + thread % STAGE_QUADS] = lanes_of_quad(src_{{ load }});
+        }
+$$ endfor
+$$ for load in range(patch.weight_loads)
+        if item_{{ load }} < TAPS * TILE_VECTORS {
+            shared_vectors[WEIGHTS_START + own_channel * WEIGHT_STRIDE + item_{{ load }}] = weights_{{ load }};
+        }
+$$ endfor
+        workgroupBarrier();
+
+        let lefts = block_row * {{ stride[1] }}u * STAGE_QUADS;
+        let rights = WEIGHTS_START + block_quad / 2u;
+$$ for step in range(blocks.steps)
+$$   for across in range(kernel[2])
+        {
+$$     for tap in range(kernel[1])
+$$       for column in range(blocks.matrices_across)
+        let right_{{ tap }}_{{ column }} = subgroupMatrixLoad<Right, row_major>(&shared_vectors, rights + {{ step * shape.depth }}u * WEIGHT_STRIDE + {{ (tap * kernel[2] + across) * tile.columns // 8 + column * shape.columns // 8 }}u, WEIGHT_STRIDE);
+$$       endfor
+$$     endfor
+$$     for row, uses in patch.schedule()
+        let left_{{ row }} = subgroupMatrixLoad<Left, row_major>(&shared_vectors, lefts + {{ line_of(across * dilation[2] ~ 'u') }} * SRC_STRIDE + {{ row }}u * STAGE_QUADS + {{ step * shape.depth // 8 }}u, SRC_STRIDE);
+$$       for output, tap in uses
+$$         for column in range(blocks.matrices_across)
+        sum_{{ output }}_{{ column }} = subgroupMatrixMultiplyAccumulate(left_{{ row }}, right_{{ tap }}_{{ column }}, sum_{{ output }}_{{ column }});
+$$         endfor
+$$       endfor
+$$     endfor
+        }
+$$   endfor
+$$ endfor
+        workgroupBarrier();
+    }
+
+$$ call(row, down) finish_sums(patch.workgroup_bytes)
+    position_at(plane, corner.yz + vec2u({{ row }}, {{ down }}))
+$$ endcall
+$$ if team
+    workgroupBarrier();
+    let parts = params.dst_size.x * boxes.x * boxes.y;
+    let in_team = (subgroup / {{ blocks.subgroups_across }}u * {{ shape.threads }}u + own) / BLOCK_QUADS;
+    store_moments(in_team * RUN + block_quad + own % BLOCK_QUADS, workgroup / COLUMN_TILES / parts, workgroup / COLUMN_TILES % parts, columns);
+$$ endif
+}

@@ -1,0 +1,14 @@
+alias Left = subgroup_matrix_left<f16, {{ tile.shape.depth }}, {{ tile.shape.rows }}>;
+alias Right = subgroup_matrix_right<f16, {{ tile.shape.columns }}, {{ tile.shape.depth }}>;
+alias Product = subgroup_matrix_result<f32, {{ tile.shape.columns }}, {{ tile.shape.rows }}>;
+
+const TILE_VECTORS = {{ tile.columns // 8 }}u;
+const GROUP_TILES = PACKED_QUADS / 2u / TILE_VECTORS;
+const COLUMN_TILES = GROUPS * GROUP_TILES;
+const STAGE_QUADS = {{ tile.depth // 4 }}u;
+const STAGES = (WALKED_TERMS + 4u * STAGE_QUADS - 1u) / (4u * STAGE_QUADS);
+// The quads of columns in a subgroup's block.
+const BLOCK_QUADS = {{ tile.block_quads }}u;
+const SUM_STRIDE = BLOCK_QUADS + 1u;
+
+@group(0) @binding({{ slot() }}) var<storage, read> weights: array<vec4u>;

@@ -1,0 +1,53 @@
+{#- A subgroup's block of matrices: sum_R_C is that of its row R and its column C. #}
+
+$$ set shape, blocks = tile.shape, tile.blocks
+
+$$ macro declare_matrices()
+enable subgroups;
+enable chromium_experimental_subgroup_matrix;
+// Offsets differ between subgroups, but not within one.
+diagnostic(off, chromium.subgroup_matrix_uniformity);
+$$ endmacro
+
+$$ macro declare_sums()
+    // What its subgroup multiplies. The remainder tells the compiler which range checks it can drop.
+    let subgroup = subgroup_id % {{ tile.subgroups }}u;
+    let block_row = subgroup / {{ blocks.subgroups_across }}u * {{ blocks.matrices_down }}u;
+    let block_quad = subgroup % {{ blocks.subgroups_across }}u * BLOCK_QUADS;
+$$   for row in range(blocks.matrices_down)
+$$     for column in range(blocks.matrices_across)
+    var sum_{{ row }}_{{ column }} = Product();
+$$     endfor
+$$   endfor
+$$ endmacro
+
+{#- The caller gives the `position` of a row of matrices in the tile, and a row of those. #}
+$$ macro finish_sums(workgroup_bytes)
+$$   set at_once = (8, 4, 2, 1) | select('le', [workgroup_bytes // tile.sums_bytes, blocks.matrices_down] | min) | first
+$$   set step = shape.threads // tile.block_quads
+    // No thread knows which sums of a matrix it holds, so they are stored first.
+    let sums = subgroup * {{ at_once * shape.rows }}u * SUM_STRIDE;
+    let own = member % {{ shape.threads }}u;
+    let columns = columns_at(group, column_tile % GROUP_TILES * 2u * TILE_VECTORS + block_quad + own % BLOCK_QUADS);
+$$   for rows in range(blocks.matrices_down) | batch(at_once)
+$$     set batch = [shape.rows // step * (rows | length if rows | length == at_once else 1), 8] | min
+$$     if not loop.first
+    workgroupBarrier();
+$$     endif
+$$     for row in rows
+$$       for column in range(blocks.matrices_across)
+    subgroupMatrixStore<row_major>(&shared_vectors, sums + {{ (row - rows[0]) * shape.rows }}u * SUM_STRIDE + {{ column * shape.columns // 4 }}u, sum_{{ row }}_{{ column }}, SUM_STRIDE);
+$$       endfor
+$$     endfor
+    workgroupBarrier();
+    for (var first = 0u; first < {{ rows | length * shape.rows }}u + params.zero; first += {{ batch * step }}u) {
+$$     for turn in range(batch)
+        let down_{{ turn }} = first + {{ turn * step }}u + own / BLOCK_QUADS;
+        let output_{{ turn }} = output_at({{ caller("(block_row + %du + (first + %du) / %du)" % (rows[0], turn * step, shape.rows), "down_%d %% %du" % (turn, shape.rows)) | trim }}, columns);
+$$     endfor
+$$     for turn in range(batch)
+        finish(output_{{ turn }}, columns, bitcast<vec4f>(shared_vectors[sums + down_{{ turn }} * SUM_STRIDE + own % BLOCK_QUADS]));
+$$     endfor
+    }
+$$   endfor
+$$ endmacro
