@@ -24,9 +24,9 @@ SPEEDUPS = {
     "t3_kernel3": 1.0,
     "pad_constant": 1.6,
     "pad_reflect": 1.6,
-    "points_ordered": 2.0,
+    "points_ordered": 4.0,
     "rows_ordered": 1.0,
-    "hot_ordered": 2.0,
+    "hot_ordered": 5.0,
     "points_any": 1.0,
     "rows_any": 1.0,
     "hot_any": 10.0,
@@ -34,15 +34,26 @@ SPEEDUPS = {
     "net_resnet18_1": 0.8,
     "net_resnet18_32": 0.8,
     "net_unet3d": 1.0,
+    "net_vit": 1.0,
+    "linear_4096": 0.9,
 }
 ORT_SPEEDUPS = {"net_mesh_int64": 3.0, "net_resnet18_1": 2.0, "net_resnet18_32": 2.0}
+# Against PyTorch as it is really run: the workload, our column, the peer's, and how many times.
+REAL_SPEEDUPS = [
+    (SCAN.name, OURS.title, "autocast", 1.0),
+    ("net_nnunet", OURS.title, "TF32", 1.3),
+    ("net_nnunet", DAWN.title, "compiled", 1.1),
+    ("net_resnet50", DAWN.title, "half", 1.0),
+    ("net_efficientnet", OURS.title, "TF32", 1.0),
+    ("net_swinunetr", OURS.title, "TF32", 1.3),
+]
 PORTABLE_PEERS = ("ORT", "ncnn", "tinygrad")
 WIDE = [layer for layer in CONVOLUTIONS if min(layer.channels, layer.columns) >= 64]
 # One of the others is bound by memory, and one by the cost of a dispatch.
 FOR_MATRIX_UNITS = [layer for layer in WIDE if layer.name not in ("c2_depth", "c2_single")]
 # What splitting or growing may cost beyond proportion.
 SPARE = 1.15
-# Of the size of a process, as it is sampled.
+# Of a time, and of the size of a process as it is sampled.
 NOISE = 0.02
 
 # For a workload's name, if both sides have a time.
@@ -72,6 +83,9 @@ def host_goals() -> list[Goal]:
 
 
 def workload_goals(results: Results) -> Iterator[Goal]:
+    for name, ours, peer, bound in REAL_SPEEDUPS:
+        if (ratio := speedup(results, peer, name, ours)) is not None:
+            yield Goal(f"{name}, {ours} over PyTorch's {peer}", ratio, bound)
     for peer, bounds in ("PyTorch", SPEEDUPS), ("ORT", ORT_SPEEDUPS):
         for name, bound in bounds.items():
             if (ratio := speedup(results, peer, name)) is not None:
@@ -82,6 +96,10 @@ def workload_goals(results: Results) -> Iterator[Goal]:
         if measured := [(ratio, name) for name, ratio in ratios.items() if ratio is not None]:
             ratio, name = min(measured)
             yield Goal(f"{dtype} at its worst ({name}), times our float32", ratio, bound)
+
+    for name in "points", "rows", "hot":
+        if ratio := speedup(results, "defaults", f"{name}_ordered", "defaults", f"{name}_any"):
+            yield Goal(f"{name}_any without float atomics, times {name}_ordered", ratio, 1 - NOISE)
 
     copy, *pads = PADS
     times = [result.get(copy.name) for result in results.values()]
@@ -151,16 +169,16 @@ def convolution_goals(results: Results) -> Iterator[Goal]:
     direct, fast = against("PyTorch", of=OURS.title), against("PyTorch")
     portable, volumes = against(*PORTABLE_PEERS), [c for c in CONVOLUTIONS if c.rank == 3]
     for title, ratio, layers, bound in (
-        ("float32, times cuDNN's", direct, CONVOLUTIONS, 1.2),
+        ("float32, times cuDNN's", direct, CONVOLUTIONS, 1.4),
         ("float16, times cuDNN's float32", float16(OURS.title), CONVOLUTIONS, 1.2),
-        ("Dawn's float16, times cuDNN's float32", float16(DAWN.title), CONVOLUTIONS, 3),
+        ("Dawn's float16, times cuDNN's float32", float16(DAWN.title), CONVOLUTIONS, 5),
         (
             "Dawn's float16 on wide layers, share of cuDNN's float16",
             float16(DAWN.title, suffix="_float16"),
             FOR_MATRIX_UNITS,
             0.4,
         ),
-        ("fast_math, times cuDNN's float32", fast, CONVOLUTIONS, 1.5),
+        ("fast_math, times cuDNN's float32", fast, CONVOLUTIONS, 2.3),
         ("Neighbours in float32, times cuDNN's", direct, NEIGHBOURS, 1.1),
         ("3D with fast_math, times the best portable peer", portable, volumes, 4),
     ):

@@ -21,7 +21,8 @@ from .timing import Seconds, best_of, seconds_for, seconds_per_call
 from .workloads.base import UnsupportedError
 from .workloads.conv import INT8_STEP, Conv, TransposedConv
 from .workloads.jobs import OVERLAP, WINDOW, Filter, Scan, Start
-from .workloads.networks import TOLERANCE, Network
+from .workloads.linear import Linear
+from .workloads.networks import ROUGH_TOLERANCE, TOLERANCE, Network, ResidentNetwork
 from .workloads.pad import Pad
 from .workloads.scatter import Scatter
 from .workloads.segmentation import Segmentation
@@ -44,8 +45,10 @@ def with_fast_math(workload: Conv) -> float:
     return convolve(workload, fast_math=True)
 
 
-def within_defaults(workload: Conv) -> float:
+def within_defaults(workload: Conv | Scatter) -> float:
     with ops.Device(limits=WEBGPU_DEFAULTS, features=[]) as device:
+        if isinstance(workload, Scatter):
+            return scatter(workload, device)
         return convolve(workload, device, fast_math=True)
 
 
@@ -60,8 +63,10 @@ def tuned(workload: Conv) -> float:
         return convolve(workload, device, fast_math=True)
 
 
-def on_dawn(workload: Conv) -> float:
+def on_dawn(workload: Conv | ResidentNetwork) -> float:
     with ops.Device(runtime="dawn") as device:
+        if isinstance(workload, ResidentNetwork):
+            return resident_network(workload, device, "float16")
         return convolve(workload, device)
 
 
@@ -116,6 +121,14 @@ def convolve_transposed(workload: TransposedConv, device: ops.Device | None = No
     return seconds_per_call(conv.run, dst.device.synchronize)
 
 
+def linear(workload: Linear) -> float:
+    arrays, operator = workload.arrays(), ops.Linear()
+    operator.configure(*uploaded(arrays, None))
+    dst = operator.run()
+    workload.check(*arrays, dst.numpy())
+    return seconds_per_call(operator.run, dst.device.synchronize)
+
+
 def pad(workload: Pad, device: ops.Device | None = None) -> float:
     src, operator = workload.array(), ops.Pad()
     operator.configure(*uploaded([src], device), None, ops.PadInfo(workload.padding, workload.mode))
@@ -139,6 +152,16 @@ def network(workload: Network) -> float:
     src = workload.array()
     workload.check(model(src))
     return seconds_per_call(lambda: model(src), model.device.synchronize)
+
+
+def resident_network(
+    workload: ResidentNetwork, device: ops.Device | None = None, precision: str = "float32"
+) -> float:
+    with _exported(workload) as path:
+        model = ops.Model.load(path, device, precision, fast_math=True)
+    (src,) = uploaded([workload.array()], device)
+    workload.check(model(src), TOLERANCE if precision == "float32" else ROUGH_TOLERANCE)
+    return seconds_per_call(lambda: model(src, on_device=True), model.device.synchronize)
 
 
 def scan(workload: Scan) -> float:

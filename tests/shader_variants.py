@@ -26,6 +26,7 @@ from tests.conv_cases import (
     quantised_operands,
 )
 from tests.layer_cases import CASES as LAYERS
+from tests.layer_cases import SHARED_OUT
 from tests.pad_cases import MODES
 from tests.scatter_cases import DTYPES, FUNCTIONS
 from tests.support import ROOT, dispatches
@@ -41,7 +42,7 @@ from wgpu_ops.graph.labels import check_labels
 from wgpu_ops.kernels.activation import DEFAULTS
 from wgpu_ops.kernels.elementwise import ElementwiseOp
 from wgpu_ops.kernels.epilogue import RESULT
-from wgpu_ops.kernels.expression import SIGNATURES, Expression
+from wgpu_ops.kernels.expression import SIGNATURES, SRC, Expression
 from wgpu_ops.kernels.reduction import NAN_COUNT
 from wgpu_ops.kernels.sorting import TopPositionsOp
 from wgpu_ops.kernels.windows import Filter
@@ -59,8 +60,13 @@ KERNELS = {
     for path in ROOT.glob("shaders/**/*.wgsl")
     if "@compute" in path.read_text("utf-8")
 }
-# Planned only with matrix units or float atomics. `make test-dawn` takes the first through Tint.
-NATIVE_KERNELS = {"conv/matrices.wgsl", "scatter/bucket_fill.wgsl", "scatter/bucket_fold.wgsl"}
+# Planned only with matrix units or float atomics. `make test-dawn` takes the first two through Tint.
+NATIVE_KERNELS = {
+    "conv/matrices.wgsl",
+    "conv/matrix_patch.wgsl",
+    "scatter/bucket_fill.wgsl",
+    "scatter/bucket_fold.wgsl",
+}
 SMALL = Target(Limits(max_storage_buffer_binding_size=1024))
 
 
@@ -135,7 +141,9 @@ def quantisation_plans():
 
 def layer_plans():
     tight = Target(Limits(max_loop_iterations=64))
-    for each, (dtype, target) in itertools.product(LAYERS, [("f4", Target()), ("f2", tight)]):
+    for each, (dtype, target) in itertools.product(
+        [*LAYERS, *SHARED_OUT], [("f4", Target()), ("f2", tight)]
+    ):
         with mock.patch.object(Op, "run", lambda op, *_: op):
             op = each.call(getattr(ops, each.function), dtype, ops.Tensor.from_numpy)
         yield op.plan_for(target)
@@ -155,6 +163,20 @@ def expression_plans():
         op = problem_of(layer)
         operands = {"list": ops.TensorInfo(layer.columns, op.dst.dtype), "residual": op.dst}
         yield plan_on(tile, replace(op, inputs=op.inputs | operands, epilogue=epilogue), Target())
+
+
+def neighbour_plans():
+    """A prologue and gathered moments, in each kernel that has them."""
+    table = Expression.input("table 0")
+    prologue = ((SRC - table) * Expression.input("table 1")).apply("leaky_relu", 0.01)
+    tables = {"table 0": ops.TensorInfo((2, 2), "f4"), "table 1": ops.TensorInfo((1, 8), "f2")}
+    gemm, _, registers = FAMILIES
+    for dtype, (kernel, taps) in itertools.product(
+        ("f4", "f2"), [(Winograd(gemm), 3), (gemm, 1), (registers, 1)]
+    ):
+        op = problem_of(case((2, 9, 9, 8), taps, 12, dtype=dtype, fast_math=True))
+        fused = {"prologue": prologue, "gathered_groups": 3 if taps == 3 else 0}
+        yield plan_on(kernel, replace(op, inputs=op.inputs | tables, **fused), Target())
 
 
 def model_plans():
@@ -234,6 +256,7 @@ def variants(features):
         *quantisation_plans(),
         *layer_plans(),
         *expression_plans(),
+        *neighbour_plans(),
         *model_plans(),
         *scan_plans(),
     ]

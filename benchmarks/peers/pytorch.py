@@ -1,4 +1,4 @@
-"""PyTorch on CUDA, in the fastest of its ways. cuDNN is held to strict float32, TF32 aside."""
+"""PyTorch on CUDA, in the fastest of its ways. Only its variants leave strict float32."""
 
 import dataclasses
 import functools
@@ -18,7 +18,8 @@ from ..timing import best_of, seconds_per_call
 from ..workloads.base import UnsupportedError
 from ..workloads.conv import TOLERANCES, Conv, TransposedConv, channels_first
 from ..workloads.jobs import Scan, Start
-from ..workloads.networks import Network
+from ..workloads.linear import Linear
+from ..workloads.networks import ROUGH_TOLERANCE, TOLERANCE, Network, ResidentNetwork
 from ..workloads.pad import Pad
 from ..workloads.scatter import Scatter
 
@@ -36,11 +37,13 @@ def convolve(workload: Conv) -> float:
     return time_layer(workload, functional.conv2d if workload.rank == 2 else functional.conv3d)
 
 
-def with_tf32(workload: Conv | Scan) -> float:
+def with_tf32(workload: Conv | Scan | ResidentNetwork) -> float:
     """PyTorch's default, which is as rough as float16."""
     torch.backends.cudnn.allow_tf32 = True
     if isinstance(workload, Scan):
         return scan(workload)
+    if isinstance(workload, ResidentNetwork):
+        return resident_network(workload, ROUGH_TOLERANCE)
     return convolve(dataclasses.replace(workload, tolerance=TOLERANCES["float16"]))
 
 
@@ -76,6 +79,14 @@ def time_layer(workload: Conv, function: Callable[..., Any]) -> float:
     return min(times)
 
 
+def linear(workload: Linear) -> float:
+    arrays = workload.arrays()
+    tensors = (torch.from_numpy(array).cuda() for array in arrays)
+    call = functools.partial(torch.nn.functional.linear, *tensors)
+    workload.check(*arrays, call().cpu().numpy())
+    return seconds_in_graph(call)
+
+
 def pad(workload: Pad) -> float:
     src = workload.array()
     images = torch.from_numpy(src).cuda()
@@ -108,18 +119,17 @@ def scatter(workload: Scatter) -> float:
     return min(times)
 
 
-def seconds_in_graph(call: Callable[[], object]) -> float:
+def seconds_in_graph(call: Callable[[], object], calls: int = CALLS_PER_GRAPH) -> float:
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
-        for _ in range(CALLS_PER_GRAPH):
+        for _ in range(calls):
             call()
-    return seconds_per_call(graph.replay, torch.cuda.synchronize) / CALLS_PER_GRAPH
+    return seconds_per_call(graph.replay, torch.cuda.synchronize) / calls
 
 
 def network(workload: Network) -> float:
     src, times = workload.array(), []
-    last = torch.channels_last if src.ndim == 4 else torch.channels_last_3d
-    for layout in torch.contiguous_format, last:
+    for layout in torch.contiguous_format, _channels_last(workload):
         module = workload.module().cuda().to(memory_format=layout)
 
         def host_to_host(module: Any = module) -> Any:
@@ -129,6 +139,47 @@ def network(workload: Network) -> float:
         workload.check(host_to_host())
         times.append(seconds_per_call(host_to_host, torch.cuda.synchronize))
     return min(times)
+
+
+def resident_network(
+    workload: ResidentNetwork, tolerance: float = TOLERANCE, dtype: Any = torch.float32
+) -> float:
+    times = []
+    for layout in torch.contiguous_format, _channels_last(workload):
+        run = _on_device(workload, layout, dtype)
+        with torch.inference_mode():
+            workload.check(run().float().cpu().numpy(), tolerance)
+            times.append(seconds_per_call(run, torch.cuda.synchronize))
+            if workload.can_be_captured:
+                times.append(seconds_in_graph(run, calls=1))
+    return min(times)
+
+
+def in_half(workload: ResidentNetwork) -> float:
+    return resident_network(workload, ROUGH_TOLERANCE, torch.float16)
+
+
+def compiled(workload: ResidentNetwork) -> float:
+    """By `torch.compile`, with its own CUDA graphs, under autocast and with channels last."""
+    torch.backends.cudnn.allow_tf32 = True
+    run = _on_device(workload, _channels_last(workload), torch.float32, "reduce-overhead")
+    with torch.inference_mode(), torch.autocast("cuda"):
+        workload.check(run().float().cpu().numpy(), ROUGH_TOLERANCE)
+        return seconds_per_call(run, torch.cuda.synchronize)
+
+
+def _on_device(
+    workload: Network, layout: Any, dtype: Any, compiler_mode: str | None = None
+) -> Callable[[], Any]:
+    module = workload.module().to("cuda", dtype, memory_format=layout)
+    src = torch.from_numpy(workload.array()).to("cuda", dtype, memory_format=layout)
+    return functools.partial(
+        torch.compile(module, mode=compiler_mode) if compiler_mode else module, src
+    )
+
+
+def _channels_last(workload: Network) -> Any:
+    return torch.channels_last if len(workload.shape) == 4 else torch.channels_last_3d
 
 
 def scan(workload: Scan) -> float:
@@ -143,9 +194,10 @@ def scan(workload: Scan) -> float:
     return min(times)
 
 
-def with_autocast(workload: Scan) -> float:
-    with torch.autocast("cuda"):
-        return scan(workload)
+def with_autocast(workload: Scan | ResidentNetwork) -> float:
+    # A graph would hold on to the cache's casts of the weights after they are freed.
+    with torch.autocast("cuda", cache_enabled=isinstance(workload, Scan)):
+        return with_tf32(workload)
 
 
 def start(workload: Start) -> float:

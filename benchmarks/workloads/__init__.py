@@ -3,20 +3,23 @@
 from .base import Workload
 from .conv import CONVOLUTIONS, NARROW, NEIGHBOURS, SMALL_VOLUME, TRANSPOSED
 from .jobs import JOBS
-from .networks import NETWORKS
+from .linear import LINEARS
+from .networks import NETWORKS, RESIDENT_NETWORKS
 from .pad import PADS
 from .scatter import SCATTERS
 from .segmentation import CT
 
 WORKLOADS: list[Workload] = [
+    *JOBS,
+    CT,
+    *RESIDENT_NETWORKS,
+    *NETWORKS,
     *CONVOLUTIONS,
     *NEIGHBOURS,
     SMALL_VOLUME,
     *NARROW,
     *TRANSPOSED,
+    *LINEARS,
     *PADS,
     *SCATTERS,
-    *NETWORKS,
-    *JOBS,
-    CT,
 ]

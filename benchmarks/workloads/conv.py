@@ -160,6 +160,7 @@ NEIGHBOURS = [
     Conv("near_96", 24, (35, 35), 96, 96),
     Conv("near_320", 2, (10, 12, 10), 320, 320),
     Conv("near_5x5", 16, (56, 56), 48, 64, kernel=5),
+    Conv("near_stride2", 1, (64, 64, 64), 30, 60, stride=2),
     Conv("near_groups", 32, (28, 28), 256, 256, groups=32),
     Conv("near_photo", 1, (1080, 1920), 3, 32),
 ]

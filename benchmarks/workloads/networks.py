@@ -57,8 +57,9 @@ class Network:
     def _expected(self) -> Any:
         import torch
 
+        module = self.module()
         with torch.inference_mode():
-            return self.module()(torch.from_numpy(self.array())).numpy()
+            return module(torch.from_numpy(self.array())).numpy()
 
     def check(self, result: NDArray[Any], tolerance: float = TOLERANCE) -> None:
         expected = self._expected
@@ -73,6 +74,8 @@ class Network:
 @dataclass(frozen=True)
 class ResidentNetwork(Network):
     """Its input is on the device already, and its result stays there."""
+
+    can_be_captured: bool = True  # as a CUDA graph
 
     operator: ClassVar[str] = "resident_network"
 
@@ -95,5 +98,5 @@ RESIDENT_NETWORKS = [
     ResidentNetwork("net_resnet50", (32, 3, 224, 224), "resnet50", needs=("torchvision",)),
     ResidentNetwork("net_efficientnet", (32, 3, 224, 224), "efficientnet", needs=("torchvision",)),
     ResidentNetwork("net_vit", (8, 3, 224, 224), "vit", needs=("torchvision",)),
-    ResidentNetwork("net_swinunetr", (1, 1, 96, 96, 96), "swinunetr", needs=("monai",)),
+    ResidentNetwork("net_swinunetr", (1, 1, 96, 96, 96), "swinunetr", (), ("monai",), False),
 ]

@@ -8,8 +8,6 @@
 $$ set walked = walked | default(kernel)
 const WALKED = vec3u{{ walked }};
 const WALKED_TERMS = WALKED.x * WALKED.y * WALKED.z * LANES;
-// A kernel loads whole multiples of so many terms.
-$$ set term_granule = tile.depth | default(4)
 const NEVER_INSIDE = 0x80000000u;
 
 struct Window {
@@ -56,7 +54,8 @@ $$ endif
 }
 
 fn term_at(index: u32) -> Term {
-$$ if is_pointwise and lanes % term_granule == 0 and not has_half_lane
+$$ if is_pointwise and tile.granules[0] > 1 and lanes % tile.granules[0] == 0 and not has_half_lane
+    // The stages end with the terms, so none needs a test.
     return Term(index / {{ src_width }}u * load_stride(), 0u);
 $$ else
     let tap = index / LANES;
@@ -68,12 +67,16 @@ $$ else
 $$ endif
 }
 
-fn quad_at(index: u32) -> Quad {
+fn terms_from(first: u32) -> Quad {
     return Quad(
 $$ for lane in range(4 // src_width)
-        term_at(4u * index + {{ lane }}u),
+        term_at(first + {{ lane }}u),
 $$ endfor
     );
+}
+
+fn quad_at(index: u32) -> Quad {
+    return terms_from(4u * index);
 }
 
 fn fetch_term(window: Window, term: Term) -> src_raw {

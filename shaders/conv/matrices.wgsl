@@ -6,12 +6,7 @@
 //          matrices. All load, and all finish outputs, by way of workgroup memory.
 // Needs:   subgroups of the size that the adapter reports, and threads for whole rows of a stage.
 
-$$ from "conv/subgroups.wgsl" import declare_matrices, declare_sums, finish_sums with context
-{{ declare_matrices() }}
-$$ include "conv/piece.wgsl"
-$$ include "conv/src.wgsl"
-$$ include "conv/load.wgsl"
-$$ include "conv/epilogue.wgsl"
+$$ from "conv/subgroup_sums.wgsl" import declare_sums, finish_sums with context
 $$ include "conv/subgroup_tile.wgsl"
 
 $$ set shape, blocks = tile.shape, tile.blocks
@@ -82,9 +77,16 @@ $$ for load in range(tile.weight_loads)
 $$ endfor
         workgroupBarrier();
 
+$$ if src_width == 4
         if stage < STAGES {
 {{ fetch("stage") }}
         }
+$$ else
+        // With so many loads, fetching the last stage twice is faster than a test.
+        {
+{{ fetch("min(stage, STAGES - 1u)") }}
+        }
+$$ endif
         let lefts = block_row * {{ shape.rows }}u * SRC_STRIDE;
         let rights = WEIGHTS_START + block_quad / 2u;
 $$ for step in range(blocks.steps)

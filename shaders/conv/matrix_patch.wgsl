@@ -6,14 +6,9 @@
 //          that it has loaded serves all the taps down the kernel's height.
 // Needs:   subgroups of the size that the adapter reports.
 
-$$ from "conv/subgroups.wgsl" import declare_matrices, declare_sums, finish_sums with context
+$$ from "conv/subgroup_sums.wgsl" import declare_sums, finish_sums with context
 $$ set lends_memory = true
 $$ set walked = (kernel[0], 1, 1)
-{{ declare_matrices() }}
-$$ include "conv/piece.wgsl"
-$$ include "conv/src.wgsl"
-$$ include "conv/load.wgsl"
-$$ include "conv/epilogue.wgsl"
 $$ include "conv/subgroup_tile.wgsl"
 
 $$ set shape, blocks, patch = tile.shape, tile.blocks, tile.patch(kernel, stride, dilation)
@@ -55,6 +50,24 @@ $$ macro line_of(across)
 ({{ across }} % {{ stride[2] }}u * {{ patch.lines // stride[2] }}u + {{ across }} / {{ stride[2] }}u)
 {%- endmacro %}
 
+$$ macro fetch(stage)
+        {
+            let quad = quad_at({{ stage }} * STAGE_QUADS + thread % STAGE_QUADS);
+$$   for load in range(patch.src_loads)
+            next_src_{{ load }} = fetch_quad(window_{{ load }}, quad);
+$$   endfor
+            let channel = {{ stage }} * 8u * STAGE_QUADS + own_channel;
+            let first = (channel + channel / (2u * LANES) * (TAPS - 1u) * 2u * LANES) * CHANNEL_STRIDE + column_tile * TILE_VECTORS;
+            let exists = WALKED_TERMS % (4u * STAGE_QUADS) == 0u || channel < 2u * WALKED_TERMS;
+$$   for load in range(patch.weight_loads)
+            next_weights_{{ load }} = vec4u();
+            if exists && item_{{ load }} < TAPS * TILE_VECTORS {
+                next_weights_{{ load }} = weights[first + item_{{ load }} / TILE_VECTORS * 2u * LANES * CHANNEL_STRIDE + item_{{ load }} % TILE_VECTORS];
+            }
+$$   endfor
+        }
+$$ endmacro
+
 @compute @workgroup_size({{ tile.threads }})
 fn main(
     @builtin(workgroup_id) id: vec3u,
@@ -81,40 +94,32 @@ $$ for load in range(patch.src_loads)
     let pixel_{{ load }} = thread / STAGE_QUADS + {{ load * tile.rows_per_load }}u;
     let at_{{ load }} = vec2u(pixel_{{ load }} / PATCH.y, pixel_{{ load }} % PATCH.y);
     let window_{{ load }} = window_from(params.origin + corner * STRIDE + vec3u(0u, at_{{ load }}), image, pixel_{{ load }} < PATCH.x * PATCH.y);
+    var next_src_{{ load }}: Fetched;
 $$ endfor
     let own_channel = thread / {{ tile.threads_per_channel }}u;
 $$ for load in range(patch.weight_loads)
     let item_{{ load }} = thread % {{ tile.threads_per_channel }}u + {{ load * tile.threads_per_channel }}u;
+    var next_weights_{{ load }}: vec4u;
 $$ endfor
 
 {{ declare_sums() }}
+{{ fetch("0u") }}
     // Given a constant count, NVIDIA's compiler unrolls the stages, which takes it seconds.
-    // Fetching a stage ahead, as matrices.wgsl does, is slower here.
     for (var stage = 0u; stage < STAGES + params.zero; stage++) {
-        let quad = quad_at(stage * STAGE_QUADS + thread % STAGE_QUADS);
-$$ for load in range(patch.src_loads)
-        let src_{{ load }} = fetch_quad(window_{{ load }}, quad);
-$$ endfor
-        let channel = stage * 8u * STAGE_QUADS + own_channel;
-        let first_weight = (channel + channel / (2u * LANES) * (TAPS - 1u) * 2u * LANES) * CHANNEL_STRIDE + column_tile * TILE_VECTORS;
-$$ for load in range(patch.weight_loads)
-        var weights_{{ load }} = vec4u();
-        if item_{{ load }} < TAPS * TILE_VECTORS && (WALKED_TERMS % (4u * STAGE_QUADS) == 0u || channel < 2u * WALKED_TERMS) {
-            weights_{{ load }} = weights[first_weight + item_{{ load }} / TILE_VECTORS * 2u * LANES * CHANNEL_STRIDE + item_{{ load }} % TILE_VECTORS];
-        }
-$$ endfor
 $$ for load in range(patch.src_loads)
         if pixel_{{ load }} < PATCH.x * PATCH.y {
-            shared_vectors[{{ line_of("at_%d.y" % load) }} * SRC_STRIDE + at_{{ load }}.x * STAGE_QUADS + thread % STAGE_QUADS] = lanes_of_quad(src_{{ load }});
+            shared_vectors[{{ line_of("at_%d.y" % load) }} * SRC_STRIDE + at_{{ load }}.x * STAGE_QUADS + thread % STAGE_QUADS] = lanes_of_quad(next_src_{{ load }});
         }
 $$ endfor
 $$ for load in range(patch.weight_loads)
         if item_{{ load }} < TAPS * TILE_VECTORS {
-            shared_vectors[WEIGHTS_START + own_channel * WEIGHT_STRIDE + item_{{ load }}] = weights_{{ load }};
+            shared_vectors[WEIGHTS_START + own_channel * WEIGHT_STRIDE + item_{{ load }}] = next_weights_{{ load }};
         }
 $$ endfor
         workgroupBarrier();
 
+        // The last stage is fetched twice. Behind a test, the loads would be waited for at once.
+{{ fetch("min(stage + 1u, STAGES - 1u)") }}
         let lefts = block_row * {{ stride[1] }}u * STAGE_QUADS;
         let rights = WEIGHTS_START + block_quad / 2u;
 $$ for step in range(blocks.steps)

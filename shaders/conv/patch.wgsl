@@ -1,61 +1,59 @@
 // Convolution as a tiled matrix product that loads an input row once for all the taps down the
-// kernel's height, for GPUs. A stage may have any number of channels, so it suits stems too.
+// kernel's height, for GPUs. A stage may have any number of terms, so it suits stems too.
 //
 // Layout:  see piece.wgsl. Weights are padded to whole tiles of columns.
 // Threads: a workgroup computes a few strips (see strip.wgsl) for one tile of columns, and a thread
-//          a few quads of one strip. A stage is one column of taps and a chunk of lanes. As in
-//          gemm.wgsl, the next one is fetched into registers while this one is multiplied.
-// Needs:   threads across is a multiple of the quads in a chunk; the strips are even in number.
+//          a few quads of one strip. A stage is a chunk of the terms in one row of the kernel,
+//          and those below them. As in gemm.wgsl, the next is fetched while this one is multiplied.
+// Needs:   the strips are even in number.
 
 $$ from "conv/multiply.wgsl" import declare_sums, add_products, in_short_sums, finish_sums with context
 $$ include "conv/piece.wgsl"
 $$ include "conv/src.wgsl"
+$$ set walked = (kernel[0], 1, kernel[2])
+$$ include "conv/load.wgsl"
 $$ include "conv/epilogue.wgsl"
 $$ include "conv/strip.wgsl"
 
-$$ set patch = tile.patch(kernel, stride, dilation, lanes)
-$$ set quad_lanes = [patch.lanes, 4] | min
+$$ set patch = tile.patch(kernel, stride, dilation, lanes, workgroup_room)
+$$ set quad_terms = [patch.terms, 4] | min
 const STRIPS = {{ tile.strips }}u;
 const THREADS_ACROSS = {{ tile.threads_across }}u;
 const TILE_QUADS = {{ tile.columns // 4 }}u;
 const GROUP_TILES = PACKED_QUADS / TILE_QUADS;
 const COLUMN_TILES = GROUPS * GROUP_TILES;
 const TERM_STRIDE = GROUPS * PACKED_QUADS;
-const CHUNK = {{ patch.lanes }}u;
+const CHUNK = {{ patch.terms }}u;
 const CHUNK_QUADS = {{ patch.quads }}u;
-const CHUNKS = LANES / CHUNK;
-const STAGES = KERNEL.x * KERNEL.z * CHUNKS;
+const LOADERS = {{ patch.loaders }}u;
+const STAGES = WALKED_TERMS / CHUNK;
+const ROW_TERMS = KERNEL.z * LANES;
 const STAGE_WEIGHTS = {{ patch.weight_vectors }}u;
 const ROWS = {{ patch.rows }}u;
 
 @group(0) @binding({{ slot() }}) var<storage, read> weights: array<Lanes>;
 
-// [lane][quad of lanes][bundle and strip]. As in gemm.wgsl, a bundle is one lane of four rows.
-var<workgroup> src_stage: array<array<array<Lanes, {{ patch.padded_bundles }}>, CHUNK_QUADS>, {{ quad_lanes }}>;
-// [tap, lane and quad of a thread][thread across]
+// [term][quad of terms][bundle and strip]. As in gemm.wgsl, a bundle is one term of four rows.
+var<workgroup> src_stage: array<array<array<Lanes, {{ patch.padded_bundles }}>, CHUNK_QUADS>, {{ quad_terms }}>;
+// [tap, term and quad of a thread][thread across]
 var<workgroup> weight_stage: array<array<Lanes, THREADS_ACROSS>, STAGE_WEIGHTS / THREADS_ACROSS>;
 
-$$ set parts = range(quad_lanes // src_width)
+// Moves a window from the first row of src down to another.
+fn lowered(window: Window, row: u32, exists: bool) -> Window {
+    return Window(window.start + row * params.src_strides.y, select(0u, window.inside, exists && row < params.src_size.y));
+}
+
 $$ macro fetch(stage)
-            let tap = vec3u({{ stage }} / CHUNKS / KERNEL.z, 0u, {{ stage }} / CHUNKS % KERNEL.z);
-            let first_lane = {{ stage }} % CHUNKS * CHUNK;
-            let is_inside = all((loaded.corner + tap * DILATION).xz < params.src_size.xz);
-            src_index = src_start + dot(tap * DILATION, params.src_strides) + first_lane / {{ src_width }}u * load_stride();
+            let quad = terms_from({{ stage }} * CHUNK + 4u * load_quad);
 $$   for load in range(patch.src_loads)
-$$     for part in parts
-            next_src_{{ load }}_{{ part }} = src_padding();
-$$     endfor
-            if is_inside && has_row_{{ load }} {
-$$     for part in parts
-                next_src_{{ load }}_{{ part }} = fetch_src(src_index + offset_{{ load }}_{{ part }});
-$$     endfor
-            }
+            next_src_{{ load }} = fetch_quad(window_{{ load }}, quad);
 $$   endfor
-            let first_weight = ((tap.x * KERNEL.y * KERNEL.z + tap.z) * LANES + first_lane) * TERM_STRIDE + tile_quad;
 $$   for load in range(patch.weight_loads)
             if item_{{ load }} < STAGE_WEIGHTS {
-                let term = item_{{ load }} / TILE_QUADS / CHUNK * KERNEL.z * LANES + item_{{ load }} / TILE_QUADS % CHUNK;
-                next_weights_{{ load }} = weights[first_weight + term * TERM_STRIDE + item_{{ load }} % TILE_QUADS];
+                let term = {{ stage }} * CHUNK + item_{{ load }} / TILE_QUADS % CHUNK;
+                let plane = {{ stage ~ " * CHUNK" if kernel[2] * lanes % patch.terms == 0 else "term" }} / ROW_TERMS;
+                let row = plane * (KERNEL.y - 1u) + item_{{ load }} / TILE_QUADS / CHUNK;
+                next_weights_{{ load }} = weights[(row * ROW_TERMS + term) * TERM_STRIDE + tile_quad + item_{{ load }} % TILE_QUADS];
             }
 $$   endfor
 $$ endmacro
@@ -75,21 +73,16 @@ fn main(
     let group = workgroup % COLUMN_TILES / GROUP_TILES;
     let thread = invocation % {{ tile.threads }}u;
 
-    // What this thread loads: one quad of lanes, in every few bundles of one strip.
-    let load_quad = thread % CHUNK_QUADS;
-    let load_pixel = thread / CHUNK_QUADS;
+    // What this thread loads: one quad of terms, in every few bundles of one strip.
+    let load_quad = thread % LOADERS;
+    let load_pixel = thread / LOADERS;
     let loaded = strip_at(first_strip + load_pixel % STRIPS);
-    let src_start = loaded.image + group * params.src_group_stride + dot(loaded.corner, params.src_strides);
-    var src_index: u32;
+    let loads_src = loaded.position < params.positions && load_quad < CHUNK_QUADS;
+    let top = window_from(loaded.corner * vec3u(1, 0, 1), loaded.image + group * params.src_group_stride, loads_src);
 $$ for load in range(patch.src_loads)
     let row_{{ load }} = (load_pixel / STRIPS + {{ load // 4 * patch.bundles_per_load }}u) * 4u + {{ load % 4 }}u;
-    let has_row_{{ load }} = row_{{ load }} < ROWS && loaded.position < params.positions
-        && loaded.corner.y + row_{{ load }} * DILATION.y < params.src_size.y;
-$$   for part in parts
-    let offset_{{ load }}_{{ part }} = row_{{ load }} * DILATION.y * params.src_strides.y
-        + min(4u * load_quad + {{ part }}u, CHUNK - 1u) / {{ src_width }}u * load_stride();
-    var next_src_{{ load }}_{{ part }}: src_raw;
-$$   endfor
+    let window_{{ load }} = lowered(top, loaded.corner.y + row_{{ load }} * DILATION.y, row_{{ load }} < ROWS);
+    var next_src_{{ load }}: Fetched;
 $$ endfor
 $$ for load in range(patch.weight_loads)
     let item_{{ load }} = thread + {{ load * tile.threads }}u;
@@ -101,22 +94,16 @@ $$ endfor
     let down = thread / (2u * THREADS_ACROSS) * 2u + thread % 2u;
 {{ declare_sums(tile.thread_rows, tile.thread_quads) }}
     {
-        let first = 0u;
-{{ fetch("first") }}
+{{ fetch("0u") }}
     }
-$$ call in_short_sums(tile.thread_rows, tile.thread_quads, "STAGES", kernel[1] * patch.lanes)
+$$ call in_short_sums(tile.thread_rows, tile.thread_quads, "STAGES", kernel[1] * patch.terms)
 $$ for load in range(patch.src_loads)
-        let loaded_{{ load }} = Lanes(
-$$   for part in parts
-            lanes_of(next_src_{{ load }}_{{ part }}, src_index + offset_{{ load }}_{{ part }}),
-$$   endfor
-            {{ "Lane(0), " * (4 - parts | length * src_width) }}
-        );
+        let loaded_{{ load }} = lanes_of_quad(next_src_{{ load }});
 $$ endfor
 $$ for loads in range(patch.src_loads) | batch(4)
 $$   set bundle = "load_pixel + %du * STRIPS" % (loop.index0 * patch.bundles_per_load)
-        if row_{{ loads[0] }} < ROWS {
-$$   for lane in range(quad_lanes)
+        if row_{{ loads[0] }} < ROWS && load_quad < CHUNK_QUADS {
+$$   for lane in range(quad_terms)
             src_stage[{{ lane }}][load_quad][{{ bundle }}] = Lanes({% for load in loads %}loaded_{{ load }}[{{ lane }}], {% endfor %});
 $$   endfor
         }
@@ -131,15 +118,15 @@ $$ endfor
         if step + 1u < STAGES {
 {{ fetch("(step + 1u)") }}
         }
-$$ for lane in range(patch.lanes)
+$$ for term in range(patch.terms)
         {
 $$   for bundle in range(patch.bundles)
-        let values_{{ bundle }} = src_stage[{{ lane % 4 }}][{{ lane // 4 }}][down + {{ bundle * tile.strips }}u];
+        let values_{{ bundle }} = src_stage[{{ term % 4 }}][{{ term // 4 }}][down + {{ bundle * tile.strips }}u];
 $$   endfor
 $$   for tap in range(kernel[1])
         {
 $$     for column in range(tile.thread_quads)
-            let weight_{{ column }} = weight_stage[{{ (tap * patch.lanes + lane) * tile.thread_quads + column }}][across];
+            let weight_{{ column }} = weight_stage[{{ (tap * patch.terms + term) * tile.thread_quads + column }}][across];
 $$     endfor
 {% call(output) add_products(tile.thread_rows, tile.thread_quads) %}values_{{ (output * patch.step + tap) // 4 }}[{{ (output * patch.step + tap) % 4 }}]{% endcall %}
         }

@@ -9,13 +9,14 @@ import wgpu_ops as ops
 from tests import reference
 from tests.conv_cases import FLOAT16_TOLERANCE, case, check, convolve, problem_of
 from tests.onnx_graphs import save
-from tests.support import planning_as_a_gpu, random, run_python, templates
+from tests.support import assert_keeps_limits, planning_as_a_gpu, random, run_python, templates
 from wgpu_backend.adapter import MatrixShape
 from wgpu_backend.limits import Limits
-from wgpu_ops.conv.families.matrices import SubgroupTile
+from wgpu_ops.conv.families.matrices import Blocks, SubgroupTile
+from wgpu_ops.conv.families.matrix_patch import MatrixPatchTile
 from wgpu_ops.conv.schemes.split_k import SplitK
 from wgpu_ops.conv.tuning.choose import candidates, choose_kernel, on_matrix_units
-from wgpu_ops.conv.tuning.costs import MATRIX_SPEEDS
+from wgpu_ops.conv.tuning.costs import MATRIX_PATCH_SPEEDS, MATRIX_SPEEDS
 from wgpu_ops.core.plan import Target
 
 pytestmark = pytest.mark.runtime
@@ -37,6 +38,11 @@ RAGGED = [
     half((2, 19, 11, 24), 3, 76, padding=1, activation="relu"),
     half((1, 5, 9, 7, 21), (2, 1, 3), 67, bias=False, padding="same", dilation=(2, 1, 2)),
     half((3, 13, 9, 6), (3, 2), 10, stride=(2, 1), padding=((2, 0), (1, 3))),
+]
+# lavapipe takes seconds to compile each product of matrices, and a patch has them for every tap.
+SHORT_KERNELS = [
+    half((2, 35, 11, 24), (2, 1), 44, padding=1, activation="relu"),
+    half((1, 3, 17, 19, 5), (2, 1, 2), 19, bias=False),
 ]
 
 
@@ -65,6 +71,35 @@ def test_every_tile_matches_float64(device, blocks, layer):
 def test_every_kind_of_layer(layer, limits):
     device = ops.Device(limits=limits)
     assert TEMPLATE in templates(check(layer, device, tile_for(device)))
+
+
+@on_dawn
+@pytest.mark.parametrize(
+    ("blocks", "layer"), [*zip(MATRIX_PATCH_SPEEDS, itertools.cycle(SHORT_KERNELS))], ids=str
+)
+def test_every_patch_matches_float64(device, blocks, layer):
+    tile = MatrixPatchTile.of(blocks, device._target.matrix_shape)
+    assert tile.suits(problem_of(layer), device._target.limits)
+    check(layer, device, tile)
+
+
+@on_dawn
+@pytest.mark.parametrize(
+    ("layer", "limits"),
+    [
+        *((layer, {}) for layer in RAGGED),
+        (half((1, 3, 9, 21, 1), 3, 9, stride=2, padding=1), {}),
+        (half((2, 9, 10, 10), 3, 12, groups=2, layout="NCHW", activation="tanh"), {}),
+        (half((1, 4, 5, 8), 4, 8, stride=2, padding=1, transposed=True), {}),
+        (half((1, 90, 31, 3), 3, 5, padding=(7, 1)), {"max-storage-buffer-binding-size": 2**13}),
+        (half((1, 6, 5, 66), 3, 8, activation="relu"), {"max-loop-iterations": 64}),
+    ],
+    ids=str,
+)
+def test_patches_of_every_kind_of_layer(layer, limits):
+    device = ops.Device(limits=limits)
+    tile = MatrixPatchTile.of(Blocks(2, 2, 1, 1, steps=1), device._target.matrix_shape)
+    assert tile.template in templates(check(layer, device, tile))
 
 
 @on_dawn
@@ -105,7 +140,8 @@ def test_a_model_in_float16_uses_them(tmp_path, precision, features, is_used):
     model = ops.Model.load(path, planning_as_a_gpu(features), precision)
     assert reference.relative_error(model(x), reference.convolve(x, weights, layout="NCHW")) < 1e-3
     plans = [stage.instance.program.plan for stage in model._runner.plans.latest.stages]
-    assert any(TEMPLATE in templates(plan) for plan in plans) == is_used
+    used = {template for plan in plans for template in templates(plan)}
+    assert bool(used & {TEMPLATE, MatrixPatchTile.template}) == is_used
 
 
 @on_dawn
@@ -134,6 +170,16 @@ def test_the_choice_follows_the_shape_and_the_types(shape):
     assert choose_kernel(narrow, target).shape == shape
     assert set(candidates(narrow, target)) & set(on_matrix_units(shape))
     assert not any(kernel.suits(wide, target.limits) for kernel in on_matrix_units(shape))
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize("shape", [MatrixShape(16, 16, 16, 32), MatrixShape(8, 8, 8, 32)], ids=str)
+def test_a_thin_volume_gets_a_patch_within_default_limits_or_not(shape):
+    layer = problem_of(case((1, 16, 64, 64, 32), 3, 32, dtype="f2"))
+    for limits in Limits(), Limits(max_compute_workgroup_storage_size=48 * 2**10):
+        target = Target(limits, matrix_shape=shape)
+        assert isinstance(choose_kernel(layer, target), MatrixPatchTile)
+        assert_keeps_limits(layer.plan_for(target), limits)
 
 
 def test_without_the_extra_only_that_runtime_is_missing():

@@ -9,6 +9,7 @@ from benchmarks.runner import measure
 from benchmarks.scaling import measure_scaling
 from benchmarks.workloads.base import WrongAnswerError
 from benchmarks.workloads.conv import CONVOLUTIONS, Conv, NarrowConv, TransposedConv
+from benchmarks.workloads.linear import Linear
 from benchmarks.workloads.pad import Pad
 from benchmarks.workloads.scatter import Scatter
 from tests import reference
@@ -33,6 +34,7 @@ def test_an_answer_as_rough_as_tf32_is_caught():
         TransposedConv("", 1, (3, 3, 3), 4, 4, stride=2),
         Pad("", (2, 3, 8, 8), "uint8", "reflect"),
         Scatter("", 99, (7, 4), True),
+        Linear("", 9, 5, 7),
     ],
 )
 def test_our_column_is_measured(workload):
@@ -59,6 +61,18 @@ def test_tables_give_ratios_reasons_and_missed_goals(capsys):
     assert "| c2_56 | 2 | 3.7 | 1 (0.50×) | – |" in printed
     assert "ORT on c2_56: crashed" in printed
     assert "| 0.50 | at least 1 | MISSED |" in printed
+
+
+def test_each_network_is_held_against_the_peer_of_its_own_precision():
+    results = {
+        "wgpu-ops": {"net_nnunet": 10.0},
+        "Dawn": {"net_nnunet": 5.0},
+        "PyTorch": {"net_nnunet": 40.0},
+        "TF32": {"net_nnunet": 12.0},
+        "compiled": {"net_nnunet": 6.0},
+    }
+    goals = [(goal.measured, goal.is_met) for goal in workload_goals(results)]
+    assert goals == [(1.2, False), (1.2, True)]
 
 
 def test_means_need_every_row_and_the_worst_row_is_named():

@@ -71,15 +71,15 @@ class SubgroupTile(StagedTile):
 
     def suits(self, problem: ConvProblem, limits: Limits) -> bool:
         threads = self.shape.threads
-        # Its threads must share out a stage, and a subgroup's a row of matrices, evenly.
-        is_even = (
-            self.rows % self.rows_per_load == 0
-            and threads % self.block_quads == 0
-            and self.shape.rows * self.block_quads % threads == 0
-        )
+        # A subgroup's threads must share out a row of matrices evenly.
+        is_even = threads % self.block_quads == self.shape.rows * self.block_quads % threads == 0
         return (
             problem.src.dtype == np.float16
             and not problem.src_is_planar
             and is_even
+            and self._can_stage(problem, limits)
             and super().suits(problem, limits)
         )
+
+    def _can_stage(self, problem: ConvProblem, limits: Limits) -> bool:
+        return self.rows % self.rows_per_load == self.threads % (self.columns // 8) == 0

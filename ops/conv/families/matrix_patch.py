@@ -17,8 +17,8 @@ class MatrixPatchTile(SubgroupTile):
 
     template = "conv/matrix_patch.wgsl"
 
-    # The vectors that a thread can load at once.
-    MAX_LOADS: ClassVar[int] = 24
+    # The vectors that a thread can fetch ahead into registers.
+    MAX_LOADS: ClassVar[int] = 12
 
     @property
     def box(self) -> tuple[int, int]:
@@ -27,6 +27,11 @@ class MatrixPatchTile(SubgroupTile):
     @property
     def threads_per_channel(self) -> int:
         return self.threads // (2 * self.depth)
+
+    @property
+    def workgroup_bytes(self) -> int:
+        """The least. In the end it holds sums, and then a thread's three vectors of moments."""
+        return max(self.sums_bytes, 3 * VECTOR_BYTES * self.threads)
 
     @property
     def granules(self) -> tuple[int, int]:
@@ -40,12 +45,12 @@ class MatrixPatchTile(SubgroupTile):
     def patch(self, kernel: Shape, stride: Shape, dilation: Shape) -> "MatrixPatch":
         return MatrixPatch(self, kernel[1:], stride[1:], dilation[1:])
 
-    def suits(self, problem: ConvProblem, limits: Limits) -> bool:
+    def _can_stage(self, problem: ConvProblem, limits: Limits) -> bool:
         patch = self.patch(problem.kernel, problem.stride, problem.dilation)
         return (
             patch.src_loads + patch.weight_loads <= self.MAX_LOADS
             and patch.workgroup_bytes <= limits.max_compute_workgroup_storage_size
-            and super().suits(problem, limits)
+            and self.threads % (2 * self.depth) == 0
         )
 
 
@@ -94,8 +99,7 @@ class MatrixPatch:
     @property
     def workgroup_bytes(self) -> int:
         vectors = self.lines * self.src_stride + 2 * self.tile.depth * self.weight_stride
-        # In the end it holds sums, and then a thread's three vectors of moments.
-        return max(VECTOR_BYTES * max(vectors, 3 * self.tile.threads), self.tile.sums_bytes)
+        return max(VECTOR_BYTES * vectors, self.tile.workgroup_bytes)
 
     def schedule(self) -> Iterator[tuple[int, list[tuple[int, int]]]]:
         """Yield each row of src that a subgroup reads, with the outputs and taps that it serves."""

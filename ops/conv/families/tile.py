@@ -14,6 +14,16 @@ from ..problem import ConvProblem
 
 # Packed weights, lanes and sums are all 32 bits.
 WORD_BYTES = 4
+MAX_KERNEL_SUM = 31
+
+
+def walkable(whole: Shape) -> Shape:
+    """As much of a kernel as conv/load.wgsl has bits for."""
+    kernel = list(whole)
+    while sum(kernel) > MAX_KERNEL_SUM:
+        axis = kernel.index(max(kernel))
+        kernel[axis] = even_size(whole[axis], kernel[axis] - 1)
+    return tuple(kernel)
 
 
 def count_interleaved(length: int, size: int, spacing: int) -> int:
@@ -88,19 +98,12 @@ class MatrixTile(Tile):
     rows: int
     columns: int
 
-    # See conv/load.wgsl.
-    MAX_KERNEL_SUM: ClassVar[int] = 31
-
     def workgroups(self, problem: ConvProblem, outputs: Shape, filters: Shape) -> int:
         groups, columns = self.kernel_filters(problem, filters)
         return ceil_div(math.prod(outputs), self.rows) * groups * ceil_div(columns, self.columns)
 
     def largest_reduction(self, reduction: Shape, columns: int) -> Shape:
-        kernel = list(reduction[:3])
-        while sum(kernel) > self.MAX_KERNEL_SUM:
-            axis = kernel.index(max(kernel))
-            kernel[axis] = even_size(reduction[axis], kernel[axis] - 1)
-        return (*kernel, reduction[3])
+        return (*walkable(reduction[:3]), reduction[3])
 
 
 @dataclass(frozen=True)

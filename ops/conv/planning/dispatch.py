@@ -41,6 +41,7 @@ class DispatchBuilder:
             "has_half_lane": self.tile.lane_channels(self.problem) == 2 and size.reduction[3] % 2,
             "groups": groups,
             "team": None,
+            "workgroup_room": target.limits.max_compute_workgroup_storage_size,
             "columns": columns,
             "group_columns": size.filters[1],
             "packed_columns": cutter.packed_shape(size)[-1],

@@ -14,7 +14,7 @@ from ..planning.pieces import ORIGIN, Cutter
 from ..problem import ConvProblem
 
 # More, over all slices, fill any GPU.
-MAX_SUMS = 2**22
+MAX_SUMS = 2**23
 
 
 @dataclass(frozen=True)

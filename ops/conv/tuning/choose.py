@@ -34,7 +34,7 @@ SLICES = (2, 4, 8, 16, 32)
 FOR_GPUS: tuple[Kernel, ...] = (
     *SPEEDS,
     *(Winograd(tile) for tile in SPEEDS if isinstance(tile, GemmTile)),
-    *(SplitK(tile, n) for n in SLICES for tile in SPEEDS if tile.columns == 64),
+    *(SplitK(tile, n) for n in SLICES for tile in SPEEDS if tile.columns >= 64),
 )
 FOR_CPUS: tuple[Kernel, ...] = (*REGISTER_SPEEDS, *map(Winograd, REGISTER_SPEEDS))
 

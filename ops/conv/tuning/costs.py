@@ -7,9 +7,10 @@ least-squares fit of the logarithms of about 1,100 times: each kernel on up to 5
 import math
 from typing import NamedTuple
 
-from ...core.splitting import ceil_div, round_up
+from ...core.splitting import ceil_div
 from ..families.gemm import GemmTile
 from ..families.matrices import Blocks, SubgroupTile
+from ..families.matrix_patch import MatrixPatchTile
 from ..families.patch import PatchTile
 from ..families.tile import WORD_BYTES, Tile
 from ..planning.kernel import Kernel
@@ -17,54 +18,67 @@ from ..problem import ConvProblem
 
 # Each tile with its millions of products a microsecond, apart from the costs below.
 SPEEDS: dict[GemmTile | PatchTile, float] = {
-    GemmTile(rows=64, columns=128, depth=16, thread_rows=8, thread_columns=8): 22.2,
-    GemmTile(rows=64, columns=64, depth=16, thread_rows=8, thread_columns=4): 22.7,
-    GemmTile(rows=128, columns=32, depth=16, thread_rows=8, thread_columns=4): 25.0,
-    GemmTile(rows=128, columns=16, depth=16, thread_rows=8, thread_columns=4): 25.8,
-    GemmTile(rows=32, columns=64, depth=32, thread_rows=4, thread_columns=4): 21.0,
-    GemmTile(rows=32, columns=32, depth=32, thread_rows=4, thread_columns=4): 21.9,
-    PatchTile(thread_rows=8, strips=8, columns=128, depth=8, thread_columns=8): 22.2,
-    PatchTile(thread_rows=8, strips=8, columns=64, depth=8, thread_columns=4): 21.7,
-    PatchTile(thread_rows=8, strips=16, columns=32, depth=16, thread_columns=4): 22.7,
-    PatchTile(thread_rows=8, strips=16, columns=32, depth=8, thread_columns=8): 22.8,
-    PatchTile(thread_rows=8, strips=16, columns=24, depth=8, thread_columns=4): 18.7,
-    PatchTile(thread_rows=8, strips=32, columns=16, depth=8, thread_columns=4): 21.7,
-    PatchTile(thread_rows=4, strips=8, columns=32, depth=16, thread_columns=4): 20.7,
+    GemmTile(rows=64, columns=128, depth=16, thread_rows=8, thread_columns=8): 30.7,
+    GemmTile(rows=128, columns=64, depth=16, thread_rows=8, thread_columns=8): 35.5,
+    GemmTile(rows=64, columns=64, depth=16, thread_rows=8, thread_columns=4): 32.9,
+    GemmTile(rows=128, columns=32, depth=16, thread_rows=8, thread_columns=4): 41.4,
+    GemmTile(rows=128, columns=16, depth=16, thread_rows=8, thread_columns=4): 49,
+    GemmTile(rows=64, columns=32, depth=16, thread_rows=4, thread_columns=4): 38.4,
+    GemmTile(rows=32, columns=128, depth=16, thread_rows=4, thread_columns=8): 27,
+    GemmTile(rows=32, columns=64, depth=32, thread_rows=4, thread_columns=4): 29.2,
+    GemmTile(rows=32, columns=32, depth=32, thread_rows=4, thread_columns=4): 36.2,
+    PatchTile(thread_rows=8, strips=8, columns=128, depth=8, thread_columns=8): 25.3,
+    PatchTile(thread_rows=8, strips=8, columns=64, depth=8, thread_columns=4): 27.1,
+    PatchTile(thread_rows=8, strips=16, columns=32, depth=16, thread_columns=4): 30.9,
+    PatchTile(thread_rows=8, strips=16, columns=32, depth=8, thread_columns=8): 31.1,
+    PatchTile(thread_rows=8, strips=16, columns=24, depth=8, thread_columns=4): 29.2,
+    PatchTile(thread_rows=8, strips=32, columns=16, depth=8, thread_columns=4): 34.4,
+    PatchTile(thread_rows=4, strips=8, columns=32, depth=16, thread_columns=4): 29.7,
 }
-# The smallest comes first. Deeper stages, or two of them, take the room of other workgroups.
+# The smallest of each comes first.
 MATRIX_SPEEDS: dict[Blocks, float] = {
-    Blocks(2, 2, 1, 1, steps=4): 49,
-    Blocks(4, 1, 2, 1, steps=2): 41,
-    Blocks(4, 1, 2, 2, steps=2): 69,
-    Blocks(2, 2, 2, 2, steps=2): 98,
-    Blocks(2, 2, 4, 2, steps=2): 122,
-    Blocks(2, 2, 4, 4, steps=2): 158,
-    Blocks(4, 2, 2, 4, steps=4): 143,
+    Blocks(2, 2, 1, 1, steps=4): 123,
+    Blocks(4, 1, 2, 1, steps=2): 87.3,
+    Blocks(4, 1, 2, 2, steps=2): 423,
+    Blocks(2, 2, 2, 2, steps=2): 247,
+    Blocks(2, 2, 4, 2, steps=2): 358,
+    Blocks(2, 2, 4, 4, steps=2): 253,
+    Blocks(2, 4, 4, 2, steps=2): 274,
+    Blocks(4, 2, 2, 4, steps=4): 266,
 }
 MATRIX_PATCH_SPEEDS: dict[Blocks, float] = {
-    Blocks(4, 1, 2, 2, steps=1): 125,
-    Blocks(4, 1, 4, 2, steps=1): 150,
-    Blocks(4, 2, 4, 2, steps=1): 165,
+    Blocks(4, 1, 4, 1, steps=1): 262,
+    Blocks(8, 1, 2, 2, steps=1): 235,
+    Blocks(4, 2, 4, 2, steps=1): 252,
+    Blocks(8, 2, 4, 2, steps=1): 283,
+    Blocks(4, 4, 7, 1, steps=1): 270,
+    Blocks(4, 4, 4, 2, steps=1): 264,
 }
-# Workgroups run in rounds of so many.
 CORES = 132
+# What the workgroups on a core share. Under CUDA it has over four times that memory.
+CORE_BYTES = 48 * 2**10
+CORE_REGISTERS = 2**16
 # What a dispatch costs the GPU, and the host, whatever is in it.
-DISPATCH = 2.4
+DISPATCH = 3.5
 HOST_PER_DISPATCH = 9.0
-BYTES_PER_MICROSECOND = 3e6
-# What else a workgroup does, as so many more terms: for each stage, and to start and finish.
-TERMS_PER_STAGE = 0.9
-TERMS_PER_WORKGROUP = 7.0
+BYTES_PER_MICROSECOND = 2.8e6
+# What else a workgroup does, as so many more terms: for each stage, and to start and finish. The
+# latter goes by a thread's sums, since the more it has, the fewer others can fill its waits.
+TERMS_PER_STAGE = 0.08
+TERMS_PER_SUM = 0.33
 # A value of src that is loaded into a stage, as so many products.
-LOAD_IN_VECTOR = 13.0
-LOAD_ALONE = 25.0
-# A workgroup by itself waits for memory in each stage, and for each product of a thread.
-WAIT_PER_STAGE = 0.3
-WAIT_PER_PRODUCT = 3e-4
-# The like for matrix units, but all in microseconds: a word loaded alone, and a sum finished.
-MATRIX_LOAD_ALONE = 3.6e-7
-MATRIX_FINISH = 1.7e-6
-MATRIX_WAIT_PER_STAGE = 0.4
+LOAD_IN_VECTOR = 35
+LOAD_ALONE = 45
+# A workgroup by itself waits for memory once and in each stage, and for each product of a thread.
+WAIT_ONCE = 1.4
+WAIT_PER_STAGE = 0.29
+WAIT_PER_PRODUCT = 3.3e-4
+# The like for matrix units, but all in microseconds: a word loaded, and a sum finished.
+MATRIX_LOAD_IN_VECTOR = 6.9e-7
+MATRIX_LOAD_ALONE = 8.3e-7
+MATRIX_FINISH = 7.5e-7
+MATRIX_WAIT_PER_STAGE = 0.16
+MATRIX_WAIT_PER_PRODUCT = 1.7e-4
 
 
 def microseconds(kernel: Kernel, problem: ConvProblem) -> float:
@@ -88,6 +102,8 @@ class Stage(NamedTuple):
     """What a workgroup does between two barriers."""
 
     terms: int
+    nbytes: int  # of workgroup memory
+    sums: int  # of a thread
     # In microseconds, with all cores at work: for each stage, and to start and finish.
     busy: float
     busy_once: float
@@ -96,7 +112,7 @@ class Stage(NamedTuple):
 
 
 def _multiplying(tile: Tile, problem: ConvProblem) -> float:
-    """The card's rate, one workgroup's waits, or memory: whichever binds, with soft corners."""
+    """The card's rate, the workgroups' waits, or memory: whichever binds, with soft corners."""
     lanes = tile.lanes(problem, max(problem.channels, 1))
     if isinstance(tile, SubgroupTile):
         stage = _stage_on_matrix_units(tile, problem)
@@ -105,11 +121,13 @@ def _multiplying(tile: Tile, problem: ConvProblem) -> float:
         stage = _plain_stage(tile, problem, lanes)
     stages = ceil_div(math.prod(problem.kernel) * lanes, stage.terms)
     outputs, filters = (problem.batch, *problem.dst_size), (problem.groups, problem.columns)
-    workgroups = round_up(tile.workgroups(problem, outputs, filters), CORES)
+    per_core = ceil_div(tile.workgroups(problem, outputs, filters), CORES)
+    registers = tile.threads * min(stage.sums + 64, 255)
+    at_once = max(min(CORE_BYTES // stage.nbytes, CORE_REGISTERS // registers), 1)
     weight_bytes = WORD_BYTES * stages * stage.terms * math.prod(filters)
     return DISPATCH + math.hypot(
-        workgroups * (stages * stage.busy + stage.busy_once),
-        stages * stage.alone,
+        per_core * CORES * (stages * stage.busy + stage.busy_once),
+        ceil_div(per_core, at_once) * (stages * stage.alone + WAIT_ONCE),
         (problem.src.nbytes + weight_bytes + problem.dst.nbytes) / BYTES_PER_MICROSECOND,
     )
 
@@ -117,29 +135,39 @@ def _multiplying(tile: Tile, problem: ConvProblem) -> float:
 def _plain_stage(tile: GemmTile | PatchTile, problem: ConvProblem, lanes: int) -> Stage:
     if isinstance(tile, PatchTile):
         patch = tile.patch(problem.kernel, problem.stride, problem.dilation, lanes)
-        terms, loads = patch.taps * patch.lanes, tile.strips * patch.rows * patch.lanes
+        terms, loads = patch.taps * patch.terms, tile.strips * patch.rows * patch.terms
+        nbytes = patch.workgroup_bytes
     else:
-        terms, loads = tile.depth, tile.rows * tile.depth
+        terms, loads, nbytes = tile.depth, tile.rows * tile.depth, tile.workgroup_bytes
     sums, speed = tile.thread_rows * tile.thread_columns, SPEEDS[tile] * 1e6
     load = LOAD_IN_VECTOR if lanes % 4 == 0 and not problem.src_is_planar else LOAD_ALONE
     return Stage(
         terms,
+        nbytes,
+        sums,
         busy=(tile.threads * sums * (terms + TERMS_PER_STAGE) + loads * load) / speed,
-        busy_once=tile.threads * sums * TERMS_PER_WORKGROUP / speed,
+        busy_once=tile.threads * sums * sums * TERMS_PER_SUM / speed,
         alone=WAIT_PER_STAGE + WAIT_PER_PRODUCT * sums * terms,
     )
 
 
 def _stage_on_matrix_units(tile: SubgroupTile, problem: ConvProblem) -> Stage:
-    sums, speed = (
-        tile.rows * tile.columns,
-        (MATRIX_SPEEDS if type(tile) is SubgroupTile else MATRIX_PATCH_SPEEDS)[tile.blocks] * 1e6,
-    )
+    if isinstance(tile, MatrixPatchTile):
+        patch = tile.patch(problem.kernel, problem.stride, problem.dilation)
+        terms, pixels = tile.depth * math.prod(patch.taps), patch.height * patch.width
+        nbytes, speed = patch.workgroup_bytes, MATRIX_PATCH_SPEEDS[tile.blocks]
+    else:
+        terms, pixels = tile.depth, tile.rows
+        nbytes, speed = tile.workgroup_bytes, MATRIX_SPEEDS[tile.blocks]
     # Lanes that are not in vectors are loaded alone, and in two halves if they are not aligned.
-    loads = 0 if problem.channels % 8 == 0 else tile.rows * tile.depth * (1 + problem.channels % 2)
+    alone = MATRIX_LOAD_ALONE * (1 + problem.channels % 2)
+    load = MATRIX_LOAD_IN_VECTOR if problem.channels % 8 == 0 else alone
+    sums = tile.rows * tile.columns
     return Stage(
-        tile.depth,
-        busy=sums * 2 * tile.depth / speed + loads * MATRIX_LOAD_ALONE,
+        terms,
+        nbytes,
+        sums // tile.threads,
+        busy=sums * 2 * terms / (speed * 1e6) + pixels * tile.depth * load,
         busy_once=sums * MATRIX_FINISH,
-        alone=MATRIX_WAIT_PER_STAGE,
+        alone=MATRIX_WAIT_PER_STAGE + MATRIX_WAIT_PER_PRODUCT * terms * sums / tile.threads,
     )

@@ -2,13 +2,6 @@
 
 $$ set shape, blocks = tile.shape, tile.blocks
 
-$$ macro declare_matrices()
-enable subgroups;
-enable chromium_experimental_subgroup_matrix;
-// Offsets differ between subgroups, but not within one.
-diagnostic(off, chromium.subgroup_matrix_uniformity);
-$$ endmacro
-
 $$ macro declare_sums()
     // What its subgroup multiplies. The remainder tells the compiler which range checks it can drop.
     let subgroup = subgroup_id % {{ tile.subgroups }}u;
@@ -21,7 +14,7 @@ $$     endfor
 $$   endfor
 $$ endmacro
 
-{#- The caller gives the `position` of a row of matrices in the tile, and a row of those. #}
+{#- The caller gives the position of an output, from its row of matrices and its row in that. #}
 $$ macro finish_sums(workgroup_bytes)
 $$   set at_once = (8, 4, 2, 1) | select('le', [workgroup_bytes // tile.sums_bytes, blocks.matrices_down] | min) | first
 $$   set step = shape.threads // tile.block_quads

@@ -1,0 +1,46 @@
+"""Fully connected layers without bias, in float32."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+
+from .base import WrongAnswerError
+from .conv import SAMPLES, TOLERANCES, Array
+
+
+@dataclass(frozen=True)
+class Linear:
+    name: str
+    rows: int
+    terms: int
+    columns: int
+
+    operator: ClassVar[str] = "linear"
+    rate_unit: ClassVar[str] = "TFLOP/s"
+
+    @property
+    def amount(self) -> float:
+        return 2 * self.rows * self.terms * self.columns / 1e12
+
+    def arrays(self) -> tuple[Array, Array]:
+        """src, and the weight as (columns, terms)."""
+        normal = np.random.default_rng(0).standard_normal
+        return normal((self.rows, self.terms), np.float32), normal(
+            (self.columns, self.terms), np.float32
+        )
+
+    def check(self, src: Array, weight: Array, dst: Array) -> None:
+        """Compare rows that are spread from the first to the last with float64."""
+        rows = np.linspace(0, self.rows - 1, SAMPLES).astype(int)
+        expected = src[rows].astype(np.float64) @ weight.T
+        error = np.linalg.norm(dst[rows] - expected) / np.linalg.norm(expected)
+        if not error <= TOLERANCES["float32"]:
+            raise WrongAnswerError(f"relative error {error:.1e}")
+
+
+LINEARS = [
+    Linear("linear_4096", 4096, 4096, 4096),
+    Linear("linear_vit", 1576, 768, 3072),
+    Linear("linear_thin", 117649, 48, 144),
+]
