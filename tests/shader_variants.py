@@ -60,7 +60,7 @@ KERNELS = {
     for path in ROOT.glob("shaders/**/*.wgsl")
     if "@compute" in path.read_text("utf-8")
 }
-# Planned only with matrix units or float atomics. `make test-dawn` takes the first two through Tint.
+# Planned only with matrix units, which `make test-dawn` takes through Tint, or float atomics.
 NATIVE_KERNELS = {
     "conv/matrices.wgsl",
     "conv/matrix_patch.wgsl",

@@ -18,41 +18,41 @@ from ..problem import ConvProblem
 
 # Each tile with its millions of products a microsecond, apart from the costs below.
 SPEEDS: dict[GemmTile | PatchTile, float] = {
-    GemmTile(rows=64, columns=128, depth=16, thread_rows=8, thread_columns=8): 30.7,
-    GemmTile(rows=128, columns=64, depth=16, thread_rows=8, thread_columns=8): 35.5,
-    GemmTile(rows=64, columns=64, depth=16, thread_rows=8, thread_columns=4): 32.9,
-    GemmTile(rows=128, columns=32, depth=16, thread_rows=8, thread_columns=4): 41.4,
-    GemmTile(rows=128, columns=16, depth=16, thread_rows=8, thread_columns=4): 49,
-    GemmTile(rows=64, columns=32, depth=16, thread_rows=4, thread_columns=4): 38.4,
-    GemmTile(rows=32, columns=128, depth=16, thread_rows=4, thread_columns=8): 27,
-    GemmTile(rows=32, columns=64, depth=32, thread_rows=4, thread_columns=4): 29.2,
-    GemmTile(rows=32, columns=32, depth=32, thread_rows=4, thread_columns=4): 36.2,
-    PatchTile(thread_rows=8, strips=8, columns=128, depth=8, thread_columns=8): 25.3,
-    PatchTile(thread_rows=8, strips=8, columns=64, depth=8, thread_columns=4): 27.1,
-    PatchTile(thread_rows=8, strips=16, columns=32, depth=16, thread_columns=4): 30.9,
-    PatchTile(thread_rows=8, strips=16, columns=32, depth=8, thread_columns=8): 31.1,
-    PatchTile(thread_rows=8, strips=16, columns=24, depth=8, thread_columns=4): 29.2,
-    PatchTile(thread_rows=8, strips=32, columns=16, depth=8, thread_columns=4): 34.4,
-    PatchTile(thread_rows=4, strips=8, columns=32, depth=16, thread_columns=4): 29.7,
+    GemmTile(rows=64, columns=128, depth=16, thread_rows=8, thread_columns=8): 26.2,
+    GemmTile(rows=128, columns=64, depth=16, thread_rows=8, thread_columns=8): 26.9,
+    GemmTile(rows=64, columns=64, depth=16, thread_rows=8, thread_columns=4): 24.9,
+    GemmTile(rows=128, columns=32, depth=16, thread_rows=8, thread_columns=4): 26.4,
+    GemmTile(rows=128, columns=16, depth=16, thread_rows=8, thread_columns=4): 25.8,
+    GemmTile(rows=64, columns=32, depth=16, thread_rows=4, thread_columns=4): 24.5,
+    GemmTile(rows=32, columns=128, depth=16, thread_rows=4, thread_columns=8): 23,
+    GemmTile(rows=32, columns=64, depth=32, thread_rows=4, thread_columns=4): 22,
+    GemmTile(rows=32, columns=32, depth=32, thread_rows=4, thread_columns=4): 23,
+    PatchTile(thread_rows=8, strips=8, columns=128, depth=8, thread_columns=8): 25,
+    PatchTile(thread_rows=8, strips=8, columns=64, depth=8, thread_columns=4): 26.4,
+    PatchTile(thread_rows=8, strips=16, columns=32, depth=16, thread_columns=4): 26.1,
+    PatchTile(thread_rows=8, strips=16, columns=32, depth=8, thread_columns=8): 25.8,
+    PatchTile(thread_rows=8, strips=16, columns=24, depth=8, thread_columns=4): 22.3,
+    PatchTile(thread_rows=8, strips=32, columns=16, depth=8, thread_columns=4): 26.3,
+    PatchTile(thread_rows=4, strips=8, columns=32, depth=16, thread_columns=4): 23.5,
 }
 # The smallest of each comes first.
 MATRIX_SPEEDS: dict[Blocks, float] = {
-    Blocks(2, 2, 1, 1, steps=4): 123,
-    Blocks(4, 1, 2, 1, steps=2): 87.3,
-    Blocks(4, 1, 2, 2, steps=2): 423,
-    Blocks(2, 2, 2, 2, steps=2): 247,
-    Blocks(2, 2, 4, 2, steps=2): 358,
-    Blocks(2, 2, 4, 4, steps=2): 253,
-    Blocks(2, 4, 4, 2, steps=2): 274,
-    Blocks(4, 2, 2, 4, steps=4): 266,
+    Blocks(2, 2, 1, 1, steps=4): 131,
+    Blocks(4, 1, 2, 1, steps=2): 96.1,
+    Blocks(4, 1, 2, 2, steps=2): 521,
+    Blocks(2, 2, 2, 2, steps=2): 265,
+    Blocks(2, 2, 4, 2, steps=2): 397,
+    Blocks(2, 2, 4, 4, steps=2): 262,
+    Blocks(2, 4, 4, 2, steps=2): 287,
+    Blocks(4, 2, 2, 4, steps=4): 275,
 }
 MATRIX_PATCH_SPEEDS: dict[Blocks, float] = {
-    Blocks(4, 1, 4, 1, steps=1): 262,
-    Blocks(8, 1, 2, 2, steps=1): 235,
-    Blocks(4, 2, 4, 2, steps=1): 252,
-    Blocks(8, 2, 4, 2, steps=1): 283,
-    Blocks(4, 4, 7, 1, steps=1): 270,
-    Blocks(4, 4, 4, 2, steps=1): 264,
+    Blocks(4, 1, 4, 1, steps=1): 267,
+    Blocks(8, 1, 2, 2, steps=1): 237,
+    Blocks(4, 2, 4, 2, steps=1): 253,
+    Blocks(8, 2, 4, 2, steps=1): 286,
+    Blocks(4, 4, 7, 1, steps=1): 273,
+    Blocks(4, 4, 4, 2, steps=1): 266,
 }
 CORES = 132
 # What the workgroups on a core share. Under CUDA it has over four times that memory.
@@ -61,23 +61,23 @@ CORE_REGISTERS = 2**16
 # What a dispatch costs the GPU, and the host, whatever is in it.
 DISPATCH = 3.5
 HOST_PER_DISPATCH = 9.0
-BYTES_PER_MICROSECOND = 2.8e6
+BYTES_PER_MICROSECOND = 2.9e6
 # What else a workgroup does, as so many more terms: for each stage, and to start and finish. The
 # latter goes by a thread's sums, since the more it has, the fewer others can fill its waits.
-TERMS_PER_STAGE = 0.08
-TERMS_PER_SUM = 0.33
+TERMS_PER_STAGE = 0.067
+TERMS_PER_SUM = 0.29
 # A value of src that is loaded into a stage, as so many products.
-LOAD_IN_VECTOR = 35
-LOAD_ALONE = 45
+LOAD_IN_VECTOR = 11
+LOAD_ALONE = 19
 # A workgroup by itself waits for memory once and in each stage, and for each product of a thread.
-WAIT_ONCE = 1.4
-WAIT_PER_STAGE = 0.29
-WAIT_PER_PRODUCT = 3.3e-4
+WAIT_ONCE = 1.3
+WAIT_PER_STAGE = 0.3
+WAIT_PER_PRODUCT = 3.1e-4
 # The like for matrix units, but all in microseconds: a word loaded, and a sum finished.
-MATRIX_LOAD_IN_VECTOR = 6.9e-7
-MATRIX_LOAD_ALONE = 8.3e-7
-MATRIX_FINISH = 7.5e-7
-MATRIX_WAIT_PER_STAGE = 0.16
+MATRIX_LOAD_IN_VECTOR = 7.2e-7
+MATRIX_LOAD_ALONE = 9.5e-7
+MATRIX_FINISH = 8.0e-7
+MATRIX_WAIT_PER_STAGE = 0.17
 MATRIX_WAIT_PER_PRODUCT = 1.7e-4
 
 
@@ -135,8 +135,8 @@ def _multiplying(tile: Tile, problem: ConvProblem) -> float:
 def _plain_stage(tile: GemmTile | PatchTile, problem: ConvProblem, lanes: int) -> Stage:
     if isinstance(tile, PatchTile):
         patch = tile.patch(problem.kernel, problem.stride, problem.dilation, lanes)
-        terms, loads = patch.taps * patch.terms, tile.strips * patch.rows * patch.terms
-        nbytes = patch.workgroup_bytes
+        terms, nbytes = patch.taps * patch.terms, patch.workgroup_bytes
+        loads = tile.threads * patch.src_loads * min(patch.terms, 4)
     else:
         terms, loads, nbytes = tile.depth, tile.rows * tile.depth, tile.workgroup_bytes
     sums, speed = tile.thread_rows * tile.thread_columns, SPEEDS[tile] * 1e6
