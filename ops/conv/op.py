@@ -15,8 +15,6 @@ from ..core.op import Op
 from ..core.plan import Target
 from ..core.program import Program
 from ..core.splitting import Box, Shape, ceil_div, whole_box
-from ..kernels.epilogue import RESULT
-from ..kernels.expression import SRC
 from ..kernels.windows import Window
 from ..padding.windows import clip
 from .planning.convolution import can_fuse, plan_convolution
@@ -24,8 +22,6 @@ from .planning.kernel import Kernel
 from .problem import ConvProblem, spatial_fields
 from .tuning.choose import choose_kernel
 from .tuning.tuner import tuned_kernel
-
-OWN_INPUTS = "src", "weights", "bias"
 
 
 @dataclass(frozen=True)
@@ -56,12 +52,8 @@ class ConvOp(ConvProblem):
         return choose_kernel(phase, target)
 
     def _tuned(self, device: Device) -> Self:
-        # Without the epilogue, which could blow up the rounding errors of a right kernel.
-        inputs = {name: info for name, info in self.inputs.items() if name in OWN_INPUTS}
-        epilogue = self.epilogue if self.requantization else RESULT
-        plain = replace(
-            self, inputs=inputs, prologue=SRC, epilogue=epilogue, gathered_groups=0, bands=()
-        )
+        # An epilogue could blow up the rounding errors of a right kernel.
+        plain = self.alone()
 
         def candidate(kernel: Kernel | None) -> Program:
             plan = replace(plain, kernel_choice=kernel).plan_for(device._target)

@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, cast
+from typing import Any, Self, cast
 
 from ..core.splitting import Shape
 from ..core.tensor_info import Infos, TensorInfo
@@ -83,6 +83,14 @@ class ConvProblem(Fusable):
     def window(self, index: int) -> Window:
         fields = self.src_size, self.dst_size, self.kernel, self.stride, self.dilation, self.padding
         return Window(*cast(Any, [field[index] for field in fields]))
+
+    def alone(self) -> Self:
+        """Without what a graph has joined to it, none of which bears on the choice of a kernel."""
+        inputs = {n: info for n, info in self.inputs.items() if n in ("src", "weights", "bias")}
+        epilogue = self.epilogue if self.requantization else RESULT
+        return dataclasses.replace(
+            self, inputs=inputs, bands=(), prologue=SRC, epilogue=epilogue, gathered_groups=0
+        )
 
     def as_plain_sums(self, groups: int, columns: int, dst_size: Shape) -> "ConvProblem":
         """With another dst: dense, channels-last float32 sums that no epilogue has changed."""

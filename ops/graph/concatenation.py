@@ -1,9 +1,10 @@
 """Lets the producers of a concatenation along the last axis write straight into it."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import replace
 
-from wgpu_backend.limits import VECTOR_BYTES, Limits
+from wgpu_backend.limits import Limits
 
 from ..core.splitting import Band
 from ..layers.movement import ConcatOp
@@ -11,38 +12,39 @@ from .graph import Graph, Node, Ref, Slot
 
 
 def without_copies(graph: Graph, limits: Limits) -> Graph:
-    nodes, varying = list(graph.nodes), {ref.slot for ref in graph.inputs.values()}
-    for node in nodes:
+    nodes, inputs = list(graph.nodes), {ref.slot for ref in graph.inputs.values()}
+    varying, users = set(inputs), defaultdict[Slot, set[int]](set)
+    for place, node in enumerate(nodes):
         if any(ref.slot in varying for ref in node.inputs.values()):
             varying.update(ref.slot for ref in node.written.values())
+        for ref in *node.inputs.values(), *node.written.values():
+            users[ref.slot].add(place)
     # What reads only constants runs once, and the others are transferred whole.
-    movable = varying - {*graph.output_slots, *(ref.slot for ref in graph.inputs.values())}
-    for place in range(len(nodes)):
-        cat = nodes[place]
+    movable = varying - inputs - {*graph.output_slots}
+    for place, cat in enumerate(graph.nodes):
         if isinstance(cat.op, ConcatOp) and cat.op.dst.nbytes <= limits.binding_bytes:
             for name, band in cat.op.bands_of_inputs().items():
-                if cat.inputs[name].slot in movable:
-                    nodes = _moved(nodes, place, name, band) or nodes
+                if (part := cat.inputs[name].slot) in movable:
+                    changed = {user: nodes[user] for user in users[part]}
+                    changed[place] = _without(nodes[place], name)
+                    for user, node in _moved(changed, part, cat.dst.slot, band).items():
+                        nodes[user] = node
     return replace(graph, nodes=[n for n in nodes if n.inputs or not isinstance(n.op, ConcatOp)])
 
 
-def _moved(nodes: Sequence[Node], place: int, name: str, band: Band) -> list[Node] | None:
-    """Return the nodes with one input of the concatenation at `place` lying in its result."""
-    cat = nodes[place]
+def _without(cat: Node, name: str) -> Node:
     assert isinstance(cat.op, ConcatOp)
-    part, whole = cat.inputs[name], cat.dst.slot
-    if any(count * part.info.dtype.itemsize % VECTOR_BYTES for count in band):
-        return None
     others = {other: ref for other, ref in cat.inputs.items() if other != name}
-    rest = replace(cat, op=replace(cat.op, placed=(*cat.op.placed, name)), inputs=others)
-    moved = [
-        _reading(n, part.slot, whole, band) for n in (*nodes[:place], rest, *nodes[place + 1 :])
-    ]
-    return [*filter(None, moved)] if all(moved) else None
+    return replace(cat, op=replace(cat.op, placed=(*cat.op.placed, name)), inputs=others)
 
 
-def _reading(node: Node, part: Slot, whole: Slot, band: Band) -> Node | None:
-    """Return the node with a band of `whole` in place of `part`, if it can take that."""
+def _moved(users: Mapping[int, Node], part: Slot, whole: Slot, band: Band) -> dict[int, Node]:
+    """Return all of them with a band of `whole` in place of `part`, or else none."""
+    moved = {place: _in_band(node, part, whole, band) for place, node in users.items()}
+    return {place: node for place, node in moved.items() if node} if all(moved.values()) else {}
+
+
+def _in_band(node: Node, part: Slot, whole: Slot, band: Band) -> Node | None:
     refs = {**node.inputs, **node.written}
     names = [name for name, ref in refs.items() if ref.slot is part]
     if not names:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from types import EllipsisType
@@ -11,6 +12,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from wgpu_backend.errors import ValidationError
+from wgpu_backend.limits import VECTOR_BYTES
 
 from ..core.builder import PlanBuilder
 from ..core.checks import check_info, require, speaking_for
@@ -46,13 +48,12 @@ class ConcatOp(Op):
             builder.add(*plan_move(info.shape, source, destination, builder.limits))
 
     def bands_of_inputs(self) -> dict[str, Band]:
-        """Where each lies in dst, if that joins floats along its last axis."""
-        is_last = self.axis == len(self.dst.shape) - 1
-        return {
-            name: Band(info.shape[-1], start, self.dst.shape[-1])
-            for (name, info), start in self._starts()
-            if is_last and info.dtype.kind == "f" and info.nbytes
-        }
+        """Where each lies in dst, if that is whole vectors of floats along its last axis."""
+        dst, vector = self.dst, VECTOR_BYTES // self.dst.dtype.itemsize
+        if self.axis < len(dst.shape) - 1 or dst.dtype.kind != "f" or not dst.nbytes:
+            return {}
+        bands = {n: Band(info.shape[-1], at, dst.shape[-1]) for (n, info), at in self._starts()}
+        return {n: band for n, band in bands.items() if band.width and not math.gcd(*band) % vector}
 
     def sources(self, box: Box) -> dict[str, Box]:
         before, (part, *after) = box[: self.axis], box[self.axis :]

@@ -100,9 +100,12 @@ def test_any_order(features, shape, function):
         actual, plan = run(src, updates, indices, info, device)
         UFUNCS[function].at(src, indices, updates)
         assert_same_bits(actual, src)
+        has_atomics = "shader-float32-atomic" in device.features
+        if len(shape) > 1 and not has_atomics:  # For rows, a sort is faster than compare-exchange.
+            assert plan.steps[-1].shader.template == "scatter/fold.wgsl"
+            continue
         (step,) = dispatches(plan)
         constants = dict(step.shader.constants)
-        has_atomics = "shader-float32-atomic" in device.features
         assert constants["is_native"] == has_atomics
         assert (constants["table"] == "direct") == (shape == (50,))
 
@@ -142,6 +145,15 @@ def test_any_order_does_not_overflow_where_no_order_does(src, updates, function,
 def test_the_tables_of_a_gpu_on_any_adapter(blocks, dtype, function):
     plan = check((blocks,), skewed("zipf", 9000, blocks), dtype, function, planning_as_a_gpu())
     assert dict(plan.steps[-1].shader.constants)["batch"] >= 4
+
+
+@pytest.mark.driver
+@pytest.mark.parametrize("memory", [1024, 2**14, 2**15])
+@pytest.mark.parametrize("blocks", [3, 40_000])
+def test_the_sort_is_stable_in_tiles_of_any_size(memory, blocks):
+    device = ops.Device(limits={"max-compute-workgroup-storage-size": memory})
+    indices = np.random.default_rng(0).integers(-1, blocks + 1, 9000)
+    check((blocks,), indices, "f4", "add", device)
 
 
 def test_a_run_is_never_longer_than_the_limit_on_loops():

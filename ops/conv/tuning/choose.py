@@ -44,9 +44,16 @@ CPU_COST_OF_A_PASS = 1e5
 CPU_COST_OF_A_WORD = 0.5
 # The tuner tries so many of the matrix kernels that the costs rank first.
 SHORTLIST = 10
+# A graph asks several times for each layer, and ranking its kernels takes milliseconds.
+REMEMBERED_CHOICES = 1024
 
 
 def choose_kernel(problem: ConvProblem, target: Target) -> Kernel:
+    return _chosen(problem.alone(), target)
+
+
+@functools.lru_cache(REMEMBERED_CHOICES)
+def _chosen(problem: ConvProblem, target: Target) -> Kernel:
     limits = target.limits
     weights_per_tap = problem.channels * problem.columns
     has_few_channels = problem.columns <= 16 and weights_per_tap <= _few_weights(target)
