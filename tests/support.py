@@ -136,6 +136,7 @@ def assert_keeps_limits(plan, limits):
         assert threads <= limits.max_compute_workgroup_size_x
         assert len(source.bindings) - 1 <= limits.max_storage_buffers_per_shader_stage
         assert workgroup_bytes(source.wgsl) <= limits.max_compute_workgroup_storage_size
+        # The params take a few hundred bytes, where every device binds 16 KiB.
         for name, access in list(source.bindings.items())[1:]:
             _, offset, size = step.ranges[name]
             is_uniform = access == "uniform"

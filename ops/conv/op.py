@@ -28,7 +28,7 @@ from .tuning.tuner import tuned_kernel
 class ConvOp(ConvProblem):
     kernel_choice: Kernel | None = None  # None leaves it to the built-in rule.
 
-    other_bindings = 2  # dst, and the sums that a split reduction carries over
+    other_bindings = 2  # dst, and either the sums that a split reduction carries, or moments
 
     def plan(self, builder: PlanBuilder) -> None:
         plan_convolution(builder, self, self._kernel_for)

@@ -77,7 +77,7 @@ class Op(ABC):
 
     @property
     def tensors(self) -> Infos:
-        """Everything that must fit a buffer."""
+        """Everything that must fit a buffer: the inputs, then dst, then any other results."""
         return {**self.inputs, **self.results}
 
     def check_size(self, device: Device | None) -> None:

@@ -154,6 +154,7 @@ class Band(NamedTuple):
         return tuple(n if n < self.width else n // self.width * self.pitch for n in dense)
 
     def in_loads_of(self, elements: int) -> "Band":
+        """The same band, counted in loads of so many elements."""
         return self if self == DENSE else Band(*(count // elements for count in self))
 
 

@@ -4,15 +4,22 @@ from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import replace
 
+import numpy as np
+from numpy.typing import NDArray
+
 from wgpu_backend.limits import Limits
 
 from ..core.splitting import Band
 from ..layers.movement import ConcatOp
 from .graph import Graph, Node, Ref, Slot
 
+# A concatenation is alive from when its first part is made, which may raise the peak of memory.
+MAX_GROWTH = 1.1
+
 
 def without_copies(graph: Graph, limits: Limits) -> Graph:
     nodes, inputs = list(graph.nodes), {ref.slot for ref in graph.inputs.values()}
+    # `users` has the places of the nodes that read or write a slot.
     varying, users = set(inputs), defaultdict[Slot, set[int]](set)
     for place, node in enumerate(nodes):
         if any(ref.slot in varying for ref in node.inputs.values()):
@@ -21,14 +28,30 @@ def without_copies(graph: Graph, limits: Limits) -> Graph:
             users[ref.slot].add(place)
     # What reads only constants runs once, and the others are transferred whole.
     movable = varying - inputs - {*graph.output_slots}
+
+    def alive(slot: Slot, places: set[int]) -> NDArray[np.int64]:
+        nbytes = np.zeros(len(nodes), np.int64)
+        nbytes[min(places) : max(places) + 1] = slot.nbytes
+        return nbytes
+
+    live = sum(alive(slot, places) for slot, places in users.items() if slot in varying)
+    most = MAX_GROWTH * np.max(live)
     for place, cat in enumerate(graph.nodes):
-        if isinstance(cat.op, ConcatOp) and cat.op.dst.nbytes <= limits.binding_bytes:
-            for name, band in cat.op.bands_of_inputs().items():
-                if (part := cat.inputs[name].slot) in movable:
-                    changed = {user: nodes[user] for user in users[part]}
-                    changed[place] = _without(nodes[place], name)
-                    for user, node in _moved(changed, part, cat.dst.slot, band).items():
-                        nodes[user] = node
+        if not isinstance(cat.op, ConcatOp) or cat.op.dst.nbytes > limits.binding_bytes:
+            continue
+        whole = cat.dst.slot
+        for name, band in cat.op.bands_of_inputs().items():
+            if (part := cat.inputs[name].slot) not in movable:
+                continue
+            changed = {user: nodes[user] for user in users[part]}
+            changed[place] = _without(nodes[place], name)
+            both = users[whole] | users[part]
+            growth = alive(whole, both) - alive(whole, users[whole]) - alive(part, users[part])
+            if (live + growth).max() <= most and (moved := _moved(changed, part, whole, band)):
+                live, users[whole] = live + growth, both
+                movable.remove(part)
+                for user, node in moved.items():
+                    nodes[user] = node
     return replace(graph, nodes=[n for n in nodes if n.inputs or not isinstance(n.op, ConcatOp)])
 
 

@@ -27,14 +27,11 @@ def with_neighbours(graph: Graph, device: Device) -> Graph:
     for node in graph.nodes:
         src = node.inputs.get("src")
         first = made.get(src.slot) if src else None
-        if first and (both := _gathering(first, node, device)):
-            nodes = both
-        elif first and readers[first.dst.slot] == 1 and (both := _applying(first, node, device)):
+        nodes = _gathering(first, node, device) if first else None
+        is_only_reader = first and readers[first.dst.slot] == 1
+        if first and not nodes and is_only_reader and (nodes := _applying(first, node, device)):
             del made[first.dst.slot]
-            nodes = both
-        else:
-            nodes = [node]
-        made |= {each.dst.slot: each for each in nodes}
+        made |= {each.dst.slot: each for each in nodes or [node]}
     return replace(graph, nodes=[*made.values()])
 
 
@@ -42,36 +39,37 @@ def _gathering(first: Node, second: Node, device: Device) -> list[Node] | None:
     """Return a convolution with the statistics of the norm after it, and the rest of that norm."""
     if not (isinstance(first.op, ConvOp) and first.dst == second.inputs["src"]) or first.others:
         return None
-    *moments, rest = _apart(second)
-    if not moments:
+    moments, rest = _apart(second)
+    if moments is None:
         return None
-    op = replace(first.op, gathered_groups=moments[0].dst.info.shape[-1])
-    others = {"mean": moments[0].dst, **moments[0].others}
+    op = replace(first.op, gathered_groups=moments.dst.info.shape[-1])
+    others = {"mean": moments.dst, **moments.others}
     return [replace(first, op=op, others=others), rest] if op.can_run_on(device) else None
 
 
 def _applying(first: Node, second: Node, device: Device) -> list[Node] | None:
     """Return any statistics of a node, and the convolution after it with the rest as prologue."""
-    *moments, rest = _apart(first)
-    both = _as_prologue(rest, second)
-    is_possible = both and isinstance(both.op, ConvOp) and both.op.can_run_on(device)
-    return [*moments, both] if both and is_possible else None
+    moments, rest = _apart(first)
+    conv = _as_prologue(rest, second)
+    if not (conv and isinstance(conv.op, ConvOp) and conv.op.can_run_on(device)):
+        return None
+    return [moments, conv] if moments else [conv]
 
 
-def _apart(node: Node) -> list[Node]:
-    """Return a norm as its statistics and the rest, and any other node as it is."""
+def _apart(node: Node) -> tuple[Node | None, Node]:
+    """Return a norm's statistics and the rest of it. Any other node is all rest."""
     op = node.op
     if not (isinstance(op, GroupNormOp) and op.is_channels_last and op.dst.nbytes):
-        return [node]
+        return None, node
     src, rest = node.inputs["src"], op.by_statistics()
     info = TensorInfo((op.dst.shape[0], op.dst.shape[-1] // op.group_size), "float32")
     refs = {**node.inputs, "mean": Ref.new(info), "variance": Ref.new(info)}
     moments = MomentsOp({"src": src.info}, info, name=op.name)
     inputs = {name: refs[name].viewed(each.shape) for name, each in rest.inputs.items()}
-    return [
+    return (
         Node(moments, {"src": src}, refs["mean"], node.label, {"variance": refs["variance"]}),
         Node(rest, inputs, node.dst.viewed(rest.dst.shape), node.label),
-    ]
+    )
 
 
 def _as_prologue(first: Node, second: Node) -> Node | None:
@@ -103,7 +101,11 @@ def _as_prologue(first: Node, second: Node) -> Node | None:
 
 
 def _as_table(shape: Shape, whole: Shape, src: Shape) -> Shape | None:
-    """Return (images, groups of channels), if an operand that is broadcast to `whole` is that."""
+    """Return (images, groups of channels), if an operand that is broadcast to `whole` is that.
+
+    `whole` is src in another shape, such as a norm's (images, pixels, groups, channels of one).
+    So an axis is known by its stride: that of an image or more, or less than that of a pixel.
+    """
     (images, *_, channels), image = src, math.prod(src[1:])
     axes = zip(whole, dense_strides(whole), broadcast_strides(shape, whole), strict=True)
     varying = [(size, stride) for size, stride, step in axes if step]

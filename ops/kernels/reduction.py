@@ -204,6 +204,7 @@ class _PassPlanner:
             first = start // self.width
             info = TensorInfo(self.width * (first + math.prod(shape)), dtype)
             memory = self.builder.memory(buffer, info, self.width)
+            # A band spreads the positions apart, and never the channels of one.
             *strides, _ = memory.band.strides(dense_strides(shape))
             views[name] = View(memory, (*strides, 1), first)
         return views

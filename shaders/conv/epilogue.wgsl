@@ -53,7 +53,7 @@ fn columns_at(group: u32, wanted_quad: u32) -> Columns {
     columns.count = select(0u, count, quad == wanted_quad);
     columns.channel = (group * COLUMNS + 4u * quad) / {{ dst_width }}u;
 $$ if phases
-    // Each group has the same channels of another pixel.
+    // Each phase has the same channels of another pixel.
     const PHASES = vec3u{{ phases }};
     let phase = params.first_phase + columns.channel / {{ group_columns // dst_width }}u;
     let pixel = vec3u(phase / PHASES.z / PHASES.y, phase / PHASES.z, phase) % PHASES;

@@ -16,6 +16,8 @@ $$ include "common/team.wgsl"
 @group(0) @binding({{ slot() }}) var<storage, read_write> moments: array<vec4f>;
 
 // A thread has few outputs, and sums their distances from its first, which cancel nothing.
+// They are scaled down, so that the sum of their squares overflows no sooner than a variance.
+const SCALE = 32.0;
 var<private> pivot = vec4f();
 var<private> distances = vec4f();
 var<private> squares = vec4f();
@@ -25,7 +27,7 @@ fn gather(value: vec4f) {
     if gathered == 0.0 {
         pivot = value;
     }
-    let distance = value - pivot;
+    let distance = (value - pivot) * (1.0 / SCALE);
     distances += distance;
     squares += distance * distance;
     gathered += 1.0;
@@ -34,8 +36,9 @@ fn gather(value: vec4f) {
 // Every thread must call it, with its place in common/team.wgsl.
 fn store_moments(thread: u32, image: u32, part: u32, columns: Columns) {
     let shift = distances / max(gathered, 1.0);
-    let mean = pivot + shift;
-    let variance = max(squares / max(gathered, 1.0) - shift * shift, vec4f());
+    let mean = pivot + shift * SCALE;
+    let spread = squares / max(gathered, 1.0) - shift * shift;
+    let variance = select(spread, vec4f(), spread < vec4f()) * (SCALE * SCALE);
     let states = merged_in_team(thread, States({% for lane in "xyzw" %}State(mean.{{ lane }}, variance.{{ lane }}, gathered), {% endfor %}));
     if member_of(thread) == 0u && columns.count > 0u {
         let index = params.first_part + image * params.image_parts + part;

@@ -175,6 +175,27 @@ def test_gathered_statistics_are_stable_far_from_zero(tmp_path):
     assert np.abs(actual - expected).max() < 3e-4
 
 
+def test_gathered_statistics_hold_the_largest_variances(tmp_path):
+    path = saved(tmp_path, f"a = {SAME}(x, w) y = InstanceNormalization(a, b, c)")
+    x = random(*SHAPE)
+    with choosing(Winograd(REGISTERS)):
+        model = ops.Model.load(path, ops.Device(), fast_math=True)
+        spread = onnx_runtime(saved(tmp_path, f"y = {SAME}(x, w)"), {"x": x})[0].std()
+        assert relative_error(model(x * np.float32(3e18 / spread)), model(x)) <= 1e-4
+
+
+def test_a_thin_skip_does_not_keep_its_concatenation_alive(tmp_path):
+    body = (
+        f"r = Conv(x, thin) a = Conv(x, out) d = {SAME}(a, big) e = {SAME}(d, big) t = Add(e, a)"
+        " m = Conv(t, back) u = Conv(m, out) j = Concat<axis=1>(r, u) y = Conv(j, last)"
+    )
+    shapes = {"thin": (4, 8), "out": (32, 8), "back": (8, 32), "last": (4, 36)}
+    weights = {name: (*shape, 1, 1) for name, shape in shapes.items()}
+    path = saved(tmp_path, body, big=(32, 32, 3, 3), **weights)
+    _, error, stages = run(path, random(*SHAPE), ops.Device(), REGISTERS)
+    assert (stages[-2:], error <= 1e-4) == (["Cat", CONV], True)
+
+
 @pytest.mark.driver
 @pytest.mark.parametrize("precision", ["float32", "float16"])
 def test_an_empty_window_is_normalised_to_the_bias(precision, tmp_path):

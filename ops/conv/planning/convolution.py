@@ -20,6 +20,8 @@ ChooseKernel = Callable[[ConvProblem, Target], Kernel]
 
 def plan_convolution(builder: PlanBuilder, problem: ConvProblem, choose: ChooseKernel) -> None:
     target = builder.target
+    is_fused = problem.prologue != SRC or problem.gathered_groups
+    assert not is_fused or can_fuse(problem, choose, target), "the kernel changed after fusion"
     problem = _keeping_planes(problem, target, choose)
     src, before = _in_kernel_layout(builder, problem, "src", problem.src_is_planar)
     dst, after = _in_kernel_layout(builder, problem, "dst", problem.dst_is_planar)

@@ -145,7 +145,8 @@ class DispatchBuilder:
         for number, (name, info) in enumerate(problem.prologue_operands.items()):
             (images, groups), binding = info.shape, f"table_{number}"
             self.ranges[binding] = Memory.of(name, info, self.cutter.limits).everything
-            tables.append((binding, info.dtype.name, problem.channels // groups, images > 1))
+            repeat, is_by_image = problem.channels // groups, images > 1
+            tables.append((binding, info.dtype.name, repeat, is_by_image))
         expression, constants = problem.prologue.for_shader(["src", *problem.prologue_operands])
         self.params |= {"prologue_constants": constants, "first_image": self.start.outputs[0]}
         self.constants |= {

@@ -83,7 +83,7 @@ Kernel = Tile | Scheme
 
 
 def takes_prologue(kernel: Kernel, cutter: Cutter) -> bool:
-    """A tile does so if it loads each value about once, which is cheaper than a pass."""
+    """A tile does so if it loads each value once or twice, which is cheaper than a pass."""
     if isinstance(kernel, Scheme):
         return kernel.takes_prologue(cutter)
     problem, limits = cutter.problem, cutter.limits
@@ -98,7 +98,7 @@ def takes_prologue(kernel: Kernel, cutter: Cutter) -> bool:
 
 
 def gatherer_of(kernel: Kernel, cutter: Cutter) -> Gatherer | None:
-    """Of the tiles, only one keeps a workgroup within an image and a thread to one quad."""
+    """Only a MatrixPatchTile keeps a workgroup within an image and a thread to one quad."""
     if isinstance(kernel, Scheme):
         return kernel.gatherer(cutter)
     piece = cutter.largest_piece()

@@ -1,7 +1,7 @@
 """Guesses how long a matrix kernel takes, in microseconds of a large GPU.
 
 WebGPU doesn't say how large or fast a GPU is, so the constants are an H100's. They are a
-least-squares fit of the logarithms of about 1,100 times: each kernel on up to 56 layers.
+least-squares fit of the logarithms of about 1,500 times, of these kernels on 159 layers.
 """
 
 import math
