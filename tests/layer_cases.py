@@ -195,7 +195,7 @@ SHARED_OUT = [
     case("mean", A(3, 14, 14, 20), (1, 2)),
     case("sum", N(170, 9, bound=2**20), 0, True),
     case("amin", A(5, 90, 4), 1),
-    case("avg_pool2d", A(1, 3, 150, 8), (2, 70), (1, 9), padding=((0, 0), (30, 30))),
+    case("avg_pool2d", A(1, 3, 150, 8), (2, 70), (1, 9), padding=[(0, 0), (30, 30)]),
     case("attention", A(2, 3, 19, 8), A(2, 3, 41, 8), A(2, 3, 41, 12)),
     case("attention", A(3, 70, 5), A(1, 70, 5), A(70, 3), A(3, 1, 70), is_causal=True, scale=0.7),
     case("attention", A(17, 84), A(7, 84), A(7, 90)),

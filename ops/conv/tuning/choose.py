@@ -42,6 +42,8 @@ WORKGROUPS_TO_FILL_CPU = 16
 # What a light pass spends at all, and on each word, in the units of 1 / REGISTER_SPEEDS.
 CPU_COST_OF_A_PASS = 1e5
 CPU_COST_OF_A_WORD = 0.5
+# The vectors that a thread of a patch may fetch ahead, on a GPU with few registers.
+MAX_LIGHT_LOADS = 10
 # The tuner tries so many of the matrix kernels that the costs rank first.
 SHORTLIST = 10
 # A graph asks several times for each layer, and ranking its kernels takes milliseconds.
@@ -120,6 +122,11 @@ def _is_light(kernel: Kernel, problem: ConvProblem) -> bool:
     # In 8 bits, a patch or a small workgroup's many loads for each thread take too many.
     if problem.requantization and (isinstance(tile, PatchTile) or tile.threads < 128):
         return False
+    if isinstance(tile, PatchTile):
+        lanes = tile.lanes(problem, max(problem.channels, 1))
+        patch = tile.patch(problem.kernel, problem.stride, problem.dilation, lanes)
+        if patch.src_loads + patch.weight_loads > MAX_LIGHT_LOADS:
+            return False
     return tile.thread_rows * tile.thread_columns <= (
         32 if problem.src.dtype.name == "float16" else 16
     )
