@@ -22,7 +22,8 @@ web-build: .venv/with-examples
 test-web: .venv/with-dev adapter web-build
 	@scripts/set-up command chromium
 	@scripts/set-up command firefox-esr
-	$(BIN)/pytest -q tests/web
+	@scripts/set-up command Xvfb xvfb libgl1 libegl1 libgl1-mesa-dri
+	$(BIN)/pytest -q -n 2 --dist loadfile tests/web
 
 # Under Wine: every shader through Direct3D's compiler, and the tests that touch files or processes.
 ON_WINDOWS = tests/files/test_run_command.py tests/files/test_tiffs.py tests/files/test_writing.py \

@@ -23,12 +23,22 @@ CHECKSUMS = {
 }
 
 
+def folder_of_sample() -> Path:
+    cache = os.environ.get("WGPU_OPS_CACHE") or pooch.os_cache("wgpu-ops")
+    return Path(os.environ.get("WGPU_OPS_BRAIN") or Path(cache, "brain"))
+
+
+def sample_at_hand() -> list[Path]:
+    """Like `sample`, but return nothing rather than download them."""
+    paths = [folder_of_sample() / name for name in CHECKSUMS]
+    return paths if all(path.is_file() for path in paths) else []
+
+
 def sample(source: str = SOURCE) -> list[Path]:
     """Return the network's file and the scan's."""
-    if folder := os.environ.get("WGPU_OPS_BRAIN"):
-        return [Path(folder, name) for name in CHECKSUMS]
-    cache = os.environ.get("WGPU_OPS_CACHE") or pooch.os_cache("wgpu-ops")
-    files = pooch.create(Path(cache, "brain"), source, registry=CHECKSUMS)
+    if os.environ.get("WGPU_OPS_BRAIN"):
+        return [folder_of_sample() / name for name in CHECKSUMS]
+    files = pooch.create(folder_of_sample(), source, registry=CHECKSUMS)
     try:
         return [Path(files.fetch(name)) for name in CHECKSUMS]
     except (OSError, ValueError) as error:  # The second is a wrong checksum.

@@ -1,7 +1,9 @@
 """Serves the built page on this machine, and opens a browser for it."""
 
 import functools
+import os
 import shutil
+import subprocess
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -65,10 +67,25 @@ def launching(name: str) -> Iterator[Browser]:
     with sync_playwright() as playwright:
         if name == "chromium":
             yield playwright.chromium.launch(executable_path=program, args=CHROMIUM_FLAGS)
-        else:
+            return
+        with _virtual_screen() as display:
             # This channel speaks WebDriver BiDi, so it needs no patched Firefox.
             yield playwright.firefox.launch(
                 channel="moz-firefox",
                 executable_path=program,
                 firefox_user_prefs=FIREFOX_PREFERENCES,
+                headless=False,
+                env={**os.environ, "DISPLAY": display, "MOZ_ENABLE_WAYLAND": "0"},
             )
+
+
+@contextmanager
+def _virtual_screen() -> Iterator[str]:
+    """Headless, Firefox has no WebGL2 without a GPU."""
+    command = ["Xvfb", "-displayfd", "1", "-nolisten", "tcp", "-screen", "0", "1600x1200x24"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
+        try:
+            assert server.stdout is not None
+            yield f":{server.stdout.readline().strip()}"
+        finally:
+            server.terminate()

@@ -5,17 +5,19 @@ import json
 import shutil
 import subprocess
 import sys
-import tarfile
 import tempfile
 import zipfile
 from pathlib import Path
 
+import jinja2
 import skimage.data
 from PIL import Image
 
+from examples import brain
+
 WEB = Path(__file__).parent
 
-PYODIDE = "pyodide@314.0.8"
+# package.json pins Pyodide, which these go with, and the page's JavaScript libraries.
 PYODIDE_FILES = (
     "pyodide.mjs",
     "pyodide.asm.mjs",
@@ -26,7 +28,7 @@ PYODIDE_FILES = (
 PYODIDE_PLATFORM = "pyemscripten_2026_0_wasm32"
 PYTHON = "3.14"
 
-# The wheels that the page loads at its start, and those that wait for a NIfTI file.
+# The wheels that the page loads at its start, and those that wait for a file of their kind.
 WHEELS = {
     "start": [
         "filelock==4.7.0",
@@ -36,46 +38,79 @@ WHEELS = {
         "tqdm==4.70.2",
     ],
     "nifti": ["nibabel==5.5.0", "packaging==26.4", "typing-extensions==4.16.0"],
+    "onnx": ["onnx==1.24.0", "protobuf==7.37.1"],
 }
 # It has no wheel for Pyodide, and works without its compiled part.
 MARKUPSAFE = "markupsafe==3.0.4"
+ML_DTYPES_VERSION = "0.5.4"
 
 
 def build(site: Path) -> None:
-    shutil.copytree(WEB / "page", site, dirs_exist_ok=True)
-    shutil.rmtree(site / "wheels", ignore_errors=True)
-    _fetch_pyodide(site / "pyodide")
+    for made in "pyodide", "sample", "vendor", "wheels":
+        shutil.rmtree(site / made, ignore_errors=True)
+    shutil.copytree(WEB / "page", site, dirs_exist_ok=True, ignore=lambda *_: ["__pycache__"])
+    _add_javascript(site)
+    wheel = _add_wheels(site)
+    with zipfile.ZipFile(site / "playground.zip", "w") as archive:
+        for path in WEB.glob("playground/*.py"):
+            archive.write(path, path.relative_to(WEB))
+    Image.fromarray(skimage.data.coffee()).save(site / "coffee.png")
+    for path in (sample := brain.sample_at_hand()):
+        (site / "sample").mkdir(exist_ok=True)
+        shutil.copyfile(path, site / "sample" / path.name)
+    page = site / "index.html"
+    template = jinja2.Template(page.read_text(encoding="utf-8"), undefined=jinja2.StrictUndefined)
+    page.write_text(template.render(wheel=wheel, has_sample=bool(sample)), encoding="utf-8")
+
+
+def _add_javascript(site: Path) -> None:
+    with tempfile.TemporaryDirectory() as scratch:
+        entries = [Path(shutil.copy(path, scratch)).name for path in WEB.glob("vendor/*.js")]
+        for path in WEB.glob("package*.json"):
+            shutil.copy(path, scratch)
+        subprocess.run(
+            ["npm", "ci", "--ignore-scripts", "--loglevel=error"], cwd=scratch, check=True
+        )
+        # Splitting leaves NiiVue's codecs for Zarr in files that the page never asks for.
+        options = "--bundle", "--minify", "--splitting", "--format=esm", "--log-level=error"
+        bundle = ["npx", "esbuild", *entries, *options, f"--outdir={site.resolve() / 'vendor'}"]
+        subprocess.run(bundle, cwd=scratch, check=True)
+        (site / "pyodide").mkdir()
+        for name in PYODIDE_FILES:
+            shutil.copy(Path(scratch, "node_modules/pyodide", name), site / "pyodide")
+        (site / "vendor/licences.txt").write_text(_licences(Path(scratch)), encoding="utf-8")
+
+
+def _licences(folder: Path) -> str:
+    notices = []
+    for place, package in json.loads((folder / "package-lock.json").read_bytes())[
+        "packages"
+    ].items():
+        if place and not (package.get("dev") or package.get("optional")):
+            name = place.rpartition("node_modules/")[2]
+            notices.append(f"{name} {package['version']}: {package.get('license', 'see below')}")
+            notices += [x.read_text(encoding="utf-8") for x in (folder / place).glob("LICEN[CS]E*")]
+    return "\n\n".join(notices)
+
+
+def _add_wheels(site: Path) -> Path:
+    """Return the place of ours, which stays as a visitor would install it."""
     for group, requirements in WHEELS.items():
         _download(requirements, PYODIDE_PLATFORM, site / "wheels" / group)
-    _fetch_markupsafe(site / "wheels/start")
+    _add_markupsafe(site / "wheels/start")
+    _add_ml_dtypes(site / "wheels/onnx")
+    others = site / "pyodide/python_stdlib.zip", *site.glob("wheels/*/*.whl")
+    subprocess.run(["node", WEB / "precompile.mjs", site / "pyodide", *others], check=True)
     _pip("wheel", "--no-deps", "--wheel-dir", site / "wheels/start", WEB.parent)
     wheels = {
         group: [path.relative_to(site).as_posix() for path in site.glob(f"wheels/{group}/*.whl")]
         for group in WHEELS
     }
     (site / "wheels.json").write_text(json.dumps(wheels, indent=1), encoding="utf-8")
-    shutil.copy(WEB / "playground.py", site)
-    Image.fromarray(skimage.data.coffee()).save(site / "coffee.png")
+    return next(site.glob("wheels/start/wgpu_ops-*.whl")).relative_to(site)
 
 
-def _fetch_pyodide(folder: Path) -> None:
-    folder.mkdir(exist_ok=True)
-    with tempfile.TemporaryDirectory() as scratch:
-        subprocess.run(
-            ["npm", "pack", "--loglevel=error", PYODIDE],
-            cwd=scratch,
-            check=True,
-            stdout=subprocess.DEVNULL,
-        )
-        with tarfile.open(next(Path(scratch).glob("*.tgz"))) as package:
-            for name in PYODIDE_FILES:
-                member = package.extractfile(f"package/{name}")
-                assert member is not None
-                (folder / name).write_bytes(member.read())
-    subprocess.run(["node", WEB / "precompile.mjs", folder], check=True)
-
-
-def _fetch_markupsafe(folder: Path) -> None:
+def _add_markupsafe(folder: Path) -> None:
     pure = folder / f"{MARKUPSAFE.replace('==', '-')}-py3-none-any.whl"
     with tempfile.TemporaryDirectory() as scratch:
         _download([MARKUPSAFE], "manylinux2014_x86_64", Path(scratch))
@@ -86,6 +121,14 @@ def _fetch_markupsafe(folder: Path) -> None:
             for entry in compiled.infolist():
                 if not entry.filename.endswith(".so"):
                     wheel.writestr(entry, compiled.read(entry))
+
+
+def _add_ml_dtypes(folder: Path) -> None:
+    name = f"ml_dtypes-{ML_DTYPES_VERSION}"
+    with zipfile.ZipFile(folder / f"{name}-py3-none-any.whl", "w") as wheel:
+        wheel.write(WEB / "vendor/ml_dtypes.py", "ml_dtypes.py")
+        metadata = f"Metadata-Version: 2.1\nName: ml_dtypes\nVersion: {ML_DTYPES_VERSION}\n"
+        wheel.writestr(f"{name}.dist-info/METADATA", metadata)
 
 
 def _download(requirements: list[str], platform: str, folder: Path) -> None:

@@ -16,14 +16,28 @@ def main() -> None:
     arguments = parser.parse_args()
     for _ in range(TRIES):
         with serving(arguments.folder) as site, launching("chromium") as browser:
-            page = browser.new_page(viewport={"width": 1200, "height": 1090})
+            page = browser.new_page(viewport={"width": 1200, "height": 900})
             start = time.perf_counter()
             page.goto(site.url)
             page.locator("#image .time", has_text="ms").wait_for(timeout=120_000)
             seconds, megabytes = time.perf_counter() - start, site.bytes_served() / 1e6
             print(f"{seconds:.1f} s (goal: at most 10), {megabytes:.1f} MB (goal: at most 25)")
-            if arguments.screenshot:
-                page.screenshot(path=arguments.screenshot)
+    if arguments.screenshot:
+        take_picture(arguments.folder, arguments.screenshot)
+
+
+def take_picture(folder: Path, path: Path) -> None:
+    """Of the brain sample, which takes minutes without a GPU."""
+    with serving(folder) as site, launching("chromium") as browser:
+        page = browser.new_page(viewport={"width": 1200, "height": 1100})
+        page.set_default_timeout(1_800_000)
+        page.goto(site.url)
+        page.locator(".sample").click()
+        page.locator(".legend").wait_for()
+        page.locator("#segment .viewer[aria-busy=false]").wait_for()
+        page.locator("#status").wait_for(state="hidden")
+        print(page.locator("#segment tbody").inner_text())
+        page.screenshot(path=path)
 
 
 if __name__ == "__main__":

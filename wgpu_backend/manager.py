@@ -6,7 +6,6 @@ import functools
 import sys
 import threading
 from collections.abc import Callable, Iterable, Mapping
-from concurrent.futures import Future
 from contextlib import AbstractContextManager, nullcontext, suppress
 
 import numpy as np
@@ -22,7 +21,6 @@ from .limits import buffer_size
 from .memory import Buffer, Pool
 from .queue import Queue
 from .runtimes.connection import CLOSED
-from .threads import finished, in_background
 from .transfer import Transfers
 
 MAX_PIPELINES = 256
@@ -44,7 +42,7 @@ class DeviceManager:
         )
         self._lock, self._in_call = threading.RLock(), threading.Lock()
         self._queue = Queue(self.connection, self.limits, self.adapter.kind)
-        self._pipelines: Cache[str, Future[Pipeline]] = Cache(MAX_PIPELINES)
+        self._pipelines: Cache[str, Callable[[], Pipeline]] = Cache(MAX_PIPELINES)
         bind_groups: Cache[tuple[Handle, tuple[BufferRange, ...]], Handle] = Cache(MAX_BIND_GROUPS)
         self._bind_groups = bind_groups
 
@@ -115,36 +113,28 @@ class DeviceManager:
 
     def start_pipeline(
         self, label: str, source: str, accesses: tuple[Access, ...]
-    ) -> Future[Pipeline]:
-        """Compile on another thread, where the runtime allows it."""
-        create = functools.partial(self._create_pipeline, label, source, accesses)
-
-        def start() -> Future[Pipeline]:
-            has_threads = self.connection.compiles_in_threads
-            return in_background("compiler", create) if has_threads else finished(create())
-
+    ) -> Callable[[], Pipeline]:
+        """Start the compiler, and return what waits for it."""
+        start = functools.partial(self.connection.start_pipeline, label, source, accesses)
         with self.lock, self._alone():
             return self._pipelines.get(source, start)
 
     def pipeline(self, label: str, source: str, accesses: tuple[Access, ...]) -> Pipeline:
         with self.lock:
-            try:
-                return self.start_pipeline(label, source, accesses).result()
-            except DeviceError:
-                self._pipelines.discard(lambda key: key == source)
-                raise
-
-    def _create_pipeline(self, label: str, source: str, accesses: tuple[Access, ...]) -> Pipeline:
-        try:
-            return self.connection.create_pipeline(label, source, accesses)
-        except (DeviceLostError, OutOfMemoryError):
-            raise
-        except DeviceError as error:
-            raise DeviceError(
-                f"{self.adapter} could not compile the kernel {label}. Update its driver, or "
-                f"try Device(features=[]), or set {ADAPTER_VARIABLE} to another adapter of "
-                f"`wgpu-ops info`. Please report this, with the compiler's message: {error}"
-            ) from error
+            finish = self.start_pipeline(label, source, accesses)
+            with self._alone():
+                try:
+                    return finish()
+                except DeviceError as error:
+                    self._pipelines.discard(lambda key: key == source)
+                    if isinstance(error, DeviceLostError | OutOfMemoryError):
+                        raise
+                    raise DeviceError(
+                        f"{self.adapter} could not compile the kernel {label}. Update its driver, "
+                        f"or try Device(features=[]), or set {ADAPTER_VARIABLE} to another adapter "
+                        f"of `wgpu-ops info`. Please report this, with the compiler's message: "
+                        f"{error}"
+                    ) from error
 
     def bind_group(self, layout: Handle, ranges: tuple[BufferRange, ...]) -> Handle:
         with self.lock, self._alone():

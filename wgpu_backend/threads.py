@@ -15,7 +15,9 @@ def in_background(pool: str, function: Callable[[], Result]) -> Future[Result]:
     """Start `function` on a thread of the named pool or, without threads, call it now."""
     # Once the main thread has ended, Python's executors take no more work.
     if sys.platform == "emscripten" or not threading.main_thread().is_alive():
-        return finished(function())
+        future: Future[Result] = Future()
+        future.set_result(function())
+        return future
     return _pool(pool, os.getpid()).submit(function)
 
 
@@ -28,12 +30,6 @@ def in_parallel(pool: str, functions: Iterable[Callable[[], object]]) -> None:
     finally:
         for future in futures:
             future.cancel()
-
-
-def finished(result: Result) -> Future[Result]:
-    future: Future[Result] = Future()
-    future.set_result(result)
-    return future
 
 
 @functools.cache

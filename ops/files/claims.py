@@ -1,6 +1,7 @@
 """Refuses a header that claims too much, before any memory goes to it."""
 
 import math
+import sys
 from collections.abc import Sequence
 
 import numpy as np
@@ -33,6 +34,8 @@ def check_claim(
         raise ValueError(f"{claim}, so it holds nothing.")
     if expansion is not None and claimed > stored * expansion:
         raise ValueError(f"{claim}, but it has only {stored:,}. It is damaged or cut short.")
+    if sys.platform == "emscripten" and claimed > sys.maxsize:
+        raise ValueError(f"{claim}, and in a browser an array holds less than 2 GiB.")
     if claimed > max_gib * 2**30:
         raise ValueError(
             f"{claim}, and the limit is {max_gib:g} GiB. If that is right, raise the limit: "

@@ -1,5 +1,6 @@
 """NIfTI and FreeSurfer's MGZ, through nibabel."""
 
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -8,7 +9,6 @@ from typing import Any
 
 import nibabel
 import numpy as np
-from isal import igzip
 from nibabel.fileholders import FileHolder
 
 from wgpu_backend.errors import ValidationError
@@ -19,17 +19,24 @@ from .drafts import CheckedFile
 from .geometry import LPS_TO_RAS, Geometry, unit_of
 from .image import UNNAMED, Image
 
+if sys.platform == "emscripten":
+    import gzip
+else:
+    from isal import igzip as gzip  # which is several times as fast, and compiled
+
 ZIPPED = (".gz", ".mgz")
 MGH = (".mgz", ".mgh")
 SECONDS = {"sec": 1, "msec": 1e-3, "usec": 1e-6}
 # NIfTI-1 holds sizes in 16 bits.
 MAX_NIFTI_1_SIZE = 2**15 - 1
 SCANNER = 1
+# ISA-L's default level, and a fast one of zlib's.
+COMPRESSION = 2
 
 
 def read(path: Path, max_gib: float) -> Image:
     is_zipped = path.suffix.lower() in ZIPPED
-    with igzip.open(path) if is_zipped else path.open("rb") as file:
+    with gzip.open(path) if is_zipped else path.open("rb") as file:
         scan = _kind_of(path, file).from_file_map({"image": FileHolder(fileobj=file)}, mmap=False)
         stored, expansion = path.stat().st_size, DEFLATE if is_zipped else 1
         check_claim(scan.shape, scan.get_data_dtype(), max_gib, stored, expansion)
@@ -140,5 +147,5 @@ def _writing(path: Path) -> Iterator[Any]:
         if path.suffix.lower() not in ZIPPED:
             yield file
             return
-        with igzip.IGzipFile("", "wb", fileobj=file, mtime=0) as zipped:
+        with gzip.GzipFile("", "wb", COMPRESSION, file, mtime=0) as zipped:
             yield zipped

@@ -58,6 +58,10 @@ def preview(scan: Image, result: Image) -> Image:
     return Image(np.rint(255 * sheet).astype(np.uint8)[np.newaxis, :, np.newaxis], flat_axis=0)
 
 
+def colour_of(label: int) -> tuple[float, float, float]:
+    return colorsys.hsv_to_rgb((label - 1) * GOLDEN_ANGLE % 1, 0.9, 1)
+
+
 def _fullest(labels: Array, axis: int) -> float:
     """Return where along an axis the slice with the most labels lies, or else its middle."""
     counts = np.count_nonzero(labels, tuple(a for a in range(3) if a != axis))
@@ -87,8 +91,6 @@ def _as_rgb(plane: Array, volume: Array) -> Array:
 
 def _overlaid(picture: Array, labels: Array) -> Array:
     present, places = np.unique(labels, return_inverse=True)
-    colours = np.array(
-        [colorsys.hsv_to_rgb((int(n) - 1) * GOLDEN_ANGLE % 1, 0.9, 1) for n in present]
-    )
+    colours = np.array([colour_of(int(label)) for label in present])
     painted = np.moveaxis(colours[places.reshape(labels.shape)], -1, 0)
     return np.where(labels != 0, (1 - OPACITY) * picture + OPACITY * painted, picture)

@@ -25,6 +25,7 @@ EXPORTS = {
     ),
     **dict.fromkeys((".h5", ".hdf5", ".keras", ".pb", ".tflite"), "tf2onnx does that"),
 }
+TYPE_ATTRIBUTES = ("to", "dtype", "output_dtype")
 
 
 def read_graph(given: object) -> OnnxGraph:
@@ -34,6 +35,7 @@ def read_graph(given: object) -> OnnxGraph:
     opset = next((x.version for x in model.opset_import if x.domain in STANDARD_DOMAINS), 0)
     if not opset or not model.graph.output:
         raise _not_onnx(path)
+    _check_types(model, subject)
     try:
         constants = {each.name: _array_of(each, path) for each in model.graph.initializer}
         for tensor in _inner_tensors(model):
@@ -91,6 +93,22 @@ def _not_onnx(path: Path | None) -> ValidationError:
     if advice := path and EXPORTS.get(path.suffix.lower()):
         return ValidationError(f"{path} is not an ONNX model. Export it to one: {advice}.")
     return ValidationError(f"{path or 'it'} is not an ONNX model, or is cut short.")
+
+
+def _check_types(model: Any, subject: object) -> None:
+    """Under Pyodide, ml_dtypes has a stand-in, whose types are records that hold no numbers."""
+    nodes = (node for each in (model.graph, *model.functions) for node in _all_nodes(each))
+    used = {
+        *(each.data_type for each in (*model.graph.initializer, *_inner_tensors(model))),
+        *(each.type.tensor_type.elem_type for each in (*model.graph.input, *model.graph.output)),
+        *(each.i for node in nodes for each in node.attribute if each.name in TYPE_ATTRIBUTES),
+    }
+    for kind in sorted(used.intersection(onnx.helper.get_all_tensor_dtypes())):
+        if names := onnx.helper.tensor_dtype_to_np_dtype(kind).names:
+            raise ValidationError(
+                f"{subject} uses {names[0]}, a type that Python in a browser lacks. Export the "
+                "model in float32 or float16."
+            )
 
 
 def _array_of(tensor: Any, model: Path | None) -> Array:

@@ -1,9 +1,21 @@
 import pytest
 
-from tests.support import ROOT
-from web.browsers import COMMANDS, launching, serving
+pytest.register_assert_rewrite("tests.web.visitor")
+
+from tests.support import ROOT  # noqa: E402
+from tests.web.visitor import visiting  # noqa: E402
+from web.browsers import COMMANDS, launching, serving  # noqa: E402
 
 SITE = ROOT / "out/web"
+
+
+def pytest_collection_modifyitems(config, items):
+    def is_wanted(item):
+        browser = getattr(item, "callspec", None) and item.callspec.params.get("browser")
+        return browser != "firefox" or not item.get_closest_marker("chromium")
+
+    config.hook.pytest_deselected(items=[item for item in items if not is_wanted(item)])
+    items[:] = filter(is_wanted, items)
 
 
 @pytest.fixture(scope="session")
@@ -17,6 +29,12 @@ def site():
 def browser(request):
     with launching(request.param) as launched:
         yield launched
+
+
+@pytest.fixture(scope="module")
+def page(browser, site):
+    with visiting(browser, site) as page:
+        yield page
 
 
 @pytest.fixture(scope="module")

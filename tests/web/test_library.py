@@ -1,7 +1,14 @@
 """The wheel, inside Pyodide."""
 
+import base64
+import pickle
+
+import numpy as np
+import onnx
 import pytest
 
+from tests.fuzz.graphs import TOLERANCE, RandomGraph
+from tests.onnx_graphs import save
 from tests.support import ROOT
 from tests.web.cases import CASES
 
@@ -25,6 +32,7 @@ def python(blank_page):
 
     # See worker.js for why imports take this way in.
     run("import packaging.requirements, warnings; from tests.web.cases import CASES", "runPython")
+    run("import base64, pickle, onnx.reference, wgpu_ops.onnx.reader, wgpu_ops as ops", "runPython")
     run("warnings.simplefilter('error')")
     return run
 
@@ -32,6 +40,72 @@ def python(blank_page):
 @pytest.mark.parametrize("name", CASES)
 def test_case(python, name):
     assert python(f"CASES[{name!r}](); 'passed'") == "passed"
+
+
+def given(*values):
+    """Return the Python for these values."""
+    return f"pickle.loads(base64.b64decode({base64.b64encode(pickle.dumps(values))}))"
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_a_random_graph(python, seed):
+    graph = RandomGraph(seed).grow(12)
+    results = python(f"""
+model, inputs = {given(graph.model().SerializeToString(), graph.inputs)}
+base64.b64encode(pickle.dumps(ops.Model.load(model).run(inputs))).decode()
+""")
+    for name, result in pickle.loads(base64.b64decode(results)).items():
+        expected = graph.arrays[name]
+        assert (result.shape, result.dtype) == (expected.shape, expected.dtype)
+        scale = max(np.abs(np.float64(expected)).max(), 1) * (expected.dtype.kind == "f")
+        assert np.abs(np.float64(result) - expected).max() <= TOLERANCE * scale
+
+
+@pytest.mark.parametrize(
+    ("signature", "body", "weight", "name"),
+    [
+        ("(bfloat16[2] x) => (bfloat16[2] y)", "y = Identity(x)", None, "bfloat16"),
+        (
+            "(float[2] x) => (float[2] y)",
+            "z = Cast<to=17>(x) y = Cast<to=1>(z)",
+            None,
+            "float8_e4m3fn",
+        ),
+        ("(float[2] x) => (float[2] y)", "z = Cast<to=1>(w) y = Add(x, z)", "INT4", "int4"),
+    ],
+)
+def test_the_types_of_ml_dtypes_are_refused(python, tmp_path, signature, body, weight, name):
+    dtype = weight and onnx.helper.tensor_dtype_to_np_dtype(getattr(onnx.TensorProto, weight))
+    constants = {"w": np.ones(2, dtype)} if weight else {}
+    model = save(tmp_path / "model.onnx", signature, body, 21, **constants).read_bytes()
+    message = python(f"ops.Model.validate(*{given(model)}).message")
+    assert f"uses {name}, a type that Python in a browser lacks" in message
+
+
+def test_a_network_compiles_side_by_side_and_waits_seldom(python, tmp_path):
+    layers = [f"x{n + 1} = Conv<pads=[1,1,1,1]>(x{n}, w{n})" for n in range(8)]
+    weights = {f"w{n}": (n + 2, n + 1, 3, 3) for n in range(8)}
+    signature = "(float[1,1,9,9] x0) => (float[] x8)"
+    model = save(tmp_path / "model.onnx", signature, " ".join(layers), **weights).read_bytes()
+    events = python(f"""
+import numpy as np
+from unittest import mock
+from wgpu_backend.runtimes import browser
+model, events = ops.Model.load(*{given(model)}, ops.Device()), []
+def noting(owner, name, event):
+    plain = getattr(owner, name)
+    return mock.patch.object(owner, name, lambda *a: (events.append(event), plain(*a))[1])
+with (
+    noting(browser.Connection, "start_pipeline", "s"),
+    noting(browser.Connection, "create_pipeline", "c"),
+    noting(browser, "_result_of", "w"),
+):
+    model(np.ones((1, 1, 9, 9), "f4"))
+"".join(events)
+""")
+    assert "c" not in events
+    assert events.startswith("s" * events.count("s"))
+    assert 8 <= events.count("s") <= events.count("w") <= events.count("s") + 12
 
 
 def test_installing_asks_for_nothing_that_the_page_lacks(python):

@@ -1,6 +1,6 @@
 // The image: its settings, the Python that they stand for, and its pictures.
 
-import { paint } from "./panel.js";
+import { FilterSection } from "./filter.js";
 
 const KERNELS = {
   Emboss: "-2 -1 0\n-1 1 1\n0 1 2",
@@ -12,12 +12,16 @@ const KERNELS = {
 };
 const CHANNEL_COLOURS = ["#ff5a52", "#3ddc84", "#4d9fff"];
 
-const element = (name) => document.getElementById(`image-${name}`);
+function valueOf(word) {
+  const [numerator, denominator = "1", ...more] = word.split("/");
+  return more.length || !numerator || !denominator ? NaN : numerator / denominator;
+}
 
+/** Returns rows of numbers and fractions, as Python spells them. */
 function readKernel(text) {
-  const lines = text.replaceAll("−", "-").split(/[\n;\]]/);
+  const lines = text.replaceAll("−", "-").replace(/ *\/ */g, "/").split(/[\n;\]]/);
   const words = lines.map((line) => line.match(/[^\s,[]+/g)).filter(Boolean);
-  const bad = words.flat().find((word) => !Number.isFinite(Number(word)));
+  const bad = words.flat().find((word) => !Number.isFinite(valueOf(word)));
   if (bad) throw new Error(`The kernel holds "${bad}", which is not a number.`);
   if (lines.some((line) => /\d,\d/.test(line) && /\d\s+[-\d]/.test(line))) {
     throw new Error("The kernel has commas inside its numbers. Write decimals with a point.");
@@ -25,11 +29,10 @@ function readKernel(text) {
   if (!words.length || words.some((row) => row.length !== words[0].length)) {
     throw new Error("The kernel needs rows of numbers, all of one length.");
   }
-  return words.map((row) => row.map(Number));
+  return words.map((row) => row.map((word) => word.split("/").map(Number).join("/")));
 }
 
-function drawHistogram(channels = []) {
-  const canvas = element("histogram");
+function drawHistogram(canvas, channels = []) {
   const context = canvas.getContext("2d");
   context.reset();
   context.globalCompositeOperation = "screen";
@@ -44,31 +47,44 @@ function drawHistogram(channels = []) {
   });
 }
 
-function show(name, { pixels, shape: [height, width] }, note = "") {
-  paint(element(name), pixels, height, width);
-  element(`${name}-size`).textContent = `${width} × ${height}${note}`;
+/** The shares of a frame's width and height that lie before its middle. */
+const middleOf = (frame) => [
+  (frame.scrollLeft + frame.clientWidth / 2) / frame.scrollWidth,
+  (frame.scrollTop + frame.clientHeight / 2) / frame.scrollHeight,
+];
+
+function scrollTo(frame, [across, down]) {
+  const left = across * frame.scrollWidth - frame.clientWidth / 2;
+  const top = down * frame.scrollHeight - frame.clientHeight / 2;
+  // Or the two frames would answer each other's rounding.
+  if (Math.hypot(left - frame.scrollLeft, top - frame.scrollTop) > 1) frame.scrollTo(left, top);
 }
 
-element("preset").append(...Object.keys(KERNELS).map((name) => new Option(name)));
-element("preset").add(Object.assign(new Option("Your own"), { disabled: true }));
+export class ImageSection extends FilterSection {
+  constructor(element, python) {
+    super(element, python, "Coffee, by Rachel Michetti (CC0)", Object.keys(KERNELS));
+    this.part("preset").add(Object.assign(new Option("Your own"), { disabled: true }));
+    this.part("zoom").oninput = () => this.#zoom();
+    const frames = [...element.querySelectorAll(".frame")];
+    new ResizeObserver(() => this.#zoom()).observe(frames[0]);
+    frames.forEach((frame, index) => {
+      frame.onscroll = () => this.part("after").hidden || scrollTo(frames[1 - index], middleOf(frame));
+    });
+  }
 
-export const imageView = {
-  load: "loadImage",
-  run: "runImage",
-  builtIn: "Coffee, by Rachel Michetti (CC0)",
-
-  code(changed = element("preset")) {
-    if (changed === element("preset")) element("kernel").value = KERNELS[changed.value];
-    if (changed === element("kernel")) element("preset").value = "Your own";
-    const rows = readKernel(element("kernel").value);
-    const sum = Number(rows.flat().reduce((a, b) => a + b).toFixed(9));
+  code(changed = this.part("preset")) {
+    const [preset, kernel, stride, mode] = ["preset", "kernel", "stride", "mode"].map(this.part, this);
+    if (changed === preset) kernel.value = KERNELS[preset.value];
+    if (changed === kernel) preset.value = "Your own";
+    const rows = readKernel(kernel.value);
+    const sum = Number(rows.flat().map(valueOf).reduce((a, b) => a + b).toFixed(9));
     return `import numpy as np
 import wgpu_ops as ops
 
 kernel = np.float32([
 ${rows.map((row) => `    [${row.join(", ")}],`).join("\n")}
 ])${sum === 0 || sum === 1 ? "" : ` / ${sum}`}
-stride, mode, bias = ${element("stride").value}, "${element("mode").value}", ${sum === 0 ? 128 : 0}
+stride, mode, bias = ${stride.value}, "${mode.value}", ${sum === 0 ? 128 : 0}
 
 # image is uint8: height, width, RGB. It stays on the GPU until .numpy().
 margins = [(n // 2, (n - 1) // 2) for n in kernel.shape]
@@ -79,12 +95,47 @@ result = ops.conv2d(padded, weights, [bias] * 3, stride=stride, groups=3).numpy(
 levels = np.uint8(result.clip(0, 255).round())
 histogram = ops.scatter(None, 1, (np.uint8([0, 1, 2]), levels), "add", shape=(3, 256))
 `;
-  },
+  }
 
-  showInput: ({ before, isShrunk }) => show("before", before, isShrunk ? ", scaled down" : ""),
+  showInput({ before }) {
+    this.#paint("before", before);
+  }
 
-  showResult({ after, histogram }) {
-    show("after", after);
-    drawHistogram(histogram);
-  },
-};
+  showResult(reply) {
+    this.#paint("after", reply?.after);
+    drawHistogram(this.part("histogram"), reply?.histogram);
+  }
+
+  async file() {
+    const blob = await new Promise((resolve) => this.part("after").toBlob(resolve));
+    if (!blob) throw new Error("The picture is too large for this browser.");
+    return [".png", blob];
+  }
+
+  #paint(name, picture) {
+    const canvas = this.part(name);
+    canvas.hidden = !picture;
+    this.part(`${name}-size`).textContent = "";
+    if (!picture) return;
+    const { pixels, shape: [height, width], isShrunk } = picture;
+    Object.assign(canvas, { width, height });
+    const rgba = new Uint8ClampedArray(pixels.buffer, pixels.byteOffset, pixels.length);
+    canvas.getContext("2d").putImageData(new ImageData(rgba, width, height), 0, 0);
+    this.part(`${name}-size`).textContent = `${width} × ${height}${isShrunk ? ", scaled down" : ""}`;
+    this.#zoom();
+  }
+
+  /** Both pictures get one width, so that a strided result shows the same place. */
+  #zoom() {
+    const [before, after, factor] = [this.part("before"), this.part("after"), Number(this.part("zoom").value)];
+    const middle = middleOf(before.parentElement);
+    for (const canvas of [before, after]) {
+      const frame = canvas.parentElement;
+      const fitted = Math.min(frame.offsetWidth, (frame.offsetHeight * canvas.width) / canvas.height);
+      const width = factor ? factor * before.width : Math.floor(fitted);
+      canvas.style.width = `${width}px`;
+      canvas.style.imageRendering = width >= 2 * canvas.width ? "pixelated" : "auto";
+      scrollTo(frame, middle);
+    }
+  }
+}

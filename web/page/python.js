@@ -1,31 +1,119 @@
-// The page's end of the worker.
+// The page's end of the worker. Requests take turns, and a worker that has ended is replaced.
+
+import * as status from "./status.js";
+
+// A download is called stuck when nothing has arrived for so long.
+const STUCK_MS = 20_000;
+
+export async function whatIsMissing() {
+  if (!isSecureContext) return "WebGPU needs this page to come over HTTPS, or from localhost.";
+  if (!navigator.gpu) return "This browser has no WebGPU. Try a current Chrome or Edge.";
+  if (!WebAssembly.Suspending) {
+    return (
+      "This browser has no JavaScript Promise Integration (JSPI), which Python needs to wait " +
+      "for the GPU. Try a current Chrome or Edge."
+    );
+  }
+  if (!(await navigator.gpu.requestAdapter())) {
+    return "This browser's WebGPU found no adapter. Check that graphics acceleration is on.";
+  }
+}
 
 export class Python {
-  #worker = new Worker("worker.js", { type: "module" });
+  #missing;
+  #worker = null;
   #queue = Promise.resolve();
   #settle = () => {};
-  #failure = null;
+  #whyRestarted = "";
+  #firstStart = Promise.withResolvers();
 
-  constructor(onProgress) {
-    this.#worker.onmessage = ({ data }) =>
-      data.progress ? onProgress(data.progress) : this.#settle(data.reply);
-    this.#worker.onerror = () => this.stop("Python could not be loaded. Reload the page.");
+  /** Resolves to the adapter, once Python has started for the first time. */
+  started = this.#firstStart.promise;
+
+  /** With a `missing` feature, that is the error of every request. */
+  constructor(missing) {
+    this.#missing = missing;
+    this.#startInTurn();
   }
 
-  /** Resolves to the reply, which has an `error` if the request failed. */
-  ask(request, argument) {
-    const send = (settle) => {
-      if (this.#failure) return settle(this.#failure);
-      this.#settle = settle;
-      this.#worker.postMessage({ request, argument });
+  /** Resolves to the reply, which has an `error` if the request failed or `isStopped`. */
+  ask(request, argument, { text, control, onPrint }) {
+    return this.#inTurn(async () => {
+      status.follow(control);
+      const failure = await this.#start();
+      if (failure) return failure;
+      const reply = await this.#send({ request, argument }, text, onPrint);
+      status.hide();
+      if (!this.#worker) {
+        this.#whyRestarted = `${reply.isStopped ? "Stopped" : "That failed"}, so Python starts again. `;
+        this.#startInTurn();
+      }
+      return reply;
+    });
+  }
+
+  #inTurn(work) {
+    return (this.#queue = this.#queue.then(work));
+  }
+
+  #startInTurn() {
+    this.#inTurn(() => this.#start());
+  }
+
+  /** Returns a reply only if it fails. */
+  async #start() {
+    if (this.#missing) return { error: this.#missing };
+    while (!this.#worker) {
+      this.#worker = new Worker("worker.js", { type: "module" });
+      this.#worker.onerror = () => this.#end({ error: "Python could not be loaded." });
+      const reply = await this.#send({ request: "start" }, "Loading Python and NumPy…");
+      if (reply.isStopped) continue;
+      if (reply.error) {
+        this.#end(reply);
+        status.show(reply.error, { action: ["Try again", () => this.#startInTurn()], isError: true });
+        return reply;
+      }
+      this.#whyRestarted = "";
+      this.#firstStart.resolve(reply);
+      status.hide();
+    }
+  }
+
+  async #send(message, ownText, onPrint) {
+    const isStart = message.request === "start";
+    // Nothing short of a new worker ends a loop in Python, or a download of Pyodide's.
+    const stop = () => this.#end({ error: "Stopped.", isStopped: true });
+    let stage, timer;
+    const enter = (text = ownText, isDownload = false) => {
+      stage = [text, isDownload];
+      status.show(this.#whyRestarted + text, { action: isStart ? null : ["Stop", stop] });
+      clearTimeout(timer);
+      if (isDownload) timer = setTimeout(callStuck, STUCK_MS);
     };
-    return (this.#queue = this.#queue.then(() => new Promise(send)));
+    const callStuck = () => {
+      const text = `A download seems stuck: nothing has arrived for ${STUCK_MS / 1000} seconds.`;
+      status.show(text, { action: [isStart ? "Try again" : "Stop", stop], isError: true });
+    };
+    const listeners = {
+      stage: enter,
+      arrived: () => stage[1] && enter(...stage),
+      steps: status.count,
+      print: (text) => onPrint?.(text),
+      reply: (reply) => this.#settle(reply),
+      crash: (error) => this.#end({ error }),
+    };
+    enter(ownText, isStart);
+    this.#worker.onmessage = ({ data: [kind, ...values] }) => listeners[kind](...values);
+    this.#worker.postMessage(message);
+    const reply = await new Promise((settle) => (this.#settle = settle));
+    clearTimeout(timer);
+    if (this.#worker) this.#worker.onmessage = null;
+    return reply;
   }
 
-  /** Fails the request under way, and all after it, with this message. */
-  stop(error) {
-    this.#worker.terminate();
-    this.#failure = { error, isStopped: true };
-    this.#settle(this.#failure);
+  #end(reply) {
+    this.#worker?.terminate();
+    this.#worker = null;
+    this.#settle(reply);
   }
 }

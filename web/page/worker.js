@@ -1,93 +1,144 @@
 // Hosts Python, so that the page stays responsive. Requests arrive one at a time.
 
+import { decodePicture } from "./pictures.js";
 import { loadPyodide } from "./pyodide/pyodide.mjs";
+import { nameOf, Refusal } from "./names.js";
 
-const LONGEST_SIDE = 2048;
-const SUFFIXES = new Map([["npy", ".npy"], ["nii", ".nii"], ["gz", ".nii.gz"]]);
+const FOLDER = "/tmp/files";
 
-let pyodide, wheels, handle;
+let pyodide, wheels;
+// Of each filter, the id of the source that Python holds.
+const held = {};
+const loadedGroups = new Set(["start"]);
 
 const address = (path) => new URL(path, location.href).href;
-const report = (step, text) => postMessage({ progress: { step, text } });
+const send = (...message) => postMessage(message);
 
 // Pyodide only logs a download that fails, and may then wait for ever.
-let failRequest;
 const plainFetch = fetch;
 self.fetch = async (resource, options) => {
-  const response = await plainFetch(resource, options).catch(() => null);
-  if (response?.ok) return response;
-  const error = `${String(resource).split("/").at(-1)} could not be loaded. Try again.`;
-  failRequest({ error });
-  throw new Error(error);
+  const fail = () => {
+    const error = `${String(resource).split("/").at(-1)} could not be loaded.`;
+    send("crash", error);
+    throw new Error(error);
+  };
+  const response = await plainFetch(resource, options).catch(fail);
+  if (!response.ok) fail();
+  response.clone().body.pipeTo(new WritableStream({ write: () => send("arrived") })).catch(fail);
+  return response;
 };
 
-// Python can wait for the GPU only when it is entered through callPromising.
-async function python(...request) {
-  const reply = await handle.callPromising(...request);
+/** Loads a group of wheels, and imports modules that a request would otherwise import itself. */
+async function need(group, ...modules) {
+  if (!loadedGroups.has(group)) {
+    send("stage", "Loading more of Python's packages…", true);
+    await pyodide.loadPackage(wheels[group].map(address));
+    loadedGroups.add(group);
+    send("stage");
+  }
+  // Not through callPromising: Chromium can crash in a large import that it might suspend.
+  pyodide.runPython(modules.map((name) => `import ${name}`).join("\n"));
+}
+
+async function python(module, name, ...values) {
+  const request = pyodide.pyimport(module)[name];
+  // Python can wait for the GPU only when it is entered this way.
+  const reply = await pyodide.pyimport("playground").handle.callPromising(request, send, ...values);
   const copy = reply.toJs({ dict_converter: Object.fromEntries });
   reply.destroy();
   return copy;
 }
 
-async function decode(file) {
-  const bitmap = await createImageBitmap(file);
-  const scale = Math.min(1, LONGEST_SIDE / Math.max(bitmap.width, bitmap.height));
-  const [width, height] = [bitmap.width, bitmap.height].map((n) => Math.round(n * scale) || 1);
-  const context = new OffscreenCanvas(width, height).getContext("2d");
-  context.fillStyle = "white";
-  context.fillRect(0, 0, width, height);
-  context.imageSmoothingQuality = "high";
-  context.drawImage(bitmap, 0, 0, width, height);
-  return { scale, pixels: context.getImageData(0, 0, width, height) };
+/** Does `work` in a folder that holds these files, and gives it their names. */
+async function withFiles(files, work) {
+  pyodide.runPython(`import os; os.mkdir("${FOLDER}"); os.chdir("${FOLDER}")`);
+  try {
+    for (const file of files) {
+      const bytes = await file.arrayBuffer().catch(() => {
+        throw new Refusal(`The browser could not read ${file.name}. It has changed, or is too large.`);
+      });
+      pyodide.FS.writeFile(nameOf(file), new Uint8Array(bytes), { canOwn: true });
+    }
+    return await work(...files.map(nameOf));
+  } finally {
+    pyodide.runPython(`import os, shutil; os.chdir("/home/pyodide"); shutil.rmtree("${FOLDER}")`);
+  }
+}
+
+const needNifti = () => need("nifti", "wgpu_ops.files.nifti");
+const needOnnx = async () => {
+  await needNifti();
+  await need("onnx", "wgpu_ops.onnx.reader", "wgpu_ops.cli.running");
+};
+
+/** A new worker has none of the data of the last. */
+async function runFilter(kind, { source, code }) {
+  const loaded = held[kind] === source.id ? {} : await requests[`${kind}.load`](source);
+  return loaded.error ? loaded : withFiles([], () => python(`playground.${kind}`, "run", code));
 }
 
 const requests = {
   async start() {
-    report(1, "Loading Python and NumPy…");
     wheels = await (await fetch("wheels.json")).json();
-    const source = fetch("playground.py").then((response) => response.text());
+    const playground = fetch("playground.zip").then((response) => response.arrayBuffer());
     pyodide = await loadPyodide({ packages: wheels.start.map(address) });
-    report(2, "Importing wgpu-ops…");
-    pyodide.FS.writeFile("playground.py", await source);
-    // Not through runPythonAsync: Chromium can crash in a large import that it might suspend.
-    handle = pyodide.pyimport("playground").handle;
-    report(3, "Opening the GPU…");
-    const wheel = wheels.start.find((path) => path.includes("wgpu_ops"));
-    return { ...(await python("open_device")), wheel };
+    pyodide.unpackArchive(await playground, "zip");
+    send("stage", "Importing wgpu-ops…");
+    pyodide.pyimport("playground");
+    send("stage", "Opening the GPU…");
+    return python("playground", "open_device");
   },
 
-  async loadImage(file) {
-    const blob = file ?? (await (await fetch("coffee.png")).blob());
-    const image = await decode(blob).catch(() => null);
-    if (!image) return { error: "It is damaged, or is not a PNG, JPEG or the like." };
-    const { data, height, width } = image.pixels;
-    return { ...(await python("load_image", data, height, width)), isShrunk: image.scale < 1 };
+  async "image.load"({ id, files: [file] }) {
+    const before = await decodePicture(file ?? (await (await fetch("coffee.png")).blob()));
+    const reply = await python("playground.image", "load", before.pixels, ...before.shape);
+    if (!reply.error) held.image = id;
+    return { ...reply, before };
   },
 
-  async loadVolume(file) {
-    if (!file) return python("load_volume", undefined);
-    const suffix = SUFFIXES.get(file.name.toLowerCase().split(".").at(-1));
-    if (!suffix) return { error: "Its name does not end in .npy, .nii or .nii.gz." };
-    const bytes = await file.arrayBuffer().catch(() => null);
-    if (!bytes) return { error: "The browser could not read it." };
-    if (suffix !== ".npy") {
-      await pyodide.loadPackage(wheels.nifti.map(address));
-      pyodide.runPython("import nibabel");
-    }
-    pyodide.FS.writeFile(`/tmp/volume${suffix}`, new Uint8Array(bytes), { canOwn: true });
-    return python("load_volume", `/tmp/volume${suffix}`);
+  async "volume.load"({ id, files }) {
+    if (files.some((file) => !/\.npy$/i.test(file.name))) await needNifti();
+    const reply = await withFiles(files, (...names) => python("playground.volume", "load", ...names));
+    if (!reply.error) held.volume = id;
+    return reply;
   },
 
-  runImage: (code) => python("run_image", code),
-  runVolume: (code) => python("run_volume", code),
+  "image.run": (argument) => runFilter("image", argument),
+  "volume.run": (argument) => runFilter("volume", argument),
+
+  async "onnx.load"({ files }) {
+    await needOnnx();
+    return withFiles(files, (name) => python("playground.segment", "inspect_onnx", name));
+  },
+
+  "zip.load": ({ files }) => withFiles(files, (name) => python("playground.zips", "inspect", name)),
+
+  async "scan.load"({ files }) {
+    await needNifti();
+    return withFiles(files, (...names) => python("playground.segment", "inspect_scan", ...names));
+  },
+
+  async segment({ files, command, labels, archive }) {
+    await (archive ? needNifti().then(() => need("nifti", "wgpu_ops.cli.segmenting")) : needOnnx());
+    return withFiles(files, () => python("playground.segment", "run", command, labels, archive));
+  },
 };
+
+/** Those of large arrays are handed over, and not copied. */
+const buffersIn = (value) =>
+  ArrayBuffer.isView(value)
+    ? [value.buffer]
+    : value?.constructor === Object
+      ? Object.values(value).flatMap(buffersIn)
+      : [];
 
 onmessage = async ({ data: { request, argument } }) => {
   try {
-    const failure = new Promise((settle) => (failRequest = settle));
-    postMessage({ reply: await Promise.race([failure, requests[request](argument)]) });
+    const reply = await requests[request](argument);
+    postMessage(["reply", reply], buffersIn(reply));
   } catch (error) {
+    if (error instanceof Refusal) return send("reply", { error: error.message });
     const cause = String(error.message ?? error).trim().split("\n").at(-1);
-    postMessage({ reply: { error: `Python failed, so reload the page. ${cause}` } });
+    send("crash", `Python failed, perhaps for lack of memory. ${cause}`);
   }
 };

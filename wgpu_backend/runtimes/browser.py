@@ -3,7 +3,6 @@
 import functools
 import re
 import weakref
-from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -113,6 +112,8 @@ def _to_js(value: object) -> object:
 
 
 class Connection(connection.Connection):
+    waits_for_errors = True
+
     def __init__(self, adapter: Handle, features: frozenset[str]) -> None:
         found = _request_adapter()
         wanted = {
@@ -124,7 +125,7 @@ class Connection(connection.Connection):
         except JsException as error:
             raise DeviceError(f"The browser could not open a device. {error}") from error
         self._device = _Object(device).destroy_when_dropped()
-        self._deferred: deque[Any] = deque()
+        self._deferred: dict[Any, None] = {}  # verdicts, in order
         reference = weakref.ref(self)
 
         def note_loss(info: Any) -> None:
@@ -135,6 +136,23 @@ class Connection(connection.Connection):
 
     def create_buffer(self, size: int, purpose: Purpose) -> Handle:
         return super().create_buffer(size, purpose).destroy_when_dropped()
+
+    def start_pipeline(
+        self, label: str, source: str, accesses: Sequence[Access]
+    ) -> Callable[[], Pipeline]:
+        self._device.push_error_scope("validation")  # A shader's error fails the promise too.
+        descriptor, layout = self._describe_pipeline(label, source, accesses)
+        promise = self._device.create_compute_pipeline_async(**descriptor).inner
+        outcomes = js.Promise.allSettled(to_js([promise, self._device.inner.popErrorScope()]))
+
+        @functools.cache
+        def finish() -> Pipeline:
+            outcome, _ = _result_of(outcomes)
+            if outcome.status == "fulfilled":
+                return Pipeline(_Object(outcome.value), layout)
+            return self.create_pipeline(label, source, accesses)  # which raises with the cause
+
+        return finish
 
     def create_pipeline(self, label: str, source: str, accesses: Sequence[Access]) -> Pipeline:
         try:
@@ -181,11 +199,11 @@ class Connection(connection.Connection):
 
     def _wait_for(self, promise: Any) -> None:
         """WebGPU skips an invalid submission, so nothing may be read until its verdict is in."""
-        while self._deferred:
-            verdict = self._deferred[0]
-            error = _result_of(verdict)
-            if self._deferred and self._deferred[0] is verdict:  # Another task may have waited too.
-                self._deferred.popleft()
+        if verdicts := [*self._deferred]:
+            error = _first_error(verdicts)
+            # Only now, since another task may wait meanwhile, and must hear of them too.
+            for verdict in verdicts:
+                self._deferred.pop(verdict, None)
             if error:
                 self._check_for_loss()
                 self.loss = FAILED_SUBMISSION
@@ -224,8 +242,8 @@ class Connection(connection.Connection):
         finally:
             verdicts = [device.popErrorScope() for _ in _ERROR_KINDS]
         if may_defer:
-            self._deferred += verdicts
-        elif error := next(filter(None, map(_result_of, verdicts)), None):
+            self._deferred |= dict.fromkeys(verdicts)
+        elif error := _first_error(verdicts):
             self._check_for_loss()
             raise _translated(error)
 
@@ -236,6 +254,11 @@ class Connection(connection.Connection):
             _result_of(js.Promise.race(to_js([device.lost, device.queue.onSubmittedWorkDone()])))
         if self.loss is not None:
             raise DeviceLostError(self.loss)
+
+
+def _first_error(verdicts: Sequence[Any]) -> Any:
+    """Those of error scopes, with one wait for all."""
+    return next(filter(None, _result_of(js.Promise.all(to_js(verdicts)))), None)
 
 
 def _translated(error: Any) -> DeviceError:

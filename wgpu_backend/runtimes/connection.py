@@ -1,14 +1,17 @@
 """One open device, as far as `native` and `browser` drive it alike."""
 
+import functools
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ..commands import Access, BufferRange, Command, Handle, Pipeline, Purpose
 from ..errors import DeviceLostError
+from ..threads import in_background
 from .encoding import encode
 
 # WebGPU's flags.
@@ -23,6 +26,8 @@ _USAGES = {
     "timestamps": QUERY_RESOLVE | COPY_SRC,
 }
 _BINDING_TYPES = {"uniform": "uniform", "read": "read-only-storage", "read_write": "storage"}
+# A device that has no room for such a buffer cannot go on anyway.
+SMALL_BUFFER_BYTES = 2**20
 
 LOST = "The device was lost, with its tensors; open a new Device."
 CLOSED = "The device is closed. Open a new Device."
@@ -36,34 +41,52 @@ class Connection(ABC):
     _device: Handle
     loss: str | None = None
     compiles_in_threads = False
+    # Then the small objects, of which a network has hundreds, are checked by the next wait.
+    waits_for_errors = False
 
     def create_buffer(self, size: int, purpose: Purpose) -> Handle:
         """Free the result by dropping it: a destroyed buffer in a submission aborts the process."""
-        with self._checked():
+        with self._checked(may_defer=self.waits_for_errors and size <= SMALL_BUFFER_BYTES):
             return self._device.create_buffer(size=size, usage=_USAGES[purpose])
 
+    def start_pipeline(
+        self, label: str, source: str, accesses: Sequence[Access]
+    ) -> Callable[[], Pipeline]:
+        """Return what waits for it. Several compile side by side, where the runtime allows it."""
+        create = functools.partial(self.create_pipeline, label, source, accesses)
+        if self.compiles_in_threads:
+            return in_background("compiler", create).result
+        return functools.cache(create)
+
     def create_pipeline(self, label: str, source: str, accesses: Sequence[Access]) -> Pipeline:
+        with self._checked():
+            descriptor, layout = self._describe_pipeline(label, source, accesses)
+            return Pipeline(self._device.create_compute_pipeline(**descriptor), layout)
+
+    def _describe_pipeline(
+        self, label: str, source: str, accesses: Sequence[Access]
+    ) -> tuple[dict[str, Any], Handle]:
+        """Return its descriptor, and the layout of its bind group."""
         # An explicit layout, because "auto" drops the bindings that a shader doesn't use.
         entries = [
             {"binding": slot, "visibility": COMPUTE_STAGE, "buffer": {"type": _BINDING_TYPES[kind]}}
             for slot, kind in enumerate(accesses)
         ]
-        with self._checked():
-            module = self._device.create_shader_module(label=label, code=source)
-            layout = self._device.create_bind_group_layout(entries=entries)
-            pipeline = self._device.create_compute_pipeline(
-                label=label,
-                layout=self._device.create_pipeline_layout(bind_group_layouts=[layout]),
-                compute={"module": module, "entry_point": "main"},
-            )
-        return Pipeline(pipeline, layout)
+        module = self._device.create_shader_module(label=label, code=source)
+        layout = self._device.create_bind_group_layout(entries=entries)
+        descriptor = {
+            "label": label,
+            "layout": self._device.create_pipeline_layout(bind_group_layouts=[layout]),
+            "compute": {"module": module, "entry_point": "main"},
+        }
+        return descriptor, layout
 
     def create_bind_group(self, layout: Handle, ranges: Sequence[BufferRange]) -> Handle:
         entries = [
             {"binding": slot, "resource": {"buffer": buffer, "offset": offset, "size": size}}
             for slot, (buffer, offset, size) in enumerate(ranges)
         ]
-        with self._checked():
+        with self._checked(may_defer=self.waits_for_errors):
             return self._device.create_bind_group(layout=layout, entries=entries)
 
     def create_timestamps(self, count: int) -> Handle:

@@ -1,0 +1,1 @@
+"""Programs that use wgpu-ops as anyone would."""

@@ -1,0 +1,319 @@
+"""Segmenting a scan on the page, against the same command on the desktop."""
+
+import gzip
+import io
+import re
+import shlex
+import zipfile
+from pathlib import Path
+
+import nibabel
+import numpy as np
+import onnx
+import pytest
+from playwright.sync_api import expect
+from scipy.ndimage import binary_closing
+
+from tests.files.commands import model
+from tests.nnunet import folders
+from tests.support import random
+from tests.web.visitor import MARKUP, Section, nifti, npy, visiting, voxels_of
+from wgpu_ops.cli import main
+
+AFFINE = nibabel.affines.from_matvec(np.diag([-1.25, 1, 2]), (30, -20, 5))
+T1, T2 = np.int16(100 * random(2, 11, 13, 9))
+# Label 1 lies on the patient's right, where the first index is low, and label 2 on the left.
+SIDES = np.zeros((40, 40, 20), "i2")
+SIDES[4:14, 10:30, 5:15], SIDES[26:34, 10:30, 5:15] = 100, -100
+# Its scores are 1, x and -x.
+BY_SIGN = {"w": np.float32([0, 1, -1]).reshape(3, 1, 1, 1, 1), "b": np.float32([1, 0, 0])}
+
+
+class Segment(Section):
+    def __init__(self, page):
+        super().__init__(page, "segment")
+
+    def open(self, source, *paths):
+        self.offer({Path(path).name: Path(path).read_bytes() for path in paths}, source)
+        self.settle()
+
+    def fill(self, **settings):
+        for name, value in settings.items():
+            control = self.part(f"settings .{name}")
+            control.select_option(value) if name in ("scale", "mirror", "folder") else control.fill(
+                value
+            )
+
+    def run(self, **settings):
+        self.fill(**settings)
+        self.part("run").click()
+        self.settle()
+        return self.text("of-run")
+
+    def rows(self):
+        return [
+            row.all_inner_texts()
+            for row in (r.locator("td") for r in self.part("legend tbody tr").all())
+        ]
+
+    def assert_labels_are_the_desktops(self):
+        Path("saved").mkdir(exist_ok=True)
+        saved = self.saved("saved")
+        main(shlex.split(self.text("command"))[1:])
+        read = np.load if saved.suffix == ".npy" else voxels_of
+        assert len(np.unique(read(saved))) > 1
+        assert np.array_equal(read(saved), read(saved.name))
+        return saved
+
+
+@pytest.fixture(autouse=True)
+def in_a_folder_of_its_own(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def sides(page):
+    """Return the section, ready to label the two sides."""
+    section = Segment(page)
+    section.open("model", model("sign", "y = Conv(x, w, b)", **BY_SIGN))
+    section.open("scan", written("sides.nii", nifti(SIDES, AFFINE)))
+    section.fill(scale="none")
+    return section
+
+
+@pytest.fixture
+def segment(page):
+    return sides(page)
+
+
+def written(name, contents):
+    Path(name).write_bytes(contents)
+    return name
+
+
+def zipped(folder, spelling=str):
+    with zipfile.ZipFile(file := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
+        for path in Path(folder).rglob("*.*"):
+            archive.writestr(spelling(path.relative_to(folder).as_posix()), path.read_bytes())
+        archive.writestr("__MACOSX/._plans.json", b"\0")
+    return written(f"{folder}.zip", file.getvalue())
+
+
+def test_an_nnunet_folder_with_two_channels_needs_no_onnx(page, site):
+    names = {"background": 0, MARKUP: 1, "Milz: groß, 2": 2}
+    folders.model("my net/Dataset1/model", 3, 2, (0, 1), (0, 2), {"labels": names})
+    section = Segment(page)
+    assert section.run() == "Open a model first."
+    scans = [written(f"case_000{n}.nii.gz", nifti(x, AFFINE, True)) for n, x in enumerate((T1, T2))]
+    files = zipped("my net"), *scans[::-1]
+    section.drop({name: Path(name).read_bytes() for name in files})
+    assert section.run() == ""
+    assert "folds 0, 1, mirrored 4 ways" in section.text("printed")
+    labels = voxels_of(section.assert_labels_are_the_desktops())
+    assert section.rows() == [
+        [name, f"{np.sum(labels == n) * 2.5 / 1000:g} ml\n{np.sum(labels == n):,} voxels"]
+        for name, n in [*names.items()][1:]
+    ]
+    assert section.run(folds="1", mirror="None: faster") == ""
+    assert "fold 1, not mirrored" in section.text("printed")
+    section.assert_labels_are_the_desktops()
+    assert not any("onnx" in line for line in site.requests)
+
+
+def test_a_crop_of_the_mri_gets_the_desktops_labels(page, brain):
+    crop = nibabel.load(brain / "t1_crop.nii.gz").slicer[100:148, 70:118, 110:150]
+    crop.to_filename("crop.nii.gz")
+    section = Segment(page)
+    section.open("model", written("net.onnx", (brain / "meshnet.onnx").read_bytes()))
+    section.open("scan", "crop.nii.gz")
+    assert "say how the model expects it to be scaled" in section.run()
+    assert section.run(scale="range", range="0 : 255", names="white, grey") == ""
+    saved = section.assert_labels_are_the_desktops()
+    assert np.array_equal(nibabel.load(saved).affine, crop.affine)
+    assert [name for name, _ in section.rows()] == ["white", "grey"]
+
+
+def test_the_labels_lie_over_the_scan_with_their_names_and_volumes(segment):
+    assert segment.run(names=f"{MARKUP}, left") == ""
+    assert segment.rows() == [[MARKUP, "5 ml\n2,000 voxels"], ["left", "4 ml\n1,600 voxels"]]
+    assert segment.at(10, 20, 10) == "-100, in left"
+    assert segment.at(30, 20, 10) == f"100, in {MARKUP}"
+    red, green, blue = np.int16(segment.screen()).transpose(2, 0, 1)
+    is_red, is_green = red - green > 60, green - np.maximum(red, blue) > 30
+    # The crosshair is in label 1, so all three planes cut it. Radiologists have it on the left.
+    columns = (binary_closing(each.sum(0) > 20, iterations=3) for each in (is_red, is_green))
+    runs = [np.flatnonzero(np.diff(np.int8(each)) == 1) for each in columns]
+    assert [len(each) for each in runs] == [3, 2]
+    assert runs[0][0] < runs[1][0] < runs[0][1]
+    segment.section.get_by_label("Opacity").fill("0")
+    red, green, _ = np.int16(segment.screen()).transpose(2, 0, 1)
+    assert not (red - green > 60).any()
+    segment.section.get_by_label("Opacity").fill("0.5")
+
+
+@pytest.mark.chromium
+def test_models_as_people_have_them(segment):
+    segment.open("scan", written("-it's $1.npy", npy(np.float32(T1))))
+    segment.open("model", model("fixed", "y = Conv(x, w, b)", sizes="8,8,8", **BY_SIGN))
+    assert (segment.part("window").input_value(), segment.part("scale").input_value()) == (
+        "8,8,8",
+        "",
+    )
+    assert segment.run(scale="zscore") == ""
+    segment.assert_labels_are_the_desktops()
+    segment.open("model", model("mask", "y = Sigmoid(x)"))
+    assert segment.run(threshold="0.9", scale="none") == ""
+    assert np.array_equal(np.load(segment.assert_labels_are_the_desktops()), T1 > 2)
+
+    two = onnx.load(model("two", "y = Conv(x, w, b) z = Relu(y)", **BY_SIGN))
+    two.graph.output.append(onnx.helper.make_tensor_value_info("z", 1, None))
+    onnx.save(two, "two.onnx", save_as_external_data=True, location="a.data", size_threshold=0)
+    segment.open("model", "two.onnx")
+    assert "A file of external weights" in segment.text("model .of-file")
+    segment.open("model", "a.data", "two.onnx")
+    segment.open("scan", written("t1.nii", nifti(T1, AFFINE)))
+    assert segment.run(scale="none", spacing="1.5", orient="ras", more="--mirror 0") == ""
+    segment.assert_labels_are_the_desktops()
+
+
+@pytest.mark.chromium
+def test_a_zip_from_windows_with_two_models_and_another_checkpoint(segment):
+    folders.model("all/2d", rank=2)
+    last = folders.model("all/3d") / "fold_0/checkpoint_final.pth"
+    last.rename(last.with_stem("checkpoint_best"))
+    segment.open("model", zipped("all", lambda name: name.replace("/", "\\")))
+    segment.open("scan", written("t1.nii", nifti(T1, AFFINE)))
+    assert "That fold has checkpoint_best.pth." in segment.run(folder="3d")
+    assert segment.run(more="--checkpoint checkpoint_best.pth") == ""
+    segment.assert_labels_are_the_desktops()
+
+
+def claiming(*shape):
+    """A header, and enough that cannot be compressed for it to be true."""
+    header = nibabel.Nifti1Image(T1, AFFINE).header
+    header.set_data_shape(shape)
+    return gzip.compress(header.binaryblock + bytes(4) + np.random.default_rng(0).bytes(2**22), 1)
+
+
+@pytest.mark.chromium
+@pytest.mark.parametrize(
+    ("source", "name", "contents", "message"),
+    [
+        ("model", f"{MARKUP}.onnx", b"text", f"{MARKUP}.onnx is not an ONNX model"),
+        ("model", "net.pth", b"PK", "Export it to one"),
+        ("model", "net.zip", b"text", "net.zip is cut short or damaged"),
+        ("scan", "slice.dcm", b"", "On the desktop, wgpu-ops also reads DICOM"),
+        ("scan", "cut.nii", nifti(T1)[:999], "It is damaged or cut short."),
+        ("scan", "vast.nii.gz", claiming(1200, 1200, 1000), "an array holds less than 2 GiB"),
+        ("scan", "list.npy", npy(np.arange(3)), "list.npy is no image"),
+    ],
+    ids=lambda value: value if isinstance(value, str) and "." in value[-7:-1] else "",
+)
+def test_a_file_that_cannot_be_used_leaves_the_last(segment, source, name, contents, message):
+    segment.offer({name: contents}, source)
+    segment.settle()
+    assert message in segment.text(f"{source} .of-file")
+    assert (segment.run(), len(segment.rows())) == ("", 2)
+
+
+@pytest.mark.chromium
+def test_a_run_that_fails_says_why_and_the_next_works(segment):
+    for settings, message in (
+        ({"window": "big"}, "--window is big; expected sizes"),
+        ({"window": "", "more": "--nonsense"}, "unrecognized arguments: --nonsense"),
+        ({"more": "--axes 'ZYX"}, "quotation mark"),
+        ({"more": "--pad-to 1000"}, "memory"),
+        ({"more": "--pad-to 480"}, "Run it in windows that are smaller"),
+    ):
+        assert message in segment.run(**settings)
+    segment.open("model", model("pair", channels=2))
+    assert "channel" in segment.run(scale="none")
+    Path("empty").mkdir()
+    segment.open("model", zipped("empty"))
+    assert "empty holds no nnU-Net model" in segment.run()
+    assert sides(segment.page).run() == ""
+
+
+def test_windows_show_progress_and_can_be_stopped(segment):
+    assert segment.run() == ""
+    segment.fill(window="4", more="--overlap 0.75 --mirror")
+    segment.part("run").press("Enter")
+    expect(segment.status).to_contain_text(re.compile(f"[1-9]\\d* of {8 * 37 * 37 * 17}, .* left"))
+    assert 0 < segment.status.locator("progress").evaluate("(bar) => bar.position") < 1
+    segment.offer({"other.nii": nifti(T1)}, "scan")
+    assert "is under way" in segment.text("scan .of-file")
+    for name in "Save", "Stop":
+        segment.page.keyboard.press("Tab")
+        expect(segment.page.locator(":focus")).to_contain_text(name)
+    segment.page.keyboard.press("Enter")
+    expect(segment.error).to_have_text("Stopped.")
+    assert "read sides.nii" in segment.text("printed")
+    assert voxels_of(segment.saved(".")).max() == 2  # of the run before
+    assert segment.run(window="32", more="") == ""
+    segment.assert_labels_are_the_desktops()
+
+
+LOSING_THE_DEVICE = """() => {
+    const plain = GPUDevice.prototype.createBindGroup;
+    GPUDevice.prototype.createBindGroup = function (descriptor) {
+        GPUDevice.prototype.createBindGroup = plain;
+        this.destroy();
+        return plain.call(this, descriptor);
+    };
+}"""
+FILLING_THE_DEVICE = """() => {
+    const { createBuffer, popErrorScope } = GPUDevice.prototype;
+    let hasFailed = false;
+    GPUDevice.prototype.createBuffer = function (descriptor) {
+        hasFailed ||= descriptor.size > 2 ** 22;
+        return createBuffer.call(this, descriptor);
+    };
+    GPUDevice.prototype.popErrorScope = function () {
+        const [verdict, isFull] = [popErrorScope.call(this), hasFailed];
+        hasFailed = false;
+        return isFull ? Promise.resolve(new GPUOutOfMemoryError("")) : verdict;
+    };
+}"""
+
+
+@pytest.mark.chromium
+def test_after_a_lost_device(segment):
+    segment.viewer().locator("canvas").evaluate(
+        "(canvas) => canvas.getContext('webgl2').getExtension('WEBGL_lose_context').loseContext()"
+    )
+    expect(segment.part("notice")).to_contain_text("starts again")
+    segment.page.workers[-1].evaluate(LOSING_THE_DEVICE)
+    assert "The device was lost" in segment.run()
+    assert segment.run() == ""
+    expect(segment.part("notice")).to_be_hidden()
+    assert segment.at(10, 20, 10) == "-100, in label 2"
+
+
+@pytest.mark.chromium
+def test_out_of_the_devices_memory_and_without_webgl2(browser, site):
+    without = """const plain = HTMLCanvasElement.prototype.getContext;
+    HTMLCanvasElement.prototype.getContext = function (kind) {
+        return kind === "webgl2" ? null : plain.apply(this, arguments);
+    };"""
+    with visiting(browser, site, without) as page:
+        section = sides(page)
+        page.workers[-1].evaluate(FILLING_THE_DEVICE)
+        assert "out of memory" in section.run(more="--pad-to 128")
+        assert section.run(window="32") == ""
+        section.assert_labels_are_the_desktops()
+        assert "no WebGL2" in section.text("notice")
+        assert not any("niivue" in line for line in site.requests)
+
+
+@pytest.mark.chromium
+def test_one_click_runs_the_sample(page, site, brain):
+    for name in "model.onnx", "t1_crop.nii.gz":
+        assert (site.folder / "sample" / name).read_bytes() == (brain / name).read_bytes()
+    # The real one takes minutes without a GPU.
+    stand_in = model("model", "y = Conv(x, w, b)", w=BY_SIGN["w"], b=np.float32([0, -0.75, 0.25]))
+    page.route("**/sample/model.onnx", lambda route: route.fulfill(path=stand_in))
+    page.route("**/sample/*.gz", lambda route: route.fulfill(body=nifti(SIDES, AFFINE, True)))
+    section = Segment(page)
+    section.part("sample").click()
+    expect(section.part("save")).to_have_text("Save t1_crop_labels.nii.gz")
+    assert [name for name, _ in section.rows()] == ["white matter", "grey matter"]
+    assert section.text("command").endswith("--scale=minmax --argmax")

@@ -1,0 +1,142 @@
+// What the page's sections share: files that go in, work that takes turns, and files that come out.
+
+/** A subclass has `update()`, which does all that is due, and `drop(files)`. */
+export class Section {
+  #python;
+  #work = null;
+  #isStale = false;
+
+  constructor(element, python) {
+    this.element = element;
+    this.#python = python;
+    const isOfFiles = (event) => event.dataTransfer.types.includes("Files");
+    // While capturing, or the viewer and the editor would take the files for themselves.
+    const listen = (type, listener) =>
+      element.addEventListener(type, (event) => isOfFiles(event) && listener(event), true);
+    listen("dragover", () => element.classList.add("is-target"));
+    listen("dragleave", () => element.classList.remove("is-target"));
+    listen("drop", (event) => {
+      event.preventDefault();
+      event.stopPropagation();
+      element.classList.remove("is-target");
+      if (event.dataTransfer.files.length) this.drop([...event.dataTransfer.files]);
+    });
+  }
+
+  part(name) {
+    return this.element.querySelector(`.${name}`);
+  }
+
+  /** Changes during the work lead to one more update, not to a backlog. */
+  refresh() {
+    this.#isStale = true;
+    return (this.#work ??= this.#updateWhileStale());
+  }
+
+  async #updateWhileStale() {
+    this.element.ariaBusy = "true";
+    await null; // for all the changes of one event, such as the two files of a drop
+    try {
+      while (this.#isStale) {
+        this.#isStale = false;
+        await this.update();
+      }
+    } finally {
+      this.element.ariaBusy = "false";
+      this.#work = null;
+    }
+  }
+
+  ask(request, argument, text, onPrint) {
+    return this.#python.ask(request, argument, { text, onPrint, control: this.part("run") });
+  }
+
+  /** Like `ask`, and shows what is printed as it comes, and any error. */
+  async run(request, argument, text) {
+    const printed = this.part("printed");
+    printed.textContent = "";
+    this.complain(this.part("of-run"));
+    const reply = await this.ask(request, argument, text, (more) => printed.append(more));
+    this.complain(this.part("of-run"), reply.error);
+    this.element.classList.toggle("is-outdated", Boolean(reply.error));
+    return reply;
+  }
+
+  /** Each message stands beside its cause, and stays until that changes. */
+  complain(place, message = "") {
+    if (place.textContent === message) return;
+    place.textContent = message;
+    if (message && this.element.contains(document.activeElement)) {
+      place.scrollIntoView({ block: "nearest" });
+    }
+  }
+}
+
+/** The files of one input. Those that can't be used leave the last ones in place. */
+export class Source {
+  #section;
+  #part;
+  #offered = null;
+
+  files = [];
+  id = 0;
+
+  /** `offer` takes the files that are picked. */
+  constructor(section, kind, offer) {
+    this.#section = section;
+    this.#part = (name) => section.part(kind).querySelector(`.${name}`);
+    const input = this.#part("file");
+    input.onchange = () => {
+      if (input.files.length) offer([...input.files]);
+      input.value = "";
+    };
+  }
+
+  get offered() {
+    return this.#offered;
+  }
+
+  /** Files with a `fault` are refused at once. */
+  offer(files, fault) {
+    this.#section.complain(this.#part("of-file"), fault);
+    if (fault) return;
+    this.#offered = files;
+    this.#section.refresh();
+  }
+
+  /** Has Python read what was offered. `builtIn` is the name of no files at all. */
+  async load(request, builtIn) {
+    const files = this.#offered;
+    const name = files.map((file) => file.name).join(", ") || builtIn;
+    const reply = await this.#section.ask(request, { id: this.id + 1, files }, `Reading ${name}…`);
+    if (this.#offered === files) this.#offered = null;
+    const message = reply.isStopped ? `Stopped reading ${name}.` : reply.error;
+    this.#section.complain(this.#part("of-file"), message);
+    if (!reply.error) {
+      [this.files, this.id] = [files, this.id + 1];
+      this.#part("name").textContent = name;
+      this.#part("about").textContent = reply.about ?? "";
+    }
+    return reply;
+  }
+}
+
+export function save(name, blob) {
+  const link = Object.assign(document.createElement("a"), { download: name });
+  link.href = URL.createObjectURL(blob);
+  link.click();
+  // The browser may ask where to put it first.
+  setTimeout(() => URL.revokeObjectURL(link.href), 600_000);
+}
+
+/** For the files that the page fetches itself. */
+export async function fetchFile(path) {
+  const name = path.split("/").at(-1);
+  try {
+    const response = await fetch(path, { signal: AbortSignal.timeout(60_000) });
+    if (response.ok) return new File([await response.blob()], name);
+  } catch {
+    // The cause is the network's, whatever the browser calls it.
+  }
+  throw new Error(`${name} could not be loaded. Try again.`);
+}

@@ -1,0 +1,66 @@
+"""What goes back to the page: errors in plain words, and volumes as its viewer takes them."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+import wgpu_ops as ops
+
+Array = NDArray[Any]
+Reply = dict[str, Any]
+
+# Depth runs up the screen, height down it, and width to the right.
+PLAIN_AFFINE = np.array([[0, 0, 1, 0], [0, -1, 0, 0], [1, 0, 0, 0], [0, 0, 0, 1]])
+VIEWED_TYPES = ("uint8", "int16", "uint16")
+# Of the values, the share at each end that is drawn as black or as white.
+CLIPPED = 0.005
+MAX_SORTED = 2**18
+
+
+class PlainError(Exception):
+    """Its message is all that a visitor needs."""
+
+
+def reason_for(error: BaseException) -> str:
+    if isinstance(error, PlainError | ops.Error):
+        return str(error)
+    # NumPy raises a ValueError past what it can address.
+    if isinstance(error, MemoryError) or str(error).startswith("array is too big"):
+        return "There is not enough memory: a browser gives Python 4 GiB, and one array 2."
+    return f"{type(error).__name__}: {error}"
+
+
+def view_of(volume: Array, affine: Array = PLAIN_AFFINE, is_oriented: bool = False) -> Reply:
+    """`affine` takes its indices to right, anterior and superior, if it `is_oriented`."""
+    dtype = volume.dtype.name if volume.dtype.name in VIEWED_TYPES else "float32"
+    with np.errstate(over="ignore"):
+        voxels = np.array(volume, dtype, order="C").ravel()
+    black, white = _black_and_white(voxels)
+    if dtype == "float32":
+        np.nan_to_num(voxels, copy=False, nan=black, neginf=black, posinf=white)
+    return {
+        "voxels": voxels,
+        "shape": volume.shape,
+        "affine": affine[:, [2, 1, 0, 3]].ravel().tolist(),  # NIfTI's first axis is the fastest.
+        "isOriented": is_oriented,
+        "range": (black, white),
+    }
+
+
+def _black_and_white(voxels: Array) -> tuple[float, float]:
+    """Neither a few outliers nor a large, empty background may decide them."""
+
+    def some_of(values: Array) -> Array:
+        return np.sort(values[:: len(values) // MAX_SORTED + 1]).astype(np.float64)
+
+    finite = voxels[np.isfinite(voxels)] if voxels.dtype.kind == "f" else voxels
+    if not finite.size:
+        return 0, 1
+    some = some_of(finite)
+    median = float(some[len(some) // 2])
+    others = some_of(finite[finite != voxels.dtype.type(median)])
+    if not others.size:
+        return median, median + (abs(median) or 1)
+    clipped = min(int(CLIPPED * len(others)) + 1, (len(others) - 1) // 2)
+    return min(float(others[clipped]), median), max(float(others[-1 - clipped]), median)

@@ -1,0 +1,63 @@
+"""A zipped model folder of nnU-Net."""
+
+import zipfile
+import zlib
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path, PurePosixPath
+
+from .replies import PlainError, Reply
+
+DEFAULT_CHECKPOINT = "checkpoint_final.pth"
+# They lie in the browser's memory, beside Python's.
+MAX_UNZIPPED_BYTES = 3 * 2**30
+
+
+def inspect(name: str) -> Reply:
+    """Return the folders in it that hold a model. Without any, the command will say why."""
+    with _opened(Path(name)) as archive:
+        paths = [PurePosixPath(each.filename) for each in archive.infolist()]
+    trained = {path.parent.parent for path in paths if path.suffix == ".pth"}
+    models = {path.parent for path in paths if path.name == "plans.json"} & trained
+    return {"models": sorted(map(str, models))}
+
+
+def unzip(path: Path, arguments: Sequence[str]) -> None:
+    """To a folder of its name. What the command won't read becomes an empty file."""
+    folder = path.with_suffix("")
+    wanted = {DEFAULT_CHECKPOINT, *(each.rpartition("=")[2] for each in arguments)}
+    with _opened(path) as archive:
+        needed = {
+            each
+            for each in archive.infolist()
+            if each.filename.endswith(".json") or PurePosixPath(each.filename).name in wanted
+        }
+        if (nbytes := sum(each.file_size for each in needed)) > MAX_UNZIPPED_BYTES:
+            raise PlainError(
+                f"{path} unpacks to {nbytes / 2**30:.1f} GiB, which is too much for a browser. "
+                "Zip one model, with fewer folds."
+            )
+        for each in archive.infolist():
+            if each in needed:
+                archive.extract(each, folder)
+            elif not each.is_dir() and ".." not in each.filename:
+                empty = folder / each.filename.lstrip("/")
+                empty.parent.mkdir(parents=True, exist_ok=True)
+                empty.touch()
+    folder.mkdir(exist_ok=True)
+    path.unlink()
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[zipfile.ZipFile]:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            for each in archive.infolist():
+                each.filename = each.filename.replace("\\", "/")  # as PowerShell 5 writes them
+            yield archive
+    except (zipfile.BadZipFile, zlib.error, EOFError) as error:
+        raise PlainError(f"{path} is cut short or damaged, or is no zip file: {error}.") from None
+    except RuntimeError:  # of a password or of an unknown method
+        raise PlainError(
+            f"{path} has a password, or a compression that Python lacks. Zip it again without."
+        ) from None
