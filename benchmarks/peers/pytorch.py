@@ -38,8 +38,8 @@ def convolve(workload: Conv) -> float:
 
 
 def with_tf32(workload: Conv | Scan | ResidentNetwork) -> float:
-    """PyTorch's default, which is as rough as float16."""
-    torch.backends.cudnn.allow_tf32 = True
+    """As rough as float16. It is the default for convolutions, and one line more for products."""
+    torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = True
     if isinstance(workload, Scan):
         return scan(workload)
     if isinstance(workload, ResidentNetwork):
