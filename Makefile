@@ -20,6 +20,7 @@ web-build: .venv/with-examples
 	$(BIN)/python -m web.build out/web
 
 test-web: .venv/with-dev adapter web-build
+	npx --yes prettier@3.10.3 --print-width 100 --check "web/**/*.{js,mjs}"
 	@scripts/set-up command chromium
 	@scripts/set-up command firefox-esr
 	@scripts/set-up command Xvfb xvfb libgl1 libegl1 libgl1-mesa-dri

@@ -26,6 +26,7 @@ FIREFOX_PREFERENCES: dict[str, str | float | bool] = {
     "dom.webgpu.enabled": True,  # On Linux, WebGPU is still behind these three.
     "dom.webgpu.workers.enabled": True,
     "gfx.webgpu.ignore-blocklist": True,
+    "browser.sessionhistory.max_total_viewers": 0,  # Playwright loses a page that is kept for Back.
     "network.dns.disabled": True,
     "network.proxy.type": 0,
 }

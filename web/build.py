@@ -82,10 +82,8 @@ def _add_javascript(site: Path) -> None:
 
 
 def _licences(folder: Path) -> str:
-    notices = []
-    for place, package in json.loads((folder / "package-lock.json").read_bytes())[
-        "packages"
-    ].items():
+    notices, lock = [], json.loads((folder / "package-lock.json").read_bytes())
+    for place, package in lock["packages"].items():
         if place and not (package.get("dev") or package.get("optional")):
             name = place.rpartition("node_modules/")[2]
             notices.append(f"{name} {package['version']}: {package.get('license', 'see below')}")

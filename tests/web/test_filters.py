@@ -227,7 +227,8 @@ def test_an_outlier_leaves_the_contrast_and_the_visitor_can_change_it(volume):
     spoilt[4, 6, 7] = 1e6
     volume.open("outlier.npy", npy(spoilt))
     assert volume.screen().mean() == pytest.approx(plain, rel=0.1)
-    volume.section.get_by_label("White at").fill("100")
+    volume.section.get_by_label("White at").press("Control+a")
+    volume.page.keyboard.type("100")
     assert volume.screen().mean() < plain / 3
 
 

@@ -25,6 +25,10 @@ def test_every_control_is_reached_by_tab(page):
     for control in controls:
         expect(control).to_be_focused(timeout=1000)
         page.keyboard.press("Tab")
+
+
+@pytest.mark.chromium
+def test_enter_opens_a_file(page):
     with page.expect_file_chooser():
         page.locator(".file").first.press("Enter")
 
@@ -98,6 +102,7 @@ def test_a_browser_that_lacks_something_can_take_the_wheel(browser, site, sabota
         assert page.locator("#install").inner_text() == f'pip install "{wheel.name}[onnx]"'
 
 
+@pytest.mark.chromium  # In Firefox, Playwright cannot answer for a worker's imports.
 @pytest.mark.parametrize(
     "missing", ["**/pyodide.mjs", "**/pyodide.asm.wasm", "**/numpy*.whl", "**/codemirror.js"]
 )
@@ -125,10 +130,8 @@ def test_downloads_that_hang(browser, site):
         volume.stop()
         volume.open("scan.nii", nifti(VOLUME))
         assert float(volume.text("difference")) < 1e-5
-        assert (volume.text("name"), volume.text("notice")[:18]) == (
-            "scan.nii",
-            "Loading the viewer",
-        )
+        assert volume.text("name") == "scan.nii"
+        assert volume.text("notice").startswith("Loading the viewer")
 
 
 def test_without_the_sample_it_says_which_files_to_bring():

@@ -40,9 +40,8 @@ class Segment(Section):
     def fill(self, **settings):
         for name, value in settings.items():
             control = self.part(f"settings .{name}")
-            control.select_option(value) if name in ("scale", "mirror", "folder") else control.fill(
-                value
-            )
+            is_menu = name in ("scale", "mirror", "folder")
+            (control.select_option if is_menu else control.fill)(value)
 
     def run(self, **settings):
         self.fill(**settings)
@@ -51,10 +50,7 @@ class Segment(Section):
         return self.text("of-run")
 
     def rows(self):
-        return [
-            row.all_inner_texts()
-            for row in (r.locator("td") for r in self.part("legend tbody tr").all())
-        ]
+        return [row.locator("td").all_inner_texts() for row in self.part("legend tbody tr").all()]
 
     def assert_labels_are_the_desktops(self):
         Path("saved").mkdir(exist_ok=True)
@@ -154,10 +150,7 @@ def test_the_labels_lie_over_the_scan_with_their_names_and_volumes(segment):
 def test_models_as_people_have_them(segment):
     segment.open("scan", written("-it's $1.npy", npy(np.float32(T1))))
     segment.open("model", model("fixed", "y = Conv(x, w, b)", sizes="8,8,8", **BY_SIGN))
-    assert (segment.part("window").input_value(), segment.part("scale").input_value()) == (
-        "8,8,8",
-        "",
-    )
+    assert [segment.part(name).input_value() for name in ("window", "scale")] == ["8,8,8", ""]
     assert segment.run(scale="zscore") == ""
     segment.assert_labels_are_the_desktops()
     segment.open("model", model("mask", "y = Sigmoid(x)"))

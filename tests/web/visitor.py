@@ -132,7 +132,8 @@ class Filter(Section):
 
     def type(self, code):
         self.part("cm-content").press("Control+a")
-        self.page.keyboard.insert_text(code)
+        # In Firefox, Playwright's own `insert_text` would add a line.
+        self.page.evaluate("(code) => document.execCommand('insertText', false, code)", code)
 
     def choose(self, label, option):
         super().choose(label, option)

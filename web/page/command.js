@@ -10,33 +10,41 @@ function quoted(word) {
   return /["$`\\!]/.test(word) ? `'${word.replaceAll("'", "'\\''")}'` : `"${word}"`;
 }
 
+const option = (name, value) => value && `--${name}=${value}`;
+const listed = (text) => text.replace(/[\s,×]+/g, ",");
+
+function nnunetWords({ files: [zip], models }, inputs, target, setting) {
+  const inner = models.length > 1 ? `/${setting("folder")}` : "";
+  const folder = nameOf(zip).slice(0, -".zip".length) + inner;
+  const folds = option("folds", listed(setting("folds")));
+  return ["segment", folder, ...inputs, "-o", target, folds, setting("mirror")];
+}
+
+function onnxWords({ files: [file], output, labelling }, inputs, target, setting) {
+  const range = setting("range").replace(/\s/g, "").replaceAll("−", "-");
+  return [
+    ...["run", nameOf(file), ...inputs, "-o", output ? `${output}=${target}` : target],
+    option("scale", setting("scale") === "range" ? range : setting("scale")),
+    option("window", listed(setting("window"))),
+    option("spacing", listed(setting("spacing"))),
+    option("orient", setting("orient")),
+    { argmax: "--argmax", threshold: `--threshold=${setting("threshold")}` }[labelling],
+  ];
+}
+
 /**
  * `model` has its `files`, and what Python found in them. `setting(name)` gives a control's text.
  * Returns the command, with the names of the file that it writes and of any zip that it needs.
  */
 export function commandFor(model, scans, setting) {
   const [file] = model.files;
-  const labels = `${stemOf(scans[0])}_labels${/\.npy$/i.test(scans[0].name) ? ".npy" : ".nii.gz"}`;
+  const suffix = /\.npy$/i.test(scans[0].name) ? ".npy" : ".nii.gz";
+  const labels = `${stemOf(scans[0])}_labels${suffix}`;
   const target = nameOf({ name: labels });
-  const option = (name, value) => value && `--${name}=${value}`;
-  const list = (name) => option(name, setting(name).replace(/[\s,×]+/g, ","));
   const inputs = scans.map(nameOf);
-  const words = isZip(file)
-    ? [
-        "segment",
-        nameOf(file).slice(0, -".zip".length) + (model.models.length > 1 ? `/${setting("folder")}` : ""),
-        ...inputs,
-        ...["-o", target, list("folds"), setting("mirror")],
-      ]
-    : [
-        "run",
-        nameOf(file),
-        ...inputs,
-        ...["-o", model.output ? `${model.output}=${target}` : target],
-        option("scale", setting("scale") === "range" ? setting("range").replace(/\s/g, "").replaceAll("−", "-") : setting("scale")),
-        ...[list("window"), list("spacing"), option("orient", setting("orient"))],
-        { argmax: "--argmax", threshold: `--threshold=${setting("threshold")}` }[model.labelling],
-      ];
-  const command = ["wgpu-ops", ...words.filter(Boolean).map(quoted), setting("more")].join(" ").trim();
+  const words = (isZip(file) ? nnunetWords : onnxWords)(model, inputs, target, setting);
+  const command = ["wgpu-ops", ...words.filter(Boolean).map(quoted), setting("more")]
+    .join(" ")
+    .trim();
   return { command, labels, archive: isZip(file) ? nameOf(file) : undefined };
 }

@@ -6,6 +6,8 @@ import * as mirror from "./vendor/codemirror.js";
 // `isOpen` says that the editor holds that one.
 const VERSION = 1;
 const MAX_EDITS = 10;
+const RUN_KEYS = ["Ctrl-Enter", "Meta-Enter"];
+const TIME_FORMAT = new Intl.DateTimeFormat(undefined, { dateStyle: "short", timeStyle: "medium" });
 
 export class Editor {
   #view;
@@ -22,11 +24,12 @@ export class Editor {
     this.#written = code;
     const { edits, isOpen } = this.#stored();
     this.isRestored = Boolean(isOpen && edits.length);
+    const shortcuts = RUN_KEYS.map((key) => ({ key, run: () => (run(), true) }));
     this.#view = new mirror.EditorView({
       doc: this.isRestored ? edits[0].code : code,
       parent: section.part("code"),
       extensions: [
-        mirror.Prec.highest(mirror.keymap.of(["Ctrl-Enter", "Meta-Enter"].map((key) => ({ key, run: () => (run(), true) })))),
+        mirror.Prec.highest(mirror.keymap.of(shortcuts)),
         mirror.basicSetup,
         mirror.python(),
         mirror.oneDark,
@@ -69,11 +72,15 @@ export class Editor {
   }
 
   #list(edits) {
-    const when = (time) => new Date(time).toLocaleString(undefined, { dateStyle: "short", timeStyle: "medium" });
-    const options = edits.toSorted((a, b) => b.time - a.time).map(({ time, code }) => new Option(`Of ${when(time)}`, code));
-    const title = Object.assign(new Option("Bring back an edit…", "", true, true), { disabled: true });
+    const newestFirst = edits.toSorted((a, b) => b.time - a.time);
+    const options = newestFirst.map(
+      ({ time, code }) => new Option(`Of ${TIME_FORMAT.format(time)}`, code),
+    );
+    const title = Object.assign(new Option("Bring back an edit…", ""), { disabled: true });
     this.#menu.replaceChildren(title, ...options);
-    this.#menu.value = edits.some(({ code }) => code === this.code) && document.activeElement === this.#menu ? this.code : "";
+    // Arrow keys step on from the edit that they chose last.
+    const isBrowsing = document.activeElement === this.#menu;
+    this.#menu.value = isBrowsing && edits.some(({ code }) => code === this.code) ? this.code : "";
     this.#menu.hidden = !edits.length;
   }
 

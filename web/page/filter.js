@@ -85,8 +85,12 @@ export class FilterSection extends Section {
     this.showResult(reply);
     const { milliseconds, difference, compared } = reply ?? {};
     this.part("save").disabled = !reply;
-    this.part("time").textContent = reply ? `${Math.round(milliseconds).toLocaleString("en")} ms` : "–";
-    this.part("difference").textContent = compared ? difference && difference.toExponential(1) : "–";
+    this.part("time").textContent = reply
+      ? `${Math.round(milliseconds).toLocaleString("en")} ms`
+      : "–";
+    this.part("difference").textContent = compared
+      ? difference && difference.toExponential(1)
+      : "–";
     this.part("compared").textContent = compared
       ? `the largest over ${compared.toLocaleString("en")} values, relative to their peak. ` +
         "NumPy goes by the variables kernel, mode, stride and bias."
@@ -94,7 +98,9 @@ export class FilterSection extends Section {
   }
 
   #saving(work) {
-    work().catch((error) => this.complain(this.part("of-run"), `Nothing was saved. ${error.message}`));
+    work().catch((error) =>
+      this.complain(this.part("of-run"), `Nothing was saved. ${error.message}`),
+    );
   }
 
   async #saveResult() {
@@ -105,7 +111,10 @@ export class FilterSection extends Section {
 
   async #saveScript() {
     const file = await fetchFile(`scripts/filter_${this.element.id}.py`);
-    const script = (await file.text()).replace(PLACE_OF_CODE, () => `${this.#editor.code.trimEnd()}\n`);
+    const script = (await file.text()).replace(
+      PLACE_OF_CODE,
+      () => `${this.#editor.code.trimEnd()}\n`,
+    );
     save(file.name, new Blob([script]));
   }
 }

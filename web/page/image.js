@@ -19,7 +19,10 @@ function valueOf(word) {
 
 /** Returns rows of numbers and fractions, as Python spells them. */
 function readKernel(text) {
-  const lines = text.replaceAll("−", "-").replace(/ *\/ */g, "/").split(/[\n;\]]/);
+  const lines = text
+    .replaceAll("−", "-")
+    .replace(/ *\/ */g, "/")
+    .split(/[\n;\]]/);
   const words = lines.map((line) => line.match(/[^\s,[]+/g)).filter(Boolean);
   const bad = words.flat().find((word) => !Number.isFinite(valueOf(word)));
   if (bad) throw new Error(`The kernel holds "${bad}", which is not a number.`);
@@ -68,16 +71,26 @@ export class ImageSection extends FilterSection {
     const frames = [...element.querySelectorAll(".frame")];
     new ResizeObserver(() => this.#zoom()).observe(frames[0]);
     frames.forEach((frame, index) => {
-      frame.onscroll = () => this.part("after").hidden || scrollTo(frames[1 - index], middleOf(frame));
+      frame.onscroll = () =>
+        this.part("after").hidden || scrollTo(frames[1 - index], middleOf(frame));
     });
   }
 
   code(changed = this.part("preset")) {
-    const [preset, kernel, stride, mode] = ["preset", "kernel", "stride", "mode"].map(this.part, this);
+    const [preset, kernel, stride, mode] = ["preset", "kernel", "stride", "mode"].map(
+      this.part,
+      this,
+    );
     if (changed === preset) kernel.value = KERNELS[preset.value];
     if (changed === kernel) preset.value = "Your own";
     const rows = readKernel(kernel.value);
-    const sum = Number(rows.flat().map(valueOf).reduce((a, b) => a + b).toFixed(9));
+    const sum = Number(
+      rows
+        .flat()
+        .map(valueOf)
+        .reduce((a, b) => a + b)
+        .toFixed(9),
+    );
     return `import numpy as np
 import wgpu_ops as ops
 
@@ -117,21 +130,33 @@ histogram = ops.scatter(None, 1, (np.uint8([0, 1, 2]), levels), "add", shape=(3,
     canvas.hidden = !picture;
     this.part(`${name}-size`).textContent = "";
     if (!picture) return;
-    const { pixels, shape: [height, width], isShrunk } = picture;
+    const {
+      pixels,
+      shape: [height, width],
+      isShrunk,
+    } = picture;
     Object.assign(canvas, { width, height });
     const rgba = new Uint8ClampedArray(pixels.buffer, pixels.byteOffset, pixels.length);
     canvas.getContext("2d").putImageData(new ImageData(rgba, width, height), 0, 0);
-    this.part(`${name}-size`).textContent = `${width} × ${height}${isShrunk ? ", scaled down" : ""}`;
+    this.part(`${name}-size`).textContent =
+      `${width} × ${height}${isShrunk ? ", scaled down" : ""}`;
     this.#zoom();
   }
 
   /** Both pictures get one width, so that a strided result shows the same place. */
   #zoom() {
-    const [before, after, factor] = [this.part("before"), this.part("after"), Number(this.part("zoom").value)];
+    const [before, after, factor] = [
+      this.part("before"),
+      this.part("after"),
+      Number(this.part("zoom").value),
+    ];
     const middle = middleOf(before.parentElement);
     for (const canvas of [before, after]) {
       const frame = canvas.parentElement;
-      const fitted = Math.min(frame.offsetWidth, (frame.offsetHeight * canvas.width) / canvas.height);
+      const fitted = Math.min(
+        frame.offsetWidth,
+        (frame.offsetHeight * canvas.width) / canvas.height,
+      );
       const width = factor ? factor * before.width : Math.floor(fitted);
       canvas.style.width = `${width}px`;
       canvas.style.imageRendering = width >= 2 * canvas.width ? "pixelated" : "auto";

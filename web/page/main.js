@@ -20,7 +20,7 @@ new SegmentSection(element("segment"), python);
 // These bring the editor, for which neither Python nor a segmentation should wait.
 const PATIENCE_MS = 20_000;
 const complain = () => {
-  element("problem").textContent = missing ?? "The code editor could not be loaded. Reload the page.";
+  element("problem").textContent = missing ?? "The editor could not be loaded. Reload the page.";
 };
 const timer = setTimeout(complain, PATIENCE_MS);
 const modules = await Promise.all([import("./image.js"), import("./volume.js")]).catch(complain);
@@ -28,7 +28,10 @@ clearTimeout(timer);
 if (modules) {
   const [{ ImageSection }, { VolumeSection }] = modules;
   element("problem").textContent = missing ?? "";
-  const sections = [new ImageSection(element("image"), python), new VolumeSection(element("volume"), python)];
+  const sections = [
+    new ImageSection(element("image"), python),
+    new VolumeSection(element("volume"), python),
+  ];
   await python.started;
   for (const section of sections) await section.begin();
 }

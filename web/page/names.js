@@ -10,7 +10,10 @@ const READ_ON_THE_DESKTOP = /\.(dcm|nrrd|nhdr|mha|mhd|tiff?|png|jpe?g)$/i;
 export const nameOf = (file) =>
   file.name.replace(/\.nii( ?\(\d+\))\.gz$/i, "$1.nii.gz").replace(/^-/, "./-");
 
-export const stemOf = (file) => nameOf(file).replace(/^\.\//, "").replace(/(\.nii\.gz|\.[^.]*)$/i, "");
+export const stemOf = (file) =>
+  nameOf(file)
+    .replace(/^\.\//, "")
+    .replace(/(\.nii\.gz|\.[^.]*)$/i, "");
 
 export const isScan = (file) => READ.test(nameOf(file)) || READ_ON_THE_DESKTOP.test(file.name);
 

@@ -17,7 +17,11 @@ export async function decodePicture(file) {
     );
   });
   const size = [bitmap.height, bitmap.width];
-  const scale = Math.min(1, Math.sqrt(MAX_PIXELS / size[0] / size[1]), MAX_SIDE / Math.max(...size));
+  const scale = Math.min(
+    1,
+    Math.sqrt(MAX_PIXELS / size[0] / size[1]),
+    MAX_SIDE / Math.max(...size),
+  );
   const [height, width] = size.map((n) => Math.floor(n * scale) || 1);
   const context = new OffscreenCanvas(width, height).getContext("2d", { willReadFrequently: true });
   context.fillStyle = "white";

@@ -70,7 +70,10 @@ export class Python {
       if (reply.isStopped) continue;
       if (reply.error) {
         this.#end(reply);
-        status.show(reply.error, { action: ["Try again", () => this.#startInTurn()], isError: true });
+        status.show(reply.error, {
+          action: ["Try again", () => this.#startInTurn()],
+          isError: true,
+        });
         return reply;
       }
       this.#whyRestarted = "";

@@ -8,16 +8,19 @@ import { Viewer } from "./viewer.js";
 const SAMPLE = { model: "sample/model.onnx", scan: "sample/t1_crop.nii.gz" };
 const SAMPLE_SETTINGS = { scale: "minmax", names: "white matter, grey matter", more: "" };
 // What belongs to one model, and would be silently wrong for the next.
-const BLANK_SETTINGS = { scale: "", window: "", spacing: "", orient: "", names: "", folds: "", more: "" };
+const OF_A_MODEL = ["scale", "window", "spacing", "orient", "names", "folds", "more"];
+const BLANK_SETTINGS = Object.fromEntries(OF_A_MODEL.map((name) => [name, ""]));
 
 const byName = (a, b) => a.name.localeCompare(b.name, "en", { numeric: true });
+const isModel = (file) => /\.(onnx|zip)$/i.test(file.name);
 const made = (tag, properties = {}) => Object.assign(document.createElement(tag), properties);
 
 export class SegmentSection extends Section {
   #viewer = new Viewer(this.part("viewer"));
-  #sources = Object.fromEntries(
-    ["model", "scan"].map((kind) => [kind, new Source(this, kind, (files) => this.#offer(kind, files))]),
-  );
+  #sources = {
+    model: new Source(this, "model", (files) => this.#offerModel(files)),
+    scan: new Source(this, "scan", (files) => this.#offerScan(files)),
+  };
   // The replies of Python.
   #model = null;
   #scan = null;
@@ -54,17 +57,22 @@ export class SegmentSection extends Section {
 
   drop(files) {
     const { true: scans, false: others } = Object.groupBy(files, isScan);
-    if (others) this.#offer("model", others);
-    if (scans) this.#offer("scan", scans);
+    if (others) this.#offerModel(others);
+    if (scans) this.#offerScan(scans);
   }
 
-  #offer(kind, files) {
-    const busy = this.#isRunning && "A segmentation is under way. Stop it, or wait for it.";
-    if (kind === "scan") return this.#sources.scan.offer(files.toSorted(byName), busy || whyNoVolume(files));
-    // Any others are the files of its weights.
-    const { true: models = [], false: others = [] } = Object.groupBy(files, (file) => /\.(onnx|zip)$/i.test(file.name));
+  #offerScan(files) {
+    this.#sources.scan.offer(files.toSorted(byName), this.#whyBusy() ?? whyNoVolume(files));
+  }
+
+  #offerModel(files) {
+    const { true: models = [], false: weights = [] } = Object.groupBy(files, isModel);
     const fault = models.length > 1 ? "Open one model at a time." : undefined;
-    this.#sources.model.offer([...models, ...others], busy || fault);
+    this.#sources.model.offer([...models, ...weights], this.#whyBusy() ?? fault);
+  }
+
+  #whyBusy() {
+    if (this.#isRunning) return "A segmentation is under way. Stop it, or wait for it.";
   }
 
   async #trySample() {
@@ -84,8 +92,9 @@ export class SegmentSection extends Section {
 
   async update() {
     const { model, scan } = this.#sources;
-    const isRefused = [scan.offered && (await this.#loadScan()), model.offered && (await this.#loadModel())];
-    if (isRefused.some(Boolean)) this.#wantsRun = false;
+    const scanError = scan.offered && (await this.#loadScan());
+    const modelError = model.offered && (await this.#loadModel());
+    if (scanError || modelError) this.#wantsRun = false;
     if (!this.#wantsRun || model.offered || scan.offered) return;
     this.#wantsRun = false;
     if (!this.#model || !this.#scan) {
@@ -115,7 +124,8 @@ export class SegmentSection extends Section {
       ...(isSample ? SAMPLE_SETTINGS : {}),
     };
     for (const name in settings) this.part(`settings .${name}`).value = settings[name];
-    this.part("folder").replaceChildren(...(reply.models ?? []).map((name) => new Option(name, name)));
+    const folders = (reply.models ?? []).map((name) => new Option(name, name));
+    this.part("folder").replaceChildren(...folders);
     this.#model = { ...reply, files: source.files };
     this.#forgetResult();
   }
@@ -172,7 +182,7 @@ export class SegmentSection extends Section {
       view: this.#result.labels,
       colours: this.#result.colours,
       opacity: this.part("opacity").valueAsNumber,
-      nameOf: (label) => this.#rows().filter((row) => row.labels.includes(label)).map((row) => row.name).join(" and "),
+      nameOf: (label) => this.#nameOf(label),
     };
     if (this.#scan) this.#viewer.show(this.#scan, labels);
   }
@@ -181,7 +191,20 @@ export class SegmentSection extends Section {
   #rows() {
     const names = this.part("names").value.split(",");
     const rows = this.#result?.rows.filter((row) => row.labels.some(Boolean)) ?? [];
-    return rows.map((row) => ({ ...row, name: row.name || names[row.labels[0] - 1]?.trim() || `label ${row.labels[0]}` }));
+    const given = ([label]) => names[label - 1]?.trim() || `label ${label}`;
+    return rows.map((row) => ({ ...row, name: row.name || given(row.labels) }));
+  }
+
+  /** Regions overlap, so a label may have several. */
+  #nameOf(label) {
+    const rows = this.#rows().filter((row) => row.labels.includes(label));
+    return rows.map((row) => row.name).join(" and ");
+  }
+
+  #swatch(label) {
+    const { colours } = this.#result;
+    const style = `background: rgb(${colours.at((label - 1) % colours.length)})`;
+    return made("span", { className: "swatch", title: label, style });
   }
 
   #listLabels() {
@@ -190,10 +213,7 @@ export class SegmentSection extends Section {
     body.replaceChildren();
     for (const { labels, name, count, size } of this.#rows()) {
       const row = body.insertRow();
-      const swatches = labels.map((label) => {
-        const { colours } = this.#result;
-        return made("span", { className: "swatch", title: label, style: `background: rgb(${colours.at((label - 1) % colours.length)})` });
-      });
+      const swatches = labels.map((label) => this.#swatch(label));
       row.insertCell().append(...swatches, made("bdi", { textContent: name }));
       row.insertCell().append(size ?? "", made("small", { textContent: count }));
     }

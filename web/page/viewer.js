@@ -2,14 +2,17 @@
 
 const NIFTI_TYPES = { Uint8Array: 2, Int16Array: 4, Float32Array: 16, Uint16Array: 512 };
 const NIFTI_LABELS = 1002;
-const NO_WEBGL = "This browser gives no WebGL2, so scans can't be shown. Running and saving still work.";
+const NO_WEBGL =
+  "This browser gives no WebGL2, so scans can't be shown. Running and saving still work.";
 const RETRY_MS = 1000;
 
 const rounded = (value) => Number(value.toPrecision(5));
 
 /** A view is as `view_of` in playground/replies.py gives it. */
 async function imageOf(NVImage, { voxels, shape, affine }) {
-  const spacing = [0, 1, 2].map((axis) => Math.hypot(affine[axis], affine[4 + axis], affine[8 + axis]));
+  const spacing = [0, 1, 2].map((axis) =>
+    Math.hypot(affine[axis], affine[4 + axis], affine[8 + axis]),
+  );
   const type = NIFTI_TYPES[voxels.constructor.name];
   const nifti = NVImage.createNiftiArray(shape.toReversed(), spacing, affine, type, voxels);
   return NVImage.new(nifti.buffer, "volume.nii", "gray");
@@ -27,7 +30,8 @@ export class Viewer {
     this.element = element;
     this.#part = (name) => element.querySelector(`.${name}`);
     this.#slices = [...element.querySelectorAll(".slice")];
-    this.#part("sliders").oninput = ({ target }) => (target.type === "range" ? this.#move() : this.#setContrast());
+    this.#part("sliders").oninput = ({ target }) =>
+      target.type === "range" ? this.#move() : this.#setContrast();
     // The wheel scrolls the page, until the visitor clicks on the scan.
     const keepWheel = (event) => event.target.matches(":focus") || event.stopPropagation();
     this.#part("screen").addEventListener("wheel", keepWheel, { capture: true, passive: true });
@@ -62,12 +66,16 @@ export class Viewer {
     }
     const images = [this.#images.get(view)];
     if (labels) {
-      const [R, G, B] = [0, 1, 2].map((channel) => [0, ...labels.colours.map((rgb) => rgb[channel])]);
+      const [R, G, B] = [0, 1, 2].map((channel) => [
+        0,
+        ...labels.colours.map((rgb) => rgb[channel]),
+      ]);
       images.push(Object.assign(await imageOf(NVImage, labels.view), { opacity: labels.opacity }));
       images[1].hdr.intent_code = NIFTI_LABELS;
       images[1].setColormapLabel({ R, G, B });
     }
-    if (`${niivue.volumes[0]?.dimsRAS}` !== `${images[0].dimsRAS}`) niivue.scene.crosshairPos = [0.5, 0.5, 0.5];
+    if (`${niivue.volumes[0]?.dimsRAS}` !== `${images[0].dimsRAS}`)
+      niivue.scene.crosshairPos = [0.5, 0.5, 0.5];
     // Letters for left and right would be made up, for an array that has none.
     niivue.opts.isOrientationTextVisible = niivue.opts.isRadiologicalConvention = view.isOriented;
     niivue.opts.crosshairWidth = Math.max(...view.shape) / 400;
@@ -87,7 +95,10 @@ export class Viewer {
     const { Niivue, SHOW_RENDER } = await import("./vendor/niivue.js").catch(() => {
       throw new Error("The viewer could not be loaded. Running and saving still work.");
     });
-    const canvas = Object.assign(document.createElement("canvas"), { role: "img", ariaLabel: "Three slices" });
+    const canvas = Object.assign(document.createElement("canvas"), {
+      role: "img",
+      ariaLabel: "Three slices",
+    });
     this.#part("screen").prepend(canvas);
     const niivue = new Niivue({
       crosshairColor: [0.42, 0.83, 1, 0.6],

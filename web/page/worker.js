@@ -24,7 +24,10 @@ self.fetch = async (resource, options) => {
   };
   const response = await plainFetch(resource, options).catch(fail);
   if (!response.ok) fail();
-  response.clone().body.pipeTo(new WritableStream({ write: () => send("arrived") })).catch(fail);
+  response
+    .clone()
+    .body.pipeTo(new WritableStream({ write: () => send("arrived") }))
+    .catch(fail);
   return response;
 };
 
@@ -55,7 +58,9 @@ async function withFiles(files, work) {
   try {
     for (const file of files) {
       const bytes = await file.arrayBuffer().catch(() => {
-        throw new Refusal(`The browser could not read ${file.name}. It has changed, or is too large.`);
+        throw new Refusal(
+          `The browser could not read ${file.name}. It has changed, or is too large.`,
+        );
       });
       pyodide.FS.writeFile(nameOf(file), new Uint8Array(bytes), { canOwn: true });
     }
@@ -98,7 +103,9 @@ const requests = {
 
   async "volume.load"({ id, files }) {
     if (files.some((file) => !/\.npy$/i.test(file.name))) await needNifti();
-    const reply = await withFiles(files, (...names) => python("playground.volume", "load", ...names));
+    const reply = await withFiles(files, (...names) =>
+      python("playground.volume", "load", ...names),
+    );
     if (!reply.error) held.volume = id;
     return reply;
   },
@@ -138,7 +145,10 @@ onmessage = async ({ data: { request, argument } }) => {
     postMessage(["reply", reply], buffersIn(reply));
   } catch (error) {
     if (error instanceof Refusal) return send("reply", { error: error.message });
-    const cause = String(error.message ?? error).trim().split("\n").at(-1);
+    const cause = String(error.message ?? error)
+      .trim()
+      .split("\n")
+      .at(-1);
     send("crash", `Python failed, perhaps for lack of memory. ${cause}`);
   }
 };

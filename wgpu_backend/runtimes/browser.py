@@ -22,6 +22,7 @@ _FEATURE_NAMES = {name: name for name in OPTIONAL_FEATURES} | {"subgroup": "subg
 # A failed allocation makes the calls after it invalid, so its error is the one to tell.
 _ERROR_KINDS = ("out-of-memory", "internal", "validation")
 _IS_FIREFOX = "Firefox" in js.navigator.userAgent
+_NEWS_OF_LOSS_MS = 250 if _IS_FIREFOX else 0
 
 
 def discover() -> list[tuple[Adapter, Handle]]:
@@ -250,8 +251,10 @@ class Connection(connection.Connection):
     def _check_for_loss(self) -> None:
         """On a lost device, Firefox calls our buffers invalid before it tells of the loss."""
         device = self._device.inner
-        with suppress(JsException), self._prompting():
-            _result_of(js.Promise.race(to_js([device.lost, device.queue.onSubmittedWorkDone()])))
+        with self._prompting():
+            _result_of(js.Promise.allSettled(to_js([device.queue.onSubmittedWorkDone()])))
+            delay = js.Promise.new(lambda resolve, _: js.setTimeout(resolve, _NEWS_OF_LOSS_MS))
+            _result_of(js.Promise.race(to_js([device.lost, delay])))
         if self.loss is not None:
             raise DeviceLostError(self.loss)
 
