@@ -356,6 +356,8 @@ def test_work_is_in_view_and_no_old_result_stands_beside_a_new_picture(image):
     expect(image.status.get_by_role("button", name="Stop")).to_be_in_viewport(ratio=1)
     image.settle()
     expect(image.part("figures")).to_have_css("opacity", "1")
+    image.type("result = image // 2")
+    expect(image.part("figures")).to_have_css("opacity", "0.35")
 
 
 def test_a_setting_can_be_undone_and_each_edit_brought_back(image):
@@ -374,7 +376,7 @@ def test_a_setting_can_be_undone_and_each_edit_brought_back(image):
 @pytest.mark.chromium
 def test_the_scripts_run_on_the_desktop(image, volume, tmp_path, has_file):
     (on_its_side := Image.Exif())[0x0112] = 6
-    levels = np.int16(100 * VOLUME)
+    levels, deep = np.int16(100 * VOLUME), 257 * np.uint16(PHOTO[..., 0])
     volume.choose("Filter", "Slope across")
     for panel, name, contents, result, read in (
         (
@@ -384,6 +386,7 @@ def test_the_scripts_run_on_the_desktop(image, volume, tmp_path, has_file):
             "out.png",
             lambda x: rgb(x.read_bytes()),
         ),
+        (image, "deep.png", encoded(deep), "out.png", lambda x: rgb(x.read_bytes())),
         (volume, "in.nii", nifti(levels, AFFINE), "out.nii.gz", voxels_of),
         (volume, "in.npy", npy(levels), "out.npy", np.load),
     ):

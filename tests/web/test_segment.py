@@ -16,6 +16,7 @@ from scipy.ndimage import binary_closing
 
 from tests.files.commands import model
 from tests.nnunet import folders
+from tests.onnx_graphs import save
 from tests.support import random
 from tests.web.visitor import MARKUP, Section, nifti, npy, visiting, voxels_of
 from wgpu_ops.cli import main
@@ -144,6 +145,90 @@ def test_the_labels_lie_over_the_scan_with_their_names_and_volumes(segment):
     red, green, _ = np.int16(segment.screen()).transpose(2, 0, 1)
     assert not (red - green > 60).any()
     segment.section.get_by_label("Opacity").fill("0.5")
+    segment.fill(names="right")
+    assert segment.text("place").endswith("in right")
+
+
+@pytest.mark.chromium
+def test_labels_of_other_settings_say_so(segment):
+    segment.page.set_viewport_size({"width": 400, "height": 700})
+    segment.run()
+    expect(segment.part("screen")).to_be_in_viewport(ratio=0.5)
+    segment.page.set_viewport_size({"width": 1280, "height": 720})
+    command = segment.text("command")
+    segment.fill(scale="zscore")
+    expect(segment.part("outdated")).to_be_visible()
+    assert segment.text("outdated code") == command
+    segment.fill(scale="none")
+    expect(segment.part("outdated")).to_be_hidden()
+    expect(segment.part("legend")).to_have_css("opacity", "1")
+
+
+@pytest.mark.chromium
+def test_unsaved_labels_are_kept_apart_from_those_of_the_next_scan(segment):
+    segment.run()
+    segment.open("scan", written("next.nii", nifti(T1, AFFINE)))
+    expect(segment.part("save")).to_be_disabled()
+    segment.run()
+    assert voxels_of(segment.saved(".")).shape == T1.shape
+    newest = "earlier button:first-child"
+    assert np.array_equal(voxels_of(segment.saved(".", newest)), (SIDES > 0) + 2 * (SIDES < 0))
+    count = segment.part("earlier button").count()
+    segment.open("scan", "sides.nii")
+    assert segment.part("earlier button").count() == count - 1
+
+
+@pytest.mark.chromium
+def test_the_visitor_says_which_file_is_which_channel(segment):
+    folders.model("net", channels=2, dataset={"channel_names": {"1": MARKUP, "0": "T2"}})
+    segment.open("model", zipped("net"))
+    segment.open(
+        "scan", written("adc.nii", nifti(T1, AFFINE)), written("t2.nii", nifti(T2, AFFINE))
+    )
+    for channel, file in ("1 T2", "t2.nii"), (f"2 {MARKUP}", "t2.nii"), ("2", "adc.nii"):
+        assert segment.run() == "Give each channel a file of its own."
+        segment.choose(f"Channel {channel}", file)
+    assert segment.run(more="-o mine.nii --probabilities p.npz") == ""
+    assert " t2.nii adc.nii " in segment.text("command")
+    assert segment.assert_labels_are_the_desktops().name == "mine.nii"
+    saved = np.load(segment.saved("saved", "other-files button"))["probabilities"]
+    np.testing.assert_allclose(saved, np.load("p.npz")["probabilities"], atol=1e-4)
+
+
+@pytest.mark.chromium
+def test_labels_past_255_below_0_and_in_frames(segment):
+    signature = "(float[1,1,d,h,w] x) => (int32[1,1,d,h,w] y)"
+    segment.open("model", save("whole.onnx", signature, "y = Cast<to = 6>(x)"))
+    high = np.int16((SIDES > 0) + 256 * (SIDES < 0))
+    segment.open("scan", written("high.nii", nifti(high, AFFINE)))
+    assert segment.run(scale="none") == ""
+    assert [segment.at(x, 20, 10) for x in (10, 30)] == ["256, in label 256", "1, in label 1"]
+    assert segment.text("notes") == ""
+    for voxels, note in (
+        (SIDES, "Nothing is measured"),
+        (0 * SIDES, "It found nothing but background."),
+        (np.arange(300, dtype="i2").reshape(3, 10, 10), "44 more labels are not listed."),
+        (np.stack([abs(SIDES)] * 3, -1), "These are sums over all 3 frames."),
+    ):
+        segment.open("scan", written("other.nii", nifti(voxels, AFFINE)))
+        assert segment.run() == ""
+        assert segment.text("notes").startswith(note)
+    assert segment.text("scan .about").startswith("the first of its 3 volumes: 40 × 40 × 20")
+
+
+@pytest.mark.chromium
+def test_labels_lie_over_the_first_channel_of_an_array(segment):
+    picture = np.float32([SIDES[..., 10], np.ones((40, 40))])
+    weights = np.float32([[0, 0], [1, 0], [-1, 0]]).reshape(3, 2, 1, 1)
+    flat = model("flat", "y = Conv(x, w, b)", 2, "h,w", w=weights, b=BY_SIGN["b"])
+    segment.open("model", flat)
+    segment.open("scan", written("picture.npy", npy(picture)))
+    assert segment.run() == ""
+    assert [segment.at(20, y, 0) for y in (10, 30)] == ["-100, in label 2", "100, in label 1"]
+    halving = "y = MaxPool<kernel_shape = [2, 2], strides = [2, 2]>(x)"
+    segment.open("model", model("half", halving, 2, "h,w"))
+    assert segment.run() == ""
+    assert "they are not drawn" in segment.text("notes")
 
 
 @pytest.mark.chromium
@@ -153,9 +238,10 @@ def test_models_as_people_have_them(segment):
     assert [segment.part(name).input_value() for name in ("window", "scale")] == ["8,8,8", ""]
     assert segment.run(scale="zscore") == ""
     segment.assert_labels_are_the_desktops()
-    segment.open("model", model("mask", "y = Sigmoid(x)"))
-    assert segment.run(threshold="0.9", scale="none") == ""
-    assert np.array_equal(np.load(segment.assert_labels_are_the_desktops()), T1 > 2)
+    for settings, above in ({"threshold": "0.9"}, 2), ({}, 0):  # None outlasts its model.
+        segment.open("model", model("mask", "y = Sigmoid(x)"))
+        assert segment.run(scale="none", **settings) == ""
+        assert np.array_equal(np.load(segment.assert_labels_are_the_desktops()), T1 > above)
 
     two = onnx.load(model("two", "y = Conv(x, w, b) z = Relu(y)", **BY_SIGN))
     two.graph.output.append(onnx.helper.make_tensor_value_info("z", 1, None))
@@ -214,10 +300,16 @@ def test_a_run_that_fails_says_why_and_the_next_works(segment):
         ({"window": "big"}, "--window is big; expected sizes"),
         ({"window": "", "more": "--nonsense"}, "unrecognized arguments: --nonsense"),
         ({"more": "--axes 'ZYX"}, "quotation mark"),
+        ({"more": "--preview look.png"}, "Only the desktop has it."),
         ({"more": "--pad-to 1000"}, "memory"),
         ({"more": "--pad-to 480"}, "Run it in windows that are smaller"),
     ):
         assert message in segment.run(**settings)
+    assert segment.run(more="--help") == "To segment, take out --help."
+    assert segment.text("printed").startswith("usage: wgpu-ops run")
+    segment.open("model", model("flat", "y = Sigmoid(x)", sizes="h,w"))
+    segment.open("scan", written("slice.npy", npy(np.float32(T1[0]))))
+    assert segment.run(more="--resize 8") == "That needs PIL. Only the desktop has it."
     segment.open("model", model("pair", channels=2))
     assert "channel" in segment.run(scale="none")
     Path("empty").mkdir()

@@ -34,7 +34,7 @@ function onnxWords({ files: [file], output, labelling }, inputs, target, setting
 
 /**
  * `model` has its `files`, and what Python found in them. `setting(name)` gives a control's text.
- * Returns the command, with the names of the file that it writes and of any zip that it needs.
+ * Returns the command, with the names of its first scan, its labels and any zip that it needs.
  */
 export function commandFor(model, scans, setting) {
   const [file] = model.files;
@@ -46,5 +46,5 @@ export function commandFor(model, scans, setting) {
   const command = ["wgpu-ops", ...words.filter(Boolean).map(quoted), setting("more")]
     .join(" ")
     .trim();
-  return { command, labels, archive: isZip(file) ? nameOf(file) : undefined };
+  return { command, scan: inputs[0], labels, archive: isZip(file) ? nameOf(file) : undefined };
 }

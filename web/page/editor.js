@@ -19,7 +19,7 @@ export class Editor {
   #unstored = { edits: [] };
 
   /** `code` is what the settings stand for. */
-  constructor(section, code, run) {
+  constructor(section, code, { run, onChange }) {
     this.#key = `wgpu-ops ${section.element.id}`;
     this.#written = code;
     const { edits, isOpen } = this.#stored();
@@ -34,7 +34,11 @@ export class Editor {
         mirror.python(),
         mirror.oneDark,
         mirror.EditorView.contentAttributes.of({ "aria-labelledby": `${section.element.id}-code` }),
-        mirror.EditorView.updateListener.of((update) => update.docChanged && this.#remember()),
+        mirror.EditorView.updateListener.of((update) => {
+          if (!update.docChanged) return;
+          this.#remember();
+          onChange();
+        }),
       ],
     });
     this.#menu = section.part("edits");

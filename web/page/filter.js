@@ -15,13 +15,17 @@ export class FilterSection extends Section {
   #editor;
   #source;
   #wantsRun = false;
+  #codeOfResult = null;
 
   constructor(element, python, builtIn, presets) {
     super(element, python);
     this.#builtIn = builtIn;
     this.part("preset").append(...presets.map((name) => new Option(name)));
     this.#source = new Source(this, "input", (files) => this.drop(files));
-    this.#editor = new Editor(this, this.code(), () => this.#run());
+    this.#editor = new Editor(this, this.code(), {
+      run: () => this.#run(),
+      onChange: () => this.#dimIfOutdated(),
+    });
     this.part("run").onclick = () => this.#run();
     this.part("built-in").onclick = () => {
       this.part("file").focus();
@@ -78,7 +82,14 @@ export class FilterSection extends Section {
     const argument = { source: { id: source.id, files: source.files }, code: this.#editor.code };
     const reply = await this.run(`${kind}.run`, argument, `Filtering the ${kind}…`);
     if (reply.isStopped) this.#wantsRun = false;
-    if (!reply.error) this.#show(reply);
+    if (reply.error) return;
+    this.#codeOfResult = argument.code;
+    this.#dimIfOutdated();
+    this.#show(reply);
+  }
+
+  #dimIfOutdated() {
+    this.element.classList.toggle("is-outdated", this.#editor.code !== this.#codeOfResult);
   }
 
   #show(reply) {

@@ -66,9 +66,12 @@ export class Section {
   complain(place, message = "") {
     if (place.textContent === message) return;
     place.textContent = message;
-    if (message && this.element.contains(document.activeElement)) {
-      place.scrollIntoView({ block: "nearest" });
-    }
+    if (message) this.bringIntoView(place);
+  }
+
+  /** Unless the visitor has gone on to another section. */
+  bringIntoView(place) {
+    if (this.element.contains(document.activeElement)) place.scrollIntoView({ block: "nearest" });
   }
 }
 
@@ -121,9 +124,10 @@ export class Source {
   }
 }
 
+export const made = (tag, properties) => Object.assign(document.createElement(tag), properties);
+
 export function save(name, blob) {
-  const link = Object.assign(document.createElement("a"), { download: name });
-  link.href = URL.createObjectURL(blob);
+  const link = made("a", { download: name, href: URL.createObjectURL(blob) });
   link.click();
   // The browser may ask where to put it first.
   setTimeout(() => URL.revokeObjectURL(link.href), 600_000);

@@ -1,22 +1,24 @@
 // Segment a scan: a model and a scan go in, and labels come out, to be seen, measured and saved.
 
+import { Channels } from "./channels.js";
 import { commandFor, isZip } from "./command.js";
+import { Legend } from "./legend.js";
 import { isScan, whyNoVolume } from "./names.js";
-import { fetchFile, save, Section, Source } from "./section.js";
+import { Saves } from "./saves.js";
+import { fetchFile, Section, Source } from "./section.js";
 import { Viewer } from "./viewer.js";
 
 const SAMPLE = { model: "sample/model.onnx", scan: "sample/t1_crop.nii.gz" };
-const SAMPLE_SETTINGS = { scale: "minmax", names: "white matter, grey matter", more: "" };
-// What belongs to one model, and would be silently wrong for the next.
-const OF_A_MODEL = ["scale", "window", "spacing", "orient", "names", "folds", "more"];
-const BLANK_SETTINGS = Object.fromEntries(OF_A_MODEL.map((name) => [name, ""]));
+const SAMPLE_SETTINGS = { scale: "minmax", names: "white matter, grey matter" };
 
 const byName = (a, b) => a.name.localeCompare(b.name, "en", { numeric: true });
 const isModel = (file) => /\.(onnx|zip)$/i.test(file.name);
-const made = (tag, properties = {}) => Object.assign(document.createElement(tag), properties);
 
 export class SegmentSection extends Section {
   #viewer = new Viewer(this.part("viewer"));
+  #legend = new Legend(this.part("legend"));
+  #channels = new Channels(this.part("channels"));
+  #saves = new Saves(this);
   #sources = {
     model: new Source(this, "model", (files) => this.#offerModel(files)),
     scan: new Source(this, "scan", (files) => this.#offerScan(files)),
@@ -25,10 +27,7 @@ export class SegmentSection extends Section {
   #model = null;
   #scan = null;
   #result = null;
-  // The labels that were made last. They can be saved even after another file is opened.
-  #file = null;
-  #isSaved = true;
-  #isSampleDue = false;
+  #sampleModel = null;
   #wantsRun = false;
   #isRunning = false;
 
@@ -38,19 +37,16 @@ export class SegmentSection extends Section {
       this.#wantsRun = !this.#isRunning;
       this.refresh();
     };
-    this.part("save").onclick = () => {
-      save(this.#file.name, this.#file);
-      this.#isSaved = true;
-    };
     this.part("sample")?.addEventListener("click", () => this.#trySample());
     this.part("opacity").oninput = ({ target }) => this.#viewer.setOpacity(target.valueAsNumber);
+    this.part("channels").oninput = () => this.#showSettings();
     this.part("settings").oninput = ({ target }) => {
       if (target === this.part("names")) return this.#listLabels();
-      element.classList.add("is-outdated");
+      if (target === this.part("folder")) this.#askForChannels();
       this.#showSettings();
     };
     addEventListener("beforeunload", (event) => {
-      if (this.#isRunning || !this.#isSaved) event.preventDefault();
+      if (this.#isRunning || !this.#saves.areAllSaved) event.preventDefault();
     });
     this.#showSettings();
   }
@@ -62,17 +58,20 @@ export class SegmentSection extends Section {
   }
 
   #offerScan(files) {
-    this.#sources.scan.offer(files.toSorted(byName), this.#whyBusy() ?? whyNoVolume(files));
+    this.#offer("scan", files.toSorted(byName), whyNoVolume(files));
   }
 
   #offerModel(files) {
     const { true: models = [], false: weights = [] } = Object.groupBy(files, isModel);
     const fault = models.length > 1 ? "Open one model at a time." : undefined;
-    this.#sources.model.offer([...models, ...weights], this.#whyBusy() ?? fault);
+    this.#offer("model", [...models, ...weights], fault);
   }
 
-  #whyBusy() {
-    if (this.#isRunning) return "A segmentation is under way. Stop it, or wait for it.";
+  /** A run that was asked for before was meant for other files. */
+  #offer(kind, files, fault) {
+    this.#wantsRun = false;
+    const busy = "A segmentation is under way. Stop it, or wait for it.";
+    this.#sources[kind].offer(files, this.#isRunning ? busy : fault);
   }
 
   async #trySample() {
@@ -82,8 +81,9 @@ export class SegmentSection extends Section {
     Object.assign(button, { ariaDisabled: "true", textContent: "Fetching it…" });
     try {
       const files = await Promise.all(Object.values(SAMPLE).map(fetchFile));
-      this.#wantsRun = this.#isSampleDue = !this.#isRunning;
+      [this.#sampleModel] = files;
       this.drop(files);
+      this.#wantsRun = !this.#isRunning;
     } catch (error) {
       this.complain(this.part("of-run"), error.message);
     }
@@ -97,10 +97,10 @@ export class SegmentSection extends Section {
     if (scanError || modelError) this.#wantsRun = false;
     if (!this.#wantsRun || model.offered || scan.offered) return;
     this.#wantsRun = false;
-    if (!this.#model || !this.#scan) {
-      return this.complain(this.part("of-run"), `Open a ${this.#model ? "scan" : "model"} first.`);
-    }
-    await this.#segment();
+    if (this.#job()) return this.#segment();
+    const lacking = (!this.#model && "model") || (!this.#scan && "scan");
+    const message = lacking ? `Open a ${lacking} first.` : "Give each channel a file of its own.";
+    this.complain(this.part("of-run"), message);
   }
 
   /** Returns any error, as does `#loadModel`. */
@@ -108,26 +108,27 @@ export class SegmentSection extends Section {
     const reply = await this.#sources.scan.load("scan.load");
     if (reply.error) return reply.error;
     this.#scan = reply.scan;
-    this.#forgetResult();
+    this.#startAfresh();
   }
 
   async #loadModel() {
     const source = this.#sources.model;
-    const isSample = this.#isSampleDue;
-    this.#isSampleDue = false;
-    const reply = await source.load(isZip(source.offered[0]) ? "zip.load" : "onnx.load");
+    const [file] = source.offered;
+    const reply = await source.load(isZip(file) ? "zip.load" : "onnx.load");
     if (reply.error) return reply.error;
+    const isSample = file === this.#sampleModel;
+    // The settings of one model would be silently wrong for the next.
+    if (this.#model || isSample) this.part("settings").reset();
     const settings = {
-      ...(this.#model || isSample ? BLANK_SETTINGS : {}),
       // A model of a fixed size takes any scan in windows of that size.
       ...(reply.window?.length ? { window: reply.window.join(",") } : {}),
       ...(isSample ? SAMPLE_SETTINGS : {}),
     };
     for (const name in settings) this.part(`settings .${name}`).value = settings[name];
-    const folders = (reply.models ?? []).map((name) => new Option(name, name));
+    const folders = (reply.models ?? []).map(({ folder }) => new Option(folder, folder));
     this.part("folder").replaceChildren(...folders);
     this.#model = { ...reply, files: source.files };
-    this.#forgetResult();
+    this.#startAfresh();
   }
 
   async #segment() {
@@ -136,26 +137,34 @@ export class SegmentSection extends Section {
     this.#isRunning = true;
     const reply = await this.run("segment", { ...job, files }, "Segmenting…");
     this.#isRunning = false;
-    if (reply.error) return;
-    this.element.classList.toggle("is-outdated", job.command !== this.#job().command);
+    if (reply.error) return this.#showSettings();
     this.part("printed").textContent = reply.printed;
-    [this.#file, this.#isSaved] = [new File([reply.file], job.labels), false];
-    Object.assign(this.part("save"), { disabled: false, textContent: `Save ${job.labels}` });
-    this.#result = reply;
+    this.#saves.offer(reply.files.map(({ name, contents }) => new File([contents], name)));
+    this.#result = { ...reply, files: null, command: job.command };
+    this.#showSettings();
     this.#showResult();
+    this.bringIntoView(this.part("stage"));
   }
 
   #job() {
     const setting = (name) => this.part(`settings .${name}`).value.trim();
-    return this.#model && this.#scan && commandFor(this.#model, this.#sources.scan.files, setting);
+    const scans = this.#scan && this.#channels.files;
+    return this.#model && scans && commandFor(this.#model, scans, setting);
   }
 
-  #forgetResult() {
+  #startAfresh() {
     this.#result = null;
+    this.#saves.setAside();
     this.part("printed").textContent = "";
     this.complain(this.part("of-run"));
+    this.#askForChannels();
     this.#showSettings();
     this.#showResult();
+  }
+
+  #askForChannels() {
+    const model = this.#model?.models?.[this.part("folder").selectedIndex];
+    this.#channels.ask(this.#sources.scan.files, model?.channels);
   }
 
   #showSettings() {
@@ -172,51 +181,28 @@ export class SegmentSection extends Section {
     }
     const job = this.#job();
     this.part("desktop").hidden = !job;
+    this.part("unzip").hidden = !isNnunet;
     this.part("command").textContent = job?.command ?? "";
+    const isOutdated = Boolean(this.#result) && this.#result.command !== job?.command;
+    this.element.classList.toggle("is-outdated", isOutdated);
+    this.part("outdated").hidden = !isOutdated;
+    this.part("outdated code").textContent = this.#result?.command ?? "";
   }
 
   #showResult() {
     this.part("stage").hidden = !this.#scan;
     this.#listLabels();
-    const labels = this.#result && {
+    const labels = this.#result?.labels && {
       view: this.#result.labels,
       colours: this.#result.colours,
       opacity: this.part("opacity").valueAsNumber,
-      nameOf: (label) => this.#nameOf(label),
+      nameOf: (number) => this.#legend.nameOf(number),
     };
-    if (this.#scan) this.#viewer.show(this.#scan, labels);
-  }
-
-  /** Without the background. An ONNX file names no labels, so the visitor may. */
-  #rows() {
-    const names = this.part("names").value.split(",");
-    const rows = this.#result?.rows.filter((row) => row.labels.some(Boolean)) ?? [];
-    const given = ([label]) => names[label - 1]?.trim() || `label ${label}`;
-    return rows.map((row) => ({ ...row, name: row.name || given(row.labels) }));
-  }
-
-  /** Regions overlap, so a label may have several. */
-  #nameOf(label) {
-    const rows = this.#rows().filter((row) => row.labels.includes(label));
-    return rows.map((row) => row.name).join(" and ");
-  }
-
-  #swatch(label) {
-    const { colours } = this.#result;
-    const style = `background: rgb(${colours.at((label - 1) % colours.length)})`;
-    return made("span", { className: "swatch", title: label, style });
+    if (this.#scan) this.#viewer.show(this.#result?.scan ?? this.#scan, labels);
   }
 
   #listLabels() {
-    this.part("legend").hidden = !this.#result;
-    const body = this.part("legend tbody");
-    body.replaceChildren();
-    for (const { labels, name, count, size } of this.#rows()) {
-      const row = body.insertRow();
-      const swatches = labels.map((label) => this.#swatch(label));
-      row.insertCell().append(...swatches, made("bdi", { textContent: name }));
-      row.insertCell().append(size ?? "", made("small", { textContent: count }));
-    }
-    if (!body.rows.length) body.insertRow().insertCell().append("It found nothing but background.");
+    this.#legend.show(this.#result, this.part("names").value.split(","));
+    this.#viewer.describePlace();
   }
 }

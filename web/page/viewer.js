@@ -37,7 +37,7 @@ export class Viewer {
     this.#part("screen").addEventListener("wheel", keepWheel, { capture: true, passive: true });
   }
 
-  /** `labels` has a `view`, the `colours` from 1 on, an `opacity`, and `nameOf(label)`. */
+  /** `labels` has a `view`, the `colours` from 1 on, an `opacity`, and `nameOf(number)`. */
   show(view, labels = null) {
     const wanted = (this.#wanted = { view, labels });
     this.element.ariaBusy = "true";
@@ -51,6 +51,11 @@ export class Viewer {
   setOpacity(opacity) {
     if (this.#wanted?.labels) this.#wanted.labels.opacity = opacity;
     if (this.#niivue?.volumes[1]) this.#niivue.setOpacity(1, opacity);
+  }
+
+  /** Says again what lies at the crosshair. */
+  describePlace() {
+    if (this.#niivue?.volumes.length) this.#niivue.createOnLocationChange();
   }
 
   async #draw({ view, labels }) {
@@ -103,6 +108,7 @@ export class Viewer {
     const niivue = new Niivue({
       crosshairColor: [0.42, 0.83, 1, 0.6],
       dragAndDropEnabled: false,
+      fontColor: [0.9, 0.92, 0.95, 1],
       isNearestInterpolation: true,
       loadingText: "",
       logLevel: "error",
@@ -143,8 +149,9 @@ export class Viewer {
 
   #showPlace({ vox, values: [scan, label] }) {
     this.#slices.forEach((slider, axis) => (slider.value = vox[axis]));
-    const name = label?.value ? `, in ${this.#wanted.labels?.nameOf(label.value)}` : "";
-    this.#part("place").textContent = scan ? `At the crosshair: ${rounded(scan.value)}${name}` : "";
+    const name = label?.value && this.#wanted.labels?.nameOf(label.value);
+    const text = scan && `At the crosshair: ${rounded(scan.value)}${name ? `, in ${name}` : ""}`;
+    this.#part("place").textContent = text ?? "";
   }
 
   #setContrast() {

@@ -31,16 +31,19 @@ self.fetch = async (resource, options) => {
   return response;
 };
 
-/** Loads a group of wheels, and imports modules that a request would otherwise import itself. */
-async function need(group, ...modules) {
-  if (!loadedGroups.has(group)) {
-    send("stage", "Loading more of Python's packages…", true);
-    await pyodide.loadPackage(wheels[group].map(address));
-    loadedGroups.add(group);
-    send("stage");
-  }
+async function needWheels(group) {
+  if (loadedGroups.has(group)) return;
+  send("stage", "Loading more of Python's packages…", true);
+  await pyodide.loadPackage(wheels[group].map(address));
+  loadedGroups.add(group);
+  send("stage");
+}
+
+/** Loads groups of wheels, and imports modules that a request would otherwise import itself. */
+async function need(groups, ...modules) {
+  for (const group of groups) await needWheels(group);
   // Not through callPromising: Chromium can crash in a large import that it might suspend.
-  pyodide.runPython(modules.map((name) => `import ${name}`).join("\n"));
+  pyodide.runPython(modules.map((name) => `import wgpu_ops.${name}`).join("\n"));
 }
 
 async function python(module, name, ...values) {
@@ -70,11 +73,9 @@ async function withFiles(files, work) {
   }
 }
 
-const needNifti = () => need("nifti", "wgpu_ops.files.nifti");
-const needOnnx = async () => {
-  await needNifti();
-  await need("onnx", "wgpu_ops.onnx.reader", "wgpu_ops.cli.running");
-};
+const needNifti = () => need(["nifti"], "files.nifti");
+const needOnnx = () => need(["nifti", "onnx"], "files.nifti", "onnx.reader", "cli.running");
+const needNnunet = () => need(["nifti"], "files.nifti", "cli.segmenting");
 
 /** A new worker has none of the data of the last. */
 async function runFilter(kind, { source, code }) {
@@ -125,9 +126,11 @@ const requests = {
     return withFiles(files, (...names) => python("playground.segment", "inspect_scan", ...names));
   },
 
-  async segment({ files, command, labels, archive }) {
-    await (archive ? needNifti().then(() => need("nifti", "wgpu_ops.cli.segmenting")) : needOnnx());
-    return withFiles(files, () => python("playground.segment", "run", command, labels, archive));
+  async segment({ files, command, scan, labels, archive }) {
+    await (archive ? needNnunet() : needOnnx());
+    return withFiles(files, () =>
+      python("playground.segment", "run", command, scan, labels, archive),
+    );
   },
 };
 
@@ -135,7 +138,7 @@ const requests = {
 const buffersIn = (value) =>
   ArrayBuffer.isView(value)
     ? [value.buffer]
-    : value?.constructor === Object
+    : value?.constructor === Object || Array.isArray(value)
       ? Object.values(value).flatMap(buffersIn)
       : [];
 

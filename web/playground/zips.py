@@ -6,6 +6,10 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
 
+from wgpu_ops import ValidationError
+from wgpu_ops.nnunet.dataset import Dataset
+from wgpu_ops.nnunet.fields import Fields
+
 from .replies import PlainError, Reply
 
 DEFAULT_CHECKPOINT = "checkpoint_final.pth"
@@ -14,12 +18,21 @@ MAX_UNZIPPED_BYTES = 3 * 2**30
 
 
 def inspect(name: str) -> Reply:
-    """Return the folders in it that hold a model. Without any, the command will say why."""
+    """Return the folders in it that hold a model. Of any fault, the command will tell."""
     with _opened(Path(name)) as archive:
-        paths = [PurePosixPath(each.filename) for each in archive.infolist()]
-    trained = {path.parent.parent for path in paths if path.suffix == ".pth"}
-    models = {path.parent for path in paths if path.name == "plans.json"} & trained
-    return {"models": sorted(map(str, models))}
+        members = {PurePosixPath(each.filename): each for each in archive.infolist()}
+        trained = {path.parent.parent for path in members if path.suffix == ".pth"}
+        folders = {path.parent for path in members if path.name == "plans.json"} & trained
+
+        def channels_of(folder: PurePosixPath) -> tuple[str, ...]:
+            try:
+                path = Path(archive.extract(members[folder / "dataset.json"], "unzipped"))
+                return Dataset.of(Fields.read(path)).channels
+            except (KeyError, ValidationError):
+                return ()
+
+        models = [{"folder": str(each), "channels": channels_of(each)} for each in sorted(folders)]
+    return {"models": models}
 
 
 def unzip(path: Path, arguments: Sequence[str]) -> None:

@@ -8,12 +8,14 @@ from PIL import Image, ImageOps
 
 
 def read_image() -> NDArray[np.uint8]:
-    """As the page does: upright, in RGB, and on white."""
+    """As the page does: upright, in 8 bits of RGB, and on white."""
     if not sys.argv[1:]:
         return np.asarray(Image.effect_mandelbrot((600, 400), (-2, -1, 1, 1), 50).convert("RGB"))
-    picture = (ImageOps.exif_transpose(opened := Image.open(sys.argv[1])) or opened).convert("RGBA")
+    picture = ImageOps.exif_transpose(opened := Image.open(sys.argv[1])) or opened
+    if picture.mode.startswith("I;16"):  # Pillow would clip it.
+        picture = Image.fromarray((np.asarray(picture) >> 8).astype(np.uint8))
     white = Image.new("RGBA", picture.size, "white")
-    return np.array(Image.alpha_composite(white, picture).convert("RGB"))
+    return np.array(Image.alpha_composite(white, picture.convert("RGBA")).convert("RGB"))
 
 
 def write_image(result: ArrayLike) -> None:
