@@ -241,7 +241,7 @@ def test_models_as_people_have_them(segment):
     for settings, above in ({"threshold": "0.9"}, 2), ({}, 0):  # None outlasts its model.
         segment.open("model", model("mask", "y = Sigmoid(x)"))
         assert segment.run(scale="none", **settings) == ""
-        assert np.array_equal(np.load(segment.assert_labels_are_the_desktops()), T1 > above)
+        assert np.array_equal(np.load(segment.assert_labels_are_the_desktops()), above < T1)
 
     two = onnx.load(model("two", "y = Conv(x, w, b) z = Relu(y)", **BY_SIGN))
     two.graph.output.append(onnx.helper.make_tensor_value_info("z", 1, None))

@@ -46,7 +46,7 @@ def shown(path: Path, scan: Path, printed: str) -> Reply:
         "labels": view_in_place(numbers, image) if is_drawn else None,
         "colours": [[round(255 * x) for x in colour_of(n + 1)] for n in range(COLOURS)],
         "repeatsColours": len(number_of) > COLOURS,
-        "rows": [_row(*each, number_of) for each in reported if each[0] != "0"],
+        "rows": [_row(each, number_of) for each in reported if each[0] != "0"],
         "notes": notes,
         "printed": printed,
     }
@@ -87,7 +87,8 @@ def _colour_numbers(labels: Array) -> tuple[Array, dict[int, int]]:
     return numbers.astype(np.uint8), {label: rank % COLOURS + 1 for rank, label in first}
 
 
-def _row(spelt: str, name: str, count: str, size: str, number_of: dict[int, int]) -> Reply:
+def _row(reported: tuple[str, ...], number_of: dict[int, int]) -> Reply:
+    spelt, name, count, size = reported
     labels = [*map(int, spelt.split("+"))]
     numbers = [number_of[label] for label in labels if label in number_of]
     return {"labels": labels, "numbers": numbers, "name": name, "count": count, "size": size}

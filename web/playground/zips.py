@@ -27,7 +27,7 @@ def inspect(name: str) -> Reply:
         def channels_of(folder: PurePosixPath) -> tuple[str, ...]:
             try:
                 path = Path(archive.extract(members[folder / "dataset.json"], "unzipped"))
-                return Dataset.of(Fields.read(path)).channels
+                return tuple(Dataset.of(Fields.read(path)).channels)
             except (KeyError, ValidationError):
                 return ()
 
