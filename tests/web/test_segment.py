@@ -307,11 +307,11 @@ def test_a_run_that_fails_says_why_and_the_next_works(segment):
         assert message in segment.run(**settings)
     assert segment.run(more="--help") == "To segment, take out --help."
     assert segment.text("printed").startswith("usage: wgpu-ops run")
+    segment.open("model", model("pair", channels=2))
+    assert "channel" in segment.run(scale="none", more="")
     segment.open("model", model("flat", "y = Sigmoid(x)", sizes="h,w"))
     segment.open("scan", written("slice.npy", npy(np.float32(T1[0]))))
     assert segment.run(more="--resize 8") == "That needs PIL. Only the desktop has it."
-    segment.open("model", model("pair", channels=2))
-    assert "channel" in segment.run(scale="none")
     Path("empty").mkdir()
     segment.open("model", zipped("empty"))
     assert "empty holds no nnU-Net model" in segment.run()
