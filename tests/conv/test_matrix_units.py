@@ -182,6 +182,14 @@ def test_a_thin_volume_gets_a_patch_within_default_limits_or_not(shape):
         assert_keeps_limits(layer.plan_for(target), limits)
 
 
+@pytest.mark.quick
+def test_one_channel_is_left_to_a_plain_patch():
+    layer = problem_of(case((1, 96, 160, 160, 1), 3, 32, dtype="f2", padding=1))
+    limits = Limits(max_compute_workgroup_storage_size=48 * 2**10)
+    target = Target(limits, matrix_shape=MatrixShape(16, 16, 16, 32))
+    assert choose_kernel(layer, target) == choose_kernel(layer, Target(limits))
+
+
 def test_without_the_extra_only_that_runtime_is_missing():
     program = """
 import sys, wgpu_ops as ops

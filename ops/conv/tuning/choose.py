@@ -102,6 +102,8 @@ def on_matrix_units(shape: MatrixShape | None) -> tuple[Kernel, ...]:
 
 def _ranked_for_gpu(problem: ConvProblem, target: Target) -> list[Kernel]:
     kernels = _suitable((*FOR_GPUS, *on_matrix_units(target.matrix_shape)), problem, target)
+    if problem.channels == 1:  # The costs underrate padding each tap to a whole matrix's depth.
+        kernels = [kernel for kernel in kernels if not isinstance(kernel, MatrixPatchTile)]
     return sorted(kernels, key=lambda kernel: microseconds(kernel, problem))
 
 
