@@ -1,53 +1,75 @@
 """Draws docs/speed.svg from the tables of docs/performance.md. It needs matplotlib."""
 
+from collections import defaultdict
 from pathlib import Path
 
 import matplotlib.pyplot as plt
+from matplotlib.axes import Axes
 
 DOCS = Path(__file__).resolve().parent.parent / "docs"
-BASELINE = "cuDNN float32"
-# Each column with its marker and colour: ours are filled, and cuDNN's hollow.
-SERIES = {
-    "float32": ("o", "#9ecae1"),
-    "fast_math": ("o", "#08519c"),
-    "float16 on Dawn": ("o", "#e6550d"),
-    "cuDNN TF32": ("s", "#08519c"),
-    "cuDNN float16": ("s", "#e6550d"),
+TICKS = 0.125, 0.25, 0.5, 1, 2, 4, 8, 16
+BLUE, LIGHT_BLUE, ORANGE = "#08519c", "#9ecae1", "#e6550d"
+# By its label: our column, the peers' columns, of which the fastest counts, and a colour.
+Series = dict[str, tuple[str, tuple[str, ...], str]]
+JOBS: Series = {
+    "float32, over TF32": ("float32", ("TF32",), BLUE),
+    "float32, over autocast": ("float32", ("autocast",), "#31a354"),
+    "float16 on Dawn, over half or compiled": ("float16 on Dawn", ("half", "compiled"), ORANGE),
 }
+LAYERS: Series = {
+    "fast_math, over strict float32": ("fast_math", ("cuDNN float32",), LIGHT_BLUE),
+    "fast_math, over TF32": ("fast_math", ("cuDNN TF32",), BLUE),
+    "float16 on Dawn, over float16": ("float16 on Dawn", ("cuDNN float16",), ORANGE),
+}
+# Milliseconds by workload, then column.
+Times = dict[str, dict[str, float]]
 
 
-def read_layers() -> dict[str, dict[str, str]]:
-    layers: dict[str, dict[str, str]] = {}
+def read_times() -> Times:
+    times: Times = defaultdict(dict)
     header: list[str] = []
     for line in (DOCS / "performance.md").read_text(encoding="utf-8").splitlines():
         name, *cells = (cell.strip() for cell in line.strip("|").split("|"))
         if name == "Workload":
             header = cells
-        elif name.startswith(("c2_", "c3_")) and BASELINE in [*header, *layers.get(name, ())]:
-            layers.setdefault(name, {}).update(zip(header, cells, strict=True))
-    return layers
+        elif header and cells:
+            for column, cell in zip(header, cells, strict=True):
+                if (figure := cell.partition(" ")[0]).replace(".", "").isdecimal():
+                    times[name][column] = float(figure)
+        else:
+            header = []
+    return times
+
+
+def draw(axes: Axes, title: str, series: Series, times: Times) -> None:
+    for label, (ours, peers, colour) in series.items():
+        ratios = {
+            name: min(theirs) / row[ours]
+            for name, row in times.items()
+            if ours in row and (theirs := [row[peer] for peer in peers if peer in row])
+        }
+        axes.scatter(list(ratios.values()), list(ratios), 50, colour, label=label)
+    axes.axvline(1, color="black", linewidth=0.8)
+    axes.set_xscale("log")
+    axes.set_xticks(TICKS, [f"{tick}×" for tick in TICKS])
+    axes.minorticks_off()
+    axes.margins(y=0.6 / len(axes.get_yticks()))
+    axes.invert_yaxis()
+    axes.grid(axis="y", linewidth=0.3)
+    axes.set_title(title, loc="left")
+    axes.legend(loc="upper right", fontsize="small")
 
 
 def main() -> None:
-    layers = read_layers()
+    times = read_times()
     plt.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "speed"})
-    figure, axes = plt.subplots(figsize=(8, 5.5), layout="constrained")
-    for title, (marker, colour) in SERIES.items():
-        ratios = [
-            float(cells[BASELINE].split()[0]) / float(cells[title].split()[0])
-            for cells in layers.values()
-        ]
-        is_theirs = title.startswith("cuDNN")
-        face, label = ("none", title) if is_theirs else (colour, f"wgpu-ops {title}")
-        axes.scatter(ratios, list(layers), 50, face, marker=marker, edgecolors=colour, label=label)
-    axes.axvline(1, color="black", linewidth=0.8)
-    axes.set_xscale("log")
-    axes.set_xticks(ticks := [0.5, 1, 2, 4, 8, 16], [f"{tick}×" for tick in ticks])
-    axes.minorticks_off()
-    axes.invert_yaxis()
-    axes.grid(axis="y", linewidth=0.3)
-    axes.set_xlabel("Speed on an H100, over cuDNN in strict float32")
-    figure.legend(loc="outside upper center", ncols=3, frameon=False)
+    figure, (above, below) = plt.subplots(
+        2, figsize=(9, 7.5), height_ratios=(2, 4), layout="constrained", sharex=True
+    )
+    draw(above, "A whole scan, and whole networks", JOBS, times)
+    draw(below, "Single layers", LAYERS, {k: v for k, v in times.items() if "cuDNN TF32" in v})
+    above.tick_params(labelbottom=True)
+    below.set_xlabel("Our speed over PyTorch's on CUDA, on an H200. Left of the line, we lose.")
     figure.savefig(DOCS / "speed.svg", metadata={"Date": None, "Creator": None})
 
 
