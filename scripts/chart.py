@@ -67,7 +67,7 @@ def main() -> None:
         2, figsize=(9, 7.5), height_ratios=(2, 4), layout="constrained", sharex=True
     )
     draw(above, "A whole scan, and whole networks", JOBS, times)
-    draw(below, "Single layers", LAYERS, {k: v for k, v in times.items() if "cuDNN TF32" in v})
+    draw(below, "Single layers", LAYERS, times)
     above.tick_params(labelbottom=True)
     below.set_xlabel("Our speed over PyTorch's on CUDA, on an H200. Left of the line, we lose.")
     figure.savefig(DOCS / "speed.svg", metadata={"Date": None, "Creator": None})
