@@ -1,5 +1,6 @@
 """Convolution cases, and the one way in which they are checked."""
 
+import itertools
 import math
 from dataclasses import dataclass
 from unittest import mock
@@ -22,7 +23,9 @@ from wgpu_ops.conv.families.direct import DirectTile
 from wgpu_ops.conv.families.gemm import GemmTile
 from wgpu_ops.conv.families.patch import PatchTile
 from wgpu_ops.conv.families.registers import RegisterTile
+from wgpu_ops.conv.families.stem import StemTile
 from wgpu_ops.conv.tuning.choose import TILES
+from wgpu_ops.conv.tuning.costs import STEM_SPEEDS
 
 TOLERANCE = 1e-5
 FAST_TOLERANCE = 1e-4
@@ -114,6 +117,20 @@ FAST = [
     case((1, 7, 6, 5, 4), (2, 3, 3), 4, stride=(2, 1, 1), layout="NCDHW", fast_math=True),
     case((1, 9, 10, 8), 3, 5, dtype="f2", bias=False, weights_layout="OWHI", fast_math=True),
     case((1, 9, 10, 3), 3, 8, dtype="i2", padding=((0, 2), (1, 0)), fast_math=True),
+    case((2, 11, 9, 6), 5, 12, padding=2, dilation=(1, 2), fast_math=True),
+    case((1, 6, 9, 8, 8), (2, 5, 5), 7, padding=(0, 2, 1), layout="NCDHW", fast_math=True),
+]
+DEEP = [
+    case((2, 7, 9, 6, 8), 3, 12, padding=1, activation="relu", fast_math=True),
+    case((1, 13, 6, 11, 5), 3, 7, padding=((3, 0), 1, 0), dilation=(2, 1, 3), fast_math=True),
+    case((2, 3, 5, 6, 6), 3, 4, dtype="f2", bias=False, layout="NCDHW", fast_math=True),
+]
+# With weights staged or not, vector loads or not, and several boxes each way.
+STEMS = [
+    case((2, 19, 21, 3), 3, 37, padding=1, activation="relu"),
+    case((1, 4, 18, 9, 4), (2, 3, 3), 68, bias=False, padding="same", dilation=(2, 2, 1)),
+    case((2, 37, 21, 3), (5, 4), 8, dtype="f2", stride=2, padding=((2, 0), (1, 3))),
+    case((2, 5, 9, 18, 2), (3, 1, 2), 12, dtype="u1", groups=2, stride=(2, 1, 1), layout="NCDHW"),
 ]
 SLICEABLE = [
     case((2, 9, 5, 32), 3, 12, padding=1, activation="relu"),
@@ -132,9 +149,13 @@ def _cases_for(index, tile):
 
 
 FORCED = [(tile, each) for index, tile in enumerate(TILES) for each in _cases_for(index, tile)]
+FORCED += itertools.product(STEM_SPEEDS, STEMS)
+# GemmTile loads pairs where it cannot load quads. Some of these straddle two taps.
+FORCED += [(TILES[0], case((2, 9, 7, 30), 3, 5, padding=1, stride=2))]
 
 # The tile of each family that compiles fastest, for tests of what they have in common.
 FAMILIES = [GemmTile(32, 32, 32, 4, 4), DirectTile(2, 64), RegisterTile(32, 32, 4)]
+STEM = StemTile(8, 16, 32, 8)
 ALL_FAMILIES = [*FAMILIES, DepthwiseTile(4, 128), PatchTile(4, 8, 32, 16, 4)]
 
 

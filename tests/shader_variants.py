@@ -14,6 +14,7 @@ import wgpu_ops as ops
 from benchmarks.workloads.conv import CONVOLUTIONS, NARROW, NEIGHBOURS
 from tests.conv_cases import (
     ALL_FAMILIES,
+    DEEP,
     FAMILIES,
     FAST,
     FORCED,
@@ -21,6 +22,7 @@ from tests.conv_cases import (
     PLANAR,
     QUANTISED,
     SLICEABLE,
+    STEM,
     case,
     problem_of,
     quantised_operands,
@@ -64,6 +66,7 @@ KERNELS = {
 NATIVE_KERNELS = {
     "conv/matrices.wgsl",
     "conv/matrix_patch.wgsl",
+    "conv/matrix_stem.wgsl",
     "scatter/bucket_fill.wgsl",
     "scatter/bucket_fold.wgsl",
 }
@@ -77,11 +80,12 @@ def convolution_plans(features):
     variants += [(tile, each, Limits()) for tile in ALL_FAMILIES for each in OTHER_TYPES]
     variants += [(FAMILIES[0], case((1, 3, 3, 4), 1, 4, activation=a), Limits()) for a in DEFAULTS]
     variants += [(Winograd(FAMILIES[0]), each, Limits()) for each in FAST]
+    variants += [(Winograd(FAMILIES[0], True), each, Limits()) for each in DEEP]
     variants += [(SplitK(FAMILIES[0], 2), each, Limits()) for each in SLICEABLE]
     variants += [(tile, PLANAR[0], Limits()) for tile in ALL_FAMILIES]
     for tile, each, limits in variants:
         yield plan_for(tile, each, each.arrays(), {}, Target(limits, features=features))
-    for tile, each in itertools.product(ALL_FAMILIES, QUANTISED):
+    for tile, each in itertools.product([*ALL_FAMILIES, STEM], QUANTISED):
         operands, dst = quantised_operands(each, ops.default_device())
         for activation in (None, "tanh"):
             options = {"dst_quantization": dst, "activation": activation}
@@ -172,9 +176,9 @@ def neighbour_plans():
     tables = {"table 0": ops.TensorInfo((2, 2), "f4"), "table 1": ops.TensorInfo((1, 8), "f2")}
     gemm, _, registers = FAMILIES
     for dtype, (kernel, taps) in itertools.product(
-        ("f4", "f2"), [(Winograd(gemm), 3), (gemm, 1), (registers, 1)]
+        ("f4", "f2"), [(Winograd(gemm), 3), (Winograd(gemm, True), 3), (gemm, 1), (registers, 1)]
     ):
-        op = problem_of(case((2, 9, 9, 8), taps, 12, dtype=dtype, fast_math=True))
+        op = problem_of(case((2, 5, 9, 9, 8), taps, 12, dtype=dtype, fast_math=True))
         fused = {"prologue": prologue, "gathered_groups": 3 if taps == 3 else 0}
         yield plan_on(kernel, replace(op, inputs=op.inputs | tables, **fused), Target())
 

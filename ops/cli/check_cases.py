@@ -11,7 +11,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import ArrayLike, NDArray
 
-from ..conv.check import check_conv2d
+from ..conv.check import check_conv2d, check_conv3d
 from ..conv.functions import conv2d
 from ..conv.info import ConvInfo
 from ..conv.op import ConvOp
@@ -49,7 +49,7 @@ Array = NDArray[Any]
 TOLERANCES = {"float32": 2e-5, "float16": 1e-3, "int8": 1.01 / 127}
 WINOGRAD_TOLERANCE = 2e-4
 # Channels, columns and groups that suit a family.
-LAYERS = {"direct": (3, 5, 1), "depthwise": (12, 12, 12)}
+LAYERS = {"direct": (3, 5, 1), "depthwise": (12, 12, 12), "stem": (3, 36, 1)}
 WIDE_LAYER = 64, 68, 1
 # Size, channels and columns.
 TYPICAL_LAYERS = (56, 3, 32), (56, 32, 32), (56, 64, 64), (14, 128, 256)
@@ -72,18 +72,18 @@ def convolutions(device: Device, dtypes: tuple[str, ...]) -> Iterator[Case]:
     kernels = kernels_by_name(device._target.matrix_shape).values()
     done = set()
     for dtype, kernel in itertools.product(dtypes, kernels):
-        family = re.sub(r"[-\d]", "", str(kernel))
-        channels, columns, groups = LAYERS.get(family, WIDE_LAYER)
+        family = re.sub(r"-\d+", "", str(kernel))
+        channels, columns, groups = LAYERS.get(family.removeprefix("matrix_"), WIDE_LAYER)
+        size, checker = ((5, 7, 6), check_conv3d) if "3d" in family else ((19, 13), check_conv2d)
         is_winograd = "winograd" in family
-        shapes = {"src": (2, 19, 13, channels), "weights": (3, 3, channels // groups, columns)}
+        filters = (*[3] * len(size), channels // groups, columns)
+        shapes = {"src": (2, *size, channels), "weights": filters}
         quantization = Quantization(1 / 32) if dtype == "int8" else None
         dst_quantization = quantization and Quantization((9 * channels // groups) ** 0.5 / 24)
         options = ConvInfo(
             padding=1, groups=groups, dst_quantization=dst_quantization, fast_math=is_winograd
         )
-        op = check_conv2d(
-            {n: TensorInfo(s, dtype, quantization) for n, s in shapes.items()}, options
-        )
+        op = checker({n: TensorInfo(s, dtype, quantization) for n, s in shapes.items()}, options)
         assert isinstance(op, ConvOp)
         if (family, dtype) in done or not kernel.suits(op, device._target.limits):
             continue
@@ -122,11 +122,13 @@ def _run(op: ConvOp, arrays: dict[str, Array], device: Device) -> Array:
 
 
 def _convolved(src: Array, weights: Array, groups: int) -> Array:
-    padded = np.pad(src.astype(np.float64), [(0, 0), (1, 1), (1, 1), (0, 0)])
-    windows = sliding_window_view(padded, (3, 3), (1, 2)).reshape(*src.shape[:3], groups, -1, 3, 3)
-    filters = weights.reshape(*weights.shape[:3], groups, -1)
-    sums: Array = np.einsum("nhwgiyx,yxigo->nhwgo", windows, filters, optimize=True)
-    return sums.reshape(*src.shape[:3], -1)
+    *kernel, channels, _ = weights.shape
+    axes, taps = tuple(range(1, src.ndim - 1)), 3 ** len(kernel)
+    padded = np.pad(src.astype(np.float64), [(0, 0), *[(1, 1)] * len(axes), (0, 0)])
+    windows = sliding_window_view(padded, kernel, axes).reshape(-1, groups, channels, taps)
+    filters = weights.reshape(taps, channels, groups, -1)
+    sums: Array = np.einsum("pgit,tigo->pgo", windows, filters, optimize=True)
+    return sums.reshape(*src.shape[:-1], -1)
 
 
 def pads(device: Device) -> Iterator[Case]:

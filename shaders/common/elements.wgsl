@@ -1,4 +1,4 @@
-{#- Bindings of tensors of any element type, `width` (1 or 4) elements at an index.
+{#- Bindings of tensors of any element type, `width` elements at an index: 1, 4 or, of 32 bits, 2.
     Floats are handed over as f32, and integers and booleans as i32. WGSL has no 8-bit type, and f16 only as a
     feature, so narrow elements are cut out of words. An int64 that is loaded and does not fit sets `has_overflowed`,
     which its kernel declares. #}
@@ -9,7 +9,7 @@ $$ set bits_of = {"int64": 64, "float64": 64, "float32": 32, "int32": 32, "float
 
 $$ macro wide_type(dtype, width)
 $$   set scalar = "f32" if "float" in dtype else "i32"
-{{ scalar if width == 1 else "vec4<" ~ scalar ~ ">" }}
+{{ scalar if width == 1 else "vec%d<%s>" % (width, scalar) }}
 {%- endmacro %}
 
 {#- fetch_NAME only loads, so that a kernel can do other work before it needs widen_NAME. #}

@@ -10,12 +10,13 @@
 // NVIDIA's compiler has a third of the products wait for a register bank, and not an eighth.
 // Workgroup arrays are nested so that most indices are constants: naga clamps all the others.
 
-$$ from "conv/multiply.wgsl" import declare_sums, add_products, in_short_sums, finish_sums with context
+$$ from "conv/multiply.wgsl" import declare_sums, add_products, through_stage, in_short_sums, finish_sums with context
 $$ include "conv/piece.wgsl"
 $$ include "conv/src.wgsl"
 $$ include "conv/load.wgsl"
 $$ include "conv/epilogue.wgsl"
 
+$$ set stages = range(0, terms, tile.depth) | length
 const THREADS_DOWN = {{ tile.threads_down }}u;
 const THREADS_ACROSS = {{ tile.threads_across }}u;
 const TILE_QUADS = {{ tile.columns // 4 }}u;
@@ -23,7 +24,7 @@ const GROUP_TILES = PACKED_QUADS / TILE_QUADS;
 const COLUMN_TILES = GROUPS * GROUP_TILES;
 const DEPTH = {{ tile.depth }}u;
 const STAGE_QUADS = DEPTH / 4u;
-const STAGES = (TERMS + DEPTH - 1u) / DEPTH;
+const STAGES = {{ stages }}u;
 const STAGE_WEIGHTS = DEPTH * TILE_QUADS;
 const TERM_STRIDE = GROUPS * PACKED_QUADS;
 
@@ -44,6 +45,15 @@ $$   for load in range(tile.weight_loads)
             if item_{{ load }} < STAGE_WEIGHTS {
                 next_weights_{{ load }} = weights[own_weights + ({{ stage }} * DEPTH + {{ load * tile.threads // (tile.columns // 4) }}u) * TERM_STRIDE];
             }
+$$   endfor
+$$ endmacro
+
+$$ macro read(term)
+$$   for bundle in range(tile.thread_rows // 4)
+        let values_{{ term }}_{{ bundle }} = src_stage[{{ term % 4 }}][{{ term // 4 }}][down + {{ bundle * tile.threads_down }}u];
+$$   endfor
+$$   for column in range(tile.thread_quads)
+        let weight_{{ term }}_{{ column }} = weight_stage[{{ (term * tile.thread_quads + column) // tile.threads_down }}][{{ (term * tile.thread_quads + column) % tile.threads_down }}][across];
 $$   endfor
 $$ endmacro
 
@@ -103,21 +113,9 @@ $$ for load in range(tile.weight_loads)
 $$ endfor
         workgroupBarrier();
 
-        if step + 1u < STAGES {
-{{ fetch("(step + 1u)") }}
-        }
-$$ for term in range(tile.depth)
-        {
-$$   for bundle in range(tile.thread_rows // 4)
-            let values_{{ bundle }} = src_stage[{{ term % 4 }}][{{ term // 4 }}][down + {{ bundle * tile.threads_down }}u];
-$$   endfor
-$$   for column in range(tile.thread_quads)
-            let weight_{{ column }} = weight_stage[{{ (term * tile.thread_quads + column) // tile.threads_down }}][{{ (term * tile.thread_quads + column) % tile.threads_down }}][across];
-$$   endfor
-{% call(row) add_products(tile.thread_rows, tile.thread_quads) %}values_{{ row // 4 }}[{{ row % 4 }}]{% endcall %}
-        }
-$$ endfor
-        workgroupBarrier();
+$$   call(term) through_stage(stages, fetch, tile.depth, read)
+{% call(row) add_products(tile.thread_rows, tile.thread_quads, "weight_%d_" % term) %}values_{{ term }}_{{ row // 4 }}[{{ row % 4 }}]{% endcall %}
+$$   endcall
 $$ endcall
 
     let first_quad = tile_quad - group * PACKED_QUADS + across;

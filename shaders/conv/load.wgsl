@@ -27,7 +27,7 @@ $$ if has_half_lane
 $$ endif
 }
 
-// Four consecutive terms. One vector holds them all, or each is found by itself.
+// Four consecutive terms, as the first of each load.
 alias Quad = array<Term, {{ 4 // src_width }}>;
 
 // `start` is that of its image and group.
@@ -69,7 +69,7 @@ $$ endif
 
 fn terms_from(first: u32) -> Quad {
     return Quad(
-$$ for lane in range(4 // src_width)
+$$ for lane in range(0, 4, src_width)
         term_at(first + {{ lane }}u),
 $$ endfor
     );

@@ -6,18 +6,10 @@
 //          matrices. All load, and all finish outputs, by way of workgroup memory.
 // Needs:   subgroups of the size that the adapter reports, and threads for whole rows of a stage.
 
-$$ from "conv/subgroup_sums.wgsl" import declare_sums, finish_sums with context
+$$ from "conv/subgroup_sums.wgsl" import declare_stage, declare_sums, multiply_stage, finish_sums with context
 $$ include "conv/subgroup_tile.wgsl"
 
-$$ set shape, blocks = tile.shape, tile.blocks
-const STAGE_WEIGHTS = 8u * STAGE_QUADS * TILE_VECTORS;
-
-// A stage of [position][term] and then [term][column], and in the end each subgroup's sums. A spare
-// vector after each row puts neighbouring rows in different banks.
-var<workgroup> shared_vectors: array<vec4u, {{ tile.workgroup_bytes // 16 }}>;
-const SRC_STRIDE = STAGE_QUADS + 1u;
-const WEIGHT_STRIDE = TILE_VECTORS + 1u;
-const WEIGHTS_START = {{ tile.rows }}u * SRC_STRIDE;
+{{ declare_stage() }}
 
 $$ macro fetch(stage)
             let quad = quad_at({{ stage }} * STAGE_QUADS + load_quad_index);
@@ -71,9 +63,7 @@ $$ for load in range(tile.src_loads)
         shared_vectors[(load_row + {{ load * tile.rows_per_load }}u) * SRC_STRIDE + load_quad_index] = lanes_of_quad(next_src_{{ load }});
 $$ endfor
 $$ for load in range(tile.weight_loads)
-        if item_{{ load }} < STAGE_WEIGHTS {
-            shared_vectors[WEIGHTS_START + item_{{ load }} / TILE_VECTORS * WEIGHT_STRIDE + item_{{ load }} % TILE_VECTORS] = next_weights_{{ load }};
-        }
+        stage_weights(item_{{ load }}, next_weights_{{ load }});
 $$ endfor
         workgroupBarrier();
 
@@ -87,25 +77,11 @@ $$ else
 {{ fetch("min(stage, STAGES - 1u)") }}
         }
 $$ endif
-        let lefts = block_row * {{ shape.rows }}u * SRC_STRIDE;
-        let rights = WEIGHTS_START + block_quad / 2u;
-$$ for step in range(blocks.steps)
-        {
-$$   for column in range(blocks.matrices_across)
-        let right_{{ column }} = subgroupMatrixLoad<Right, row_major>(&shared_vectors, rights + {{ step * shape.depth }}u * WEIGHT_STRIDE + {{ column * shape.columns // 8 }}u, WEIGHT_STRIDE);
-$$   endfor
-$$   for row in range(blocks.matrices_down)
-        let left_{{ row }} = subgroupMatrixLoad<Left, row_major>(&shared_vectors, lefts + {{ row * shape.rows }}u * SRC_STRIDE + {{ step * shape.depth // 8 }}u, SRC_STRIDE);
-$$     for column in range(blocks.matrices_across)
-        sum_{{ row }}_{{ column }} = subgroupMatrixMultiplyAccumulate(left_{{ row }}, right_{{ column }}, sum_{{ row }}_{{ column }});
-$$     endfor
-$$   endfor
-        }
-$$ endfor
+{{ multiply_stage() }}
         workgroupBarrier();
     }
 
 $$ call(row, down) finish_sums(tile.workgroup_bytes)
-    tile_position + {{ row }} * {{ shape.rows }}u + {{ down }}
+    tile_position + {{ row }} * {{ tile.shape.rows }}u + {{ down }}
 $$ endcall
 }

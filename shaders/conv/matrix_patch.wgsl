@@ -10,9 +10,9 @@ $$ from "conv/subgroup_sums.wgsl" import declare_sums, finish_sums with context
 $$ set lends_memory = true
 $$ set walked = (kernel[0], 1, 1)
 $$ include "conv/subgroup_tile.wgsl"
+$$ include "conv/box.wgsl"
 
 $$ set shape, blocks, patch = tile.shape, tile.blocks, tile.patch(kernel, stride, dilation)
-const BOX = vec2u{{ tile.box }};
 const PATCH = vec2u({{ patch.height }}, {{ patch.width }});
 const TAPS = KERNEL.y * KERNEL.z;
 const CHANNEL_STRIDE = COLUMN_TILES * TILE_VECTORS;
@@ -39,11 +39,6 @@ $$   endfor
 }
 
 $$ endif
-fn position_at(plane: u32, at: vec2u) -> u32 {
-    let size = params.dst_size.yz;
-    return select(params.positions, (plane * size.x + at.x) * size.y + at.y, all(at < size));
-}
-
 {#- The pixels that one tap reads lie side by side. In a function, this would hide from Tint that
     a matrix is in range, and its check makes the driver load each element by itself. #}
 $$ macro line_of(across)
@@ -82,18 +77,14 @@ fn main(
     }
     let column_tile = workgroup % COLUMN_TILES;
     let group = column_tile / GROUP_TILES;
-    let boxes = (params.dst_size.yz + BOX - 1u) / BOX;
-    let line = workgroup / COLUMN_TILES / boxes.y;
-    let plane = line / boxes.x;
-    let corner = vec3u(plane % params.dst_size.x, vec2u(line % boxes.x, workgroup / COLUMN_TILES % boxes.y) * BOX);
+    let box = box_at(workgroup / COLUMN_TILES, group);
     let thread = invocation % {{ tile.threads }}u;
 
     // What this thread loads: one quad of terms in some pixels, and some weights of one channel.
-    let image = params.src_base + plane / params.dst_size.x * params.src_image_stride + group * params.src_group_stride;
 $$ for load in range(patch.src_loads)
     let pixel_{{ load }} = thread / STAGE_QUADS + {{ load * tile.rows_per_load }}u;
     let at_{{ load }} = vec2u(pixel_{{ load }} / PATCH.y, pixel_{{ load }} % PATCH.y);
-    let window_{{ load }} = window_from(params.origin + corner * STRIDE + vec3u(0u, at_{{ load }}), image, pixel_{{ load }} < PATCH.x * PATCH.y);
+    let window_{{ load }} = window_from(box.window + vec3u(0u, at_{{ load }}), box.image, pixel_{{ load }} < PATCH.x * PATCH.y);
     var next_src_{{ load }}: Fetched;
 $$ endfor
     let own_channel = thread / {{ tile.threads_per_channel }}u;
@@ -145,11 +136,11 @@ $$ endfor
     }
 
 $$ call(row, down) finish_sums(patch.workgroup_bytes)
-    position_at(plane, corner.yz + vec2u({{ row }}, {{ down }}))
+    position_in(box, vec2u({{ row }}, {{ down }}))
 $$ endcall
 $$ if team
     workgroupBarrier();
-    let parts = params.dst_size.x * boxes.x * boxes.y;
+    let parts = params.dst_size.x * boxes_in_plane().x * boxes_in_plane().y;
     let in_team = (subgroup / {{ blocks.subgroups_across }}u * {{ shape.threads }}u + own) / BLOCK_QUADS;
     store_moments(in_team * RUN + block_quad + own % BLOCK_QUADS, workgroup / COLUMN_TILES / parts, workgroup / COLUMN_TILES % parts, columns);
 $$ endif

@@ -1,7 +1,7 @@
 {#- A thread's register tile: sum_R_Q holds four columns (quad Q) of its position R.
     Each has a name, because an array that is indexed at run time leaves the registers. #}
 
-$$ set is_long = short_sum and kernel[0] * kernel[1] * kernel[2] * lanes > short_sum
+$$ set is_long = short_sum and terms > short_sum
 $$ set packed_dot = "dot4U8Packed" if src_dtype == "uint8" else "dot4I8Packed"
 {#- See zero_point_offsets.wgsl for why the values of src are summed too. #}
 $$ set sums_levels = arithmetic == "dot" and has_weights_zero
@@ -34,12 +34,34 @@ $$   if sums_levels and quad == 0
 $$   endif
 $$ endmacro
 
-{#- Adds the outer product of a value for each row and the vectors weight_Q. #}
-$$ macro add_products(rows, quads)
+{#- Adds the outer product of a value for each row and the vectors that are `weights` and Q. #}
+$$ macro add_products(rows, quads, weights="weight_")
 $$   for row in range(rows)
 $$     for quad in range(quads)
-{{ add_product(row, quad, caller(row), "weight_%d" % quad) -}}
+{{ add_product(row, quad, caller(row), weights ~ quad) -}}
 $$     endfor
+$$   endfor
+$$ endmacro
+
+{#- What a workgroup does between staging and staging again. It fetches the next stage, and the
+    caller multiplies this one in `turns`, each from what `read` has taken from workgroup memory.
+    Reading a turn early, and meeting as soon as all is read, hides both waits behind products. #}
+$$ macro through_stage(stages, fetch, turns, read)
+$$   if src_width > 1 and stages > 4
+        // The last stage is fetched twice, since a test would keep the loads from the products.
+        {
+{{ fetch("min(step + 1u, STAGES - 1u)") }}
+$$   else
+        if step + 1u < STAGES {
+{{ fetch("(step + 1u)") }}
+$$   endif
+        }
+$$   for turn in range(turns + 1)
+{{ read(turn) if turn < turns -}}
+$$     if turn == turns - 1
+        workgroupBarrier();
+$$     endif
+{{ caller(turn - 1) if turn -}}
 $$   endfor
 $$ endmacro
 

@@ -1,5 +1,5 @@
 // Convolution as a tiled matrix product that loads an input row once for all the taps down the
-// kernel's height, for GPUs. A stage may have any number of terms, so it suits stems too.
+// kernel's height, for GPUs. A stage may have any number of terms.
 //
 // Layout:  see piece.wgsl. Weights are padded to whole tiles of columns.
 // Threads: a workgroup computes a few strips (see strip.wgsl) for one tile of columns, and a thread
@@ -7,7 +7,7 @@
 //          and those below them. As in gemm.wgsl, the next is fetched while this one is multiplied.
 // Needs:   the strips are even in number.
 
-$$ from "conv/multiply.wgsl" import declare_sums, add_products, in_short_sums, finish_sums with context
+$$ from "conv/multiply.wgsl" import declare_sums, add_products, through_stage, in_short_sums, finish_sums with context
 $$ include "conv/piece.wgsl"
 $$ include "conv/src.wgsl"
 $$ set walked = (kernel[0], 1, kernel[2])
@@ -17,6 +17,7 @@ $$ include "conv/strip.wgsl"
 
 $$ set patch = tile.patch(kernel, stride, dilation, lanes, workgroup_room)
 $$ set quad_terms = [patch.terms, 4] | min
+$$ set stages = terms // (patch.taps * patch.terms)
 const STRIPS = {{ tile.strips }}u;
 const THREADS_ACROSS = {{ tile.threads_across }}u;
 const TILE_QUADS = {{ tile.columns // 4 }}u;
@@ -26,7 +27,7 @@ const TERM_STRIDE = GROUPS * PACKED_QUADS;
 const CHUNK = {{ patch.terms }}u;
 const CHUNK_QUADS = {{ patch.quads }}u;
 const LOADERS = {{ patch.loaders }}u;
-const STAGES = WALKED_TERMS / CHUNK;
+const STAGES = {{ stages }}u;
 const ROW_TERMS = KERNEL.z * LANES;
 const STAGE_WEIGHTS = {{ patch.weight_vectors }}u;
 const ROWS = {{ patch.rows }}u;
@@ -55,6 +56,16 @@ $$   for load in range(patch.weight_loads)
                 let row = plane * (KERNEL.y - 1u) + item_{{ load }} / TILE_QUADS / CHUNK;
                 next_weights_{{ load }} = weights[(row * ROW_TERMS + term) * TERM_STRIDE + tile_quad + item_{{ load }} % TILE_QUADS];
             }
+$$   endfor
+$$ endmacro
+
+$$ macro read(turn)
+$$   set term, tap = turn // patch.taps, turn % patch.taps
+$$   for bundle in range(patch.bundles) if tap == 0
+        let values_{{ term }}_{{ bundle }} = src_stage[{{ term % 4 }}][{{ term // 4 }}][down + {{ bundle * tile.strips }}u];
+$$   endfor
+$$   for column in range(tile.thread_quads)
+        let weight_{{ turn }}_{{ column }} = weight_stage[{{ (tap * patch.terms + term) * tile.thread_quads + column }}][across];
 $$   endfor
 $$ endmacro
 
@@ -115,25 +126,10 @@ $$ for load in range(patch.weight_loads)
 $$ endfor
         workgroupBarrier();
 
-        if step + 1u < STAGES {
-{{ fetch("(step + 1u)") }}
-        }
-$$ for term in range(patch.terms)
-        {
-$$   for bundle in range(patch.bundles)
-        let values_{{ bundle }} = src_stage[{{ term % 4 }}][{{ term // 4 }}][down + {{ bundle * tile.strips }}u];
-$$   endfor
-$$   for tap in range(kernel[1])
-        {
-$$     for column in range(tile.thread_quads)
-            let weight_{{ column }} = weight_stage[{{ (tap * patch.terms + term) * tile.thread_quads + column }}][across];
-$$     endfor
-{% call(output) add_products(tile.thread_rows, tile.thread_quads) %}values_{{ (output * patch.step + tap) // 4 }}[{{ (output * patch.step + tap) % 4 }}]{% endcall %}
-        }
-$$   endfor
-        }
-$$ endfor
-        workgroupBarrier();
+$$   call(turn) through_stage(stages, fetch, patch.terms * patch.taps, read)
+$$     set term, tap = turn // patch.taps, turn % patch.taps
+{% call(output) add_products(tile.thread_rows, tile.thread_quads, "weight_%d_" % turn) %}values_{{ term }}_{{ (output * patch.step + tap) // 4 }}[{{ (output * patch.step + tap) % 4 }}]{% endcall %}
+$$   endcall
 $$ endcall
 
     let strip = strip_at(first_strip + down);

@@ -18,7 +18,7 @@ const KERNEL = vec3u{{ kernel }};
 const STRIDE = vec3u{{ stride }};
 const DILATION = vec3u{{ dilation }};
 const LANES = {{ lanes }}u;
-const TERMS = KERNEL.x * KERNEL.y * KERNEL.z * LANES;
+const TERMS = {{ terms }}u;
 const GROUPS = {{ groups }}u;
 const COLUMNS = {{ columns }}u;
 // Of one group in the packed weights.

@@ -1,9 +1,9 @@
-// Reads src, of any type, as lanes: four at an index where channels are aligned, or else one.
+// Reads src, of any type, as lanes: four or two at an index where channels are aligned, or else one.
 
 $$ from "common/elements.wgsl" import declare_input with context
 
 $$ set lane_channels = {"dot": 4, "matrix": 2}.get(arithmetic, 1)
-alias Loaded = {{ "Lanes" if src_width == 4 else "Lane" }};
+alias Loaded = {{ "vec%d<Lane>" % src_width if src_width > 1 else "Lane" }};
 
 // The distance between the indices of two loads in a row.
 fn load_stride() -> u32 {

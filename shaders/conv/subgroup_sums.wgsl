@@ -14,6 +14,41 @@ $$     endfor
 $$   endfor
 $$ endmacro
 
+$$ macro declare_stage()
+const STAGE_WEIGHTS = 8u * STAGE_QUADS * TILE_VECTORS;
+
+// A stage of [position][term] and then [term][column], and in the end each subgroup's sums. A spare
+// vector after each row puts neighbouring rows in different banks.
+var<workgroup> shared_vectors: array<vec4u, {{ tile.workgroup_bytes // 16 }}>;
+const SRC_STRIDE = STAGE_QUADS + 1u;
+const WEIGHT_STRIDE = TILE_VECTORS + 1u;
+const WEIGHTS_START = {{ tile.rows }}u * SRC_STRIDE;
+
+fn stage_weights(item: u32, vector: vec4u) {
+    if item < STAGE_WEIGHTS {
+        shared_vectors[WEIGHTS_START + item / TILE_VECTORS * WEIGHT_STRIDE + item % TILE_VECTORS] = vector;
+    }
+}
+$$ endmacro
+
+$$ macro multiply_stage()
+$$   for step in range(blocks.steps)
+        {
+        let lefts = block_row * {{ shape.rows }}u * SRC_STRIDE + {{ step * shape.depth // 8 }}u;
+        let rights = WEIGHTS_START + block_quad / 2u + {{ step * shape.depth }}u * WEIGHT_STRIDE;
+$$     for column in range(blocks.matrices_across)
+        let right_{{ column }} = subgroupMatrixLoad<Right, row_major>(&shared_vectors, rights + {{ column * shape.columns // 8 }}u, WEIGHT_STRIDE);
+$$     endfor
+$$     for row in range(blocks.matrices_down)
+        let left_{{ row }} = subgroupMatrixLoad<Left, row_major>(&shared_vectors, lefts + {{ row * shape.rows }}u * SRC_STRIDE, SRC_STRIDE);
+$$       for column in range(blocks.matrices_across)
+        sum_{{ row }}_{{ column }} = subgroupMatrixMultiplyAccumulate(left_{{ row }}, right_{{ column }}, sum_{{ row }}_{{ column }});
+$$       endfor
+$$     endfor
+        }
+$$   endfor
+$$ endmacro
+
 {#- The caller gives the position of an output, from its row of matrices and its row in that. #}
 $$ macro finish_sums(workgroup_bytes)
 $$   set at_once = (8, 4, 2, 1) | select('le', [workgroup_bytes // tile.sums_bytes, blocks.matrices_down] | min) | first

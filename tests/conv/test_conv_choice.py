@@ -3,19 +3,21 @@
 import dataclasses
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
-from tests.conv_cases import ALL_FAMILIES, PLANAR, case, check, problem_of
+from tests.conv_cases import ALL_FAMILIES, PLANAR, STEM, case, check, problem_of
 from tests.support import dispatches, planning_as_a_gpu
 from wgpu_backend.limits import Limits
 from wgpu_ops.conv.families.direct import DirectTile
 from wgpu_ops.conv.families.gemm import GemmTile
 from wgpu_ops.conv.families.patch import PatchTile
 from wgpu_ops.conv.families.registers import RegisterTile
+from wgpu_ops.conv.families.stem import StemTile
 from wgpu_ops.conv.schemes.split_k import SplitK
 from wgpu_ops.conv.schemes.winograd import Winograd
 from wgpu_ops.conv.tuning.choose import TILES, choose_kernel, kernels_by_name
+from wgpu_ops.conv.tuning.costs import STEM_SPEEDS
 from wgpu_ops.core.plan import Target
 
 GPU, CPU = Target(), Target(is_software=True)
@@ -27,11 +29,12 @@ GPU, CPU = Target(), Target(is_software=True)
     [
         (case((8, 50, 50, 64), 1, 64), GPU, GemmTile),
         (case((8, 66, 66, 32), 3, 32), GPU, PatchTile),
-        (case((8, 99, 99, 3), 7, 64, stride=2), GPU, PatchTile),
+        (case((8, 229, 229, 3), 7, 64, stride=2), GPU, StemTile),
         (case((1, 7, 7, 512), 3, 256), GPU, SplitK),
         (case((8, 50, 50, 64), 3, 64, fast_math=True), GPU, Winograd),
         (case((1, 10, 10, 32), 3, 20, fast_math=True), CPU, RegisterTile),
-        (case((8, 50, 50, 1), 3, 32, fast_math=True), GPU, PatchTile | GemmTile),
+        (case((8, 50, 50, 1), 3, 32, fast_math=True), GPU, PatchTile | GemmTile | StemTile),
+        (case((8, 50, 50, 128), 5, 128, fast_math=True), GPU, Winograd),
         (case((1, 50, 50, 5), 3, 5), GPU, DirectTile),
         (case((1, 50, 50, 5), 3, 5), CPU, DirectTile),
         (case((1, 50, 50, 64), 3, 64), CPU, RegisterTile),
@@ -48,9 +51,18 @@ def test_choice_of_family(layer, target, family):
 
 
 @pytest.mark.quick
-@pytest.mark.parametrize("tile", TILES, ids=str)
+@pytest.mark.parametrize(
+    ("size", "channels", "is_deep"), [(96, 32, False), (32, 128, True), (8, 320, False)]
+)
+def test_depth_is_transformed_where_channels_and_outputs_are_many(size, channels, is_deep):
+    layer = case((1, size, size, size, channels), 3, channels, padding=1, fast_math=True)
+    assert choose_kernel(problem_of(layer), GPU).is_deep == is_deep
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize("tile", [*TILES, *STEM_SPEEDS], ids=str)
 def test_every_tile_has_use_within_webgpu_defaults(tile):
-    assert tile.suits(problem_of(case((1, 9, 9, 8), 2, 8)), Limits())
+    assert tile.suits(problem_of(case((1, 9, 9, 4), 2, 8)), Limits())
 
 
 @pytest.mark.quick
@@ -74,13 +86,17 @@ def test_channels_first_takes_no_extra_pass(device, tile, layer):
 
 
 @st.composite
-def layers(draw):
+def layers(draw, most_channels=24):
     def per_axis(*values):
         return draw(st.tuples(*[st.sampled_from(values)] * 2))
 
     groups = draw(st.sampled_from([1, 1, 2]))
     return case(
-        (draw(st.integers(1, 3)), *per_axis(13, 24, 31), groups * draw(st.integers(1, 24))),
+        (
+            draw(st.integers(1, 3)),
+            *per_axis(13, 24, 31),
+            groups * draw(st.integers(1, most_channels)),
+        ),
         per_axis(1, 2, 3, 5),
         groups * draw(st.sampled_from([17, 24, 40])),
         dtype=draw(st.sampled_from(["f4", "f2"])),
@@ -103,3 +119,11 @@ def test_patches_of_any_geometry(layer, limits):
         tile = dataclasses.replace(tile, thread_rows=2, depth=4)
     plan = check(layer, device, tile)
     assert tile.template in [step.shader.template for step in dispatches(plan)]
+
+
+@settings(max_examples=10)
+@given(layers(most_channels=4), st.sampled_from([*LIMITS[:2], {"max-loop-iterations": 64}]))
+def test_stems_of_any_geometry(layer, limits):
+    device = planning_as_a_gpu(limits=limits)
+    assume(STEM.suits(problem_of(layer), device._target.limits))
+    check(layer, device, STEM)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from tests import reference
-from tests.conv_cases import FAMILIES, FORCED, TOLERANCE, case, check, convolve
+from tests.conv_cases import FAMILIES, FORCED, STEM, TOLERANCE, case, check, convolve
 from tests.support import ROOT, dispatches, random
 from wgpu_ops.conv.families.tile import MatrixTile
 from wgpu_ops.conv.tuning.choose import TILES
@@ -46,7 +46,7 @@ def test_coordinates_near_32_bits(device, tile):
 
 
 @pytest.mark.driver
-@each_family
+@pytest.mark.parametrize("tile", [*FAMILIES, STEM], ids=str)
 @pytest.mark.parametrize("channels", [3, 4])
 def test_nan_and_infinity_spoil_only_their_windows(device, tile, channels):
     src, weights = random(2, 9, 8, channels), random(3, 3, channels, 5)

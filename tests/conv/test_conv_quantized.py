@@ -12,6 +12,7 @@ from tests.conv_cases import (
     ALL_FAMILIES,
     FAMILIES,
     QUANTISED,
+    STEM,
     case,
     check_quantised,
     exact_sums,
@@ -27,7 +28,7 @@ import onnx
 import onnxruntime
 
 PAIRS = [
-    *itertools.product(ALL_FAMILIES, QUANTISED),
+    *itertools.product([*ALL_FAMILIES, STEM], QUANTISED),
     *zip((tile for tile in TILES if tile not in ALL_FAMILIES), itertools.cycle(QUANTISED)),
 ]
 SMALL = case((1, 9, 7, 4), 3, 4, dtype="i1", padding=1)

@@ -11,6 +11,7 @@ import wgpu_ops as ops
 from tests import reference
 from tests.conv_cases import (
     ALL_FAMILIES,
+    DEEP,
     FAMILIES,
     FAST,
     FAST_TOLERANCE,
@@ -20,6 +21,7 @@ from tests.conv_cases import (
     convolve,
     problem_of,
 )
+from tests.shader_variants import plan_on
 from tests.support import assert_keeps_limits, planning_as_a_gpu, random, templates
 from wgpu_backend.limits import Limits
 from wgpu_ops.conv.schemes.split_k import SplitK
@@ -27,7 +29,7 @@ from wgpu_ops.conv.schemes.winograd import Winograd
 from wgpu_ops.core.plan import Target
 
 GEMM, _, REGISTERS = FAMILIES
-WINOGRAD = Winograd(REGISTERS)
+WINOGRAD, IN_DEPTH = Winograd(REGISTERS), Winograd(REGISTERS, is_deep=True)
 
 
 @pytest.mark.parametrize("layer", FAST, ids=str)
@@ -36,12 +38,52 @@ def test_winograd_matches_float64(device, tile, layer):
     assert "conv/winograd/dst.wgsl" in templates(check(layer, device, Winograd(tile)))
 
 
+@pytest.mark.parametrize("layer", DEEP, ids=str)
+def test_winograd_in_depth_matches_float64(device, layer):
+    kernel, problem = Winograd(GEMM, is_deep=True), problem_of(layer)
+    assert kernel.suits(problem, device._target.limits)
+    assert kernel.inner(problem).is_pointwise
+    check(layer, device, kernel)
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize(
+    ("layer", "limits"),
+    [
+        (DEEP[0], Limits(max_compute_invocations_per_workgroup=64)),
+        (DEEP[0], Limits(max_compute_workgroup_storage_size=2**13)),
+        (case((1, 9, 9, 9, 8), 3, 8, stride=(2, 1, 1), fast_math=True), Limits()),
+        (case((1, 9, 9, 9, 8), (1, 3, 3), 8, fast_math=True), Limits()),
+        (case((1, 9, 9, 9, 8), 5, 8, fast_math=True), Limits()),
+    ],
+)
+def test_where_only_the_planes_are_transformed(layer, limits):
+    assert WINOGRAD.suits(problem_of(layer), limits)
+    assert not IN_DEPTH.suits(problem_of(layer), limits)
+
+
+@pytest.mark.quick
+def test_pieces_waste_no_block():
+    layer = problem_of(case((1, 40, 36, 36, 8), 3, 8, padding=1, fast_math=True))
+    for size in 2**20, 3 * 2**20:
+        plan = plan_on(IN_DEPTH, layer, Target(Limits(max_storage_buffer_binding_size=size)))
+        assert len(plan.steps) > 3
+        assert sum(step.products for step in plan.steps) == 40 * 36 * 36 * 8 * 8 * 27 // 8
+
+
+@pytest.mark.parametrize(("kernel", "work"), [(WINOGRAD, 2**19), (IN_DEPTH, 2**21)], ids=str)
+def test_pieces_whose_rows_or_planes_lie_apart(kernel, work):
+    layer = case((2, 6, 9, 95, 4), 3, 8, padding=1, fast_math=True)
+    plan = check(layer, ops.Device(limits={"max-work-per-submission": work}), kernel)
+    assert dict(plan.steps[2].shader.constants)["dst_has_gaps"]
+
+
 def test_winograd_in_the_phases_of_a_transposed_convolution(device):
     layer = case((1, 7, 9, 4), 6, 4, stride=2, padding=1, transposed=True, fast_math=True)
     assert templates(check(layer, device, WINOGRAD)).count("conv/winograd/dst.wgsl") == 4
 
 
-@settings(max_examples=15)
+@settings(max_examples=25)
 @given(
     st.tuples(st.integers(1, 3), st.integers(3, 9), st.integers(5, 40), st.integers(5, 40)),
     st.lists(st.tuples(st.integers(0, 9), st.integers(0, 3)), min_size=3, max_size=3),
@@ -52,23 +94,27 @@ def test_winograd_in_the_phases_of_a_transposed_convolution(device):
             {"max-work-per-submission": 2**19},
         ]
     ),
+    st.sampled_from([WINOGRAD, IN_DEPTH]),
 )
-def test_winograd_in_pieces(size, padding, limits):
+def test_winograd_in_pieces(size, padding, limits, kernel):
     layer = case((*size, 4), 3, 8, padding=padding, dilation=(1, 2, 1), fast_math=True)
+    if kernel.is_deep:  # It has six times the points.
+        limits = {name: 6 * value for name, value in limits.items()}
     device = ops.Device(limits=limits)
-    assert WINOGRAD.suits(problem_of(layer), device._target.limits)
-    check(layer, device, WINOGRAD)
+    assert kernel.suits(problem_of(layer), device._target.limits)
+    check(layer, device, kernel)
 
 
 @pytest.mark.driver
 @pytest.mark.parametrize("kind", ["random", "equal", "offset"])
-def test_winograd_keeps_its_tolerance_on_long_sums(device, kind):
-    src, weights = random(1, 3, 8, 8, 512), random(3, 3, 3, 512, 8)
+@pytest.mark.parametrize(("kernel", "taps"), [(WINOGRAD, 3), (WINOGRAD, 5), (IN_DEPTH, 3)], ids=str)
+def test_winograd_keeps_its_tolerance_on_long_sums(device, kind, kernel, taps):
+    src, weights = random(1, 6, 8, 8, 512), random(3, taps, taps, 512, 8)
     if kind == "equal":
         src, weights = np.full_like(src, 0.7), np.full_like(weights, 0.1)
     if kind == "offset":
         src, weights = src + np.float32(100), weights + np.float32(1)
-    actual, _ = convolve((src, weights, None), {"fast_math": True}, device, WINOGRAD)
+    actual, _ = convolve((src, weights, None), {"fast_math": True}, device, kernel)
     assert reference.relative_error(actual, reference.convolve(src, weights)) <= FAST_TOLERANCE
 
 

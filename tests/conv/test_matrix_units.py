@@ -12,11 +12,11 @@ from tests.onnx_graphs import save
 from tests.support import assert_keeps_limits, planning_as_a_gpu, random, run_python, templates
 from wgpu_backend.adapter import MatrixShape
 from wgpu_backend.limits import Limits
-from wgpu_ops.conv.families.matrices import Blocks, SubgroupTile
+from wgpu_ops.conv.families.matrices import Blocks, MatrixStemTile, SubgroupTile
 from wgpu_ops.conv.families.matrix_patch import MatrixPatchTile
 from wgpu_ops.conv.schemes.split_k import SplitK
 from wgpu_ops.conv.tuning.choose import candidates, choose_kernel, on_matrix_units
-from wgpu_ops.conv.tuning.costs import MATRIX_PATCH_SPEEDS, MATRIX_SPEEDS
+from wgpu_ops.conv.tuning.costs import MATRIX_PATCH_SPEEDS, MATRIX_SPEEDS, MATRIX_STEM_SPEEDS
 from wgpu_ops.core.plan import Target
 
 pytestmark = pytest.mark.runtime
@@ -24,6 +24,7 @@ pytestmark = pytest.mark.runtime
 on_dawn = pytest.mark.dawn
 TEMPLATE = SubgroupTile.template
 SMALLEST = next(iter(MATRIX_SPEEDS))
+SMALLEST_STEM = Blocks(2, 1, 1, 1, steps=2)
 
 
 def half(*arguments, **options):
@@ -103,6 +104,26 @@ def test_patches_of_every_kind_of_layer(layer, limits):
 
 
 @on_dawn
+@pytest.mark.parametrize(
+    ("blocks", "layer", "limits"),
+    [
+        *((each, half((2, 19, 11, 3), 2, 44, padding=1), {}) for each in MATRIX_STEM_SPEEDS),
+        (SMALLEST_STEM, half((1, 5, 9, 7, 1), 3, 9, stride=2, padding=1, activation="relu"), {}),
+        (SMALLEST_STEM, half((2, 9, 10, 8), 3, 12, groups=2, layout="NCHW", dilation=(2, 1)), {}),
+        (SMALLEST_STEM, half((1, 4, 5, 2), 2, 8, stride=2, transposed=True), {}),
+        (SMALLEST_STEM, half((1, 90, 31, 3), 3, 5), {"max-storage-buffer-binding-size": 2**13}),
+        (SMALLEST_STEM, half((1, 6, 5, 3), 3, 8, padding=2), {"max-loop-iterations": 64}),
+    ],
+    ids=str,
+)
+def test_stems_match_float64(blocks, layer, limits):
+    device = ops.Device(limits=limits)
+    tile = MatrixStemTile.of(blocks, device._target.matrix_shape)
+    assert tile.suits(problem_of(layer), device._target.limits)
+    assert tile.template in templates(check(layer, device, tile))
+
+
+@on_dawn
 def test_slices(device):
     check(half((1, 5, 5, 64), 3, 20, padding=1), device, SplitK(tile_for(device), 4))
 
@@ -114,10 +135,12 @@ def test_sums_are_float32(device):
 
 
 @on_dawn
-def test_an_odd_channel_count_lets_no_neighbours_nan_in(device):
+@pytest.mark.parametrize("family", [SubgroupTile, MatrixStemTile])
+def test_an_odd_channel_count_lets_no_neighbours_nan_in(device, family):
     src, weights = random(1, 4, 9, 3).astype("f2"), random(1, 1, 3, 5).astype("f2")
     src[0, 1, 2, 0], src[0, 2, 5, 0] = np.nan, np.inf
-    actual, _ = convolve((src, weights, None), {}, device, tile_for(device))
+    tile = family.of(Blocks(2, 2, 2, 1, steps=2), device._target.matrix_shape)
+    actual, _ = convolve((src, weights, None), {}, device, tile)
     with np.errstate(invalid="ignore"):
         expected = reference.convolve(src, weights)
     assert np.count_nonzero(~np.isfinite(expected)) == 2 * 5
@@ -183,11 +206,12 @@ def test_a_thin_volume_gets_a_patch_within_default_limits_or_not(shape):
 
 
 @pytest.mark.quick
-def test_one_channel_is_left_to_a_plain_patch():
-    layer = problem_of(case((1, 96, 160, 160, 1), 3, 32, dtype="f2", padding=1))
+@pytest.mark.parametrize("channels", [1, 2, 3, 4])
+def test_a_first_layer_gets_a_stem(channels):
+    layer = problem_of(case((1, 96, 96, 96, channels), 3, 32, dtype="f2", padding=1))
     limits = Limits(max_compute_workgroup_storage_size=48 * 2**10)
     target = Target(limits, matrix_shape=MatrixShape(16, 16, 16, 32))
-    assert choose_kernel(layer, target) == choose_kernel(layer, Target(limits))
+    assert isinstance(choose_kernel(layer, target), MatrixStemTile)
 
 
 def test_without_the_extra_only_that_runtime_is_missing():

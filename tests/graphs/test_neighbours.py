@@ -159,13 +159,29 @@ def test_in_pieces(name, limits, tmp_path):
 
 
 @pytest.mark.driver
-def test_gathered_statistics_are_stable_far_from_zero(tmp_path):
+@pytest.mark.parametrize(
+    ("channels", "limits"), [(8, {}), (12, {}), (32, {"max-work-per-submission": 2**22})], ids=str
+)
+def test_winograd_in_depth_takes_both_sides(channels, limits, tmp_path):
+    conv, shape = "Conv<pads=[1,1,1,1,1,1]>", (2, channels, 7, 10, 13)
+    body = f"a = {conv}(x, w, b) {NORMED} y = {conv}(r, w)"
+    path = saved(
+        tmp_path, body, shape, w=(channels, channels, 3, 3, 3), b=(channels,), c=(channels,)
+    )
+    x = random(*shape) * np.float32([1, 5]).reshape(2, 1, 1, 1, 1)
+    _, error, stages = run(path, x, ops.Device(limits=limits), Winograd(REGISTERS, is_deep=True))
+    assert (stages, error <= 1e-4) == (["DirectConv3d"] * 2, True)
+
+
+@pytest.mark.driver
+@pytest.mark.parametrize("is_deep", [False, True])
+def test_gathered_statistics_are_stable_far_from_zero(is_deep, tmp_path):
     shape, identity = (1, 8, 6, 40, 40), np.zeros((8, 8, 3, 3, 3), "f4")
     identity[range(8), range(8), 1, 1, 1] = 1
     body = "a = Conv<pads=[1,1,1,1,1,1]>(x, w, far) y = InstanceNormalization(a, one, zero)"
     lists = {n: np.full(8, v, "f4") for n, v in (("far", 1000), ("one", 1), ("zero", 0))}
     x, path = random(*shape), saved(tmp_path, body, shape, w=identity, **lists)
-    with choosing(Winograd(REGISTERS)):
+    with choosing(Winograd(REGISTERS, is_deep)):
         model = ops.Model.load(path, ops.Device(), fast_math=True)
         actual = model(x)
     assert any("variance" in stage.written for stage in model._runner.plans.latest.stages)

@@ -37,7 +37,7 @@ def test_a_sound_adapter_passes_and_no_kernel_is_left_out(device, capsys):
     assert platform.node() not in report.split()
     lacking = set()
     if device._target.matrix_shape is None:
-        lacking |= {"conv/matrices.wgsl", "conv/matrix_patch.wgsl"}
+        lacking |= {"conv/matrices.wgsl", "conv/matrix_patch.wgsl", "conv/matrix_stem.wgsl"}
     if "shader-float32-atomic" not in device.features or device.adapter.kind == "software":
         lacking |= {"scatter/bucket_fill.wgsl", "scatter/bucket_fold.wgsl"}
     if "timestamp-query" not in device.features:

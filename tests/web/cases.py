@@ -9,11 +9,12 @@ import numpy as np
 
 import wgpu_ops as ops
 from tests import conv_cases, layer_cases, pad_cases, reference, scatter_cases
-from tests.conv_cases import ALL_FAMILIES, OTHER_TYPES, QUANTISED, case
+from tests.conv_cases import ALL_FAMILIES, DEEP, OTHER_TYPES, QUANTISED, STEM, case
 from tests.support import WEBGPU_DEFAULTS, assert_same_bits, random, random_bits
 from wgpu_backend.commands import Copy
 from wgpu_ops.cli import check_cases
 from wgpu_ops.cli.check import fault_of
+from wgpu_ops.conv.schemes.winograd import Winograd
 from wgpu_ops.conv.tuning import tuner
 from wgpu_ops.kernels.activation import DEFAULTS
 
@@ -33,6 +34,8 @@ for tile in ALL_FAMILIES:
         CASES[f"{tile} {each}"] = on_device(conv_cases.check, each, tile=tile)
     for each in QUANTISED:
         CASES[f"{tile} quantised {each}"] = on_device(conv_cases.check_quantised, each, tile=tile)
+for kernel, each in (STEM, conv_cases.STEMS[0]), (Winograd(ALL_FAMILIES[0], True), DEEP[0]):
+    CASES[f"{kernel} {each}"] = on_device(conv_cases.check, each, tile=kernel)
 for each in (
     case((1, 9, 8, 8), 3, 16, groups=8, padding=1),
     case((1, 4, 5, 6, 3), 2, 5, layout="NCDHW", dtype="u2"),

@@ -1,4 +1,4 @@
-"""The tiles of conv/matrices.wgsl, which are counted in the adapter's own matrices."""
+"""The tiles of conv/matrices.wgsl and its like, which are counted in the adapter's own matrices."""
 
 from dataclasses import dataclass
 from pathlib import PurePath
@@ -10,7 +10,7 @@ from wgpu_backend.adapter import MatrixShape
 from wgpu_backend.limits import VECTOR_BYTES, Limits
 
 from ..problem import ConvProblem
-from .tile import StagedTile
+from .tile import StagedTile, is_stem
 
 
 class Blocks(NamedTuple):
@@ -83,3 +83,20 @@ class SubgroupTile(StagedTile):
 
     def _can_stage(self, problem: ConvProblem, limits: Limits) -> bool:
         return self.rows % self.rows_per_load == self.threads % (self.columns // 8) == 0
+
+
+@dataclass(frozen=True)
+class MatrixStemTile(SubgroupTile):
+    """A lane is one channel, so a stage has twice `depth` terms."""
+
+    template = "conv/matrix_stem.wgsl"
+
+    @property
+    def granules(self) -> tuple[int, int]:
+        return 2 * self.depth, self.columns
+
+    def lane_channels(self, problem: ConvProblem) -> int:
+        return 1
+
+    def _can_stage(self, problem: ConvProblem, limits: Limits) -> bool:
+        return is_stem(problem.kernel, problem.channels) and self.rows % self.threads == 0

@@ -9,10 +9,11 @@ from wgpu_backend.limits import VECTOR_BYTES, Limits
 from ...core.splitting import Shape, ceil_div, round_up
 from ..problem import ConvProblem
 from .matrices import SubgroupTile
+from .tile import BoxTile
 
 
 @dataclass(frozen=True)
-class MatrixPatchTile(SubgroupTile):
+class MatrixPatchTile(BoxTile, SubgroupTile):
     """Each row of its matrices is one of a box of outputs."""
 
     template = "conv/matrix_patch.wgsl"
@@ -36,11 +37,6 @@ class MatrixPatchTile(SubgroupTile):
     @property
     def granules(self) -> tuple[int, int]:
         return 1, self.columns
-
-    def workgroups(self, problem: ConvProblem, outputs: Shape, filters: Shape) -> int:
-        (batch, depth, *size), (groups, columns) = outputs, self.kernel_filters(problem, filters)
-        down, across = map(ceil_div, size, self.box)
-        return batch * depth * down * across * groups * ceil_div(columns, self.columns)
 
     def patch(self, kernel: Shape, stride: Shape, dilation: Shape) -> "MatrixPatch":
         return MatrixPatch(self, kernel[1:], stride[1:], dilation[1:])

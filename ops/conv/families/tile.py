@@ -9,12 +9,15 @@ from typing import ClassVar
 
 from wgpu_backend.limits import Limits
 
-from ...core.splitting import Shape, ceil_div, even_size, round_up
+from ...core.splitting import Shape, ceil_div, count_blocks, even_size, round_up
 from ..problem import ConvProblem
 
 # Packed weights, lanes and sums are all 32 bits.
 WORD_BYTES = 4
 MAX_KERNEL_SUM = 31
+# A stem's kernels are unrolled, and all its weights should stay in the cache.
+MAX_STEM_LANES = 4
+MAX_STEM_TERMS = 256
 
 
 def walkable(whole: Shape) -> Shape:
@@ -24,6 +27,11 @@ def walkable(whole: Shape) -> Shape:
         axis = kernel.index(max(kernel))
         kernel[axis] = even_size(whole[axis], kernel[axis] - 1)
     return tuple(kernel)
+
+
+def is_stem(kernel: Shape, lanes: int) -> bool:
+    """Whether a layer has as few channels as a network's first."""
+    return 0 < lanes <= MAX_STEM_LANES and math.prod(kernel) * lanes <= MAX_STEM_TERMS
 
 
 def count_interleaved(length: int, size: int, spacing: int) -> int:
@@ -89,6 +97,19 @@ class Tile(ABC):
     def suits(self, problem: ConvProblem, limits: Limits) -> bool:
         smallest_weights = WORD_BYTES * math.prod(self.granules)
         return self.threads <= limits.threads and smallest_weights <= self.weight_bytes(limits)
+
+
+class BoxTile(Tile):
+    """conv/box.wgsl: a workgroup computes a box of one plane, for one tile of columns."""
+
+    @property
+    @abstractmethod
+    def box(self) -> tuple[int, int]: ...
+
+    def workgroups(self, problem: ConvProblem, outputs: Shape, filters: Shape) -> int:
+        groups, columns = self.kernel_filters(problem, filters)
+        boxes = count_blocks(outputs, (1, 1, *self.box))
+        return boxes * groups * ceil_div(columns, self.granules[1])
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from ...core.splitting import Memory, ceil_div, dense_strides, dot, fold_grid, s
 from ...kernels.epilogue import RESULT
 from ...kernels.expression import SRC
 from ...kernels.teams import Team
+from ..families.gemm import GemmTile
 from .gathering import Gatherer
 from .pieces import Cutter, Piece
 
@@ -38,6 +39,7 @@ class DispatchBuilder:
             "stride": self.problem.stride,
             "dilation": self.problem.dilation,
             "lanes": self.tile.lanes(self.problem, size.reduction[3]),
+            "terms": self.tile.terms(self.problem, size.reduction),
             "has_half_lane": self.tile.lane_channels(self.problem) == 2 and size.reduction[3] % 2,
             "groups": groups,
             "team": None,
@@ -108,7 +110,8 @@ class DispatchBuilder:
             # A quad of columns straddles groups, so each column loads for itself.
             return 1
         lane = self.tile.lane_channels(problem)
-        units = (4 * lane, lane)
+        has_pairs = isinstance(self.tile, GemmTile) and problem.src.dtype.name == "float32"
+        units = (4, 2) if has_pairs else (4 * lane, lane)
         return _widest(units, problem.channels, start.reduction[3], size.reduction[3])
 
     def _bind_src(self) -> None:
@@ -194,9 +197,15 @@ class DispatchBuilder:
             "dst_width": width,
             "phases": problem.joined_phases if is_last else None,
             "dst_is_planar": is_planar,
-            "dst_has_gaps": is_planar or (is_last and problem.dst_steps != (1, 1, 1)),
+            "dst_has_gaps": is_planar or (is_last and not self._fills_its_span()),
             "carried_dtype": None if sums_in is None else sums_dtype,
         }
+
+    def _fills_its_span(self) -> bool:
+        """Whether its positions are consecutive in dst. Winograd's pieces are any box."""
+        outputs, whole = self.size.outputs, self.cutter.whole.outputs
+        is_run = span(outputs, dense_strides(whole)) == math.prod(outputs)
+        return is_run and self.problem.dst_steps == (1, 1, 1)
 
     def _bind_epilogue(self, is_last: bool, first_column: int, columns: int, width: int) -> None:
         """Bind the bias and the operands. Only the last pass of a reduction has any."""

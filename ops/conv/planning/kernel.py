@@ -9,6 +9,7 @@ from wgpu_backend.limits import Limits
 from ...core.builder import PlanBuilder
 from ...core.splitting import blocks, count_blocks
 from ...kernels.teams import Team
+from ..families.matrices import SubgroupTile
 from ..families.matrix_patch import MatrixPatchTile
 from ..families.tile import WORD_BYTES, MatrixTile, Tile
 from ..problem import ConvProblem
@@ -89,6 +90,7 @@ def takes_prologue(kernel: Kernel, cutter: Cutter) -> bool:
     problem, limits = cutter.problem, cutter.limits
     return (
         isinstance(kernel, MatrixTile)
+        and not isinstance(kernel, SubgroupTile)
         and kernel.lane_channels(problem) == 1
         and problem.is_pointwise
         and problem.groups * problem.columns <= MAX_LOADS_FOR_PROLOGUE * kernel.columns

@@ -8,6 +8,7 @@ from ...core.builder import PlanBuilder
 from ...core.plan import Clear, Dispatch, Range, Shader
 from ...core.splitting import Memory, ceil_div, dense_strides, dot, fold_grid, round_up
 from ...kernels.strided_copy import View, plan_copy
+from ..families.matrices import SubgroupTile
 from ..families.tile import WORD_BYTES
 from ..requantization import Requantization
 from .pieces import Cutter, Piece
@@ -28,7 +29,7 @@ def pack(builder: PlanBuilder, cutter: Cutter, start: Piece, size: Piece) -> dic
     if problem.requantization and cutter.tile.lane_channels(problem) == 4:
         _pack_bytes(builder, cutter, size, source, packed, problem.requantization)
         ranges["offsets"] = _offsets(builder, cutter, size, packed, problem.requantization)
-    elif cutter.tile.lane_channels(problem) == 2:
+    elif isinstance(cutter.tile, SubgroupTile):
         _pack_halves(builder, cutter, size, source, packed)
     else:
         _pack_words(builder, cutter, size, source, packed)
@@ -54,12 +55,12 @@ def _pack_words(
 def _pack_halves(
     builder: PlanBuilder, cutter: Cutter, size: Piece, source: View, packed: Memory
 ) -> None:
-    """float16 as it is, with a row for each of a lane's two channels."""
+    """float16 as it is, with a row for each of a lane's channels."""
     *taps, channels = size.reduction
     shape = (*taps, min(channels, cutter.problem.channels), *size.filters)
     halves = Memory(packed.name, 2 * packed.length, WORD_BYTES // 2, cutter.limits)
     row_stride, group_stride = _matrix_strides(cutter, size)
-    rows = dense_strides((*taps, round_up(channels, 2)))
+    rows = dense_strides((*taps, round_up(channels, cutter.tile.lane_channels(cutter.problem))))
     strides = (*(row_stride * each for each in rows), group_stride, 1)
     builder.add(Clear(packed.everything))
     builder.add(*plan_copy(shape, source, View(halves, strides), cutter.limits))

@@ -1,11 +1,13 @@
-"""Winograd's F(4 × 4, 3 × 3), which takes a quarter of the multiplications.
+"""Winograd's F(4, 3) and F(2, 5), which save about half the multiplications on each axis.
 
-It works on the height and the width: see conv/winograd/blocks.wgsl. Between the two transforms is
-an ordinary convolution along the depth, over blocks instead of pixels, with a group for each point.
+See conv/winograd/blocks.wgsl. Between the two transforms is an ordinary convolution over blocks
+instead of pixels, with a group for each point. It has the kernel's depth, or is pointwise.
 """
 
 import dataclasses
+import functools
 import math
+import operator
 from dataclasses import dataclass
 
 from wgpu_backend.limits import WORK_PER_BYTE, Limits, buffer_size
@@ -22,28 +24,33 @@ from ..planning.kernel import Scheme
 from ..planning.pieces import ONE_OUTPUT, ORIGIN, Cutter
 from ..problem import ConvProblem
 
-POINTS = 36
-BLOCK_SIZE = 4
+POINTS = 6  # along an axis
+PLANE_POINTS = POINTS**2
+KERNELS = (3, 3), (5, 5)
+DEEP_KERNELS = ((3, 3, 3),)
 TEAM_THREADS = 128
+# The workgroups that transform deep blocks, and what they need.
+DEEP_SRC = Team(16 * POINTS)
+DEEP_DST = Team(TEAM_THREADS)
+DEEP_BYTES = 2**14
 MAX_SCRATCH_BYTES = 2**28
 # Keeps a band of blocks, and the inputs beyond it, within a shader's coordinates.
 MAX_DILATION = 2**16
 
 
-def _has_its_shape(problem: ConvProblem) -> bool:
-    return (
-        problem.groups == 1
-        and problem.channels > 0
-        and problem.kernel[1:] == (3, 3)
-        and problem.stride[1:] == (1, 1)
-        and max(problem.dilation[1:]) <= MAX_DILATION
-    )
-
-
 @dataclass(frozen=True)
 class Winograd(Scheme):
+    """Works on the height and the width, and on the depth too if it `is_deep`."""
+
+    is_deep: bool = False
+
     def __str__(self) -> str:
-        return f"winograd+{self.tile}"
+        """Files of tuned choices hold this name."""
+        return f"winograd{'3d' if self.is_deep else ''}+{self.tile}"
+
+    @property
+    def _points(self) -> int:
+        return PLANE_POINTS * (POINTS if self.is_deep else 1)
 
     def transposes_dst(self, problem: ConvProblem) -> bool:
         """That is faster, since neighbouring threads of the last pass have different channels.
@@ -56,34 +63,45 @@ class Winograd(Scheme):
         outputs = (problem.batch, *problem.dst_size)
         return self._inner_of(problem, outputs, problem.src_size[0], problem.padding[0])
 
-    @staticmethod
-    def _inner_of(problem: ConvProblem, outputs: Shape, planes: int, padding: int) -> ConvProblem:
+    def _inner_of(
+        self, problem: ConvProblem, outputs: Shape, planes: int, padding: int
+    ) -> ConvProblem:
         """For some outputs, whose windows cover `planes` of src after `padding` more."""
-        batch, (depth, *counts) = outputs[0], _blocks_in(problem, outputs[1:])
+        batch, (depth, *counts) = outputs[0], self._blocks_in(problem, outputs[1:])
+        taps = problem.kernel[0]
+        if self.is_deep:
+            taps, planes, padding = 1, depth, 0
         dst_size, src_size = (depth, 1, math.prod(counts)), (planes, 1, math.prod(counts))
         channels, columns = round_up(problem.channels, 4), round_up(problem.columns, 4)
-        values = TensorInfo((batch, *src_size, POINTS * channels), "float32")
+        values = TensorInfo((batch, *src_size, self._points * channels), "float32")
+        images = dataclasses.replace(problem, batch=batch)
         return dataclasses.replace(
-            dataclasses.replace(problem, batch=batch).as_plain_sums(POINTS, columns, dst_size),
+            images.as_plain_sums(self._points, columns, dst_size),
             inputs={"src": values, "weights": problem.weights},
             src_is_planar=False,
             fast_math=False,  # The transforms have spent that allowance.
             src_size=src_size,
             channels=channels,
-            kernel=(problem.kernel[0], 1, 1),
-            dilation=(problem.dilation[0], 1, 1),
+            kernel=(taps, 1, 1),
+            dilation=(problem.dilation[0] if taps > 1 else 1, 1, 1),
             padding=(padding, 0, 0),
         )
 
     def suits(self, problem: ConvProblem, limits: Limits) -> bool:
-        if not (problem.fast_math and _has_its_shape(problem)):
+        if not (problem.fast_math and self._takes_shape(problem)):
+            return False
+        has_teams = (
+            limits.threads >= TEAM_THREADS
+            and limits.max_compute_workgroup_storage_size >= DEEP_BYTES
+        )
+        if self.is_deep and not has_teams:
             return False
         src, dst = (
             Memory("", math.prod(info.shape), info.dtype.itemsize, limits)
             for info in (problem.src, problem.dst)
         )
         cutter = Cutter(problem, self.tile, src, dst, limits)
-        filters = problem.kernel[0] * problem.channels * problem.columns
+        filters = self._weight_planes(problem) * problem.channels * problem.columns
         return (
             problem.weights.nbytes <= limits.binding_bytes
             and filters <= limits.workgroups * PASS_THREADS
@@ -97,20 +115,21 @@ class Winograd(Scheme):
         return len(cutter.problem.prologue_operands) + 2 <= bindings
 
     def gatherer(self, cutter: Cutter) -> Gatherer | None:
-        """A team has a block for each member, and a workgroup a team for each of a few quads."""
-        limits, quads = cutter.limits, cutter.problem.columns // 4
+        """A workgroup has a team for each of a few quads, and a member a plane of a block."""
+        problem, limits, quads = cutter.problem, cutter.limits, cutter.problem.columns // 4
         threads, run = min(TEAM_THREADS, limits.threads), math.gcd(quads, MAX_RUN)
         team, largest = Team(threads, threads // run, run), self._largest(cutter)
 
         def parts_in(size: Shape) -> int:
-            return ceil_div(math.prod(_blocks_in(cutter.problem, size)), team.size)
+            planes = math.prod(self._blocks_in(problem, size)) * self._block(problem)[0]
+            return ceil_div(planes, team.size)
 
         has_memory = threads * STATE_BYTES <= limits.max_compute_workgroup_storage_size
         has_grid = largest[0] * parts_in(largest[1:]) * quads // run <= limits.workgroups
         return Gatherer(cutter, largest, team, parts_in) if has_memory and has_grid else None
 
     def plan(self, builder: PlanBuilder, cutter: Cutter) -> None:
-        whole = cutter.whole
+        whole, block = cutter.whole, self._block(cutter.problem)
         gatherer = self.gatherer(cutter) if cutter.problem.gathered_groups else None
         weights = self._pack(builder.packing("weights"), cutter)
         for first, outputs in blocks(whole.outputs, self._largest(cutter)):
@@ -124,26 +143,59 @@ class Winograd(Scheme):
             inner = dataclasses.replace(inner, src=values, dst=products)
             passes = DispatchBuilder(cutter, start, size, builder.target)
             product = DispatchBuilder(inner, ORIGIN, inner.whole, builder.target)
-            if values.length:
-                builder.add(
-                    passes.light_pass(
-                        "conv/winograd/src.wgsl", _threads(values), {"values": values}
-                    )
-                )
+            transform = functools.partial(passes.light_pass, is_deep=self.is_deep, block=block)
+            if threads := _threads(values):
+                team = DEEP_SRC if self.is_deep else ALONE
+                builder.add(transform("conv/winograd/src.wgsl", threads, {"values": values}, team))
             builder.add(product.convolve({"weights": weights}))
-            team, threads = ALONE, _threads(products)
+            team = DEEP_DST if self.is_deep else ALONE
+            threads = products.length // (4 * self._points) * block[0]
             if gatherer:
                 passes.gather(gatherer, gatherer.states(builder))
                 team, parts = gatherer.team, outputs[0] * gatherer.parts_in(outputs[1:])
                 threads = parts * team.size * cutter.problem.columns // 4
-            builder.add(
-                passes.light_pass("conv/winograd/dst.wgsl", threads, {"products": products}, team)
-            )
+            builder.add(transform("conv/winograd/dst.wgsl", threads, {"products": products}, team))
         if gatherer:
             gatherer.finish(builder)
 
     def _largest(self, cutter: Cutter) -> Shape:
-        return largest_block(cutter.whole.outputs, lambda outputs: self._fits(cutter, outputs))
+        """It cuts between bands of whole blocks, unless even one of those is too large."""
+        problem, whole = cutter.problem, cutter.whole.outputs
+
+        def outputs_in(counts: Shape, band: Shape) -> Shape:
+            return tuple(map(min, map(operator.mul, counts, band), whole))
+
+        band = (1, *map(operator.mul, self._block(problem), self._spacing(problem)))
+        if not self._fits(cutter, outputs_in(ONE_OUTPUT, band)):
+            band = ONE_OUTPUT
+        counts = tuple(map(ceil_div, whole, band))
+        most = largest_block(counts, lambda each: self._fits(cutter, outputs_in(each, band)))
+        return outputs_in(most, band)
+
+    def _takes_shape(self, problem: ConvProblem) -> bool:
+        axes = slice(0 if self.is_deep else 1, 3)
+        return (
+            problem.groups == 1
+            and problem.channels > 0
+            and problem.kernel[axes] in (DEEP_KERNELS if self.is_deep else KERNELS)
+            and set(problem.stride[axes]) == {1}
+            and max(problem.dilation[axes]) <= MAX_DILATION
+        )
+
+    def _block(self, problem: ConvProblem) -> Shape:
+        """Its outputs along the depth, height and width."""
+        side = POINTS + 1 - problem.kernel[-1]
+        return side if self.is_deep else 1, side, side
+
+    def _spacing(self, problem: ConvProblem) -> Shape:
+        return problem.dilation if self.is_deep else (1, *problem.dilation[1:])
+
+    def _blocks_in(self, problem: ConvProblem, size: Shape) -> Shape:
+        """Along the depth, height and width of some outputs."""
+        return tuple(map(count_interleaved, size, self._block(problem), self._spacing(problem)))
+
+    def _weight_planes(self, problem: ConvProblem) -> int:
+        return POINTS if self.is_deep else problem.kernel[0]
 
     def _inner_cutter(self, cutter: Cutter, outputs: Shape, planes: int, padding: int) -> Cutter:
         inner, limits = self._inner_of(cutter.problem, outputs, planes, padding), cutter.limits
@@ -178,12 +230,18 @@ class Winograd(Scheme):
         problem, limits, shape = cutter.problem, cutter.limits, self._packed_shape(cutter)
         packed = builder.packed(math.prod(shape), WORD_BYTES).everything
         *tap_strides, channel_stride, _, column_stride = problem.weight_strides
-        filters = problem.kernel[0] * problem.channels * problem.columns
+        planes, row = self._weight_planes(problem), self._points * shape[-1]
+        plane_stride = (
+            PLANE_POINTS * shape[-1] if self.is_deep else round_up(problem.channels, 4) * row
+        )
+        filters = planes * problem.channels * problem.columns
         transform = Dispatch(
             Shader.of(
                 "conv/winograd/weights.wgsl",
                 dtype=problem.weights.dtype.name,
                 threads=PASS_THREADS,
+                is_deep=self.is_deep,
+                taps=problem.kernel[-1],
             ),
             {"weights": Range("weights", 0, buffer_size(problem.weights.nbytes)), "packed": packed},
             {
@@ -191,11 +249,10 @@ class Winograd(Scheme):
                 "tap_strides": tuple(tap_strides),
                 "channel_stride": channel_stride,
                 "column_stride": column_stride,
-                "planes": problem.kernel[0],
+                "planes": planes,
                 "channels": problem.channels,
                 "columns": problem.columns,
-                "packed_channels": round_up(problem.channels, 4),
-                "packed_columns": shape[-1],
+                "packed_strides": (plane_stride, row, shape[-1]),
             },
             fold_grid(ceil_div(filters, PASS_THREADS), limits),
             work=packed.size * WORK_PER_BYTE,
@@ -204,12 +261,6 @@ class Winograd(Scheme):
         return packed
 
 
-def _blocks_in(problem: ConvProblem, size: Shape) -> Shape:
-    """Along the depth, height and width of some outputs."""
-    plane = zip(size[1:], problem.dilation[1:], strict=True)
-    return size[0], *(count_interleaved(n, BLOCK_SIZE, dilation) for n, dilation in plane)
-
-
 def _threads(scratch: Memory) -> int:
-    """A transform has one for each quad of channels of each block."""
-    return scratch.length // (4 * POINTS)
+    """The most that a transform has: one for each quad of channels in each plane of points."""
+    return scratch.length // (4 * PLANE_POINTS)

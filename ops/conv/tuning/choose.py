@@ -10,7 +10,7 @@ from ...core.plan import Target
 from ..families.depthwise import DepthwiseTile
 from ..families.direct import DirectTile
 from ..families.gemm import GemmTile
-from ..families.matrices import SubgroupTile
+from ..families.matrices import MatrixStemTile, SubgroupTile
 from ..families.matrix_patch import MatrixPatchTile
 from ..families.patch import PatchTile
 from ..families.registers import RegisterTile
@@ -19,7 +19,15 @@ from ..planning.kernel import Kernel
 from ..problem import ConvProblem
 from ..schemes.split_k import SplitK
 from ..schemes.winograd import Winograd
-from .costs import MATRIX_PATCH_SPEEDS, MATRIX_SPEEDS, SPEEDS, microseconds, parts_of
+from .costs import (
+    MATRIX_PATCH_SPEEDS,
+    MATRIX_SPEEDS,
+    MATRIX_STEM_SPEEDS,
+    SPEEDS,
+    STEM_SPEEDS,
+    microseconds,
+    parts_of,
+)
 
 # Each with its speed when it has plenty of work. Only the ratios matter.
 REGISTER_SPEEDS: dict[Tile, float] = {
@@ -30,10 +38,12 @@ DIRECT_TILES = tuple(DirectTile(thread_rows=rows, strips=64) for rows in (8, 4, 
 DEPTHWISE_TILES = tuple(DepthwiseTile(thread_rows=rows, strips=128) for rows in (8, 4, 1))
 TILES: tuple[Tile, ...] = (*SPEEDS, *REGISTER_SPEEDS, *DIRECT_TILES, *DEPTHWISE_TILES)
 
+GEMM_TILES = tuple(tile for tile in SPEEDS if isinstance(tile, GemmTile))
 SLICES = (2, 4, 8, 16, 32)
 FOR_GPUS: tuple[Kernel, ...] = (
     *SPEEDS,
-    *(Winograd(tile) for tile in SPEEDS if isinstance(tile, GemmTile)),
+    *STEM_SPEEDS,
+    *(Winograd(tile, is_deep) for is_deep in (False, True) for tile in GEMM_TILES),
     *(SplitK(tile, n) for n in SLICES for tile in SPEEDS if tile.columns >= 64),
 )
 FOR_CPUS: tuple[Kernel, ...] = (*REGISTER_SPEEDS, *map(Winograd, REGISTER_SPEEDS))
@@ -95,15 +105,16 @@ def kernels_by_name(shape: MatrixShape | None) -> dict[str, Kernel]:
 @functools.cache
 def on_matrix_units(shape: MatrixShape | None) -> tuple[Kernel, ...]:
     """The smallest tile comes first."""
-    tiles = [SubgroupTile.of(blocks, shape) for blocks in MATRIX_SPEEDS] if shape else []
-    patches = [MatrixPatchTile.of(blocks, shape) for blocks in MATRIX_PATCH_SPEEDS] if shape else []
-    return (*tiles, *patches, *(SplitK(tile, n) for n in SLICES for tile in tiles))
+    if shape is None:
+        return ()
+    tiles = [SubgroupTile.of(blocks, shape) for blocks in MATRIX_SPEEDS]
+    patches = [MatrixPatchTile.of(blocks, shape) for blocks in MATRIX_PATCH_SPEEDS]
+    stems = [MatrixStemTile.of(blocks, shape) for blocks in MATRIX_STEM_SPEEDS]
+    return (*tiles, *patches, *stems, *(SplitK(tile, n) for n in SLICES for tile in tiles))
 
 
 def _ranked_for_gpu(problem: ConvProblem, target: Target) -> list[Kernel]:
     kernels = _suitable((*FOR_GPUS, *on_matrix_units(target.matrix_shape)), problem, target)
-    if problem.channels == 1:  # The costs underrate padding each tap to a whole matrix's depth.
-        kernels = [kernel for kernel in kernels if not isinstance(kernel, MatrixPatchTile)]
     return sorted(kernels, key=lambda kernel: microseconds(kernel, problem))
 
 

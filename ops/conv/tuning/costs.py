@@ -1,17 +1,21 @@
 """Guesses how long a matrix kernel takes, in microseconds of a large GPU.
 
 WebGPU doesn't say how large or fast a GPU is, so the constants are an H100's. They are a
-least-squares fit of the logarithms of about 1,500 times, of these kernels on 159 layers.
+least-squares fit of the logarithms of about 1,500 times, of these kernels on 159 layers. The
+stems' are fitted to those, from an H200's times on 20 layers.
 """
 
 import math
 from typing import NamedTuple
 
+from wgpu_backend.limits import VECTOR_BYTES
+
 from ...core.splitting import ceil_div
 from ..families.gemm import GemmTile
-from ..families.matrices import Blocks, SubgroupTile
+from ..families.matrices import Blocks, MatrixStemTile, SubgroupTile
 from ..families.matrix_patch import MatrixPatchTile
 from ..families.patch import PatchTile
+from ..families.stem import StemTile
 from ..families.tile import WORD_BYTES, Tile
 from ..planning.kernel import Kernel
 from ..problem import ConvProblem
@@ -31,9 +35,14 @@ SPEEDS: dict[GemmTile | PatchTile, float] = {
     PatchTile(thread_rows=8, strips=8, columns=64, depth=8, thread_columns=4): 26.4,
     PatchTile(thread_rows=8, strips=16, columns=32, depth=16, thread_columns=4): 26.1,
     PatchTile(thread_rows=8, strips=16, columns=32, depth=8, thread_columns=8): 25.8,
-    PatchTile(thread_rows=8, strips=16, columns=24, depth=8, thread_columns=4): 22.3,
+    PatchTile(thread_rows=8, strips=16, columns=24, depth=8, thread_columns=4): 21.5,
     PatchTile(thread_rows=8, strips=32, columns=16, depth=8, thread_columns=4): 26.3,
     PatchTile(thread_rows=4, strips=8, columns=32, depth=16, thread_columns=4): 23.5,
+}
+STEM_SPEEDS = {
+    StemTile(height=16, width=16, columns=32, thread_rows=16): 24,
+    StemTile(height=16, width=8, columns=64, thread_rows=16): 23.2,
+    StemTile(height=8, width=16, columns=32, thread_rows=8): 23.5,
 }
 # The smallest of each comes first.
 MATRIX_SPEEDS: dict[Blocks, float] = {
@@ -47,12 +56,16 @@ MATRIX_SPEEDS: dict[Blocks, float] = {
     Blocks(4, 2, 2, 4, steps=4): 275,
 }
 MATRIX_PATCH_SPEEDS: dict[Blocks, float] = {
-    Blocks(4, 1, 4, 1, steps=1): 267,
+    Blocks(4, 1, 4, 1, steps=1): 180,
     Blocks(8, 1, 2, 2, steps=1): 237,
     Blocks(4, 2, 4, 2, steps=1): 253,
     Blocks(8, 2, 4, 2, steps=1): 286,
     Blocks(4, 4, 7, 1, steps=1): 273,
     Blocks(4, 4, 4, 2, steps=1): 266,
+}
+MATRIX_STEM_SPEEDS: dict[Blocks, float] = {
+    Blocks(4, 1, 2, 2, steps=1): 160,
+    Blocks(2, 2, 4, 2, steps=1): 330,
 }
 CORES = 132
 # What the workgroups on a core share. Under CUDA it has over four times that memory.
@@ -63,9 +76,11 @@ DISPATCH = 3.5
 HOST_PER_DISPATCH = 9.0
 BYTES_PER_MICROSECOND = 2.9e6
 # What else a workgroup does, as so many more terms: for each stage, and to start and finish. The
-# latter goes by a thread's sums, since the more it has, the fewer others can fill its waits.
+# latter goes by a thread's sums, since the more it has, the fewer others can fill its waits. A
+# stem has one figure for both.
 TERMS_PER_STAGE = 0.067
 TERMS_PER_SUM = 0.29
+TERMS_PER_STEM = 11.5
 # A value of src that is loaded into a stage, as so many products.
 LOAD_IN_VECTOR = 11
 LOAD_ALONE = 19
@@ -76,6 +91,7 @@ WAIT_PER_PRODUCT = 3.1e-4
 # The like for matrix units, but all in microseconds: a word loaded, and a sum finished.
 MATRIX_LOAD_IN_VECTOR = 7.2e-7
 MATRIX_LOAD_ALONE = 9.5e-7
+MATRIX_STEM_LOAD = 3.3e-7
 MATRIX_FINISH = 8.0e-7
 MATRIX_WAIT_PER_STAGE = 0.17
 MATRIX_WAIT_PER_PRODUCT = 1.7e-4
@@ -116,6 +132,8 @@ def _multiplying(tile: Tile, problem: ConvProblem) -> float:
     lanes = tile.lanes(problem, max(problem.channels, 1))
     if isinstance(tile, SubgroupTile):
         stage = _stage_on_matrix_units(tile, problem)
+    elif isinstance(tile, StemTile):
+        stage = _stem_stage(tile, problem, lanes)
     else:
         assert isinstance(tile, GemmTile | PatchTile)
         stage = _plain_stage(tile, problem, lanes)
@@ -151,20 +169,36 @@ def _plain_stage(tile: GemmTile | PatchTile, problem: ConvProblem, lanes: int) -
     )
 
 
+def _stem_stage(tile: StemTile, problem: ConvProblem, lanes: int) -> Stage:
+    stem = tile.stem(problem.kernel, problem.stride, problem.dilation, lanes)
+    sums, speed = 4 * tile.thread_rows, STEM_SPEEDS[tile] * 1e6
+    return Stage(
+        stem.terms,
+        VECTOR_BYTES * stem.bundles,
+        sums,
+        busy=(tile.threads * sums * stem.terms + 4 * stem.bundles * LOAD_ALONE) / speed,
+        busy_once=tile.threads * sums * TERMS_PER_STEM / speed,
+        alone=WAIT_PER_STAGE + WAIT_PER_PRODUCT * sums * stem.terms,
+    )
+
+
 def _stage_on_matrix_units(tile: SubgroupTile, problem: ConvProblem) -> Stage:
+    # Lanes that are not in vectors are loaded alone, and in two halves if they are not aligned.
+    alone = MATRIX_LOAD_ALONE * (1 + problem.channels % 2)
+    load = MATRIX_LOAD_IN_VECTOR if problem.channels % 8 == 0 else alone
+    terms, pixels, nbytes = tile.depth, tile.rows, tile.workgroup_bytes
     if isinstance(tile, MatrixPatchTile):
         patch = tile.patch(problem.kernel, problem.stride, problem.dilation)
         terms, pixels = tile.depth * math.prod(patch.taps), patch.height * patch.width
         nbytes, speed = patch.workgroup_bytes, MATRIX_PATCH_SPEEDS[tile.blocks]
+    elif isinstance(tile, MatrixStemTile):
+        load = MATRIX_STEM_LOAD / (1 if problem.channels % 4 else 4)
+        speed = MATRIX_STEM_SPEEDS[tile.blocks]
     else:
-        terms, pixels = tile.depth, tile.rows
-        nbytes, speed = tile.workgroup_bytes, MATRIX_SPEEDS[tile.blocks]
-    # Lanes that are not in vectors are loaded alone, and in two halves if they are not aligned.
-    alone = MATRIX_LOAD_ALONE * (1 + problem.channels % 2)
-    load = MATRIX_LOAD_IN_VECTOR if problem.channels % 8 == 0 else alone
+        speed = MATRIX_SPEEDS[tile.blocks]
     sums = tile.rows * tile.columns
     return Stage(
-        terms,
+        terms * 2 // tile.lane_channels(problem),
         nbytes,
         sums // tile.threads,
         busy=sums * 2 * terms / (speed * 1e6) + pixels * tile.depth * load,

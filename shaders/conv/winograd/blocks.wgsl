@@ -1,29 +1,33 @@
-// Winograd's F(4 × 4, 3 × 3) computes a block of 4 × 4 outputs, one dilation apart, from 6 × 6
-// inputs. Both are transformed to values at 36 points, where convolving is multiplying. Along each
-// axis the points are 0, 1, -1, 2, -2 and infinity.
+// Winograd's method takes 6 inputs, one dilation apart, to 4 outputs of 3 taps or to 2 of 5. Inputs
+// and taps are transformed to values at 6 points, where convolving is multiplying. A block does so
+// along the height and the width, and a deep one along the depth too.
 //
-// Layout:  values are [image][plane][block down][block across][point][quad of channels].
-// Threads: each has one quad of one block.
+// Layout:  values are [image][block][point in depth, across and down][quad of channels].
+// Threads: each has one quad of one plane of a block.
+
+$$ include "conv/winograd/points.wgsl"
 
 struct Block {
-    corner: vec3u,  // its plane, and its first output's row and column
+    corner: vec3u,  // of its first output
     image: u32,
 }
 
-// Blocks interleave to fill bands of four dilations.
-const SPACING = DILATION.yz;
-const BAND = 4u * SPACING;
+const BLOCK = vec3u{{ block }};
+const POINTS = {{ 216 if is_deep else 36 }}u;
+// Blocks interleave to fill bands of so many dilations.
+const SPACING = vec3u({{ "DILATION.x" if is_deep else "1u" }}, DILATION.yz);
+const BAND = BLOCK * SPACING;
 
-fn blocks_in_plane() -> vec2u {
-    return params.dst_size.yz / BAND * SPACING + min(params.dst_size.yz % BAND, SPACING);
+fn blocks_in(size: vec3u) -> vec3u {
+    return size / BAND * SPACING + min(size % BAND, SPACING);
 }
 
-fn block_at(index: u32, planes: u32) -> Block {
-    let count = blocks_in_plane();
-    let line = index / count.y;
-    let plane = line / count.x;
-    let at = vec2u(line % count.x, index % count.y);
-    return Block(vec3u(plane % planes, at / SPACING * BAND + at % SPACING), plane / planes);
+fn block_at(index: u32, size: vec3u) -> Block {
+    let count = blocks_in(size);
+    let line = index / count.z;
+    let plane = line / count.y;
+    let at = vec3u(plane, line, index) % count;
+    return Block(at / SPACING * BAND + at % SPACING, plane / count.x);
 }
 
 fn exists(image: u32) -> bool {

@@ -8,14 +8,18 @@ const QUADS = (COLUMNS + 3u) / 4u;
 
 @group(0) @binding({{ slot() }}) var<storage, read> products: array<vec4f>;
 
-fn from_points(a: vec4f, b: vec4f, c: vec4f, d: vec4f, e: vec4f, f: vec4f) -> array<vec4f, 4> {
+fn from_points(a: vec4f, b: vec4f, c: vec4f, d: vec4f, e: vec4f, f: vec4f) -> array<vec4f, {{ block[1] }}> {
     let even = array(b + c, d + e);
     let odd = array(b - c, d - e);
     return array(
         a + even[0] + even[1],
-        odd[0] + 2.0 * odd[1],
-        even[0] + 4.0 * even[1],
-        odd[0] + 8.0 * odd[1] + f,
+$$ if block[1] == 4
+        NEAR * odd[0] + FAR * odd[1],
+        NEAR_2 * even[0] + FAR_2 * even[1],
+        NEAR_2 * NEAR * odd[0] + (FAR_2 * FAR * odd[1] + f),
+$$ else
+        NEAR * odd[0] + (FAR * odd[1] + f),
+$$ endif
     );
 }
 
@@ -26,52 +30,84 @@ fn output_in(block: Block, offset: vec3u, columns: Columns) -> Output {
     return output_at(select(params.positions, position, all(at < size)), columns);
 }
 
+$$ if not team
+const RUN = {{ 8 if is_deep else threads }}u;
+$$ endif
+$$ if is_deep
+// The four threads of a block's quad take its points in turn, and trade them for a plane each.
+var<workgroup> traded: array<array<vec4f, {{ threads }}>, 4>;
+$$ endif
+
+$$ macro fetch(turn)
+$$   for point in range(6)
+    let fetched_{{ turn }}_{{ point }} = products[first + {{ 36 * point + 4 * turn }}u * QUADS];
+$$   endfor
+$$ endmacro
+
 @compute @workgroup_size({{ threads }})
 fn main(
     @builtin(workgroup_id) id: vec3u,
     @builtin(num_workgroups) grid: vec3u,
-    @builtin(local_invocation_index) thread: u32,
+    @builtin(local_invocation_index) invocation: u32,
 ) {
+    let workgroup = workgroup_index(id, grid);
+    if workgroup >= params.workgroups {
+        return;
+    }
+    let thread = invocation % {{ threads }}u;
+    let plane = thread / RUN % BLOCK.x;
 $$ if team
     // A workgroup has a run of quads, in one part of one image.
-    let workgroup = workgroup_index(id, grid);
-    let blocks = params.dst_size.x * blocks_in_plane().x * blocks_in_plane().y;
-    let parts = (blocks + TEAM - 1u) / TEAM;
+    let count = blocks_in(params.dst_size);
+    let blocks = count.x * count.y * count.z;
+    let parts = (blocks * BLOCK.x + TEAM - 1u) / TEAM;
     let part = workgroup / (QUADS / RUN) % parts;
     let image = workgroup / (QUADS / RUN) / parts;
-    let wanted = part * TEAM + member_of(thread);
-    let number = image * blocks + min(wanted, blocks - 1u);
+    let wanted = (part * TEAM + member_of(thread)) / BLOCK.x;
+    let number = image * blocks + wanted;
     let quad = workgroup % (QUADS / RUN) * RUN + team_of(thread);
-    if !exists(image) {
-        return;
-    }
-    var block = block_at(number, params.dst_size.x);
-    // A thread past the last block must still meet the barriers, but has no output.
-    block.corner.x = select(params.dst_size.x, block.corner.x, wanted < blocks);
+    var block = block_at(number, params.dst_size);
+    let is_needed = wanted < blocks;
 $$ else
-    let index = workgroup_index(id, grid) * {{ threads }}u + thread;
+    let index = (workgroup * {{ threads }}u + thread) / (RUN * BLOCK.x) * RUN + thread % RUN;
     let number = index / QUADS;
     let quad = index % QUADS;
-    let block = block_at(number, params.dst_size.x);
-    if !exists(block.image) {
-        return;
-    }
+    var block = block_at(number, params.dst_size);
+    let is_needed = exists(block.image);
 $$ endif
-    let first = number * 36u * QUADS + quad;
-$$ for column in range(6)
-    let column_{{ column }} = from_points(
-$$   for row in range(6)
-        products[first + {{ 6 * row + column }}u * QUADS],
-$$   endfor
-    );
+    // A thread past the last block must still meet the barriers, but has no output.
+    block.corner.x = select(params.dst_size.x, block.corner.x + plane * SPACING.x, is_needed);
+    let first = (select(0u, number, is_needed) * POINTS + plane) * QUADS + quad;
+$$ if is_deep
+{{ fetch(0) }}
+$$ endif
+$$ for point in range(36)
+$$   if not is_deep
+    let point_{{ point }} = products[first + {{ point }}u * QUADS];
+$$   elif point % 4 == 0
+$$     set turn = point // 4
+    let planes_{{ turn }} = from_points({% for each in range(6) %}fetched_{{ turn }}_{{ each }}, {% endfor %});
+{{ fetch(turn + 1) if turn < 8 }}
+$$     for each in range(4)
+    traded[{{ each }}][thread] = planes_{{ turn }}[{{ each }}];
+$$     endfor
+    workgroupBarrier();
+$$     for each in range(4)
+    let point_{{ point + each }} = traded[plane][thread - plane * RUN + {{ each }}u * RUN];
+$$     endfor
+    workgroupBarrier();
+$$   endif
+$$   if point % 6 == 5
+    let column_{{ point // 6 }} = from_points({% for each in range(point - 5, point + 1) %}point_{{ each }}, {% endfor %});
+$$   endif
 $$ endfor
     let columns = columns_at(0u, quad);
-$$ for row in range(4)
+$$ for row in range(block[1])
     let row_{{ row }} = from_points({% for column in range(6) %}column_{{ column }}[{{ row }}], {% endfor %});
-$$   for column in range(4)
+$$   for column in range(block[2])
     let output_{{ row }}_{{ column }} = output_in(block, vec3u(0, {{ row }}, {{ column }}), columns);
 $$   endfor
-$$   for column in range(4)
+$$   for column in range(block[2])
     finish(output_{{ row }}_{{ column }}, columns, row_{{ row }}[{{ column }}]);
 $$   endfor
 $$ endfor

@@ -1,4 +1,4 @@
-// Turns each plane of a piece's src into values at the points. See blocks.wgsl.
+// Turns a piece's src into values at the points. See blocks.wgsl.
 
 $$ include "conv/piece.wgsl"
 $$ include "conv/src.wgsl"
@@ -11,62 +11,94 @@ const QUADS = (LANES + 3u) / 4u;
 // Lanes past the last are zero.
 fn pixel_at(image: u32, at: vec3u, quad: u32) -> vec4f {
     let index = params.src_base + image * params.src_image_stride + dot(at, params.src_strides);
+    let is_inside = all(at < params.src_size);
     var pixel = vec4f();
-    if all(at.yz < params.src_size.yz) {
+    if is_inside {
 $$ if src_width == 4
         pixel = lanes_of(fetch_src(index + quad), 0u);
 $$ else
         let lanes = 4u * quad + vec4u(0, 1, 2, 3);
-        let own = index + min(lanes, vec4u(LANES - 1u)) * load_stride();
-        let loaded = vec4f({% for lane in "xyzw" %}lanes_of(fetch_src(own.{{ lane }}), own.{{ lane }}), {% endfor %});
+        let own = index + min(lanes, vec4u(LANES - 1u)) / {{ src_width }}u * load_stride();
+        let loaded = vec4f({% for lane in "xyzw"[::src_width] %}lanes_of(fetch_src(own.{{ lane }}), own.{{ lane }}), {% endfor %});
         pixel = select(pixel, loaded, lanes < vec4u(LANES));
 $$ endif
     }
 $$ if prologue
     // Apart from the load, so that all of a block's wait for memory together.
-    pixel = bitcast<vec4f>(select(vec4u(), bitcast<vec4u>(prepared(pixel, image, quad)), all(at.yz < params.src_size.yz)));
+    pixel = bitcast<vec4f>(select(vec4u(), bitcast<vec4u>(prepared(pixel, image, quad)), is_inside));
 $$ endif
     return pixel;
 }
 
 fn at_points(a: vec4f, b: vec4f, c: vec4f, d: vec4f, e: vec4f, f: vec4f) -> array<vec4f, 6> {
-    let even = array(e - 4.0 * c, e - c);
-    let odd = array(d - 4.0 * b, 2.0 * (d - b));
+    let even = array(e - FAR_2 * c, e - NEAR_2 * c);
+    let odd = array(d - FAR_2 * b, d - NEAR_2 * b);
     return array(
-        4.0 * (a - c) + even[1],
-        even[0] + odd[0],
-        even[0] - odd[0],
-        even[1] + odd[1],
-        even[1] - odd[1],
-        4.0 * (b - d) + (f - d),
+        even[0] - NEAR_2 * (c - FAR_2 * a),
+        even[0] + NEAR * odd[0],
+        even[0] - NEAR * odd[0],
+        even[1] + FAR * odd[1],
+        even[1] - FAR * odd[1],
+        f - FAR_2 * d - NEAR_2 * odd[0],
     );
 }
 
+$$ if is_deep
+// The six threads of a block's quad trade their planes of a column for its rows.
+const RUN = {{ threads // 6 }}u;
+var<workgroup> traded: array<array<array<vec4f, RUN>, 6>, 6>;
+
+$$ endif
 @compute @workgroup_size({{ threads }})
 fn main(
     @builtin(workgroup_id) id: vec3u,
     @builtin(num_workgroups) grid: vec3u,
     @builtin(local_invocation_index) thread: u32,
 ) {
+$$ if is_deep
+    let index = workgroup_index(id, grid) * RUN + thread % RUN;
+    let plane = thread / RUN % 6u;
+    let block = block_at(index / QUADS, params.dst_size);
+    // A thread past the last block must still meet the barriers.
+    let is_needed = exists(block.image);
+    let image = select(0u, block.image, is_needed);
+    let corner = block.corner + params.origin + vec3u(plane * DILATION.x, 0u, 0u);
+$$ else
     let index = workgroup_index(id, grid) * {{ threads }}u + thread;
-    let quad = index % QUADS;
-    let block = block_at(index / QUADS, params.src_size.x);
+    let block = block_at(index / QUADS, vec3u(params.src_size.x, params.dst_size.yz));
     if !exists(block.image) {
         return;
     }
+    let image = block.image;
     let corner = block.corner + vec3u(0u, params.origin.yz);
+$$ endif
+    let quad = index % QUADS;
 $$ for row in range(6)
     let row_{{ row }} = at_points(
 $$   for column in range(6)
-        pixel_at(block.image, corner + vec3u(0, {{ row }}, {{ column }}) * DILATION, quad),
+        pixel_at(image, corner + vec3u(0, {{ row }}, {{ column }}) * DILATION, quad),
 $$   endfor
     );
 $$ endfor
-    let first = index / QUADS * 36u * QUADS + quad;
+    let first = index / QUADS * POINTS * QUADS + quad;
 $$ for column in range(6)
     let column_{{ column }} = at_points({% for row in range(6) %}row_{{ row }}[{{ column }}], {% endfor %});
-$$   for row in range(6)
-    values[first + {{ 6 * row + column }}u * QUADS] = column_{{ column }}[{{ row }}];
-$$   endfor
+$$   if is_deep
+$$     for row in range(6)
+    traded[plane][{{ row }}][thread % RUN] = column_{{ column }}[{{ row }}];
+$$     endfor
+    workgroupBarrier();
+    let deep_{{ column }} = at_points({% for plane in range(6) %}traded[{{ plane }}][plane][thread % RUN], {% endfor %});
+    workgroupBarrier();
+    if is_needed {
+$$     for point in range(6)
+        values[first + ({{ 36 * point + 6 * column }}u + plane) * QUADS] = deep_{{ column }}[{{ point }}];
+$$     endfor
+    }
+$$   else
+$$     for row in range(6)
+    values[first + {{ 6 * column + row }}u * QUADS] = column_{{ column }}[{{ row }}];
+$$     endfor
+$$   endif
 $$ endfor
 }

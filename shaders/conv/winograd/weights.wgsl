@@ -1,11 +1,12 @@
-// Turns each 3 × 3 filter into values at the points of blocks.wgsl.
+// Turns each filter into values at the points of blocks.wgsl.
 //
 // Layout:  weights have any strides. The result is the packed weights of piece.wgsl, with a group
 //          for each point, and is zero to begin with.
-// Threads: each has one plane of the kernel, one channel and one column.
+// Threads: each has one plane of the kernel or point in depth, one channel and one column.
 
 $$ from "common/elements.wgsl" import declare_input with context
 $$ include "common/grid.wgsl"
+$$ include "conv/winograd/points.wgsl"
 
 struct Params {
     tap_strides: vec3u,
@@ -15,23 +16,35 @@ struct Params {
     column_stride: u32,
     planes: u32,
     columns: u32,
-    packed_channels: u32,
-    packed_columns: u32,
+    packed_strides: vec3u,  // of a plane, a channel and a point
 }
 
 @group(0) @binding({{ slot() }}) var<uniform> params: Params;
 {{ declare_input("weights", dtype, 1) }}
 @group(0) @binding({{ slot() }}) var<storage, read_write> packed: array<f32>;
 
-fn at_points(a: f32, b: f32, c: f32) -> array<f32, 6> {
-    return array(
-        a / 4.0,
-        (a + c + b) / -6.0,
-        (a + c - b) / -6.0,
-        (a + 4.0 * c + 2.0 * b) / 24.0,
-        (a + 4.0 * c - 2.0 * b) / 24.0,
-        c,
-    );
+fn at_points(weights: array<f32, {{ taps }}>) -> array<f32, 6> {
+    // Of the polynomial whose coefficients they are, at NEAR and FAR.
+    const SQUARES = vec2f(NEAR_2, FAR_2);
+$$ if taps == 3
+    let even = weights[0] + SQUARES * weights[2];
+    let odd = vec2f(NEAR, FAR) * weights[1];
+$$ else
+    let even = weights[0] + SQUARES * (weights[2] + SQUARES * weights[4]);
+    let odd = vec2f(NEAR, FAR) * (weights[1] + SQUARES * weights[3]);
+$$ endif
+    const DIVISORS = 2.0 * SQUARES * (SQUARES - SQUARES.yx);
+    let above = (even + odd) / DIVISORS;
+    let below = (even - odd) / DIVISORS;
+    return array(weights[0] / (NEAR_2 * FAR_2), above.x, below.x, above.y, below.y, weights[{{ taps - 1 }}]);
+}
+
+fn weight_at(index: u32, plane: u32) -> f32 {
+$$ if is_deep
+    return at_points(array({% for tap in range(taps) %}load_weights(index + {{ tap }}u * params.tap_strides.x), {% endfor %}))[plane];
+$$ else
+    return load_weights(index + plane * params.tap_strides.x);
+$$ endif
 }
 
 @compute @workgroup_size({{ threads }})
@@ -48,18 +61,17 @@ fn main(
         return;
     }
     let start = params.start + channel * params.channel_stride + column * params.column_stride;
-$$ for row in range(3)
-    let row_{{ row }} = at_points(
-$$   for tap in range(3)
-        load_weights(start + dot(vec3u(plane, {{ row }}, {{ tap }}), params.tap_strides)),
+$$ for row in range(taps)
+    let row_{{ row }} = at_points(array(
+$$   for tap in range(taps)
+        weight_at(start + dot(vec2u({{ row }}, {{ tap }}), params.tap_strides.yz), plane),
 $$   endfor
-    );
+    ));
 $$ endfor
-    let first = (plane * params.packed_channels + channel) * 36u * params.packed_columns + column;
 $$ for across in range(6)
-    let column_{{ across }} = at_points(row_0[{{ across }}], row_1[{{ across }}], row_2[{{ across }}]);
+    let column_{{ across }} = at_points(array({% for row in range(taps) %}row_{{ row }}[{{ across }}], {% endfor %}));
 $$   for down in range(6)
-    packed[first + {{ 6 * down + across }}u * params.packed_columns] = column_{{ across }}[{{ down }}];
+    packed[dot(vec3u(plane, channel, {{ 6 * across + down }}u), params.packed_strides) + column] = column_{{ across }}[{{ down }}];
 $$   endfor
 $$ endfor
 }

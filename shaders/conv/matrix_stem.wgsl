@@ -1,0 +1,77 @@
+// matrices.wgsl for few channels, which would leave its lanes half empty and its loads unaligned.
+//
+// Layout:  as in matrices.wgsl, but that a lane is one channel.
+// Threads: each loads every term of its positions. The stages are unrolled, so that the compiler
+//          knows each term's tap.
+// Needs:   subgroups of the size that the adapter reports.
+
+$$ from "conv/subgroup_sums.wgsl" import declare_stage, declare_sums, multiply_stage, finish_sums with context
+$$ include "conv/subgroup_tile.wgsl"
+
+{{ declare_stage() }}
+$$ set own_rows = range(0, tile.rows, tile.threads)
+$$ set stages = range(0, terms, 2 * tile.depth) | length
+
+fn words_of(quad: Fetched) -> vec2u {
+$$ if src_width == 4
+    return quad.raw[0];
+$$ else
+    return vec2u(bitcast<u32>(vec2h(quad.raw[0], quad.raw[1])), bitcast<u32>(vec2h(quad.raw[2], quad.raw[3])));
+$$ endif
+}
+
+$$ macro fetch(stage)
+$$   for row in own_rows
+$$     for quad in range(tile.depth // 2)
+    let src_{{ stage }}_{{ row }}_{{ quad }} = fetch_quad(window_{{ row }}, quad_at({{ stage * tile.depth // 2 + quad }}u));
+$$     endfor
+$$   endfor
+$$   for load in range(tile.weight_loads)
+    let weights_{{ stage }}_{{ load }} = weights[(({{ stage }}u * 8u * STAGE_QUADS + item_{{ load }} / TILE_VECTORS) * COLUMN_TILES + column_tile) * TILE_VECTORS + item_{{ load }} % TILE_VECTORS];
+$$   endfor
+$$ endmacro
+
+@compute @workgroup_size({{ tile.threads }})
+fn main(
+    @builtin(workgroup_id) id: vec3u,
+    @builtin(num_workgroups) grid: vec3u,
+    @builtin(local_invocation_index) invocation: u32,
+    @builtin(subgroup_id) subgroup_id: u32,
+    @builtin(subgroup_invocation_id) member: u32,
+) {
+    let workgroup = workgroup_index(id, grid);
+    if workgroup >= params.workgroups {
+        return;
+    }
+    let tile_position = workgroup / COLUMN_TILES * {{ tile.rows }}u;
+    let column_tile = workgroup % COLUMN_TILES;
+    let group = column_tile / GROUP_TILES;
+    let thread = invocation % {{ tile.threads }}u;
+$$ for row in own_rows
+    let window_{{ row }} = window_at(tile_position + thread + {{ row }}u, group);
+$$ endfor
+$$ for load in range(tile.weight_loads)
+    let item_{{ load }} = thread + {{ load * tile.threads }}u;
+$$ endfor
+
+{{ declare_sums() }}
+{{ fetch(0) }}
+$$ for stage in range(stages)
+$$   for row in own_rows
+$$     for vector in range(tile.depth // 4)
+    shared_vectors[(thread + {{ row }}u) * SRC_STRIDE + {{ vector }}u] = vec4u(words_of(src_{{ stage }}_{{ row }}_{{ 2 * vector }}), words_of(src_{{ stage }}_{{ row }}_{{ 2 * vector + 1 }}));
+$$     endfor
+$$   endfor
+$$   for load in range(tile.weight_loads)
+    stage_weights(item_{{ load }}, weights_{{ stage }}_{{ load }});
+$$   endfor
+    workgroupBarrier();
+{{ fetch(stage + 1) if not loop.last }}
+{{ multiply_stage() }}
+    workgroupBarrier();
+$$ endfor
+
+$$ call(row, down) finish_sums(tile.workgroup_bytes)
+    tile_position + {{ row }} * {{ tile.shape.rows }}u + {{ down }}
+$$ endcall
+}
