@@ -19,8 +19,13 @@ from .networks import Network
 WINDOW, OVERLAP = 128, 0.5
 # A broken result. The goal is far stricter.
 LEAST_AGREEMENT = 0.98
-# Where Mesa's and NVIDIA's drivers keep compiled shaders, and CUDA its kernels.
-CACHE_VARIABLES = "MESA_SHADER_CACHE_DIR", "__GL_SHADER_DISK_CACHE_PATH", "CUDA_CACHE_PATH"
+# Where Mesa's and NVIDIA's drivers keep compiled shaders, CUDA its kernels, and Jinja templates.
+CACHE_VARIABLES = (
+    "MESA_SHADER_CACHE_DIR",
+    "__GL_SHADER_DISK_CACHE_PATH",
+    "CUDA_CACHE_PATH",
+    "TMPDIR",
+)
 
 
 def nnunet(classes: int) -> Network:

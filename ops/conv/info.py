@@ -29,9 +29,9 @@ class ConvInfo:
         weights_layout: Any order of O, I and the spatial axes, such as "OHWI". The default is
             "HWIO" or "DHWIO" for channels last, and "OIHW" or "OIDHW" for channels first.
         dst_quantization: Of an 8-bit result, unless `dst` brings its own.
-        fast_math: Permits Winograd's method for kernels that are 3 or 5 wide, and a relative error
-            of 1e-4 instead of 1e-5. A NaN, an infinity or a value far larger than its neighbours
-            may then spoil outputs near its windows too.
+        fast_math: Permits Winograd's method for kernels of 3 × 3 or 5 × 5 in height and width, and
+            a relative error of 1e-4 instead of 1e-5. A NaN, an infinity or a value far larger than
+            its neighbours may then spoil outputs near its windows too.
     """
 
     stride: PerAxis = 1

@@ -8,9 +8,12 @@ import itertools
 import re
 import struct
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
+from pickle import UnpicklingError
 
 import jinja2
+from jinja2.bccache import Bucket
 
 from wgpu_backend.commands import Access
 from wgpu_backend.manager import MAX_PIPELINES
@@ -20,6 +23,8 @@ from .plan import Param, Shader
 _BINDING = re.compile(r"@binding\(\d+\) var<(?:storage, )?(uniform|read|read_write)> (\w+)")
 _PARAMS = re.compile(r"struct Params \{(.*?)\}", re.DOTALL)
 _FIELD = re.compile(r"^\s*(\w+): (?:u32|vec(\d)u|array<vec4u, (\d+)>),", re.MULTILINE)
+# Jinja notices another source or Python, but not other options: raise the version with those.
+_CACHED_TEMPLATE = "wgpu-ops-1-%s.cache"
 
 
 @dataclass(frozen=True)
@@ -78,4 +83,25 @@ def _environment() -> jinja2.Environment:
         line_statement_prefix="$$",
         keep_trailing_newline=True,
         auto_reload=False,
+        bytecode_cache=_bytecode_cache(),
     )
+
+
+class _SpareCache(jinja2.FileSystemBytecodeCache):
+    """One whose files may be damaged, or removed with their folder, at any time."""
+
+    def load_bytecode(self, bucket: Bucket) -> None:
+        with suppress(OSError, EOFError, UnpicklingError):
+            super().load_bytecode(bucket)
+
+    def dump_bytecode(self, bucket: Bucket) -> None:
+        with suppress(OSError):
+            super().dump_bytecode(bucket)
+
+
+def _bytecode_cache() -> jinja2.BytecodeCache | None:
+    """Compiling the templates would be a sixth of a network's start."""
+    try:
+        return _SpareCache(pattern=_CACHED_TEMPLATE)
+    except (OSError, RuntimeError):  # There is no temporary folder that is this user's alone.
+        return None

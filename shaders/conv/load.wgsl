@@ -27,7 +27,7 @@ $$ if has_half_lane
 $$ endif
 }
 
-// Four consecutive terms, as the first of each load.
+// Four consecutive terms: a Term for each load, which names its first.
 alias Quad = array<Term, {{ 4 // src_width }}>;
 
 // `start` is that of its image and group.

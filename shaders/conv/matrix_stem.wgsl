@@ -1,9 +1,9 @@
 // matrices.wgsl for few channels, which would leave its lanes half empty and its loads unaligned.
 //
-// Layout:  as in matrices.wgsl, but that a lane is one channel.
+// Layout:  as in matrices.wgsl, except that a lane is one channel.
 // Threads: each loads every term of its positions. The stages are unrolled, so that the compiler
 //          knows each term's tap.
-// Needs:   subgroups of the size that the adapter reports.
+// Needs:   subgroups of the size that the adapter reports, and rows in a multiple of the threads.
 
 $$ from "conv/subgroup_sums.wgsl" import declare_stage, declare_sums, multiply_stage, finish_sums with context
 $$ include "conv/subgroup_tile.wgsl"

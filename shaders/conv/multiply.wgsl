@@ -48,7 +48,8 @@ $$ endmacro
     Reading a turn early, and meeting as soon as all is read, hides both waits behind products. #}
 $$ macro through_stage(stages, fetch, turns, read)
 $$   if src_width > 1 and stages > 4
-        // The last stage is fetched twice, since a test would keep the loads from the products.
+        // Without a test, the compiler mixes these loads with the products. Fetching the last stage
+        // twice costs less than that gains, unless stages are few or loads are many.
         {
 {{ fetch("min(step + 1u, STAGES - 1u)") }}
 $$   else

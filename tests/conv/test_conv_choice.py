@@ -6,7 +6,9 @@ import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
+from benchmarks.workloads.conv import Conv
 from tests.conv_cases import ALL_FAMILIES, PLANAR, STEM, case, check, problem_of
+from tests.shader_variants import benchmark_op
 from tests.support import dispatches, planning_as_a_gpu
 from wgpu_backend.limits import Limits
 from wgpu_ops.conv.families.direct import DirectTile
@@ -57,6 +59,17 @@ def test_choice_of_family(layer, target, family):
 def test_depth_is_transformed_where_channels_and_outputs_are_many(size, channels, is_deep):
     layer = case((1, size, size, size, channels), 3, channels, padding=1, fast_math=True)
     assert choose_kernel(problem_of(layer), GPU).is_deep == is_deep
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize("target", [GPU, CPU], ids=["GPU", "CPU"])
+def test_winograd_gives_way_where_its_pieces_are_mostly_overlap(target):
+    near, far = (
+        benchmark_op(Conv("", 1, (64, 64, 64), 64, 64, kernel=5, dilation=each), fast_math=True)
+        for each in (1, 8)
+    )
+    assert isinstance(choose_kernel(near, target), Winograd)
+    assert not isinstance(choose_kernel(far, target), Winograd)
 
 
 @pytest.mark.quick

@@ -9,7 +9,7 @@ from ...core.splitting import Shape, ceil_div
 from ..problem import ConvProblem
 from .tile import BoxTile, is_stem
 
-# Those that a thread can hold in registers.
+# The most that a thread can hold in registers.
 MAX_BUNDLES = 12
 # More weights would crowd out other workgroups, and are read through the cache.
 MAX_STAGED_TERMS = 32

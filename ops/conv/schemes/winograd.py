@@ -87,8 +87,21 @@ class Winograd(Scheme):
             padding=(padding, 0, 0),
         )
 
+    def takes(self, problem: ConvProblem) -> bool:
+        """Whether it can run such a layer at all, whatever the limits."""
+        axes = slice(0 if self.is_deep else 1, 3)
+        return (
+            problem.fast_math
+            and problem.groups == 1
+            and problem.channels > 0
+            and problem.dst.nbytes > 0
+            and problem.kernel[axes] in (DEEP_KERNELS if self.is_deep else KERNELS)
+            and set(problem.stride[axes]) == {1}
+            and max(problem.dilation[axes]) <= MAX_DILATION
+        )
+
     def suits(self, problem: ConvProblem, limits: Limits) -> bool:
-        if not (problem.fast_math and self._takes_shape(problem)):
+        if not self.takes(problem):
             return False
         has_teams = (
             limits.threads >= TEAM_THREADS
@@ -96,11 +109,7 @@ class Winograd(Scheme):
         )
         if self.is_deep and not has_teams:
             return False
-        src, dst = (
-            Memory("", math.prod(info.shape), info.dtype.itemsize, limits)
-            for info in (problem.src, problem.dst)
-        )
-        cutter = Cutter(problem, self.tile, src, dst, limits)
+        cutter = self._cutter(problem, limits)
         filters = self._weight_planes(problem) * problem.channels * problem.columns
         return (
             problem.weights.nbytes <= limits.binding_bytes
@@ -109,6 +118,15 @@ class Winograd(Scheme):
             and WORD_BYTES * math.prod(self._packed_shape(cutter)) * WORK_PER_BYTE
             <= limits.max_work_per_submission
         )
+
+    def waste(self, problem: ConvProblem, limits: Limits) -> float:
+        """How many times more it transforms in pieces than whole. They overlap along the depth,
+        and under a large dilation their blocks are partly empty."""
+        cutter, whole = self._cutter(problem, limits), self.inner(problem)
+        outputs = self._largest(cutter)
+        piece = self._inner_for(cutter, outputs)
+        share = (piece.src.nbytes + piece.dst.nbytes) / (whole.src.nbytes + whole.dst.nbytes)
+        return share * math.prod(cutter.whole.outputs) / math.prod(outputs)
 
     def takes_prologue(self, cutter: Cutter) -> bool:
         bindings = cutter.limits.max_storage_buffers_per_shader_stage
@@ -172,16 +190,6 @@ class Winograd(Scheme):
         most = largest_block(counts, lambda each: self._fits(cutter, outputs_in(each, band)))
         return outputs_in(most, band)
 
-    def _takes_shape(self, problem: ConvProblem) -> bool:
-        axes = slice(0 if self.is_deep else 1, 3)
-        return (
-            problem.groups == 1
-            and problem.channels > 0
-            and problem.kernel[axes] in (DEEP_KERNELS if self.is_deep else KERNELS)
-            and set(problem.stride[axes]) == {1}
-            and max(problem.dilation[axes]) <= MAX_DILATION
-        )
-
     def _block(self, problem: ConvProblem) -> Shape:
         """Its outputs along the depth, height and width."""
         side = POINTS + 1 - problem.kernel[-1]
@@ -197,6 +205,18 @@ class Winograd(Scheme):
     def _weight_planes(self, problem: ConvProblem) -> int:
         return POINTS if self.is_deep else problem.kernel[0]
 
+    def _cutter(self, problem: ConvProblem, limits: Limits) -> Cutter:
+        src, dst = (
+            Memory("", math.prod(info.shape), info.dtype.itemsize, limits)
+            for info in (problem.src, problem.dst)
+        )
+        return Cutter(problem, self.tile, src, dst, limits)
+
+    def _inner_for(self, cutter: Cutter, outputs: Shape) -> Cutter:
+        """The largest that these outputs may have, wherever they lie."""
+        planes = cutter.halo(cutter.whole._replace(outputs=outputs))[0]
+        return self._inner_cutter(cutter, outputs, min(planes, cutter.problem.src_size[0]), 0)
+
     def _inner_cutter(self, cutter: Cutter, outputs: Shape, planes: int, padding: int) -> Cutter:
         inner, limits = self._inner_of(cutter.problem, outputs, planes, padding), cutter.limits
         values = Memory("values at points", math.prod(inner.src.shape), WORD_BYTES, limits)
@@ -206,8 +226,7 @@ class Winograd(Scheme):
     def _fits(self, cutter: Cutter, outputs: Shape) -> bool:
         """Whether the three steps of these outputs each take one dispatch."""
         size, limits = cutter.whole._replace(outputs=outputs), cutter.limits
-        planes = min(cutter.halo(size)[0], cutter.problem.src_size[0])
-        inner = self._inner_cutter(cutter, outputs, planes, 0)
+        inner = self._inner_for(cutter, outputs)
         room = MAX_SCRATCH_BYTES // (2 if self.transposes_dst(cutter.problem) else 1)
         return (
             cutter.can_bind(size)

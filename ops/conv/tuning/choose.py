@@ -1,10 +1,12 @@
 """Which kernel runs, and with which tile."""
 
 import functools
+import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from wgpu_backend.adapter import MatrixShape
+from wgpu_backend.limits import Limits
 
 from ...core.plan import Target
 from ..families.depthwise import DepthwiseTile
@@ -77,10 +79,15 @@ def _chosen(problem: ConvProblem, target: Target) -> Kernel:
         return depthwise
     if has_few_channels and problem.groups == 1 and direct.suits(problem, limits):
         return direct
-    if not target.is_software and (ranked := _ranked_for_gpu(problem, target)):
-        light = (k for k in ranked if not target.has_few_registers or _is_light(k, problem))
-        return next(light, ranked[0])
-    return min(_suitable(FOR_CPUS, problem, target), key=lambda kernel: _cpu_cost(kernel, problem))
+    ranked = iter(()) if target.is_software else _ranked_for_gpu(problem, target)
+    if fastest := next(ranked, None):
+        kernels = itertools.chain([fastest], ranked)
+        light = (k for k in kernels if not target.has_few_registers or _is_light(k, problem))
+        return next(light, fastest)
+    return min(
+        _suitable(FOR_CPUS, problem, target),
+        key=lambda kernel: _cpu_cost(kernel, problem) * _waste(kernel, problem, limits),
+    )
 
 
 def candidates(problem: ConvProblem, target: Target) -> list[Kernel]:
@@ -88,7 +95,7 @@ def candidates(problem: ConvProblem, target: Target) -> list[Kernel]:
     if target.is_software:
         kernels = [*FOR_CPUS, *on_matrix_units(target.matrix_shape)[:1]]
     else:
-        kernels = [*REGISTER_SPEEDS, *_ranked_for_gpu(problem, target)[:SHORTLIST]]
+        kernels = [*REGISTER_SPEEDS, *itertools.islice(_ranked_for_gpu(problem, target), SHORTLIST)]
     if problem.groups > 1 and problem.channels * problem.columns <= 256:
         kernels += DEPTHWISE_TILES
     few_weights = 2 * _few_weights(target)
@@ -113,9 +120,21 @@ def on_matrix_units(shape: MatrixShape | None) -> tuple[Kernel, ...]:
     return (*tiles, *patches, *stems, *(SplitK(tile, n) for n in SLICES for tile in tiles))
 
 
-def _ranked_for_gpu(problem: ConvProblem, target: Target) -> list[Kernel]:
-    kernels = _suitable((*FOR_GPUS, *on_matrix_units(target.matrix_shape)), problem, target)
-    return sorted(kernels, key=lambda kernel: microseconds(kernel, problem))
+def _ranked_for_gpu(problem: ConvProblem, target: Target) -> Iterator[Kernel]:
+    """How Winograd's method fits the limits takes long to find, so that is asked last."""
+    limits, times = target.limits, {}
+    for kernel in *FOR_GPUS, *on_matrix_units(target.matrix_shape):
+        if kernel.takes(problem) if isinstance(kernel, Winograd) else kernel.suits(problem, limits):
+            times[kernel] = microseconds(kernel, problem)
+    plain = min((t for k, t in times.items() if not isinstance(k, Winograd)), default=0)
+    for kernel in sorted(times, key=times.__getitem__):
+        gain = max(plain / times[kernel], 1)
+        if kernel.suits(problem, limits) and _waste(kernel, problem, limits) <= gain:
+            yield kernel
+
+
+def _waste(kernel: Kernel, problem: ConvProblem, limits: Limits) -> float:
+    return kernel.waste(problem, limits) if isinstance(kernel, Winograd) else 1
 
 
 def _suitable(kernels: Sequence[Kernel], problem: ConvProblem, target: Target) -> list[Kernel]:

@@ -2,7 +2,7 @@
 
 WebGPU doesn't say how large or fast a GPU is, so the constants are an H100's. They are a
 least-squares fit of the logarithms of about 1,500 times, of these kernels on 159 layers. The
-stems' are fitted to those, from an H200's times on 20 layers.
+stems' constants come from an H200's times on 20 layers, fitted to match the others.
 """
 
 import math

@@ -88,7 +88,7 @@ $$     for row in range(6)
     traded[plane][{{ row }}][thread % RUN] = column_{{ column }}[{{ row }}];
 $$     endfor
     workgroupBarrier();
-    let deep_{{ column }} = at_points({% for plane in range(6) %}traded[{{ plane }}][plane][thread % RUN], {% endfor %});
+    let deep_{{ column }} = at_points({% for other in range(6) %}traded[{{ other }}][plane][thread % RUN], {% endfor %});
     workgroupBarrier();
     if is_needed {
 $$     for point in range(6)
