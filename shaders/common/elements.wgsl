@@ -80,12 +80,12 @@ $$   if rounds_by_bits
 {{ declare_float16_bits(to_bits) }}
 $$   endif
 $$   if width == 4 and "float" in dtype
-// What a load will find.
-fn stored_{{ name }}(wide: vec4f) -> vec4f {
+// What a load will find. NVIDIA's compiler would skip the rounding if it knew that `zero` is 0.
+fn stored_{{ name }}(wide: vec4f, zero: u32) -> vec4f {
 $$     if rounds_by_bits
     return vec4f({% for lane in "xyzw" %}unpack2x16float({{ to_bits }}(wide.{{ lane }})).x, {% endfor %});
 $$     elif dtype == "float16"
-    return vec4f(unpack2x16float(pack2x16float(wide.xy)), unpack2x16float(pack2x16float(wide.zw)));
+    return vec4f(unpack2x16float(pack2x16float(wide.xy) | zero), unpack2x16float(pack2x16float(wide.zw) | zero));
 $$     else
     return wide;
 $$     endif

@@ -134,7 +134,7 @@ $$   endfor
     );
 $$ endif
 $$ if team
-    gather(stored_dst(value));
+    gather(stored_dst(value, params.zero));
 $$ endif
 
 $$ if dst_width == 4

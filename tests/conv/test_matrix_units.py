@@ -24,7 +24,7 @@ pytestmark = pytest.mark.runtime
 on_dawn = pytest.mark.dawn
 TEMPLATE = SubgroupTile.template
 SMALLEST = next(iter(MATRIX_SPEEDS))
-SMALLEST_STEM = Blocks(2, 1, 1, 1, steps=2)
+SMALLEST_STEM = Blocks(2, 1, 2, 1, steps=2)
 
 
 def half(*arguments, **options):
