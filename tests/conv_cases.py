@@ -150,7 +150,7 @@ def _cases_for(index, tile):
 
 FORCED = [(tile, each) for index, tile in enumerate(TILES) for each in _cases_for(index, tile)]
 FORCED += itertools.product(STEM_SPEEDS, STEMS)
-# GemmTile loads pairs where it cannot load quads. Some of these straddle two taps.
+# GemmTile loads pairs where it cannot load quads. Some quads then straddle two taps.
 FORCED += [(TILES[0], case((2, 9, 7, 30), 3, 5, padding=1, stride=2))]
 
 # The tile of each family that compiles fastest, for tests of what they have in common.

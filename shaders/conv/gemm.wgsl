@@ -15,18 +15,15 @@ $$ include "conv/piece.wgsl"
 $$ include "conv/src.wgsl"
 $$ include "conv/load.wgsl"
 $$ include "conv/epilogue.wgsl"
+$$ include "conv/column_tiles.wgsl"
 
 $$ set stages = range(0, terms, tile.depth) | length
 const THREADS_DOWN = {{ tile.threads_down }}u;
 const THREADS_ACROSS = {{ tile.threads_across }}u;
-const TILE_QUADS = {{ tile.columns // 4 }}u;
-const GROUP_TILES = PACKED_QUADS / TILE_QUADS;
-const COLUMN_TILES = GROUPS * GROUP_TILES;
 const DEPTH = {{ tile.depth }}u;
 const STAGE_QUADS = DEPTH / 4u;
 const STAGES = {{ stages }}u;
 const STAGE_WEIGHTS = DEPTH * TILE_QUADS;
-const TERM_STRIDE = GROUPS * PACKED_QUADS;
 
 @group(0) @binding({{ slot() }}) var<storage, read> weights: array<Lanes>;
 

@@ -13,6 +13,7 @@ $$ include "conv/src.wgsl"
 $$ set walked = (kernel[0], 1, kernel[2])
 $$ include "conv/load.wgsl"
 $$ include "conv/epilogue.wgsl"
+$$ include "conv/column_tiles.wgsl"
 $$ include "conv/strip.wgsl"
 
 $$ set patch = tile.patch(kernel, stride, dilation, lanes, workgroup_room)
@@ -20,10 +21,6 @@ $$ set quad_terms = [patch.terms, 4] | min
 $$ set stages = terms // (patch.taps * patch.terms)
 const STRIPS = {{ tile.strips }}u;
 const THREADS_ACROSS = {{ tile.threads_across }}u;
-const TILE_QUADS = {{ tile.columns // 4 }}u;
-const GROUP_TILES = PACKED_QUADS / TILE_QUADS;
-const COLUMN_TILES = GROUPS * GROUP_TILES;
-const TERM_STRIDE = GROUPS * PACKED_QUADS;
 const CHUNK = {{ patch.terms }}u;
 const CHUNK_QUADS = {{ patch.quads }}u;
 const LOADERS = {{ patch.loaders }}u;

@@ -11,11 +11,9 @@ $$ include "conv/piece.wgsl"
 $$ include "conv/src.wgsl"
 $$ include "conv/load.wgsl"
 $$ include "conv/epilogue.wgsl"
+$$ include "conv/column_tiles.wgsl"
 
 $$ set quads = tile.columns // 4
-const TILE_QUADS = {{ quads }}u;
-const GROUP_TILES = PACKED_QUADS / TILE_QUADS;
-const COLUMN_TILES = GROUPS * GROUP_TILES;
 const TERM_QUADS = (TERMS + 3u) / 4u;
 
 @group(0) @binding({{ slot() }}) var<storage, read> weights: array<Lanes>;

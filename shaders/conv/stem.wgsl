@@ -10,13 +10,10 @@ $$ from "conv/multiply.wgsl" import declare_sums, add_products, in_short_sums, f
 $$ include "conv/piece.wgsl"
 $$ include "conv/src.wgsl"
 $$ include "conv/epilogue.wgsl"
+$$ include "conv/column_tiles.wgsl"
 $$ include "conv/box.wgsl"
 
 $$ set stem = tile.stem(kernel, stride, dilation, lanes)
-const TILE_QUADS = {{ tile.columns // 4 }}u;
-const GROUP_TILES = PACKED_QUADS / TILE_QUADS;
-const COLUMN_TILES = GROUPS * GROUP_TILES;
-const TERM_STRIDE = GROUPS * PACKED_QUADS;
 const ROW_TERMS = KERNEL.z * LANES;
 const BUNDLES_DOWN = {{ stem.bundles_down }}u;
 const LINE = {{ stem.width }}u * LANES;

@@ -75,7 +75,8 @@ def test_winograd_gives_way_where_its_pieces_are_mostly_overlap(target):
 @pytest.mark.quick
 @pytest.mark.parametrize("tile", [*TILES, *STEM_SPEEDS], ids=str)
 def test_every_tile_has_use_within_webgpu_defaults(tile):
-    assert tile.suits(problem_of(case((1, 9, 9, 4), 2, 8)), Limits())
+    channels = 4 if tile in STEM_SPEEDS else 8
+    assert tile.suits(problem_of(case((1, 9, 9, channels), 2, 8)), Limits())
 
 
 @pytest.mark.quick

@@ -9,7 +9,7 @@ from wgpu_backend.limits import VECTOR_BYTES, Limits
 from ...core.splitting import Shape, ceil_div, round_up
 from ..problem import ConvProblem
 from .matrices import SubgroupTile
-from .tile import BoxTile
+from .tile import BoxTile, halo_of
 
 
 @dataclass(frozen=True)
@@ -34,10 +34,6 @@ class MatrixPatchTile(BoxTile, SubgroupTile):
         """The least. In the end it holds sums, and then a thread's three vectors of moments."""
         return max(self.sums_bytes, 3 * VECTOR_BYTES * self.threads)
 
-    @property
-    def granules(self) -> tuple[int, int]:
-        return 1, self.columns
-
     def patch(self, kernel: Shape, stride: Shape, dilation: Shape) -> "MatrixPatch":
         return MatrixPatch(self, kernel[1:], stride[1:], dilation[1:])
 
@@ -59,17 +55,17 @@ class MatrixPatch:
     stride: Shape
     dilation: Shape
 
-    def _extent(self, axis: int) -> int:
-        spans = (self.tile.box[axis] - 1) * self.stride[axis]
-        return spans + (self.taps[axis] - 1) * self.dilation[axis] + 1
+    @property
+    def _halo(self) -> Shape:
+        return halo_of(self.tile.box, self.taps, self.stride, self.dilation)
 
     @property
     def height(self) -> int:
-        return self._extent(0)
+        return self._halo[0]
 
     @property
     def width(self) -> int:
-        return self._extent(1)
+        return self._halo[1]
 
     @property
     def lines(self) -> int:

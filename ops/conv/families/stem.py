@@ -7,7 +7,7 @@ from wgpu_backend.limits import VECTOR_BYTES, Limits
 
 from ...core.splitting import Shape, ceil_div
 from ..problem import ConvProblem
-from .tile import BoxTile, is_stem
+from .tile import BoxTile, halo_of, is_stem
 
 # The most that a thread can hold in registers.
 MAX_BUNDLES = 12
@@ -35,10 +35,6 @@ class StemTile(BoxTile):
     @property
     def threads(self) -> int:
         return self.height // self.thread_rows * self.width * self.columns // 4
-
-    @property
-    def granules(self) -> tuple[int, int]:
-        return 1, self.columns
 
     def largest_reduction(self, reduction: Shape, columns: int) -> Shape:
         return reduction
@@ -69,8 +65,8 @@ class Stem:
     dilation: Shape
     lanes: int
 
-    def _extent(self, axis: int, outputs: int) -> int:
-        return (outputs - 1) * self.stride[axis] + (self.kernel[axis] - 1) * self.dilation[axis] + 1
+    def _halo(self, rows: int) -> Shape:
+        return halo_of((1, rows, self.tile.width), self.kernel, self.stride, self.dilation)
 
     @property
     def terms(self) -> int:
@@ -78,15 +74,15 @@ class Stem:
 
     @property
     def width(self) -> int:
-        return self._extent(2, self.tile.width)
+        return self._halo(1)[2]
 
     @property
     def bundles_down(self) -> int:
-        return ceil_div(self._extent(1, self.tile.height), 4)
+        return ceil_div(self._halo(self.tile.height)[1], 4)
 
     @property
     def thread_bundles(self) -> int:
-        return ceil_div(self._extent(1, self.tile.thread_rows), 4)
+        return ceil_div(self._halo(self.tile.thread_rows)[1], 4)
 
     @property
     def bundles(self) -> int:

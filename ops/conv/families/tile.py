@@ -29,6 +29,12 @@ def walkable(whole: Shape) -> Shape:
     return tuple(kernel)
 
 
+def halo_of(outputs: Shape, kernel: Shape, stride: Shape, dilation: Shape) -> Shape:
+    """How much of src the windows of so many outputs cover along each axis, padding included."""
+    axes = zip(outputs, kernel, stride, dilation, strict=True)
+    return tuple((count - 1) * step + (taps - 1) * gap + 1 for count, taps, step, gap in axes)
+
+
 def is_stem(kernel: Shape, lanes: int) -> bool:
     """Whether a layer has as few channels as a network's first."""
     return 0 < lanes <= MAX_STEM_LANES and math.prod(kernel) * lanes <= MAX_STEM_TERMS
@@ -102,14 +108,20 @@ class Tile(ABC):
 class BoxTile(Tile):
     """conv/box.wgsl: a workgroup computes a box of one plane, for one tile of columns."""
 
+    columns: int
+
     @property
     @abstractmethod
     def box(self) -> tuple[int, int]: ...
 
+    @property
+    def granules(self) -> tuple[int, int]:
+        return 1, self.columns
+
     def workgroups(self, problem: ConvProblem, outputs: Shape, filters: Shape) -> int:
         groups, columns = self.kernel_filters(problem, filters)
         boxes = count_blocks(outputs, (1, 1, *self.box))
-        return boxes * groups * ceil_div(columns, self.granules[1])
+        return boxes * groups * ceil_div(columns, self.columns)
 
 
 @dataclass(frozen=True)

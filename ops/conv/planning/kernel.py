@@ -91,7 +91,6 @@ def takes_prologue(kernel: Kernel, cutter: Cutter) -> bool:
     return (
         isinstance(kernel, MatrixTile)
         and not isinstance(kernel, SubgroupTile)
-        and kernel.lane_channels(problem) == 1
         and problem.is_pointwise
         and problem.groups * problem.columns <= MAX_LOADS_FOR_PROLOGUE * kernel.columns
         and len(problem.inputs) + 1 <= limits.max_storage_buffers_per_shader_stage

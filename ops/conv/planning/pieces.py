@@ -18,7 +18,7 @@ from ...core.splitting import (
     largest_count,
     span,
 )
-from ..families.tile import WORD_BYTES, Tile
+from ..families.tile import WORD_BYTES, Tile, halo_of
 from ..problem import ConvProblem
 
 # Kernels add up short sums (see conv/multiply.wgsl), and this keeps their number small too.
@@ -122,12 +122,8 @@ class Cutter:
 
     def halo(self, size: Piece) -> Shape:
         """The depth, height and width that the windows of a piece cover, padding included."""
-        return tuple(
-            (size.outputs[1 + axis] - 1) * self.problem.stride[axis]
-            + (size.reduction[axis] - 1) * self.problem.dilation[axis]
-            + 1
-            for axis in range(3)
-        )
+        problem = self.problem
+        return halo_of(size.outputs[1:], size.reduction[:3], problem.stride, problem.dilation)
 
     def packed_shape(self, size: Piece) -> Shape:
         terms = self.tile.terms(self.problem, size.reduction)

@@ -206,10 +206,7 @@ class Winograd(Scheme):
         return POINTS if self.is_deep else problem.kernel[0]
 
     def _cutter(self, problem: ConvProblem, limits: Limits) -> Cutter:
-        src, dst = (
-            Memory("", math.prod(info.shape), info.dtype.itemsize, limits)
-            for info in (problem.src, problem.dst)
-        )
+        src, dst = (Memory.of("", info, limits) for info in (problem.src, problem.dst))
         return Cutter(problem, self.tile, src, dst, limits)
 
     def _inner_for(self, cutter: Cutter, outputs: Shape) -> Cutter:
@@ -219,8 +216,8 @@ class Winograd(Scheme):
 
     def _inner_cutter(self, cutter: Cutter, outputs: Shape, planes: int, padding: int) -> Cutter:
         inner, limits = self._inner_of(cutter.problem, outputs, planes, padding), cutter.limits
-        values = Memory("values at points", math.prod(inner.src.shape), WORD_BYTES, limits)
-        products = Memory("products at points", math.prod(inner.dst.shape), WORD_BYTES, limits)
+        values = Memory.of("values at points", inner.src, limits)
+        products = Memory.of("products at points", inner.dst, limits)
         return Cutter(inner, self.tile, values, products, limits)
 
     def _fits(self, cutter: Cutter, outputs: Shape) -> bool:

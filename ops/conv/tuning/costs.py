@@ -2,7 +2,8 @@
 
 WebGPU doesn't say how large or fast a GPU is, so the constants are an H100's. They are a
 least-squares fit of the logarithms of about 1,500 times, of these kernels on 159 layers. The
-stems' constants come from an H200's times on 20 layers, fitted to match the others.
+stems' constants come from an H200's times on 20 layers, fitted to match the others, and a few
+tiles' speeds are set from such times.
 """
 
 import math
