@@ -1,7 +1,9 @@
 """Well-known networks in PyTorch, to export and to compare with."""
 
 import warnings
+from collections.abc import Sequence
 from importlib import import_module
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +11,7 @@ import torch
 from torch import nn
 
 Module: Any = nn.Module
+NNUNET_WIDTHS = 32, 64, 128, 256, 320, 320
 
 
 def _normed(
@@ -85,38 +88,87 @@ class MeshNet(Module):  # type: ignore[misc]
         return self.layers(x).argmax(1).to(self.label_type)
 
 
-def _two_convolutions(channels: int, columns: int, stride: int) -> Any:
+def _layer(kind: str, rank: int, *arguments: int, **options: bool) -> Any:
+    return getattr(nn, f"{kind}{rank}d")(*arguments, **options)
+
+
+def _convolutions(rank: int, channels: int, columns: int, stride: int = 1, count: int = 2) -> Any:
     layers = nn.Sequential()
-    for conv in nn.Conv3d(channels, columns, 3, stride, 1), nn.Conv3d(columns, columns, 3, 1, 1):
-        layers.extend([conv, nn.InstanceNorm3d(columns, affine=True), nn.LeakyReLU()])
+    for _ in range(count):
+        layers.append(_layer("Conv", rank, channels, columns, 3, stride, 1))
+        layers.extend([_layer("InstanceNorm", rank, columns, affine=True), nn.LeakyReLU()])
+        channels, stride = columns, 1
     return layers
 
 
-class UNet3d(Module):  # type: ignore[misc]
-    """One level of a U-Net as nnU-Net builds them, with all the levels below it."""
+class ResidualBlock(Module):  # type: ignore[misc]
+    """ResNet-D's: where the size halves, the skip is pooled before it is projected."""
 
-    def __init__(self, channels: int, widths: tuple[int, ...], stride: int = 1) -> None:
+    def __init__(self, channels: int, columns: int, stride: int = 1) -> None:
         super().__init__()
-        width, *deeper = widths
-        self.encode = _two_convolutions(channels, width, stride)
-        self.below = self.decode = None
-        if deeper:
-            up = nn.ConvTranspose3d(deeper[0], width, 2, 2)
-            self.below = nn.Sequential(UNet3d(width, tuple(deeper), 2), up)
-            self.decode = _two_convolutions(2 * width, width, 1)
+        self.layers, self.skip = _convolutions(3, channels, columns, stride)[:-1], nn.Sequential()
+        if stride > 1:
+            self.skip.append(nn.AvgPool3d(stride))
+        if channels != columns:
+            self.skip.append(nn.Conv3d(channels, columns, 1, bias=False))
+            self.skip.append(nn.InstanceNorm3d(columns, affine=True))
+
+    def forward(self, x: Any) -> Any:
+        return nn.functional.leaky_relu(self.layers(x) + self.skip(x))
+
+
+class Level(Module):  # type: ignore[misc]
+    """One level of a U-Net, with all the levels below it."""
+
+    def __init__(self, encode: Any, below: Any, up: Any, decode: Any) -> None:
+        super().__init__()
+        self.encode, self.below, self.up, self.decode = encode, below, up, decode
 
     def forward(self, x: Any) -> Any:
         x = self.encode(x)
-        return self.decode(torch.cat([x, self.below(x)], 1)) if self.below and self.decode else x
+        return self.decode(torch.cat([x, self.up(self.below(x))], 1))
+
+
+def _unet(
+    rank: int, widths: Sequence[int], encoder: Sequence[Any], classes: int, decoding: int = 2
+) -> Any:
+    """Add nnU-Net's decoder, of so many convolutions a level, to the stages of an encoder."""
+    network = encoder[-1]
+    for level in reversed(range(len(widths) - 1)):
+        width = widths[level]
+        up = _layer("ConvTranspose", rank, widths[level + 1], width, 2, 2)
+        decode = _convolutions(rank, 2 * width, width, count=decoding)
+        network = Level(encoder[level], network, up, decode)
+    return nn.Sequential(network, _layer("Conv", rank, widths[0], classes, 1))
+
+
+def _plain_unet(rank: int, widths: Sequence[int], classes: int) -> Any:
+    halving = [_convolutions(rank, *pair, stride=2) for pair in pairwise(widths)]
+    return _unet(rank, widths, [_convolutions(rank, 1, widths[0]), *halving], classes)
 
 
 def unet3d() -> Any:
-    return nn.Sequential(UNet3d(1, (32, 64, 128, 256, 320)), nn.Conv3d(32, 3, 1))
+    return _plain_unet(3, NNUNET_WIDTHS[:5], 3)
 
 
 def nnunet(classes: int) -> Any:
     """nnU-Net's PlainConvUNet, as it plans it for a patch of 128³."""
-    return nn.Sequential(UNet3d(1, (32, 64, 128, 256, 320, 320)), nn.Conv3d(32, classes, 1))
+    return _plain_unet(3, NNUNET_WIDTHS, classes)
+
+
+def nnunet2d(classes: int) -> Any:
+    """The same for a slice of 512²."""
+    return _plain_unet(2, (32, 64, 128, 256, 512, 512, 512, 512), classes)
+
+
+def resenc(classes: int) -> Any:
+    """nnU-Net's ResidualEncoderUNet, as it plans it for a patch of 128³."""
+    first = NNUNET_WIDTHS[0]
+    encoder = [_convolutions(3, 1, first, count=1).append(ResidualBlock(first, first))]
+    for (channels, columns), blocks in zip(pairwise(NNUNET_WIDTHS), (3, 4, 6, 6, 6), strict=True):
+        others = (ResidualBlock(columns, columns) for _ in range(blocks - 1))
+        encoder.append(nn.Sequential(ResidualBlock(channels, columns, 2), *others))
+    return _unet(3, NNUNET_WIDTHS, encoder, classes, decoding=1)
 
 
 def resnet50() -> Any:

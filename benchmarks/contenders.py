@@ -7,7 +7,7 @@ from typing import NamedTuple
 from .workloads.base import Workload
 from .workloads.conv import CONVOLUTIONS, FLOAT16, NEIGHBOURS, SMALL_VOLUME
 from .workloads.jobs import SCAN
-from .workloads.networks import RESIDENT_NETWORKS
+from .workloads.networks import RESIDENT_NETWORKS, UNETS
 from .workloads.scatter import SCATTERS
 
 
@@ -38,7 +38,7 @@ PEERS = [
     Contender("autocast", "peers.pytorch", ("torch",), "with_autocast", WHOLE),
     Contender("half", "peers.pytorch", ("torch",), "in_half", RESIDENT_NETWORKS),
     # It takes up to minutes for each of the others.
-    Contender("compiled", "peers.pytorch", ("torch", "triton"), "compiled", RESIDENT_NETWORKS[:1]),
+    Contender("compiled", "peers.pytorch", ("torch", "triton"), "compiled", UNETS),
     NNUNET,
     Contender("CuPy", "peers.cupy_cuda", ("cupy",)),
     Contender("ORT", "peers.onnx_runtime", ("onnx", "onnxruntime", "onnxruntime_ep_webgpu")),

@@ -93,8 +93,13 @@ NETWORKS = [
     Network("net_resnet18_32", (32, 3, 224, 224), "resnet18"),
     Network("net_unet3d", (1, 1, 128, 128, 128), "unet3d"),
 ]
-RESIDENT_NETWORKS = [
+UNETS = [
     ResidentNetwork("net_nnunet", (1, 1, 128, 128, 128), "nnunet", (25,)),
+    ResidentNetwork("net_resenc", (1, 1, 128, 128, 128), "resenc", (25,)),
+    ResidentNetwork("net_nnunet2d", (8, 1, 512, 512), "nnunet2d", (25,)),
+]
+RESIDENT_NETWORKS = [
+    *UNETS,
     ResidentNetwork("net_resnet50", (32, 3, 224, 224), "resnet50", needs=("torchvision",)),
     ResidentNetwork("net_efficientnet", (32, 3, 224, 224), "efficientnet", needs=("torchvision",)),
     ResidentNetwork("net_vit", (8, 3, 224, 224), "vit", needs=("torchvision",)),
