@@ -208,11 +208,12 @@ def test_small_windows_run_in_batches(tmp_path, batch):
     signature = f"(float[{batch},2,h,w] x) => (float[] y)"
     body = f"s = {CONV}(x, k) {after}"
     path = save(tmp_path / "net.onnx", signature, body, k=(3, 2, 3, 3), one=(3,))
-    x = random(2, 2, 32, 32)
+    # Each window has its own mean, and none near zero, where the norm would magnify its rounding.
+    x = random(2, 2, 32, 32) + np.sign(random(2, 1, 4, 4)).repeat(8, 2).repeat(8, 3)
     actual, runs = runs_of(ops.Model.load(path), "DirectConv2d", x, window=8, overlap=0)
     assert len(runs) == 4
     expected = np.concatenate([blended(oracle(path), each[None], 8, 0) for each in x])
-    assert relative_error(actual, expected) < 1e-5
+    assert_blended(actual, expected)
 
 
 @pytest.mark.parametrize(
