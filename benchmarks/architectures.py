@@ -106,6 +106,7 @@ class ResidualBlock(Module):  # type: ignore[misc]
 
     def __init__(self, channels: int, columns: int, stride: int = 1) -> None:
         super().__init__()
+        # The last activation comes after the sum.
         self.layers, self.skip = _convolutions(3, channels, columns, stride)[:-1], nn.Sequential()
         if stride > 1:
             self.skip.append(nn.AvgPool3d(stride))

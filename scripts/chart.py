@@ -9,12 +9,13 @@ from matplotlib.axes import Axes
 DOCS = Path(__file__).resolve().parent.parent / "docs"
 TICKS = 0.125, 0.25, 0.5, 1, 2, 4, 8, 16
 BLUE, LIGHT_BLUE, ORANGE = "#08519c", "#9ecae1", "#e6550d"
+FLOAT16_PEERS = "autocast", "half", "compiled"
 # By its label: our column, the peers' columns, of which the fastest counts, and a colour.
 Series = dict[str, tuple[str, tuple[str, ...], str]]
 JOBS: Series = {
     "float32, over TF32": ("float32", ("TF32",), BLUE),
     "float32, over autocast": ("float32", ("autocast",), "#31a354"),
-    "float16 on Dawn, over half or compiled": ("float16 on Dawn", ("half", "compiled"), ORANGE),
+    "float16 on Dawn, over the fastest float16": ("float16 on Dawn", FLOAT16_PEERS, ORANGE),
 }
 LAYERS: Series = {
     "fast_math, over strict float32": ("fast_math", ("cuDNN float32",), LIGHT_BLUE),

@@ -57,8 +57,8 @@ $$ endfor
     {
 {{ fetch("0u") }}
     }
-    // Given a constant count, NVIDIA's compiler unrolls the loop. Deep stages gain up to a tenth
-    // by that, and shallow ones lose up to a fifth.
+    // Given a constant count, NVIDIA's compiler takes the time to unroll the loop. Deep stages gain
+    // up to a tenth by that, and shallow ones lose up to a fifth.
     for (var stage = 1u; stage <= STAGES{{ " + params.zero" if tile.blocks.steps < 4 }}; stage++) {
 $$ for load in range(tile.src_loads)
         shared_vectors[(load_row + {{ load * tile.rows_per_load }}u) * SRC_STRIDE + load_quad_index] = lanes_of_quad(next_src_{{ load }});

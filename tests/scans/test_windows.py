@@ -208,7 +208,7 @@ def test_small_windows_run_in_batches(tmp_path, batch):
     signature = f"(float[{batch},2,h,w] x) => (float[] y)"
     body = f"s = {CONV}(x, k) {after}"
     path = save(tmp_path / "net.onnx", signature, body, k=(3, 2, 3, 3), one=(3,))
-    # Each window has its own mean, and none near zero, where the norm would magnify its rounding.
+    # The norm keeps only the sign of a window's mean, and near zero would magnify its rounding.
     x = random(2, 2, 32, 32) + np.sign(random(2, 1, 4, 4)).repeat(8, 2).repeat(8, 3)
     actual, runs = runs_of(ops.Model.load(path), "DirectConv2d", x, window=8, overlap=0)
     assert len(runs) == 4
