@@ -45,8 +45,8 @@ class Site(ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}/"
         self.requests: list[str] = []
 
-    def bytes_served(self) -> int:
-        paths = (line.split()[1].lstrip("/") or "index.html" for line in self.requests)
+    def bytes_of(self, requests: list[str]) -> int:
+        paths = (line.split()[1].lstrip("/") or "index.html" for line in requests)
         return sum((self.folder / path).stat().st_size for path in paths)
 
 

@@ -20,7 +20,7 @@ def main() -> None:
             start = time.perf_counter()
             page.goto(site.url)
             page.locator("#image .time", has_text="ms").wait_for(timeout=120_000)
-            seconds, megabytes = time.perf_counter() - start, site.bytes_served() / 1e6
+            seconds, megabytes = time.perf_counter() - start, site.bytes_of(site.requests) / 1e6
             print(f"{seconds:.1f} s (goal: at most 10), {megabytes:.1f} MB (goal: at most 25)")
     if arguments.screenshot:
         take_picture(arguments.folder, arguments.screenshot)

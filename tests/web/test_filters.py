@@ -52,9 +52,9 @@ def assert_shows(actual, expected):
     assert np.abs(actual - expected.astype(float)).max() <= 0.501
 
 
-def test_the_first_results(page):
+def test_the_first_results(page, site):
     image, volume = Filter(page, "image"), Filter(page, "volume")
-    assert page.first_bytes <= 25e6
+    assert site.bytes_of(page.first_requests) <= 25e6
     assert not [n for n in ("niivue", "nibabel", "onnx") if n in " ".join(page.first_requests)]
     expect(page.get_by_role("progressbar")).to_be_hidden()
     expect(page.locator("#adapter")).to_contain_text("software")

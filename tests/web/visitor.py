@@ -24,6 +24,15 @@ CARRYING = """(files) => {
     for (const [name, bytes] of files) transfer.items.add(new File([new Uint8Array(bytes)], name));
     return transfer;
 }"""
+# The page goes on to the volume before Playwright can look, so it marks the server's log itself.
+MARK = "GET /index.html HTTP/1.1"
+MARKING_THE_FIRST_RESULT = """new MutationObserver((_, observer) => {
+    if (document.querySelector("#image")?.ariaBusy !== "false") return;
+    observer.disconnect();
+    const request = new XMLHttpRequest();
+    request.open("GET", "index.html", false);
+    request.send();
+}).observe(document, { subtree: true, attributeFilter: ["aria-busy"] });"""
 # Playwright has no downloads in this Firefox, so there they are taken from the link.
 NOTING_LINKS = """() => {
     self.linked = new Promise((resolve) => {
@@ -52,13 +61,14 @@ def visiting(browser, site, script=None):
         page.on("dialog", answer)
         own = site.url, "blob:", "data:"
         page.on("request", lambda sent: sent.url.startswith(own) or problems.append(sent.url))
+        page.add_init_script(MARKING_THE_FIRST_RESULT)
         if script:
             page.add_init_script(script)
         site.requests.clear()
         page.goto(site.url)
         expect(page.get_by_role("progressbar")).to_be_visible()
         Filter(page, "image").settle()
-        page.first_requests, page.first_bytes = [*site.requests], site.bytes_served()
+        page.first_requests = site.requests[: site.requests.index(MARK)]
         Filter(page, "volume").settle()
         yield page
         # Firefox reports the end of a busy worker as an exception without a value.
