@@ -55,7 +55,8 @@ test-fast-math: .venv/with-dev
 test-opengl: .venv/with-dev
 	@scripts/set-up file "/usr/lib/*/libEGL.so.1" libegl1
 	@scripts/set-up file "/usr/lib/*/dri/swrast_dri.so" libgl1-mesa-dri
-	VK_DRIVER_FILES=/none VK_ICD_FILENAMES=/none WGPU_OPS_ADAPTER=OpenGL $(BIN)/pytest -q -n 2 tests/fuzz
+	VK_DRIVER_FILES=/none VK_ICD_FILENAMES=/none WGPU_OPS_ADAPTER=OpenGL \
+	    GALLIVM_PERF=$(GALLIVM_PERF) $(BIN)/pytest -q -n 2 tests/fuzz
 
 # No driver is found, so a test that is marked quick by mistake fails.
 quick: .venv/with-dev
@@ -69,7 +70,7 @@ test: .venv/with-dev adapter
 	GALLIVM_PERF=$(GALLIVM_PERF) $(PYTEST)
 
 test-dawn: .venv/with-dev adapter
-	WGPU_OPS_RUNTIME=dawn $(PYTEST)
+	GALLIVM_PERF=$(GALLIVM_PERF) WGPU_OPS_RUNTIME=dawn $(PYTEST)
 
 # Each of the WORKERS needs 10 GB of memory.
 WORKERS ?= 0
@@ -109,7 +110,7 @@ lint-workflow: .actionlint/bin/actionlint
 	micromamba create --yes --quiet --prefix "$(CURDIR)/.actionlint" --channel conda-forge actionlint
 
 shaders: .venv/with-dev adapter
-	$(BIN)/python -m tests.shader_variants out/shaders
+	GALLIVM_PERF=$(GALLIVM_PERF) $(BIN)/python -m tests.shader_variants out/shaders
 
 benchmark: adapter
 	$(BIN)/python -m benchmarks
