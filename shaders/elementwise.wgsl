@@ -21,7 +21,7 @@ $$ for dtype, own_width in inputs
 $$ endfor
 {{ declare_output("dst", dst_dtype, width) }}
 $$ if is_checked
-@group(0) @binding({{ slot() }}) var<storage, read_write> overflows: array<atomic<u32>>;
+$$   include "common/faults.wgsl"
 var<private> has_overflowed: bool = false;
 $$ endif
 
@@ -46,8 +46,6 @@ $$ for lane in "xyzw"[:width]
 $$ endfor
     )));
 $$ if is_checked
-    if has_overflowed {
-        atomicStore(&overflows[0], 1u);
-    }
+    record_fault({{ Fault.OVERFLOW | int }}u, has_overflowed);
 $$ endif
 }

@@ -1,4 +1,4 @@
-// Copies to each element of dst the element of src that some indices choose, or else zero.
+// Copies to each element of dst the element of src that some indices choose.
 //
 // Layout:  src, indices and dst have a stride for each axis of the box. The indices of one element
 //          lie side by side, and each moves it along an axis of src's own.
@@ -15,7 +15,6 @@ struct Params {
     // The part of src that is bound: how far its first element lies from the piece's, and its size.
     part_start: u32,
     part_length: u32,
-    clears: u32,
 $$ for number in range(tuple_length)
     chosen_{{ number }}: vec2u,  // the size and the stride of the axis
 $$ endfor
@@ -27,6 +26,9 @@ var<private> has_overflowed: bool = false;
 {{ declare_input("src", dtype, 1) }}
 {{ declare_input("indices", index_dtype, 1) }}
 {{ declare_output("dst", dtype, 1) }}
+$$ if not are_checked
+$$   include "common/faults.wgsl"
+$$ endif
 
 @compute @workgroup_size({{ threads }})
 fn main(
@@ -50,10 +52,10 @@ $$ for number in range(tuple_length)
         source += position * params.chosen_{{ number }}.y;
     }
 $$ endfor
-    let destination = params.dst_base + {{ offset("dst", 0, rank) }};
-    if is_inside && source < params.part_length{{ " && !has_overflowed" if index_dtype == "int64" }} {
-        store_dst(destination, load_src(params.src_base + source));
-    } else if params.clears != 0u {
-        store_dst(destination, 0);
+$$ if not are_checked
+    record_fault({{ Fault.BAD_INDEX | int }}u, !is_inside || has_overflowed);
+$$ endif
+    if is_inside && source < params.part_length {
+        store_dst(params.dst_base + {{ offset("dst", 0, rank) }}, load_src(params.src_base + source));
     }
 }

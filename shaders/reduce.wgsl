@@ -61,8 +61,8 @@ $$ endif
 $$ for name, dtype in outputs if not suspends
 {{ declare_output(name, dtype, width) }}
 $$ endfor
-$$ if counts_nans
-$$   include "common/nans.wgsl"
+$$ if score_fault
+$$   include "common/faults.wgsl"
 $$ endif
 $$ if function == "filter"
 // [output of the piece][tap], along the width.
@@ -106,8 +106,8 @@ $$   if function == "average"
 $$   else
     let divisor = bitcast<f32>(params.divisor);
 $$   endif
-$$   if counts_nans
-    count_if_nan(states[0].rank);
+$$   if score_fault
+    check_score(states[0].rank);
 $$   endif
 $$   for name, _ in outputs
 $$     set value = "result_of(states[%d], divisor)" if name == "dst" else "states[%d]." ~ name

@@ -33,7 +33,7 @@ struct Sample {
 // Those of the piece's depths, then its heights, then its widths.
 @group(0) @binding({{ slot() }}) var<storage, read> samples: array<Sample>;
 $$ if labels
-$$   include "common/nans.wgsl"
+$$   include "common/faults.wgsl"
 $$ endif
 $$ if has_regions
 @group(0) @binding({{ slot() }}) var<storage, read> region_labels: array<u32>;
@@ -107,7 +107,7 @@ $$   else
 $$   endif
         best = max(best, rank);
     }
-    count_if_nan(best);
+    check_score(best);
     store_dst(params.dst_base + index, i32(label));
 $$ else
     store_dst(params.dst_base + position * params.dst_stride + index % params.dst_channels, along_0(base, depth, height, width));

@@ -38,14 +38,13 @@ from wgpu_ops.conv.schemes.split_k import SplitK
 from wgpu_ops.conv.schemes.winograd import Winograd
 from wgpu_ops.core.builder import PlanBuilder
 from wgpu_ops.core.op import Op
-from wgpu_ops.core.plan import Target
+from wgpu_ops.core.plan import Fault, Target
 from wgpu_ops.core.templates import plain_wgsl, render
 from wgpu_ops.graph.labels import check_labels
 from wgpu_ops.kernels.activation import DEFAULTS
 from wgpu_ops.kernels.elementwise import ElementwiseOp
 from wgpu_ops.kernels.epilogue import RESULT
 from wgpu_ops.kernels.expression import SIGNATURES, SRC, Expression
-from wgpu_ops.kernels.reduction import NAN_COUNT
 from wgpu_ops.kernels.sorting import TopPositionsOp
 from wgpu_ops.kernels.windows import Filter
 from wgpu_ops.layers.elementwise import check_cast
@@ -214,12 +213,11 @@ def scan_plans():
         yield BlendOp(inputs, sums, **common, bells=(bytes(16),) * 3, least_weight=0).plan_for(
             Target()
         )
-    scores = {"src": ops.TensorInfo((1, 4, 4, 3), "f4"), "nans": NAN_COUNT}
-    yield check_labels(scores, 3).plan_for(Target())
-    for regions in (), range(1, 1 + scores["src"].shape[-1]):
-        yield labelling(scores, [sampling(4, 7, 1)] * 2, np.dtype("u1"), (*regions,)).plan_for(
-            Target()
-        )
+    scores = ops.TensorInfo((1, 4, 4, 3), "f4")
+    for fault, regions in (Fault.NAN_SCORES, ()), (Fault.FLOAT16_SCORES, (1, 2, 3)):
+        yield check_labels({"src": scores}, ("argmax", 3, fault)).plan_for(Target())
+        samplings = [sampling(4, 7, 1)] * 2
+        yield labelling(scores, samplings, np.dtype("u1"), regions, fault).plan_for(Target())
     for dtype, order in ("u1", 0), ("i8", 0), ("i2", 1), ("?", 1), ("f2", 3):
         infos = {"array": ops.TensorInfo((4, 5, 6), dtype)}
         yield check_resampling(infos, ((5, 3, 9), order)).plan_for(Target())

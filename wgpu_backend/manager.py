@@ -57,8 +57,6 @@ class DeviceManager:
         self.pool = Pool(self.connection, self._queue, idle_bytes, forget)
         chunk = min(staging_bytes, self.limits.max_buffer_size // 4 * 4)
         self.transfers = Transfers(self.connection, self._queue, self.pool, chunk)
-        # For checks of what the device found, which may not cause a wait of their own.
-        self.after_next_wait: set[Callable[[], None]] = set()
 
     @property
     def lock(self) -> threading.RLock:
@@ -95,10 +93,8 @@ class DeviceManager:
             self.transfers.upload(buffer.handle, data)
 
     def download(self, buffer: Buffer, data: NDArray[np.uint8]) -> None:
-        with self.lock:
-            with self._alone():
-                self.transfers.download(buffer.handle, data)
-            self._tell_of_wait()
+        with self.lock, self._alone():
+            self.transfers.download(buffer.handle, data)
 
     def start_download(self, buffer: Buffer, size: int) -> Callable[[NDArray[np.uint8]], None]:
         """Return what fills an array with the bytes as they are now. It waits for no later work."""
@@ -152,15 +148,9 @@ class DeviceManager:
             self._queue.submit()
 
     def synchronize(self) -> None:
-        with self.lock:
-            with self._alone():
-                self.pool.trim()
-                self._queue.wait()
-            self._tell_of_wait()
-
-    def _tell_of_wait(self) -> None:
-        while self.after_next_wait:
-            self.after_next_wait.pop()()
+        with self.lock, self._alone():
+            self.pool.trim()
+            self._queue.wait()
 
     def close(self) -> None:
         with suppress(DeviceError):

@@ -83,6 +83,10 @@ class Transfers:
 
     def _take(self, direction: Direction, size: int) -> Staging:
         idle = self._idle[direction]
+        if direction == "download" and (large_enough := [s for s in idle if s.size >= size]):
+            # The smallest, so that a download of a few bytes leaves the large ones free.
+            idle.remove(staging := min(large_enough, key=lambda each: each.size))
+            return staging
         # An idle upload buffer may still be in flight, so alternate between two.
         enough = 2 if direction == "upload" else 1
         if len(idle) >= enough and (staging := idle.popleft()).size >= size:

@@ -80,7 +80,7 @@ class CorrelateOp(Op):
         raise NotImplementedError("`run` plans the two apart.")
 
     def run(self, tensors: Mapping[str, Tensor], device: Device) -> Tensor:
-        dst = tensors.get("dst") or allocate(self.dst, device)
+        dst = tensors["dst"] if "dst" in tensors else allocate(self.dst, device)
         if self.dst.nbytes:
             padded = self.pad.run({"src": tensors["array"]}, device)
             weights = tensors["kernel"].reshape((*tensors["kernel"].shape, 1, 1))

@@ -16,14 +16,32 @@ MAX_EXPONENT = 30
 
 @dataclass(frozen=True)
 class Requantization:
+    """How the int32 sums of a convolution become 8-bit levels.
+
+    Attributes:
+        factors: A float32 for each output channel, which turns its sums into steps of dst or, for
+            an activation that does more than clamp, into real numbers.
+        is_fixed_point: The factors are applied as in ACL, which rounds twice. Otherwise they are
+            applied in float32 and rounded to even, as in ONNX.
+        always_shrinks: Every multiplier is under 0.5, as is usual, so no shift is to the left.
+    """
+
     src_zero: int
     weights_zero: int
     dst_zero: int
     dst_scale: float
     dst_bounds: tuple[int, int]
-    # Four int32 for each output channel, as conv/requantize.wgsl reads them.
-    scales: bytes
-    always_shrinks: bool  # every multiplier is under 0.5, as is usual: no shift is to the left
+    factors: bytes
+    is_fixed_point: bool
+    always_shrinks: bool
+
+    @property
+    def scales(self) -> NDArray[np.int32]:
+        """Four int32 for each output channel, as conv/requantize.wgsl reads them."""
+        factors = np.frombuffer(self.factors, np.float32)
+        if self.is_fixed_point:
+            return _in_fixed_point(factors)
+        return np.stack([factors] * 4, axis=-1).view(np.int32)
 
 
 def check_requantization(
@@ -47,13 +65,9 @@ def check_requantization(
 
     lowest, highest = np.iinfo(dst.dtype).min, np.iinfo(dst.dtype).max
     bounds = (-np.inf, np.inf)
-    if activation.name in CLAMPING:
-        if activation.name != "identity":
-            factors = dict(zip("ab", activation.factors, strict=False))
-            bounds = factors.get("b", 0), factors.get("a", np.inf)
-        scales = _in_fixed_point(multipliers)
-    else:
-        scales = np.stack([sum_scales] * 4, axis=-1).view(np.int32)
+    if (clamps := activation.name in CLAMPING) and activation.name != "identity":
+        factors = dict(zip("ab", activation.factors, strict=False))
+        bounds = factors.get("b", 0), factors.get("a", np.inf)
     low, high = (int(np.clip(quantized_value(bound, result), lowest, highest)) for bound in bounds)
     return Requantization(
         src.zero_point,
@@ -61,7 +75,8 @@ def check_requantization(
         result.zero_point,
         float(dst_scale),
         (low, high),
-        scales.tobytes(),
+        (multipliers if clamps else sum_scales).tobytes(),
+        is_fixed_point=clamps,
         always_shrinks=bool(np.all((multipliers > 0) & (multipliers < 0.5))),
     )
 

@@ -53,7 +53,20 @@ def as_array(name: str, data: Any, python_dtype: DTypeLike | None = None) -> NDA
         for number in numbers.flat:
             converted(name, np.asarray(number), dtype)
         return numbers.astype(dtype)
+    if dtype == np.float32 and array.ndim:
+        _check_whole_numbers(name, array)
     return converted(name, array, dtype)
+
+
+def _check_whole_numbers(name: str, array: NDArray[Any]) -> None:
+    """Refuse a list with counts or timestamps whose last digits float32 would drop."""
+    large = array[(np.abs(array) > 2**24) & (np.abs(array) < 2**53)].real
+    for number in large[(large % 1 == 0) & (large.astype(np.float32) != large)].tolist():
+        if float(str(np.float32(number))) != number:  # A number such as 1e15 only rounds.
+            raise ValidationError(
+                f"{name} holds {number:.0f}, which has more digits than float32 keeps. To round "
+                "it all the same, pass numpy.float32(...) of the list."
+            )
 
 
 def is_untyped(data: object) -> bool:
@@ -72,7 +85,9 @@ def _arrays_in(data: object) -> Iterator[object]:
 
 
 def converted(name: str, array: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
-    """Floats may round. Nothing else may change."""
+    """Return the array in another type. Floats may round, but nothing else may change."""
+    if array.dtype == dtype:
+        return array
     if array.dtype.kind == "c" and dtype.kind != "c":
         raise ValidationError(f"{name} holds complex numbers, which {dtype} cannot hold.")
     with np.errstate(all="ignore"):

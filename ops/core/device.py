@@ -14,7 +14,7 @@ from wgpu_backend.errors import Error, ValidationError
 from wgpu_backend.manager import DeviceManager
 from wgpu_backend.threads import in_background
 
-from .overflows import Overflows
+from .faults import FaultLog
 from .plan import Target
 from .profiling import Profile
 from .program import Program
@@ -88,8 +88,8 @@ class Device:
         return self._manager.features
 
     @cached_property
-    def _overflows(self) -> Overflows:
-        return Overflows(self._manager)
+    def _fault_log(self) -> FaultLog:
+        return FaultLog(self._manager)
 
     def synchronize(self) -> None:
         """Submit all queued work and wait until it is done."""

@@ -5,7 +5,8 @@ from collections.abc import Callable, Mapping, Sequence
 from wgpu_backend.memory import Buffer
 
 from .device import Device
-from .plan import OVERFLOWS, Dispatch, Step
+from .faults import merged
+from .plan import FAULTS, Dispatch, Step
 from .program import Commands, Program
 from .tensor import Storage
 from .tensor_info import Infos
@@ -20,14 +21,14 @@ class Instance:
         self.name, self.infos, self.program, self.device = name, infos, program, device
         program.compiled()
         self.packed = program.allocate(program.plan.packed)
-        self._overflows = device._overflows if program.can_overflow else None
+        self._fault_log = device._fault_log if program.finds_faults else None
         self._packed_from = program.plan.packed_from
         self._packed_versions: list[int] | None = None
 
     @property
     def only_enqueues(self) -> bool:
-        """Whether a run is just its commands, with nothing to watch or to time."""
-        return not (self._packed_from or self._overflows) and self.device._profile is None
+        """Whether a run is just its commands, with nothing to repack or to time."""
+        return not self._packed_from and self.device._profile is None
 
     def bind(self, storages: Storages) -> Commands:
         """Return the commands of a run. Scratch that is not given comes from the pool.
@@ -38,21 +39,29 @@ class Instance:
         return self.program.bind(self._buffers(storages) | self.program.allocate(scratch))
 
     def run(self, storages: Storages, commands: Commands | None = None) -> None:
+        """Enqueue a run, and give dst the fault reports of the inputs and of the run itself."""
+        reports = [each.reports for name, each in storages.items() if name != "dst"]
+        if self._fault_log:
+            self._fault_log.start()
+        self.enqueue(storages, commands)
+        if self._fault_log:
+            reports.append(self._fault_log.report())
+        storages["dst"].reports = merged(reports)
+
+    def enqueue(self, storages: Storages, commands: Commands | None = None) -> None:
         """Enqueue the steps, after the packing if it is stale. `commands` spare them the `bind`."""
         profile = self.device._profile
-        record = self._enqueue if profile is None else profile._recorder(self.name, self.infos)
+        record = self._record if profile is None else profile._recorder(self.name, self.infos)
         if self._packed_from:
             self._pack(storages, record)
         storages["dst"].mark_changed()
         record(self.program.plan.steps, commands or self.bind(storages))
-        if self._overflows:
-            self._overflows.check_at_next_wait()
 
     def pack_for_good(self, constants: Storages) -> dict[str, Storage]:
         """Pack now, if the weights are constant. Return the constants that runs still read."""
         if not self._packed_from <= constants.keys():
             return dict(constants)
-        self._pack(constants, self._enqueue)
+        self._pack(constants, self._record)
         dispatches = (step for step in self.program.plan.steps if isinstance(step, Dispatch))
         unread = self._packed_from - {r.name for step in dispatches for r in step.ranges.values()}
         self._packed_from = set()
@@ -66,9 +75,9 @@ class Instance:
             record(self.program.plan.packing, commands)
             self._packed_versions = versions
 
-    def _enqueue(self, _: Sequence[Step], commands: Commands) -> None:
+    def _record(self, _: Sequence[Step], commands: Commands) -> None:
         self.device._manager.record(filter(None, commands))
 
     def _buffers(self, storages: Storages) -> dict[str, Buffer]:
-        flag = {OVERFLOWS.name: self._overflows.buffer} if self._overflows else {}
-        return {name: storage.buffer for name, storage in storages.items()} | self.packed | flag
+        log = {FAULTS.name: self._fault_log.buffer} if self._fault_log else {}
+        return {name: storage.buffer for name, storage in storages.items()} | self.packed | log

@@ -87,7 +87,9 @@ class Op(ABC):
                 check_fits(name, info, device)
 
     def check_aliasing(self, tensors: Mapping[str, Tensor]) -> None:
-        written = tensors["dst"]._storage if "dst" in tensors else None
+        if "dst" not in tensors:
+            return
+        (written := tensors["dst"]._storage).check_writable("dst")
         for name, tensor in tensors.items():
             if tensor._storage is written and name not in ("dst", *self.may_overwrite):
                 raise ValidationError(

@@ -1,5 +1,6 @@
 """A plan: pure data that says what to run over named tensors and scratch."""
 
+import enum
 import struct
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
@@ -36,8 +37,18 @@ class Range(NamedTuple):
     size: int
 
 
-# The device's own flag, which a kernel sets if an int64 does not fit 32 bits.
-OVERFLOWS = Range("overflows", 0, 16)
+class Fault(enum.IntFlag):
+    """What a kernel can find wrong with its data. `faults.py` has a message for each."""
+
+    NONE = 0
+    OVERFLOW = enum.auto()  # an int64 that does not fit 32 bits
+    BAD_INDEX = enum.auto()
+    NAN_SCORES = enum.auto()
+    FLOAT16_SCORES = enum.auto()  # NaN or infinity, in a network that runs in float16
+
+
+# The device's own buffer, in which kernels record those.
+FAULTS = Range("faults", 0, 16)
 
 
 class Shader(NamedTuple):

@@ -10,7 +10,7 @@ from wgpu_backend.limits import WORK_PER_BYTE
 from wgpu_backend.manager import DeviceManager
 from wgpu_backend.memory import Buffer
 
-from .plan import OVERFLOWS, Clear, Copy, Dispatch, Plan, Range, Shader, Step
+from .plan import FAULTS, Clear, Copy, Dispatch, Plan, Range, Shader, Step
 from .templates import render
 
 
@@ -41,8 +41,8 @@ class Program:
         self._constants = {name: self._upload(data) for data, name in plan.constants.items()}
         self._compiled: tuple[list[CompiledStep], list[CompiledStep]] | None = None
         steps = *plan.packing, *plan.steps
-        self.can_overflow = any(
-            OVERFLOWS in s.ranges.values() for s in steps if isinstance(s, Dispatch)
+        self.finds_faults = any(
+            FAULTS in step.ranges.values() for step in steps if isinstance(step, Dispatch)
         )
         for shader in dict.fromkeys(step.shader for step in steps if isinstance(step, Dispatch)):
             manager.start_pipeline(*self._source_of(shader))

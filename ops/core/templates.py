@@ -18,7 +18,7 @@ from jinja2.bccache import Bucket
 from wgpu_backend.commands import Access
 from wgpu_backend.manager import MAX_PIPELINES
 
-from .plan import Param, Shader
+from .plan import Fault, Param, Shader
 
 _BINDING = re.compile(r"@binding\(\d+\) var<(?:storage, )?(uniform|read|read_write)> (\w+)")
 _PARAMS = re.compile(r"struct Params \{(.*?)\}", re.DOTALL)
@@ -60,6 +60,7 @@ def render(shader: Shader, converts_to_nearest: bool = False) -> RenderedShader:
             dict(shader.constants),
             slot=itertools.count().__next__,
             converts_to_nearest=converts_to_nearest,
+            Fault=Fault,
         )
     )
     (params,) = _PARAMS.findall(wgsl)

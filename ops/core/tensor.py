@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NoReturn, TypeVar
+from typing import Any, NoReturn
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
@@ -17,6 +17,7 @@ from wgpu_backend.memory import Buffer
 from .arrays import as_array, as_bytes
 from .checks import speaking_for
 from .device import Device, check_device, default_device
+from .faults import NO_REPORTS, raise_faults
 from .tensor_info import Quantization, TensorInfo, along, has_channel_scales, scale_axis
 
 FOR_WEIGHTS = (
@@ -25,16 +26,23 @@ FOR_WEIGHTS = (
 )
 FOR_DATA = "The functions take a larger host array, if no Tensor has to hold it or its result."
 
-Result = TypeVar("Result")
 _versions = itertools.count()
 
 
 class Storage:
-    """The memory that a tensor shares with its views. No two contents ever have one version."""
+    """The memory that a tensor shares with its views.
+
+    Attributes:
+        version: Changes with the contents. No two contents ever have the same one.
+        reports: Those of the runs that the contents come from, which may have found faults.
+        is_selection: Indexing copied it out of another Tensor, where a write would not arrive.
+    """
 
     def __init__(self, device: Device, buffer: Buffer) -> None:
         self.device = device
         self.buffer = buffer
+        self.reports = NO_REPORTS
+        self.is_selection = False
         self.mark_changed()
 
     def mark_changed(self) -> None:
@@ -44,6 +52,21 @@ class Storage:
         with self.device._manager.lock:
             self.mark_changed()
             self.device._manager.upload(self.buffer, contents)
+            self.reports = NO_REPORTS
+
+    def read(self, contents: NDArray[np.uint8]) -> None:
+        """Wait, and fill `contents`, unless a fault has spoilt the values."""
+        with self.device._manager.lock:
+            raise_faults(self.reports)
+            self.device._manager.download(self.buffer, contents)
+
+    def check_writable(self, name: str) -> None:
+        if self.is_selection:
+            raise ValidationError(
+                f"{name} comes from indexing a Tensor, which makes a copy, so that Tensor would "
+                "not change. To change part of it, call scatter(tensor, updates, indices, "
+                "out=tensor). For a copy that can be written, call .astype() on the selection."
+            )
 
 
 def _operator(symbol: str, is_reflected: bool = False) -> Callable[..., Any]:
@@ -52,12 +75,18 @@ def _operator(symbol: str, is_reflected: bool = False) -> Callable[..., Any]:
     def method(self: Tensor, *others: Any) -> Any:
         from ..layers.elementwise import operate
 
+        if any(type(x) in (list, tuple, complex) for x in others):
+            # Otherwise Python would answer == by identity.
+            raise TypeError(
+                f"Tensor {symbol} takes a Tensor or a real number, not a "
+                f"{type(others[0]).__name__}. Tensor.from_numpy makes one."
+            )
         if any(
             isinstance(x, np.generic) or not isinstance(x, Tensor | int | float) for x in others
         ):
             return NotImplemented
         operands = (*others, self) if is_reflected else (self, *others)
-        return with_truth(operate(symbol, *operands))
+        return operate(symbol, *operands)
 
     return method
 
@@ -65,10 +94,9 @@ def _operator(symbol: str, is_reflected: bool = False) -> Callable[..., Any]:
 class Tensor:
     """A dense row-major array on a device. Make one with `from_numpy` or `empty`."""
 
-    __slots__ = ("__weakref__", "_has_truth", "_info", "_storage")
+    __slots__ = ("__weakref__", "_info", "_storage")
     _info: TensorInfo
     _storage: Storage
-    _has_truth: bool
 
     def __init__(self, *args: NoReturn, **kwargs: NoReturn) -> None:
         raise TypeError("Make a Tensor with Tensor.from_numpy(array) or Tensor.empty(info).")
@@ -118,6 +146,7 @@ class Tensor:
     def write(self, array: ArrayLike) -> None:
         """Replace the contents, after all earlier calls. `array` may be reused on return."""
         with speaking_for("Tensor.write"):
+            self._storage.check_writable("this")
             data = as_array("array", array, self.dtype)
             if data.shape != self.shape:
                 raise ValidationError(f"array has shape {data.shape}; expected {self.shape}.")
@@ -129,9 +158,14 @@ class Tensor:
         self._storage.write(as_bytes(data))
 
     def numpy(self) -> NDArray[Any]:
-        """Wait for earlier calls and return a copy of the contents."""
+        """Wait for earlier calls and return a copy of the contents.
+
+        Raises:
+            ValidationError: If they come from an int64 overflow, an index that was out of range,
+                or labels of NaN scores.
+        """
         array = np.empty(self.shape, self.dtype)
-        self.device._manager.download(self._storage.buffer, as_bytes(array))
+        self._storage.read(as_bytes(array))
         return array
 
     def reshape(self, shape: int | Sequence[int]) -> Tensor:
@@ -143,21 +177,19 @@ class Tensor:
             except (TypeError, ValueError) as error:
                 raise ValidationError(f"{self.shape} cannot become {shape!r}: {error}") from None
             quantization = _quantization_for(sizes, self._info)
-            view = view_of(self._storage, TensorInfo(sizes, self.dtype, quantization))
-        view._has_truth = self._has_truth
-        return view
+            return view_of(self._storage, TensorInfo(sizes, self.dtype, quantization))
 
     def astype(self, dtype: DTypeLike) -> Tensor:
         """Return a copy in another type: a float of up to 32 bits, an integer, or bool."""
         from ..layers.elementwise import cast
 
-        return with_truth(cast(self, dtype))
+        return cast(self, dtype)
 
     def __getitem__(self, key: Any) -> Tensor:
-        """Return a copy of what integers, slices, None and ... select."""
+        """Return a read-only copy of what integers, slices, None and ... select."""
         from ..layers.indexing import indexed
 
-        return with_truth(indexed(self, key))
+        return indexed(self, key)
 
     # Indexing would otherwise make it a sequence, of a dispatch for each element.
     __iter__ = None
@@ -173,6 +205,8 @@ class Tensor:
     __or__ = __ror__ = _operator("|")
     __xor__ = __rxor__ = _operator("^")
     __lt__, __le__, __gt__, __ge__ = map(_operator, ("<", "<=", ">", ">="))
+    __eq__, __ne__ = map(_operator, ("==", "!="))
+    __hash__ = object.__hash__  # By identity, so that a Tensor can be a key, as in PyTorch.
     __neg__, __abs__, __invert__ = map(_operator, ("negative", "abs", "~"))
 
     def __matmul__(self, other: object) -> Any:
@@ -181,8 +215,13 @@ class Tensor:
         return matmul(self, other) if isinstance(other, Tensor) else NotImplemented
 
     def __bool__(self) -> bool:
-        """A Tensor is true, as any object is. See `with_truth` for those that are read."""
-        return bool(self.numpy()) if self._has_truth else True
+        """Wait, and return whether the only element is not zero, as NumPy does."""
+        if math.prod(self.shape) != 1:
+            raise ValidationError(
+                f"The truth value of a Tensor of shape {self.shape} is ambiguous. Use amax() for "
+                "any element, amin() for all, or `is not None` for an optional Tensor."
+            )
+        return bool(self.numpy())
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         if copy is False:
@@ -229,18 +268,8 @@ def _quantization_for(shape: tuple[int, ...], info: TensorInfo) -> Quantization 
 
 def view_of(storage: Storage, info: TensorInfo) -> Tensor:
     tensor = object.__new__(Tensor)
-    tensor._info, tensor._storage, tensor._has_truth = info, storage, False
+    tensor._info, tensor._storage = info, storage
     return tensor
-
-
-def with_truth(result: Result) -> Result:
-    """Let `if` read a result, as in NumPy, so that `if amax(x > 0):` can be false.
-
-    Other Tensors stay true, since programs test an optional one that way.
-    """
-    if isinstance(result, Tensor):
-        result._has_truth = True
-    return result
 
 
 def storages_of(tensors: Mapping[str, Tensor]) -> dict[str, Storage]:

@@ -11,15 +11,14 @@ from wgpu_backend.limits import buffer_size
 from ..core.arrays import Array, Arrays, as_bytes, converted
 from ..core.checks import speaking_for
 from ..core.device import Device
+from ..core.faults import NO_REPORTS, Reports, merged, raise_faults
 from ..core.instance import Instance, Storages
 from ..core.program import Commands, Program
 from ..core.tensor import FOR_WEIGHTS, Storage, Tensor, allocate, tensors_among, view_of
 from ..host.sources import new_result, progress_bar, store, upload
-from ..kernels.reduction import NAN_COUNT
 from .concatenation import without_copies
 from .fusion import fused
 from .graph import Graph, Node, Ref, Slot
-from .labels import NanWatch
 from .memory import Layout, Use
 from .neighbours import with_neighbours
 
@@ -56,11 +55,10 @@ class Executable:
         self._device, self._inputs, self._outputs = device, graph.inputs, graph.outputs
         # The shaders compile on other threads, while later nodes are planned and weights go up.
         programs = [node.op.program(device) for node in graph.nodes]
+        self._constant_reports = NO_REPORTS
         self.stages = self._stages(graph, programs)
-        counts = [
-            view_of(s.constants["nans"], NAN_COUNT) for s in self.stages if "nans" in s.constants
-        ]
-        self._nans = NanWatch(counts, any(n.dst.info.dtype == np.float16 for n in graph.nodes))
+        finds_faults = any(stage.instance.program.finds_faults for stage in self.stages)
+        self._fault_log = device._fault_log if finds_faults else None
         uploads = Use((), [ref.slot for ref in graph.inputs.values()])
         uses = [uploads, *(stage.use for stage in self.stages), Use(graph.output_slots, ())]
         self.layout = Layout(uses, device._manager.limits)
@@ -68,7 +66,8 @@ class Executable:
 
     def run(self, inputs: Mapping[str, Tensor | Array], progress: bool = False) -> Arrays:
         """Run on arrays or on Tensors of this device, and return arrays."""
-        memory, results = self._enqueue(inputs, {}, progress), {}
+        (memory, reports), results = self._enqueue(inputs, {}, progress), {}
+        raise_faults(reports)
         for name, output in self._outputs.items():
             if isinstance(output, Ref):
                 results[name] = new_result(output.info)
@@ -83,7 +82,9 @@ class Executable:
         """Like `run`, but return Tensors without waiting. No later run overwrites them."""
         refs = {name: ref for name, ref in self._outputs.items() if isinstance(ref, Ref)}
         fresh = {ref.slot: allocate(ref.info, self._device)._storage for ref in refs.values()}
-        memory = self._enqueue(inputs, fresh, progress)
+        memory, reports = self._enqueue(inputs, fresh, progress)
+        for storage in fresh.values():
+            storage.reports = reports
         return {
             name: view_of(memory[each.slot], each.info)
             if isinstance(each, Ref)
@@ -107,9 +108,9 @@ class Executable:
         )
         return inputs, outputs
 
-    def enqueue(self, inputs: Mapping[str, Tensor | Array]) -> None:
+    def enqueue(self, inputs: Mapping[str, Tensor | Array]) -> Reports:
         """Run with these inputs, and with the others as they have been written `in_place`."""
-        self._enqueue(inputs, {}, progress=False)
+        return self._enqueue(inputs, {}, progress=False)[1]
 
     def release(self) -> None:
         """Give up the memory between the layers, until the next run."""
@@ -117,8 +118,11 @@ class Executable:
 
     def _enqueue(
         self, inputs: Mapping[str, Tensor | Array], outside: Mapping[Slot, Storage], progress: bool
-    ) -> dict[Slot, Storage]:
-        """Return where each slot lies: in the arenas, but for those `outside` and for Tensors."""
+    ) -> tuple[dict[Slot, Storage], Reports]:
+        """Return where each slot lies, and the fault reports of the outputs.
+
+        Slots lie in the arenas, but for those `outside` and for Tensors.
+        """
         own, bound = self._bound = self._bound or self._bind()
         tensors = tensors_among(inputs).items()
         outside = {**outside, **{self._inputs[name].slot: each._storage for name, each in tensors}}
@@ -126,12 +130,16 @@ class Executable:
         for name, array in inputs.items():
             if not isinstance(array, Tensor):
                 memory[self._inputs[name].slot].write(as_bytes(array))
+        reports = [self._constant_reports, *(each._storage.reports for _, each in tensors)]
+        if self._fault_log:
+            self._fault_log.start()
         if not (outside or progress) and all(stage.instance.only_enqueues for stage in self.stages):
             self._device._manager.record(each for _, commands in bound for each in commands if each)
         else:
             self._enqueue_singly(memory, bound, outside, progress)
-        self._nans.check_at_next_wait()
-        return memory
+        if self._fault_log:
+            reports.append(self._fault_log.report())
+        return memory, merged(reports)
 
     def _enqueue_singly(
         self,
@@ -143,7 +151,7 @@ class Executable:
         with progress_bar("Model", len(bound), progress, "layer") as advance:
             for stage, binding in zip(self.stages, bound, strict=True):
                 is_moved = outside and not outside.keys().isdisjoint(stage.slots.values())
-                stage.instance.run(*(stage.bind(memory) if is_moved else binding))
+                stage.instance.enqueue(*(stage.bind(memory) if is_moved else binding))
                 if progress:
                     self._device.synchronize()
                     advance()
@@ -168,13 +176,13 @@ class Executable:
         readers = graph.readers()
         for node, program in zip(graph.nodes, programs, strict=True):
             stage = self._stage(node, program, computed)
-            is_constant = stage.slots.keys().isdisjoint(node.inputs) and "nans" not in node.inputs
-            if is_constant and node.dst.slot not in placed:
+            if stage.slots.keys().isdisjoint(node.inputs) and node.dst.slot not in placed:
                 results = {
                     n: allocate(r.info, self._device)._storage for n, r in node.written.items()
                 }
                 computed |= {node.written[name].slot: each for name, each in results.items()}
                 stage.instance.run({**stage.constants, **results})
+                self._constant_reports = merged([self._constant_reports, results["dst"].reports])
             else:
                 stages.append(stage)
             readers.subtract(ref.slot for ref in node.inputs.values())

@@ -179,7 +179,7 @@ def _join_expressions(bindings: int, first: Node, second: Node, name: str) -> No
     else:
         value = _rewired(inputs := {}, first, first.inputs)
     expression = _rewired(inputs, second, {name: value, **others})
-    # Beside dst: a norm's mean and variance, and the flag of overflows.
+    # Beside dst: a norm's mean and variance, and the log of faults.
     own = 1 + 2 * is_norm + (_is_checked(first) or _is_checked(second))
     if len(inputs) + own > bindings or len(expression.terms) > MAX_TERMS:
         return None

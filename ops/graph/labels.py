@@ -1,21 +1,18 @@
-"""Labels from scores, and the warning of those that come from NaN."""
+"""Turns scores into labels, which never come from NaN."""
 
-import logging
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from wgpu_backend.errors import ValidationError
 
-from ..core.device import Device
 from ..core.op import Op, checker
+from ..core.plan import Fault
 from ..core.splitting import Shape
-from ..core.tensor import Tensor
 from ..core.tensor_info import Infos
-from ..kernels.reduction import NAN_COUNT
-from ..layers.reductions import ArgmaxInfo, check_argmax
+from ..layers.reductions import reduction_of
 from .builder import GraphBuilder, Value
-from .graph import Ref
 
 
 def stored_label_type(classes: int) -> np.dtype[Any]:
@@ -35,44 +32,27 @@ def check_scores(name: str, shape: Shape) -> None:
         )
 
 
+def score_fault(precision: str) -> Fault:
+    """Return the fault to record if a network of this precision gives scores that are NaN."""
+    return Fault.FLOAT16_SCORES if precision == "float16" else Fault.NAN_SCORES
+
+
 @checker("Argmax")
-def check_labels(infos: Infos, axis: int) -> Op:
-    """An argmax into the narrowest type, which counts into its input `nans`."""
+def check_labels(infos: Infos, options: tuple[str, int, Fault]) -> Op:
+    """An "argmax" or "argmin" along an axis, into the narrowest type, which records a fault."""
+    function, axis, fault = options
     dtype = stored_label_type(infos["src"].shape[axis])
-    return check_argmax(infos, ArgmaxInfo(axis, keepdim=True, dtype=dtype))
+    return replace(reduction_of(infos, function, (axis,), True, dtype), score_fault=fault)
 
 
-def labels_of(build: GraphBuilder, scores: Value, axis: int) -> Value:
-    """The axis stays, with size 1."""
-    # It starts as a constant, but runs add to it. `Executable` watches it.
-    nans = Ref.new(NAN_COUNT, np.zeros(NAN_COUNT.shape, NAN_COUNT.dtype))
-    dst = build.call(check_labels, scores.stored_axis(axis), src=scores.ref, nans=nans)
-    return Value(dst, scores.order)
-
-
-class NanWatch:
-    """Warns of the labels that kernels have counted in some tensors, once they can be read."""
-
-    def __init__(self, counts: list[Tensor], is_float16: bool) -> None:
-        self.counts, self._is_float16 = counts, is_float16
-
-    @classmethod
-    def on(cls, device: Device, is_float16: bool) -> "NanWatch":
-        return cls([Tensor.from_numpy(np.zeros(1, NAN_COUNT.dtype), device=device)], is_float16)
-
-    def check_at_next_wait(self) -> None:
-        if self.counts:
-            self.counts[0].device._manager.after_next_wait.add(self._check)
-
-    def _check(self) -> None:
-        if not (total := sum(count.numpy().item() for count in self.counts)):
-            return
-        for count in self.counts:
-            count.write([0])
-        cause = "NaN or infinity in the input, or in the weights."
-        if self._is_float16:
-            cause = f"a value past float16's 65,504, so set precision to float32; or else {cause}"
-        logging.getLogger("wgpu_ops").warning(
-            "wgpu-ops took %s labels from NaN scores, so they mean nothing. The likely cause is %s",
-            *(f"{total:,}", cause),
-        )
+def labels_of(
+    build: GraphBuilder,
+    scores: Value,
+    axis: int,
+    function: str = "argmax",
+    allows_nan: bool = False,
+) -> Value:
+    """Return the position of the highest or lowest score along an axis, which stays with size 1."""
+    is_checked = scores.dtype.kind == "f" and not allows_nan
+    fault = score_fault(build.precision) if is_checked else Fault.NONE
+    return build.apply(check_labels, (function, scores.stored_axis(axis), fault), scores)

@@ -22,7 +22,7 @@ from ..kernels.formulas import where
 from ..kernels.normalize import NormalizeOp
 from ..kernels.product import ProductOp
 from ..layers.movement import StridedSliceOp
-from ..layers.reductions import SOFTMAX
+from ..layers.reductions import MASKED_SOFTMAX, SOFTMAX
 from .folding import as_affine
 from .graph import Node, Ref, Slot
 
@@ -114,12 +114,17 @@ class _Attention:
         weights, value, dst, columns = _by_rows(op, self._side)
         ref, if_not_a_number = self._last.inputs[OPERANDS[self._side]], np.nan
         softmax = self._producers.get(ref.slot)
+        # Half-precision models cast their weights, which this kernel never stores.
+        if softmax and is_read_once(ref.slot) and _only_applies(softmax, _rounded_to_float16):
+            (ref,) = softmax.inputs.values()
+            softmax = self._producers.get(ref.slot)
         # PyTorch's attention gives zeros for a row that is all masked, by replacing NaN.
-        if softmax and is_read_once(ref.slot) and _replaces_nan(softmax):
+        if softmax and is_read_once(ref.slot) and _only_applies(softmax, _zero_for_nan):
             (ref,), if_not_a_number = softmax.inputs.values(), 0
             softmax = self._producers.get(ref.slot)
         if not (softmax and is_read_once(ref.slot) and _is_along_keys(softmax, weights)):
             return None
+        assert isinstance(softmax.op, NormalizeOp)
         score = self._value_of(softmax.inputs["src"], weights)
         if self._scores is None or len(score.terms) > MAX_SCORE_TERMS or op.epilogue != RESULT:
             return None
@@ -136,7 +141,7 @@ class _Attention:
             op.dst,
             accesses,
             score,
-            if_empty=if_not_a_number,
+            if_empty=0 if softmax.op.expression == MASKED_SOFTMAX else if_not_a_number,
             if_undefined=if_not_a_number,
             name="Attention",
         )
@@ -202,19 +207,30 @@ def _is_one_to_one(access: Access) -> bool:
     return all(mode.stride or mode.size == 1 for axis in access.axes for mode in axis)
 
 
-def _replaces_nan(node: Node) -> bool:
+def _zero_for_nan(x: Expression) -> Expression:
+    return where(x.apply("is_nan"), 0, x)
+
+
+def _rounded_to_float16(x: Expression) -> Expression:
+    return x.apply("nearest_float16")
+
+
+def _only_applies(node: Node, formula: Callable[[Expression], Expression]) -> bool:
+    """Return whether a node applies just this formula, to each element of its one input."""
     if not (isinstance(node.op, ElementwiseOp) and len(node.inputs) == 1):
         return False
     x = Expression.input(*node.inputs)
     is_in_place = all(
         math.prod(r.info.shape) == math.prod(node.op.dst.shape) for r in node.inputs.values()
     )
-    return is_in_place and node.op.expression == where(x.apply("is_nan"), 0, x)
+    return is_in_place and node.op.expression == formula(x)
 
 
 def _is_along_keys(softmax: Node, weights: Access) -> bool:
     op = softmax.op
-    if not (isinstance(op, NormalizeOp) and op.expression == SOFTMAX and len(op.axes) == 1):
+    if not (isinstance(op, NormalizeOp) and len(op.axes) == 1):
+        return False
+    if op.expression not in (SOFTMAX, MASKED_SOFTMAX):
         return False
     # The position along the softmax's axis must be the key's, and no row's.
     position = weights.through(

@@ -28,8 +28,10 @@ def check_out(out: Any, result: TensorInfo) -> None:
             f"out is {out.dtype.name} of shape {out.shape}, but the result is {result.dtype} "
             f"of shape {result.shape}."
         )
-    if isinstance(out, Tensor) and out.info != result:
-        raise ValidationError(f"out is {out.info}, but the result is {result}.")
+    if isinstance(out, Tensor):
+        out._storage.check_writable("out")
+        if out.info != result:
+            raise ValidationError(f"out is {out.info}, but the result is {result}.")
     if not out.flags.writeable if isinstance(out, np.ndarray) else getattr(out, "read_only", False):
         raise ValidationError("out is read-only. Open its file with mode 'r+'.")
 

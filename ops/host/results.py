@@ -12,6 +12,7 @@ from wgpu_backend.errors import ValidationError
 from ..core.arrays import as_bytes, copy_into, is_dense
 from ..core.builder import PlanBuilder
 from ..core.device import Device
+from ..core.faults import NO_REPORTS, Reports, merged, raise_faults
 from ..core.op import Op
 from ..core.splitting import Box, Shape, dense_strides, dot, shape_of
 from ..core.tensor import Tensor, allocate, common_device, tensors_among, view_of
@@ -70,23 +71,33 @@ class Deliveries:
     def __init__(self, device: Device) -> None:
         self._device, self._turn, self._has_downloads = device, 0, False
         self._under_way: deque[Download] = deque()
+        self._reports = NO_REPORTS
+
+    def depend_on(self, reports: Reports) -> None:
+        """Make all later deliveries fail if these runs have found a fault."""
+        self._reports = merged([self._reports, reports])
 
     def put(self, tensor: Tensor, out: Any, box: Box) -> None:
         """Fill a box of an array or a Tensor. Integers may go into a wider type."""
-        shape = shape_of(box)
+        self.depend_on(tensor._storage.reports)
+        shape, reports = shape_of(box), self._reports
         if isinstance(out, Tensor):
             src = widened(tensor, out.dtype).reshape(shape)
             corner = tuple(part.start for part in box)
             op = PlaceOp({"src": src.info}, out.info, corner, name="Place")
             op.run({"src": src, "dst": out}, self._device)
+            out._storage.reports = reports
             return
         room = MAX_UNDER_WAY * slab_bytes(self._device) - tensor.info.nbytes
         while self._under_way and sum(each.nbytes for each in self._under_way) > room:
             self._under_way.popleft().finish()
+        for report in reports:
+            report.prefetch()
         fill = self._device._manager.start_download(tensor._storage.buffer, tensor.info.nbytes)
         dtype, self._has_downloads = tensor.dtype, True
 
         def finish() -> None:
+            raise_faults(reports)
             part = view(np.asarray(out), box) if isinstance(out, np.ndarray) else None
             if part is not None and is_dense(part) and part.dtype == dtype:
                 fill(as_bytes(part))
@@ -115,7 +126,7 @@ class Deliveries:
         while self._under_way:
             self._under_way.popleft().finish()
         if self._has_downloads:
-            self._device.synchronize()  # which also tells of NaN
+            self._device.synchronize()  # which also frees the buffers that are left over
 
 
 def widened(tensor: Tensor, dtype: np.dtype[Any]) -> Tensor:

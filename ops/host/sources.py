@@ -3,6 +3,7 @@
 import functools
 import itertools
 import math
+import sys
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from typing import Any, Protocol
@@ -152,7 +153,7 @@ def _read_singly(source: Sliceable, box: Box, chunk: Shape) -> NDArray[Any]:
 
 def store(tensor: Tensor, out: Any, box: Box = ()) -> None:
     if isinstance(out, np.ndarray) and is_dense(part := view(np.asarray(out), box)):
-        tensor.device._manager.download(tensor._storage.buffer, as_bytes(part))
+        tensor._storage.read(as_bytes(part))
     else:
         out[box or ...] = tensor.numpy()
 
@@ -186,7 +187,7 @@ def progress_bar(
     subject: str, total: int, is_shown: bool, unit: str = "slab"
 ) -> Iterator[Callable[..., object]]:
     """Yield the function that counts one step, or as many as it is given."""
-    if not is_shown:
+    if not is_shown or sys.stderr is None:  # as it is under pythonw
         yield lambda steps=1: None
         return
     from tqdm import tqdm  # which is slow to import

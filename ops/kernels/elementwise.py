@@ -8,7 +8,7 @@ from wgpu_backend.limits import WORK_PER_BYTE
 
 from ..core.builder import PlanBuilder
 from ..core.op import Op
-from ..core.plan import OVERFLOWS, Dispatch, Shader
+from ..core.plan import FAULTS, Dispatch, Shader
 from ..core.splitting import (
     Box,
     Shape,
@@ -56,7 +56,7 @@ class ElementwiseOp(Op):
 
     @property
     def is_checked(self) -> bool:
-        """Whether it can meet an int64 that does not fit 32 bits. That takes a further binding."""
+        """Whether it can find a fault, such as an int64 overflow. That takes a further binding."""
         return self.expression.is_checked or any(
             x.dtype.name == "int64" for x in self.inputs.values()
         )
@@ -114,7 +114,7 @@ def _dispatches(op: ElementwiseOp, inputs: Infos, builder: PlanBuilder) -> Itera
         count, (ranges, params) = math.prod(size), strided_piece(bound, corner, size)
         params |= {"constants": constants, "count": count}
         if op.is_checked:
-            ranges["overflows"] = OVERFLOWS
+            ranges["faults"] = FAULTS
         grid = fold_grid(ceil_div(count, threads), limits)
         yield Dispatch(shader, ranges, params, grid, count * work_per_thread)
 

@@ -19,18 +19,20 @@ SIGNATURES = {
     **dict.fromkeys(("and", "or", "xor"), ("??->?",)),
     **dict.fromkeys(("bit_and", "bit_or", "bit_xor", "shift_left", "shift_right"), ("ii->i",)),
     **dict.fromkeys(("exp", "expm1", "log", "log1p", "sin", "cos", "erf"), ("f->f",)),
-    **dict.fromkeys(("floor", "round"), ("f->f",)),
+    **dict.fromkeys(("floor", "round", "nearest_float16"), ("f->f",)),
     **dict.fromkeys(("rsqrt", "exp_of_negative", "rounded"), ("f->f",)),
     "atan2": ("ff->f",),
     "gate": ("ff->f",),  # A product in which a first factor of 0 stops even an infinity.
     "rank": ("f->i",),  # It sorts as the float does, with NaN above all.
     "checked": ("i?->i",),  # The integer. If the condition is false, an overflow is reported.
+    "checked_index": ("i?->i",),  # The same, for an index that is out of range.
     "not": ("?->?",),
     **dict.fromkeys(("is_finite", "is_nan"), ("f->?",)),
     "where": ("?ff->f", "?ii->i", "???->?"),
     "to_float": ("i->f", "?->f"),
     "to_integer": ("f->i", "?->i"),
-    "quantize": ("ff->i",),
+    # The steps of a scale. Halves go away from zero as in ACL, or to even as in ONNX.
+    **dict.fromkeys(("quantize", "quantize_to_even"), ("ff->i",)),
     # The activations, with their factors.
     **dict.fromkeys(("relu", "logistic", "hard_swish", "soft_relu"), ("f->f",)),
     **dict.fromkeys(("abs", "square", "sqrt", "gelu"), ("f->f",)),
@@ -87,8 +89,8 @@ class Expression:
 
     @property
     def is_checked(self) -> bool:
-        """Only the elementwise kernel can report an overflow."""
-        return any(term.function == "checked" for term in self.terms)
+        """Only the elementwise kernel can record a fault."""
+        return any(term.function in ("checked", "checked_index") for term in self.terms)
 
     def at(self, place: int) -> "Expression":
         """Return the Expression of one of its terms."""

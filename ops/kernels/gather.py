@@ -3,11 +3,12 @@
 import math
 from dataclasses import dataclass
 
+from wgpu_backend.errors import ValidationError
 from wgpu_backend.limits import WORK_PER_BYTE
 
 from ..core.builder import PlanBuilder
 from ..core.op import Op
-from ..core.plan import Clear, Dispatch, Shader
+from ..core.plan import FAULTS, Dispatch, Shader
 from ..core.splitting import (
     Memory,
     Shape,
@@ -27,16 +28,18 @@ from .strided_copy import PLAIN_TYPES, View
 
 @dataclass(frozen=True)
 class GatherOp(Op):
-    """A negative index counts from the end, and one that is out of range gives zero.
+    """A negative index counts from the end, and one that is out of range is a fault.
 
     Attributes:
         src_strides, index_strides: Along each axis of dst.
         chosen: The axis of src along which each index of a tuple moves.
+        are_checked: The indices are known to be in range, so the kernel records no fault.
     """
 
     src_strides: Shape
     index_strides: Shape
     chosen: tuple[Mode, ...]
+    are_checked: bool = False
 
     def plan(self, builder: PlanBuilder) -> None:
         limits, src, indices = builder.limits, self.inputs["src"], self.inputs["indices"]
@@ -47,9 +50,6 @@ class GatherOp(Op):
             Memory(name, info.nbytes // unit, unit, limits)
             for name, info in (("src", src), ("dst", self.dst))
         )
-        if not src.nbytes:
-            builder.add(*map(Clear, destination.in_short_ranges()))
-            return
         shape, (src_strides, index_strides) = merged_axes(
             (*self.dst.shape, units),
             [(*(units * each for each in self.src_strides), 1), (*self.index_strides, 0)],
@@ -68,6 +68,7 @@ class GatherOp(Op):
             dtype=PLAIN_TYPES[unit],
             index_dtype=indices.dtype.name,
             tuple_length=len(chosen),
+            are_checked=self.are_checked,
             rank=len(shape),
             threads=threads,
         )
@@ -84,9 +85,15 @@ class GatherOp(Op):
                 builder.add(
                     Dispatch(
                         shader,
-                        {**ranges, "src": bound},
-                        {**params, **part, "clears": start == 0},
+                        {**ranges, "src": bound} | ({} if self.are_checked else {"faults": FAULTS}),
+                        params | part,
                         fold_grid(ceil_div(count, threads), limits),
                         count * work,
                     )
                 )
+
+
+def check_not_empty(src_shape: Shape, dst_shape: Shape) -> None:
+    """Refuse to gather from an empty tensor, for which every index is out of range."""
+    if 0 in src_shape and 0 not in dst_shape:
+        raise ValidationError(f"every index is out of range for the empty shape {src_shape}.")

@@ -5,12 +5,10 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-import numpy as np
-
-from wgpu_backend.limits import WORK_PER_BYTE, buffer_size
+from wgpu_backend.limits import WORK_PER_BYTE
 
 from ..core.builder import PlanBuilder
-from ..core.plan import Dispatch, Param, Range, Shader, Target, float_bits
+from ..core.plan import FAULTS, Dispatch, Fault, Param, Shader, Target, float_bits
 from ..core.splitting import (
     Shape,
     blocks,
@@ -44,8 +42,6 @@ FIELDS = {
     "softmax": {"largest": "float32", "others": "float32"},
 }
 SUMS = ("mean", "average", "interpolate", "filter")
-# An argmax with the input "nans" adds to it how many of its results are those of a NaN.
-NAN_COUNT = TensorInfo(1, np.uint64)
 
 
 class Plane(NamedTuple):
@@ -67,7 +63,7 @@ class Pass:
     inputs: Mapping[str, Plane]
     outputs: Mapping[str, Plane]
     divisor: int = 1
-    counts_nans: bool = False
+    score_fault: Fault = Fault.NONE  # what an argmax records where its highest score is NaN
     is_integer: bool = False
 
     @property
@@ -101,7 +97,7 @@ def plan_reduction(
     src: TensorInfo,
     axes: Collection[int],
     dst_dtype: str | None = None,
-    counts_nans: bool = False,
+    score_fault: Fault = Fault.NONE,
     states: Mapping[str, Plane] | None = None,
     into: Mapping[str, str] | None = None,
 ) -> dict[str, str]:
@@ -143,8 +139,8 @@ def plan_reduction(
                 name: Plane(given.get(name) or builder.scratch(name + suffix, size).name, dtype)
                 for name, dtype in whole.fields.items()
             }
-        counts = counts_nans and is_last
-        plan_pass(builder, replace(whole, windows=windows, outputs=outputs, counts_nans=counts))
+        fault = score_fault if is_last else Fault.NONE
+        plan_pass(builder, replace(whole, windows=windows, outputs=outputs, score_fault=fault))
         inputs, turn = {f"src_{name}": plane for name, plane in outputs.items()}, turn + 1
     return {name: plane.buffer for name, plane in outputs.items()}
 
@@ -260,7 +256,7 @@ class _PassPlanner:
             width=self.width,
             resumes=resumes,
             suspends=suspends,
-            counts_nans=self.reduction.counts_nans and not suspends,
+            score_fault=0 if suspends else int(self.reduction.score_fault),
             team=self.team,
         )
 
@@ -303,8 +299,8 @@ class _PassPlanner:
         for name, view in self.outputs.items():
             ranges[name], params["dst_base"] = view.bind(corner, size)
             params["dst_stride"] = view.strides[3]
-        if self.reduction.counts_nans:
-            ranges["nans"] = Range("nans", 0, buffer_size(NAN_COUNT.nbytes))
+        if self.reduction.score_fault:
+            ranges["faults"] = FAULTS
         if taps != self.all_taps:
             ranges["carried"] = self.builder.scratch("carried", count * self.state_bytes).everything
         tables = [w.samples_from(at, n) for w, at, n, _, _ in axes if isinstance(w, Sampling)]

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from wgpu_backend.limits import WORK_PER_BYTE, buffer_size
+from wgpu_backend.limits import WORK_PER_BYTE
 
 from ..core.builder import PlanBuilder
-from ..core.plan import Dispatch, Param, Range, Shader
+from ..core.plan import FAULTS, Dispatch, Fault, Param, Shader
 from ..core.splitting import (
     Shape,
     blocks,
@@ -20,7 +20,7 @@ from ..core.splitting import (
     largest_block,
 )
 from ..core.tensor_info import TensorInfo
-from .reduction import NAN_COUNT, Plane
+from .reduction import Plane
 from .strided_copy import View, plan_copy
 from .windows import SAMPLE, Sampling
 
@@ -43,15 +43,16 @@ def plan_resampling(
     outer: int,
     samplings: Sequence[Sampling],
     channels: int,
-    labels: bool = False,
+    score_fault: Fault = Fault.NONE,
     regions: Shape = (),
 ) -> None:
-    """Resample (outer, three axes, channels). An integer dst takes src's bits, or else `labels`.
+    """Resample (outer, three axes, channels). An integer dst takes src's bits.
 
+    With a `score_fault`, dst takes labels instead, and that fault is recorded for NaN scores.
     If the channels are `regions`, those are the labels that they stand for.
     """
     limits, threads = builder.limits, min(MAX_THREADS, builder.limits.threads)
-    taps = tuple(each.taps for each in samplings)
+    taps, labels = tuple(each.taps for each in samplings), bool(score_fault)
     shape = (outer, *(each.dst_size for each in samplings), 1 if labels else channels)
 
     def view_of(plane: Plane, size: Shape) -> View:
@@ -87,6 +88,7 @@ def plan_resampling(
         taps=taps,
         prefilter=PREFILTER,
         labels=labels,
+        score_fault=int(score_fault),
         has_regions=bool(regions),
         threads=threads,
     )
@@ -100,10 +102,9 @@ def plan_resampling(
             gathered = View(scratch, dense_strides(src_size))
             builder.add(*plan_copy(src_size, view, gathered, limits))
             view = gathered
-        ranges = {
-            "samples": builder.constant(b"".join(each.table for each in cut)),
-            "nans": Range("nans", 0, buffer_size(NAN_COUNT.nbytes)),
-        }
+        ranges = {"samples": builder.constant(b"".join(each.table for each in cut))}
+        if labels:
+            ranges["faults"] = FAULTS
         if regions:
             ranges["region_labels"] = builder.constant(np.array(regions, np.uint32).tobytes())
         count = math.prod(size)

@@ -41,6 +41,8 @@ COMPARISONS: dict[str, Formula] = {
     "<=": formulas.at_most,
     ">": formulas.greater,
     ">=": formulas.at_least,
+    "==": lambda x, other: x.apply("equal", other),
+    "!=": lambda x, other: x.apply("equal", other).apply("not"),
 }
 LOGIC = {"&": "and", "|": "or", "^": "xor"}
 
@@ -189,8 +191,7 @@ def where(
     """Return `src` where `condition` is true, and else `other`. All broadcast as in NumPy."""
     if isinstance(condition, bool):
         raise ValidationError(
-            f"Where: condition is Python's {condition}; expected an array or a Tensor. On Tensors, "
-            "== compares identity: write (x >= y) & (x <= y)."
+            f"Where: condition is Python's {condition}; expected an array or a Tensor."
         )
     given = {"condition": condition, "src": src, "other": other}
     numbers: dict[str, Any] = {

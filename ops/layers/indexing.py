@@ -15,9 +15,10 @@ from ..core.splitting import Box, dense_strides, with_axis
 from ..core.tensor import Tensor
 from ..core.tensor_info import Infos, TensorInfo, has_channel_scales, is_integer
 from ..host.call import call
+from ..host.evaluate import Call, evaluate
 from ..host.sources import Data
 from ..kernels.access import Mode
-from ..kernels.gather import GatherOp
+from ..kernels.gather import GatherOp, check_not_empty
 from .checks import check_computed, check_dim
 from .elementwise import own_type
 from .movement import strided_slice
@@ -61,6 +62,7 @@ def check_gather(infos: Infos, dim: object) -> Op:
             f"index has shape {index.shape}; expected as many axes as src {src.shape}, and none "
             f"longer but axis {axis}."
         )
+    check_not_empty(src.shape, index.shape)
     return GatherElementsOp(infos, TensorInfo(index.shape, src.dtype, src.quantization), axis)
 
 
@@ -75,14 +77,29 @@ def gather(
 ) -> Any:
     """Return the elements of `src` that `index` chooses along `dim`, as `torch.gather` does.
 
-    A negative index counts from the end, and one that is out of range gives zero.
+    A negative index counts from the end. One that is out of range is a ValidationError: at once
+    if `index` is an array, and otherwise when the result is read.
     """
     operands = {"src": src, "index": index}
-    return call(check_gather, operands, dim, out, progress, device, list_type=own_type)
+    return call(check_gather, operands, dim, out, progress, device, list_type=own_type, run=_gather)
+
+
+def _gather(call: Call) -> Any:
+    op, index = call.op, call.inputs["index"]
+    assert isinstance(op, GatherElementsOp)
+    if isinstance(index, np.ndarray) and index.size:
+        size = op.inputs["src"].shape[op.axis]
+        for extreme in int(index.max()), int(index.min()):
+            if not -size <= extreme < size:
+                raise ValidationError(
+                    f"index holds {extreme}, which is out of range for axis {op.axis} of size "
+                    f"{size}."
+                )
+    return evaluate(call)
 
 
 def indexed(tensor: Tensor, key: Any) -> Tensor:
-    """Return a copy of what integers, slices, None and ... select."""
+    """Return a read-only copy of what integers, slices, None and ... select."""
     parts = key if isinstance(key, tuple) else (key,)
     if not all(is_integer(x) or x is None or x is ... or isinstance(x, slice) for x in parts):
         raise ValidationError(
@@ -95,4 +112,5 @@ def indexed(tensor: Tensor, key: Any) -> Tensor:
         slice(int(x), int(x) + 1 or None) if is_integer(x) else x for x in parts if x is not None
     ]
     result: Tensor = strided_slice(tensor, slices)
+    result._storage.is_selection = True
     return result.reshape(shape)

@@ -38,6 +38,7 @@ class QuantizeOp(Op):
 
     quantization: Quantization
     axis: int | None
+    ties_to_even: bool = False  # as in ONNX. ACL's go away from zero.
 
     @property
     def whole_axes(self) -> Shape:
@@ -53,8 +54,8 @@ class QuantizeOp(Op):
             value = (src - zero).apply("to_float") * scale
         else:
             bounds = np.iinfo(self.dst.dtype)
-            value = (src.apply("quantize", scale) + zero).apply("maximum", bounds.min)
-            value = value.apply("minimum", bounds.max)
+            steps = src.apply("quantize_to_even" if self.ties_to_even else "quantize", scale)
+            value = (steps + zero).apply("maximum", bounds.min).apply("minimum", bounds.max)
         inputs = {
             **self.inputs,
             "scale": TensorInfo(() if self.axis is None else scales.shape, "f4"),

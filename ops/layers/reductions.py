@@ -15,8 +15,8 @@ from ..core.checks import check_info, flag, one_of, require
 from ..core.device import Device
 from ..core.op import Checker, Op, checker
 from ..core.operator import Unary
+from ..core.plan import Fault
 from ..core.splitting import Box, Shape
-from ..core.tensor import with_truth
 from ..core.tensor_info import Infos, TensorInfo
 from ..host.call import call
 from ..host.sources import Data
@@ -35,6 +35,8 @@ _LARGEST, _OTHERS = Expression.input("largest"), Expression.input("others")
 _SHARE = (SRC - _LARGEST).apply("exp_of_negative") / (_OTHERS + 1)
 # An infinity or a NaN as the largest leaves every share undefined.
 SOFTMAX = where(_LARGEST.apply("is_finite"), _SHARE, np.nan)
+# For attention: a query whose keys are all masked, by -∞, weighs none of them.
+MASKED_SOFTMAX = where(_LARGEST.apply("equal", -np.inf), 0, SOFTMAX)
 LOG_SOFTMAX = (SRC - _LARGEST).apply("rounded") - _OTHERS.apply("log1p")
 # Each is its opposite on inverted elements.
 OPPOSITES = {"min": "max", "argmin": "argmax"}
@@ -44,12 +46,14 @@ OPPOSITES = {"min": "max", "argmin": "argmax"}
 class ReduceOp(Op):
     """Reduces src or, if there is one, the Expression `value` of the inputs, which are like src.
 
-    `function` is "mean", "sum", "product", "max", "min", "argmax" or "argmin".
+    `function` is "mean", "sum", "product", "max", "min", "argmax" or "argmin". The last two
+    record any `score_fault` where they find the position of a NaN.
     """
 
     function: str
     axes: Shape
     value: Expression | None = None
+    score_fault: Fault = Fault.NONE
 
     @property
     def _is_direct(self) -> bool:
@@ -68,9 +72,7 @@ class ReduceOp(Op):
             builder.run(ElementwiseOp({}, self.dst, _of_nothing(self.function, dtype)))
             return
         if self._is_direct:
-            plan_reduction(
-                builder, self.function, src, self.axes, dtype.name, "nans" in self.inputs
-            )
+            plan_reduction(builder, self.function, src, self.axes, dtype.name, self.score_fault)
             return
         value = self.value or Expression.input("src", src.dtype)
         value = as_kind(value, "i") if value.kind == "?" else value
@@ -101,7 +103,7 @@ class ReduceOp(Op):
         scratch = builder.scratch("values", values.nbytes).name
         builder.run(ElementwiseOp(self.inputs, values, value), dst=scratch)
         builder.run(
-            _Reduction({"src": values}, function, self.axes, dst.dtype.name),
+            _Reduction({"src": values}, function, self.axes, dst.dtype.name, self.score_fault),
             src=scratch,
             dst=buffer,
         )
@@ -115,7 +117,7 @@ class ReduceOp(Op):
             for axis in sorted(self.axes):
                 parts.insert(axis, slice(0, 1))
         source = tuple(slice(None) if a in self.axes else p for a, p in enumerate(parts))
-        return {name: source for name in self.inputs if name != "nans"}
+        return dict.fromkeys(self.inputs, source)
 
 
 class _Reduction(NamedTuple):
@@ -125,9 +127,11 @@ class _Reduction(NamedTuple):
     function: str
     axes: Shape
     dst_dtype: str
+    score_fault: Fault
 
     def plan(self, builder: PlanBuilder) -> None:
-        plan_reduction(builder, self.function, self.inputs["src"], self.axes, self.dst_dtype)
+        src = self.inputs["src"]
+        plan_reduction(builder, self.function, src, self.axes, self.dst_dtype, self.score_fault)
 
 
 def _of_nothing(function: str, dtype: np.dtype[Any]) -> Expression:
@@ -265,9 +269,7 @@ def sum(
 ) -> Any:
     """Return the sum over the axes `dim`, or over all. Integers and booleans give int64."""
     info = MeanInfo(dim, keepdim)
-    return with_truth(
-        call(check_sum, {"src": src}, info, out, progress, device, list_type=own_type)
-    )
+    return call(check_sum, {"src": src}, info, out, progress, device, list_type=own_type)
 
 
 def amax(
@@ -281,9 +283,7 @@ def amax(
 ) -> Any:
     """Return the largest over the axes `dim`, or over all. A NaN comes through."""
     info = MeanInfo(dim, keepdim)
-    return with_truth(
-        call(check_amax, {"src": src}, info, out, progress, device, list_type=own_type)
-    )
+    return call(check_amax, {"src": src}, info, out, progress, device, list_type=own_type)
 
 
 def amin(
@@ -297,9 +297,7 @@ def amin(
 ) -> Any:
     """Return the smallest over the axes `dim`, or over all. A NaN comes through."""
     info = MeanInfo(dim, keepdim)
-    return with_truth(
-        call(check_amin, {"src": src}, info, out, progress, device, list_type=own_type)
-    )
+    return call(check_amin, {"src": src}, info, out, progress, device, list_type=own_type)
 
 
 def argmax(

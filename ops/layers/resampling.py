@@ -14,6 +14,7 @@ from ..core.builder import PlanBuilder
 from ..core.checks import require, speaking_for
 from ..core.device import Device
 from ..core.op import Op, checker
+from ..core.plan import Fault
 from ..core.splitting import Box, Shape, ceil_div
 from ..core.tensor_info import Infos, TensorInfo, has_channel_scales, is_integer
 from ..host.call import call
@@ -35,10 +36,12 @@ class ResampleOp(WindowOp):
     """`function` is "copy", "weigh" or "label", which takes the largest along the last axis.
 
     With `regions`, it takes that of these labels whose channel is the last to be positive.
+    A label from NaN scores is recorded as the `score_fault`.
     """
 
     windows: tuple[Sampling, ...]
     regions: Shape = ()
+    score_fault: Fault = Fault.NONE
 
     def takes_band(self, name: str, width: int) -> bool:
         return name == "dst" and self.function != "label" and super().takes_band(name, width)
@@ -62,9 +65,8 @@ class ResampleOp(WindowOp):
             between = Plane(builder.scratch(f"pass {turn}", length, 4).name, "float32")
             plan_resampling(builder, source, between, outer, own, channels)
             source, samplings[axis] = between, _kept(samplings[axis].dst_size)
-        is_labels = self.function == "label"
         plan_resampling(
-            builder, source, destination, outer, samplings, channels, is_labels, self.regions
+            builder, source, destination, outer, samplings, channels, self.score_fault, self.regions
         )
 
     def sources(self, box: Box) -> dict[str, Box]:
@@ -100,11 +102,15 @@ def _kept(size: int) -> Sampling:
 
 
 def labelling(
-    infos: Infos, samplings: Sequence[Sampling], dtype: np.dtype[Any], regions: Shape = ()
+    scores: TensorInfo,
+    samplings: Sequence[Sampling],
+    dtype: np.dtype[Any],
+    regions: Shape,
+    fault: Fault,
 ) -> ResampleOp:
-    """Resample scores, (N, ..., C), and label them in one pass. `infos` has src and nans."""
-    shape = (infos["src"].shape[0], *(each.dst_size for each in samplings), 1)
-    return ResampleOp(infos, TensorInfo(shape, dtype), "label", 1, tuple(samplings), regions)
+    """Return the Op that resamples scores, (N, ..., C), and labels them in one pass."""
+    dst = TensorInfo((scores.shape[0], *(each.dst_size for each in samplings), 1), dtype)
+    return ResampleOp({"src": scores}, dst, "label", 1, tuple(samplings), regions, fault)
 
 
 @checker("resample")

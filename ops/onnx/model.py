@@ -33,7 +33,7 @@ class Model:
         cls,
         path: Any,
         device: Device | None = None,
-        precision: str = "float32",
+        precision: str | None = None,
         fast_math: bool = False,
         *,
         max_folded_gib: float = DEFAULT_MAX_FOLDED_GIB,
@@ -43,7 +43,8 @@ class Model:
         Args:
             path: Of its file, with any external weights beside it. Or its bytes, or a ModelProto.
             precision: Of the floats on the device: "float32" or "float16". Inputs and outputs keep
-                the types that the file gives them.
+                the types that the file gives them. None is float32 too, but refuses a model that
+                computes in float64.
             fast_math: As in `ConvInfo`.
             max_folded_gib: The most that constants may take which are computed on the host, beside
                 four times the size of the weights.
@@ -77,11 +78,13 @@ class Model:
         return cls.load(model, *args, **options)
 
     @staticmethod
-    def validate(path: Any, *, max_folded_gib: float = DEFAULT_MAX_FOLDED_GIB) -> Status:
+    def validate(
+        path: Any, *, precision: str | None = None, max_folded_gib: float = DEFAULT_MAX_FOLDED_GIB
+    ) -> Status:
         """Say whether `load` would accept the model, listing all that is not supported."""
         try:
             with speaking_for("Model"):
-                _checked_tracer(path, LoadOptions(max_folded_gib=max_folded_gib))
+                _checked_tracer(path, LoadOptions(precision, max_folded_gib=max_folded_gib))
         except ValidationError as error:
             return Status(str(error))
         return Status()
@@ -118,6 +121,7 @@ class Model:
 
         Args:
             inputs: Arrays, Tensors, or what is read in slabs: memmaps, Zarr, HDF5 and Dask arrays.
+                An initializer that the file lists among its inputs may be replaced too.
             window: Run on windows of this spatial size, and blend them with Gaussian weights.
             overlap: The share of a window that its neighbour covers too.
             progress: Show a bar of layers, or of windows.
@@ -129,15 +133,20 @@ class Model:
             out: Arrays, memmaps, Zarr arrays, HDF5 datasets or Tensors to fill, by output's name.
             on_device: Return Tensors, without waiting for them.
             lazy: Return Dask arrays, which compute on the workers' own devices.
+
+        Raises:
+            ValidationError: Also if labels would come from NaN scores, an index is out of range, or
+                an int64 overflows. With `on_device` or `lazy`, reading the result raises it.
         """
         with speaking_for("Model"):
             options = RunOptions(
                 window, overlap, mirror, argmax, memory_budget, on_device, progress
             )
-            sources = check_inputs(inputs, self.inputs, self.device)
+            runner = self._runner.taking(inputs) if isinstance(inputs, Mapping) else self._runner
+            sources = check_inputs(inputs, runner.graph.inputs, self.device)
             outs = check_outs(out, self.outputs)
             if not flag("lazy", lazy):
-                return self._runner.run(sources, options, outs)
+                return runner.run(sources, options, outs)
             if outs or on_device or progress:
                 raise ValidationError(
                     "with lazy=True nothing runs yet, so it goes with none of out=, on_device= and "
@@ -149,7 +158,7 @@ class Model:
                 )
             from .lazy import lazily
 
-            return lazily(self._runner, sources, options)
+            return lazily(runner, sources, options)
 
     def __call__(
         self,
@@ -221,6 +230,6 @@ def _checked_tracer(path: object, given: LoadOptions) -> Tracer:
     from .reader import read_graph
     from .tracing import Tracer
 
-    tracer = Tracer(read_graph(path), options)
+    tracer = Tracer(read_graph(path, options.max_folded_gib), options)
     tracer.check()
     return tracer

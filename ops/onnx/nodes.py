@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 from typing import Any, Self
 
 import onnx
@@ -75,15 +76,23 @@ class OnnxNode:
 
 @dataclass(frozen=True)
 class OnnxGraph:
-    """Nodes come after those that they read. `inferred` is what is known of values between them."""
+    """A model's graph, in which nodes come after those that they read.
+
+    Attributes:
+        defaults: The inputs that have an initializer, and are constants unless a run gives them.
+        inferred: What is known of the values between the nodes.
+        files: Those that it was read from: the model's own, and any of external weights.
+    """
 
     opset: int
     nodes: Sequence[OnnxNode]
     constants: Arrays
     inputs: tuple[Spec, ...]
+    defaults: tuple[Spec, ...]
     outputs: tuple[Spec, ...]
     inferred: Mapping[str, Spec]
     metadata: Metadata
+    files: Sequence[Path]
 
     @cached_property
     def producers(self) -> dict[str, OnnxNode]:
@@ -100,13 +109,24 @@ class OnnxGraph:
                 nodes.append(node)
         return dataclasses.replace(self, nodes=nodes[::-1], outputs=outputs)
 
+    def taking(self, defaults: tuple[Spec, ...]) -> Self:
+        """Return the graph with some of its `defaults` as plain inputs."""
+        names = {spec.name for spec in defaults}
+        constants = {name: array for name, array in self.constants.items() if name not in names}
+        return dataclasses.replace(self, inputs=self.inputs + defaults, constants=constants)
+
     def holds_scores(self, output: Spec) -> bool:
         return output.dtype.kind == "f" and not self.argmax_of(output)
 
     def argmax_of(self, output: Spec) -> tuple[OnnxNode, bool] | None:
         """Return the ArgMax that produces `output`, and whether more than Casts lie between."""
+        node, is_moved = self.origin_of(output)
+        return (node, is_moved) if node is not None and node.kind == "ArgMax" else None
+
+    def origin_of(self, output: Spec) -> tuple[OnnxNode | None, bool]:
+        """Return the last node that computes `output`, and whether later ones move its values."""
         node, is_moved = self.producers.get(output.name), False
         while node is not None and node.kind in ("Cast", "Identity", *MOVES):
             is_moved |= node.kind in MOVES
             node = self.producers.get(node.inputs[0])
-        return (node, is_moved) if node is not None and node.kind == "ArgMax" else None
+        return node, is_moved

@@ -207,6 +207,14 @@ def clip(
 def cast(build: GraphBuilder, options: Options, src: Value, _: Value | None = None) -> Value:
     """Only an output has to be of the very type, and is cast at the end."""
     dtype = options["type"]
+    if dtype == np.float16 and options["types"][0] != np.float16:
+        return computed(
+            build,
+            lambda x: as_kind(x, "f").apply("nearest_float16"),
+            src,
+            dtype=build.precision,
+            name="Cast",
+        )
     if dtype.name in (*FLOATS, "float64"):
         return build.cast(src, build.precision if dtype == np.float16 else np.float32)
     if src.dtype.kind in "iu" and dtype.kind in "iu" and np.can_cast(src.dtype, dtype):

@@ -3,6 +3,7 @@
 import math
 import operator
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -11,25 +12,26 @@ from wgpu_backend.errors import ValidationError
 from ..core.splitting import Shape, dense_strides
 from ..core.tensor_info import TensorInfo
 from ..graph.builder import GraphBuilder, Value
+from ..graph.graph import infos_of
 from ..kernels import formulas
 from ..kernels.access import Mode
 from ..kernels.expression import Expression
 from ..kernels.formulas import where
-from ..kernels.gather import GatherOp
+from ..kernels.gather import GatherOp, check_not_empty
 from ..layers.checks import check_computed
-from ..scattering.check import DTYPES, ScatterInfo, check_scatter
+from ..scattering.check import DTYPES, ScatterInfo, ScatterOp, check_scatter
 from .nodes_reductions import checked
 from .rules import COMPUTED, Options, lowers
 from .values import alike, computed, moved, positions, sliced, stored_type
 
 REDUCTIONS = {"none": "update", "mean": "add", **{n: n for n in ("add", "mul", "max", "min")}}
 SCATTERED = (*DTYPES, "int64", "bool")
-# As a position in a flat tensor, which scatter skips.
+# A position outside every flat tensor.
 NOWHERE = 2**31 - 1
 
 
 def _check_indices(indices: Value, sizes: Sequence[int] | int, src: Value) -> None:
-    """Those that are data cannot be seen, and are skipped or give zero."""
+    """Refuse constant indices that are out of range. Kernels check those that are data."""
     if (data := indices.constant) is not None and np.any(
         (data < np.negative(sizes)) | (data >= sizes)
     ):
@@ -48,7 +50,9 @@ def _gathered(
     shape, src_strides, index_strides = zip(*axes, strict=True) if axes else ((), (), ())
     modes = tuple(Mode(src.shape[axis], src.strides[axis]) for axis in chosen)
     infos, dst = {"src": src.ref.info, "indices": indices.ref.info}, TensorInfo(shape, src.dtype)
-    op = GatherOp(infos, dst, src_strides, index_strides, modes, name="Gather")
+    check_not_empty(src.shape, shape)
+    are_checked = indices.constant is not None
+    op = GatherOp(infos, dst, src_strides, index_strides, modes, are_checked, name="Gather")
     return Value.plain(build.add(op, src=src.ref, indices=indices.ref))
 
 
@@ -109,6 +113,17 @@ def gather_tuples(build: GraphBuilder, options: Options, src: Value, indices: Va
     return _gathered(build, src, indices, axes, range(batch, batch + length))
 
 
+def _checked_index(index: Expression, size: Expression) -> Expression:
+    is_inside = formulas.at_least(index, formulas.negative(size)).apply(
+        "and", index.apply("less", size)
+    )
+    return index.apply("checked_index", is_inside)
+
+
+def _floor_of_mean(total: Expression, count: Expression) -> Expression:
+    return formulas.floor_divided(total, formulas.as_kind(count, "i"))
+
+
 def scattered(
     build: GraphBuilder,
     src: Value,
@@ -118,25 +133,32 @@ def scattered(
     declared: np.dtype[np.generic],
 ) -> Value:
     """As ScatterND."""
+    blocks = src.shape[: indices.shape[-1]]
+    if indices.constant is None and 0 not in indices.shape:
+        indices = computed(build, _checked_index, indices, build.constant(np.array(blocks)))
     info, tuples = ScatterInfo(REDUCTIONS[reduction], negative="wrap"), build.plain(indices)
 
     def once(src: Value, updates: Value) -> Value:
         operands = {"src": build.plain(src), "updates": build.plain(updates), "indices": tuples}
-        return Value.plain(build.call(check_scatter, info, **operands))
+        op = check_scatter(infos_of(operands), info)
+        assert isinstance(op, ScatterOp)
+        return Value.plain(build.add(replace(op, keeps_nan=True), **operands))
 
     def in_type(dtype: object) -> Value:
         return once(build.cast(src, dtype), build.cast(updates, dtype))
 
     if reduction == "mean":
-        if declared.kind != "f":
-            raise ValidationError(f"a mean needs floats, but the data is {declared}.")
-        blocks = src.shape[: indices.shape[-1]]
+        if declared.kind == "b":
+            raise ValidationError("a mean needs numbers, but the data is bool.")
         ones = (
             build.cast(build.constant(np.ones(shape, np.float32)), np.float32)
             for shape in (blocks, ())
         )
         divisors = build.reshape(once(*ones), blocks + (1,) * (src.rank - len(blocks)))
-        return computed(build, operator.truediv, in_type(np.float32), divisors, dtype=src.dtype)
+        if declared.kind == "f":
+            return computed(build, operator.truediv, in_type(np.float32), divisors, dtype=src.dtype)
+        sums = checked(build, np.dtype(np.int64), in_type(np.int32), in_type(np.float32))
+        return computed(build, _floor_of_mean, sums, divisors, dtype=stored_type(declared))
     if declared.kind == "f":
         return once(*alike(build, src, updates))
     if declared.kind == "b":

@@ -5,6 +5,7 @@ import operator
 import string
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -16,9 +17,10 @@ from ..kernels import formulas
 from ..kernels.access import Access
 from ..kernels.expression import Expression
 from ..kernels.formulas import where
+from ..kernels.normalize import NormalizeOp
 from ..kernels.product import ProductOp
 from ..layers.matmul import MatMulInfo, check_linear, check_matmul
-from ..layers.reductions import SoftmaxInfo, check_softmax
+from ..layers.reductions import MASKED_SOFTMAX, SoftmaxInfo, check_softmax
 from .nodes_indexing import taken
 from .nodes_reductions import reduced
 from .rules import Options, lowers
@@ -227,9 +229,11 @@ def attention(
         for n in (options.get(f"{side}_window_size", -1) for side in ("left", "right"))
     )
     scores = _within(build, scores, own, -before, 0 if options["is_causal"] else after)
-    weights = build.apply(check_softmax, SoftmaxInfo(scores.stored_axis(-1)), scores)
+    softmax = check_softmax({"src": scores.ref.info}, SoftmaxInfo(scores.stored_axis(-1)))
+    assert isinstance(softmax, NormalizeOp)
     if mask or key_counts or before < math.inf:  # A row may have no key.
-        weights = computed(build, lambda x: where(x.apply("is_nan"), 0, x), weights)
+        softmax = replace(softmax, expression=MASKED_SOFTMAX)
+    weights = Value(build.add(softmax, src=scores.ref), scores.order)
     result = by_group(weights, value)
     if not has_heads:
         result = build.reshape(moved(result, 1, 2), (batch, queries, heads * value.shape[-1]))
@@ -248,17 +252,21 @@ def _masked(build: GraphBuilder, scores: Value, mask: Value) -> Value:
     if (missing := scores.shape[-1] - mask.shape[-1]) > 0 and mask.shape[-1] > 1:
         rest = np.full((*mask.shape[:-1], missing), False if is_bool else -np.inf)
         mask = joined(build, [mask, build.constant(rest)], -1)
-    return computed(
-        build, (lambda x, m: where(m, x, -math.inf)) if is_bool else operator.add, scores, mask
-    )
+    formula = (lambda x, keep: _hidden(x, keep.apply("not"))) if is_bool else operator.add
+    return computed(build, formula, scores, mask)
+
+
+def _hidden(score: Expression, is_masked: Expression) -> Expression:
+    """Return -∞ where a score is masked. ONNX adds its masks, so a NaN stays."""
+    return where(is_masked.apply("and", score.apply("is_nan").apply("not")), -math.inf, score)
 
 
 def _within(build: GraphBuilder, scores: Value, own: Value, first: float, last: float) -> Value:
     """Mask the keys that lie before `own + first`, or after `own + last`."""
 
     def formula(x: Expression, key: Expression, at: Expression) -> Expression:
-        x = x if math.isinf(first) else where(key.apply("less", at + first), -math.inf, x)
-        return x if math.isinf(last) else where(formulas.greater(key, at + last), -math.inf, x)
+        x = x if math.isinf(first) else _hidden(x, key.apply("less", at + first))
+        return x if math.isinf(last) else _hidden(x, formulas.greater(key, at + last))
 
     if math.isinf(first) and math.isinf(last):
         return scores

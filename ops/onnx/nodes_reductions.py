@@ -10,7 +10,7 @@ from wgpu_backend.errors import ValidationError
 
 from ..core.tensor_info import TensorInfo
 from ..graph.builder import GraphBuilder, Value
-from ..graph.labels import labels_of, stored_label_type
+from ..graph.labels import labels_of
 from ..kernels import formulas
 from ..kernels.expression import Expression
 from ..kernels.formulas import as_kind, where
@@ -18,7 +18,7 @@ from ..kernels.reduction import reduced_shape
 from ..kernels.sorting import TopPositionsOp
 from ..kernels.windows import Window
 from ..layers.indexing import check_gather
-from ..layers.reductions import ReduceOp, reduction_of
+from ..layers.reductions import ReduceOp
 from ..layers.windowed import WindowOp
 from .rules import COMPUTED, Options, lowers
 from .values import computed, float_type, moved, sliced, stored_type
@@ -40,7 +40,7 @@ REDUCTIONS: dict[str, tuple[str, Formula | None, Formula | None]] = {
     "GlobalMaxPool": ("max", None, None),
 }
 NAMES = {"mean": "Mean", "max": "Largest", "min": "Smallest", "product": "Product", "sum": "Sum"}
-OF_INTEGERS = ("ReduceSum", "ReduceProd", "ReduceMax", "ReduceMin", "ReduceL1", "ReduceSumSquare")
+OF_INTEGERS = [f"Reduce{name}" for name in ("Sum", "Mean", "Prod", "Max", "Min", "L1", "SumSquare")]
 # Of a running sum. Each pass adds so many of the sums of the pass before.
 TAPS = 16
 
@@ -78,6 +78,11 @@ def _without(build: GraphBuilder, value: Value, axes: list[int], options: Option
 def reduce(build: GraphBuilder, options: Options, src: Value) -> Value:
     (function, before, after), axes = REDUCTIONS[options["kind"]], _axes_of(options, src)
     declared = options["type"]
+    if declared.kind != "f" and function == "mean":
+        count = max(math.prod(src.shape[axis] for axis in {*map(src.axis, axes)}), 1)
+        total = reduced(build, "sum", src, axes, dtype=np.int64)
+        mean = computed(build, lambda x: x / count, total, dtype=stored_type(declared))
+        return _without(build, mean, axes, options)
     if declared.kind != "f":
         exact = before and (lambda x: formulas.in_type(before, declared, x))
         return _without(build, reduced(build, function, src, axes, exact, declared), axes, options)
@@ -111,13 +116,7 @@ def position_of_extreme(build: GraphBuilder, options: Options, src: Value) -> Va
     """The positions stay as narrow as they can."""
     axis, takes_last = src.axis(options["axis"]), options.get("select_last_index")
     src = sliced(build, src, {axis: slice(None, None, -1)}) if takes_last else src
-    size = src.shape[axis]
-    if options["kind"] == "ArgMax" and src.dtype.kind == "f":
-        found = labels_of(build, src, axis)
-    else:
-        function, axes = options["kind"].lower(), (src.stored_axis(axis),)
-        op = reduction_of({"src": src.ref.info}, function, axes, True, stored_label_type(size))
-        found = Value(build.add(op.named(options["kind"]), src=src.ref), src.order)
+    size, found = src.shape[axis], labels_of(build, src, axis, options["kind"].lower())
     if takes_last:
         found = computed(
             build, lambda x: formulas.negative(x) + (size - 1), found, dtype=found.dtype

@@ -14,21 +14,22 @@ from wgpu_backend.errors import ValidationError
 from ..conv.check import check_conv2d, check_conv3d, check_transposed2d, check_transposed3d
 from ..conv.geometry import same_padding
 from ..conv.info import ConvInfo, ConvTransposeInfo
+from ..conv.op import ConvOp
 from ..core.arrays import Array
 from ..core.splitting import Shape
 from ..core.tensor_info import Quantization
 from ..graph.builder import GraphBuilder, Value
-from ..graph.graph import Ref
+from ..graph.graph import Ref, infos_of
 from ..graph.labels import labels_of
 from ..kernels.windows import Window
 from ..layers.pooling import PoolInfo, check_pool2d, check_pool3d, check_windows
-from ..layers.quantization import QUANTIZED_TYPES, check_dequantize, check_quantize
+from ..layers.quantization import QUANTIZED_TYPES, QuantizeOp, check_dequantize, check_quantize
 from ..layers.reductions import ReduceOp
 from ..layers.windowed import WindowOp
 from .nodes_indexing import expanded, scattered_flat, taken
 from .nodes_reductions import reduced
 from .rules import REAL, Options, lowers
-from .values import computed, number
+from .values import computed, joined, number
 
 SPATIAL = {
     "ranks": (3, 4, 5),
@@ -110,14 +111,15 @@ def _convolve(
     )
     src = build.channels_last(geometry.expand(build, src))
     kernel = build.plain(geometry.expand(build, weights))
-    dst = build.call(
-        check_conv3d if geometry.is_3d else check_conv2d,
-        info,
-        src=src.ref.viewed(src.ref.info.shape, quantizations[0]),
-        weights=kernel.viewed(kernel.info.shape, quantizations[1]),
-        bias=bias.ref if bias else None,
-    )
-    return geometry.result(build, dst, src)
+    operands = {
+        "src": src.ref.viewed(src.ref.info.shape, quantizations[0]),
+        "weights": kernel.viewed(kernel.info.shape, quantizations[1]),
+        **({"bias": bias.ref} if bias else {}),
+    }
+    op = (check_conv3d if geometry.is_3d else check_conv2d)(infos_of(operands), info)
+    if isinstance(op, ConvOp) and op.requantization:
+        op = replace(op, requantization=replace(op.requantization, is_fixed_point=False))
+    return geometry.result(build, build.add(op, **operands), src)
 
 
 @lowers("Conv", **SPATIAL)
@@ -162,7 +164,9 @@ def quantize_linear(build: GraphBuilder, options: Options, src: Value) -> Value:
     dtype = options.get("y_zero", default).dtype
     if dtype.name not in QUANTIZED_TYPES:
         raise ValidationError(f"the result is {dtype}; expected uint8 or int8.")
-    dst = build.call(check_quantize, (_quantization(options, "y"), dtype), src=src.ref)
+    op = check_quantize({"src": src.ref.info}, (_quantization(options, "y"), dtype))
+    assert isinstance(op, QuantizeOp)
+    dst = build.add(replace(op, ties_to_even=True), src=src.ref)
     return Value(dst.viewed(dst.info.shape), src.order)
 
 
@@ -276,7 +280,8 @@ def _places_of_maxima(
     table = build.constant(np.ravel_multi_index(places, sizes))
     candidates = taken(build, build.reshape(src, (planes, area)), table, 1)
     tap = build.reshape(
-        labels_of(build, build.cast(candidates, np.float32), 2), candidates.shape[:2]
+        labels_of(build, build.cast(candidates, np.float32), 2, allows_nan=True),
+        candidates.shape[:2],
     )
     rows = build.constant(np.arange(is_inside.size, step=is_inside.shape[1]))
     counted = np.ravel_multi_index(places, sizes, order="F" if options["storage_order"] else "C")
@@ -318,9 +323,10 @@ def fold(build: GraphBuilder, options: Options, src: Value) -> Value:
     if rows % taps or len(is_inside) != blocks:
         raise ValidationError(f"blocks of {kernel} in {sizes} do not make the shape {src.shape}.")
     block, tap = np.nonzero(is_inside)
-    # Where there is none, the index is out of range, and so gives zero. It is no constant by then.
+    # Where there is none, it takes a zero that is put after the blocks.
     table = np.full((taps, math.prod(sizes)), taps * blocks)
     table[tap, np.ravel_multi_index(tuple(places[:, block, tap]), sizes)] = tap * blocks + block
-    indices = computed(build, lambda x: x, build.constant(table))
-    terms = taken(build, build.reshape(src, (batch, rows // taps, taps * blocks)), indices, 2)
+    flat = build.reshape(src, (batch, rows // taps, taps * blocks))
+    zeros = build.constant(np.zeros((batch, rows // taps, 1), np.float32))
+    terms = taken(build, joined(build, [flat, zeros], 2), build.constant(table), 2)
     return build.reshape(reduced(build, "sum", terms, [2]), (batch, rows // taps, *sizes))

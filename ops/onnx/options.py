@@ -22,15 +22,20 @@ DEFAULT_MAX_FOLDED_GIB = 1
 class LoadOptions(NamedTuple):
     """As `Model.load` takes them."""
 
-    precision: str = "float32"
+    precision: str | None = None
     fast_math: bool = False
     max_folded_gib: float = DEFAULT_MAX_FOLDED_GIB
 
     def checked(self) -> "LoadOptions":
         if not is_real(limit := self.max_folded_gib, 0, math.inf):
             raise ValidationError(f"max_folded_gib is {limit!r}; expected a number of at least 0.")
-        precision = one_of("precision", self.precision, FLOATS)
+        precision = None if self.precision is None else one_of("precision", self.precision, FLOATS)
         return LoadOptions(precision, flag("fast_math", self.fast_math), float(limit))
+
+    @property
+    def device_precision(self) -> str:
+        """The type of the floats on the device."""
+        return self.precision or "float32"
 
 
 @dataclass(frozen=True)

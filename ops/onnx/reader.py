@@ -1,11 +1,13 @@
 """Reads an ONNX model into a graph."""
 
 import graphlib
+import math
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
+import numpy as np
 import onnx
 import onnx.inliner
 from google.protobuf.message import DecodeError
@@ -16,6 +18,7 @@ from ..core.arrays import Array, Arrays
 from ..core.checks import one_line
 from .folding import MAX_PARAMETER_SIZE
 from .nodes import STANDARD_DOMAINS, Guard, OnnxGraph, OnnxNode
+from .options import DEFAULT_MAX_FOLDED_GIB
 from .specs import Metadata, Spec
 
 EXPORTS = {
@@ -28,7 +31,7 @@ EXPORTS = {
 TYPE_ATTRIBUTES = ("to", "dtype", "output_dtype")
 
 
-def read_graph(given: object) -> OnnxGraph:
+def read_graph(given: object, max_folded_gib: float = DEFAULT_MAX_FOLDED_GIB) -> OnnxGraph:
     """From a file, its bytes, or a ModelProto, which is left as it is."""
     path = Path(given) if isinstance(given, str | os.PathLike) else None
     model, subject = _model_of(path or given), path or "it"
@@ -36,6 +39,8 @@ def read_graph(given: object) -> OnnxGraph:
     if not opset or not model.graph.output:
         raise _not_onnx(path)
     _check_types(model, subject)
+    files = _files_of(model, path) if path else []
+    _densify(model, path, max_folded_gib)
     try:
         constants = {each.name: _array_of(each, path) for each in model.graph.initializer}
         for tensor in _inner_tensors(model):
@@ -59,13 +64,16 @@ def read_graph(given: object) -> OnnxGraph:
     except (ValueError, onnx.shape_inference.InferenceError, onnx.checker.ValidationError) as error:
         raise ValidationError(f"{subject} is not a valid ONNX model: {one_line(error)}") from None
 
-    # Old exporters list the weights among the inputs.
     inputs = tuple(_spec_of(each) for each in model.graph.input if each.name not in constants)
+    defaults = tuple(_spec_of(each) for each in model.graph.input if each.name in constants)
     outputs = tuple(map(_spec_of, graph.output))
     typed = [_spec_of(each) for each in graph.value_info if each.type.tensor_type.elem_type]
     inferred = {spec.name: spec for spec in (*typed, *inputs, *outputs)}
     nodes = [*_flattened(graph, opset, constants, {}, ())]
-    result = OnnxGraph(opset, nodes, constants, inputs, outputs, inferred, _metadata_of(model))
+    metadata = _metadata_of(model)
+    result = OnnxGraph(
+        opset, nodes, constants, inputs, defaults, outputs, inferred, metadata, files
+    )
     _check_complete(result, subject)
     return result.giving(outputs)
 
@@ -109,6 +117,42 @@ def _check_types(model: Any, subject: object) -> None:
                 f"{subject} uses {names[0]}, a type that Python in a browser lacks. Export the "
                 "model in float32 or float16."
             )
+
+
+def _files_of(model: Any, path: Path) -> list[Path]:
+    tensors = *model.graph.initializer, *_inner_tensors(model)
+    names = {x.value for each in tensors for x in each.external_data if x.key == "location"}
+    return [path, *(path.parent / name for name in sorted(names))]
+
+
+def _densify(model: Any, path: Path | None, max_gib: float) -> None:
+    """Replace the model's sparse initializers and Constants with plain ones."""
+    room = max_gib * 2**30
+
+    def dense(sparse: Any) -> Any:
+        nonlocal room
+        name, shape = sparse.values.name, tuple(sparse.dims)
+        try:
+            values, indices = (_array_of(each, path) for each in (sparse.values, sparse.indices))
+            if (room := room - math.prod(shape) * values.itemsize) < 0:
+                raise ValueError("If its size is right, raise max_folded_gib, or --max-folded-gib.")
+            array = np.zeros(shape, values.dtype)
+            array.put(
+                np.ravel_multi_index(indices.T, shape) if indices.ndim > 1 else indices, values
+            )
+        except (OSError, ValueError, TypeError, KeyError, IndexError) as error:
+            raise ValidationError(
+                f"the sparse tensor {name!r} of shape {shape} cannot be unpacked. {one_line(error)}"
+            ) from None
+        return onnx.numpy_helper.from_array(array, name)
+
+    nodes = [node for each in (model.graph, *model.functions) for node in _all_nodes(each)]
+    for graph in (model.graph, *(each for node in nodes for each in _subgraphs(node))):
+        graph.initializer.extend(map(dense, graph.sparse_initializer))
+        graph.ClearField("sparse_initializer")
+    for attribute in (each for node in nodes for each in node.attribute):
+        if attribute.HasField("sparse_tensor") and attribute.name == "sparse_value":
+            attribute.CopyFrom(onnx.helper.make_attribute("value", dense(attribute.sparse_tensor)))
 
 
 def _array_of(tensor: Any, model: Path | None) -> Array:

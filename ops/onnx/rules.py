@@ -10,7 +10,7 @@ from ..graph.builder import Value
 from ..kernels.formulas import COMPUTED_TYPES
 from ..layers.checks import FLOATS
 
-# As a model declares them. A float64 is computed in float32.
+# As a model declares them. A float64 is computed in float32, if the caller asks for that.
 REAL, COMPUTED = (*FLOATS, "float64"), (*COMPUTED_TYPES, "float64")
 # Takes a GraphBuilder, the node's Options, and a Value or None for each input that is no parameter.
 Lowering = Callable[..., Value | Sequence[Value]]

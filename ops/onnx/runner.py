@@ -1,9 +1,10 @@
 """Runs a graph on inputs of any shapes: whole, a scan at a time, or in windows."""
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
+from wgpu_backend.cache import Cache
 from wgpu_backend.errors import ValidationError
 
 from ..core.device import Device
@@ -11,14 +12,14 @@ from ..core.splitting import whole_box
 from ..core.tensor import Tensor
 from ..core.tensor_info import Infos, TensorInfo
 from ..graph.labels import unsigned
-from ..graph.plans import Plans, advising
+from ..graph.plans import MAX_PLANS, Plans, advising
 from ..host.results import Deliveries, results_for, widened
 from ..host.sources import Source, loaded, progress_bar, read
 from ..layers.movement import strided_slice
 from ..scans.windows import Scale
 from .options import RunOptions
 from .sliding import Slider
-from .specs import Feeds
+from .specs import Feeds, Spec
 from .tracing import Tracer
 
 TRY_WINDOWS = "Run it in windows that are smaller: window=(128, 128, 128), or --window."
@@ -29,6 +30,19 @@ class Runner:
         self.tracer, self.graph, self.device = tracer, tracer.graph, device
         self.plans = Plans(device)
         self.slider = Slider(tracer, self.plans)
+        self._variants: Cache[tuple[Spec, ...], Runner] = Cache(MAX_PLANS)
+
+    def taking(self, names: Collection[str]) -> "Runner":
+        """Return the runner for these inputs, some of which may replace initializers."""
+        if not (replaced := tuple(spec for spec in self.graph.defaults if spec.name in names)):
+            return self
+        with self.device._manager.lock:
+            return self._variants.get(
+                replaced,
+                lambda: Runner(
+                    Tracer(self.graph.taking(replaced), self.tracer.options), self.device
+                ),
+            )
 
     def feeds(self, inputs: Mapping[str, Source], options: RunOptions) -> Feeds:
         """Check what can be checked without tracing."""

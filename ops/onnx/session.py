@@ -47,7 +47,7 @@ class InferenceSession:
         provider_options: object = None,
         *,
         device: Device | None = None,
-        precision: str = "float32",
+        precision: str | None = None,
         fast_math: bool = False,
         max_folded_gib: float = DEFAULT_MAX_FOLDED_GIB,
         **ignored: object,
@@ -83,8 +83,24 @@ class InferenceSession:
     def get_outputs(self) -> list[NodeArg]:
         return [*map(NodeArg.of, self._model.outputs)]
 
+    def get_overridable_initializers(self) -> list[NodeArg]:
+        """Return the inputs that have a default value, which `run` may replace."""
+        return [*map(NodeArg.of, self._model._runner.graph.defaults)]
+
     def get_providers(self) -> list[str]:
         return [PROVIDER]
+
+    def get_provider_options(self) -> dict[str, dict[str, str]]:
+        return {PROVIDER: {}}
+
+    def set_providers(self, providers: object = None, provider_options: object = None) -> None:
+        """Do nothing, since the model always runs on the session's device."""
+
+    def disable_fallback(self) -> None:
+        """Do nothing, since there is no other provider to fall back on."""
+
+    def enable_fallback(self) -> None:
+        """Do nothing, since there is no other provider to fall back on."""
 
     def get_modelmeta(self) -> Metadata:
         return self._model._runner.graph.metadata

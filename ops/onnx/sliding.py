@@ -99,7 +99,8 @@ class Slider:
             return Traced(build, inputs, values)
 
         remedy = f"Use a smaller window than {spelt(window)}."
-        return Network(trace, scans, window, batches == {1}, self._plans, remedy)
+        precision = tracer.options.device_precision
+        return Network(trace, scans, window, batches == {1}, self._plans, precision, remedy)
 
 
 def _check_window(given: Any, scans: Mapping[str, Shape], specs: Sequence[Spec]) -> Shape:

@@ -94,7 +94,8 @@ class _Visit:
         self, tracer: Tracer, shapes: Mapping[str, Shape], host_inputs: Mapping[str, Array]
     ) -> None:
         graph, options, self._survey = tracer.graph, tracer.options, tracer.survey
-        self.build = GraphBuilder(options.precision, options.fast_math)
+        self.build = GraphBuilder(options.device_precision, options.fast_math)
+        self._may_narrow = options.precision is not None
         self.known: dict[str, Known] = {**graph.constants, **host_inputs}
         self.inputs: dict[str, Ref] = {}
         self.refusals: dict[OnnxNode, str] = {}
@@ -181,6 +182,11 @@ class _Visit:
             types=types,
             type=declared[0],
         )
+        if not self._may_narrow and self._narrows_float64(node, declared[0]):
+            raise ValidationError(
+                "it works in float64, which the GPU lacks. If the 7 digits of float32 are enough, "
+                "ask for that: precision='float32', or --precision float32."
+            )
         data = []
         for position, name in enumerate(node.inputs):
             each = self.known.get(name) if name else None
@@ -189,13 +195,28 @@ class _Visit:
                 self._folded.pop(name, 0)  # The graph keeps it.
             elif each is not None:
                 options[rule.parameters[position]] = each
-        if rule.types:  # A float64 input is moved as it is, but computed in float32.
+        if rule.types:  # A float64 can be moved as it is, but computed only in float32.
             data = [build.cast(x, np.float32) if x and x.dtype == np.float64 else x for x in data]
         result = rule.lower(build, options, *data)
         results = [result] if isinstance(result, Value) else result
         for name, value, dtype in zip(node.outputs, results, declared, strict=False):
             self._types[name] = value.dtype if dtype is None else dtype
         return results
+
+    def _narrows_float64(self, node: OnnxNode, result: np.dtype[Any] | None) -> bool:
+        """Return whether the device would keep fewer digits of a float64 than the node does."""
+        rule, source = RULES[node.kind], self._types.get(node.inputs[0])
+        if node.kind in ("Cast", "CastLike") and source is not None and result is not None:
+            if source == np.float64:
+                return result.name not in FLOATS
+            return result == np.float64 and not np.can_cast(source, np.float32)
+        operands = (name for at, name in enumerate(node.inputs) if at not in rule.parameters)
+        # A node without `types` only moves its inputs, but constants go up in the precision.
+        return any(
+            self._types[name] == np.float64
+            and (rule.types or not isinstance(self.known[name], Value))
+            for name in filter(None, operands)
+        )
 
 
 def _declared_types(node: OnnxNode, inputs: Sequence[np.dtype[Any] | None]) -> list[Any]:

@@ -61,11 +61,15 @@ class Feed:
             if tile not in self._open:
                 self._open[tile] = self._uploaded(self._tiles.box_of(tile))
 
-    def cut(self, patches: Tensor) -> None:
-        """Fill the network's input with the windows of the batch that was loaded last."""
+    def cut(self, patches: Tensor, count: int) -> None:
+        """Fill the network's input with the `count` windows of the batch that was loaded last."""
         window = self._tiles.windows.window
+        # Spare slots repeat the last window, since a kernel might find a fault in their leftovers.
+        spare = range(count, patches.shape[0] // window[0])
         dst = patches.reshape((patches.shape[0], self._channels, *window[1:]))
         for number, (tile, members) in enumerate(self._visits.items()):
+            last = [member for member in members if member.slot == count - 1]
+            members += tuple(member._replace(slot=slot) for member in last for slot in spare)
             src, clears = self._open[tile], self._is_padded and number == 0
             op = CutOp({"src": src.info}, dst.info, window, members, clears, name="Cut")
             op.run({"src": src, "dst": dst}, self._device)

@@ -16,6 +16,7 @@ from ..conv.tuning.choose import choose_kernel
 from ..core.arrays import Arrays
 from ..core.builder import PlanBuilder
 from ..core.op import Op
+from ..core.plan import Fault
 from ..core.splitting import Shape
 from ..core.tensor_info import TensorInfo
 from ..graph.graph import Graph, Ref
@@ -64,7 +65,7 @@ def features_of(graph: Graph, scores: Ref, limits: Limits) -> Features:
 class FinishOp(Op):
     """Divides the sums, src, by `totals`, and applies any head: `weights` and `bias`.
 
-    With the counter `nans`, dst has labels, and else scores with their channels first.
+    With a `score_fault` to record for NaN, dst has labels, and else scores with channels first.
 
     Attributes:
         samplings: Those of the spatial axes, if the scores go to another grid.
@@ -73,6 +74,7 @@ class FinishOp(Op):
     """
 
     samplings: tuple[Sampling, ...]
+    score_fault: Fault
     regions: Shape
     as_probabilities: bool
     capacity: int
@@ -99,13 +101,13 @@ class FinishOp(Op):
             run(replace(self._head(info), kernel_choice=kernel), "scores", self.capacity)
         classes = info.shape[-1]
         info = TensorInfo((samples, *size, classes), np.float32)
-        if "nans" in inputs:
-            infos = {"src": info, "nans": inputs["nans"]}
+        if fault := self.score_fault:
             if self.samplings or self.regions:
                 samplings = self.samplings or [sampling(n, n, 0) for n in size]
-                builder.run(labelling(infos, samplings, self.dst.dtype, self.regions), src=buffer)
+                op: Op = labelling(info, samplings, self.dst.dtype, self.regions, fault)
             else:
-                builder.run(check_labels(infos, -1), src=buffer)
+                op = check_labels({"src": info}, ("argmax", len(size) + 1, fault))
+            builder.run(op, src=buffer)
             return
         scores = TensorInfo((samples, *self.dst.shape[2:], classes), self.dst.dtype)
         if self.samplings:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from wgpu_backend.errors import OutOfMemoryError, ValidationError
 
 from ..core.splitting import Box, Shape, ceil_div, shape_of
-from ..graph.labels import NanWatch
+from ..core.tensor import tensors_among
 from ..graph.plans import advising
 from ..host.results import Deliveries
 from ..host.sources import Source, loaded, progress_bar
@@ -18,7 +18,7 @@ from .feed import Feed
 from .network import Network, spelt
 from .outputs import Output, Request, Room
 from .sums import Sums
-from .windows import SPATIAL_AXES, Scale, Windows, three_axes
+from .windows import SPATIAL_AXES, Extent, Scale, Windows, three_axes
 
 # The sums' share of the device's memory, whose size WebGPU does not tell.
 DISCRETE_BUDGET, SHARED_BUDGET = 2**32, 2**30
@@ -27,8 +27,8 @@ LEAST_BATCH = 8
 PARTS_PER_WINDOW = 2
 
 Boxes = Mapping[str, Box]  # a part of each output
-# Lays windows over a scan, given its size, the window, and the scales of the outputs.
-Placing = Callable[[Shape, Shape, Sequence[Sequence[Scale]]], Windows]
+# Lays windows over a scan, given its size, the window, and the extents of the outputs.
+Placing = Callable[[Shape, Shape, Sequence[Extent]], Windows]
 
 
 class Job:
@@ -50,24 +50,23 @@ class Job:
         samples, size = max(shape[0] for shape in shapes.values()), next(iter(shapes.values()))[2:]
         together = 1 if network.takes_one_sample else max(samples, 1)
 
-        def with_samples(own: int, scales: Sequence[Scale]) -> list[Scale]:
-            return [Scale(Fraction(own, together)), *scales]
+        def extent_of(name: str) -> Extent:
+            per_sample = Scale(Fraction(network.outputs[name].info.shape[0], together))
+            spatial = network.extent(name, size)
+            return Extent((per_sample.of(samples), *spatial.size), (per_sample, *spatial.scales))
 
-        scales = {
-            name: with_samples(network.outputs[name].info.shape[0], network.scales(name, size))
-            for name in requests
-        }
+        extents = {name: extent_of(name) for name in requests}
         self.windows = place(
             (samples, *three_axes(size)),
             (together, *three_axes(network.window)),
-            [*scales.values()],
+            [*extents.values()],
         )
         self.inputs = {
             name: self.windows.over((shape[0], *three_axes(size)), network.samples_of(name))
             for name, shape in shapes.items()
         }
         self.outputs = {
-            name: Output(network, name, self.windows.scaled(scales[name]), request)
+            name: Output(network, name, self.windows.scaled(extents[name]), request)
             for name, request in requests.items()
         }
         for name, output in self.outputs.items():
@@ -179,8 +178,8 @@ class _Run:
         self._room = Room(job.batch, budget)
         self._whole = {n: loaded(n, data) for n, data in inputs.items() if n not in job.inputs}
         self._deliveries = Deliveries(job.device)
-        dtypes = {features.ref.info.dtype.name for features in job.network.features.values()}
-        self._nans = NanWatch.on(job.device, "float16" in dtypes)
+        for tensor in tensors_among(inputs).values():
+            self._deliveries.depend_on(tensor._storage.reports)
 
     def through(self, parts: _Parts, progress: bool) -> None:
         job = self._job
@@ -190,8 +189,6 @@ class _Run:
                 for count in self._batches(part):
                     counter = functools.partial(advance, count) if progress else None
                     self._deliveries.end_turn(counter)
-            if any(job.outputs[name].dtype is None for name in self._outs):
-                self._nans.check_at_next_wait()
             self._deliveries.finish()
 
     def _batches(self, part: Boxes) -> Iterator[int]:
@@ -217,10 +214,10 @@ class _Run:
                 executable = job.network.executable(job.batch)
                 patches, features = executable.in_place()
                 for name, feed in feeds.items():
-                    feed.cut(patches[name])
-                executable.enqueue(self._whole)
+                    feed.cut(patches[name], len(batch))
+                self._deliveries.depend_on(executable.enqueue(self._whole))
                 for name, each in sums.items():
                     each.add(batch, features[name])
             for each in sums.values():
-                each.deliver(self._deliveries, self._nans.counts[0])
+                each.deliver(self._deliveries)
             yield len(batch)

@@ -17,7 +17,7 @@ from ..graph.plans import Plans
 from ..graph.samples import keeps_samples_apart
 from .finishing import Features, features_of
 from .scales import scales_of
-from .windows import Scale, three_axes
+from .windows import Extent, Scale, three_axes
 
 MAX_BATCH = 64
 # A batch grows until its largest tensor has so many bytes, which keep any GPU busy.
@@ -42,6 +42,7 @@ class Network:
         scans: The names of the inputs that are cut into windows.
         window: The spatial size, with as many axes as the scans have.
         has_one_scan: Whether each run must take one sample: there is no other, or no room for it.
+        precision: That of the network's floats on the device.
         remedy: The advice if a window is too large for the device.
     """
 
@@ -52,13 +53,15 @@ class Network:
         window: Shape,
         has_one_scan: bool,
         plans: Plans,
+        precision: str,
         remedy: str,
     ) -> None:
         self._trace, self.scans, self.window, self.plans = trace, scans, window, plans
-        self.device, self.remedy = plans.device, remedy
+        self.device, self.precision, self.remedy = plans.device, precision, remedy
         self._graph = functools.cache(self._fused_graph)
         self._can_batch = functools.cache(self._keeps_samples_apart)
         self._scales = functools.cache(self._find_scales)
+        self._result_for = functools.lru_cache(self._traced_size)
         self.takes_one_sample = has_one_scan or self._can_batch(TRIAL_BATCH)
         self._single = self._graph(1 if self.takes_one_sample else None)
         self.outputs = {n: ref for n, ref in self._single.outputs.items() if isinstance(ref, Ref)}
@@ -89,6 +92,19 @@ class Network:
             raise _unblendable(name, self.shape_of(name), self.window)
         return [scale for scale in scales if scale is not None]
 
+    def extent(self, name: str, size: Shape) -> Extent:
+        """Return that of an output's three spatial axes, for a scan of this size."""
+        scales = self.scales(name, size)
+        sizes = [*map(Scale.of, scales, three_axes(size))]
+        # Only the network knows which way its strides round, if it takes the scan whole.
+        whole = None if set(scales) == {Scale()} else self._result_for(name, size)
+        of_window = three_axes(self.shape_of(name)[2:])
+        for axis, own in enumerate(whole or ()):
+            is_built_in = own == of_window[axis] and abs(own - sizes[axis]) > 1
+            if scales[axis] != Scale() and not is_built_in:
+                sizes[axis] = own
+        return Extent(tuple(sizes), scales)
+
     def batch_for(self, wanted: int) -> int:
         """Return how many windows share a run: a power of two, so that scans share plans."""
         limits = self.device._manager.limits
@@ -111,18 +127,18 @@ class Network:
         return self.plans.get((self, batch), graph, self.remedy)
 
     def _find_scales(self, name: str) -> list[Scale | None]:
-        def result_for(window: Shape) -> Shape | None:
-            try:
-                traced = self._trace(
-                    1 if self.takes_one_sample else None, window[-len(self.window) :]
-                )
-            except ValidationError:  # It has its sizes built in.
-                return None
-            return three_axes(traced.outputs[name].shape[2:])
-
+        result_for = functools.partial(self._result_for, name)
         return scales_of(
             self._single, self.scans, self.outputs[name], three_axes(self.window), result_for
         )
+
+    def _traced_size(self, name: str, size: Shape) -> Shape | None:
+        """Return the spatial size of an output for an input of this size, if that is accepted."""
+        try:
+            traced = self._trace(1 if self.takes_one_sample else None, size[-len(self.window) :])
+        except ValidationError:  # It has its sizes built in.
+            return None
+        return three_axes(traced.outputs[name].shape[2:])
 
     def _fused_graph(self, batch: int | None) -> Graph:
         build, inputs, values = self._trace(batch, self.window)

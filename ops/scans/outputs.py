@@ -7,13 +7,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..core.plan import Fault
 from ..core.splitting import Box, Shape, ceil_div, whole_box
 from ..core.tensor import Tensor
 from ..core.tensor_info import TensorInfo
-from ..graph.labels import stored_label_type, unsigned
+from ..graph.labels import score_fault, stored_label_type, unsigned
 from ..host.sources import chunk_of, slab_bytes, upload, within_buffer
 from ..kernels.windows import Sampling
-from ..layers.resampling import sampling
+from ..layers.interpolation import check_lengths
 from .network import Network
 from .tiles import Tiles, choose_tile, grain_of
 from .windows import Windows, three_axes
@@ -30,9 +31,16 @@ LEAST_TILE_VOXELS = 2**9
 Grid = tuple[Sampling, ...]
 
 
-def linear_grid(kept: Shape, size: Shape) -> Grid:
-    """Return the grid that resamples the first `kept` scores along each axis to `size`."""
-    return tuple(sampling(*pair, 1) for pair in zip(kept, size, strict=True))
+def linear_grid(kept: Shape, size: Shape, spanned: Sequence[float]) -> Grid:
+    """Return the grid that resamples the first `kept` scores along each axis to `size`.
+
+    The result is as long as `spanned` scores, which is not `kept` where a stride has left a rest.
+    """
+    grid = []
+    for scores, resized, length in zip(kept, size, spanned, strict=True):
+        check_lengths(scores, resized)
+        grid.append(Sampling.at((np.arange(resized) + 0.5) * (length / resized) - 0.5, scores))
+    return tuple(grid)
 
 
 class Request(NamedTuple):
@@ -74,11 +82,13 @@ class Output:
         self.channels = self._features.ref.info.shape[-1]  # of the sums
         self.classes = network.outputs[name].info.shape[-1]
         self.label_type = stored_label_type(1 + max(request.regions or [self.classes - 1]))
+        self.score_fault = score_fault(network.precision) if self.dtype is None else Fault.NONE
         grid = request.grid or ()
         kept = three_axes(tuple(each.src_size for each in grid) or windows.size[1:])
         self._size = three_axes(tuple(each.dst_size for each in grid) or kept)
         self.box = whole_box((windows.size[0], *kept))
-        self.samplings = () if kept == self._size else (*[Sampling()] * (3 - len(grid)), *grid)
+        is_resampled = kept != self._size or any(each.taps > 1 for each in grid)
+        self.samplings = (*[Sampling()] * (3 - len(grid)), *grid) if is_resampled else ()
 
     @property
     def info(self) -> TensorInfo:

@@ -54,20 +54,16 @@ class Sums:
             if self._tiles.close_if_done(tile):
                 self._done.append(tile)
 
-    def deliver(self, deliveries: Deliveries, nans: Tensor) -> None:
+    def deliver(self, deliveries: Deliveries) -> None:
         """Finish the tiles that have met their last window, and send them to `out`."""
         for tile in self._done:
             sums, totals = self._open.pop(tile)
-            self._finish(
-                tile, {"src": sums, "totals": totals, **self._output.head}, nans, deliveries
-            )
+            self._finish(tile, {"src": sums, "totals": totals, **self._output.head}, deliveries)
             self._sums.put_back(sums)
             self._totals.put_back(totals)
         self._done.clear()
 
-    def _finish(
-        self, tile: Shape, tensors: dict[str, Tensor], nans: Tensor, deliveries: Deliveries
-    ) -> None:
+    def _finish(self, tile: Shape, tensors: dict[str, Tensor], deliveries: Deliveries) -> None:
         output, channels, box = self._output, self._result_channels, self._tiles.own_box_of(tile)
         samplings: tuple[Sampling, ...] = ()
         if output.samplings:
@@ -78,11 +74,9 @@ class Sums:
         samples, *size = shape_of(box)
         if 0 in size:
             return
-        if output.dtype is None:
-            tensors["nans"] = nans
         dst = self._results.take(TensorInfo((samples, channels, *size), self._dtype))
         infos = {name: tensor.info for name, tensor in tensors.items()}
-        ending = output.request.regions, output.request.as_probabilities
+        ending = output.score_fault, output.request.regions, output.request.as_probabilities
         op = FinishOp(infos, dst.info, samplings, *ending, *self._capacities, name="Finish")
         op.run({**tensors, "dst": dst}, self._device)
         has_channels = len(self._out.shape) == output.rank + 2

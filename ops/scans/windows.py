@@ -36,6 +36,13 @@ class Scale(NamedTuple):
         return math.floor(size * self.factor) - self.margin
 
 
+class Extent(NamedTuple):
+    """An output of a whole scan: its size, and how each axis follows that of the input."""
+
+    size: Shape
+    scales: Sequence[Scale]
+
+
 class Window(NamedTuple):
     """One pass through the network: its number in each axis's `starts`, and the axes to mirror."""
 
@@ -70,14 +77,14 @@ class Windows:
         cls,
         size: Shape,
         window: Shape,
-        scales: Sequence[Sequence[Scale]],
+        outputs: Sequence[Extent],
         overlap: float,
         mirror: Shape,
     ) -> Self:
-        """The windows also suit each of the `scales`: results start at whole elements, and meet."""
+        """Place windows whose `outputs` start at whole elements, meet, and reach their ends."""
         starts = [tuple(range(0, size[0], window[0]))]
         for axis in SPATIAL_AXES:
-            own = [each[axis] for each in scales]
+            own = [each.scales[axis] for each in outputs]
             covered = min(
                 Fraction(window[axis]), *(each.of(window[axis]) / each.factor for each in own)
             )
@@ -86,6 +93,10 @@ class Windows:
             # The last window ends with the scan. A window larger than the scan is centred on it.
             spare = size[axis] - window[axis]
             last = (spare if spare > 0 else -(-spare // 2)) // multiple * multiple
+            # Rounding that down must not cut an output short, so it may overhang the scan instead.
+            for scale, output in zip(own, outputs, strict=True):
+                needed = (output.size[axis] - scale.of(window[axis])) / scale.factor
+                last = max(last, math.ceil(needed / multiple) * multiple)
             starts.append((*range(0, last, step), last))
         bells = tuple(_bell(n, centre=(n - 1) / 2) for n in window[1:])
         order = sweeping_order(size, window)
@@ -104,18 +115,17 @@ class Windows:
         bells = tuple(_bell(n, centre=n // 2) for n in window[1:])
         return cls(size, window, tuple(starts), bells, 0, mirror, sweeping_order(size, window))
 
-    def scaled(self, scales: Sequence[Scale]) -> Self:
+    def scaled(self, output: Extent) -> Self:
         """Return where the windows' results lie. As in MONAI, they take the nearest weights."""
+        scales = output.scales
         window = tuple(map(Scale.of, scales, self.window))
         starts = tuple(
             tuple(int(start * scale.factor) for start in own)
             for scale, own in zip(scales, self.starts, strict=True)
         )
-        # The last window may have stopped short, so that its result starts at a whole element.
-        ends = (own[-1] + n if own else 0 for own, n in zip(starts, window, strict=True))
         return replace(
             self,
-            size=tuple(map(min, map(Scale.of, scales, self.size), ends)),
+            size=output.size,
             window=window,
             starts=starts,
             bells=tuple(

@@ -120,6 +120,7 @@ class AnyOrder(Method):
             **operands.value_constants,
             "kind": problem.dst.dtype.kind,
             "function": problem.function,
+            "keeps_nan": problem.keeps_nan,
             "identity": self._identity(),
             "is_native": self._is_native(),
             "table": table.kind,
@@ -175,7 +176,8 @@ class AnyOrder(Method):
         """The bits of an update that changes nothing."""
         dtype, function = self.problem.dst.dtype, self.problem.function
         if dtype.kind == "f":
-            value = {"max": np.nan, "min": np.nan}.get(function, -0.0)
+            loser = np.inf if self.problem.keeps_nan else np.nan
+            value = {"max": -loser, "min": loser}.get(function, -0.0)
         else:
             value = {"mul": 1, "max": np.iinfo(dtype).min, "min": np.iinfo(dtype).max}.get(
                 function, 0
@@ -272,6 +274,7 @@ class InOrder(Method):
             **operands.value_constants,
             "kind": "f",
             "function": self.problem.function,
+            "keeps_nan": self.problem.keeps_nan,
             "batch": self._batch,
             "width": width,
             "threads": self.threads,

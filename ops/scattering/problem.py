@@ -22,6 +22,7 @@ class ScatterProblem(Op):
     starts_from_zero: bool
     wraps_negative: bool
     is_deterministic: bool
+    keeps_nan: bool = False  # in max and min, as ONNX does. ACL's drop it.
 
     may_overwrite = ("src",)
 

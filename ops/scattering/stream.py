@@ -73,7 +73,7 @@ class ScatterStream:
     def _start(self, box: Box, size: Shape, dst: Tensor | None) -> Tensor:
         """Return a window as it is before any update."""
         src, dtype = self.src, self.problem.dst.dtype
-        part = dst or allocate(TensorInfo(size, dtype), self.device)
+        part = allocate(TensorInfo(size, dtype), self.device) if dst is None else dst
         if src is None or isinstance(src, Tensor):
             # A scatter of no tuples only copies or clears.
             self._apply(src, part, np.zeros((), dtype), np.zeros((0, self.length), np.int32))

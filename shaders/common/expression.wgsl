@@ -1,13 +1,13 @@
 // `evaluate` computes an Expression from one element of each of its inputs.
 //
 // Needs: `constants: array<vec4u, expression.constant_vectors>` among the params, and for a
-//        checked one, `has_overflowed`. A kernel with several lists them in `expressions`, each with
-//        a prefix for those names.
+//        checked one, `has_overflowed` and faults.wgsl. A kernel with several lists them in
+//        `expressions`, each with a prefix for those names.
 
 $$ set expressions = expressions | default([("", expression)])
 $$ set functions = expressions | map(attribute="1.terms") | sum(start=()) | map(attribute="function") | list
 $$ include "common/activation.wgsl"
-$$ if "quantize" in functions
+$$ if "quantize" in functions or "quantize_to_even" in functions
 $$   include "common/quantize.wgsl"
 $$ endif
 
@@ -36,6 +36,7 @@ $$ set mathematics = {
     "atan2": "angle_of(x, a)",
     "erf": "error_function(x)",
     "fmod": "remainder_of(x, a)",
+    "nearest_float16": "nearest_float16(x)",
 }
 $$ if functions | select("in", mathematics) | list
 $$   include "common/math.wgsl"
@@ -69,7 +70,8 @@ $$ set formulas = {
     "where": "select_bits(b, a, x)",
     "to_float": "f32(x)",
     "to_integer": "i32(select_bits(x, 0.0, is_nan(x)))",
-    "quantize": "quantized(x, a)",
+    "quantize": "quantized(x, a, false)",
+    "quantize_to_even": "quantized(x, a, true)",
     "rounded": "rounded(x)",
     "rsqrt": "inverseSqrt(x)",
     "exp_of_negative": "exp_of_negative(x)",
@@ -115,6 +117,9 @@ $$     if term.function in activations
     return select_bits({{ activations[term.function] }}, x, is_nan(x));
 $$     elif term.function == "checked"
     has_overflowed = has_overflowed || !a;
+    return x;
+$$     elif term.function == "checked_index"
+    record_fault({{ Fault.BAD_INDEX | int }}u, !a);
     return x;
 $$     elif term.function in unless_float and terms[term.arguments[-1]].kind != "f"
     return {{ unless_float[term.function] }};

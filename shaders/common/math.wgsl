@@ -23,6 +23,15 @@ fn magnitude_of(x: f32) -> f32 {
     return negated_if(has_sign(x), x);
 }
 
+// The magnitude of a finite x is mantissa_of(x) × 2^(exponent_of(x) − 150).
+fn exponent_of(x: f32) -> i32 {
+    return max(abs(rank_of(x)) >> 23u, 1);
+}
+
+fn mantissa_of(x: f32) -> u32 {
+    return u32(abs(rank_of(x)) - (exponent_of(x) - 1) * 0x00800000);
+}
+
 fn power_of_two(n: i32) -> f32 {
     return bitcast<f32>(u32(n + 127) << 23u);
 }
@@ -93,10 +102,36 @@ $$ endfor
     return select(product, 0, a < 0 && x != 1 && x != -1);
 }
 
-// sin(x + quarters × π/2). The reduction is exact up to 100,000.
+// 32 bits of 2/π, from a position that counts 32 zeros before the binary point.
+fn bits_of_two_over_pi(position: u32) -> u32 {
+    var high = 0u;
+    var low = 0u;
+$$ for word in ("a2f9836e", "4e441529", "fc2757d1", "f534ddc0", "db629599", "3c439041")
+    low = select(low, 0x{{ word }}u, position / 32u == {{ loop.index0 }}u);
+    high = select(high, 0x{{ word }}u, position / 32u == {{ loop.index }}u);
+$$ endfor
+    return (high << (position % 32u)) | ((low >> 1u) >> (31u - position % 32u));
+}
+
+// sin(x + quarters × π/2)
 fn sine(x: f32, quarters: i32) -> f32 {
-    let n = round(x * 0.636619772);
-    let rest = rounded(rounded(x - n * 1.5703125) - n * 0.0004837512969970703) - n * 0.0000000754978995;
+    var n = round(x * 0.636619772);
+    var rest = rounded(rounded(x - n * 1.5703125) - n * 0.0004837512969970703) - n * 0.0000000754978995;
+    if abs(rank_of(x)) > rank_of(8192.0) {
+        // Those products would round. As Payne and Hanek do, take |x| × 2/π modulo 4 in fixed point,
+        // with 30 bits after the point in `upper` and 16 more in `tail`.
+        let mantissa = mantissa_of(x);
+        let position = u32(exponent_of(x) - 120);
+        let next = bits_of_two_over_pi(position + 32u);
+        let lower = (mantissa & 0xffu) * (next >> 16u) + (((mantissa >> 8u) * (next & 0xffffu)) >> 8u);
+        let middle = (mantissa >> 8u) * (next >> 16u);
+        let tail = (lower & 0xffffu) + ((middle & 0xffu) << 8u);
+        let upper = mantissa * bits_of_two_over_pi(position) + (middle >> 8u) + (lower >> 16u) + (tail >> 16u);
+        let nearest = (upper + 0x20000000u) >> 30u;
+        let fraction = f32(bitcast<i32>(upper - (nearest << 30u))) + f32(tail & 0xffffu) / 65536.0;
+        n = negated_if(has_sign(x), f32(nearest));
+        rest = negated_if(has_sign(x), fraction * (1.57079633 / 1073741824.0));
+    }
     let t = clamp(rest, -1.0, 1.0);
     let u = t * t;
     let odd = t + t * u * (-1.0 / 6.0 + u * (1.0 / 120.0 + u * (-1.0 / 5040.0 + u / 362880.0)));
@@ -131,15 +166,6 @@ fn error_function(x: f32) -> f32 {
     return nan_if(is_nan(x), negated_if(has_sign(x), value));
 }
 
-// The magnitude of a finite x is mantissa_of(x) × 2^(exponent_of(x) − 150).
-fn exponent_of(x: f32) -> i32 {
-    return max(abs(rank_of(x)) >> 23u, 1);
-}
-
-fn mantissa_of(x: f32) -> u32 {
-    return u32(abs(rank_of(x)) - (exponent_of(x) - 1) * 0x00800000);
-}
-
 // fmod, exactly: a long division of the mantissas, eight bits at a time.
 fn remainder_of(x: f32, a: f32) -> f32 {
     let divisor = max(mantissa_of(a), 1u);
@@ -151,4 +177,13 @@ fn remainder_of(x: f32, a: f32) -> f32 {
     let magnitude = rounded(f32(rest) * power_of_two(n >> 1u)) * power_of_two(n - (n >> 1u));
     let value = select_bits(negated_if(has_sign(x), magnitude), x, abs(rank_of(x)) < abs(rank_of(a)));
     return nan_if(!is_finite(x) || is_nan(a) || rank_of(a) == 0, value);
+}
+
+// The nearest value of float16, with ties to even, as a float32.
+fn nearest_float16(x: f32) -> f32 {
+    let bits = bitcast<u32>(x) & 0x7fffffffu;
+    let normal = bitcast<f32>((bits + 0xfffu + ((bits >> 13u) & 1u)) & 0xffffe000u);
+    let subnormal = round(min(magnitude_of(x), 1.0) * 16777216.0) * power_of_two(-24);
+    let finite = select_bits(normal, subnormal, bits < 0x38800000u);
+    return nan_if(is_nan(x), negated_if(has_sign(x), select_bits(finite, infinity(), bits >= 0x477ff000u)));
 }

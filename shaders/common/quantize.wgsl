@@ -1,6 +1,6 @@
-// |real / scale|, rounded to float32 and then half up. A GPU's own division may be some units off
-// in the last place, which would move ties, so this divides the significands as integers.
-fn steps_of(real: u32, scale: u32) -> i32 {
+// |real / scale|, rounded to float32 and then half up or to even. A GPU's own division may be some
+// units off in the last place, which would move ties, so this divides the significands as integers.
+fn steps_of(real: u32, scale: u32, ties_to_even: bool) -> i32 {
     let divisor = (scale & 0x7fffffu) | 0x800000u;
     var rest = (real & 0x7fffffu) | 0x800000u;
     let exponent = i32(real >> 23u) - i32(scale >> 23u) - i32(rest < divisor);
@@ -17,10 +17,12 @@ fn steps_of(real: u32, scale: u32) -> i32 {
         rest = (rest << 8u) % divisor;
     }
     let significand = (quotient + 1u) >> 1u;
-    return i32(((significand >> u32(22 - exponent)) + 1u) >> 1u);
+    let shift = u32(23 - exponent);
+    let ties_go_down = ties_to_even && ((significand >> shift) & 1u) == 0u;
+    return i32((significand + (1u << (shift - 1u)) - u32(ties_go_down)) >> shift);
 }
 
-fn quantized(real: f32, scale: f32) -> i32 {
-    let steps = steps_of(bitcast<u32>(real) & 0x7fffffffu, bitcast<u32>(scale));
+fn quantized(real: f32, scale: f32, ties_to_even: bool) -> i32 {
+    let steps = steps_of(bitcast<u32>(real) & 0x7fffffffu, bitcast<u32>(scale), ties_to_even);
     return select(steps, -steps, bitcast<i32>(real) < 0);
 }

@@ -1,7 +1,7 @@
 // Turns 32-bit sums into quantised 8-bit values.
 
 // A multiplier has the 24 bits of a float32, as (high * 2^12 + low) / 2^24, between two shifts.
-// For an activation that needs real numbers, `high` holds the bits of the sums' scale instead.
+// Unless it `is_fixed_point`, `high` holds the bits of a float32 factor instead.
 struct Scales {
     high: vec4i,
     low: vec4i,
@@ -16,7 +16,7 @@ fn scales_at(quad: u32) -> Scales {
     return Scales(scales[0][quad], scales[1][quad], scales[2][quad], scales[3][quad]);
 }
 
-$$ if not has_epilogue
+$$ if is_fixed_point
 // ACL's two roundings, bit for bit: ties go up in the product, and away from zero in the shift.
 fn steps_of(sums: vec4i, scale: Scales) -> vec4i {
     // WGSL has no 64-bit product, so multiply in parts. None overflows, as scale.low is ±2^11.
@@ -30,6 +30,11 @@ fn steps_of(sums: vec4i, scale: Scales) -> vec4i {
     let halves = (product + (product >> vec4u(31))) >> vec4u(scale.right_shift - 1);
     let rounded = (halves + 1) >> vec4u(1);
     return {{ "rounded" if always_shrinks else "select(rounded, product, scale.right_shift == vec4i(0))" }};
+}
+$$ elif not has_epilogue
+// ONNX's one rounding, with ties to even.
+fn steps_of(sums: vec4i, scale: Scales) -> vec4i {
+    return vec4i(round(clamp(vec4f(sums) * bitcast<vec4f>(scale.high), vec4f(-512.0), vec4f(512.0))));
 }
 $$ else
 fn steps_of(sums: vec4i, scale: Scales) -> vec4i {

@@ -12,9 +12,9 @@ $$ if function in ("max", "min")
 // Maps values to unsigned numbers in the same order.
 fn rank(value: u32) -> u32 {
 $$   if kind == "f"
-    // NaN loses to everything. Comparing floats would leave that to the driver.
+    // NaN {{ "wins over" if keeps_nan else "loses to" }} everything. Comparing floats would leave that to the driver.
     if (value & ~SIGN) > {{ "0x7f800000u" if bits == 32 else "0x7c00u" }} {
-        return {{ "0u" if function == "max" else "MASK" }};
+        return {{ "0u" if (function == "max") != keeps_nan else "MASK" }};
     }
     return value ^ select(SIGN, MASK, value >= SIGN);
 $$   else

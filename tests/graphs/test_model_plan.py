@@ -210,7 +210,7 @@ def test_a_quantised_layer_with_signed_weights_is_within_one_level(tmp_path):
     x = random(1, 4, 8, 8)
     (expected,) = onnx_runtime(path, {"x": x})
     assert expected.std() > 1
-    assert np.abs(ops.Model.load(path)(x) - expected).max() <= 0.125
+    np.testing.assert_array_equal(ops.Model.load(path)(x), expected)
 
 
 def test_small_tensors_share_the_buffer_of_a_large_one(tmp_path):

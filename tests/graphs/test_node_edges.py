@@ -77,19 +77,36 @@ def test_an_int64_that_is_only_moved_keeps_all_bits(path):
 
 
 @pytest.mark.parametrize(
-    ("node", "shape", "expected"),
+    ("node", "expected"),
     [
-        ("Gather(x, i)", (1, 4), [3, 0, 0, 0]),
-        ("GatherElements(x, r)", (1, 4), [3, 0, 0, 0]),
-        ("GatherND(x, i)", (4, 1), [3, 0, 0, 0]),
-        ("ScatterElements(x, r, nines)", (1, 4), [1, 2, 9]),
+        ("Gather(x, r)", [3, 1]),
+        ("GatherElements(x, r)", [3, 1]),
+        ("GatherND(x, i)", [3, 1]),
+        ("ScatterElements(x, r, nines)", [9, 2, 9]),
+        ("ScatterND(x, i, nines)", [9, 2, 9]),
     ],
 )
-def test_an_index_out_of_range_touches_nothing(node, shape, expected, path):
-    constants = {"x": np.float32([1, 2, 3]), "nines": np.full(4, 9, "f4"), "flat": [-1]}
+def test_an_index_out_of_range_is_an_error(node, expected, path):
+    constants = {"x": np.float32([1, 2, 3]), "nines": np.full(2, 9, "f4"), "flat": [-1]}
     save(path, "(int64[a, b] i) => (y)", f"r = Reshape(i, flat) y = {node}", **constants)
-    indices = np.reshape([-1, 3, -4, 2**32 + 1 if "Gather" in node else 2**31 - 1], shape)
-    assert ops.Model.load(path)(indices).ravel().tolist() == expected
+    model = ops.Model.load(path)
+    for index in 3, 7, -4, 2**31 - 1, 2**32 + 1:
+        with pytest.raises(ops.ValidationError, match=r"out of range|did not fit"):
+            model(np.array([[0], [index]]))
+        assert model(np.array([[-1], [-3]])).tolist() == expected
+    spoilt = model(np.array([[0], [7]]), on_device=True)
+    assert model(np.array([[-1], [-3]]), on_device=True).numpy().tolist() == expected
+    with pytest.raises(ops.ValidationError, match="out of range"):
+        spoilt.numpy()
+
+
+def test_an_index_is_checked_against_its_own_axis(path):
+    """In the flat tensor, both would lie inside."""
+    x, ones = np.zeros((3, 2), "f4"), np.ones((1, 1), "f4")
+    for node in "ScatterElements<axis=1>(x, i, ones)", "GatherElements<axis=1>(x, i)":
+        save(path, "(int64[1, 1] i) => (y)", f"y = {node}", x=x, ones=ones)
+        with pytest.raises(ops.ValidationError, match="out of range"):
+            ops.Model.load(path)(np.array([[2]]))
 
 
 @pytest.mark.quick

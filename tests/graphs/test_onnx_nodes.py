@@ -1,5 +1,6 @@
 """ONNX's own tests of single nodes, for every operator that is supported."""
 
+import functools
 import re
 import warnings
 
@@ -30,7 +31,6 @@ REFUSED = {
     r"identity_(sequence|opt)|if_(seq|opt)": "not a tensor",
     r"maxunpool.*4d": "4 spatial axes",
     r"resize.*tf_crop": "tf_crop",
-    r"scatter.*mean_integer": "a mean needs floats",
 }
 # Where ONNX's reference departs from ONNX Runtime and PyTorch, as the docs say, we follow those.
 DISPUTED = (
@@ -91,17 +91,16 @@ def test_node(each):
         with pytest.raises(ops.ValidationError, match=cause):
             ops.Model.load(each.model).run(given)
         return
+    load = functools.partial(ops.Model.load, precision="float32")  # as those in float64 need
     try:
-        results = [ops.Model.load(each.model).run(given)]
+        results = [load(each.model).run(given)]
     except ops.ValidationError as error:
         strange = types_of(each.model) - TYPES
         if not any(name in str(error) for name in strange):
             raise
         return
     results.append(
-        ops.Model.load(
-            with_constants(each.model, {n: np.asarray(x) for n, x in given.items()})
-        ).run({})
+        load(with_constants(each.model, {n: np.asarray(x) for n, x in given.items()})).run({})
     )
     for result in results:
         for actual, wanted in zip(result.values(), arrays(expected), strict=True):

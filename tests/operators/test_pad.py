@@ -193,7 +193,7 @@ def test_rejection_leaves_dst_untouched(src, dst, info, cause):
     with pytest.raises(ops.ValidationError) as raised:
         ops.Pad().configure(src, dst, info)
     assert str(raised.value) == status.message
-    if dst:
+    if dst is not None:
         assert_same_bits(dst.numpy(), before)
 
 

@@ -10,6 +10,7 @@ from skimage.transform import resize
 
 import wgpu_ops as ops
 from tests.support import assert_same_bits, keeping_limits, random, random_bits
+from wgpu_ops.core.plan import Fault
 from wgpu_ops.layers.resampling import labelling, sampling
 
 
@@ -100,15 +101,17 @@ def test_taps_may_lie_further_apart_than_a_binding(order):
 @pytest.mark.parametrize("dtype", ["f4", "f2"])
 def test_scores_are_resampled_and_labelled_in_one_pass(device, dtype):
     scores, shape = random(2, 5, 6, 7, 9).astype(dtype), (11, 6, 4)
-    scores[1, 0, 0, 0, 4] = np.nan
-    tensors = {"src": ops.Tensor.from_numpy(scores), "nans": ops.Tensor.from_numpy(np.uint64([0]))}
+    src = ops.Tensor.from_numpy(scores)
     samplings = [sampling(*pair, 1) for pair in zip(scores.shape[1:], shape, strict=False)]
-    op = labelling({name: each.info for name, each in tensors.items()}, samplings, np.dtype("u1"))
+    op = labelling(src.info, samplings, np.dtype("u1"), (), Fault.NAN_SCORES)
     plan = op.plan_for(device._target)
     assert (len(plan.steps), plan.scratch) == (1, {})
-    expected = resized(np.nan_to_num(np.float64(scores), nan=1e9), (2, *shape, 9), 1)
-    assert_same_bits(op.run(tensors, device).numpy()[..., 0], expected.argmax(-1).astype("u1"))
-    assert tensors["nans"].numpy() == np.sum(expected > 1e3) == 3
+    expected = resized(np.float64(scores), (2, *shape, 9), 1).argmax(-1).astype("u1")
+    assert_same_bits(op.run({"src": src}, device).numpy()[..., 0], expected)
+    scores[1, 0, 0, 0, 4] = np.nan
+    src.write(scores)
+    with pytest.raises(ops.ValidationError, match="scores are NaN"):
+        op.run({"src": src}, device).numpy()
 
 
 @pytest.mark.quick

@@ -127,7 +127,7 @@ def test_rejection_leaves_dst_untouched(change, cause):
     with pytest.raises(ops.ValidationError) as raised:
         ops.Scatter().configure(*arguments)
     assert str(raised.value) == status.message
-    if dst:
+    if dst is not None:
         assert_same_bits(dst.numpy(), before)
 
 

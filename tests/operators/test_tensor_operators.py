@@ -9,7 +9,7 @@ import wgpu_ops as ops
 from tests.support import assert_same_bits, random
 
 ARITHMETIC = ["add", "sub", "mul", "truediv", "floordiv", "mod"]
-ORDER = ["lt", "le", "gt", "ge"]
+ORDER = ["lt", "le", "gt", "ge", "eq", "ne"]
 on_device = ops.Tensor.from_numpy
 
 
@@ -49,7 +49,7 @@ def test_powers_signs_logic_and_products():
 
 
 @pytest.mark.parametrize("other", [np.arange(1.0, 4), np.float64(2), np.float32(2), np.int64(2)])
-@pytest.mark.parametrize("name", [*ARITHMETIC, *ORDER, "eq"])
+@pytest.mark.parametrize("name", ARITHMETIC + ORDER)
 def test_numpys_operands_give_numpys_results(name, other):
     function, x = getattr(operator, name), random(2, 3)
     for actual, expected in [
@@ -60,11 +60,25 @@ def test_numpys_operands_give_numpys_results(name, other):
         assert_same_bits(actual, expected)
 
 
-def test_it_is_still_true_hashable_and_equal_to_itself_alone():
-    tensor, twin = on_device(np.float32([0])), on_device(np.float32([0]))
-    assert tensor
-    assert tensor != twin
-    assert {tensor: 1}[tensor] == 1
+def test_equality_is_elementwise_and_the_hash_is_identity():
+    x, labels = on_device(np.float32([5, 6, np.nan])), on_device(np.uint8([1, 2, 0]))
+    assert (x * (labels == 1)).numpy()[:2].tolist() == [5, 0]
+    assert ops.sum(labels != 0).numpy() == 2
+    assert (x == x).numpy().tolist() == [True, True, False]
+    assert ((labels > 0) != (x > 5)).numpy().tolist() == [True, False, False]
+    assert (x == None, x != "5") == (False, True)  # noqa: E711
+    twin = on_device(x.numpy())
+    assert [{x: 1, twin: 2}[each] for each in (x, twin)] == [1, 2]
+
+
+def test_every_tensor_has_numpys_truth():
+    tensor = on_device(np.float32([0]))
+    zeros = [tensor, ops.mean(tensor), ops.argmax(tensor, 0), tensor @ tensor, ops.sub(tensor, 0)]
+    assert not any(zeros)
+    assert all(each + 1 for each in zeros)
+    for shape in (2,), (0,):
+        with pytest.raises(ValueError, match="ambiguous"):
+            bool(on_device(random(*shape)))
     assert not tensor > 0
     assert tensor >= 0
     mask = on_device(np.float32([0, 9])) > 5
@@ -97,11 +111,24 @@ def test_indexing(key):
     assert part.ndim == x[key].ndim
 
 
-def test_an_int64_that_overflows_is_reported_at_the_next_wait():
-    squares = on_device(np.array([3, 2**16])) ** 2
-    with pytest.raises(ops.ValidationError, match="did not fit"):
-        squares.numpy()
-    assert (on_device(np.array([3])) ** 2).numpy().tolist() == [9]
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda row, a: row.write(a),
+        lambda row, a: row.reshape(-1).write(a.ravel()),
+        lambda row, a: ops.add(a, 1.0, out=row),
+        lambda row, a: ops.correlate(a, [[1]], out=row),
+        lambda row, a: ops.scatter(row, 1, [0], out=row),
+        lambda row, a: ops.Activate().configure(on_device(a), row, "relu"),
+    ],
+)
+def test_a_write_that_would_not_reach_the_indexed_tensor_is_refused(write):
+    batch, a = on_device(np.zeros((2, 3, 4), "f4")), random(3, 4)
+    with pytest.raises(ops.ValidationError, match="comes from indexing"):
+        write(batch[0], a)
+    write(batch[0].astype("float32"), a)
+    ops.scatter(batch, a[np.newaxis], [0], out=batch)
+    assert_same_bits(batch.numpy(), np.stack([a, np.zeros_like(a)]))
 
 
 @pytest.mark.parametrize(
@@ -116,7 +143,9 @@ def test_an_int64_that_overflows_is_reported_at_the_next_wait():
         (lambda x: (x > 0) + (x > 1), ops.ValidationError, "booleans have no arithmetic"),
         (lambda x: x.astype("uint8") + 300, ops.ValidationError, "300 does not fit uint8"),
         (lambda x: x.astype("float64"), ops.ValidationError, "float64"),
-        (lambda x: ops.where(x == 0, 1, x), ops.ValidationError, "== compares identity"),
+        (lambda x: ops.where(True, 1, x), ops.ValidationError, "Python's True"),
+        (lambda x: x == [0, 1, 2], TypeError, "not a list"),
+        (lambda x: x != (0, 1, 2), TypeError, "not a tuple"),
         (list, TypeError, "not iterable"),
     ],
 )

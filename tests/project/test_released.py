@@ -15,6 +15,8 @@ from wgpu_ops.conv.tuning.winners import Winners
 
 INTERFACE = json.loads((ROOT / "tests/data/interface-0.1.0.json").read_bytes())
 TUNING = json.loads((ROOT / "tests/data/tuning-version-1.json").read_bytes())
+# CHANGELOG.md has the upgrade step for each.
+CHANGED_DEFAULTS = {("Model.load", "precision"): "None", ("InferenceSession", "precision"): "None"}
 
 
 @pytest.mark.quick
@@ -25,7 +27,10 @@ def test_every_call_that_could_be_made_still_can():
         for position, (parameter, kind, default) in enumerate(released):
             _, own_kind, own_default = current.pop(parameter)
             assert own_kind == kind, (name, parameter)
-            assert default == own_default, (name, parameter)
+            assert CHANGED_DEFAULTS.get((name, parameter), default) == own_default, (
+                name,
+                parameter,
+            )
             assert kind == "KEYWORD_ONLY" or today[name][position][0] == parameter, name
         assert all(default is not None for _, _, default in current.values()), name
 

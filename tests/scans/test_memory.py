@@ -10,10 +10,11 @@ from tests import systems
 from tests.scans.networks import convolutional
 from tests.support import assert_same_bits, random, run_python
 from wgpu_backend.transfer import Transfers
+from wgpu_ops.core.plan import FAULTS
 from wgpu_ops.core.splitting import whole_box
 from wgpu_ops.scans import sums
 from wgpu_ops.scans.tiles import Shelf, Tiles
-from wgpu_ops.scans.windows import Scale, Windows
+from wgpu_ops.scans.windows import Extent, Scale, Windows
 
 OPTIONS = {"window": 8, "overlap": 0.5}
 
@@ -48,7 +49,7 @@ def test_memory_does_not_grow_with_the_length(model, axis):
 @pytest.mark.parametrize("axis", [1, 3])
 def test_a_ct_of_any_length_needs_one_layer_of_tiles_and_a_little(length, axis):
     size = tuple(length if own == axis else n for own, n in enumerate((1, 512, 512, 512)))
-    windows = Windows.like_monai(size, (1, 128, 128, 128), [[Scale()] * 4], 0.5, ())
+    windows = Windows.like_monai(size, (1, 128, 128, 128), [Extent(size, [Scale()] * 4)], 0.5, ())
     ranges, box = windows.overlapping(whole_box(size)), whole_box(size)
     tiles = Tiles(windows, ranges, box, (1, 64, 64, 64))
     open_, most = set(), 0
@@ -132,7 +133,9 @@ def test_each_voxel_goes_up_once_and_only_labels_come_back(model):
         model(x, **OPTIONS, argmax=True)
     words = np.concatenate([call.args[2].view("f4") for call in up.call_args_list])
     assert_same_bits(np.sort(words[np.isin(words, x)]), x.ravel())
-    assert sum(call.args[3] for call in down.call_args_list) == x.size + 8  # and the count of NaN
+    fetched = [call.args[3] for call in down.call_args_list]
+    assert sum(size for size in fetched if size != FAULTS.size) == x.size
+    assert 2 * fetched.count(FAULTS.size) <= len(fetched)
     assert wait.call_count == 1
 
 

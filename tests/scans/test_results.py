@@ -1,6 +1,5 @@
 """Where scans come from and results go: labels, stores, turns, Dask, progress and Ctrl-C."""
 
-import logging
 from concurrent.futures import ThreadPoolExecutor
 
 import dask.array
@@ -50,24 +49,62 @@ def test_integers_are_not_taken_for_scores(tmp_path):
 @pytest.mark.driver
 @pytest.mark.parametrize("is_built_in", [False, True])
 @pytest.mark.parametrize("on_device", [False, True])
-def test_labels_from_nan_are_announced_once(tmp_path, caplog, options, is_built_in, on_device):
+def test_labels_never_come_from_nan(tmp_path, options, is_built_in, on_device):
     ending = {"after": "y = ArgMax<axis=1>(s)", "output": "int64"} if is_built_in else {}
     model = ops.Model.load(convolutional(tmp_path, 2, **ending))
     options = {**options, "argmax": not is_built_in, "on_device": on_device}
-    x = SCAN.copy()
-    x[0, 0, 0, 0] = x[1, 1, 39, 29] = np.nan
-    with caplog.at_level(logging.WARNING, "wgpu_ops"):
-        for scan in x, SCAN, x:
-            np.asarray(model(scan, **options))
-    assert len(caplog.messages) == 2
-    assert all("8 labels from NaN" in each and "in the input" in each for each in caplog.messages)
+    x, expected = SCAN.copy(), np.asarray(model(SCAN, **options))
+    x[1, 1, 39, 29] = np.nan
+    for _ in range(2):
+        with pytest.raises(ops.ValidationError, match="NaN or infinity in the input"):
+            np.asarray(model(x, **options))
+        assert_same_bits(np.asarray(model(SCAN, **options)), expected)
 
 
 @WAYS
-def test_an_overflow_of_float16_is_named_as_the_likely_cause(tmp_path, caplog, options):
-    path = convolutional(tmp_path, 2, after="y = Softmax<axis=1>(s)")
-    ops.Model.load(path, precision="float16")(SCAN * 1e5, argmax=True, **options)
-    assert "set precision to float32" in caplog.text
+def test_labels_from_nan_spoil_only_their_own_tensor(model, options):
+    x = SCAN.copy()
+    x[0, 0, 0, 0] = np.nan
+    spoilt, sound = (model(each, argmax=True, on_device=True, **options) for each in (x, SCAN))
+    assert_same_bits(sound.numpy(), model(SCAN, argmax=True, **options))
+    with pytest.raises(ops.ValidationError, match="NaN"):
+        ops.sum(spoilt != 0).numpy()
+
+
+@WAYS
+def test_labels_from_nan_never_reach_out(model, options):
+    x, out = SCAN.copy(), np.full((2, 40, 30), 77, np.uint8)
+    x[1, 0, 20, 20] = np.nan
+    with pytest.raises(ops.ValidationError, match="NaN"):
+        model(x, argmax=True, out=out, **options)
+    assert out[1, 20, 20] == 77
+    with pytest.raises(ops.ValidationError, match="NaN"):
+        model(x, argmax=True, lazy=True, **options).compute()
+
+
+def test_the_least_of_nan_is_no_label_either(tmp_path):
+    path = convolutional(tmp_path, 2, after="y = ArgMin<axis=1>(s)", output="int64")
+    with pytest.raises(ops.ValidationError, match="NaN"):
+        ops.Model.load(path)(np.full_like(SCAN, np.nan))
+
+
+def test_the_spare_windows_of_a_batch_find_no_fault(tmp_path):
+    """The network divides by each window's largest value, which is NaN for a blank one."""
+    body = (
+        "m = GlobalMaxPool(x) s = Div(x, m) a = ArgMax<axis=1>(s) f = Cast<to=1>(a) y = Mul(x, f)"
+    )
+    model = ops.Model.load(save(tmp_path / "n.onnx", "(float[n,2,h,w] x) => (float[] y)", body))
+    y = model(np.abs(SCAN[:1, :, :24, :24]), window=8, overlap=0)
+    assert np.isfinite(y).all()
+    assert y.any()
+
+
+@WAYS
+@pytest.mark.parametrize("after", ["y = Softmax<axis=1>(s)", "y = Abs(s)"], ids=["nan", "infinity"])
+def test_an_overflow_of_float16_is_named_as_the_likely_cause(tmp_path, options, after):
+    model = ops.Model.load(convolutional(tmp_path, 2, after=after), precision="float16")
+    with pytest.raises(ops.ValidationError, match="set precision to float32"):
+        model(np.sign(SCAN) * 6e4, argmax=True, **options)
 
 
 @WAYS

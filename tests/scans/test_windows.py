@@ -252,7 +252,7 @@ def test_scores_go_to_another_grid_before_they_are_labelled(tmp_path, size, wind
     )
     kept = model(x, window=window)[:, :, :12, :, :7]
     expected = resize(kept, (2, 6, *size), 1, "edge", anti_aliasing=False, clip=False)
-    options = RunOptions(window, grids={"y": linear_grid((12, 9, 7), size)})
+    options = RunOptions(window, grids={"y": linear_grid((12, 9, 7), size, (12, 9, 7))})
 
     def run(**changes):
         return model._runner.run({"x": x}, dataclasses.replace(options, **changes), {})["y"]
@@ -338,3 +338,19 @@ def test_a_fixed_size_is_named_as_the_window_to_use(tmp_path):
         model(random(1, 2, 40, 40), window=24)
     with pytest.raises(ops.ValidationError, match=r"shape \(1, 3, 40, 40\); expected"):
         model(random(1, 3, 40, 40), window=32)
+
+
+@pytest.mark.parametrize("size", [35, 33, 18, 13])
+def test_an_output_has_the_size_that_it_has_without_windows(tmp_path, size):
+    """One stride rounds down and one up. None of them may cut the others short."""
+    body = (
+        "y = Relu(x) z = MaxPool<kernel_shape=[4,4,4], strides=[4,4,4]>(x) "
+        "up = Conv<strides=[2,2,2]>(x, k)"
+    )
+    signature = "(float[1,1,d,h,w] x) => (float[] y, float[] z, float[] up)"
+    path = save(tmp_path / "net.onnx", signature, body, k=(1, 1, 1, 1, 1))
+    model, inputs = ops.Model.load(path), {"x": random(1, 1, size, 16, 19)}
+    whole = model.run(inputs)
+    for options in {}, {"lazy": True}:
+        for name, result in model.run(inputs, window=16, **options).items():
+            np.testing.assert_allclose(np.asarray(result), whole[name], 1e-5, 1e-6, strict=True)

@@ -238,6 +238,7 @@ class DispatchBuilder:
         self.constants |= {
             "arithmetic": in_words or ("integer" if requantization else "float"),
             "short_sum": short_sum if problem.weights.dtype.name == "float32" else None,
+            "is_fixed_point": bool(requantization and requantization.is_fixed_point),
             "always_shrinks": bool(requantization and requantization.always_shrinks),
             "has_weights_zero": bool(requantization and requantization.weights_zero),
         }

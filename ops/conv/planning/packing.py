@@ -128,7 +128,7 @@ def _scales(
     builder: PlanBuilder, cutter: Cutter, start: Piece, size: Piece, requantization: Requantization
 ) -> Range:
     """The piece's part of the table, with its columns laid out as in the packed weights."""
-    table = np.frombuffer(requantization.scales, np.int32).reshape(*cutter.whole.filters, -1)
+    table = requantization.scales.reshape(*cutter.whole.filters, -1)
     (first_group, first_column), (groups, columns) = start.filters, size.filters
     own = table[first_group : first_group + groups, first_column : first_column + columns]
     own = own.reshape(*cutter.tile.kernel_filters(cutter.problem, size.filters), -1)

@@ -12,6 +12,8 @@ from typing import TypeVar
 
 from wgpu_backend.adapter import Adapter
 
+from ...core.cache_folder import cache_folder
+
 VERSION = 1
 RETRIES = 200 if os.name == "nt" else 0
 SECONDS_BETWEEN_RETRIES = 0.01
@@ -25,9 +27,7 @@ class Winners:
     """The name of a kernel for each problem's key, as the file had them when it was last read."""
 
     def __init__(self, adapter: Adapter) -> None:
-        import platformdirs  # Not at the top, to keep the import of wgpu_ops quick.
-
-        folder = os.environ.get("WGPU_OPS_CACHE") or platformdirs.user_cache_dir("wgpu-ops", False)
+        folder = cache_folder()
         runtime = " dawn" if adapter.runtime == "dawn" else ""
         name = re.sub(r"\W+", "-", f"{adapter.name} {adapter.backend}{runtime}")
         self.path = Path(folder, f"tuning-{name}.json")

@@ -1,0 +1,105 @@
+"""Carries the faults that kernels find in data to whoever reads a result that they spoil.
+
+Asking the device would be a wait. So a run that can find a fault leaves a `Report`, which goes with
+its result and with all that is computed from that, and is read when one of those is.
+"""
+
+from collections.abc import Callable, Iterable
+
+import numpy as np
+
+from wgpu_backend import commands
+from wgpu_backend.errors import ValidationError
+from wgpu_backend.manager import DeviceManager
+from wgpu_backend.memory import Buffer
+
+from .arrays import Array
+from .plan import FAULTS, Fault
+
+# A long chain of Tensors that is never read waits for the device once it has gathered so many.
+MAX_UNREAD_REPORTS = 64
+
+MESSAGES = {
+    Fault.OVERFLOW: (
+        "an int64 in this result, or in one that it comes from, did not fit the 32 bits that the "
+        "device computes in. Keep integers within ±2,147,483,647, or use floats."
+    ),
+    Fault.BAD_INDEX: (
+        "an index that this result depends on is out of range. An axis of n elements takes "
+        "indices from -n to n - 1."
+    ),
+    Fault.NAN_SCORES: (
+        "some scores are NaN, so they give no labels. The cause is NaN or infinity in the input or "
+        "the weights, or a division by zero in the network. Replace such values in the input, as "
+        "numpy.nan_to_num does, or else check the model."
+    ),
+    Fault.FLOAT16_SCORES: (
+        "some scores are NaN or infinite, so they give no labels. The likely cause is a value past "
+        "float16's 65,504: set precision to float32. Otherwise it is NaN in the input or weights."
+    ),
+}
+
+
+class Report:
+    """The faults that one run found. They stay on the device until they are needed."""
+
+    def __init__(self, manager: DeviceManager, buffer: Buffer) -> None:
+        self._manager, self._buffer = manager, buffer
+        self._download: Callable[[Array], None] | None = None
+        self.found: Fault | None = None
+
+    def prefetch(self) -> None:
+        """Start the download now, so that `read` will not wait for later work."""
+        with self._manager.lock:
+            if self.found is None and self._download is None:
+                self._download = self._manager.start_download(self._buffer, FAULTS.size)
+
+    def read(self) -> Fault:
+        """Wait for the run, and return what it found."""
+        with self._manager.lock:
+            self.prefetch()
+            # A download that Ctrl-C interrupts cannot be finished, so the next one starts anew.
+            download, self._download = self._download, None
+            if download is not None:
+                download(words := np.empty(FAULTS.size, np.uint8))
+                self.found = Fault(int(words.view(np.uint32)[0]))
+        assert self.found is not None
+        return self.found
+
+
+Reports = frozenset[Report]
+NO_REPORTS: Reports = frozenset()
+
+
+class FaultLog:
+    """The buffer in which a device's kernels record faults. Hold the lock from start to report."""
+
+    def __init__(self, manager: DeviceManager) -> None:
+        self._manager, self.buffer = manager, manager.allocate(FAULTS.size)
+
+    def start(self) -> None:
+        """Forget the faults of earlier runs."""
+        self._manager.record([(commands.Clear(self.buffer.handle, 0, FAULTS.size), 0)])
+
+    def report(self) -> Reports:
+        """Return the report of the runs since `start`."""
+        copy = self._manager.allocate(FAULTS.size)
+        command = commands.Copy(self.buffer.handle, 0, copy.handle, 0, FAULTS.size)
+        self._manager.record([(command, 0)])
+        return frozenset([Report(self._manager, copy)])
+
+
+def merged(sets: Iterable[Reports]) -> Reports:
+    """Return the reports for a result of several operands, less those that were found clean."""
+    if not (reports := NO_REPORTS.union(*sets)):
+        return reports
+    if len(reports) > MAX_UNREAD_REPORTS:
+        one_of_each = {report.read(): report for report in reports}
+        reports = frozenset(one_of_each.values())
+    return frozenset(report for report in reports if report.found != Fault.NONE)
+
+
+def raise_faults(reports: Reports) -> None:
+    """Raise a ValidationError for the first kind of fault that any of the runs found."""
+    if found := [fault for report in reports for fault in report.read()]:
+        raise ValidationError(MESSAGES[min(found)])
