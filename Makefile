@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo brain quick test web web-build test-web test-windows test-amd test-fast-math test-opengl test-large test-dawn test-models test-nnunet test-everywhere fuzz lint lint-workflow shaders benchmark adapter
+.PHONY: demo brain quick test web web-build test-web test-windows test-amd test-fast-math test-opengl test-large test-dawn test-models test-nnunet test-lowest test-everywhere fuzz lint lint-workflow shaders benchmark adapter
 
 # make demo PHOTO=mine.jpg
 demo: .venv/with-examples adapter
@@ -76,6 +76,18 @@ test-dawn: .venv/with-dev adapter
 WORKERS ?= 0
 test-large: .venv/with-dev adapter
 	$(BIN)/pytest -q -n $(WORKERS) --dist worksteal -m large $(TESTS)
+
+# The lowest versions that pyproject.toml allows: first alone, since the extras need a later NumPy.
+LOWEST = $(BIN)/uv pip install --quiet --python .lowest
+test-lowest: .venv/with-dev adapter
+	rm -rf .lowest
+	$(BIN)/python -m venv --without-pip .lowest
+	$(LOWEST) --resolution lowest-direct --editable .
+	GALLIVM_PERF=$(GALLIVM_PERF) .lowest/bin/wgpu-ops check
+	$(LOWEST) --resolution lowest-direct --editable ".[dask,examples,itk]"
+	$(LOWEST) hypothesis onnxruntime pydicom pytest pytest-xdist xarray zarr
+	GALLIVM_PERF=$(GALLIVM_PERF) .lowest/bin/pytest -q -n 2 -W default $(or $(TESTS),$(ON_LOWEST))
+ON_LOWEST = tests/files tests/nnunet tests/graphs/test_loading.py tests/graphs/test_model.py
 
 test-everywhere:
 	.ci/run --everything

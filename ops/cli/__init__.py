@@ -1,12 +1,13 @@
 """The `wgpu-ops` command."""
 
 import argparse
+import io
 import os
 import signal
 import sys
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stderr, redirect_stdout
 
 from wgpu_backend.adapter import ADAPTER_VARIABLE
 from wgpu_backend.errors import Error
@@ -24,6 +25,13 @@ class _Ended(KeyboardInterrupt):
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    """Run the command with these arguments, or else with those of the process."""
+    # Under pythonw, and in a frozen program without a console, both streams are None.
+    with redirect_stdout(sys.stdout or io.StringIO()), redirect_stderr(sys.stderr or io.StringIO()):
+        _run_command(sys.argv[1:] if arguments is None else arguments)
+
+
+def _run_command(arguments: Sequence[str]) -> None:
     parser = argparse.ArgumentParser(prog="wgpu-ops", description="GPU operators on WebGPU.")
     parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
     commands = parser.add_subparsers(required=True, title="commands")
@@ -42,9 +50,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     segment.declare(segmenter := commands.add_parser("segment", help="run a trained nnU-Net"))
     for command in check, bench, tuner, runner, segmenter:
         command.add_argument("--adapter", help="a number or part of a name from `wgpu-ops info`")
-    options = vars(
-        parser.parse_args(run.normalized(sys.argv[1:] if arguments is None else arguments))
-    )
+    options = vars(parser.parse_args(run.with_negatives_joined(arguments)))
     if adapter := options.pop("adapter", None):
         os.environ[ADAPTER_VARIABLE] = adapter  # so that a tuned script's devices follow it too
     try:

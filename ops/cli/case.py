@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -13,8 +14,9 @@ from ..core.arrays import Array
 from ..core.checks import speaking_for
 from ..core.splitting import Shape, whole_box
 from ..core.tensor_info import TensorInfo
-from ..files import drafts, formats
+from ..files import formats
 from ..files.image import Image
+from ..layers.arithmetic import activate
 from ..onnx.model import Model
 from ..onnx.options import RunOptions
 from ..onnx.specs import Feeds, check_inputs
@@ -23,6 +25,7 @@ from ..scans.windows import Scale
 from . import outputs
 from .grids import NetworkGrid
 from .inputs import Input, common_image
+from .replacing import Replacer
 from .reports import described, label_counts, say
 from .settings import Settings
 
@@ -52,10 +55,7 @@ class Case:
             raise ValidationError(
                 "no input is an image for this model, so none has a grid to change."
             )
-        if settings.threshold is not None and not any(
-            map(self._runner.graph.holds_scores, model.outputs)
-        ):
-            raise ValidationError("--threshold needs scores, but the model gives labels.")
+        _check_labelling(model, inputs, settings)
         like = common_image([grid.image for grid in grids.values()]) if grids else None
         self._grid = next((grid for grid in grids.values() if grid.image is like), None)
         self._like = (
@@ -68,19 +68,22 @@ class Case:
         with speaking_for("Model"):
             self._sources = check_inputs(arrays, model.inputs, model.device)
 
-    def run(self, targets: Mapping[str, Path], preview: Path | None) -> None:
+    def run(self, targets: Mapping[str, Path], preview: Path | None, replacer: Replacer) -> None:
         options = self._options()
         with speaking_for("Model"):
             feeds = self._runner.feeds(self._sources, options)
             infos = self._runner.infos(feeds, options)
         plans = {name: self._plan(name, info, feeds) for name, info in infos.items()}
-        for name, plan in plans.items():
-            outputs.check_writable(
-                targets[name], self._placed(self._blank(name, plan), plan), self._like
-            )
+        blanks = {n: self._placed(self._blank(n, plan), plan) for n, plan in plans.items()}
+        for name, blank in blanks.items():
+            outputs.check_writable(targets[name], blank, self._like)
+            highest = self._highest_label(name, plans[name])
+            replacer.check(targets[name], partial(_array_of, blank), self._like, highest)
         shown = next((n for n, plan in plans.items() if self._grid and plan.size), None)
         if preview and shown is None:
             raise ValidationError("--preview needs an image, and a result that is one.")
+        if preview and shown:
+            replacer.check(preview, lambda: self._preview(blanks[shown]).array, self._like)
         grids = {name: plan.grid for name, plan in plans.items() if plan.grid}
         argmax = any(map(self._gets_argmax, plans))
         with speaking_for("Model"):
@@ -97,7 +100,7 @@ class Case:
         }
         if preview and shown:
             writers[preview] = outputs.writer(preview, self._preview(results[shown]), self._like)
-        drafts.write_all(writers)
+        replacer.write(writers)
         for (path, written), result in zip(files.items(), results.values(), strict=True):
             say(described("wrote", path, outputs.as_stored(path, written, self._like)))
             if not isinstance(result, Image) and result.ndim > 2 and self._settings.changes_grid:
@@ -125,6 +128,12 @@ class Case:
         spec = next(spec for spec in self._model.outputs if spec.name == name)
         return self._settings.argmax and self._runner.graph.holds_scores(spec)
 
+    def _highest_label(self, name: str, plan: Plan) -> int | None:
+        """Return the most that an output can hold, if the command makes labels of it."""
+        if self._gets_argmax(name):
+            return plan.info.shape[1] - 1
+        return 1 if self._settings.threshold is not None and plan.info.dtype.kind == "f" else None
+
     def _plan(self, name: str, info: TensorInfo, feeds: Feeds) -> Plan:
         grid, shape = self._grid, info.shape
         if self._gets_argmax(name):
@@ -148,7 +157,8 @@ class Case:
             )
         if grid.resampled == grid.own:
             return Plan(info, kept, scales)
-        return Plan(info, grid.own, scales, linear_grid(kept, grid.own))
+        spanned = [float(n * each.factor) for n, each in zip(grid.resampled, scales, strict=True)]
+        return Plan(info, grid.own, scales, linear_grid(kept, grid.own, spanned))
 
     def _blank(self, name: str, plan: Plan) -> Array:
         """Return zeros like the result, which take no memory."""
@@ -171,8 +181,12 @@ class Case:
             array = array[:, np.newaxis]
         if plan.size:
             array = array[whole_box(array.shape[: -len(plan.size)] + plan.size)]
-        if self._settings.threshold is not None and array.dtype.kind == "f":
-            array = outputs.thresholded(array, self._settings.threshold)
+        settings, holds_scores = self._settings, array.dtype.kind == "f"
+        if holds_scores and settings.sigmoid:
+            logits = array.astype(np.float32, copy=False)
+            array = activate(logits, "sigmoid", device=self._model.device)
+        if holds_scores and settings.threshold is not None:
+            array = outputs.thresholded(array, settings.threshold, settings.expects_probabilities)
         return self._placed(outputs.narrowed(array), plan)
 
     def _placed(self, array: Array, plan: Plan) -> Image | Array:
@@ -185,6 +199,28 @@ class Case:
     def _preview(self, result: Image | Array) -> Image:
         picture: Image = formats.module_of("preview").preview(self._like.image, result)
         return picture
+
+
+def _array_of(result: Image | Array) -> Array:
+    return result.array if isinstance(result, Image) else result
+
+
+def _check_labelling(model: Model, inputs: Mapping[str, Input], settings: Settings) -> None:
+    """Refuse options that do not suit the model's outputs, and labels from NaN in the inputs."""
+    graph, has_threshold = model._runner.graph, settings.threshold is not None
+    scores = [spec for spec in model.outputs if graph.holds_scores(spec)]
+    if not scores and (has_threshold or settings.sigmoid):
+        option = "--threshold" if has_threshold else "--sigmoid"
+        raise ValidationError(f"{option} needs scores, but the model gives labels.")
+    for node, _ in map(graph.origin_of, scores if settings.sigmoid else ()):
+        if node and node.kind in ("Sigmoid", "Softmax"):
+            raise ValidationError(f"the model ends in a {node.kind} already. Leave out --sigmoid.")
+    if nans := sum(each.nans for each in inputs.values()):
+        if settings.argmax or has_threshold or len(scores) < len(model.outputs):
+            raise ValidationError(
+                f"the input has {nans:,} NaN, which give no labels. Replace them with --nan VALUE."
+            )
+        say(f"It has {nans:,} NaN, which will spread. --nan VALUE replaces them.")
 
 
 def _check_scores(shape: Shape, src_shape: Shape) -> None:

@@ -17,22 +17,27 @@ from ..files.axes import Needs, arranged
 from ..files.geometry import Geometry
 from ..files.image import Image
 from ..files.orientation import Turn
+from ..files.parts import parts_of
 from ..nnunet.configuration import is_spacing
-from ..nnunet.fields import Fields, is_list
 from ..scans.network import spelt
 from .folders import one_by_one
 from .inputs import Input, common_image
 from .reports import described
+from .spacings import FLAT, spacing_in, stated_spacing
 
 FOR_PICTURES, FOR_STACKS = "NaturalImage2DIO", "Tiff3DIO"
 READERS = (
     *("NibabelIO", "NibabelIOWithReorient", "SimpleITKIO", "SimpleITKIOWithReorient"),
     *(FOR_PICTURES, FOR_STACKS),
 )
-# nnU-Net's z, y and x are a scan's axes in reverse, and so those of RAS are these.
-REVERSED, REORIENTED = Turn((2, 1, 0)), "SAR"
-# How thick nnU-Net takes a 2D image to be, in pixels.
-FLAT = 999
+# nnU-Net's z, y and x are a scan's axes in reverse.
+REVERSED = Turn((2, 1, 0))
+REORIENTED, STORED = "RAS", "stored"
+ASK_ORIENTATION = (
+    "This model's reader does not turn scans, and it gives wrong labels for any that are oriented "
+    "unlike its training set. Say how that was oriented, as in --orient RAS or --orient LPS, or "
+    "give --orient stored to take each scan as it is."
+)
 NUMBERED = re.compile(r"(.*)_([0-9]{4})")
 
 
@@ -55,11 +60,19 @@ def _case_and_channel(path: Path) -> tuple[str, int | None]:
 
 @dataclass(frozen=True)
 class Reader:
-    """`name` is that of nnU-Net's class, and the last three are the command's options."""
+    """Reads cases for one model.
+
+    Attributes:
+        name: That of nnU-Net's class.
+        planned_spacing: The typical one of the training set.
+        spacing, orient, axes, max_gib: The command's options.
+    """
 
     name: str
     channels: Sequence[str]
+    planned_spacing: Sequence[float]
     spacing: Sequence[float] | None
+    orient: str | None
     axes: str | None
     max_gib: float
 
@@ -67,6 +80,25 @@ class Reader:
         one_of("the image_reader_writer in plans.json", self.name, READERS)
         if not all(map(is_spacing, self.spacing or ())):
             raise ValidationError("--spacing takes positive numbers.")
+        if self._reorients and self.orient not in (None, STORED, REORIENTED):
+            raise ValidationError(
+                f"--orient is {self.orient}, but this model's reader turned its training set to "
+                f"{REORIENTED}. Leave out --orient."
+            )
+
+    def parts_of(self, scan: Path) -> list[Path]:
+        """Return every file that is read for a scan."""
+        return [*parts_of(scan), *([_spacing_file(scan)] if self.name == FOR_STACKS else [])]
+
+    def check_orientations(self, scans: Sequence[Path]) -> None:
+        """Refuse a cohort in several orientations, of which only one can suit the model."""
+        if self._reorients or self.orient:
+            return
+        examples = {formats.orientation_of(scan): scan for scan in reversed(scans)}
+        if len(found := [f"{code} in {scan}" for code, scan in examples.items() if code]) > 1:
+            raise ValidationError(
+                f"the scans are oriented differently: {', '.join(found)}. {ASK_ORIENTATION}"
+            )
 
     def by_case(self, scans: Sequence[Path]) -> list[tuple[str, Sequence[Path]]]:
         """Group such files as case_0000.nii.gz and case_0001.nii.gz. Any other is a case alone."""
@@ -111,20 +143,25 @@ class Reader:
                     f"the channels lie on different grids, of {sizes}. Resample them to one."
                 )
             like = common_image(images)
-            turn = self._turn(like)
+            turn = self._turn(like, max(paths, key=formats.is_dicom))
             spacings = [self._spacing(x, path, turn) for x, path in zip(images, paths, strict=True)]
             if not np.allclose(spacings, spacings[0], rtol=1e-3, atol=0):
                 raise ValidationError("the channels lie on different grids: their spacings differ.")
         if self.name == FOR_STACKS and not (self.spacing or _spacing_file(paths[0]).is_file()):
-            notes.append(
-                f"There is no {_spacing_file(paths[0])}, so the spacing is 1, as in nnU-Net."
-            )
-        geometry = Geometry.of_picture(self.spacing, "mm") if self.spacing else like.geometry
-        if not (like.geometry and like.geometry.unit):
-            like = replace(like, geometry=geometry)
+            steps = " × ".join(f"{step:.4g}" for step in spacings[0])
+            notes.append(f"There is no {_spacing_file(paths[0])}, so the spacing is {steps}.")
+        if like.geometry and like.has_two_spacings:  # nnU-Net's readers go by pixdim.
+            pixdim = [*like.spacing, *like.geometry.spacing[len(like.spacing) :]]
+            like = like.with_spacing(pixdim, like.geometry.unit)
+        measured = like.with_spacing(self.spacing, "mm") if self.spacing else like
+        like = like if like.geometry and like.geometry.unit else measured
         array = np.concatenate([each.array for each in images], 1) if images[1:] else like.array
         source = Input(turn.apply(array), replace(like, array=array), 1, turn=turn, notes=notes)
-        return Channels(source, spacings[0], geometry)
+        return Channels(source, spacings[0], measured.geometry)
+
+    @property
+    def _reorients(self) -> bool:
+        return self.name.endswith("WithReorient")
 
     @property
     def _is_itk(self) -> bool:
@@ -158,50 +195,41 @@ class Reader:
         notes.append(described("read", path, image))
         return image
 
-    def _turn(self, image: Image) -> Turn:
-        if not self.name.endswith("WithReorient"):
+    def _turn(self, image: Image, path: Path) -> Turn:
+        """Return what takes the image to nnU-Net's axes, oriented as the training set was."""
+        wanted = REORIENTED if self._reorients else self.orient
+        own = image.geometry and image.geometry.orientation
+        if wanted is None and formats.is_dicom(path):
+            raise ValidationError(f"DICOM has no order of axes of its own. {ASK_ORIENTATION}")
+        if wanted in (None, STORED) or (self.orient == STORED and not own):
             return REVERSED if image.is_scan else Turn(image.axis_order)
-        if not (own := image.geometry and image.geometry.orientation):
+        if not own:
             raise ValidationError(
-                "it does not say how it is oriented, but this model needs its scans turned to RAS."
+                f"it does not say how it is oriented, but this model needs its scans turned to "
+                f"{wanted}. If it is stored so, give --orient stored."
             )
         if self._is_itk and formats.module_of("nifti").has_two_orientations(image):
             raise ValidationError(
                 "its qform and its sform point different ways, and ITK may go by either. Make them "
                 "agree."
             )
-        return Turn.between(own, REORIENTED)
+        assert wanted is not None
+        return Turn.between(own, wanted[::-1])
 
     def _spacing(self, image: Image, path: Path, turn: Turn) -> list[float]:
         """Return it along nnU-Net's axes."""
         if self.spacing is None and self.name == FOR_PICTURES:
             return [FLAT, 1, 1]
         if self.spacing is None and self.name == FOR_STACKS:
-            if not (beside := _spacing_file(path)).is_file():
+            if (beside := _spacing_file(path)).is_file():
+                return spacing_in(beside)
+            if set(self.planned_spacing) == {1}:  # Its training set had no such files either.
                 return [1, 1, 1]
-            expected = "3 positive numbers"
-            return [
-                *Fields.read(beside).get("spacing", lambda x: is_list(x, 3, is_spacing), expected)
-            ]
-        steps = self.spacing or self._own_spacing(image, path)
+        # Only ITK's reader of NIfTI heeds a unit, and only that of stacks was trained on TIFFs.
+        heeds_unit = self._is_itk and formats.kind_of(path) == "nifti"
+        may_keep_unit = not heeds_unit if image.is_scan else self.name == FOR_STACKS
+        steps = self.spacing or stated_spacing(image, self.planned_spacing, may_keep_unit)
         return [steps[axis] for axis in turn.axes]
-
-    def _own_spacing(self, image: Image, path: Path) -> list[float]:
-        geometry, is_flat = image.geometry, image.flat_axis is not None
-        if not (geometry and geometry.unit and (geometry.knows_depth or is_flat)):
-            raise ValidationError("it does not give its spacing. Give that with --spacing.")
-        if not np.allclose(image.spacing, geometry.spacing[: len(image.spacing)], rtol=0.01):
-            raise ValidationError(
-                f"its header gives two spacings: {image.spacing}, and that of its affine, "
-                f"{(*geometry.spacing.round(6).tolist(),)}. Say which is right with --spacing."
-            )
-        # Only ITK's reader of NIfTI heeds the unit. A TIFF was no part of the training set.
-        heeds_unit = not image.is_scan or (self._is_itk and formats.kind_of(path) == "nifti")
-        factor = (geometry.millimetres or 1) if heeds_unit else 1
-        steps = [step * factor for step in image.spacing or geometry.spacing.tolist()]
-        if is_flat and not image.is_scan:
-            return [FLAT * max(steps[1:]), *steps[1:]]
-        return steps if len(steps) == 3 else [*steps, FLAT * max(steps)]
 
 
 def _spacing_file(channel: Path) -> Path:

@@ -209,7 +209,7 @@ def windows(device: Device) -> Iterator[Case]:
         return Traced(GraphBuilder("float32", fast_math=False), {"x": src}, {"y": Value.plain(src)})
 
     def blended(dtype: np.dtype[Any] | None) -> Array:
-        network = Network(trace, ["x"], (8, 8, 8), True, Plans(device), remedy="")
+        network = Network(trace, ["x"], (8, 8, 8), True, Plans(device), "float32", remedy="")
         place = partial(Windows.like_monai, overlap=0.5, mirror=(1, 3))
         job = Job(network, {"x": scan.shape}, {"y": Request(dtype)}, place)
         out = new_result(job.outputs["y"].info)

@@ -1,19 +1,17 @@
 """Which files a command reads and writes: one case, or one for each scan of a folder."""
 
 import os
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
-from typing import Generic, NamedTuple, TypeVar
+from typing import NamedTuple
 
-from wgpu_backend.errors import DeviceLostError, Error, ValidationError
-from wgpu_backend.threads import in_background
+from wgpu_backend.errors import ValidationError
 
-from ..files import drafts, formats
+from ..files import formats
+from ..files.parts import parts_of
 from .reports import say
 
-Loaded = TypeVar("Loaded")
 # Gives the name and the files of each case among some scans.
 Grouping = Callable[[Sequence[Path]], Iterable[tuple[str, Sequence[Path]]]]
 
@@ -34,77 +32,6 @@ class Files(NamedTuple):
         return [path for paths in self.sources.values() for path in paths]
 
 
-@dataclass(frozen=True)
-class Work(Generic[Loaded]):
-    """What a command does with a case.
-
-    Attributes:
-        load: Reads its files. It needs no GPU, so it is done while the case before runs.
-        run: Computes and writes.
-        check_formats: Refuses the targets that cannot be written, by their names.
-        model: A file that must not be overwritten.
-    """
-
-    load: Callable[[Files], Loaded]
-    run: Callable[[Files, Loaded], None]
-    check_formats: Callable[[Files], object]
-    model: Path
-    skips_done: bool
-
-    def on_case(self, files: Files) -> None:
-        if self._is_due(files, self._protected([files])):
-            self.run(files, self.load(files))
-
-    def on_cases(self, cases: Sequence[Files]) -> None:
-        """One that fails is reported, and the rest go on."""
-        taken, due, failures = self._protected(cases), [], 0
-        for files in cases:
-            try:
-                due += [files] if self._is_due(files, taken) else []
-            except Error as error:
-                say(f"wgpu-ops: {files.read[0]}: {error}")
-                failures += 1
-        readings = (in_background("reader", partial(self.load, files)) for files in due)
-        following = next(readings, None)
-        for files in due:
-            assert following is not None
-            following.exception()  # One at a time: the libraries' settings are global.
-            reading, following = following, next(readings, None)
-            try:
-                self.run(files, reading.result())
-            except DeviceLostError:
-                raise
-            except (Error, MemoryError) as error:
-                subject = "" if str(files.read[0]) in str(error) else f"{files.read[0]}: "
-                say(f"wgpu-ops: {subject}{error or 'there is not enough memory.'}")
-                failures += 1
-        if failures:
-            raise Error(f"{failures} of {len(cases)} scans failed.")
-
-    def _protected(self, cases: Sequence[Files]) -> set[str]:
-        return {os.path.realpath(path) for files in cases for path in (self.model, *files.read)}
-
-    def _is_due(self, files: Files, taken: set[str]) -> bool:
-        """Refuse before the run what would fail after it. The targets join those `taken`."""
-        if files.preview and formats.kind_of(files.preview) not in ("pictures", "tiffs"):
-            raise ValidationError(
-                f"--preview is {files.preview}; expected a picture, such as look.png."
-            )
-        self.check_formats(files)
-        if files.preview:
-            formats.writer_of(files.preview)
-        for path in files.written:
-            drafts.check_target(path)
-            if os.path.realpath(path) in taken:
-                raise ValidationError(
-                    f"{path} is already an input or an output. Choose another name."
-                )
-            taken.add(os.path.realpath(path))
-        if is_done := self.skips_done and all(path.exists() for path in files.written):
-            say(f"skipped {files.read[0]}: {files.written[0]} is there")
-        return not is_done
-
-
 def is_for_a_folder(given: Files, first_output: str, suffix: str | None) -> bool:
     """Whether it names a folder of scans, and folders for their results."""
     has_slash = first_output.endswith(("/", os.sep))
@@ -117,7 +44,8 @@ def is_for_a_folder(given: Files, first_output: str, suffix: str | None) -> bool
 
 def has_scans(folder: Path) -> bool:
     """Whether its files are all in our formats, or JSON, and so none is a DICOM slice."""
-    names = [path for path in folder.glob("[!.]*") if path.suffix != ".json"]
+    names = {path for path in folder.glob("[!.]*") if path.suffix != ".json"}
+    names -= _data_files_of(names)
     return bool(names) and all(formats.suffix_of(path) not in (None, ".dcm") for path in names)
 
 
@@ -170,11 +98,28 @@ def names_a_folder(path: Path) -> bool:
 
 
 def _scans_in(folder: Path) -> list[Path]:
-    """A folder in it is one of DICOM slices, and so may it be itself."""
-    entries = sorted(path for path in folder.iterdir() if not path.name.startswith("."))
-    scans = [path for path in entries if path.is_dir() or formats.suffix_of(path)]
+    """List the scans in a folder, and name the files that are passed over.
+
+    A folder of DICOM slices counts as one scan, be it this folder or one within it.
+    """
+    entries = sorted(folder.iterdir())
+    visible = [path for path in entries if not path.name.startswith(".")]
+    scans = [path for path in visible if path.is_dir() or formats.suffix_of(path)]
     slices = [path for path in scans if formats.suffix_of(path) == ".dcm"]
-    has_slices = len(slices) > 1 or (not scans and any(not path.suffix for path in entries))
+    bare = [path for path in visible if not path.suffix and path.is_file()]
+    has_slices = len(slices) > 1 or (bare and not scans)
     if has_slices and len(formats.module_of("itk").series_in(folder)) == 1:
-        return [folder, *(path for path in scans if path not in slices)]
-    return scans
+        scans, slices = [folder, *sorted({*scans} - {*slices})], slices + bare
+    data_files = _data_files_of(scans)
+    used = {*scans, *slices, *data_files}
+    # Of hidden files, only those that look like scans are worth a word. macOS leaves many "._".
+    hidden = [x for x in entries if re.match(r"\.[^_]", x.name) and formats.suffix_of(x)]
+    if others := [path.name for path in (*visible, *hidden) if path not in used]:
+        say(f"passed over in {folder}, as hidden or in no known format: {', '.join(others)}")
+    return [scan for scan in scans if scan not in data_files]
+
+
+def _data_files_of(scans: Iterable[Path]) -> set[Path]:
+    """Return the files that hold the voxels for the headers among some scans."""
+    images = (parts_of(scan) for scan in scans if scan.is_file())
+    return {part for header, *parts in images if header.exists() for part in parts}

@@ -16,7 +16,7 @@ from ..layers.resampling import resample
 from ..onnx.specs import Spec
 from ..scans.windows import Scale
 from .inputs import Input
-from .reports import say
+from .reports import say, two_spacings
 from .settings import Settings
 
 
@@ -77,6 +77,8 @@ class NetworkGrid:
         image = replace(self.image, array=turn.undo(result))
         if image.size == self.image.size:
             return image
+        if image.has_two_spacings:  # The result needs a header of its own.
+            raise ValidationError(two_spacings(self.image))
         if getattr(image.header, "tags", None) and any(result.strides):  # not for a blank
             say("The result has another size than its map, so it loses the map's coordinates.")
         if geometry is None or scales is None:
@@ -87,7 +89,9 @@ class NetworkGrid:
             steps[own], firsts[own] = step, (margin / 2 + 0.5) * step - 0.5
             if axis in turn.flipped:
                 firsts[own] = self.image.size[own] - 1 - firsts[own] - (image.size[own] - 1) * step
-        return replace(image, geometry=geometry.regridded(steps, firsts), header=None)
+        geometry = geometry.regridded(steps, firsts)
+        spacing = tuple(geometry.spacing[: len(image.spacing)].tolist())
+        return replace(image, geometry=geometry, spacing=spacing, header=None)
 
     def _resampled_size(self, spec: Spec) -> Shape:
         spacing, resize, rank = self._settings.spacing, self._settings.resize, len(self.own)
@@ -101,7 +105,11 @@ class NetworkGrid:
         geometry = self.image.geometry
         uses_depth = 0 in (self.source.turn.axes[axis] for axis in self.axes)
         if not (geometry and geometry.millimetres and (geometry.knows_depth or not uses_depth)):
-            raise ValidationError("it does not give its spacing, so --spacing cannot be used.")
+            raise ValidationError(
+                "it does not give its spacing, which --spacing needs. Give it with --scan-spacing."
+            )
+        if self.image.has_two_spacings:
+            raise ValidationError(two_spacings(self.image))
         if len(spacing) not in (1, 3, rank):
             raise ValidationError(f"--spacing has {len(spacing)} numbers, for {rank} axes.")
         wanted = np.take(spacing, self.axes) if len(spacing) == 3 else np.array(spacing)

@@ -30,6 +30,7 @@ class Input:
         image: The file's own values and geometry, unless it is a plain array.
         added_axes: How many of the model's leading axes its file lacks.
         is_batch: Its frames are the batch of a .npy, and so run together.
+        nans: How many of its values are NaN, and were not replaced.
         line: How its first part was scaled.
     """
 
@@ -39,6 +40,7 @@ class Input:
     is_batch: bool = False
     turn: Turn = field(default_factory=Turn)
     line: Line = field(default_factory=Line)
+    nans: int = 0
     notes: list[str] = field(default_factory=list)
 
 
@@ -75,13 +77,18 @@ def _fitted(path: Path, image: Image, spec: Spec, settings: Settings, files: int
         own = _in_the_models_axes(image.array, shape)
         fits = own.image is None or channels in (None, own.image.channels)
         if fits or is_channels_last(spec):
+            own.image = own.image and _with_given_spacing(own.image, settings)
             own.notes.append(described("read", path, own.image or image.array))
             return own
-    image = arranged(image, needs, settings.axes)
+    image = _with_given_spacing(arranged(image, needs, settings.axes), settings)
     added = 2 if image.channels == 1 else 1
     is_repeated = image.array.strides[1] == 0
     as_read = replace(image, array=image.array[:, :1]) if is_repeated else image
     return Input(image.array, image, added, notes=[described("read", path, as_read)])
+
+
+def _with_given_spacing(image: Image, settings: Settings) -> Image:
+    return image.with_spacing(settings.scan_spacing, "mm") if settings.scan_spacing else image
 
 
 def _in_the_models_axes(array: Array, shape: Sequence[object]) -> Input:
@@ -132,14 +139,14 @@ def _scale(whole: Input, settings: Settings, later_files: Sequence[int]) -> None
     """Each frame is scaled apart, and so is each file, and any channel but a picture's."""
     array, scaling = whole.array, settings.scaling
     nans = int(np.isnan(array).sum()) if array.dtype.kind == "f" else 0
-    if nans and settings.nan is None:
-        whole.notes.append(f"It has {nans:,} NaN, which will spread. --nan VALUE replaces them.")
+    whole.nans = nans if settings.nan is None else 0
     if scaling.changes_nothing and not (nans and settings.nan is not None):
         return
     is_scaled = not scaling.changes_nothing
     if is_scaled and (array.ndim < 2 or array.size == 0 or array.dtype.kind == "c"):
         raise ValidationError(f"{array.dtype} of shape {array.shape} cannot be scaled.")
-    whole.array = np.empty(array.shape, np.float32 if is_scaled else array.dtype)
+    # float32 would lose the differences between large values, such as those of a 32-bit counter.
+    whole.array = np.empty(array.shape, np.result_type(array, "f4") if is_scaled else array.dtype)
     copy_into(whole.array, array)
     if nans and settings.nan is not None:
         whole.array[np.isnan(whole.array)] = settings.nan

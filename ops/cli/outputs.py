@@ -11,14 +11,19 @@ from wgpu_backend.errors import ValidationError
 
 from ..core.arrays import Array
 from ..core.checks import speaking_for
+from ..core.faults import MESSAGES
+from ..core.plan import Fault
 from ..files import formats, npy
 from ..files.image import Image
 from .inputs import Input
-from .reports import say
+from .reports import two_spacings
 from .settings import Settings
 
-# Of a picture's values, the share past black or white that is worth a word.
-MUCH_CLIPPING = 0.05
+# By how much blending and float16 may take a probability past 0 or 1.
+ROUNDING = 1e-3
+# Networks overshoot black and white a little. A picture is refused if a share of its values lies
+# further out than a share of that range.
+MAX_CLIPPED, OVERSHOOT = 0.05, 0.25
 
 
 def narrowed(result: Array) -> Array:
@@ -28,11 +33,15 @@ def narrowed(result: Array) -> Array:
     return result.astype(np.min_scalar_type(int(result.max(initial=0))), copy=False)
 
 
-def thresholded(scores: Array, threshold: float) -> Array:
-    if nans := int(np.isnan(scores).sum()):
-        say(
-            f"wgpu-ops took {nans:,} labels from NaN scores, so they mean nothing. The likely "
-            "cause is NaN in the input, which --nan replaces, or an overflow of float16."
+def thresholded(scores: Array, threshold: float, expects_probabilities: bool) -> Array:
+    """Return 1 where the scores are above the threshold, unless that would mean nothing."""
+    lowest, highest = scores.min(initial=np.inf), scores.max(initial=-np.inf)
+    if np.isnan(lowest):
+        raise ValidationError(MESSAGES[Fault.NAN_SCORES])
+    if expects_probabilities and (lowest < -ROUNDING or highest > 1 + ROUNDING):
+        raise ValidationError(
+            f"the scores run from {lowest:.4g} to {highest:.4g}, so they are no probabilities to "
+            "cut at 0.5. If they are logits, add --sigmoid. Otherwise give --threshold a value."
         )
     return (scores > threshold).view(np.uint8)
 
@@ -52,6 +61,8 @@ def check_writable(path: Path, blank: Image | Array, like: Input) -> None:
             raise ValidationError(
                 f"the result is {blank.size}, and the scan's affine does not fit it. Write a .npy."
             )
+        if blank.has_two_spacings and formats.suffix_of(path) not in (".nii", ".nii.gz"):
+            raise ValidationError(two_spacings(blank))
         is_labels = blank.array.dtype.kind != "f"
         if is_labels and blank.channels == 1 and formats.suffix_of(path) in formats.LOSSY:
             raise ValidationError("a JPEG would change the labels. Write a PNG.")
@@ -79,12 +90,17 @@ def for_file(path: Path, result: Image | Array, like: Input, settings: Settings)
         black, white = settings.scaling.black_and_white(like.line, lightest)
     black, white = (each.reshape(-1, 1, 1, 1) for each in (black, white))
     shades = (result.array - black) / (white - black)
-    if (clipped := 1 - np.mean(np.abs(shades - 0.5) <= 0.51)) > MUCH_CLIPPING:
-        say(
-            f"{clipped:.0%} of the result lies outside {black.min():.4g} to {white.max():.4g}, and "
-            f"is clipped in {path}. A TIFF keeps the values."
+    if np.isnan(shades).any():
+        raise ValidationError(
+            f"the result holds NaN, which {path} cannot. A TIFF keeps the values."
         )
-    return replace(result, array=np.rint(np.nan_to_num(shades).clip(0, 1) * 255).astype(np.uint8))
+    if (clipped := np.mean(np.abs(shades - 0.5) > 0.5 + OVERSHOOT)) > MAX_CLIPPED:
+        raise ValidationError(
+            f"{clipped:.0%} of the result lies far outside {black.min():.4g} to {white.max():.4g}, "
+            f"and would be clipped in {path}. A TIFF keeps the values, and --sigmoid brings logits "
+            "into range."
+        )
+    return replace(result, array=np.rint(shades.clip(0, 1) * 255).astype(np.uint8))
 
 
 def writer(path: Path, result: Image | Array, like: Input) -> Callable[[Path], None]:

@@ -26,7 +26,9 @@ def described(verb: str, path: Path, data: Image | Array) -> str:
     counts = {"channels": data.channels, "frames": data.frames}
     facts = [spelt(tuple(data.size[axis] for axis in data.long_axes))]
     facts += [*(f"{n} {name}" for name, n in counts.items() if n > 1), data.array.dtype.name]
-    if data.geometry and data.geometry.unit:
+    if data.has_two_spacings:
+        facts.append(f"spacing {_both_spacings(data)}")
+    elif data.geometry and data.geometry.unit:
         steps = [f"{n:.4g}" for n in data.geometry.spacing]
         steps[0] = steps[0] if data.geometry.knows_depth else "?"
         spacing = " × ".join(steps[axis] for axis in data.long_axes)
@@ -35,6 +37,23 @@ def described(verb: str, path: Path, data: Image | Array) -> str:
         facts.append("no spacing")
     facts.append((data.geometry and data.geometry.orientation) or "no orientation")
     return f"{verb} {path}: {', '.join(facts)}{_range_of(data.array)}"
+
+
+def two_spacings(image: Image) -> str:
+    """Return the question to ask of a NIfTI whose header contradicts itself."""
+    return (
+        f"the scan's header gives two spacings, {_both_spacings(image)}. Say which is right with "
+        "--scan-spacing."
+    )
+
+
+def _both_spacings(image: Image) -> str:
+    assert image.geometry is not None
+    pixdim, affine = (
+        " × ".join(f"{step:.4g}" for step in steps[: len(image.spacing)])
+        for steps in (image.spacing, image.geometry.spacing.tolist())
+    )
+    return f"{pixdim} {image.geometry.unit} by pixdim but {affine} by the affine"
 
 
 def _range_of(array: Array) -> str:
@@ -56,6 +75,8 @@ def label_counts(labels: Image) -> Iterator[str]:
         yield f"  label {label}: {_amount(labels, counts[label])}"
     if more := len(present[MAX_LABELS_LISTED:]):
         yield f"  and {more:,} more labels"
+    if labels.has_two_spacings:
+        yield f"There are no volumes, since {two_spacings(labels)}"
 
 
 def named_volumes(labels: Image, names: Mapping[str, Sequence[int]]) -> Iterator[str]:
@@ -85,7 +106,7 @@ def _amount(image: Image, count: int) -> str:
 
 
 def _measure(image: Image, count: int) -> str:
-    if not (image.geometry and image.geometry.millimetres):
+    if not (image.geometry and image.geometry.millimetres) or image.has_two_spacings:
         return ""
     if image.flat_axis is None and not image.geometry.knows_depth:
         return ""

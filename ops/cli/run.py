@@ -17,16 +17,11 @@ examples:
       --orient RAS --spacing 1.5 --window 128 --argmax --preview look.png
   a microscope's stack, with a 2D model over its slices:
     wgpu-ops run nuclei.onnx stack.ome.tif -o mask.ome.tif --scale 1%:99.8% \\
-      --pad-to 16 --threshold 0.5
+      --pad-to 16 --sigmoid --threshold
   a photograph:
     wgpu-ops run resnet18.onnx cup.jpg -o scores.npy --scale 0:255 \\
       --mean .485,.456,.406 --std .229,.224,.225 --resize
 """
-# Scripts may abbreviate these in ways that later options have made ambiguous.
-FIRST_OPTIONS = (
-    *("--output", "--scale", "--mean", "--std", "--argmax", "--window", "--overlap"),
-    *("--precision", "--fast-math", "--profile"),
-)
 TAKE_NEGATIVES = ("--scale", "--mean", "--nan", "--threshold")
 
 
@@ -40,6 +35,8 @@ def declare(parser: argparse.ArgumentParser) -> None:
         help="a file, a file for each channel, or a folder of them; NAME=FILE for several inputs")
     add("-o", "--output", dest="outputs", action="append", required=True, metavar="OUTPUT",
         help="a file or, for a folder of scans, a folder; repeat NAME=FILE for several outputs")
+    add("--scan-spacing", type=float, nargs=3, metavar="MM",
+        help="of the scan, along its axes, if its file gives none or two")
     declare_file_options(files)
 
     add = parser.add_argument_group("intensities, in this order").add_argument
@@ -59,7 +56,8 @@ def declare(parser: argparse.ArgumentParser) -> None:
     add("--window", nargs="+", metavar="N", help="run in blended windows, such as 128,128,128")
     add("--overlap", type=float, help="of neighbouring windows (default: 0.25)")
     add("--mirror", nargs="*", metavar="AXIS", help="average over flips: of all axes, or as in 0,2")
-    add("--precision", choices=FLOATS, default="float32", help="of the floats on the GPU")
+    add("--precision", choices=FLOATS,
+        help="of the floats on the GPU (default: float32, but a model in float64 is refused)")
     add("--fast-math", action="store_true", help="use faster kernels, which round a little more")
     add("--max-folded-gib", type=float, default=DEFAULT_MAX_FOLDED_GIB, metavar="N",
         help="refuse a model that computes more of constants (default: %(default)s)")
@@ -67,8 +65,9 @@ def declare(parser: argparse.ArgumentParser) -> None:
 
     add = parser.add_argument_group("labels").add_argument
     add("--argmax", action="store_true", help="write the label of the highest-scoring channel")
-    add("--threshold", nargs="?", type=float, const=0.5, metavar="X",
-        help="write 1 where a single channel is above X (default: 0.5)")
+    add("--sigmoid", action="store_true", help="turn logits into probabilities, from 0 to 1")
+    add("--threshold", nargs="?", type=float, const=True, metavar="X",
+        help="write 1 where a single channel is above X (default: 0.5, for scores from 0 to 1)")
     # fmt: on
     parser.set_defaults(command=_run)
 
@@ -80,7 +79,9 @@ def declare_file_options(group: "argparse._ArgumentGroup") -> None:
     add("--axes", metavar="TCZYX", help="those of a file that does not name its own, such as ZCYX")
     add("--preview", type=Path, metavar="FILE", help="write a picture of the scan and its result")
     add("--suffix", metavar=".nii.gz", help="of the results in a folder (default: each scan's own)")
-    add("--skip-done", action="store_true", help="skip the scans whose results are there")
+    add("--skip-done", action="store_true",
+        help="skip the scans that have their results, from this model and these options")
+    add("--overwrite", action="store_true", help="replace files that are not earlier results too")
     add("--max-gib", type=float, default=DEFAULT_MAX_GIB, metavar="N",
         help=f"refuse a file that unpacks to more (default: {DEFAULT_MAX_GIB})")
     # fmt: on
@@ -92,16 +93,12 @@ def _run(**options: object) -> None:
     run(argparse.Namespace(**options))
 
 
-def normalized(arguments: Sequence[str]) -> list[str]:
-    """Spell out abbreviations, and join -1000:400 to `--scale`, or it would pass for an option."""
-    if [*arguments[:1]] != ["run"]:
-        return [*arguments]
+def with_negatives_joined(arguments: Sequence[str]) -> list[str]:
+    """Join a value such as -1000:400 to its option, since argparse would take it for another."""
     result: list[str] = []
     for each in arguments:
-        name, equals, value = each.partition("=")
-        meant = [option for option in FIRST_OPTIONS if len(name) > 2 and option.startswith(name)]
-        if re.match(r"-[\d.].*[:,e]", each) and result[-1] in TAKE_NEGATIVES:
+        if result and result[-1] in TAKE_NEGATIVES and re.match(r"-[\d.].*[:,e]", each):
             result[-1] += f"={each}"
         else:
-            result.append(meant[0] + equals + value if len(meant) == 1 else each)
+            result.append(each)
     return result

@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import os
 import re
 import sys
 from collections import defaultdict
@@ -15,10 +16,12 @@ from ..files import formats
 from ..onnx.model import Model
 from ..onnx.specs import Spec, listed
 from .case import Case
-from .folders import Files, Work, cases_in, checked_suffix, is_for_a_folder, one_by_one
+from .folders import Files, cases_in, checked_suffix, is_for_a_folder, one_by_one
 from .inputs import Input, is_channels_last, load
+from .replacing import Replacer
 from .reports import say
 from .settings import Settings
+from .work import Work
 
 
 def run(options: argparse.Namespace) -> None:
@@ -43,8 +46,8 @@ def run(options: argparse.Namespace) -> None:
         partial(_load, model, settings),
         partial(_run_case, model, settings),
         lambda files: [*map(formats.writer_of, files.targets.values())],
-        options.path,
-        options.skip_done,
+        model._runner.graph.files,
+        options,
     )
     with model.device.profile() if options.profile else contextlib.nullcontext() as profile:
         if is_for_a_folder(files, options.outputs[0], options.suffix):
@@ -69,23 +72,31 @@ def _load(model: Model, settings: Settings, files: Files) -> dict[str, Input]:
     return {spec.name: load(files.sources[spec.name], spec, settings) for spec in given}
 
 
-def _run_case(model: Model, settings: Settings, files: Files, inputs: Mapping[str, Input]) -> None:
+def _run_case(
+    model: Model, settings: Settings, files: Files, inputs: Mapping[str, Input], replacer: Replacer
+) -> None:
     for note in (note for each in inputs.values() for note in each.notes):
         say(note)
-    Case(model, inputs, settings).run(files.targets, files.preview)
+    Case(model, inputs, settings).run(files.targets, files.preview, replacer)
 
 
 def _paths_by_name(role: str, words: Sequence[str], specs: Sequence[Spec]) -> dict[str, list[Path]]:
+    """Sort the words NAME=FILE, or plain FILE for a model with one input or output, by name."""
     paths = defaultdict(list)
     for word in words:
         name = next((spec.name for spec in specs if word.startswith(f"{spec.name}=")), None)
-        path = Path(word if name is None else word[len(name) + 1 :])
-        if name is None and re.match(r"[\w.:-]+=", word) and not path.exists():
+        # A file's own name may hold a "=" too, as in id=7.nii.gz.
+        is_path = os.path.exists(word) if role == "input" else name is None  # noqa: PTH110
+        is_path = is_path and len(specs) == 1
+        if name is None and not is_path and re.match(r"[\w.:-]+=", word):
             raise ValidationError(
                 f"there is no {role} {word.partition('=')[0]!r}; the model has {listed(specs)}. "
-                "Start a file's name with ./ if it holds a =."
+                f"If {word} is the file's name, write NAME={word}."
             )
         if name is None and len(specs) != 1:
             raise ValidationError(f"the model's {role}s are {listed(specs)}, so write NAME={word}.")
-        paths[specs[0].name if name is None else name].append(path)
+        if name is None or is_path:
+            paths[specs[0].name].append(Path(word))
+        else:
+            paths[name].append(Path(word[len(name) + 1 :]))
     return dict(paths)

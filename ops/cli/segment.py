@@ -33,12 +33,16 @@ def declare(parser: argparse.ArgumentParser) -> None:
         help="write those too: a .npz as nnU-Net does, or an image with a channel for each")
     add("--spacing", type=float, nargs=3, metavar="MM",
         help="of the scan, along its axes, if its file does not say")
+    add("--orient", metavar="RAS|stored",
+        help="how the training set was oriented, or 'stored' to take each scan as it is")
     declare_file_options(files)
 
     add = parser.add_argument_group("running").add_argument
     add("--folds", nargs="+", metavar="N", help="to average, or 'all' (default: the numbered ones)")
     add("--checkpoint", default="checkpoint_final.pth", metavar="NAME",
         help="the file in each fold (default: %(default)s)")
+    add("--trust-trainer", action="store_true",
+        help="run it although its trainer is not nnU-Net's, as that leaves the network alone")
     add("--no-mirror", action="store_true", help="do not average over flips: up to 8 times as fast")
     add("--step", type=float, default=0.5, metavar="X",
         help="between windows, as a share of their size (default: %(default)s)")

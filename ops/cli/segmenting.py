@@ -15,16 +15,16 @@ from wgpu_backend.threads import in_background
 from ..core.arrays import Array
 from ..core.checks import speaking_for
 from ..core.device import default_device, opening_default_device
-from ..files import drafts, formats, npy
+from ..files import formats, npy
 from ..files.claims import check_max_gib
 from ..files.image import Image
+from ..files.orientation import check_orientation
 from ..nnunet.model import NnUNet
 from ..nnunet.trained import Trained
 from . import outputs
-from .channels import Channels, Reader
+from .channels import STORED, Channels, Reader
 from .folders import (
     Files,
-    Work,
     cases_in,
     checked_suffix,
     has_scans,
@@ -32,7 +32,9 @@ from .folders import (
     names_a_folder,
 )
 from .inputs import Input
+from .replacing import Replacer
 from .reports import described, named_volumes, say
+from .work import Work
 
 LABELS, PROBABILITIES = "labels", "probabilities"
 # nnU-Net's own format for probabilities.
@@ -49,26 +51,33 @@ def segment(options: argparse.Namespace) -> None:
     # The GPU opens while the model and the first case are read.
     with opening_default_device():
         segmenter = Segmenter(options)
-        work = Work(
-            segmenter.read, segmenter.run, _check_formats, options.folder, options.skip_done
-        )
+        reader, model = segmenter.reader, segmenter.trained.files
+        work = Work(segmenter.read, segmenter.run, _check_formats, model, options, reader.parts_of)
         if is_folder:
             suffixes = {LABELS: checked_suffix(options.suffix), PROBABILITIES: ARCHIVE}
-            work.on_cases(cases_in(given, suffixes, segmenter.reader.by_case))
+            cases = cases_in(given, suffixes, reader.by_case)
+            reader.check_orientations([files.read[0] for files in cases])
+            work.on_cases(cases)
         else:
             work.on_case(given)
 
 
 class Segmenter:
     def __init__(self, options: argparse.Namespace) -> None:
-        self._options = options
+        self._options, orient = options, options.orient
+        if orient is not None:
+            orient = STORED if orient.lower() == STORED else check_orientation(orient)
         folds = options.folds and ",".join(options.folds).split(",")
-        trained = self._trained = Trained.read(options.folder, folds, options.checkpoint)
+        trained = self.trained = Trained.read(
+            options.folder, folds, options.checkpoint, options.trust_trainer
+        )
         trained.checked_step(options.step)
         self.reader = Reader(
             trained.configuration.reader,
             trained.dataset.channels,
+            trained.configuration.typical_spacing,
             options.spacing,
+            orient,
             options.axes,
             check_max_gib(options.max_gib),
         )
@@ -78,16 +87,16 @@ class Segmenter:
 
     @cached_property
     def _net(self) -> NnUNet:
-        return NnUNet._of(self._trained, self._options.precision, default_device())
+        return NnUNet._of(self.trained, self._options.precision, default_device())
 
     def read(self, files: Files) -> Channels:
         return self.reader.read(self.reader.in_order(files.read))
 
-    def run(self, files: Files, case: Channels) -> None:
+    def run(self, files: Files, case: Channels, replacer: Replacer) -> None:
         source, (target, *others) = case.source, files.targets.values()
         for note in source.notes:
             say(note)
-        self._check_targets(source, target, *others)
+        self._check_targets(files, source, replacer)
         results = self._net.predict(
             source.array[0],
             case.spacing,
@@ -97,7 +106,10 @@ class Segmenter:
             progress=sys.stderr.isatty(),
         )
         labels = _on_the_scan((results[0] if others else results)[np.newaxis], source)
-        measured, names = replace(labels, geometry=case.geometry), self._trained.dataset.labels
+        measured, names = (
+            replace(labels, geometry=case.geometry, spacing=()),
+            self.trained.dataset.labels,
+        )
         volumes = in_background("counter", lambda: [*named_volumes(measured, names)])
         writers = {target: outputs.writer(target, labels, source)}
         for path in others:
@@ -107,33 +119,41 @@ class Segmenter:
                 else outputs.writer(path, _on_the_scan(results[1], source), source)
             )
         if files.preview:
-            picture = formats.module_of("preview").preview(source.image, labels)
-            writers[files.preview] = outputs.writer(files.preview, picture, source)
-        drafts.write_all(writers)
+            writers[files.preview] = outputs.writer(files.preview, _preview(labels, source), source)
+        replacer.write(writers)
         for path in files.written[1:]:
             say(f"wrote {path}")
         say(described("wrote", target, outputs.as_stored(target, labels, source)))
         for line in volumes.result():
             say(line)
 
-    def _check_targets(
-        self, source: Input, labels: Path, probabilities: Path | None = None
-    ) -> None:
-        """Refuse before the run a result that its file cannot hold."""
+    def _check_targets(self, files: Files, source: Input, replacer: Replacer) -> None:
+        """Refuse before the run a result that its file cannot hold, or that replaces a scan."""
 
-        def check(path: Path, channels: int, zero: np.generic) -> None:
+        def check(path: Path, channels: int, zero: np.generic, highest: int | None) -> Image:
             blank = np.broadcast_to(zero, (channels, *source.array.shape[2:]))
-            outputs.check_writable(path, image := _on_the_scan(blank, source), source)
-            if (
-                formats.kind_of(path) == "pictures"
-            ):  # Unlike those of `run`, labels keep their type.
+            image = _on_the_scan(blank, source)
+            if not _is_archive(path):
+                outputs.check_writable(path, image, source)
+            # Unlike those of `run`, labels keep their type.
+            if not _is_archive(path) and formats.kind_of(path) == "pictures":
                 with speaking_for(str(path)):
                     formats.writer_of(path).check(path, image)
+            replacer.check(path, lambda: blank, source, highest)
+            return image
 
-        dataset = self._trained.dataset
-        check(labels, 1, np.min_scalar_type(max(dataset.regions or [dataset.classes - 1])).type(0))
-        if probabilities and not _is_archive(probabilities):
-            check(probabilities, dataset.classes, np.float32(0))
+        dataset = self.trained.dataset
+        highest = max(dataset.regions or [dataset.classes - 1])
+        labels = check(files.targets[LABELS], 1, np.min_scalar_type(highest).type(0), highest)
+        if probabilities := files.targets.get(PROBABILITIES):
+            check(probabilities, dataset.classes, np.float32(0), None)
+        if files.preview:
+            replacer.check(files.preview, lambda: _preview(labels, source).array, source)
+
+
+def _preview(labels: Image, source: Input) -> Image:
+    picture: Image = formats.module_of("preview").preview(source.image, labels)
+    return picture
 
 
 def _check_kinds(given: Files, output: str, is_folder: bool) -> None:
@@ -165,9 +185,7 @@ def _on_the_scan(result: Array, source: Input) -> Image:
     """Return (C, z, y, x) with the scan's own axes and geometry."""
     assert source.image is not None
     array = source.turn.undo(result[np.newaxis])
-    return replace(
-        source.image, array=array, has_channel_axis=result.dtype.kind == "f", keeps_rank=True
-    )
+    return replace(source.image, array=array, has_channel_axis=result.dtype.kind == "f")
 
 
 def _is_archive(path: Path) -> bool:

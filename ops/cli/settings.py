@@ -13,13 +13,19 @@ from ..core.splitting import Shape
 from ..files.claims import check_max_gib
 from ..files.orientation import check_orientation
 from ..files.scaling import Scaling, numbers_in
+from ..nnunet.configuration import is_spacing
 
 
 @dataclass(frozen=True)
 class Settings:
-    """None is an option that was left out. An empty `resize` or `mirror` came without numbers."""
+    """None is an option that was left out. An empty `resize` or `mirror` came without numbers.
+
+    Attributes:
+        expects_probabilities: The `threshold` came without a value, so it suits only 0 to 1.
+    """
 
     axes: str | None
+    scan_spacing: Sequence[float] | None
     max_gib: float
     nan: float | None
     scaling: Scaling
@@ -31,12 +37,15 @@ class Settings:
     overlap: float
     mirror: Shape | None
     argmax: bool
+    sigmoid: bool
     threshold: float | None
+    expects_probabilities: bool
 
     @classmethod
     def of(cls, given: argparse.Namespace) -> Self:
         spacing = None if given.spacing is None else numbers_in(_split(given.spacing))
         resize = _integers("--resize", given.resize, "sizes such as 224,224")
+        threshold = 0.5 if given.threshold is True else given.threshold
         for is_wrong, fault in (
             (given.window is None and given.overlap is not None, "--overlap needs --window."),
             (given.argmax and given.threshold is not None, "give --argmax or --threshold."),
@@ -48,12 +57,21 @@ class Settings:
             (0 in (resize or ()), "--resize cannot be 0."),
             (given.pad_to is not None and given.pad_to < 1, "--pad-to must be at least 1."),
             (not math.isfinite(given.nan or 0), "--nan must be a finite number."),
-            (not math.isfinite(given.threshold or 0), "--threshold must be a finite number."),
+            (not math.isfinite(threshold or 0), "--threshold must be a finite number."),
+            (
+                given.sigmoid and threshold is not None and not 0 < threshold < 1,
+                "after --sigmoid, --threshold must lie between 0 and 1.",
+            ),
+            (
+                not all(map(is_spacing, given.scan_spacing or ())),
+                "--scan-spacing takes millimetres.",
+            ),
         ):
             if is_wrong:
                 raise ValidationError(fault)
         return cls(
             axes=given.axes,
+            scan_spacing=given.scan_spacing,
             max_gib=check_max_gib(given.max_gib),
             nan=given.nan,
             scaling=Scaling.parse(given.scale, _split(given.mean), _split(given.std)),
@@ -65,7 +83,9 @@ class Settings:
             overlap=0.25 if given.overlap is None else given.overlap,
             mirror=_integers("--mirror", given.mirror, "spatial axes such as 0,2"),
             argmax=given.argmax,
-            threshold=given.threshold,
+            sigmoid=given.sigmoid,
+            threshold=threshold,
+            expects_probabilities=given.threshold is True,
         )
 
     @property

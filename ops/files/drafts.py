@@ -32,6 +32,9 @@ def check_target(path: Path) -> None:
         target = _target_of(path)
         if not target.parent.is_dir() or (target.exists() and not target.is_file()):
             raise ValidationError(f"{path} must name a file in a folder that exists.")
+        # A draft would take its place all the same, and to root every file is writable.
+        if target.exists() and not (target.stat().st_mode & 0o222 and os.access(target, os.W_OK)):
+            raise ValidationError(f"{path} is read-only. Choose another name, or make it writable.")
         # Only trying shows which names a file system takes.
         with tempfile.TemporaryDirectory(prefix=PREFIX, dir=target.parent) as folder:
             Path(folder, target.name).touch()

@@ -22,14 +22,19 @@ WRITTEN = {
 }
 # What is only read, with its module and the suffix that a result takes in its place.
 ONLY_READ = {
+    **dict.fromkeys((".nii.bz2", ".hdr", ".img", ".hdr.gz", ".img.gz"), ("nifti", ".nii.gz")),
     ".nhdr": ("itk", ".nrrd"),
     ".mhd": ("itk", ".mha"),
+    **dict.fromkeys((".gipl", ".gipl.gz"), ("itk", ".nii.gz")),
     ".dcm": ("itk", ".nii.gz"),
     **dict.fromkeys((".lsm", ".btf", ".stk"), ("tiffs", ".tif")),
     **dict.fromkeys((".gif", ".pgm", ".ppm", ".jp2", ".avif", ".jfif"), ("pictures", ".png")),
 }
 LOSSY = (".jpg", ".jpeg")
-FORMATS = "NIfTI, MGZ, NRRD, MetaImage, a folder of DICOM slices, TIFF, PNG, JPEG or .npy"
+FORMATS = (
+    "NIfTI, Analyze, MGZ, NRRD, MetaImage, GIPL, a folder of DICOM slices, TIFF, PNG, JPEG or .npy"
+)
+MINC = ".mnc", ".mnc.gz"
 TIFF_MARKS = (b"II", b"MM")
 
 
@@ -68,6 +73,8 @@ def read(path: Path, max_gib: float = DEFAULT_MAX_GIB, as_stored: bool = False) 
     """A picture is read as it looks, unless `as_stored`: neither turned, inverted nor tinted."""
     try:
         path.stat()
+        if path.name.lower().endswith(MINC):
+            raise ValueError("MINC is not supported. Convert it to NIfTI, as mnc2nii does.")
         kind = kind_of(path)
         if kind in ("tiffs", "pictures"):
             with path.open("rb") as file:
@@ -79,17 +86,33 @@ def read(path: Path, max_gib: float = DEFAULT_MAX_GIB, as_stored: bool = False) 
     except Exception as error:  # Five libraries, each with many errors for a damaged file.
         if type(error) is Error:
             raise
-        raise ValidationError(f"{path} cannot be read: {_reason(error)}") from error
+        raise ValidationError(f"{path} cannot be read: {_reason(error, path)}") from error
     return image
 
 
-def _reason(error: Exception) -> str:
+def orientation_of(path: Path) -> str | None:
+    """Return where the axes of a scan's file point, such as "RAS", if its header tells."""
+    if is_dicom(path) or kind_of(path) not in ("nifti", "itk"):
+        return None
+    try:
+        orientation: str | None = module_of(kind_of(path)).read_geometry(path).orientation
+    except Exception:  # `read` names the cause, when the file's turn comes.
+        return None
+    return orientation
+
+
+def is_dicom(path: Path) -> bool:
+    return path.is_dir() or suffix_of(path) == ".dcm"
+
+
+def _reason(error: Exception, path: Path) -> str:
     if type(error).__name__ == "UnidentifiedImageError":
         return f"it is damaged, or is none of {FORMATS}."
     if isinstance(error, MemoryError):
         return f"there is not enough memory for it. {one_line(error)}"
     if isinstance(error, OSError) and error.errno:
-        return f"{os.strerror(error.errno)}."
+        other = f"{error.filename}: " if str(error.filename or path) != str(path) else ""
+        return f"{other}{os.strerror(error.errno)}."
     return one_line(error) or "it is damaged or cut short."
 
 

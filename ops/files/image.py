@@ -1,5 +1,6 @@
 """The one model of a file: an array with named axes, and its geometry."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -28,7 +29,6 @@ class Image:
         flat_axis: For a 2D image, which of depth, height and width it lacks.
         axis_order: Which of those three a network takes first, second and third.
         has_channel_axis: False for a result that a model gave without one, which a .npy keeps.
-        keeps_rank: Whether a 2D NIfTI stays so. The results of `run` get a third axis.
         spacing: A scan's, for each axis that it has, to the last bit as its header states it.
         header: What a writer of the same format takes over.
     """
@@ -42,7 +42,6 @@ class Image:
     flat_axis: int | None = None
     axis_order: Shape = (0, 1, 2)
     has_channel_axis: bool = True
-    keeps_rank: bool = False
     spacing: tuple[float, ...] = ()
     header: Any = None
 
@@ -62,6 +61,25 @@ class Image:
     def long_axes(self) -> list[int]:
         """Those of depth, height and width that it has."""
         return [axis for axis in range(3) if axis != self.flat_axis]
+
+    @property
+    def has_two_spacings(self) -> bool:
+        """Whether its header's `spacing` contradicts its affine, as a NIfTI's pixdim can."""
+        if not (self.geometry and self.geometry.unit):
+            return False
+        axes = [axis for axis in self.long_axes if axis < len(self.spacing)]
+        stated = [self.spacing[axis] for axis in axes]
+        return not np.allclose(stated, self.geometry.spacing[axes], rtol=0.01, atol=0)
+
+    def with_spacing(self, spacing: Sequence[float], unit: str | None) -> Self:
+        """Return it with a spacing for depth, height and width, in place of what its file says."""
+        geometry = (self.geometry or Geometry.of_picture()).with_spacing(spacing, unit)
+        # A NIfTI's header is kept, so that results lie over it, unless that has no spacing at all.
+        header = (
+            None if self.is_scan and not (self.geometry and self.geometry.unit) else self.header
+        )
+        own = tuple(spacing[: len(self.spacing)])
+        return replace(self, geometry=geometry, spacing=own, header=header)
 
     def read_as(self, axes: str) -> Self:
         """Return it with all of `AXES`, if its own have these names."""

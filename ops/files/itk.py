@@ -1,8 +1,7 @@
-"""NRRD, MetaImage and DICOM, through SimpleITK."""
+"""NRRD, MetaImage, GIPL and DICOM, through SimpleITK."""
 
-import itertools
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -13,13 +12,15 @@ import SimpleITK as sitk  # noqa: N813
 
 from ..core.arrays import Array
 from ..core.checks import one_line
+from . import headers
 from .claims import DEFLATE, check_claim
-from .geometry import LPS_TO_RAS, Geometry, unit_of
+from .geometry import LPS_TO_RAS, MILLIMETRES, Geometry, unit_of
 from .image import UNNAMED, Image
 
 POSITION = "0020|0032"
 # Of the distance between slices: by how much one may lie off the line.
 MAX_UNEVENNESS = 0.1
+GIPL = ".gipl", ".gz"
 
 
 def read(path: Path, max_gib: float) -> Image:
@@ -30,22 +31,52 @@ def read(path: Path, max_gib: float) -> Image:
     # Of a file that is cut short, ITK reports whichever error the system had last.
     with _plain_errors(ValueError("its voxels are damaged, cut short or missing.")):
         image = _image_of(reader.Execute())
-    return _as_nrrd_says(path, image) if path.suffix.lower() in (".nrrd", ".nhdr") else image
+    geometry = _stated_geometry(path, reader)
+    return replace(image, geometry=geometry, spacing=_spacing_in(geometry, image.spacing))
 
 
-def _as_nrrd_says(path: Path, image: Image) -> Image:
-    """ITK takes every length for millimetres, and every space for a patient's."""
-    with path.open(encoding="utf-8", errors="replace") as file:
-        lines = itertools.takewhile(str.strip, file)
-        fields = dict(line.partition(": ")[::2] for line in lines)
-    units = re.findall('"([^"]+)"', fields.get("space units") or fields.get("units", ""))
-    has_spacing = not fields.keys().isdisjoint(("space directions", "spacings"))
-    unit = unit_of(units[-1]) if units else "mm"
-    assert image.geometry is not None
-    geometry = replace(
-        image.geometry, unit=unit if has_spacing else None, is_anatomical="space" in fields
+def read_geometry(path: Path) -> Geometry:
+    """Return the geometry of a file, without reading its voxels."""
+    with _plain_errors():
+        return _stated_geometry(path, _header_of(path, np.inf))
+
+
+def _stated_geometry(path: Path, reader: Any) -> Geometry:
+    """ITK fills in 1 mm and an orientation where a header has none, and ignores units."""
+    geometry, suffix = _geometry_of(reader), path.suffix.lower()
+    if suffix in headers.NRRD:
+        return _as_nrrd_says(headers.read_fields(path), geometry, min(reader.GetDimension(), 3))
+    if suffix in headers.METAIMAGE:
+        fields = headers.read_fields(path)
+        has_spacing, is_placed = (
+            any(fields.get(name, "").strip("?") for name in names)
+            for names in (headers.SPACING, headers.DIRECTION)
+        )
+        unit = unit_of(fields.get("distanceunits", "").strip("?") or "mm")
+        return replace(geometry, unit=unit if has_spacing else None, is_anatomical=is_placed)
+    return replace(geometry, is_anatomical=suffix not in GIPL)
+
+
+def _as_nrrd_says(fields: Mapping[str, str], geometry: Geometry, rank: int) -> Geometry:
+    steps = re.findall(r"\(.*?\)|\S+", fields.get("spacedirections") or fields.get("spacings", ""))
+    has_spacing = sum(not re.search("(?i)nan|none", step) for step in steps) >= rank
+    spelt = re.findall('"([^"]+)"', fields.get("spaceunits") or fields.get("units", ""))
+    units = [*map(unit_of, spelt)] or ["mm"]
+    lengths = [unit for unit in units if unit in MILLIMETRES]  # An axis of time has its own.
+    unit, affine = (lengths or units)[-1], geometry.affine
+    if len(set(lengths)) > 1 and len(lengths) == rank and unit:
+        factors = [MILLIMETRES[each] / MILLIMETRES[unit] for each in lengths]
+        scaling = np.diag(factors + [1] * (4 - rank))
+        affine = scaling @ affine if "spaceunits" in fields else affine @ scaling
+    return replace(
+        geometry, affine=affine, unit=unit if has_spacing else None, is_anatomical="space" in fields
     )
-    return replace(image, geometry=geometry)
+
+
+def _spacing_in(geometry: Geometry, stated: tuple[float, ...]) -> tuple[float, ...]:
+    """Keep the header's own numbers, to the last bit, unless its axes had different units."""
+    own = geometry.spacing[: len(stated)]
+    return stated if np.allclose(own, stated, rtol=0.01, atol=0) else tuple(own.tolist())
 
 
 def series_in(folder: Path) -> Sequence[str]:
@@ -56,10 +87,15 @@ def series_in(folder: Path) -> Sequence[str]:
 def _header_of(path: Path, max_gib: float, copies: int = 1) -> Any:
     stored, reader = path.stat().st_size, sitk.ImageFileReader()
     reader.SetFileName(str(path))
+    if (suffix := path.suffix.lower()) in (*headers.NRRD, *headers.METAIMAGE):
+        headers.check_header(path)
+    # ITK knows these by their suffixes only in lower case.
+    if suffix in (*headers.METAIMAGE, *GIPL):
+        reader.SetImageIO("GiplImageIO" if suffix in GIPL else "MetaImageIO")
     reader.ReadImageInformation()
     dtype = sitk.GetArrayViewFromImage(sitk.Image([1, 1], reader.GetPixelID())).dtype
     shape = [*reader.GetSize(), *[n for n in [reader.GetNumberOfComponents()] if n > 1]]
-    if path.suffix.lower() in (".nrrd", ".mha"):
+    if suffix in GIPL or (suffix in (".nrrd", ".mha") and not headers.data_files(path)):
         check_claim(shape, dtype, max_gib, stored, DEFLATE)
     check_claim([*shape, copies] if copies > 1 else shape, dtype, max_gib)
     return reader
@@ -115,15 +151,20 @@ def _with_slices_at(positions: Array, image: Image) -> Image:
     return replace(image, geometry=replace(image.geometry, affine=affine))
 
 
-def _image_of(scan: Any) -> Image:
-    rank, has_channels = scan.GetDimension(), scan.GetNumberOfComponentsPerPixel() > 1
-    if rank > 4:
+def _geometry_of(scan: Any) -> Geometry:
+    """Return that of an image of ITK's, or of a reader that has read its header."""
+    if (rank := scan.GetDimension()) > 4:
         raise ValueError(f"it has {rank} axes; the most is 4.")
     space = min(rank, 3)
     affine = np.eye(4)
     steps = np.reshape(scan.GetDirection(), (rank, rank)) * scan.GetSpacing()
     affine[:space, :space], affine[:space, 3] = steps[:space, :space], scan.GetOrigin()[:space]
-    geometry = Geometry(LPS_TO_RAS @ affine, "mm", True, scan.GetSpacing()[3] if rank > 3 else None)
+    return Geometry(LPS_TO_RAS @ affine, "mm", True, scan.GetSpacing()[3] if rank > 3 else None)
+
+
+def _image_of(scan: Any) -> Image:
+    rank, has_channels = scan.GetDimension(), scan.GetNumberOfComponentsPerPixel() > 1
+    geometry = _geometry_of(scan)
     # ITK's arrays have the file's axes in reverse, and then the channels.
     voxels = sitk.GetArrayFromImage(scan)
     voxels = voxels.transpose(*range(rank)[::-1], *range(rank, voxels.ndim))
@@ -145,7 +186,7 @@ def write(path: Path, image: Image) -> None:
         {"float16": "f4", "bool": "u1"}.get(voxels.dtype.name, voxels.dtype), "C"
     )
     voxels = voxels if image.channels > 1 else voxels[..., 0]
-    geometry = image.geometry or Geometry(np.eye(4), None)
+    geometry = (image.geometry or Geometry(np.eye(4), None)).as_itk_places_it()
     # ITK's viewers ignore a NRRD's unit, so from one NRRD to another the numbers stay.
     keeps_unit = path.suffix == ".nrrd" and isinstance(image.header, int) and geometry.unit != "mm"
     geometry = geometry if keeps_unit else geometry.in_unit("mm")

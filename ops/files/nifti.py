@@ -1,8 +1,9 @@
-"""NIfTI and FreeSurfer's MGZ, through nibabel."""
+"""NIfTI, Analyze and FreeSurfer's MGZ, through nibabel."""
 
+import bz2
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -10,14 +11,16 @@ from typing import Any
 import nibabel
 import numpy as np
 from nibabel.fileholders import FileHolder
+from nibabel.imageglobals import LoggingOutputSuppressor
 
 from wgpu_backend.errors import ValidationError
 
-from ..core.arrays import copy_into
+from ..core.arrays import Array, copy_into
 from .claims import DEFLATE, check_claim
 from .drafts import CheckedFile
-from .geometry import LPS_TO_RAS, Geometry, unit_of
+from .geometry import LPS_TO_RAS, Geometry, unit_of, with_steps
 from .image import UNNAMED, Image
+from .parts import parts_of
 
 if sys.platform == "emscripten":
     import gzip
@@ -26,20 +29,25 @@ else:
 
 ZIPPED = (".gz", ".mgz")
 MGH = (".mgz", ".mgh")
+OPENERS: dict[str, Any] = {**dict.fromkeys(ZIPPED, gzip.open), ".bz2": bz2.open}
+# The most that a byte of the file unpacks to. bzip2 has no useful bound.
+EXPANSIONS = {**dict.fromkeys(ZIPPED, DEFLATE), ".bz2": None}
+SINGLES = nibabel.Nifti1Image, nibabel.Nifti2Image
+PAIRS = nibabel.Nifti1Pair, nibabel.Nifti2Pair, nibabel.Spm2AnalyzeImage
 SECONDS = {"sec": 1, "msec": 1e-3, "usec": 1e-6}
 # NIfTI-1 holds sizes in 16 bits.
 MAX_NIFTI_1_SIZE = 2**15 - 1
-SCANNER = 1
+# Codes of a qform or an sform.
+SCANNER, ALIGNED = 1, 2
 # ISA-L's default level, and a fast one of zlib's.
 COMPRESSION = 2
 
 
 def read(path: Path, max_gib: float) -> Image:
-    is_zipped = path.suffix.lower() in ZIPPED
-    with gzip.open(path) if is_zipped else path.open("rb") as file:
-        scan = _kind_of(path, file).from_file_map({"image": FileHolder(fileobj=file)}, mmap=False)
-        stored, expansion = path.stat().st_size, DEFLATE if is_zipped else 1
-        check_claim(scan.shape, scan.get_data_dtype(), max_gib, stored, expansion)
+    with _opened(path) as (scan, geometry, file):
+        data = parts_of(path)[-1]
+        expansion = EXPANSIONS.get(data.suffix.lower(), 1)
+        check_claim(scan.shape, scan.get_data_dtype(), max_gib, data.stat().st_size, expansion)
         voxels = np.asarray(scan.dataobj)
         while file.read(2**20):  # nibabel stops before the checksum.
             pass
@@ -51,25 +59,57 @@ def read(path: Path, max_gib: float) -> Image:
         voxels = np.stack([voxels[name].reshape(*size, -1) for name in colours], axis=-1)
         axes = f"ZYX{UNNAMED}C"
     has_alpha = "A" in (colours or ())
-    image = Image(voxels, axes, _geometry_of(scan), is_scan=True, has_alpha=has_alpha, header=scan)
-    return replace(image, spacing=tuple(abs(float(n)) for n in scan.header.get_zooms()[:3]))
+    zooms = [abs(float(n)) for n in scan.header.get_zooms()[:3]]
+    # nibabel puts 1 for a pixdim of 0. Then only the sform can tell the spacing.
+    spacing = geometry.spacing[: len(zooms)].tolist() if scan.extra["lacks_pixdim"] else zooms
+    return Image(
+        voxels, axes, geometry, is_scan=True, has_alpha=has_alpha, spacing=(*spacing,), header=scan
+    )
 
 
-def _kind_of(path: Path, file: Any) -> Any:
-    if path.suffix.lower() in MGH:
-        return nibabel.MGHImage
+def read_geometry(path: Path) -> Geometry:
+    """Return the geometry of a file, without reading its voxels."""
+    with _opened(path) as (_, geometry, _):
+        return geometry
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[tuple[Any, Geometry, Any]]:
+    """Yield nibabel's image, its geometry, and the open file that holds its voxels."""
+    with ExitStack() as stack:
+        files = [
+            stack.enter_context(OPENERS.get(part.suffix.lower(), open)(part, "rb"))
+            for part in parts_of(path)
+        ]
+        kind, lacks_pixdim = nibabel.MGHImage, False
+        if path.suffix.lower() not in MGH:
+            kind, lacks_pixdim = _peek(files[0], is_pair=len(files) == 2)
+        holders = {"header": FileHolder(fileobj=files[0]), "image": FileHolder(fileobj=files[-1])}
+        holders["mat"] = FileHolder(str(path.with_suffix(".mat")))  # SPM's affine, if there is one
+        with LoggingOutputSuppressor():
+            scan = kind.from_file_map(holders, mmap=False)
+        scan.extra["lacks_pixdim"] = lacks_pixdim
+        yield scan, _geometry_of(scan, lacks_pixdim), files[-1]
+
+
+def _peek(file: Any, is_pair: bool) -> tuple[Any, bool]:
+    """Return nibabel's class for a header, and whether an axis has no spacing in it."""
     start = file.read(nibabel.Nifti2Header.sizeof_hdr)
     file.seek(0)
-    for kind in nibabel.Nifti1Image, nibabel.Nifti2Image:
+    for kind in PAIRS if is_pair else SINGLES:
         if kind.header_class.may_contain_header(start):
-            return kind
+            stored = kind.header_class(start[: kind.header_class.sizeof_hdr], check=False)
+            steps = stored["pixdim"][1:4][stored["dim"][1:4] > 1]
+            return kind, not (np.isfinite(steps).all() and steps.all())
     raise ValueError("it does not start with a NIfTI header.")
 
 
-def _geometry_of(scan: Any) -> Geometry:
+def _geometry_of(scan: Any, lacks_pixdim: bool) -> Geometry:
     if isinstance(scan, nibabel.MGHImage):
         return Geometry(scan.affine, "mm", True, float(scan.header["tr"]) / 1000 or None)
     header = scan.header
+    if not isinstance(scan, nibabel.Nifti1Pair):  # Analyze cannot tell left from right.
+        return Geometry(scan.affine, None if lacks_pixdim else "mm")
     # Other bits than these are junk that some writers leave.
     codes = nibabel.nifti1.unit_codes.label
     space, time = (codes.get(int(header["xyzt_units"]) & bits, "unknown") for bits in (0x07, 0x38))
@@ -77,14 +117,34 @@ def _geometry_of(scan: Any) -> Geometry:
     is_placed = bool(header["sform_code"] or header["qform_code"])
     # Without a place, ITK puts it at the origin. nibabel would centre it, and flip it.
     affine = scan.affine if is_placed else LPS_TO_RAS @ np.diag([*header["pixdim"][1:4], 1])
-    return Geometry(
-        affine, "mm" if space == "unknown" else unit_of(space), is_placed, seconds or None
-    )
+    unit = "mm" if space == "unknown" else unit_of(space)
+    geometry = Geometry(affine, unit, is_placed, seconds or None)
+    if lacks_pixdim:
+        # An sform with steps of 1 is what writers leave if they know no better.
+        has_sform = header["sform_code"] and not np.allclose(geometry.spacing, 1)
+        return geometry if has_sform else replace(geometry, unit=None)
+    return replace(geometry, itk_affine=_itk_affine(header)) if header["sform_code"] else geometry
+
+
+def _itk_affine(header: Any) -> Array | None:
+    """Return the affine that ITK gives a NIfTI with an sform, unless that is the sform."""
+    sform = header.get_sform()
+    if not np.linalg.det(sform[:3, :3]):
+        return None
+    steps = np.where(header["dim"][0] > np.arange(3), header["pixdim"][1:4], _steps_of(sform))
+    # It takes the qform before an sform that is not the scanner's.
+    prefers_qform = header["qform_code"] and header["sform_code"] != SCANNER
+    own = header.get_qform() if prefers_qform else with_steps(sform, steps.tolist())
+    return None if np.allclose(own, sform, atol=1e-3 * steps.min()) else own
+
+
+def _steps_of(affine: Array) -> Array:
+    return np.asarray(np.linalg.norm(affine[:3, :3], axis=0))
 
 
 def has_two_orientations(image: Image) -> bool:
     """Whether it is a NIfTI whose qform and sform point different ways."""
-    if not isinstance(scan := image.header, nibabel.Nifti1Image):
+    if not isinstance(scan := image.header, nibabel.Nifti1Pair):
         return False
     forms = (form for form, code in (scan.get_qform(True), scan.get_sform(True)) if code)
     return len({nibabel.aff2axcodes(form) for form in forms}) > 1
@@ -103,7 +163,7 @@ def write(path: Path, image: Image) -> None:
     backwards = np.empty(image.array.transpose(1, 0, 4, 3, 2).shape, dtype)
     copy_into(backwards, image.array.transpose(1, 0, 4, 3, 2))
     voxels = backwards.reshape(*others[::-1], *image.size[::-1]).T
-    if image.keeps_rank and len(image.spacing) == 2 and not others:
+    if len(image.spacing) == 2 and not others:
         voxels = voxels[..., 0]
     geometry = image.geometry or Geometry(np.eye(4), None)
     make = _as_mgh if path.suffix.lower() in MGH else _as_nifti
@@ -120,21 +180,27 @@ def _as_mgh(voxels: Any, geometry: Geometry, image: Image) -> Any:
 
 
 def _as_nifti(voxels: Any, geometry: Geometry, image: Image) -> Any:
-    if isinstance(like := image.header, nibabel.Nifti1Image):
-        scan = type(like)(voxels, like.affine, like.header, dtype=voxels.dtype)
+    if isinstance(like := image.header, nibabel.AnalyzeImage):  # as every NIfTI is
+        kind = (
+            nibabel.Nifti2Image
+            if isinstance(like.header, nibabel.Nifti2Header)
+            else nibabel.Nifti1Image
+        )
+        scan = kind(voxels, like.affine, like.header, dtype=voxels.dtype)
         # These describe the scan's values, and would mislead a viewer.
         scan.header["cal_min"] = scan.header["cal_max"] = scan.header["intent_code"] = 0
         return scan
     kind = nibabel.Nifti2Image if max(voxels.shape) > MAX_NIFTI_1_SIZE else nibabel.Nifti1Image
     is_small = (geometry.millimetres or 1) < 1
-    affine = geometry.in_unit("µm" if is_small else "mm").affine
-    scan = kind(voxels, affine, dtype=voxels.dtype)
+    placed = geometry.in_unit("µm" if is_small else "mm")
+    scan = kind(voxels, placed.affine, dtype=voxels.dtype)
     if geometry.millimetres:
         # A qform cannot hold a shear, such as that of a tilted gantry.
-        directions = affine[:3, :3] / np.linalg.norm(affine[:3, :3], axis=0)
+        qform = placed.as_itk_places_it().affine
+        directions = qform[:3, :3] / _steps_of(qform)
         is_square = np.allclose(directions.T @ directions, np.eye(3), atol=1e-4)
-        scan.set_qform(affine, SCANNER if is_square else 0)
-        scan.set_sform(affine, SCANNER)
+        scan.set_qform(qform, SCANNER if is_square else 0)
+        scan.set_sform(placed.affine, SCANNER if placed.itk_affine is None else ALIGNED)
         scan.header.set_xyzt_units("micron" if is_small else "mm", "sec")
     if geometry.frame_seconds and image.frames > 1:
         scan.header["pixdim"][4] = geometry.frame_seconds

@@ -1,5 +1,7 @@
 """NumPy's `.npy`, which names no axis and has no geometry."""
 
+import zipfile
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +20,13 @@ def read(path: Path, max_gib: float) -> Image:
 def write_array(path: Path, array: Array) -> None:
     with CheckedFile(path) as file:
         np.save(file, array)
+
+
+def is_archive_of_probabilities(path: Path) -> bool:
+    """Return whether a file is such as `write_archive` writes."""
+    with suppress(OSError, zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
+        return archive.namelist() == ["probabilities.npy"]
+    return False
 
 
 def write_archive(path: Path, probabilities: Array) -> None:

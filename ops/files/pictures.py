@@ -1,5 +1,6 @@
 """PNG, JPEG and the like, through Pillow."""
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -8,7 +9,7 @@ from typing import Any
 import imagecodecs
 import numpy as np
 import PIL.Image
-from PIL import ExifTags, ImageSequence
+from PIL import ExifTags, ImageFile, ImageSequence
 
 from wgpu_backend.errors import ValidationError
 
@@ -32,6 +33,8 @@ OPTIONS: dict[str, dict[str, Any]] = {
 
 def read(path: Path, max_gib: float, as_stored: bool) -> Image:
     with _without_pillows_limit(), PIL.Image.open(path) as picture:
+        if isinstance(picture, ImageFile.StubImageFile):  # such as HDF5, which it only recognises
+            raise PIL.UnidentifiedImageError
         # A phone's JPEG may hold previews as further frames.
         count = 1 if picture.format == "MPO" else getattr(picture, "n_frames", 1)
         shape = (count, picture.height, picture.width, len(picture.getbands()))
@@ -68,9 +71,21 @@ def _deep_colours(path: Path, picture: Any) -> Array | None:
             return np.asarray(pixels).reshape(
                 -1, picture.height, picture.width, np.atleast_3d(pixels).shape[-1]
             )
+    elif largest > 255 and picture.mode == "RGB":
+        return _deep_ppm(path, picture, largest)
     elif is_deep:
         raise ValueError("Pillow would drop half of its 16 bits. Save it as a PNG or a TIFF.")
     return None
+
+
+def _deep_ppm(path: Path, picture: Any, largest: int) -> Array:
+    """Return a PPM's colours from 0 to 65,535, as Pillow returns a PGM's greys."""
+    decoder, _, offset, _ = picture.tile[0]
+    data, shape = path.read_bytes()[offset:], (1, picture.height, picture.width, 3)
+    count, is_text = math.prod(shape), decoder == "ppm_plain"
+    values = np.array(data.split()[:count], "u2") if is_text else np.frombuffer(data, ">u2", count)
+    scaled = np.rint(np.minimum(values, largest) * (65535 / largest))
+    return np.asarray(scaled, np.uint16).reshape(shape)
 
 
 def _pixels(frame: PIL.Image.Image) -> Array:

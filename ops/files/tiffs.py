@@ -1,6 +1,7 @@
 """TIFFs, with ImageJ's and OME's axes, through tifffile. Pillow misreads many of their types."""
 
 import logging
+import math
 import re
 import sys
 from collections.abc import Iterator, Sequence
@@ -27,7 +28,7 @@ IMAGEJ_TYPES = ("uint8", "uint16", "int16", "float32")
 
 
 def read(path: Path, max_gib: float, as_stored: bool) -> Image:
-    with _refusing_damage(), tifffile.TiffFile(path) as file:
+    with _refusing_damage(), _open(path) as file:
         series = [each for each in file.series if not each.keyframe.is_reduced]
         if not series:
             raise ValueError("it holds no image.")
@@ -46,6 +47,22 @@ def read(path: Path, max_gib: float, as_stored: bool) -> Image:
             header=map_tags_of(page),
         )
         return image if as_stored else upright(image, page.tags.valueof("Orientation"))
+
+
+def _open(path: Path) -> Any:
+    """Ignore the shape in tifffile's description if another program has changed the image since."""
+    with tifffile.TiffFile(path) as file:
+        page = file.pages.first if file.pages else None
+        if page is None or not page.shaped_description:
+            return tifffile.TiffFile(path)
+        stated = re.search(r"shape\W+([\d, ]*)", page.shaped_description)
+        shape = [int(n) for n in re.findall(r"\d+", stated[1] if stated else "") if n != "1"]
+        own = [n for n in page.shape if n != 1]
+        has_pages = "truncated" in page.shaped_description or (
+            math.prod(shape) <= len(file.pages) * page.size
+        )
+    is_current = shape[len(shape) - len(own) :] == own and has_pages
+    return tifffile.TiffFile(path) if is_current else tifffile.TiffFile(path, is_shaped=False)
 
 
 def _check_size(series: Sequence[Any], stored: int, max_gib: float) -> None:

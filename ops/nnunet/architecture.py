@@ -10,6 +10,21 @@ from .fields import Fields, are_sizes, is_list, is_size, repeated
 
 MAX_STAGES, MAX_DEPTH, MAX_FEATURES, MAX_KERNEL = 16, 64, 8192, 15
 PLAIN, RESIDUAL = "PlainConvUNet", "ResidualEncoderUNet"
+# nnU-Net's fine-tuning knows this network by its name alone, and ignores any arch_kwargs.
+PRESET = "ResEncL"
+PRESET_OPTIONS = {
+    "n_stages": 6,
+    "features_per_stage": [32, 64, 128, 256, 320, 320],
+    "kernel_sizes": 3,
+    "strides": [1, 2, 2, 2, 2, 2],
+    "n_blocks_per_stage": [1, 3, 4, 6, 6, 6],
+    "n_conv_per_stage_decoder": 1,
+    "conv_op": "Conv3d",
+    "conv_bias": True,
+    "norm_op": "InstanceNorm3d",
+    "norm_op_kwargs": {"affine": True},
+    "nonlin": "LeakyReLU",
+}
 # With PyTorch's name for their factor, if they have one.
 ACTIVATIONS = {
     "LeakyReLU": ("leaky_relu", "negative_slope"),
@@ -53,8 +68,11 @@ class Architecture:
     def of(cls, configuration: Fields, rank: int, trainer: str) -> Self:
         if "architecture" in configuration or "UNet_class_name" not in configuration:
             described = configuration.child("architecture")
-            name = _class_name(described, "network_class_name", PLAIN, RESIDUAL)
-            options = described.child("arch_kwargs")
+            name = _class_name(described, "network_class_name", PLAIN, RESIDUAL, PRESET)
+            if name == PRESET:
+                name, options = RESIDUAL, described.holding(PRESET_OPTIONS)
+            else:
+                options = described.child("arch_kwargs")
         else:
             name = configuration.choice("UNet_class_name", (PLAIN, RESIDUAL))
             options = _from_older_plans(configuration, name, rank)

@@ -7,6 +7,7 @@ those is ever imported: each name gets a stand-in of ours, which only keeps its 
 import functools
 import io
 import pickle
+import re
 import zipfile
 from collections.abc import Callable
 from pathlib import Path
@@ -29,6 +30,13 @@ STORAGE_TYPES = {
     "torch.DoubleStorage": "<f8",
     "torch.LongStorage": "<i8",
 }
+# What torch.compile and DataParallel put before the names of the weights.
+WRAPPERS = re.compile(r"^(_orig_mod\.|module\.)+")
+# The pickled number that starts a file in the format from before PyTorch 1.6.
+LEGACY_MARK = b"\x8a\x0a" + (0x1950A86A20F9469CFC6C).to_bytes(10, "little")
+SAFETENSORS = (
+    "Only the .pth checkpoints that nnU-Net saves can run. Ask the model's author for one."
+)
 
 
 class Checkpoint(NamedTuple):
@@ -75,6 +83,7 @@ class _Unpickler(pickle.Unpickler):
 
 def read_checkpoint(path: Path) -> Checkpoint:
     try:
+        _refuse_other_formats(path)
         with zipfile.ZipFile(path) as archive:
             return _checkpoint_in(archive)
     except ValidationError as error:
@@ -88,6 +97,18 @@ def read_checkpoint(path: Path) -> Checkpoint:
             f"{path} is cut short or damaged, or is no checkpoint ({one_line(error)}). It has "
             f"{path.stat().st_size:,} bytes. Download or unzip it again."
         ) from None
+
+
+def _refuse_other_formats(path: Path) -> None:
+    with path.open("rb") as file:
+        start = file.read(32)
+    if LEGACY_MARK in start:
+        raise ValidationError(
+            "it is in PyTorch's older format, and not a zip. Convert it in PyTorch, with "
+            "torch.save(torch.load(path, weights_only=False), path)."
+        )
+    if start[8:10] == b'{"':
+        raise ValidationError(f"it is in the safetensors format. {SAFETENSORS}")
 
 
 def _checkpoint_in(archive: zipfile.ZipFile) -> Checkpoint:
@@ -108,7 +129,7 @@ def _checkpoint_in(archive: zipfile.ZipFile) -> Checkpoint:
         raise ValidationError("its trainer, configuration and weights are not all named by text.")
     if not (isinstance(mirror, tuple | list) and all(map(is_integer, mirror))):
         raise ValidationError("its inference_allowed_mirroring_axes are not plain integers.")
-    arrays = {name: _array_of(name, tensor, read) for name, tensor in weights.items()}
+    arrays = {WRAPPERS.sub("", n): _array_of(n, tensor, read) for n, tensor in weights.items()}
     return Checkpoint(arrays, configuration, trainer, tuple(mirror))
 
 

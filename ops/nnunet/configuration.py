@@ -22,11 +22,13 @@ class Configuration:
 
     Attributes:
         reader: The name of nnU-Net's class for the files.
+        typical_spacing: The median of the training set, in the network's order of axes.
         axes: Which axes of an image the network takes first, second and third.
     """
 
     name: str
     reader: str
+    typical_spacing: tuple[float, ...]
     axes: Shape
     spacing: tuple[float, ...]
     patch: Shape
@@ -58,6 +60,8 @@ class Configuration:
             lambda x: is_list(x, len(patch), is_spacing),
             f"{len(patch)} positive numbers",
         )
+        typical: Any = plans.values.get("original_median_spacing_after_transp")
+        typical = typical if is_list(typical, 3, is_spacing) else spacing
         for_image = Resampler.of(own, "resampling_fn_data", orders=(0, 1, 3))
         # A spline of the scores would be clipped to their range, which only all of them show.
         for_scores = Resampler.of(own, "resampling_fn_probabilities", orders=(0, 1))
@@ -66,6 +70,7 @@ class Configuration:
         return cls(
             name=name,
             reader=plans.get("image_reader_writer", lambda x: isinstance(x, str), "a name"),
+            typical_spacing=tuple(map(float, typical)),
             axes=_axes(plans),
             spacing=tuple(map(float, spacing)),
             patch=patch,

@@ -15,7 +15,7 @@ class Dataset:
     """The names of the channels that go in, and of the labels that come out.
 
     Attributes:
-        labels: The values that each name covers. A region has several.
+        labels: The values that each name covers in a result. A region has several.
         regions: If the network scores regions, the label that each of its channels paints.
         classes: The network's output channels.
     """
@@ -48,10 +48,15 @@ class Dataset:
                 f"a label for each of the {count} regions",
             )
             return cls(channels, labels, tuple(map(int, order)), count)
-        values = {value for (value,) in labels.values()}
-        if gaps := set(range(max(*values, 1) + 1)) - values:
-            raise dataset.error("labels", f"lack {min(gaps)}; nnU-Net needs consecutive ones.")
-        return cls(channels, labels, (), len(values))
+        # nnU-Net has a channel for each label, and writes that channel's number. So with a gap, as
+        # in 0, 1, 2 and 4, the labels after it move down.
+        values = sorted({value for (value,) in labels.values()})
+        if len(values) < 2:
+            raise dataset.error("labels", "have only the background.")
+        ranks: dict[str, Shape] = {
+            name: (values.index(value),) for name, (value,) in labels.items()
+        }
+        return cls(channels, ranks, (), len(values))
 
 
 def _as_list(value: Any) -> list[Any]:

@@ -8,9 +8,11 @@ from pathlib import Path
 from wgpu_backend.errors import ValidationError
 
 from ..core.tensor_info import is_integer
+from .checkpoint import SAFETENSORS
 
 Fold = int | str  # a number, or "all"
 MAX_DEPTH = 6
+WEIGHT_SUFFIXES = ".pth", ".pt", ".ckpt", ".model", ".safetensors", ".onnx"
 FOLD = re.compile(r"fold_(0|[1-9][0-9]*|all)")
 
 
@@ -57,9 +59,12 @@ def find_checkpoints(model: Path, folds: object, name: str) -> dict[Fold, Path]:
                 f"{model} has no fold {fold}. Its folds are: {spelt_folds(present) or 'none'}."
             )
         if fold not in trained:
-            others = ", ".join(sorted(each.name for each in model.glob(f"fold_{fold}/*.pth")))
+            files = sorted(model.glob(f"fold_{fold}/*"))
+            others = ", ".join(each.name for each in files if each.suffix in WEIGHT_SUFFIXES)
+            advice = f" {SAFETENSORS}" if ".safetensors" in others and ".pth" not in others else ""
             raise ValidationError(
                 f"the checkpoint {paths[fold]} is missing. That fold has {others or 'no other'}."
+                + advice
             )
     return {fold: paths[fold] for fold in wanted}
 

@@ -38,6 +38,8 @@ class NnUNet:
         folds: Fold | Iterable[Fold] | None = None,
         checkpoint: str = "checkpoint_final.pth",
         precision: str = "float32",
+        *,
+        trust_trainer: bool = False,
     ) -> NnUNet:
         """Read a model folder. That needs no PyTorch, and runs no code from the checkpoints.
 
@@ -47,6 +49,8 @@ class NnUNet:
                 numbered one that has the checkpoint.
             checkpoint: The name of the file in each fold.
             precision: Of the network on the device: "float32" or "float16".
+            trust_trainer: Run a model whose trainer is not nnU-Net's own. Its code is not in the
+                folder, so this says that it changes only the training, and not the network.
 
         Raises:
             ValidationError: If the folder is damaged, or holds what cannot run here.
@@ -58,7 +62,9 @@ class NnUNet:
             if not isinstance(checkpoint, str):
                 raise ValidationError(f"checkpoint is {checkpoint!r}; expected a file's name.")
             with nullcontext() if device else opening_default_device():
-                trained = Trained.read(Path(folder), folds, checkpoint)
+                trained = Trained.read(
+                    Path(folder), folds, checkpoint, flag("trust_trainer", trust_trainer)
+                )
             return cls._of(trained, precision, device or default_device())
 
     @property
@@ -68,7 +74,7 @@ class NnUNet:
 
     @property
     def labels(self) -> dict[str, int | tuple[int, ...]]:
-        """The label of each name, as in dataset.json. A region has a tuple of them."""
+        """The label that each name of dataset.json has in a result. A region has a tuple."""
         labels = self._predictor.trained.dataset.labels
         return {name: values if values[1:] else values[0] for name, values in labels.items()}
 
@@ -100,6 +106,9 @@ class NnUNet:
             step: The most that windows lie apart, as a share of their size.
             probabilities: Return the labels, and float32 of (classes or regions, z, y, x).
             progress: Show a bar of windows.
+
+        Raises:
+            ValidationError: If the image holds NaN or infinity, or the network's scores do.
         """
         with speaking_for("NnUNet"):
             labels, shares = self._predictor.predict(
@@ -127,7 +136,7 @@ class NnUNet:
     def _checked_image(self, image: ArrayLike) -> Array:
         array, count = as_array("image", image), len(self.channels)
         if array.ndim != 4 or len(array) != count or array.size == 0:
-            advice = " Use image[None]." if count == 1 and array.ndim == 3 else ""
+            advice = self._advice_on_axes(array.ndim) if array.ndim in (3, 4) else ""
             raise ValidationError(
                 f"image has shape {array.shape}; expected ({count}, z, y, x), for the channels "
                 f"{', '.join(map(repr, self.channels))}.{advice}"
@@ -135,6 +144,17 @@ class NnUNet:
         if array.dtype.kind == "c":
             raise ValidationError("image holds complex numbers; expected real ones.")
         return array
+
+    def _advice_on_axes(self, rank: int) -> str:
+        """Return how to get nnU-Net's axes from the libraries that users read scans with."""
+        added = "[None]" if rank == 3 else ""
+        reorients = self._predictor.trained.configuration.reader.endswith("WithReorient")
+        turned = "turn the scan with as_closest_canonical, " if reorients else ""
+        return (
+            f" nibabel has the axes in reverse, so {turned}pass image.T{added} and the zooms "
+            "reversed, and take labels.T. SimpleITK's arrays are (z, y, x) already"
+            + (", but need DICOMOrient to RAS." if reorients else ".")
+        )
 
 
 def _checked_spacing(spacing: ArrayLike) -> list[float]:

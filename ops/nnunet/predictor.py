@@ -28,7 +28,7 @@ class Predictor:
             "an adapter with more room",
         ]
         remedy = f"The model's patch is {spelt(patch)}. Use {' or '.join(advice)}."
-        self._network = Network(self._trace, [IMAGE], patch, True, Plans(device), remedy)
+        self._network = Network(self._trace, [IMAGE], patch, True, Plans(device), precision, remedy)
         self._network.check_sizes()
 
     def predict(

@@ -1,7 +1,5 @@
 """All that a model folder holds, read and checked. Knows no device."""
 
-import logging
-import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -15,19 +13,13 @@ from ..core.splitting import Shape
 from ..core.tensor_info import TensorInfo, is_real
 from ..graph.builder import GraphBuilder, Value
 from ..graph.graph import Ref
+from . import trainers
 from .checkpoint import read_checkpoint
 from .configuration import Configuration
 from .dataset import Dataset
 from .fields import Fields
 from .folder import Fold, find_checkpoints, find_model, spelt_folds
-from .unet import mean_of_folds
-
-# nnU-Net's own trainers are named from these, which all change only the training, but for BN.
-OWN_TRAINERS = re.compile(
-    r"nnUNet_?Trainer(_|\d|epochs?|ep|en|BN|NoMirroring|onlyMirror|NoDA|DA|noDummy2D|Seg|[Oo]rd|"
-    r"warmup|CosAnneal|Vanilla|Ada[mn]|Dice|CE|Top[Kk]|Loss|LS|noSmooth|NoDeepSupervision|"
-    r"probabilisticOversampling|Benchmark|noDataLoading|BS)*"
-)
+from .unet import check_finite, mean_of_folds
 
 
 @dataclass(frozen=True)
@@ -42,7 +34,9 @@ class Trained:
     mirror: Shape
 
     @classmethod
-    def read(cls, given: Path, folds: object, checkpoint: str) -> Self:
+    def read(
+        cls, given: Path, folds: object, checkpoint: str, trusts_trainer: bool = False
+    ) -> Self:
         try:
             folder = find_model(given)
             paths = find_checkpoints(folder, folds, checkpoint)
@@ -69,19 +63,26 @@ class Trained:
                     f"are {first[1:]} in {first_path}, and {(*settings,)} in {path}."
                 )
         trained = cls(folder, dataset, configuration, (*paths,), weights, first.mirror)
-        is_known = OWN_TRAINERS.fullmatch(first.trainer)
+        is_known = trainers.is_known(first.trainer)
         try:
             trained.traced(1, configuration.patch, "float32")  # which shows whether the weights fit
         except ValidationError as error:
             cause = f" Its trainer {first.trainer!r} may build a network of its own."
             raise ValidationError(f"{error}{'' if is_known else cause}") from None
-        if not is_known:
-            logging.getLogger("wgpu_ops").warning(
-                "wgpu-ops runs this model as its plans describe it, but its trainer %r is not one "
-                "of nnU-Net's own. If it changes the network, the labels will be wrong.",
-                first.trainer,
+        if not (is_known or trusts_trainer):
+            raise ValidationError(
+                f"the trainer {first.trainer!r} is not one of nnU-Net's own, and its code is not "
+                "in the folder. If it changes the network, the labels would be wrong. If it "
+                "changes only the training, say so with --trust-trainer, or trust_trainer=True."
             )
+        for path, arrays in weights.items():
+            check_finite(path, arrays, configuration.architecture)
         return trained
+
+    @property
+    def files(self) -> list[Path]:
+        """Those that the model was read from."""
+        return [self.folder / "plans.json", self.folder / "dataset.json", *self.weights]
 
     def traced(self, batch: int, size: Shape, precision: str) -> tuple[GraphBuilder, Ref, Value]:
         """Return the graph for so many windows, with its input and its logits."""

@@ -44,6 +44,22 @@ def mean_of_folds(
     return Value(total, src.order)
 
 
+def check_finite(path: Path, weights: Arrays, architecture: Architecture) -> None:
+    """Refuse a checkpoint in which a weight that the network uses is NaN or infinite."""
+    head = f"{_head_of(architecture)}."
+    for name, array in weights.items():
+        if (name.startswith(head) or not UNUSED.search(name)) and not np.isfinite(array).all():
+            raise ValidationError(
+                f"the weight {name!r} in {path} holds NaN or infinity, so it gives no labels. The "
+                "training may have diverged: choose another checkpoint, or other folds."
+            )
+
+
+def _head_of(architecture: Architecture) -> str:
+    """Return the name of the layer that gives the logits."""
+    return f"decoder.seg_layers.{len(architecture.decoder_depths) - 1}"
+
+
 def _add(build: GraphBuilder, src: Ref, other: Ref) -> Ref:
     return build.call(check_arithmetic, ArithmeticInfo("add"), src=src, other=other)
 
@@ -59,7 +75,7 @@ class _UNet:
 
     def logits(self, src: Ref, classes: int, share: float) -> Ref:
         features = self._decode(self._encode(src))
-        last = f"decoder.seg_layers.{len(self._architecture.decoder_depths) - 1}"
+        last = _head_of(self._architecture)
         logits = self._conv(last, features, classes, self._ones, self._ones, True, share)
         if self._unread:
             raise ValidationError(f"they have {min(self._unread)!r}, which the plans lack.")

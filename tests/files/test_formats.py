@@ -185,10 +185,16 @@ def test_deep_colour_keeps_its_bits(name, encode):
     assert np.array_equal(as_input(Path(name), 3, 2), np.moveaxis(deep, -1, 0))
 
 
-def test_deep_colour_that_would_be_narrowed_is_refused():
-    Path("a.ppm").write_bytes(b"P6 1 1 65535\n" + bytes(6))
-    with pytest.raises(ops.ValidationError, match="16 bits"):
-        read(Path("a.ppm"))
+@pytest.mark.parametrize("largest", [65535, 4095])
+def test_a_ppm_of_deep_colour_is_read_as_its_greys_are(largest):
+    deep, header = random_bits((2, 5, 3), "u2") % largest, f" 5 2\n# deep\n{largest}\n".encode()
+    Path("a.ppm").write_bytes(b"P6" + header + deep.astype(">u2").tobytes())
+    Path("text.ppm").write_bytes(b"P3" + header + " ".join(map(str, deep.flat)).encode())
+    Path("red.pgm").write_bytes(b"P5" + header + deep[..., 0].astype(">u2").tobytes())
+    for name in "a.ppm", "text.ppm":
+        colours = as_input(Path(name), 3, 2)
+        np.testing.assert_allclose(colours, np.moveaxis(deep, -1, 0) * (65535 / largest), atol=0.51)
+        assert np.array_equal(colours[:1], as_input(Path("red.pgm"), 1, 2))
 
 
 @pytest.mark.parametrize("axis", range(3))
@@ -286,7 +292,7 @@ def test_a_nifti_without_a_place_lies_where_itk_puts_it():
 
 def test_the_distance_between_pages_is_not_invented(capsys):
     tifffile.imwrite("a.tif", CT, resolution=(10, 10), resolutionunit="centimeter")
-    run(f"{model('same')} a.tif -o b.ome.tif --scale none --threshold")
+    run(f"{model('same')} a.tif -o b.ome.tif --scale none --threshold 0")
     said = capsys.readouterr().err
     assert "spacing ? × 0.1 × 0.1 cm" in said
     assert said.endswith("voxels\n")

@@ -2,6 +2,8 @@
 
 import gzip
 import os
+import shutil
+import sys
 from pathlib import Path
 from unittest import mock
 
@@ -44,9 +46,20 @@ def files():
     np.save("list.npy", np.float32([1, 2, 3]))
 
 
-def test_abbreviations_that_later_options_made_ambiguous_still_work():
-    run("colour.onnx photo.png -o labels.npy --scale none --a --m 0 --pre=float32")
+def test_a_file_may_have_an_equals_sign_in_its_name():
+    for name in "id=7.png", "x=7.png":  # The second starts with the name of the model's input.
+        shutil.copy("photo.png", name)
+        run(f"colour.onnx {name} -o id=7.npy --scale none --argmax")
+        np.testing.assert_array_equal(np.load("id=7.npy").squeeze(), PHOTO.argmax(-1))
+        Path("id=7.npy").unlink()
+
+
+def test_it_runs_without_a_console(monkeypatch):
+    monkeypatch.setattr(sys, "stderr", None)
+    monkeypatch.setattr(sys, "stdout", None)
+    run("colour.onnx photo.png -o labels.npy --scale none --argmax --window 4")
     np.testing.assert_array_equal(np.load("labels.npy").squeeze(), PHOTO.argmax(-1))
+    assert ops.pad([1], 1, progress=True).tolist() == [0, 1, 0]
 
 
 def test_segments_a_scan_and_keeps_its_affine(capsys):
@@ -148,7 +161,7 @@ def test_several_inputs_and_outputs_go_by_name():
         ("volume.onnx ct.nii.gz -o out.nii --scale none --overlap 0.5", "needs --window"),
         ("volume.onnx flipped-bit.nii.gz -o out.nii --scale none", "CRC"),
         ("net.pth ct.nii.gz -o out.nii --scale none", "torch.onnx.export"),
-        ("volume.onnx net.pth -o out.nii --scale none", "none of NIfTI, MGZ, NRRD"),
+        ("volume.onnx net.pth -o out.nii --scale none", "none of NIfTI, Analyze, MGZ"),
         ("volume.onnx ct.nii.gz -o out.nii --scale none --orient RLS", "such as RAS"),
         ("colour.onnx photo.png -o out.npy --scale none --orient RAS", "how it is oriented"),
         ("colour.onnx photo.png -o out.npy --scale none --spacing 1", "does not give its spacing"),

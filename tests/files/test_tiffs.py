@@ -194,3 +194,13 @@ def test_a_stack_that_is_cut_short_never_loses_slices(path, writer):
         else:
             assert np.array_equal(stack, [STACK])
     assert refusals > 100
+
+
+@pytest.mark.parametrize(
+    "edited", [STACK[:, 1:, 2:], STACK[:2], STACK.swapaxes(1, 2), STACK[:, :4], STACK[:1]]
+)
+def test_a_shape_that_another_program_left_in_the_description_is_ignored(edited, tmp_path):
+    description = f'{{"shape": {[*STACK.shape]}}}'
+    path = tmp_path / "a.tif"
+    tifffile.imwrite(path, edited, description=description, metadata=None, photometric="minisblack")
+    assert np.array_equal(as_input(path)[0], edited)

@@ -13,6 +13,7 @@ from PIL import Image
 from skimage.transform import resize
 
 from tests.files.commands import model, run
+from tests.onnx_graphs import save
 from tests.scan_reference import mirrored
 from tests.scans.networks import oracle
 from tests.support import random, random_bits, spying_on
@@ -80,19 +81,68 @@ def test_percentiles_nan_and_a_threshold(capsys):
         np.load("b.npy"), (filled.clip(low, high) - low) / (high - low), atol=1e-6
     )
     assert "NaN" not in capsys.readouterr().err
-    run("same.onnx a.nii -o b.npy --scale 0:100 --threshold")
+    run("same.onnx a.nii -o b.npy --scale 0:100 --threshold --nan 0")
     assert np.array_equal(np.load("b.npy"), holed > 50)
-    said = capsys.readouterr().err
-    assert f"It has {np.isnan(holed).sum()} NaN" in said
-    assert f"took {np.isnan(holed).sum()} labels from NaN" in said
+    run("same.onnx a.nii -o b.npy --scale 0:100")
+    assert np.array_equal(np.isnan(np.load("b.npy")), np.isnan(holed))
+    assert f"It has {np.isnan(holed).sum()} NaN" in capsys.readouterr().err
 
 
-def test_one_nan_before_an_instance_norm_is_announced(capsys, caplog):
-    save_scan("a.nii", np.where(SCAN.max() == SCAN, np.nan, SCAN))
-    body = "c = Conv(x, k) y = InstanceNormalization(c, b, b)"
-    run(f"{model('net', body, k=(2, 1, 1, 1, 1), b=(2,))} a.nii -o b.nii --scale 0:100 --argmax")
-    assert f"{SCAN.size} labels from NaN" in caplog.text
-    assert "--nan VALUE" in capsys.readouterr().err
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("two.onnx holed.nii --argmax", "1 NaN, which give no labels. Replace them with --nan"),
+        ("same.onnx holed.nii --threshold 0", "1 NaN, which give no labels"),
+        ("mask.onnx holed.nii", "1 NaN, which give no labels"),
+        ("root.onnx a.nii --threshold 0", "scores are NaN"),
+        ("roots.onnx a.nii --argmax", "scores are NaN"),
+        ("roots.onnx a.nii --argmax --window 4 --spacing 2", "scores are NaN"),
+        ("same.onnx a.nii --threshold", "no probabilities to cut at 0.5. If they are logits, add"),
+        ("same.onnx a.nii --sigmoid --threshold 0", "must lie between 0 and 1"),
+        ("shares.onnx a.nii --sigmoid --threshold", "ends in a Sigmoid already"),
+        ("mask.onnx a.nii --sigmoid", "--sigmoid needs scores"),
+    ],
+)
+def test_labels_that_would_mean_nothing_leave_the_old_ones(line, cause):
+    save_scan("a.nii", SCAN)
+    save_scan("holed.nii", np.where(SCAN.max() == SCAN, np.nan, SCAN))
+    model("two", "y = Conv(x, k)", k=(2, 1, 1, 1, 1))
+    model("root", "y = Sqrt(x)")
+    model("roots", "r = Sqrt(x) y = Conv(r, k)", k=(2, 1, 1, 1, 1))
+    model("shares", "y = Sigmoid(x)")
+    save("mask.onnx", "(float[1,1,d,h,w] x) => (bool[] y)", "y = Greater(x, z)", z=np.float32(0))
+    run(f"{model('same')} a.nii -o b.nii --scale none --threshold 0")
+    old = Path("b.nii").read_bytes()
+    with pytest.raises(SystemExit, match=cause):
+        run(f"{line} -o b.nii --scale none")
+    assert Path("b.nii").read_bytes() == old
+
+
+def test_a_sigmoid_makes_probabilities_of_logits():
+    save_scan("a.nii", logits := SCAN / 500)
+    run(f"{model('same')} a.nii -o b.npy --scale none --sigmoid")
+    np.testing.assert_allclose(np.load("b.npy"), 1 / (1 + np.exp(-logits)), 1e-5)
+    for threshold, logit in ("", 0), (0.75, np.log(3)):
+        run(f"same.onnx a.nii -o b.npy --scale none --sigmoid --threshold {threshold}")
+        assert np.array_equal(np.load("b.npy"), logits > logit)
+
+
+@pytest.mark.parametrize("dtype", ["f8", "i4"])
+def test_large_values_are_scaled_before_they_are_narrowed(dtype):
+    steps = np.arange(24).reshape(2, 3, 4)
+    np.save("a.npy", (1_700_000_000 + steps).astype(dtype))
+    run(f"{model('same')} a.npy -o b.npy --scale minmax")
+    np.testing.assert_allclose(np.load("b.npy"), steps / 23, 1e-6)
+
+
+@pytest.mark.parametrize("window", ["", "--window 8"])
+def test_a_strided_output_is_not_stretched_over_the_rest_that_it_leaves(window):
+    """At 2 mm the ramp has 19 voxels, of which the pooling takes 16."""
+    ramp = np.arange(38, dtype="f4")[:, None, None] + np.zeros((16, 16), "f4")
+    nibabel.save(nibabel.Nifti1Image(ramp, np.eye(4)), "a.nii")
+    model("pool", "y = AveragePool<kernel_shape=[4,4,4], strides=[4,4,4]>(x)")
+    run(f"pool.onnx a.nii -o b.npy --scale none --spacing 2 {window}")
+    np.testing.assert_allclose(np.load("b.npy")[4:28], ramp[4:28], 1e-5)
 
 
 @pytest.mark.parametrize(("option", "axes"), [("--mirror", (0, 1, 2)), ("--mirror 0,2", (0, 2))])

@@ -87,10 +87,16 @@ def test_an_image_to_image_network_writes_an_ordinary_picture(scale):
         assert result.info["dpi"] == pytest.approx((300, 600), abs=0.1)
 
 
-def test_clipping_is_announced(capsys):
+def test_a_picture_takes_an_overshoot_but_no_values_far_outside_or_nan():
     Image.fromarray(PHOTO).save("a.png")
-    run(f"{model('negative', 'y = Neg(x)', 3, 'h,w')} a.png -o b.jpg --scale 0:255")
-    assert "lies outside 0 to 1, and is clipped" in capsys.readouterr().err
+    brighter = model("brighter", "y = Mul(x, k)", 3, "h,w", k=np.float32(1.2))
+    run(f"{brighter} a.png -o b.png --scale 0:255")
+    with Image.open("b.png") as picture:
+        np.testing.assert_allclose(picture, np.minimum(PHOTO * 1.2, 255), atol=0.51)
+    for body, cause in ("y = Neg(x)", "far outside 0 to 1"), ("n = Neg(x) y = Sqrt(n)", "NaN"):
+        with pytest.raises(SystemExit, match=cause):
+            run(f"{model('wrong', body, 3, 'h,w')} a.png -o c.jpg --scale 0:255")
+    assert not Path("c.jpg").exists()
 
 
 @pytest.mark.parametrize("name", ["b.tif", "b.ome.tif"])

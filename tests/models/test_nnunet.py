@@ -1,13 +1,18 @@
 """`NnUNet.predict` against nnU-Net's own predictor, on the CPU and with its sums in float32."""
 
+import importlib.util
+import re
+from pathlib import Path
+
 import numpy as np
 import pytest
 import scipy.ndimage
 
 import wgpu_ops as ops
-from benchmarks.nnunet_folders import CONFIGURATION, dataset_for, plans_for, write_model
+from benchmarks.nnunet_folders import CONFIGURATION, dataset_for, plans_for, write_json, write_model
 from tests.models.nnunet_oracle import assert_agrees, oracle
 from tests.support import random
+from wgpu_ops.nnunet import trainers
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
 
@@ -198,3 +203,31 @@ def test_float16_changes_few_labels(tmp_path):
     labels, probabilities = net.predict(scan(), FINE, probabilities=True)
     assert 1e-5 < np.abs(probabilities - expected.probabilities).max() < 1e-2
     assert np.mean(labels == expected.labels) > 0.995
+
+
+def test_labels_with_a_gap_are_written_as_nnunet_writes_them(tmp_path):
+    dataset = dataset_for(1, 4, labels={"background": 0, "a": 1, "b": 2, "c": 4})
+    folder = write_model(tmp_path, volumes(), dataset)
+    actual = ops.NnUNet.load(folder).predict(scan(), FINE, probabilities=True)
+    assert actual[0].max() == 3
+    assert_agrees(actual, oracle(folder, scan(), FINE))
+
+
+def test_every_trainer_of_nnunet_that_builds_the_plans_network_is_known():
+    source = Path(importlib.util.find_spec("nnunetv2").origin).parent / "training/nnUNetTrainer"
+    texts = [path.read_text(encoding="utf-8") for path in source.rglob("*.py")]
+    names = {name for text in texts for name in re.findall(r"^class (nnUNet\w+)", text, re.M)}
+    assert [name for name in names if trainers.is_known(name) == ("Primus" in name)] == []
+    assert len(trainers.KNOWN - names) == 3  # TotalSegmentator's
+
+
+def test_the_preset_of_fine_tuning_is_the_large_residual_encoder(tmp_path):
+    network = {"n_blocks_per_stage": [1, 3, 4, 6, 6, 6], "n_conv_per_stage_decoder": [1] * 5}
+    widths = 32, 64, 128, 256, 320, 320
+    plans = volumes(patch=(32, 32, 64), widths=widths, is_residual=True, network=network)
+    folder = write_model(tmp_path, plans, dataset := dataset_for(1, 3))
+    expected = ops.NnUNet.load(folder).predict(scan(), FINE)
+    preset = {"network_class_name": "ResEncL", "arch_kwargs": None, "_kw_requires_import": None}
+    plans["configurations"][CONFIGURATION]["architecture"] = preset
+    write_json(folder, plans, dataset)
+    assert np.array_equal(ops.NnUNet.load(folder).predict(scan(), FINE), expected)

@@ -4,6 +4,7 @@ import argparse
 import collections
 import json
 import os
+import pickle
 import shutil
 from pathlib import Path
 
@@ -175,8 +176,7 @@ def test_unsuitable_plans(keys, value, cause):
     [
         ("channel_names", GONE, "channel_names is missing"),
         ("labels", {"0": "background", "1": "liver"}, "labels.background is missing"),
-        ("labels", {"background": 0, "a": 1, "b": 3}, "labels lack 2"),
-        ("labels", {"background": 0}, "labels lack 1"),
+        ("labels", {"background": 0}, "labels have only the background"),
         ("labels/organ 1", 1.5, "organ 1 is 1.5"),
         ("labels/organ 1", [1, 2], "regions_class_order is missing"),
     ],
@@ -254,11 +254,42 @@ def test_folds_must_be_trained_alike():
 
 
 @pytest.mark.parametrize(
-    ("trainer", "warns"),
-    [("nnUNetTrainer_4000epochs_NoMirroring", False), ("nnUNetTrainerMish", True)],
+    "trainer",
+    [
+        "nnUNetTrainer_4000epochs_NoMirroring",
+        "PretrainedTrainer_150ep",
+        "nnUNetTrainerSkeletonRecall",
+    ],
 )
-def test_a_strange_trainer_is_announced(trainer, warns, caplog):
+def test_a_known_trainer_needs_no_word(trainer, caplog):
     model()
     save(FIRST, checkpoint(weights(), trainer_name=trainer))
     read()
-    assert (trainer in caplog.text) == warns
+    assert not caplog.text
+
+
+@pytest.mark.parametrize("name", [CONV, "decoder.seg_layers.0.bias"])
+@pytest.mark.parametrize("value", [np.nan, np.inf])
+def test_a_weight_that_is_not_finite_is_named(name, value):
+    model(folds=(0, 1))
+    spoilt = weights()
+    spoilt[name].flat[-1] = value
+    save(second := Path("model/fold_1/checkpoint_final.pth"), checkpoint(spoilt))
+    assert f"{name!r} in {second} holds NaN or infinity" in refusal()
+
+
+@pytest.mark.parametrize("prefix", ["_orig_mod.", "module.", "module._orig_mod."])
+def test_the_prefixes_of_wrapped_networks_are_dropped(prefix):
+    model()
+    save(FIRST, checkpoint({prefix + name: array for name, array in weights().items()}))
+    assert np.array_equal(read().weights[FIRST][CONV], weights()[CONV])
+
+
+def test_other_formats_of_checkpoints_are_named():
+    model()
+    FIRST.write_bytes(pickle.dumps(0x1950A86A20F9469CFC6C, 2) + pickle.dumps(1001, 2))
+    assert "PyTorch's older format" in refusal()
+    FIRST.unlink()
+    FIRST.with_suffix(".safetensors").write_bytes((9).to_bytes(8, "little") + b'{"a": {}}')
+    assert "has checkpoint_final.safetensors. Only the .pth checkpoints" in refusal()
+    assert "safetensors format" in refusal("model", None, "checkpoint_final.safetensors")

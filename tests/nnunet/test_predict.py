@@ -128,7 +128,10 @@ def test_an_image_of_one_value_is_normalised_to_zero(value, device):
 @pytest.mark.parametrize(
     ("changes", "cause"),
     [
-        ({"image": IMAGE[0]}, r"expected \(1, z, y, x\).* Use image\[None\]"),
+        (
+            {"image": IMAGE[0]},
+            r"expected \(1, z, y, x\).* pass image.T\[None\] and the zooms reversed",
+        ),
         ({"image": IMAGE.repeat(2, 0)}, "for the channels 'channel 0'"),
         ({"image": IMAGE[:, :0]}, "has shape"),
         ({"image": IMAGE * 1j}, "complex"),

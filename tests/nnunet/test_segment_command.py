@@ -145,7 +145,10 @@ def test_a_colour_picture_holds_three_channels():
     ids=lambda options: next(iter(options)),
 )
 def test_a_stack_is_taken_as_it_is_stored(options):
-    net, stack = ops.NnUNet.load(model(reader="Tiff3DIO")), np.uint8(128 + T1.T // 4)
+    net, stack = (
+        ops.NnUNet.load(model(reader="Tiff3DIO", spacing=[1] * 3)),
+        np.uint8(128 + T1.T // 4),
+    )
     tifffile.imwrite("a.tif", stack, **options)
     segment("model a.tif -o labels.tif")
     assert np.array_equal(tifffile.imread("labels.tif"), net.predict(stack[None], (1, 1, 1)))
@@ -204,10 +207,11 @@ def test_a_folder_of_cases_goes_on_past_a_missing_channel(capsys):
         ("two a_0000.nii a_0002.nii", "the channel 'channel 1' is missing: there is no a_0001"),
         ("two a_0000.nii a_0002.nii moved.nii", "there are 3 files for one case"),
         ("two a_0000.nii b_0000.nii", "the files are of different cases: a, b"),
-        (
-            "model stretched.nii",
-            "two spacings: (1.0, 1.0, 1.0), and that of its affine, (1.25, 1.0",
-        ),
+        ("turning a_0000.nii --orient LPS", "this model's reader turned its training set to RAS"),
+        ("model a_0000.nii --orient up", "--orient is up"),
+        ("model -o small.nii a_0000.nii", "may be a scan rather than an earlier result"),
+        ("model -o moved.nii a_0000.nii", "may be a scan rather than an earlier result"),
+        ("model a_0000.nii --probabilities moved.nii", "moved.nii: it exists"),
         ("turning both_ways.nii", "its qform and its sform point different ways"),
         ("model cases -o labels.nii", "cases is a folder of cases"),
         ("model cases -o out/ --probabilities p.npz", "--probabilities must name a folder"),
@@ -241,10 +245,9 @@ def test_refusals_come_before_any_work(line, cause, monkeypatch):
         "many", 2, reader="NaturalImage2DIO", dataset=regions | {"regions_class_order": [1, 1, 300]}
     )
     save("cases/a_0000.nii", T1)
-    for name, form in ("stretched.nii", None), ("both_ways.nii", np.diag([*SPACING[::-1], 1])):
-        scan = nibabel.Nifti1Image(T1, AFFINE)
-        scan.header.set_qform(np.eye(4) if form is None else form, code=form is not None)
-        nibabel.save(scan, name)
+    scan = nibabel.Nifti1Image(T1, AFFINE)
+    scan.header.set_qform(np.diag([*SPACING[::-1], 1]), code=1)
+    nibabel.save(scan, "both_ways.nii")
     save("a_0000.nii", T1)
     shutil.copy("a_0000.nii", "a_0002.nii")
     save("moved.nii", T1, AFFINE + np.eye(4, k=3))

@@ -2,12 +2,15 @@
 
 import builtins
 import re
+import shutil
 import subprocess
 import sys
 import sysconfig
 import zipfile
 from pathlib import Path
 
+import nibabel
+import numpy as np
 import pytest
 
 import wgpu_ops as ops
@@ -19,6 +22,11 @@ assert ops.__file__.startswith(sys.prefix), ops.__file__
 for channels in 1, 32:
     ones = np.ones((1, 1, channels, channels), "float32")
     assert np.all(ops.conv2d(ones, ones, activation="relu") == channels)
+"""
+FROM_A_FILE = """
+import pathlib, wgpu_ops.cli
+assert wgpu_ops.files.formats.read(pathlib.Path("a.nii")).array.sum() == 8
+wgpu_ops.cli.main(["info"])
 """
 
 
@@ -58,3 +66,18 @@ def test_installed_copy_runs(source, tmp_path):
     run(scripts / "python", "-c", PROGRAM)
     run(scripts / "wgpu-ops", "info")
     run(scripts / "wgpu-ops", "bench", "c2_single")
+
+
+@pytest.mark.large
+def test_a_default_build_of_pyinstaller_runs(tmp_path):
+    """It bundles an installed copy, since it cannot follow an editable one."""
+    site, unused = tmp_path / "site", ["torch", "dask", "scipy", "skimage", "onnx", "SimpleITK"]
+    installed = run_python("-m", "pip", "install", "--no-deps", "--target", site, ROOT)
+    assert installed.returncode == 0, installed.stderr
+    nibabel.save(nibabel.Nifti1Image(np.ones((2, 2, 2), "f4"), np.eye(4)), tmp_path / "a.nii")
+    (tmp_path / "app.py").write_text(PROGRAM + FROM_A_FILE)
+    options = [f"--exclude-module={name}" for name in unused]  # which only save minutes
+    built = run_python("-m", "PyInstaller", *options, "app.py", cwd=tmp_path, PYTHONPATH=str(site))
+    assert built.returncode == 0, built.stderr
+    shutil.rmtree(site)
+    subprocess.run([tmp_path / "dist/app/app"], cwd=tmp_path, check=True)

@@ -22,13 +22,14 @@ function nnunetWords({ files: [zip], models }, inputs, target, setting) {
 
 function onnxWords({ files: [file], output, labelling }, inputs, target, setting) {
   const range = setting("range").replace(/\s/g, "").replaceAll("−", "-");
+  const threshold = setting("threshold") ? `--threshold=${setting("threshold")}` : "--threshold";
   return [
     ...["run", nameOf(file), ...inputs, "-o", output ? `${output}=${target}` : target],
     option("scale", setting("scale") === "range" ? range : setting("scale")),
     option("window", listed(setting("window"))),
     option("spacing", listed(setting("spacing"))),
     option("orient", setting("orient")),
-    { argmax: "--argmax", threshold: `--threshold=${setting("threshold")}` }[labelling],
+    { argmax: "--argmax", threshold }[labelling],
   ];
 }
 

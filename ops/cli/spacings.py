@@ -1,0 +1,51 @@
+"""Finds the spacing of a scan in the unit of an nnU-Net's plans, which do not name theirs."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from wgpu_backend.errors import ValidationError
+
+from ..files.geometry import MILLIMETRES
+from ..files.image import Image
+from ..nnunet.configuration import is_spacing
+from ..nnunet.fields import Fields, is_list
+
+# How thick nnU-Net takes a 2D image to be, in pixels.
+FLAT = 999
+# Those that lie a thousand times apart, so that a spacing shows which of them it is in.
+DISTINCT_UNITS = "nm", "µm", "m"
+
+
+def stated_spacing(image: Image, planned: Sequence[float], may_keep_unit: bool) -> list[float]:
+    """Return the spacing that a file gives for depth, height and width, in the plans' unit.
+
+    Args:
+        planned: The typical spacing of the training set.
+        may_keep_unit: The model's reader ignores units, so a training set in µm has plans in µm.
+    """
+    geometry, is_flat = image.geometry, image.flat_axis is not None
+    if not (geometry and geometry.unit and (geometry.knows_depth or is_flat)):
+        raise ValidationError("it does not give its spacing. Give that with --spacing.")
+    if geometry.millimetres is None:
+        raise ValidationError(
+            f"its spacing is in {geometry.unit!r}, which is no known unit. Give it with --spacing."
+        )
+    steps = [*(image.spacing or geometry.spacing.tolist())]
+    units = {"mm"}
+    if may_keep_unit:
+        units |= {geometry.unit, "mm" if image.is_scan else "µm"} & {*DISTINCT_UNITS}
+    finest = min(steps[axis] for axis in image.long_axes if axis < len(steps))
+    factors = sorted(geometry.millimetres / MILLIMETRES[unit] for unit in units)
+    factor = min(factors, key=lambda each: abs(np.log(finest * each / min(planned))))
+    steps = [step * factor for step in steps]
+    if is_flat and not image.is_scan:
+        return [FLAT * max(steps[1:]), *steps[1:]]
+    return steps if len(steps) == 3 else [*steps, FLAT * max(steps)]
+
+
+def spacing_in(path: Path) -> list[float]:
+    """Return the spacing in the JSON file that nnU-Net's TIFF reader expects beside a stack."""
+    expected = "3 positive numbers"
+    return [*Fields.read(path).get("spacing", lambda x: is_list(x, 3, is_spacing), expected)]

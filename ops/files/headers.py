@@ -1,0 +1,65 @@
+"""Reads the text headers of NRRD and MetaImage, for what ITK ignores or does not report."""
+
+import itertools
+import re
+from pathlib import Path
+
+NRRD, METAIMAGE = (".nrrd", ".nhdr"), (".mha", ".mhd")
+# Enough for a header that lists a data file for each slice.
+MAX_HEADER_BYTES = 2**22
+# The last field of a MetaImage's header, and NRRD's name for the same.
+DATA_FILE = "elementdatafile", "datafile"
+# MetaImage has several names for each of these.
+SPACING = "elementspacing", "elementsize"
+DIRECTION = "transformmatrix", "rotation", "orientation", "anatomicalorientation"
+ORIGIN = "offset", "position", "origin"
+
+
+def read_fields(path: Path) -> dict[str, str]:
+    """Return the fields by their names in lower case, without spaces.
+
+    The field of a LIST of data files holds their names as further lines.
+    """
+    is_nrrd, fields = path.suffix.lower() in NRRD, {}
+    with path.open(encoding="utf-8", errors="surrogateescape") as file:
+        lines = iter(file.read(MAX_HEADER_BYTES).split("\n"))
+    for line in itertools.takewhile(bool, lines) if is_nrrd else lines:
+        name, _, value = line.partition(": " if is_nrrd else "=")
+        name, value = name.replace(" ", "").lower(), value.strip()
+        is_list = name in DATA_FILE and value.startswith("LIST")
+        fields[name] = "\n".join([value, *lines]) if is_list else value
+        if name in DATA_FILE and not is_nrrd:
+            break
+    return fields
+
+
+def data_files(path: Path) -> list[Path]:
+    """Return the other files that hold the voxels of a header."""
+    fields = read_fields(path)
+    value, *names = next((fields[key] for key in DATA_FILE if key in fields), "").split("\n")
+    if value.upper() in ("", "LOCAL"):
+        return []
+    if numbered := re.fullmatch(r"(.*%\d*d.*?)( +-?\d+){0,4}", value):
+        before, after = map(re.escape, re.split(r"%\d*d", Path(numbered[1]).name, maxsplit=1))
+        folder = (path.parent / numbered[1]).parent
+        return sorted(
+            x for x in folder.iterdir() if re.fullmatch(f"{before} *-?\\d+{after}", x.name)
+        )
+    return [path.parent / name.strip() for name in names or [value] if name.strip()]
+
+
+def check_header(path: Path) -> None:
+    """Refuse a header that ITK would misread, or would refuse without naming the cause."""
+    fields = read_fields(path)
+    if fields.get("encoding") in ("bz2", "bzip2"):
+        raise ValueError("it is compressed with bzip2, which ITK lacks. Save it with gzip, or raw.")
+    if path.suffix.lower() in METAIMAGE:
+        with path.open("rb") as file:
+            if re.search(b"\r[^\n]", file.readline(MAX_HEADER_BYTES)) and "ndims" in fields:
+                raise ValueError("its header's lines end in CR alone. Save it with LF or CRLF.")
+    for name in (*SPACING, *DIRECTION, *ORIGIN, "spacings"):
+        if re.search(r"\d,\d", value := fields.get(name, "")):
+            raise ValueError(f"its header has decimal commas, in '{value}'. Write them as points.")
+    for each in data_files(path):
+        if not each.is_file():
+            raise ValueError(f"its data file {each} is missing.")

@@ -1,0 +1,29 @@
+"""Finds the files that one image is made of, where a header and its voxels are stored apart."""
+
+import re
+from contextlib import suppress
+from pathlib import Path
+
+from . import headers
+
+PAIR = re.compile(r"(?i)(.*)\.(hdr|img)(\.gz)?")
+
+
+def parts_of(path: Path) -> list[Path]:
+    """Return the files of an image, with its header first. Those of a folder are its slices."""
+    with suppress(OSError, ValueError):  # Reading the image will name the cause.
+        if path.is_dir():
+            return sorted(each for each in path.iterdir() if each.is_file())
+        if pair := PAIR.fullmatch(path.name):
+            return [_half_of_pair(path, pair[1], suffix) for suffix in ("hdr", "img")]
+        if path.suffix.lower() in (*headers.NRRD, *headers.METAIMAGE):
+            return [path, *headers.data_files(path)]
+    return [path]
+
+
+def _half_of_pair(path: Path, stem: str, suffix: str) -> Path:
+    names = [f"{stem}.{spell(suffix + end)}" for end in ("", ".gz") for spell in (str, str.upper)]
+    halves = [*map(path.with_name, names)]
+    if path.name.lower() in map(str.lower, names):
+        return path
+    return next((each for each in halves if each.is_file()), halves[0])

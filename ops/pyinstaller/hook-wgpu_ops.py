@@ -1,0 +1,15 @@
+"""Names for PyInstaller the shaders, and the modules that are imported by their names."""
+
+from PyInstaller.utils.hooks import collect_data_files, collect_submodules
+
+datas = collect_data_files("wgpu_ops.shaders")
+hiddenimports = [
+    module
+    for package in (
+        "wgpu_backend.runtimes",
+        "wgpu_ops.benchmarks",
+        "wgpu_ops.files",
+        "wgpu_ops.shaders",
+    )
+    for module in collect_submodules(package)
+]
