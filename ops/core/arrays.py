@@ -14,6 +14,7 @@ from wgpu_backend.errors import ValidationError
 from wgpu_backend.threads import in_parallel
 
 from .splitting import blocks, box_at, largest_block
+from .tensor_info import LARGEST_FLOAT32
 
 Array = NDArray[Any]
 Arrays = dict[str, Array]
@@ -54,19 +55,20 @@ def as_array(name: str, data: Any, python_dtype: DTypeLike | None = None) -> NDA
             converted(name, np.asarray(number), dtype)
         return numbers.astype(dtype)
     if dtype == np.float32 and array.ndim:
-        _check_whole_numbers(name, array)
+        _check_distinct(name, array)
     return converted(name, array, dtype)
 
 
-def _check_whole_numbers(name: str, array: NDArray[Any]) -> None:
-    """Refuse a list with counts or timestamps whose last digits float32 would drop."""
-    large = array[(np.abs(array) > 2**24) & (np.abs(array) < 2**53)].real
-    for number in large[(large % 1 == 0) & (large.astype(np.float32) != large)].tolist():
-        if float(str(np.float32(number))) != number:  # A number such as 1e15 only rounds.
-            raise ValidationError(
-                f"{name} holds {number:.0f}, which has more digits than float32 keeps. To round "
-                "it all the same, pass numpy.float32(...) of the list."
-            )
+def _check_distinct(name: str, array: NDArray[Any]) -> None:
+    """Refuse a list of large numbers, such as timestamps, whose differences float32 would lose."""
+    large = np.unique(array[(np.abs(array) > 2**24) & (np.abs(array) < LARGEST_FLOAT32)].real)
+    merged = (np.diff(large) >= 1) & (np.diff(large.astype(np.float32)) == 0)
+    if merged.any():
+        first, second = large[merged.argmax() :][:2].tolist()
+        raise ValidationError(
+            f"{name} holds {first} and {second}, which are one number in float32. To round them "
+            "all the same, pass numpy.float32(...) of the list."
+        )
 
 
 def is_untyped(data: object) -> bool:

@@ -21,20 +21,20 @@ MAX_UNREAD_REPORTS = 64
 
 MESSAGES = {
     Fault.OVERFLOW: (
-        "an int64 in this result, or in one that it comes from, did not fit the 32 bits that the "
+        "An int64 in this result, or in one that it comes from, did not fit the 32 bits that the "
         "device computes in. Keep integers within ±2,147,483,647, or use floats."
     ),
     Fault.BAD_INDEX: (
-        "an index that this result depends on is out of range. An axis of n elements takes "
+        "An index that this result depends on is out of range. An axis of n elements takes "
         "indices from -n to n - 1."
     ),
     Fault.NAN_SCORES: (
-        "some scores are NaN, so they give no labels. The cause is NaN or infinity in the input or "
+        "Some scores are NaN, so they give no labels. The cause is NaN or infinity in the input or "
         "the weights, or a division by zero in the network. Replace such values in the input, as "
         "numpy.nan_to_num does, or else check the model."
     ),
     Fault.FLOAT16_SCORES: (
-        "some scores are NaN or infinite, so they give no labels. The likely cause is a value past "
+        "Some scores are NaN or infinite, so they give no labels. The likely cause is a value past "
         "float16's 65,504: set precision to float32. Otherwise it is NaN in the input or weights."
     ),
 }

@@ -60,7 +60,6 @@ def render(shader: Shader, converts_to_nearest: bool = False) -> RenderedShader:
             dict(shader.constants),
             slot=itertools.count().__next__,
             converts_to_nearest=converts_to_nearest,
-            Fault=Fault,
         )
     )
     (params,) = _PARAMS.findall(wgsl)
@@ -78,7 +77,7 @@ def plain_wgsl(name: str) -> str:
 
 @functools.cache
 def _environment() -> jinja2.Environment:
-    return jinja2.Environment(
+    environment = jinja2.Environment(
         loader=jinja2.PackageLoader("wgpu_ops.shaders", "."),
         undefined=jinja2.StrictUndefined,
         line_statement_prefix="$$",
@@ -86,6 +85,8 @@ def _environment() -> jinja2.Environment:
         auto_reload=False,
         bytecode_cache=_bytecode_cache(),
     )
+    environment.globals["Fault"] = Fault
+    return environment
 
 
 class _SpareCache(jinja2.FileSystemBytecodeCache):

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence, Sized
+from numbers import Number
 from typing import Any, NoReturn
 
 import numpy as np
@@ -34,7 +35,7 @@ class Storage:
 
     Attributes:
         version: Changes with the contents. No two contents ever have the same one.
-        reports: Those of the runs that the contents come from, which may have found faults.
+        reports: The fault reports of the runs that the contents were computed by.
         is_selection: Indexing copied it out of another Tensor, where a write would not arrive.
     """
 
@@ -64,9 +65,16 @@ class Storage:
         if self.is_selection:
             raise ValidationError(
                 f"{name} comes from indexing a Tensor, which makes a copy, so that Tensor would "
-                "not change. To change part of it, call scatter(tensor, updates, indices, "
-                "out=tensor). For a copy that can be written, call .astype() on the selection."
+                "not change. To change part of it, use scatter() or where(). For a copy that can "
+                "be written, call selection.astype(selection.dtype)."
             )
+
+
+def _is_foreign_data(operand: object) -> bool:
+    """Return whether an operand holds numbers that neither a Tensor nor NumPy's protocol takes."""
+    if isinstance(operand, int | float | np.generic | str) or hasattr(operand, "__array_ufunc__"):
+        return False
+    return isinstance(operand, Number | Sized)
 
 
 def _operator(symbol: str, is_reflected: bool = False) -> Callable[..., Any]:
@@ -75,10 +83,9 @@ def _operator(symbol: str, is_reflected: bool = False) -> Callable[..., Any]:
     def method(self: Tensor, *others: Any) -> Any:
         from ..layers.elementwise import operate
 
-        if any(type(x) in (list, tuple, complex) for x in others):
-            # Otherwise Python would answer == by identity.
+        if any(map(_is_foreign_data, others)):  # Python would answer == by identity.
             raise TypeError(
-                f"Tensor {symbol} takes a Tensor or a real number, not a "
+                f"Tensor {symbol} takes a Tensor, an int or a float, not a "
                 f"{type(others[0]).__name__}. Tensor.from_numpy makes one."
             )
         if any(
@@ -146,7 +153,7 @@ class Tensor:
     def write(self, array: ArrayLike) -> None:
         """Replace the contents, after all earlier calls. `array` may be reused on return."""
         with speaking_for("Tensor.write"):
-            self._storage.check_writable("this")
+            self._storage.check_writable("the tensor")
             data = as_array("array", array, self.dtype)
             if data.shape != self.shape:
                 raise ValidationError(f"array has shape {data.shape}; expected {self.shape}.")
@@ -180,7 +187,7 @@ class Tensor:
             return view_of(self._storage, TensorInfo(sizes, self.dtype, quantization))
 
     def astype(self, dtype: DTypeLike) -> Tensor:
-        """Return a copy in another type: a float of up to 32 bits, an integer, or bool."""
+        """Return a copy in its own type, or as a float of up to 32 bits, an integer, or bool."""
         from ..layers.elementwise import cast
 
         return cast(self, dtype)

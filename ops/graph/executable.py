@@ -85,6 +85,9 @@ class Executable:
         memory, reports = self._enqueue(inputs, fresh, progress)
         for storage in fresh.values():
             storage.reports = reports
+        for name, given in tensors_among(inputs).items():
+            if (slot := self._inputs[name].slot) in fresh:  # An output is a copy of it.
+                memory[slot] = given.astype(given.dtype)._storage
         return {
             name: view_of(memory[each.slot], each.info)
             if isinstance(each, Ref)

@@ -26,6 +26,7 @@ SIGNATURES = {
     "rank": ("f->i",),  # It sorts as the float does, with NaN above all.
     "checked": ("i?->i",),  # The integer. If the condition is false, an overflow is reported.
     "checked_index": ("i?->i",),  # The same, for an index that is out of range.
+    "checked_score": ("f->f",),  # The float. If it is NaN, that is reported.
     "not": ("?->?",),
     **dict.fromkeys(("is_finite", "is_nan"), ("f->?",)),
     "where": ("?ff->f", "?ii->i", "???->?"),
@@ -90,7 +91,7 @@ class Expression:
     @property
     def is_checked(self) -> bool:
         """Only the elementwise kernel can record a fault."""
-        return any(term.function in ("checked", "checked_index") for term in self.terms)
+        return any(term.function.startswith("checked") for term in self.terms)
 
     def at(self, place: int) -> "Expression":
         """Return the Expression of one of its terms."""

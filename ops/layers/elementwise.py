@@ -22,6 +22,7 @@ from ..kernels.elementwise import ElementwiseOp
 from ..kernels.expression import Expression, kind_of
 from ..kernels.formulas import as_kind
 from .checks import check_computed
+from .movement import SliceInfo, check_slice
 
 Formula = Callable[..., Expression]
 
@@ -159,8 +160,18 @@ def _result_of(symbol: str, given: Mapping[str, TensorInfo | float]) -> Computed
 
 
 def cast(tensor: Tensor, dtype: Any) -> Tensor:
+    """Return a copy of a Tensor in a type. In its own type, it keeps every bit."""
     with speaking_for("Tensor.astype"):
-        op = check_cast({"src": tensor.info}, dtype)
+        wanted = TensorInfo((), dtype).dtype
+        if tensor.dtype == np.float64 and wanted.kind != "f":
+            raise ValidationError(
+                f"a float64 can be read only as a float32, which may give another {wanted}. "
+                "Convert it with NumPy, or call .astype('float32') first."
+            )
+        if wanted == tensor.dtype:
+            op = check_slice({"src": tensor.info}, SliceInfo(()))
+        else:
+            op = check_cast({"src": tensor.info}, dtype)
     return op.run({"src": tensor}, tensor.device)
 
 

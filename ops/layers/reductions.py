@@ -267,7 +267,10 @@ def sum(
     progress: bool = False,
     device: Device | None = None,
 ) -> Any:
-    """Return the sum over the axes `dim`, or over all. Integers and booleans give int64."""
+    """Return the sum over the axes `dim`, or over all.
+
+    Integers and booleans give int64, but a sum that does not fit 32 bits is a ValidationError.
+    """
     info = MeanInfo(dim, keepdim)
     return call(check_sum, {"src": src}, info, out, progress, device, list_type=own_type)
 

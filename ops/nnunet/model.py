@@ -146,15 +146,22 @@ class NnUNet:
         return array
 
     def _advice_on_axes(self, rank: int) -> str:
-        """Return how to get nnU-Net's axes from the libraries that users read scans with."""
-        added = "[None]" if rank == 3 else ""
-        reorients = self._predictor.trained.configuration.reader.endswith("WithReorient")
-        turned = "turn the scan with as_closest_canonical, " if reorients else ""
-        return (
-            f" nibabel has the axes in reverse, so {turned}pass image.T{added} and the zooms "
-            "reversed, and take labels.T. SimpleITK's arrays are (z, y, x) already"
-            + (", but need DICOMOrient to RAS." if reorients else ".")
+        """Return how to get nnU-Net's axes from the libraries that users read images with."""
+        reader, has_one = self._predictor.trained.configuration.reader, len(self.channels) == 1
+        if reader == "NaturalImage2DIO":
+            return " Move a picture's channels to the front, and give it a z of size 1."
+        added = "[None]" if rank == 3 and has_one else ""
+        advice = (
+            f" nibabel has the axes in reverse, so pass image.T{added} and the zooms reversed, and "
+            "take labels.T. An array of SimpleITK or tifffile is (z, y, x) already, and needs only "
+            "its channels in front."
         )
+        if reader.endswith("WithReorient"):
+            advice += (
+                " This model also needs the scan turned to RAS first, as by "
+                "nibabel.as_closest_canonical, and its labels then lie on that turned scan."
+            )
+        return advice
 
 
 def _checked_spacing(spacing: ArrayLike) -> list[float]:

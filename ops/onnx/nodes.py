@@ -14,6 +14,8 @@ from .specs import Metadata, Spec
 
 STANDARD_DOMAINS = ("", "ai.onnx")
 MOVES = ("Reshape", "Squeeze", "Unsqueeze", "Transpose", "Slice")
+THRESHOLDS = ("Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Round")
+SCORING = ("Conv", "ConvTranspose", "Sigmoid", "Softmax")
 # The name of an If's condition, and the value that it has in one of its branches.
 Guard = tuple[str, bool]
 
@@ -81,7 +83,7 @@ class OnnxGraph:
     Attributes:
         defaults: The inputs that have an initializer, and are constants unless a run gives them.
         inferred: What is known of the values between the nodes.
-        files: Those that it was read from: the model's own, and any of external weights.
+        files: The model's file, and any files of external weights.
     """
 
     opset: int
@@ -122,6 +124,17 @@ class OnnxGraph:
         """Return the ArgMax that produces `output`, and whether more than Casts lie between."""
         node, is_moved = self.origin_of(output)
         return (node, is_moved) if node is not None and node.kind == "ArgMax" else None
+
+    @cached_property
+    def last_thresholds(self) -> set[OnnxNode]:
+        """The nodes that turn a layer's scores into a mask which is an output."""
+        nodes = (self.origin_of(output)[0] for output in self.outputs)
+        return {
+            node
+            for node in nodes
+            if node and node.kind in THRESHOLDS and node.inputs[0] in self.producers
+            if self.producers[node.inputs[0]].kind in SCORING
+        }
 
     def origin_of(self, output: Spec) -> tuple[OnnxNode | None, bool]:
         """Return the last node that computes `output`, and whether later ones move its values."""

@@ -137,9 +137,8 @@ def _densify(model: Any, path: Path | None, max_gib: float) -> None:
             if (room := room - math.prod(shape) * values.itemsize) < 0:
                 raise ValueError("If its size is right, raise max_folded_gib, or --max-folded-gib.")
             array = np.zeros(shape, values.dtype)
-            array.put(
-                np.ravel_multi_index(indices.T, shape) if indices.ndim > 1 else indices, values
-            )
+            flat = np.ravel_multi_index(indices.T, shape) if indices.ndim > 1 else indices
+            array[np.unravel_index(flat, shape)] = values
         except (OSError, ValueError, TypeError, KeyError, IndexError) as error:
             raise ValidationError(
                 f"the sparse tensor {name!r} of shape {shape} cannot be unpacked. {one_line(error)}"

@@ -34,7 +34,10 @@ class Slider:
         self._networks: Cache[Hashable, Network] = Cache(MAX_PLANS)
 
     def job(self, feeds: Feeds, options: RunOptions) -> Job:
-        scans = {name: shape for name, shape in feeds.shapes.items() if len(shape) > 2}
+        weights = {spec.name for spec in self._graph.defaults}
+        scans = {
+            n: shape for n, shape in feeds.shapes.items() if len(shape) > 2 and n not in weights
+        }
         if not scans:
             feeds.checked_shapes()  # which may have a better message
         window = _check_window(options.window, scans, self._graph.inputs)

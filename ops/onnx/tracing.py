@@ -22,6 +22,7 @@ from .nodes import OnnxGraph, OnnxNode
 from .options import LoadOptions
 from .rules import RULES, Options
 from .support import OPSETS, listed, survey, why_mistyped
+from .values import computed
 
 Known = Value | Array
 # Folding may hold so many times the bytes of the weights, beside the user's limit: int8 to float32.
@@ -95,6 +96,7 @@ class _Visit:
     ) -> None:
         graph, options, self._survey = tracer.graph, tracer.options, tracer.survey
         self.build = GraphBuilder(options.device_precision, options.fast_math)
+        self._thresholds = graph.last_thresholds
         self._may_narrow = options.precision is not None
         self.known: dict[str, Known] = {**graph.constants, **host_inputs}
         self.inputs: dict[str, Ref] = {}
@@ -197,6 +199,8 @@ class _Visit:
                 options[rule.parameters[position]] = each
         if rule.types:  # A float64 can be moved as it is, but computed only in float32.
             data = [build.cast(x, np.float32) if x and x.dtype == np.float64 else x for x in data]
+        if node in self._thresholds and data[0]:
+            data[0] = computed(build, lambda x: x.apply("checked_score"), data[0])
         result = rule.lower(build, options, *data)
         results = [result] if isinstance(result, Value) else result
         for name, value, dtype in zip(node.outputs, results, declared, strict=False):
@@ -212,7 +216,7 @@ class _Visit:
             return result == np.float64 and not np.can_cast(source, np.float32)
         operands = (name for at, name in enumerate(node.inputs) if at not in rule.parameters)
         # A node without `types` only moves its inputs, but constants go up in the precision.
-        return any(
+        return bool(rule.types and result == np.float64) or any(
             self._types[name] == np.float64
             and (rule.types or not isinstance(self.known[name], Value))
             for name in filter(None, operands)

@@ -2,6 +2,10 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
+from typing import cast
+
+import numpy as np
 
 from wgpu_backend.errors import ValidationError
 
@@ -12,6 +16,7 @@ from ..core.tensor import Tensor
 from ..core.tensor_info import TensorInfo
 from ..host.sources import Source, chunk_of, read, slab_bytes
 from ..kernels.strided_copy import PLAIN_TYPES
+from ..padding.interface import pad
 from .operators import CutOp, Member
 from .tiles import Shelf, Tiles, box_in, choose_tile, grain_of
 from .windows import Window, Windows
@@ -35,7 +40,11 @@ class Feed:
                 f"the input {name!r} is {source.dtype}; windows take up to 32 bits."
             )
         self._name, self._source, self._held, self._device = name, source, held, device
-        self._channels = source.shape[1]
+        self._channels, self._size = source.shape[1], windows.size
+        # Where a last window overhangs, the scan's edge is repeated. Zeros would skew a norm.
+        _, *axes = zip(windows.size, windows.window, windows.starts, strict=True)
+        reach = (max(size, starts[-1] + n) if size > n else size for size, n, starts in axes)
+        windows = replace(windows, size=(windows.size[0], *reach))
         per_voxel = max(self._channels, 1) * source.dtype.itemsize
         room = slab_bytes(device) // per_voxel
         if isinstance(source, Tensor):
@@ -79,11 +88,19 @@ class Feed:
     def _uploaded(self, box: Box) -> Tensor:
         samples, *size = shape_of(box)
         shape, source = (samples, self._channels, *size), self._source
+        inside = tuple(
+            slice(min(part.start, n - 1), min(part.stop, n))
+            for part, n in zip(box, self._size, strict=True)
+        )
+        _, *own_size = shape_of(inside)
+        overhang = [(0, 0), (0, 0), *((0, n - own) for n, own in zip(size, own_size, strict=True))]
         if isinstance(source, Tensor):
-            return source.reshape(shape)
-        own = box_in(box, self._held, len(source.shape) - 2, slice(0, self._channels))
+            whole = source.reshape((samples, self._channels, *own_size))
+            return whole if size == own_size else cast(Tensor, pad(whole, overhang, "edge"))
+        own = box_in(inside, self._held, len(source.shape) - 2, slice(0, self._channels))
         array = read(f"the input {self._name!r}", source, own)
-        assert array.size == math.prod(shape)
+        array = array.reshape(samples, self._channels, *own_size)
+        array = array if size == own_size else np.pad(array, overhang, "edge")
         tensor = self._shelf.take(TensorInfo(shape, source.dtype))
         tensor._storage.write(as_bytes(array))
         return tensor

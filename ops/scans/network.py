@@ -16,7 +16,7 @@ from ..graph.graph import Graph, Ref
 from ..graph.plans import Plans
 from ..graph.samples import keeps_samples_apart
 from .finishing import Features, features_of
-from .scales import scales_of
+from .scales import LARGER, scales_of
 from .windows import Extent, Scale, three_axes
 
 MAX_BATCH = 64
@@ -93,16 +93,18 @@ class Network:
         return [scale for scale in scales if scale is not None]
 
     def extent(self, name: str, size: Shape) -> Extent:
-        """Return that of an output's three spatial axes, for a scan of this size."""
-        scales = self.scales(name, size)
+        """Return the spatial size and the scales of an output, for a scan of this size."""
+        scales, window = self.scales(name, size), three_axes(self.window)
         sizes = [*map(Scale.of, scales, three_axes(size))]
         # Only the network knows which way its strides round, if it takes the scan whole.
         whole = None if set(scales) == {Scale()} else self._result_for(name, size)
         of_window = three_axes(self.shape_of(name)[2:])
         for axis, own in enumerate(whole or ()):
-            is_built_in = own == of_window[axis] and abs(own - sizes[axis]) > 1
-            if scales[axis] != Scale() and not is_built_in:
-                sizes[axis] = own
+            if scales[axis] != Scale():
+                widened = tuple(n + LARGER * (a == axis) for a, n in enumerate(window))
+                larger = self._result_for(name, widened)
+                is_built_in = larger is not None and larger[axis] == of_window[axis]
+                sizes[axis] = sizes[axis] if is_built_in else own
         return Extent(tuple(sizes), scales)
 
     def batch_for(self, wanted: int) -> int:

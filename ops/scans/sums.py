@@ -1,5 +1,6 @@
 """The weighted sums of an output, which are kept only where windows are still to come."""
 
+import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,7 +12,7 @@ from ..core.tensor_info import TensorInfo
 from ..host.results import Deliveries
 from ..kernels.windows import Sampling
 from .finishing import FinishOp
-from .operators import BlendOp
+from .operators import BlendOp, Member
 from .outputs import SUM_BYTES, Output
 from .tiles import Shelf, Tiles, box_in
 from .windows import Window
@@ -39,20 +40,26 @@ class Sums:
     def add(self, batch: Sequence[Window], features: Tensor) -> None:
         windows, channels = self._output.windows, self._output.channels
         src = features.reshape((features.shape[0], *windows.window[1:], channels))
-        for tile, members in self._tiles.visit(batch).items():
-            if is_new := tile not in self._open:
-                size = shape_of(self._tiles.box_of(tile))
-                self._open[tile] = (
-                    self._sums.take(TensorInfo((*size, channels), np.float32)),
-                    self._totals.take(TensorInfo((*size, 1), np.float32)),
-                )
-            sums, totals = self._open[tile]
-            infos = {"src": src.info, "totals": totals.info}
-            weights = self._bells, windows.least_weight
-            op = BlendOp(infos, sums.info, windows.window, members, is_new, *weights, name="Blend")
-            op.run({"src": src, "totals": totals, "dst": sums}, self._device)
+        used = [not any(map(operator.contains, windows.ignored, each.numbers)) for each in batch]
+        for tile, visitors in self._tiles.visit(batch).items():
+            if members := tuple(member for member in visitors if used[member.slot]):
+                self._blend(tile, members, src)
             if self._tiles.close_if_done(tile):
                 self._done.append(tile)
+
+    def _blend(self, tile: Shape, members: tuple[Member, ...], src: Tensor) -> None:
+        windows, channels = self._output.windows, self._output.channels
+        if is_new := tile not in self._open:
+            size = shape_of(self._tiles.box_of(tile))
+            self._open[tile] = (
+                self._sums.take(TensorInfo((*size, channels), np.float32)),
+                self._totals.take(TensorInfo((*size, 1), np.float32)),
+            )
+        sums, totals = self._open[tile]
+        infos = {"src": src.info, "totals": totals.info}
+        weights = self._bells, windows.least_weight
+        op = BlendOp(infos, sums.info, windows.window, members, is_new, *weights, name="Blend")
+        op.run({"src": src, "totals": totals, "dst": sums}, self._device)
 
     def deliver(self, deliveries: Deliveries) -> None:
         """Finish the tiles that have met their last window, and send them to `out`."""

@@ -15,7 +15,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from ..core.arrays import Array
-from ..core.splitting import Box, Shape
+from ..core.splitting import Box, Shape, round_up
 
 SPATIAL_AXES = (1, 2, 3)
 # Of the Gaussian weights, in both MONAI and nnU-Net.
@@ -62,6 +62,7 @@ class Windows:
         least_weight: Smaller weights are raised to it.
         mirror: Each window also runs mirrored along every subset of these axes.
         order: The axes, from that along which the windows move slowest.
+        ignored: For each axis, the numbers of the windows that run only for other outputs.
     """
 
     size: Shape
@@ -71,6 +72,7 @@ class Windows:
     least_weight: float
     mirror: Shape
     order: Shape
+    ignored: tuple[Shape, ...] = ((),) * 4
 
     @classmethod
     def like_monai(
@@ -93,11 +95,12 @@ class Windows:
             # The last window ends with the scan. A window larger than the scan is centred on it.
             spare = size[axis] - window[axis]
             last = (spare if spare > 0 else -(-spare // 2)) // multiple * multiple
-            # Rounding that down must not cut an output short, so it may overhang the scan instead.
-            for scale, output in zip(own, outputs, strict=True):
-                needed = (output.size[axis] - scale.of(window[axis])) / scale.factor
-                last = max(last, math.ceil(needed / multiple) * multiple)
-            starts.append((*range(0, last, step), last))
+            # An output that this rounding would cut short gets a later window of its own.
+            ends = {_last_start(each, axis, window[axis]) for each in outputs}
+            if spare > 0:
+                starts.append((*range(0, last, step), last, *sorted(n for n in ends if n > last)))
+            else:
+                starts.append((max(last, round_up(max(ends), multiple)),))
         bells = tuple(_bell(n, centre=(n - 1) / 2) for n in window[1:])
         order = sweeping_order(size, window)
         return cls(size, window, tuple(starts), bells, LEAST_WEIGHT, mirror, order)
@@ -123,8 +126,10 @@ class Windows:
             tuple(int(start * scale.factor) for start in own)
             for scale, own in zip(scales, self.starts, strict=True)
         )
+        ignored = (), *(self._ignored_by(output, axis) for axis in SPATIAL_AXES)
         return replace(
             self,
+            ignored=ignored,
             size=output.size,
             window=window,
             starts=starts,
@@ -133,6 +138,13 @@ class Windows:
                 for bell, n in zip(self.bells, window[1:], strict=True)
             ),
         )
+
+    def _ignored_by(self, output: Extent, axis: int) -> Shape:
+        """Return the windows that come after an output's last, or fall between its elements."""
+        starts, multiple = self.starts[axis], output.scales[axis].factor.denominator
+        needed = _last_start(output, axis, self.window[axis])
+        last = next(start for start in starts if start >= needed and start % multiple == 0)
+        return tuple(n for n, start in enumerate(starts) if start > last or start % multiple)
 
     def over(self, size: Shape, samples: int) -> Self:
         """Return the windows over an input, of which each has so many samples.
@@ -200,6 +212,13 @@ class Windows:
             range(max(numbers.start, count - 2), numbers.stop),
         ]
         return [each for each in rows if each]
+
+
+def _last_start(output: Extent, axis: int, window: int) -> int:
+    """Return the least start along an axis from which a window reaches the end of an output."""
+    scale = output.scales[axis]
+    needed = (output.size[axis] - scale.of(window)) / scale.factor
+    return round_up(math.ceil(needed), scale.factor.denominator)
 
 
 def _bell(size: int, centre: float) -> Array:

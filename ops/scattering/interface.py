@@ -68,12 +68,12 @@ def scatter(
         src: float32, float16, or an integer type of up to 32 bits. None starts from zeros.
         updates: (B...) + src.shape[K:], of the type of `src`, or a scalar.
         indices: (B..., K) of any integer type, (B,) for K = 1, or a tuple of K arrays as in NumPy.
-        function: "update", "add", "sub", "mul", "max" or "min".
+        function: "update", "add", "sub", "mul", "max" or "min". The last two ignore NaN.
         shape: Of the result, when `src` is None.
         negative: "skip" treats a negative index as out of range. "wrap" counts it from the end.
         deterministic: False lets float32 add and sub take any order and grouping, for speed.
         skip_invalid: Skip tuples that are out of range instead of raising. Those in a Tensor are
-            always skipped, since checking them would mean waiting for the device.
+            always skipped, as ACL does.
         out: An array, memmap, Zarr array, HDF5 dataset or Tensor to fill. It may be `src`.
         progress: Show a bar while host arrays, which may exceed a buffer, are worked through.
         device: By default that of the Tensors, or else `default_device()`.

@@ -121,6 +121,9 @@ $$     elif term.function == "checked"
 $$     elif term.function == "checked_index"
     record_fault({{ Fault.BAD_INDEX | int }}u, !a);
     return x;
+$$     elif term.function == "checked_score"
+    record_fault({{ Fault.NAN_SCORES | int }}u, is_nan(x));
+    return x;
 $$     elif term.function in unless_float and terms[term.arguments[-1]].kind != "f"
     return {{ unless_float[term.function] }};
 $$     else

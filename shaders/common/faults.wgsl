@@ -11,6 +11,6 @@ $$ if score_fault | default(0)
 
 // Takes the rank of the highest score that a label comes from. In float16, infinity is an overflow.
 fn check_score(rank: i32) {
-    record_fault({{ score_fault }}u, rank >= {{ "-RANK_OF_LOWEST" if score_fault == Fault.FLOAT16_SCORES else "RANK_OF_NAN" }});
+    record_fault({{ score_fault }}u, abs(rank) >= {{ "-RANK_OF_LOWEST" if score_fault == Fault.FLOAT16_SCORES else "RANK_OF_NAN" }});
 }
 $$ endif

@@ -57,7 +57,7 @@ PAIRS = {"pow": np.power, "atan2": np.arctan2, "fmod": np.fmod}
 # Those of softmax, the norms, `quantize`, the activations, ONNX's rules and int64, and two below.
 TESTED_ELSEWHERE = {
     *("exp_of_negative", "rsqrt", "quantize", "gate", "rank", "checked", "div", "to_integer"),
-    *("quantize_to_even", "nearest_float16", "checked_index"),
+    *("quantize_to_even", "nearest_float16", "checked_index", "checked_score"),
     *(*DEFAULTS, *MATHEMATICS, *ANGLES, *PAIRS),
 }
 

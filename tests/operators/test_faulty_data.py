@@ -92,10 +92,17 @@ def test_gather_refuses_an_index_out_of_range(index):
         ops.gather(src[:0], 0, on_device(np.array([index])))
 
 
-def test_a_list_does_not_lose_the_last_digits_of_whole_numbers():
+def test_float64_is_not_narrowed_unasked():
     times = [1.7e9 + 1, 1.7e9 + 30]
-    with pytest.raises(ops.ValidationError, match="1700000001, which has more digits"):
-        ops.sub(times, 1.7e9)
+    for given in (
+        times,
+        [1.7e9 + 1.5, 1.7e9 + 30.5],
+        [1_700_000_000 * 10**9 + n for n in (0, 10**6)],
+    ):
+        with pytest.raises(ops.ValidationError, match="are one number in float32"):
+            ops.sub(given, 1.7e9)
     assert ops.sub(np.float32(times), 1.7e9).tolist() == [0, 0]
-    rounded = [0.1, 1e15, 1e30, 2**30, np.inf]
+    rounded = [0.1, 299792458, 1e15, 1e30, 1e30, np.inf]
     assert ops.add(rounded, 0).tolist() == np.float32(rounded).tolist()
+    with pytest.raises(ops.ValidationError, match="only as a float32"):
+        on_device(np.array(times)).astype("int32")

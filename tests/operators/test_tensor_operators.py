@@ -1,12 +1,13 @@
 """Python's operators on a Tensor, `astype` and indexing, against NumPy."""
 
 import operator
+from fractions import Fraction
 
 import numpy as np
 import pytest
 
 import wgpu_ops as ops
-from tests.support import assert_same_bits, random
+from tests.support import assert_same_bits, random, random_bits
 
 ARITHMETIC = ["add", "sub", "mul", "truediv", "floordiv", "mod"]
 ORDER = ["lt", "le", "gt", "ge", "eq", "ne"]
@@ -95,7 +96,7 @@ TYPES = ["bool", "uint8", "int16", "int32", "int64", "float16", "float32"]
 @pytest.mark.parametrize("before", [*TYPES, "float64"])
 def test_astype(before):
     x = np.array([0, 0.6, 1, 2.5, 127.9]).astype(before)
-    for after in TYPES:
+    for after in ["float16", "float32", before] if before == "float64" else TYPES:
         assert_same_bits(on_device(x).astype(after).numpy(), x.astype(after))
 
 
@@ -145,10 +146,18 @@ def test_a_write_that_would_not_reach_the_indexed_tensor_is_refused(write):
         (lambda x: x.astype("float64"), ops.ValidationError, "float64"),
         (lambda x: ops.where(True, 1, x), ops.ValidationError, "Python's True"),
         (lambda x: x == [0, 1, 2], TypeError, "not a list"),
-        (lambda x: x != (0, 1, 2), TypeError, "not a tuple"),
+        (lambda x: x != range(3), TypeError, "not a range"),
+        (lambda x: x == Fraction(1), TypeError, "not a Fraction"),
         (list, TypeError, "not iterable"),
     ],
 )
 def test_bad_uses_name_their_cause(use, error, cause):
     with pytest.raises(error, match=cause):
         use(on_device(random(2, 3)))
+
+
+@pytest.mark.parametrize("dtype", ["uint64", "int64", "float64", "complex64"])
+def test_astype_in_its_own_type_copies_every_bit(dtype):
+    x = random_bits((2, 3), dtype)
+    for key in 0, (1, 2):
+        assert_same_bits(on_device(x)[key].astype(dtype).numpy(), np.asarray(x[key]))

@@ -33,6 +33,7 @@ inline f32 round(f32 x) { return __builtin_rintf(x); }
 inline f32 fma(f32 x, f32 y, f32 z) { return __builtin_fmaf(x, y, z); }
 inline f32 sqrt(f32 x) { return __builtin_sqrtf(x); }
 inline f32 inverseSqrt(f32 x) { return 1 / sqrt(x); }
+inline void record_fault(u32, bool) {}
 struct { volatile u32 constants[1][4]; } params;
 """
 SPELLINGS = {

@@ -231,3 +231,38 @@ def test_ctrl_c_answers_within_a_second(tmp_path):
     result = run_python("-c", INTERRUPT, convolutional(tmp_path, 3))
     assert result.returncode == 0, result.stderr
     assert float(result.stdout) < 1
+
+
+@pytest.mark.parametrize("after", ["m = Greater(s, half)", "p = Sigmoid(s) m = Round(p)"])
+def test_a_models_own_threshold_makes_no_mask_of_nan(tmp_path, after):
+    body = f"s = Conv(x, k) {after} y = Cast<to=2>(m)"
+    constants = {"k": (1, 2, 1, 1), "half": np.float32(0.5)}
+    path = save(tmp_path / "net.onnx", "(float[n,2,h,w] x) => (uint8[] y)", body, **constants)
+    model, x = ops.Model.load(path), SCAN.copy()
+    assert_same_bits(model(x), oracle(path)(x))
+    x[0, 0, 3, 3] = np.nan
+    with pytest.raises(ops.ValidationError, match="scores are NaN"):
+        model(x)
+
+
+@WAYS
+def test_scores_that_all_overflow_downwards_give_no_labels_either(tmp_path, options):
+    path = convolutional(tmp_path, 2, after="a = Abs(s) y = Neg(a)")
+    with pytest.raises(ops.ValidationError, match="set precision to float32"):
+        ops.Model.load(path, precision="float16")(np.sign(SCAN) * 6e4, argmax=True, **options)
+
+
+def test_a_result_is_never_the_input_itself(tmp_path):
+    path = save(tmp_path / "net.onnx", "(float[n,2,h,w] x) => (y)", "y = Identity(x)")
+    y = ops.Model.load(path)(x := ops.Tensor.from_numpy(SCAN), on_device=True)
+    assert_same_bits(y.numpy(), SCAN)
+    y.write(0 * SCAN)
+    assert_same_bits(x.numpy(), SCAN)
+
+
+def test_weights_that_a_run_replaces_go_whole_to_every_window(tmp_path):
+    signature, k = "(float[n,2,h,w] x, float[1,2,3,3] k) => (y)", random(1, 2, 3, 3)
+    model = ops.Model.load(save(tmp_path / "n.onnx", signature, "y = Conv(x, k)", k=k))
+    options = {"window": 8, "mirror": 0}
+    negated = model.run({"x": SCAN, "k": -k}, **options)["y"]
+    np.testing.assert_allclose(negated, -model(SCAN, **options), atol=1e-5)

@@ -3,6 +3,7 @@
 import dataclasses
 import itertools
 
+import dask.array
 import numpy as np
 import pytest
 from skimage.transform import resize
@@ -341,16 +342,38 @@ def test_a_fixed_size_is_named_as_the_window_to_use(tmp_path):
 
 
 @pytest.mark.parametrize("size", [35, 33, 18, 13])
-def test_an_output_has_the_size_that_it_has_without_windows(tmp_path, size):
-    """One stride rounds down and one up. None of them may cut the others short."""
+def test_an_output_has_the_size_that_it_has_without_windows(tmp_path, size, small):
+    """Some strides round down and some up. None of them may cut the others short."""
     body = (
-        "y = Relu(x) z = MaxPool<kernel_shape=[4,4,4], strides=[4,4,4]>(x) "
-        "up = Conv<strides=[2,2,2]>(x, k)"
+        "y = Relu(x) z = MaxPool<kernel_shape=[4,4], strides=[4,4]>(x) "
+        "up = Conv<strides=[2,2]>(x, k) "
+        "wide = MaxPool<kernel_shape=[8,8], strides=[8,8]>(x) twice = Resize(wide, , two)"
     )
-    signature = "(float[1,1,d,h,w] x) => (float[] y, float[] z, float[] up)"
-    path = save(tmp_path / "net.onnx", signature, body, k=(1, 1, 1, 1, 1))
-    model, inputs = ops.Model.load(path), {"x": random(1, 1, size, 16, 19)}
-    whole = model.run(inputs)
-    for options in {}, {"lazy": True}:
-        for name, result in model.run(inputs, window=16, **options).items():
-            np.testing.assert_allclose(np.asarray(result), whole[name], 1e-5, 1e-6, strict=True)
+    if size > 16:  # A smaller scan is padded with zeros, which would win.
+        body += " top = MaxPool<kernel_shape=[4,4], strides=[4,4], ceil_mode=1>(x)"
+    names = ["y", "z", "up", "twice", *(["top"] if size > 16 else [])]
+    signature = f"(float[1,1,h,w] x) => ({', '.join(names)})"
+    path = save(tmp_path / "n.onnx", signature, body, k=(1, 1, 1, 1), two=np.float32([1, 1, 2, 2]))
+    x = random(1, 1, size, 23)
+    whole = ops.Model.load(path).run({"x": x})
+    for device, src, options in (
+        (None, x, {}),
+        (None, ops.Tensor.from_numpy(x), {}),
+        (None, dask.array.from_array(x, 1), {"lazy": True}),
+        (small, x, {"memory_budget": 1}),
+    ):
+        for name, y in ops.Model.load(path, device).run({"x": src}, window=16, **options).items():
+            assert y.shape == whole[name].shape
+            if name != "twice":  # whose values depend on where in its inner stride a window starts
+                np.testing.assert_allclose(np.asarray(y), whole[name], 1e-5, 1e-6)
+
+
+def test_nothing_from_outside_the_scan_skews_its_last_window(tmp_path):
+    norm, x = "y = InstanceNormalization(x, one, zero)", 100 + random(1, 1, 35)
+    constants = {"one": np.ones(1, "f4"), "zero": np.zeros(1, "f4"), "k": np.ones((1, 1, 1), "f4")}
+    alone = save(tmp_path / "alone.onnx", "(float[1,1,w] x) => (y)", norm, **constants)
+    body = f"{norm} z = Conv<strides=[4]>(y, k)"
+    both = save(tmp_path / "both.onnx", "(float[1,1,w] x) => (y, z)", body, **constants)
+    y, z = ops.Model.load(both).run({"x": x}, window=16).values()
+    np.testing.assert_allclose(y[..., -3:], ops.Model.load(alone)(x, window=16)[..., -3:], 1e-4)
+    np.testing.assert_allclose(z[..., -1], y[..., -3], atol=0.2)
