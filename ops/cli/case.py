@@ -14,8 +14,8 @@ from ..core.arrays import Array
 from ..core.checks import speaking_for
 from ..core.splitting import Shape, whole_box
 from ..core.tensor_info import TensorInfo
-from ..files import formats
 from ..files.image import Image
+from ..files.scaling import Scaling
 from ..layers.arithmetic import activate
 from ..onnx.model import Model
 from ..onnx.options import RunOptions
@@ -83,7 +83,9 @@ class Case:
         if preview and shown is None:
             raise ValidationError("--preview needs an image, and a result that is one.")
         if preview and shown:
-            replacer.check(preview, lambda: self._preview(blanks[shown]).array, self._like)
+            replacer.check(
+                preview, lambda: outputs.preview_of(blanks[shown], self._like).array, self._like
+            )
         grids = {name: plan.grid for name, plan in plans.items() if plan.grid}
         argmax = any(map(self._gets_argmax, plans))
         with speaking_for("Model"):
@@ -92,14 +94,16 @@ class Case:
             )
         results = {name: self._finished(name, arrays[name], plan) for name, plan in plans.items()}
         files = {
-            targets[n]: outputs.for_file(targets[n], x, self._like, self._settings)
+            targets[n]: outputs.for_file(targets[n], x, self._like, self._scaling_of(n))
             for n, x in results.items()
         }
         writers: dict[Path, Callable[[Path], None]] = {
             path: outputs.writer(path, result, self._like) for path, result in files.items()
         }
         if preview and shown:
-            writers[preview] = outputs.writer(preview, self._preview(results[shown]), self._like)
+            writers[preview] = outputs.writer(
+                preview, outputs.preview_of(results[shown], self._like), self._like
+            )
         replacer.write(writers)
         for (path, written), result in zip(files.items(), results.values(), strict=True):
             say(described("wrote", path, outputs.as_stored(path, written, self._like)))
@@ -183,6 +187,12 @@ class Case:
             array = array[whole_box(array.shape[: -len(plan.size)] + plan.size)]
         settings, holds_scores = self._settings, array.dtype.kind == "f"
         if holds_scores and settings.sigmoid:
+            if (
+                settings.expects_probabilities
+                and array.size
+                and 0 <= array.min() <= array.max() <= 1
+            ):
+                raise ValidationError("the scores lie in 0 to 1 already. Leave out --sigmoid.")
             logits = array.astype(np.float32, copy=False)
             array = activate(logits, "sigmoid", device=self._model.device)
         if holds_scores and settings.threshold is not None:
@@ -196,9 +206,11 @@ class Case:
         image = self._grid.to_image(array if has_channels else array[:, np.newaxis], plan.scales)
         return replace(image, has_channel_axis=has_channels)
 
-    def _preview(self, result: Image | Array) -> Image:
-        picture: Image = formats.module_of("preview").preview(self._like.image, result)
-        return picture
+    def _scaling_of(self, name: str) -> Scaling | None:
+        """Return the scaling of the input, unless this output is probabilities instead."""
+        spec = next(spec for spec in self._model.outputs if spec.name == name)
+        is_probability = self._settings.sigmoid or self._runner.graph.gives_probabilities(spec)
+        return None if is_probability else self._settings.scaling
 
 
 def _array_of(result: Image | Array) -> Array:
@@ -212,11 +224,13 @@ def _check_labelling(model: Model, inputs: Mapping[str, Input], settings: Settin
     if not scores and (has_threshold or settings.sigmoid):
         option = "--threshold" if has_threshold else "--sigmoid"
         raise ValidationError(f"{option} needs scores, but the model gives labels.")
-    for node, _ in map(graph.origin_of, scores if settings.sigmoid else ()):
-        if node and node.kind in ("Sigmoid", "Softmax"):
-            raise ValidationError(f"the model ends in a {node.kind} already. Leave out --sigmoid.")
+    if settings.sigmoid and any(map(graph.gives_probabilities, scores)):
+        raise ValidationError(
+            "the model ends in a Sigmoid or Softmax already. Leave out --sigmoid."
+        )
     if nans := sum(each.nans for each in inputs.values()):
-        if settings.argmax or has_threshold or len(scores) < len(model.outputs):
+        gives_labels = any(spec not in scores or graph.threshold_of(spec) for spec in model.outputs)
+        if settings.argmax or has_threshold or gives_labels:
             raise ValidationError(
                 f"the input has {nans:,} NaN, which give no labels. Replace them with --nan VALUE."
             )

@@ -217,7 +217,7 @@ class Reader:
         return Turn.between(own, wanted[::-1])
 
     def _spacing(self, image: Image, path: Path, turn: Turn) -> list[float]:
-        """Return it along nnU-Net's axes."""
+        """Return the spacing of a channel along nnU-Net's z, y and x."""
         if self.spacing is None and self.name == FOR_PICTURES:
             return [FLAT, 1, 1]
         if self.spacing is None and self.name == FOR_STACKS:

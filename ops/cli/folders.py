@@ -104,7 +104,7 @@ def _scans_in(folder: Path) -> list[Path]:
     """
     entries = sorted(folder.iterdir())
     visible = [path for path in entries if not path.name.startswith(".")]
-    scans = [path for path in visible if path.is_dir() or formats.suffix_of(path)]
+    scans = [path for path in visible if _is_a_scan(path)]
     slices = [path for path in scans if formats.suffix_of(path) == ".dcm"]
     bare = [path for path in visible if not path.suffix and path.is_file()]
     has_slices = len(slices) > 1 or (bare and not scans)
@@ -115,8 +115,12 @@ def _scans_in(folder: Path) -> list[Path]:
     # Of hidden files, only those that look like scans are worth a word. macOS leaves many "._".
     hidden = [x for x in entries if re.match(r"\.[^_]", x.name) and formats.suffix_of(x)]
     if others := [path.name for path in (*visible, *hidden) if path not in used]:
-        say(f"passed over in {folder}, as hidden or in no known format: {', '.join(others)}")
+        say(f"passed over in {folder}, as no scans of its own: {', '.join(others)}")
     return [scan for scan in scans if scan not in data_files]
+
+
+def _is_a_scan(path: Path) -> bool:
+    return not has_scans(path) if path.is_dir() else formats.suffix_of(path) is not None
 
 
 def _data_files_of(scans: Iterable[Path]) -> set[Path]:

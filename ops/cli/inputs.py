@@ -88,7 +88,11 @@ def _fitted(path: Path, image: Image, spec: Spec, settings: Settings, files: int
 
 
 def _with_given_spacing(image: Image, settings: Settings) -> Image:
-    return image.with_spacing(settings.scan_spacing, "mm") if settings.scan_spacing else image
+    if settings.scan_spacing is None:
+        return image
+    # A NIfTI's own header would keep the new spacing from its results.
+    header = None if image.is_scan else image.header
+    return replace(image.with_spacing(settings.scan_spacing, "mm"), header=header)
 
 
 def _in_the_models_axes(array: Array, shape: Sequence[object]) -> Input:

@@ -15,9 +15,9 @@ from ..core.faults import MESSAGES
 from ..core.plan import Fault
 from ..files import formats, npy
 from ..files.image import Image
+from ..files.scaling import Scaling
 from .inputs import Input
 from .reports import two_spacings
-from .settings import Settings
 
 # By how much blending and float16 may take a probability past 0 or 1.
 ROUNDING = 1e-3
@@ -77,17 +77,19 @@ def check_writable(path: Path, blank: Image | Array, like: Input) -> None:
         formats.writer_of(path).check(path, blank)
 
 
-def for_file(path: Path, result: Image | Array, like: Input, settings: Settings) -> Image | Array:
-    """A picture has no floats, so those become its shades."""
+def for_file(
+    path: Path, result: Image | Array, like: Input, scaling: Scaling | None
+) -> Image | Array:
+    """Return floats as shades if the file is a picture. Any `scaling` of the input is undone."""
     if not isinstance(result, Image) or formats.kind_of(path) != "pictures":
         return result
     if result.array.dtype.kind != "f":
         return result
     black, white = np.array([[0.0], [1.0]])
-    if like.image is not None and like.image.channels == result.channels:
+    if scaling and like.image is not None and like.image.channels == result.channels:
         dtype = like.image.array.dtype
         lightest = np.iinfo(dtype).max if dtype.kind == "u" else 1
-        black, white = settings.scaling.black_and_white(like.line, lightest)
+        black, white = scaling.black_and_white(like.line, lightest)
     black, white = (each.reshape(-1, 1, 1, 1) for each in (black, white))
     shades = (result.array - black) / (white - black)
     if np.isnan(shades).any():
@@ -101,6 +103,12 @@ def for_file(path: Path, result: Image | Array, like: Input, settings: Settings)
             "into range."
         )
     return replace(result, array=np.rint(shades.clip(0, 1) * 255).astype(np.uint8))
+
+
+def preview_of(result: Image | Array, like: Input) -> Image:
+    """Return a picture of the scan with its result."""
+    picture: Image = formats.module_of("preview").preview(like.image, result)
+    return picture
 
 
 def writer(path: Path, result: Image | Array, like: Input) -> Callable[[Path], None]:

@@ -4,17 +4,18 @@ A file with a record is known. One without, such as the result of another machin
 release, is judged by its contents.
 """
 
+import enum
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from wgpu_backend.errors import Error, ValidationError
 
 from ..core.arrays import Array
-from ..core.checks import speaking_for
 from ..files import drafts, formats, npy
 from . import records
 from .inputs import Input
@@ -30,6 +31,24 @@ LEAST_SMOOTHNESS = 0.8
 # By how much, of their deviation, two runs of one command may differ on different GPUs.
 SAME_RESULT = 0.01
 REMEDY = "Choose another name, or replace it with --overwrite."
+MAY_BE_A_SCAN = f"it exists, and may be a scan rather than an earlier result. {REMEDY}"
+HAS_CHANGED = f"it has been changed since wgpu-ops wrote it. {REMEDY}"
+MAY_BE_CORRECTED = f"it differs from the new result, and may have been corrected. {REMEDY}"
+
+
+class Verdict(enum.Enum):
+    """What becomes of a file that is in the way of a result."""
+
+    REPLACE = enum.auto()
+    IF_ALIKE = enum.auto()
+    KEEP = enum.auto()
+
+
+class Doubt(NamedTuple):
+    """By how much a file may differ from the new result, and the refusal if it differs more."""
+
+    tolerance: float
+    refusal: str
 
 
 class Replacer:
@@ -38,11 +57,13 @@ class Replacer:
     Args:
         jobs: For each file, the digest of all that it depends on.
         overwrites: The user allows any file to be replaced.
+        keeps_done: The user expects finished results to stay, so they may hold corrections.
     """
 
-    def __init__(self, jobs: Mapping[Path, str], overwrites: bool) -> None:
-        self._jobs, self._overwrites = jobs, overwrites
-        self._in_doubt: set[Path] = set()
+    def __init__(self, jobs: Mapping[Path, str], overwrites: bool, keeps_done: bool) -> None:
+        self._jobs, self._overwrites, self._keeps_done = jobs, overwrites, keeps_done
+        # The files that are replaced only if the new result turns out like them.
+        self._doubts: dict[Path, Doubt] = {}
 
     def is_done(self, path: Path) -> bool:
         """Return whether this job has written the file. The user may have corrected it since."""
@@ -54,49 +75,69 @@ class Replacer:
     def check(
         self, path: Path, blank: Callable[[], Array], scan: Input, highest_label: int | None = None
     ) -> None:
-        """Refuse, before the run, to replace a file that is no earlier result.
+        """Refuse, before the run, to replace a file that cannot be an earlier result.
 
         Args:
-            blank: Returns an array with the shape of the new result.
-            highest_label: The most that the new result can hold, if it is labels.
+            blank: Returns an array with the shape and type of the new result.
+            highest_label: The most that the new result can hold, if the command labels scores.
         """
         if self._overwrites or not path.is_file() or path.stat().st_size < LEAST_IMAGE_BYTES:
             return
         record = records.recall(path)
         if (record and _is_unchanged(path, record)) or npy.is_archive_of_probabilities(path):
             return
-        old = _values_of(path)
-        if record and old is None:
-            return  # The result has been damaged.
-        with speaking_for(str(path)):
-            if record:
-                raise ValidationError(f"it has been changed since wgpu-ops wrote it. {REMEDY}")
-            if old is None:
-                raise _not_a_result()
-            has_same_shape = _sizes_of(old) == _sizes_of(blank())
-            if _are_labels(old, (highest_label or 0) if has_same_shape else 0):
+        if (old := _values_of(path)) is None:
+            if record:  # The result has been damaged.
                 return
-            if highest_label is not None or not has_same_shape:
-                raise _not_a_result()
-        # Only its values can tell the result of a filter from another scan of the same size.
-        own = scan.array if scan.image is None else scan.image.array
-        if _sizes_of(old) in (_sizes_of(own), scan.image and _sizes_of(own[:, 0])):
-            self._in_doubt.add(path)
+            raise ValidationError(f"{path}: {MAY_BE_A_SCAN}")
+        new = blank()
+        if formats.suffix_of(path) == ".webp" and old.size == 3 * new.size:
+            old = old[..., :1]  # It stores grey as three colours.
+        has_same_shape = _sizes_of(old) == _sizes_of(new)
+        if record and not has_same_shape:
+            raise ValidationError(f"{path}: {HAS_CHANGED}")
+        verdict = Verdict.IF_ALIKE if record else _judge(path, old, new, scan, highest_label)
+        if verdict is Verdict.KEEP:
+            raise ValidationError(f"{path}: {MAY_BE_A_SCAN}")
+        if record or (
+            self._keeps_done and new.dtype.kind != "f" and _are_labels(old, highest_label or 0)
+        ):
+            self._doubts[path] = Doubt(0, HAS_CHANGED if record else MAY_BE_CORRECTED)
+        elif verdict is Verdict.IF_ALIKE:
+            self._doubts[path] = Doubt(SAME_RESULT, MAY_BE_A_SCAN)
 
     def write(self, writers: Mapping[Path, Writer]) -> None:
         """Write all of the files or none, and record them."""
         drafts.write_all(
-            {
-                path: partial(_write_if_alike, write, path) if path in self._in_doubt else write
-                for path, write in writers.items()
-            }
+            {path: partial(self._draft, path, write) for path, write in writers.items()}
         )
         for path in writers:
             records.remember(path, self._jobs[path])
 
+    def _draft(self, path: Path, write: Writer, draft: Path) -> None:
+        write(draft)
+        if (doubt := self._doubts.get(path)) and not _are_alike(path, draft, doubt.tolerance):
+            raise ValidationError(doubt.refusal)
 
-def _not_a_result() -> ValidationError:
-    return ValidationError(f"it exists, and may be a scan rather than an earlier result. {REMEDY}")
+
+def _judge(path: Path, old: Array, new: Array, scan: Input, highest_label: int | None) -> Verdict:
+    """Tell by its contents whether a file without a record is an earlier result like `new`."""
+    has_same_shape = _sizes_of(old) == _sizes_of(new)
+    own = scan.array if scan.image is None else scan.image.array
+    if new.dtype.kind != "f" and _are_labels(old, highest_label or 0):
+        if _are_labels(own, highest_label or 0):  # Then its siblings look like labels too.
+            return Verdict.IF_ALIKE if has_same_shape else Verdict.KEEP
+        if has_same_shape or (old.dtype == np.uint8 and old.max() <= (highest_label or 0)):
+            return Verdict.REPLACE
+    is_picture = formats.kind_of(path) == "pictures"
+    has_same_kind = is_picture or (old.dtype.kind == "f") == (new.dtype.kind == "f")
+    would_look_like_labels = highest_label is not None and highest_label < 255
+    if not (has_same_shape and has_same_kind) or would_look_like_labels:
+        return Verdict.KEEP
+    # Only its values can tell the result of a filter from another scan or picture of its size.
+    shapes_of_scans = [_sizes_of(own), *([_sizes_of(own[:, 0])] if scan.image else [])]
+    is_unlike_a_scan = old.dtype.kind == "f" and _sizes_of(old) not in shapes_of_scans
+    return Verdict.REPLACE if is_unlike_a_scan else Verdict.IF_ALIKE
 
 
 def _is_unchanged(path: Path, record: records.Record) -> bool:
@@ -108,11 +149,9 @@ def _is_unchanged(path: Path, record: records.Record) -> bool:
 def _values_of(path: Path) -> Array | None:
     """Return the array in a file, or None if it cannot be read."""
     try:
-        array = formats.read(path).array
+        return formats.read(path).array
     except Error:
         return None
-    is_grey_webp = formats.suffix_of(path) == ".webp" and np.all(array == array[..., :1])
-    return array[..., :1] if is_grey_webp else array  # WebP stores grey as three colours.
 
 
 def _sizes_of(array: Array) -> list[int]:
@@ -120,27 +159,28 @@ def _sizes_of(array: Array) -> list[int]:
     return sorted(size for size in array.shape if size != 1)
 
 
+def _is_label_type(array: Array) -> bool:
+    return array.dtype.kind == "u" or array.dtype.str == ">i4"  # in which MGZ holds large ones
+
+
 def _are_labels(array: Array, highest_label: int) -> bool:
     """Return whether an array is of a type that labels are written in, and looks like them."""
-    is_label_type = array.dtype.kind == "u" or array.dtype.str == ">i4"  # as MGZ holds large ones
-    if not is_label_type or array.min(initial=0) < 0:
+    if not _is_label_type(array) or array.size == 0 or array.min() < 0:
         return False
-    # Bytes span the labels of any large model, so those must be smooth.
-    if array.max(initial=0) <= max(FEW_LABELS, highest_label if highest_label < 255 else 0):
+    # Any scan of 8 bits fits the labels of a large model, so those must be smooth.
+    if array.max() <= max(FEW_LABELS, highest_label if highest_label < 255 else 0):
         return True
-    labelled = np.count_nonzero(array)
-    lines = [np.moveaxis(array, axis, 0) for axis, size in enumerate(array.shape) if size > 1]
-    changes = sum(np.count_nonzero((line[1:] != line[:-1]) & (line[1:] != 0)) for line in lines)
-    return bool(changes <= (1 - LEAST_SMOOTHNESS) * len(lines) * labelled)
+    # A scan's background may be constant too, so only the rest counts.
+    is_foreground = (array != 0) & (array != array.flat[0])
+    axes = [axis for axis, size in enumerate(array.shape) if size > 1]
+    changes = sum(np.count_nonzero(is_foreground & (array != np.roll(array, 1, a))) for a in axes)
+    return bool(changes <= (1 - LEAST_SMOOTHNESS) * len(axes) * np.count_nonzero(is_foreground))
 
 
-def _write_if_alike(write: Writer, path: Path, draft: Path) -> None:
-    write(draft)
+def _are_alike(path: Path, draft: Path, tolerance: float) -> bool:
+    """Return whether two files differ by at most this share of the deviation of their values."""
     old, new = _values_of(path), _values_of(draft)
     if old is None or new is None or old.size != new.size:
-        raise _not_a_result()
-    old, new = (
-        np.nan_to_num(each.astype(np.float32).ravel(), posinf=0, neginf=0) for each in (old, new)
-    )
-    if np.sqrt(np.mean(np.square(old - new, dtype=np.float64))) > SAME_RESULT * new.std():
-        raise _not_a_result()
+        return False
+    old, new = (np.nan_to_num(x.astype(np.float32).ravel(), posinf=0, neginf=0) for x in (old, new))
+    return bool(np.sqrt(np.mean(np.square(old - new, dtype=np.float64))) <= tolerance * new.std())

@@ -91,7 +91,7 @@ def _paths_by_name(role: str, words: Sequence[str], specs: Sequence[Spec]) -> di
         if name is None and not is_path and re.match(r"[\w.:-]+=", word):
             raise ValidationError(
                 f"there is no {role} {word.partition('=')[0]!r}; the model has {listed(specs)}. "
-                f"If {word} is the file's name, write NAME={word}."
+                + (f"Nor is there a file {word}." if len(specs) == 1 else f"Write NAME={word}.")
             )
         if name is None and len(specs) != 1:
             raise ValidationError(f"the model's {role}s are {listed(specs)}, so write NAME={word}.")

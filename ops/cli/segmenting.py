@@ -119,7 +119,9 @@ class Segmenter:
                 else outputs.writer(path, _on_the_scan(results[1], source), source)
             )
         if files.preview:
-            writers[files.preview] = outputs.writer(files.preview, _preview(labels, source), source)
+            writers[files.preview] = outputs.writer(
+                files.preview, outputs.preview_of(labels, source), source
+            )
         replacer.write(writers)
         for path in files.written[1:]:
             say(f"wrote {path}")
@@ -148,12 +150,7 @@ class Segmenter:
         if probabilities := files.targets.get(PROBABILITIES):
             check(probabilities, dataset.classes, np.float32(0), None)
         if files.preview:
-            replacer.check(files.preview, lambda: _preview(labels, source).array, source)
-
-
-def _preview(labels: Image, source: Input) -> Image:
-    picture: Image = formats.module_of("preview").preview(source.image, labels)
-    return picture
+            replacer.check(files.preview, lambda: outputs.preview_of(labels, source).array, source)
 
 
 def _check_kinds(given: Files, output: str, is_folder: bool) -> None:

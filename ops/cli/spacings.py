@@ -3,8 +3,6 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-import numpy as np
-
 from wgpu_backend.errors import ValidationError
 
 from ..files.geometry import MILLIMETRES
@@ -14,8 +12,9 @@ from ..nnunet.fields import Fields, is_list
 
 # How thick nnU-Net takes a 2D image to be, in pixels.
 FLAT = 999
-# Those that lie a thousand times apart, so that a spacing shows which of them it is in.
-DISTINCT_UNITS = "nm", "µm", "m"
+# Plans are in millimetres, unless the scan's spacing in one of these units is within a factor of
+# NEAR of theirs. These lie a thousand times apart, so that cannot be chance.
+DISTINCT_UNITS, NEAR = ("nm", "µm", "m"), 5
 
 
 def stated_spacing(image: Image, planned: Sequence[float], may_keep_unit: bool) -> list[float]:
@@ -33,12 +32,11 @@ def stated_spacing(image: Image, planned: Sequence[float], may_keep_unit: bool) 
             f"its spacing is in {geometry.unit!r}, which is no known unit. Give it with --spacing."
         )
     steps = [*(image.spacing or geometry.spacing.tolist())]
-    units = {"mm"}
-    if may_keep_unit:
-        units |= {geometry.unit, "mm" if image.is_scan else "µm"} & {*DISTINCT_UNITS}
     finest = min(steps[axis] for axis in image.long_axes if axis < len(steps))
-    factors = sorted(geometry.millimetres / MILLIMETRES[unit] for unit in units)
-    factor = min(factors, key=lambda each: abs(np.log(finest * each / min(planned))))
+    units = [geometry.unit, *([] if image.is_scan else ["µm"])] if may_keep_unit else []
+    factors = (geometry.millimetres / MILLIMETRES[unit] for unit in units if unit in DISTINCT_UNITS)
+    suitable = (each for each in factors if 1 / NEAR < finest * each / min(planned) < NEAR)
+    factor = next(suitable, geometry.millimetres)
     steps = [step * factor for step in steps]
     if is_flat and not image.is_scan:
         return [FLAT * max(steps[1:]), *steps[1:]]

@@ -102,7 +102,7 @@ class Work(Generic[Loaded]):
                     f"{path} is already an input or an output. Choose another name."
                 )
             taken.add(os.path.realpath(path))
-        replacer = Replacer(self._jobs_of(files), self.options.overwrite)
+        replacer = Replacer(self._jobs_of(files), self.options.overwrite, self.options.skip_done)
         if self.options.skip_done and all(map(replacer.is_done, files.written)):
             say(f"skipped {files.read[0]}: {files.written[0]} is there")
             return None

@@ -8,15 +8,15 @@ NRRD, METAIMAGE = (".nrrd", ".nhdr"), (".mha", ".mhd")
 # Enough for a header that lists a data file for each slice.
 MAX_HEADER_BYTES = 2**22
 # The last field of a MetaImage's header, and NRRD's name for the same.
-DATA_FILE = "elementdatafile", "datafile"
+DATA_FILE = "ElementDataFile", "datafile"
 # MetaImage has several names for each of these.
-SPACING = "elementspacing", "elementsize"
-DIRECTION = "transformmatrix", "rotation", "orientation", "anatomicalorientation"
-ORIGIN = "offset", "position", "origin"
+SPACING = "ElementSpacing", "ElementSize"
+DIRECTION = "TransformMatrix", "Rotation", "Orientation", "AnatomicalOrientation"
+ORIGIN = "Offset", "Position", "Origin"
 
 
 def read_fields(path: Path) -> dict[str, str]:
-    """Return the fields by their names in lower case, without spaces.
+    """Return the fields by name. Those of a NRRD are in lower case, and without spaces.
 
     The field of a LIST of data files holds their names as further lines.
     """
@@ -25,7 +25,7 @@ def read_fields(path: Path) -> dict[str, str]:
         lines = iter(file.read(MAX_HEADER_BYTES).split("\n"))
     for line in itertools.takewhile(bool, lines) if is_nrrd else lines:
         name, _, value = line.partition(": " if is_nrrd else "=")
-        name, value = name.replace(" ", "").lower(), value.strip()
+        name, value = name.replace(" ", "").lower() if is_nrrd else name.strip(), value.strip()
         is_list = name in DATA_FILE and value.startswith("LIST")
         fields[name] = "\n".join([value, *lines]) if is_list else value
         if name in DATA_FILE and not is_nrrd:
@@ -55,11 +55,14 @@ def check_header(path: Path) -> None:
         raise ValueError("it is compressed with bzip2, which ITK lacks. Save it with gzip, or raw.")
     if path.suffix.lower() in METAIMAGE:
         with path.open("rb") as file:
-            if re.search(b"\r[^\n]", file.readline(MAX_HEADER_BYTES)) and "ndims" in fields:
+            if re.search(b"\r[^\n]", file.readline(MAX_HEADER_BYTES)) and "NDims" in fields:
                 raise ValueError("its header's lines end in CR alone. Save it with LF or CRLF.")
     for name in (*SPACING, *DIRECTION, *ORIGIN, "spacings"):
         if re.search(r"\d,\d", value := fields.get(name, "")):
             raise ValueError(f"its header has decimal commas, in '{value}'. Write them as points.")
+    for name in filter(fields.__contains__, SPACING):
+        if "," in fields[name] or str(len(fields[name].split())) < fields.get("NDims", ""):
+            raise ValueError(f"its {name} is '{fields[name]}'; expected a number for each axis.")
     for each in data_files(path):
         if not each.is_file():
             raise ValueError(f"its data file {each} is missing.")

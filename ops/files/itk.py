@@ -1,5 +1,7 @@
 """NRRD, MetaImage, GIPL and DICOM, through SimpleITK."""
 
+import gzip
+import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -20,7 +22,7 @@ from .image import UNNAMED, Image
 POSITION = "0020|0032"
 # Of the distance between slices: by how much one may lie off the line.
 MAX_UNEVENNESS = 0.1
-GIPL = ".gipl", ".gz"
+GIPL, GIPL_HEADER_BYTES = (".gipl", ".gz"), 256
 
 
 def read(path: Path, max_gib: float) -> Image:
@@ -52,7 +54,7 @@ def _stated_geometry(path: Path, reader: Any) -> Geometry:
             any(fields.get(name, "").strip("?") for name in names)
             for names in (headers.SPACING, headers.DIRECTION)
         )
-        unit = unit_of(fields.get("distanceunits", "").strip("?") or "mm")
+        unit = unit_of(fields.get("DistanceUnits", "").strip("?") or "mm")
         return replace(geometry, unit=unit if has_spacing else None, is_anatomical=is_placed)
     return replace(geometry, is_anatomical=suffix not in GIPL)
 
@@ -60,8 +62,8 @@ def _stated_geometry(path: Path, reader: Any) -> Geometry:
 def _as_nrrd_says(fields: Mapping[str, str], geometry: Geometry, rank: int) -> Geometry:
     steps = re.findall(r"\(.*?\)|\S+", fields.get("spacedirections") or fields.get("spacings", ""))
     has_spacing = sum(not re.search("(?i)nan|none", step) for step in steps) >= rank
-    spelt = re.findall('"([^"]+)"', fields.get("spaceunits") or fields.get("units", ""))
-    units = [*map(unit_of, spelt)] or ["mm"]
+    spelt = re.findall('"([^"]*)"', fields.get("spaceunits") or fields.get("units", ""))
+    units = [unit_of(each) for each in spelt if each] or ["mm"]
     lengths = [unit for unit in units if unit in MILLIMETRES]  # An axis of time has its own.
     unit, affine = (lengths or units)[-1], geometry.affine
     if len(set(lengths)) > 1 and len(lengths) == rank and unit:
@@ -89,15 +91,23 @@ def _header_of(path: Path, max_gib: float, copies: int = 1) -> Any:
     reader.SetFileName(str(path))
     if (suffix := path.suffix.lower()) in (*headers.NRRD, *headers.METAIMAGE):
         headers.check_header(path)
+    if suffix == ".gz" and not path.name.endswith(".gipl.gz"):
+        raise ValueError("ITK unpacks it only if its name ends in .gipl.gz, in lower case.")
     # ITK knows these by their suffixes only in lower case.
     if suffix in (*headers.METAIMAGE, *GIPL):
         reader.SetImageIO("GiplImageIO" if suffix in GIPL else "MetaImageIO")
     reader.ReadImageInformation()
+    if 0 in reader.GetSpacing():
+        raise ValueError("its header gives a spacing of 0. Put the right one there.")
     dtype = sitk.GetArrayViewFromImage(sitk.Image([1, 1], reader.GetPixelID())).dtype
     shape = [*reader.GetSize(), *[n for n in [reader.GetNumberOfComponents()] if n > 1]]
-    if suffix in GIPL or (suffix in (".nrrd", ".mha") and not headers.data_files(path)):
+    if suffix in (".nrrd", ".mha") and not headers.data_files(path):
         check_claim(shape, dtype, max_gib, stored, DEFLATE)
     check_claim([*shape, copies] if copies > 1 else shape, dtype, max_gib)
+    if suffix in GIPL:  # ITK would make up the voxels that are missing.
+        with gzip.open(path) if suffix == ".gz" else path.open("rb") as file:
+            stored = file.seek(0, os.SEEK_END)
+        check_claim(shape, dtype, max_gib, stored - GIPL_HEADER_BYTES, expansion=1)
     return reader
 
 
@@ -187,8 +197,9 @@ def write(path: Path, image: Image) -> None:
     )
     voxels = voxels if image.channels > 1 else voxels[..., 0]
     geometry = (image.geometry or Geometry(np.eye(4), None)).as_itk_places_it()
-    # ITK's viewers ignore a NRRD's unit, so from one NRRD to another the numbers stay.
-    keeps_unit = path.suffix == ".nrrd" and isinstance(image.header, int) and geometry.unit != "mm"
+    # ITK's viewers ignore the units of these formats, so from one to another the numbers stay.
+    can_name_unit = path.suffix == ".nrrd" or geometry.unit in ("µm", "cm")
+    keeps_unit = can_name_unit and isinstance(image.header, int) and geometry.unit != "mm"
     geometry = geometry if keeps_unit else geometry.in_unit("mm")
     affine = LPS_TO_RAS @ geometry.affine
     origin, steps = affine[:, 3] * [1, 1, 1, 0], affine.copy()
@@ -202,13 +213,19 @@ def write(path: Path, image: Image) -> None:
         scan.SetDirection((steps / spacing)[:rank, :rank].ravel().tolist())
         sitk.WriteImage(scan, str(path), useCompression=True, compressionLevel=1)
         if keeps_unit and geometry.unit:
-            units = " ".join([f'"{geometry.unit.replace("µ", "u")}"'] * rank)
-            line = f"\nspace units: {units}\nkinds:".encode()
-            path.write_bytes(path.read_bytes().replace(b"\nkinds:", line, 1))
+            _name_unit(path, geometry.unit.replace("µ", "u"), rank)
         # ITK's writers do not notice every full disk.
         written = sitk.GetArrayFromImage(sitk.ReadImage(str(path)))
     if written.tobytes() != voxels.tobytes():
         raise failure
+
+
+def _name_unit(path: Path, unit: str, rank: int) -> None:
+    """Add a unit to the header that ITK has written."""
+    following, line = "\nDimSize", f"\nDistanceUnits = {unit}"
+    if path.suffix == ".nrrd":
+        following, line = "\nkinds:", "\nspace units: " + " ".join([f'"{unit}"'] * rank)
+    path.write_bytes(path.read_bytes().replace(following.encode(), (line + following).encode(), 1))
 
 
 @contextmanager

@@ -34,6 +34,8 @@ OPENERS: dict[str, Any] = {**dict.fromkeys(ZIPPED, gzip.open), ".bz2": bz2.open}
 EXPANSIONS = {**dict.fromkeys(ZIPPED, DEFLATE), ".bz2": None}
 SINGLES = nibabel.Nifti1Image, nibabel.Nifti2Image
 PAIRS = nibabel.Nifti1Pair, nibabel.Nifti2Pair, nibabel.Spm2AnalyzeImage
+# The bytes of an MGH header that say whether its spacing and orientation are valid.
+GOOD_RAS_FLAG = slice(28, 30)
 SECONDS = {"sec": 1, "msec": 1e-3, "usec": 1e-6}
 # NIfTI-1 holds sizes in 16 bits.
 MAX_NIFTI_1_SIZE = 2**15 - 1
@@ -59,11 +61,9 @@ def read(path: Path, max_gib: float) -> Image:
         voxels = np.stack([voxels[name].reshape(*size, -1) for name in colours], axis=-1)
         axes = f"ZYX{UNNAMED}C"
     has_alpha = "A" in (colours or ())
-    zooms = [abs(float(n)) for n in scan.header.get_zooms()[:3]]
-    # nibabel puts 1 for a pixdim of 0. Then only the sform can tell the spacing.
-    spacing = geometry.spacing[: len(zooms)].tolist() if scan.extra["lacks_pixdim"] else zooms
+    spacing = tuple(abs(float(n)) for n in scan.header.get_zooms()[:3])
     return Image(
-        voxels, axes, geometry, is_scan=True, has_alpha=has_alpha, spacing=(*spacing,), header=scan
+        voxels, axes, geometry, is_scan=True, has_alpha=has_alpha, spacing=spacing, header=scan
     )
 
 
@@ -81,21 +81,23 @@ def _opened(path: Path) -> Iterator[tuple[Any, Geometry, Any]]:
             stack.enter_context(OPENERS.get(part.suffix.lower(), open)(part, "rb"))
             for part in parts_of(path)
         ]
-        kind, lacks_pixdim = nibabel.MGHImage, False
-        if path.suffix.lower() not in MGH:
-            kind, lacks_pixdim = _peek(files[0], is_pair=len(files) == 2)
+        kind, lacks_pixdim = _peek(files[0], path.suffix.lower() in MGH, is_pair=len(files) == 2)
         holders = {"header": FileHolder(fileobj=files[0]), "image": FileHolder(fileobj=files[-1])}
         holders["mat"] = FileHolder(str(path.with_suffix(".mat")))  # SPM's affine, if there is one
         with LoggingOutputSuppressor():
             scan = kind.from_file_map(holders, mmap=False)
-        scan.extra["lacks_pixdim"] = lacks_pixdim
-        yield scan, _geometry_of(scan, lacks_pixdim), files[-1]
+        geometry = _geometry_of(scan, lacks_pixdim)
+        if lacks_pixdim and geometry.unit:  # nibabel has put 1, but the sform tells the spacing.
+            scan.header["pixdim"][1:4] = geometry.spacing
+        yield scan, geometry, files[-1]
 
 
-def _peek(file: Any, is_pair: bool) -> tuple[Any, bool]:
+def _peek(file: Any, is_mgh: bool, is_pair: bool) -> tuple[Any, bool]:
     """Return nibabel's class for a header, and whether an axis has no spacing in it."""
     start = file.read(nibabel.Nifti2Header.sizeof_hdr)
     file.seek(0)
+    if is_mgh:
+        return nibabel.MGHImage, start[GOOD_RAS_FLAG] == bytes(2)
     for kind in PAIRS if is_pair else SINGLES:
         if kind.header_class.may_contain_header(start):
             stored = kind.header_class(start[: kind.header_class.sizeof_hdr], check=False)
@@ -106,17 +108,21 @@ def _peek(file: Any, is_pair: bool) -> tuple[Any, bool]:
 
 def _geometry_of(scan: Any, lacks_pixdim: bool) -> Geometry:
     if isinstance(scan, nibabel.MGHImage):
-        return Geometry(scan.affine, "mm", True, float(scan.header["tr"]) / 1000 or None)
+        seconds = float(scan.header["tr"]) / 1000
+        return Geometry(
+            scan.affine, None if lacks_pixdim else "mm", not lacks_pixdim, seconds or None
+        )
     header = scan.header
+    # Without a place, ITK puts it at the origin. nibabel would centre it, and flip it.
+    unplaced = LPS_TO_RAS @ np.diag([*header["pixdim"][1:4], 1])
     if not isinstance(scan, nibabel.Nifti1Pair):  # Analyze cannot tell left from right.
-        return Geometry(scan.affine, None if lacks_pixdim else "mm")
+        return Geometry(scan.affine, None if lacks_pixdim else "mm", itk_affine=unplaced)
     # Other bits than these are junk that some writers leave.
     codes = nibabel.nifti1.unit_codes.label
     space, time = (codes.get(int(header["xyzt_units"]) & bits, "unknown") for bits in (0x07, 0x38))
     seconds = float(header["pixdim"][4]) * SECONDS.get(time, 0)
     is_placed = bool(header["sform_code"] or header["qform_code"])
-    # Without a place, ITK puts it at the origin. nibabel would centre it, and flip it.
-    affine = scan.affine if is_placed else LPS_TO_RAS @ np.diag([*header["pixdim"][1:4], 1])
+    affine = scan.affine if is_placed else unplaced
     unit = "mm" if space == "unknown" else unit_of(space)
     geometry = Geometry(affine, unit, is_placed, seconds or None)
     if lacks_pixdim:

@@ -1,6 +1,7 @@
 """PNG, JPEG and the like, through Pillow."""
 
 import math
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -83,7 +84,11 @@ def _deep_ppm(path: Path, picture: Any, largest: int) -> Array:
     decoder, _, offset, _ = picture.tile[0]
     data, shape = path.read_bytes()[offset:], (1, picture.height, picture.width, 3)
     count, is_text = math.prod(shape), decoder == "ppm_plain"
-    values = np.array(data.split()[:count], "u2") if is_text else np.frombuffer(data, ">u2", count)
+    values = (
+        np.array(re.sub(b"#.*", b"", data).split()[:count], "u2")
+        if is_text
+        else np.frombuffer(data, ">u2", count)
+    )
     scaled = np.rint(np.minimum(values, largest) * (65535 / largest))
     return np.asarray(scaled, np.uint16).reshape(shape)
 

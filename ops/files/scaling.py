@@ -61,7 +61,10 @@ class Scaling:
         is_fixed = bounds and not self.has_percentiles
         low, high = (0, 1) if is_fixed else (part.min(), part.max())
         if not (np.isfinite(low) and np.isfinite(high)):
-            raise ValidationError("that --scale needs finite values. --nan VALUE replaces NaN.")
+            raise ValidationError(
+                "that --scale needs finite values. --nan VALUE replaces NaN, and a range such as "
+                "--scale 0:255 clips infinity."
+            )
         if low == high:
             part.fill(0)
             return Line(low, 0)

@@ -58,9 +58,10 @@ def _open(path: Path) -> Any:
         stated = re.search(r"shape\W+([\d, ]*)", page.shaped_description)
         shape = [int(n) for n in re.findall(r"\d+", stated[1] if stated else "") if n != "1"]
         own = [n for n in page.shape if n != 1]
-        has_pages = "truncated" in page.shaped_description or (
-            math.prod(shape) <= len(file.pages) * page.size
-        )
+        count, pages = math.prod(shape) // max(page.size, 1), file.pages
+        # Further pages may be another array that tifffile has appended.
+        ends_there = count == len(pages) or (count < len(pages) and pages[count].shaped_description)
+        has_pages = "truncated" in page.shaped_description or bool(ends_there)
     is_current = shape[len(shape) - len(own) :] == own and has_pages
     return tifffile.TiffFile(path) if is_current else tifffile.TiffFile(path, is_shaped=False)
 

@@ -81,7 +81,7 @@ class Trained:
 
     @property
     def files(self) -> list[Path]:
-        """Those that the model was read from."""
+        """The plans, the dataset's description and the checkpoints."""
         return [self.folder / "plans.json", self.folder / "dataset.json", *self.weights]
 
     def traced(self, batch: int, size: Shape, precision: str) -> tuple[GraphBuilder, Ref, Value]:

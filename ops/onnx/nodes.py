@@ -125,21 +125,27 @@ class OnnxGraph:
         node, is_moved = self.origin_of(output)
         return (node, is_moved) if node is not None and node.kind == "ArgMax" else None
 
+    def threshold_of(self, output: Spec) -> OnnxNode | None:
+        """Return the comparison or rounding that produces `output`, if one does."""
+        node, _ = self.origin_of(output)
+        return node if node and node.kind in THRESHOLDS else None
+
     @cached_property
     def last_thresholds(self) -> set[OnnxNode]:
         """The nodes that turn a layer's scores into a mask which is an output."""
-        nodes = (self.origin_of(output)[0] for output in self.outputs)
-        return {
-            node
-            for node in nodes
-            if node and node.kind in THRESHOLDS and node.inputs[0] in self.producers
-            if self.producers[node.inputs[0]].kind in SCORING
-        }
+        nodes = filter(None, map(self.threshold_of, self.outputs))
+        sources = {node: self.producers.get(node.inputs[0]) for node in nodes}
+        return {node for node, source in sources.items() if source and source.kind in SCORING}
 
-    def origin_of(self, output: Spec) -> tuple[OnnxNode | None, bool]:
+    def gives_probabilities(self, output: Spec) -> bool:
+        """Return whether an output comes from a Sigmoid or Softmax, but for any resizing."""
+        node, _ = self.origin_of(output, (*MOVES, "Resize", "Upsample"))
+        return node is not None and node.kind in ("Sigmoid", "Softmax")
+
+    def origin_of(self, output: Spec, moves: Sequence[str] = MOVES) -> tuple[OnnxNode | None, bool]:
         """Return the last node that computes `output`, and whether later ones move its values."""
         node, is_moved = self.producers.get(output.name), False
-        while node is not None and node.kind in ("Cast", "Identity", *MOVES):
-            is_moved |= node.kind in MOVES
+        while node is not None and node.kind in ("Cast", "Identity", *moves):
+            is_moved |= node.kind in moves
             node = self.producers.get(node.inputs[0])
         return node, is_moved

@@ -83,6 +83,10 @@ def test_a_folder_in_every_format_and_with_other_files(capsys):
     ("name", "pattern", "replacement", "cause"),
     [
         ("a.mhd", r"1\.25 1\.5", "1,25 1,5", "decimal commas, in '1,25 1,5 10'"),
+        ("a.mhd", r"1\.25 1\.5", "0 1.5", "gives a spacing of 0"),
+        ("a.mhd", r"1\.25 1\.5", "1.5", "expected a number for each axis"),
+        ("a.gipl", "(?s).{100}\\Z", "", "cut short"),
+        ("a.gipl.gz", "(?s).{100}\\Z", "", "ended before"),
         ("a.mha", "Offset = 0", "Offset = 12,5", "decimal commas"),
         ("a.mhd", "\n", "\r", "lines end in CR alone"),
         ("a.mhd", "a.raw", "b.raw", "data file b.raw is missing"),
@@ -127,10 +131,12 @@ def test_the_spacing_is_read_in_any_unit(name, pattern, replacement, capsys):
     assert VOLUME in capsys.readouterr().err
 
 
-@pytest.mark.parametrize("name", ["a.mhd", "a.nhdr", "bare.nii", "placed.nii"])
+@pytest.mark.parametrize("name", ["a.mhd", "a.nhdr", "bare.nii", "placed.nii", "a.mgh"])
 def test_a_spacing_that_is_missing_is_not_taken_for_1_mm(name, capsys):
     write_with_itk("a.mhd")
-    edit("a.mhd", "ElementSpacing.*\n", "")
+    edit("a.mhd", "ElementSpacing", "elementspacing")  # which ITK does not know
+    nibabel.save(nibabel.MGHImage(SCAN, AFFINE), "a.mgh")
+    edit("a.mgh", "(?s)(?<=\\A.{28})..", "\0\0")
     write_with_itk("a.nhdr")
     edit("a.nhdr", "space.*\n", "")
     edit("a.nhdr", "kinds", "spacings: 1 nan 1\nkinds")
@@ -149,6 +155,7 @@ def test_an_sform_gives_the_spacing_that_pixdim_lacks(capsys):
     write_nifti("a.nii", sform=AFFINE, pixdim=(0, 0, 0))
     run(f"same.onnx a.nii -o b.nii {MASK}")
     assert VOLUME in capsys.readouterr().err
+    assert nibabel.load("b.nii").header.get_zooms() == SPACING
 
 
 def test_of_two_spacings_none_is_taken_unasked(capsys):
@@ -195,3 +202,20 @@ def test_a_2d_nifti_gives_a_2d_result():
     nibabel.save(nibabel.Nifti1Image(SCAN[..., 0], AFFINE), "a.nii")
     run(f"{model('flat', sizes='h,w')} a.nii -o b.nii {MASK}")
     assert np.array_equal(nibabel.load("b.nii").dataobj, SCAN[..., 0] > 0)
+
+
+@pytest.mark.parametrize("suffix", [".mha", ".nrrd"])
+@pytest.mark.parametrize("name", ["cm.mhd", "analyze.hdr"])
+def test_a_result_lies_where_itk_puts_a_scan_in_other_units_or_without_a_place(
+    name, suffix, capsys
+):
+    write_with_itk("cm.mhd")
+    edit("cm.mhd", "ElementSpacing.*", "ElementSpacing = .125 .15 1\nDistanceUnits = cm")
+    nibabel.save(nibabel.AnalyzeImage(SCAN, AFFINE), "analyze.hdr")
+    run(f"same.onnx {name} -o b{suffix} {MASK}")
+    places = (
+        sitk.ReadImage(x).TransformIndexToPhysicalPoint((1, 2, 3)) for x in (name, f"b{suffix}")
+    )
+    np.testing.assert_allclose(*places)
+    run(f"same.onnx b{suffix} -o c.npy {MASK}")
+    assert capsys.readouterr().err.count(VOLUME) == 2

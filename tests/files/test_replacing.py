@@ -85,11 +85,12 @@ def test_the_same_command_replaces_its_result_without_a_record(command, suffix, 
 
 
 @pytest.mark.parametrize("suffix", [".png", ".bmp", ".webp"])
-@pytest.mark.parametrize("options", ["--threshold", ""])
-def test_and_so_does_one_that_writes_a_picture(suffix, options, forget):
+@pytest.mark.parametrize(("channels", "options"), [(1, "--threshold"), (1, ""), (3, "")])
+def test_and_so_does_one_that_writes_a_picture(suffix, channels, options, forget):
     Image.fromarray(random_bits((20, 30), "u1")).save("a.png")
+    model("flat", channels=channels, sizes="h,w")
     for _ in range(2):
-        run(f"{model('flat', sizes='h,w')} a.png -o b{suffix} --scale 0:255 {options}")
+        run(f"flat.onnx a.png -o b{suffix} --scale 0:255 {options}")
         forget()
 
 
@@ -102,11 +103,53 @@ def test_any_earlier_result_is_replaced(forget):
     forget()
     run(f"three.onnx small.nii -o b.nii {LABELS}")
     assert nibabel.load("b.nii").shape == OTHER[2:].shape
-    save(
-        "organs.nii",
-        np.uint8(np.arange(120).reshape(4, 5, 6)).repeat(9, 0).repeat(9, 1).repeat(9, 2),
-    )
-    run(f"three.onnx a.nii -o organs.nii {LABELS}")
+    organs = np.uint8(np.arange(120).reshape(4, 5, 6)).repeat(9, 0).repeat(9, 1).repeat(9, 2)
+    save("organs.nii", organs)
+    assert_refused(f"three.onnx a.nii -o organs.nii {LABELS}", "organs.nii", "may be a scan")
+    save("large.nii", random(*organs.shape))
+    run(f"three.onnx large.nii -o organs.nii {LABELS}")
+
+
+def test_scans_that_resemble_results_are_kept():
+    save("mask.nii", np.uint8(SCAN > 0))
+    save("sibling.nii", np.uint8(OTHER > 0))
+    save("padded.nii", np.pad(np.uint16(abs(OTHER[:3, :3, :3]) + 30), 9, constant_values=24))
+    save("wide.nii", random(21, 21, 21))
+    save("series.nii", np.int16(np.stack([SCAN, OTHER, SCAN], -1)))
+    Image.fromarray(random_bits((512, 512, 3), "u1")).save("photo.png")
+    Image.fromarray(random_bits((20, 20), "u1")).save("a.png")
+    for line, name in (
+        (f"three.onnx mask.nii {LABELS} -o", "sibling.nii"),
+        ("same.onnx a.nii --scale none -o", "sibling.nii"),
+        (f"three.onnx wide.nii {LABELS} -o", "padded.nii"),
+        ("three.onnx a.nii --scale none -o", "series.nii"),
+        (
+            f"{model('flat', sizes='h,w')} a.png --scale none --threshold 99 -o b.png --preview",
+            "photo.png",
+        ),
+    ):
+        assert_refused(f"{line} {name}", name, "may be a scan")
+
+
+def test_skip_done_keeps_a_correction_that_has_no_record(forget):
+    line = f"three.onnx a.nii -o b.nii {LABELS} --preview look.png --skip-done"
+    for _ in range(2):
+        run(line)
+        forget()
+    corrected = np.asarray(nibabel.load("b.nii", mmap=False).dataobj)
+    corrected[0, 0, 0] = 1
+    save("b.nii", corrected)
+    assert_refused(line, "b.nii", "may have been corrected")
+
+
+def test_a_result_that_another_machine_wrote_again_is_replaced(forget, monkeypatch):
+    """Each OME file gets a new UUID."""
+    line, cache = f"three.onnx a.nii -o b.ome.tif {LABELS}", os.environ["WGPU_OPS_CACHE"]
+    run(line)
+    forget()
+    run(line)
+    monkeypatch.setenv("WGPU_OPS_CACHE", cache)
+    run(line)
 
 
 def test_a_result_that_was_corrected_is_kept(capsys):

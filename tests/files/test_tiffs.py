@@ -197,7 +197,15 @@ def test_a_stack_that_is_cut_short_never_loses_slices(path, writer):
 
 
 @pytest.mark.parametrize(
-    "edited", [STACK[:, 1:, 2:], STACK[:2], STACK.swapaxes(1, 2), STACK[:, :4], STACK[:1]]
+    "edited",
+    [
+        STACK[:, 1:, 2:],
+        STACK[:2],
+        STACK.swapaxes(1, 2),
+        STACK[:, :4],
+        STACK[:1],
+        STACK.repeat(2, 0),
+    ],
 )
 def test_a_shape_that_another_program_left_in_the_description_is_ignored(edited, tmp_path):
     description = f'{{"shape": {[*STACK.shape]}}}'

@@ -99,7 +99,9 @@ def test_percentiles_nan_and_a_threshold(capsys):
         ("roots.onnx a.nii --argmax --window 4 --spacing 2", "scores are NaN"),
         ("same.onnx a.nii --threshold", "no probabilities to cut at 0.5. If they are logits, add"),
         ("same.onnx a.nii --sigmoid --threshold 0", "must lie between 0 and 1"),
-        ("shares.onnx a.nii --sigmoid --threshold", "ends in a Sigmoid already"),
+        ("shares.onnx a.nii --sigmoid --threshold", "ends in a Sigmoid or Softmax"),
+        ("clipped.onnx a.nii --sigmoid --threshold", "lie in 0 to 1 already"),
+        ("float.onnx holed.nii", "1 NaN, which give no labels"),
         ("mask.onnx a.nii --sigmoid", "--sigmoid needs scores"),
     ],
 )
@@ -109,7 +111,9 @@ def test_labels_that_would_mean_nothing_leave_the_old_ones(line, cause):
     model("two", "y = Conv(x, k)", k=(2, 1, 1, 1, 1))
     model("root", "y = Sqrt(x)")
     model("roots", "r = Sqrt(x) y = Conv(r, k)", k=(2, 1, 1, 1, 1))
-    model("shares", "y = Sigmoid(x)")
+    model("shares", "s = Sigmoid(x) y = Resize(s, , ones)", ones=np.ones(5, "f4"))
+    model("clipped", "y = HardSigmoid(x)")
+    model("float", "m = Greater(x, z) y = Cast<to=1>(m)", z=np.float32(0))
     save("mask.onnx", "(float[1,1,d,h,w] x) => (bool[] y)", "y = Greater(x, z)", z=np.float32(0))
     run(f"{model('same')} a.nii -o b.nii --scale none --threshold 0")
     old = Path("b.nii").read_bytes()

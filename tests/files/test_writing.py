@@ -122,3 +122,16 @@ def test_a_tiff_may_be_one_pixel_wide(name):
     np.save("a.npy", column := random(4, 6, 1))
     run(f"{model('same')} a.npy -o {name}")
     assert np.array_equal(tifffile.imread(name), column)
+
+
+@pytest.mark.parametrize("line", ["same.onnx --sigmoid", "shares.onnx"])
+@pytest.mark.parametrize("scale", ["zscore", "0:255 --mean .5 --std .25"])
+def test_probabilities_are_drawn_from_0_to_1_whatever_the_scaling(line, scale):
+    Image.fromarray(PHOTO[..., 0]).save("a.png")
+    model("same", sizes="h,w")
+    model("shares", "y = Sigmoid(x)", sizes="h,w")
+    name, *options = line.split()
+    for target in "b.png", "b.npy":
+        run(f"{name} a.png -o {target} --scale {scale} {' '.join(options)}")
+    with Image.open("b.png") as picture:
+        np.testing.assert_allclose(picture, 255 * np.load("b.npy"), atol=0.51)
