@@ -111,7 +111,8 @@ def check_command(folder, paths, output, *options):
 def test_each_reader(reader, suffix, write, files, tmp_path):
     is_flat, channels = files.shape[-3] == 1, files.size // np.prod(files.shape[-3:])
     options = {"schemes": [Z_SCORE] * channels, "reader": reader}
-    plans = slices(**options) if is_flat else volumes(spacing=(2, 2, 2), axes=(1, 0, 2), **options)
+    spacing = (1, 1, 1) if write is stack else (2, 2, 2)  # as nnU-Net plans without any spacing
+    plans = slices(**options) if is_flat else volumes(spacing=spacing, axes=(1, 0, 2), **options)
     folder = write_model(tmp_path / "model", plans, dataset_for(channels, 4))
     paths = [tmp_path / f"case_{number:04}{suffix}" for number in range(len(files))]
     for path, voxels in zip(paths, files, strict=True):
