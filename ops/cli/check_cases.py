@@ -19,9 +19,10 @@ from ..conv.tuning.choose import kernels_by_name
 from ..core.device import Device
 from ..core.tensor import Tensor
 from ..core.tensor_info import Quantization, TensorInfo
-from ..graph.builder import GraphBuilder, Value
+from ..graph.builder import GraphBuilder
 from ..graph.graph import Ref
 from ..graph.plans import Plans
+from ..graph.value import Value
 from ..host.sources import new_result
 from ..kernels.sorting import TopPositionsOp
 from ..layers.arithmetic import activate, add, maximum, mul
@@ -206,7 +207,8 @@ def windows(device: Device) -> Iterator[Case]:
 
     def trace(batch: int | None, size: tuple[int, ...]) -> Traced:
         src = Ref.new(TensorInfo((batch or 1, 4, *size), np.float32))
-        return Traced(GraphBuilder("float32", fast_math=False), {"x": src}, {"y": Value.plain(src)})
+        build = GraphBuilder("float32", fast_math=False)
+        return Traced(build, {"x": src}, {"y": Value.of(build, src)})
 
     def blended(dtype: np.dtype[Any] | None) -> Array:
         network = Network(trace, ["x"], (8, 8, 8), True, Plans(device), "float32", remedy="")

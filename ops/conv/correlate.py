@@ -18,6 +18,7 @@ from ..core.splitting import Box, Region
 from ..core.tensor import Tensor, allocate
 from ..core.tensor_info import Infos, TensorInfo
 from ..host.call import call, in_float32
+from ..host.progress import Progress
 from ..host.sources import Data
 from ..padding.check import PadInfo, check_pad
 from .check import TYPES, check_conv2d, check_conv3d
@@ -31,7 +32,7 @@ def correlate(
     value: float = 0,
     *,
     out: Any = None,
-    progress: bool = False,
+    progress: Progress = False,
     device: Device | None = None,
 ) -> Any:
     """Filter a 2D or 3D array as `scipy.ndimage.correlate` does, in float32.
@@ -45,7 +46,7 @@ def correlate(
             "symmetric", "reflect" and "edge" here; "constant" and "wrap" are the same.
         value: The constant of that mode.
         out: An array, memmap, Zarr array, HDF5 dataset or Tensor to fill.
-        progress: Show a bar while a host array is worked through.
+        progress: True for a bar on stderr, or a function of (done, total), which may raise.
         device: By default that of the Tensors, or else `default_device()`.
 
     Returns:

@@ -9,6 +9,7 @@ from ..core.device import Device
 from ..core.op import Checker
 from ..core.tensor_info import Quantization
 from ..host.call import call
+from ..host.progress import Progress
 from ..host.sources import Data
 from ..kernels.activation import Activation
 from .check import TYPES, check_conv2d, check_conv3d, check_transposed2d, check_transposed3d
@@ -31,7 +32,7 @@ def conv2d(
     dst_quantization: Quantization | None = None,
     fast_math: bool = False,
     out: Any = None,
-    progress: bool = False,
+    progress: Progress = False,
     device: Device | None = None,
 ) -> Any:
     """Cross-correlate a batch of images with filters, add the bias and apply the activation.
@@ -41,7 +42,7 @@ def conv2d(
         weights: By default (kh, kw, C / groups, O). float32, float16 or quantised.
         bias: (O,), of the type of the weights, or int32 if they are quantised.
         out: An array, memmap, Zarr array, HDF5 dataset or Tensor to fill.
-        progress: Show a bar while a host array is worked through.
+        progress: True for a bar on stderr, or a function of (done, total), which may raise.
         device: By default that of the Tensors, or else `default_device()`.
 
     The other options are those of `ConvInfo`.
@@ -68,7 +69,7 @@ def conv3d(
     dst_quantization: Quantization | None = None,
     fast_math: bool = False,
     out: Any = None,
-    progress: bool = False,
+    progress: Progress = False,
     device: Device | None = None,
 ) -> Any:
     """Cross-correlate a batch of volumes with filters, add the bias and apply the activation.
@@ -94,7 +95,7 @@ def conv_transpose2d(
     weights_layout: str | None = None,
     fast_math: bool = False,
     out: Any = None,
-    progress: bool = False,
+    progress: Progress = False,
     device: Device | None = None,
 ) -> Any:
     """Spread each pixel of a batch over a window of the result, as PyTorch does.
@@ -120,7 +121,7 @@ def conv_transpose3d(
     weights_layout: str | None = None,
     fast_math: bool = False,
     out: Any = None,
-    progress: bool = False,
+    progress: Progress = False,
     device: Device | None = None,
 ) -> Any:
     """Spread each voxel of a batch over a window of the result, as PyTorch does.
@@ -132,7 +133,7 @@ def conv_transpose3d(
 
 
 def _convolve(
-    checker: Checker, kind: type, out: Any, progress: bool, device: Device | None, **given: Any
+    checker: Checker, kind: type, out: Any, progress: Progress, device: Device | None, **given: Any
 ) -> Any:
     operands = {name: given.pop(name) for name in ("src", "weights", "bias")}
     info = kind(**given)

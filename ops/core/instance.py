@@ -48,14 +48,25 @@ class Instance:
             reports.append(self._fault_log.report())
         storages["dst"].reports = merged(reports)
 
-    def enqueue(self, storages: Storages, commands: Commands | None = None) -> None:
+    def enqueue(
+        self,
+        storages: Storages,
+        commands: Commands | None = None,
+        after_each: Callable[[Step], object] | None = None,
+    ) -> None:
         """Enqueue the steps, after the packing if it is stale. `commands` spare them the `bind`."""
         profile = self.device._profile
         record = self._record if profile is None else profile._recorder(self.name, self.infos)
         if self._packed_from:
             self._pack(storages, record)
         storages["dst"].mark_changed()
-        record(self.program.plan.steps, commands or self.bind(storages))
+        steps, commands = self.program.plan.steps, commands or self.bind(storages)
+        if after_each is None:
+            record(steps, commands)
+            return
+        for step, command in zip(steps, commands, strict=True):
+            record([step], [command])
+            after_each(step)
 
     def pack_for_good(self, constants: Storages) -> dict[str, Storage]:
         """Pack now, if the weights are constant. Return the constants that runs still read."""

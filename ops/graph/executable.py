@@ -1,28 +1,27 @@
 """Compiles a graph for a device, and runs it without returning to the host."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-
-from wgpu_backend.errors import ValidationError
-from wgpu_backend.limits import buffer_size
 
 from ..core.arrays import Array, Arrays, as_bytes, converted
 from ..core.checks import speaking_for
 from ..core.device import Device
 from ..core.faults import NO_REPORTS, Reports, merged, raise_faults
 from ..core.instance import Instance, Storages
+from ..core.plan import Dispatch, Step
 from ..core.program import Commands, Program
-from ..core.tensor import FOR_WEIGHTS, Storage, Tensor, allocate, tensors_among, view_of
-from ..host.sources import new_result, progress_bar, store, upload
-from .concatenation import without_copies
-from .fusion import fused
+from ..core.splitting import ceil_div
+from ..core.tensor import Storage, Tensor, allocate, tensors_among, view_of
+from ..host.progress import SUBMISSIONS_PER_STEP, Advance
+from ..host.sources import new_result, store, upload
 from .graph import Graph, Node, Ref, Slot
 from .memory import Layout, Use
-from .neighbours import with_neighbours
+from .passes import optimized
 
 Bindings = list[tuple[Storages, Commands]]  # of each stage
+LEAST_STEPS = 100
 
 
 @dataclass
@@ -45,12 +44,21 @@ class Stage:
 
 
 class Executable:
-    """Call all of this under the device's lock. `remedy` is for a tensor that is too large."""
+    """A graph that is compiled for a device. Use it under the device's lock.
+
+    Args:
+        graph: The graph, before any pass.
+        device: The device to run on.
+        remedy: The advice for a tensor that is too large for the device.
+
+    Attributes:
+        steps: How many steps of progress one run counts, each an equal share of its work.
+        is_slow: Whether a run is too long to count as a single step of a larger job.
+        is_paused: Whether a run is waiting for the caller's function of progress to return.
+    """
 
     def __init__(self, graph: Graph, device: Device, remedy: str = "") -> None:
-        graph = fused(graph, device._manager.limits)
-        check_sizes(graph, device, remedy)
-        graph = without_copies(with_neighbours(graph, device), device._manager.limits)
+        graph = optimized(graph, device, remedy)
         self.output_infos = graph.output_infos
         self._device, self._inputs, self._outputs = device, graph.inputs, graph.outputs
         # The shaders compile on other threads, while later nodes are planned and weights go up.
@@ -63,10 +71,16 @@ class Executable:
         uses = [uploads, *(stage.use for stage in self.stages), Use(graph.output_slots, ())]
         self.layout = Layout(uses, device._manager.limits)
         self._bound: tuple[dict[Slot, Storage], Bindings] | None = None
+        self._work = sum(
+            _work_of(x) for each in self.stages for x in each.instance.program.plan.steps
+        )
+        most = SUBMISSIONS_PER_STEP * device._manager.limits.max_work_per_submission
+        self.is_slow, self.steps = self._work > most, max(ceil_div(self._work, most), LEAST_STEPS)
+        self.is_paused = False
 
-    def run(self, inputs: Mapping[str, Tensor | Array], progress: bool = False) -> Arrays:
-        """Run on arrays or on Tensors of this device, and return arrays."""
-        (memory, reports), results = self._enqueue(inputs, {}, progress), {}
+    def run(self, inputs: Mapping[str, Tensor | Array], advance: Advance | None = None) -> Arrays:
+        """Run on arrays or this device's Tensors, and return arrays. `advance` counts `steps`."""
+        (memory, reports), results = self._enqueue(inputs, {}, advance), {}
         raise_faults(reports)
         for name, output in self._outputs.items():
             if isinstance(output, Ref):
@@ -77,12 +91,12 @@ class Executable:
         return results
 
     def run_on_device(
-        self, inputs: Mapping[str, Tensor | Array], progress: bool = False
+        self, inputs: Mapping[str, Tensor | Array], advance: Advance | None = None
     ) -> dict[str, Tensor]:
         """Like `run`, but return Tensors without waiting. No later run overwrites them."""
         refs = {name: ref for name, ref in self._outputs.items() if isinstance(ref, Ref)}
         fresh = {ref.slot: allocate(ref.info, self._device)._storage for ref in refs.values()}
-        memory, reports = self._enqueue(inputs, fresh, progress)
+        memory, reports = self._enqueue(inputs, fresh, advance)
         for storage in fresh.values():
             storage.reports = reports
         for name, given in tensors_among(inputs).items():
@@ -111,16 +125,19 @@ class Executable:
         )
         return inputs, outputs
 
-    def enqueue(self, inputs: Mapping[str, Tensor | Array]) -> Reports:
+    def enqueue(self, inputs: Mapping[str, Tensor | Array], advance: Advance | None) -> Reports:
         """Run with these inputs, and with the others as they have been written `in_place`."""
-        return self._enqueue(inputs, {}, progress=False)[1]
+        return self._enqueue(inputs, {}, advance)[1]
 
     def release(self) -> None:
         """Give up the memory between the layers, until the next run."""
         self._bound = None
 
     def _enqueue(
-        self, inputs: Mapping[str, Tensor | Array], outside: Mapping[Slot, Storage], progress: bool
+        self,
+        inputs: Mapping[str, Tensor | Array],
+        outside: Mapping[Slot, Storage],
+        advance: Advance | None,
     ) -> tuple[dict[Slot, Storage], Reports]:
         """Return where each slot lies, and the fault reports of the outputs.
 
@@ -136,28 +153,42 @@ class Executable:
         reports = [self._constant_reports, *(each._storage.reports for _, each in tensors)]
         if self._fault_log:
             self._fault_log.start()
-        if not (outside or progress) and all(stage.instance.only_enqueues for stage in self.stages):
+        if not (outside or advance) and all(stage.instance.only_enqueues for stage in self.stages):
             self._device._manager.record(each for _, commands in bound for each in commands if each)
         else:
-            self._enqueue_singly(memory, bound, outside, progress)
+            count = None if advance is None else self._step_counter(advance, reports)
+            for stage, binding in zip(self.stages, bound, strict=True):
+                is_moved = outside and not outside.keys().isdisjoint(stage.slots.values())
+                storages, commands = stage.bind(memory) if is_moved else binding
+                stage.instance.enqueue(storages, commands, count)
+            if advance and not self._work:
+                advance(self.steps)
         if self._fault_log:
             reports.append(self._fault_log.report())
         return memory, merged(reports)
 
-    def _enqueue_singly(
-        self,
-        memory: Mapping[Slot, Storage],
-        bound: Bindings,
-        outside: Mapping[Slot, Storage],
-        progress: bool,
-    ) -> None:
-        with progress_bar("Model", len(bound), progress, "layer") as advance:
-            for stage, binding in zip(self.stages, bound, strict=True):
-                is_moved = outside and not outside.keys().isdisjoint(stage.slots.values())
-                stage.instance.enqueue(*(stage.bind(memory) if is_moved else binding))
-                if progress:
-                    self._device.synchronize()
-                    advance()
+    def _step_counter(self, advance: Advance, reports: list[Reports]) -> Callable[[Step], None]:
+        """Return what to call after each step of a plan. It waits for the device, and counts."""
+        work = counted = 0
+
+        def count(step: Step) -> None:
+            nonlocal work, counted
+            work += _work_of(step)
+            if (due := self.steps * work // max(self._work, 1)) == counted:
+                return
+            # The caller's function may run operators of its own, which clear the log of faults.
+            if self._fault_log:
+                reports.append(self._fault_log.report())
+            self._device.synchronize()
+            try:
+                self.is_paused = True
+                advance(due - counted)
+            finally:
+                self.is_paused, counted = False, due
+            if self._fault_log:
+                self._fault_log.start()
+
+        return count
 
     def _bind(self) -> tuple[dict[Slot, Storage], Bindings]:
         memory = {}
@@ -212,22 +243,5 @@ class Executable:
         return Stage(instance, instance.pack_for_good(constants), slots, written)
 
 
-def check_sizes(graph: Graph, device: Device, remedy: str) -> None:
-    """Weights come first, since no window makes them smaller."""
-    largest = device._manager.limits.max_buffer_size
-    reads = [(node.label, name, ref) for node in graph.nodes for name, ref in node.inputs.items()]
-    tensors = [
-        *(
-            (f"{label} has weights of", ref, FOR_WEIGHTS)
-            for label, name, ref in reads
-            if ref.data is not None or name == "weights"
-        ),
-        *((f"the input {name!r} has", ref, remedy) for name, ref in graph.inputs.items()),
-        *((f"{node.label} needs a tensor of", node.dst, remedy) for node in graph.nodes),
-    ]
-    for subject, ref, advice in tensors:
-        if buffer_size(ref.info.nbytes) > largest:
-            raise ValidationError(
-                f"{subject} {ref.info.nbytes:,} bytes, but this device's max-buffer-size is "
-                f"{largest:,}. {advice}"
-            )
+def _work_of(step: Step) -> int:
+    return step.work if isinstance(step, Dispatch) else 0

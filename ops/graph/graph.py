@@ -79,8 +79,6 @@ class Graph:
         return [output.slot for output in self.outputs.values() if isinstance(output, Ref)]
 
     def readers(self) -> Counter[Slot]:
-        return count_readers(self.nodes, self.output_slots)
-
-
-def count_readers(nodes: Sequence[Node], outputs: Sequence[Slot]) -> Counter[Slot]:
-    return Counter([*outputs, *(ref.slot for node in nodes for ref in node.inputs.values())])
+        """Count how often each slot is read, by nodes or as an output."""
+        reads = (ref.slot for node in self.nodes for ref in node.inputs.values())
+        return Counter([*self.output_slots, *reads])

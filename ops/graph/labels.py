@@ -12,19 +12,21 @@ from ..core.plan import Fault
 from ..core.splitting import Shape
 from ..core.tensor_info import Infos
 from ..layers.reductions import reduction_of
-from .builder import GraphBuilder, Value
+from .value import Value
 
 
 def stored_label_type(classes: int) -> np.dtype[Any]:
-    """The narrowest that holds them. Shaders have no uint32, but int32 has the same bits."""
+    """Return the narrowest type for so many classes. Shaders lack uint32, and take int32."""
     return np.dtype("uint8" if classes <= 2**8 else "uint16" if classes <= 2**16 else "int32")
 
 
 def unsigned(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    """Return the unsigned integer type of the same size."""
     return np.dtype(f"u{dtype.itemsize}")
 
 
 def check_scores(name: str, shape: Shape) -> None:
+    """Refuse an output that has too few channels to choose a label from."""
     if len(shape) < 2 or shape[1] < 2:
         raise ValidationError(
             f"argmax needs several channels on axis 1, but the output {name!r} has shape {shape}. "
@@ -39,20 +41,16 @@ def score_fault(precision: str) -> Fault:
 
 @checker("Argmax")
 def check_labels(infos: Infos, options: tuple[str, int, Fault]) -> Op:
-    """An "argmax" or "argmin" along an axis, into the narrowest type, which records a fault."""
+    """Return the Op for an "argmax" or "argmin" in the narrowest type, which records a fault."""
     function, axis, fault = options
     dtype = stored_label_type(infos["src"].shape[axis])
     return replace(reduction_of(infos, function, (axis,), True, dtype), score_fault=fault)
 
 
 def labels_of(
-    build: GraphBuilder,
-    scores: Value,
-    axis: int,
-    function: str = "argmax",
-    allows_nan: bool = False,
+    scores: Value, axis: int, function: str = "argmax", allows_nan: bool = False
 ) -> Value:
     """Return the position of the highest or lowest score along an axis, which stays with size 1."""
     is_checked = scores.dtype.kind == "f" and not allows_nan
-    fault = score_fault(build.precision) if is_checked else Fault.NONE
-    return build.apply(check_labels, (function, scores.stored_axis(axis), fault), scores)
+    fault = score_fault(scores.build.precision) if is_checked else Fault.NONE
+    return scores.apply(check_labels, (function, scores.stored_axis(axis), fault))

@@ -4,7 +4,7 @@ from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 
 from wgpu_backend.cache import Cache
-from wgpu_backend.errors import OutOfMemoryError
+from wgpu_backend.errors import OutOfMemoryError, ValidationError
 
 from ..core.device import Device
 from .executable import Executable
@@ -24,6 +24,8 @@ class Plans:
 
     def get(self, key: Hashable, graph: Callable[[], Graph], remedy: str) -> Executable:
         """Use it under the device's lock. `remedy` is the advice if a tensor is too large."""
+        if self.latest is not None and self.latest.is_paused:  # Its layers are in use.
+            raise ValidationError("it is running already, so its progress= function cannot run it.")
         executable = self._executables.get(key, lambda: Executable(graph(), self.device, remedy))
         if self.latest is not None and self.latest is not executable:
             self.latest.release()

@@ -1,255 +1,137 @@
-"""Lets matrix products read through the copies before them, and fuses attention.
-
-Attention is found by what the nodes compute, and not by how an exporter spells them: a product, one
-of whose operands is a softmax along its terms, of some Expression of another product.
-"""
+"""Matrix products of Values, and Einstein sums."""
 
 import math
-from collections.abc import Callable, Mapping
-from dataclasses import replace
+import string
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
 
-import numpy as np
+from wgpu_backend.errors import ValidationError
 
-from wgpu_backend.limits import Limits
-
-from ..core.splitting import dense_strides, dot
-from ..kernels.access import Access, Axis, Mode
-from ..kernels.attention import OWN_BINDINGS, SCORE, AttentionOp
-from ..kernels.elementwise import ElementwiseOp, broadcast_strides
-from ..kernels.epilogue import RESULT
-from ..kernels.expression import Expression
-from ..kernels.formulas import where
-from ..kernels.normalize import NormalizeOp
+from ..core.tensor_info import TensorInfo
+from ..kernels.access import Access
 from ..kernels.product import ProductOp
-from ..layers.movement import StridedSliceOp
-from ..layers.reductions import MASKED_SOFTMAX, SOFTMAX
-from .folding import as_affine
-from .graph import Node, Ref, Slot
-
-Producers = Mapping[Slot, Node]
-Read = tuple[Ref, Access]
-OPERANDS = "src", "other"
-# Each is computed four times in the kernel's loop.
-MAX_SCORE_TERMS = 64
+from ..layers.matmul import MatMulInfo, check_linear, check_matmul
+from .functions import in_common_type
+from .value import Value, shape_error
 
 
-def reading_in_place(node: Node, producers: Producers) -> Node:
-    """Return a product without the copies and the constant factors before it."""
-    while isinstance(op := node.op, ProductOp):
-        for side, name in enumerate(OPERANDS):
-            before = producers.get(node.inputs[name].slot)
-            factor = before and _factor_of(before)
-            if (
-                before
-                and factor
-                and (read := _behind(before, min(before.inputs), op.accesses[side]))
-            ):
-                accesses = (read[1], op.accesses[1]) if side == 0 else (op.accesses[0], read[1])
-                scaled = op.epilogue.substitute({"result": RESULT * factor})
-                changes = {"accesses": accesses, "epilogue": op.epilogue if factor == 1 else scaled}
-                if replace(op, accesses=accesses).box is not None:
-                    node = node.reading({**node.inputs, name: read[0]}, **changes)
-                    break
-        else:
-            break
-    return node
+class _Operand(NamedTuple):
+    """A Value with a label for each of its axes, as in an Einstein sum."""
+
+    value: Value
+    labels: Sequence[str]
+
+    @property
+    def long_labels(self) -> set[str]:
+        """The labels of the axes that are not broadcast."""
+        return {label for label, n in zip(self.labels, self.value.shape, strict=True) if n != 1}
+
+    def summed_to(self, needed: set[str]) -> "_Operand":
+        """Sum over the axes whose labels are not needed."""
+        axes = [axis for axis, label in enumerate(self.labels) if label not in needed]
+        return _Operand(self.value.sum(axes), [each for each in self.labels if each in needed])
 
 
-def _factor_of(node: Node) -> float | None:
-    """Return what a node multiplies floats by, if all else that it does is to move them."""
-    if isinstance(node.op, StridedSliceOp):
-        return 1
-    if not _is_elementwise(node) or [ref.info.dtype.kind for ref in node.inputs.values()] != ["f"]:
-        return None
-    assert isinstance(node.op, ElementwiseOp)
-    with np.errstate(all="ignore"):
-        scale, shift = as_affine(node.op.expression, {}) or (0, 0)
-    return float(scale) if shift == 0 and 1e-9 < abs(scale) < 1e9 else None
+def matmul(src: Value, other: Value) -> Value:
+    """Return the matrix product, by the rules of `numpy.matmul`."""
+    if not (src.rank and other.rank and src.shape[-1] == other.shape[-min(other.rank, 2)]):
+        raise ValidationError(f"the shapes {src.shape} and {other.shape} make no matrix product.")
+    if other.rank == 2 or (other.data is not None and math.prod(other.shape[:-2]) == 1):
+        return _times_one_matrix(src, other)
+    batch = [f"batch {number}" for number in range(max(src.rank, other.rank, 2) - 2)]
+    left, right = [*batch, "row", "term"][-src.rank :], [*batch, "term", "column"][-other.rank :]
+    left, right = (own if len(own) > 1 else ["term"] for own in (left, right))
+    labels = [each for each in (*batch, "row", "column") if each in left or each in right]
+    # Attention's values lie with their heads side by side, and the next layer wants its result so.
+    stored = [right[axis].replace("term", "row") for axis in other.order]
+    is_alike = sorted(stored) == sorted(labels) and stored[-1] == "column"
+    result = _contract(_Operand(src, left), _Operand(other, right), stored if is_alike else labels)
+    return result.transpose([*map(stored.index, labels)]) if is_alike else result
 
 
-def _is_elementwise(node: Node) -> bool:
-    op = node.op
-    return isinstance(op, ElementwiseOp) and not (op.inner_axes or op.is_checked)
+def einsum(equation: str, *values: Value) -> Value:
+    """Return the Einstein sum, as `numpy.einsum` does. The operands are multiplied in order."""
+    *all_labels, wanted = _parse(equation, [value.rank for value in values])
+    operands = [_diagonal(*each) for each in zip(values, all_labels, strict=True)]
+    result = operands[0]
+    for number, operand in enumerate(operands[1:], 2):
+        later = {*wanted, *(label for each in operands[number:] for label in each.labels)}
+        needed = later | (result.long_labels & operand.long_labels)
+        left, right = result.summed_to(needed), operand.summed_to(needed)
+        both = (*left.labels, *right.labels)
+        labels = [x for x in dict.fromkeys((*wanted, *both)) if x in later and x in both]
+        result = _Operand(_contract(left, right, labels), labels)
+    value, own = result.summed_to({*wanted})
+    return value.transpose([*map(own.index, wanted)])
 
 
-def _behind(node: Node, name: str, access: Access) -> Read | None:
-    """Return what an Access to a copy or an elementwise node reads of one of its inputs."""
-    op, ref = node.op, node.inputs[name]
-    if isinstance(op, StridedSliceOp):
-        own = [dense_strides(ref.info.shape)[axis] for axis in op.axes]
-        strides = tuple(each.step * stride for each, stride in zip(op.ranges, own, strict=True))
-        found = access.through(op.dst.shape, strides, dot([each.start for each in op.ranges], own))
-    else:
-        found = access.through(op.dst.shape, broadcast_strides(ref.info.shape, op.dst.shape))
-    return found and (ref, found)
+def _times_one_matrix(src: Value, matrix: Value) -> Value:
+    """Multiply on the convolution's kernels. The rows keep their order in memory."""
+    if matrix.rank == 1:
+        return matmul(src, matrix.reshape(*matrix.shape, 1)).squeeze([-1])
+    src = src.reshape(*[1] * (matrix.rank - src.rank - (src.rank == 1)), *src.shape)
+    matrix = matrix.reshape(*matrix.shape[-2:])
+    if matrix.data is not None:  # Weights end what a Cast to float32 has begun.
+        src = src.astype(src.build.precision)
+    src, matrix = in_common_type(src, matrix)
+    rows = src.stored_as((*(axis for axis in src.order if axis != src.rank - 1), src.rank - 1))
+    if matrix.order == (0, 1):
+        return rows.apply(check_matmul, MatMulInfo(), other=matrix.ref)
+    return rows.apply(check_linear, MatMulInfo(), weight=matrix.ref)
 
 
-def as_attention(
-    node: Node, producers: Producers, is_read_once: Callable[[Slot], bool], limits: Limits
-) -> Node:
-    """Return the fused node in place of its last product, or else `node`."""
-    if isinstance(node.op, ProductOp) and node.op.dst.nbytes and node.op.terms:
-        for side in range(2):
-            # Masks and biases are computed in the kernel too, unless they need too many bindings.
-            for computes_all in True, False:
-                fused = _Attention(node, side, producers, computes_all).fused(is_read_once)
-                bindings = limits.max_storage_buffers_per_shader_stage
-                if fused and len(fused.inputs) - 3 + OWN_BINDINGS <= bindings:
-                    return fused
-    return node
+def _contract(left: _Operand, right: _Operand, labels: Sequence[str]) -> Value:
+    """Multiply two operands, and sum over the labels that both have and the result lacks."""
+    sizes: dict[str, int] = {}
+    for value, own in left, right:
+        for label, size in zip(own, value.shape, strict=True):
+            if size != 1 and sizes.get(label, 1) not in (1, size):
+                raise shape_error([left.value, right.value], "do not broadcast")
+            sizes[label] = size if size != 1 else sizes.get(label, 1)
+    terms = [label for label in left.labels if label not in labels]
+    shape, operands = [sizes[label] for label in labels], []
+    values = in_common_type(left.value, right.value)
+    for value, own in zip(values, (left.labels, right.labels), strict=True):
+        kept = [label for label in own if label in labels]
+        value = value.transpose([*map(own.index, (*kept, *terms))])
+        # Terms that do not lie evenly are copied here.
+        value = value.reshape(*value.shape[: len(kept)], math.prod(value.shape[len(kept) :]))
+        strides = dict(zip(kept, value.strides, strict=False))
+        along = [*(strides.get(label, 0) for label in labels), value.strides[-1]]
+        access = Access.of((*shape, math.prod(sizes[term] for term in terms)), along)
+        operands.append((value.ref, access))
+    (src, of_src), (other, of_other) = operands
+    infos, dst = {"src": src.info, "other": other.info}, TensorInfo(shape, src.info.dtype)
+    op, build = ProductOp(infos, dst, (of_src, of_other), name="MatMul"), left.value.build
+    return Value.of(build, build.add(op, src=src, other=other))
 
 
-class _Attention:
-    """One try at a match, with the weights on one `side` of the last product."""
-
-    def __init__(self, last: Node, side: int, producers: Producers, computes_all: bool) -> None:
-        self._last, self._side = last, side
-        self._producers, self._computes_all = producers, computes_all
-        self._reads: dict[str, Read] = {}
-        self._scores: tuple[Node, Access] | None = None
-
-    def fused(self, is_read_once: Callable[[Slot], bool]) -> Node | None:
-        op = self._last.op
-        assert isinstance(op, ProductOp)
-        weights, value, dst, columns = _by_rows(op, self._side)
-        ref, if_not_a_number = self._last.inputs[OPERANDS[self._side]], np.nan
-        softmax = self._producers.get(ref.slot)
-        # Half-precision models cast their weights, which this kernel never stores.
-        if softmax and is_read_once(ref.slot) and _only_applies(softmax, _rounded_to_float16):
-            (ref,) = softmax.inputs.values()
-            softmax = self._producers.get(ref.slot)
-        # PyTorch's attention gives zeros for a row that is all masked, by replacing NaN.
-        if softmax and is_read_once(ref.slot) and _only_applies(softmax, _zero_for_nan):
-            (ref,), if_not_a_number = softmax.inputs.values(), 0
-            softmax = self._producers.get(ref.slot)
-        if not (softmax and is_read_once(ref.slot) and _is_along_keys(softmax, weights)):
-            return None
-        assert isinstance(softmax.op, NormalizeOp)
-        score = self._value_of(softmax.inputs["src"], weights)
-        if self._scores is None or len(score.terms) > MAX_SCORE_TERMS or op.epilogue != RESULT:
-            return None
-        if (vectors := _query_and_key(*self._scores)) is None:
-            return None
-        other = self._last.inputs[OPERANDS[1 - self._side]]
-        reads = {**vectors, "value": (other, _with_last(value, columns[0]))}
-        reads |= {n: (ref, _with_last(x, (Mode(1, 0),))) for n, (ref, x) in self._reads.items()}
-        inputs = {name: ref for name, (ref, _) in reads.items()}
-        accesses = (*((n, x) for n, (_, x) in reads.items()), ("dst", _with_last(dst, columns[1])))
-        infos = {name: ref.info for name, ref in inputs.items()}
-        fused = AttentionOp(
-            infos,
-            op.dst,
-            accesses,
-            score,
-            if_empty=0 if softmax.op.expression == MASKED_SOFTMAX else if_not_a_number,
-            if_undefined=if_not_a_number,
-            name="Attention",
-        )
-        return replace(self._last, op=fused, inputs=inputs) if fused.can_be_planned else None
-
-    def _value_of(self, ref: Ref, access: Access) -> Expression:
-        """Return an element of a tensor, from `SCORE` and the inputs that it adds to `_reads`."""
-        node = self._producers.get(ref.slot)
-        # With the key and the query, so that storing it would take the square of the tokens.
-        varies_with_both = access.moves_along(-1) and any(
-            map(access.moves_along, range(len(access.axes) - 1))
-        )
-        if node and isinstance(node.op, ProductOp) and self._scores in (None, (node, access)):
-            if _is_one_to_one(access):
-                self._scores = node, access
-                return node.op.epilogue.substitute({"result": SCORE})
-        elif node and varies_with_both and (self._computes_all or _is_one_to_one(access)):
-            is_copy = isinstance(node.op, StridedSliceOp)
-            if is_copy or _is_elementwise(node):
-                behind = {name: _behind(node, name, access) for name in node.inputs}
-                if all(read and read[0].info.dtype.itemsize <= 4 for read in behind.values()):
-                    values = {n: self._value_of(*read) for n, read in behind.items() if read}
-                    op = node.op
-                    return (
-                        op.expression.substitute(values)
-                        if isinstance(op, ElementwiseOp)
-                        else values["src"]
-                    )
-        known = (name for name, read in self._reads.items() if read == (ref, access))
-        name = next(known, f"operand {len(self._reads)}")
-        self._reads[name] = ref, access
-        return Expression.input(name, ref.info.dtype)
-
-
-def _by_rows(op: ProductOp, side: int) -> tuple[Access, Access, Access, tuple[Axis, Axis]]:
-    """Return those of the weights, the values and dst along (row axes, keys).
-
-    Then come the columns of the last two: the last axis of dst that the weights lack.
-    """
-    assert op.box is not None
-    sizes, strides = op.box
-    keys = [each.axes[-1] for each in op.accesses]
-    parts = [
-        (Access.of(sizes, strides[side], op.accesses[side].start), keys[side]),
-        (Access.of(sizes, strides[1 - side], op.accesses[1 - side].start), keys[1 - side]),
-        (Access.of(sizes, dense_strides(sizes)), (Mode(op.terms, 0),)),
+def _parse(equation: str, ranks: Sequence[int]) -> list[list[str]]:
+    """Return the labels of each operand, and then the result's. An ellipsis gets numbers."""
+    given, arrow, result = equation.replace(" ", "").partition("->")
+    parts = [part.partition("...") for part in given.split(",")]
+    spare = [
+        rank - len(before + after) for rank, (before, _, after) in zip(ranks, parts, strict=True)
     ]
-    column = max((axis for axis, each in enumerate(strides[side]) if not each), default=None)
-    weights, value, dst = (
-        Access((*(x for a, x in enumerate(each.axes) if a != column), along_keys), each.start)
-        for each, along_keys in parts
-    )
-    first, second = ((Mode(1, 0),) if column is None else x.axes[column] for x, _ in parts[1:])
-    return weights, value, dst, (first, second)
+    if any(n < 0 or (n and not dots) for n, (_, dots, _) in zip(spare, parts, strict=True)):
+        raise ValidationError(f"the equation {equation!r} does not suit operands of {ranks} axes.")
+    if not arrow:
+        counts = Counter(letter for letter in given if letter in string.ascii_letters)
+        result = "..." + "".join(sorted(letter for letter, n in counts.items() if n == 1))
+    parts, spare = [*parts, result.partition("...")], [*spare, max(spare) * ("..." in result)]
+    return [
+        [*before, *map(str, range(-count, 0)), *after]
+        for (before, _, after), count in zip(parts, spare, strict=True)
+    ]
 
 
-def _with_last(access: Access, axis: Axis) -> Access:
-    return access._replace(axes=(*access.axes, axis))
-
-
-def _is_one_to_one(access: Access) -> bool:
-    """Whether it is no broadcast, so that no element would be computed twice."""
-    return all(mode.stride or mode.size == 1 for axis in access.axes for mode in axis)
-
-
-def _zero_for_nan(x: Expression) -> Expression:
-    return where(x.apply("is_nan"), 0, x)
-
-
-def _rounded_to_float16(x: Expression) -> Expression:
-    return x.apply("nearest_float16")
-
-
-def _only_applies(node: Node, formula: Callable[[Expression], Expression]) -> bool:
-    """Return whether a node applies just this formula, to each element of its one input."""
-    if not (isinstance(node.op, ElementwiseOp) and len(node.inputs) == 1):
-        return False
-    x = Expression.input(*node.inputs)
-    is_in_place = all(
-        math.prod(r.info.shape) == math.prod(node.op.dst.shape) for r in node.inputs.values()
-    )
-    return is_in_place and node.op.expression == formula(x)
-
-
-def _is_along_keys(softmax: Node, weights: Access) -> bool:
-    op = softmax.op
-    if not (isinstance(op, NormalizeOp) and len(op.axes) == 1):
-        return False
-    if op.expression not in (SOFTMAX, MASKED_SOFTMAX):
-        return False
-    # The position along the softmax's axis must be the key's, and no row's.
-    position = weights.through(
-        op.dst.shape, tuple(int(a in op.axes) for a in range(len(op.dst.shape)))
-    )
-    keys = op.dst.shape[op.axes[0]]
-    rows = [math.prod(mode.size for mode in axis) for axis in weights.axes[:-1]]
-    return position == Access.of((*rows, keys), (*[0] * len(rows), 1))
-
-
-def _query_and_key(product: Node, access: Access) -> dict[str, Read] | None:
-    """The query is the operand that stays the same from key to key."""
-    op, reads = product.op, []
-    assert isinstance(op, ProductOp)
-    assert op.box is not None
-    sizes, all_strides = op.box
-    for name, own, strides in zip(OPERANDS, op.accesses, all_strides, strict=True):
-        if not op.terms or (found := access.through(sizes, strides, own.start)) is None:
-            return None
-        reads.append((product.inputs[name], _with_last(found, own.axes[-1])))
-    reads.sort(key=lambda read: read[1].moves_along(-2))
-    return None if reads[0][1].moves_along(-2) else dict(zip(("query", "key"), reads, strict=True))
+def _diagonal(value: Value, labels: list[str]) -> _Operand:
+    """Take the diagonal of each pair of axes that share a label."""
+    while twice := [label for label in labels if labels.count(label) > 1]:
+        first, second = [axis for axis, label in enumerate(labels) if label == twice[0]][:2]
+        others = [axis for axis in range(value.rank) if axis not in (first, second)]
+        value, size = value.transpose([*others, first, second]), value.shape[first]
+        value = value.reshape(*value.shape[:-2], size * size)[..., :: size + 1]
+        labels = [*(labels[axis] for axis in others), twice[0]]
+    return _Operand(value, labels)

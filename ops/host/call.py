@@ -9,12 +9,13 @@ from numpy.typing import DTypeLike
 from wgpu_backend.errors import ValidationError
 
 from ..core.arrays import is_untyped
-from ..core.checks import flag, speaking_for
+from ..core.checks import speaking_for
 from ..core.device import Device, check_device, default_device
 from ..core.op import Checker
 from ..core.tensor import Tensor, common_device, tensors_among
 from .evaluate import Call, evaluate
 from .out import check_apart, check_out
+from .progress import Progress, check_progress
 from .sources import Source, as_source, info_of, is_dask
 
 # The type for an input that is a Python number or list, from its name, itself, and the types of the
@@ -35,7 +36,7 @@ def call(
     given: Mapping[str, Any],
     options: object,
     out: Any,
-    progress: bool,
+    progress: Progress,
     device: Device | None,
     *,
     list_type: ListType = like_arrays,
@@ -52,7 +53,7 @@ def call(
     with speaking_for(checker.name):
         inputs = _as_sources({n: data for n, data in given.items() if data is not None}, list_type)
         op = checker({name: info_of(data) for name, data in inputs.items()}, options)
-        progress, device = flag("progress", progress), check_device(device)
+        progress, device = check_progress(progress), check_device(device)
         first = next(
             (x for x in given.values() if returns == "like src" or not _is_python(x)), None
         )

@@ -9,6 +9,7 @@ from ..core.op import Op
 from ..core.splitting import Region, blocks, box_at, count_blocks
 from ..core.tensor import Tensor, tensors_among
 from ..core.tensor_info import Infos
+from .progress import Progress, reporting
 from .results import Deliveries
 from .slabs import choose_slab, divisible
 from .sources import (
@@ -17,7 +18,6 @@ from .sources import (
     gather,
     loaded,
     new_result,
-    progress_bar,
     slab_bytes,
     store,
     upload,
@@ -29,7 +29,7 @@ class Call(NamedTuple):
     inputs: Mapping[str, Source]
     device: Device
     out: Any = None
-    progress: bool = False
+    progress: Progress = False
     as_tensor: bool = False  # Whether a result without `out` stays on the device.
 
     def is_large(self, tensors: Infos) -> bool:
@@ -69,7 +69,7 @@ def stream(call: Call) -> Any:
     out = new_result(op.dst) if call.out is None else call.out
     if op.dst.nbytes == 0:
         return out
-    slab = choose_slab(op, inputs, out, device, call.progress)
+    slab = choose_slab(op, inputs, out, device, bool(call.progress))
     # Each input's latest part, which the next slab may need too.
     regions: dict[str, Region | None] = {}
     tensors: dict[str, Tensor] = {}
@@ -79,7 +79,7 @@ def stream(call: Call) -> Any:
         return source.numpy() if isinstance(source := inputs[name], Tensor) else source
 
     deliveries = Deliveries(device)
-    with progress_bar(op.name, count_blocks(op.dst.shape, slab), call.progress) as advance:
+    with reporting(call.progress, op.name, count_blocks(op.dst.shape, slab), "slab") as advance:
         for corner, size in blocks(op.dst.shape, slab):
             box = box_at(corner, size)
             part, sources = op.part(box), op.sources(box)
@@ -92,6 +92,6 @@ def stream(call: Call) -> Any:
                     data = source if region is None else gather(name, on_host(name), region)
                     tensors[name] = _whole(name, data, device)
             deliveries.put(part.run(tensors, device), out, box)
-            deliveries.end_turn(advance if call.progress else None)
+            deliveries.end_turn(advance)
         deliveries.finish()
     return out

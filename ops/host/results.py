@@ -21,6 +21,7 @@ from ..kernels.elementwise import ElementwiseOp
 from ..kernels.expression import Expression
 from ..kernels.strided_copy import Placement, plan_move
 from .out import check_apart, check_out
+from .progress import Advance
 from .sources import new_result, slab_bytes, view
 
 # Of the host's memory, in slabs.
@@ -110,13 +111,13 @@ class Deliveries:
 
         self._under_way.append(Download(self._turn, tensor.info.nbytes, finish))
 
-    def end_turn(self, then: Callable[[], object] | None = None) -> None:
-        """Collect what is due. `then` is called once the device has done this turn."""
+    def end_turn(self, advance: Advance | None = None, steps: int = 1) -> None:
+        """Collect what is due. `steps` are counted once the device has done this turn."""
         manager = self._device._manager
-        if then is not None:
+        if advance is not None:
             fill = manager.start_download(manager.allocate(4), 4)
             self._under_way.append(Download(self._turn, 0, lambda: fill(np.empty(4, np.uint8))))
-            self._under_way.append(Download(self._turn, 0, then))
+            self._under_way.append(Download(self._turn, 0, lambda: advance(steps)))
         manager.submit()
         while self._under_way and self._under_way[0].turn + LAG <= self._turn:
             self._under_way.popleft().finish()
@@ -137,7 +138,7 @@ def widened(tensor: Tensor, dtype: np.dtype[Any]) -> Tensor:
     ):
         raise ValidationError(f"a result cannot become {dtype} on the device. Take it on the host.")
     if dtype.kind == "f" and value.kind != "f":
-        tensor = _cast(tensor, value.apply("to_float"), dtype)
+        tensor = _cast(tensor, value.as_kind("f"), dtype)
     elif tensor.dtype.itemsize < dtype.itemsize:
         tensor = _cast(tensor, value, np.dtype(f"i{dtype.itemsize}"))
     return view_of(tensor._storage, TensorInfo(tensor.shape, dtype))

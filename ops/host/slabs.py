@@ -25,6 +25,7 @@ from ..core.splitting import (
 )
 from ..core.tensor import Tensor, check_fits
 from ..core.tensor_info import Infos
+from .progress import SUBMISSIONS_PER_STEP
 from .sources import Source, chunk_of, slab_bytes, within_buffer
 
 # Starting another run of consecutive bytes costs about as much as moving half a page.
@@ -36,7 +37,6 @@ STRIDED = 1.1
 WASTEFUL = 1.45
 ROOMY_BYTES = 2**27
 WINDOWS_PER_SLAB = 4
-SUBMISSIONS_PER_STEP_OF_PROGRESS = 8
 # Enough for a chunk of 128³ floats with four channels, or 256³ 16-bit integers, and its halo.
 MAX_GRAIN_BYTES = 40 * 2**20
 
@@ -76,7 +76,7 @@ def _halve_until_small(
 ) -> Shape:
     """Keep to whole stored chunks, if one fits."""
     shape = op.dst.shape
-    most_work = SUBMISSIONS_PER_STEP_OF_PROGRESS * device._manager.limits.max_work_per_submission
+    most_work = SUBMISSIONS_PER_STEP * device._manager.limits.max_work_per_submission
     smallest = tuple(n if axis in op.whole_axes else 1 for axis, n in enumerate(shape))
     needed = footprint.check(footprint.typical(smallest))
     # A part of a stored chunk costs as much as all of it.

@@ -3,9 +3,7 @@
 import functools
 import itertools
 import math
-import sys
-from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager
+from collections.abc import Collection
 from typing import Any, Protocol
 
 import numpy as np
@@ -180,20 +178,3 @@ def slab_bytes(device: Device) -> int:
 
 def within_buffer(size: int, device: Device) -> int:
     return min(size, device._manager.limits.max_buffer_size // VECTOR_BYTES * VECTOR_BYTES)
-
-
-@contextmanager
-def progress_bar(
-    subject: str, total: int, is_shown: bool, unit: str = "slab"
-) -> Iterator[Callable[..., object]]:
-    """Yield the function that counts one step, or as many as it is given."""
-    if not is_shown or sys.stderr is None:  # as it is under pythonw
-        yield lambda steps=1: None
-        return
-    from tqdm import tqdm  # which is slow to import
-
-    class Bar(tqdm):  # type: ignore[misc]
-        monitor_interval = 0  # Steps are few, and a browser has no thread for a monitor.
-
-    with Bar(desc=subject, total=total, unit=unit) as bar:
-        yield bar.update

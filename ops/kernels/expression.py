@@ -1,8 +1,8 @@
 """Elementwise arithmetic as data, for the elementwise kernel and for the epilogues of others."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import NamedTuple, NoReturn, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -47,7 +47,24 @@ def kind_of(dtype: DTypeLike) -> str:
     return {"f": "f", "b": "?"}.get(np.dtype(dtype).kind, "i")
 
 
+Operand: TypeAlias = "Expression | float"
+
+
+def _method(function: str) -> Callable[..., "Expression"]:
+    """Return a method of Expression that applies one of the `SIGNATURES`."""
+    return lambda self, *others: self.apply(function, *others)
+
+
+def _bitwise(function: str) -> Callable[["Expression", Operand], "Expression"]:
+    """Return the method for &, | or ^, which takes booleans or integers."""
+    return lambda self, other: self.apply(
+        function if self.kind == "?" else f"bit_{function}", other
+    )
+
+
 class Term(NamedTuple):
+    """One step of an Expression: an input, a constant, or a function of earlier terms."""
+
     function: str  # "input", "constant", or one of SIGNATURES
     kind: str
     arguments: tuple[int, ...] = ()  # the places of earlier terms
@@ -56,41 +73,46 @@ class Term(NamedTuple):
 
 @dataclass(frozen=True)
 class Expression:
-    """One element of a result, from one element of each of some named inputs.
+    """A formula that computes one element of a result from one element of each named input.
 
-    Build it from `input`, plain numbers, `+ - * /` and `apply`. The last of its terms is its value,
-    and equal terms are kept once, so what is used twice is computed once.
+    Write it as in NumPy, from `input`, plain numbers, operators and methods. The exception is
+    `==`, which compares two formulas: use `equal` to compare their values. `/` truncates integers.
+    The last term is the result. Equal terms are kept once, so what is used twice is computed once.
     """
 
     terms: tuple[Term, ...]
 
     @classmethod
     def input(cls, name: str, dtype: DTypeLike = np.float32) -> Self:
+        """Return an element of the input with this name and type."""
         return cls((Term("input", kind_of(dtype), value=name),))
 
     @classmethod
     def constant(cls, number: float, kind: str = "f") -> Self:
+        """Return a number, as a float ("f"), an integer ("i") or a boolean ("?")."""
         bits = float_bits(number)[0] if kind == "f" else int(number) % 2**32
         return cls((Term("constant", kind, value=bits),))
 
     @property
     def kind(self) -> str:
+        """The result's type: "f" for float32, "i" for int32 or "?" for bool."""
         return self.terms[-1].kind
 
     @property
     def inputs(self) -> list[str]:
+        """The names of the inputs that the formula reads."""
         return [str(term.value) for term in self.terms if term.function == "input"]
 
     @property
     def number(self) -> float | None:
-        """Its value, if it is a lone float."""
+        """The value of the formula if it is a float constant, and else None."""
         function, kind, _, bits = self.terms[-1]
         is_number = (function, kind) == ("constant", "f")
         return float(np.uint32(bits).view(np.float32)) if is_number else None
 
     @property
     def is_checked(self) -> bool:
-        """Only the elementwise kernel can record a fault."""
+        """Whether the formula can record a fault, which only the elementwise kernel can do."""
         return any(term.function.startswith("checked") for term in self.terms)
 
     def at(self, place: int) -> "Expression":
@@ -114,12 +136,11 @@ class Expression:
         terms = (*self.terms[:place], hole, *self.terms[place + 1 :])
         return Expression(terms).at(len(terms) - 1).substitute({"the term": other})
 
-    def apply(self, function: str, *others: "Expression | float") -> "Expression":
+    def apply(self, function: str, *others: Operand) -> "Expression":
         """Return `function(self, *others)`. A number takes the type of the argument before it."""
         arguments = [self]
         for each in others:
-            kind = arguments[-1].kind
-            arguments.append(each if isinstance(each, Expression) else self.constant(each, kind))
+            arguments.append(arguments[-1]._operand(each))
         kinds = "".join(argument.kind for argument in arguments)
         results = dict(signature.split("->") for signature in SIGNATURES[function])
         if kinds not in results:
@@ -128,17 +149,104 @@ class Expression:
         places = tuple(argument._add_to(terms, {}) for argument in arguments)
         return Expression((*terms, Term(function, results[kinds], places)))
 
-    def __add__(self, other: "Expression | float") -> "Expression":
-        return self.apply("add", other)
+    __add__ = __radd__ = _method("add")
+    __sub__ = _method("sub")
+    __mul__ = __rmul__ = _method("mul")
+    __truediv__ = _method("div")
+    __lt__ = _method("less")
+    __lshift__ = _method("shift_left")
+    __rshift__ = _method("shift_right")
+    __and__ = _bitwise("and")
+    __or__ = _bitwise("or")
+    __xor__ = _bitwise("xor")
+    equal = _method("equal")
+    maximum = _method("maximum")
+    minimum = _method("minimum")
+    fmod = _method("fmod")
+    floor = _method("floor")
+    round = _method("round")
+    square = _method("square")
+    sqrt = _method("sqrt")
+    rsqrt = _method("rsqrt")
+    exp = _method("exp")
+    expm1 = _method("expm1")
+    log = _method("log")
+    log1p = _method("log1p")
+    sin = _method("sin")
+    cos = _method("cos")
+    arctan2 = _method("atan2")
+    sigmoid = _method("logistic")
+    softplus = _method("soft_relu")
+    isnan = _method("is_nan")
+    isfinite = _method("is_finite")
+    __array_ufunc__ = None  # A NumPy number on the left leaves the operator to this class.
 
-    def __sub__(self, other: "Expression | float") -> "Expression":
-        return self.apply("sub", other)
+    def __bool__(self) -> NoReturn:
+        raise TypeError("An Expression has no truth value. Use &, | and ~, or `where`.")
 
-    def __mul__(self, other: "Expression | float") -> "Expression":
-        return self.apply("mul", other)
+    def __rsub__(self, other: float) -> "Expression":
+        return self._operand(other) - self
 
-    def __truediv__(self, other: "Expression | float") -> "Expression":
-        return self.apply("div", other)
+    def __rtruediv__(self, other: float) -> "Expression":
+        return self._operand(other) / self
+
+    def __neg__(self) -> "Expression":
+        return self * -1
+
+    def __abs__(self) -> "Expression":
+        return self.apply("abs") if self.kind == "f" else self.maximum(-self)
+
+    def __invert__(self) -> "Expression":
+        return self.apply("not") if self.kind == "?" else self ^ -1
+
+    def __gt__(self, other: Operand) -> "Expression":
+        return self._operand(other) < self
+
+    def __le__(self, other: Operand) -> "Expression":
+        return (self < other) | self.equal(other)
+
+    def __ge__(self, other: Operand) -> "Expression":
+        return self._operand(other) <= self
+
+    def __pow__(self, exponent: Operand) -> "Expression":
+        match self._operand(exponent).number:  # The commonest powers need no logarithm.
+            case 2:
+                return self * self
+            case 3:
+                return self * self * self
+            case _:
+                return self.apply("pow", exponent)
+
+    def __mod__(self, divisor: "Expression") -> "Expression":
+        rest = self.fmod(divisor)
+        return where(rest._opposes(divisor), rest + divisor, rest)
+
+    def __floordiv__(self, divisor: "Expression") -> "Expression":
+        rest, is_float = self.fmod(divisor), self.kind == "f"
+        truncated = (self - rest) / divisor
+        truncated = truncated.round() if is_float else truncated
+        floored = where(rest._opposes(divisor), truncated - 1, truncated)
+        return where(divisor.as_kind("?"), floored, self / divisor if is_float else 0)
+
+    def clip(self, lowest: Operand, highest: Operand) -> "Expression":
+        """Limit the value to a range. NaN stays NaN."""
+        return self.maximum(lowest).minimum(highest)
+
+    def sign(self) -> "Expression":
+        """Return −1 for a negative value and 1 for a positive one. Zero and NaN stay."""
+        return where(self < 0, -1, where(self > 0, 1, self))
+
+    def tanh(self) -> "Expression":
+        """Return the hyperbolic tangent."""
+        return self.apply("tanh", 1, 1)
+
+    def as_kind(self, kind: str) -> "Expression":
+        """Convert the value to a float ("f"), an integer ("i") or a boolean ("?")."""
+        if self.kind == kind:
+            return self
+        if kind == "?":
+            return ~self.equal(0)
+        return self.apply("to_float" if kind == "f" else "to_integer")
 
     def substitute(self, inputs: Mapping[str, "Expression"]) -> "Expression":
         """Return the Expression with others in place of some inputs."""
@@ -163,7 +271,15 @@ class Expression:
 
     @property
     def constant_vectors(self) -> int:
+        """How many vectors of four words the constants take in a shader's params."""
         return ceil_div(1 + sum(term.function == "constant" for term in self.terms), 4)
+
+    def _opposes(self, other: "Expression") -> "Expression":
+        """Return whether the value is not zero, and has the other's opposite sign."""
+        return ((self < 0) ^ (other < 0)) & self.as_kind("?")
+
+    def _operand(self, other: Operand) -> "Expression":
+        return other if isinstance(other, Expression) else self.constant(other, self.kind)
 
     def _add_to(self, terms: dict[Term, int], inputs: Mapping[str, "Expression"]) -> int:
         """Add the terms that are new, and return the place of this Expression's value."""
@@ -175,6 +291,13 @@ class Expression:
                 moved = term._replace(arguments=tuple(places[each] for each in term.arguments))
                 places.append(terms.setdefault(moved, len(terms)))
         return places[-1]
+
+
+def where(condition: Expression, chosen: Operand, other: Operand) -> Expression:
+    """Return `chosen` where the condition holds, else `other`. A number takes the other's type."""
+    kind = next((each.kind for each in (chosen, other) if isinstance(each, Expression)), "f")
+    first = chosen if isinstance(chosen, Expression) else Expression.constant(chosen, kind)
+    return condition.apply("where", first, other)
 
 
 SRC = Expression.input("src")

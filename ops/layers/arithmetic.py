@@ -15,6 +15,7 @@ from ..core.op import Op, checker
 from ..core.operator import Operand, Operator, Unary
 from ..core.tensor_info import Infos, TensorInfo
 from ..host.call import call, like_arrays
+from ..host.progress import Progress
 from ..host.sources import Data
 from ..kernels.activation import Activation, check_activation
 from ..kernels.elementwise import ElementwiseOp
@@ -100,7 +101,7 @@ def activate(
     activation: str | Activation,
     *,
     out: Any = None,
-    progress: bool = False,
+    progress: Progress = False,
     device: Device | None = None,
 ) -> Any:
     """Apply one of the activations that a convolution can fuse, such as "relu" or "gelu"."""
@@ -113,7 +114,7 @@ def prelu(
     *,
     layout: str | None = None,
     out: Any = None,
-    progress: bool = False,
+    progress: Progress = False,
     device: Device | None = None,
 ) -> Any:
     """Multiply negative elements by `weight`: one slope, or one for each channel."""
@@ -121,42 +122,72 @@ def prelu(
 
 
 def add(
-    src: Data, other: Data, *, out: Any = None, progress: bool = False, device: Device | None = None
+    src: Data,
+    other: Data,
+    *,
+    out: Any = None,
+    progress: Progress = False,
+    device: Device | None = None,
 ) -> Any:
     """Return `src + other`, broadcast as in NumPy."""
     return _arithmetic("add", src, other, out, progress, device)
 
 
 def sub(
-    src: Data, other: Data, *, out: Any = None, progress: bool = False, device: Device | None = None
+    src: Data,
+    other: Data,
+    *,
+    out: Any = None,
+    progress: Progress = False,
+    device: Device | None = None,
 ) -> Any:
     """Return `src - other`, broadcast as in NumPy."""
     return _arithmetic("sub", src, other, out, progress, device)
 
 
 def mul(
-    src: Data, other: Data, *, out: Any = None, progress: bool = False, device: Device | None = None
+    src: Data,
+    other: Data,
+    *,
+    out: Any = None,
+    progress: Progress = False,
+    device: Device | None = None,
 ) -> Any:
     """Return `src * other`, broadcast as in NumPy."""
     return _arithmetic("mul", src, other, out, progress, device)
 
 
 def div(
-    src: Data, other: Data, *, out: Any = None, progress: bool = False, device: Device | None = None
+    src: Data,
+    other: Data,
+    *,
+    out: Any = None,
+    progress: Progress = False,
+    device: Device | None = None,
 ) -> Any:
     """Return `src / other`, broadcast as in NumPy."""
     return _arithmetic("div", src, other, out, progress, device)
 
 
 def maximum(
-    src: Data, other: Data, *, out: Any = None, progress: bool = False, device: Device | None = None
+    src: Data,
+    other: Data,
+    *,
+    out: Any = None,
+    progress: Progress = False,
+    device: Device | None = None,
 ) -> Any:
     """Return the larger of `src` and `other`, or NaN if either is, broadcast as in NumPy."""
     return _arithmetic("maximum", src, other, out, progress, device)
 
 
 def minimum(
-    src: Data, other: Data, *, out: Any = None, progress: bool = False, device: Device | None = None
+    src: Data,
+    other: Data,
+    *,
+    out: Any = None,
+    progress: Progress = False,
+    device: Device | None = None,
 ) -> Any:
     """Return the smaller of `src` and `other`, or NaN if either is, broadcast as in NumPy."""
     return _arithmetic("minimum", src, other, out, progress, device)

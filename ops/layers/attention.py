@@ -14,12 +14,12 @@ from ..core.op import Op, checker
 from ..core.splitting import Box, Shape, broadcast_box, dense_strides
 from ..core.tensor_info import LARGEST_FLOAT32, Infos, TensorInfo, is_real
 from ..host.call import call
+from ..host.progress import Progress
 from ..host.sources import Data
 from ..kernels.access import Access, Mode, axis_of
 from ..kernels.attention import SCORE, AttentionOp
 from ..kernels.elementwise import ElementwiseOp, broadcast_strides
-from ..kernels.expression import Expression
-from ..kernels.formulas import where
+from ..kernels.expression import Expression, where
 from .checks import FLOATS
 from .elementwise import own_type
 
@@ -64,7 +64,7 @@ class DotProductAttentionOp(Op):
                 inputs[name] = TensorInfo(each.shape, np.int32)
                 buffers[name] = builder.constant(each.astype(np.int32).tobytes()).name
             own, others = (Expression.input(name, np.int32) for name in positions)
-            score = where(own.apply("less", others), -np.inf, score)
+            score = where(own < others, -np.inf, score)
         accesses = tuple(
             (name, self._access(name, info.shape, keys))
             for name, info in {**inputs, "dst": self.dst}.items()
@@ -170,7 +170,7 @@ def attention(
     scale: float | None = None,
     enable_gqa: bool = False,
     out: Any = None,
-    progress: bool = False,
+    progress: Progress = False,
     device: Device | None = None,
 ) -> Any:
     """Return `softmax(query @ keyᵀ * scale + attn_mask) @ value`, without storing the scores.

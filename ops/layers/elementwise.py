@@ -16,11 +16,11 @@ from ..core.splitting import Shape
 from ..core.tensor import Tensor
 from ..core.tensor_info import LARGEST_FLOAT32, Infos, TensorInfo
 from ..host.call import call
+from ..host.progress import Progress
 from ..host.sources import Data
-from ..kernels import formulas
+from ..kernels import expression, formulas
 from ..kernels.elementwise import ElementwiseOp
 from ..kernels.expression import Expression, kind_of
-from ..kernels.formulas import as_kind
 from .checks import check_computed
 from .movement import SliceInfo, check_slice
 
@@ -31,21 +31,21 @@ ARITHMETIC: dict[str, Formula] = {
     "-": operator.sub,
     "*": operator.mul,
     "/": operator.truediv,
-    "//": formulas.floor_divided,
-    "%": formulas.modulo,
-    "**": formulas.power,
-    "negative": formulas.negative,
-    "abs": formulas.absolute,
+    "//": operator.floordiv,
+    "%": operator.mod,
+    "**": operator.pow,
+    "negative": operator.neg,
+    "abs": abs,
 }
 COMPARISONS: dict[str, Formula] = {
-    "<": lambda x, other: x.apply("less", other),
-    "<=": formulas.at_most,
-    ">": formulas.greater,
-    ">=": formulas.at_least,
-    "==": lambda x, other: x.apply("equal", other),
-    "!=": lambda x, other: x.apply("equal", other).apply("not"),
+    "<": operator.lt,
+    "<=": operator.le,
+    ">": operator.gt,
+    ">=": operator.ge,
+    "==": Expression.equal,
+    "!=": lambda x, other: ~x.equal(other),
 }
-LOGIC = {"&": "and", "|": "or", "^": "xor"}
+LOGIC: dict[str, Formula] = {"&": operator.and_, "|": operator.or_, "^": operator.xor}
 
 
 class Computed(NamedTuple):
@@ -98,7 +98,7 @@ def _operands(
     operands = []
     for name, each in given.items():
         if isinstance(each, TensorInfo):
-            operands.append(as_kind(Expression.input(name, each.dtype), kind))
+            operands.append(Expression.input(name, each.dtype).as_kind(kind))
             continue
         if kind == "i":
             bounds = np.iinfo(dtype if dtype.itemsize < 4 and dtype.kind != "b" else np.int32)
@@ -154,9 +154,8 @@ def _result_of(symbol: str, given: Mapping[str, TensorInfo | float]) -> Computed
         raise ValidationError("floats have no bits to work on; expected booleans or integers.")
     first, *others = _operands(given, dtype, kind_of(dtype))
     if symbol == "~":
-        return Computed(formulas.wrapped(formulas.inverted(first), dtype), dtype)
-    function = LOGIC[symbol] if dtype.kind == "b" else f"bit_{LOGIC[symbol]}"
-    return Computed(first.apply(function, *others), dtype)
+        return Computed(formulas.wrapped(~first, dtype), dtype)
+    return Computed(LOGIC[symbol](first, *others), dtype)
 
 
 def cast(tensor: Tensor, dtype: Any) -> Tensor:
@@ -184,7 +183,7 @@ def check_where(infos: Infos, numbers: Mapping[str, float]) -> Op:
         )
     given = {n: numbers[n] if n in numbers else infos[n] for n in ("src", "other")}
     dtype = _common_type(given)
-    value = formulas.where(
+    value = expression.where(
         Expression.input("condition", bool), *_operands(given, dtype, kind_of(dtype))
     )
     return check_elementwise(infos, Computed(value, dtype))
@@ -196,7 +195,7 @@ def where(
     other: Data,
     *,
     out: Any = None,
-    progress: bool = False,
+    progress: Progress = False,
     device: Device | None = None,
 ) -> Any:
     """Return `src` where `condition` is true, and else `other`. All broadcast as in NumPy."""

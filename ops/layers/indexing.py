@@ -16,6 +16,7 @@ from ..core.tensor import Tensor
 from ..core.tensor_info import Infos, TensorInfo, has_channel_scales, is_integer
 from ..host.call import call
 from ..host.evaluate import Call, evaluate
+from ..host.progress import Progress
 from ..host.sources import Data
 from ..kernels.access import Mode
 from ..kernels.gather import GatherOp, check_not_empty
@@ -72,7 +73,7 @@ def gather(
     index: Data,
     *,
     out: Any = None,
-    progress: bool = False,
+    progress: Progress = False,
     device: Device | None = None,
 ) -> Any:
     """Return the elements of `src` that `index` chooses along `dim`, as `torch.gather` does.

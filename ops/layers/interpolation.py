@@ -19,6 +19,7 @@ from ..core.operator import Unary
 from ..core.splitting import Shape
 from ..core.tensor_info import Infos, is_real
 from ..host.call import call
+from ..host.progress import Progress
 from ..host.sources import Data
 from ..kernels.windows import Sampling
 from .checks import channel_axis, check_floats
@@ -122,7 +123,7 @@ def interpolate(
     align_corners: bool | None = False,
     layout: str | None = None,
     out: Any = None,
-    progress: bool = False,
+    progress: Progress = False,
     device: Device | None = None,
 ) -> Any:
     """Resize the spatial axes, as `torch.nn.functional.interpolate`. See `InterpolateInfo`."""

@@ -12,6 +12,7 @@ from ..core.op import Op, checker
 from ..core.splitting import Shape
 from ..core.tensor_info import Infos, is_integer
 from ..host.call import call, in_float32
+from ..host.progress import Progress
 from ..host.sources import Data
 from ..kernels.normalize import NormalizeOp
 from .checks import check_floats
@@ -53,7 +54,7 @@ def layer_norm(
     *,
     eps: float = 1e-5,
     out: Any = None,
-    progress: bool = False,
+    progress: Progress = False,
     device: Device | None = None,
 ) -> Any:
     """Give the last axes, of `normalized_shape`, mean 0 and variance 1; then scale and shift."""

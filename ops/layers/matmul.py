@@ -21,6 +21,7 @@ from ..core.operator import Operand, Operator
 from ..core.splitting import Box, Shape, broadcast_box
 from ..core.tensor_info import Infos, TensorInfo
 from ..host.call import call
+from ..host.progress import Progress
 from ..host.sources import Data
 from ..kernels.access import Access
 from ..kernels.activation import Activation, check_activation
@@ -188,7 +189,12 @@ class Linear(Operator, checker=check_linear):
 
 
 def matmul(
-    src: Data, other: Data, *, out: Any = None, progress: bool = False, device: Device | None = None
+    src: Data,
+    other: Data,
+    *,
+    out: Any = None,
+    progress: Progress = False,
+    device: Device | None = None,
 ) -> Any:
     """Return `src @ other`, by the rules of `numpy.matmul`."""
     return call(check_matmul, {"src": src, "other": other}, None, out, progress, device)
@@ -201,7 +207,7 @@ def linear(
     *,
     activation: str | Activation | None = None,
     out: Any = None,
-    progress: bool = False,
+    progress: Progress = False,
     device: Device | None = None,
 ) -> Any:
     """Return `src @ weight.T + bias`, for a weight of (outputs, inputs)."""

@@ -22,6 +22,7 @@ from ..core.operator import Operand, Operator, Unary
 from ..core.splitting import Band, Box, Shape, ceil_div, dense_strides, dot
 from ..core.tensor_info import Infos, TensorInfo, has_channel_scales
 from ..host.call import call
+from ..host.progress import Progress
 from ..host.sources import Data
 from ..kernels.strided_copy import Placement, plan_move
 from .checks import check_dim, check_dims
@@ -220,7 +221,7 @@ def cat(
     dim: int = 0,
     *,
     out: Any = None,
-    progress: bool = False,
+    progress: Progress = False,
     device: Device | None = None,
 ) -> Any:
     """Join arrays or Tensors of one type along `dim`."""
@@ -234,7 +235,7 @@ def strided_slice(
     slices: Slices,
     *,
     out: Any = None,
-    progress: bool = False,
+    progress: Progress = False,
     device: Device | None = None,
 ) -> Any:
     """Return a copy of `src[slices]`, for slices such as `numpy.s_[:, 1:-1, ..., ::-2]`."""
@@ -248,7 +249,7 @@ def permute(
     dims: Sequence[int],
     *,
     out: Any = None,
-    progress: bool = False,
+    progress: Progress = False,
     device: Device | None = None,
 ) -> Any:
     """Return a copy with the axes in the order `dims`."""

@@ -18,6 +18,7 @@ from ..core.operator import Operand, Operator
 from ..core.splitting import Box, Shape
 from ..core.tensor_info import LARGEST_FLOAT32, Infos, TensorInfo, is_integer, is_real
 from ..host.call import call, in_float32
+from ..host.progress import Progress
 from ..host.sources import Data
 from ..kernels.activation import Activation, check_activation
 from ..kernels.elementwise import ElementwiseOp
@@ -48,7 +49,7 @@ class NormInfo:
 def normalized(inputs: Collection[str], epsilon: float) -> Expression:
     """Of the inputs src, mean and variance, and of weight and bias where those are among them."""
     mean, variance, weight, bias = map(Expression.input, ("mean", "variance", "weight", "bias"))
-    score = (SRC - mean) * (variance + epsilon).apply("rsqrt")
+    score = (SRC - mean) * (variance + epsilon).rsqrt()
     scaled = score * weight if "weight" in inputs else score
     return scaled + bias if "bias" in inputs else scaled
 
@@ -211,7 +212,7 @@ def batch_norm(
     activation: str | Activation | None = None,
     layout: str | None = None,
     out: Any = None,
-    progress: bool = False,
+    progress: Progress = False,
     device: Device | None = None,
 ) -> Any:
     """Return `(src - running_mean) / sqrt(running_var + eps) * weight + bias`, by channel."""
@@ -230,7 +231,7 @@ def instance_norm(
     activation: str | Activation | None = None,
     layout: str | None = None,
     out: Any = None,
-    progress: bool = False,
+    progress: Progress = False,
     device: Device | None = None,
 ) -> Any:
     """Give each channel of each sample mean 0 and variance 1, then apply `weight` and `bias`."""
@@ -249,7 +250,7 @@ def group_norm(
     activation: str | Activation | None = None,
     layout: str | None = None,
     out: Any = None,
-    progress: bool = False,
+    progress: Progress = False,
     device: Device | None = None,
 ) -> Any:
     """Like `instance_norm`, over groups of channels. `weight` and `bias` are for each channel."""

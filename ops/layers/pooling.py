@@ -16,6 +16,7 @@ from ..core.operator import Unary
 from ..core.splitting import Shape, ceil_div
 from ..core.tensor_info import Infos
 from ..host.call import call
+from ..host.progress import Progress
 from ..host.sources import Data
 from ..kernels.windows import Window
 from .checks import channel_axis, check_floats
@@ -113,7 +114,7 @@ def max_pool2d(
     ceil_mode: bool = False,
     layout: str | None = None,
     out: Any = None,
-    progress: bool = False,
+    progress: Progress = False,
     device: Device | None = None,
 ) -> Any:
     """Return the largest of each window of images. See `PoolInfo`."""
@@ -130,7 +131,7 @@ def max_pool3d(
     ceil_mode: bool = False,
     layout: str | None = None,
     out: Any = None,
-    progress: bool = False,
+    progress: Progress = False,
     device: Device | None = None,
 ) -> Any:
     """Return the largest of each window of volumes. See `PoolInfo`."""
@@ -147,7 +148,7 @@ def avg_pool2d(
     count_include_pad: bool = True,
     layout: str | None = None,
     out: Any = None,
-    progress: bool = False,
+    progress: Progress = False,
     device: Device | None = None,
 ) -> Any:
     """Return the mean of each window of images. See `PoolInfo`."""
@@ -164,7 +165,7 @@ def avg_pool3d(
     count_include_pad: bool = True,
     layout: str | None = None,
     out: Any = None,
-    progress: bool = False,
+    progress: Progress = False,
     device: Device | None = None,
 ) -> Any:
     """Return the mean of each window of volumes. See `PoolInfo`."""

@@ -24,6 +24,7 @@ from ..core.tensor_info import (
     scales_of,
 )
 from ..host.call import call
+from ..host.progress import Progress
 from ..host.sources import Data
 from ..kernels.elementwise import ElementwiseOp
 from ..kernels.expression import Expression
@@ -51,11 +52,11 @@ class QuantizeOp(Op):
         scales, zero = scales_of(self.quantization), self.quantization.zero_point
         src, scale = Expression.input("src", self.inputs["src"].dtype), Expression.input("scale")
         if self.dst.dtype.kind == "f":
-            value = (src - zero).apply("to_float") * scale
+            value = (src - zero).as_kind("f") * scale
         else:
             bounds = np.iinfo(self.dst.dtype)
             steps = src.apply("quantize_to_even" if self.ties_to_even else "quantize", scale)
-            value = (steps + zero).apply("maximum", bounds.min).apply("minimum", bounds.max)
+            value = (steps + zero).clip(bounds.min, bounds.max)
         inputs = {
             **self.inputs,
             "scale": TensorInfo(() if self.axis is None else scales.shape, "f4"),
@@ -105,7 +106,7 @@ def quantize(
     dtype: DTypeLike,
     *,
     out: Any = None,
-    progress: bool = False,
+    progress: Progress = False,
     device: Device | None = None,
 ) -> Any:
     """Return `src / scale + zero_point` as a quantised Tensor, or in `out`, rounded as ACL does.
@@ -121,7 +122,7 @@ def quantize(
 
 
 def dequantize(
-    src: Tensor, *, out: Any = None, progress: bool = False, device: Device | None = None
+    src: Tensor, *, out: Any = None, progress: Progress = False, device: Device | None = None
 ) -> Any:
     """Return `scale * (src - zero_point)` as a float32 Tensor, or in `out`."""
     return call(check_dequantize, {"src": src}, None, out, progress, device)

@@ -19,10 +19,11 @@ from ..core.plan import Fault
 from ..core.splitting import Box, Shape
 from ..core.tensor_info import Infos, TensorInfo
 from ..host.call import call
+from ..host.progress import Progress
 from ..host.sources import Data
 from ..kernels.elementwise import ElementwiseOp
-from ..kernels.expression import SRC, Expression, kind_of
-from ..kernels.formulas import as_kind, checked, converted, inverted, where
+from ..kernels.expression import SRC, Expression, kind_of, where
+from ..kernels.formulas import checked, converted, reversed_order
 from ..kernels.normalize import NormalizeOp
 from ..kernels.reduction import plan_reduction, reduced_shape
 from .checks import check_computed, check_dim, check_dims, check_floats
@@ -34,11 +35,11 @@ POSITION_TYPES = ("int64", "int32", "uint16", "uint8")
 _LARGEST, _OTHERS = Expression.input("largest"), Expression.input("others")
 _SHARE = (SRC - _LARGEST).apply("exp_of_negative") / (_OTHERS + 1)
 # An infinity or a NaN as the largest leaves every share undefined.
-SOFTMAX = where(_LARGEST.apply("is_finite"), _SHARE, np.nan)
+SOFTMAX = where(_LARGEST.isfinite(), _SHARE, np.nan)
 # For attention: a query whose keys are all masked, by -∞, weighs none of them.
-MASKED_SOFTMAX = where(_LARGEST.apply("equal", -np.inf), 0, SOFTMAX)
-LOG_SOFTMAX = (SRC - _LARGEST).apply("rounded") - _OTHERS.apply("log1p")
-# Each is its opposite on inverted elements.
+MASKED_SOFTMAX = where(_LARGEST.equal(-np.inf), 0, SOFTMAX)
+LOG_SOFTMAX = (SRC - _LARGEST).apply("rounded") - _OTHERS.log1p()
+# Each is its opposite on elements in reversed order.
 OPPOSITES = {"min": "max", "argmin": "argmax"}
 
 
@@ -74,10 +75,10 @@ class ReduceOp(Op):
         if self._is_direct:
             plan_reduction(builder, self.function, src, self.axes, dtype.name, self.score_fault)
             return
-        value = self.value or Expression.input("src", src.dtype)
-        value = as_kind(value, "i") if value.kind == "?" else value
+        value = Expression.input("src", src.dtype) if self.value is None else self.value
+        value = value.as_kind("i") if value.kind == "?" else value
         function = OPPOSITES.get(self.function, self.function)
-        value = value if function == self.function else inverted(value)
+        value = value if function == self.function else reversed_order(value)
         if function == "argmax":
             self._plan_values(builder, function, value, self.dst, "dst")
             return
@@ -86,14 +87,14 @@ class ReduceOp(Op):
         results, buffers = {}, {}
         for name, each in {
             "exact": value,
-            **({"rough": as_kind(value, "f")} if is_checked else {}),
+            **({"rough": value.as_kind("f")} if is_checked else {}),
         }.items():
             results[name] = TensorInfo(self.dst.shape, np.float32 if each.kind == "f" else np.int32)
             buffers[name] = builder.scratch(name, results[name].nbytes).name
             self._plan_values(builder, function, each, results[name], buffers[name])
         result, *rough = (Expression.input(name, info.dtype) for name, info in results.items())
         result = checked(result, *rough) if rough else result
-        result = result if function == self.function else inverted(result)
+        result = result if function == self.function else reversed_order(result)
         builder.run(ElementwiseOp(results, self.dst, converted(result, dtype)), **buffers)
 
     def _plan_values(
@@ -238,7 +239,7 @@ def softmax(
     dim: int = -1,
     *,
     out: Any = None,
-    progress: bool = False,
+    progress: Progress = False,
     device: Device | None = None,
 ) -> Any:
     """Return `exp(src)` over its sum along `dim`."""
@@ -251,7 +252,7 @@ def mean(
     keepdim: bool = False,
     *,
     out: Any = None,
-    progress: bool = False,
+    progress: Progress = False,
     device: Device | None = None,
 ) -> Any:
     """Return the mean over the axes `dim`, or over all."""
@@ -264,7 +265,7 @@ def sum(
     keepdim: bool = False,
     *,
     out: Any = None,
-    progress: bool = False,
+    progress: Progress = False,
     device: Device | None = None,
 ) -> Any:
     """Return the sum over the axes `dim`, or over all.
@@ -281,7 +282,7 @@ def amax(
     keepdim: bool = False,
     *,
     out: Any = None,
-    progress: bool = False,
+    progress: Progress = False,
     device: Device | None = None,
 ) -> Any:
     """Return the largest over the axes `dim`, or over all. A NaN comes through."""
@@ -295,7 +296,7 @@ def amin(
     keepdim: bool = False,
     *,
     out: Any = None,
-    progress: bool = False,
+    progress: Progress = False,
     device: Device | None = None,
 ) -> Any:
     """Return the smallest over the axes `dim`, or over all. A NaN comes through."""
@@ -310,7 +311,7 @@ def argmax(
     *,
     dtype: DTypeLike = "int64",
     out: Any = None,
-    progress: bool = False,
+    progress: Progress = False,
     device: Device | None = None,
 ) -> Any:
     """Return where along `dim` the first largest element is. A NaN counts as the largest."""

@@ -18,6 +18,7 @@ from ..core.plan import Fault
 from ..core.splitting import Box, Shape, ceil_div
 from ..core.tensor_info import Infos, TensorInfo, has_channel_scales, is_integer
 from ..host.call import call
+from ..host.progress import Progress
 from ..host.sources import Data, in_type
 from ..kernels.reduction import Plane
 from ..kernels.resample import RADIUS, SPLINE_TAPS, plan_resampling
@@ -143,7 +144,7 @@ def resample(
     order: int = 1,
     *,
     out: Any = None,
-    progress: bool = False,
+    progress: Progress = False,
     device: Device | None = None,
 ) -> Any:
     """Resample a 2D or 3D array to `shape`, over the same extent.
@@ -157,7 +158,7 @@ def resample(
         order: 0 takes the nearest element and keeps any type, so it suits labels. 1 is linear and
             3 is a cubic spline; they give float32.
         out: An array, memmap, Zarr array, HDF5 dataset or Tensor to fill.
-        progress: Show a bar while a host array is worked through.
+        progress: True for a bar on stderr, or a function of (done, total), which may raise.
         device: By default that of the Tensors, or else `default_device()`.
 
     Returns:

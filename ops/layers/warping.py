@@ -15,6 +15,7 @@ from ..core.plan import Dispatch, Shader
 from ..core.splitting import Box, Memory, blocks, ceil_div, dense_strides, fold_grid, runs
 from ..core.tensor_info import Infos, TensorInfo
 from ..host.call import call, in_float32
+from ..host.progress import Progress
 from ..host.sources import Data
 from ..kernels.strided import MAX_THREADS, block_that_fits, strided_piece
 from ..kernels.strided_copy import View
@@ -161,7 +162,7 @@ def grid_sample(
     *,
     layout: str | None = None,
     out: Any = None,
-    progress: bool = False,
+    progress: Progress = False,
     device: Device | None = None,
 ) -> Any:
     """Sample images or volumes at the positions in `grid`, as PyTorch does.

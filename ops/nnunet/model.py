@@ -15,6 +15,7 @@ from wgpu_backend.errors import ValidationError
 from ..core.arrays import Array, as_array
 from ..core.checks import flag, one_of, speaking_for
 from ..core.device import Device, check_device, default_device, opening_default_device
+from ..host.progress import Progress, check_progress
 from ..layers.checks import FLOATS
 from .configuration import is_spacing
 from .folder import Fold
@@ -94,7 +95,7 @@ class NnUNet:
         mirror: bool = True,
         step: float = 0.5,
         probabilities: bool = False,
-        progress: bool = False,
+        progress: Progress = False,
     ) -> Any:
         """Return the labels of an image, as (z, y, x), in uint8 or else uint16.
 
@@ -105,7 +106,7 @@ class NnUNet:
             mirror: Average over the flips that the checkpoint allows, which are up to 8.
             step: The most that windows lie apart, as a share of their size.
             probabilities: Return the labels, and float32 of (classes or regions, z, y, x).
-            progress: Show a bar of windows.
+            progress: True for a bar on stderr, or a function of (done, total), which may raise.
 
         Raises:
             ValidationError: If the image holds NaN or infinity, or the network's scores do.
@@ -117,7 +118,7 @@ class NnUNet:
                 flag("mirror", mirror),
                 self._predictor.trained.checked_step(step),
                 flag("probabilities", probabilities),
-                flag("progress", progress),
+                check_progress(progress),
             )
         return labels if shares is None else (labels, shares)
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from wgpu_backend.errors import ValidationError
 
-from ..kernels.expression import Expression
+from ..kernels.expression import Expression, where
 from .fields import Fields, is_list
 from .volumes import MASK, Volume
 
@@ -55,7 +55,7 @@ class Normalization:
             return x
         if self.scheme == CT:
             lowest, highest, mean, deviation = self.window
-            clipped = x.apply("maximum", lowest).apply("minimum", highest)
+            clipped = x.clip(lowest, highest)
             return (clipped - mean) / max(deviation, LEAST_DIVISOR)
         lowest, highest = (float(each.item()) for each in channel.extremes(x))
         if self.scheme == RESCALE:
@@ -69,9 +69,9 @@ class Normalization:
             return x / 255
         # Rounding must not move the mean of equal values, or their z-score would be 1.
         mean = float(np.clip(channel.mean(x), lowest, highest))
-        variance = channel.mean((x - mean).apply("square"))
+        variance = channel.mean((x - mean).square())
         score = (x - mean) / max(variance**0.5, LEAST_DIVISOR)
-        return MASK.apply("where", score, x) if self.is_masked else score
+        return where(MASK, score, x) if self.is_masked else score
 
 
 def _window(plans: Fields, channel: int) -> tuple[float, ...]:

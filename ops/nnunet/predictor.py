@@ -6,6 +6,7 @@ from ..core.arrays import Array
 from ..core.device import Device
 from ..core.splitting import Shape
 from ..graph.plans import Plans
+from ..host.progress import Progress
 from ..scans.job import Job
 from ..scans.network import Network, Traced, spelt
 from ..scans.outputs import Request
@@ -38,7 +39,7 @@ class Predictor:
         mirror: bool,
         step: float,
         with_probabilities: bool,
-        progress: bool,
+        progress: Progress,
     ) -> tuple[Array, Array | None]:
         dataset, configuration, rank = (
             self.trained.dataset,

@@ -112,7 +112,7 @@ def _nonzero_box(image: Array, device: Device) -> Box:
     occupied = [np.zeros(size, bool) for size in image.shape[1:]]
     for number, array in enumerate(image):
         channel = Volume(array, device)
-        rows, columns = (channel.projection("max", channel.value.apply("abs"), a) for a in (2, 1))
+        rows, columns = (channel.projection("max", abs(channel.value), a) for a in (2, 1))
         if not np.isfinite(rows).all():
             raise ValidationError(
                 f"channel {number} holds NaN or infinity, which would spread to the labels around. "

@@ -11,8 +11,9 @@ from wgpu_backend.errors import ValidationError
 from ..core.arrays import Arrays
 from ..core.splitting import Shape
 from ..core.tensor_info import TensorInfo, is_real
-from ..graph.builder import GraphBuilder, Value
+from ..graph.builder import GraphBuilder
 from ..graph.graph import Ref
+from ..graph.value import Value
 from . import trainers
 from .checkpoint import read_checkpoint
 from .configuration import Configuration
@@ -89,11 +90,7 @@ class Trained:
         build = GraphBuilder(precision, fast_math=True)
         src = Ref.new(TensorInfo((batch, len(self.dataset.channels), *size), np.float32))
         architecture, classes = self.configuration.architecture, self.dataset.classes
-        return (
-            build,
-            src,
-            mean_of_folds(build, Value.plain(src), architecture, classes, self.weights),
-        )
+        return build, src, mean_of_folds(Value.of(build, src), architecture, classes, self.weights)
 
     def checked_step(self, step: float) -> float:
         """Windows must move by a voxel at least."""

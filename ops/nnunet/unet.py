@@ -12,10 +12,12 @@ from ..conv.check import check_conv2d, check_conv3d, check_transposed2d, check_t
 from ..conv.info import ConvInfo, ConvTransposeInfo
 from ..core.arrays import Array, Arrays
 from ..core.splitting import Shape
-from ..graph.builder import GraphBuilder, Value
+from ..core.tensor_info import TensorInfo
+from ..graph.builder import GraphBuilder
+from ..graph.functions import concatenate
 from ..graph.graph import Ref
-from ..layers.arithmetic import ArithmeticInfo, check_activate, check_arithmetic
-from ..layers.movement import CatInfo, check_cat, numbered
+from ..graph.value import Value
+from ..layers.arithmetic import check_activate
 from ..layers.normalization import NormInfo, check_batch_norm, check_instance_norm
 from ..layers.pooling import PoolInfo, check_pool2d, check_pool3d
 from .architecture import Architecture, Stage
@@ -25,23 +27,19 @@ UNUSED = re.compile(r"^decoder\.(encoder|seg_layers)\.|\.all_modules\.|\.num_bat
 
 
 def mean_of_folds(
-    build: GraphBuilder,
-    src: Value,
-    architecture: Architecture,
-    classes: int,
-    folds: Mapping[Path, Arrays],
+    src: Value, architecture: Architecture, classes: int, folds: Mapping[Path, Arrays]
 ) -> Value:
     """Return the logits, in one graph: the folds then share its shaders and its memory."""
-    src = build.channels_last(build.cast(src, build.precision))
+    src = src.astype(src.build.precision).channels_last()
     total = None
     for path, weights in folds.items():
         try:
-            logits = _UNet(build, architecture, weights).logits(src.ref, classes, 1 / len(folds))
+            logits = _UNet(src.build, architecture, weights).logits(src, classes, 1 / len(folds))
         except ValidationError as error:
             raise ValidationError(f"the weights in {path} do not fit the plans: {error}") from None
-        total = logits if total is None else _add(build, logits, total)
+        total = logits if total is None else logits + total
     assert total is not None
-    return Value(total, src.order)
+    return total
 
 
 def check_finite(path: Path, weights: Arrays, architecture: Architecture) -> None:
@@ -60,12 +58,8 @@ def _head_of(architecture: Architecture) -> str:
     return f"decoder.seg_layers.{len(architecture.decoder_depths) - 1}"
 
 
-def _add(build: GraphBuilder, src: Ref, other: Ref) -> Ref:
-    return build.call(check_arithmetic, ArithmeticInfo("add"), src=src, other=other)
-
-
 class _UNet:
-    """One fold. Tensors are channels last, and names are those of its state dict."""
+    """Builds the network of one fold. A layer's `name` is its prefix in the state dict."""
 
     def __init__(self, build: GraphBuilder, architecture: Architecture, weights: Arrays) -> None:
         self._build, self._architecture, self._weights = build, architecture, weights
@@ -73,7 +67,7 @@ class _UNet:
         self._axes, self._ones = "DHW"[-self._rank :], (1,) * self._rank
         self._unread = {name for name in weights if not UNUSED.search(name)}
 
-    def logits(self, src: Ref, classes: int, share: float) -> Ref:
+    def logits(self, src: Value, classes: int, share: float) -> Value:
         features = self._decode(self._encode(src))
         last = _head_of(self._architecture)
         logits = self._conv(last, features, classes, self._ones, self._ones, True, share)
@@ -81,7 +75,7 @@ class _UNet:
             raise ValidationError(f"they have {min(self._unread)!r}, which the plans lack.")
         return logits
 
-    def _encode(self, x: Ref) -> list[Ref]:
+    def _encode(self, x: Value) -> list[Value]:
         stages, skips = self._architecture.stages, []
         if self._architecture.is_residual:
             stem = stages[0]._replace(stride=self._ones, depth=1)
@@ -96,62 +90,62 @@ class _UNet:
             skips.append(x)
         return skips
 
-    def _decode(self, skips: list[Ref]) -> Ref:
+    def _decode(self, skips: list[Value]) -> Value:
         stages, x = self._architecture.stages, skips[-1]
         for number, depth in enumerate(self._architecture.decoder_depths):
             below, stage = stages[-1 - number], stages[-2 - number]
             x = self._upsampled(f"decoder.transpconvs.{number}", x, stage.features, below.stride)
-            x = self._build.call(check_cat, CatInfo(-1), **numbered([x, skips[-2 - number]]))
+            x = concatenate([x, skips[-2 - number]], 1)
             own = stage._replace(stride=self._ones, depth=depth)
             x = self._stack(f"decoder.stages.{number}", x, own)
         return x
 
-    def _stack(self, name: str, x: Ref, stage: Stage) -> Ref:
+    def _stack(self, name: str, x: Value, stage: Stage) -> Value:
         for number in range(stage.depth):
             own = stage._replace(stride=self._ones) if number else stage
             x = self._activated(self._normed_conv(f"{name}.convs.{number}", x, own))
         return x
 
-    def _block(self, name: str, x: Ref, stage: Stage) -> Ref:
+    def _block(self, name: str, x: Value, stage: Stage) -> Value:
         shortcut, has_stride = x, stage.stride != self._ones
         if has_stride:
             pool = check_pool3d if self._rank == 3 else check_pool2d
-            shortcut = self._build.call(pool, PoolInfo("average", stage.stride), src=x)
-        if x.info.shape[-1] != stage.features:
+            shortcut = x.channels_last().apply(pool, PoolInfo("average", stage.stride))
+        if x.shape[1] != stage.features:
             projection = stage._replace(kernel=self._ones, stride=self._ones)
             shortcut = self._normed_conv(
                 f"{name}.skip.{int(has_stride)}", shortcut, projection, may_have_bias=False
             )
         x = self._activated(self._normed_conv(f"{name}.conv1", x, stage))
         x = self._normed_conv(f"{name}.conv2", x, stage._replace(stride=self._ones))
-        return self._activated(_add(self._build, x, shortcut))
+        return self._activated(x + shortcut)
 
-    def _activated(self, x: Ref) -> Ref:
-        return self._build.call(check_activate, self._architecture.activation, src=x)
+    def _activated(self, x: Value) -> Value:
+        return x.apply(check_activate, self._architecture.activation)
 
-    def _normed_conv(self, name: str, x: Ref, stage: Stage, may_have_bias: bool = True) -> Ref:
+    def _normed_conv(self, name: str, x: Value, stage: Stage, may_have_bias: bool = True) -> Value:
         has_bias, norm = may_have_bias and self._architecture.has_bias, self._architecture.norm
         x = self._conv(f"{name}.conv", x, stage.features, stage.kernel, stage.stride, has_bias)
         keys = {"weight": "weight", "bias": "bias"} if norm.is_affine else {}
         if norm.is_batch:
             keys |= {"mean": "running_mean", "variance": "running_var"}
         lists = {
-            operand: self._build.unrounded(self._constant(f"{name}.norm.{key}", stage.features))
+            operand: self._constant(f"{name}.norm.{key}", stage.features, dtype="float32")
             for operand, key in keys.items()
         }
         checker = check_batch_norm if norm.is_batch else check_instance_norm
-        return self._build.call(checker, NormInfo(eps=norm.epsilon), src=x, **lists)
+        return x.apply(checker, NormInfo(eps=norm.epsilon), **lists)
 
     def _conv(
         self,
         name: str,
-        x: Ref,
+        x: Value,
         features: int,
         kernel: Shape,
         stride: Shape,
         has_bias: bool,
         factor: float = 1,
-    ) -> Ref:
+    ) -> Value:
         self._build.label = name
         info = ConvInfo(
             stride=stride,
@@ -159,33 +153,33 @@ class _UNet:
             weights_layout=f"OI{self._axes}",
             fast_math=self._build.fast_math,
         )
-        shape = features, x.info.shape[-1], *kernel
-        return self._build.call(
+        shape = features, x.shape[1], *kernel
+        return x.channels_last().apply(
             check_conv3d if self._rank == 3 else check_conv2d,
             info,
-            src=x,
             weights=self._constant(f"{name}.weight", *shape, factor=factor),
             bias=self._constant(f"{name}.bias", features, factor=factor) if has_bias else None,
         )
 
-    def _upsampled(self, name: str, x: Ref, features: int, stride: Shape) -> Ref:
+    def _upsampled(self, name: str, x: Value, features: int, stride: Shape) -> Value:
         self._build.label = name
         has_bias = self._architecture.has_bias
-        return self._build.call(
+        return x.channels_last().apply(
             check_transposed3d if self._rank == 3 else check_transposed2d,
             ConvTransposeInfo(
                 stride=stride, weights_layout=f"IO{self._axes}", fast_math=self._build.fast_math
             ),
-            src=x,
-            weights=self._constant(f"{name}.weight", x.info.shape[-1], features, *stride),
+            weights=self._constant(f"{name}.weight", x.shape[1], features, *stride),
             bias=self._constant(f"{name}.bias", features) if has_bias else None,
         )
 
-    def _constant(self, name: str, *shape: int, factor: float = 1) -> Ref:
+    def _constant(self, name: str, *shape: int, factor: float = 1, dtype: str = "") -> Ref:
+        """Return a weight times `factor`, in `dtype` or else in the model's precision."""
         if name not in self._weights:
             raise ValidationError(f"they lack {name!r}.")
         if self._weights[name].shape != shape:
             raise ValidationError(f"{name!r} has shape {self._weights[name].shape}, not {shape}.")
         self._unread.discard(name)
         data: Array = np.asarray(self._weights[name], np.float32)
-        return self._build.constant(data if factor == 1 else data * np.float32(factor)).ref
+        info = TensorInfo(shape, dtype or self._build.precision)
+        return Ref.new(info, data if factor == 1 else data * np.float32(factor))

@@ -14,7 +14,7 @@ from ..core.tensor_info import Infos, TensorInfo
 from ..host.evaluate import Call, evaluate
 from ..host.sources import info_of
 from ..kernels.elementwise import ElementwiseOp
-from ..kernels.expression import SRC, Expression
+from ..kernels.expression import SRC, Expression, where
 from ..kernels.reduction import reduced_shape
 from ..kernels.windows import Sampling
 from ..layers.reductions import ReduceOp
@@ -30,7 +30,7 @@ class Volume:
     def __init__(self, array: Array, device: Device, mask: Array | None = None) -> None:
         self._array, self._device, self._mask = array, device, mask
         stored = Expression.input("src", array.dtype)
-        self.value = stored if stored.kind == "f" else stored.apply("to_float")
+        self.value = stored.as_kind("f")
 
     def projection(self, function: str, value: Expression, axis: int) -> Array:
         """Return the "max" or the "mean" along one axis, which stays."""
@@ -54,7 +54,7 @@ class Volume:
         share = 1.0
         if self._mask is not None:
             value, share = (
-                MASK.apply("where", value, 0),
+                where(MASK, value, 0),
                 np.count_nonzero(self._mask) / self._mask.size,
             )
         means = self.projection("mean", value, int(np.argmax(self._array.shape)))
@@ -62,8 +62,8 @@ class Volume:
 
     def nonzero(self) -> Array:
         """Return where it is not zero, or else is within its mask."""
-        value = self.value.apply("equal", 0).apply("not")
-        value = value if self._mask is None else value.apply("or", MASK)
+        value = self.value.as_kind("?")
+        value = value if self._mask is None else value | MASK
         inputs, dst = self._inputs(value), TensorInfo(self._array.shape, bool)
         return self._run(ElementwiseOp(_infos(inputs), dst, value, name="Mask"), inputs)
 
@@ -112,7 +112,7 @@ class PrepareOp(ResampleOp):
         resampled = builder.scratch("resampled", self.dst.nbytes).name
         builder.run(resampling, src=values, dst=resampled)
         lowest, highest = map(Expression.input, BOUNDS)
-        clipped = SRC.apply("maximum", lowest).apply("minimum", highest)
+        clipped = SRC.clip(lowest, highest)
         builder.run(
             ElementwiseOp({**self.inputs, "src": self.dst}, self.dst, clipped), src=resampled
         )

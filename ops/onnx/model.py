@@ -11,6 +11,7 @@ from wgpu_backend.errors import Error, ValidationError
 
 from ..core.checks import Status, flag, speaking_for
 from ..core.device import Device, check_device, default_device, opening_default_device
+from ..host.progress import Progress, check_progress
 from ..host.sources import Data
 from .options import DEFAULT_MAX_FOLDED_GIB, LoadOptions, RunOptions
 from .specs import Spec, check_inputs, check_outs, listed
@@ -109,7 +110,7 @@ class Model:
         *,
         window: int | Sequence[int] | None = None,
         overlap: float = 0.25,
-        progress: bool = False,
+        progress: Progress = False,
         argmax: bool = False,
         mirror: int | Sequence[int] | None = None,
         memory_budget: int | None = None,
@@ -124,7 +125,7 @@ class Model:
                 An initializer that the file lists among its inputs may be replaced too.
             window: Run on windows of this spatial size, and blend them with Gaussian weights.
             overlap: The share of a window that its neighbour covers too.
-            progress: Show a bar of layers, or of windows.
+            progress: True for a bar on stderr, or a function of (done, total), which may raise.
             argmax: Turn scores, (N, C, ...), into labels, (N, ...), of the smallest unsigned type.
             mirror: Average over all flips of these spatial axes, which are counted from 0.
             memory_budget: The bytes of the device's memory that the sums of windows may take:
@@ -139,6 +140,7 @@ class Model:
                 an int64 overflows. With `on_device` or `lazy`, reading the result raises it.
         """
         with speaking_for("Model"):
+            progress = check_progress(progress)
             options = RunOptions(
                 window, overlap, mirror, argmax, memory_budget, on_device, progress
             )
@@ -166,7 +168,7 @@ class Model:
         *,
         window: int | Sequence[int] | None = None,
         overlap: float = 0.25,
-        progress: bool = False,
+        progress: Progress = False,
         argmax: bool = False,
         mirror: int | Sequence[int] | None = None,
         memory_budget: int | None = None,

@@ -12,6 +12,7 @@ from wgpu_backend.errors import ValidationError
 from ..core.checks import flag, one_of
 from ..core.splitting import Shape
 from ..core.tensor_info import is_integer, is_real
+from ..host.progress import Progress
 from ..layers.checks import FLOATS
 from ..scans.outputs import Grid
 from ..scans.windows import spatial_axes
@@ -53,12 +54,12 @@ class RunOptions:
     argmax: bool = False
     memory_budget: int | None = None
     on_device: bool = False
-    progress: bool = False
+    progress: Progress = False
     in_turns: bool = False
     grids: Mapping[str, Grid] | None = None
 
     def __post_init__(self) -> None:
-        for name in "argmax", "on_device", "progress":
+        for name in "argmax", "on_device":
             flag(name, getattr(self, name))
         budget = self.memory_budget
         if budget is not None and (isinstance(budget, bool) or not is_real(budget, 1, 2**63)):

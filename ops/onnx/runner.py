@@ -13,8 +13,9 @@ from ..core.tensor import Tensor
 from ..core.tensor_info import Infos, TensorInfo
 from ..graph.labels import unsigned
 from ..graph.plans import MAX_PLANS, Plans, advising
+from ..host.progress import reporting
 from ..host.results import Deliveries, results_for, widened
-from ..host.sources import Source, loaded, progress_bar, read
+from ..host.sources import Source, loaded, read
 from ..layers.movement import strided_slice
 from ..scans.windows import Scale
 from .options import RunOptions
@@ -100,30 +101,33 @@ class Runner:
         executable = functools.partial(self.plans.get, key, trace, TRY_WINDOWS)
         with manager.lock:
             infos = self._as_declared(executable().output_infos, feeds, options)
+            steps = executable().steps if feeds.turns == 1 or executable().is_slow else 1
         is_direct = not (given or feeds.in_turns)
         outs = (
             {} if is_direct else results_for(infos, given, inputs, options.on_device, self.device)
         )
         # Without the lock, since reading a Dask array may use the device from other threads.
         shared = {n: loaded(n, inputs[n]) for n in shapes if n not in feeds.in_turns}
+        total, unit = feeds.turns * steps, "scan" if steps == 1 else "step"
         if is_direct:
-            with manager.lock:
+            with reporting(options.progress, "Model", total, unit) as advance, manager.lock:
                 if options.on_device:
-                    tensors = executable().run_on_device(shared, options.progress)
+                    tensors = executable().run_on_device(shared, advance)
                     return {n: widened(tensors[n], info.dtype) for n, info in infos.items()}
-                arrays = executable().run(shared, options.progress)
+                arrays = executable().run(shared, advance)
             return {n: arrays[n].astype(info.dtype, copy=False) for n, info in infos.items()}
         deliveries = Deliveries(self.device)
-        with progress_bar("Model", feeds.turns, options.progress, "scan") as advance:
+        with reporting(options.progress, "Model", total, unit) as advance:
+            within_turn, after_turn = (None, advance) if steps == 1 else (advance, None)
             for turn in range(feeds.turns):
                 own = {name: _sample(name, inputs[name], turn) for name in feeds.in_turns}
                 with manager.lock:
-                    tensors = executable().run_on_device(shared | own)
+                    tensors = executable().run_on_device(shared | own, within_turn)
                 for name, tensor in tensors.items():
                     box = whole_box(tensor.shape)
                     box = (slice(turn, turn + 1), *box[1:]) if feeds.in_turns else box
                     deliveries.put(tensor, outs[name], box)
-                deliveries.end_turn(advance if options.progress else None)
+                deliveries.end_turn(after_turn)
             deliveries.finish()
         return outs
 

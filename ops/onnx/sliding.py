@@ -12,9 +12,9 @@ from wgpu_backend.errors import ValidationError
 from ..conv.geometry import per_axis
 from ..core.splitting import Shape
 from ..core.tensor_info import Infos, TensorInfo
-from ..graph.builder import Value
 from ..graph.labels import check_scores
 from ..graph.plans import MAX_PLANS, Plans
+from ..graph.value import TRY_ANOTHER_SIZE, Value
 from ..scans.job import Job
 from ..scans.network import Network, Traced, spelt
 from ..scans.outputs import Request
@@ -23,7 +23,6 @@ from .nodes import OnnxGraph, OnnxNode
 from .options import RunOptions
 from .specs import Feeds, Spec
 from .tracing import Tracer
-from .values import TRY_ANOTHER_SIZE
 
 
 class Slider:
@@ -97,7 +96,8 @@ class Slider:
                 raise ValidationError(f"the window {spelt(size)} does not suit: {cause}") from None
             scores = {name: known[source] for name, source in sources.items()}
             values = {
-                n: x if isinstance(x, Value) else build.constant(x) for n, x in scores.items()
+                n: x if isinstance(x, Value) else Value.constant(build, x)
+                for n, x in scores.items()
             }
             return Traced(build, inputs, values)
 

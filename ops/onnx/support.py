@@ -9,19 +9,9 @@ import numpy as np
 import onnx
 
 from ..core.checks import one_line
-from . import (  # noqa: F401 (they fill RULES)
-    nodes_elementwise,
-    nodes_indexing,
-    nodes_norms,
-    nodes_products,
-    nodes_reductions,
-    nodes_resizing,
-    nodes_shapes,
-    nodes_windows,
-)
 from .folding import NEVER_FOLDED, TRUSTED
 from .nodes import OnnxGraph, OnnxNode
-from .rules import RULES, Rule
+from .rules.table import RULES, Rule
 
 # Older opsets broadcast differently, and newer ones may have attributes that would be ignored.
 OPSETS = range(7, 30)

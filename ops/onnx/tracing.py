@@ -13,16 +13,16 @@ from ..core.arrays import Array
 from ..core.checks import one_line, speaking_for
 from ..core.splitting import Shape
 from ..core.tensor_info import TensorInfo
-from ..graph.builder import GraphBuilder, Value
+from ..graph.builder import GraphBuilder
 from ..graph.graph import Graph, Ref
 from ..graph.labels import check_scores, labels_of
+from ..graph.value import Value, elementwise
 from ..layers.checks import FLOATS
 from .folding import fold
 from .nodes import OnnxGraph, OnnxNode
 from .options import LoadOptions
-from .rules import RULES, Options
+from .rules.table import RULES, Options
 from .support import OPSETS, listed, survey, why_mistyped
-from .values import computed
 
 Known = Value | Array
 # Folding may hold so many times the bytes of the weights, beside the user's limit: int8 to float32.
@@ -67,13 +67,14 @@ class Tracer:
             value, build.label = known[spec.name], f"the output {spec.name!r}"
             if argmax and self.graph.holds_scores(spec):
                 check_scores(spec.name, value.shape)
-                scores = value if isinstance(value, Value) else build.constant(value)
-                value = build.reshape(
-                    labels_of(build, scores, 1), value.shape[:1] + value.shape[2:]
-                )
+                scores = value if isinstance(value, Value) else Value.constant(build, value)
+                value = labels_of(scores, 1).squeeze([1])
             elif isinstance(value, Value) and spec.dtype.name in FLOATS:
-                value = build.cast(value, spec.dtype.name)
-            outputs[spec.name] = build.output(value) if isinstance(value, Value) else value
+                value = value.astype(spec.dtype.name)
+            if isinstance(value, Value):
+                outputs[spec.name] = value.contiguous().ref if value.data is None else value.data
+            else:
+                outputs[spec.name] = value
         return Graph(inputs, build.nodes, outputs)
 
     def lower(self, shapes: Mapping[str, Shape], host_inputs: Mapping[str, Array]) -> Lowered:
@@ -123,9 +124,9 @@ class _Visit:
         self.build.label = f"the input {name!r}"
         with speaking_for(self.build.label):
             self.inputs[name] = Ref.new(TensorInfo(shape, dtype))
-        value, self._types[name] = Value.plain(self.inputs[name]), dtype
+        value, self._types[name] = Value.of(self.build, self.inputs[name]), dtype
         is_float = dtype.name in FLOATS
-        self.known[name] = self.build.cast(value, self.build.precision) if is_float else value
+        self.known[name] = value.astype(self.build.precision) if is_float else value
 
     def _is_true(self, condition: str) -> bool | None:
         known = self.known[condition]
@@ -193,15 +194,15 @@ class _Visit:
         for position, name in enumerate(node.inputs):
             each = self.known.get(name) if name else None
             if position not in rule.parameters:
-                data.append(build.constant(each) if isinstance(each, np.ndarray) else each)
+                data.append(Value.constant(build, each) if isinstance(each, np.ndarray) else each)
                 self._folded.pop(name, 0)  # The graph keeps it.
             elif each is not None:
                 options[rule.parameters[position]] = each
         if rule.types:  # A float64 can be moved as it is, but computed only in float32.
-            data = [build.cast(x, np.float32) if x and x.dtype == np.float64 else x for x in data]
+            data = [x.astype(np.float32) if x and x.dtype == np.float64 else x for x in data]
         if node in self._thresholds and data[0]:
-            data[0] = computed(build, lambda x: x.apply("checked_score"), data[0])
-        result = rule.lower(build, options, *data)
+            data[0] = elementwise(lambda x: x.apply("checked_score"), data[0])
+        result = rule.lower(options, *data)
         results = [result] if isinstance(result, Value) else result
         for name, value, dtype in zip(node.outputs, results, declared, strict=False):
             self._types[name] = value.dtype if dtype is None else dtype

@@ -8,6 +8,7 @@ from ..core.device import Device
 from ..core.operator import Unary
 from ..core.tensor import Tensor
 from ..host.call import call
+from ..host.progress import Progress
 from .check import Amounts, PadInfo, check_pad
 
 
@@ -22,7 +23,7 @@ def pad(
     value: float = 0,
     *,
     out: Any = None,
-    progress: bool = False,
+    progress: Progress = False,
     device: Device | None = None,
 ) -> Any:
     """Return what `numpy.pad` would, bit for bit. Negative amounts crop.
@@ -33,7 +34,7 @@ def pad(
         mode: "constant", "reflect", "symmetric", "edge" or "wrap".
         value: The constant, as a real number. It is quantised if `src` is.
         out: An array, memmap, Zarr array, HDF5 dataset or Tensor to fill.
-        progress: Show a bar while a host array is worked through.
+        progress: True for a bar on stderr, or a function of (done, total), which may raise.
         device: By default that of `src`, or else `default_device()`.
 
     Returns:

@@ -119,7 +119,7 @@ class FinishOp(Op):
         elif scores != info:
             run(ElementwiseOp({"src": info}, scores, SRC), "result", self.dst_capacity)
         if self.as_probabilities:
-            sigmoid = ElementwiseOp({"src": scores}, scores, SRC.apply("logistic"))
+            sigmoid = ElementwiseOp({"src": scores}, scores, SRC.sigmoid())
             softmax = check_softmax({"src": scores}, None)
             run(sigmoid if self.regions else softmax, "probabilities", self.dst_capacity)
         builder.run(check_permute({"src": scores}, PermuteInfo((0, 4, 1, 2, 3))), src=buffer)

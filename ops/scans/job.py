@@ -1,6 +1,5 @@
 """Runs a network over the windows of a scan, and blends its results on the device."""
 
-import functools
 import itertools
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -12,8 +11,9 @@ from wgpu_backend.errors import OutOfMemoryError, ValidationError
 from ..core.splitting import Box, Shape, ceil_div, shape_of
 from ..core.tensor import tensors_among
 from ..graph.plans import advising
+from ..host.progress import Advance, Progress, reporting
 from ..host.results import Deliveries
-from ..host.sources import Source, loaded, progress_bar
+from ..host.sources import Source, loaded
 from .feed import Feed
 from .network import Network, spelt
 from .outputs import Output, Request, Room
@@ -93,7 +93,7 @@ class Job:
         inputs: Mapping[str, Source],
         outs: Mapping[str, Any],
         budget: int | None,
-        progress: bool,
+        progress: Progress,
         boxes: Boxes | None = None,
     ) -> None:
         """Fill `outs`. With `boxes`, they and the scans hold only those, and what they need."""
@@ -181,17 +181,23 @@ class _Run:
         for tensor in tensors_among(inputs).values():
             self._deliveries.depend_on(tensor._storage.reports)
 
-    def through(self, parts: _Parts, progress: bool) -> None:
+    def through(self, parts: _Parts, progress: Progress) -> None:
+        """Compute all parts. Progress counts windows, or steps within a slow or single batch."""
         job = self._job
-        total = sum(job.windows.count(job.ranges(part)) for part in parts.boxes)
-        with progress_bar("Model", total, progress, "window") as advance:
+        counts = [job.windows.count(job.ranges(part)) for part in parts.boxes]
+        batches = sum(ceil_div(count, job.batch) for count in counts)
+        with job.device._manager.lock:
+            executable = job.network.executable(job.batch)
+        in_steps = batches == 1 or executable.is_slow
+        total, unit = (batches * executable.steps, "step") if in_steps else (sum(counts), "window")
+        with reporting(progress, "Model", total, unit) as advance:
+            within_batch, after_batch = (advance, None) if in_steps else (None, advance)
             for part in parts.boxes:
-                for count in self._batches(part):
-                    counter = functools.partial(advance, count) if progress else None
-                    self._deliveries.end_turn(counter)
+                for count in self._batches(part, within_batch):
+                    self._deliveries.end_turn(after_batch, count)
             self._deliveries.finish()
 
-    def _batches(self, part: Boxes) -> Iterator[int]:
+    def _batches(self, part: Boxes, advance: Advance | None) -> Iterator[int]:
         """Enqueue one batch after another, and yield how many windows each has."""
         job, ranges, held = self._job, self._job.ranges(part), self._job.ranges(self._boxes)
         feeds = {
@@ -215,7 +221,7 @@ class _Run:
                 patches, features = executable.in_place()
                 for name, feed in feeds.items():
                     feed.cut(patches[name], len(batch))
-                self._deliveries.depend_on(executable.enqueue(self._whole))
+                self._deliveries.depend_on(executable.enqueue(self._whole, advance))
                 for name, each in sums.items():
                     each.add(batch, features[name])
             for each in sums.values():

@@ -9,12 +9,16 @@ from typing import NamedTuple
 from wgpu_backend.errors import ValidationError
 
 from ..core.splitting import Shape
-from ..graph.builder import GraphBuilder, Value
-from ..graph.executable import Executable, check_sizes
-from ..graph.fusion import fused
+from ..graph.builder import GraphBuilder
+from ..graph.executable import Executable
 from ..graph.graph import Graph, Ref
+from ..graph.passes import fused
+from ..graph.passes.rewriting import Context
+from ..graph.passes.sizes import check_sizes
 from ..graph.plans import Plans
 from ..graph.samples import keeps_samples_apart
+from ..graph.value import Value
+from ..layers.elementwise import check_cast
 from .finishing import Features, features_of
 from .scales import LARGER, scales_of
 from .windows import Extent, Scale, three_axes
@@ -117,7 +121,7 @@ class Network:
 
     def check_sizes(self) -> None:
         """Refuse a tensor that is too large for the device, without compiling."""
-        check_sizes(self._single, self.device, self.remedy)
+        check_sizes(self._single, Context(self.device._manager.limits, remedy=self.remedy))
 
     def executable(self, batch: int) -> Executable:
         """Its outputs are the features, channels last. Use it under the device's lock."""
@@ -148,7 +152,9 @@ class Network:
         for name, value in values.items():
             if value.rank != len(self.window) + 2 or 0 in value.shape[1:]:
                 raise _unblendable(name, value.shape, self.window)
-            outputs[name] = build.channels_last(build.computed(value)).ref
+            if value.data is not None:  # Each run must write its outputs, even constant ones.
+                value = value.apply(check_cast, build.precision)
+            outputs[name] = value.channels_last().ref
         return fused(Graph(inputs, build.nodes, outputs), self.device._manager.limits)
 
     def _features(self, graph: Graph) -> dict[str, Features]:

@@ -19,6 +19,7 @@ from ..core.tensor_info import Infos, TensorInfo
 from ..host.call import call
 from ..host.evaluate import Call, run_whole
 from ..host.out import check_apart
+from ..host.progress import Progress
 from ..host.sources import as_source, loaded, new_result
 from .check import ScatterInfo, check_scatter
 from .indices import StackedAxes, read_indices, refuse_out_of_range
@@ -59,7 +60,7 @@ def scatter(
     deterministic: bool = True,
     skip_invalid: bool = False,
     out: Any = None,
-    progress: bool = False,
+    progress: Progress = False,
     device: Device | None = None,
 ) -> Any:
     """Return a copy of `src` with the updates applied one after another, as `numpy.add.at` does.
@@ -75,7 +76,7 @@ def scatter(
         skip_invalid: Skip tuples that are out of range instead of raising. Those in a Tensor are
             always skipped, as ACL does.
         out: An array, memmap, Zarr array, HDF5 dataset or Tensor to fill. It may be `src`.
-        progress: Show a bar while host arrays, which may exceed a buffer, are worked through.
+        progress: True for a bar on stderr, or a function of (done, total), which may raise.
         device: By default that of the Tensors, or else `default_device()`.
 
     Returns:

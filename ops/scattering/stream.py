@@ -12,7 +12,8 @@ from ..core.splitting import Box, Shape, blocks, box_at, count_blocks, largest_b
 from ..core.tensor import Tensor, allocate, tensors_among
 from ..core.tensor_info import TensorInfo
 from ..host.evaluate import Call
-from ..host.sources import Sliceable, progress_bar, read, slab_bytes, store, upload, within_buffer
+from ..host.progress import reporting
+from ..host.sources import Sliceable, read, slab_bytes, store, upload, within_buffer
 from .check import ScatterInfo, check_scatter
 from .indices import Chunks, as_int64, read_tuples
 from .problem import ScatterProblem
@@ -38,7 +39,7 @@ class ScatterStream:
         bytes_per_tuple = max(self._block_bytes(window), 8 * self.length)
         chunks = Chunks(self.indices, slab_bytes(self.device) // bytes_per_tuple)
         total = count_blocks(dst.shape, window) * chunks.count
-        with progress_bar(self.problem.name, total, self.call.progress) as advance:
+        with reporting(self.call.progress, self.problem.name, total, "slab") as advance:
             for corner, size in blocks(dst.shape, window):
                 box = box_at(corner, size)
                 part = self._start(box, size, out if isinstance(out, Tensor) else None)
@@ -46,7 +47,8 @@ class ScatterStream:
                     updates, tuples = self._read(chunk, box)
                     if len(tuples) > 0:
                         self._apply(part, part, updates, tuples)
-                    advance()
+                    if advance:
+                        advance(1)
                 if stays_on_device:
                     return self.call.deliver(part)
                 store(part, out, box)

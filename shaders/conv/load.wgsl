@@ -13,7 +13,7 @@ const NEVER_INSIDE = 0x80000000u;
 struct Window {
     start: u32,
     inside: u32,
-$$ if prologue
+$$ if prologue is not none
     image: u32,
 $$ endif
 }
@@ -38,7 +38,7 @@ $$   for tap in range(walked[axis])
     inside |= select(0u, {{ 2 ** (walked[:axis] | sum + tap) }}u, corner[{{ axis }}] + {{ tap * dilation[axis] }}u < params.src_size[{{ axis }}]);
 $$   endfor
 $$ endfor
-    return Window(start + dot(corner, params.src_strides), select(0u, inside, exists){{ ", 0u" if prologue }});
+    return Window(start + dot(corner, params.src_strides), select(0u, inside, exists){{ ", 0u" if prologue is not none }});
 }
 
 fn window_at(position: u32, group: u32) -> Window {
@@ -46,7 +46,7 @@ fn window_at(position: u32, group: u32) -> Window {
 $$ if is_pointwise
     // src is that matrix already. What is computed for positions past the last is never stored.
     let row = min(position, params.positions - 1u);
-    return Window(start + row * params.src_strides.z, 7u{{ ", coordinates_of(row).w" if prologue }});
+    return Window(start + row * params.src_strides.z, 7u{{ ", coordinates_of(row).w" if prologue is not none }});
 $$ else
     let at = coordinates_of(position);
     return window_from(params.origin + at.xyz * STRIDE, start + at.w * params.src_image_stride, position < params.positions);
@@ -94,7 +94,7 @@ struct Fetched {
 $$ if has_half_lane
     mask: vec4u,
 $$ endif
-$$ if prologue
+$$ if prologue is not none
     // Only a pointwise layer has one here, so a term's offset is its quad of channels.
     image: u32,
     term: Term,
@@ -110,7 +110,7 @@ $$   if has_half_lane
     fetched.mask[{{ part }}] = quad[{{ part }}].mask;
 $$   endif
 $$ endfor
-$$ if prologue
+$$ if prologue is not none
     fetched.image = window.image;
     fetched.term = quad[0];
 $$ endif
@@ -123,7 +123,7 @@ $$ for part in range(4 // src_width)
         lanes_of(fetched.raw[{{ part }}], fetched.index[{{ part }}]),
 $$ endfor
     ){{ " & fetched.mask" if has_half_lane }};
-$$ if prologue
+$$ if prologue is not none
     let values = prepared(lanes, fetched.image, fetched.term.offset % (LANES / 4u));
     return bitcast<Lanes>(select(bitcast<vec4u>(values), vec4u(), fetched.term.needs == NEVER_INSIDE));
 $$ else

@@ -53,7 +53,7 @@ struct Params {
 $$ for name, _, is_list in operands if is_list
     {{ name }}_base: u32,
 $$ endfor
-$$ if prologue
+$$ if prologue is not none
     prologue_constants: array<vec4u, {{ prologue.constant_vectors }}>,
     first_image: u32,
 $$ endif
@@ -78,7 +78,7 @@ $$ endif
 
 @group(0) @binding({{ slot() }}) var<uniform> params: Params;
 
-$$ set expressions = [("", expression)] + ([("prologue_", prologue)] if prologue else [])
+$$ set expressions = [("", expression)] + ([("prologue_", prologue)] if prologue is not none else [])
 $$ include "common/expression.wgsl"
 
 // Returns the depth, height, width and image of an output position.

@@ -42,7 +42,7 @@ fn widen_src(raw: vec2u, index: u32) -> u32 {
 }
 $$ endif
 
-$$ if prologue
+$$ if prologue is not none
 $$   include "conv/prologue.wgsl"
 
 $$ endif

@@ -13,7 +13,7 @@ from tests.support import assert_keeps_limits, random
 from wgpu_backend.limits import Limits
 from wgpu_ops.conv.schemes.split_k import SplitK
 from wgpu_ops.conv.schemes.winograd import Winograd
-from wgpu_ops.graph.fusion import fused
+from wgpu_ops.graph.passes import fused
 from wgpu_ops.onnx.options import LoadOptions
 from wgpu_ops.onnx.reader import read_graph
 from wgpu_ops.onnx.tracing import Tracer

@@ -12,9 +12,10 @@ from tests.support import random, spying_on
 from wgpu_ops.conv.check import check_conv2d
 from wgpu_ops.core.op import Op
 from wgpu_ops.core.plan import Target
-from wgpu_ops.graph.builder import GraphBuilder, Value
+from wgpu_ops.graph.builder import GraphBuilder
 from wgpu_ops.graph.executable import Executable
 from wgpu_ops.graph.graph import Graph, Ref
+from wgpu_ops.graph.value import Value
 from wgpu_ops.layers.arithmetic import check_activate
 from wgpu_ops.layers.matmul import check_matmul
 from wgpu_ops.layers.reductions import check_softmax
@@ -63,7 +64,7 @@ def executable(device):
     build = GraphBuilder("float32", fast_math=False)
     x, k = (Ref.new(ops.TensorInfo(shape, "f4")) for shape in [(1, 5, 5, 3), (3, 3, 3, 4)])
     sums = build.call(check_conv2d, ops.ConvInfo(), src=x, weights=k)
-    relu = build.apply(check_activate, "relu", Value.plain(sums)).ref
+    relu = Value.of(build, sums).apply(check_activate, "relu").ref
     outputs = {"sums": sums, "relu": relu, "x": x, "one": np.float32([1])}
     return Executable(Graph({"x": x, "k": k}, build.nodes, outputs), device)
 

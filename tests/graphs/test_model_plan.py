@@ -1,6 +1,7 @@
 """What a graph becomes: the same numbers as ONNX Runtime's, from few calls and little memory."""
 
 import gc
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -8,6 +9,7 @@ import pytest
 import wgpu_ops as ops
 from tests.onnx_graphs import agreeing_model, memory_over_live_set, onnx_runtime, save, stages_of
 from tests.support import random, spying_on
+from wgpu_ops.onnx.tracing import Tracer
 
 IMAGE = "(float[2,4,6,5] x) => (float y)"
 CONV = "Conv<pads=[1,1,1,1]>"
@@ -248,8 +250,12 @@ def test_a_second_run_plans_nothing_and_reads_back_once(chain):
     model = ops.Model.load(chain)
     first = model(x := random(1, 8, 9, 9))
     model(random(1, 8, 5, 5))
-    model._runner.tracer.lower = None
-    with spying_on("create_pipeline") as compiled, spying_on("submit") as submitted:
+    with (
+        mock.patch.object(Tracer, "lower", autospec=True, side_effect=Tracer.lower) as traced,
+        spying_on("create_pipeline") as compiled,
+        spying_on("submit") as submitted,
+    ):
         assert np.array_equal(model(x), first)
+    assert traced.call_count == 0
     assert compiled.call_count == 0
     assert submitted.call_count <= 3

@@ -249,6 +249,6 @@ def test_matrix_units_gather_too(limits, tmp_path):
     device = ops.Device(limits=limits)
     tile = MatrixPatchTile.of(Blocks(2, 2, 2, 1, 1), device._target.matrix_shape)
     path = saved(tmp_path, f"{FIRST} n = GroupNormalization<num_groups=4>(a, b, c) y = Relu(n)")
-    with mock.patch("wgpu_ops.graph.neighbours.MomentsOp.plan", side_effect=AssertionError):
+    with mock.patch("wgpu_ops.graph.passes.norms.MomentsOp.plan", side_effect=AssertionError):
         _, error, stages = run(path, random(*SHAPE), device, tile, precision="float16")
     assert (stages, error <= 2e-3) == ([CONV, "GroupNorm"], True)

@@ -13,9 +13,8 @@ import wgpu_ops as ops
 from tests.onnx_graphs import onnx_runtime
 from tests.support import ROOT
 from wgpu_ops.kernels.formulas import COMPUTED_TYPES
-from wgpu_ops.onnx import support
-
-RULES = support.RULES
+from wgpu_ops.onnx.rules.table import RULES
+from wgpu_ops.onnx.support import OPSETS
 
 FOLDED = ("Shape", "Size", "Constant", "If")
 
@@ -84,7 +83,7 @@ def test_node(each):
         del each.model.graph.output[1:]
         expected = expected[:1]
     for opset in each.model.opset_import:  # Not has been the same since opset 1.
-        opset.version = max(opset.version, support.OPSETS[0])
+        opset.version = max(opset.version, OPSETS[0])
     if each.name in DISPUTED:
         expected = onnx_runtime(each.model.SerializeToString(), given)
     if cause := next((REFUSED[name] for name in REFUSED if re.search(name, each.name)), None):

@@ -23,7 +23,7 @@ $$ else
         pixel = select(pixel, loaded, lanes < vec4u(LANES));
 $$ endif
     }
-$$ if prologue
+$$ if prologue is not none
     // Apart from the load, so that all of a block's wait for memory together.
     pixel = bitcast<vec4f>(select(vec4u(), bitcast<vec4u>(prepared(pixel, image, quad)), is_inside));
 $$ endif

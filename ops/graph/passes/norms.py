@@ -1,28 +1,32 @@
-"""Hands the passes between convolutions to those convolutions, where their kernels can take them.
+"""Fuses normalisations into the convolutions beside them, where their kernels allow it.
 
-The one before a norm gathers its statistics. The one after applies the norm and its activation,
-or any arithmetic by channel such as a squeeze-and-excitation's gate, as it reads its src.
+The convolution before a norm gathers its statistics. The one after applies the norm and its
+activation as it reads src, or any other arithmetic by channel, such as a squeeze-and-excitation.
 """
 
 import math
 from dataclasses import replace
 
-from ..conv.op import ConvOp
-from ..conv.problem import PROLOGUE_OPERAND
-from ..core.device import Device
-from ..core.splitting import Shape, dense_strides
-from ..core.tensor_info import TensorInfo
-from ..kernels.elementwise import ElementwiseOp, broadcast_strides
-from ..kernels.expression import Expression
-from ..kernels.moments import MomentsOp
-from ..layers.normalization import GroupNormOp
-from .graph import Graph, Node, Ref, Slot, infos_of
+from ...conv.op import ConvOp
+from ...conv.problem import PROLOGUE_OPERAND
+from ...core.device import Device
+from ...core.splitting import Shape, dense_strides
+from ...core.tensor_info import TensorInfo
+from ...kernels.elementwise import ElementwiseOp, broadcast_strides
+from ...kernels.expression import Expression
+from ...kernels.moments import MomentsOp
+from ...layers.normalization import GroupNormOp
+from ..graph import Graph, Node, Ref, Slot, infos_of
+from .rewriting import Context
 
 # A prologue is computed for each value that is loaded, and Winograd's method loads most twice.
 MAX_PROLOGUE_TERMS = 40
 
 
-def with_neighbours(graph: Graph, device: Device) -> Graph:
+def fuse_norms_into_convolutions(graph: Graph, context: Context) -> Graph:
+    """Move each norm's statistics into the convolution before it, and the rest into the next."""
+    device = context.device
+    assert device is not None
     readers, made = graph.readers(), dict[Slot, Node]()
     for node in graph.nodes:
         src = node.inputs.get("src")

@@ -4,18 +4,24 @@ from typing import Any
 
 import numpy as np
 
-from ..core.arrays import Arrays
-from ..core.tensor_info import TensorInfo
-from ..kernels.elementwise import ElementwiseOp
-from ..kernels.epilogue import RESULT, Fusable
-from ..kernels.expression import Expression
-from .graph import Node, Ref
+from ...core.arrays import Arrays
+from ...core.tensor_info import TensorInfo
+from ...kernels.elementwise import ElementwiseOp
+from ...kernels.epilogue import RESULT, Fusable
+from ...kernels.expression import Expression
+from ..graph import Graph, Node, Ref
+from .rewriting import Context, merge_nodes
 
 # scale * x + shift, in float64. A constant has the scale 0.
 Affine = tuple[Any, Any]
 
 
-def fold_affine(first: Node, second: Node, name: str) -> Node | None:
+def fold_into_weights(graph: Graph, _: Context) -> Graph:
+    """Fold batch norms, and other constant scales and shifts, into the layers before them."""
+    return merge_nodes(graph, _fold_affine)
+
+
+def _fold_affine(first: Node, second: Node, name: str) -> Node | None:
     """Return `first` with other weights, if that does the work of `second`, which reads `name`."""
     op, after = first.op, second.op
     if not (isinstance(op, Fusable) and isinstance(after, ElementwiseOp) and not after.inner_axes):

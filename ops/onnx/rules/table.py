@@ -1,4 +1,4 @@
-"""The table of how each ONNX operator becomes calls of ours. The `nodes_*` modules fill it."""
+"""The table of rules, one for each ONNX operator. The other modules of this folder fill it."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -6,13 +6,13 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from ..graph.builder import Value
-from ..kernels.formulas import COMPUTED_TYPES
-from ..layers.checks import FLOATS
+from ...graph.value import Value
+from ...kernels.formulas import COMPUTED_TYPES
+from ...layers.checks import FLOATS
 
 # As a model declares them. A float64 is computed in float32, if the caller asks for that.
 REAL, COMPUTED = (*FLOATS, "float64"), (*COMPUTED_TYPES, "float64")
-# Takes a GraphBuilder, the node's Options, and a Value or None for each input that is no parameter.
+# Takes the node's Options, and a Value or None for each input that is no parameter.
 Lowering = Callable[..., Value | Sequence[Value]]
 Function = TypeVar("Function", bound=Lowering)
 
@@ -24,24 +24,27 @@ class Options(dict[str, Any]):
     """
 
     def integers(self, name: str, default: Sequence[int] = ()) -> list[int]:
+        """Return an attribute or parameter as a list of integers."""
         return [int(number) for number in np.ravel(self.get(name, default))]
 
     def number(self, name: str, default: float = 0) -> Any:
+        """Return an attribute or parameter of one element as a Python number."""
         return np.asarray(self.get(name, default)).item()
 
 
 @dataclass(frozen=True)
 class Rule:
-    """How one operator is lowered, and what it must be like for that.
+    """The function that lowers one operator, and the conditions that a node must meet.
 
     Attributes:
+        lower: Adds the nodes that compute the operator, and returns its outputs.
         parameters: The positions of inputs that must be known on the host. Older opsets have most
             of them as attributes of the same name.
         only: The values that some attributes may have.
-        types: Of the first input. None is any.
-        ranks: Of the first input. None is any.
+        types: The types that the first input may have, or None for any.
+        ranks: The ranks that the first input may have, or None for any.
         since: The oldest version of the operator.
-        has_many_outputs: Otherwise only the first may be used.
+        has_many_outputs: Whether outputs after the first may be used.
     """
 
     lower: Lowering
@@ -57,6 +60,8 @@ RULES: dict[str, Rule] = {}
 
 
 def lowers(*kinds: str, **limits: Any) -> Callable[[Function], Function]:
+    """Register a function as the rule for some operators. `limits` are the fields of a `Rule`."""
+
     def register(function: Function) -> Function:
         RULES.update(dict.fromkeys(kinds, Rule(function, **limits)))
         return function

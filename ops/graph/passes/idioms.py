@@ -5,12 +5,14 @@ import math
 from collections.abc import Mapping
 from dataclasses import replace
 
-from ..core.splitting import Shape
-from ..kernels.elementwise import ElementwiseOp
-from ..kernels.expression import SRC, Expression
-from ..kernels.normalize import NormalizeOp
-from ..layers.reductions import ReduceOp
-from .graph import Node, Ref, Slot
+from ...core.splitting import Shape
+from ...kernels.elementwise import ElementwiseOp
+from ...kernels.epilogue import Fusable
+from ...kernels.expression import SRC, Expression
+from ...kernels.normalize import NormalizeOp
+from ...layers.reductions import ReduceOp
+from ..graph import Graph, Node, Ref
+from .rewriting import Context, Producers, rewrite_nodes
 
 MEAN, VARIANCE = Expression.input("mean"), Expression.input("variance")
 # No spelling of a norm has a longer chain of nodes between its statistics and its result.
@@ -22,7 +24,25 @@ CLOSE = 1e-6
 Polynomial = dict[tuple[int, int], float]
 
 
-def as_norm(node: Node, producers: Mapping[Slot, Node]) -> Node:
+def recognize_norms(graph: Graph, _: Context) -> Graph:
+    """Replace each layer norm or RMS norm that is written out in several nodes by one node."""
+    return rewrite_nodes(graph, _as_norm)
+
+
+def recognize_gelus(graph: Graph, _: Context) -> Graph:
+    """Replace each GELU that is written out with the error function by one function."""
+
+    def rewrite(node: Node) -> Node:
+        if isinstance(node.op, ElementwiseOp):
+            return node.reading(node.inputs, expression=_with_gelus(node.op.expression))
+        if isinstance(node.op, Fusable):
+            return node.reading(node.inputs, epilogue=_with_gelus(node.op.epilogue))
+        return node
+
+    return replace(graph, nodes=[*map(rewrite, graph.nodes)])
+
+
+def _as_norm(node: Node, producers: Producers) -> Node:
     """Return one node for a tensor that is divided by its deviation or its root mean square.
 
     Its squares are then never stored, which float16 could not do.
@@ -48,7 +68,7 @@ def as_norm(node: Node, producers: Mapping[Slot, Node]) -> Node:
     return replace(node, op=op, inputs={"src": src})
 
 
-def _what_is_squared(node: Node, producers: Mapping[Slot, Node]) -> Ref | None:
+def _what_is_squared(node: Node, producers: Producers) -> Ref | None:
     """Return x, if the node is a mean of x²."""
     if not _is_mean(node):
         return None
@@ -61,9 +81,7 @@ def _what_is_squared(node: Node, producers: Mapping[Slot, Node]) -> Ref | None:
     return x if is_square and x.info.shape == squares.info.shape else None
 
 
-def _centring_of(
-    ref: Ref, shape_of_mean: Shape, producers: Mapping[Slot, Node]
-) -> tuple[Ref, Ref] | None:
+def _centring_of(ref: Ref, shape_of_mean: Shape, producers: Producers) -> tuple[Ref, Ref] | None:
     """Return x and its mean, if `ref` is their difference."""
     difference = producers.get(ref.slot)
     for x, mean in itertools.permutations(difference.inputs.values() if difference else (), 2):
@@ -81,7 +99,7 @@ def _is_mean(node: Node) -> bool:
     return is_plain and len(op.dst.shape) == len(op.inputs["src"].shape)
 
 
-def _source_of(ref: Ref, producers: Mapping[Slot, Node]) -> Node | None:
+def _source_of(ref: Ref, producers: Producers) -> Node | None:
     """Return the node before a chain of elementwise ones that read nothing else."""
     node = producers.get(ref.slot)
     while node and isinstance(node.op, ElementwiseOp) and len(node.inputs) == 1:
@@ -91,7 +109,7 @@ def _source_of(ref: Ref, producers: Mapping[Slot, Node]) -> Node | None:
 
 
 def _value_of(
-    ref: Ref, known: Mapping[Ref, Expression], producers: Mapping[Slot, Node], depth: int = 0
+    ref: Ref, known: Mapping[Ref, Expression], producers: Producers, depth: int = 0
 ) -> Expression | None:
     """Return a tensor's elements as an Expression of `known` ones, if nothing else goes in."""
     if ref in known:
@@ -106,7 +124,7 @@ def _value_of(
     return op.expression.substitute(found) if len(found) == len(values) else None
 
 
-def with_gelus(expression: Expression) -> Expression:
+def _with_gelus(expression: Expression) -> Expression:
     """Replace each multiple of x (1 + erf(x / √2)), in any order of its factors.
 
     As one function, it has fewer terms, and does not cancel for a negative x.
@@ -122,7 +140,7 @@ def with_gelus(expression: Expression) -> Expression:
                 half = (found[place] or {}).get((1, 0), 0)
                 if half and _is_close(found[place], {(1, 0): half, (1, 1): half}):
                     gelu = expression.at(x).apply("gelu")
-                    return with_gelus(
+                    return _with_gelus(
                         expression.replacing(place, gelu if half == 0.5 else gelu * (2 * half))
                     )
     return expression
@@ -131,7 +149,7 @@ def with_gelus(expression: Expression) -> Expression:
 def _polynomials(
     expression: Expression, atoms: Mapping[int, tuple[int, int]]
 ) -> list[Polynomial | None]:
-    """Return that of each term, where it is one of the `atoms`."""
+    """Return each term as a polynomial in the `atoms`, or None where it is none."""
     found: list[Polynomial | None] = []
     for place, term in enumerate(expression.terms):
         arguments = [found[each] for each in term.arguments]

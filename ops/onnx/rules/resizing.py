@@ -1,6 +1,5 @@
-"""Resizing and warping."""
+"""Rules for resizing and warping."""
 
-import functools
 import math
 import operator
 from collections.abc import Callable
@@ -10,15 +9,14 @@ import numpy as np
 
 from wgpu_backend.errors import ValidationError
 
-from ..core.arrays import Array
-from ..graph.builder import GraphBuilder, Value
-from ..kernels.windows import Filter, Sampling
-from ..layers.interpolation import check_lengths, check_resample
-from ..layers.warping import MODES, GridSampleInfo, check_grid_sample
-from ..layers.windowed import WindowOp
-from .nodes_indexing import taken
-from .rules import COMPUTED, Options, lowers
-from .values import computed, sliced
+from ...core.arrays import Array
+from ...graph.indexing import take
+from ...graph.value import Value, elementwise
+from ...kernels.windows import Filter, Sampling
+from ...layers.interpolation import check_lengths, check_resample
+from ...layers.warping import MODES, GridSampleInfo, check_grid_sample
+from ...layers.windowed import WindowOp
+from .table import COMPUTED, Options, lowers
 
 ROUNDINGS: dict[str, Callable[[Array], Array]] = {
     "round_prefer_floor": lambda x: np.ceil(x - 0.5),
@@ -35,9 +33,9 @@ MAX_DENOMINATOR = 2**12
 
 
 @lowers("Upsample", parameters={1: "scales"}, only={"mode": ("nearest", "linear")}, since=7)
-def upsample(build: GraphBuilder, options: Options, src: Value) -> Value:
+def _upsample(options: Options, src: Value) -> Value:
     options |= {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
-    return resize(build, options, src)
+    return _resize(options, src)
 
 
 @lowers(
@@ -52,7 +50,7 @@ def upsample(build: GraphBuilder, options: Options, src: Value) -> Value:
     types=COMPUTED,
     since=11,
 )
-def resize(build: GraphBuilder, options: Options, src: Value) -> Value:
+def _resize(options: Options, src: Value) -> Value:
     sizes = src.ref.info.shape
     targets = {a: x for a, x in _targets(options, src).items() if x != (sizes[a], Fraction(1))}
     places = {axis: _positions(options, sizes[axis], *target) for axis, target in targets.items()}
@@ -60,26 +58,26 @@ def resize(build: GraphBuilder, options: Options, src: Value) -> Value:
         if options["mode"] != "nearest":
             raise ValidationError(f"its input is {options['type']}, so its mode must be nearest.")
         for axis, own in places.items():
-            indices = build.constant(own.clip(0, sizes[axis] - 1).astype(np.int32))
-            src = taken(build, src, indices, src.order[axis])
+            indices = src.new_constant(own.clip(0, sizes[axis] - 1).astype(np.int32))
+            src = take(src, indices, src.order[axis])
         return src
     if options["mode"] == "cubic" or (options["mode"] == "linear" and options.get("antialias")):
         # Shrinking first keeps what is between the passes small.
         for axis in sorted(places, key=lambda axis: targets[axis][1]):
             window = _filter(options, places[axis], sizes[axis], float(targets[axis][1]))
             op = WindowOp.of({"src": src.ref.info}, "filter", axis, [window])
-            src = Value(build.add(op.named("Resample"), src=src.ref), src.order)
+            src = src.apply_op(op.named("Resample"))
         return src
     changed = {axis: Sampling.at(own, sizes[axis]) for axis, own in places.items()}
     while changed:  # One call takes up to three neighbouring axes.
         axes = range(min(changed), max(axis for axis in changed if axis < min(changed) + 3) + 1)
         samplings = [changed.pop(a, Sampling.at(np.arange(sizes[a]), sizes[a])) for a in axes]
-        src = build.apply(check_resample, (axes.start, samplings), src)
+        src = src.apply(check_resample, (axes.start, samplings))
     return src
 
 
 def _targets(options: Options, src: Value) -> dict[int, tuple[int, Fraction]]:
-    """The new size and the scale of each stored axis."""
+    """Return the new size and the scale of each stored axis."""
     axes = [*map(src.stored_axis, options.integers("axes", range(src.rank)))]
     sizes = [src.ref.info.shape[axis] for axis in axes]
     if resized := options.integers("sizes"):
@@ -106,7 +104,10 @@ def _fraction_for(scale: np.float32) -> Fraction:
 
 
 def _positions(options: Options, size: int, resized: int, scale: Fraction) -> Array:
-    """Each is one quotient of exact integers, so that a tie between two neighbours is exact."""
+    """Return the position in the input of each sample of a resized axis.
+
+    Each is one quotient of exact integers, so that a tie between two neighbours is exact.
+    """
     check_lengths(size, resized)
     mode, step, half = options["coordinate_transformation_mode"], 1 / scale, Fraction(1, 2)
     if mode == "align_corners":
@@ -125,7 +126,7 @@ def _positions(options: Options, size: int, resized: int, scale: Fraction) -> Ar
 
 
 def _filter(options: Options, places: Array, size: int, scale: float) -> Filter:
-    """Against aliasing, it widens as much as the axis shrinks."""
+    """Return the linear or cubic filter. With antialiasing, it widens as the axis shrinks."""
     width = max(1 / scale, 1) if options.get("antialias") else 1
     radius = math.ceil(width * (2 if options["mode"] == "cubic" else 1))
     taps = np.floor(places).astype(int)[:, None] + np.arange(1 - radius, radius + 1)
@@ -141,28 +142,28 @@ def _filter(options: Options, places: Array, size: int, scale: float) -> Filter:
 
 
 @lowers("GridSample", only={"mode": MODES}, ranks=(3, 4, 5))
-def grid_sample(build: GraphBuilder, options: Options, src: Value, grid: Value) -> Value:
+def _grid_sample(options: Options, src: Value, grid: Value) -> Value:
     info = GridSampleInfo(options["mode"], options["padding_mode"], bool(options["align_corners"]))
-    src, places = build.channels_last(src), build.unrounded(build.plain(grid))
-    return Value(build.call(check_grid_sample, info, src=src.ref, grid=places), src.order)
+    src, grid = src.channels_last(), grid.contiguous()
+    grid = grid if grid.data is None else grid.astype(np.float32)  # float16 would miss its pixels
+    return src.apply(check_grid_sample, info, grid=grid.ref)
 
 
 @lowers("AffineGrid", parameters={1: "size"})
-def affine_grid(build: GraphBuilder, options: Options, theta: Value) -> Value:
-    """In float32 whatever the precision, since float16 would miss by much of a pixel."""
+def _affine_grid(options: Options, theta: Value) -> Value:
+    """Compute the grid in float32 at any precision, since float16 would miss by much of a pixel."""
     batch, _, *sizes = options.integers("size")
     rank = len(sizes)
     if theta.shape != (batch, rank, rank + 1):
         raise ValidationError(f"theta has shape {theta.shape}; expected {batch, rank, rank + 1}.")
-    theta = build.cast(theta, np.float32)
+    theta = theta.astype(np.float32)
     *factors, shift = (
-        build.reshape(sliced(build, theta, {2: slice(n, n + 1)}), (batch, *[1] * rank, rank))
-        for n in range(rank + 1)
+        theta[..., n : n + 1].reshape(batch, *[1] * rank, rank) for n in range(rank + 1)
     )
     terms = []
     for axis, (size, factor) in enumerate(zip(sizes, reversed(factors), strict=True)):
         end = 1 if options["align_corners"] else 1 - 1 / max(size, 1)
         line = np.linspace(-end, end, size, dtype=np.float32).reshape(-1, *[1] * (rank - axis))
-        coordinates = build.cast(build.constant(line), np.float32)
-        terms.append(computed(build, operator.mul, coordinates, factor, dtype=np.float32))
-    return functools.reduce(functools.partial(computed, build, operator.add), terms, shift)
+        coordinates = theta.new_constant(line).astype(np.float32)
+        terms.append(elementwise(operator.mul, coordinates, factor, dtype=np.float32))
+    return sum(terms, shift)

@@ -5,24 +5,20 @@ A merged node keeps the name of the first of its nodes.
 
 import functools
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
 
-from wgpu_backend.limits import Limits
-
-from ..core.splitting import Shape
-from ..core.tensor_info import TensorInfo
-from ..kernels.elementwise import ElementwiseOp
-from ..kernels.epilogue import Fusable
-from ..kernels.expression import Expression
-from ..kernels.normalize import NormalizeOp
-from ..kernels.product import ProductOp
-from .folding import fold_affine
-from .graph import Graph, Node, Ref, Slot, count_readers
-from .idioms import as_norm, with_gelus
-from .products import as_attention, reading_in_place
+from ...core.splitting import Shape
+from ...core.tensor_info import TensorInfo
+from ...kernels.elementwise import ElementwiseOp
+from ...kernels.epilogue import Fusable
+from ...kernels.expression import Expression
+from ...kernels.normalize import NormalizeOp
+from ...kernels.product import ProductOp
+from ..graph import Graph, Node, Ref
+from .rewriting import Context, merge_nodes
 
 # These bound the time to compile. A convolution repeats its epilogue for each sum of a thread.
 MAX_TERMS = 256
@@ -30,85 +26,28 @@ MAX_EPILOGUE_TERMS = 40
 # Starts the names of the inputs that merging adds, which no Op has of its own.
 OPERAND = "operand"
 
-# Returns one node for a node, its only reader, and the name that this reads it by. Or None.
-Merge = Callable[[Node, Node, str], Node | None]
+
+def inline_scalars(graph: Graph, _: Context) -> Graph:
+    """Move the constants of one element into the Expressions of elementwise nodes."""
+    nodes = [_with_fewest_inputs(node) if _is_elementwise(node) else node for node in graph.nodes]
+    return replace(graph, nodes=nodes)
 
 
-def fused(graph: Graph, limits: Limits) -> Graph:
-    outputs, bindings = graph.output_slots, limits.max_storage_buffers_per_shader_stage
-    nodes = _merged(_needed(graph.nodes, outputs), outputs, fold_affine)
-    nodes = [_with_fewest_inputs(node) if _is_elementwise(node) else node for node in nodes]
-    nodes = _rewritten(nodes, outputs, as_norm)
-    # Epilogues go first, or a sum of convolutions would keep them all alive. A diamond can join one
-    # only once it is a single node.
-    for merge in _join_epilogue, _join_expressions, _join_epilogue:
-        nodes = _merged(nodes, outputs, functools.partial(merge, bindings))
-    nodes = _rewritten(nodes, outputs, reading_in_place)
-    readers = count_readers(nodes, outputs)
-    attention = functools.partial(
-        as_attention, is_read_once=lambda x: readers[x] == 1, limits=limits
-    )
-    nodes = _rewritten(nodes, outputs, attention)
-    # Only now, since attention must find its softmax, and what scales its scores, as they were.
-    nodes = _merged(nodes, outputs, _join_product)
-    return replace(graph, nodes=[*map(_with_gelus, nodes)])
+def fuse_epilogues(graph: Graph, context: Context) -> Graph:
+    """Merge elementwise nodes into the convolutions before them."""
+    bindings = context.limits.max_storage_buffers_per_shader_stage
+    return merge_nodes(graph, functools.partial(_join_epilogue, bindings))
 
 
-def _rewritten(
-    nodes: Sequence[Node],
-    outputs: Sequence[Slot],
-    rewrite: Callable[[Node, dict[Slot, Node]], Node],
-) -> list[Node]:
-    """`rewrite` gets each node, and those so far by their results. Unread ones are dropped."""
-    made: dict[Slot, Node] = {}
-    for node in nodes:
-        made[node.dst.slot] = node
-        made[node.dst.slot] = rewrite(node, made)
-    return _needed([*made.values()], outputs)
+def fuse_elementwise(graph: Graph, context: Context) -> Graph:
+    """Merge elementwise nodes into the elementwise nodes or norms before them."""
+    bindings = context.limits.max_storage_buffers_per_shader_stage
+    return merge_nodes(graph, functools.partial(_join_expressions, bindings))
 
 
-def _with_gelus(node: Node) -> Node:
-    if isinstance(node.op, ElementwiseOp):
-        return node.reading(node.inputs, expression=with_gelus(node.op.expression))
-    if isinstance(node.op, Fusable):
-        return node.reading(node.inputs, epilogue=with_gelus(node.op.epilogue))
-    return node
-
-
-def _needed(nodes: Sequence[Node], outputs: Sequence[Slot]) -> list[Node]:
-    slots, needed = set(outputs), []
-    for node in reversed(nodes):
-        if node.dst.slot in slots:
-            slots.update(ref.slot for ref in node.inputs.values())
-            needed.append(node)
-    return needed[::-1]
-
-
-def _merged(nodes: Sequence[Node], outputs: Sequence[Slot], merge: Merge) -> list[Node]:
-    """Merge each node with its producers until none is left to merge, which closes diamonds."""
-    readers = count_readers(nodes, outputs)
-    places = {node.dst.slot: place for place, node in enumerate(nodes)}
-    made: dict[Slot, Node] = {}
-
-    def merge_once(node: Node) -> Node | None:
-        # The latest producer first, since merging moves a node to the place of its reader.
-        for name, ref in sorted(node.inputs.items(), key=lambda x: -places.get(x[1].slot, 0)):
-            first = made.get(ref.slot) if readers[ref.slot] == 1 else None
-            if first and (both := merge(first, node, name)):
-                readers.subtract(_reads(made.pop(ref.slot)) + _reads(node))
-                readers.update(_reads(both))
-                return replace(both, dst=Ref(node.dst.slot, both.op.dst))
-        return None
-
-    for node in nodes:
-        while both := merge_once(node):
-            node = both
-        made[node.dst.slot] = node
-    return list(made.values())
-
-
-def _reads(node: Node) -> list[Slot]:
-    return [ref.slot for ref in node.inputs.values()]
+def fuse_product_epilogues(graph: Graph, _: Context) -> Graph:
+    """Merge elementwise nodes that read nothing else into the batched products before them."""
+    return merge_nodes(graph, _join_product)
 
 
 def _is_elementwise(node: Node) -> bool:
@@ -196,7 +135,6 @@ def _is_checked(node: Node) -> bool:
 
 
 def _join_product(first: Node, second: Node, name: str) -> Node | None:
-    """The epilogue of a batch of products reads nothing but its result."""
     op = first.op
     if not isinstance(op, ProductOp) or _other_inputs(second, name, op.dst.shape) != {}:
         return None

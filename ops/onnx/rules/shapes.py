@@ -1,4 +1,4 @@
-"""Nodes that reshape, join, cut or pad."""
+"""Rules for operators that reshape, join, cut or pad."""
 
 import itertools
 import math
@@ -8,64 +8,64 @@ import numpy as np
 
 from wgpu_backend.errors import ValidationError
 
-from ..core.splitting import ceil_div
-from ..graph.builder import GraphBuilder, Value
-from ..padding.check import PadInfo, check_pad
-from .rules import Options, lowers
-from .values import alike, joined, sliced
+from ...core.splitting import ceil_div
+from ...graph.functions import concatenate, in_common_type
+from ...graph.value import Value
+from ...padding.check import PadInfo, check_pad
+from .table import Options, lowers
 
 
 @lowers("Identity", types=None)
-def identity(_: GraphBuilder, __: Options, src: Value) -> Value:
+def _identity(_: Options, src: Value) -> Value:
     return src
 
 
 @lowers("Dropout", parameters={1: "ratio", 2: "training_mode"}, since=7)
-def dropout(_: GraphBuilder, options: Options, src: Value) -> Value:
+def _dropout(options: Options, src: Value) -> Value:
     if options.number("training_mode"):
         raise ValidationError("it is in training mode. Export the model after eval().")
     return src
 
 
 @lowers("Reshape", parameters={1: "shape"}, types=None)
-def reshape(build: GraphBuilder, options: Options, src: Value) -> Value:
+def _reshape(options: Options, src: Value) -> Value:
     sizes = [
         src.shape[axis] if size == 0 and not options.get("allowzero") else size
         for axis, size in enumerate(options.integers("shape"))
     ]
-    return build.reshape(src, np.broadcast_to(False, src.shape).reshape(sizes).shape)
+    return src.reshape(*np.broadcast_to(False, src.shape).reshape(sizes).shape)
 
 
 @lowers("Flatten", types=None)
-def flatten(build: GraphBuilder, options: Options, src: Value) -> Value:
+def _flatten(options: Options, src: Value) -> Value:
     axis = options["axis"]
-    return build.reshape(src, (math.prod(src.shape[:axis]), math.prod(src.shape[axis:])))
+    return src.reshape(math.prod(src.shape[:axis]), math.prod(src.shape[axis:]))
 
 
 @lowers("Squeeze", "Unsqueeze", parameters={1: "axes"}, types=None)
-def squeeze(build: GraphBuilder, options: Options, src: Value) -> Value:
+def _squeeze(options: Options, src: Value) -> Value:
     like, axes = np.broadcast_to(False, src.shape), tuple(options.integers("axes"))
     is_squeeze = options["kind"] == "Squeeze"
     changed = like.squeeze(axes or None) if is_squeeze else np.expand_dims(like, axes)
-    return build.reshape(src, changed.shape)
+    return src.reshape(*changed.shape)
 
 
 @lowers("Transpose", types=None)
-def transpose(_: GraphBuilder, options: Options, src: Value) -> Value:
-    return src.transposed(options.integers("perm", range(src.rank)[::-1]))
+def _transpose(options: Options, src: Value) -> Value:
+    return src.transpose(options.integers("perm", range(src.rank)[::-1]))
 
 
 @lowers("Concat", types=None)
-def concat(build: GraphBuilder, options: Options, *values: Value) -> Value:
-    return joined(build, values, options["axis"])
+def _concat(options: Options, *values: Value) -> Value:
+    return concatenate(values, options["axis"])
 
 
 @lowers("DepthToSpace", "SpaceToDepth", only={"mode": ("DCR", "CRD")}, types=None, ranks=(4,))
-def shuffle(build: GraphBuilder, options: Options, src: Value) -> Value:
-    """In one copy, from channels last to channels last."""
+def _shuffle(options: Options, src: Value) -> Value:
+    """Move elements between channels and blocks of pixels, in one copy with channels last."""
     (batch, channels, height, width), block = src.shape, options["blocksize"]
     is_by_channel = options.get("mode") == "CRD"
-    pixels = Value.plain(build.channels_last(src).ref)
+    pixels = src.channels_last().transpose((0, 2, 3, 1))
     if options["kind"] == "DepthToSpace":
         depth = channels // block**2
         inner = (depth, block, block) if is_by_channel else (block, block, depth)
@@ -78,13 +78,12 @@ def shuffle(build: GraphBuilder, options: Options, src: Value) -> Value:
         axes = (0, 1, 3, 5, 2, 4) if is_by_channel else (0, 1, 3, 2, 4, 5)
         before = (batch, height // block, block, width // block, block, channels)
         after = (batch, height // block, width // block, channels * block**2)
-    return Value(
-        build.plain(build.reshape(pixels, before).transposed(axes)).viewed(after), (0, 2, 3, 1)
-    )
+    shuffled = pixels.reshape(*before).transpose(axes).contiguous()
+    return shuffled.reshape(*after).transpose((0, 3, 1, 2))
 
 
 @lowers("Slice", parameters={1: "starts", 2: "ends", 3: "axes", 4: "steps"}, types=None)
-def strided_slice(build: GraphBuilder, options: Options, src: Value) -> Value:
+def _strided_slice(options: Options, src: Value) -> Value:
     starts, ends = options.integers("starts"), options.integers("ends")
     axes = map(src.axis, options.integers("axes", range(len(starts))))
     steps = options.integers("steps", [1] * len(starts))
@@ -93,17 +92,17 @@ def strided_slice(build: GraphBuilder, options: Options, src: Value) -> Value:
         axis: slice(max(start, -src.shape[axis]), end, step)
         for axis, start, end, step in zip(axes, starts, ends, steps, strict=True)
     }
-    return sliced(build, src, parts)
+    return src.sliced(parts)
 
 
 @lowers("Split", parameters={1: "split"}, types=None, has_many_outputs=True)
-def split(build: GraphBuilder, options: Options, src: Value) -> list[Value]:
+def _split(options: Options, src: Value) -> list[Value]:
     axis, count = src.axis(options["axis"]), len(options["outputs"])
     sizes = options.integers("split", [ceil_div(src.shape[axis], count)] * count)
     if "split" in options and (len(sizes), sum(sizes)) != (count, src.shape[axis]):
         raise ValidationError(f"the parts {sizes} do not make up axis {axis} of {src.shape}.")
     ends = itertools.pairwise(itertools.accumulate(sizes, initial=0))
-    return [sliced(build, src, {axis: slice(*pair)}) for pair in ends]
+    return [src.sliced({axis: slice(*pair)}) for pair in ends]
 
 
 @lowers(
@@ -112,7 +111,7 @@ def split(build: GraphBuilder, options: Options, src: Value) -> list[Value]:
     only={"mode": ("constant", "reflect", "edge", "wrap")},
     types=None,
 )
-def pad(build: GraphBuilder, options: Options, src: Value) -> Value:
+def _pad(options: Options, src: Value) -> Value:
     axes = [*map(src.axis, options.integers("axes", range(src.rank)))]
     pads, mode, value = options.integers("pads"), options["mode"], options.number("value")
     pairs = dict(zip(axes, zip(pads[: len(axes)], pads[len(axes) :], strict=True), strict=True))
@@ -121,18 +120,16 @@ def pad(build: GraphBuilder, options: Options, src: Value) -> Value:
             axis: slice(max(-before, 0), max(src.shape[axis] + min(after, 0), 0))
             for axis, (before, after) in pairs.items()
         }
-        src = sliced(build, src, crops)
+        src = src.sliced(crops)
         pairs = {axis: (max(before, 0), max(after, 0)) for axis, (before, after) in pairs.items()}
     amounts = [pairs.get(axis, (0, 0)) for axis in range(src.rank)]
     if not any(map(any, amounts)):
         return src
     if src.dtype.kind in "iu":  # It may be stored narrower than the value needs.
-        src, _ = alike(build, src, build.constant(np.array(value, options["type"])))
+        src, _ = in_common_type(src, src.new_constant(np.array(value, options["type"])))
     if src.dtype.kind == "f":
         with np.errstate(over="ignore"):  # The lowest float32 stands for minus infinity.
             value = src.dtype.type(value)
-    padded = build.apply(
-        check_pad, PadInfo([amounts[axis] for axis in src.order], mode, value), src
-    )
+    padded = src.apply(check_pad, PadInfo([amounts[axis] for axis in src.order], mode, value))
     adds_zeros = (mode, value) == ("constant", 0) and min(pads) >= 0
     return replace(padded, padded_from=(src, amounts) if adds_zeros else None)

@@ -7,17 +7,17 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
-from wgpu_backend.limits import Limits
-
-from ..core.splitting import Band
-from ..layers.movement import ConcatOp
-from .graph import Graph, Node, Ref, Slot
+from ...core.splitting import Band
+from ...layers.movement import ConcatOp
+from ..graph import Graph, Node, Ref, Slot
+from .rewriting import Context
 
 # A concatenation is alive from when its first part is made, which may raise the peak of memory.
 MAX_GROWTH = 1.1
 
 
-def without_copies(graph: Graph, limits: Limits) -> Graph:
+def concatenate_in_place(graph: Graph, context: Context) -> Graph:
+    """Place each part of a concatenation inside it, where the part's writer and readers allow."""
     nodes, inputs = list(graph.nodes), {ref.slot for ref in graph.inputs.values()}
     # `users` has the places of the nodes that read or write a slot.
     varying, users = set(inputs), defaultdict[Slot, set[int]](set)
@@ -37,7 +37,7 @@ def without_copies(graph: Graph, limits: Limits) -> Graph:
     live = sum(alive(slot, places) for slot, places in users.items() if slot in varying)
     most = MAX_GROWTH * np.max(live)
     for place, cat in enumerate(graph.nodes):
-        if not isinstance(cat.op, ConcatOp) or cat.op.dst.nbytes > limits.binding_bytes:
+        if not isinstance(cat.op, ConcatOp) or cat.op.dst.nbytes > context.limits.binding_bytes:
             continue
         whole = cat.dst.slot
         for name, band in cat.op.bands_of_inputs().items():
@@ -62,7 +62,7 @@ def _without(cat: Node, name: str) -> Node:
 
 
 def _moved(users: Mapping[int, Node], part: Slot, whole: Slot, band: Band) -> dict[int, Node]:
-    """Return all of them with a band of `whole` in place of `part`, or else none."""
+    """Return the nodes with a band of `whole` in place of `part`, or none if any refuses that."""
     moved = {place: _in_band(node, part, whole, band) for place, node in users.items()}
     return {place: node for place, node in moved.items() if node} if all(moved.values()) else {}
 

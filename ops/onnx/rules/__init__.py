@@ -1,0 +1,14 @@
+"""The rules that turn ONNX operators into nodes of a graph. Importing them registers them."""
+
+from . import (  # noqa: F401
+    attention,
+    convolution,
+    elementwise,
+    indexing,
+    norms,
+    pooling,
+    products,
+    reductions,
+    resizing,
+    shapes,
+)
