@@ -1,76 +1,16 @@
-"""Check and time wgpu-ops, and each peer that is installed, on the same workloads."""
+"""`python -m benchmarks`: runs the benchmark, and holds its times against the speed goals."""
 
-import argparse
-import itertools
-import json
-import sys
-from collections.abc import Sequence
-from fnmatch import fnmatch
-from pathlib import Path
-
-import wgpu_ops as ops
-
-from .contenders import FAST, OURS, PEERS
-from .goals import convolution_goals, host_goals, job_goals, scaling_goals, workload_goals
-from .report import print_goals, print_scalings, print_times, print_types
-from .runner import measure, measure_apart
-from .scaling import SIZED, measure_scaling
-from .workloads import WORKLOADS
-from .workloads.base import Workload
-from .workloads.conv import FLOAT16, NarrowConv
-
-
-def main(command_line: Sequence[str] | None = None) -> None:
-    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument("--only", nargs="+", default=["*"], metavar="NAME", help="such as 'pad*'")
-    titles = [peer.title for peer in PEERS]
-    parser.add_argument("--peers", nargs="*", choices=titles, default=titles)
-    parser.add_argument("--save", type=Path, metavar="FILE", help="write the seconds as JSON")
-    arguments = parser.parse_args(command_line)
-
-    def is_chosen(workload: Workload) -> bool:
-        return any(fnmatch(workload.name, pattern) for pattern in arguments.only)
-
-    workloads = [workload for workload in WORKLOADS if is_chosen(workload)]
-    growing = [sized for sized in SIZED if is_chosen(sized(1))]
-    if not workloads and not growing:
-        names = [workload.name for workload in (*WORKLOADS, *(sized(1) for sized in SIZED))]
-        sys.exit(f"No workload matches. They are {', '.join(names)}.")
-    peers = [peer for peer in PEERS if peer.title in arguments.peers]
-
-    adapter = ops.default_device().adapter
-    print(f"wgpu-ops {ops.__version__} on {adapter}, driver {adapter.driver}")
-    if missing := [peer.title for peer in peers if not peer.is_installed]:
-        print(f"Not installed: {', '.join(missing)}")
-    goals = host_goals()
-    results = {}
-    for contender in (OURS, FAST, *peers):
-        if contender not in peers:
-            results[contender.title] = {each.name: measure(contender, each) for each in workloads}
-        elif contender.is_installed:
-            print(f"Timing {contender.title}...", file=sys.stderr)
-            results[contender.title] = measure_apart(contender, workloads)
-        if arguments.save:  # After each, since a whole run takes many minutes.
-            arguments.save.write_text(json.dumps(results, indent=1), encoding="utf-8")
-    print("In brackets: how many times faster wgpu-ops is.")
-    for operator, group in itertools.groupby(workloads, lambda workload: workload.operator):
-        if operator == NarrowConv.operator:
-            print_types(results)
-            print_times([workload for workload in group if workload in FLOAT16], results)
-        else:
-            print_times(list(group), results)
-    if scalings := [measure_scaling(sized) for sized in growing]:
-        print_scalings(scalings)
-    print_goals(
-        [
-            *job_goals(results),
-            *workload_goals(results),
-            *convolution_goals(results),
-            *scaling_goals(scalings),
-            *goals,
-        ]
-    )
-
+from . import goals
+from .command import run
 
 if __name__ == "__main__":
-    main()
+    results, scalings = run()
+    goals.print_goals(
+        [
+            *goals.job_goals(results),
+            *goals.workload_goals(results),
+            *goals.convolution_goals(results),
+            *goals.scaling_goals(scalings),
+            *goals.host_goals(),
+        ]
+    )

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 import numpy as np
 
 from .contenders import OURS
-from .goals import Goal
 from .runner import Result, Results, speedup, speedup_of_type
 from .scaling import FACTOR, Scaling
 from .workloads.base import Workload
@@ -36,7 +35,7 @@ def print_times(workloads: Sequence[Workload], results: Results) -> None:
             if isinstance(reason := results[title][workload.name], str):
                 gaps.setdefault((title, reason), []).append(workload.name)
     header = ["Workload", "wgpu-ops ms", workloads[0].rate_unit, *(f"{peer} ms" for peer in peers)]
-    _print_table(header, rows)
+    print_table(header, rows)
     for (title, reason), names in gaps.items():
         print(f"- {title} on {', '.join(names)}: {reason}")
     for workload, title in itertools.product(workloads, results):
@@ -61,7 +60,7 @@ def print_types(results: Results) -> None:
 
     rows = [[layer.name, *(cell(layer.name, dtype) for dtype in dtypes)] for layer in CONVOLUTIONS]
     header = ["Workload", *(f"{dtype} ms (against float32)" for dtype in dtypes)]
-    _print_table(header, [row for row in rows if set(row[1:]) != {"–"}])
+    print_table(header, [row for row in rows if set(row[1:]) != {"–"}])
 
 
 def print_scalings(scalings: Sequence[Scaling]) -> None:
@@ -77,24 +76,11 @@ def print_scalings(scalings: Sequence[Scaling]) -> None:
         for each in scalings
     ]
     sizes = [f"{size}× {unit}" for unit in ("ms", "peak MiB") for size in (1, FACTOR)]
-    _print_table(["Workload", *sizes, f"{FACTOR}× split, ms"], rows)
+    print_table(["Workload", *sizes, f"{FACTOR}× split, ms"], rows)
 
 
 def _compared(result: Result, ratio: float | None) -> str:
     return _milliseconds(result) + ("" if ratio is None else f" ({ratio:.2f}×)")
-
-
-def print_goals(goals: Sequence[Goal]) -> None:
-    rows = [
-        [
-            goal.name,
-            f"{goal.measured:.2f}",
-            f"at {'most' if goal.is_ceiling else 'least'} {goal.bound:.3g}",
-            "met" if goal.is_met else "MISSED",
-        ]
-        for goal in goals
-    ]
-    _print_table(["Goal on a GPU", "Measured", "Goal", ""], rows)
 
 
 def _milliseconds(result: Result) -> str:
@@ -105,7 +91,7 @@ def _milliseconds(result: Result) -> str:
     )
 
 
-def _print_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
+def print_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
     widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
     print()
     for row in (header, ["-" * width for width in widths], *rows):

@@ -9,10 +9,10 @@
 //
 // Keys that are too many for one dispatch take several, which carry their states over.
 
+$$ from "common/grid.wgsl" import entry_point
 $$ from "common/elements.wgsl" import declare_input, declare_output with context
 $$ from "common/strided.wgsl" import strided_params, coordinates, offset
 $$ include "common/expression.wgsl"
-$$ include "common/grid.wgsl"
 $$ set dtypes, widths = dict(dtypes), dict(widths)
 $$ set depth_quads, column_quads = (depth + 3) // 4, (columns + 3) // 4
 $$ set keyed = ("key", "value") + operands
@@ -78,12 +78,7 @@ fn weight_of(score: f32, largest: f32) -> f32 {
     return exp_of_negative(2.0 * max(rounded(0.5 * score - rounded(0.5 * largest)), -50.0));
 }
 
-@compute @workgroup_size({{ threads }})
-fn main(
-    @builtin(workgroup_id) id: vec3u,
-    @builtin(num_workgroups) grid: vec3u,
-    @builtin(local_invocation_index) thread: u32,
-) {
+{{ entry_point(threads) }} {
     // Threads past the last row repeat it, since they must still load and meet the barriers.
     let per_head = (params.queries + {{ threads - 1 }}u) / {{ threads }}u;
     let head = workgroup_index(id, grid) / per_head;

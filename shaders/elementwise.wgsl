@@ -4,10 +4,10 @@
 //          Sizes, strides and bases count loads, of one element or four.
 // Threads: one for `width` neighbours in dst.
 
+$$ from "common/grid.wgsl" import entry_point
 $$ from "common/elements.wgsl" import declare_input, declare_output, wide_type with context
 $$ from "common/strided.wgsl" import strided_params, coordinates, offset
 $$ include "common/expression.wgsl"
-$$ include "common/grid.wgsl"
 
 struct Params {
     constants: array<vec4u, {{ expression.constant_vectors }}>,
@@ -25,12 +25,7 @@ $$   include "common/faults.wgsl"
 var<private> has_overflowed: bool = false;
 $$ endif
 
-@compute @workgroup_size({{ threads }})
-fn main(
-    @builtin(workgroup_id) id: vec3u,
-    @builtin(num_workgroups) grid: vec3u,
-    @builtin(local_invocation_index) thread: u32,
-) {
+{{ entry_point(threads) }} {
     let index = workgroup_index(id, grid) * {{ threads }}u + thread;
     if index >= params.count {
         return;

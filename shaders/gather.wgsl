@@ -6,9 +6,9 @@
 //
 // A src that is larger than a binding takes a dispatch for each part, which skips what lies elsewhere.
 
+$$ from "common/grid.wgsl" import entry_point
 $$ from "common/elements.wgsl" import declare_input, declare_output with context
 $$ from "common/strided.wgsl" import strided_params, coordinates, offset
-$$ include "common/grid.wgsl"
 
 struct Params {
     count: u32,
@@ -30,12 +30,7 @@ $$ if not are_checked
 $$   include "common/faults.wgsl"
 $$ endif
 
-@compute @workgroup_size({{ threads }})
-fn main(
-    @builtin(workgroup_id) id: vec3u,
-    @builtin(num_workgroups) grid: vec3u,
-    @builtin(local_invocation_index) thread: u32,
-) {
+{{ entry_point(threads) }} {
     let index = workgroup_index(id, grid) * {{ threads }}u + thread;
     if index >= params.count {
         return;

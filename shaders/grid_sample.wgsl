@@ -7,10 +7,10 @@
 //
 // A sample that is larger than a binding takes a dispatch for each part, which carry their sums over.
 
+$$ from "common/grid.wgsl" import entry_point
 $$ from "common/elements.wgsl" import declare_input, declare_output, wide_type with context
 $$ from "common/strided.wgsl" import strided_params, coordinates, offset
 $$ include "common/floats.wgsl"
-$$ include "common/grid.wgsl"
 $$ set taps = {"nearest": 1, "linear": 2, "cubic": 4}[mode]
 $$ set wide = wide_type(dtypes[0], width)
 
@@ -94,12 +94,7 @@ fn weighted(source: u32, weight: f32) -> {{ wide }} {
     return weight * load_src(params.src_base + source);
 }
 
-@compute @workgroup_size({{ threads }})
-fn main(
-    @builtin(workgroup_id) id: vec3u,
-    @builtin(num_workgroups) grid: vec3u,
-    @builtin(local_invocation_index) thread: u32,
-) {
+{{ entry_point(threads) }} {
     let index = workgroup_index(id, grid) * {{ threads }}u + thread;
     if index >= params.count {
         return;

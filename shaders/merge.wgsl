@@ -4,8 +4,8 @@
 //          beside them the positions that they came from. Of equal ranks, the earlier comes first.
 // Threads: one for each place, which finds by bisection how many before it come from the first run.
 
+$$ from "common/grid.wgsl" import entry_point
 $$ from "common/strided.wgsl" import strided_params, coordinates, offset
-$$ include "common/grid.wgsl"
 
 struct Params {
     count: u32,
@@ -27,12 +27,7 @@ $$ endif
 // It fills the runs at the end of a row, and so loses every tie.
 const NOTHING = -2147483647i - 1i;
 
-@compute @workgroup_size({{ threads }})
-fn main(
-    @builtin(workgroup_id) id: vec3u,
-    @builtin(num_workgroups) grid: vec3u,
-    @builtin(local_invocation_index) thread: u32,
-) {
+{{ entry_point(threads) }} {
     let index = workgroup_index(id, grid) * {{ threads }}u + thread;
     if index >= params.count {
         return;

@@ -8,7 +8,8 @@
 // Passes:  src is bound as a window. If a piece of dst needs several, each pass keeps the bytes
 //          that come from the others.
 
-$$ include "common/grid.wgsl"
+$$ from "common/grid.wgsl" import entry_point
+
 
 const UNIT = {{ unit }}u;
 const THREADS = {{ threads }}u;
@@ -193,12 +194,7 @@ $$   endfor
 }
 $$ endif
 
-@compute @workgroup_size(THREADS)
-fn main(
-    @builtin(workgroup_id) id: vec3u,
-    @builtin(num_workgroups) grid: vec3u,
-    @builtin(local_invocation_index) thread: u32,
-) {
+{{ entry_point("THREADS") }} {
 $$ if unit < 16
     if thread == 0u {
         atomicStore(&seam_count, 0u);

@@ -6,10 +6,10 @@
 //
 // A sum that is too long for one dispatch takes several, which carry it over.
 
+$$ from "common/grid.wgsl" import entry_point
 $$ from "common/elements.wgsl" import declare_input, declare_output with context
 $$ from "common/strided.wgsl" import strided_params, coordinates, offset
 $$ include "common/expression.wgsl"
-$$ include "common/grid.wgsl"
 $$ set row_axis, column_axis, term_axis = rank - 3, rank - 2, rank - 1
 {# Each side of the product: its binding, its own axis, and the threads that share that. #}
 $$ set sides = [("src", row_axis, tile.threads_down), ("other", column_axis, tile.threads_across)]
@@ -79,12 +79,7 @@ $$     endfor
 $$   endfor
 $$ endmacro
 
-@compute @workgroup_size({{ threads }})
-fn main(
-    @builtin(workgroup_id) id: vec3u,
-    @builtin(num_workgroups) grid: vec3u,
-    @builtin(local_invocation_index) invocation: u32,
-) {
+{{ entry_point(threads, "invocation") }} {
     let workgroup = workgroup_index(id, grid);
     if workgroup >= params.workgroups {
         return;

@@ -1,4 +1,4 @@
-// Reduces a window of src for each output. Pooling and resizing are one such pass, and a long
+// Reduces a window of src for each output. Pooling and filtering are one such pass, and a long
 // reduction is a tree of passes, which hand on states in place of elements.
 //
 // Layout:  tensors are (outer, depth, height, width, inner). A state has a tensor for each field.
@@ -8,9 +8,9 @@
 // A window too large for one dispatch takes several, which carry their states over. Each
 // starts afresh, so that no sum grows long.
 
+$$ from "common/grid.wgsl" import entry_point
 $$ from "common/elements.wgsl" import declare_input, declare_output with context
 $$ include "common/floats.wgsl"
-$$ include "common/grid.wgsl"
 
 struct Params {
     src_size: vec3u,  // of the part of src that the piece may read
@@ -30,7 +30,6 @@ $$ endfor
     first_position: u32,  // where along the whole width the piece's part of src starts
     taps: vec3u,
     divisor: u32,  // as bits
-    first_tap: vec3u,
 $$ if function == "average"
     // The box in which taps count towards the divisor.
     counted_origin: vec3u,
@@ -67,14 +66,8 @@ $$ endif
 $$ if function == "filter"
 // [output of the piece][tap], along the width.
 @group(0) @binding({{ slot() }}) var<storage, read> filters: array<f32>;
-$$ endif
-$$ if function in ("interpolate", "filter")
-struct Sample {
-    first: i32,
-    fraction: f32,  // the weight of the second tap
-}
-// Those of the piece's depths, then its heights, then its widths.
-@group(0) @binding({{ slot() }}) var<storage, read> samples: array<Sample>;
+// The first tap of each output of the piece, along the width.
+@group(0) @binding({{ slot() }}) var<storage, read> first_taps: array<i32>;
 $$ endif
 
 // How many taps of a window lie before a coordinate at this distance from its start.
@@ -120,12 +113,7 @@ $$   endfor
 }
 $$ endif
 
-@compute @workgroup_size({{ team.threads }})
-fn main(
-    @builtin(workgroup_id) id: vec3u,
-    @builtin(num_workgroups) grid: vec3u,
-    @builtin(local_invocation_index) thread: u32,
-) {
+{{ entry_point(team.threads) }} {
     // A team past the last must still meet the barriers.
     let wanted = workgroup_index(id, grid) * {{ team.outputs }}u + team_of(thread);
     let index = min(wanted, params.count - 1u);
@@ -135,12 +123,8 @@ fn main(
     let at = vec3u(plane, row, position) % params.dst_size;
     let base = plane / params.dst_size.x * params.src_outer_stride + index % params.inner;
 
-$$ if function in ("interpolate", "filter")
-    let depth = samples[at.x];
-    let height = samples[params.dst_size.x + at.y];
-    let width = samples[params.dst_size.x + params.dst_size.y + at.z];
-    let start = bitcast<vec3i>(params.origin) + vec3i(depth.first, height.first, width.first);
-    let fractions = vec3f(depth.fraction, height.fraction, width.fraction);
+$$ if function == "filter"
+    let start = bitcast<vec3i>(params.origin) + vec3i(0, 0, first_taps[at.z]);
 $$ else
     let start = bitcast<vec3i>(params.origin + at * params.stride);
 $$ endif
@@ -164,15 +148,9 @@ $$   endfor
             }
 $$ endif
             for (; x < end.z; x += TEAM) {
-$$ if function == "interpolate"
-                let weights = select(fractions, 1.0 - fractions, params.first_tap + vec3u(z, y, x) == vec3u(0));
-$$ elif function == "filter"
-                let weights = vec3f(1.0, 1.0, filters[at.z * params.taps.z + x]);
-$$ else
-                let weights = vec3f(1.0);
-$$ endif
+                let weight = {{ "filters[at.z * params.taps.z + x]" if function == "filter" else "1.0" }};
                 let distance = x * params.dilation.z;
-                states = merged(states, states_at(row_base + distance * params.src_strides.z, params.first_position + row.z + distance, weights.x * weights.y * weights.z));
+                states = merged(states, states_at(row_base + distance * params.src_strides.z, params.first_position + row.z + distance, weight));
             }
         }
     }

@@ -1,13 +1,14 @@
 // Resamples up to three axes. Each has one tap, two linear ones, or those of a cubic spline.
 //
 // Layout:  tensors are (outer, depth, height, width, channels). Taps past an edge take the edge.
-// Threads: one for each element of dst. For labels, dst has one channel: the largest of src's, so
-//          the resampled scores are never stored. If src's channels are regions, which may overlap,
-//          the last one with a positive score gives the label.
+// Threads: one for `width` neighbouring channels of dst. Strides and bases count such loads. For
+//          labels, dst has one channel: the largest of src's, so the resampled scores are never
+//          stored. If src's channels are regions, which may overlap, the last one with a positive
+//          score gives the label.
 
+$$ from "common/grid.wgsl" import entry_point
 $$ from "common/elements.wgsl" import declare_input, declare_output, wide_type with context
 $$ include "common/floats.wgsl"
-$$ include "common/grid.wgsl"
 
 struct Params {
     src_size: vec3u,
@@ -28,8 +29,8 @@ struct Sample {
 }
 
 @group(0) @binding({{ slot() }}) var<uniform> params: Params;
-{{ declare_input("src", src_dtype, 1) }}
-{{ declare_output("dst", dst_dtype, 1) }}
+{{ declare_input("src", src_dtype, width) }}
+{{ declare_output("dst", dst_dtype, width) }}
 // Those of the piece's depths, then its heights, then its widths.
 @group(0) @binding({{ slot() }}) var<storage, read> samples: array<Sample>;
 $$ if labels
@@ -51,7 +52,7 @@ fn offset_of(sample: Sample, tap: i32, size: u32, stride: u32) -> u32 {
 
 {# Each axis's function weighs that of the next. #}
 $$ set copies = "float" not in dst_dtype and not labels
-$$ set value = "i32" if copies else "f32"
+$$ set value = wide_type("int32" if copies else "float32", width)
 fn along_3(index: u32, depth: Sample, height: Sample, width: Sample) -> {{ value }} {
     return {{ value }}(load_src(index));
 }
@@ -65,7 +66,11 @@ $$   endfor
 $$   if taps[axis] == 1
     return tap_0;
 $$   elif taps[axis] == 2
-    return gated(tap_0, 1.0 - {{ own }}.fraction) + gated(tap_1, {{ own }}.fraction);
+    return {{ value }}(
+$$     for lane in ((".x", ".y", ".z", ".w") if width == 4 else ("",))
+        gated(tap_0{{ lane }}, 1.0 - {{ own }}.fraction) + gated(tap_1{{ lane }}, {{ own }}.fraction),
+$$     endfor
+    );
 $$   else
     // The spline's four coefficients there, which a filter makes of the samples.
     var coefficients = vec4f(0.0);
@@ -77,12 +82,7 @@ $$   endif
 }
 
 $$ endfor
-@compute @workgroup_size({{ threads }})
-fn main(
-    @builtin(workgroup_id) id: vec3u,
-    @builtin(num_workgroups) grid: vec3u,
-    @builtin(local_invocation_index) thread: u32,
-) {
+{{ entry_point(threads) }} {
     let index = workgroup_index(id, grid) * {{ threads }}u + thread;
     if index >= params.count {
         return;

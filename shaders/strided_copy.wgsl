@@ -6,8 +6,8 @@
 //          cache lines on both sides. Where dst's rows are whole words, an element of the box is
 //          such a word, and is gathered from several of src.
 
+$$ from "common/grid.wgsl" import entry_point
 $$ from "common/elements.wgsl" import declare_input, declare_output with context
-$$ include "common/grid.wgsl"
 
 struct Params {
     outer_axes: array<vec4u, 5>,  // size, stride in src, stride in dst; innermost first
@@ -34,12 +34,7 @@ $$ endfor
     store_dst(destination, value);
 }
 
-@compute @workgroup_size({{ threads }})
-fn main(
-    @builtin(workgroup_id) id: vec3u,
-    @builtin(num_workgroups) grid: vec3u,
-    @builtin(local_invocation_index) thread: u32,
-) {
+{{ entry_point(threads) }} {
     let workgroup = workgroup_index(id, grid);
     if workgroup >= params.workgroups {
         return;

@@ -1,6 +1,7 @@
 """Write the shaders of the pairwise tests as plain WGSL, and validate them: `make shaders`."""
 
 import itertools
+import re
 import shutil
 import subprocess
 import sys
@@ -59,7 +60,7 @@ from wgpu_ops.scattering.check import check_scatter
 KERNELS = {
     path.relative_to(ROOT / "shaders").as_posix()
     for path in ROOT.glob("shaders/**/*.wgsl")
-    if "@compute" in path.read_text("utf-8")
+    if re.search(r"^(fn main\(\)|\{\{ entry_point)", path.read_text("utf-8"), re.MULTILINE)
 }
 # Planned only with matrix units, which `make test-dawn` takes through Tint, or float atomics.
 NATIVE_KERNELS = {

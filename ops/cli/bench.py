@@ -7,5 +7,5 @@ BENCHMARK_LAYERS = "c[23]_*"
 
 
 def run_benchmark(names: Sequence[str]) -> None:
-    benchmark = importlib.import_module("..benchmarks.__main__", __package__)
-    benchmark.main(["--peers", "--only", *(names or [BENCHMARK_LAYERS])])
+    benchmark = importlib.import_module("..benchmarks.command", __package__)
+    benchmark.run(["--peers", "--only", *(names or [BENCHMARK_LAYERS])])

@@ -23,7 +23,7 @@ from ..core.splitting import (
 from ..core.tensor_info import TensorInfo
 from .strided_copy import View
 from .teams import Team
-from .windows import SAMPLE, Filter, Sampling, Window
+from .windows import Filter, Window
 
 # Of a thread. Short sums stay accurate, and leave many threads even for one output.
 TAPS_PER_PASS = 64
@@ -41,7 +41,7 @@ FIELDS = {
     "moments": {"mean": "float32", "variance": "float32", "count": "float32"},
     "softmax": {"largest": "float32", "others": "float32"},
 }
-SUMS = ("mean", "average", "interpolate", "filter")
+SUMS = ("mean", "average", "filter")
 
 
 class Plane(NamedTuple):
@@ -230,10 +230,7 @@ class _PassPlanner:
 
     def _fits(self, size: Shape, taps: Shape) -> bool:
         count, limits = math.prod(size), self.limits
-        has_table = isinstance(self.windows[-1], Sampling)
-        table_bytes = sum(size[1:4]) * SAMPLE.itemsize if has_table else 0
-        if isinstance(self.windows[-1], Filter):
-            table_bytes = max(table_bytes, size[3] * taps[2] * FIELD_BYTES)
+        table_bytes = size[3] * taps[2] * FIELD_BYTES if isinstance(self.windows[-1], Filter) else 0
         carried_bytes = 0 if taps == self.all_taps else count * self.state_bytes
         return (
             count <= self.team.outputs * limits.workgroups
@@ -277,7 +274,6 @@ class _PassPlanner:
             "inner": size[-1],
             "first_position": src_corner[3],
             "taps": taps,
-            "first_tap": first_tap,
             "all_taps": tuple(window.taps for window in self.windows),
             "divisor": float_bits(self.reduction.divisor),
         }
@@ -303,10 +299,9 @@ class _PassPlanner:
             ranges["faults"] = FAULTS
         if taps != self.all_taps:
             ranges["carried"] = self.builder.scratch("carried", count * self.state_bytes).everything
-        tables = [w.samples_from(at, n) for w, at, n, _, _ in axes if isinstance(w, Sampling)]
-        if tables:
-            ranges["samples"] = self.builder.constant(b"".join(tables))
         if isinstance(last := self.windows[-1], Filter):
+            firsts = last.samples["first"][corner[3] :][: size[3]]
+            ranges["first_taps"] = self.builder.constant((firsts - firsts[0]).tobytes())
             own = last.weights[corner[3] :, first_tap[2] :][: size[3], : taps[2]]
             ranges["filters"] = self.builder.constant(own.tobytes())
         grid = fold_grid(ceil_div(count, self.team.outputs), self.limits)

@@ -18,6 +18,7 @@ from ..core.splitting import (
     dot,
     fold_grid,
     largest_block,
+    span,
 )
 from ..core.tensor_info import TensorInfo
 from .reduction import Plane
@@ -53,15 +54,23 @@ def plan_resampling(
     """
     limits, threads = builder.limits, min(MAX_THREADS, builder.limits.threads)
     taps, labels = tuple(each.taps for each in samplings), bool(score_fault)
+    src_size = (outer, *(each.src_size for each in samplings))
+    is_linear = "float" in src.dtype and "float" in dst.dtype and max(taps) <= 2
+    # Four channels at a time, unless the taps may have to be copied together first.
+    is_near = (
+        4 * span((*taps, 4), dense_strides((*src_size[1:], channels))) <= limits.binding_bytes // 2
+    )
+    width = 4 if is_linear and is_near and channels % 4 == 0 else 1
+    channels //= width
     shape = (outer, *(each.dst_size for each in samplings), 1 if labels else channels)
 
     def view_of(plane: Plane, size: Shape) -> View:
-        memory = builder.memory(plane.buffer, TensorInfo(size, plane.dtype))
+        memory = builder.memory(plane.buffer, TensorInfo((*size, width), plane.dtype), width)
         return View(memory, memory.band.strides(dense_strides(size)))
 
-    source = view_of(src, (outer, *(each.src_size for each in samplings), channels))
+    source = view_of(src, (*src_size, channels))
     destination = view_of(dst, shape)
-    work_per_output = (math.prod(taps) * channels // shape[-1] + 1) * 4 * WORK_PER_BYTE
+    work_per_output = (math.prod(taps) * channels // shape[-1] + 1) * 4 * width * WORK_PER_BYTE
 
     def src_box(size: Shape) -> Shape:
         reaches = (each.reach(n, each.taps) for each, n in zip(samplings, size[1:], strict=False))
@@ -85,6 +94,7 @@ def plan_resampling(
         "resample.wgsl",
         src_dtype=src.dtype,
         dst_dtype=dst.dtype,
+        width=width,
         taps=taps,
         prefilter=PREFILTER,
         labels=labels,

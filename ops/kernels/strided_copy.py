@@ -25,6 +25,8 @@ ELEMENTS_PER_THREAD = 4
 MAX_THREADS = 256
 # Eight words fill a 32-byte sector of memory.
 SECTOR_BITS = 3
+# An axis of so many elements can fill one side of a workgroup's patch.
+LONG = 16
 # The types that carry bits unchanged, by size.
 PLAIN_TYPES = {1: "uint8", 2: "uint16", 4: "int32"}
 
@@ -160,6 +162,14 @@ def _with_densest_axes_last(shape: Shape, src: View, dst: View) -> tuple[Shape, 
     axes = [axis for axis, size in enumerate(shape) if size > 1]
     axes.sort(key=lambda axis: dst.strides[axis], reverse=True)
     axes[:-1] = sorted(axes[:-1], key=lambda axis: abs(src.strides[axis]), reverse=True)
+    # A workgroup copies a patch of the last two axes. If that is tiny, it takes longer rows.
+    if len(axes) > 2 and shape[axes[-2]] < LONG and shape[axes[-2]] * shape[axes[-1]] < LONG**2:
+        long_axes = (axis for axis in axes[:-2] if shape[axis] >= LONG)
+        rows = min(
+            long_axes, key=lambda a: min(abs(src.strides[a]), dst.strides[a]), default=axes[-2]
+        )
+        axes.remove(rows)
+        axes.insert(-1, rows)
 
     def arranged(values: Shape, spare: int) -> Shape:
         return (spare,) * (RANK - len(axes)) + tuple(values[axis] for axis in axes)

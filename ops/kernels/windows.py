@@ -87,6 +87,11 @@ class Sampling(Window):
         return cls(src_size, len(positions), 1 + bool(fractions.any()), table=samples.tobytes())
 
     @classmethod
+    def identity(cls, size: int) -> Self:
+        """Return the Sampling that leaves an axis as it is."""
+        return cls.at(np.arange(size), size)
+
+    @classmethod
     def around(cls, positions: NDArray[Any], src_size: int, before: int, taps: int) -> Self:
         """The taps start `before` the element below each position, and may lie outside src."""
         samples, below = np.empty(len(positions), SAMPLE), np.floor(positions)

@@ -23,7 +23,7 @@ from ..host.progress import Progress
 from ..host.sources import Data
 from ..kernels.windows import Sampling
 from .checks import channel_axis, check_floats
-from .windowed import WindowOp
+from .windowed import ResampleOp
 
 LINEAR_MODES = ("linear", "bilinear", "trilinear")
 # Nearest neighbours are found in float32, as PyTorch and ONNX Runtime find them.
@@ -65,7 +65,7 @@ def check_interpolate(infos: Infos, options: object) -> Op:
         Sampling.at(_positions(mode, size, *target), size)
         for size, target in zip(sizes, _check_targets(sizes, info), strict=True)
     ]
-    return WindowOp.of(infos, "interpolate", first, samplings)
+    return ResampleOp.of(infos, "weigh", first, samplings)
 
 
 class Interpolate(Unary[InterpolateInfo], checker=check_interpolate):
@@ -76,7 +76,7 @@ class Interpolate(Unary[InterpolateInfo], checker=check_interpolate):
 def check_resample(infos: Infos, options: tuple[int, Sequence[Sampling]]) -> Op:
     """For models: the options are the first axis to resize, and a Sampling for each from there."""
     check_floats(infos)
-    return WindowOp.of(infos, "interpolate", *options)
+    return ResampleOp.of(infos, "weigh", *options)
 
 
 def check_lengths(size: int, resized: int) -> None:

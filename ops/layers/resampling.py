@@ -1,8 +1,7 @@
 """Resampling a plain image or volume to another grid, as scikit-image does."""
 
-import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,96 +9,35 @@ import numpy as np
 from wgpu_backend.errors import ValidationError
 
 from ..conv.geometry import per_axis
-from ..core.builder import PlanBuilder
 from ..core.checks import require, speaking_for
 from ..core.device import Device
 from ..core.op import Op, checker
 from ..core.plan import Fault
-from ..core.splitting import Box, Shape, ceil_div
+from ..core.splitting import Shape
 from ..core.tensor_info import Infos, TensorInfo, has_channel_scales, is_integer
 from ..host.call import call
 from ..host.progress import Progress
 from ..host.sources import Data, in_type
-from ..kernels.reduction import Plane
-from ..kernels.resample import RADIUS, SPLINE_TAPS, plan_resampling
-from ..kernels.strided_copy import PLAIN_TYPES
+from ..kernels.resample import RADIUS, SPLINE_TAPS
 from ..kernels.windows import Sampling
 from .interpolation import check_lengths
-from .windowed import WindowOp
+from .windowed import ResampleOp
 
 ORDERS = (0, 1, 3)
 # What shaders can read. The host turns other real types into float32.
 TYPES = ("float32", "float16", "int32", "int16", "uint16", "int8", "uint8", "bool")
 
 
-@dataclass(frozen=True)
-class ResampleOp(WindowOp):
-    """`function` is "copy", "weigh" or "label", which takes the largest along the last axis.
-
-    With `regions`, it takes that of these labels whose channel is the last to be positive.
-    A label from NaN scores is recorded as the `score_fault`.
-    """
-
-    windows: tuple[Sampling, ...]
-    regions: Shape = ()
-    score_fault: Fault = Fault.NONE
-
-    def takes_band(self, name: str, width: int) -> bool:
-        return name == "dst" and self.function != "label" and super().takes_band(name, width)
-
-    def plan(self, builder: PlanBuilder) -> None:
-        (name, src), count = next(iter(self.inputs.items())), len(self.windows)
-        outer = math.prod(src.shape[: self.first_axis])
-        channels = math.prod(src.shape[self.first_axis + count :])
-        source, destination = Plane(name, src.dtype.name), Plane("dst", self.dst.dtype.name)
-        if self.function == "copy":
-            unit = min(src.dtype.itemsize, 4)
-            channels *= src.dtype.itemsize // unit
-            source, destination = Plane(name, PLAIN_TYPES[unit]), Plane("dst", PLAIN_TYPES[unit])
-        samplings = [*[Sampling()] * (3 - count), *self.windows]
-        # A spline takes a pass for each axis. Shrinking first keeps what is between them small.
-        splines = [axis for axis, each in enumerate(samplings) if each.taps == SPLINE_TAPS]
-        splines.sort(key=lambda axis: samplings[axis].dst_size / samplings[axis].src_size)
-        for turn, axis in enumerate(splines[:-1]):
-            own = [s if a == axis else _kept(s.src_size) for a, s in enumerate(samplings)]
-            length = outer * math.prod(each.dst_size for each in own) * channels
-            between = Plane(builder.scratch(f"pass {turn}", length, 4).name, "float32")
-            plan_resampling(builder, source, between, outer, own, channels)
-            source, samplings[axis] = between, _kept(samplings[axis].dst_size)
-        plan_resampling(
-            builder, source, destination, outer, samplings, channels, self.score_fault, self.regions
-        )
-
-    def sources(self, box: Box) -> dict[str, Box]:
-        source = super().sources(box)["src"]
-        channels = slice(None) if self.function == "label" else source[-1]
-        return {next(iter(self.inputs)): (*source[:-1], channels)}
-
-    def outputs_for(self, block: Shape) -> Shape:
-        sizes = list(block)
-        for axis, each in enumerate(self.windows, self.first_axis):
-            sizes[axis] = ceil_div(block[axis] * each.dst_size, each.src_size)
-        return tuple(sizes)
-
-    @property
-    def work_per_output(self) -> int:
-        return sum(each.taps for each in self.windows)
-
-
 def sampling(size: int, resized: int, order: int) -> Sampling:
     """Return where the elements of an axis fall in another that spans the same length."""
     check_lengths(size, resized)
     if size == resized:
-        return _kept(size)
+        return Sampling.identity(size)
     # In SciPy's order of operations, since at a tie the last bit decides which is nearest.
     positions = (np.arange(resized) + 0.5) * (size / resized) - 0.5
     if order == 3:
         return Sampling.around(positions, size, before=RADIUS + 1, taps=SPLINE_TAPS)
     return Sampling.at(positions if order else np.floor(positions + 0.5), size)
-
-
-def _kept(size: int) -> Sampling:
-    return Sampling.at(np.arange(size), size)
 
 
 def labelling(

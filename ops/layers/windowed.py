@@ -1,4 +1,4 @@
-"""The Op behind pooling and interpolation."""
+"""The Ops that compute each output from a window of src: pooling, filtering and resampling."""
 
 import dataclasses
 import math
@@ -8,15 +8,18 @@ from typing import Self
 
 from ..core.builder import PlanBuilder
 from ..core.op import Op
-from ..core.splitting import Box
+from ..core.plan import Fault
+from ..core.splitting import Box, Shape, ceil_div
 from ..core.tensor_info import Infos, TensorInfo
 from ..kernels.reduction import Pass, Plane, plan_pass
-from ..kernels.windows import Window
+from ..kernels.resample import SPLINE_TAPS, plan_resampling
+from ..kernels.strided_copy import PLAIN_TYPES
+from ..kernels.windows import Sampling, Window
 
 
 @dataclass(frozen=True)
 class WindowOp(Op):
-    """Up to three neighbouring axes have windows."""
+    """Reduces a window for each output, along up to three neighbouring axes from `first_axis`."""
 
     function: str
     first_axis: int
@@ -53,3 +56,64 @@ class WindowOp(Op):
     def part(self, box: Box) -> Self:
         windows = tuple(w.cut(box[axis])[1] for axis, w in enumerate(self.windows, self.first_axis))
         return dataclasses.replace(super().part(box), windows=windows)
+
+
+@dataclass(frozen=True)
+class ResampleOp(WindowOp):
+    """Resamples up to three neighbouring axes.
+
+    The `function` "copy" takes the nearest element, "weigh" interpolates, and "label" interpolates
+    and then takes the channel with the highest score.
+
+    Attributes:
+        windows: Where each resampled axis takes its samples.
+        regions: A label for each channel. If given, the last positive channel gives the label.
+        score_fault: What to record if a label would come from NaN scores.
+    """
+
+    windows: tuple[Sampling, ...]
+    regions: Shape = ()
+    score_fault: Fault = Fault.NONE
+
+    def takes_band(self, name: str, width: int) -> bool:
+        return self.function != "label" and super().takes_band(name, width)
+
+    def plan(self, builder: PlanBuilder) -> None:
+        (name, src), count = next(iter(self.inputs.items())), len(self.windows)
+        outer = math.prod(src.shape[: self.first_axis])
+        channels = math.prod(src.shape[self.first_axis + count :])
+        source, destination = Plane(name, src.dtype.name), Plane("dst", self.dst.dtype.name)
+        if self.function == "copy":
+            unit = min(src.dtype.itemsize, 4)
+            channels *= src.dtype.itemsize // unit
+            source, destination = Plane(name, PLAIN_TYPES[unit]), Plane("dst", PLAIN_TYPES[unit])
+        samplings = [*[Sampling()] * (3 - count), *self.windows]
+        # A spline takes a pass for each axis. Shrinking first keeps what is between them small.
+        splines = [axis for axis, each in enumerate(samplings) if each.taps == SPLINE_TAPS]
+        splines.sort(key=lambda axis: samplings[axis].dst_size / samplings[axis].src_size)
+        for turn, axis in enumerate(splines[:-1]):
+            own = [
+                s if a == axis else Sampling.identity(s.src_size) for a, s in enumerate(samplings)
+            ]
+            length = outer * math.prod(each.dst_size for each in own) * channels
+            between = Plane(builder.scratch(f"pass {turn}", length, 4).name, "float32")
+            plan_resampling(builder, source, between, outer, own, channels)
+            source, samplings[axis] = between, Sampling.identity(samplings[axis].dst_size)
+        plan_resampling(
+            builder, source, destination, outer, samplings, channels, self.score_fault, self.regions
+        )
+
+    def sources(self, box: Box) -> dict[str, Box]:
+        source = super().sources(box)["src"]
+        channels = slice(None) if self.function == "label" else source[-1]
+        return {next(iter(self.inputs)): (*source[:-1], channels)}
+
+    def outputs_for(self, block: Shape) -> Shape:
+        sizes = list(block)
+        for axis, each in enumerate(self.windows, self.first_axis):
+            sizes[axis] = ceil_div(block[axis] * each.dst_size, each.src_size)
+        return tuple(sizes)
+
+    @property
+    def work_per_output(self) -> int:
+        return sum(each.taps for each in self.windows)

@@ -18,7 +18,7 @@ from ..kernels.expression import SRC, Expression, where
 from ..kernels.reduction import reduced_shape
 from ..kernels.windows import Sampling
 from ..layers.reductions import ReduceOp
-from ..layers.resampling import ResampleOp
+from ..layers.windowed import ResampleOp
 
 MASK = Expression.input("mask", bool)
 BOUNDS = "lowest", "highest"

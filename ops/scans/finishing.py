@@ -27,7 +27,8 @@ from ..kernels.expression import SRC, Expression
 from ..kernels.windows import Sampling
 from ..layers.movement import PermuteInfo, check_permute
 from ..layers.reductions import check_softmax
-from ..layers.resampling import ResampleOp, labelling, sampling
+from ..layers.resampling import labelling, sampling
+from ..layers.windowed import ResampleOp
 
 # A head's kernel is chosen for so many voxels, whatever the tile, so that it always rounds alike.
 TYPICAL_VOXELS = 2**16

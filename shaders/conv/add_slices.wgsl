@@ -4,6 +4,7 @@
 // Threads: each has one quad of one position.
 // Needs:   whole quads of columns.
 
+$$ from "common/grid.wgsl" import entry_point
 $$ include "conv/piece.wgsl"
 $$ include "conv/epilogue.wgsl"
 
@@ -11,12 +12,7 @@ const QUADS = COLUMNS / 4u;
 
 @group(0) @binding({{ slot() }}) var<storage, read> slices: array<vec4f>;
 
-@compute @workgroup_size({{ threads }})
-fn main(
-    @builtin(workgroup_id) id: vec3u,
-    @builtin(num_workgroups) grid: vec3u,
-    @builtin(local_invocation_index) thread: u32,
-) {
+{{ entry_point(threads) }} {
     let index = workgroup_index(id, grid) * {{ threads }}u + thread;
     let position = index / QUADS;
     let first = position * {{ slices }}u * QUADS + index % QUADS;

@@ -5,6 +5,7 @@
 //          neighbouring quads, so that their loads and stores are consecutive.
 // Needs:   vector loads only where each column has a channel of its own, or a quad has one group.
 
+$$ from "common/grid.wgsl" import entry_point
 $$ from "conv/multiply.wgsl" import declare_sums, add_product, packed_dot, is_long, in_short_sums, finish_sums with context
 $$ include "conv/piece.wgsl"
 $$ include "conv/src.wgsl"
@@ -28,12 +29,7 @@ fn picked_products(word: u32, weight: vec4i) -> vec4i {
 }
 $$ endif
 
-@compute @workgroup_size({{ tile.threads }})
-fn main(
-    @builtin(workgroup_id) id: vec3u,
-    @builtin(num_workgroups) grid: vec3u,
-    @builtin(local_invocation_index) thread: u32,
-) {
+{{ entry_point(tile.threads) }} {
 $$ if src_is_planar
     let quad = workgroup_index(id, grid) % PACKED_QUADS;
     let strip = strip_at(workgroup_index(id, grid) / PACKED_QUADS * {{ tile.threads }}u + thread);

@@ -4,6 +4,7 @@
 // Threads: each computes every column of a strip (see strip.wgsl), and loads each of its rows once.
 // Needs:   one group, and kernel height × lanes × columns small enough to unroll.
 
+$$ from "common/grid.wgsl" import entry_point
 $$ from "conv/multiply.wgsl" import declare_sums, add_product, in_short_sums, result with context
 $$ include "conv/piece.wgsl"
 $$ include "conv/src.wgsl"
@@ -22,12 +23,7 @@ $$   for load in loads
 $$   endfor
 $$ endmacro
 
-@compute @workgroup_size({{ tile.threads }})
-fn main(
-    @builtin(workgroup_id) id: vec3u,
-    @builtin(num_workgroups) grid: vec3u,
-    @builtin(local_invocation_index) thread: u32,
-) {
+{{ entry_point(tile.threads) }} {
     let strip = strip_at(workgroup_index(id, grid) * {{ tile.threads }}u + thread);
     if strip.position >= params.positions {
         return;

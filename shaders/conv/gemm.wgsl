@@ -10,6 +10,7 @@
 // NVIDIA's compiler has a third of the products wait for a register bank, and not an eighth.
 // Workgroup arrays are nested so that most indices are constants: naga clamps all the others.
 
+$$ from "common/grid.wgsl" import entry_point
 $$ from "conv/multiply.wgsl" import declare_sums, add_products, through_stage, in_short_sums, finish_sums with context
 $$ include "conv/piece.wgsl"
 $$ include "conv/src.wgsl"
@@ -59,12 +60,7 @@ fn row_of(down: u32, row: u32) -> u32 {
     return (down + row / 4u * THREADS_DOWN) * 4u + row % 4u;
 }
 
-@compute @workgroup_size({{ tile.threads }})
-fn main(
-    @builtin(workgroup_id) id: vec3u,
-    @builtin(num_workgroups) grid: vec3u,
-    @builtin(local_invocation_index) invocation: u32,
-) {
+{{ entry_point(tile.threads, "invocation") }} {
     let workgroup = workgroup_index(id, grid);
     if workgroup >= params.workgroups {
         return;

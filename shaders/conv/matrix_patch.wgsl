@@ -6,6 +6,7 @@
 //          that it has loaded serves all the taps down the kernel's height.
 // Needs:   subgroups of the size that the adapter reports.
 
+$$ from "common/grid.wgsl" import entry_point
 $$ from "conv/subgroup_sums.wgsl" import declare_sums, finish_sums with context
 $$ set lends_memory = true
 $$ set walked = (kernel[0], 1, 1)
@@ -63,14 +64,7 @@ $$   endfor
         }
 $$ endmacro
 
-@compute @workgroup_size({{ tile.threads }})
-fn main(
-    @builtin(workgroup_id) id: vec3u,
-    @builtin(num_workgroups) grid: vec3u,
-    @builtin(local_invocation_index) invocation: u32,
-    @builtin(subgroup_id) subgroup_id: u32,
-    @builtin(subgroup_invocation_id) member: u32,
-) {
+{{ entry_point(tile.threads, "invocation", has_subgroups=true) }} {
     let workgroup = workgroup_index(id, grid);
     if workgroup >= params.workgroups {
         return;

@@ -5,6 +5,7 @@
 //          knows each term's tap.
 // Needs:   subgroups of the size that the adapter reports, and rows in a multiple of the threads.
 
+$$ from "common/grid.wgsl" import entry_point
 $$ from "conv/subgroup_sums.wgsl" import declare_stage, declare_sums, multiply_stage, finish_sums with context
 $$ include "conv/subgroup_tile.wgsl"
 
@@ -31,14 +32,7 @@ $$   for load in range(tile.weight_loads)
 $$   endfor
 $$ endmacro
 
-@compute @workgroup_size({{ tile.threads }})
-fn main(
-    @builtin(workgroup_id) id: vec3u,
-    @builtin(num_workgroups) grid: vec3u,
-    @builtin(local_invocation_index) invocation: u32,
-    @builtin(subgroup_id) subgroup_id: u32,
-    @builtin(subgroup_invocation_id) member: u32,
-) {
+{{ entry_point(tile.threads, "invocation", has_subgroups=true) }} {
     let workgroup = workgroup_index(id, grid);
     if workgroup >= params.workgroups {
         return;

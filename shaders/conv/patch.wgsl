@@ -7,6 +7,7 @@
 //          and those below them. As in gemm.wgsl, the next is fetched while this one is multiplied.
 // Needs:   the strips are even in number.
 
+$$ from "common/grid.wgsl" import entry_point
 $$ from "conv/multiply.wgsl" import declare_sums, add_products, through_stage, in_short_sums, finish_sums with context
 $$ include "conv/piece.wgsl"
 $$ include "conv/src.wgsl"
@@ -66,12 +67,7 @@ $$   for column in range(tile.thread_quads)
 $$   endfor
 $$ endmacro
 
-@compute @workgroup_size({{ tile.threads }})
-fn main(
-    @builtin(workgroup_id) id: vec3u,
-    @builtin(num_workgroups) grid: vec3u,
-    @builtin(local_invocation_index) invocation: u32,
-) {
+{{ entry_point(tile.threads, "invocation") }} {
     let workgroup = workgroup_index(id, grid);
     if workgroup >= params.workgroups {
         return;

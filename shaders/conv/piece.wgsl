@@ -12,7 +12,6 @@
 $$ if has_f16
 enable f16;
 $$ endif
-$$ include "common/grid.wgsl"
 
 const KERNEL = vec3u{{ kernel }};
 const STRIDE = vec3u{{ stride }};

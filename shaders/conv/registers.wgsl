@@ -6,6 +6,7 @@
 // Layout:  see piece.wgsl. Weights are padded to whole quads of terms and whole tiles of columns.
 // Threads: each computes a few consecutive positions, for all the columns of its workgroup.
 
+$$ from "common/grid.wgsl" import entry_point
 $$ from "conv/multiply.wgsl" import declare_sums, add_products, in_short_sums, finish_sums with context
 $$ include "conv/piece.wgsl"
 $$ include "conv/src.wgsl"
@@ -18,12 +19,7 @@ const TERM_QUADS = (TERMS + 3u) / 4u;
 
 @group(0) @binding({{ slot() }}) var<storage, read> weights: array<Lanes>;
 
-@compute @workgroup_size({{ tile.threads }})
-fn main(
-    @builtin(workgroup_id) id: vec3u,
-    @builtin(num_workgroups) grid: vec3u,
-    @builtin(local_invocation_index) thread: u32,
-) {
+{{ entry_point(tile.threads) }} {
     let workgroup = workgroup_index(id, grid);
     let first_position = workgroup / COLUMN_TILES * {{ tile.rows }}u + thread * {{ tile.thread_rows }}u;
     let group = workgroup % COLUMN_TILES / GROUP_TILES;

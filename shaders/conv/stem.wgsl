@@ -6,6 +6,7 @@
 //          of some outputs down the height.
 // Needs:   the box is even in width, and a thread's rows are whole bundles.
 
+$$ from "common/grid.wgsl" import entry_point
 $$ from "conv/multiply.wgsl" import declare_sums, add_products, in_short_sums, finish_sums with context
 $$ include "conv/piece.wgsl"
 $$ include "conv/src.wgsl"
@@ -31,12 +32,7 @@ fn output_below(box: Box, top: vec2u, row: u32, columns: Columns) -> Output {
     return output_at(position_in(box, top + vec2u(row, 0u)), columns);
 }
 
-@compute @workgroup_size({{ tile.threads }})
-fn main(
-    @builtin(workgroup_id) id: vec3u,
-    @builtin(num_workgroups) grid: vec3u,
-    @builtin(local_invocation_index) invocation: u32,
-) {
+{{ entry_point(tile.threads, "invocation") }} {
     let workgroup = workgroup_index(id, grid);
     if workgroup >= params.workgroups {
         return;

@@ -4,7 +4,8 @@
 //
 // Threads: one a column.
 
-$$ include "common/grid.wgsl"
+$$ from "common/grid.wgsl" import entry_point
+
 
 struct Params {
     terms: u32,
@@ -17,12 +18,7 @@ struct Params {
 @group(0) @binding({{ slot() }}) var<storage, read> weights: array<u32>;
 @group(0) @binding({{ slot() }}) var<storage, read_write> offsets: array<u32>;
 
-@compute @workgroup_size({{ threads }})
-fn main(
-    @builtin(workgroup_id) id: vec3u,
-    @builtin(num_workgroups) grid: vec3u,
-    @builtin(local_invocation_index) thread: u32,
-) {
+{{ entry_point(threads) }} {
     let step = grid.x * grid.y * grid.z * {{ threads }}u;
     for (var column = workgroup_index(id, grid) * {{ threads }}u + thread; column < params.columns; column += step) {
         var sum = 0u;

@@ -1,5 +1,6 @@
 // Adds weighted windows to a tile's sums, and their weights to its totals. All are channels last.
 
+$$ from "common/grid.wgsl" import entry_point
 $$ from "common/elements.wgsl" import declare_input, wide_type with context
 $$ set extra_params = ["totals_base: u32", "keeps_totals: u32", "totals_strides: vec4u", "bell_bases: vec3u", "least_weight: u32"]
 $$ include "scans/windows.wgsl"
@@ -10,12 +11,7 @@ $$ include "scans/windows.wgsl"
 @group(0) @binding({{ slot() }}) var<storage, read_write> tile: array<{{ wide_type(dtype, width) }}>;
 @group(0) @binding({{ slot() }}) var<storage, read_write> totals: array<f32>;
 
-@compute @workgroup_size({{ threads }})
-fn main(
-    @builtin(workgroup_id) id: vec3u,
-    @builtin(num_workgroups) grid: vec3u,
-    @builtin(local_invocation_index) thread: u32,
-) {
+{{ entry_point(threads) }} {
     let index = workgroup_index(id, grid) * {{ threads }}u + thread;
     if index >= params.count {
         return;

@@ -1,5 +1,6 @@
 // Copies each element of a tile into every window that holds it. Both are channels first.
 
+$$ from "common/grid.wgsl" import entry_point
 $$ from "common/elements.wgsl" import declare_input, declare_output with context
 $$ set extra_params = []
 $$ include "scans/windows.wgsl"
@@ -7,12 +8,7 @@ $$ include "scans/windows.wgsl"
 {{ declare_input("tile", dtype, 1) }}
 {{ declare_output("batch", dtype, 1) }}
 
-@compute @workgroup_size({{ threads }})
-fn main(
-    @builtin(workgroup_id) id: vec3u,
-    @builtin(num_workgroups) grid: vec3u,
-    @builtin(local_invocation_index) thread: u32,
-) {
+{{ entry_point(threads) }} {
     let index = workgroup_index(id, grid) * {{ threads }}u + thread;
     if index >= params.count {
         return;

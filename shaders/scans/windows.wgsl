@@ -4,7 +4,6 @@
 //          each perhaps mirrored. Strides and bases count loads, of one element or four.
 // Threads: one for each load of the box. It takes the windows in order, so its sum is always the same.
 
-$$ include "common/grid.wgsl"
 
 struct Params {
     size: vec4u,  // of the box

@@ -2,6 +2,7 @@
 //
 // Threads: one for each tuple and column, or vector of columns.
 
+$$ from "common/grid.wgsl" import entry_point
 $$ include "scatter/piece.wgsl"
 $$ include "scatter/keys.wgsl"
 $$ include "scatter/updates.wgsl"
@@ -9,12 +10,7 @@ $$ include "scatter/dst.wgsl"
 
 @group(0) @binding({{ slot() }}) var<storage, read> winners: array<u32>;
 
-@compute @workgroup_size(THREADS)
-fn main(
-    @builtin(workgroup_id) id: vec3u,
-    @builtin(num_workgroups) grid: vec3u,
-    @builtin(local_invocation_index) thread: u32,
-) {
+{{ entry_point("THREADS") }} {
     let at = row_and_column(workgroup_index(id, grid) * THREADS + thread);
     if at.x >= params.tuples {
         return;

@@ -7,6 +7,7 @@
 //          workgroup has updates.
 
 $$ set extra_params = ["turns: u32"]
+$$ from "common/grid.wgsl" import entry_point
 $$ include "scatter/piece.wgsl"
 $$ include "scatter/keys.wgsl"
 $$ include "scatter/updates.wgsl"
@@ -116,12 +117,7 @@ fn take(item: Item) {
     }
 }
 
-@compute @workgroup_size(THREADS)
-fn main(
-    @builtin(workgroup_id) id: vec3u,
-    @builtin(num_workgroups) grid: vec3u,
-    @builtin(local_invocation_index) thread: u32,
-) {
+{{ entry_point("THREADS") }} {
 $$ if table != "none"
     for (var slot = thread; slot < SLOTS; slot += THREADS) {
         atomicStore(&values[slot], IDENTITY);

@@ -5,6 +5,7 @@
 // Needs:   float atomics, and fewer columns than the limit on loops.
 
 $$ set extra_params = ["bucket_size: u32"]
+$$ from "common/grid.wgsl" import entry_point
 $$ include "scatter/piece.wgsl"
 $$ include "scatter/keys.wgsl"
 $$ include "scatter/updates.wgsl"
@@ -17,12 +18,7 @@ $$ from "scatter/banks.wgsl" import declare_banks, in_bank with context
 var<workgroup> left_over: array<vec2u, THREADS>;
 var<workgroup> left_over_count: atomic<u32>;
 
-@compute @workgroup_size(THREADS)
-fn main(
-    @builtin(workgroup_id) id: vec3u,
-    @builtin(num_workgroups) grid: vec3u,
-    @builtin(local_invocation_index) thread: u32,
-) {
+{{ entry_point("THREADS") }} {
     atomicStore(&left_over_count, 0u);
     workgroupBarrier();
 

@@ -4,6 +4,7 @@
 // Needs:   buckets of whole vectors.
 
 $$ set extra_params = ["bucket_size: u32"]
+$$ from "common/grid.wgsl" import entry_point
 $$ include "scatter/piece.wgsl"
 $$ include "scatter/updates.wgsl"
 $$ include "scatter/dst.wgsl"
@@ -11,12 +12,7 @@ $$ include "scatter/combine.wgsl"
 
 @group(0) @binding({{ slot() }}) var<storage, read> buckets: array<vec4u>;
 
-@compute @workgroup_size(THREADS)
-fn main(
-    @builtin(workgroup_id) id: vec3u,
-    @builtin(num_workgroups) grid: vec3u,
-    @builtin(local_invocation_index) thread: u32,
-) {
+{{ entry_point("THREADS") }} {
     let at = row_and_column(workgroup_index(id, grid) * THREADS + thread);
     let key = at.x;
     let bucket = key * params.bucket_size / 4u;

@@ -3,17 +3,13 @@
 // Layout:  winners holds 1 + that tuple's number among all chunks, or 0.
 // Threads: one a tuple, the last first, so that most find a later one there and need no atomic.
 
+$$ from "common/grid.wgsl" import entry_point
 $$ include "scatter/piece.wgsl"
 $$ include "scatter/keys.wgsl"
 
 @group(0) @binding({{ slot() }}) var<storage, read_write> winners: array<atomic<u32>>;
 
-@compute @workgroup_size(THREADS)
-fn main(
-    @builtin(workgroup_id) id: vec3u,
-    @builtin(num_workgroups) grid: vec3u,
-    @builtin(local_invocation_index) thread: u32,
-) {
+{{ entry_point("THREADS") }} {
     let item = workgroup_index(id, grid) * THREADS + thread;
     if item >= params.tuples {
         return;

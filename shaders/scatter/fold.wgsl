@@ -4,6 +4,7 @@
 //          equal keys walks the whole run, and the others have nothing to do.
 // Needs:   few enough pairs that one run of them all keeps the limit on loops.
 
+$$ from "common/grid.wgsl" import entry_point
 $$ include "scatter/piece.wgsl"
 $$ include "scatter/updates.wgsl"
 $$ include "scatter/dst.wgsl"
@@ -23,12 +24,7 @@ fn reaches(end: u32, key: u32) -> bool {
     return (end <= kept) & (sorted[min(end, kept) - 1u].x == key);
 }
 
-@compute @workgroup_size(THREADS)
-fn main(
-    @builtin(workgroup_id) id: vec3u,
-    @builtin(num_workgroups) grid: vec3u,
-    @builtin(local_invocation_index) thread: u32,
-) {
+{{ entry_point("THREADS") }} {
     let at = row_and_column(workgroup_index(id, grid) * THREADS + thread);
     let column = at.y;
     let end = kept;

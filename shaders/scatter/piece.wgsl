@@ -1,7 +1,6 @@
 // What every scatter kernel is given: a chunk of index tuples, and a window of dst's blocks with
 // a range of their columns. A tuple's key is its block, counted from the first of the window.
 
-$$ include "common/grid.wgsl"
 
 const THREADS = {{ threads }}u;
 // The key of a tuple that is out of range, or belongs to another window.

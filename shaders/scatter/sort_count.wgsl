@@ -3,6 +3,7 @@
 // Layout:  counts is [digit][tile].
 
 $$ set extra_params = ["tiles: u32", "digit: vec2u"]
+$$ from "common/grid.wgsl" import entry_point
 $$ include "scatter/piece.wgsl"
 $$ include "scatter/sort_input.wgsl"
 
@@ -10,12 +11,7 @@ $$ include "scatter/sort_input.wgsl"
 
 var<workgroup> histogram: array<atomic<u32>, THREADS>;
 
-@compute @workgroup_size(THREADS)
-fn main(
-    @builtin(workgroup_id) id: vec3u,
-    @builtin(num_workgroups) grid: vec3u,
-    @builtin(local_invocation_index) thread: u32,
-) {
+{{ entry_point("THREADS") }} {
     let tile = workgroup_index(id, grid);
     if tile >= params.tiles {
         return;

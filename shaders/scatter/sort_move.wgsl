@@ -6,6 +6,7 @@
 // The tile is then sorted in workgroup memory, so that neighbouring threads write neighbouring pairs.
 
 $$ set extra_params = ["tiles: u32", "digit: vec2u"]
+$$ from "common/grid.wgsl" import entry_point
 $$ include "scatter/piece.wgsl"
 $$ include "scatter/sort_input.wgsl"
 $$ include "common/scan.wgsl"
@@ -23,12 +24,7 @@ var<workgroup> words: array<atomic<u32>, THREADS * TURNS>;
 var<workgroup> distances: array<u32, THREADS>;
 var<workgroup> tile_pairs: u32;
 
-@compute @workgroup_size(THREADS)
-fn main(
-    @builtin(workgroup_id) id: vec3u,
-    @builtin(num_workgroups) grid: vec3u,
-    @builtin(local_invocation_index) thread: u32,
-) {
+{{ entry_point("THREADS") }} {
     let tile = workgroup_index(id, grid);
     if tile >= params.tiles {
         return;

@@ -3,18 +3,14 @@
 // Threads: a workgroup takes a digit, or several if the grid is small, and a thread a run of tiles.
 
 $$ set extra_params = ["tiles: u32"]
+$$ from "common/grid.wgsl" import entry_point
 $$ include "scatter/piece.wgsl"
 $$ include "common/scan.wgsl"
 
 @group(0) @binding({{ slot() }}) var<storage, read_write> counts: array<u32>;
 @group(0) @binding({{ slot() }}) var<storage, read_write> totals: array<u32>;
 
-@compute @workgroup_size(THREADS)
-fn main(
-    @builtin(workgroup_id) id: vec3u,
-    @builtin(num_workgroups) grid: vec3u,
-    @builtin(local_invocation_index) thread: u32,
-) {
+{{ entry_point("THREADS") }} {
     let share = (params.tiles + THREADS - 1u) / THREADS;
     for (var digit = workgroup_index(id, grid); digit < THREADS; digit += grid.x * grid.y * grid.z) {
         let start = digit * params.tiles + min(thread * share, params.tiles);

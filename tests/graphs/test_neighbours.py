@@ -33,6 +33,7 @@ CONSTANTS = {
     "plane": (2, 8, 18, 22),
     "row": (22,),
     "scales": np.float32([1, 1, 2, 2]),
+    "halves": np.float32([1, 1, 0.5, 0.5]),
 }
 CONV, NORM, POINT = "DirectConv2d", "InstanceNorm", "Conv(r, point)"
 SAME = "Conv<pads=[1,1,1,1]>"
@@ -79,6 +80,11 @@ CASES = {
         f"a = Conv(x, point) {NORMED} d = {POOL}(r)"
         f' u = Resize<mode="linear">(d, "", scales) {JOINED}',
         [CONV, NORM, "Pool2d", "Resample", CONV],
+    ),
+    "resized from its band": (
+        f'r = {SAME}(x, w) d = Resize<mode="linear">(r, "", halves)'
+        f' u = Resize(d, "", scales) {JOINED}',
+        [CONV, "Resample", "Resample", CONV],
     ),
     # The second would read the buffer that it writes.
     "a dense block": (f"r = {SAME}(x, w) u = {SAME}(r, w) {JOINED}", [CONV, CONV, "Cat", CONV]),

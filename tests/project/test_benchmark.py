@@ -4,7 +4,7 @@ import pytest
 
 from benchmarks import report, timing
 from benchmarks.contenders import DAWN, FAST, OURS, PEERS
-from benchmarks.goals import convolution_goals, scaling_goals, workload_goals
+from benchmarks.goals import convolution_goals, print_goals, scaling_goals, workload_goals
 from benchmarks.runner import measure
 from benchmarks.scaling import measure_scaling
 from benchmarks.workloads.base import WrongAnswerError
@@ -56,7 +56,7 @@ def test_tables_give_ratios_reasons_and_missed_goals(capsys):
         "ORT": {"c2_56": "crashed"},
     }
     report.print_times([Conv("c2_56", 32, (56, 56), 64, 64)], results)
-    report.print_goals([*workload_goals(results)])
+    print_goals([*workload_goals(results)])
     printed = " ".join(capsys.readouterr().out.split())
     assert "| c2_56 | 2 | 3.7 | 1 (0.50×) | – |" in printed
     assert "ORT on c2_56: crashed" in printed
@@ -123,7 +123,7 @@ def test_peak_memory_is_that_of_the_tensors(capsys):
     scaling = measure_scaling(lambda n: Pad("rows", (n, 4, 256, 256), "float32", margin=0), 2**20)
     assert [round(cost.peak_bytes / 2**20) for cost in scaling[1:]] == [2, 20, 20]
     report.print_scalings([scaling])
-    report.print_goals([*scaling_goals([scaling])])
+    print_goals([*scaling_goals([scaling])])
     printed = " ".join(capsys.readouterr().out.split())
     assert "| 2 | 20 (10.00×) |" in printed
     assert "Memory at 10× the size, at its worst (rows) | 10.00 | at most 11.5 | met" in printed

@@ -4,6 +4,7 @@ import re
 
 import pytest
 
+from tests.nnunet.folders import model
 from tests.support import ROOT
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -15,7 +16,9 @@ def examples(page):
 
 
 @pytest.mark.parametrize("page", [*filter(examples, PAGES)], ids=lambda page: page.name)
-def test_examples_run(page):
+def test_examples_run(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    model("Dataset005_Prostate", channels=2, folds=(0, 1))
     names = {}
     for example in examples(page):
         exec(compile(example, str(page), "exec"), names)

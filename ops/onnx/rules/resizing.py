@@ -71,7 +71,7 @@ def _resize(options: Options, src: Value) -> Value:
     changed = {axis: Sampling.at(own, sizes[axis]) for axis, own in places.items()}
     while changed:  # One call takes up to three neighbouring axes.
         axes = range(min(changed), max(axis for axis in changed if axis < min(changed) + 3) + 1)
-        samplings = [changed.pop(a, Sampling.at(np.arange(sizes[a]), sizes[a])) for a in axes]
+        samplings = [changed.pop(a, Sampling.identity(sizes[a])) for a in axes]
         src = src.apply(check_resample, (axes.start, samplings))
     return src
 

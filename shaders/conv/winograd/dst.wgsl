@@ -1,5 +1,6 @@
 // Turns the products at the points into a piece's outputs. See blocks.wgsl.
 
+$$ from "common/grid.wgsl" import entry_point
 $$ include "conv/piece.wgsl"
 $$ include "conv/epilogue.wgsl"
 $$ include "conv/winograd/blocks.wgsl"
@@ -44,12 +45,7 @@ $$   for point in range(6)
 $$   endfor
 $$ endmacro
 
-@compute @workgroup_size({{ threads }})
-fn main(
-    @builtin(workgroup_id) id: vec3u,
-    @builtin(num_workgroups) grid: vec3u,
-    @builtin(local_invocation_index) invocation: u32,
-) {
+{{ entry_point(threads, "invocation") }} {
     let workgroup = workgroup_index(id, grid);
     if workgroup >= params.workgroups {
         return;

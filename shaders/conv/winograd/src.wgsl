@@ -1,5 +1,6 @@
 // Turns a piece's src into values at the points. See blocks.wgsl.
 
+$$ from "common/grid.wgsl" import entry_point
 $$ include "conv/piece.wgsl"
 $$ include "conv/src.wgsl"
 $$ include "conv/winograd/blocks.wgsl"
@@ -49,12 +50,7 @@ const RUN = {{ threads // 6 }}u;
 var<workgroup> traded: array<array<array<vec4f, RUN>, 6>, 6>;
 
 $$ endif
-@compute @workgroup_size({{ threads }})
-fn main(
-    @builtin(workgroup_id) id: vec3u,
-    @builtin(num_workgroups) grid: vec3u,
-    @builtin(local_invocation_index) thread: u32,
-) {
+{{ entry_point(threads) }} {
 $$ if is_deep
     let index = workgroup_index(id, grid) * RUN + thread % RUN;
     let plane = thread / RUN % 6u;

@@ -4,8 +4,8 @@
 //          for each point, and is zero to begin with.
 // Threads: each has one plane of the kernel or point in depth, one channel and one column.
 
+$$ from "common/grid.wgsl" import entry_point
 $$ from "common/elements.wgsl" import declare_input with context
-$$ include "common/grid.wgsl"
 $$ include "conv/winograd/points.wgsl"
 
 struct Params {
@@ -47,12 +47,7 @@ $$ else
 $$ endif
 }
 
-@compute @workgroup_size({{ threads }})
-fn main(
-    @builtin(workgroup_id) id: vec3u,
-    @builtin(num_workgroups) grid: vec3u,
-    @builtin(local_invocation_index) thread: u32,
-) {
+{{ entry_point(threads) }} {
     let index = workgroup_index(id, grid) * {{ threads }}u + thread;
     let column = index % params.columns;
     let channel = index / params.columns % params.channels;

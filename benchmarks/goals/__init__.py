@@ -1,18 +1,19 @@
-"""The speed goals. They are meant for a real GPU."""
+"""The speed goals. They are meant for a real GPU, and are not installed with the package."""
 
 from collections.abc import Callable, Iterator, Sequence
 from statistics import geometric_mean
 from typing import NamedTuple
 
-from . import host
-from .contenders import DAWN, FAST, NNUNET, OURS
-from .runner import Results, speedup, speedup_of_type
-from .scaling import FACTOR, Scaling
-from .workloads.base import Workload
-from .workloads.conv import CONVOLUTIONS, NEIGHBOURS, SMALL_VOLUME, Conv
-from .workloads.jobs import COLD, FILTER, LARGE_SCAN, LONG_SCAN, SCAN, WARM
-from .workloads.pad import PADS
-from .workloads.segmentation import CT
+from .. import host
+from ..contenders import DAWN, FAST, NNUNET, OURS
+from ..report import print_table
+from ..runner import Results, speedup, speedup_of_type
+from ..scaling import FACTOR, Scaling
+from ..workloads.base import Workload
+from ..workloads.conv import CONVOLUTIONS, NEIGHBOURS, SMALL_VOLUME, Conv
+from ..workloads.jobs import COLD, FILTER, LARGE_SCAN, LONG_SCAN, SCAN, WARM
+from ..workloads.pad import PADS
+from ..workloads.segmentation import CT
 
 # How many times faster than PyTorch.
 SPEEDUPS = {
@@ -215,3 +216,16 @@ def scaling_goals(scalings: Sequence[Scaling]) -> Iterator[Goal]:
         if measured := [(ratio, name) for ratio, name in ratios if ratio is not None]:
             ratio, name = max(measured)
             yield Goal(f"{title}, at its worst ({name})", ratio, bound, is_ceiling=True)
+
+
+def print_goals(goals: Sequence[Goal]) -> None:
+    rows = [
+        [
+            goal.name,
+            f"{goal.measured:.2f}",
+            f"at {'most' if goal.is_ceiling else 'least'} {goal.bound:.3g}",
+            "met" if goal.is_met else "MISSED",
+        ]
+        for goal in goals
+    ]
+    print_table(["Goal on a GPU", "Measured", "Goal", ""], rows)
