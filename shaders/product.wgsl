@@ -103,7 +103,7 @@ $$ for sum in sums
     var sum_{{ sum }} = vec4f(0);
 $$ endfor
 $$ if is_long
-    // As in conv/multiply.wgsl: a long sum is made of short ones, whose totals stay out of registers.
+    // As in conv/parts/multiply.wgsl: a long sum is made of short ones, whose totals stay out of registers.
     var totals: array<vec4f, {{ sums | length + 1 }}>;
     let total = min(params.constants[0][0], 1u);
 $$ endif

@@ -211,9 +211,9 @@ def scan_plans():
     for dtype, channels in itertools.product(("f2", "f4"), (3, 4)):
         sums, totals = (ops.TensorInfo((1, 4, 4, 4, n), "f4") for n in (channels, 1))
         inputs = {"src": ops.TensorInfo((2, 4, 4, 4, channels), dtype), "totals": totals}
-        yield BlendOp(inputs, sums, **common, bells=(bytes(16),) * 3, least_weight=0).plan_for(
-            Target()
-        )
+        yield BlendOp(
+            inputs, sums, **common, gaussian_weights=(bytes(16),) * 3, least_weight=0
+        ).plan_for(Target())
     scores = ops.TensorInfo((1, 4, 4, 3), "f4")
     for fault, regions in (Fault.NAN_SCORES, ()), (Fault.FLOAT16_SCORES, (1, 2, 3)):
         yield check_labels({"src": scores}, ("argmax", 3, fault)).plan_for(Target())

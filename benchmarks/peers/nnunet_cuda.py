@@ -13,7 +13,7 @@ from ..host import run_watched
 from ..nnunet_folders import in_strict_float32, predictor_for
 from ..timing import Seconds
 from ..workloads.base import UnsupportedError
-from ..workloads.segmentation import Case, Segmentation
+from ..workloads.segmentation import Segmentation, SegmentationCase
 
 STEPS = "preparing", "network", "labelling", "writing"
 
@@ -36,7 +36,7 @@ def segment(workload: Segmentation) -> float:
     return Seconds(sum(steps.values()), **steps, **agreements, **stock.memory)
 
 
-def _predict(case: Case, output: str) -> None:
+def _predict(case: SegmentationCase, output: str) -> None:
     """Print the seconds of each step."""
     from nnunetv2.inference.export_prediction import (
         convert_predicted_logits_to_segmentation_with_correct_shape as labels_of,
@@ -61,4 +61,4 @@ def _predict(case: Case, output: str) -> None:
 
 
 if __name__ == "__main__":
-    _predict(Case(*map(Path, sys.argv[1:3])), sys.argv[3])
+    _predict(SegmentationCase(*map(Path, sys.argv[1:3])), sys.argv[3])

@@ -17,7 +17,7 @@ from .base import UnsupportedError, WrongAnswerError
 CT_VARIABLE = "WGPU_OPS_CT"
 
 
-class Case(NamedTuple):
+class SegmentationCase(NamedTuple):
     model: Path
     scan: Path
 
@@ -57,7 +57,7 @@ class Segmentation:
         return float(np.prod(self.size)) / 1e6
 
     @contextmanager
-    def case(self) -> Iterator[Case]:
+    def case(self) -> Iterator[SegmentationCase]:
         if not (find_spec("nnunetv2") and os.environ.get(CT_VARIABLE)):
             raise UnsupportedError(f"it needs nnunetv2, and {CT_VARIABLE} to name a CT in NIfTI")
         import nibabel
@@ -69,7 +69,7 @@ class Segmentation:
         zoomed = scipy.ndimage.zoom(voxels, np.divide(self.size, voxels.shape), np.int16, order=1)
         plans = plans_for([self.patch] * 3, [1.5] * 3, self.widths)
         with tempfile.TemporaryDirectory() as folder:
-            case = Case(Path(folder, "model"), Path(folder, "ct_0000.nii.gz"))
+            case = SegmentationCase(Path(folder, "model"), Path(folder, "ct_0000.nii.gz"))
             write_model(case.model, plans, dataset_for(1, self.classes))
             nibabel.save(nibabel.Nifti1Image(zoomed, np.diag([*self.spacing, 1])), case.scan)
             yield case

@@ -11,7 +11,7 @@ import numpy as np
 from wgpu_backend.errors import ValidationError
 
 from ..core.arrays import Array
-from ..core.checks import speaking_for
+from ..core.checks import error_prefix
 from ..core.splitting import Shape, whole_box
 from ..core.tensor_info import TensorInfo
 from ..files.image import Image
@@ -31,7 +31,7 @@ from .settings import Settings
 
 
 @dataclass
-class Plan:
+class OutputPlan:
     """What becomes of one output.
 
     Attributes:
@@ -65,12 +65,12 @@ class Case:
             n: grids[n].to_network(model.device) if n in grids else x.array
             for n, x in inputs.items()
         }
-        with speaking_for("Model"):
+        with error_prefix("Model"):
             self._sources = check_inputs(arrays, model.inputs, model.device)
 
     def run(self, targets: Mapping[str, Path], preview: Path | None, replacer: Replacer) -> None:
         options = self._options()
-        with speaking_for("Model"):
+        with error_prefix("Model"):
             feeds = self._runner.feeds(self._sources, options)
             infos = self._runner.infos(feeds, options)
         plans = {name: self._plan(name, info, feeds) for name, info in infos.items()}
@@ -88,7 +88,7 @@ class Case:
             )
         grids = {name: plan.grid for name, plan in plans.items() if plan.grid}
         argmax = any(map(self._gets_argmax, plans))
-        with speaking_for("Model"):
+        with error_prefix("Model"):
             arrays = self._runner.run(
                 self._sources, replace(options, argmax=argmax, grids=grids), {}
             )
@@ -132,24 +132,24 @@ class Case:
         spec = next(spec for spec in self._model.outputs if spec.name == name)
         return self._settings.argmax and self._runner.graph.holds_scores(spec)
 
-    def _highest_label(self, name: str, plan: Plan) -> int | None:
+    def _highest_label(self, name: str, plan: OutputPlan) -> int | None:
         """Return the most that an output can hold, if the command makes labels of it."""
         if self._gets_argmax(name):
             return plan.info.shape[1] - 1
         return 1 if self._settings.threshold is not None and plan.info.dtype.kind == "f" else None
 
-    def _plan(self, name: str, info: TensorInfo, feeds: Feeds) -> Plan:
+    def _plan(self, name: str, info: TensorInfo, feeds: Feeds) -> OutputPlan:
         grid, shape = self._grid, info.shape
         if self._gets_argmax(name):
             _check_scores(shape, max(feeds.shapes.values(), key=len))
         rank = len(grid.own) if grid else 0
         if not grid or shape[:1] != (grid.samples,) or len(shape) - rank not in (1, 2):
-            return Plan(info, None)
+            return OutputPlan(info, None)
         size = shape[-rank:]
         scales = [Scale()] * rank if size == grid.padded else self._runner.scales(feeds, name)
         if scales is None:
             is_as_read = grid.is_unchanged and not self._settings.orient
-            return Plan(info, size if is_as_read and grid.samples == 1 else None)
+            return OutputPlan(info, size if is_as_read and grid.samples == 1 else None)
         kept = (
             size if grid.padded == grid.resampled else tuple(map(Scale.of, scales, grid.resampled))
         )
@@ -160,11 +160,11 @@ class Case:
                 f"the network drops a margin of the scan, so {name!r} cannot fill the scan's grid."
             )
         if grid.resampled == grid.own:
-            return Plan(info, kept, scales)
+            return OutputPlan(info, kept, scales)
         spanned = [float(n * each.factor) for n, each in zip(grid.resampled, scales, strict=True)]
-        return Plan(info, grid.own, scales, linear_grid(kept, grid.own, spanned))
+        return OutputPlan(info, grid.own, scales, linear_grid(kept, grid.own, spanned))
 
-    def _blank(self, name: str, plan: Plan) -> Array:
+    def _blank(self, name: str, plan: OutputPlan) -> Array:
         """Return zeros like the result, which take no memory."""
         shape, dtype = plan.info.shape, plan.info.dtype
         if plan.size:
@@ -180,7 +180,7 @@ class Case:
             shape, dtype = (shape[0], 1, *shape[2:]), np.dtype(np.uint8)
         return np.broadcast_to(dtype.type(0), shape)
 
-    def _finished(self, name: str, array: Array, plan: Plan) -> Image | Array:
+    def _finished(self, name: str, array: Array, plan: OutputPlan) -> Image | Array:
         if self._gets_argmax(name):
             array = array[:, np.newaxis]
         if plan.size:
@@ -199,7 +199,7 @@ class Case:
             array = outputs.thresholded(array, settings.threshold, settings.expects_probabilities)
         return self._placed(outputs.narrowed(array), plan)
 
-    def _placed(self, array: Array, plan: Plan) -> Image | Array:
+    def _placed(self, array: Array, plan: OutputPlan) -> Image | Array:
         if not (self._grid and plan.size):
             return array
         has_channels = array.ndim == len(plan.size) + 2

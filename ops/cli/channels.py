@@ -11,15 +11,15 @@ import numpy as np
 
 from wgpu_backend.errors import ValidationError
 
-from ..core.checks import one_of, speaking_for
+from ..core.checks import error_prefix, one_of
 from ..files import formats
 from ..files.axes import Needs, arranged
 from ..files.geometry import Geometry
 from ..files.image import Image
-from ..files.orientation import Turn
+from ..files.orientation import Reorientation
 from ..files.parts import parts_of
 from ..nnunet.configuration import is_spacing
-from ..scans.network import spelt
+from ..scans.network import format_shape
 from .folders import one_by_one
 from .inputs import Input, common_image
 from .reports import described
@@ -31,7 +31,7 @@ READERS = (
     *(FOR_PICTURES, FOR_STACKS),
 )
 # nnU-Net's z, y and x are a scan's axes in reverse.
-REVERSED = Turn((2, 1, 0))
+REVERSED = Reorientation((2, 1, 0))
 REORIENTED, STORED = "RAS", "stored"
 ASK_ORIENTATION = (
     "This model's reader does not turn scans, and it gives wrong labels for any that are oriented "
@@ -136,9 +136,9 @@ class Reader:
     def read(self, paths: Sequence[Path]) -> Channels:
         notes: list[str] = []
         images = [self._image(path, len(self.channels) // len(paths), notes) for path in paths]
-        with speaking_for(", ".join(map(str, paths))):
+        with error_prefix(", ".join(map(str, paths))):
             if len({(each.size, each.is_scan) for each in images}) > 1:
-                sizes = " and ".join(spelt(each.size) for each in images)
+                sizes = " and ".join(format_shape(each.size) for each in images)
                 raise ValidationError(
                     f"the channels lie on different grids, of {sizes}. Resample them to one."
                 )
@@ -183,7 +183,7 @@ class Reader:
             if n > 1 and name != "C"
         ]
         rank = 2 if self.name == FOR_PICTURES or len(long_axes) < 3 else 3
-        with speaking_for(str(path)):
+        with error_prefix(str(path)):
             try:
                 image = arranged(stored, Needs(rank, channels), self.axes)
             except ValidationError as error:
@@ -195,14 +195,14 @@ class Reader:
         notes.append(described("read", path, image))
         return image
 
-    def _turn(self, image: Image, path: Path) -> Turn:
+    def _turn(self, image: Image, path: Path) -> Reorientation:
         """Return what takes the image to nnU-Net's axes, oriented as the training set was."""
         wanted = REORIENTED if self._reorients else self.orient
         own = image.geometry and image.geometry.orientation
         if wanted is None and formats.is_dicom(path):
             raise ValidationError(f"DICOM has no order of axes of its own. {ASK_ORIENTATION}")
         if wanted in (None, STORED) or (self.orient == STORED and not own):
-            return REVERSED if image.is_scan else Turn(image.axis_order)
+            return REVERSED if image.is_scan else Reorientation(image.axis_order)
         if not own:
             raise ValidationError(
                 f"it does not say how it is oriented, but this model needs its scans turned to "
@@ -214,9 +214,9 @@ class Reader:
                 "agree."
             )
         assert wanted is not None
-        return Turn.between(own, wanted[::-1])
+        return Reorientation.between(own, wanted[::-1])
 
-    def _spacing(self, image: Image, path: Path, turn: Turn) -> list[float]:
+    def _spacing(self, image: Image, path: Path, turn: Reorientation) -> list[float]:
         """Return the spacing of a channel along nnU-Net's z, y and x."""
         if self.spacing is None and self.name == FOR_PICTURES:
             return [FLAT, 1, 1]

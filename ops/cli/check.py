@@ -20,7 +20,7 @@ from ..conv.functions import conv2d
 from ..core.device import Device
 from ..core.tensor import Tensor
 from . import check_cases as cases
-from .check_cases import Case
+from .check_cases import CheckCase
 
 FAULTS_SHOWN = 5
 MESSAGE_LENGTH = 600
@@ -39,7 +39,7 @@ def run_check() -> None:
         print(f"It does not open: {_described(error)}")
         sys.exit(f"\nWRONG. {PLEA}")
     print(f"Features: {', '.join(sorted(device.features)) or 'none'}\n")
-    groups: dict[str, Iterable[Case]] = {
+    groups: dict[str, Iterable[CheckCase]] = {
         "Convolution": cases.convolutions(device, ("float32", "float16", "int8")),
         "Convolution as chosen": cases.chosen_convolutions(device),
         "Pad": cases.pads(device),
@@ -53,7 +53,7 @@ def run_check() -> None:
         groups["Convolution without features"] = cases.convolutions(bare, ("float16",))
         groups["Scatter without features"] = cases.scatters(bare)
     if "timestamp-query" in device.features:
-        groups["Profiler"] = [Case("valid times", lambda: _has_valid_times(device), True)]
+        groups["Profiler"] = [CheckCase("valid times", lambda: _has_valid_times(device), True)]
     wrong = sum(_report(title, [*group]) for title, group in groups.items())
     try:
         print("", *_timings(device), sep="\n")
@@ -65,14 +65,14 @@ def run_check() -> None:
     print("\nAll is right.")
 
 
-def _report(title: str, group: list[Case]) -> int:
+def _report(title: str, group: list[CheckCase]) -> int:
     faults = [f"  {case.name}: {fault}" for case in group if (fault := fault_of(case))]
     summary = f"{title:<30}{len(group) - len(faults):>3} of {len(group)} right"
     print(summary, *faults[:FAULTS_SHOWN], sep="\n", flush=True)
     return len(faults)
 
 
-def fault_of(case: Case) -> str | None:
+def fault_of(case: CheckCase) -> str | None:
     try:
         actual = np.asarray(case.compute()).astype(np.float64)
     except DeviceError as error:

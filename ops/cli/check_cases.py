@@ -57,7 +57,7 @@ TYPICAL_LAYERS = (56, 3, 32), (56, 32, 32), (56, 64, 64), (14, 128, 256)
 SPECIAL = np.array([np.nan, np.inf, -np.inf, -2, 0, 3], np.float32)
 
 
-class Case(NamedTuple):
+class CheckCase(NamedTuple):
     name: str
     compute: Callable[[], ArrayLike]
     expected: ArrayLike
@@ -68,7 +68,7 @@ def random(*shape: int) -> Array:
     return np.random.default_rng(shape).standard_normal(shape, np.float32)
 
 
-def convolutions(device: Device, dtypes: tuple[str, ...]) -> Iterator[Case]:
+def convolutions(device: Device, dtypes: tuple[str, ...]) -> Iterator[CheckCase]:
     """The first kernel of each family that suits each type."""
     kernels = kernels_by_name(device._target.matrix_shape).values()
     done = set()
@@ -96,10 +96,10 @@ def convolutions(device: Device, dtypes: tuple[str, ...]) -> Iterator[Case]:
             expected = (expected / dst_quantization.scale).clip(-128, 127)
         compute = partial(_run, replace(op, kernel_choice=kernel), arrays, device)
         tolerance = max(TOLERANCES[dtype], WINOGRAD_TOLERANCE if is_winograd else 0)
-        yield Case(f"{kernel} {dtype}", compute, expected, tolerance)
+        yield CheckCase(f"{kernel} {dtype}", compute, expected, tolerance)
 
 
-def chosen_convolutions(device: Device) -> Iterator[Case]:
+def chosen_convolutions(device: Device) -> Iterator[CheckCase]:
     """The tiles that the built-in rule picks here. A layer's last sample shows a wrong one."""
     batch = 1 if device.adapter.kind == "software" else 32
     for (size, channels, columns), dtype in itertools.product(
@@ -112,7 +112,7 @@ def chosen_convolutions(device: Device) -> Iterator[Case]:
             return conv2d(src, weights, padding=1, device=device)[-1:]
 
         name = f"{batch} x {size} x {size}, {channels} to {columns} {dtype}"
-        yield Case(name, compute, _convolved(src[-1:], weights, 1), TOLERANCES[dtype])
+        yield CheckCase(name, compute, _convolved(src[-1:], weights, 1), TOLERANCES[dtype])
 
 
 def _run(op: ConvOp, arrays: dict[str, Array], device: Device) -> Array:
@@ -132,15 +132,15 @@ def _convolved(src: Array, weights: Array, groups: int) -> Array:
     return sums.reshape(*src.shape[:-1], -1)
 
 
-def pads(device: Device) -> Iterator[Case]:
+def pads(device: Device) -> Iterator[CheckCase]:
     modes: list[Any] = ["constant", "edge", "reflect", "wrap"]
     for mode, dtype in zip(modes, ("uint8", "int16", "float32", "int64"), strict=True):
         src = (abs(random(37, 301)) * 40).astype(dtype)
         compute = partial(pad, src, 5, mode, device=device)
-        yield Case(f"{mode} {dtype}", compute, np.pad(src, 5, mode))
+        yield CheckCase(f"{mode} {dtype}", compute, np.pad(src, 5, mode))
 
 
-def scatters(device: Device) -> Iterator[Case]:
+def scatters(device: Device) -> Iterator[CheckCase]:
     """Each method: the last one wins, in order, with atomics, and in buckets."""
     ufuncs: dict[Any, np.ufunc] = {"add": np.add, "max": np.maximum, "update": np.add}
     for function, dtype, cells, is_ordered in [
@@ -164,10 +164,10 @@ def scatters(device: Device) -> Iterator[Case]:
         options: dict[str, Any] = {"deterministic": is_ordered, "device": device}
         compute = partial(scatter, src, updates, indices, function, **options)
         name = f"{function} {dtype} into {cells} rows{'' if is_ordered else ' in any order'}"
-        yield Case(name, compute, expected)
+        yield CheckCase(name, compute, expected)
 
 
-def layers(device: Device) -> Iterator[Case]:
+def layers(device: Device) -> Iterator[CheckCase]:
     for dtype in "float32", "float16":
         src = random(2, 10, 14, 300).astype(dtype)
         x = src.astype(np.float64)
@@ -192,17 +192,17 @@ def layers(device: Device) -> Iterator[Case]:
         ]
         for function, arguments, expected in calls:
             compute = partial(function, src, *arguments, device=device)
-            yield Case(f"{function.__name__} {dtype}", compute, expected, TOLERANCES[dtype])
+            yield CheckCase(f"{function.__name__} {dtype}", compute, expected, TOLERANCES[dtype])
     ranks = np.int32(100 * random(3, 700))
     top = TopPositionsOp({"src": TensorInfo(ranks.shape, np.int32)}, TensorInfo((3, 50), np.int32))
-    yield Case(
+    yield CheckCase(
         "top positions",
         lambda: top.run({"src": Tensor.from_numpy(ranks, device=device)}, device),
         np.argsort(-ranks, kind="stable")[:, :50],
     )
 
 
-def windows(device: Device) -> Iterator[Case]:
+def windows(device: Device) -> Iterator[CheckCase]:
     """Through a network that changes nothing, which blending must give back."""
 
     def trace(batch: int | None, size: tuple[int, ...]) -> Traced:
@@ -219,8 +219,8 @@ def windows(device: Device) -> Iterator[Case]:
         return out
 
     scan = random(1, 4, 21, 6, 13)
-    yield Case("scores", partial(blended, scan.dtype), scan, TOLERANCES["float32"])
-    yield Case("labels", partial(blended, None), scan.argmax(1))
+    yield CheckCase("scores", partial(blended, scan.dtype), scan, TOLERANCES["float32"])
+    yield CheckCase("labels", partial(blended, None), scan.argmax(1))
     # Far from its ends, a ramp stays a ramp.
     ramp = np.arange(60, dtype=np.float32)[:, None] + np.zeros(3, np.float32)
     expected = np.arange(30, 90)[:, None] / 2 - 0.25 + np.zeros(5)
@@ -229,10 +229,12 @@ def windows(device: Device) -> Iterator[Case]:
         return resample(ramp, (120, 5), order, device=device)[30:90]
 
     for order in 1, 3:
-        yield Case(f"resample {order}", partial(middle, order), expected, TOLERANCES["float32"])
+        yield CheckCase(
+            f"resample {order}", partial(middle, order), expected, TOLERANCES["float32"]
+        )
 
 
-def special_values(device: Device) -> Iterator[Case]:
+def special_values(device: Device) -> Iterator[CheckCase]:
     for dtype in "float32", "float16":
         x = SPECIAL.astype(dtype)
         calls: list[tuple[Callable[..., Any], object, ArrayLike]] = [
@@ -243,22 +245,22 @@ def special_values(device: Device) -> Iterator[Case]:
         ]
         for function, argument, expected in calls:
             compute = partial(function, x, argument, device=device)
-            yield Case(f"{function.__name__} {dtype}", compute, expected)
-        yield Case(
+            yield CheckCase(f"{function.__name__} {dtype}", compute, expected)
+        yield CheckCase(
             f"matmul {dtype}",
             partial(matmul, x[:, None], x[None, 5:], device=device),
             3 * x[:, None],
         )
 
 
-def rounding(device: Device) -> Iterator[Case]:
+def rounding(device: Device) -> Iterator[CheckCase]:
     # Every normal float16. The products are exact in float32: some are ties, and some overflow.
     halves = np.arange(0x0400, 0x7C00, dtype=np.uint16).view(np.float16)
     with np.errstate(over="ignore"):
         expected = halves * np.float16(-1.5)
     for width, part in (4, slice(None)), (1, slice(1, None)):
         compute = partial(mul, halves[part], -1.5, device=device)
-        yield Case(f"to float16, {width} at a time", compute, expected[part])
+        yield CheckCase(f"to float16, {width} at a time", compute, expected[part])
         pixels, weights = halves[part].reshape(1, -1, 1, 1), np.full((1, 1, 1, width), -1.5, "f2")
         op = check_conv2d(
             {"src": TensorInfo(pixels.shape, "f2"), "weights": TensorInfo(weights.shape, "f2")},
@@ -266,7 +268,7 @@ def rounding(device: Device) -> Iterator[Case]:
         )
         assert isinstance(op, ConvOp)
         compute = partial(_run, op, {"src": pixels, "weights": weights}, device)
-        yield Case(
+        yield CheckCase(
             f"to float16 in a convolution, {width} at a time",
             compute,
             expected[part].reshape(pixels.shape).repeat(width, -1),
@@ -274,4 +276,4 @@ def rounding(device: Device) -> Iterator[Case]:
     ties = np.arange(-300, 300, dtype=np.float32) / 2
     compute = partial(quantize, ties, Quantization(1), "int8", device=device)
     away_from_zero = np.trunc(ties + np.copysign(0.5, ties))
-    yield Case("to int8", compute, away_from_zero.clip(-128, 127))
+    yield CheckCase("to int8", compute, away_from_zero.clip(-128, 127))

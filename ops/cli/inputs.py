@@ -10,12 +10,12 @@ import numpy as np
 from wgpu_backend.errors import ValidationError
 
 from ..core.arrays import Array, converted, copy_into
-from ..core.checks import speaking_for
+from ..core.checks import error_prefix
 from ..files import formats
 from ..files.axes import Needs, arranged
 from ..files.image import Image
-from ..files.orientation import Turn
-from ..files.scaling import Line
+from ..files.orientation import Reorientation
+from ..files.scaling import IntensityMap
 from ..onnx.specs import Spec
 from .reports import described
 from .settings import Settings
@@ -38,8 +38,8 @@ class Input:
     image: Image | None = None
     added_axes: int = 0
     is_batch: bool = False
-    turn: Turn = field(default_factory=Turn)
-    line: Line = field(default_factory=Line)
+    turn: Reorientation = field(default_factory=Reorientation)
+    line: IntensityMap = field(default_factory=IntensityMap)
     nans: int = 0
     notes: list[str] = field(default_factory=list)
 
@@ -48,9 +48,9 @@ def load(paths: Sequence[Path], spec: Spec, settings: Settings) -> Input:
     files = []
     for path in paths:
         image = formats.read(path, settings.max_gib)
-        with speaking_for(str(path)):
+        with error_prefix(str(path)):
             files.append(_fitted(path, image, spec, settings, len(paths)))
-    with speaking_for(", ".join(map(str, paths))):
+    with error_prefix(", ".join(map(str, paths))):
         whole = files[0] if len(files) == 1 else _joined(files)
         if whole.image is not None:
             whole.turn = _turn_for(whole.image, settings.orient)
@@ -131,12 +131,12 @@ def common_image(images: Sequence[Image]) -> Image:
     return max(images, key=lambda each: (each.is_scan, each.flat_axis is None))
 
 
-def _turn_for(image: Image, wanted: str | None) -> Turn:
+def _turn_for(image: Image, wanted: str | None) -> Reorientation:
     if wanted is None:
-        return Turn(image.axis_order)
+        return Reorientation(image.axis_order)
     if not (own := image.geometry and image.geometry.orientation):
         raise ValidationError("it does not say how it is oriented, so --orient cannot be used.")
-    return Turn.between(own, wanted)
+    return Reorientation.between(own, wanted)
 
 
 def _scale(whole: Input, settings: Settings, later_files: Sequence[int]) -> None:

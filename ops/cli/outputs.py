@@ -10,7 +10,7 @@ import numpy as np
 from wgpu_backend.errors import ValidationError
 
 from ..core.arrays import Array
-from ..core.checks import speaking_for
+from ..core.checks import error_prefix
 from ..core.faults import MESSAGES
 from ..core.plan import Fault
 from ..files import formats, npy
@@ -51,7 +51,7 @@ def check_writable(path: Path, blank: Image | Array, like: Input) -> None:
     kind = formats.kind_of(path)
     if kind == "npy":
         return
-    with speaking_for(str(path)):
+    with error_prefix(str(path)):
         if not isinstance(blank, Image):
             raise ValidationError(
                 f"a result of shape {blank.shape} is not one image. Write a .npy."

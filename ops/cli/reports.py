@@ -8,7 +8,7 @@ import numpy as np
 
 from ..core.arrays import Array
 from ..files.image import Image
-from ..scans.network import spelt
+from ..scans.network import format_shape
 
 # Counting takes eight bytes for each label, and is fastest if those stay in the cache.
 LABELS_AT_ONCE = 2**16
@@ -24,7 +24,7 @@ def described(verb: str, path: Path, data: Image | Array) -> str:
     if not isinstance(data, Image):
         return f"{verb} {path}: {data.dtype.name} of shape {data.shape}{_range_of(data)}"
     counts = {"channels": data.channels, "frames": data.frames}
-    facts = [spelt(tuple(data.size[axis] for axis in data.long_axes))]
+    facts = [format_shape(tuple(data.size[axis] for axis in data.long_axes))]
     facts += [*(f"{n} {name}" for name, n in counts.items() if n > 1), data.array.dtype.name]
     if data.has_two_spacings:
         facts.append(f"spacing {_both_spacings(data)}")

@@ -13,7 +13,7 @@ from wgpu_backend.errors import ValidationError
 from wgpu_backend.threads import in_background
 
 from ..core.arrays import Array
-from ..core.checks import speaking_for
+from ..core.checks import error_prefix
 from ..core.device import default_device, opening_default_device
 from ..files import formats, npy
 from ..files.claims import check_max_gib
@@ -139,7 +139,7 @@ class Segmenter:
                 outputs.check_writable(path, image, source)
             # Unlike those of `run`, labels keep their type.
             if not _is_archive(path) and formats.kind_of(path) == "pictures":
-                with speaking_for(str(path)):
+                with error_prefix(str(path)):
                     formats.writer_of(path).check(path, image)
             replacer.check(path, lambda: blank, source, highest)
             return image

@@ -11,7 +11,7 @@ from wgpu_backend.errors import ValidationError
 
 from ..core.arrays import as_array, converted
 from ..core.builder import PlanBuilder
-from ..core.checks import check_addressable, require, speaking_for, to_float32
+from ..core.checks import check_addressable, error_prefix, require, to_float32
 from ..core.device import Device
 from ..core.op import Op, checker
 from ..core.splitting import Box, Region
@@ -53,7 +53,7 @@ def correlate(
         float32 of the shape of `array`: `out`, or else a new result of the kind of `array`.
     """
     if not isinstance(kernel, Tensor):
-        with speaking_for(check_correlation.name):
+        with error_prefix(check_correlation.name):
             kernel = as_array("kernel", kernel)
             check_addressable("kernel", TensorInfo(kernel.shape, np.float32))
             if kernel.dtype != np.float32:

@@ -37,7 +37,7 @@ class Requantization:
 
     @property
     def scales(self) -> NDArray[np.int32]:
-        """Four int32 for each output channel, as conv/requantize.wgsl reads them."""
+        """Four int32 for each output channel, as conv/parts/requantize.wgsl reads them."""
         factors = np.frombuffer(self.factors, np.float32)
         if self.is_fixed_point:
             return _in_fixed_point(factors)

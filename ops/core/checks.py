@@ -26,7 +26,7 @@ class Status:
 
 
 @contextmanager
-def speaking_for(subject: str) -> Iterator[None]:
+def error_prefix(subject: str) -> Iterator[None]:
     """Start the message of any ValidationError with the name of the operator or call."""
     try:
         yield

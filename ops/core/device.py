@@ -24,7 +24,7 @@ MAX_PROGRAMS = 128
 MATRIX_FEATURES = {"shader-f16", "subgroup", "subgroup-matrix"}
 
 
-class Settings(NamedTuple):
+class DeviceSettings(NamedTuple):
     """How to open a device like a given one, in any process."""
 
     adapter: int | str | None = None
@@ -65,7 +65,7 @@ class Device:
         )
         self._programs: Cache[Hashable, Program] = Cache(MAX_PROGRAMS)
         self._profile: Profile | None = None
-        self._settings = Settings(
+        self._settings = DeviceSettings(
             str(self.adapter) if isinstance(adapter, Adapter) else adapter,
             tuple((limits or {}).items()),
             None if features is None else self.features,
@@ -129,14 +129,14 @@ class Device:
         return f"<Device {self.adapter}>"
 
 
-_shared: dict[Settings, Device] = {}
+_shared: dict[DeviceSettings, Device] = {}
 # Re-entrant, because in a browser the one thread runs other tasks while a device opens.
 _shared_lock = threading.RLock()
 
 
 def default_device() -> Device:
     """Return the device of calls that name none. It is opened at first use, and after a loss."""
-    return shared_device(Settings())
+    return shared_device(DeviceSettings())
 
 
 @contextmanager
@@ -157,7 +157,7 @@ def opening_default_device() -> Iterator[None]:
         opened.result()
 
 
-def shared_device(settings: Settings) -> Device:
+def shared_device(settings: DeviceSettings) -> Device:
     """Return this process's one device with these settings."""
     fork.refuse_child()
     with _shared_lock:
@@ -169,7 +169,7 @@ def shared_device(settings: Settings) -> Device:
         return _shared[settings]
 
 
-def _is_open(settings: Settings) -> bool:
+def _is_open(settings: DeviceSettings) -> bool:
     return settings in _shared and not _shared[settings]._manager.is_lost
 
 

@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Generic, TypeVar
 
 from wgpu_backend.errors import ValidationError
 
-from .checks import Status, speaking_for
+from .checks import Status, error_prefix
 from .device import Device, check_device, default_device
 from .instance import Instance, Storages
 from .op import Checker, Op
@@ -55,7 +55,7 @@ class Operator:
         cls.run = _signed(cls, Operator.run, own, *tensors)  # type: ignore[method-assign]
 
     def __init__(self, *, device: Device | None = None) -> None:
-        with speaking_for(type(self).__name__):
+        with error_prefix(type(self).__name__):
             self._device = check_device(device)
         self._configuration: _Configuration | None = None
 
@@ -68,7 +68,7 @@ class Operator:
         bound = cls._signature.bind(cls, *arguments, **keywords)
         bound.apply_defaults()
         try:
-            with speaking_for(cls.__name__):
+            with error_prefix(cls.__name__):
                 op, _, device = cls._check(bound.arguments, device)
                 op.check_size(device)
         except ValidationError as error:
@@ -76,7 +76,7 @@ class Operator:
         return Status()
 
     def _configure(self, arguments: Mapping[str, Any]) -> None:
-        with speaking_for(type(self).__name__):
+        with error_prefix(type(self).__name__):
             op, tensors, device = self._check(arguments, self._device)
             op.check_size(device := device or default_device())
         self._configuration = _Configuration(op, op.compile(device), tensors)
@@ -127,7 +127,7 @@ class Operator:
         self, configuration: _Configuration, replacements: Mapping[str, object]
     ) -> Mapping[str, Tensor]:
         infos, device = configuration.instance.infos, configuration.instance.device
-        with speaking_for(type(self).__name__):
+        with error_prefix(type(self).__name__):
             tensors = dict(configuration.bound)
             for name, value in self._operands(replacements, configuration.op).items():
                 tensors[name] = _checked_replacement(name, value, infos.get(name))

@@ -131,13 +131,13 @@ def _timing_of_step(lap: Lap[tuple[_Run, Step]]) -> Timing:
 
 
 def _timing_of_run(run: _Run, steps: Sequence[Timing]) -> Timing:
-    def spelt(info: TensorInfo) -> str:
+    def format_info(info: TensorInfo) -> str:
         return f"{info.dtype}[{','.join(map(str, info.shape))}]"
 
-    inputs = " ".join(spelt(run.infos[name]) for name in takewhile("dst".__ne__, run.infos))
+    inputs = " ".join(format_info(run.infos[name]) for name in takewhile("dst".__ne__, run.infos))
     return Timing(
         run.operator,
-        f"{inputs} -> {spelt(run.infos['dst'])}",
+        f"{inputs} -> {format_info(run.infos['dst'])}",
         steps[0].start,
         sum(step.seconds for step in steps),
         sum(step.flops for step in steps),

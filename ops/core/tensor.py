@@ -16,7 +16,7 @@ from wgpu_backend.limits import buffer_size
 from wgpu_backend.memory import Buffer
 
 from .arrays import as_array, as_bytes
-from .checks import speaking_for
+from .checks import error_prefix
 from .device import Device, check_device, default_device
 from .faults import NO_REPORTS, raise_faults
 from .tensor_info import Quantization, TensorInfo, along, has_channel_scales, scale_axis
@@ -116,7 +116,7 @@ class Tensor:
         device: Device | None = None,
     ) -> Tensor:
         """Return a tensor that holds a copy of `array`, in the array's own type."""
-        with speaking_for("Tensor.from_numpy"):
+        with error_prefix("Tensor.from_numpy"):
             data = as_array("array", array)
             tensor = allocate(TensorInfo(data.shape, data.dtype, quantization), device)
         tensor.write(data)
@@ -125,7 +125,7 @@ class Tensor:
     @classmethod
     def empty(cls, info: TensorInfo, device: Device | None = None) -> Tensor:
         """Return a tensor whose contents are unspecified."""
-        with speaking_for("Tensor.empty"):
+        with error_prefix("Tensor.empty"):
             if not isinstance(info, TensorInfo):
                 raise ValidationError(f"info is {info!r}; expected a TensorInfo(shape, dtype).")
             return allocate(info, device)
@@ -152,7 +152,7 @@ class Tensor:
 
     def write(self, array: ArrayLike) -> None:
         """Replace the contents, after all earlier calls. `array` may be reused on return."""
-        with speaking_for("Tensor.write"):
+        with error_prefix("Tensor.write"):
             self._storage.check_writable("the tensor")
             data = as_array("array", array, self.dtype)
             if data.shape != self.shape:
@@ -177,7 +177,7 @@ class Tensor:
 
     def reshape(self, shape: int | Sequence[int]) -> Tensor:
         """Return a view of the same memory. One size may be -1, as in NumPy."""
-        with speaking_for("Tensor.reshape"):
+        with error_prefix("Tensor.reshape"):
             try:
                 # An array without memory, so that NumPy's rules apply.
                 sizes = np.broadcast_to(False, self.shape).reshape(shape).shape

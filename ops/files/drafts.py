@@ -11,7 +11,7 @@ from pathlib import Path
 from wgpu_backend.errors import Error, ValidationError
 from wgpu_backend.interrupts import holding_back_interrupts
 
-from ..core.checks import speaking_for
+from ..core.checks import error_prefix
 
 PREFIX = ".wgpu-ops-"
 
@@ -45,7 +45,7 @@ def write_all(writers: Mapping[Path, Callable[[Path], None]]) -> None:
     drafts = {}
     with ExitStack() as folders:
         for path, write in writers.items():
-            with _naming(path), speaking_for(str(path)):
+            with _naming(path), error_prefix(str(path)):
                 folder = tempfile.TemporaryDirectory(prefix=PREFIX, dir=_target_of(path).parent)
                 # Libraries go by the suffix, and know it only in lower case.
                 drafts[path] = Path(folders.enter_context(folder), path.name.lower())

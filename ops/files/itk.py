@@ -62,8 +62,8 @@ def _stated_geometry(path: Path, reader: Any) -> Geometry:
 def _as_nrrd_says(fields: Mapping[str, str], geometry: Geometry, rank: int) -> Geometry:
     steps = re.findall(r"\(.*?\)|\S+", fields.get("spacedirections") or fields.get("spacings", ""))
     has_spacing = sum(not re.search("(?i)nan|none", step) for step in steps) >= rank
-    spelt = re.findall('"([^"]*)"', fields.get("spaceunits") or fields.get("units", ""))
-    units = [unit_of(each) for each in spelt if each] or ["mm"]
+    names = re.findall('"([^"]*)"', fields.get("spaceunits") or fields.get("units", ""))
+    units = [unit_of(each) for each in names if each] or ["mm"]
     lengths = [unit for unit in units if unit in MILLIMETRES]  # An axis of time has its own.
     unit, affine = (lengths or units)[-1], geometry.affine
     if len(set(lengths)) > 1 and len(lengths) == rank and unit:

@@ -12,7 +12,7 @@ from ..core.splitting import Shape
 OPPOSITES = dict(zip("RLAPSI", "LRPAIS", strict=True))
 
 
-class Turn(NamedTuple):
+class Reorientation(NamedTuple):
     """Axis i of the turned scan is its own axis `axes[i]`, backwards if i is in `flipped`."""
 
     axes: Shape = (0, 1, 2)

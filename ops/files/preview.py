@@ -6,7 +6,7 @@ import numpy as np
 
 from ..core.arrays import Array
 from .image import Image
-from .orientation import Turn
+from .orientation import Reorientation
 
 LONGEST_SIDE = 512
 GAP = 8
@@ -25,7 +25,7 @@ def preview(scan: Image, result: Image) -> Image:
     Labels are drawn over them in colour, and any other result below them.
     """
     orientation = scan.geometry and scan.geometry.orientation
-    turn = Turn.between(orientation, UPRIGHT) if orientation else Turn()
+    turn = Reorientation.between(orientation, UPRIGHT) if orientation else Reorientation()
     below, above = (turn.apply(each.array)[0] for each in (scan, result))
     if scan.is_scan and scan.array.dtype != np.uint8:  # Its channels are no colours.
         below = below[:1]

@@ -19,7 +19,7 @@ class Bound(NamedTuple):
     is_percentile: bool
 
 
-class Line(NamedTuple):
+class IntensityMap(NamedTuple):
     """A part's values became `(value - origin) / unit`. With a unit of 0 they were all equal."""
 
     origin: float = 0.0
@@ -53,10 +53,10 @@ class Scaling:
     def has_percentiles(self) -> bool:
         return isinstance(self.method, tuple) and any(each.is_percentile for each in self.method)
 
-    def scale(self, part: Array) -> Line:
+    def scale(self, part: Array) -> IntensityMap:
         """Apply the method to float32, in place. Values without a range become 0."""
         if self.method in (None, "none"):
-            return Line()
+            return IntensityMap()
         bounds = self.method if isinstance(self.method, tuple) else ()
         is_fixed = bounds and not self.has_percentiles
         low, high = (0, 1) if is_fixed else (part.min(), part.max())
@@ -67,19 +67,19 @@ class Scaling:
             )
         if low == high:
             part.fill(0)
-            return Line(low, 0)
+            return IntensityMap(low, 0)
         if bounds:
             shares = [bound.number for bound in bounds if bound.is_percentile]
             found = iter(np.percentile(part, shares).tolist() if shares else ())
             low, high = (next(found) if each.is_percentile else each.number for each in bounds)
             if low >= high:
                 part.fill(0)
-                return Line(low, 0)
+                return IntensityMap(low, 0)
             part.clip(low, high, out=part)
         if self.method == "zscore":
-            line = Line(part.mean(dtype=np.float64), part.std(dtype=np.float64))
+            line = IntensityMap(part.mean(dtype=np.float64), part.std(dtype=np.float64))
         else:
-            line = Line(low, high - low)
+            line = IntensityMap(low, high - low)
         part -= line.origin
         part /= line.unit
         return line
@@ -94,7 +94,7 @@ class Scaling:
             if numbers:
                 use(array, np.reshape(numbers, (-1,) + (1,) * (array.ndim - 2)), out=array)
 
-    def black_and_white(self, line: Line, white: float) -> Array:
+    def black_and_white(self, line: IntensityMap, white: float) -> Array:
         """Return what a picture's darkest and lightest values became, for each channel or all."""
         is_stretched = self.method not in (None, "none", "zscore")
         ends = (

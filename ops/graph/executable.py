@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..core.arrays import Array, Arrays, as_bytes, converted
-from ..core.checks import speaking_for
+from ..core.checks import error_prefix
 from ..core.device import Device
 from ..core.faults import NO_REPORTS, Reports, merged, raise_faults
 from ..core.instance import Instance, Storages
@@ -25,7 +25,7 @@ LEAST_STEPS = 100
 
 
 @dataclass
-class Stage:
+class CompiledNode:
     """A compiled node. Its operands and its scratch are `slots`, unless they are constant."""
 
     instance: Instance
@@ -198,7 +198,7 @@ class Executable:
                 memory[slot] = Storage(self._device, whole.starting_at(offset))
         return memory, [stage.bind(memory) for stage in self.stages]
 
-    def _stages(self, graph: Graph, programs: Sequence[Program]) -> list[Stage]:
+    def _stages(self, graph: Graph, programs: Sequence[Program]) -> list[CompiledNode]:
         """A node that reads only constants runs now, and its result is a constant too."""
         computed: dict[Slot, Storage] = {}
         stages = []
@@ -225,7 +225,9 @@ class Executable:
                     computed.pop(ref.slot, None)
         return stages
 
-    def _stage(self, node: Node, program: Program, computed: Mapping[Slot, Storage]) -> Stage:
+    def _stage(
+        self, node: Node, program: Program, computed: Mapping[Slot, Storage]
+    ) -> CompiledNode:
         constants, slots = {}, {}
         for name, ref in {**node.inputs, **node.written}.items():
             if ref.slot in computed:
@@ -234,13 +236,13 @@ class Executable:
             if ref.data is None:
                 slots[name] = ref.slot
                 continue
-            with speaking_for(node.label):
+            with error_prefix(node.label):
                 data = converted(f"its {name}", ref.data, ref.info.dtype)
             constants[name] = upload(data, self._device)._storage
         slots |= {name: Slot(size) for name, size in program.plan.scratch.items()}
         instance = Instance(node.op.name, node.op.tensors, program, self._device)
         written = *node.written, *program.plan.scratch
-        return Stage(instance, instance.pack_for_good(constants), slots, written)
+        return CompiledNode(instance, instance.pack_for_good(constants), slots, written)
 
 
 def _work_of(step: Step) -> int:

@@ -9,7 +9,7 @@ from numpy.typing import DTypeLike
 from wgpu_backend.errors import ValidationError
 
 from ..core.arrays import is_untyped
-from ..core.checks import speaking_for
+from ..core.checks import error_prefix
 from ..core.device import Device, check_device, default_device
 from ..core.op import Checker
 from ..core.tensor import Tensor, common_device, tensors_among
@@ -50,7 +50,7 @@ def call(
         returns: The kind of result, if there is no `out`. "like src" keeps a Dask array lazy.
         run: For an Op that has its own way through large arrays.
     """
-    with speaking_for(checker.name):
+    with error_prefix(checker.name):
         inputs = _as_sources({n: data for n, data in given.items() if data is not None}, list_type)
         op = checker({name: info_of(data) for name, data in inputs.items()}, options)
         progress, device = check_progress(progress), check_device(device)

@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..core.arrays import Array, Arrays, as_array
-from ..core.checks import speaking_for
-from ..core.device import Device, Settings, shared_device
+from ..core.checks import error_prefix
+from ..core.device import Device, DeviceSettings, shared_device
 from ..core.op import Op
 from ..core.splitting import Shape, runs, slices_of, whole_box, with_axis
 from ..core.tensor import Tensor, check_fits
@@ -37,7 +37,7 @@ def lazily(op: Op, inputs: Mapping[str, Any], device: Device | None) -> Any:
     for axis, parts in enumerate(cuts):
         reads = [op.sources(with_axis(whole, axis, part))[name][axis] for part in parts]
         src = chunked_by([*map(slices_of, reads)], src, axis)
-    settings = Settings() if device is None else device._settings
+    settings = DeviceSettings() if device is None else device._settings
     operands = {other: _copy_on_host(other, data) for other, data in others}
     task = functools.partial(_compute_chunk, op, cuts, operands, settings)
     meta = np.empty((0,) * src.ndim, op.dst.dtype)
@@ -85,12 +85,12 @@ def _compute_chunk(
     op: Op,
     cuts: Sequence[Sequence[slice]],
     operands: Arrays,
-    settings: Settings,
+    settings: DeviceSettings,
     chunk: Array,
     block_id: Shape = (),
 ) -> Any:
     part = op.part(tuple(along[index] for along, index in zip(cuts, block_id, strict=True)))
     name, info = next(iter(part.inputs.items()))
     src = as_declared(name, view(as_array(name, chunk), whole_box(info.shape)), info)
-    with speaking_for(op.name):
+    with error_prefix(op.name):
         return evaluate(Call(part, {name: src, **operands}, shared_device(settings)))

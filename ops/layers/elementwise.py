@@ -9,7 +9,7 @@ import numpy as np
 from wgpu_backend.errors import ValidationError
 
 from ..core.arrays import as_array
-from ..core.checks import require, speaking_for
+from ..core.checks import error_prefix, require
 from ..core.device import Device
 from ..core.op import Checker, Op, checker
 from ..core.splitting import Shape
@@ -160,7 +160,7 @@ def _result_of(symbol: str, given: Mapping[str, TensorInfo | float]) -> Computed
 
 def cast(tensor: Tensor, dtype: Any) -> Tensor:
     """Return a copy of a Tensor in a type. In its own type, it keeps every bit."""
-    with speaking_for("Tensor.astype"):
+    with error_prefix("Tensor.astype"):
         wanted = TensorInfo((), dtype).dtype
         if tensor.dtype == np.float64 and wanted.kind != "f":
             raise ValidationError(

@@ -15,7 +15,7 @@ from wgpu_backend.errors import ValidationError
 from wgpu_backend.limits import VECTOR_BYTES
 
 from ..core.builder import PlanBuilder
-from ..core.checks import check_info, require, speaking_for
+from ..core.checks import check_info, error_prefix, require
 from ..core.device import Device
 from ..core.op import Op, checker
 from ..core.operator import Operand, Operator, Unary
@@ -225,7 +225,7 @@ def cat(
     device: Device | None = None,
 ) -> Any:
     """Join arrays or Tensors of one type along `dim`."""
-    with speaking_for(check_cat.name):
+    with error_prefix(check_cat.name):
         operands = numbered(tensors)
     return call(check_cat, operands, CatInfo(dim), out, progress, device, list_type=_list_type)
 

@@ -9,7 +9,7 @@ import numpy as np
 from wgpu_backend.errors import ValidationError
 
 from ..conv.geometry import per_axis
-from ..core.checks import require, speaking_for
+from ..core.checks import error_prefix, require
 from ..core.device import Device
 from ..core.op import Op, checker
 from ..core.plan import Fault
@@ -104,7 +104,7 @@ def resample(
     """
     source: Any = array
     if is_integer(order) and order:
-        with speaking_for(check_resampling.name):
+        with error_prefix(check_resampling.name):
             source = in_type("array", array, TYPES, np.dtype(np.float32))
     options = shape, order
     return call(

@@ -102,5 +102,5 @@ def repeated(value: Any, count: int) -> tuple[Any, ...]:
 
 def shown(value: Any) -> str:
     """As JSON spells it, unless that is long."""
-    spelt = json.dumps(value, ensure_ascii=False)
-    return spelt if len(spelt) <= 160 else reprlib.repr(value)
+    text = json.dumps(value, ensure_ascii=False)
+    return text if len(text) <= 160 else reprlib.repr(value)

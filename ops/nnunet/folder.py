@@ -49,14 +49,14 @@ def find_checkpoints(model: Path, folds: object, name: str) -> dict[Fold, Path]:
         wanted = [fold for fold in trained if fold != "all"] or trained or present
         if skipped := [fold for fold in present if fold not in (*wanted, "all")]:
             logging.getLogger("wgpu_ops").warning(
-                "wgpu-ops leaves out the folds without %s: %s.", name, spelt_folds(skipped)
+                "wgpu-ops leaves out the folds without %s: %s.", name, format_folds(skipped)
             )
     if not wanted:
         raise ValidationError(f"{model} has no fold, such as fold_0, and so no weights.")
     for fold in wanted:
         if fold not in present:
             raise ValidationError(
-                f"{model} has no fold {fold}. Its folds are: {spelt_folds(present) or 'none'}."
+                f"{model} has no fold {fold}. Its folds are: {format_folds(present) or 'none'}."
             )
         if fold not in trained:
             files = sorted(model.glob(f"fold_{fold}/*"))
@@ -69,7 +69,7 @@ def find_checkpoints(model: Path, folds: object, name: str) -> dict[Fold, Path]:
     return {fold: paths[fold] for fold in wanted}
 
 
-def spelt_folds(folds: list[Fold] | tuple[Fold, ...]) -> str:
+def format_folds(folds: list[Fold] | tuple[Fold, ...]) -> str:
     return ", ".join(map(str, folds))
 
 

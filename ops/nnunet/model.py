@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 from wgpu_backend.errors import ValidationError
 
 from ..core.arrays import Array, as_array
-from ..core.checks import flag, one_of, speaking_for
+from ..core.checks import error_prefix, flag, one_of
 from ..core.device import Device, check_device, default_device, opening_default_device
 from ..host.progress import Progress, check_progress
 from ..layers.checks import FLOATS
@@ -56,7 +56,7 @@ class NnUNet:
         Raises:
             ValidationError: If the folder is damaged, or holds what cannot run here.
         """
-        with speaking_for("NnUNet"):
+        with error_prefix("NnUNet"):
             device, precision = check_device(device), one_of("precision", precision, FLOATS)
             if not isinstance(folder, str | PathLike):
                 raise ValidationError(f"folder is a {type(folder).__name__}; expected a path.")
@@ -111,7 +111,7 @@ class NnUNet:
         Raises:
             ValidationError: If the image holds NaN or infinity, or the network's scores do.
         """
-        with speaking_for("NnUNet"):
+        with error_prefix("NnUNet"):
             labels, shares = self._predictor.predict(
                 self._checked_image(image),
                 _checked_spacing(spacing),

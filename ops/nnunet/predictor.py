@@ -8,7 +8,7 @@ from ..core.splitting import Shape
 from ..graph.plans import Plans
 from ..host.progress import Progress
 from ..scans.job import Job
-from ..scans.network import Network, Traced, spelt
+from ..scans.network import Network, Traced, format_shape
 from ..scans.outputs import Request
 from ..scans.windows import Windows, spatial_axes
 from .preprocessing import Preprocessing
@@ -28,7 +28,7 @@ class Predictor:
             *(["fewer folds"] if trained.folds[1:] else []),
             "an adapter with more room",
         ]
-        remedy = f"The model's patch is {spelt(patch)}. Use {' or '.join(advice)}."
+        remedy = f"The model's patch is {format_shape(patch)}. Use {' or '.join(advice)}."
         self._network = Network(self._trace, [IMAGE], patch, True, Plans(device), precision, remedy)
         self._network.check_sizes()
 
@@ -49,7 +49,7 @@ class Predictor:
         preprocessing = Preprocessing(image, spacing, configuration, self.device)
         src = self._as_samples(preprocessing.for_network())
 
-        requests = {LABELS: Request(None, preprocessing.way_back[-rank:], dataset.regions)}
+        requests = {LABELS: Request(None, preprocessing.inverse_grid[-rank:], dataset.regions)}
         if with_probabilities:
             requests[PROBABILITIES] = requests[LABELS]._replace(
                 dtype=np.dtype(np.float32), as_probabilities=True

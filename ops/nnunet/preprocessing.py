@@ -7,12 +7,12 @@ import numpy as np
 from wgpu_backend.errors import ValidationError
 
 from ..core.arrays import Array, copy_into, is_dense
-from ..core.checks import speaking_for
+from ..core.checks import error_prefix
 from ..core.device import Device
 from ..core.splitting import Box, shape_of
 from ..kernels.expression import Expression
 from ..layers.resampling import TYPES
-from ..scans.network import spelt
+from ..scans.network import format_shape
 from ..scans.outputs import Grid
 from .configuration import Configuration
 from .holes import with_holes_filled
@@ -47,14 +47,15 @@ class Preprocessing:
         is_huge = len(image) * math.prod(self.size) > MAX_VALUES or max(self.size) > MAX_SIDE
         if is_huge or 0 in self.size:
             raise ValidationError(
-                f"{spelt(shape_of(self.crop))} voxels of {_spelt(self._spacing)} would be "
-                f"{spelt(self.size)} at the model's spacing of {_spelt(self._target)}; expected 1 "
+                f"{format_shape(shape_of(self.crop))} voxels of {_format_spacing(self._spacing)} "
+                f"would be {format_shape(self.size)} at the model's spacing of "
+                f"{_format_spacing(self._target)}; expected 1 "
                 f"to {MAX_SIDE:,} along each axis, and {MAX_VALUES:,} values at most. Are both "
                 "spacings in one unit?"
             )
 
     @property
-    def way_back(self) -> Grid:
+    def inverse_grid(self) -> Grid:
         """Where the crop's voxels lie among the network's scores."""
         resampler = self._configuration.score_resampler
         separate = resampler.separate_axis(self._target, self._spacing)
@@ -67,7 +68,7 @@ class Preprocessing:
         result = np.empty((len(self._cropped), *self.size), np.float32)
         for number, (array, own) in enumerate(zip(self._cropped, normalizations, strict=True)):
             channel = Volume(array, self._device, mask if own.is_masked else None)
-            with speaking_for(f"channel {number}"):
+            with error_prefix(f"channel {number}"):
                 self._resample(channel, own.of(channel), result[number])
         return result
 
@@ -124,5 +125,5 @@ def _nonzero_box(image: Array, device: Device) -> Box:
     return tuple(slice(int(x.argmax()), len(x) - int(x[::-1].argmax())) for x in occupied)
 
 
-def _spelt(spacing: Spacing) -> str:
+def _format_spacing(spacing: Spacing) -> str:
     return " × ".join(f"{step:.4g}" for step in spacing)

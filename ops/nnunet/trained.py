@@ -19,7 +19,7 @@ from .checkpoint import read_checkpoint
 from .configuration import Configuration
 from .dataset import Dataset
 from .fields import Fields
-from .folder import Fold, find_checkpoints, find_model, spelt_folds
+from .folder import Fold, find_checkpoints, find_model, format_folds
 from .unet import check_finite, mean_of_folds
 
 
@@ -103,4 +103,4 @@ class Trained:
 
     def __str__(self) -> str:
         folds = "folds" if self.folds[1:] else "fold"
-        return f"{self.configuration.name}, {folds} {spelt_folds(self.folds)}"
+        return f"{self.configuration.name}, {folds} {format_folds(self.folds)}"

@@ -14,8 +14,8 @@ from wgpu_backend.cache import Cache
 from wgpu_backend.errors import ValidationError
 
 from ..core.arrays import Array, Arrays, as_array
-from ..core.checks import speaking_for
-from ..core.device import Settings, shared_device
+from ..core.checks import error_prefix
+from ..core.device import DeviceSettings, shared_device
 from ..core.splitting import Shape, ceil_div, round_up, runs, shape_of, whole_box, with_axis
 from ..core.tensor import Tensor
 from ..core.tensor_info import TensorInfo
@@ -44,7 +44,7 @@ class Recipe:
     token: str
     graph: OnnxGraph
     options: LoadOptions
-    settings: Settings
+    settings: DeviceSettings
 
     def runner(self) -> Runner:
         device = shared_device(self.settings)
@@ -89,7 +89,7 @@ def lazily(runner: Runner, inputs: Mapping[str, Source], options: RunOptions) ->
 
 
 def _compute_whole(options: RunOptions, recipe: Recipe, inputs: Arrays) -> dict[str, Any]:
-    with speaking_for("Model"):
+    with error_prefix("Model"):
         return recipe.runner().run(inputs, options, {})
 
 
@@ -134,7 +134,7 @@ class Task:
         box = tuple(along[number] for along, number in zip(self.cuts, index, strict=True))
         samples, *size = shape_of(box)
         out = new_result(TensorInfo((samples, *self.channels, *size[-len(place) :]), self.dtype))
-        with speaking_for("Model"):
+        with error_prefix("Model"):
             job, scans = recipe.runner().slider.job(self.feeds, self.options), {}
             specs = {spec.name: spec for spec in recipe.graph.inputs}
             for name, chunk in zip(job.inputs, chunks, strict=True):

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 from wgpu_backend.errors import Error, ValidationError
 
-from ..core.checks import Status, flag, speaking_for
+from ..core.checks import Status, error_prefix, flag
 from ..core.device import Device, check_device, default_device, opening_default_device
 from ..host.progress import Progress, check_progress
 from ..host.sources import Data
@@ -53,7 +53,7 @@ class Model:
         Raises:
             ValidationError: With the message that `validate` gives.
         """
-        with speaking_for("Model"):
+        with error_prefix("Model"):
             device, options = (
                 check_device(device),
                 LoadOptions(precision, fast_math, max_folded_gib),
@@ -74,7 +74,7 @@ class Model:
         _require_onnx()
         from .pytorch import exported
 
-        with speaking_for("Model"):
+        with error_prefix("Model"):
             model = exported(module, example)
         return cls.load(model, *args, **options)
 
@@ -84,7 +84,7 @@ class Model:
     ) -> Status:
         """Say whether `load` would accept the model, listing all that is not supported."""
         try:
-            with speaking_for("Model"):
+            with error_prefix("Model"):
                 _checked_tracer(path, LoadOptions(precision, max_folded_gib=max_folded_gib))
         except ValidationError as error:
             return Status(str(error))
@@ -139,7 +139,7 @@ class Model:
             ValidationError: Also if labels would come from NaN scores, an index is out of range, or
                 an int64 overflows. With `on_device` or `lazy`, reading the result raises it.
         """
-        with speaking_for("Model"):
+        with error_prefix("Model"):
             progress = check_progress(progress)
             options = RunOptions(
                 window, overlap, mirror, argmax, memory_budget, on_device, progress

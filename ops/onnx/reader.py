@@ -169,10 +169,10 @@ def _external_file(location: str, model: Path | None) -> Path:
     """It must lie in the model's folder or, if both are links into a cache, in its target's."""
     if model is None:
         raise ValueError("So give the model's path, and not its contents.")
-    path, spelt = model.parent / location, PureWindowsPath(location)
+    path, on_windows = model.parent / location, PureWindowsPath(location)
     folders = model.parent.resolve(), model.resolve().parent
     is_inside = any(path.resolve().is_relative_to(folder) for folder in folders)
-    if spelt.anchor or ".." in spelt.parts or not is_inside:
+    if on_windows.anchor or ".." in on_windows.parts or not is_inside:
         raise ValueError(f"{location!r} leads out of its folder.")
     return path
 

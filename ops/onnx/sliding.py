@@ -16,7 +16,7 @@ from ..graph.labels import check_scores
 from ..graph.plans import MAX_PLANS, Plans
 from ..graph.value import TRY_ANOTHER_SIZE, Value
 from ..scans.job import Job
-from ..scans.network import Network, Traced, spelt
+from ..scans.network import Network, Traced, format_shape
 from ..scans.outputs import Request
 from ..scans.windows import Windows
 from .nodes import OnnxGraph, OnnxNode
@@ -93,7 +93,9 @@ class Slider:
                 build, inputs, known = tracer.lower({**shapes, **cut}, patches.on_host)
             except ValidationError as error:
                 cause = str(error).replace(TRY_ANOTHER_SIZE, "multiples of 16 or 32 often do.")
-                raise ValidationError(f"the window {spelt(size)} does not suit: {cause}") from None
+                raise ValidationError(
+                    f"the window {format_shape(size)} does not suit: {cause}"
+                ) from None
             scores = {name: known[source] for name, source in sources.items()}
             values = {
                 n: x if isinstance(x, Value) else Value.constant(build, x)
@@ -101,7 +103,7 @@ class Slider:
             }
             return Traced(build, inputs, values)
 
-        remedy = f"Use a smaller window than {spelt(window)}."
+        remedy = f"Use a smaller window than {format_shape(window)}."
         precision = tracer.options.device_precision
         return Network(trace, scans, window, batches == {1}, self._plans, precision, remedy)
 
@@ -123,8 +125,8 @@ def _check_window(given: Any, scans: Mapping[str, Shape], specs: Sequence[Spec])
             fixed = tuple(own if isinstance(own, int) else n for own, n in pairs)
             if fixed != window:
                 raise ValidationError(
-                    f"the window is {spelt(window)}, but the model's input {spec.name!r} is fixed "
-                    f"at {spec.shape}. Use a window of {spelt(fixed)}."
+                    f"the window is {format_shape(window)}, but the model's input {spec.name!r} "
+                    f"is fixed at {spec.shape}. Use a window of {format_shape(fixed)}."
                 )
     return window
 

@@ -10,7 +10,7 @@ import onnx
 from wgpu_backend.errors import ValidationError
 
 from ..core.arrays import Array
-from ..core.checks import one_line, speaking_for
+from ..core.checks import error_prefix, one_line
 from ..core.splitting import Shape
 from ..core.tensor_info import TensorInfo
 from ..graph.builder import GraphBuilder
@@ -122,7 +122,7 @@ class _Visit:
 
     def _add_input(self, name: str, shape: Shape, dtype: np.dtype[Any]) -> None:
         self.build.label = f"the input {name!r}"
-        with speaking_for(self.build.label):
+        with error_prefix(self.build.label):
             self.inputs[name] = Ref.new(TensorInfo(shape, dtype))
         value, self._types[name] = Value.of(self.build, self.inputs[name]), dtype
         is_float = dtype.name in FLOATS

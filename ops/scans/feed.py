@@ -18,8 +18,8 @@ from ..host.sources import Source, chunk_of, read, slab_bytes
 from ..kernels.strided_copy import PLAIN_TYPES
 from ..padding.interface import pad
 from .operators import CutOp, Member
-from .tiles import Shelf, Tiles, box_in, choose_tile, grain_of
-from .windows import Window, Windows
+from .tiles import BufferPool, Tiles, box_in, choose_tile, grain_of
+from .windows import PlacedWindow, Windows
 
 
 class Feed:
@@ -53,7 +53,7 @@ class Feed:
             box, grain = windows.hull(ranges), grain_of(chunk_of(source), has_channels=True)
             tile = choose_tile(windows, box, batch, grain, lambda size: math.prod(size) <= room)
         self._tiles = Tiles(windows, ranges, box, tile)
-        self._shelf = Shelf(math.prod(tile) * per_voxel, device)
+        self._pool = BufferPool(math.prod(tile) * per_voxel, device)
         self._open: dict[Shape, Tensor] = {}
         self._visits: dict[Shape, tuple[Member, ...]] = {}
         self._is_padded = any(
@@ -63,7 +63,7 @@ class Feed:
             )
         )
 
-    def load(self, batch: Sequence[Window]) -> None:
+    def load(self, batch: Sequence[PlacedWindow]) -> None:
         """Upload the tiles that this batch is the first to need."""
         self._visits = self._tiles.visit(batch)
         for tile in self._visits:
@@ -83,7 +83,7 @@ class Feed:
             op = CutOp({"src": src.info}, dst.info, window, members, clears, name="Cut")
             op.run({"src": src, "dst": dst}, self._device)
             if self._tiles.close_if_done(tile):
-                self._shelf.put_back(self._open.pop(tile))
+                self._pool.put_back(self._open.pop(tile))
 
     def _uploaded(self, box: Box) -> Tensor:
         samples, *size = shape_of(box)
@@ -101,6 +101,6 @@ class Feed:
         array = read(f"the input {self._name!r}", source, own)
         array = array.reshape(samples, self._channels, *own_size)
         array = array if size == own_size else np.pad(array, overhang, "edge")
-        tensor = self._shelf.take(TensorInfo(shape, source.dtype))
+        tensor = self._pool.take(TensorInfo(shape, source.dtype))
         tensor._storage.write(as_bytes(array))
         return tensor

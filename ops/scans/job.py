@@ -15,7 +15,7 @@ from ..host.progress import Advance, Progress, reporting
 from ..host.results import Deliveries
 from ..host.sources import Source, loaded
 from .feed import Feed
-from .network import Network, spelt
+from .network import Network, format_shape
 from .outputs import Output, Request, Room
 from .sums import Sums
 from .windows import SPATIAL_AXES, Extent, Scale, Windows, three_axes
@@ -72,7 +72,8 @@ class Job:
         for name, output in self.outputs.items():
             if min(output.windows.size[1:]) < 1:
                 raise ValidationError(
-                    f"the scan is {spelt(size)}, which leaves nothing of the output {name!r}."
+                    f"the scan is {format_shape(size)}, which leaves nothing of the "
+                    f"output {name!r}."
                 )
         starts, (_, *order) = self.windows.starts, self.windows.order
         across = math.prod(len(starts[axis]) for axis in order[1:]) * len(self.windows.flips)

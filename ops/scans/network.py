@@ -170,12 +170,13 @@ class Network:
             return False
 
 
-def spelt(size: Shape) -> str:
+def format_shape(size: Shape) -> str:
     return " × ".join(map(str, size))
 
 
 def _unblendable(name: str, shape: Shape, window: Shape) -> ValidationError:
     return ValidationError(
-        f"the output {name!r} has shape {shape} for an input of {spelt(window)}. Windows and "
-        "mirroring need one of the input's own size, a multiple or fraction, or less a margin."
+        f"the output {name!r} has shape {shape} for an input of {format_shape(window)}. "
+        "Windows and mirroring need one of the input's own size, a multiple or fraction, or less "
+        "a margin."
     )

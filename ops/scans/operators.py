@@ -36,7 +36,7 @@ class Member(NamedTuple):
     flipped: Shape
 
 
-class Piece(NamedTuple):
+class TilePiece(NamedTuple):
     """A box of the tile, as (samples, depth, height, width, loads), and windows that overlap it."""
 
     corner: Shape
@@ -97,7 +97,7 @@ class Exchange(Op):
         memory = Memory(name, math.prod(shape), width * info.dtype.itemsize, limits)
         return View(memory, tuple(strides))
 
-    def _pieces(self, members: Sequence[Member], limits: Limits) -> Iterator[Piece]:
+    def _pieces(self, members: Sequence[Member], limits: Limits) -> Iterator[TilePiece]:
         extent = list(self.tensors[self.tile].shape)
         loads = extent.pop(self.channel_axis) // self.width
         corners = list(zip(*(member.corner for member in members), strict=True))
@@ -120,12 +120,12 @@ class Exchange(Op):
             return None if fits else size.index(max(size))
 
         for corner, size in blocks(shape, halved_to_fit(shape, axis_to_cut)):
-            yield Piece(tuple(map(sum, zip(corner, (*low, 0), strict=True))), size, members)
+            yield TilePiece(tuple(map(sum, zip(corner, (*low, 0), strict=True))), size, members)
 
     def _work(self, size: Shape, members: int) -> int:
         return math.prod(size) * (members + 3 * 4 * self.width * WORK_PER_BYTE)
 
-    def _dispatch(self, piece: Piece, capacity: int, builder: PlanBuilder) -> Dispatch:
+    def _dispatch(self, piece: TilePiece, capacity: int, builder: PlanBuilder) -> Dispatch:
         limits, (corner, size, members) = builder.limits, piece
         tile, batch = self._view(self.tile, limits), self._view(self.batch, limits)
         tile_range, tile_base = tile.bind(corner, size)
@@ -155,7 +155,7 @@ class Exchange(Op):
         grid = fold_grid(ceil_div(count, threads), limits)
         return Dispatch(shader, ranges, params, grid, self._work(size, len(members)))
 
-    def _bound_part(self, batch: View, piece: Piece) -> Range:
+    def _bound_part(self, batch: View, piece: TilePiece) -> Range:
         if batch.memory.fits_one_binding:
             return batch.memory.everything
         ((slot, own, flipped),) = piece.members
@@ -166,7 +166,11 @@ class Exchange(Op):
         return batch.bind(tuple(first), piece.size)[0]
 
     def _add_own(
-        self, piece: Piece, ranges: dict[str, Range], params: dict[str, Param], builder: PlanBuilder
+        self,
+        piece: TilePiece,
+        ranges: dict[str, Range],
+        params: dict[str, Param],
+        builder: PlanBuilder,
     ) -> None:
         """Add the bindings and params that only one of the shaders has."""
 
@@ -188,10 +192,10 @@ class CutOp(Exchange):
 class BlendOp(Exchange):
     """Adds the weighted windows of the batch src to dst, and their weights to the input `totals`.
 
-    All are channels last. `bells` are the float32 of each spatial axis, as `Windows` has them.
+    All are channels last. `gaussian_weights` has the float32 weights along each spatial axis.
     """
 
-    bells: tuple[bytes, ...]
+    gaussian_weights: tuple[bytes, ...]
     least_weight: float
 
     tile, batch, channel_axis = "dst", "src", 4
@@ -204,27 +208,34 @@ class BlendOp(Exchange):
         return ["dst", "totals"]
 
     def _is_bound_whole(self, limits: Limits) -> bool:
-        return super()._is_bound_whole(limits) and sum(map(len, self.bells)) <= limits.binding_bytes
+        return (
+            super()._is_bound_whole(limits)
+            and sum(map(len, self.gaussian_weights)) <= limits.binding_bytes
+        )
 
     def _add_own(
-        self, piece: Piece, ranges: dict[str, Range], params: dict[str, Param], builder: PlanBuilder
+        self,
+        piece: TilePiece,
+        ranges: dict[str, Range],
+        params: dict[str, Param],
+        builder: PlanBuilder,
     ) -> None:
         totals = self._view("totals", builder.limits)
         ranges["totals"], params["totals_base"] = totals.bind(
             (*piece.corner[:-1], 0), (*piece.size[:-1], 1)
         )
         table, bases = b"", []
-        for axis, bell in enumerate(self.bells, 1):
+        for axis, gaussian in enumerate(self.gaussian_weights, 1):
             corners = [member.corner[axis] for member in piece.members]
             first = max(piece.corner[axis] - max(corners), 0)
             end = piece.corner[axis] + piece.size[axis] - min(corners)
             bases.append(len(table) // WEIGHT_BYTES - first)
-            table += bell[first * WEIGHT_BYTES : end * WEIGHT_BYTES]
-        ranges["bells"] = builder.constant(table)
+            table += gaussian[first * WEIGHT_BYTES : end * WEIGHT_BYTES]
+        ranges["gaussian_weights"] = builder.constant(table)
         params |= {
             "totals_strides": totals.strides[:-1],
             "keeps_totals": piece.corner[-1] == 0,
-            "bell_bases": tuple(bases),
+            "gaussian_bases": tuple(bases),
             "least_weight": float_bits(self.least_weight),
         }
 

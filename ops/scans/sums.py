@@ -14,8 +14,8 @@ from ..kernels.windows import Sampling
 from .finishing import FinishOp
 from .operators import BlendOp, Member
 from .outputs import SUM_BYTES, Output
-from .tiles import Shelf, Tiles, box_in
-from .windows import Window
+from .tiles import BufferPool, Tiles, box_in
+from .windows import PlacedWindow
 
 
 class Sums:
@@ -28,16 +28,18 @@ class Sums:
         self._capacities = voxels, result_voxels
         self._dtype = output.dtype or output.label_type
         self._result_channels = 1 if output.dtype is None else output.classes
-        self._sums = Shelf(voxels * output.channels * SUM_BYTES, self._device)
-        self._totals = Shelf(voxels * SUM_BYTES, self._device)
-        self._results = Shelf(
+        self._sums = BufferPool(voxels * output.channels * SUM_BYTES, self._device)
+        self._totals = BufferPool(voxels * SUM_BYTES, self._device)
+        self._results = BufferPool(
             result_voxels * self._result_channels * self._dtype.itemsize, self._device
         )
         self._open: dict[Shape, tuple[Tensor, Tensor]] = {}
         self._done: list[Shape] = []
-        self._bells = tuple(bell.tobytes() for bell in output.windows.bells)
+        self._gaussian_weights = tuple(
+            gaussian.tobytes() for gaussian in output.windows.gaussian_weights
+        )
 
-    def add(self, batch: Sequence[Window], features: Tensor) -> None:
+    def add(self, batch: Sequence[PlacedWindow], features: Tensor) -> None:
         windows, channels = self._output.windows, self._output.channels
         src = features.reshape((features.shape[0], *windows.window[1:], channels))
         used = [not any(map(operator.contains, windows.ignored, each.numbers)) for each in batch]
@@ -57,7 +59,7 @@ class Sums:
             )
         sums, totals = self._open[tile]
         infos = {"src": src.info, "totals": totals.info}
-        weights = self._bells, windows.least_weight
+        weights = self._gaussian_weights, windows.least_weight
         op = BlendOp(infos, sums.info, windows.window, members, is_new, *weights, name="Blend")
         op.run({"src": src, "totals": totals, "dst": sums}, self._device)
 

@@ -13,7 +13,7 @@ from ..core.splitting import Box, Shape, ceil_div, round_up, runs, shape_of
 from ..core.tensor import Storage, Tensor, allocate, view_of
 from ..core.tensor_info import TensorInfo
 from .operators import Member
-from .windows import Window, Windows
+from .windows import PlacedWindow, Windows
 
 # A tile is as thick as the step between windows, but no thinner than a window over this.
 MAX_LAYERS = 4
@@ -77,7 +77,7 @@ class Tiles:
     def own_box_of(self, tile: Shape) -> Box:
         return tuple(parts[number] for parts, number in zip(self._own, tile, strict=True))
 
-    def visit(self, batch: Sequence[Window]) -> dict[Shape, tuple[Member, ...]]:
+    def visit(self, batch: Sequence[PlacedWindow]) -> dict[Shape, tuple[Member, ...]]:
         """Return the tiles that a batch overlaps, each with the windows that overlap it."""
         members = defaultdict(list)
         for slot, (numbers, flipped) in enumerate(batch):
@@ -113,7 +113,7 @@ def _both(one: range, other: range) -> range:
     return range(max(one.start, other.start), min(one.stop, other.stop))
 
 
-class Shelf:
+class BufferPool:
     """Buffers of one size, which serve one tile after another."""
 
     def __init__(self, nbytes: int, device: Device) -> None:

@@ -43,7 +43,7 @@ class Extent(NamedTuple):
     scales: Sequence[Scale]
 
 
-class Window(NamedTuple):
+class PlacedWindow(NamedTuple):
     """One pass through the network: its number in each axis's `starts`, and the axes to mirror."""
 
     numbers: Shape
@@ -58,7 +58,7 @@ class Windows:
         size: Of the scan.
         window: Of each window. The scan is padded with zeros where one lies outside it.
         starts: Those of the windows along each axis, in rising order.
-        bells: float32 for each spatial axis of a window. A weight is the product of the three.
+        gaussian_weights: float32 along each spatial axis. A voxel's is the product of the three.
         least_weight: Smaller weights are raised to it.
         mirror: Each window also runs mirrored along every subset of these axes.
         order: The axes, from that along which the windows move slowest.
@@ -68,7 +68,7 @@ class Windows:
     size: Shape
     window: Shape
     starts: tuple[Shape, ...]
-    bells: tuple[Array, ...]
+    gaussian_weights: tuple[Array, ...]
     least_weight: float
     mirror: Shape
     order: Shape
@@ -101,9 +101,9 @@ class Windows:
                 starts.append((*range(0, last, step), last, *sorted(n for n in ends if n > last)))
             else:
                 starts.append((max(last, round_up(max(ends), multiple)),))
-        bells = tuple(_bell(n, centre=(n - 1) / 2) for n in window[1:])
+        gaussian_weights = tuple(_gaussian(n, centre=(n - 1) / 2) for n in window[1:])
         order = sweeping_order(size, window)
-        return cls(size, window, tuple(starts), bells, LEAST_WEIGHT, mirror, order)
+        return cls(size, window, tuple(starts), gaussian_weights, LEAST_WEIGHT, mirror, order)
 
     @classmethod
     def like_nnunet(cls, size: Shape, window: Shape, step: float, mirror: Shape) -> Self:
@@ -115,8 +115,10 @@ class Windows:
                 continue
             steps = math.ceil(spare / (window[axis] * step))
             starts.append(tuple(round(spare / steps * number) for number in range(steps + 1)))
-        bells = tuple(_bell(n, centre=n // 2) for n in window[1:])
-        return cls(size, window, tuple(starts), bells, 0, mirror, sweeping_order(size, window))
+        gaussian_weights = tuple(_gaussian(n, centre=n // 2) for n in window[1:])
+        return cls(
+            size, window, tuple(starts), gaussian_weights, 0, mirror, sweeping_order(size, window)
+        )
 
     def scaled(self, output: Extent) -> Self:
         """Return where the windows' results lie. As in MONAI, they take the nearest weights."""
@@ -133,9 +135,9 @@ class Windows:
             size=output.size,
             window=window,
             starts=starts,
-            bells=tuple(
-                bell[(2 * np.arange(n) + 1) * len(bell) // (2 * n)]
-                for bell, n in zip(self.bells, window[1:], strict=True)
+            gaussian_weights=tuple(
+                gaussian[(2 * np.arange(n) + 1) * len(gaussian) // (2 * n)]
+                for gaussian, n in zip(self.gaussian_weights, window[1:], strict=True)
             ),
         )
 
@@ -181,14 +183,14 @@ class Windows:
     def count(self, ranges: Sequence[range]) -> int:
         return math.prod(map(len, ranges)) * len(self.flips)
 
-    def in_order(self, ranges: Sequence[range]) -> Iterator[Window]:
+    def in_order(self, ranges: Sequence[range]) -> Iterator[PlacedWindow]:
         """Any part of the scan meets its windows in the same order, and so gets the same sums."""
         _, swept, *across = self.order
         for sample, rows in itertools.product(ranges[0], self._rows(ranges[swept])):
             for second, third, row in itertools.product(*(ranges[axis] for axis in across), rows):
                 by_axis = dict(zip(self.order, (sample, row, second, third), strict=True))
                 numbers = tuple(by_axis[axis] for axis in sorted(by_axis))
-                yield from (Window(numbers, flipped) for flipped in self.flips)
+                yield from (PlacedWindow(numbers, flipped) for flipped in self.flips)
 
     def turns_of(self, numbers: Sequence[Array], ranges: Sequence[range]) -> Array:
         """Return how many passes `in_order` yields before each of some windows."""
@@ -221,7 +223,7 @@ def _last_start(output: Extent, axis: int, window: int) -> int:
     return round_up(math.ceil(needed), scale.factor.denominator)
 
 
-def _bell(size: int, centre: float) -> Array:
+def _gaussian(size: int, centre: float) -> Array:
     deviations = (np.arange(size) - centre) / (SIGMA_PER_SIZE * size)
     return np.asarray(np.exp(-0.5 * deviations**2), np.float32)
 

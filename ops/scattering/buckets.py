@@ -7,7 +7,7 @@ from wgpu_backend.limits import buffer_size
 from ..core.plan import Clear, Step
 from ..core.splitting import ceil_div
 from .methods import AnyOrder
-from .piece import Piece
+from .piece import ScatterPiece
 
 
 class Bucketed(AnyOrder):
@@ -22,14 +22,14 @@ class Bucketed(AnyOrder):
     PLACES_PER_TUPLE = 5
     MIN_COLUMNS = 16
 
-    def scratch(self, piece: Piece) -> dict[str, int]:
+    def scratch(self, piece: ScatterPiece) -> dict[str, int]:
         places = min(self.PLACES_PER_TUPLE * piece.tuples, self.LARGEST_BUCKET * piece.blocks)
         return {"buckets": buffer_size(4 * places)}
 
-    def fits(self, piece: Piece) -> bool:
+    def fits(self, piece: ScatterPiece) -> bool:
         return super().fits(piece) and piece.columns < self.limits.max_loop_iterations
 
-    def bucket_size(self, piece: Piece) -> int | None:
+    def bucket_size(self, piece: ScatterPiece) -> int | None:
         """None if plain atomics suit the piece better."""
         has_wide_rows = piece.columns >= self.MIN_COLUMNS and self.operands.vector_width(piece) == 4
         has_float_atomics = self.problem.dst.dtype.kind == "f" and self._is_native()
@@ -40,7 +40,7 @@ class Bucketed(AnyOrder):
         is_crowded = piece.tuples > 2 * self.LARGEST_BUCKET * piece.blocks
         return None if is_crowded else next((n for n in self.BUCKET_SIZES if n <= most), None)
 
-    def apply(self, piece: Piece) -> Iterator[Step]:
+    def apply(self, piece: ScatterPiece) -> Iterator[Step]:
         bucket_size = self.bucket_size(piece)
         if bucket_size is None:
             yield from super().apply(piece)

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from wgpu_backend.errors import ValidationError
 
 from ..core.arrays import converted, is_untyped
-from ..core.checks import flag, speaking_for
+from ..core.checks import error_prefix, flag
 from ..core.device import Device
 from ..core.op import Checker, Op
 from ..core.operator import Operand, Operator
@@ -82,7 +82,7 @@ def scatter(
     Returns:
         `out`, or else a new Tensor if `src` is one (`updates`, when `src` is None), or an array.
     """
-    with speaking_for(check_scatter.name):
+    with error_prefix(check_scatter.name):
         given = _typed_values(src, updates) | {"indices": read_indices(indices)}
         if isinstance(indices, tuple) and len(given["indices"].shape) == 1:
             # One tuple of plain numbers, which must not be read as so many tuples of one.

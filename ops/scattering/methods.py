@@ -11,7 +11,7 @@ from wgpu_backend.limits import buffer_size
 from ..core.builder import PlanBuilder
 from ..core.plan import Clear, Param, Range, Step
 from ..core.splitting import ceil_div
-from .piece import Operands, Piece
+from .piece import Operands, ScatterPiece
 
 MAX_THREADS = 256
 # All updates may meet in one cell, where a slow GPU manages an atomic in about this much work.
@@ -32,14 +32,14 @@ class Method(ABC):
         """The least for its threads. A hashed table has two slots for each, of two words."""
         return 16 * self.threads
 
-    def scratch(self, piece: Piece) -> dict[str, int]:
+    def scratch(self, piece: ScatterPiece) -> dict[str, int]:
         """The bytes of each scratch buffer that a piece needs."""
         return {}
 
-    def work(self, piece: Piece) -> int:
+    def work(self, piece: ScatterPiece) -> int:
         return piece.tuples * piece.columns * WORK_PER_ELEMENT
 
-    def fits(self, piece: Piece) -> bool:
+    def fits(self, piece: ScatterPiece) -> bool:
         return (
             self.operands.can_bind(piece)
             and all(size <= self.limits.binding_bytes for size in self.scratch(piece).values())
@@ -47,14 +47,14 @@ class Method(ABC):
             and self.work(piece) <= self.limits.max_work_per_submission
         )
 
-    def select(self, piece: Piece) -> Iterator[Step]:
+    def select(self, piece: ScatterPiece) -> Iterator[Step]:
         """The steps that a chunk and a window need once, however the columns are cut."""
         yield from ()
 
     @abstractmethod
-    def apply(self, piece: Piece) -> Iterator[Step]: ...
+    def apply(self, piece: ScatterPiece) -> Iterator[Step]: ...
 
-    def scratch_ranges(self, piece: Piece) -> dict[str, Range]:
+    def scratch_ranges(self, piece: ScatterPiece) -> dict[str, Range]:
         return {
             n: self.builder.scratch(n, size).everything for n, size in self.scratch(piece).items()
         }
@@ -63,10 +63,10 @@ class Method(ABC):
 class LastWins(Method):
     """Tuples claim their blocks with an atomic maximum of their numbers. The winners then copy."""
 
-    def scratch(self, piece: Piece) -> dict[str, int]:
+    def scratch(self, piece: ScatterPiece) -> dict[str, int]:
         return {"winners": buffer_size(4 * piece.blocks)}
 
-    def select(self, piece: Piece) -> Iterator[Step]:
+    def select(self, piece: ScatterPiece) -> Iterator[Step]:
         scratch = self.scratch_ranges(piece)
         # Later chunks have higher numbers, so one clearing serves them all.
         if piece.first_tuple == 0:
@@ -80,7 +80,7 @@ class LastWins(Method):
             scratch=scratch,
         )
 
-    def apply(self, piece: Piece) -> Iterator[Step]:
+    def apply(self, piece: ScatterPiece) -> Iterator[Step]:
         operands = self.operands
         width = operands.vector_width(piece)
         constants = {**operands.key_constants, **operands.value_constants}
@@ -112,7 +112,7 @@ class AnyOrder(Method):
     # What one turn may cost of the limit on loops, with its retries.
     LOOP_STEPS_PER_TURN = 32
 
-    def apply(self, piece: Piece) -> Iterator[Step]:
+    def apply(self, piece: ScatterPiece) -> Iterator[Step]:
         problem, operands = self.problem, self.operands
         table = self._table(piece)
         constants = {
@@ -139,7 +139,7 @@ class AnyOrder(Method):
             params={"turns": table.turns},
         )
 
-    def loses_to_sorting(self, piece: Piece) -> bool:
+    def loses_to_sorting(self, piece: ScatterPiece) -> bool:
         """A sort costs the same for a whole row as compare-exchange does for two of its floats."""
         return self._table(piece).kind == "hashed" and piece.columns > 1
 
@@ -150,7 +150,7 @@ class AnyOrder(Method):
             return has_atomics and dtype.itemsize == 4 and function in ("add", "sub")
         return dtype.itemsize == 4 and function != "mul"
 
-    def _table(self, piece: Piece) -> Table:
+    def _table(self, piece: ScatterPiece) -> Table:
         table_bytes = min(self.MAX_TABLE_BYTES, self.limits.max_compute_workgroup_storage_size)
         words = 1 << (table_bytes // 4).bit_length() - 1
         # A software adapter has few threads to contend, and its barriers are slow.
@@ -218,10 +218,10 @@ class InOrder(Method):
         has_long_runs = self.problem.tuples >= self.LONG_RUN * self.problem.blocks
         return 128 if has_long_runs and self.limits.max_loop_iterations > self.LONG_RUN else 32
 
-    def _tiles(self, piece: Piece) -> int:
+    def _tiles(self, piece: ScatterPiece) -> int:
         return ceil_div(piece.tuples, self.threads * self._turns)
 
-    def scratch(self, piece: Piece) -> dict[str, int]:
+    def scratch(self, piece: ScatterPiece) -> dict[str, int]:
         sizes = {
             "pairs 0": 8 * piece.tuples,
             "pairs 1": 8 * piece.tuples,
@@ -231,17 +231,17 @@ class InOrder(Method):
         }
         return {name: buffer_size(size) for name, size in sizes.items()}
 
-    def work(self, piece: Piece) -> int:
+    def work(self, piece: ScatterPiece) -> int:
         return max(super().work(piece), piece.tuples * self.WORK_PER_WAIT // min(self._batch, 8))
 
-    def fits(self, piece: Piece) -> bool:
+    def fits(self, piece: ScatterPiece) -> bool:
         loop_steps = piece.tuples // self._batch + self._batch + 2
         return super().fits(piece) and loop_steps <= self.limits.max_loop_iterations
 
-    def _passes(self, piece: Piece) -> int:
+    def _passes(self, piece: ScatterPiece) -> int:
         return max(ceil_div((piece.blocks - 1).bit_length(), self.threads.bit_length() - 1), 1)
 
-    def select(self, piece: Piece) -> Iterator[Step]:
+    def select(self, piece: ScatterPiece) -> Iterator[Step]:
         operands, scratch = self.operands, self.scratch_ranges(piece)
         tiles, passes = self._tiles(piece), self._passes(piece)
         digit_bits = ceil_div((piece.blocks - 1).bit_length(), passes)
@@ -267,7 +267,7 @@ class InOrder(Method):
                     params=params,
                 )
 
-    def apply(self, piece: Piece) -> Iterator[Step]:
+    def apply(self, piece: ScatterPiece) -> Iterator[Step]:
         operands, scratch = self.operands, self.scratch_ranges(piece)
         width = operands.vector_width(piece)
         constants = {

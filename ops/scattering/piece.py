@@ -17,7 +17,7 @@ MAX_BANKS = 8
 OTHER_BINDINGS = 2
 
 
-class Piece(NamedTuple):
+class ScatterPiece(NamedTuple):
     """A chunk of tuples, applied to a window of dst's blocks and a range of their columns."""
 
     tuples: int
@@ -46,10 +46,10 @@ class Operands:
         length = self.problem.tuples * len(self.problem.indexed_shape)
         return Memory("indices", length, self.problem.index_dtype.itemsize, self.limits)
 
-    def can_bind(self, piece: Piece) -> bool:
+    def can_bind(self, piece: ScatterPiece) -> bool:
         return all(count <= memory.reach for memory, _, count in self._extents(piece))
 
-    def vector_width(self, piece: Piece) -> int:
+    def vector_width(self, piece: ScatterPiece) -> int:
         """4 if the piece's rows are whole, aligned vectors of 32-bit elements, or else 1."""
         problem = self.problem
         is_aligned = problem.columns % 4 == piece.first_column % 4 == piece.columns % 4 == 0
@@ -58,7 +58,7 @@ class Operands:
     def dispatch(
         self,
         kernel: str,
-        piece: Piece,
+        piece: ScatterPiece,
         workgroups: int,
         work: int,
         *,
@@ -132,7 +132,7 @@ class Operands:
         banks = runs(whole.size, self._bank_bytes)
         return [Range(whole.name, whole.offset + start, size) for start, size in banks]
 
-    def _extents(self, piece: Piece) -> list[tuple[Memory, int, int]]:
+    def _extents(self, piece: ScatterPiece) -> list[tuple[Memory, int, int]]:
         """The first element and the number of elements that a piece needs of each operand."""
         stride, length = self.problem.columns, len(self.problem.indexed_shape)
 

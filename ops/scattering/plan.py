@@ -7,7 +7,7 @@ from ..core.plan import Clear, Copy
 from ..core.splitting import Memory, largest_count, runs
 from .buckets import Bucketed
 from .methods import AnyOrder, InOrder, LastWins, Method
-from .piece import Operands, Piece
+from .piece import Operands, ScatterPiece
 from .problem import ScatterProblem
 
 
@@ -20,7 +20,7 @@ def choose_method(problem: ScatterProblem, builder: PlanBuilder) -> Method:
     # Atomics merge updates before they meet dst, where a product or a float16 soon overflows.
     may_regroup = not problem.is_deterministic and problem.function != "mul" and dtype.itemsize == 4
     bucketed = Bucketed(operands, builder)
-    whole = Piece(problem.tuples, problem.blocks, problem.columns)
+    whole = ScatterPiece(problem.tuples, problem.blocks, problem.columns)
     if order_matters and (not may_regroup or bucketed.loses_to_sorting(whole)):
         return InOrder(operands, builder)
     return bucketed if bucketed.bucket_size(whole) else AnyOrder(operands, builder)
@@ -35,13 +35,19 @@ def plan_scatter(builder: PlanBuilder, problem: ScatterProblem) -> None:
         return
 
     method = choose_method(problem, builder)
-    columns = largest_count(problem.columns, lambda count: method.fits(Piece(1, 1, count)))
-    blocks = largest_count(problem.blocks, lambda count: method.fits(Piece(1, count, columns)))
-    tuples = largest_count(problem.tuples, lambda count: method.fits(Piece(count, blocks, columns)))
+    columns = largest_count(problem.columns, lambda count: method.fits(ScatterPiece(1, 1, count)))
+    blocks = largest_count(
+        problem.blocks, lambda count: method.fits(ScatterPiece(1, count, columns))
+    )
+    tuples = largest_count(
+        problem.tuples, lambda count: method.fits(ScatterPiece(count, blocks, columns))
+    )
     for window, chunk in itertools.product(
         runs(problem.blocks, blocks), runs(problem.tuples, tuples)
     ):
-        piece = Piece(chunk[1], window[1], columns, first_tuple=chunk[0], first_block=window[0])
+        piece = ScatterPiece(
+            chunk[1], window[1], columns, first_tuple=chunk[0], first_block=window[0]
+        )
         builder.add(*method.select(piece))
         for first, count in runs(problem.columns, columns):
             builder.add(*method.apply(piece._replace(first_column=first, columns=count)))

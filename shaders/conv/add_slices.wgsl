@@ -5,8 +5,8 @@
 // Needs:   whole quads of columns.
 
 $$ from "common/grid.wgsl" import entry_point
-$$ include "conv/piece.wgsl"
-$$ include "conv/epilogue.wgsl"
+$$ include "conv/parts/piece.wgsl"
+$$ include "conv/parts/epilogue.wgsl"
 
 const QUADS = COLUMNS / 4u;
 

@@ -6,11 +6,11 @@
 // Needs:   vector loads only where each column has a channel of its own, or a quad has one group.
 
 $$ from "common/grid.wgsl" import entry_point
-$$ from "conv/multiply.wgsl" import declare_sums, add_product, packed_dot, is_long, in_short_sums, finish_sums with context
-$$ include "conv/piece.wgsl"
-$$ include "conv/src.wgsl"
-$$ include "conv/epilogue.wgsl"
-$$ include "conv/strip.wgsl"
+$$ from "conv/parts/multiply.wgsl" import declare_sums, add_product, packed_dot, is_long, in_short_sums, finish_sums with context
+$$ include "conv/parts/piece.wgsl"
+$$ include "conv/parts/src.wgsl"
+$$ include "conv/parts/epilogue.wgsl"
+$$ include "conv/parts/strip.wgsl"
 
 // A vector of src holds four channels of one group, or one channel for each column.
 $$ set lanes_per_load = 4 if src_width == 4 and lanes > 1 else 1

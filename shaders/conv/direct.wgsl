@@ -5,11 +5,11 @@
 // Needs:   one group, and kernel height × lanes × columns small enough to unroll.
 
 $$ from "common/grid.wgsl" import entry_point
-$$ from "conv/multiply.wgsl" import declare_sums, add_product, in_short_sums, result with context
-$$ include "conv/piece.wgsl"
-$$ include "conv/src.wgsl"
-$$ include "conv/epilogue.wgsl"
-$$ include "conv/strip.wgsl"
+$$ from "conv/parts/multiply.wgsl" import declare_sums, add_product, in_short_sums, result with context
+$$ include "conv/parts/piece.wgsl"
+$$ include "conv/parts/src.wgsl"
+$$ include "conv/parts/epilogue.wgsl"
+$$ include "conv/parts/strip.wgsl"
 
 $$ set quads = packed_columns // 4
 $$ set loads = range(lanes // src_width)

@@ -7,8 +7,8 @@
 // Needs:   subgroups of the size that the adapter reports, and threads for whole rows of a stage.
 
 $$ from "common/grid.wgsl" import entry_point
-$$ from "conv/subgroup_sums.wgsl" import declare_stage, declare_sums, multiply_stage, finish_sums with context
-$$ include "conv/subgroup_tile.wgsl"
+$$ from "conv/parts/subgroup_sums.wgsl" import declare_stage, declare_sums, multiply_stage, finish_sums with context
+$$ include "conv/parts/subgroup_tile.wgsl"
 
 {{ declare_stage() }}
 

@@ -7,11 +7,11 @@
 // Needs:   subgroups of the size that the adapter reports.
 
 $$ from "common/grid.wgsl" import entry_point
-$$ from "conv/subgroup_sums.wgsl" import declare_sums, finish_sums with context
+$$ from "conv/parts/subgroup_sums.wgsl" import declare_sums, finish_sums with context
 $$ set lends_memory = true
 $$ set walked = (kernel[0], 1, 1)
-$$ include "conv/subgroup_tile.wgsl"
-$$ include "conv/box.wgsl"
+$$ include "conv/parts/subgroup_tile.wgsl"
+$$ include "conv/parts/box.wgsl"
 
 $$ set shape, blocks, patch = tile.shape, tile.blocks, tile.patch(kernel, stride, dilation)
 const PATCH = vec2u({{ patch.height }}, {{ patch.width }});

@@ -6,8 +6,8 @@
 // Needs:   subgroups of the size that the adapter reports, and rows in a multiple of the threads.
 
 $$ from "common/grid.wgsl" import entry_point
-$$ from "conv/subgroup_sums.wgsl" import declare_stage, declare_sums, multiply_stage, finish_sums with context
-$$ include "conv/subgroup_tile.wgsl"
+$$ from "conv/parts/subgroup_sums.wgsl" import declare_stage, declare_sums, multiply_stage, finish_sums with context
+$$ include "conv/parts/subgroup_tile.wgsl"
 
 {{ declare_stage() }}
 $$ set own_rows = range(0, tile.rows, tile.threads)

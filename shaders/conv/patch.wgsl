@@ -8,14 +8,14 @@
 // Needs:   the strips are even in number.
 
 $$ from "common/grid.wgsl" import entry_point
-$$ from "conv/multiply.wgsl" import declare_sums, add_products, through_stage, in_short_sums, finish_sums with context
-$$ include "conv/piece.wgsl"
-$$ include "conv/src.wgsl"
+$$ from "conv/parts/multiply.wgsl" import declare_sums, add_products, through_stage, in_short_sums, finish_sums with context
+$$ include "conv/parts/piece.wgsl"
+$$ include "conv/parts/src.wgsl"
 $$ set walked = (kernel[0], 1, kernel[2])
-$$ include "conv/load.wgsl"
-$$ include "conv/epilogue.wgsl"
-$$ include "conv/column_tiles.wgsl"
-$$ include "conv/strip.wgsl"
+$$ include "conv/parts/load.wgsl"
+$$ include "conv/parts/epilogue.wgsl"
+$$ include "conv/parts/column_tiles.wgsl"
+$$ include "conv/parts/strip.wgsl"
 
 $$ set patch = tile.patch(kernel, stride, dilation, lanes, workgroup_room)
 $$ set quad_terms = [patch.terms, 4] | min

@@ -7,12 +7,12 @@
 // Threads: each computes a few consecutive positions, for all the columns of its workgroup.
 
 $$ from "common/grid.wgsl" import entry_point
-$$ from "conv/multiply.wgsl" import declare_sums, add_products, in_short_sums, finish_sums with context
-$$ include "conv/piece.wgsl"
-$$ include "conv/src.wgsl"
-$$ include "conv/load.wgsl"
-$$ include "conv/epilogue.wgsl"
-$$ include "conv/column_tiles.wgsl"
+$$ from "conv/parts/multiply.wgsl" import declare_sums, add_products, in_short_sums, finish_sums with context
+$$ include "conv/parts/piece.wgsl"
+$$ include "conv/parts/src.wgsl"
+$$ include "conv/parts/load.wgsl"
+$$ include "conv/parts/epilogue.wgsl"
+$$ include "conv/parts/column_tiles.wgsl"
 
 $$ set quads = tile.columns // 4
 const TERM_QUADS = (TERMS + 3u) / 4u;

@@ -7,12 +7,12 @@
 // Needs:   the box is even in width, and a thread's rows are whole bundles.
 
 $$ from "common/grid.wgsl" import entry_point
-$$ from "conv/multiply.wgsl" import declare_sums, add_products, in_short_sums, finish_sums with context
-$$ include "conv/piece.wgsl"
-$$ include "conv/src.wgsl"
-$$ include "conv/epilogue.wgsl"
-$$ include "conv/column_tiles.wgsl"
-$$ include "conv/box.wgsl"
+$$ from "conv/parts/multiply.wgsl" import declare_sums, add_products, in_short_sums, finish_sums with context
+$$ include "conv/parts/piece.wgsl"
+$$ include "conv/parts/src.wgsl"
+$$ include "conv/parts/epilogue.wgsl"
+$$ include "conv/parts/column_tiles.wgsl"
+$$ include "conv/parts/box.wgsl"
 
 $$ set stem = tile.stem(kernel, stride, dilation, lanes)
 const ROW_TERMS = KERNEL.z * LANES;

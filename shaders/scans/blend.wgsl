@@ -2,12 +2,12 @@
 
 $$ from "common/grid.wgsl" import entry_point
 $$ from "common/elements.wgsl" import declare_input, wide_type with context
-$$ set extra_params = ["totals_base: u32", "keeps_totals: u32", "totals_strides: vec4u", "bell_bases: vec3u", "least_weight: u32"]
+$$ set extra_params = ["totals_base: u32", "keeps_totals: u32", "totals_strides: vec4u", "gaussian_bases: vec3u", "least_weight: u32"]
 $$ include "scans/windows.wgsl"
 
 {{ declare_input("batch", dtype, width) }}
 // A weight is the product of one of these for each spatial axis, and at least `least_weight`.
-@group(0) @binding({{ slot() }}) var<storage, read> bells: array<f32>;
+@group(0) @binding({{ slot() }}) var<storage, read> gaussian_weights: array<f32>;
 @group(0) @binding({{ slot() }}) var<storage, read_write> tile: array<{{ wide_type(dtype, width) }}>;
 @group(0) @binding({{ slot() }}) var<storage, read_write> totals: array<f32>;
 
@@ -30,8 +30,8 @@ $$ include "scans/windows.wgsl"
     for (var window = 0u; window < params.window_count; window++) {
         let within = within_window(window, at);
         if all(within < params.window) {
-            let bell = params.bell_bases + within.yzw;
-            let weight = max(bells[bell.x] * bells[bell.y] * bells[bell.z], bitcast<f32>(params.least_weight));
+            let gaussian = params.gaussian_bases + within.yzw;
+            let weight = max(gaussian_weights[gaussian.x] * gaussian_weights[gaussian.y] * gaussian_weights[gaussian.z], bitcast<f32>(params.least_weight));
             sum = fma(load_batch(batch_index(window, within, channel)), {{ wide_type(dtype, width) }}(weight), sum);
             total += weight;
         }

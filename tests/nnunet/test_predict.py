@@ -37,7 +37,7 @@ def test_holes_are_filled_as_by_scipy(shape, threshold):
 def test_windows_are_spread_evenly():
     windows = Windows.like_nnunet((1, 110, 61, 64), (1, 64, 64, 64), 0.5, ())
     assert windows.starts == ((0,), (0, 23, 46), (-1,), (0,))
-    assert [bell.argmax() for bell in windows.bells] == [32] * 3
+    assert [gaussian.argmax() for gaussian in windows.gaussian_weights] == [32] * 3
 
 
 @pytest.mark.driver

@@ -13,7 +13,7 @@ from wgpu_backend.transfer import Transfers
 from wgpu_ops.core.plan import FAULTS
 from wgpu_ops.core.splitting import whole_box
 from wgpu_ops.scans import sums
-from wgpu_ops.scans.tiles import Shelf, Tiles
+from wgpu_ops.scans.tiles import BufferPool, Tiles
 from wgpu_ops.scans.windows import Extent, Scale, Windows
 
 OPTIONS = {"window": 8, "overlap": 0.5}
@@ -63,7 +63,7 @@ def test_a_ct_of_any_length_needs_one_layer_of_tiles_and_a_little(length, axis):
 
 @pytest.mark.parametrize("argmax", [False, True])
 def test_a_budget_is_kept_and_changes_no_bit(model, argmax, monkeypatch):
-    class CountingShelf(Shelf):
+    class CountingShelf(BufferPool):
         """Those of sums and totals hold floats with the channels last."""
 
         def take(self, info):
@@ -76,7 +76,7 @@ def test_a_budget_is_kept_and_changes_no_bit(model, argmax, monkeypatch):
     def sums_of_parts(budget):
         shelves = []
         monkeypatch.setattr(
-            sums, "Shelf", lambda *a: shelves.append(CountingShelf(*a)) or shelves[-1]
+            sums, "BufferPool", lambda *a: shelves.append(CountingShelf(*a)) or shelves[-1]
         )
         result = model(x, **OPTIONS, mirror=0, argmax=argmax, memory_budget=budget)
         return result, [a.taken + b.taken for a, b in zip(shelves[::3], shelves[1::3], strict=True)]

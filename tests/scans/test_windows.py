@@ -52,9 +52,13 @@ def test_placing_and_weighting_are_data(tmp_path, monkeypatch):
 
     def like_nnunet(size, window, scales, **options):
         starts = tuple(map(scan_reference.nnunet_starts, size, window, [0.5] * 4))
-        bells = tuple(np.float32(scan_reference.nnunet_weights((n,))) for n in window[1:])
+        gaussian_weights = tuple(
+            np.float32(scan_reference.nnunet_weights((n,))) for n in window[1:]
+        )
         windows = like_monai(size, window, scales, **options)
-        return dataclasses.replace(windows, starts=starts, bells=bells, least_weight=0)
+        return dataclasses.replace(
+            windows, starts=starts, gaussian_weights=gaussian_weights, least_weight=0
+        )
 
     monkeypatch.setattr(Windows, "like_monai", like_nnunet)
     path, x = convolutional(tmp_path, 3), random(1, 2, 17, 11, 8)

@@ -88,7 +88,7 @@ def _colour_numbers(labels: Array) -> tuple[Array, dict[int, int]]:
 
 
 def _row(reported: tuple[str, ...], number_of: dict[int, int]) -> Reply:
-    spelt, name, count, size = reported
-    labels = [*map(int, spelt.split("+"))]
+    listed, name, count, size = reported
+    labels = [*map(int, listed.split("+"))]
     numbers = [number_of[label] for label in labels if label in number_of]
     return {"labels": labels, "numbers": numbers, "name": name, "count": count, "size": size}

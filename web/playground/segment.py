@@ -29,7 +29,7 @@ def inspect_onnx(name: str) -> Reply:
     size, shape = (src.shape or ())[2:], dst.shape or ()
     is_single = shape[1:2] == (1,) or 0 < len(shape) < len(src.shape or ())
     return {
-        "about": f"It takes {_spelt(src.shape)}, and gives {_spelt(dst.shape)}.",
+        "about": f"It takes {_format_shape(src.shape)}, and gives {_format_shape(dst.shape)}.",
         "window": size if all(isinstance(n, int) for n in size) else (),
         "labelling": None if dst.dtype.kind != "f" else "threshold" if is_single else "argmax",
         "output": dst.name if model.outputs[1:] else None,
@@ -82,6 +82,6 @@ def _call(arguments: list[str]) -> str:
     return console.text
 
 
-def _spelt(shape: tuple[int | str | None, ...] | None) -> str:
+def _format_shape(shape: tuple[int | str | None, ...] | None) -> str:
     sizes = (str(size) if isinstance(size, int) else "any" for size in shape or ())
     return " × ".join(sizes) or "any shape"

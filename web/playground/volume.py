@@ -8,7 +8,7 @@ import numpy as np
 
 from wgpu_ops.files import formats
 from wgpu_ops.files.image import Image
-from wgpu_ops.files.orientation import Turn
+from wgpu_ops.files.orientation import Reorientation
 
 from .filtering import array_named, compare, run_code
 from .replies import PLAIN_AFFINE, Array, PlainError, Reply, view_of
@@ -24,7 +24,7 @@ class Volume(NamedTuple):
 
     voxels: Array
     scan: Image | None = None
-    turn: Turn = Turn()
+    turn: Reorientation = Reorientation()
 
     def as_stored(self, array: Array) -> Array:
         return np.asarray(self.turn.undo(array[np.newaxis, np.newaxis]))
@@ -80,7 +80,7 @@ def _read(path: Path) -> Volume:
             f"{path} has {array.size:,} voxels, and a filter takes {MAX_VOXELS:,} here."
         )
     own = image.geometry and image.geometry.orientation
-    turn = Turn.between(own or "RAS", UPRIGHT) if image.is_scan else Turn()
+    turn = Reorientation.between(own or "RAS", UPRIGHT) if image.is_scan else Reorientation()
     with np.errstate(over="ignore"):
         voxels = np.array(turn.apply(array[np.newaxis, np.newaxis])[0, 0], np.float32, order="C")
     if np.isinf(voxels).sum() > np.isinf(array).sum():

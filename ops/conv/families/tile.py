@@ -21,7 +21,7 @@ MAX_STEM_TERMS = 256
 
 
 def walkable(whole: Shape) -> Shape:
-    """As much of a kernel as conv/load.wgsl has bits for."""
+    """As much of a kernel as conv/parts/load.wgsl has bits for."""
     kernel = list(whole)
     while sum(kernel) > MAX_KERNEL_SUM:
         axis = kernel.index(max(kernel))
@@ -48,7 +48,7 @@ def count_interleaved(length: int, size: int, spacing: int) -> int:
 
 class Tile(ABC):
     """Reductions, outputs and filters are shapes as in `Piece`. The planner splits them until a
-    tile can take them. Lanes and terms are explained in conv/piece.wgsl."""
+    tile can take them. Lanes and terms are explained in conv/parts/piece.wgsl."""
 
     template: ClassVar[str]
     # Whether the kernel treats the columns of all groups as one row, without padding between.
@@ -106,7 +106,7 @@ class Tile(ABC):
 
 
 class BoxTile(Tile):
-    """conv/box.wgsl: a workgroup computes a box of one plane, for one tile of columns."""
+    """conv/parts/box.wgsl: a workgroup computes a box of one plane, for one tile of columns."""
 
     columns: int
 
@@ -173,7 +173,7 @@ class StagedTile(MatrixTile):
 
 @dataclass(frozen=True)
 class StripTile(Tile):
-    """conv/strip.wgsl: a thread has `thread_rows` outputs down the height."""
+    """conv/parts/strip.wgsl: a thread has `thread_rows` outputs down the height."""
 
     thread_rows: int
     strips: int  # in a workgroup

@@ -1,4 +1,4 @@
-"""Plans the statistics that a kernel gathers of its outputs: see conv/gather.wgsl."""
+"""Plans the statistics that a kernel gathers of its outputs: see conv/parts/gather.wgsl."""
 
 import itertools
 import math

@@ -21,7 +21,7 @@ from ...core.splitting import (
 from ..families.tile import WORD_BYTES, Tile, halo_of
 from ..problem import ConvProblem
 
-# Kernels add up short sums (see conv/multiply.wgsl), and this keeps their number small too.
+# Kernels add up short sums (see conv/parts/multiply.wgsl), and this keeps their number small too.
 MAX_TERMS = 2**14
 # No kernel makes more loop steps than this for a term, with the exit tests of nested loops.
 LOOP_STEPS_PER_TERM = 4

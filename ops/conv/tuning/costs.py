@@ -115,7 +115,7 @@ def parts_of(kernel: Kernel, problem: ConvProblem) -> tuple[Tile, ConvProblem, l
     return kernel.tile, inner, [*before, inner.dst.nbytes + problem.dst.nbytes]
 
 
-class Stage(NamedTuple):
+class StageCost(NamedTuple):
     """What a workgroup does between two barriers."""
 
     terms: int
@@ -151,7 +151,7 @@ def _multiplying(tile: Tile, problem: ConvProblem) -> float:
     )
 
 
-def _plain_stage(tile: GemmTile | PatchTile, problem: ConvProblem, lanes: int) -> Stage:
+def _plain_stage(tile: GemmTile | PatchTile, problem: ConvProblem, lanes: int) -> StageCost:
     if isinstance(tile, PatchTile):
         patch = tile.patch(problem.kernel, problem.stride, problem.dilation, lanes)
         terms, nbytes = patch.taps * patch.terms, patch.workgroup_bytes
@@ -160,7 +160,7 @@ def _plain_stage(tile: GemmTile | PatchTile, problem: ConvProblem, lanes: int) -
         terms, loads, nbytes = tile.depth, tile.rows * tile.depth, tile.workgroup_bytes
     sums, speed = tile.thread_rows * tile.thread_columns, SPEEDS[tile] * 1e6
     load = LOAD_IN_VECTOR if lanes % 4 == 0 and not problem.src_is_planar else LOAD_ALONE
-    return Stage(
+    return StageCost(
         terms,
         nbytes,
         sums,
@@ -170,10 +170,10 @@ def _plain_stage(tile: GemmTile | PatchTile, problem: ConvProblem, lanes: int) -
     )
 
 
-def _stem_stage(tile: StemTile, problem: ConvProblem, lanes: int) -> Stage:
+def _stem_stage(tile: StemTile, problem: ConvProblem, lanes: int) -> StageCost:
     stem = tile.stem(problem.kernel, problem.stride, problem.dilation, lanes)
     sums, speed = 4 * tile.thread_rows, STEM_SPEEDS[tile] * 1e6
-    return Stage(
+    return StageCost(
         stem.terms,
         VECTOR_BYTES * stem.bundles,
         sums,
@@ -183,7 +183,7 @@ def _stem_stage(tile: StemTile, problem: ConvProblem, lanes: int) -> Stage:
     )
 
 
-def _stage_on_matrix_units(tile: SubgroupTile, problem: ConvProblem) -> Stage:
+def _stage_on_matrix_units(tile: SubgroupTile, problem: ConvProblem) -> StageCost:
     # Lanes that are not in vectors are loaded alone, and in two halves if they are not aligned.
     alone = MATRIX_LOAD_ALONE * (1 + problem.channels % 2)
     load = MATRIX_LOAD_IN_VECTOR if problem.channels % 8 == 0 else alone
@@ -198,7 +198,7 @@ def _stage_on_matrix_units(tile: SubgroupTile, problem: ConvProblem) -> Stage:
     else:
         speed = MATRIX_SPEEDS[tile.blocks]
     sums = tile.rows * tile.columns
-    return Stage(
+    return StageCost(
         terms * 2 // tile.lane_channels(problem),
         nbytes,
         sums // tile.threads,

@@ -1,8 +1,8 @@
 // Turns the products at the points into a piece's outputs. See blocks.wgsl.
 
 $$ from "common/grid.wgsl" import entry_point
-$$ include "conv/piece.wgsl"
-$$ include "conv/epilogue.wgsl"
+$$ include "conv/parts/piece.wgsl"
+$$ include "conv/parts/epilogue.wgsl"
 $$ include "conv/winograd/blocks.wgsl"
 
 const QUADS = (COLUMNS + 3u) / 4u;

@@ -1,8 +1,8 @@
 // Turns a piece's src into values at the points. See blocks.wgsl.
 
 $$ from "common/grid.wgsl" import entry_point
-$$ include "conv/piece.wgsl"
-$$ include "conv/src.wgsl"
+$$ include "conv/parts/piece.wgsl"
+$$ include "conv/parts/src.wgsl"
 $$ include "conv/winograd/blocks.wgsl"
 
 const QUADS = (LANES + 3u) / 4u;

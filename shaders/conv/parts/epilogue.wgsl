@@ -6,7 +6,7 @@ $$ from "common/elements.wgsl" import declare_input, declare_output with context
 $$ set has_epilogue = expression.terms | length > 1
 $$ set is_requantised = dst_dtype in ("int8", "uint8")
 $$ if is_requantised
-$$   include "conv/requantize.wgsl"
+$$   include "conv/parts/requantize.wgsl"
 $$ endif
 
 {{ declare_output("dst", dst_dtype, dst_width) }}
@@ -79,7 +79,7 @@ $$ endif
 }
 
 $$ if team
-$$   include "conv/gather.wgsl"
+$$   include "conv/parts/gather.wgsl"
 
 $$ endif
 // One position's quad of columns. A kernel asks for several before it finishes any, so that their

@@ -43,7 +43,7 @@ fn widen_src(raw: vec2u, index: u32) -> u32 {
 $$ endif
 
 $$ if prologue is not none
-$$   include "conv/prologue.wgsl"
+$$   include "conv/parts/prologue.wgsl"
 
 $$ endif
 // What padding reads as: a real zero.
