@@ -89,7 +89,7 @@ from .scattering.interface import Scatter, scatter
 
 __version__ = "0.1.0"
 
-# Without `sum`, which `import *` would put in the place of Python's own.
+# `sum` is public but not listed, so that `import *` does not shadow the built-in.
 __all__ = [
     "Activate",
     "Activation",

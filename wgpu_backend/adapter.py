@@ -1,4 +1,4 @@
-"""What an adapter is, and which one to use."""
+"""Describes adapters, and chooses the adapter and features with which to open a device."""
 
 import os
 import sys
@@ -35,7 +35,10 @@ _LINUX_ADVICE = (
 
 
 class MatrixShape(NamedTuple):
-    """A subgroup of `threads` multiplies [rows][depth] by [depth][columns] in one step."""
+    """The shape of the matrix product that a GPU's matrix units compute in one step.
+
+    A subgroup of `threads` threads multiplies a [rows][depth] matrix by a [depth][columns] one.
+    """
 
     rows: int
     columns: int
@@ -47,13 +50,15 @@ class MatrixShape(NamedTuple):
 class Adapter:
     """A GPU, or a software stand-in for one, as seen through one graphics interface.
 
+    `adapters()` lists them, and `Device` opens one.
+
     Attributes:
         name: The name that the driver gives it.
         kind: "discrete", "integrated", "software" or "unknown".
         backend: The graphics interface, such as "Vulkan" or "Metal".
         driver: The driver's description of itself.
         features: The optional features that it has and wgpu-ops may use.
-        limits: Its limits, by wgpu's names.
+        limits: Its limits, by wgpu's names, such as "max-buffer-size".
         runtime: The implementation of WebGPU that found it: "wgpu", "dawn" or "browser".
     """
 
@@ -65,7 +70,7 @@ class Adapter:
     limits: Mapping[str, int] = field(repr=False, compare=False)
     runtime: str = "wgpu"
     _matrix_shape: MatrixShape | None = field(default=None, repr=False)
-    # The maker's and the chip's numbers on the PCI bus.
+    # The PCI vendor ID and device ID.
     _vendor: int = field(default=0, repr=False, compare=False)
     _chip: int = field(default=0, repr=False, compare=False)
 
@@ -74,17 +79,20 @@ class Adapter:
 
     @property
     def _converts_to_nearest(self) -> bool:
-        """Whether it is known to round to the nearest float16. WGSL also lets it truncate."""
+        """Whether the driver is known to round to the nearest float16. WGSL allows truncation."""
         return (self._vendor, self.backend) == (NVIDIA, "Vulkan")
 
     @property
     def _has_few_registers(self) -> bool:
-        """Whether it may be a Radeon from before RDNA, where a SIMD has 256 for all its waves."""
+        """Whether this may be a pre-RDNA Radeon, where all waves of a SIMD share 256 registers."""
         return self._vendor == AMD and (self.kind == "integrated" or 0 < self._chip < FIRST_RDNA)
 
 
 def rank(adapter: Adapter) -> tuple[bool, bool, int]:
-    """Sort key: real GPUs first, and OpenGL only where no modern interface reaches one."""
+    """Return a sort key that puts real GPUs first, and among those OpenGL last.
+
+    OpenGL is thus used only where no modern interface reaches a GPU.
+    """
     return (
         adapter.kind == "software",
         adapter.backend == "OpenGL",
@@ -93,9 +101,9 @@ def rank(adapter: Adapter) -> tuple[bool, bool, int]:
 
 
 def choose_adapter(adapters: Sequence[Adapter], wanted: object, runtime: str) -> int | None:
-    """Return the index of `wanted`, which is an index, part of a name or an adapter.
+    """Return the index of the adapter `wanted`, given as an index, part of a name or an Adapter.
 
-    None stands for `WGPU_OPS_ADAPTER`, and is returned if that names none either.
+    If `wanted` is None, `WGPU_OPS_ADAPTER` is used. If that is unset too, the result is None.
     """
     if not adapters:
         advice = _INSTALL_ADVICE.get(sys.platform, _LINUX_ADVICE)

@@ -9,7 +9,7 @@ Value = TypeVar("Value")
 
 
 class Cache(Generic[Key, Value]):
-    """Keeps the `capacity` values that were used last. The owner does the locking."""
+    """A cache of the `capacity` most recently used values. The owner does the locking."""
 
     def __init__(self, capacity: int) -> None:
         self.capacity = capacity
@@ -19,6 +19,7 @@ class Cache(Generic[Key, Value]):
         return len(self._values)
 
     def get(self, key: Key, create: Callable[[], Value]) -> Value:
+        """Return the value for `key`, calling `create` and storing its result if there is none."""
         value = self._values.get(key)
         if value is not None:
             self._values.move_to_end(key)
@@ -29,5 +30,6 @@ class Cache(Generic[Key, Value]):
         return value
 
     def discard(self, is_stale: Callable[[Key], bool]) -> None:
+        """Remove every entry whose key satisfies `is_stale`."""
         for key in [key for key in self._values if is_stale(key)]:
             del self._values[key]

@@ -1,8 +1,8 @@
-"""What the queue carries to the runtime."""
+"""The commands that the queue submits to the runtime."""
 
 from typing import Any, Literal, NamedTuple, TypeAlias
 
-# An object of the runtime's own: only `native` or `browser` looks inside one.
+# An opaque WebGPU object, such as a buffer. Only the runtimes look inside one.
 Handle: TypeAlias = Any
 
 Access = Literal["uniform", "read", "read_write"]
@@ -12,17 +12,23 @@ BufferRange = tuple[Handle, int, int]  # buffer, offset, size
 
 
 class Pipeline(NamedTuple):
+    """A compiled compute pipeline, with the layout of its bind group."""
+
     handle: Handle
     layout: Handle
 
 
 class Dispatch(NamedTuple):
+    """A command that runs a pipeline with a bind group over a grid of workgroups."""
+
     pipeline: Handle
     bind_group: Handle
     grid: Grid
 
 
 class Copy(NamedTuple):
+    """A command that copies `size` bytes from one buffer to another."""
+
     source: Handle
     source_offset: int
     destination: Handle
@@ -31,6 +37,8 @@ class Copy(NamedTuple):
 
 
 class Clear(NamedTuple):
+    """A command that fills `size` bytes of a buffer with zeros."""
+
     buffer: Handle
     offset: int
     size: int
@@ -40,16 +48,16 @@ Untimed = Dispatch | Copy | Clear
 
 
 class Timed(NamedTuple):
-    """A command between two timestamps, which go to `first_query` and the one after it."""
+    """A command between two timestamps, which are written to `first_query` and the next query."""
 
     command: Untimed
     queries: Handle
     first_query: int
-    marker: Dispatch | None  # For a copy or a clear: what runs before and after it, and is timed.
+    marker: Dispatch | None  # A timed no-op that runs before and after a copy or a clear.
 
 
 class Resolve(NamedTuple):
-    """Copies the first timestamps into a buffer."""
+    """A command that copies the first `timestamps` entries of a query set into a buffer."""
 
     queries: Handle
     timestamps: int

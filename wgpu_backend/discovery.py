@@ -21,7 +21,23 @@ _discovery_lock = threading.RLock()
 
 
 def adapters(runtime: str | None = None) -> list[Adapter]:
-    """Return the adapters of this machine, best first, as `Device` with this `runtime` has them."""
+    """List the GPUs and software adapters of this machine, best first.
+
+    Args:
+        runtime: "wgpu" or "dawn". The default is `WGPU_OPS_RUNTIME`, or else "wgpu". In a browser,
+            the only runtime is "browser".
+
+    Returns:
+        The Adapters, in the order by which a `Device` with the same runtime indexes them.
+
+    Raises:
+        ValidationError: If the runtime is unknown.
+        DeviceError: If the runtime is unavailable, or this process was forked after using a GPU.
+
+    Example:
+        >>> ops.default_device().adapter in ops.adapters()
+        True
+    """
     fork.refuse_child()
     with _discovery_lock:
         return [adapter for adapter, _ in _discover(choose_runtime(runtime))]
@@ -66,6 +82,7 @@ def open_device(
 
 
 def choose_runtime(wanted: object) -> str:
+    """Return the checked name of a runtime: `wanted`, or `WGPU_OPS_RUNTIME`, or the default."""
     known = ["browser"] if sys.platform == "emscripten" else ["wgpu", "dawn"]
     origin = "runtime"
     if wanted is None:
@@ -81,7 +98,7 @@ def _discover(runtime: str) -> list[tuple[Adapter, Handle]]:
 
 
 def _module_of(runtime: str) -> ModuleType:
-    """Imported late: validating needs no runtime, and they are slow to import."""
+    """Import a runtime's module on first use: runtimes import slowly, and `validate` needs none."""
     name = "native" if runtime == "wgpu" else runtime
     return importlib.import_module(f".runtimes.{name}", __package__)
 

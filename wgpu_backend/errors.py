@@ -2,20 +2,24 @@
 
 
 class Error(Exception):
-    """The base of every exception that wgpu-ops raises."""
+    """The base class of the exceptions that wgpu-ops defines."""
 
 
 class ValidationError(Error, ValueError):
-    """The arguments break a contract. Nothing was run and nothing was changed."""
+    """An invalid argument, or a fault that a kernel found in the data. It is also a ValueError.
+
+    After an invalid argument, nothing was run and nothing was changed. A fault in the data, such as
+    an index out of range, is raised when a result that depends on it is read.
+    """
 
 
 class DeviceError(Error):
-    """There is no suitable adapter, or the device failed."""
+    """A failure to find a suitable adapter or compile a kernel, or a failure of the device."""
 
 
 class OutOfMemoryError(DeviceError):
-    """The device could not allocate memory."""
+    """A failure to allocate memory on the device, or memory on the host for a result."""
 
 
 class DeviceLostError(DeviceError):
-    """The device is gone, with every tensor on it."""
+    """A use of a device that was lost or closed. Its tensors are gone, so open a new Device."""

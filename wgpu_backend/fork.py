@@ -9,7 +9,10 @@ _is_forked = False
 
 
 def watch(abandon_runtime: Callable[[], None]) -> None:
-    """Call once the driver is loaded. A child that was forked before then is free to use it."""
+    """Make any child that is forked from now on call `abandon_runtime` and refuse to use a GPU.
+
+    Call this once the driver is loaded. A child that was forked before then is free to use a GPU.
+    """
 
     def in_child() -> None:
         global _is_forked
@@ -21,7 +24,10 @@ def watch(abandon_runtime: Callable[[], None]) -> None:
 
 
 def refuse_child() -> None:
-    """Call before taking a lock: the thread that holds it may not exist in this process."""
+    """Raise DeviceError if this process was forked after the driver was loaded.
+
+    Call this before taking a lock, since the thread that holds the lock may not exist in the child.
+    """
     if _is_forked:
         raise DeviceError(
             "This process was forked from one that had used a GPU, and drivers don't survive that. "

@@ -1,6 +1,9 @@
-"""Every use of a private name of wgpu, wgpudawn, cffi or Python. So the first two are pinned."""
+"""Every use of a private name of wgpu, wgpudawn, cffi or Python.
 
-# `signal` wraps this, and tries to make an enum of each handler: a tenth of a small call's time.
+These uses are why the versions of wgpu and wgpudawn are pinned.
+"""
+
+# The public `signal` tries to make an enum of each handler, which takes a tenth of a small call.
 import _signal  # type: ignore[import-not-found]
 import copy
 import importlib
@@ -18,11 +21,15 @@ MAP_FOR_READING = "READ_NOSYNC"
 
 
 def is_held_by_this_thread(lock: Any) -> bool:
+    """Return whether the calling thread holds a re-entrant lock."""
     return bool(lock._is_owned())
 
 
 def import_runtime(name: str) -> Any:
-    """Each asserts that it made its own logger, so hide one that the user has made already."""
+    """Import wgpu or wgpudawn, even if the user has already made a logger of that name.
+
+    Each library asserts that it created its logger, so an existing one is hidden during the import.
+    """
     loggers = logging.Logger.manager.loggerDict
     earlier = loggers.get(name)
     if name in sys.modules or not isinstance(earlier, logging.Logger):
@@ -32,14 +39,17 @@ def import_runtime(name: str) -> Any:
         return importlib.import_module(name)
     finally:
         own, loggers[name] = logging.getLogger(name), earlier
-        # From now on the two are one, with the user's handlers and level.
+        # From now on both loggers share one state, with the user's handlers and level.
         level = earlier.level or own.level
         earlier.__class__, own.__dict__ = type(own), earlier.__dict__
         earlier.setLevel(level)
 
 
 def speed_up_wgpu_types() -> None:
-    """For each new type, cffi parses all 500 of wgpu's typedefs again. Show it only those named."""
+    """Patch cffi's parser for wgpu to consider only the typedefs that a declaration names.
+
+    Otherwise cffi parses all 500 of wgpu's typedefs again for each new type.
+    """
     from wgpu.backends.wgpu_native._ffi import ffi
 
     parser: Any = getattr(ffi, "_parser", None)
@@ -58,52 +68,64 @@ def speed_up_wgpu_types() -> None:
 
 
 def skip_clean_up(api: ModuleType) -> None:
+    """Disable the finalisers of a runtime's GPU objects, so that dropping one calls no driver."""
     for kind in (api.GPUObjectBase, api.GPUAdapter):
         kind.__del__ = lambda _: None
 
 
 def is_pending(promise: Handle) -> bool:
+    """Return whether a runtime's promise is still unsettled."""
     return bool(promise._state == "pending")
 
 
 def poll(device: Handle) -> None:
+    """Let the runtime process a device's finished work and callbacks, without waiting."""
     device._poll()
 
 
 def mapped_range(buffer: Handle, start: int, size: int) -> Any:
-    """The public write_mapped holds the GIL."""
+    """Return a writable view of part of a mapped buffer.
+
+    Copying into the view can release the GIL, whereas the public `write_mapped` holds it.
+    """
     return buffer._experimental_get_mapped_range(start, size)
 
 
 class WgpuPoller:
-    """Stands in for a wgpu device's polling thread, so that a promise does not wake it."""
+    """A stand-in for a wgpu device's polling thread, so that promises do not wake that thread."""
 
     def __init__(self, device: Handle) -> None:
         self._thread, self.stop = device._poller, device._poller.stop
         device._poller = self
 
     def get_token(self) -> Self:
+        """Return this object as a dummy token. A real token would wake the polling thread."""
         return self
 
     def set_done(self) -> None:
+        """Release the dummy token, which requires no action."""
         pass
 
     def wait(self, promise: Handle, seconds: float) -> None:
+        """Run the real polling thread until the promise is settled, for at most `seconds`."""
         token = self._thread.get_token()
         promise._thread_event.wait(seconds)
         token.set_done()
 
     def is_settled(self, promise: Handle) -> bool:
+        """Return whether the promise has its result or error, without waiting."""
         return bool(promise._thread_event.is_set())
 
 
 def wgpu_nanoseconds_per_tick(device: Handle) -> float:
+    """Return the length of one timestamp tick of a wgpu device, in nanoseconds."""
     from wgpu.backends.wgpu_native._api import libf
 
     return float(libf.wgpuQueueGetTimestampPeriod(device.queue._internal))
 
 
 def dawn_wait(promise: Handle, seconds: float) -> None:
+    """Wait for at most `seconds` for one of Dawn's promises to be settled."""
     from wgpudawn.backends.dawn import _api
 
     wanted = _api.ffi.new("WGPUFutureWaitInfo *")
@@ -112,6 +134,6 @@ def dawn_wait(promise: Handle, seconds: float) -> None:
 
 
 def dawn_loss(device: Handle) -> str | None:
-    """Return why the device was lost, if it was."""
+    """Return the reason why a Dawn device was lost, or None if it was not."""
     poll(device)
     return None if is_pending(lost := device._lost_promise) else str(lost.sync_wait().message)

@@ -1,4 +1,4 @@
-"""Puts Ctrl-C off until a moment at which it does no harm."""
+"""Defers Ctrl-C until a moment at which it does no harm."""
 
 import signal
 import threading
@@ -10,6 +10,7 @@ from .internals import get_signal_handler, set_signal_handler
 
 @contextmanager
 def holding_back_interrupts() -> Iterator[None]:
+    """Defer Ctrl-C until the block ends. This has no effect outside the main thread."""
     handler = get_signal_handler(signal.SIGINT)
     if threading.current_thread() is not threading.main_thread() or not callable(handler):
         yield

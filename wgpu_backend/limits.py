@@ -1,4 +1,4 @@
-"""The limits that plans must keep."""
+"""The device limits that plans must stay within."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
@@ -13,7 +13,7 @@ VECTOR_BYTES = 16
 # Work is counted in multiply-adds. Moving a byte takes a slow GPU about as long as four of them.
 WORK_PER_BYTE = 4
 
-# Under a second on the slowest adapter of each kind; desktop watchdogs bite after about two.
+# Under a second on the slowest adapter of each kind; desktop watchdogs reset a GPU after about two.
 _WORK_PER_SUBMISSION: dict[Kind, int] = {
     "discrete": 2**36,
     "integrated": 2**34,
@@ -24,7 +24,10 @@ _WORK_PER_SUBMISSION: dict[Kind, int] = {
 
 @dataclass(frozen=True)
 class Limits:
-    """The limits that plans consult. The defaults are WebGPU's, but for the last two: our own."""
+    """The device limits that plans consult.
+
+    The defaults are WebGPU's, except for the last two limits, which this library adds.
+    """
 
     max_buffer_size: int = 2**28
     max_storage_buffer_binding_size: int = 2**27
@@ -41,12 +44,13 @@ class Limits:
 
     @property
     def binding_bytes(self) -> int:
-        """The largest storage binding. The cap keeps every index within 32 bits."""
+        """The size of the largest storage binding, capped so that every index fits 32 bits."""
         largest = min(self.max_storage_buffer_binding_size, self.max_buffer_size, 2**31)
         return largest - largest % VECTOR_BYTES
 
     @property
     def alignment(self) -> int:
+        """The number of bytes that a storage binding's offset must be a multiple of."""
         return max(self.min_storage_buffer_offset_alignment, VECTOR_BYTES)
 
     @property
@@ -61,6 +65,7 @@ class Limits:
         return min(self.max_compute_workgroups_per_dimension**3, 2**31)
 
     def by_name(self) -> dict[str, int]:
+        """Return the limits by wgpu's hyphenated names, such as "max-buffer-size"."""
         return {field.name.replace("_", "-"): getattr(self, field.name) for field in fields(self)}
 
 
@@ -81,7 +86,10 @@ _FLOORS = Limits(
 
 
 def buffer_size(size: int) -> int:
-    """The size of the buffer that holds `size` bytes. Never 0: an empty binding aborts wgpu."""
+    """Return the size of the buffer for `size` bytes, rounded up to whole vectors.
+
+    The result is never 0, because an empty binding aborts wgpu.
+    """
     return max(size + -size % VECTOR_BYTES, VECTOR_BYTES)
 
 

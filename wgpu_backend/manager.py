@@ -1,4 +1,4 @@
-"""The device manager: everything that operators need of one device."""
+"""The device manager, through which operators allocate, transfer, compile and submit."""
 
 from __future__ import annotations
 
@@ -28,7 +28,10 @@ MAX_BIND_GROUPS = 1024
 
 
 class DeviceManager:
-    """Owns one device's queue, memory and caches. Hold `lock` to make several calls as one."""
+    """The owner of one device's queue, memory and caches.
+
+    Each method takes `lock`. Hold it yourself to keep other threads out between several calls.
+    """
 
     def __init__(
         self,
@@ -60,7 +63,10 @@ class DeviceManager:
 
     @property
     def lock(self) -> threading.RLock:
-        """Every use of the device starts here, so this is where a dead one is refused."""
+        """The device's lock. Getting it raises if the device is lost, or in a forked child.
+
+        Every use of the device starts by taking the lock, so those checks are made here.
+        """
         fork.refuse_child()
         if self.connection.loss is not None:
             raise DeviceLostError(self.connection.loss)
@@ -68,11 +74,16 @@ class DeviceManager:
 
     @property
     def lock_even_if_lost(self) -> threading.RLock:
+        """The device's lock, for clean-up that must also run after the device is lost."""
         fork.refuse_child()
         return self._lock
 
     def _alone(self) -> AbstractContextManager[object]:
-        """`lock` keeps out other threads, but not a signal handler, which finds work half done."""
+        """Return a guard that refuses a signal handler's use of the device during a call.
+
+        The re-entrant `lock` keeps out other threads, but not a signal handler, which would find
+        work half done.
+        """
         if sys.platform == "emscripten":  # has no signals, and runs other tasks during a wait
             return nullcontext()
         if self._in_call.locked():
@@ -81,6 +92,7 @@ class DeviceManager:
 
     @property
     def is_lost(self) -> bool:
+        """Whether the device has been lost or closed."""
         return self.connection.loss is not None
 
     def allocate(self, size: int) -> Buffer:
@@ -89,15 +101,21 @@ class DeviceManager:
             return self.pool.allocate(buffer_size(size))
 
     def upload(self, buffer: Buffer, data: NDArray[np.uint8]) -> None:
+        """Write `data` to the start of a buffer, after all commands recorded so far."""
         with self.lock, self._alone():
             self.transfers.upload(buffer.handle, data)
 
     def download(self, buffer: Buffer, data: NDArray[np.uint8]) -> None:
+        """Wait for earlier commands, and fill `data` from the start of a buffer."""
         with self.lock, self._alone():
             self.transfers.download(buffer.handle, data)
 
     def start_download(self, buffer: Buffer, size: int) -> Callable[[NDArray[np.uint8]], None]:
-        """Return what fills an array with the bytes as they are now. It waits for no later work."""
+        """Start downloading the first `size` bytes of a buffer, as earlier commands leave them.
+
+        Returns:
+            A function that fills an array with those bytes. It does not wait for later work.
+        """
         with self.lock, self._alone():
             chunks = self.transfers.start_download(buffer.handle, size)
 
@@ -110,12 +128,13 @@ class DeviceManager:
     def start_pipeline(
         self, label: str, source: str, accesses: tuple[Access, ...]
     ) -> Callable[[], Pipeline]:
-        """Start the compiler, and return what waits for it."""
+        """Start compiling WGSL, unless it is cached. Return a function that waits for it."""
         start = functools.partial(self.connection.start_pipeline, label, source, accesses)
         with self.lock, self._alone():
             return self._pipelines.get(source, start)
 
     def pipeline(self, label: str, source: str, accesses: tuple[Access, ...]) -> Pipeline:
+        """Return the compiled pipeline for WGSL source, waiting for the compiler if necessary."""
         with self.lock:
             finish = self.start_pipeline(label, source, accesses)
             with self._alone():
@@ -133,26 +152,34 @@ class DeviceManager:
                     ) from error
 
     def bind_group(self, layout: Handle, ranges: tuple[BufferRange, ...]) -> Handle:
+        """Return a cached bind group that binds `ranges` to consecutive slots from 0."""
         with self.lock, self._alone():
             return self._bind_groups.get(
                 (layout, ranges), lambda: self.connection.create_bind_group(layout, ranges)
             )
 
     def record(self, batch: Iterable[tuple[Command, int]]) -> None:
+        """Enqueue commands, each paired with its cost in multiply-adds."""
         with self.lock, self._alone():
             for command, work in batch:
                 self._queue.record(command, work)
 
     def submit(self) -> None:
+        """Submit the enqueued commands, without waiting for them to finish."""
         with self.lock, self._alone():
             self._queue.submit()
 
     def synchronize(self) -> None:
+        """Free surplus idle buffers, submit the enqueued commands, and wait for all of them."""
         with self.lock, self._alone():
             self.pool.trim()
             self._queue.wait()
 
     def close(self) -> None:
+        """Mark the device as closed, and destroy its buffers.
+
+        In a signal handler that has interrupted a call, this only marks the device as closed.
+        """
         with suppress(DeviceError):
             if internals.is_held_by_this_thread(self.lock_even_if_lost):
                 # A signal handler has cut into a call, which may be about to submit its buffers.

@@ -16,7 +16,7 @@ class Buffer:
     """Device memory that goes back to its pool when the last reference is dropped."""
 
     __slots__ = ("__weakref__", "_whole", "handle", "offset", "size")
-    _whole: "Buffer"  # kept from the pool by its parts
+    _whole: "Buffer"  # In a view: keeps the whole buffer from returning to the pool.
 
     def __init__(self, handle: Handle, size: int) -> None:
         self.handle = handle
@@ -24,16 +24,20 @@ class Buffer:
         self.offset = 0
 
     def starting_at(self, offset: int) -> "Buffer":
-        """The rest of this buffer, for programs to bind. Transfers take no offset."""
+        """Return a view of this buffer from byte `offset` on.
+
+        The view is only for programs to bind: uploads and downloads ignore the offset.
+        """
         part = Buffer(self.handle, self.size - offset)
         part.offset, part._whole = self.offset + offset, self
         return part
 
 
 class Pool:
-    """A dropped buffer can be reused at once, since commands take effect in order.
+    """An allocator of device buffers that keeps up to `capacity` bytes of dropped ones for reuse.
 
-    `forget` is told of the buffers that leave for good, so that no cache keeps them alive.
+    A dropped buffer can be reused at once, since commands take effect in order. `forget` is called
+    with the buffers that the pool releases, so that no cache keeps them alive.
     """
 
     def __init__(
@@ -47,7 +51,8 @@ class Pool:
         self._queue = queue
         self._capacity = capacity
         self._forget = forget
-        # The pool holds the handles on loan, or collecting a cycle would free one as it returns.
+        # The pool also holds the handles in use. Otherwise the garbage collector could free one
+        # that is part of a reference cycle just as it returns to the pool.
         self._lent: dict[weakref.ref[Buffer], tuple[Handle, int]] = {}
         self._returned: deque[weakref.ref[Buffer]] = deque()
         self._idle: list[tuple[Handle, int]] = []
@@ -55,6 +60,7 @@ class Pool:
         self.lent_bytes = self.peak_lent_bytes = self.peak_bytes = 0
 
     def allocate(self, size: int) -> Buffer:
+        """Return a buffer of exactly `size` bytes, reusing an idle one if possible."""
         self._collect()
         for index in reversed(range(len(self._idle))):
             if self._idle[index][1] == size:
@@ -65,7 +71,7 @@ class Pool:
         return buffer
 
     def create(self, size: int, purpose: Purpose) -> Handle:
-        """Return a buffer that is not the pool's, giving up idle ones if that is what it takes."""
+        """Create a buffer that the pool does not track, releasing idle ones if memory runs out."""
         try:
             return self._connection.create_buffer(size, purpose)
         except OutOfMemoryError:
@@ -74,9 +80,11 @@ class Pool:
             return self._connection.create_buffer(size, purpose)
 
     def handles(self) -> list[Handle]:
+        """Return the handles of all the pool's buffers, whether in use or idle."""
         return [handle for handle, _ in (*self._lent.values(), *self._idle)]
 
     def trim(self) -> None:
+        """Release the oldest idle buffers until the rest are within the pool's limits."""
         self._release_down_to(self._capacity)
         # Queued work keeps released buffers alive. Don't run so far ahead that they pile up.
         if self._released_bytes > self._capacity:

@@ -13,13 +13,13 @@ from .runtimes.connection import Connection
 MAX_COMMANDS = 128
 INBOX_BYTES = 2**20
 
-# How many full submissions the host may run ahead. Ctrl-C cannot take those back, and lavapipe
-# makes a submission wait for the last one, where Ctrl-C is not heard.
+# How many full submissions the host may run ahead. Ctrl-C cannot cancel them, and lavapipe blocks
+# a submission until the previous one is done, in a wait that Ctrl-C cannot interrupt.
 _BACKLOG: dict[Kind, float] = {"discrete": 64, "integrated": 4, "unknown": 4, "software": 1 / 16}
 
 
 class Queue:
-    """Commands take effect in the order of `record`."""
+    """A queue that submits commands in batches. They take effect in the order of `record`."""
 
     def __init__(self, connection: Connection, limits: Limits, kind: Kind) -> None:
         self._connection = connection
@@ -35,15 +35,17 @@ class Queue:
         self._filled = 0
 
     def record(self, command: Command, work: int) -> None:
+        """Add a command that costs `work` multiply-adds. A full batch is submitted first."""
         self._make_room(work)
         self._commands.append(command)
         self._work += work
 
     def write(self, buffer: Handle, data: NDArray[np.uint8]) -> None:
-        """Upload at most `inbox_size` bytes, without waiting.
+        """Upload at most `inbox_size` bytes to the start of a buffer, without waiting.
 
-        `write_buffer` overtakes the open batch, so it may not touch `buffer`. It fills the inbox
-        once for each batch, and a copy takes the data from there in its turn.
+        WebGPU's `write_buffer` would take effect before the commands that are not yet submitted, so
+        it must not write to `buffer`. Instead it fills the inbox buffer once for each batch, and a
+        recorded copy moves the data from there in program order.
         """
         size = len(data) + -len(data) % 4
         if size == 0:
@@ -63,8 +65,9 @@ class Queue:
             self.submit()
 
     def submit(self) -> None:
+        """Submit the current batch, first waiting if the host is too far ahead of the device."""
         if not self._commands:
-            self._filled = 0  # Ctrl-C may have come between data and its copy.
+            self._filled = 0  # Ctrl-C may have left data in the inbox with no copy recorded.
             return
         if self._backlog > self._max_backlog:
             self._wait_for_submitted()
@@ -78,6 +81,7 @@ class Queue:
             self._connection.submit(commands)
 
     def wait(self) -> None:
+        """Submit the current batch, and wait until all submitted work is done."""
         self.submit()
         self._wait_for_submitted()
 

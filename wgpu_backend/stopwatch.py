@@ -16,10 +16,10 @@ from .limits import VECTOR_BYTES
 if TYPE_CHECKING:
     from .manager import DeviceManager
 
-# WebGPU's largest query set has a start and an end for so many.
+# WebGPU's largest query set holds a start and an end timestamp for this many commands.
 COMMANDS_PER_READING = 2048
 TIMESTAMP_BYTES = 8
-# For clocks that run at slightly different rates.
+# Allows for the host's and the device's clocks running at slightly different rates.
 SLACK_SECONDS = 1
 
 Label = TypeVar("Label")
@@ -27,7 +27,7 @@ Ticks = NDArray[np.int64]
 
 
 class Lap(NamedTuple, Generic[Label]):
-    """Both times are NaN if the driver gave no valid timestamps."""
+    """The start and duration of one command. Both are NaN if its timestamps are invalid."""
 
     label: Label
     start: float  # in seconds since the first lap began
@@ -35,7 +35,11 @@ class Lap(NamedTuple, Generic[Label]):
 
 
 class Stopwatch(Generic[Label]):
-    """Use it under the manager's lock. `marker` is WGSL that binds one buffer and leaves it be."""
+    """A timer of commands, based on timestamp queries. Use it under the manager's lock.
+
+    `marker` is the WGSL of a shader that binds one buffer and changes nothing. It runs before and
+    after each copy or clear, because only a compute pass can write timestamps.
+    """
 
     def __init__(self, manager: DeviceManager, marker: str) -> None:
         if "timestamp-query" not in manager.features:
@@ -53,15 +57,16 @@ class Stopwatch(Generic[Label]):
         self._has_warned, self._began = False, time.perf_counter()
 
     def record(self, command: Untimed, work: int, label: Label) -> None:
+        """Enqueue a command between two timestamps. Its Lap will carry `label`."""
         if len(self._unread) == COMMANDS_PER_READING:
             self.read()
         timed = Timed(command, self._queries, 2 * len(self._unread), self._marker(command))
         self._manager.record([(timed, work)])
-        # Only now: reading a timestamp that was never written would wait for ever.
+        # Only after recording: reading a timestamp that was never written would wait for ever.
         self._unread.append(label)
 
     def read(self) -> list[Lap[Label]]:
-        """Wait for the commands that were recorded, and return the laps of all so far."""
+        """Wait for the recorded commands, and return the laps of all commands so far."""
         if not self._unread:
             return self._laps
         ticks = np.empty(2 * len(self._unread), np.int64)
@@ -74,10 +79,10 @@ class Stopwatch(Generic[Label]):
 
     def _times(self, starts: Ticks, ends: Ticks) -> list[tuple[float, float]]:
         seconds_per_tick = self._manager.connection.seconds_per_tick()
-        # A timestamp that was not written reads as 0, as -1, or as that of the reading before.
+        # A timestamp that was not written reads as 0, as -1, or as its previous value.
         valid = (self._last_tick <= starts) & (starts <= ends)
         if valid.any():
-            # Nor can they lie further apart than the host has waited.
+            # Valid timestamps cannot span more time than has passed on the host.
             most = (time.perf_counter() - self._began + SLACK_SECONDS) / seconds_per_tick
             valid &= ends - (self._first_tick or starts[valid].min()) <= most
         if not valid.all() and not self._has_warned:

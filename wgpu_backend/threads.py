@@ -1,4 +1,4 @@
-"""Work on other threads, where there are any."""
+"""Runs functions on thread pools, or directly where there are no threads."""
 
 import functools
 import os
@@ -22,7 +22,10 @@ def in_background(pool: str, function: Callable[[], Result]) -> Future[Result]:
 
 
 def in_parallel(pool: str, functions: Iterable[Callable[[], object]]) -> None:
-    """Call them all. After an error or Ctrl-C, those that have not begun never do."""
+    """Call the functions on the named thread pool, and wait for all of them.
+
+    After an error or Ctrl-C, the calls that have not started are cancelled.
+    """
     futures = [in_background(pool, function) for function in functions]
     try:
         for future in futures:
@@ -34,5 +37,5 @@ def in_parallel(pool: str, functions: Iterable[Callable[[], object]]) -> None:
 
 @functools.cache
 def _pool(name: str, process: int) -> Executor:
-    """A forked child has none of its parent's threads, so each process has its own."""
+    """Return the named thread pool of a process. A forked child lacks its parent's threads."""
     return ThreadPoolExecutor(os.cpu_count(), f"wgpu-ops {name}")

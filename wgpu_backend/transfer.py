@@ -19,15 +19,20 @@ Direction = Literal["upload", "download"]
 
 
 class Staging(NamedTuple):
+    """A buffer that the host can map for an upload or a download, with its size in bytes."""
+
     handle: Handle
     size: int
 
 
 class Transfers:
-    """Two staging buffers in each direction let the host copy one while the device copies one.
+    """A device's uploads and downloads, which move in chunks of at most `chunk` bytes.
 
-    A staging buffer leaves `_idle` while in use and returns only on success. One that an error or
-    Ctrl-C left mapped is thus never submitted again, which would abort the process.
+    Two staging buffers in each direction let the host copy one chunk while the device copies
+    another.
+
+    A staging buffer leaves `_idle` while in use and returns only on success. A buffer that an error
+    or Ctrl-C left mapped is thus never submitted again, which would abort the process.
     """
 
     def __init__(self, connection: Connection, queue: Queue, pool: Pool, chunk: int) -> None:
@@ -38,9 +43,11 @@ class Transfers:
         self._idle: dict[Direction, deque[Staging]] = {"upload": deque(), "download": deque()}
 
     def handles(self) -> list[Handle]:
+        """Return the handles of the idle staging buffers."""
         return [each.handle for idle in self._idle.values() for each in idle]
 
     def upload(self, buffer: Handle, data: NDArray[np.uint8]) -> None:
+        """Write `data` to the start of a buffer, through the queue's inbox if it fits there."""
         if len(data) <= self._queue.inbox_size:
             self._queue.write(buffer, data)
             return
@@ -53,6 +60,7 @@ class Transfers:
             self._idle["upload"].append(staging)
 
     def download(self, buffer: Handle, data: NDArray[np.uint8]) -> None:
+        """Fill `data` from the start of a buffer, fetching each chunk while the last is read."""
         offsets = range(0, len(data), self._chunk)
         fetches = (self._fetch(buffer, offset, len(data)) for offset in offsets)
         following = next(fetches, None)
@@ -62,10 +70,14 @@ class Transfers:
             self.finish_download([staging], data[offset:])
 
     def start_download(self, buffer: Handle, size: int) -> list[Staging]:
-        """Unlike `download`, this takes as much of the host's memory as it fetches."""
+        """Submit copies of a buffer's first `size` bytes to staging buffers, and return those.
+
+        Unlike `download`, this holds host memory for all the bytes at once.
+        """
         return [self._fetch(buffer, offset, size) for offset in range(0, size, self._chunk)]
 
     def finish_download(self, chunks: list[Staging], data: NDArray[np.uint8]) -> None:
+        """Wait for the staging buffers from `start_download`, and copy them into `data`."""
         idle = self._idle["download"]
         for number, staging in enumerate(chunks):
             self._connection.read_staging(

@@ -1,1 +1,1 @@
-"""Tensors, devices, Ops, and how a plan becomes commands. Knows no particular operator."""
+"""Tensors, devices, Ops, and the compiling and running of plans, shared by all operators."""

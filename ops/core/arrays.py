@@ -1,4 +1,4 @@
-"""Takes host data as users have it."""
+"""Converts the user's host data to NumPy arrays, and arrays to bytes for transfers."""
 
 import itertools
 import math
@@ -23,15 +23,16 @@ ELEMENTS_PER_COPY = 2**20
 
 
 def as_array(name: str, data: Any, python_dtype: DTypeLike | None = None) -> NDArray[Any]:
-    """Return `data` as an array of numbers, without a copy where it is one already.
+    """Return `data` as an array of numbers, without a copy if it already is one.
 
-    Arrays keep their type. Python's lists and numbers have none, and take `python_dtype`.
+    Arrays keep their dtype. Python lists and numbers have none, so they take `python_dtype`. `name`
+    is the argument's name in errors.
     """
     if any(map(np.ma.is_masked, _arrays_in(data))):
         raise ValidationError(
             f"{name} is a masked array, and its mask would be ignored. Pass {name}.filled(value)."
         )
-    if hasattr(data, "detach"):  # A torch parameter gives up its values only when detached.
+    if hasattr(data, "detach"):  # NumPy can read a torch parameter only once it is detached.
         data = data.detach()
     try:
         array = np.asarray(data)
@@ -49,7 +50,8 @@ def as_array(name: str, data: Any, python_dtype: DTypeLike | None = None) -> NDA
         return array
     dtype = np.dtype(python_dtype)
     if array.dtype.kind == "f" and dtype.kind in "iu":
-        # NumPy has rounded any large integers that stood beside a float, or fit no one type.
+        # NumPy rounds large integers if the list also has a float, or if no one integer type holds
+        # them all. So convert from the original numbers.
         numbers = np.array(data, object)
         for number in numbers.flat:
             converted(name, np.asarray(number), dtype)
@@ -72,7 +74,10 @@ def _check_distinct(name: str, array: NDArray[Any]) -> None:
 
 
 def is_untyped(data: object) -> bool:
-    """Whether `data` is made of plain numbers. A list of arrays has their type."""
+    """Return whether `data` consists only of plain Python numbers, and so has no dtype.
+
+    A list of arrays is not untyped: it has the arrays' dtype.
+    """
     is_python = isinstance(data, list | tuple | range | int | float | complex)
     return is_python and not isinstance(data, np.generic) and next(_arrays_in(data), None) is None
 
@@ -87,7 +92,7 @@ def _arrays_in(data: object) -> Iterator[object]:
 
 
 def converted(name: str, array: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
-    """Return the array in another type. Floats may round, but nothing else may change."""
+    """Cast an array to `dtype`, refusing any change of a value other than rounding to a float."""
     if array.dtype == dtype:
         return array
     if array.dtype.kind == "c" and dtype.kind != "c":
@@ -110,7 +115,10 @@ def as_bytes(array: NDArray[Any]) -> NDArray[np.uint8]:
 
 
 def copy_into(dst: NDArray[Any], src: NDArray[Any]) -> None:
-    """In parts on several threads: one core is slow, above all into a fresh array."""
+    """Copy `src` into `dst`, on several threads if it is large.
+
+    One core copies slowly, especially into a newly allocated array.
+    """
     if dst.size <= ELEMENTS_PER_COPY:
         dst[...] = src
         return
@@ -120,5 +128,8 @@ def copy_into(dst: NDArray[Any], src: NDArray[Any]) -> None:
 
 
 def is_dense(array: object) -> bool:
-    """Whether transfers can use the array's own memory."""
+    """Return whether `array` is a C-contiguous NumPy array in native byte order.
+
+    Transfers can use the memory of such an array directly.
+    """
     return isinstance(array, np.ndarray) and array.flags.c_contiguous and array.dtype.isnative

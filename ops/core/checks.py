@@ -1,4 +1,4 @@
-"""Small checks, and the wording of errors, that operators share."""
+"""Argument checks and error messages that operators share."""
 
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
@@ -17,7 +17,16 @@ Info = TypeVar("Info")
 
 @dataclass(frozen=True)
 class Status:
-    """The answer of `validate`: true if a configuration is valid, or else `message` says why."""
+    """The result of an operator's `validate`, which is true if the configuration is valid.
+
+    Attributes:
+        message: Why the configuration is invalid, or "" if it is valid.
+
+    Example:
+        >>> status = ops.Softmax.validate(ops.TensorInfo((2, 3), "float32"))
+        >>> bool(status), status.message
+        (True, '')
+    """
 
     message: str = ""
 
@@ -36,7 +45,10 @@ def error_prefix(subject: str) -> Iterator[None]:
 
 
 def one_of(name: str, value: object, choices: Collection[str]) -> str:
-    """Return our own string, not the user's: a subclass such as an Enum prints as it likes."""
+    """Return the entry of `choices` that equals `value`, or raise ValidationError.
+
+    The user's object is not returned, because a str subclass such as an Enum may print differently.
+    """
     for choice in choices:
         if isinstance(value, str) and value == choice:
             return choice
@@ -44,13 +56,17 @@ def one_of(name: str, value: object, choices: Collection[str]) -> str:
 
 
 def flag(name: str, value: object) -> bool:
+    """Return `value` as a bool, refusing anything but a Python or NumPy boolean."""
     if not isinstance(value, bool | np.bool_):
         raise ValidationError(f"{name} is {value!r}; expected True or False.")
     return bool(value)
 
 
 def check_info(info: object, expected: type[Info]) -> Info:
-    """None stands for the defaults, where all options have one."""
+    """Return an operator's `info` argument, refusing it unless it is of the `expected` class.
+
+    None stands for `expected()`, if every option of that class has a default.
+    """
     if info is None:
         with suppress(TypeError):
             return expected()
@@ -60,18 +76,22 @@ def check_info(info: object, expected: type[Info]) -> Info:
 
 
 def require(infos: Infos, *names: str) -> None:
+    """Raise ValidationError if any of the named operands was left out."""
     for name in names:
         if name not in infos:
             raise ValidationError(f"{name} is None, but is required.")
 
 
 def to_float32(info: TensorInfo) -> str:
-    """The remedy for an operand that should be float32. A cast would drop a scale."""
+    """Return the advice, for an error message, on how to convert an operand to float32.
+
+    A quantised tensor needs `dequantize`, since a cast would drop its scale.
+    """
     return "Use dequantize()." if info.quantization else "Cast the array with .astype('float32')."
 
 
 def check_addressable(name: str, info: TensorInfo) -> None:
-    """For operators whose shaders count the bytes or elements of a whole tensor in 32 bits."""
+    """Refuse a tensor too large for shaders that count its bytes or elements in 32 bits."""
     if info.nbytes > MAX_ADDRESSABLE_BYTES:
         raise ValidationError(
             f"{name} of shape {info.shape} has {info.nbytes:,} bytes; the most is "
@@ -80,4 +100,5 @@ def check_addressable(name: str, info: TensorInfo) -> None:
 
 
 def one_line(error: Exception) -> str:
+    """Return an exception's message on one line, with runs of whitespace collapsed."""
     return " ".join(str(error).split())

@@ -1,4 +1,4 @@
-"""The public face of the device manager."""
+"""The public `Device` class, and the devices that a process shares, such as the default one."""
 
 import threading
 from collections.abc import Hashable, Iterable, Iterator, Mapping
@@ -25,7 +25,7 @@ MATRIX_FEATURES = {"shader-f16", "subgroup", "subgroup-matrix"}
 
 
 class DeviceSettings(NamedTuple):
-    """How to open a device like a given one, in any process."""
+    """The arguments of `Device` as a picklable value, to open a like device in any process."""
 
     adapter: int | str | None = None
     limits: tuple[tuple[str, int], ...] = ()
@@ -34,17 +34,29 @@ class DeviceSettings(NamedTuple):
 
 
 class Device:
-    """An open GPU. Tensors live on one device, and its calls take effect in program order.
+    """An open GPU, which holds Tensors and runs calls in program order.
+
+    Leaving a `with` block closes the device. A Device cannot be pickled, or used in a forked child.
 
     Args:
-        adapter: An index into `adapters()` or part of a name. The default is
-            `WGPU_OPS_ADAPTER`, or else the best GPU that opens, or else a software adapter, with
-            one logged warning.
-        limits: Lowers what plans may use, by wgpu's names: `{"max-buffer-size": 2**28}`.
-        features: The optional features to use. The default is all that help; `[]` is none.
-            Matrix units need "subgroup-matrix", "subgroup" and "shader-f16" together.
+        adapter: An entry of `adapters()`, its index, or part of its name. The default is
+            `WGPU_OPS_ADAPTER`, or else the best GPU that opens, or else a software adapter.
+            Falling back logs one warning.
+        limits: Lower limits for plans to keep, by wgpu's names: `{"max-buffer-size": 2**28}`.
+        features: The optional features to enable. The default is all of the adapter's `features`;
+            `[]` is none. Matrix units need "subgroup-matrix", "subgroup" and "shader-f16" together.
         runtime: "wgpu", or "dawn", which needs the extra of that name and runs float16
-            convolutions on matrix units. The default is `WGPU_OPS_RUNTIME`, or else "wgpu".
+            convolutions on matrix units. The default is the runtime of an Adapter given as
+            `adapter`, or else `WGPU_OPS_RUNTIME`, or else "wgpu".
+
+    Raises:
+        ValidationError: If an argument is malformed, or a limit is unknown or out of range.
+        DeviceError: If no adapter matches, or the adapter lacks a feature or cannot be opened.
+
+    Example:
+        >>> with ops.Device(limits={"max-buffer-size": 2**20}) as device:
+        ...     device.limits["max-buffer-size"]
+        1048576
     """
 
     def __init__(
@@ -79,7 +91,7 @@ class Device:
 
     @property
     def limits(self) -> dict[str, int]:
-        """The limits that plans keep on this device."""
+        """The limits that plans keep to on this device, by name, such as "max-buffer-size"."""
         return self._manager.limits.by_name()
 
     @property
@@ -92,14 +104,23 @@ class Device:
         return FaultLog(self._manager)
 
     def synchronize(self) -> None:
-        """Submit all queued work and wait until it is done."""
+        """Submit all queued work and wait until it is done.
+
+        Raises:
+            DeviceLostError: If the device was lost or closed.
+        """
         self._manager.synchronize()
 
     @contextmanager
     def profile(self) -> Iterator[Profile]:
-        """Time each operator that runs on this device inside the block, and each of its steps.
+        """Time each operator that runs on this device inside a `with` block, and each of its steps.
 
-        Print what this yields for a table, call its `save_trace(path)`, or read its `operators`.
+        Yields:
+            The Profile. Print it for a table, call its `save_trace(path)`, or read its `operators`.
+
+        Raises:
+            ValidationError: If a profile is already running on this device.
+            DeviceError: If the feature "timestamp-query" is off or missing.
         """
         with self._manager.lock:
             if self._profile is not None:
@@ -135,16 +156,32 @@ _shared_lock = threading.RLock()
 
 
 def default_device() -> Device:
-    """Return the device of calls that name none. It is opened at first use, and after a loss."""
+    """Return the device that calls use when they are given neither a device nor Tensors.
+
+    It is opened at first use, and opened again if it was lost or closed.
+
+    Returns:
+        A Device with default arguments, which the whole process shares.
+
+    Raises:
+        DeviceError: If no adapter can be opened, or this process was forked after using a GPU.
+
+    Example:
+        >>> ops.default_device() is ops.default_device()
+        True
+    """
     return shared_device(DeviceSettings())
 
 
 @contextmanager
 def opening_default_device() -> Iterator[None]:
-    """Open the default GPU on another thread while the block runs. Its first use raises errors."""
+    """Open the default GPU on another thread while the block runs.
+
+    A failure to open is ignored here, and raised when the device is first used.
+    """
 
     def open_unless_software() -> None:
-        # That one warns as it opens, which is of no use if the block fails.
+        # Opening a software adapter logs a warning, which is only noise if the block then fails.
         with suppress(Error):
             if any(adapter.kind != "software" for adapter in adapters()):
                 default_device()
@@ -158,7 +195,7 @@ def opening_default_device() -> Iterator[None]:
 
 
 def shared_device(settings: DeviceSettings) -> Device:
-    """Return this process's one device with these settings."""
+    """Return the process's shared device for these settings, opening it if necessary."""
     fork.refuse_child()
     with _shared_lock:
         if not _is_open(settings):
@@ -174,6 +211,7 @@ def _is_open(settings: DeviceSettings) -> bool:
 
 
 def check_device(device: object) -> Device | None:
+    """Return the `device=` argument, refusing anything but a Device or None."""
     if device is None or isinstance(device, Device):
         return device
     raise ValidationError(f"device is {device!r}; expected a Device, such as Device(0), or None.")

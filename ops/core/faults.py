@@ -1,7 +1,8 @@
-"""Carries the faults that kernels find in data to whoever reads a result that they spoil.
+"""Reports faults that kernels find in data, such as a bad index, when an affected result is read.
 
-Asking the device would be a wait. So a run that can find a fault leaves a `Report`, which goes with
-its result and with all that is computed from that, and is read when one of those is.
+Checking after every run would mean waiting for the device. Instead, a run that can find a fault
+attaches a `Report` to its result. Everything computed from that result inherits the report, which
+is checked when any of those tensors is read.
 """
 
 from collections.abc import Callable, Iterable
@@ -16,7 +17,7 @@ from wgpu_backend.memory import Buffer
 from .arrays import Array
 from .plan import FAULTS, Fault
 
-# A long chain of Tensors that is never read waits for the device once it has gathered so many.
+# A chain of Tensors that is never read waits for the device once it has more reports than this.
 MAX_UNREAD_REPORTS = 64
 
 MESSAGES = {
@@ -55,7 +56,7 @@ class Report:
                 self._download = self._manager.start_download(self._buffer, FAULTS.size)
 
     def read(self) -> Fault:
-        """Wait for the run, and return what it found."""
+        """Wait for the run to finish, and return the faults that it found."""
         with self._manager.lock:
             self.prefetch()
             # A download that Ctrl-C interrupts cannot be finished, so the next one starts anew.
@@ -72,17 +73,20 @@ NO_REPORTS: Reports = frozenset()
 
 
 class FaultLog:
-    """The buffer in which a device's kernels record faults. Hold the lock from start to report."""
+    """The buffer in which a device's kernels record faults.
+
+    Hold the device's lock from `start` until `report`.
+    """
 
     def __init__(self, manager: DeviceManager) -> None:
         self._manager, self.buffer = manager, manager.allocate(FAULTS.size)
 
     def start(self) -> None:
-        """Forget the faults of earlier runs."""
+        """Clear the faults of earlier runs."""
         self._manager.record([(commands.Clear(self.buffer.handle, 0, FAULTS.size), 0)])
 
     def report(self) -> Reports:
-        """Return the report of the runs since `start`."""
+        """Return a set of one Report, which holds the faults recorded since `start`."""
         copy = self._manager.allocate(FAULTS.size)
         command = commands.Copy(self.buffer.handle, 0, copy.handle, 0, FAULTS.size)
         self._manager.record([(command, 0)])
@@ -90,7 +94,10 @@ class FaultLog:
 
 
 def merged(sets: Iterable[Reports]) -> Reports:
-    """Return the reports for a result of several operands, less those that were found clean."""
+    """Return the union of sets of reports, without the reports already known to be clean.
+
+    Beyond MAX_UNREAD_REPORTS, this waits for the device and keeps one report for each outcome.
+    """
     if not (reports := NO_REPORTS.union(*sets)):
         return reports
     if len(reports) > MAX_UNREAD_REPORTS:

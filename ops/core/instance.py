@@ -1,4 +1,4 @@
-"""An Op that is ready to run. Every run passes through here, to repack weights and be profiled."""
+"""Runs a compiled Op. Every run passes through here, to repack weights and to be profiled."""
 
 from collections.abc import Callable, Mapping, Sequence
 
@@ -27,13 +27,14 @@ class Instance:
 
     @property
     def only_enqueues(self) -> bool:
-        """Whether a run is just its commands, with nothing to repack or to time."""
+        """Whether a run only enqueues its commands, with no weights to repack and no profile."""
         return not self._packed_from and self.device._profile is None
 
     def bind(self, storages: Storages) -> Commands:
-        """Return the commands of a run. Scratch that is not given comes from the pool.
+        """Return the commands of one run on these storages.
 
-        That goes back at once, so such commands are good only until the next allocation.
+        Scratch that is not among them is borrowed from the buffer pool and returned at once.
+        Commands that use such scratch are valid only until the next allocation.
         """
         scratch = {n: size for n, size in self.program.plan.scratch.items() if n not in storages}
         return self.program.bind(self._buffers(storages) | self.program.allocate(scratch))
@@ -54,7 +55,13 @@ class Instance:
         commands: Commands | None = None,
         after_each: Callable[[Step], object] | None = None,
     ) -> None:
-        """Enqueue the steps, after the packing if it is stale. `commands` spare them the `bind`."""
+        """Enqueue the plan's steps, first repacking the weights if they have changed.
+
+        Args:
+            storages: The operands and dst, by name.
+            commands: The result of an earlier `bind`, to avoid binding again.
+            after_each: A function to call with each step once that step is enqueued.
+        """
         profile = self.device._profile
         record = self._record if profile is None else profile._recorder(self.name, self.infos)
         if self._packed_from:
@@ -69,7 +76,11 @@ class Instance:
             after_each(step)
 
     def pack_for_good(self, constants: Storages) -> dict[str, Storage]:
-        """Pack now, if the weights are constant. Return the constants that runs still read."""
+        """Pack the weights once and for all, if they are all among `constants`.
+
+        Returns:
+            The constants that runs still read. Those needed only for packing are left out.
+        """
         if not self._packed_from <= constants.keys():
             return dict(constants)
         self._pack(constants, self._record)

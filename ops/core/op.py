@@ -1,4 +1,4 @@
-"""The one form of an operator inside the library, and the checker that makes it."""
+"""`Op`, the internal form of every operator, and `Checker`, which makes an Op from arguments."""
 
 import functools
 from abc import ABC, abstractmethod
@@ -22,13 +22,14 @@ from .tensor_info import Infos, TensorInfo
 class Op(ABC):
     """A checked operator on tensors of known shapes. It holds no data, and equal Ops share a plan.
 
-    A subclass adds its options as hashable fields, and gives `plan` and, to be streamed, `sources`.
+    A subclass adds its options as hashable fields and implements `plan`. To be streamed in slabs,
+    it also implements `sources`.
 
     Attributes:
-        inputs: The operands, by name. Optional ones that were left out are absent.
-        dst: The result.
-        name: What errors and profiles call it. The `Checker` fills it in.
-        bands: In a graph, where those of its tensors lie that are part of a concatenation.
+        inputs: The operands' TensorInfos, by name. Optional operands that were left out are absent.
+        dst: The result's TensorInfo.
+        name: The operator's name in errors and profiles. The `Checker` fills it in.
+        bands: In a graph, the Band of each input or result that lies within a concatenation.
     """
 
     inputs: Infos = field(hash=False)
@@ -41,52 +42,59 @@ class Op(ABC):
 
     @abstractmethod
     def plan(self, builder: PlanBuilder) -> None:
-        """Add the steps that compute dst, which is not empty."""
+        """Add the steps that compute dst to `builder`. This is never called for an empty dst."""
 
     def sources(self, box: Box) -> Mapping[str, Region]:
-        """Return what a box of dst reads of each input. One that is left out is read whole."""
+        """Return the region of each input that is needed to compute a box of dst.
+
+        An input that is left out of the result is read whole.
+        """
         raise NotImplementedError(f"{self.name} runs only whole, or cuts itself.")
 
     def part(self, box: Box) -> Self:
-        """Return the Op that turns those sources into that box."""
+        """Return the Op that computes a box of dst from the regions that `sources` gives."""
         inputs = {name: _cut(self.inputs[name], part) for name, part in self.sources(box).items()}
         return replace(self, inputs={**self.inputs, **inputs}, dst=_cut(self.dst, box))
 
     @property
     def whole_axes(self) -> Shape:
-        """The axes of dst that a part must span."""
+        """The axes of dst that cannot be cut: every part covers them in full."""
         return ()
 
     @property
     def work_per_output(self) -> int:
-        """In multiply-adds. It keeps the steps of a progress bar short."""
+        """The multiply-adds per element of dst, used to keep the steps of a progress bar short."""
         return 1
 
     def outputs_for(self, block: Shape) -> Shape:
-        """Return the size of the block of dst that a block of the first input stands for."""
+        """Return the shape of the block of dst that corresponds to a block of the first input."""
         return block if len(block) == len(self.dst.shape) else (1,) * len(self.dst.shape)
 
     def takes_band(self, name: str, width: int) -> bool:
-        """Whether an input or dst may lie in such a band. `PlanBuilder.memory` then finds it."""
+        """Return whether the input or dst `name` may lie in a band of `width` elements.
+
+        An Op that says yes must locate the tensor with `PlanBuilder.memory`.
+        """
         return False
 
     @property
     def results(self) -> Infos:
-        """Only an Op of a graph may have more than dst."""
+        """The results' TensorInfos, by name. Only an Op in a graph may have more than dst."""
         return {"dst": self.dst}
 
     @property
     def tensors(self) -> Infos:
-        """Everything that must fit a buffer: the inputs, then dst, then any other results."""
+        """All tensors that must each fit a buffer: the inputs, then dst, then any other results."""
         return {**self.inputs, **self.results}
 
     def check_size(self, device: Device | None) -> None:
-        """Refuse what is too large for one run. Its parts may still pass."""
+        """Refuse tensors that are too large for the device's buffers. Parts of the Op may fit."""
         if device is not None:
             for name, info in self.tensors.items():
                 check_fits(name, info, device)
 
     def check_aliasing(self, tensors: Mapping[str, Tensor]) -> None:
+        """Refuse a dst that is read-only, or shares memory with an input not in `may_overwrite`."""
         if "dst" not in tensors:
             return
         (written := tensors["dst"]._storage).check_writable("dst")
@@ -98,21 +106,24 @@ class Op(ABC):
                 )
 
     def named(self, name: str) -> Self:
+        """Return a copy of this Op with another name."""
         return replace(self, name=name)
 
     def plan_for(self, target: Target) -> Plan:
+        """Return the plan for a target device. It has no steps if dst is empty."""
         builder = PlanBuilder(target, self.bands)
         if self.dst.nbytes:
             self.plan(builder)
         return builder.plan
 
     def program(self, device: Device) -> Program:
-        """Return the compiled plan. Call it under the device's lock."""
+        """Return this Op's Program from the device's cache, or make it. Hold the device's lock."""
         return device._programs.get(
             self, lambda: Program(device._manager, self.plan_for(device._target))
         )
 
     def compile(self, device: Device) -> Instance:
+        """Compile this Op for a device, and return an Instance that is ready to run."""
         with device._manager.lock:
             return Instance(self.name, self.tensors, self.program(device), device)
 
@@ -127,6 +138,7 @@ class Op(ABC):
 
 
 def _cut(info: TensorInfo, region: Region) -> TensorInfo:
+    """Return the TensorInfo of a region of a tensor."""
     shape = [
         sum(len(range(size)[each]) for each in slices_of(part))
         for size, part in zip(info.shape, region, strict=True)
@@ -136,15 +148,20 @@ def _cut(info: TensorInfo, region: Region) -> TensorInfo:
 
 @dataclass(frozen=True)
 class Checker:
-    """An operator's name and its contract. `check` raises ValidationError, or returns the Op."""
+    """An operator's name, with the function that checks its arguments and makes its Op.
+
+    `check` takes the operands' TensorInfos and the options. It returns the Op, or raises
+    ValidationError.
+    """
 
     name: str
     check: Callable[[Infos, Any], Op]
 
     def __call__(self, inputs: Infos, options: object) -> Op:
+        """Check the operands and options, and return the Op with this checker's name."""
         return self.check(inputs, options).named(self.name)
 
 
 def checker(name: str) -> Callable[[Callable[[Infos, Any], Op]], Checker]:
-    """Decorates a function from the operands' TensorInfos and the options to an Op."""
+    """Return a decorator that makes a Checker from a function of (TensorInfos, options)."""
     return functools.partial(Checker, name)

@@ -1,4 +1,4 @@
-"""The shell that gives an Op ACL's validate, configure and run."""
+"""The base of the operator classes, which wrap an Op in ACL's validate, configure and run."""
 
 import functools
 from collections.abc import Callable, Mapping
@@ -25,18 +25,28 @@ class _Configuration:
     op: Op
     instance: Instance
     bound: dict[str, Tensor]
-    # Of a run on the bound tensors. The commands are kept only if they need no scratch.
+    # Cached for runs on the bound tensors. The commands are kept only if they need no scratch.
     binding: tuple[Storages, Commands | None] | None = None
 
 
 class Operator:
-    """A subclass names its checker, and spells out `configure`: the operands, `dst` and `info`."""
+    """An operator that is checked, planned and compiled once, and then run many times.
+
+    A subclass passes its `checker` as a class keyword, and defines `configure` with these
+    parameters in order: the operands, `dst` and `info`.
+
+    Args:
+        device: By default that of the Tensors, or else `default_device()`.
+
+    Raises:
+        ValidationError: If `device` is neither a Device nor None.
+    """
 
     configure: Callable[..., None]
     _checker: ClassVar[Checker]
     _signature: ClassVar[Signature]
     _operand_names: ClassVar[set[str]]
-    # Whether the checker gets a given dst too, to learn a shape or a scale from it.
+    # Whether a given dst is passed to the checker too, which takes a shape or a scale from it.
     _reads_dst: ClassVar[bool] = False
 
     def __init_subclass__(cls, checker: Checker | None = None) -> None:
@@ -61,9 +71,17 @@ class Operator:
 
     @classmethod
     def validate(cls, *arguments: Any, device: Device | None = None, **keywords: Any) -> Status:
-        """Say whether `configure` would accept these arguments. Never raises for bad ones.
+        """Check whether `configure` would accept these arguments, without raising if it would not.
 
-        This needs no device. Given one, or Tensors, it checks that device's limits too.
+        This needs no device. Given a device or Tensors, it checks that device's limits too.
+
+        Args:
+            *arguments: The positional arguments of `configure`. A TensorInfo can replace a Tensor.
+            device: The device whose limits to check. By default that of the Tensors, if any.
+            **keywords: The keyword arguments of `configure`.
+
+        Returns:
+            A Status, which is true if the configuration is valid. Otherwise its `message` says why.
         """
         bound = cls._signature.bind(cls, *arguments, **keywords)
         bound.apply_defaults()
@@ -82,9 +100,20 @@ class Operator:
         self._configuration = _Configuration(op, op.compile(device), tensors)
 
     def run(self, **tensors: Any) -> Tensor:
-        """Enqueue the work and return `dst`, which each run overwrites, without waiting.
+        """Enqueue the configured work and return its result, without waiting for the device.
 
-        A tensor given here replaces the configured one for this call, and needs an equal `info`.
+        Args:
+            **tensors: Tensors that replace the configured ones for this call, by their names in
+                `configure`. Each needs the configured `info`. An input that was configured as a
+                TensorInfo must be given here.
+
+        Returns:
+            The Tensor `dst`. Unless it is replaced, every run overwrites and returns the same one.
+
+        Raises:
+            ValidationError: If `configure` has not been called, an input is missing, or a
+                replacement does not match the configuration.
+            TypeError: If a keyword is not the name of an operand.
         """
         if tensors and (unknown := tensors.keys() - self._operand_names):
             raise TypeError(f"run() got an unexpected keyword argument {min(unknown)!r}")
@@ -105,7 +134,7 @@ class Operator:
 
     @classmethod
     def _operands(cls, arguments: Mapping[str, Any], op: Op | None = None) -> dict[str, object]:
-        """Return those that are given to `configure`, or to a run of `op`, by the Op's names."""
+        """Return the operands given to `configure`, or to a run of `op`, by the Op's names."""
         return {n: x for n, x in arguments.items() if n in cls._operand_names and x is not None}
 
     @classmethod
@@ -144,15 +173,26 @@ class Operator:
 
 
 class Unary(Operator, Generic[Options]):
+    """An operator with one input, `src`."""
+
     def configure(
         self, src: Operand, dst: Operand | None = None, info: Options | None = None
     ) -> None:
-        """Plan and compile once, and bind the Tensors. A `dst` of None is inferred."""
+        """Check the arguments, plan and compile the operator, and bind the Tensors for `run`.
+
+        Args:
+            src: The input Tensor, or its TensorInfo if `run` will be given the Tensor.
+            dst: The Tensor to fill, or its TensorInfo. None infers it.
+            info: The operator's options. None stands for the defaults, if every option has one.
+
+        Raises:
+            ValidationError: If the arguments are invalid, or a tensor is too large for the device.
+        """
         self._configure(locals())
 
 
 def _signed(cls: type, method: Callable[..., Any], *parameters: Parameter) -> Any:
-    """Return `method` for a subclass, as `help` and `inspect` are to show it."""
+    """Wrap `method` for the class `cls`, so that `help` and `inspect` show these parameters."""
 
     @functools.wraps(method)
     def own(*arguments: Any, **keywords: Any) -> Any:

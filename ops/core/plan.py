@@ -1,4 +1,4 @@
-"""A plan: pure data that says what to run over named tensors and scratch."""
+"""Plans: pure data that lists the dispatches, copies and clears to run on named buffers."""
 
 import enum
 import struct
@@ -14,13 +14,13 @@ Param = int | tuple[int, ...]
 
 
 def float_bits(*numbers: float) -> tuple[int, ...]:
-    """Params are words, so a shader gets floats as their bits."""
+    """Return the float32 bit patterns of numbers, since a shader's params are all u32 words."""
     return struct.unpack(f"{len(numbers)}I", struct.pack(f"{len(numbers)}f", *numbers))
 
 
 @dataclass(frozen=True)
 class Target:
-    """What a planner knows of the device."""
+    """The properties of a device that planning depends on."""
 
     limits: Limits = field(default_factory=Limits)
     is_software: bool = False
@@ -30,7 +30,7 @@ class Target:
 
 
 class Range(NamedTuple):
-    """Bytes of a named buffer."""
+    """A range of bytes in a named buffer."""
 
     name: str
     offset: int
@@ -38,7 +38,7 @@ class Range(NamedTuple):
 
 
 class Fault(enum.IntFlag):
-    """What a kernel can find wrong with its data. `faults.py` has a message for each."""
+    """The kinds of fault that a kernel can find in its data. `faults.py` has a message for each."""
 
     NONE = 0
     OVERFLOW = enum.auto()  # an int64 that does not fit 32 bits
@@ -47,26 +47,33 @@ class Fault(enum.IntFlag):
     FLOAT16_SCORES = enum.auto()  # NaN or infinity, in a network that runs in float16
 
 
-# The device's own buffer, in which kernels record those.
+# The buffer in which kernels record faults. Each device has one.
 FAULTS = Range("faults", 0, 16)
 
 
 class Shader(NamedTuple):
-    """A template, and the values that are compiled into it."""
+    """The name of a WGSL template, with the constants that it is rendered with."""
 
     template: str
     constants: tuple[tuple[str, Hashable], ...]
 
     @classmethod
     def of(cls, template: str, **constants: Hashable) -> Self:
+        """Return the Shader for a template, with its constants given as keywords."""
         return cls(template, tuple(constants.items()))
 
 
 @dataclass(frozen=True)
 class Dispatch:
-    """`ranges` and `params` go by the shader's names.
+    """A step that runs a shader over a grid of workgroups.
 
-    `work` is its cost in multiply-adds. `products` are those that the result needs, for profiles.
+    Attributes:
+        shader: The shader to run.
+        ranges: The buffer range for each binding, by the binding's name in the shader.
+        params: The value of each field of the shader's `Params` struct, by name.
+        grid: The number of workgroups along each of three axes.
+        work: The cost in multiply-adds, which decides how much goes into one submission.
+        products: The multiply-adds that the result needs, from which profiles compute FLOP/s.
     """
 
     shader: Shader
@@ -79,12 +86,17 @@ class Dispatch:
 
 @dataclass(frozen=True)
 class Clear:
+    """A step that fills a range with zeros."""
+
     range: Range
 
 
 @dataclass(frozen=True)
 class Copy:
-    """Copies a range to the same offset of another buffer. Does nothing if they are one buffer."""
+    """A step that copies a range to the same offset of another buffer.
+
+    It does nothing if both names are bound to the same buffer.
+    """
 
     range: Range
     destination: str
@@ -95,13 +107,15 @@ Step = Dispatch | Clear | Copy
 
 @dataclass(frozen=True)
 class Plan:
-    """The steps of one run, and those that repack its weights before it.
+    """The steps of one run, and the steps that repack its weights beforehand.
 
     Attributes:
-        scratch: The sizes of buffers that last for one run.
-        packing: Fills the buffers in `packed` when a tensor in `packed_from` has changed.
-        packed: The sizes of buffers that last as long as the operator.
-        constants: The names of buffers that never change, by their contents.
+        steps: The dispatches, copies and clears of every run, in order.
+        scratch: The size in bytes of each buffer that lasts for one run, by name.
+        packing: The steps that fill the `packed` buffers.
+        packed: The size in bytes of each buffer that lasts as long as the operator, by name.
+        packed_from: The names of the tensors whose change makes `packing` run again.
+        constants: The name of each buffer that never changes, by its contents.
     """
 
     steps: list[Step] = field(default_factory=list)

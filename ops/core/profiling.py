@@ -1,4 +1,4 @@
-"""The GPU's time for each operator and each of its steps."""
+"""Measures the GPU time of each operator and each of its steps."""
 
 import json
 import math
@@ -22,16 +22,17 @@ TEXT_COLUMNS = 2
 
 @dataclass(frozen=True)
 class Timing:
-    """One run of an operator, or one of its steps.
+    """The measurements of one run of an operator, or of one of its steps.
 
     Attributes:
-        name: The operator's, or the kernel's with its tile.
-        shapes: The operator's tensors, or the step's grid of workgroups.
+        name: The operator's name or, for a step, the kernel's name with its tile.
+        shapes: The operator's tensor types and shapes, or the step's grid of workgroups.
         start: Seconds since the profile's first step began.
-        seconds: The GPU's time, without the gaps between steps. NaN if the driver gave none.
-        flops: Two for each multiply-add of a convolution, in any type. Others have none.
-        bytes: Of the operator's tensors, or of the ranges that the step binds.
-        steps: An operator's dispatches, copies and clears.
+        seconds: The GPU time, without the gaps between steps. NaN if the driver gave none.
+        flops: Two for each multiply-add of a convolution, matrix product or attention, in any
+            type. Other operators have 0.
+        bytes: The size of the operator's tensors, or of the buffer ranges that the step binds.
+        steps: The Timings of an operator's dispatches, copies and clears. Empty for a step.
     """
 
     name: str
@@ -50,7 +51,10 @@ class _Run:
 
 
 class Profile:
-    """What `Device.profile()` measured. `print` it for a table."""
+    """The GPU times that `Device.profile()` measured.
+
+    `print` it for a table, in which equal calls are added up. Uploads and downloads are not timed.
+    """
 
     def __init__(self, manager: DeviceManager) -> None:
         self._manager = manager
@@ -61,13 +65,24 @@ class Profile:
 
     @property
     def operators(self) -> list[Timing]:
-        """Each run so far, in order. Inside the `with` block, this waits for the device."""
+        """The Timing of each operator run so far, in order.
+
+        A Timing has a `name`, `shapes`, `start`, `seconds`, `flops`, `bytes` and `steps`. Inside
+        the `with` block, reading this property waits for the device.
+        """
         self._read()
         runs = groupby(self._laps, lambda lap: lap.label[0])
         return [_timing_of_run(run, [*map(_timing_of_step, laps)]) for run, laps in runs]
 
     def save_trace(self, path: str | PathLike[str]) -> None:
-        """Write a Chrome trace, for chrome://tracing or Perfetto."""
+        """Write the timings as a Chrome trace, for chrome://tracing or Perfetto.
+
+        Args:
+            path: The JSON file to write. An existing file is replaced.
+
+        Raises:
+            OSError: If the file cannot be written.
+        """
         events = [
             _event(timing, track)
             for run in self.operators
@@ -93,7 +108,7 @@ class Profile:
         return "\n".join(line.format(*row).rstrip() for row in rows)
 
     def _recorder(self, operator: str, infos: Infos) -> Callable[[Sequence[Step], Commands], None]:
-        """Return what enqueues the commands of one run, with a timer around each."""
+        """Return a function that enqueues the commands of one run, with a timer around each."""
         run, stopwatch = _Run(operator, infos), self._stopwatch
         assert stopwatch is not None
 

@@ -1,4 +1,4 @@
-"""Turns a plan into commands."""
+"""Compiles a plan's shaders, and binds its steps to buffers as commands for the queue."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -15,6 +15,8 @@ from .templates import render
 
 
 class CompiledDispatch(NamedTuple):
+    """A Dispatch with its pipeline compiled and its params uploaded."""
+
     pipeline: commands.Pipeline
     params: Buffer
     ranges: tuple[Range, ...]  # for the slots from 1 on: slot 0 is always the params
@@ -23,7 +25,7 @@ class CompiledDispatch(NamedTuple):
 
 
 CompiledStep = CompiledDispatch | Clear | Copy
-# What the queue takes, with its work.
+# A command for the queue, with its cost in multiply-adds.
 Command = tuple[commands.Untimed, int]
 # One for each step, or None for a step that has nothing to do.
 Commands = list[Command | None]
@@ -32,7 +34,8 @@ Commands = list[Command | None]
 class Program:
     """A plan with its shaders compiled. It holds no tensor, so operators can share it.
 
-    Making one only starts the compiler, so that the shaders of many compile side by side.
+    The constructor only starts the compiler, so that the shaders of many programs compile in
+    parallel. `compiled` waits for it.
     """
 
     def __init__(self, manager: DeviceManager, plan: Plan) -> None:
@@ -48,17 +51,18 @@ class Program:
             manager.start_pipeline(*self._source_of(shader))
 
     def compiled(self) -> tuple[list[CompiledStep], list[CompiledStep]]:
-        """Wait for the compiler, and return the packing and the steps."""
+        """Wait for the compiler, and return the compiled packing steps and run steps."""
         if self._compiled is None:
             packing = [self._compile(step) for step in self.plan.packing]
             self._compiled = packing, [self._compile(step) for step in self.plan.steps]
         return self._compiled
 
     def allocate(self, sizes: Mapping[str, int]) -> dict[str, Buffer]:
+        """Allocate a buffer for each name in `sizes`, of that many bytes."""
         return {name: self._manager.allocate(size) for name, size in sizes.items()}
 
     def bind(self, buffers: Mapping[str, Buffer], *, packing: bool = False) -> Commands:
-        """Return the commands of the steps, or of the packing, on these buffers."""
+        """Return the commands for the plan's steps, or for its `packing`, on these buffers."""
         buffers = {**buffers, **self._constants}
         return [self._bind(step, buffers) for step in self.compiled()[0 if packing else 1]]
 

@@ -1,4 +1,4 @@
-"""Cuts work into pieces that keep a device's limits."""
+"""Shapes, boxes and buffer ranges, for cutting work into pieces within a device's limits."""
 
 import bisect
 import itertools
@@ -20,28 +20,36 @@ Region = tuple[slice | tuple[slice, ...], ...]
 
 
 def ceil_div(number: int, divisor: int) -> int:
+    """Divide integers, rounding up."""
     return -(-number // divisor)
 
 
 def round_up(number: int, multiple: int) -> int:
+    """Round `number` up to a multiple of `multiple`."""
     return ceil_div(number, multiple) * multiple
 
 
 def dot(index: Sequence[int], strides: Sequence[int]) -> int:
+    """Return the offset of the element at `index`: the dot product of index and strides."""
     return sum(position * stride for position, stride in zip(index, strides, strict=True))
 
 
 def dense_strides(shape: Sequence[int]) -> Shape:
+    """Return the strides, in elements, of a dense row-major array."""
     return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
 
 
 def span(shape: Sequence[int], strides: Sequence[int]) -> int:
-    """The number of elements from the lowest of a strided box to its highest."""
+    """Return how many elements a strided box spans, from its lowest offset to its highest."""
     return dot([size - 1 for size in shape], [*map(abs, strides)]) + 1 if all(shape) else 0
 
 
 def merged_axes(shape: Shape, all_strides: Sequence[Shape]) -> tuple[Shape, list[Shape]]:
-    """Describe the same strided boxes with the fewest axes, but at least one."""
+    """Describe strided views of one shape with the fewest axes, but at least one.
+
+    Axes of size 1 are dropped, and neighbouring axes are merged if they are contiguous in every
+    view. The result is the new shape, and each view's new strides.
+    """
     axes: list[tuple[int, Shape]] = []
     for axis, size in enumerate(shape):
         steps = tuple(strides[axis] for strides in all_strides)
@@ -54,10 +62,10 @@ def merged_axes(shape: Shape, all_strides: Sequence[Shape]) -> tuple[Shape, list
 
 
 def largest_block(shape: Shape, fits: Callable[[Shape], bool]) -> Shape:
-    """Return the shape of the blocks that cut `shape` into few, even pieces that all fit.
+    """Return the block shape that cuts `shape` into few, even pieces that all satisfy `fits`.
 
-    Outer axes are cut first, so each block is consecutive in row-major order. Whatever is smaller
-    than a block that fits must fit too. If nothing does, the result is a single element.
+    Outer axes are cut first, so each block is contiguous in row-major order. If `fits` accepts a
+    block, it must accept every smaller one. If it accepts none, the result is a single element.
     """
     if fits(shape):
         return shape
@@ -74,7 +82,10 @@ def largest_block(shape: Shape, fits: Callable[[Shape], bool]) -> Shape:
 
 
 def halved_to_fit(shape: Shape, axis_to_cut: Callable[[Shape], int | None]) -> Shape:
-    """Like `largest_block`, for tensors that disagree on which axis is outermost."""
+    """Return a block shape, halving the axis that `axis_to_cut` names until it returns None.
+
+    Use this instead of `largest_block` for tensors that disagree on which axis is outermost.
+    """
     block = shape
     while (axis := axis_to_cut(block)) is not None:
         half = even_size(shape[axis], ceil_div(block[axis], 2))
@@ -83,17 +94,17 @@ def halved_to_fit(shape: Shape, axis_to_cut: Callable[[Shape], int | None]) -> S
 
 
 def largest_count(total: int, fits: Callable[[int], bool]) -> int:
-    """`largest_block` for one axis."""
+    """Return the size that cuts `total` into few, even pieces that all satisfy `fits`."""
     return largest_block((total,), lambda block: fits(block[0]))[0]
 
 
 def runs(total: int, size: int) -> Iterator[tuple[int, int]]:
-    """`blocks` for one axis."""
+    """Yield the start and length of each piece of `range(total)`, cut every `size` elements."""
     return ((start, min(size, total - start)) for start in range(0, total, size))
 
 
 def even_size(total: int, largest: int) -> int:
-    """The smallest size that cuts `total` into no more pieces than `largest` does."""
+    """Return the smallest size that cuts `total` into no more pieces than `largest` does."""
     return ceil_div(total, ceil_div(total, largest))
 
 
@@ -106,37 +117,43 @@ def blocks(shape: Shape, block: Shape) -> Iterator[tuple[Shape, Shape]]:
 
 
 def box_at(corner: Shape, size: Shape) -> Box:
+    """Return the box of shape `size` that starts at `corner`."""
     return tuple(slice(start, start + n) for start, n in zip(corner, size, strict=True))
 
 
 def shape_of(box: Box) -> Shape:
+    """Return the shape of a box whose slices all have a start and a stop."""
     return tuple(part.stop - part.start for part in box)
 
 
 def whole_box(shape: Shape) -> Box:
+    """Return the box that covers all of `shape`."""
     return tuple(slice(0, size) for size in shape)
 
 
 def with_axis(box: Box, axis: int, part: slice) -> Box:
+    """Return `box` with its slice along `axis` replaced by `part`."""
     return (*box[:axis], part, *box[axis + 1 :])
 
 
 def broadcast_box(box: Box, shape: Shape) -> Box:
-    """Return what `box` reads of a tensor of `shape` that is broadcast against it."""
+    """Return the box of an operand of `shape` that a box of the broadcast result reads."""
     own = box[len(box) - len(shape) :]
     return tuple(part if size > 1 else slice(None) for size, part in zip(shape, own, strict=True))
 
 
 def slices_of(part: slice | tuple[slice, ...]) -> tuple[slice, ...]:
+    """Return one axis of a Region as a tuple of slices."""
     return (part,) if isinstance(part, slice) else part
 
 
 def count_blocks(shape: Shape, block: Shape) -> int:
+    """Return the number of blocks that cover `shape`."""
     return math.prod(map(ceil_div, shape, block))
 
 
 def fold_grid(workgroups: int, limits: Limits) -> Grid:
-    """Fold a line of workgroups over three axes, as `common/grid.wgsl` expects."""
+    """Spread a number of workgroups over three grid axes, as `common/grid.wgsl` expects."""
     most = limits.max_compute_workgroups_per_dimension
     depth = ceil_div(workgroups, most * most)
     height = ceil_div(workgroups, depth * most)
@@ -144,17 +161,21 @@ def fold_grid(workgroups: int, limits: Limits) -> Grid:
 
 
 class Band(NamedTuple):
-    """Where a tensor lies in a wider one: each `width` elements from `first` of every `pitch`."""
+    """The position of a tensor within a wider one, such as a concatenation of channels.
+
+    Of every `pitch` elements of the wider tensor, it takes the `width` that start at `first`.
+    """
 
     width: int = 1
     first: int = 0
     pitch: int = 1
 
     def strides(self, dense: Shape) -> Shape:
+        """Convert the tensor's dense strides to its strides within the wider tensor."""
         return tuple(n if n < self.width else n // self.width * self.pitch for n in dense)
 
     def in_loads_of(self, elements: int) -> "Band":
-        """The same band, counted in loads of so many elements."""
+        """Return the same band, counted in loads of `elements` elements each."""
         return self if self == DENSE else Band(*(count // elements for count in self))
 
 
@@ -169,28 +190,32 @@ class Memory:
     length: int
     itemsize: int
     limits: Limits
-    band: Band = DENSE  # where in it the tensor lies
+    band: Band = DENSE  # where the tensor lies in the buffer
 
     @classmethod
     def of(cls, name: str, info: TensorInfo, limits: Limits, width: int = 1) -> Self:
-        """That of a tensor, in loads of `width` elements."""
+        """Return the Memory of a dense tensor, counted in loads of `width` elements."""
         return cls(
             name, ceil_div(math.prod(info.shape), width), width * info.dtype.itemsize, limits
         )
 
     def widened_to(self, band: Band) -> Self:
+        """Return the Memory of the wider tensor in which this one lies at `band`."""
         return replace(self, length=self.length // band.width * band.pitch, band=band)
 
     @property
     def nbytes(self) -> int:
+        """The size of the buffer in bytes, rounded up to whole vectors."""
         return buffer_size(self.length * self.itemsize)
 
     @property
     def everything(self) -> Range:
+        """The range that covers the whole buffer."""
         return Range(self.name, 0, self.nbytes)
 
     @property
     def fits_one_binding(self) -> bool:
+        """Whether the whole buffer fits one storage binding."""
         return self.nbytes <= self.limits.binding_bytes
 
     @property
@@ -201,7 +226,10 @@ class Memory:
         return (self.limits.binding_bytes - self.limits.alignment) // self.itemsize
 
     def bind(self, start: int, count: int) -> tuple[Range, int]:
-        """Return an aligned range that holds `count` elements, and where in it `start` lies."""
+        """Return an aligned range that holds `count` elements from `start`.
+
+        The second result is the index of element `start` within that range.
+        """
         first = (self.band.first + start) * self.itemsize
         end = first + count * self.itemsize
         offset = first - first % self.limits.alignment
@@ -209,6 +237,6 @@ class Memory:
         return Range(self.name, offset, size), (first - offset) // self.itemsize
 
     def in_short_ranges(self) -> list[Range]:
-        """The whole buffer, in ranges that one submission can clear or copy."""
+        """Cut the whole buffer into ranges that one submission can clear or copy."""
         most = self.limits.max_work_per_submission // WORK_PER_BYTE
         return [Range(self.name, *run) for run in runs(self.nbytes, most - most % VECTOR_BYTES)]

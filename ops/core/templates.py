@@ -1,6 +1,6 @@
-"""Renders shader templates, and reads from the WGSL what it binds.
+"""Renders shader templates, and parses the bindings and `Params` struct from the WGSL.
 
-Bindings and the `Params` struct are thus declared once, in the shader. Plans name them.
+Both are thus declared only once, in the shader. Plans refer to them by name.
 """
 
 import functools
@@ -23,23 +23,25 @@ from .plan import Fault, Param, Shader
 _BINDING = re.compile(r"@binding\(\d+\) var<(?:storage, )?(uniform|read|read_write)> (\w+)")
 _PARAMS = re.compile(r"struct Params \{(.*?)\}", re.DOTALL)
 _FIELD = re.compile(r"^\s*(\w+): (?:u32|vec(\d)u|array<vec4u, (\d+)>),", re.MULTILINE)
-# Jinja notices another source or Python, but not other options: raise the version with those.
+# Jinja detects a changed template or Python, but not changed options: bump this number for those.
 _CACHED_TEMPLATE = "wgpu-ops-1-%s.cache"
 
 
 @dataclass(frozen=True)
 class RenderedShader:
+    """A shader's WGSL source, with the bindings and `Params` fields that it declares."""
+
     wgsl: str
     bindings: dict[str, Access]  # in the order of their slots
-    fields: dict[str, int]  # of Params, with their numbers of words
+    fields: dict[str, int]  # the number of words in each field of Params
 
     @property
     def operands(self) -> list[str]:
-        """The bindings after the params, which always come first."""
+        """The names of the bindings other than the params, which always come first."""
         return list(self.bindings)[1:]
 
     def pack(self, params: Mapping[str, Param]) -> bytes:
-        """Lay out `params` as the shader's struct. Negative numbers wrap."""
+        """Return `params` as the bytes of the shader's `Params` struct. Negative numbers wrap."""
         words: list[int] = []
         for name, count in self.fields.items():
             value = params[name]
@@ -52,7 +54,11 @@ class RenderedShader:
 
 @functools.lru_cache(MAX_PIPELINES)
 def render(shader: Shader, converts_to_nearest: bool = False) -> RenderedShader:
-    """`converts_to_nearest` leaves the rounding to float16 to a driver that is known to do it."""
+    """Render a shader's template, and parse its bindings and `Params` fields.
+
+    `converts_to_nearest` says that the driver is known to round to the nearest float16, so that the
+    shader can leave the rounding to it.
+    """
     wgsl = (
         _environment()
         .get_template(shader.template)
@@ -71,7 +77,7 @@ def render(shader: Shader, converts_to_nearest: bool = False) -> RenderedShader:
 
 
 def plain_wgsl(name: str) -> str:
-    """Return a shader that has no variants and no params."""
+    """Return the WGSL of a shader that has no template constants and no params."""
     return _environment().get_template(name).render()
 
 
@@ -90,7 +96,7 @@ def _environment() -> jinja2.Environment:
 
 
 class _SpareCache(jinja2.FileSystemBytecodeCache):
-    """One whose files may be damaged, or removed with their folder, at any time."""
+    """A template cache that tolerates damaged files, and the removal of its folder at any time."""
 
     def load_bytecode(self, bucket: Bucket) -> None:
         with suppress(OSError, EOFError, UnpicklingError):
@@ -102,8 +108,11 @@ class _SpareCache(jinja2.FileSystemBytecodeCache):
 
 
 def _bytecode_cache() -> jinja2.BytecodeCache | None:
-    """Compiling the templates would be a sixth of a network's start."""
+    """Return a disk cache for compiled templates, or None if there is no folder for it.
+
+    Without one, compiling the templates takes a sixth of a network's start-up time.
+    """
     try:
         return _SpareCache(pattern=_CACHED_TEMPLATE)
-    except (OSError, RuntimeError):  # There is no temporary folder that is this user's alone.
+    except (OSError, RuntimeError):  # There is no temporary folder private to this user.
         return None

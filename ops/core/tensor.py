@@ -31,12 +31,15 @@ _versions = itertools.count()
 
 
 class Storage:
-    """The memory that a tensor shares with its views.
+    """The device memory that a tensor shares with its views.
 
     Attributes:
-        version: Changes with the contents. No two contents ever have the same one.
-        reports: The fault reports of the runs that the contents were computed by.
-        is_selection: Indexing copied it out of another Tensor, where a write would not arrive.
+        device: The device that holds the buffer.
+        buffer: The buffer with the tensor's elements.
+        version: A number that changes with every write, and is unique across all storages.
+        reports: The fault reports of the runs that computed the contents.
+        is_selection: Whether this is a copy made by indexing a Tensor. It is then read-only,
+            because a write would not reach the original.
     """
 
     def __init__(self, device: Device, buffer: Buffer) -> None:
@@ -47,21 +50,24 @@ class Storage:
         self.mark_changed()
 
     def mark_changed(self) -> None:
+        """Take a new version, so that weights packed from the old contents are packed again."""
         self.version = next(_versions)
 
     def write(self, contents: NDArray[np.uint8]) -> None:
+        """Upload new contents, and drop the fault reports of the old ones."""
         with self.device._manager.lock:
             self.mark_changed()
             self.device._manager.upload(self.buffer, contents)
             self.reports = NO_REPORTS
 
     def read(self, contents: NDArray[np.uint8]) -> None:
-        """Wait, and fill `contents`, unless a fault has spoilt the values."""
+        """Wait and download into `contents`. Raise ValidationError if a fault affects the data."""
         with self.device._manager.lock:
             raise_faults(self.reports)
             self.device._manager.download(self.buffer, contents)
 
     def check_writable(self, name: str) -> None:
+        """Refuse a write to a copy made by indexing. The error calls the tensor `name`."""
         if self.is_selection:
             raise ValidationError(
                 f"{name} comes from indexing a Tensor, which makes a copy, so that Tensor would "
@@ -71,19 +77,22 @@ class Storage:
 
 
 def _is_foreign_data(operand: object) -> bool:
-    """Return whether an operand holds numbers that neither a Tensor nor NumPy's protocol takes."""
+    """Return whether an operand is a number or container that neither Tensor nor NumPy handles."""
     if isinstance(operand, int | float | np.generic | str) or hasattr(operand, "__array_ufunc__"):
         return False
     return isinstance(operand, Number | Sized)
 
 
 def _operator(symbol: str, is_reflected: bool = False) -> Callable[..., Any]:
-    """Return the method for Tensors and plain numbers. NumPy's own operands are left to NumPy."""
+    """Return the Tensor method for an operator symbol, such as `__add__` for "+".
+
+    The method takes Tensors and plain numbers. It leaves NumPy's arrays and scalars to NumPy.
+    """
 
     def method(self: Tensor, *others: Any) -> Any:
         from ..layers.elementwise import operate
 
-        if any(map(_is_foreign_data, others)):  # Python would answer == by identity.
+        if any(map(_is_foreign_data, others)):  # Or else == would silently compare identities.
             raise TypeError(
                 f"Tensor {symbol} takes a Tensor, an int or a float, not a "
                 f"{type(others[0]).__name__}. Tensor.from_numpy makes one."
@@ -99,7 +108,17 @@ def _operator(symbol: str, is_reflected: bool = False) -> Callable[..., Any]:
 
 
 class Tensor:
-    """A dense row-major array on a device. Make one with `from_numpy` or `empty`."""
+    """A dense row-major array on a device. Make one with `from_numpy` or `empty`.
+
+    With Tensors and plain Python numbers, `+ - * / // % **`, comparisons, `& | ^ ~` and `abs`
+    broadcast and give a Tensor, without waiting for the device. `@` multiplies two Tensors. With a
+    NumPy array or scalar, they give NumPy's result on the host. Indexing gives a read-only copy.
+
+    Example:
+        >>> x = ops.Tensor.from_numpy(np.float32([[1, 2], [3, 4]]))
+        >>> (2 * x[0] + 1).numpy().tolist()
+        [3.0, 5.0]
+    """
 
     __slots__ = ("__weakref__", "_info", "_storage")
     _info: TensorInfo
@@ -115,7 +134,25 @@ class Tensor:
         quantization: Quantization | None = None,
         device: Device | None = None,
     ) -> Tensor:
-        """Return a tensor that holds a copy of `array`, in the array's own type."""
+        """Upload a copy of an array, keeping its dtype.
+
+        Args:
+            array: The data, as anything that NumPy can read as an array of numbers.
+            quantization: The scale and zero point, if the integers stand for real numbers.
+            device: The device to upload to. The default is `default_device()`.
+
+        Returns:
+            A new Tensor with the array's shape and dtype.
+
+        Raises:
+            ValidationError: If `array` is not numeric, has masked elements, has more than 8 axes,
+                exceeds the device's largest buffer, or does not suit `quantization`.
+            OutOfMemoryError: If the device has no room for it.
+
+        Example:
+            >>> ops.Tensor.from_numpy(np.zeros((2, 3), np.float32)).shape
+            (2, 3)
+        """
         with error_prefix("Tensor.from_numpy"):
             data = as_array("array", array)
             tensor = allocate(TensorInfo(data.shape, data.dtype, quantization), device)
@@ -124,7 +161,19 @@ class Tensor:
 
     @classmethod
     def empty(cls, info: TensorInfo, device: Device | None = None) -> Tensor:
-        """Return a tensor whose contents are unspecified."""
+        """Allocate a tensor whose contents are unspecified.
+
+        Args:
+            info: The shape, dtype and quantisation.
+            device: The device to allocate on. The default is `default_device()`.
+
+        Returns:
+            A new Tensor.
+
+        Raises:
+            ValidationError: If `info` is not a TensorInfo, or exceeds the device's largest buffer.
+            OutOfMemoryError: If the device has no room for it.
+        """
         with error_prefix("Tensor.empty"):
             if not isinstance(info, TensorInfo):
                 raise ValidationError(f"info is {info!r}; expected a TensorInfo(shape, dtype).")
@@ -132,26 +181,38 @@ class Tensor:
 
     @property
     def info(self) -> TensorInfo:
+        """The shape, dtype and quantisation, as a TensorInfo."""
         return self._info
 
     @property
     def shape(self) -> tuple[int, ...]:
+        """The size of each axis, in NumPy order."""
         return self._info.shape
 
     @property
     def ndim(self) -> int:
+        """The number of axes."""
         return len(self.shape)
 
     @property
     def dtype(self) -> np.dtype[Any]:
+        """The NumPy dtype of the elements."""
         return self._info.dtype
 
     @property
     def device(self) -> Device:
+        """The device that holds the tensor."""
         return self._storage.device
 
     def write(self, array: ArrayLike) -> None:
-        """Replace the contents, after all earlier calls. `array` may be reused on return."""
+        """Replace the contents with those of an array. Earlier calls still see the old contents.
+
+        Args:
+            array: Data of the tensor's shape and dtype. It may be reused once this returns.
+
+        Raises:
+            ValidationError: If the shape or dtype differs, or the tensor came from indexing.
+        """
         with error_prefix("Tensor.write"):
             self._storage.check_writable("the tensor")
             data = as_array("array", array, self.dtype)
@@ -165,18 +226,37 @@ class Tensor:
         self._storage.write(as_bytes(data))
 
     def numpy(self) -> NDArray[Any]:
-        """Wait for earlier calls and return a copy of the contents.
+        """Wait for earlier calls, and download the contents.
+
+        Returns:
+            A new NumPy array of the tensor's shape and dtype.
 
         Raises:
-            ValidationError: If they come from an int64 overflow, an index that was out of range,
-                or labels of NaN scores.
+            ValidationError: If the contents depend on an int64 overflow, an index that was out of
+                range, or labels taken from NaN scores.
+            DeviceLostError: If the device was lost or closed.
         """
         array = np.empty(self.shape, self.dtype)
         self._storage.read(as_bytes(array))
         return array
 
     def reshape(self, shape: int | Sequence[int]) -> Tensor:
-        """Return a view of the same memory. One size may be -1, as in NumPy."""
+        """Return a view of the same memory with another shape.
+
+        Args:
+            shape: The new shape. One size may be -1, as in NumPy.
+
+        Returns:
+            A Tensor that shares this one's memory.
+
+        Raises:
+            ValidationError: If the number of elements differs, or the new shape loses the axis
+                of per-channel scales.
+
+        Example:
+            >>> ops.Tensor.from_numpy(np.zeros(6, np.float32)).reshape((2, -1)).shape
+            (2, 3)
+        """
         with error_prefix("Tensor.reshape"):
             try:
                 # An array without memory, so that NumPy's rules apply.
@@ -187,18 +267,32 @@ class Tensor:
             return view_of(self._storage, TensorInfo(sizes, self.dtype, quantization))
 
     def astype(self, dtype: DTypeLike) -> Tensor:
-        """Return a copy in its own type, or as a float of up to 32 bits, an integer, or bool."""
+        """Copy the tensor on the device, converting it to `dtype`.
+
+        Args:
+            dtype: The tensor's current dtype, a float of up to 32 bits, an integer, or bool.
+
+        Returns:
+            A new Tensor of the same shape.
+
+        Raises:
+            ValidationError: If the device cannot convert between the two dtypes.
+
+        Example:
+            >>> ops.Tensor.from_numpy(np.int32([1, 2])).astype("float32").numpy().tolist()
+            [1.0, 2.0]
+        """
         from ..layers.elementwise import cast
 
         return cast(self, dtype)
 
     def __getitem__(self, key: Any) -> Tensor:
-        """Return a read-only copy of what integers, slices, None and ... select."""
+        """Return a read-only copy of the elements that integers, slices, None and ... select."""
         from ..layers.indexing import indexed
 
         return indexed(self, key)
 
-    # Indexing would otherwise make it a sequence, of a dispatch for each element.
+    # Otherwise Python would iterate through __getitem__, with one dispatch for each element.
     __iter__ = None
 
     __add__, __radd__ = _operator("+"), _operator("+", is_reflected=True)
@@ -245,6 +339,7 @@ class Tensor:
 
 
 def check_fits(name: str, info: TensorInfo, device: Device) -> None:
+    """Refuse a tensor that exceeds the device's largest buffer. The error calls it `name`."""
     largest = device._manager.limits.max_buffer_size
     if buffer_size(info.nbytes) > largest:
         remedy = FOR_WEIGHTS if name == "weights" else FOR_DATA
@@ -255,13 +350,14 @@ def check_fits(name: str, info: TensorInfo, device: Device) -> None:
 
 
 def allocate(info: TensorInfo, device: Device | None) -> Tensor:
+    """Allocate a tensor with unspecified contents, on the default device if `device` is None."""
     device = check_device(device) or default_device()
     check_fits("A tensor", info, device)
     return view_of(Storage(device, device._manager.allocate(info.nbytes)), info)
 
 
 def _quantization_for(shape: tuple[int, ...], info: TensorInfo) -> Quantization | None:
-    """Follow the scales' axis into another shape of the same memory."""
+    """Return a tensor's quantisation after a reshape to `shape`, with the scales' axis updated."""
     if info.quantization is None:
         return None
     if not has_channel_scales(info):
@@ -274,20 +370,27 @@ def _quantization_for(shape: tuple[int, ...], info: TensorInfo) -> Quantization 
 
 
 def view_of(storage: Storage, info: TensorInfo) -> Tensor:
+    """Return a Tensor that interprets existing storage as `info`, without any check."""
     tensor = object.__new__(Tensor)
     tensor._info, tensor._storage = info, storage
     return tensor
 
 
 def storages_of(tensors: Mapping[str, Tensor]) -> dict[str, Storage]:
+    """Return each tensor's Storage, by name."""
     return {name: tensor._storage for name, tensor in tensors.items()}
 
 
 def tensors_among(operands: Mapping[str, object]) -> dict[str, Tensor]:
+    """Return the operands that are Tensors, by name."""
     return {name: operand for name, operand in operands.items() if isinstance(operand, Tensor)}
 
 
 def common_device(tensors: Mapping[str, Tensor], device: Device | None) -> Device | None:
+    """Return the device that the tensors and `device` share, refusing a mix of devices.
+
+    The result is None if there are no tensors and `device` is None.
+    """
     owner = "the operator"
     for name, tensor in tensors.items():
         if device is None:

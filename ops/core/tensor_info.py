@@ -1,4 +1,4 @@
-"""Descriptions of tensors. They need no device."""
+"""Descriptions of tensors: shape, dtype and quantisation. They need no device."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -12,24 +12,33 @@ from numpy.typing import DTypeLike, NDArray
 from wgpu_backend.errors import ValidationError
 
 MAX_RANK = 8
-# The normal numbers of float32, in which scales are applied.
+# Scales are applied in float32, so they must lie in its normal range.
 SMALLEST_SCALE, LARGEST_FLOAT32 = 2.0**-126, float(np.finfo(np.float32).max)
 
 
 @dataclass(frozen=True, init=False)
 class Quantization:
-    """How integers stand for real numbers: `real = scale * (q - zero_point)`.
+    """The mapping from a tensor's integers to real numbers: `real = scale * (q - zero_point)`.
 
     Args:
         scale: A positive number or, for weights, one for each output channel.
-        zero_point: The integer that stands for zero.
-        axis: The one that several scales run along. By default that is O in a convolution, and
-            elsewhere the first or the last, if only one of them has the right size.
+        zero_point: The integer that stands for zero. All channels share it.
+        axis: The axis that per-channel scales run along. The default is the output channels in a
+            convolution, and elsewhere the first or last axis, if only one has the right size.
+
+    Raises:
+        ValidationError: If a scale is not a positive number that float32 can hold, or
+            `zero_point` or `axis` is not a single integer.
+
+    Example:
+        >>> q = ops.Tensor.from_numpy(np.uint8([10, 14]), ops.Quantization(0.5, zero_point=10))
+        >>> ops.dequantize(q).numpy().tolist()
+        [0.0, 2.0]
     """
 
     scale: float | tuple[float, ...] = field(compare=False)
     zero_point: int
-    # Not compared, so that a tensor's still equals the given one once its axis is filled in.
+    # Not compared, so that filling in the axis leaves a quantisation equal to the user's.
     axis: int | None = field(compare=False)
     _float32_scales: bytes = field(repr=False)
 
@@ -61,15 +70,20 @@ class Quantization:
 
 
 def scales_of(quantization: Quantization) -> NDArray[np.float32]:
+    """Return the scales as a 1D float32 array, of one element if there is a single scale."""
     return np.frombuffer(quantization._float32_scales, np.float32)
 
 
 def along(quantization: Quantization, axis: int) -> Quantization:
+    """Return the same quantisation with its scales along `axis`."""
     return Quantization(quantization.scale, quantization.zero_point, axis=axis)
 
 
 def quantized_value(real: float, quantization: Quantization) -> float:
-    """Quantise as ACL does, but for saturating: divide in float32, and round halves outwards."""
+    """Quantise a number as ACL does, but without saturating to the range of a dtype.
+
+    The division is in float32, and halves round away from zero.
+    """
     with np.errstate(over="ignore"):
         steps = float(np.float32(real) / scales_of(quantization)[0])
     return float(np.trunc(steps + math.copysign(0.5, steps))) + quantization.zero_point
@@ -77,7 +91,20 @@ def quantized_value(real: float, quantization: Quantization) -> float:
 
 @dataclass(frozen=True, init=False, repr=False)
 class TensorInfo:
-    """The shape (in NumPy order), type and quantisation of a dense row-major tensor."""
+    """The shape, dtype and quantisation of a dense row-major tensor, without its data.
+
+    Args:
+        shape: The size of each axis, in NumPy order. There may be at most 8 axes.
+        dtype: Any boolean, integer, float or complex dtype of up to 16 bytes.
+        quantization: The scale and zero point, if the integers stand for real numbers.
+
+    Raises:
+        ValidationError: If the shape or dtype is invalid, or `quantization` does not suit them.
+
+    Example:
+        >>> ops.TensorInfo((2, 3), "float32").nbytes
+        24
+    """
 
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
@@ -95,6 +122,7 @@ class TensorInfo:
 
     @property
     def nbytes(self) -> int:
+        """The total size of the elements in bytes."""
         return math.prod(self.shape) * self.dtype.itemsize
 
     def __repr__(self) -> str:
@@ -106,11 +134,12 @@ Infos = Mapping[str, TensorInfo]
 
 
 def has_channel_scales(info: TensorInfo) -> bool:
+    """Return whether a tensor is quantised with more than one scale."""
     return info.quantization is not None and len(scales_of(info.quantization)) > 1
 
 
 def scale_axes(info: TensorInfo) -> list[int]:
-    """The axes that a tensor's scales may run along."""
+    """Return the axes that a tensor's per-channel scales could run along, if it has any."""
     if info.quantization is None or not has_channel_scales(info) or not info.shape:
         return []
     rank, given = len(info.shape), info.quantization.axis
@@ -119,7 +148,7 @@ def scale_axes(info: TensorInfo) -> list[int]:
 
 
 def scale_axis(info: TensorInfo) -> int:
-    """The one axis of a tensor with a scale for each channel."""
+    """Return the axis of a tensor's per-channel scales. Raise unless exactly one axis matches."""
     axes = scale_axes(info)
     if len(axes) != 1:
         raise ValidationError(
@@ -130,11 +159,13 @@ def scale_axis(info: TensorInfo) -> int:
 
 
 def is_real(value: Any, lowest: float, highest: float) -> bool:
+    """Return whether `value` is a real number from `lowest` to `highest`, inclusive."""
     number: Any = value.item() if isinstance(value, np.generic) else value
     return bool(isinstance(value, Real) and lowest <= number <= highest)
 
 
 def is_integer(value: object) -> bool:
+    """Return whether `value` is a Python or NumPy integer, and not a bool."""
     return isinstance(value, int | np.integer) and not isinstance(value, bool)
 
 

@@ -1,1 +1,1 @@
-"""The one way from host arrays to an Op: whole, in slabs, or through Dask."""
+"""Runs an Op on a function's arguments: whole, in slabs, or lazily through Dask."""

@@ -1,4 +1,4 @@
-"""The front door of every function: from what the user gave to the result."""
+"""The entry point that operator functions share: checks their arguments and runs their Op."""
 
 from collections.abc import Callable, Mapping
 from typing import Any, Literal
@@ -18,16 +18,18 @@ from .out import check_apart, check_out
 from .progress import Progress, check_progress
 from .sources import Source, as_source, info_of, is_dask
 
-# The type for an input that is a Python number or list, from its name, itself, and the types of the
-# inputs that have one. None leaves it to NumPy.
+# Chooses the dtype of an input that is a Python number or list. It takes the input's name, its
+# value, and the dtypes of the inputs that have one. A result of None leaves the choice to NumPy.
 ListType = Callable[[str, object, Mapping[str, np.dtype[Any]]], DTypeLike | None]
 
 
 def like_arrays(name: str, data: object, types: Mapping[str, np.dtype[Any]]) -> DTypeLike:
+    """Return the dtype for a Python list or number: the first typed input's, or else float32."""
     return next(iter(types.values()), np.dtype(np.float32))
 
 
 def in_float32(*_: object) -> DTypeLike:
+    """Return float32 as the dtype for every Python list or number. This is a ListType."""
     return np.float32
 
 
@@ -46,9 +48,20 @@ def call(
     """Check a function's arguments, and run its Op whole, in slabs or lazily.
 
     Args:
-        given: The operands by name, src first, as the user gave them. None is one left out.
-        returns: The kind of result, if there is no `out`. "like src" keeps a Dask array lazy.
-        run: For an Op that has its own way through large arrays.
+        checker: The operator's Checker, which makes the Op.
+        given: The operands by name, src first, as the user gave them. None means left out.
+        options: The operator's options, which are passed to the checker.
+        out: An array, memmap, Zarr array, HDF5 dataset or Tensor to fill.
+        progress: True for a bar on stderr, or a function of (done, total), which may raise.
+        device: By default that of the Tensors, or else `default_device()`.
+        list_type: The function that chooses a dtype for operands that are Python lists or numbers.
+        returns: The kind of result if there is no `out`. "like first array" gives a Tensor if the
+            first operand that has a dtype is one, and otherwise an array. "like src" follows the
+            first operand, and keeps a Dask array lazy. "tensor" always gives a Tensor.
+        run: A replacement for `evaluate`, for an Op that streams large arrays in its own way.
+
+    Returns:
+        `out`, or else a new result of the kind that `returns` chooses.
     """
     with error_prefix(checker.name):
         inputs = _as_sources({n: data for n, data in given.items() if data is not None}, list_type)
@@ -77,7 +90,10 @@ def call(
 
 
 def _is_python(data: object) -> bool:
-    """`numpy.sqrt(2)` is a float too."""
+    """Return whether `data` is a Python number or list, which has no dtype.
+
+    A NumPy float64 scalar, such as `numpy.sqrt(2)`, counts too, since it is a Python float.
+    """
     return is_untyped(data) or isinstance(data, float)
 
 

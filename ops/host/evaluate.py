@@ -25,6 +25,8 @@ from .sources import (
 
 
 class Call(NamedTuple):
+    """A checked call of a function: its Op, its input data, and where the result goes."""
+
     op: Op
     inputs: Mapping[str, Source]
     device: Device
@@ -33,10 +35,14 @@ class Call(NamedTuple):
     as_tensor: bool = False  # Whether a result without `out` stays on the device.
 
     def is_large(self, tensors: Infos) -> bool:
+        """Return whether any of the tensors is larger than a slab on this device."""
         return max(info.nbytes for info in tensors.values()) > slab_bytes(self.device)
 
     def deliver(self, result: Tensor) -> Any:
-        """Return what the function should, for a result that was computed whole."""
+        """Return a result that was computed whole in the form that the caller asked for.
+
+        That is `out`, filled if it is on the host, or else the Tensor or a NumPy copy of it.
+        """
         if self.out is None:
             return result if self.as_tensor else result.numpy()
         if not isinstance(self.out, Tensor):
@@ -45,15 +51,20 @@ class Call(NamedTuple):
 
 
 def evaluate(call: Call) -> Any:
+    """Run a call and return its result, in slabs if it is large or reports progress.
+
+    A call whose result is a Tensor always runs whole.
+    """
     op = call.op
     if call.as_tensor or isinstance(call.out, Tensor):
         return run_whole(call)
-    # Large weights alone are no reason to stream, but asking which they are takes time.
+    # Large weights alone are no reason to stream. `divisible` omits them, but is slow: ask it last.
     is_large = call.is_large(op.tensors) and (op.dst.nbytes == 0 or call.is_large(divisible(op)))
     return stream(call) if call.progress or is_large else run_whole(call)
 
 
 def run_whole(call: Call) -> Any:
+    """Upload every input in full, run the Op once, and deliver its result."""
     call.op.check_size(call.device)  # before anything is read
     tensors = {name: _whole(name, data, call.device) for name, data in call.inputs.items()}
     return call.deliver(call.op.run(tensors | tensors_among({"dst": call.out}), call.device))
@@ -65,6 +76,7 @@ def _whole(name: str, source: Source, device: Device) -> Tensor:
 
 
 def stream(call: Call) -> Any:
+    """Compute the result one slab at a time, into `out` or a new host array, and return it."""
     op, inputs, device = call.op, call.inputs, call.device
     out = new_result(op.dst) if call.out is None else call.out
     if op.dst.nbytes == 0:
@@ -88,7 +100,7 @@ def stream(call: Call) -> Any:
                 region = sources[name] if part.inputs[name] != op.inputs[name] else None
                 if name not in regions or region != regions[name]:
                     regions[name] = region
-                    tensors.pop(name, None)  # Its buffer serves this slab.
+                    tensors.pop(name, None)  # Free the old buffer first, so that it is reused.
                     data = source if region is None else gather(name, on_host(name), region)
                     tensors[name] = _whole(name, data, device)
             deliveries.put(part.run(tensors, device), out, box)

@@ -22,9 +22,10 @@ ROOMY_CHUNK_ELEMENTS = 2**24
 
 
 def lazily(op: Op, inputs: Mapping[str, Any], device: Device | None) -> Any:
-    """Regroup src into one chunk for each chunk of dst, halo and all, and map over those.
+    """Return a Dask array that computes the Op chunk by chunk.
 
-    src is the first input. Each of its axes must go with the same axis of dst.
+    src, the first input, is rechunked to have one chunk for each chunk of dst, including the halo.
+    Each axis of src must correspond to the same axis of dst.
     """
     (name, src), *others = inputs.items()
     if device is not None:
@@ -45,13 +46,13 @@ def lazily(op: Op, inputs: Mapping[str, Any], device: Device | None) -> Any:
 
 
 def _copy_on_host(name: str, data: Source) -> NDArray[Any]:
-    """The caller may change an array before the graph runs."""
+    """Copy an operand to a NumPy array, since the caller may change it before Dask computes."""
     array = loaded(name, data)
     return array.numpy() if isinstance(array, Tensor) else array.copy()
 
 
 def _chunks_of_dst(op: Op, axis: int, src: Any) -> Shape:
-    """Those of src where they can be kept. Otherwise equal ones, as Zarr wants."""
+    """Return dst's chunk sizes along an axis: src's if possible, or else equal ones for Zarr."""
     size, src_chunks = op.dst.shape[axis], tuple(src.chunks[axis])
     if axis in op.whole_axes or max(src_chunks) == sum(src_chunks):
         return (size,)
@@ -69,11 +70,11 @@ def _slices(sizes: Shape) -> list[slice]:
 
 
 def chunked_by(reads: Sequence[tuple[slice, ...]], src: Any, axis: int) -> Any:
-    """Return src with a chunk along `axis` for each of `reads`."""
+    """Rechunk src along `axis`, so that each chunk joins the slices of one entry of `reads`."""
     if src.shape[axis] == 0:
         return src.rechunk({axis: -1})
     sizes = [sum(part.stop - part.start for part in parts) for parts in reads]
-    # Dask drops empty chunks, so one of nothing but padding takes an element to discard.
+    # Dask drops empty chunks, so a chunk that is all padding reads one element, which is discarded.
     reads = [parts if size else (slice(0, 1),) for parts, size in zip(reads, sizes, strict=True)]
     if reads == [(part,) for part in _slices(src.chunks[axis])]:
         return src

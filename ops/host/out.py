@@ -1,4 +1,4 @@
-"""The contract of `out=`."""
+"""Checks the `out=` argument: its kind, shape and dtype, and that it overlaps no input."""
 
 import os
 from pathlib import Path
@@ -15,6 +15,7 @@ from .sources import is_dask, is_stored
 
 
 def check_out(out: Any, result: TensorInfo) -> None:
+    """Refuse an `out` that is not a writable array or Tensor of the result's shape and dtype."""
     if not isinstance(out, Tensor | np.ndarray) and not is_stored(out):
         arrived = "a Dask array" if is_dask(out) else f"of type {type(out).__name__}"
         raise ValidationError(
@@ -37,6 +38,7 @@ def check_out(out: Any, result: TensorInfo) -> None:
 
 
 def check_apart(out: Any, name: str, data: object) -> None:
+    """Refuse an `out` that shares its host memory or its file with the input `data`."""
     if _shares_storage(out, data):
         raise ValidationError(
             f"out shares its memory or file with {name}, which would be overwritten while it is "
@@ -62,7 +64,10 @@ def _root_of(array: NDArray[Any]) -> NDArray[Any]:
 
 
 def _map_one_file(one: Any, other: Any) -> bool:
-    """Two maps of the same bytes have different addresses, which NumPy goes by."""
+    """Return whether two memmaps cover overlapping bytes of the same file.
+
+    NumPy cannot tell: it compares addresses, and two maps of the same bytes have different ones.
+    """
     files = [getattr(each, "filename", None) for each in (one, other)]
     if one is other or None in files:
         return False
@@ -73,14 +78,17 @@ def _map_one_file(one: Any, other: Any) -> bool:
 def _are_one_file(one: str, other: str) -> bool:
     try:
         return one == other or _identity(Path(one)) == _identity(Path(other))
-    except OSError:  # They are addresses, or the files are deleted.
+    except OSError:  # The names are URLs, or the files have been deleted.
         return False
 
 
 def _identity(path: Path) -> object:
-    """`samefile` would take all files for one where their inodes are 0, as on WebDAV."""
+    """Return a value that identifies a file: its device and inode, or else its resolved path.
+
+    `samefile` would treat all files as the same one where their inodes are 0, as on WebDAV.
+    """
     status = path.stat()
     if status.st_ino == 0 and path.is_file():
-        with path.open("rb") as file:  # Windows may tell it only of a file that is open.
+        with path.open("rb") as file:  # Windows may give the inode only for an open file.
             status = os.fstat(file.fileno())
     return (status.st_dev, status.st_ino) if status.st_ino else path.resolve()

@@ -10,10 +10,10 @@ from wgpu_backend.errors import ValidationError
 
 # What `progress=` takes: True for a bar, or a function of the steps done and their total.
 Progress = bool | Callable[[int, int], object]
-# Counts so many more steps as done.
+# A function that adds its argument to the count of finished steps.
 Advance = Callable[[int], object]
 
-# Work is cut into steps of at most so many submissions, so that a slow job is still heard from.
+# The most submissions in one step of progress, so that even a slow job reports regularly.
 SUBMISSIONS_PER_STEP = 8
 
 
@@ -30,7 +30,7 @@ def check_progress(progress: object) -> Progress:
 
 @contextmanager
 def reporting(progress: Progress, subject: str, total: int, unit: str) -> Iterator[Advance | None]:
-    """Yield the function that counts finished steps, or None if no one is told of them."""
+    """Yield a function that counts finished steps, or None if progress is not reported."""
     if callable(progress):
         done = 0
 

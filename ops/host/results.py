@@ -24,9 +24,9 @@ from .out import check_apart, check_out
 from .progress import Advance
 from .sources import new_result, slab_bytes, view
 
-# Of the host's memory, in slabs.
+# The most host memory that pending downloads may take, in slabs.
 MAX_UNDER_WAY = 2
-# The host collects results so many turns behind the device.
+# The number of turns between the start of a download and the wait for it.
 LAG = 2
 
 
@@ -37,7 +37,11 @@ def results_for(
     on_device: bool,
     device: Device,
 ) -> dict[str, Any]:
-    """Check the arrays or Tensors that were `given` to be filled, and allocate the others."""
+    """Return a destination for each result in `infos`, by name.
+
+    The arrays or Tensors in `given` are checked and used. The other results are allocated, as
+    Tensors if `on_device` is set, and otherwise as NumPy arrays.
+    """
     for name, out in given.items():
         check_out(out, infos[name])
         common_device(tensors_among({"out": out}), device)
@@ -61,13 +65,19 @@ def results_for(
 
 
 class Download(NamedTuple):
+    """A pending download: the turn that started it, its size, and the function that finishes it."""
+
     turn: int
     nbytes: int
     finish: Callable[[], object]
 
 
 class Deliveries:
-    """Downloads start at once, and are waited for once the device has other work to do."""
+    """A queue of partial results on their way into output arrays or Tensors.
+
+    Each download starts at once, but is waited for only when the device has later work to do. A
+    turn is one round of the caller's loop, such as one slab.
+    """
 
     def __init__(self, device: Device) -> None:
         self._device, self._turn, self._has_downloads = device, 0, False
@@ -79,7 +89,7 @@ class Deliveries:
         self._reports = merged([self._reports, reports])
 
     def put(self, tensor: Tensor, out: Any, box: Box) -> None:
-        """Fill a box of an array or a Tensor. Integers may go into a wider type."""
+        """Deliver `tensor` into a box of the array or Tensor `out`. Integers may be widened."""
         self.depend_on(tensor._storage.reports)
         shape, reports = shape_of(box), self._reports
         if isinstance(out, Tensor):
@@ -112,7 +122,10 @@ class Deliveries:
         self._under_way.append(Download(self._turn, tensor.info.nbytes, finish))
 
     def end_turn(self, advance: Advance | None = None, steps: int = 1) -> None:
-        """Collect what is due. `steps` are counted once the device has done this turn."""
+        """Submit this turn's work, and finish the downloads that started LAG or more turns ago.
+
+        `advance` is called with `steps` later, once the device has completed this turn.
+        """
         manager = self._device._manager
         if advance is not None:
             fill = manager.start_download(manager.allocate(4), 4)
@@ -124,6 +137,7 @@ class Deliveries:
         self._turn += 1
 
     def finish(self) -> None:
+        """Wait for all pending downloads, and store them in their outputs."""
         while self._under_way:
             self._under_way.popleft().finish()
         if self._has_downloads:
@@ -131,7 +145,10 @@ class Deliveries:
 
 
 def widened(tensor: Tensor, dtype: np.dtype[Any]) -> Tensor:
-    """Return integers in a type that holds them all. Any other tensor must have that type."""
+    """Return an integer tensor converted to `dtype`, which must be able to hold all its values.
+
+    A tensor of any other kind must have that dtype already.
+    """
     value = Expression.input("src", tensor.dtype)
     if tensor.dtype != dtype and (
         dtype.name in ("bool", "float64") or dtype.itemsize < tensor.dtype.itemsize
@@ -151,11 +168,12 @@ def _cast(tensor: Tensor, value: Expression, dtype: np.dtype[Any]) -> Tensor:
 
 @dataclass(frozen=True)
 class PlaceOp(Op):
-    """Copies src into dst at `corner`, and leaves the rest of dst as it is."""
+    """An Op that copies src into dst at `corner`, and leaves the rest of dst unchanged."""
 
     corner: Shape
 
     def plan(self, builder: PlanBuilder) -> None:
+        """Add a strided copy of src into its box of dst."""
         src, strides = self.inputs["src"], dense_strides(self.dst.shape)
         source = Placement("src", src, dense_strides(src.shape))
         destination = Placement("dst", self.dst, strides, dot(self.corner, strides))

@@ -30,10 +30,12 @@ from .sources import Source, chunk_of, slab_bytes, within_buffer
 
 # Starting another run of consecutive bytes costs about as much as moving half a page.
 BYTES_PER_RUN = 2048
-# A slab that is not one run takes a further copy on the host, which is worth so much more halo.
+# A non-contiguous slab needs an extra copy on the host, so a contiguous slab is preferred at up to
+# this many times the cost.
 STRIDED = 1.1
-# A slab is not halved at this cost in halo or in chunks that are read again, while it has at most
-# ROOMY_BYTES in all, or is at most so many times what one output reads.
+# Halving is wasteful if halos and re-read chunks multiply the cost by more than this. The slab is
+# then kept if it totals at most ROOMY_BYTES, or is at most WINDOWS_PER_SLAB times what one output
+# reads.
 WASTEFUL = 1.45
 ROOMY_BYTES = 2**27
 WINDOWS_PER_SLAB = 4
@@ -42,7 +44,7 @@ MAX_GRAIN_BYTES = 40 * 2**20
 
 
 def divisible(op: Op) -> Infos:
-    """Return the tensors that slabs take parts of: all but those that each needs whole."""
+    """Return the tensors that are cut into slabs, omitting inputs that every slab reads whole."""
     sources = op.sources(whole_box(op.dst.shape))
     return {n: info for n, info in op.tensors.items() if n in sources or n not in op.inputs}
 
@@ -50,7 +52,11 @@ def divisible(op: Op) -> Infos:
 def choose_slab(
     op: Op, inputs: Mapping[str, Source], out: object, device: Device, progress: bool
 ) -> Shape:
-    """Halve dst until it is small: along the cheapest axis each time, or along the outermost."""
+    """Return the shape of the slabs in which to compute dst.
+
+    dst is halved until it is small enough, along the cheapest axis each time. Halving the outermost
+    axis is preferred if only that gives contiguous slabs, and it costs little more.
+    """
     footprint = _Footprint(op, inputs, device)
     halve = functools.partial(_halve_until_small, op, inputs, out, device, progress, footprint)
     cheapest = halve(functools.partial(min, key=footprint.cost))
@@ -62,6 +68,7 @@ def choose_slab(
 
 
 def _is_one_run(slab: Shape, shape: Shape) -> bool:
+    """Return whether a slab is contiguous in a row-major array of `shape`."""
     return span(slab, dense_strides(shape)) == math.prod(slab)
 
 
@@ -74,7 +81,10 @@ def _halve_until_small(
     footprint: "_Footprint",
     choose: Callable[[list[Shape]], Shape],
 ) -> Shape:
-    """Keep to whole stored chunks, if one fits."""
+    """Halve dst until a slab is small enough, with `choose` picking among the possible halves.
+
+    Slabs consist of whole stored chunks, if one chunk fits.
+    """
     shape = op.dst.shape
     most_work = SUBMISSIONS_PER_STEP * device._manager.limits.max_work_per_submission
     smallest = tuple(n if axis in op.whole_axes else 1 for axis, n in enumerate(shape))
@@ -113,14 +123,14 @@ def _halved(size: int, whole: int, grain: int) -> int:
 
 
 class _Footprint:
-    """The bytes of each tensor that a slab brings to the device or takes from it."""
+    """The bytes of each tensor that a slab uploads or downloads."""
 
     def __init__(self, op: Op, inputs: Mapping[str, Source], device: Device) -> None:
         self._op, self._inputs, self._device, self._infos = op, inputs, device, divisible(op)
         for name in op.inputs.keys() - self._infos.keys():
             check_fits(name, op.inputs[name], device)
-        # What stays on the device if every slab needs it whole, and so costs a slab nothing: a
-        # Tensor, or a further operand of moderate size, such as a product's right-hand matrix.
+        # These inputs stay on the device if every slab needs them whole, and then cost nothing:
+        # Tensors, and operands after src of moderate size, such as a product's right-hand matrix.
         moderate = within_buffer(2 * slab_bytes(device), device)
         self._resident = {
             name
@@ -129,17 +139,21 @@ class _Footprint:
         }
 
     def typical(self, slab: Shape) -> dict[str, int]:
+        """Return each tensor's bytes for a slab in the middle of dst."""
         return self._bytes(self._in_the_middle(slab))
 
     def largest(self, slab: Shape) -> dict[str, int]:
-        """A bound for any slab, since the one in the middle may read nothing but padding."""
+        """Return an upper bound on each tensor's bytes for a slab at any position.
+
+        `typical` is no bound, since the slab in the middle may read nothing but padding.
+        """
         op, room = self._op, slab_bytes(self._device)
         shapes = {
             n: info.shape
             for n, info in self._infos.items()
             if n in op.inputs and info.nbytes > room
         }
-        # A cut along one axis of dst bounds them whatever the other axes do.
+        # Cutting one axis of dst bounds the inputs' shapes, however the other axes are cut.
         for axis, size in enumerate(slab if shapes else ()):
             cuts = (slice(start, start + count) for start, count in runs(op.dst.shape[axis], size))
             parts = [op.part(with_axis(whole_box(op.dst.shape), axis, cut)).inputs for cut in cuts]
@@ -160,7 +174,7 @@ class _Footprint:
         return cost / math.prod(slab)
 
     def check(self, sizes: Mapping[str, int]) -> int:
-        """Return the largest of the sizes of a slab that cannot be cut any further."""
+        """Return the largest of a minimal slab's tensor sizes, refusing one that fits no buffer."""
         name = max(sizes, key=sizes.__getitem__)
         if buffer_size(sizes[name]) > (most := self._device._manager.limits.max_buffer_size):
             raise ValidationError(

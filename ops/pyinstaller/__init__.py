@@ -1,4 +1,4 @@
-"""The hook with which PyInstaller bundles wgpu-ops. It finds this through an entry point."""
+"""The hook that lets PyInstaller bundle wgpu-ops. PyInstaller finds it through an entry point."""
 
 from pathlib import Path
 

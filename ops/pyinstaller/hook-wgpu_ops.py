@@ -1,4 +1,4 @@
-"""Names for PyInstaller the shaders, and the modules that are imported by their names."""
+"""Tells PyInstaller to bundle the shaders, and the modules that are imported dynamically."""
 
 from PyInstaller.utils.hooks import collect_data_files, collect_submodules
 

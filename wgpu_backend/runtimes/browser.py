@@ -1,4 +1,4 @@
-"""Every call into a browser's WebGPU, from Pyodide. It stands in for `native`."""
+"""The runtime for Pyodide, which calls the browser's WebGPU in place of wgpu."""
 
 import functools
 import re
@@ -19,14 +19,17 @@ from . import connection
 from .connection import FAILED_SUBMISSION, LOST, MAP_READ, MAP_WRITE, OUT_OF_MEMORY
 
 _FEATURE_NAMES = {name: name for name in OPTIONAL_FEATURES} | {"subgroup": "subgroups"}
-# A failed allocation makes the calls after it invalid, so its error is the one to tell.
+# A failed allocation makes the calls after it invalid, so its error is reported first.
 _ERROR_KINDS = ("out-of-memory", "internal", "validation")
 _IS_FIREFOX = "Firefox" in js.navigator.userAgent
 _NEWS_OF_LOSS_MS = 250 if _IS_FIREFOX else 0
 
 
 def discover() -> list[tuple[Adapter, Handle]]:
-    """A browser offers one adapter, which can open only one device, so there is no handle."""
+    """Return the browser's one adapter, with None as its handle.
+
+    A WebGPU adapter can open only one device, so each connection requests a fresh one.
+    """
     found = _request_adapter()
     info = found.info
     adapter = Adapter(
@@ -70,7 +73,10 @@ def _result_of(promise: Any) -> Any:
 
 
 class _Object:
-    """Gives an object of WebGPU wgpu-py's spelling: snake_case, and keywords for a descriptor."""
+    """A wrapper that gives a JavaScript WebGPU object the interface of wgpu-py.
+
+    Its methods have snake_case names, and take a descriptor's fields as keywords.
+    """
 
     def __init__(self, inner: Any) -> None:
         self.inner = inner
@@ -88,7 +94,10 @@ class _Object:
         return _Object(self.inner.queue)
 
     def destroy_when_dropped(self) -> "_Object":
-        """JavaScript's collector doesn't feel the GPU's memory, and would come too late."""
+        """Destroy the WebGPU object as soon as Python drops this wrapper, and return the wrapper.
+
+        JavaScript's garbage collector is unaware of GPU memory, and would free it too late.
+        """
         weakref.finalize(self, self.inner.destroy)
         return self
 
@@ -113,6 +122,8 @@ def _to_js(value: object) -> object:
 
 
 class Connection(connection.Connection):
+    """An open device of the browser's WebGPU, which reports errors asynchronously."""
+
     waits_for_errors = True
 
     def __init__(self, adapter: Handle, features: frozenset[str]) -> None:
@@ -126,7 +137,7 @@ class Connection(connection.Connection):
         except JsException as error:
             raise DeviceError(f"The browser could not open a device. {error}") from error
         self._device = _Object(device).destroy_when_dropped()
-        self._deferred: dict[Any, None] = {}  # verdicts, in order
+        self._deferred: dict[Any, None] = {}  # promises of unchecked error scopes, in order
         reference = weakref.ref(self)
 
         def note_loss(info: Any) -> None:
@@ -136,11 +147,13 @@ class Connection(connection.Connection):
         device.lost.then(note_loss)
 
     def create_buffer(self, size: int, purpose: Purpose) -> Handle:
+        """Create a buffer that is destroyed as soon as Python drops it."""
         return super().create_buffer(size, purpose).destroy_when_dropped()
 
     def start_pipeline(
         self, label: str, source: str, accesses: Sequence[Access]
     ) -> Callable[[], Pipeline]:
+        """Start the browser's asynchronous compiler, and return a function that waits for it."""
         self._device.push_error_scope("validation")  # A shader's error fails the promise too.
         descriptor, layout = self._describe_pipeline(label, source, accesses)
         promise = self._device.create_compute_pipeline_async(**descriptor).inner
@@ -156,6 +169,7 @@ class Connection(connection.Connection):
         return finish
 
     def create_pipeline(self, label: str, source: str, accesses: Sequence[Access]) -> Pipeline:
+        """Compile a pipeline, adding the shader compiler's messages to any error."""
         try:
             return super().create_pipeline(label, source, accesses)
         except (DeviceLostError, OutOfMemoryError):
@@ -169,24 +183,29 @@ class Connection(connection.Connection):
             raise DeviceError("\n".join([str(error), *news])) from error
 
     def create_bind_group(self, layout: Handle, ranges: Sequence[BufferRange]) -> Handle:
+        """Create a bind group that keeps its buffers alive."""
         group = super().create_bind_group(layout, ranges)
         group.needs = ranges  # Or they could be dropped and destroyed while it is queued.
         return group
 
     def wait(self) -> None:
+        """Wait until all submitted work is done, and raise any deferred error."""
         with self._checked(may_defer=True):
             done = self._device.inner.queue.onSubmittedWorkDone()
         self._wait_for(done)
 
     def write_staging(self, staging: Handle, data: NDArray[np.uint8]) -> None:
+        """Map an upload buffer, and copy `data` from Python's memory into it."""
         with self._mapped(staging, MAP_WRITE, len(data)) as mapped:
             mapped.assign(data)
 
     def read_staging(self, staging: Handle, data: NDArray[np.uint8]) -> None:
+        """Map a download buffer, and copy it into `data` in Python's memory."""
         with self._mapped(staging, MAP_READ, len(data)) as mapped:
             mapped.assign_to(data)
 
     def seconds_per_tick(self) -> float:
+        """Return one nanosecond, the unit of WebGPU's timestamps."""
         return 1e-9
 
     @contextmanager
@@ -199,10 +218,14 @@ class Connection(connection.Connection):
         staging.unmap()
 
     def _wait_for(self, promise: Any) -> None:
-        """WebGPU skips an invalid submission, so nothing may be read until its verdict is in."""
+        """Raise any deferred error, and then wait for a promise.
+
+        WebGPU skips an invalid submission, so nothing may be read until its error scopes have
+        resolved.
+        """
         if verdicts := [*self._deferred]:
             error = _first_error(verdicts)
-            # Only now, since another task may wait meanwhile, and must hear of them too.
+            # Remove them only after the wait: another task that waits meanwhile must see them too.
             for verdict in verdicts:
                 self._deferred.pop(verdict, None)
             if error:
@@ -220,7 +243,10 @@ class Connection(connection.Connection):
 
     @contextmanager
     def _prompting(self) -> Iterator[None]:
-        """Firefox looks for finished work only every 100 ms, and when more is submitted."""
+        """On Firefox, keep submitting empty batches during the block, so that waits end promptly.
+
+        Firefox looks for finished work only every 100 ms, and whenever more is submitted.
+        """
         if not _IS_FIREFOX:
             yield
             return
@@ -249,7 +275,10 @@ class Connection(connection.Connection):
             raise _translated(error)
 
     def _check_for_loss(self) -> None:
-        """On a lost device, Firefox calls our buffers invalid before it tells of the loss."""
+        """Wait briefly for notice of a lost device, and raise DeviceLostError if it comes.
+
+        On a lost device, Firefox reports buffers as invalid before it reports the loss.
+        """
         device = self._device.inner
         with self._prompting():
             _result_of(js.Promise.allSettled(to_js([device.queue.onSubmittedWorkDone()])))
@@ -260,7 +289,7 @@ class Connection(connection.Connection):
 
 
 def _first_error(verdicts: Sequence[Any]) -> Any:
-    """Those of error scopes, with one wait for all."""
+    """Wait once for all the promises of popped error scopes, and return the first error or None."""
     return next(filter(None, _result_of(js.Promise.all(to_js(verdicts)))), None)
 
 

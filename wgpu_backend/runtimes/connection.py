@@ -1,4 +1,4 @@
-"""One open device, as far as `native` and `browser` drive it alike."""
+"""The base class for an open device, with the WebGPU calls that all runtimes share."""
 
 import functools
 from abc import ABC, abstractmethod
@@ -36,29 +36,45 @@ OUT_OF_MEMORY = "The device is out of memory."
 
 
 class Connection(ABC):
-    """Its methods raise only our own errors. `_device` has wgpu-py's methods."""
+    """An open WebGPU device, whose methods raise this library's errors instead of the runtime's.
+
+    Attributes:
+        _device: The runtime's device object, which has wgpu-py's methods.
+        loss: Why the device was lost or closed, or None while it works.
+        compiles_in_threads: Whether pipelines may be compiled on background threads.
+        waits_for_errors: Whether checking a call for errors means a wait. If so, small buffers and
+            bind groups, of which a network has hundreds, are checked only at the next wait.
+    """
 
     _device: Handle
     loss: str | None = None
     compiles_in_threads = False
-    # Then the small objects, of which a network has hundreds, are checked by the next wait.
     waits_for_errors = False
 
     def create_buffer(self, size: int, purpose: Purpose) -> Handle:
-        """Free the result by dropping it: a destroyed buffer in a submission aborts the process."""
+        """Create a buffer of `size` bytes, with the usage flags for its purpose.
+
+        Free it by dropping it, not by destroying it: submitting a destroyed buffer aborts the
+        process.
+        """
         with self._checked(may_defer=self.waits_for_errors and size <= SMALL_BUFFER_BYTES):
             return self._device.create_buffer(size=size, usage=_USAGES[purpose])
 
     def start_pipeline(
         self, label: str, source: str, accesses: Sequence[Access]
     ) -> Callable[[], Pipeline]:
-        """Return what waits for it. Several compile side by side, where the runtime allows it."""
+        """Start compiling a pipeline, and return a function that waits for it.
+
+        Pipelines compile in parallel if `compiles_in_threads` is set. Otherwise each compiles when
+        its function is first called.
+        """
         create = functools.partial(self.create_pipeline, label, source, accesses)
         if self.compiles_in_threads:
             return in_background("compiler", create).result
         return functools.cache(create)
 
     def create_pipeline(self, label: str, source: str, accesses: Sequence[Access]) -> Pipeline:
+        """Compile WGSL into a compute pipeline, with one buffer binding for each of `accesses`."""
         with self._checked():
             descriptor, layout = self._describe_pipeline(label, source, accesses)
             return Pipeline(self._device.create_compute_pipeline(**descriptor), layout)
@@ -66,7 +82,7 @@ class Connection(ABC):
     def _describe_pipeline(
         self, label: str, source: str, accesses: Sequence[Access]
     ) -> tuple[dict[str, Any], Handle]:
-        """Return its descriptor, and the layout of its bind group."""
+        """Return the descriptor of a compute pipeline, and the layout of its bind group."""
         # An explicit layout, because "auto" drops the bindings that a shader doesn't use.
         entries = [
             {"binding": slot, "visibility": COMPUTE_STAGE, "buffer": {"type": _BINDING_TYPES[kind]}}
@@ -82,6 +98,7 @@ class Connection(ABC):
         return descriptor, layout
 
     def create_bind_group(self, layout: Handle, ranges: Sequence[BufferRange]) -> Handle:
+        """Create a bind group that binds `ranges` to consecutive slots from 0."""
         entries = [
             {"binding": slot, "resource": {"buffer": buffer, "offset": offset, "size": size}}
             for slot, (buffer, offset, size) in enumerate(ranges)
@@ -90,10 +107,12 @@ class Connection(ABC):
             return self._device.create_bind_group(layout=layout, entries=entries)
 
     def create_timestamps(self, count: int) -> Handle:
+        """Create a query set for `count` timestamps."""
         with self._checked():
             return self._device.create_query_set(type="timestamp", count=count)
 
     def submit(self, commands: Sequence[Command]) -> None:
+        """Encode and submit commands. Any failure marks the device as lost."""
         try:
             with self._checked(may_defer=True):
                 encoder = self._device.create_command_encoder()
@@ -105,19 +124,22 @@ class Connection(ABC):
             raise
 
     def write_buffer(self, buffer: Handle, offset: int, data: NDArray[np.uint8]) -> None:
-        """Write whole words, after what has been submitted and before the next submission."""
+        """Write whole 4-byte words to a buffer, after earlier submissions and before the next."""
         with self._checked(may_defer=True):
             self._device.queue.write_buffer(buffer, offset, data)
 
     def close(self, buffers: Iterable[Handle]) -> None:
-        """Destroying is safe here, since nothing is submitted after a loss."""
+        """Mark the device as closed, and destroy the buffers.
+
+        Destroying them is safe here, since nothing is submitted once `loss` is set.
+        """
         self.loss = CLOSED
         for buffer in buffers:
             buffer.destroy()
 
     @abstractmethod
     def wait(self) -> None:
-        """Return when all that was submitted is done."""
+        """Wait until all submitted work is done."""
 
     @abstractmethod
     def write_staging(self, staging: Handle, data: NDArray[np.uint8]) -> None:
@@ -129,11 +151,14 @@ class Connection(ABC):
 
     @abstractmethod
     def seconds_per_tick(self) -> float:
-        """The unit of timestamps."""
+        """Return the length of one timestamp tick, in seconds."""
 
     @abstractmethod
     def _translating_errors(self, may_defer: bool) -> AbstractContextManager[None]:
-        """Raise the runtime's errors as ours: at once or, if `may_defer`, by the next wait."""
+        """Return a context that converts the runtime's errors to this library's.
+
+        They are raised at once or, if `may_defer` is set, at the latest by the next wait.
+        """
 
     @contextmanager
     def _checked(self, may_defer: bool = False) -> Iterator[None]:

@@ -1,4 +1,4 @@
-"""The opt-in runtime: Dawn, through `wgpudawn`. Unlike wgpu, it reaches matrix units."""
+"""The opt-in runtime: Dawn, through `wgpudawn`. Unlike wgpu, it can use matrix units."""
 
 import dataclasses
 import os
@@ -29,14 +29,14 @@ _FEATURE_NAMES = {
     "subgroup-matrix": "chromium-experimental-subgroup-matrix",
     "timestamp-query": "timestamp-query",
 }
-# Any thread may collect one of Dawn's objects.
+# Needed because the garbage collector may release Dawn's objects on any thread.
 _THREAD_SAFETY = "implicit-device-synchronization"
 _TOGGLES = [
     # What subgroup matrices need.
     "allow_unsafe_apis",
     "use_vulkan_memory_model",
     "vulkan_enable_f16_on_nvidia",
-    # Our shaders never rely on it.
+    # Our shaders never rely on workgroup memory being zeroed.
     "disable_workgroup_init",
 ]
 _STDERR = 2
@@ -44,7 +44,10 @@ _stderr_lock = threading.Lock()
 
 
 def discover() -> list[tuple[Adapter, Handle]]:
-    """Dawn's handle of an adapter opens only one device, so each has its number instead."""
+    """Return Dawn's adapters, each with its index in place of a handle.
+
+    A Dawn adapter handle can open only one device, so each connection looks up a fresh one.
+    """
     with _without_stderr():
         extras.set_instance_extras(
             enable_toggles=_TOGGLES, disable_toggles=["timestamp_quantization"]
@@ -61,7 +64,7 @@ def _fresh_handles() -> list[Handle]:
 
 @contextmanager
 def _without_stderr() -> Iterator[None]:
-    """Dawn prints notes on the drivers that it probes, and has no switch for that."""
+    """Silence stderr, where Dawn prints notes on the drivers that it probes with no off switch."""
     with _stderr_lock, ExitStack() as stack:
         with suppress(OSError):  # A daemon may have closed it.
             saved = os.dup(_STDERR)
@@ -83,7 +86,10 @@ def _describe(handle: Handle) -> Adapter:
 
 
 def _matrix_shape(handle: Handle) -> MatrixShape | None:
-    """The largest product of float16 with float32 sums, by subgroups of one known size."""
+    """Return the adapter's largest matrix-unit shape for float16 with float32 sums, or None.
+
+    Only shapes with one fixed subgroup size, and with sides that are multiples of 8, count.
+    """
     shapes = [
         MatrixShape(each["m"], each["n"], each["k"], each["max_subgroup_size"])
         for each in extras.get_adapter_properties(handle).get("subgroup_matrix_configs", ())
@@ -95,6 +101,8 @@ def _matrix_shape(handle: Handle) -> MatrixShape | None:
 
 
 class Connection(desktop.Connection):
+    """An open Dawn device."""
+
     _api = wgpudawn
 
     def __init__(self, number: int, features: frozenset[str]) -> None:
@@ -102,6 +110,7 @@ class Connection(desktop.Connection):
         super().__init__(_fresh_handles()[number], names)
 
     def create_buffer(self, size: int, purpose: Purpose) -> Handle:
+        """Create a buffer. If memory runs out, make Dawn free dropped buffers and try again."""
         try:
             return super().create_buffer(size, purpose)
         except OutOfMemoryError:
@@ -115,6 +124,7 @@ class Connection(desktop.Connection):
             return super().create_buffer(size, purpose)
 
     def seconds_per_tick(self) -> float:
+        """Return one nanosecond, the unit of Dawn's timestamps."""
         return 1e-9
 
     def _waits_briefly(self, promise: Handle, is_first_time: bool) -> bool:
@@ -123,7 +133,10 @@ class Connection(desktop.Connection):
         return not internals.is_pending(promise)
 
     def _wait_for(self, start: Callable[[], Handle]) -> None:
-        """On a lost device Dawn's calls do nothing and succeed, so ask after each wait."""
+        """Wait for a promise, and then check whether the device was lost.
+
+        The check is needed because on a lost device Dawn's calls do nothing and report success.
+        """
         try:
             super()._wait_for(start)
         finally:

@@ -1,4 +1,4 @@
-"""What `native` and `dawn` share. Both drive a library with wgpu-py's interface."""
+"""Code shared by the wgpu and Dawn runtimes, whose libraries both have wgpu-py's interface."""
 
 import ctypes
 import functools
@@ -36,6 +36,7 @@ _HOST_RESERVE_BYTES = 2**29
 
 
 def find_adapters(api: Any) -> list[Handle]:
+    """Return the adapter handles of `api` (wgpu or wgpudawn), and start watching for forks."""
     _watch_forks(api)
     with _quiet_discovery():
         return list(api.gpu.enumerate_adapters_sync())
@@ -56,6 +57,7 @@ def _abandon(api: Any) -> None:
 
 
 def describe(handle: Handle) -> Adapter:
+    """Return the Adapter that describes a runtime's adapter handle."""
     return Adapter(
         name=handle.info["device"],
         kind=_KINDS.get(handle.info["adapter_type"], "unknown"),
@@ -70,7 +72,7 @@ def describe(handle: Handle) -> Adapter:
 
 @contextmanager
 def _quiet_discovery() -> Iterator[None]:
-    """Hush the drivers that wgpu probes: without a desktop they complain of what we never use."""
+    """Silence the drivers that wgpu probes, which warn needlessly when there is no desktop."""
     hushed = {"EGL_LOG_LEVEL": "fatal"}
     if "XDG_RUNTIME_DIR" not in os.environ:
         hushed["NODEVICE_SELECT"] = "1"  # Mesa's layer that asks Wayland for its GPU
@@ -91,30 +93,36 @@ def _quiet_discovery() -> Iterator[None]:
 
 
 class Connection(connection.Connection):
+    """An open device of a native library, wgpu or Dawn, whose waits Ctrl-C can interrupt."""
+
     _api: ClassVar[Any]
 
     def __init__(self, adapter: Handle, features: Iterable[str]) -> None:
         self._uses_host_memory = describe(adapter).kind == "software"
-        # The library calls back into a promise, even one that Ctrl-C left behind.
+        # Keeps promises alive: the library calls back into them even after Ctrl-C ended the wait.
         self._promises: list[Handle] = []
         with self._checked():
             self._device = adapter.request_device_sync(required_features=sorted(features))
 
     def create_buffer(self, size: int, purpose: Purpose) -> Handle:
+        """Create a buffer, first checking that the host has room if the adapter is software."""
         if self._uses_host_memory:
             _check_host_has_room(size)
         return super().create_buffer(size, purpose)
 
     def close(self, buffers: Iterable[Handle]) -> None:
+        """Destroy the buffers, and wait for submitted work so that their memory is freed."""
         was_alive = self.loss is None
         super().close(buffers)
-        if was_alive:  # They are freed only now.
+        if was_alive:  # Destroyed buffers are freed only once the queue is waited for.
             self._await(self._device.queue.on_submitted_work_done_async)
 
     def wait(self) -> None:
+        """Wait until all submitted work is done. Ctrl-C can interrupt the wait."""
         self._wait_for(self._device.queue.on_submitted_work_done_async)
 
     def write_staging(self, staging: Handle, data: NDArray[np.uint8]) -> None:
+        """Map an upload buffer and copy `data` into it, on several threads if it is large."""
         self._wait_for(lambda: staging.map_async("WRITE"))
 
         def copy(start: int, part: NDArray[np.uint8]) -> None:
@@ -125,6 +133,7 @@ class Connection(connection.Connection):
         staging.unmap()
 
     def read_staging(self, staging: Handle, data: NDArray[np.uint8]) -> None:
+        """Map a download buffer and copy it into `data`, on several threads if it is large."""
         self._wait_for(lambda: staging.map_async(internals.MAP_FOR_READING))
 
         def copy(start: int, part: NDArray[np.uint8]) -> None:
@@ -136,14 +145,18 @@ class Connection(connection.Connection):
 
     @abstractmethod
     def _waits_briefly(self, promise: Handle, is_first_time: bool) -> bool:
-        """Return whether the promise is settled, within about SECONDS_BETWEEN_INTERRUPTS."""
+        """Wait up to about SECONDS_BETWEEN_INTERRUPTS, and return whether the promise settled."""
 
     def _wait_for(self, start: Callable[[], Handle]) -> None:
         with self._checked():
             self._await(start).sync_wait()
 
     def _await(self, start: Callable[[], Handle]) -> Handle:
-        """Ctrl-C inside the library's waits can leave a lock held, so let it in between them."""
+        """Call `start`, wait until the promise that it returns is settled, and return that promise.
+
+        Ctrl-C inside one of the library's waits can leave a lock held. So this waits in short
+        spells, and lets Ctrl-C through only between them.
+        """
         with holding_back_interrupts():
             promise = start()
             self._promises = [*filter(internals.is_pending, self._promises), promise]
@@ -172,7 +185,10 @@ class Connection(connection.Connection):
 
 
 def _check_host_has_room(size: int) -> None:
-    """lavapipe 26 takes the host's last byte, or crashes when it finds none."""
+    """Raise OutOfMemoryError unless the host can allocate `size` bytes plus a reserve.
+
+    Left alone, lavapipe 26 takes the host's last byte, or crashes when it finds none.
+    """
     try:
         np.empty(size + _HOST_RESERVE_BYTES, np.uint8)
     except MemoryError:
@@ -180,9 +196,11 @@ def _check_host_has_room(size: int) -> None:
 
 
 def _in_threads(copy: Callable[[int, NDArray[np.uint8]], None], data: NDArray[np.uint8]) -> None:
-    """One core copies more slowly than the bus does, above all into a fresh array.
+    """Call `copy(offset, part)` for each part of `data`, on several threads if it is large.
 
-    `copy` must hold its staging buffer, so that it outlives a thread that Ctrl-C left copying.
+    One core copies more slowly than the bus does, especially into a newly allocated array. `copy`
+    must hold a reference to its staging buffer, so that the buffer outlives a thread that Ctrl-C
+    left copying.
     """
     if len(data) <= _BYTES_PER_THREAD:
         copy(0, data)

@@ -8,6 +8,7 @@ from ..commands import Clear, Command, Copy, Dispatch, Handle, Resolve, Timed
 
 
 def encode(encoder: Handle, commands: Iterable[Command]) -> None:
+    """Write commands into an encoder. Consecutive dispatches share one compute pass."""
     for kind, run in groupby(commands, type):
         if kind is Dispatch:
             _encode_pass(encoder, run)

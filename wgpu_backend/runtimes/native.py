@@ -1,4 +1,4 @@
-"""The default runtime: `wgpu`. `dawn` or `browser` may stand in for this."""
+"""The default runtime, which uses the `wgpu` package. `dawn` and `browser` are alternatives."""
 
 import time
 
@@ -14,17 +14,20 @@ _SECONDS_BETWEEN_POLLS = 0.0005
 
 
 def discover() -> list[tuple[Adapter, Handle]]:
+    """Return wgpu's adapters, each with its handle."""
     internals.speed_up_wgpu_types()
     return [(desktop.describe(handle), handle) for handle in desktop.find_adapters(wgpu)]
 
 
 class Connection(desktop.Connection):
+    """An open wgpu device, which is polled by the thread that waits for it."""
+
     _api = wgpu
 
     def __init__(self, adapter: Handle, features: frozenset[str]) -> None:
         super().__init__(adapter, features)
         self._poller = internals.WgpuPoller(self._device)
-        # Its one context of OpenGL aborts a thread that waits long for it.
+        # wgpu has a single OpenGL context, and aborts if a thread waits long for it.
         self.compiles_in_threads = desktop.describe(adapter).backend != "OpenGL"
         # wgpu cuts buffers from blocks of 64 MiB or more, and frees a block once it is empty. If
         # our staging buffers filled all that remain, each `write_buffer` would allocate and free
@@ -32,6 +35,7 @@ class Connection(desktop.Connection):
         self._foothold = self.create_buffer(4, "upload")
 
     def seconds_per_tick(self) -> float:
+        """Return the timestamp period that the driver reports, in seconds."""
         return internals.wgpu_nanoseconds_per_tick(self._device) * 1e-9
 
     def _waits_briefly(self, promise: Handle, is_first_time: bool) -> bool:
@@ -39,7 +43,8 @@ class Connection(desktop.Connection):
         internals.poll(self._device)
         if self._uses_host_memory and not self._poller.is_settled(promise):
             self._poller.wait(promise, desktop.SECONDS_BETWEEN_INTERRUPTS)
-        # That would wait for all submissions, and leave a GPU idle after a transfer in their midst.
+        # On a GPU, poll instead. The polling thread waits for all submissions, which would leave
+        # the GPU idle after a transfer in their midst.
         while not self._poller.is_settled(promise):
             if (seconds := time.perf_counter() - began) > desktop.SECONDS_BETWEEN_INTERRUPTS:
                 return False
