@@ -1,1 +1,1 @@
-"""Ops wired together, and the passes over them. Knows no file format."""
+"""Graphs of Ops, and the passes that rewrite them. Independent of any file format."""

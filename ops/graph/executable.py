@@ -20,13 +20,20 @@ from .graph import Graph, Node, Ref, Slot
 from .memory import Layout, Use
 from .passes import optimized
 
-Bindings = list[tuple[Storages, Commands]]  # of each stage
+Bindings = list[tuple[Storages, Commands]]  # one entry for each compiled node
 LEAST_STEPS = 100
 
 
 @dataclass
 class CompiledNode:
-    """A compiled node. Its operands and its scratch are `slots`, unless they are constant."""
+    """A node with its compiled program and its buffers.
+
+    Attributes:
+        instance: The program, with its packed weights.
+        constants: The storage of each constant operand, by name.
+        slots: The slots of the other operands, the results and the scratch buffers, by name.
+        written: The names of the slots that the node writes.
+    """
 
     instance: Instance
     constants: Storages
@@ -35,10 +42,12 @@ class CompiledNode:
 
     @property
     def use(self) -> Use:
+        """The slots that the node reads and writes."""
         reads = [slot for name, slot in self.slots.items() if name not in self.written]
         return Use(reads, [self.slots[name] for name in self.written])
 
     def bind(self, memory: Mapping[Slot, Storage]) -> tuple[Storages, Commands]:
+        """Return the node's storages by name, and its commands bound to them."""
         storages = {**self.constants, **{name: memory[slot] for name, slot in self.slots.items()}}
         return storages, self.instance.bind(storages)
 
@@ -79,7 +88,10 @@ class Executable:
         self.is_paused = False
 
     def run(self, inputs: Mapping[str, Tensor | Array], advance: Advance | None = None) -> Arrays:
-        """Run on arrays or this device's Tensors, and return arrays. `advance` counts `steps`."""
+        """Run the graph on arrays or this device's Tensors, and return arrays.
+
+        `advance` is told of the progress, which adds up to `steps`.
+        """
         (memory, reports), results = self._enqueue(inputs, {}, advance), {}
         raise_faults(reports)
         for name, output in self._outputs.items():
@@ -93,14 +105,14 @@ class Executable:
     def run_on_device(
         self, inputs: Mapping[str, Tensor | Array], advance: Advance | None = None
     ) -> dict[str, Tensor]:
-        """Like `run`, but return Tensors without waiting. No later run overwrites them."""
+        """Run the graph, and return Tensors without waiting. No later run overwrites them."""
         refs = {name: ref for name, ref in self._outputs.items() if isinstance(ref, Ref)}
         fresh = {ref.slot: allocate(ref.info, self._device)._storage for ref in refs.values()}
         memory, reports = self._enqueue(inputs, fresh, advance)
         for storage in fresh.values():
             storage.reports = reports
         for name, given in tensors_among(inputs).items():
-            if (slot := self._inputs[name].slot) in fresh:  # An output is a copy of it.
+            if (slot := self._inputs[name].slot) in fresh:  # This input is an output too.
                 memory[slot] = given.astype(given.dtype)._storage
         return {
             name: view_of(memory[each.slot], each.info)
@@ -110,9 +122,10 @@ class Executable:
         }
 
     def in_place(self) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
-        """Return the inputs and outputs as they lie among the layers, where `enqueue` finds them.
+        """Return Tensors that view the graph's inputs and outputs inside the arenas.
 
-        Each run overwrites both, so they are good only while the lock is held.
+        `enqueue` reads and writes them there. Each run overwrites both, so they are valid only
+        while the device's lock is held.
         """
         memory, _ = self._bound = self._bound or self._bind()
         inputs, outputs = (
@@ -126,11 +139,14 @@ class Executable:
         return inputs, outputs
 
     def enqueue(self, inputs: Mapping[str, Tensor | Array], advance: Advance | None) -> Reports:
-        """Run with these inputs, and with the others as they have been written `in_place`."""
+        """Enqueue a run, and return its fault reports.
+
+        Inputs that are not given must have been written to the Tensors from `in_place`.
+        """
         return self._enqueue(inputs, {}, advance)[1]
 
     def release(self) -> None:
-        """Give up the memory between the layers, until the next run."""
+        """Free the arenas of the intermediate tensors. The next run allocates them again."""
         self._bound = None
 
     def _enqueue(
@@ -139,9 +155,9 @@ class Executable:
         outside: Mapping[Slot, Storage],
         advance: Advance | None,
     ) -> tuple[dict[Slot, Storage], Reports]:
-        """Return where each slot lies, and the fault reports of the outputs.
+        """Enqueue every node, and return each slot's storage and the outputs' fault reports.
 
-        Slots lie in the arenas, but for those `outside` and for Tensors.
+        Slots lie in the arenas, except for those in `outside` and for inputs that are Tensors.
         """
         own, bound = self._bound = self._bound or self._bind()
         tensors = tensors_among(inputs).items()
@@ -168,7 +184,7 @@ class Executable:
         return memory, merged(reports)
 
     def _step_counter(self, advance: Advance, reports: list[Reports]) -> Callable[[Step], None]:
-        """Return what to call after each step of a plan. It waits for the device, and counts."""
+        """Return a callback for each plan step, which reports progress once the device is done."""
         work = counted = 0
 
         def count(step: Step) -> None:
@@ -191,6 +207,7 @@ class Executable:
         return count
 
     def _bind(self) -> tuple[dict[Slot, Storage], Bindings]:
+        """Allocate the arenas, and bind every node to its slots in them."""
         memory = {}
         for arena in self.layout.arenas:
             whole = self._device._manager.allocate(arena.nbytes)
@@ -199,10 +216,13 @@ class Executable:
         return memory, [stage.bind(memory) for stage in self.stages]
 
     def _stages(self, graph: Graph, programs: Sequence[Program]) -> list[CompiledNode]:
-        """A node that reads only constants runs now, and its result is a constant too."""
+        """Compile the nodes, and return those that each run must execute.
+
+        A node that reads only constants runs now instead, and its result becomes a constant.
+        """
         computed: dict[Slot, Storage] = {}
         stages = []
-        # What is transferred, or has several writers, needs its place among the layers.
+        # Outputs, and concatenations that several nodes write, must stay in the arenas.
         placed = {
             *graph.output_slots,
             *(n.dst.slot for n in graph.nodes if "dst" in dict(n.op.bands)),
@@ -228,6 +248,7 @@ class Executable:
     def _stage(
         self, node: Node, program: Program, computed: Mapping[Slot, Storage]
     ) -> CompiledNode:
+        """Compile one node: upload and pack its constants, and make slots for its scratch."""
         constants, slots = {}, {}
         for name, ref in {**node.inputs, **node.written}.items():
             if ref.slot in computed:

@@ -20,37 +20,44 @@ class Slot:
 
 
 class Ref(NamedTuple):
-    """A slot, and how an operator is to see it."""
+    """A reference to a slot, with the shape and type that an operator sees it in."""
 
     slot: Slot
     info: TensorInfo
 
     @classmethod
     def new(cls, info: TensorInfo, data: Array | None = None) -> "Ref":
+        """Return a reference to a new slot, which is a constant if `data` is given."""
         return cls(Slot(info.nbytes, data), info)
 
     @property
     def data(self) -> Array | None:
+        """The constant's values in this reference's shape, or None if it is not a constant."""
         return None if self.slot.data is None else self.slot.data.reshape(self.info.shape)
 
     def viewed(self, shape: Sequence[int], quantization: Quantization | None = None) -> "Ref":
+        """Return a reference to the same slot with another shape and quantization."""
         return Ref(self.slot, TensorInfo(shape, self.info.dtype, quantization))
 
 
 def infos_of(refs: Mapping[str, Ref]) -> Infos:
+    """Return the TensorInfo of each reference, by name."""
     return {name: ref.info for name, ref in refs.items()}
 
 
 @dataclass(frozen=True, eq=False)
 class Node:
+    """An Op in a graph, with the tensors that it reads and writes."""
+
     op: Op
     inputs: Mapping[str, Ref]
     dst: Ref
-    label: str  # what errors call it
-    others: Mapping[str, Ref] = field(default_factory=dict)  # of its Op's results
+    label: str  # the node's name in error messages
+    others: Mapping[str, Ref] = field(default_factory=dict)  # the Op's results besides dst
 
     @property
     def written(self) -> dict[str, Ref]:
+        """All of the node's results by name, including dst."""
         return {"dst": self.dst, **self.others}
 
     def reading(self, inputs: Mapping[str, Ref], **changes: Any) -> Self:
@@ -61,7 +68,10 @@ class Node:
 
 @dataclass(frozen=True)
 class Graph:
-    """Nodes come after those that they read. An output that depends on no input is an array."""
+    """A network's inputs, nodes and outputs.
+
+    The nodes are in topological order. An output that depends on no input is an array.
+    """
 
     inputs: Mapping[str, Ref]
     nodes: Sequence[Node]
@@ -69,6 +79,7 @@ class Graph:
 
     @cached_property
     def output_infos(self) -> dict[str, TensorInfo]:
+        """The shape and type of each output, by name."""
         return {
             name: each.info if isinstance(each, Ref) else TensorInfo(each.shape, each.dtype)
             for name, each in self.outputs.items()
@@ -76,6 +87,7 @@ class Graph:
 
     @property
     def output_slots(self) -> list[Slot]:
+        """The slots of the outputs that are not constant arrays."""
         return [output.slot for output in self.outputs.values() if isinstance(output, Ref)]
 
     def readers(self) -> Counter[Slot]:

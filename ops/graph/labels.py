@@ -1,4 +1,4 @@
-"""Turns scores into labels, which never come from NaN."""
+"""Turns scores into labels, and records a fault if a score is NaN."""
 
 from dataclasses import replace
 from typing import Any
@@ -16,7 +16,10 @@ from .value import Value
 
 
 def stored_label_type(classes: int) -> np.dtype[Any]:
-    """Return the narrowest type for so many classes. Shaders lack uint32, and take int32."""
+    """Return the narrowest type for labels of `classes` classes. int32 stands in for uint32.
+
+    Shaders do not support uint32 tensors.
+    """
     return np.dtype("uint8" if classes <= 2**8 else "uint16" if classes <= 2**16 else "int32")
 
 
@@ -41,7 +44,10 @@ def score_fault(precision: str) -> Fault:
 
 @checker("Argmax")
 def check_labels(infos: Infos, options: tuple[str, int, Fault]) -> Op:
-    """Return the Op for an "argmax" or "argmin" in the narrowest type, which records a fault."""
+    """Return an "argmax" or "argmin" Op that gives the narrowest label type.
+
+    `options` holds the function, the axis, and the fault to record for a NaN score.
+    """
     function, axis, fault = options
     dtype = stored_label_type(infos["src"].shape[axis])
     return replace(reduction_of(infos, function, (axis,), True, dtype), score_fault=fault)
@@ -50,7 +56,7 @@ def check_labels(infos: Infos, options: tuple[str, int, Fault]) -> Op:
 def labels_of(
     scores: Value, axis: int, function: str = "argmax", allows_nan: bool = False
 ) -> Value:
-    """Return the position of the highest or lowest score along an axis, which stays with size 1."""
+    """Return the index of the highest or lowest score along an axis, which is kept with size 1."""
     is_checked = scores.dtype.kind == "f" and not allows_nan
     fault = score_fault(scores.build.precision) if is_checked else Fault.NONE
     return scores.apply(check_labels, (function, scores.stored_axis(axis), fault))

@@ -1,4 +1,4 @@
-"""Lays tensors that are never alive together in the same memory."""
+"""Lays out a graph's tensors so that those with disjoint lifetimes share memory."""
 
 import random
 from collections import defaultdict
@@ -11,14 +11,18 @@ from wgpu_backend.limits import Limits, buffer_size
 from ..core.splitting import round_up
 from .graph import Slot
 
-# The best layout is NP-hard, so greedy ones are tried until one is near the live set.
+# Finding the best layout is NP-hard, so greedy layouts are tried until one is within this factor
+# of the most bytes that are alive at once.
 ENOUGH = 1.25
 SHUFFLES = 32
 Order = Callable[[int, range], tuple[float, int]]
 
 
 def _orders() -> Iterator[Order]:
-    """Each of the first four is the best for some well-known network."""
+    """Yield sort keys for placing slots greedily: four fixed keys, then randomised ones.
+
+    Each of the fixed keys is the best for some well-known network.
+    """
     yield lambda size, life: (-size, life.start)
     yield lambda size, life: (-size, -len(life))
     yield lambda size, life: (-size, -life.start)
@@ -29,7 +33,7 @@ def _orders() -> Iterator[Order]:
 
 
 class Use(NamedTuple):
-    """What one step touches."""
+    """The slots that one step of a run reads and writes."""
 
     reads: Collection[Slot]
     writes: Collection[Slot]
@@ -48,7 +52,11 @@ def _total(arenas: Sequence[Arena]) -> int:
 
 
 class Layout:
-    """The first step uploads and the last downloads, and both need their slots at offset 0."""
+    """An assignment of slots to offsets in arenas.
+
+    The first of `uses` is the upload of the inputs and the last is the download of the outputs.
+    Both need their slots at offset 0.
+    """
 
     def __init__(self, uses: Sequence[Use], limits: Limits) -> None:
         self._limits, self._transferred = limits, {*uses[0].writes, *uses[-1].reads}
@@ -72,7 +80,7 @@ class Layout:
         self.arenas = min(tries, key=_total)
 
     def _place_all(self, order: Order) -> list[Arena]:
-        """Put each slot where it adds the least, and else in the smallest arena."""
+        """Place each slot in the arena that grows least, preferring smaller arenas on a tie."""
         arenas: list[Arena] = []
         for slot in sorted(self.lifetimes, key=lambda s: order(s.nbytes, self.lifetimes[s])):
             size = buffer_size(slot.nbytes)
@@ -90,6 +98,7 @@ class Layout:
         return arenas
 
     def _first_gap(self, slot: Slot, arena: Arena) -> int | None:
+        """Return the lowest free offset for a slot in an arena, or None if it cannot go there."""
         if any(other in arena.offsets for other in self._apart[slot]):
             return None
         life, offset = self.lifetimes[slot], 0

@@ -1,4 +1,4 @@
-"""The executables of one network."""
+"""Caches the executables that one network has been compiled to."""
 
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
@@ -10,12 +10,15 @@ from ..core.device import Device
 from .executable import Executable
 from .graph import Graph
 
-# Each has its own packed weights.
+# Few executables are cached, since each holds its own packed weights.
 MAX_PLANS = 4
 
 
 class Plans:
-    """Keeps those that ran last. Only the latest keeps the memory between its layers."""
+    """A cache of a network's most recently used executables.
+
+    Only the latest keeps the memory for its intermediate tensors.
+    """
 
     def __init__(self, device: Device) -> None:
         self.device = device
@@ -23,8 +26,12 @@ class Plans:
         self._executables: Cache[Hashable, Executable] = Cache(MAX_PLANS)
 
     def get(self, key: Hashable, graph: Callable[[], Graph], remedy: str) -> Executable:
-        """Use it under the device's lock. `remedy` is the advice if a tensor is too large."""
-        if self.latest is not None and self.latest.is_paused:  # Its layers are in use.
+        """Return the executable for `key`, compiling `graph()` if it is not cached.
+
+        Call this, and use the result, under the device's lock. `remedy` is the advice if a tensor
+        is too large.
+        """
+        if self.latest is not None and self.latest.is_paused:  # Its arenas are in use.
             raise ValidationError("it is running already, so its progress= function cannot run it.")
         executable = self._executables.get(key, lambda: Executable(graph(), self.device, remedy))
         if self.latest is not None and self.latest is not executable:
@@ -35,7 +42,7 @@ class Plans:
 
 @contextmanager
 def advising(remedy: str) -> Iterator[None]:
-    """End the message of any OutOfMemoryError with what to do about it."""
+    """Append `remedy` to the message of any OutOfMemoryError raised in the block."""
     try:
         yield
     except OutOfMemoryError as error:

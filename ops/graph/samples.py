@@ -1,4 +1,4 @@
-"""Whether a graph treats the samples of a batch apart, so that any of them may share a run."""
+"""Checks that a graph treats the samples of a batch independently, so that they may share a run."""
 
 from collections.abc import Collection
 
@@ -9,7 +9,10 @@ from .graph import Graph, Node, Ref, Slot
 
 
 def keeps_samples_apart(single: Graph, batched: Graph, inputs: Collection[str], batch: int) -> bool:
-    """Whether `batched` is `single` on each of `batch` equal, consecutive parts of some inputs."""
+    """Return whether the `batched` graph equals the `single` graph run on each sample.
+
+    The named `inputs` of `batched` consist of `batch` equal, consecutive samples.
+    """
     if len(single.nodes) != len(batched.nodes):
         return False
     of_samples = {batched.inputs[name].slot for name in inputs}
@@ -19,7 +22,7 @@ def keeps_samples_apart(single: Graph, batched: Graph, inputs: Collection[str], 
         else:
             try:
                 is_alike = _repeats(one, many, of_samples, batch)
-            except NotImplementedError:  # It cannot say what a sample reads.
+            except NotImplementedError:  # The Op cannot say which inputs a sample reads.
                 return False
             of_samples.add(many.dst.slot)
         if not (is_alike and all(map(_same_constant, one.inputs.values(), many.inputs.values()))):
@@ -34,6 +37,10 @@ def keeps_samples_apart(single: Graph, batched: Graph, inputs: Collection[str], 
 
 
 def _repeats(one: Node, many: Node, of_samples: Collection[Slot], batch: int) -> bool:
+    """Return whether the node `many` computes what `one` does, separately for each sample.
+
+    Only the first, second and last samples are checked.
+    """
     op, shape = many.op, many.op.dst.shape
     if 0 in op.whole_axes or not shape or shape[0] % batch or 0 in shape:
         return False
@@ -59,7 +66,10 @@ def _share(size: int, sample: int, batch: int) -> slice:
 
 
 def _same_constant(one: Ref, other: Ref) -> bool:
-    """Constants that were folded from shapes may depend on the batch's size."""
+    """Return whether two operands are equal constants, or neither is a constant.
+
+    Constants that were folded from shapes may depend on the batch size.
+    """
     if one.data is None or other.data is None:
         return one.data is other.data
     return one.slot.data is other.slot.data or np.array_equal(

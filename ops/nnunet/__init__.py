@@ -1,1 +1,1 @@
-"""A trained nnU-Net: from its model folder to a graph, and the steps around that."""
+"""Runs a trained nnU-Net: reads its model folder, builds its graph, and prepares its images."""

@@ -25,7 +25,7 @@ PRESET_OPTIONS = {
     "norm_op_kwargs": {"affine": True},
     "nonlin": "LeakyReLU",
 }
-# With PyTorch's name for their factor, if they have one.
+# Maps PyTorch's class to the activation's name here, and the keyword of its parameter, if any.
 ACTIVATIONS = {
     "LeakyReLU": ("leaky_relu", "negative_slope"),
     "ELU": ("elu", "alpha"),
@@ -39,7 +39,10 @@ BATCH_NORM_TRAINER = "nnUNetTrainerBN"
 
 
 class Stage(NamedTuple):
-    """`depth` counts the encoder's convolutions or, in a residual one, its blocks."""
+    """One resolution level of the encoder.
+
+    `depth` counts its convolutions or, in a residual encoder, its blocks.
+    """
 
     features: int
     kernel: Shape
@@ -48,6 +51,8 @@ class Stage(NamedTuple):
 
 
 class Norm(NamedTuple):
+    """The normalisation after each convolution: an instance norm or a batch norm."""
+
     is_batch: bool = False
     is_affine: bool = True
     epsilon: float = DEFAULT_EPSILON
@@ -55,7 +60,10 @@ class Norm(NamedTuple):
 
 @dataclass(frozen=True)
 class Architecture:
-    """`decoder_depths` start at the deepest stage."""
+    """The layers of a plain or residual U-Net.
+
+    `decoder_depths` has the number of convolutions in each decoder stage, deepest first.
+    """
 
     is_residual: bool
     stages: tuple[Stage, ...]
@@ -66,6 +74,7 @@ class Architecture:
 
     @classmethod
     def of(cls, configuration: Fields, rank: int, trainer: str) -> Self:
+        """Read and check the architecture in a configuration, in the current or older format."""
         if "architecture" in configuration or "UNet_class_name" not in configuration:
             described = configuration.child("architecture")
             name = _class_name(described, "network_class_name", PLAIN, RESIDUAL, PRESET)
@@ -113,7 +122,11 @@ def _depth_key(name: str) -> str:
 
 
 def _class_name(fields: Fields, key: str, *known: str) -> str:
-    """Return it without its module. That must be the library's, or the class may be any other."""
+    """Return the class name at `key` without its module, checking that it is one of `known`.
+
+    The module must be in torch.nn or dynamic_network_architectures, since a class of the same name
+    from elsewhere could do anything.
+    """
 
     def own_name(value: Any) -> str:
         return re.sub(r"^(torch\.nn|dynamic_network_architectures)\.(\w+\.)*", "", str(value))

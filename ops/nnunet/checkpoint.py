@@ -1,7 +1,7 @@
 """Reads a PyTorch checkpoint without PyTorch.
 
-It is a zip of a pickle, and of one file for each storage. A pickle names functions to call. None of
-those is ever imported: each name gets a stand-in of ours, which only keeps its arguments.
+A checkpoint is a zip of a pickle and of one file for each storage. The functions that the pickle
+names are never imported: each name gets a stand-in, which only records its arguments.
 """
 
 import functools
@@ -40,7 +40,7 @@ SAFETENSORS = (
 
 
 class Checkpoint(NamedTuple):
-    """What a prediction needs of one. `mirror` are the spatial axes that may be flipped."""
+    """What prediction needs from a checkpoint. `mirror` has the axes that may be flipped."""
 
     weights: Arrays
     configuration: str
@@ -49,7 +49,7 @@ class Checkpoint(NamedTuple):
 
 
 class _StandIn:
-    """For any object that the pickle would make, and for the function or class that makes it."""
+    """An inert substitute for any class or function that a pickle names, and for what it makes."""
 
     name: str
     arguments: tuple[Any, ...]
@@ -77,11 +77,12 @@ class _Unpickler(pickle.Unpickler):
         return type("StandIn", (_StandIn,), {"name": f"{module}.{name}"})
 
     def persistent_load(self, storage: Any) -> Any:
-        """It is ("storage", its class, its file's name, its device, its length)."""
+        """Return a storage's ID unchanged: ("storage", class, file name, device, length)."""
         return storage
 
 
 def read_checkpoint(path: Path) -> Checkpoint:
+    """Read an nnU-Net v2 checkpoint, or raise ValidationError if it is damaged or is not one."""
     try:
         _refuse_other_formats(path)
         with zipfile.ZipFile(path) as archive:
@@ -146,6 +147,7 @@ def _entry(stored: object, key: str) -> Any:
 
 
 def _array_of(name: str, tensor: Any, read: Callable[[str], bytes]) -> Array:
+    """Rebuild a pickled tensor as an array, from its storage's file in the archive."""
     if getattr(tensor, "name", None) == "torch._utils._rebuild_parameter":
         tensor = tensor.arguments[0]
     if getattr(tensor, "name", None) != "torch._utils._rebuild_tensor_v2":

@@ -1,4 +1,4 @@
-"""What plans.json says of the one configuration that a model was trained in."""
+"""Reads from plans.json the configuration that a model was trained in."""
 
 import math
 from dataclasses import dataclass
@@ -12,18 +12,20 @@ from .normalization import Normalization
 from .resampling import NOT_AT_ALL, Resampler
 
 MAX_PATCH_SIDE, MAX_PATCH_VOXELS = 4096, 2**27
-# Of a spacing, in any unit. Their ratios must stay finite.
+# The bounds on a spacing, in any unit. They keep the ratios of spacings finite.
 FINEST, COARSEST = 1e-12, 1e12
 
 
 @dataclass(frozen=True)
 class Configuration:
-    """`spacing` and `patch` have two entries for a 2D model.
+    """One configuration of the plans, such as 3d_fullres: its preprocessing and its network.
 
     Attributes:
-        reader: The name of nnU-Net's class for the files.
-        typical_spacing: The median of the training set, in the network's order of axes.
+        reader: The name of the nnU-Net class that read the training images.
+        typical_spacing: The median spacing of the training set, in the network's order of axes.
         axes: Which axes of an image the network takes first, second and third.
+        spacing: The spacing that images are resampled to. It has two entries for a 2D model.
+        patch: The size of the network's window. It has two entries for a 2D model.
     """
 
     name: str
@@ -39,6 +41,7 @@ class Configuration:
 
     @classmethod
     def of(cls, plans: Fields, name: str, channels: int, trainer: str) -> Self:
+        """Read the configuration `name` from the plans, and refuse any that cannot run here."""
         own = _with_inherited(plans.child("configurations"), name)
         if earlier := own.values.get("previous_stage"):
             raise own.error(
@@ -63,7 +66,7 @@ class Configuration:
         typical: Any = plans.values.get("original_median_spacing_after_transp")
         typical = typical if is_list(typical, 3, is_spacing) else spacing
         for_image = Resampler.of(own, "resampling_fn_data", orders=(0, 1, 3))
-        # A spline of the scores would be clipped to their range, which only all of them show.
+        # No cubic spline: it is clipped to the range of all scores, which never exist at once.
         for_scores = Resampler.of(own, "resampling_fn_probabilities", orders=(0, 1))
         if for_scores.function == NOT_AT_ALL != for_image.function:
             raise own.error("resampling_fn_probabilities", "does not undo resampling_fn_data.")
@@ -82,11 +85,15 @@ class Configuration:
 
 
 def is_spacing(value: object) -> bool:
+    """Return whether a value is a valid voxel spacing along one axis."""
     return is_real(value, FINEST, COARSEST) and not isinstance(value, bool)
 
 
 def _with_inherited(configurations: Fields, name: str) -> Fields:
-    """A configuration's own keys replace its parent's whole: nested values are not merged."""
+    """Return a configuration with the keys that it inherits through `inherits_from`.
+
+    Its own keys replace its parent's whole: nested values are not merged.
+    """
     own, names = configurations.child(name), [name]
     while "inherits_from" in own:
         others = [each for each in configurations.values if each not in names]

@@ -1,4 +1,4 @@
-"""What dataset.json says of a model's channels and labels."""
+"""Reads a model's channels and labels from dataset.json."""
 
 from dataclasses import dataclass
 from typing import Any, Self
@@ -17,7 +17,7 @@ class Dataset:
     Attributes:
         labels: The values that each name covers in a result. A region has several.
         regions: If the network scores regions, the label that each of its channels paints.
-        classes: The network's output channels.
+        classes: The number of the network's output channels.
     """
 
     channels: tuple[str, ...]
@@ -27,6 +27,7 @@ class Dataset:
 
     @classmethod
     def of(cls, dataset: Fields) -> Self:
+        """Read and check the channels and labels in the fields of dataset.json."""
         key = "modality" if "modality" in dataset else "channel_names"
         names = dataset.get(key, lambda x: isinstance(x, dict) and x, "a name for each channel")
         in_order = [names.get(str(number), name) for number, name in enumerate(names.values())]
@@ -64,7 +65,7 @@ def _as_list(value: Any) -> list[Any]:
 
 
 def _is_label(value: Any) -> bool:
-    """nnU-Net takes them as text too."""
+    """Return whether a value is a valid label: an integer or, as nnU-Net allows, its digits."""
     is_text = isinstance(value, str) and value.isdecimal() and len(value) < 10
     return (is_text or is_integer(value)) and 0 <= int(value) <= MAX_LABEL
 

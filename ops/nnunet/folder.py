@@ -39,7 +39,11 @@ def find_model(folder: Path) -> Path:
 
 
 def find_checkpoints(model: Path, folds: object, name: str) -> dict[Fold, Path]:
-    """With `folds` of None, take each numbered fold that has that checkpoint, as nnU-Net does."""
+    """Return the path of the checkpoint `name` in each of the wanted folds.
+
+    With `folds` of None, take each numbered fold that has the checkpoint, as nnU-Net does, or else
+    the fold "all".
+    """
     present = _folds_in(model)
     paths = {fold: model / f"fold_{fold}" / name for fold in present}
     trained = [fold for fold in present if paths[fold].is_file()]
@@ -70,6 +74,7 @@ def find_checkpoints(model: Path, folds: object, name: str) -> dict[Fold, Path]:
 
 
 def format_folds(folds: list[Fold] | tuple[Fold, ...]) -> str:
+    """Format folds for a message, such as "0, 1, all"."""
     return ", ".join(map(str, folds))
 
 

@@ -1,7 +1,7 @@
 """Fills the holes of a mask, as SciPy's `binary_fill_holes` does.
 
-It works on runs of background and not on voxels. Those are few, and joining them takes a handful of
-rounds, where flooding would take one for each bend of the longest way out.
+It works on runs of background voxels, not on single voxels. Runs are few, and joining them takes a
+handful of rounds, whereas a flood fill takes one for each bend of the longest path to the border.
 """
 
 import numpy as np
@@ -10,7 +10,7 @@ from ..core.arrays import Array
 
 
 def with_holes_filled(mask: Array) -> Array:
-    """Add the background that no path through faces joins to the border."""
+    """Return a mask with its holes filled: the background not face-connected to the border."""
     # In a frame of background, the first run is outside, and so is any that passes a row's end.
     framed = np.pad(mask, 1)
     flat = framed.ravel()
@@ -30,7 +30,7 @@ def with_holes_filled(mask: Array) -> Array:
 
 
 def _components(count: int, edges: Array) -> Array:
-    """Return the lowest node that each is connected to, by union-find on all edges at once."""
+    """Label each node with the lowest node of its component, by union-find on all edges at once."""
     roots = np.arange(count)
     while edges.size:
         np.minimum.at(roots, edges.max(axis=0), edges.min(axis=0))

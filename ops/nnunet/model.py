@@ -1,4 +1,4 @@
-"""A trained nnU-Net, from its model folder."""
+"""`NnUNet`, the public interface to a trained nnU-Net."""
 
 from __future__ import annotations
 
@@ -24,7 +24,16 @@ from .trained import Trained
 
 
 class NnUNet:
-    """A model of nnU-Net v2, with all the steps of its prediction. Make one with `load`."""
+    """A trained nnU-Net v2 model, with its preprocessing, sliding windows and resampling.
+
+    Create one with `load`. An NnUNet cannot be pickled, so load it in each process.
+
+    Example:
+        >>> net = ops.NnUNet.load("Dataset005_Prostate", folds=[0, 1])
+        >>> image = np.random.default_rng(0).random((2, 4, 24, 24), np.float32)
+        >>> net.predict(image, spacing=(3.6, 0.625, 0.625)).shape
+        (4, 24, 24)
+    """
 
     _predictor: Predictor
 
@@ -42,19 +51,26 @@ class NnUNet:
         *,
         trust_trainer: bool = False,
     ) -> NnUNet:
-        """Read a model folder. That needs no PyTorch, and runs no code from the checkpoints.
+        """Load a model folder, without PyTorch and without running code from its checkpoints.
 
         Args:
-            folder: The one with plans.json, or any above it that holds no other model.
-            folds: Those to average: numbers, or "all" for the fold of that name. By default each
-                numbered one that has the checkpoint.
-            checkpoint: The name of the file in each fold.
-            precision: Of the network on the device: "float32" or "float16".
-            trust_trainer: Run a model whose trainer is not nnU-Net's own. Its code is not in the
-                folder, so this says that it changes only the training, and not the network.
+            folder: The folder with plans.json, or one up to six levels above it that holds no other
+                model.
+            device: The device to run on. By default `default_device()`.
+            folds: The folds to average: numbers, or "all" for the fold of that name. By default,
+                each numbered fold that has the checkpoint, or else the fold "all".
+            checkpoint: The name of the checkpoint file in each fold.
+            precision: The type of the network's floats on the device: "float32" or "float16".
+            trust_trainer: Accept a model whose trainer is not a known one. The trainer's code is
+                not in the folder, so this asserts that it changes only the training, and not the
+                network.
+
+        Returns:
+            The model, which compiles on its first prediction.
 
         Raises:
-            ValidationError: If the folder is damaged, or holds what cannot run here.
+            ValidationError: If an argument is invalid, the folder is damaged, or the model is
+                unsupported or too large for the device's buffers.
         """
         with error_prefix("NnUNet"):
             device, precision = check_device(device), one_of("precision", precision, FLOATS)
@@ -70,22 +86,23 @@ class NnUNet:
 
     @property
     def channels(self) -> tuple[str, ...]:
-        """The names of an image's channels, in order."""
+        """The names of the channels that an image must have, in order."""
         return self._predictor.trained.dataset.channels
 
     @property
     def labels(self) -> dict[str, int | tuple[int, ...]]:
-        """The label that each name of dataset.json has in a result. A region has a tuple."""
+        """The label value of each name in dataset.json. A region of several labels has a tuple."""
         labels = self._predictor.trained.dataset.labels
         return {name: values if values[1:] else values[0] for name, values in labels.items()}
 
     @property
     def folds(self) -> tuple[Fold, ...]:
-        """Those that are averaged."""
+        """The folds whose predictions are averaged."""
         return self._predictor.trained.folds
 
     @property
     def device(self) -> Device:
+        """The device that the model runs on."""
         return self._predictor.device
 
     def predict(
@@ -97,19 +114,28 @@ class NnUNet:
         probabilities: bool = False,
         progress: Progress = False,
     ) -> Any:
-        """Return the labels of an image, as (z, y, x), in uint8 or else uint16.
+        """Segment an image, and return the labels on the image's own grid.
+
+        The image is not reoriented, so it must be oriented as the training set was.
 
         Args:
-            image: (C, z, y, x), as nnU-Net's reader gives it: a NIfTI's axes in reverse. A picture
-                has a z of 1.
-            spacing: Along z, y and x, in the unit of the training set.
-            mirror: Average over the flips that the checkpoint allows, which are up to 8.
-            step: The most that windows lie apart, as a share of their size.
-            probabilities: Return the labels, and float32 of (classes or regions, z, y, x).
+            image: An array of (C, z, y, x), as nnU-Net's readers give it: a NIfTI's axes in
+                reverse. A 2D picture has a z of size 1.
+            spacing: The voxel size along z, y and x, in the unit of the training set.
+            mirror: Average over the flips that the checkpoint allows, which take up to 8 passes.
+            step: The largest distance between neighbouring windows, as a fraction of their size.
+            probabilities: Also return the probability of each class or region.
             progress: True for a bar on stderr, or a function of (done, total), which may raise.
 
+        Returns:
+            The labels as (z, y, x), in uint8, or in uint16 if a label exceeds 255. With
+            `probabilities`, a tuple of the labels and a float32 array of (classes or regions, z, y,
+            x).
+
         Raises:
-            ValidationError: If the image holds NaN or infinity, or the network's scores do.
+            ValidationError: If an argument is invalid, or the image or the network's scores hold
+                NaN or infinity.
+            OutOfMemoryError: If the device has too little memory for one window.
         """
         with error_prefix("NnUNet"):
             labels, shares = self._predictor.predict(
@@ -147,7 +173,7 @@ class NnUNet:
         return array
 
     def _advice_on_axes(self, rank: int) -> str:
-        """Return how to get nnU-Net's axes from the libraries that users read images with."""
+        """Return advice on converting arrays from common image libraries to nnU-Net's axes."""
         reader, has_one = self._predictor.trained.configuration.reader, len(self.channels) == 1
         if reader == "NaturalImage2DIO":
             return " Move a picture's channels to the front, and give it a z of size 1."

@@ -19,11 +19,13 @@ LEAST_DIVISOR = 1e-8
 
 @dataclass(frozen=True)
 class Normalization:
-    """That of one channel.
+    """The intensity normalisation of one channel.
 
     Attributes:
-        is_masked: A z-score leaves out the zeros around the body, and leaves them as they are.
-        window: For a CT, the training set's two percentiles, mean and deviation.
+        scheme: The name of nnU-Net's class for it.
+        is_masked: Whether a z-score ignores the zeros around the body, and leaves them unchanged.
+        window: For a CT, the training set's 0.5th and 99.5th percentiles, mean and standard
+            deviation.
     """
 
     scheme: str
@@ -32,6 +34,7 @@ class Normalization:
 
     @classmethod
     def for_channels(cls, plans: Fields, configuration: Fields, count: int) -> tuple[Self, ...]:
+        """Read the normalisation of each of `count` channels from the plans."""
         each_channel = f"for each of the {count} channel(s) in dataset.json"
         schemes = configuration.get(
             "normalization_schemes",
@@ -49,7 +52,10 @@ class Normalization:
         )
 
     def of(self, channel: Volume) -> Expression:
-        """Return a normalised voxel of a cropped channel, which has a mask if this needs one."""
+        """Return the Expression that normalises a cropped channel, computing any statistics.
+
+        The channel must have a mask if `is_masked` is set.
+        """
         x = channel.value
         if self.scheme == NONE:
             return x

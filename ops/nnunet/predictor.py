@@ -1,4 +1,4 @@
-"""The steps of a prediction: preprocessing, then a job of windows whose scores end as labels."""
+"""Runs a prediction: preprocessing, then a sliding-window job that turns scores into labels."""
 
 import numpy as np
 
@@ -15,11 +15,13 @@ from .preprocessing import Preprocessing
 from .resampling import Spacing
 from .trained import Trained
 
-# The network's input, and two names for its logits, which go by what they become.
+# The name of the network's input, and a name for its logits for each result that they become.
 IMAGE, LABELS, PROBABILITIES = "image", "labels", "probabilities"
 
 
 class Predictor:
+    """A trained model on one device, ready to segment images."""
+
     def __init__(self, trained: Trained, precision: str, device: Device) -> None:
         self.trained, self.device, self._precision = trained, device, precision
         patch = self._patch = trained.configuration.patch
@@ -41,6 +43,7 @@ class Predictor:
         with_probabilities: bool,
         progress: Progress,
     ) -> tuple[Array, Array | None]:
+        """Return an image's labels, and its probabilities or None, from checked arguments."""
         dataset, configuration, rank = (
             self.trained.dataset,
             self.trained.configuration,

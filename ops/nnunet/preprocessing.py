@@ -1,4 +1,4 @@
-"""Takes an image to the network's grid: the crop, the normalisation and the resampling."""
+"""Prepares an image for the network by cropping, normalising and resampling it."""
 
 import math
 
@@ -19,17 +19,19 @@ from .holes import with_holes_filled
 from .resampling import Spacing
 from .volumes import Volume
 
-# On the network's grid, in all channels. A spacing in the wrong unit is the likely cause of more.
+# Limits on the resampled image, over all channels. A larger one suggests a spacing's unit is wrong.
 MAX_VALUES = 2**32
 MAX_SIDE = 2**20
 
 
 class Preprocessing:
-    """That of one image. Boxes and sizes are in the network's order of axes.
+    """The cropping, normalisation and resampling of one image.
+
+    Boxes and sizes are in the network's order of axes.
 
     Attributes:
-        crop: The box outside which all channels are zero.
-        size: That of the crop at the network's spacing.
+        crop: The bounding box of the voxels that are nonzero in any channel.
+        size: The size of the crop at the network's spacing.
     """
 
     def __init__(
@@ -56,13 +58,13 @@ class Preprocessing:
 
     @property
     def inverse_grid(self) -> Grid:
-        """Where the crop's voxels lie among the network's scores."""
+        """The grid that resamples the network's scores back to the voxels of the crop."""
         resampler = self._configuration.score_resampler
         separate = resampler.separate_axis(self._target, self._spacing)
         return resampler.samplings(self.size, shape_of(self.crop), separate)
 
     def for_network(self) -> Array:
-        """Return (C, *size), in float32."""
+        """Return the cropped, normalised and resampled image, as float32 of shape (C, *size)."""
         normalizations = self._configuration.normalizations
         mask = self._mask() if any(each.is_masked for each in normalizations) else None
         result = np.empty((len(self._cropped), *self.size), np.float32)
@@ -73,6 +75,7 @@ class Preprocessing:
         return result
 
     def _mask(self) -> Array:
+        """Return the mask of the voxels that are nonzero in any channel, with its holes filled."""
         mask = None
         for array in self._cropped:
             mask = Volume(array, self._device, mask).nonzero()
@@ -80,6 +83,7 @@ class Preprocessing:
         return with_holes_filled(mask)
 
     def _resample(self, channel: Volume, value: Expression, out: Array) -> None:
+        """Resample `value`, an Expression of the channel's voxels, into `out`."""
         resampler, own = self._configuration.image_resampler, shape_of(self.crop)
         separate = resampler.separate_axis(self._spacing, self._target)
         samplings = resampler.samplings(own, self.size, separate)
@@ -100,7 +104,10 @@ class Preprocessing:
 
 
 def _for_device(image: Array) -> Array:
-    """It is read several times, so any reordering or conversion is done once."""
+    """Return the image as a dense array of a type that the device reads.
+
+    The image is read several times, so any reordering or conversion is done once, here.
+    """
     dtype = image.dtype.name if image.dtype.name in TYPES else "float32"
     if is_dense(image) and image.dtype == dtype:
         return image
@@ -109,7 +116,10 @@ def _for_device(image: Array) -> Array:
 
 
 def _nonzero_box(image: Array, device: Device) -> Box:
-    """It is the whole, if all is zero."""
+    """Return the bounding box of the nonzero voxels, or the whole image if there are none.
+
+    Raise ValidationError if the image holds NaN or infinity.
+    """
     occupied = [np.zeros(size, bool) for size in image.shape[1:]]
     for number, array in enumerate(image):
         channel = Volume(array, device)

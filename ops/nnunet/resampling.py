@@ -1,4 +1,4 @@
-"""The grid of the network, and how a configuration resamples to it and back."""
+"""The resampling of images to the network's spacing, and of its scores back to the image's."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -20,12 +20,15 @@ ANISOTROPY = 3
 
 @dataclass(frozen=True)
 class Resampler:
-    """One of nnU-Net's resampling functions, with its options. Orders are of splines.
+    """One of nnU-Net's resampling functions, with its options.
 
     Attributes:
-        order_z: Along the coarsest axis, if that is resampled separately.
-        separates_z: Whether it is. None leaves that to the ratio of the spacings.
-        anisotropy: The ratio past which it then is.
+        function: The function's name in the plans.
+        order: The order of the spline.
+        order_z: The order along the coarsest axis, if that axis is resampled separately.
+        separates_z: Whether the coarsest axis is resampled separately. None decides by
+            `anisotropy`.
+        anisotropy: The ratio of the coarsest spacing to the finest above which it is separate.
     """
 
     function: str
@@ -36,11 +39,12 @@ class Resampler:
 
     @classmethod
     def of(cls, configuration: Fields, key: str, orders: Shape) -> Self:
+        """Read the resampling function at `key` and its options, allowing only these `orders`."""
         function = configuration.choice(key, (WITH_SKIMAGE, WITH_TORCH, NOT_AT_ALL))
         options = configuration.child(f"{key}_kwargs", {})
         options.choice("is_seg", [False], False)
         shared = "is_seg", "force_separate_z", "separate_z_anisotropy_threshold"
-        # As the two functions have it, though the planners always say.
+        # These are the defaults of nnU-Net's two functions, though its planners always set it.
         default = False if function == WITH_SKIMAGE else None
         separates_z = options.choice("force_separate_z", (None, True, False), default)
         anisotropy = options.number("separate_z_anisotropy_threshold", 0, ANISOTROPY)
@@ -62,6 +66,7 @@ class Resampler:
         return cls(function, int(order), int(order_z), separates_z, anisotropy)
 
     def size_for(self, size: Shape, spacing: Spacing, target: Spacing) -> Shape:
+        """Return the size of an image after resampling from `spacing` to `target`."""
         if self.function == NOT_AT_ALL:
             return size
         # In nnU-Net's order of operations, since at a tie the last bit decides.
@@ -70,7 +75,10 @@ class Resampler:
         )
 
     def separate_axis(self, spacing: Spacing, target: Spacing) -> int | None:
-        """Return the axis that is much coarser than the others, before or else after."""
+        """Return the coarse axis that is resampled separately, or None if there is none.
+
+        It is looked for in `spacing` first, and then in `target`.
+        """
         for each in spacing, target:
             is_anisotropic = max(each) / min(each) > self.anisotropy
             if is_anisotropic if self.separates_z is None else self.separates_z:
@@ -79,6 +87,7 @@ class Resampler:
         return None
 
     def samplings(self, size: Shape, resized: Shape, separate: int | None) -> tuple[Sampling, ...]:
+        """Return each axis's Sampling from `size` to `resized`, with `order_z` along `separate`."""
         return tuple(
             self._along_z(*pair) if axis == separate else sampling(*pair, self.order)
             for axis, pair in enumerate(zip(size, resized, strict=True))

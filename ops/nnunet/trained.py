@@ -1,4 +1,4 @@
-"""All that a model folder holds, read and checked. Knows no device."""
+"""Reads and checks everything in a model folder. Needs no device."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -25,7 +25,12 @@ from .unet import check_finite, mean_of_folds
 
 @dataclass(frozen=True)
 class Trained:
-    """`weights` are by their checkpoint, and `mirror` are the patch's axes that may be flipped."""
+    """The checked contents of a model folder.
+
+    Attributes:
+        weights: Each fold's weights, by the path of its checkpoint.
+        mirror: The axes of the patch that may be flipped.
+    """
 
     folder: Path
     dataset: Dataset
@@ -38,6 +43,11 @@ class Trained:
     def read(
         cls, given: Path, folds: object, checkpoint: str, trusts_trainer: bool = False
     ) -> Self:
+        """Find and read the model at or beneath `given`, and check that it can run.
+
+        The folds must be trained alike, with finite weights that fit the plans. The trainer must be
+        known or trusted.
+        """
         try:
             folder = find_model(given)
             paths = find_checkpoints(folder, folds, checkpoint)
@@ -82,18 +92,18 @@ class Trained:
 
     @property
     def files(self) -> list[Path]:
-        """The plans, the dataset's description and the checkpoints."""
+        """The paths of plans.json, dataset.json and the checkpoints."""
         return [self.folder / "plans.json", self.folder / "dataset.json", *self.weights]
 
     def traced(self, batch: int, size: Shape, precision: str) -> tuple[GraphBuilder, Ref, Value]:
-        """Return the graph for so many windows, with its input and its logits."""
+        """Build the graph for `batch` windows, and return its builder, input and logits."""
         build = GraphBuilder(precision, fast_math=True)
         src = Ref.new(TensorInfo((batch, len(self.dataset.channels), *size), np.float32))
         architecture, classes = self.configuration.architecture, self.dataset.classes
         return build, src, mean_of_folds(Value.of(build, src), architecture, classes, self.weights)
 
     def checked_step(self, step: float) -> float:
-        """Windows must move by a voxel at least."""
+        """Check that `step` moves a window by at least a voxel and at most its size; return it."""
         least = 1 / min((size for size in self.configuration.patch if size > 1), default=1)
         if isinstance(step, bool) or not is_real(step, least, 1):
             raise ValidationError(

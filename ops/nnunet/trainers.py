@@ -1,6 +1,6 @@
 """The trainers that are known to build the network which their plans describe."""
 
-# Those of nnU-Net 2.8.1, by what follows "nnUNetTrainer". BN's network is handled with the plans.
+# The trainers of nnU-Net 2.8.1, without the prefix "nnUNetTrainer". Architecture handles BN's norm.
 _OWN = (
     *("", "BN", "NoDeepSupervision", "_warmup", "CosAnneal"),
     *("Benchmark_5epochs", "Benchmark_5epochs_noDataLoading"),
@@ -21,7 +21,7 @@ _TOTALSEGMENTATOR = (
     "SkeletonRecall",
 )
 KNOWN = {"nnUNet_Trainer_BS8", *(f"nnUNetTrainer{end}" for end in (*_OWN, *_TOTALSEGMENTATOR))}
-# Starts the names of those with which nnU-Net fine-tunes a pretrained network.
+# The prefix of the trainers with which nnU-Net fine-tunes a pretrained network.
 FINE_TUNING = "PretrainedTrainer"
 
 

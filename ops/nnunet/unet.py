@@ -22,14 +22,14 @@ from ..layers.normalization import NormInfo, check_batch_norm, check_instance_no
 from ..layers.pooling import PoolInfo, check_pool2d, check_pool3d
 from .architecture import Architecture, Stage
 
-# Second names of weights, the outputs that only training uses, and a batch norm's counter.
+# Aliases of other weights, the outputs that only training uses, and a batch norm's counter.
 UNUSED = re.compile(r"^decoder\.(encoder|seg_layers)\.|\.all_modules\.|\.num_batches_tracked$")
 
 
 def mean_of_folds(
     src: Value, architecture: Architecture, classes: int, folds: Mapping[Path, Arrays]
 ) -> Value:
-    """Return the logits, in one graph: the folds then share its shaders and its memory."""
+    """Return the mean of the folds' logits, in one graph so that they share shaders and memory."""
     src = src.astype(src.build.precision).channels_last()
     total = None
     for path, weights in folds.items():
@@ -59,7 +59,7 @@ def _head_of(architecture: Architecture) -> str:
 
 
 class _UNet:
-    """Builds the network of one fold. A layer's `name` is its prefix in the state dict."""
+    """A builder of one fold's network. A layer's `name` is its prefix in the state dict."""
 
     def __init__(self, build: GraphBuilder, architecture: Architecture, weights: Arrays) -> None:
         self._build, self._architecture, self._weights = build, architecture, weights
@@ -68,6 +68,7 @@ class _UNet:
         self._unread = {name for name in weights if not UNUSED.search(name)}
 
     def logits(self, src: Value, classes: int, share: float) -> Value:
+        """Return the fold's logits times `share`, and refuse any weights that went unused."""
         features = self._decode(self._encode(src))
         last = _head_of(self._architecture)
         logits = self._conv(last, features, classes, self._ones, self._ones, True, share)
@@ -101,12 +102,14 @@ class _UNet:
         return x
 
     def _stack(self, name: str, x: Value, stage: Stage) -> Value:
+        """Apply `stage.depth` convolutions with norm and activation. Only the first is strided."""
         for number in range(stage.depth):
             own = stage._replace(stride=self._ones) if number else stage
             x = self._activated(self._normed_conv(f"{name}.convs.{number}", x, own))
         return x
 
     def _block(self, name: str, x: Value, stage: Stage) -> Value:
+        """Apply a residual block, whose shortcut is pooled and projected where shapes change."""
         shortcut, has_stride = x, stage.stride != self._ones
         if has_stride:
             pool = check_pool3d if self._rank == 3 else check_pool2d

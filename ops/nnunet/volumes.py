@@ -1,4 +1,4 @@
-"""Work on one channel of a scan. It stays on the host, and passes through the device in slabs."""
+"""Computes on one channel of a scan, which stays on the host and visits the device in slabs."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -25,7 +25,10 @@ BOUNDS = "lowest", "highest"
 
 
 class Volume:
-    """Expressions of its voxels are made from `value` and, if it has a mask, from `MASK`."""
+    """One 3D channel on the host, with an optional mask.
+
+    Its methods take Expressions of its voxels, built from `value` and, if it has a mask, `MASK`.
+    """
 
     def __init__(self, array: Array, device: Device, mask: Array | None = None) -> None:
         self._array, self._device, self._mask = array, device, mask
@@ -33,14 +36,14 @@ class Volume:
         self.value = stored.as_kind("f")
 
     def projection(self, function: str, value: Expression, axis: int) -> Array:
-        """Return the "max" or the "mean" along one axis, which stays."""
+        """Return the "max" or the "mean" of `value` along an axis, which is kept with size 1."""
         inputs = self._inputs(value)
         dst = TensorInfo(reduced_shape(self._array.shape, [axis], keepdim=True), np.float32)
         op = ReduceOp(_infos(inputs), dst, function, (axis,), value, name="Project")
         return self._run(op, inputs)
 
     def extremes(self, value: Expression, across: int | None = None) -> tuple[Array, Array]:
-        """Return the lowest and the highest: of all, or of each slice `across` an axis."""
+        """Return the minimum and maximum of `value`: overall, or per slice `across` an axis."""
         axes = tuple(axis for axis in range(3) if axis != across)
         longest = max(axes, key=self._array.shape.__getitem__)
         negated, highest = (
@@ -50,7 +53,7 @@ class Volume:
         return -negated, highest
 
     def mean(self, value: Expression) -> float:
-        """Within the mask, if there is one. That of nothing is 0."""
+        """Return the mean of `value`, within the mask if there is one. An empty mask gives 0."""
         share = 1.0
         if self._mask is not None:
             value, share = (
@@ -61,7 +64,7 @@ class Volume:
         return float(means.mean(dtype=np.float64)) / (share or 1)
 
     def nonzero(self) -> Array:
-        """Return where it is not zero, or else is within its mask."""
+        """Return the mask of the voxels that are nonzero or lie within the volume's own mask."""
         value = self.value.as_kind("?")
         value = value if self._mask is None else value | MASK
         inputs, dst = self._inputs(value), TensorInfo(self._array.shape, bool)
@@ -70,7 +73,10 @@ class Volume:
     def resampled(
         self, value: Expression, samplings: Sequence[Sampling], bounds: Sequence[Array], out: Array
     ) -> None:
-        """Fill `out`. `bounds` are none, or the lowest and the highest, which broadcast to it."""
+        """Resample `value` into `out`, and clip it to any `bounds`.
+
+        `bounds` is empty, or holds the lowest and the highest values, which broadcast to `out`.
+        """
         inputs = self._inputs(value) | dict(zip(BOUNDS, bounds, strict=False))
         op = PrepareOp(
             _infos(inputs), info_of(out), "weigh", 0, tuple(samplings), value=value, name="Resample"
@@ -92,16 +98,17 @@ def _infos(arrays: Arrays) -> Infos:
 
 @dataclass(frozen=True, kw_only=True)
 class PrepareOp(ResampleOp):
-    """Resamples an Expression of src and any mask, and clips the result to any `BOUNDS`."""
+    """An Op that resamples an Expression of src and any mask, and clips it to any `BOUNDS`."""
 
     value: Expression
 
     @property
     def tensors(self) -> Infos:
-        """The values in float32 may be larger than src, and must fit a buffer too."""
+        """The Op's tensors, plus the float32 values, which may exceed src and must fit a buffer."""
         return {**super().tensors, "values": TensorInfo(self.inputs["src"].shape, np.float32)}
 
     def plan(self, builder: PlanBuilder) -> None:
+        """Plan the Expression into scratch, then its resampling, then any clipping."""
         info = self.tensors["values"]
         values = builder.scratch("values", info.nbytes).name
         builder.run(ElementwiseOp(self.inputs, info, self.value), dst=values)
@@ -118,6 +125,7 @@ class PrepareOp(ResampleOp):
         )
 
     def sources(self, box: Box) -> dict[str, Box]:
+        """Return the box of each input that a box of dst reads. The mask's is the same as src's."""
         source = super().sources(box)["src"]
         return {
             name: broadcast_box(box, info.shape) if name in BOUNDS else source

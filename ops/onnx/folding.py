@@ -1,7 +1,7 @@
-"""Works out nodes whose inputs are all known on the host, with ONNX's reference operators.
+"""Folds nodes whose inputs are all known on the host, with ONNX's reference operators.
 
-Those are wrong in places, so they are trusted only where they are one call of NumPy. Any other node
-on constants runs on the device, once, by the rule that it has for data.
+The reference operators have bugs, so they are trusted only where they are a single NumPy call. Any
+other node on constants runs once on the device, by the same rule as for data.
 """
 
 import math
@@ -16,7 +16,7 @@ from wgpu_backend.errors import ValidationError
 from ..core.arrays import Array
 from .nodes import OnnxNode
 
-# Their results are views, or no larger than their inputs.
+# Operators whose results are views, or no larger than their inputs.
 NEVER_GROW = (
     "Identity",
     "Reshape",
@@ -36,7 +36,7 @@ TRUSTED = (
     *("ReduceSum", "ReduceProd", "ReduceMean", "ReduceMin", "ReduceMax", "ReduceL2"),
     *("QuantizeLinear", "DequantizeLinear"),
 )
-# Not even if a shape is computed from them.
+# Operators that are never folded, even if a shape is computed from their results.
 NEVER_FOLDED = (
     *("Conv", "ConvTranspose", "MaxPool", "AveragePool", "LpPool", "MaxUnpool", "LRN"),
     *("Resize", "Upsample", "Softmax", "LogSoftmax", "Dropout", "If"),
@@ -44,12 +44,12 @@ NEVER_FOLDED = (
 # Operators that meant something else before some opset.
 CHANGED_IN = {"Hardmax": 13}
 RENAMED = {"value": "constant_value"}
-# A larger constant is no shape, axis or scale.
+# A constant with more elements than this cannot be a shape, a list of axes or a scale.
 MAX_PARAMETER_SIZE = 1024
 
 
 def fold(node: OnnxNode, arguments: Sequence[Array | None], room: float) -> list[Array]:
-    """`room` is the bytes that its results may take."""
+    """Evaluate a node on the host. Its results may take at most `room` bytes."""
     if node.schema.since_version < CHANGED_IN.get(node.kind, 0):
         raise ValidationError(f"on constants, it needs opset {CHANGED_IN[node.kind]} or later.")
     from onnx.reference import ReferenceEvaluator  # which is slow to import
@@ -71,7 +71,11 @@ def fold(node: OnnxNode, arguments: Sequence[Array | None], room: float) -> list
 
 
 def _in_newest_form(node: OnnxNode, arguments: Sequence[Any]) -> tuple[Any, dict[str, Array]]:
-    """The evaluator knows a lone node only so. Many attributes have since become inputs."""
+    """Rewrite a node for the newest opset, and return its proto and its inputs by name.
+
+    The reference evaluator runs a lone node only in that form, in which many former attributes are
+    inputs.
+    """
     newest = onnx.defs.get_schema(node.kind)
     positions, values = [each.name for each in newest.inputs], dict(enumerate(arguments))
     kept = [each for each in node.proto.attribute if each.name in newest.attributes]
@@ -94,7 +98,7 @@ def _in_newest_form(node: OnnxNode, arguments: Sequence[Any]) -> tuple[Any, dict
 
 
 def _size_of_results(proto: Any, feeds: dict[str, Array]) -> int:
-    """In bytes, as far as ONNX can tell without computing them."""
+    """Return the bytes of a node's results, as far as shape inference can tell."""
     types = {
         name: onnx.helper.make_tensor_type_proto(
             onnx.helper.np_dtype_to_tensor_dtype(x.dtype), x.shape

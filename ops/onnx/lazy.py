@@ -39,7 +39,7 @@ _runners_lock = threading.Lock()
 
 @dataclass(frozen=True)
 class Recipe:
-    """A Model, as it travels to other processes."""
+    """A picklable description of a Model, from which each Dask worker rebuilds it."""
 
     token: str
     graph: OnnxGraph
@@ -47,6 +47,7 @@ class Recipe:
     settings: DeviceSettings
 
     def runner(self) -> Runner:
+        """Return this process's Runner for the model, creating it on first use."""
         device = shared_device(self.settings)
         with _runners_lock:
             return _runners.get(
@@ -56,6 +57,7 @@ class Recipe:
 
 
 def lazily(runner: Runner, inputs: Mapping[str, Source], options: RunOptions) -> dict[str, Any]:
+    """Return the model's outputs as Dask arrays, without computing them."""
     if any(isinstance(data, Tensor) for data in inputs.values()):
         raise ValidationError("a Tensor cannot travel to Dask's workers. Give lazy=True arrays.")
     tracer, token = runner.tracer, f"model-{uuid.uuid4().hex}"
@@ -94,7 +96,10 @@ def _compute_whole(options: RunOptions, recipe: Recipe, inputs: Arrays) -> dict[
 
 
 def _cuts(job: Job, output: str, chunk: Shape) -> list[list[slice]]:
-    """Return the chunks of an output along each axis of `Windows`: multiples of the input's."""
+    """Return the slices of an output's chunks along each axis of `Windows`.
+
+    Their sizes are multiples of the input's `chunk`, scaled to the output.
+    """
     own, whole = job.outputs[output].windows, job.windows
     chunk = (chunk[0], *three_axes(chunk[2:]))
     cuts = []
@@ -108,7 +113,7 @@ def _cuts(job: Job, output: str, chunk: Shape) -> list[list[slice]]:
 def _regrouped(
     array: Any, job: Job, name: str, output: str, cuts: Sequence[Sequence[slice]]
 ) -> Any:
-    """Return an input with a chunk for each of the output's: all that its windows read."""
+    """Rechunk an input so that each chunk holds all that one output chunk's windows read."""
     whole, array = whole_box(job.outputs[output].windows.size), array.rechunk({1: -1})
     for axis, own in (0, 0), *zip(spatial_axes(array.ndim - 2), range(2, array.ndim), strict=True):
         ranges = (job.ranges({output: with_axis(whole, axis, part)}) for part in cuts[axis])
@@ -118,7 +123,7 @@ def _regrouped(
 
 @dataclass(frozen=True)
 class Task:
-    """Computes one chunk of an output, with an axis for its channels."""
+    """A Dask task that computes one chunk of an output, always with a channel axis."""
 
     feeds: Feeds
     others: Arrays
@@ -129,6 +134,7 @@ class Task:
     channels: Shape
 
     def __call__(self, recipe: Recipe, *chunks: Any, block_id: Shape = ()) -> Array:
+        """Compute the output chunk at `block_id` from the matching chunk of each scan."""
         sample, _, *place = block_id
         index = (sample, *(0,) * (3 - len(place)), *place)
         box = tuple(along[number] for along, number in zip(self.cuts, index, strict=True))

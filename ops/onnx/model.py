@@ -1,4 +1,4 @@
-"""A network from an ONNX file."""
+"""`Model`, the public interface to a network from an ONNX file."""
 
 from __future__ import annotations
 
@@ -22,7 +22,24 @@ if TYPE_CHECKING:
 
 
 class Model:
-    """A network that runs on the device from end to end. Make one with `load`."""
+    """An ONNX network that runs on the GPU from end to end.
+
+    Create one with `load` or `from_torch`. Call it on an array, or use `run` if it has several
+    inputs or outputs. A Model cannot be pickled, so load it in each process.
+
+    Example:
+        >>> import onnx.parser
+        >>> proto = onnx.parser.parse_model('''
+        ...     <ir_version: 9, opset_import: ["" : 18]>
+        ...     net (float[n] x) => (float[n] y) { y = Relu(x) }
+        ... ''')
+        >>> model = ops.Model.load(proto)
+        >>> x = np.array([-1, 2], np.float32)
+        >>> model(x).tolist()
+        [0.0, 2.0]
+        >>> model.run({"x": x})["y"].tolist()
+        [0.0, 2.0]
+    """
 
     _runner: Runner
 
@@ -39,19 +56,26 @@ class Model:
         *,
         max_folded_gib: float = DEFAULT_MAX_FOLDED_GIB,
     ) -> Model:
-        """Read an ONNX model.
+        """Load an ONNX model.
 
         Args:
-            path: Of its file, with any external weights beside it. Or its bytes, or a ModelProto.
-            precision: Of the floats on the device: "float32" or "float16". Inputs and outputs keep
-                the types that the file gives them. None is float32 too, but refuses a model that
-                computes in float64.
-            fast_math: As in `ConvInfo`.
-            max_folded_gib: The most that constants may take which are computed on the host, beside
-                four times the size of the weights.
+            path: The path of an ONNX file, with any external weights beside it. The file's bytes or
+                a ModelProto are accepted too.
+            device: The device to run on. By default `default_device()`.
+            precision: The type of the floats on the device: "float32" or "float16". Inputs and
+                outputs keep the types that the file gives them. None is float32 too, but refuses a
+                model that computes in float64.
+            fast_math: Permit Winograd's faster, less accurate convolutions, as in `ConvInfo`.
+            max_folded_gib: The memory, in GiB, that constants computed on the host may take, in
+                addition to four times the size of the weights.
+
+        Returns:
+            The model, which compiles on its first run.
 
         Raises:
-            ValidationError: With the message that `validate` gives.
+            ValidationError: If an argument is invalid, or the model is unreadable or unsupported.
+                The message is the one that `validate` gives.
+            Error: If the `onnx` package is not installed.
         """
         with error_prefix("Model"):
             device, options = (
@@ -64,12 +88,22 @@ class Model:
 
     @classmethod
     def from_torch(cls, module: Any, example: Any, *args: Any, **options: Any) -> Model:
-        """Export a PyTorch module in memory, in its mode for inference, and load that.
+        """Export a PyTorch module to ONNX in memory, in evaluation mode, and load it.
 
         Args:
+            module: A `torch.nn.Module`. It is left unchanged.
             example: An array or a torch tensor, or a tuple of the module's arguments. The model
                 takes inputs of these shapes and types.
-            args, options: Those of `load` after its path.
+            *args: The positional arguments of `load` that follow `path`.
+            **options: The keyword arguments of `load`.
+
+        Returns:
+            The model, which compiles on its first run.
+
+        Raises:
+            ValidationError: If PyTorch cannot export the module, its Python code branches on its
+                data, or `load` refuses the export.
+            Error: If the `onnx` package is not installed.
         """
         _require_onnx()
         from .pytorch import exported
@@ -82,7 +116,22 @@ class Model:
     def validate(
         path: Any, *, precision: str | None = None, max_folded_gib: float = DEFAULT_MAX_FOLDED_GIB
     ) -> Status:
-        """Say whether `load` would accept the model, listing all that is not supported."""
+        """Check whether `load` would accept a model, without using a device.
+
+        Whatever depends on a symbolic size is checked only by `run`.
+
+        Args:
+            path: The path of an ONNX file, its bytes, or a ModelProto.
+            precision: The type of the floats on the device, as in `load`.
+            max_folded_gib: The limit on constants computed on the host, as in `load`.
+
+        Returns:
+            A Status that is true if the model is accepted. Otherwise its message gives the reason,
+            with a line for each kind of unsupported node.
+
+        Raises:
+            Error: If the `onnx` package is not installed.
+        """
         try:
             with error_prefix("Model"):
                 _checked_tracer(path, LoadOptions(precision, max_folded_gib=max_folded_gib))
@@ -92,16 +141,17 @@ class Model:
 
     @property
     def inputs(self) -> tuple[Spec, ...]:
-        """Each has a `name`, a `shape` and a `dtype`. A free size is its symbol, or None."""
+        """The name, shape and type of each input, as a `Spec`."""
         return self._runner.graph.inputs
 
     @property
     def outputs(self) -> tuple[Spec, ...]:
-        """Like `inputs`."""
+        """The name, shape and type of each output, as a `Spec`."""
         return self._runner.graph.outputs
 
     @property
     def device(self) -> Device:
+        """The device that the model runs on."""
         return self._runner.device
 
     def run(
@@ -118,26 +168,37 @@ class Model:
         on_device: bool = False,
         lazy: bool = False,
     ) -> dict[str, Any]:
-        """Return the outputs by name, in the graph's order. New shapes are planned at first use.
+        """Run the model on named inputs, whole or in sliding windows.
+
+        The first run with new input shapes plans and compiles the model.
 
         Args:
-            inputs: Arrays, Tensors, or what is read in slabs: memmaps, Zarr, HDF5 and Dask arrays.
-                An initializer that the file lists among its inputs may be replaced too.
+            inputs: The inputs by name, in the file's types and axes. Each is an array, a Tensor, or
+                a memmap, Zarr, HDF5 or Dask array, which windows read in slabs. An initializer that
+                the file lists among its inputs may be replaced too.
             window: Run on windows of this spatial size, and blend them with Gaussian weights.
-            overlap: The share of a window that its neighbour covers too.
+            overlap: The fraction of a window that its neighbour covers too.
             progress: True for a bar on stderr, or a function of (done, total), which may raise.
             argmax: Turn scores, (N, C, ...), into labels, (N, ...), of the smallest unsigned type.
             mirror: Average over all flips of these spatial axes, which are counted from 0.
-            memory_budget: The bytes of the device's memory that the sums of windows may take:
-                by default 4 GiB on a discrete GPU, and else 1 GiB. With less than it needs, a scan
+            memory_budget: The bytes of device memory for the sums that blend the windows: by
+                default 4 GiB on a discrete GPU, and else 1 GiB. With less than it needs, a scan
                 takes longer and gives the same result.
-            out: Arrays, memmaps, Zarr arrays, HDF5 datasets or Tensors to fill, by output's name.
+            out: Arrays, memmaps, Zarr arrays, HDF5 datasets or Tensors to fill, by output name.
             on_device: Return Tensors, without waiting for them.
-            lazy: Return Dask arrays, which compute on the workers' own devices.
+            lazy: Return Dask arrays, which compute on the workers' own devices. It cannot be
+                combined with `out`, `on_device` or `progress`.
+
+        Returns:
+            The outputs by name, in the graph's order. Each is its entry in `out`, or else a new
+            array, Tensor or Dask array.
 
         Raises:
-            ValidationError: Also if labels would come from NaN scores, an index is out of range, or
-                an int64 overflows. With `on_device` or `lazy`, reading the result raises it.
+            ValidationError: If an input or option is invalid. Also if labels would come from NaN
+                scores, an index is out of range, or an int64 overflows; with `on_device` or `lazy`,
+                these three are raised when the result is read.
+            OutOfMemoryError: If the device has too little memory for the input or the window.
+            Error: If `lazy` is set and Dask is not installed.
         """
         with error_prefix("Model"):
             progress = check_progress(progress)
@@ -176,7 +237,27 @@ class Model:
         on_device: bool = False,
         lazy: bool = False,
     ) -> Any:
-        """`run`, for a model with one input and one output."""
+        """Run a model that has one input and one output.
+
+        Args:
+            src: The input: an array, a Tensor, or a memmap, Zarr, HDF5 or Dask array.
+            window: Run on windows of this spatial size, and blend them with Gaussian weights.
+            overlap: The fraction of a window that its neighbour covers too.
+            progress: True for a bar on stderr, or a function of (done, total), which may raise.
+            argmax: Turn scores, (N, C, ...), into labels, (N, ...), of the smallest unsigned type.
+            mirror: Average over all flips of these spatial axes, which are counted from 0.
+            memory_budget: The bytes of device memory for blending the windows, as in `run`.
+            out: An array, memmap, Zarr array, HDF5 dataset or Tensor to fill.
+            on_device: Return a Tensor, without waiting for it.
+            lazy: Return a Dask array, which computes on the workers' own devices.
+
+        Returns:
+            `out`, or else a new array, Tensor or Dask array.
+
+        Raises:
+            ValidationError: If the model does not have exactly one input and one output. The errors
+                of `run` apply too.
+        """
         if len(self.inputs) != 1 or len(self.outputs) != 1:
             raise ValidationError(
                 f"Model: the inputs are {listed(self.inputs)} and the outputs "

@@ -22,10 +22,15 @@ Guard = tuple[str, bool]
 
 @dataclass(frozen=True, eq=False)
 class OnnxNode:
-    """`schema` is None for an operator that the standard does not have.
+    """A node of an ONNX graph, with its operator's schema.
 
-    The nodes of an If's branches stand before it, with `guards`. Its own inputs are then its
-    condition, the results of its first branch, and those of its second.
+    An If is flattened: the nodes of its branches come before it, with `guards`. The If's inputs are
+    then its condition, the results of its first branch, and the results of its second.
+
+    Attributes:
+        proto: The NodeProto.
+        schema: The operator's schema, or None if the standard has no such operator.
+        guards: The conditions under which the node runs, one for each enclosing If.
     """
 
     proto: Any
@@ -34,11 +39,13 @@ class OnnxNode:
 
     @classmethod
     def of(cls, proto: Any, opset: int, guards: tuple[Guard, ...] = ()) -> Self:
+        """Wrap a NodeProto, looking up its schema in the given opset."""
         is_known = proto.domain in STANDARD_DOMAINS and onnx.defs.has(proto.op_type, opset)
         return cls(proto, onnx.defs.get_schema(proto.op_type, opset) if is_known else None, guards)
 
     @cached_property
     def kind(self) -> str:
+        """The operator's name, prefixed by its domain unless that is the standard one."""
         is_standard = self.proto.domain in STANDARD_DOMAINS
         return str(
             self.proto.op_type if is_standard else f"{self.proto.domain}.{self.proto.op_type}"
@@ -46,16 +53,17 @@ class OnnxNode:
 
     @cached_property
     def inputs(self) -> Sequence[str]:
-        """An optional one that is left out is ""."""
+        """The names of the node's inputs. An omitted optional input is ""."""
         return list(self.proto.input)
 
     @cached_property
     def outputs(self) -> Sequence[str]:
+        """The names of the node's outputs."""
         return list(self.proto.output)
 
     @property
     def attributes(self) -> dict[str, Any]:
-        """With the standard's defaults."""
+        """The node's attributes by name, with the standard's defaults filled in."""
         defaults = [each.default_value for each in self.schema.attributes.values()]
         values = {
             each.name: onnx.helper.get_attribute_value(each)
@@ -68,7 +76,7 @@ class OnnxNode:
         }
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """A schema cannot be pickled, but can be looked up again."""
+        """Pickle the node without its schema, which cannot be pickled and is looked up again."""
         opset = self.schema.since_version if self.schema else 0
         return self.of, (self.proto, opset, self.guards)
 
@@ -78,11 +86,11 @@ class OnnxNode:
 
 @dataclass(frozen=True)
 class OnnxGraph:
-    """A model's graph, in which nodes come after those that they read.
+    """A model's graph, with its nodes in topological order.
 
     Attributes:
         defaults: The inputs that have an initializer, and are constants unless a run gives them.
-        inferred: What is known of the values between the nodes.
+        inferred: The shapes and types of the graph's values, as far as inference can tell.
         files: The model's file, and any files of external weights.
     """
 
@@ -98,10 +106,11 @@ class OnnxGraph:
 
     @cached_property
     def producers(self) -> dict[str, OnnxNode]:
+        """The node that produces each value, by the value's name."""
         return {name: node for node in self.nodes for name in node.outputs if name}
 
     def giving(self, outputs: Iterable[Spec]) -> Self:
-        """The graph with these outputs, and only the nodes that they need."""
+        """Return the graph with these outputs, and only the nodes that they need."""
         outputs, nodes = tuple(outputs), []
         needed = {spec.name for spec in outputs}
         for node in reversed(self.nodes):
@@ -118,10 +127,14 @@ class OnnxGraph:
         return dataclasses.replace(self, inputs=self.inputs + defaults, constants=constants)
 
     def holds_scores(self, output: Spec) -> bool:
+        """Return whether an output holds scores: floats that do not come from an ArgMax."""
         return output.dtype.kind == "f" and not self.argmax_of(output)
 
     def argmax_of(self, output: Spec) -> tuple[OnnxNode, bool] | None:
-        """Return the ArgMax that produces `output`, and whether more than Casts lie between."""
+        """Return the ArgMax that produces `output`, and whether later nodes move its values.
+
+        Return None if the output does not come from an ArgMax.
+        """
         node, is_moved = self.origin_of(output)
         return (node, is_moved) if node is not None and node.kind == "ArgMax" else None
 
@@ -138,7 +151,7 @@ class OnnxGraph:
         return {node for node, source in sources.items() if source and source.kind in SCORING}
 
     def gives_probabilities(self, output: Spec) -> bool:
-        """Return whether an output comes from a Sigmoid or Softmax, but for any resizing."""
+        """Return whether an output comes from a Sigmoid or Softmax, ignoring any resizing."""
         node, _ = self.origin_of(output, (*MOVES, "Resize", "Upsample"))
         return node is not None and node.kind in ("Sigmoid", "Softmax")
 

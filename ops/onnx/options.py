@@ -21,13 +21,14 @@ DEFAULT_MAX_FOLDED_GIB = 1
 
 
 class LoadOptions(NamedTuple):
-    """As `Model.load` takes them."""
+    """The options of `Model.load`."""
 
     precision: str | None = None
     fast_math: bool = False
     max_folded_gib: float = DEFAULT_MAX_FOLDED_GIB
 
     def checked(self) -> "LoadOptions":
+        """Return the options in canonical form, or raise ValidationError if one is invalid."""
         if not is_real(limit := self.max_folded_gib, 0, math.inf):
             raise ValidationError(f"max_folded_gib is {limit!r}; expected a number of at least 0.")
         precision = None if self.precision is None else one_of("precision", self.precision, FLOATS)
@@ -41,11 +42,12 @@ class LoadOptions(NamedTuple):
 
 @dataclass(frozen=True)
 class RunOptions:
-    """As `Model.run` takes them. Those that depend on the scan are checked with it.
+    """The options of `Model.run`. Options that depend on the scan are checked once it is known.
 
     Attributes:
-        in_turns: The samples are slices or frames, which run one at a time if there are no windows.
-        grids: By output, for scores that are resampled before they are labelled.
+        in_turns: Whether the samples are slices or frames, which run one at a time if there are no
+            windows.
+        grids: For each output whose scores are resampled before labelling, the target grid.
     """
 
     window: int | Sequence[int] | None = None
@@ -69,14 +71,16 @@ class RunOptions:
 
     @property
     def has_windows(self) -> bool:
-        """Mirroring or resampling alone makes one window of the whole scan."""
+        """Whether the run uses windows. Mirroring or resampling alone uses one, the whole scan."""
         return self.window is not None or bool(self._mirror() or self.grids)
 
     @property
     def budget(self) -> int | None:
+        """The memory budget in whole bytes, or None for the default."""
         return None if self.memory_budget is None else int(self.memory_budget)
 
     def checked_overlap(self) -> float:
+        """Return the overlap, or raise ValidationError if it is not in [0, 1)."""
         if not is_real(self.overlap, 0, 1) or self.overlap == 1:
             raise ValidationError(
                 f"overlap is {self.overlap!r}; expected at least 0 and less than 1."
@@ -84,7 +88,7 @@ class RunOptions:
         return float(self.overlap)
 
     def mirrored_axes(self, rank: int) -> Shape:
-        """Return them as `Windows` counts its axes."""
+        """Check the axes to mirror, and return them numbered as `Windows` numbers its axes."""
         axes = self._mirror()
         if not all(is_integer(a) and 0 <= a < rank for a in axes) or len(set(axes)) < len(axes):
             raise ValidationError(

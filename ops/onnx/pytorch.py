@@ -16,14 +16,14 @@ from wgpu_backend.errors import ValidationError
 
 from ..core.tensor import Tensor
 
-# The first that has GridSample in 3D, AffineGrid and Gelu, and the older exporter's last.
+# The first opset with 3D GridSample, AffineGrid and Gelu, and the last of the older exporter.
 OPSET = 20
 # The methods by which Python gets at a tensor's elements.
 READS = ("__bool__", "__int__", "__float__", "__index__", "__array__", "item", "tolist", "numpy")
 
 
 def exported(module: Any, example: Any) -> Any:
-    """Return a ModelProto or its bytes. The module is left as it was."""
+    """Export a module to ONNX, as a ModelProto or its bytes. The module is left unchanged."""
     if not isinstance(module, torch.nn.Module):
         raise ValidationError(f"module is a {type(module).__name__}; expected a torch.nn.Module.")
     place = next(itertools.chain(module.parameters(), module.buffers()), torch.empty(0)).device
@@ -70,7 +70,10 @@ def _by_tracing(module: Any, arguments: tuple[Any, ...]) -> bytes:
 
 
 class _FollowingData(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
-    """Refuses a module whose Python reads its data. A trace would keep the example's answer."""
+    """A torch function mode that refuses a module whose Python code reads its inputs' values.
+
+    A trace of such a module would keep whatever the example gave.
+    """
 
     def __init__(self, arguments: tuple[Any, ...]) -> None:
         self._data = WeakTensorKeyDictionary(dict.fromkeys(_tensors_in(arguments)))

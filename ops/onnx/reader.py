@@ -32,7 +32,7 @@ TYPE_ATTRIBUTES = ("to", "dtype", "output_dtype")
 
 
 def read_graph(given: object, max_folded_gib: float = DEFAULT_MAX_FOLDED_GIB) -> OnnxGraph:
-    """From a file, its bytes, or a ModelProto, which is left as it is."""
+    """Read a graph from an ONNX file, its bytes, or a ModelProto, which is left unchanged."""
     path = Path(given) if isinstance(given, str | os.PathLike) else None
     model, subject = _model_of(path or given), path or "it"
     opset = next((x.version for x in model.opset_import if x.domain in STANDARD_DOMAINS), 0)
@@ -104,7 +104,10 @@ def _not_onnx(path: Path | None) -> ValidationError:
 
 
 def _check_types(model: Any, subject: object) -> None:
-    """Under Pyodide, ml_dtypes has a stand-in, whose types are records that hold no numbers."""
+    """Refuse a model that uses a type which this Python lacks.
+
+    Under Pyodide, ml_dtypes is replaced by a stand-in whose types are records that hold no numbers.
+    """
     nodes = (node for each in (model.graph, *model.functions) for node in _all_nodes(each))
     used = {
         *(each.data_type for each in (*model.graph.initializer, *_inner_tensors(model))),
@@ -166,7 +169,11 @@ def _array_of(tensor: Any, model: Path | None) -> Array:
 
 
 def _external_file(location: str, model: Path | None) -> Path:
-    """It must lie in the model's folder or, if both are links into a cache, in its target's."""
+    """Return the path of a file of external weights, which must lie in the model's folder.
+
+    If the model and its weights are links into a cache, the folder of the model's target is allowed
+    too.
+    """
     if model is None:
         raise ValueError("So give the model's path, and not its contents.")
     path, on_windows = model.parent / location, PureWindowsPath(location)
@@ -189,14 +196,17 @@ def _all_nodes(graph: Any) -> Iterator[Any]:
 
 
 def _inner_tensors(model: Any) -> Iterator[Any]:
-    """Yield those of attributes and of branches."""
+    """Yield the tensors in the nodes' attributes, and the initializers of subgraphs."""
     for node in (node for each in (model.graph, *model.functions) for node in _all_nodes(each)):
         yield from (each.t for each in node.attribute if each.HasField("t"))
         yield from (tensor for each in _subgraphs(node) for tensor in each.initializer)
 
 
 def _sort_nodes(graph: Any) -> None:
-    """Some converters append the nodes that they add. The others keep their order, if they can."""
+    """Sort a graph's nodes topologically in place, unless they are in order already.
+
+    Some converters append the nodes that they add, which leaves the graph out of order.
+    """
     nodes = [*graph.node]
     places = {name: place for place, node in enumerate(nodes) for name in node.output if name}
 
@@ -220,7 +230,10 @@ def _sort_nodes(graph: Any) -> None:
 def _flattened(
     graph: Any, opset: int, constants: Arrays, names: Mapping[str, str], guards: tuple[Guard, ...]
 ) -> Iterator[OnnxNode]:
-    """Yield the nodes, with those of any If's branches, whose values get the new `names`."""
+    """Yield a graph's nodes, with the branches of each If inlined before it.
+
+    Values are renamed by `names`. Constant nodes and the branches' initializers go to `constants`.
+    """
     for proto in graph.node:
         for values in (proto.input, proto.output) if names else ():
             values[:] = [names.get(name, name) for name in values]
@@ -277,6 +290,7 @@ def _metadata_of(model: Any) -> Metadata:
 
 
 def _check_complete(graph: OnnxGraph, subject: object) -> None:
+    """Refuse a graph in which a node or an output reads a value that nothing produces."""
     known = {"", *graph.constants, *(spec.name for spec in graph.inputs)}
     steps: list[tuple[object, Sequence[str], Sequence[str]]] = [
         (x, x.inputs, x.outputs) for x in graph.nodes

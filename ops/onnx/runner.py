@@ -27,6 +27,8 @@ TRY_WINDOWS = "Run it in windows that are smaller: window=(128, 128, 128), or --
 
 
 class Runner:
+    """An ONNX graph on one device, with the executables cached for its input shapes."""
+
     def __init__(self, tracer: Tracer, device: Device) -> None:
         self.tracer, self.graph, self.device = tracer, tracer.graph, device
         self.plans = Plans(device)
@@ -46,7 +48,7 @@ class Runner:
             )
 
     def feeds(self, inputs: Mapping[str, Source], options: RunOptions) -> Feeds:
-        """Check what can be checked without tracing."""
+        """Describe the inputs for planning, with the checks that need no tracing."""
         specs = self.graph.outputs
         if options.argmax and not any(
             s.dtype.kind == "f" or self.graph.argmax_of(s) for s in specs
@@ -62,7 +64,7 @@ class Runner:
         return self._as_declared(graph.output_infos, feeds, options)
 
     def scales(self, feeds: Feeds, output: str) -> list[Scale] | None:
-        """Return how an output's size follows the input's, if it is an image."""
+        """Return how an output's spatial size follows the input's, or None if that is unknown."""
         try:
             scales = self.slider.job(feeds, RunOptions()).network.scales(output)
         except ValidationError:
@@ -72,7 +74,7 @@ class Runner:
     def run(
         self, inputs: Mapping[str, Source], options: RunOptions, given: Mapping[str, Any]
     ) -> dict[str, Any]:
-        """Return the outputs: those that were `given` to be filled, and new ones."""
+        """Run the graph and return its outputs, filling those in `given` and creating the rest."""
         feeds = self.feeds(inputs, options)
         if options.has_windows:
             job = self.slider.job(feeds, options)
@@ -95,6 +97,7 @@ class Runner:
         options: RunOptions,
         given: Mapping[str, Any],
     ) -> dict[str, Any]:
+        """Run the graph without windows: once, or once for each scan of the batch."""
         shapes, manager = feeds.checked_shapes(), self.device._manager
         trace = functools.partial(self.tracer.trace, shapes, feeds.on_host, options.argmax)
         key = options.argmax, feeds.key
@@ -132,7 +135,11 @@ class Runner:
         return outs
 
     def _as_declared(self, stored: Infos, feeds: Feeds, options: RunOptions) -> Infos:
-        """On the device, integers stay as narrow as they can."""
+        """Return the outputs' shapes and types as the caller gets them.
+
+        They differ from the `stored` ones, since integers stay as narrow as they can on the device,
+        and the results of scans that run in turn are stacked.
+        """
         infos = {}
         for spec in self.graph.outputs:
             shape, dtype = stored[spec.name].shape, spec.dtype

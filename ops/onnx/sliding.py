@@ -1,4 +1,4 @@
-"""Makes a job of windows from an ONNX model and its inputs."""
+"""Builds the sliding-window Job for an ONNX model and its inputs."""
 
 import functools
 from collections.abc import Hashable, Mapping, Sequence
@@ -26,13 +26,18 @@ from .tracing import Tracer
 
 
 class Slider:
-    """Labels cannot be blended, so a last ArgMax is taken off the graph, and done afterwards."""
+    """A factory of sliding-window Jobs for one ONNX model.
+
+    Labels cannot be blended, so a final ArgMax is removed from the graph and applied after
+    blending.
+    """
 
     def __init__(self, tracer: Tracer, plans: Plans) -> None:
         self._tracer, self._graph, self._plans = tracer, tracer.graph, plans
         self._networks: Cache[Hashable, Network] = Cache(MAX_PLANS)
 
     def job(self, feeds: Feeds, options: RunOptions) -> Job:
+        """Check the window options against the inputs, and return the Job that runs them."""
         weights = {spec.name for spec in self._graph.defaults}
         scans = {
             n: shape for n, shape in feeds.shapes.items() if len(shape) > 2 and n not in weights
@@ -72,6 +77,7 @@ class Slider:
         return infos
 
     def _network(self, patches: Feeds, scans: Sequence[str]) -> Network:
+        """Build the Network for one window shape, with any final ArgMax removed."""
         shapes = patches.checked_shapes()
         window = shapes[scans[0]][2:]
         argmaxes = {spec.name: _last_argmax(self._graph, spec) for spec in self._graph.outputs}
@@ -82,7 +88,7 @@ class Slider:
                 Spec(name, None, np.dtype(np.float32)) for name in sources.values()
             )
             tracer = Tracer(graph, tracer.options)
-        # An input with one sample is shared by all of the others'.
+        # An input with one sample is shared by all samples of the other inputs.
         batches = {shapes[name][0] for name in scans}
 
         def trace(batch: int | None, size: Shape) -> Traced:
@@ -109,7 +115,7 @@ class Slider:
 
 
 def _check_window(given: Any, scans: Mapping[str, Shape], specs: Sequence[Spec]) -> Shape:
-    """Return the size of the window. None stands for the whole scan."""
+    """Check `window=` against the scans, and return its size. None means the whole scan."""
     sizes = {shape[2:] for shape in scans.values()}
     if len(sizes) != 1 or not 0 < len(size := min(sizes)) <= 3 or 0 in size:
         raise ValidationError(
@@ -132,7 +138,10 @@ def _check_window(given: Any, scans: Mapping[str, Shape], specs: Sequence[Spec])
 
 
 def _last_argmax(graph: OnnxGraph, output: Spec) -> OnnxNode | None:
-    """Return the channel ArgMax that produces `output`, looking through Casts."""
+    """Return the channel ArgMax that produces `output`, looking through Casts.
+
+    Return None if the output holds scores. Any other output cannot be blended, and is refused.
+    """
     if graph.holds_scores(output):
         return None
     node, is_moved = graph.argmax_of(output) or (None, False)

@@ -1,4 +1,4 @@
-"""What a model says of its inputs and outputs, and the check of what it is given."""
+"""Describes a model's inputs and outputs, and checks a run's arguments against them."""
 
 from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass
@@ -17,7 +17,14 @@ from ..host.sources import Source, as_source, loaded
 
 @dataclass(frozen=True)
 class Spec:
-    """An input or output. A size is a number, a symbol such as "batch", or None if unknown."""
+    """The description of one input or output of a `Model`.
+
+    Attributes:
+        name: Its name in the ONNX file.
+        shape: The size of each axis: a number, a symbol such as "batch", or None if unknown. The
+            whole shape is None if the number of axes is unknown.
+        dtype: The NumPy type of its elements.
+    """
 
     name: str
     shape: tuple[int | str | None, ...] | None
@@ -25,7 +32,7 @@ class Spec:
 
 
 class Metadata(NamedTuple):
-    """What a file says of itself, by ONNX Runtime's names."""
+    """The metadata of an ONNX file, under ONNX Runtime's names."""
 
     producer_name: str
     graph_name: str
@@ -37,13 +44,19 @@ class Metadata(NamedTuple):
 
 
 def listed(specs: Sequence[Spec]) -> str:
+    """Format the names of inputs or outputs for a message."""
     return ", ".join(repr(spec.name) for spec in specs) or "none"
 
 
 class Feeds(NamedTuple):
-    """What a plan depends on: the shapes of the inputs for the device, and the others' values.
+    """The properties of a run's inputs that its plan depends on.
 
-    A model with a fixed batch of 1 takes several scans, `in_turns`, one after another.
+    Attributes:
+        specs: The model's inputs.
+        shapes: The shapes of the inputs that go to the device.
+        on_host: The values of the inputs that nodes take as parameters.
+        in_turns: The inputs whose scans run one after another, as for a fixed batch size of 1.
+        turns: The number of such runs, or 1.
     """
 
     specs: Sequence[Spec]
@@ -60,6 +73,10 @@ class Feeds(NamedTuple):
         for_host: Collection[str],
         in_turns: bool,
     ) -> Self:
+        """Describe a run's inputs, reading the values of those named in `for_host`.
+
+        With `in_turns`, samples run one at a time even if the model's batch size is not fixed at 1.
+        """
         on_host = {
             s.name: np.array(loaded(s.name, inputs[s.name]), s.dtype)
             for s in specs
@@ -84,7 +101,10 @@ class Feeds(NamedTuple):
         return {n: (1, *s[1:]) if n in self.in_turns else s for n, s in self.shapes.items()}
 
     def checked_shapes(self, given: Mapping[str, Shape] | None = None) -> dict[str, Shape]:
-        """Return those of one turn. Errors name the shapes as they were `given`, if not so."""
+        """Check the input shapes of one turn against the model, and return them.
+
+        Errors quote the `given` shapes if there are any, such as the scan's instead of a window's.
+        """
         shapes = self._turn_shapes
         on_host = {name: array.shape for name, array in self.on_host.items()}
         checked, named = shapes | on_host, {**(given or self.shapes), **on_host}
@@ -94,6 +114,7 @@ class Feeds(NamedTuple):
 
     @property
     def key(self) -> Hashable:
+        """The cache key of the plan: one turn's shapes, and the values of the host inputs."""
         return (
             *self._turn_shapes.values(),
             *((x.shape, x.tobytes()) for x in self.on_host.values()),
@@ -142,6 +163,7 @@ def check_inputs(given: object, specs: Sequence[Spec], device: Device) -> dict[s
 
 
 def check_outs(given: object, specs: Sequence[Spec]) -> Mapping[str, Any]:
+    """Check that `out=` is None or a mapping from output names, and return it as a mapping."""
     if given is None:
         return {}
     if not isinstance(given, Mapping) or not all(any(s.name == n for s in specs) for n in given):

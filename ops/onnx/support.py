@@ -1,4 +1,4 @@
-"""Which nodes are folded on the host, and which are not supported, whatever the shapes."""
+"""Finds the nodes that are folded on the host and those that are unsupported, for any shapes."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -15,7 +15,7 @@ from .rules.table import RULES, Rule
 
 # Older opsets broadcast differently, and newer ones may have attributes that would be ignored.
 OPSETS = range(7, 30)
-# How many of their inputs they need the values of. Of any others, the shape or type is enough.
+# How many leading inputs each operator needs the values of. For the rest, a shape or type will do.
 VALUES_READ = {"Shape": 0, "Size": 0, "EyeLike": 0, "CastLike": 1}
 RANDOM = ("Random", "Bernoulli", "Multinomial")
 LOOPS = ("Loop", "Scan", "LSTM", "GRU", "RNN")
@@ -24,9 +24,13 @@ SHAPED_BY_DATA = ("NonZero", "NonMaxSuppression", "Unique", "Compress", "Range",
 
 @dataclass(frozen=True)
 class Survey:
-    """A plan is made for the values of the `host_inputs`, which nodes take as parameters.
+    """How each node of a graph will be handled, whatever the shapes of the inputs.
 
-    A node in a branch is refused only if that is taken.
+    Attributes:
+        host_inputs: The inputs that nodes take as parameters. A plan is specific to their values.
+        folded: The nodes that are evaluated on the host.
+        refusals: The reason why each unsupported node is refused. A node in a branch of an If is
+            refused only if that branch is taken.
     """
 
     host_inputs: frozenset[str]
@@ -35,6 +39,7 @@ class Survey:
 
 
 def survey(graph: OnnxGraph) -> Survey:
+    """Decide for each node whether it is folded, runs on the device, or is refused."""
     lists = {spec.name for spec in graph.inputs if spec.shape is None or len(spec.shape) <= 1}
     host_inputs = frozenset(lists & _sources_of(graph, _parameters_of))
     needed = _sources_of(
@@ -69,7 +74,7 @@ def survey(graph: OnnxGraph) -> Survey:
 
 
 def listed(refusals: Mapping[OnnxNode, str]) -> str:
-    """Return one line for each operator and reason, with the first node that has them."""
+    """Format refusals as a message: one line for each operator and reason, with its first node."""
     alike = defaultdict(list)
     for node, reason in refusals.items():
         alike[node.kind, reason.partition(" Cut the model")[0]].append(node)
@@ -82,6 +87,7 @@ def listed(refusals: Mapping[OnnxNode, str]) -> str:
 
 
 def why_mistyped(rule: Rule, dtype: np.dtype[Any]) -> str | None:
+    """Return why a rule refuses an input of this type, or None if it accepts it."""
     if rule.types and dtype.name not in rule.types:
         expected = " or ".join(each for each in rule.types if each != "float64")
         return f"its input is {dtype}; expected {expected}."
@@ -93,6 +99,7 @@ def _values_read(node: OnnxNode) -> Sequence[str]:
 
 
 def _parameters_of(node: OnnxNode) -> Sequence[str]:
+    """Return the names of a node's inputs whose values must be known on the host to plan it."""
     if node.kind == "If":
         return node.inputs[:1]
     positions = RULES[node.kind].parameters if node.kind in RULES else {}
@@ -100,7 +107,7 @@ def _parameters_of(node: OnnxNode) -> Sequence[str]:
 
 
 def _sources_of(graph: OnnxGraph, wanted: Callable[[OnnxNode], Iterable[str]]) -> set[str]:
-    """Return some inputs of each node, and all the values that they are computed from."""
+    """Return the names of each node's `wanted` inputs, and of all that they are computed from."""
     needed: set[str] = set()
     for node in reversed(graph.nodes):
         needed.update(_values_read(node) if needed.intersection(node.outputs) else wanted(node))
@@ -125,6 +132,7 @@ def _why_absent(node: OnnxNode) -> str:
 
 
 def _cut_before(node: OnnxNode, reason: str) -> str:
+    """Return a refusal's reason, followed by advice on cutting the model before the node."""
     first = next(filter(None, node.inputs), node.outputs[0])
     return (
         f"{reason}. Cut the model before it, as onnx.utils.extract_model does with {first!r} among "

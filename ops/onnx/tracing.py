@@ -1,4 +1,4 @@
-"""Turns an ONNX graph into ours, for given shapes of its inputs. Needs no device."""
+"""Converts an ONNX graph to a Graph of Ops, for given input shapes. Needs no device."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -25,17 +25,22 @@ from .rules.table import RULES, Options
 from .support import OPSETS, listed, survey, why_mistyped
 
 Known = Value | Array
-# Folding may hold so many times the bytes of the weights, beside the user's limit: int8 to float32.
+# Besides the user's limit, folded constants may take this multiple of the weights' bytes, which is
+# enough to dequantize int8 to float32.
 FOLDED_PER_WEIGHT = 4
 
 
 class Lowered(NamedTuple):
+    """An ONNX graph lowered to Ops: the builder that holds them, and the inputs and outputs."""
+
     build: GraphBuilder
     inputs: dict[str, Ref]
     outputs: dict[str, Known]
 
 
 class Tracer:
+    """A converter of one ONNX graph to Graphs of Ops, one for each set of input shapes."""
+
     def __init__(self, graph: OnnxGraph, options: LoadOptions) -> None:
         if graph.opset not in OPSETS:
             raise ValidationError(
@@ -44,7 +49,10 @@ class Tracer:
         self.graph, self.survey, self.options = graph, survey(graph), options
 
     def check(self) -> None:
-        """Raise one error for all that is not supported. Fixed shapes let this see more."""
+        """Raise one ValidationError that lists every unsupported node.
+
+        Inputs with fixed shapes are traced too, which finds the errors that depend on shapes.
+        """
         shapes = {
             spec.name: tuple(size for size in spec.shape if isinstance(size, int))
             for spec in self.graph.inputs
@@ -60,7 +68,7 @@ class Tracer:
     def trace(
         self, shapes: Mapping[str, Shape], host_inputs: Mapping[str, Array], argmax: bool = False
     ) -> Graph:
-        """With `argmax`, the outputs that hold scores become their labels."""
+        """Return the Graph for these inputs. With `argmax`, outputs of scores become labels."""
         build, inputs, known = self.lower(shapes, host_inputs)
         outputs: dict[str, Ref | Array] = {}
         for spec in self.graph.outputs:
@@ -78,6 +86,7 @@ class Tracer:
         return Graph(inputs, build.nodes, outputs)
 
     def lower(self, shapes: Mapping[str, Shape], host_inputs: Mapping[str, Array]) -> Lowered:
+        """Lower every node to Ops, or raise ValidationError for the first node that fails."""
         visit = _Visit(self, shapes, host_inputs)
         for node, reason in visit.refusals.items():
             given = ", ".join(f"{name!r} of shape {shape}" for name, shape in shapes.items())
@@ -102,11 +111,11 @@ class _Visit:
         self.known: dict[str, Known] = {**graph.constants, **host_inputs}
         self.inputs: dict[str, Ref] = {}
         self.refusals: dict[OnnxNode, str] = {}
-        # As the model declares them. On the device, integers may be narrower, and floats too.
+        # The types that the model declares. On the device, integers and floats may be narrower.
         self._types = {name: array.dtype for name, array in self.known.items()}
         weights = sum(array.nbytes for array in graph.constants.values())
         self._room = options.max_folded_gib * 2**30 + FOLDED_PER_WEIGHT * weights
-        self._folded: dict[str, int] = {}  # the bytes of each that only the host has read
+        self._folded: dict[str, int] = {}  # bytes of each folded value that no Op has read
         for spec in graph.inputs:
             if spec.name in shapes:
                 self._add_input(spec.name, shapes[spec.name], spec.dtype)
@@ -160,7 +169,10 @@ class _Visit:
                 self._folded[name] = self._folded.pop(source, 0)
 
     def _fold(self, node: OnnxNode) -> Sequence[Known]:
-        """Of a value on the device, such a node reads only the shape or the type."""
+        """Evaluate a node on the host, and charge its results to the limit on folded bytes.
+
+        A folded node reads only the shape or type of a device value, so zeros stand in for it.
+        """
         arguments = [
             np.broadcast_to(self._types[name].type(0), x.shape) if isinstance(x, Value) else x
             for name, x in ((name, self.known.get(name)) for name in node.inputs)
@@ -172,6 +184,7 @@ class _Visit:
         return results
 
     def _lower(self, node: OnnxNode) -> Sequence[Known]:
+        """Add a node's Ops to the graph by its operator's rule, and return its results."""
         rule, build = RULES[node.kind], self.build
         build.label, types = str(node), [self._types.get(name) for name in node.inputs]
         if types[0] is not None and (reason := why_mistyped(rule, types[0])):
@@ -216,7 +229,7 @@ class _Visit:
                 return result.name not in FLOATS
             return result == np.float64 and not np.can_cast(source, np.float32)
         operands = (name for at, name in enumerate(node.inputs) if at not in rule.parameters)
-        # A node without `types` only moves its inputs, but constants go up in the precision.
+        # A node without `types` only moves its inputs, but a constant is narrowed on upload.
         return bool(rule.types and result == np.float64) or any(
             self._types[name] == np.float64
             and (rule.types or not isinstance(self.known[name], Value))
@@ -225,7 +238,7 @@ class _Visit:
 
 
 def _declared_types(node: OnnxNode, inputs: Sequence[np.dtype[Any] | None]) -> list[Any]:
-    """Return those of a node's outputs, or None where its schema does not tell."""
+    """Return the type of each of a node's outputs, or None where its schema does not tell."""
     schema = node.schema
     if node.kind == "Cast":
         return [onnx.helper.tensor_dtype_to_np_dtype(node.attributes["to"])]

@@ -1,1 +1,1 @@
-"""Runs a network over a volume that is too large for it."""
+"""Runs a network in sliding windows over a scan that is too large to process whole."""

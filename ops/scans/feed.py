@@ -1,4 +1,4 @@
-"""Brings a scan to the device a tile at a time, and cuts windows from the tiles."""
+"""Uploads a scan to the device a tile at a time, and cuts windows from the tiles."""
 
 import math
 from collections.abc import Sequence
@@ -23,7 +23,17 @@ from .windows import PlacedWindow, Windows
 
 
 class Feed:
-    """One input, as (N, C, ...). `source` holds the part `held` of it, which is all if a Tensor."""
+    """The supplier of one input's windows to the network.
+
+    Args:
+        name: The input's name, for errors.
+        source: The input's values, as (N, C, ...).
+        windows: The windows over this input.
+        ranges: The numbers of the windows to supply, along each axis.
+        held: The box of the scan that `source` holds. A Tensor holds the whole scan.
+        batch: The number of windows in a batch.
+        device: The device to upload to.
+    """
 
     def __init__(
         self,
@@ -73,7 +83,7 @@ class Feed:
     def cut(self, patches: Tensor, count: int) -> None:
         """Fill the network's input with the `count` windows of the batch that was loaded last."""
         window = self._tiles.windows.window
-        # Spare slots repeat the last window, since a kernel might find a fault in their leftovers.
+        # Spare slots repeat the last window, since stale data in them might cause a fault.
         spare = range(count, patches.shape[0] // window[0])
         dst = patches.reshape((patches.shape[0], self._channels, *window[1:]))
         for number, (tile, members) in enumerate(self._visits.items()):
@@ -86,6 +96,7 @@ class Feed:
                 self._pool.put_back(self._open.pop(tile))
 
     def _uploaded(self, box: Box) -> Tensor:
+        """Return a box of the scan on the device, repeating the edge where the box overhangs."""
         samples, *size = shape_of(box)
         shape, source = (samples, self._channels, *size), self._source
         inside = tuple(

@@ -30,19 +30,29 @@ from ..layers.reductions import check_softmax
 from ..layers.resampling import labelling, sampling
 from ..layers.windowed import ResampleOp
 
-# A head's kernel is chosen for so many voxels, whatever the tile, so that it always rounds alike.
+# The head's kernel is chosen for this many voxels, whatever the tile, so that tiles round alike.
 TYPICAL_VOXELS = 2**16
 
 
 class Features(NamedTuple):
-    """What is blended for an output, and the weights and bias that then make its scores, if any."""
+    """The tensor that is blended for an output, and the layer that turns it into scores.
+
+    Attributes:
+        ref: The tensor to blend.
+        head: The weights and bias of a 1 × 1 convolution to apply after blending. It is empty if
+            `ref` holds the scores themselves.
+    """
 
     ref: Ref
     head: Arrays
 
 
 def features_of(graph: Graph, scores: Ref, limits: Limits) -> Features:
-    """A last 1 × 1 convolution commutes with blending. It is put off if it adds channels."""
+    """Choose what to blend for an output: its scores, or the input of its last convolution.
+
+    A final 1 × 1 convolution commutes with blending. If it adds channels, it is deferred until
+    after blending, which keeps the sums smaller.
+    """
     node = next((node for node in graph.nodes if node.dst.slot is scores.slot), None)
     if node is None or not isinstance(op := node.op, ConvOp):
         return Features(scores, {})
@@ -64,14 +74,19 @@ def features_of(graph: Graph, scores: Ref, limits: Limits) -> Features:
 
 @dataclass(frozen=True)
 class FinishOp(Op):
-    """Divides the sums, src, by `totals`, and applies any head: `weights` and `bias`.
+    """An Op that turns a tile's weighted sums into its scores or labels.
 
-    With a `score_fault` to record for NaN, dst has labels, and else scores with channels first.
+    It divides the sums, src, by the summed weights, `totals`, and applies the head, if there is
+    one: a 1 × 1 convolution with `weights` and `bias`.
 
     Attributes:
-        samplings: Those of the spatial axes, if the scores go to another grid.
-        regions, as_probabilities: As in a `Request`.
-        capacity, dst_capacity: A whole tile's voxels, so that all tiles reuse one scratch.
+        samplings: How each spatial axis is resampled, if the scores go to another grid.
+        score_fault: The fault to record for a NaN score. If there is one, dst holds labels.
+            Otherwise it holds scores, channels first.
+        regions: The label of each channel, if the channels are regions, which may overlap.
+        as_probabilities: Whether scores pass through a softmax or, for regions, a sigmoid.
+        capacity: The voxels of a whole tile, so that all tiles reuse the same scratch buffers.
+        dst_capacity: The voxels of a whole tile's result, for the same reason.
     """
 
     samplings: tuple[Sampling, ...]
@@ -82,6 +97,7 @@ class FinishOp(Op):
     dst_capacity: int
 
     def plan(self, builder: PlanBuilder) -> None:
+        """Plan the division and the head, and then the labelling or the conversion of scores."""
         inputs = self.inputs
         samples, *size, channels = inputs["src"].shape
         buffer, info = "src", TensorInfo((1, samples * math.prod(size), 1, channels), np.float32)

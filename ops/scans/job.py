@@ -20,23 +20,27 @@ from .outputs import Output, Request, Room
 from .sums import Sums
 from .windows import SPATIAL_AXES, Extent, Scale, Windows, three_axes
 
-# The sums' share of the device's memory, whose size WebGPU does not tell.
+# The default bytes for the sums. They are fixed, since WebGPU does not report a device's memory.
 DISCRETE_BUDGET, SHARED_BUDGET = 2**32, 2**30
 LEAST_BATCH = 8
-# Past the budget, parts of the scan are done in turn. None is less than a window over this wide.
+# Past the budget, the scan is split into parts, down to 1 / PARTS_PER_WINDOW of a window's width.
 PARTS_PER_WINDOW = 2
 
-Boxes = Mapping[str, Box]  # a part of each output
+Boxes = Mapping[str, Box]  # a box of each output, by name
 # Lays windows over a scan, given its size, the window, and the extents of the outputs.
 Placing = Callable[[Shape, Shape, Sequence[Extent]], Windows]
 
 
 class Job:
-    """All that is known of a scan before its values are read. Shapes are as in `windows.py`.
+    """The plan for running a network over a scan, which needs only the scan's shape.
+
+    Shapes and boxes are (samples, depth, height, width), as in `windows.py`.
 
     Args:
-        shapes: Those of the scans, as (N, C, ...).
-        requests: For each output that is wanted.
+        network: The network to run on each window.
+        shapes: The shape of each input that is cut into windows, as (N, C, ...).
+        requests: What to produce for each output that is wanted.
+        place: The function that lays the windows over the scan.
     """
 
     def __init__(
@@ -78,11 +82,11 @@ class Job:
         starts, (_, *order) = self.windows.starts, self.windows.order
         across = math.prod(len(starts[axis]) for axis in order[1:]) * len(self.windows.flips)
         total = across * len(starts[0]) * len(starts[order[0]])
-        # It depends neither on the scan's length, nor on the part of it that is computed.
+        # The batch size depends neither on a long scan's length, nor on which part is computed.
         self.batch = network.batch_for(min(max(across, LEAST_BATCH), total))
 
     def ranges(self, boxes: Boxes) -> list[range]:
-        """Return the windows that some parts of the outputs need."""
+        """Return the range of window numbers, along each axis, that the outputs' boxes need."""
         each = [self.outputs[name].windows_for(box) for name, box in boxes.items()]
         return [
             range(min(r.start for r in axis), max(r.stop for r in axis))
@@ -97,7 +101,18 @@ class Job:
         progress: Progress,
         boxes: Boxes | None = None,
     ) -> None:
-        """Fill `outs`. With `boxes`, they and the scans hold only those, and what they need."""
+        """Run the network over the windows, and write the blended results to `outs`.
+
+        If the device runs out of memory, the run starts again with the scan in smaller parts.
+
+        Args:
+            inputs: The network's inputs, by name.
+            outs: The array or Tensor to fill for each output.
+            budget: The bytes that the sums may take, or None for the device's default.
+            progress: True for a bar on stderr, or a function of (done, total), which may raise.
+            boxes: The box of each output to compute, by default all of it. `outs` then hold only
+                these boxes, and the scans only what the boxes' windows read.
+        """
         boxes = boxes or {name: self.outputs[name].box for name in outs}
         if any(0 in shape_of(box) for box in boxes.values()):
             return
@@ -117,7 +132,7 @@ class Job:
             budget = parts.nbytes // 2  # The device has less to spare.
 
     def _parts(self, boxes: Boxes, outs: Mapping[str, Any], budget: int) -> "_Parts":
-        """Return the fewest parts whose sums keep the budget, or else the smallest."""
+        """Split the boxes into the fewest parts whose sums fit the budget, or else the smallest."""
         size = shape_of(self.windows.hull(self.ranges(boxes)))
         window, counts = self.windows.window, [1] * len(size)
 
@@ -129,7 +144,10 @@ class Job:
             )
 
         def width(axis: int) -> float:
-            """In windows. Cutting the swept axis helps only once the others are narrow."""
+            """Return a part's width along an axis, in windows.
+
+            The swept axis counts as 1 at most: cutting it helps only once the others are narrow.
+            """
             windows = size[axis] / counts[axis] / window[axis]
             return min(windows, 1) if axis == self.windows.order[1] else windows
 
@@ -148,12 +166,16 @@ class Job:
 
 
 class _Parts(NamedTuple):
+    """The parts of a scan that are computed one after another."""
+
     boxes: list[Boxes]
-    nbytes: int  # of the sums
-    are_least: bool
+    nbytes: int  # the most that the sums of one part take
+    are_least: bool  # whether they cannot be split further
 
 
 def _cut(boxes: Boxes, counts: Sequence[int]) -> Iterator[Boxes]:
+    """Split each box evenly into `counts` parts along each axis, and yield the nonempty parts."""
+
     def share(part: slice, number: int, count: int) -> slice:
         size = part.stop - part.start
         return slice(*(part.start + size * n // count for n in (number, number + 1)))
@@ -165,7 +187,7 @@ def _cut(boxes: Boxes, counts: Sequence[int]) -> Iterator[Boxes]:
 
 
 class _Run:
-    """One try at a job. The host reads, enqueues and collects while the device works."""
+    """One attempt at a job. The host reads, enqueues and collects while the device works."""
 
     def __init__(
         self,

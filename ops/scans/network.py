@@ -24,14 +24,14 @@ from .scales import LARGER, scales_of
 from .windows import Extent, Scale, three_axes
 
 MAX_BATCH = 64
-# A batch grows until its largest tensor has so many bytes, which keep any GPU busy.
+# A batch grows until its largest tensor has this many bytes, which keep any GPU busy.
 BATCH_BYTES = 2**27
 # Enough samples to show whether a graph mixes them.
 TRIAL_BATCH = 3
 
 
 class Traced(NamedTuple):
-    """A network for some shapes of its inputs. Its outputs are scores, as (N, C, ...)."""
+    """A network traced for specific input shapes. Its outputs are scores, as (N, C, ...)."""
 
     build: GraphBuilder
     inputs: Mapping[str, Ref]
@@ -39,14 +39,17 @@ class Traced(NamedTuple):
 
 
 class Network:
-    """Works out what any format's network needs for windows of one size.
+    """A network from any file format, prepared to run on windows of one size.
 
     Args:
-        trace: Gives the network for so many windows of a size. None is the scans' own batch.
+        trace: Traces the network for a number of windows and a spatial size. A number of None
+            stands for the scans' own batch size.
         scans: The names of the inputs that are cut into windows.
         window: The spatial size, with as many axes as the scans have.
-        has_one_scan: Whether each run must take one sample: there is no other, or no room for it.
-        precision: That of the network's floats on the device.
+        has_one_scan: Whether a window must hold one sample, since there is only one or there is no
+            room for more.
+        plans: The cache for the network's executables.
+        precision: The type of the network's floats on the device.
         remedy: The advice if a window is too large for the device.
     """
 
@@ -72,16 +75,19 @@ class Network:
         self.features = self._features(self._single)
 
     def samples_of(self, name: str) -> int:
-        """Return the samples that one window has of an input."""
+        """Return how many samples of an input one window holds."""
         return self._single.inputs[name].info.shape[0]
 
     def shape_of(self, name: str) -> Shape:
-        """Return that of an output for one window, as (N, C, ...)."""
+        """Return the shape of an output for one window, as (N, C, ...)."""
         samples, *size, channels = self.outputs[name].info.shape
         return (samples, channels, *size)
 
     def scales(self, name: str, size: Shape | None = None) -> list[Scale]:
-        """Return those of an output's three spatial axes, for a scan of this size or of any."""
+        """Return how each of an output's three spatial axes follows the size of the input.
+
+        The scales hold for a scan of the given `size` or, without one, for any scan.
+        """
         ref = self.outputs[name]
         window, result = three_axes(self.window), three_axes(ref.info.shape[1:-1])
         found = self._scales(name)
@@ -124,7 +130,10 @@ class Network:
         check_sizes(self._single, Context(self.device._manager.limits, remedy=self.remedy))
 
     def executable(self, batch: int) -> Executable:
-        """Its outputs are the features, channels last. Use it under the device's lock."""
+        """Return the executable for a batch of windows. Use it under the device's lock.
+
+        Its outputs are the features to blend, channels last.
+        """
 
         def graph() -> Graph:
             whole = self._graph(batch) if self.takes_one_sample else self._single
@@ -139,10 +148,10 @@ class Network:
         )
 
     def _traced_size(self, name: str, size: Shape) -> Shape | None:
-        """Return the spatial size of an output for an input of this size, if that is accepted."""
+        """Return an output's spatial size for an input of `size`, or None if that is refused."""
         try:
             traced = self._trace(1 if self.takes_one_sample else None, size[-len(self.window) :])
-        except ValidationError:  # It has its sizes built in.
+        except ValidationError:  # The network's input size is fixed.
             return None
         return three_axes(traced.outputs[name].shape[2:])
 
@@ -166,11 +175,12 @@ class Network:
     def _keeps_samples_apart(self, batch: int) -> bool:
         try:
             return keeps_samples_apart(self._graph(1), self._graph(batch), self.scans, batch)
-        except ValidationError:  # It has the size of its batch built in.
+        except ValidationError:  # The network's batch size is fixed.
             return False
 
 
 def format_shape(size: Shape) -> str:
+    """Format a shape for a message, such as "64 × 64"."""
     return " × ".join(map(str, size))
 
 

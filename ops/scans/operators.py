@@ -1,4 +1,4 @@
-"""The Ops between a scan's tiles and a batch of its windows: cutting and blending."""
+"""The Ops that cut a batch of windows from a scan's tiles, and blend the results into tiles."""
 
 import math
 from abc import abstractmethod
@@ -23,13 +23,13 @@ from ..core.splitting import (
 from ..kernels.strided_copy import PLAIN_TYPES, View
 
 MAX_THREADS = 256
-# Of the Params in scans/windows.wgsl.
+# The size of the Params in scans/windows.wgsl: its fixed fields, and each window's entry.
 FIXED_BYTES, BYTES_PER_MEMBER = 128, 32
 WEIGHT_BYTES = 4
 
 
 class Member(NamedTuple):
-    """A window of a batch: its place there, its corner in a tile, and its mirrored axes."""
+    """A window that overlaps a tile: its batch slot, its corner in the tile, and flipped axes."""
 
     slot: int
     corner: Shape
@@ -37,7 +37,10 @@ class Member(NamedTuple):
 
 
 class TilePiece(NamedTuple):
-    """A box of the tile, as (samples, depth, height, width, loads), and windows that overlap it."""
+    """The box of a tile that one dispatch covers, and the windows that may overlap it.
+
+    The box's axes are (samples, depth, height, width, loads), where a load is one or more channels.
+    """
 
     corner: Shape
     size: Shape
@@ -46,12 +49,17 @@ class TilePiece(NamedTuple):
 
 @dataclass(frozen=True)
 class Exchange(Op):
-    """Between a tile and the windows of a batch. Both have five axes, and dst is changed in place.
+    """The base of the Ops that move data between a tile and a batch of windows.
+
+    Both tensors have five axes, and dst is changed in place.
 
     Attributes:
-        window: (samples, depth, height, width).
+        window: The window's size, as (samples, depth, height, width).
         members: The windows that overlap the tile.
         clears: Whether dst is first filled with zeros.
+        tile: The name of the operand that is the tile.
+        batch: The name of the operand that is the batch.
+        channel_axis: The axis of the channels in both.
     """
 
     window: Shape
@@ -64,10 +72,11 @@ class Exchange(Op):
 
     @property
     def width(self) -> int:
-        """The elements in one load."""
+        """The number of channels that the shader loads at once."""
         return 1
 
     def plan(self, builder: PlanBuilder) -> None:
+        """Plan any clearing of dst, and a dispatch for each group of windows and tile piece."""
         limits = builder.limits
         for name in self._written() if self.clears else ():
             builder.add(*map(Clear, self._view(name, limits).memory.in_short_ranges()))
@@ -87,7 +96,7 @@ class Exchange(Op):
         return self._view(self.batch, limits).memory.fits_one_binding
 
     def _view(self, name: str, limits: Limits) -> View:
-        """With the channels as the last axis of the box, wherever they lie in memory."""
+        """Return a strided view of a tensor with its channels last, wherever they lie in memory."""
         info = self.tensors[name]
         shape, axis = list(info.shape), self.channel_axis
         width = math.gcd(self.width, shape[axis])
@@ -98,6 +107,7 @@ class Exchange(Op):
         return View(memory, tuple(strides))
 
     def _pieces(self, members: Sequence[Member], limits: Limits) -> Iterator[TilePiece]:
+        """Split the part of the tile that the windows cover into pieces that fit a dispatch."""
         extent = list(self.tensors[self.tile].shape)
         loads = extent.pop(self.channel_axis) // self.width
         corners = list(zip(*(member.corner for member in members), strict=True))
@@ -156,6 +166,7 @@ class Exchange(Op):
         return Dispatch(shader, ranges, params, grid, self._work(size, len(members)))
 
     def _bound_part(self, batch: View, piece: TilePiece) -> Range:
+        """Return the range of the batch to bind: all of it, or what the piece's one window uses."""
         if batch.memory.fits_one_binding:
             return batch.memory.everything
         ((slot, own, flipped),) = piece.members
@@ -172,7 +183,7 @@ class Exchange(Op):
         params: dict[str, Param],
         builder: PlanBuilder,
     ) -> None:
-        """Add the bindings and params that only one of the shaders has."""
+        """Add the bindings and params that are specific to the subclass's shader."""
 
     @abstractmethod
     def _shader(self, **constants: int) -> Shader: ...
@@ -180,7 +191,7 @@ class Exchange(Op):
 
 @dataclass(frozen=True)
 class CutOp(Exchange):
-    """Copies a tile, src, into the windows of the batch dst. Both are channels first."""
+    """An Op that copies a tile, src, into the windows of a batch, dst. Both are channels first."""
 
     tile, batch, channel_axis = "src", "dst", 1
 
@@ -190,9 +201,13 @@ class CutOp(Exchange):
 
 @dataclass(frozen=True)
 class BlendOp(Exchange):
-    """Adds the weighted windows of the batch src to dst, and their weights to the input `totals`.
+    """An Op that adds a batch's weighted windows, src, to a tile's sums, dst.
 
-    All are channels last. `gaussian_weights` has the float32 weights along each spatial axis.
+    It also adds the weights to its input `totals`. All tensors are channels last.
+
+    Attributes:
+        gaussian_weights: The float32 weights along each spatial axis.
+        least_weight: The lower bound on a voxel's weight.
     """
 
     gaussian_weights: tuple[bytes, ...]
@@ -202,6 +217,7 @@ class BlendOp(Exchange):
 
     @property
     def width(self) -> int:
+        """The number of channels in a load: 4 if that divides the channels, and else 1."""
         return 4 if self.dst.shape[-1] % 4 == 0 else 1
 
     def _written(self) -> Sequence[str]:

@@ -1,4 +1,4 @@
-"""An output of a job: what is blended for it, on which grid it ends, and what its sums take."""
+"""The outputs of a job: what is blended for each, its final grid, and the memory of its sums."""
 
 import functools
 import math
@@ -27,14 +27,15 @@ LEAST_TILE_VOXELS = 2**9
 
 
 # For each spatial axis, where the result's elements lie among the scores. Any further scores are
-# padding, and are dropped. None has more than two taps.
+# padding, and are dropped. No Sampling has more than two taps.
 Grid = tuple[Sampling, ...]
 
 
 def linear_grid(kept: Shape, size: Shape, spanned: Sequence[float]) -> Grid:
-    """Return the grid that resamples the first `kept` scores along each axis to `size`.
+    """Return the grid that linearly resamples the first `kept` scores along each axis to `size`.
 
-    The result is as long as `spanned` scores, which is not `kept` where a stride has left a rest.
+    The result spans the length of `spanned` scores. That differs from `kept` where the network's
+    stride does not divide the input's size.
     """
     grid = []
     for scores, resized, length in zip(kept, size, spanned, strict=True):
@@ -44,12 +45,12 @@ def linear_grid(kept: Shape, size: Shape, spanned: Sequence[float]) -> Grid:
 
 
 class Request(NamedTuple):
-    """What an output's scores are to become.
+    """The form in which an output is wanted: scores, probabilities or labels, and on which grid.
 
     Attributes:
-        dtype: That of the scores, or None for their labels.
-        grid: If they are cropped or resampled.
-        regions: If the channels are regions, which may overlap, the label of each.
+        dtype: The type of the scores, or None to get labels.
+        grid: The grid of the result, if the scores are cropped or resampled.
+        regions: The label of each channel, if the channels are regions, which may overlap.
         as_probabilities: Whether scores pass through a softmax or, for regions, a sigmoid.
     """
 
@@ -60,14 +61,17 @@ class Request(NamedTuple):
 
 
 class Room(NamedTuple):
-    """What the tiles of a job's sums must suit, beside their own array."""
+    """The constraints on the tiles of a job's sums: windows per batch, and a budget in bytes."""
 
     batch: int
     budget: int
 
 
 class Output:
-    """Boxes are of the blended scores."""
+    """One output of a job: its windows, its result's shape and type, and the tiling of its sums.
+
+    Boxes are in the coordinates of the blended scores, before any resampling.
+    """
 
     def __init__(
         self,
@@ -79,7 +83,7 @@ class Output:
         self.windows, self.dtype, self.device = windows, request.dtype, network.device
         self.request = request
         self._features, self.rank = network.features[name], len(network.window)
-        self.channels = self._features.ref.info.shape[-1]  # of the sums
+        self.channels = self._features.ref.info.shape[-1]  # the channels that are blended
         self.classes = network.outputs[name].info.shape[-1]
         self.label_type = stored_label_type(1 + max(request.regions or [self.classes - 1]))
         self.score_fault = score_fault(network.precision) if self.dtype is None else Fault.NONE
@@ -92,7 +96,7 @@ class Output:
 
     @property
     def info(self) -> TensorInfo:
-        """Of the whole result. Labels have no axis for channels."""
+        """The shape and type of the whole result. Labels have no channel axis."""
         samples, size = self.windows.size[0], self._size[-self.rank :]
         if self.dtype is None:
             return TensorInfo((samples, *size), unsigned(self.label_type))
@@ -100,17 +104,20 @@ class Output:
 
     @functools.cached_property
     def head(self) -> dict[str, Tensor]:
+        """The weights and bias to apply after blending, on the device. There may be none."""
         return {name: upload(data, self.device) for name, data in self._features.head.items()}
 
     def with_halo(self, axis: int, part: slice) -> slice:
-        """Resampling reads one element past a part."""
+        """Extend a slice of an axis by the one further element that resampling may read."""
         halo = self.samplings[axis - 1].taps - 1 if axis and self.samplings else 0
         return slice(part.start, min(part.stop + halo, self.box[axis].stop))
 
     def windows_for(self, box: Box) -> list[range]:
+        """Return the range of window numbers, along each axis, that a box and its halo need."""
         return self.windows.overlapping(tuple(map(self.with_halo, range(len(box)), box)))
 
     def tiles(self, ranges: Sequence[range], box: Box, out: Any, room: Room) -> Tiles:
+        """Divide a box into tiles for its sums, to suit the budget and the chunks of `out`."""
         largest = within_buffer(SLABS_PER_TILE * slab_bytes(self.device), self.device)
         affordable = max(
             room.budget // TILES_PER_BUDGET // self._bytes_per_voxel, LEAST_TILE_VOXELS
@@ -128,7 +135,7 @@ class Output:
         return Tiles(self.windows, ranges, box, tile, self.with_halo)
 
     def result_voxels(self, tile: Shape) -> int:
-        """Return the most that a tile of this size gives."""
+        """Return the most result voxels that a tile of this size gives after resampling."""
         if not self.samplings:
             return math.prod(tile)
         pairs = zip(self.samplings, tile[1:], strict=True)
@@ -137,6 +144,7 @@ class Output:
         )
 
     def peak_bytes(self, ranges: Sequence[range], box: Box, out: Any, room: Room) -> int:
+        """Return the most bytes that the sums of a box take at once."""
         tiles = self.tiles(ranges, box, out, room)
         return tiles.most_open(room.batch) * tiles.capacity * self._bytes_per_voxel
 

@@ -14,7 +14,7 @@ from ..layers.reductions import ReduceOp
 from ..layers.windowed import WindowOp
 from .windows import Scale, three_axes
 
-# A multiple of any usual stride.
+# How much a window is enlarged to see how the output grows: a multiple of any usual stride.
 LARGER = 192
 
 Factors = Sequence[Fraction]  # for depth, height and width
@@ -28,10 +28,11 @@ def scales_of(
     window: Shape,
     result_for: Callable[[Shape], Shape | None],
 ) -> list[Scale | None]:
-    """Return that of each spatial axis, or None where it cannot be told.
+    """Return the Scale of each spatial axis of an output, or None where it cannot be inferred.
 
     One size is ambiguous: 32 becomes 16 by a stride of 2, and by a margin of 16. So `result_for` is
-    asked about a larger window. If the network takes no other, its strides are followed.
+    asked for the output's size with a larger window. If the network accepts no other size, the
+    factor is derived from the strides in its graph.
     """
     scales: list[Scale | None] = []
     for axis, (size, result) in enumerate(
@@ -60,6 +61,7 @@ def _is_simple(factor: Fraction) -> bool:
 
 
 def _factors_to(output: Slot, graph: Graph, scans: Collection[str]) -> Factors | None:
+    """Return an output's size relative to the scans', from the strides between them, or None."""
     known: dict[Slot, tuple[Factors, Shape]] = {
         graph.inputs[name].slot: (SAME, _long_axes(graph.inputs[name])) for name in scans
     }
@@ -82,6 +84,7 @@ def _long_axes(ref: Ref) -> Shape:
 
 
 def _factors_of(op: Op) -> Factors | None:
+    """Return the factors by which an Op scales the spatial axes, or None if they are unknown."""
     if isinstance(op, ConvOp):
         return [Fraction(n) if op.is_transposed else Fraction(1, n) for n in op.stride]
     if isinstance(op, WindowOp):

@@ -19,7 +19,14 @@ from .windows import PlacedWindow
 
 
 class Sums:
-    """Those of the `tiles` of an output. `out` holds its part `held`."""
+    """The running weighted sums of one output, kept in tiles on the device.
+
+    Args:
+        output: The output that is blended.
+        tiles: The tiles of the box to compute.
+        out: The array or Tensor that receives the finished tiles.
+        held: The box of the output that `out` holds.
+    """
 
     def __init__(self, output: Output, tiles: Tiles, out: Any, held: Box) -> None:
         self._output, self._tiles, self._out, self._held = output, tiles, out, held
@@ -40,6 +47,7 @@ class Sums:
         )
 
     def add(self, batch: Sequence[PlacedWindow], features: Tensor) -> None:
+        """Blend a batch's features into the tiles that its windows overlap."""
         windows, channels = self._output.windows, self._output.channels
         src = features.reshape((features.shape[0], *windows.window[1:], channels))
         used = [not any(map(operator.contains, windows.ignored, each.numbers)) for each in batch]
@@ -73,6 +81,7 @@ class Sums:
         self._done.clear()
 
     def _finish(self, tile: Shape, tensors: dict[str, Tensor], deliveries: Deliveries) -> None:
+        """Turn a tile's sums into scores or labels, and queue them for delivery to `out`."""
         output, channels, box = self._output, self._result_channels, self._tiles.own_box_of(tile)
         samplings: tuple[Sampling, ...] = ()
         if output.samplings:

@@ -1,4 +1,4 @@
-"""Cuts a part of a scan into tiles, each on the device from its first window to its last."""
+"""Divides a scan into tiles, each of which is on the device from its first window to its last."""
 
 import itertools
 import math
@@ -15,14 +15,17 @@ from ..core.tensor_info import TensorInfo
 from .operators import Member
 from .windows import PlacedWindow, Windows
 
-# A tile is as thick as the step between windows, but no thinner than a window over this.
+# A tile is as thick as the step between windows, but at least a window's size divided by this.
 MAX_LAYERS = 4
 
 
 def choose_tile(
     windows: Windows, box: Box, batch: int, grain: Shape, fits: Callable[[Shape], bool]
 ) -> Shape:
-    """Return a slab across the swept axis, halved until it fits, in whole `grain`s if they do."""
+    """Choose the size of a tile: a slab across the swept axis, halved until it `fits`.
+
+    The size is a multiple of `grain`, the stored array's chunk size, if such a tile can fit.
+    """
     size, swept, ranges = shape_of(box), windows.order[1], windows.overlapping(box)
     starts, window = windows.starts[swept], windows.window[swept]
     step = max(starts[1] - starts[0] if starts[1:] else window, ceil_div(window, MAX_LAYERS))
@@ -39,7 +42,8 @@ def choose_tile(
 class Tiles:
     """A regular grid of tiles over `box`, which the windows in `ranges` visit.
 
-    `widen` gives the box that a tile holds, if that is more than its own.
+    A tile is identified by its index along each axis. `widen` extends a tile's slice of an axis, if
+    the tile must hold a halo too.
     """
 
     def __init__(
@@ -72,13 +76,15 @@ class Tiles:
         self._visits_left: dict[Shape, int] = {}
 
     def box_of(self, tile: Shape) -> Box:
+        """Return the box that a tile holds, including any halo."""
         return tuple(parts[number] for parts, number in zip(self._parts, tile, strict=True))
 
     def own_box_of(self, tile: Shape) -> Box:
+        """Return a tile's box without its halo."""
         return tuple(parts[number] for parts, number in zip(self._own, tile, strict=True))
 
     def visit(self, batch: Sequence[PlacedWindow]) -> dict[Shape, tuple[Member, ...]]:
-        """Return the tiles that a batch overlaps, each with the windows that overlap it."""
+        """Count a batch's visits, and return the tiles that it overlaps, with their windows."""
         members = defaultdict(list)
         for slot, (numbers, flipped) in enumerate(batch):
             for places in itertools.product(*map(dict.__getitem__, self._places, numbers)):
@@ -90,7 +96,7 @@ class Tiles:
         return {tile: tuple(own) for tile, own in members.items()}
 
     def close_if_done(self, tile: Shape) -> bool:
-        """Return whether a tile that was visited has met its last window."""
+        """Return whether a visited tile has met its last window, and stop tracking it if so."""
         if self._visits_left[tile]:
             return False
         del self._visits_left[tile]
@@ -101,7 +107,7 @@ class Tiles:
         flips = len(self.windows.flips)
 
         def turns(end: int) -> Array:
-            """When each tile meets its first or its last window."""
+            """Return the sorted passes at which tiles meet their first (0) or last (-1) window."""
             numbers = np.ix_(*([met[end] for met in along] for along in self._met))
             return np.sort(self.windows.turns_of(numbers, self._ranges), axis=None)
 
@@ -114,22 +120,27 @@ def _both(one: range, other: range) -> range:
 
 
 class BufferPool:
-    """Buffers of one size, which serve one tile after another."""
+    """A pool of buffers of one size, which successive tiles reuse."""
 
     def __init__(self, nbytes: int, device: Device) -> None:
         self._info, self._device = TensorInfo(nbytes, np.uint8), device
         self._free: list[Storage] = []
 
     def take(self, info: TensorInfo) -> Tensor:
+        """Return an uninitialised Tensor on a free buffer, allocating one if none is free."""
         storage = self._free.pop() if self._free else allocate(self._info, self._device)._storage
         return view_of(storage, info)
 
     def put_back(self, tensor: Tensor) -> None:
+        """Release a Tensor's buffer for reuse."""
         self._free.append(tensor._storage)
 
 
 def box_in(box: Box, held: Box, rank: int, channels: slice | None) -> Box:
-    """Return where a box lies in an array of (N, C, ...) or (N, ...) that has the part `held`."""
+    """Translate a box of the scan into an index of an array that holds only the box `held`.
+
+    The array is (N, C, ...), or (N, ...) if `channels` is None, with `rank` spatial axes.
+    """
     samples, *spatial = (
         slice(part.start - outer.start, part.stop - outer.start)
         for part, outer in zip(box, held, strict=True)
@@ -138,6 +149,6 @@ def box_in(box: Box, held: Box, rank: int, channels: slice | None) -> Box:
 
 
 def grain_of(chunk: Shape | None, has_channels: bool) -> Shape:
-    """Return the size of a stored array's chunks, as a tile's is given."""
+    """Return a stored array's chunk size as (1, depth, height, width), or ones if it has none."""
     spatial = chunk[2 if has_channels else 1 :] if chunk else ()
     return (1,) * (4 - len(spatial)) + spatial

@@ -18,9 +18,9 @@ from ..core.arrays import Array
 from ..core.splitting import Box, Shape, round_up
 
 SPATIAL_AXES = (1, 2, 3)
-# Of the Gaussian weights, in both MONAI and nnU-Net.
+# The Gaussian's standard deviation as a fraction of the window, in both MONAI and nnU-Net.
 SIGMA_PER_SIZE = 0.125
-# MONAI's, so that results agree with its sliding_window_inference(mode="gaussian").
+# MONAI's lowest weight, so that results agree with its sliding_window_inference(mode="gaussian").
 LEAST_WEIGHT = 1e-3
 # Slabs across an earlier axis are read faster, so a later one is swept only if this much longer.
 LONGER = 1.5
@@ -33,18 +33,19 @@ class Scale(NamedTuple):
     margin: int = 0
 
     def of(self, size: int) -> int:
+        """Return the output's size for an input of this size."""
         return math.floor(size * self.factor) - self.margin
 
 
 class Extent(NamedTuple):
-    """An output of a whole scan: its size, and how each axis follows that of the input."""
+    """The size of an output for a whole scan, and how each axis follows the input's size."""
 
     size: Shape
     scales: Sequence[Scale]
 
 
 class PlacedWindow(NamedTuple):
-    """One pass through the network: its number in each axis's `starts`, and the axes to mirror."""
+    """One pass through the network: a window's index in each axis's `starts`, and axes to flip."""
 
     numbers: Shape
     flipped: Shape
@@ -55,13 +56,16 @@ class Windows:
     """A grid of windows that covers a scan.
 
     Attributes:
-        size: Of the scan.
-        window: Of each window. The scan is padded with zeros where one lies outside it.
-        starts: Those of the windows along each axis, in rising order.
-        gaussian_weights: float32 along each spatial axis. A voxel's is the product of the three.
-        least_weight: Smaller weights are raised to it.
+        size: The size of the scan.
+        window: The size of each window. The scan is padded with zeros where one lies outside it.
+        starts: Where the windows start along each axis, in rising order. A window's number is its
+            index here.
+        gaussian_weights: The float32 weights along each spatial axis. A voxel's weight is the
+            product of the three.
+        least_weight: The lower bound on a voxel's weight.
         mirror: Each window also runs mirrored along every subset of these axes.
-        order: The axes, from that along which the windows move slowest.
+        order: The axes, starting with the one along which the windows advance slowest. The first
+            spatial axis in it is called the swept axis.
         ignored: For each axis, the numbers of the windows that run only for other outputs.
     """
 
@@ -83,7 +87,11 @@ class Windows:
         overlap: float,
         mirror: Shape,
     ) -> Self:
-        """Place windows whose `outputs` start at whole elements, meet, and reach their ends."""
+        """Place windows as MONAI does: at a fixed step, with the last one at the scan's end.
+
+        The starts are adjusted so that the windows' results start at whole elements of each of the
+        `outputs`, leave no gaps, and reach the output's end.
+        """
         starts = [tuple(range(0, size[0], window[0]))]
         for axis in SPATIAL_AXES:
             own = [each.scales[axis] for each in outputs]
@@ -107,7 +115,7 @@ class Windows:
 
     @classmethod
     def like_nnunet(cls, size: Shape, window: Shape, step: float, mirror: Shape) -> Self:
-        """The windows are spread evenly from end to end, at most `step` times their size apart."""
+        """Place windows as nnU-Net does: evenly spread, at most `step` times their size apart."""
         starts = [tuple(range(0, size[0], window[0]))]
         for axis in SPATIAL_AXES:
             if (spare := size[axis] - window[axis]) <= 0:
@@ -121,7 +129,10 @@ class Windows:
         )
 
     def scaled(self, output: Extent) -> Self:
-        """Return where the windows' results lie. As in MONAI, they take the nearest weights."""
+        """Return the windows in an output's coordinates.
+
+        As in MONAI, the weights are resized by nearest neighbour.
+        """
         scales = output.scales
         window = tuple(map(Scale.of, scales, self.window))
         starts = tuple(
@@ -149,9 +160,9 @@ class Windows:
         return tuple(n for n, start in enumerate(starts) if start > last or start % multiple)
 
     def over(self, size: Shape, samples: int) -> Self:
-        """Return the windows over an input, of which each has so many samples.
+        """Return the windows over an input of this `size`, each holding `samples` samples.
 
-        An input with fewer samples than the scan is shared by all of them.
+        An input with fewer samples than the scan is shared by all of the scan's samples.
         """
         starts = self.starts[0] if size[0] == self.size[0] else (0,) * len(self.starts[0])
         return replace(
@@ -160,20 +171,22 @@ class Windows:
 
     @functools.cached_property
     def flips(self) -> list[Shape]:
+        """Every subset of the `mirror` axes, starting with the empty one."""
         counts = range(len(self.mirror) + 1)
         return [axes for n in counts for axes in itertools.combinations(self.mirror, n)]
 
     def along(self, axis: int, part: slice) -> range:
-        """Return which of an axis's windows overlap a part of it."""
+        """Return the numbers of the windows that overlap a slice of one axis."""
         starts = self.starts[axis]
         first = bisect.bisect_right(starts, part.start - self.window[axis])
         return range(first, bisect.bisect_left(starts, part.stop))
 
     def overlapping(self, box: Box) -> list[range]:
+        """Return the numbers of the windows that overlap a box, along each axis."""
         return [self.along(axis, part) for axis, part in enumerate(box)]
 
     def hull(self, ranges: Sequence[range]) -> Box:
-        """Return the part of the scan that some of the windows cover."""
+        """Return the bounding box of the windows in `ranges`, clipped to the scan."""
         axes = zip(ranges, self.starts, self.window, self.size, strict=True)
         return tuple(
             slice(max(starts[own[0]], 0), min(starts[own[-1]] + window, size))
@@ -181,10 +194,15 @@ class Windows:
         )
 
     def count(self, ranges: Sequence[range]) -> int:
+        """Return the number of passes for the windows in `ranges`, counting each flip."""
         return math.prod(map(len, ranges)) * len(self.flips)
 
     def in_order(self, ranges: Sequence[range]) -> Iterator[PlacedWindow]:
-        """Any part of the scan meets its windows in the same order, and so gets the same sums."""
+        """Yield the passes for the windows in `ranges`, in sweeping order.
+
+        A voxel meets its windows in the same order whichever part of the scan is computed, and so
+        gets the same sums.
+        """
         _, swept, *across = self.order
         for sample, rows in itertools.product(ranges[0], self._rows(ranges[swept])):
             for second, third, row in itertools.product(*(ranges[axis] for axis in across), rows):
@@ -203,9 +221,10 @@ class Windows:
         return np.asarray(before * len(self.flips))
 
     def _rows(self, numbers: range) -> list[range]:
-        """Group some of the swept axis's windows: each goes alone, but the scan's last two.
+        """Group windows along the swept axis into rows: one each, but the scan's last two together.
 
-        Those may lie close together. One after the other, they would keep twice the sums open.
+        The last two may lie close together. Run one after the other, they would keep twice as many
+        sums open.
         """
         count = len(self.starts[self.order[1]])
         alone = range(numbers.start, min(numbers.stop, count - 2))
@@ -229,16 +248,20 @@ def _gaussian(size: int, centre: float) -> Array:
 
 
 def three_axes(size: Shape) -> Shape:
+    """Pad a spatial size to three axes with leading ones."""
     return (1,) * (3 - len(size)) + size
 
 
 def spatial_axes(rank: int) -> Shape:
-    """Return the axes here that stand for those of a scan with so many."""
+    """Return which of (samples, depth, height, width) are the spatial axes of a scan of `rank`."""
     return SPATIAL_AXES[-rank:]
 
 
 def sweeping_order(size: Shape, window: Shape) -> Shape:
-    """Sums stay open across the first spatial axis of the order, so that is a long one."""
+    """Return the order of axes in which windows advance, with a long spatial axis swept first.
+
+    Sums stay open over a whole cross-section of the swept axis, so a long axis saves memory.
+    """
     lengths = {axis: size[axis] / window[axis] for axis in SPATIAL_AXES}
     longest = max(lengths.values())
     swept = next(axis for axis in SPATIAL_AXES if lengths[axis] * LONGER > longest)

@@ -41,7 +41,7 @@ def optimized(graph: Graph, device: Device, remedy: str) -> Graph:
 
 
 def fused(graph: Graph, limits: Limits) -> Graph:
-    """Run only the passes that need no device."""
+    """Run only the passes that need no device, which include most of the fusions."""
     for run in PASSES[: PASSES.index(check_sizes)]:
         graph = run(graph, Context(limits))
     return graph

@@ -1,7 +1,8 @@
 """Lets matrix products read through the copies before them, and fuses attention.
 
-Attention is found by what the nodes compute, and not by how an exporter spells them: a product, one
-of whose operands is a softmax along its terms, of some Expression of another product.
+Attention is recognised by what the nodes compute, however an exporter decomposes it. It is a matrix
+product in which one operand is a softmax along the summed axis, of some Expression of another
+product.
 """
 
 import itertools
@@ -27,7 +28,7 @@ from .rewriting import Context, Producers, rewrite_nodes
 
 Read = tuple[Ref, Access]
 OPERANDS = "src", "other"
-# Each is computed four times in the kernel's loop.
+# Each term of the score is computed four times in the kernel's loop.
 MAX_SCORE_TERMS = 64
 
 
@@ -59,7 +60,7 @@ def _reading_in_place(node: Node, producers: Producers) -> Node:
 
 
 def _factor_of(node: Node) -> float | None:
-    """Return what a node multiplies floats by, if all else that it does is to move them."""
+    """Return the constant factor of a node that only moves or scales floats, or else None."""
     if isinstance(node.op, StridedSliceOp):
         return 1
     if not _is_elementwise(node) or [ref.info.dtype.kind for ref in node.inputs.values()] != ["f"]:
@@ -76,7 +77,11 @@ def _is_elementwise(node: Node) -> bool:
 
 
 def _behind(node: Node, name: str, access: Access) -> Read | None:
-    """Return what an Access to a copy or an elementwise node reads of one of its inputs."""
+    """Translate an Access to a node's result into an Access to its input `name`.
+
+    The node is a strided copy or is elementwise. Return the input with that Access, or None if
+    strides cannot express it.
+    """
     op, ref = node.op, node.inputs[name]
     if isinstance(op, StridedSliceOp):
         own = [dense_strides(ref.info.shape)[axis] for axis in op.axes]
@@ -106,7 +111,7 @@ def fuse_attention(graph: Graph, context: Context) -> Graph:
 
 
 class _Attention:
-    """One try at a match, with the weights on one `side` of the last product."""
+    """An attempt to match attention, with the weights on one `side` of the last product."""
 
     def __init__(self, last: Node, side: int, producers: Producers, computes_all: bool) -> None:
         self._last, self._side = last, side
@@ -155,9 +160,9 @@ class _Attention:
         return replace(self._last, op=fused, inputs=inputs) if fused.can_be_planned else None
 
     def _value_of(self, ref: Ref, access: Access) -> Expression:
-        """Return an element of a tensor, from `SCORE` and the inputs that it adds to `_reads`."""
+        """Return a tensor as an Expression of `SCORE` and of inputs that it adds to `_reads`."""
         node = self._producers.get(ref.slot)
-        # With the key and the query, so that storing it would take the square of the tokens.
+        # A tensor that varies with both key and query takes memory quadratic in the tokens.
         varies_with_both = access.moves_along(-1) and any(
             map(access.moves_along, range(len(access.axes) - 1))
         )
@@ -186,7 +191,8 @@ class _Attention:
 def _by_rows(op: ProductOp, side: int) -> tuple[Access, Access, Access, tuple[Axis, Axis]]:
     """Return the accesses of the weights, the values and dst, each along (row axes, keys).
 
-    The fourth result is the column axis in the values and in dst: dst's last that the weights lack.
+    The fourth result is the column axis, in the values and in dst. That is the last axis of dst
+    along which the weights do not vary.
     """
     assert op.box is not None
     sizes, strides = op.box
@@ -234,6 +240,7 @@ def _only_applies(node: Node, formula: Callable[[Expression], Expression]) -> bo
 
 
 def _is_along_keys(softmax: Node, weights: Access) -> bool:
+    """Return whether a node is a softmax along the keys of the attention `weights`."""
     op = softmax.op
     if not (isinstance(op, NormalizeOp) and len(op.axes) == 1):
         return False
@@ -249,7 +256,10 @@ def _is_along_keys(softmax: Node, weights: Access) -> bool:
 
 
 def _query_and_key(product: Node, access: Access) -> dict[str, Read] | None:
-    """Name the operands of the first product. The query is the one that is equal for all keys."""
+    """Return the first product's operands as "query" and "key", or None if they do not fit.
+
+    The query is the operand that is the same for all keys.
+    """
     op, reads = product.op, []
     assert isinstance(op, ProductOp)
     assert op.box is not None

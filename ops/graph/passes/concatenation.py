@@ -19,14 +19,14 @@ MAX_GROWTH = 1.1
 def concatenate_in_place(graph: Graph, context: Context) -> Graph:
     """Place each part of a concatenation inside it, where the part's writer and readers allow."""
     nodes, inputs = list(graph.nodes), {ref.slot for ref in graph.inputs.values()}
-    # `users` has the places of the nodes that read or write a slot.
+    # `users` has the indices of the nodes that read or write a slot.
     varying, users = set(inputs), defaultdict[Slot, set[int]](set)
     for place, node in enumerate(nodes):
         if any(ref.slot in varying for ref in node.inputs.values()):
             varying.update(ref.slot for ref in node.written.values())
         for ref in *node.inputs.values(), *node.written.values():
             users[ref.slot].add(place)
-    # What reads only constants runs once, and the others are transferred whole.
+    # Constants are computed only once, and inputs and outputs are transferred as whole buffers.
     movable = varying - inputs - {*graph.output_slots}
 
     def alive(slot: Slot, places: set[int]) -> NDArray[np.int64]:
@@ -56,18 +56,20 @@ def concatenate_in_place(graph: Graph, context: Context) -> Graph:
 
 
 def _without(cat: Node, name: str) -> Node:
+    """Return a concatenation that no longer copies the input `name`, which is already in place."""
     assert isinstance(cat.op, ConcatOp)
     others = {other: ref for other, ref in cat.inputs.items() if other != name}
     return replace(cat, op=replace(cat.op, placed=(*cat.op.placed, name)), inputs=others)
 
 
 def _moved(users: Mapping[int, Node], part: Slot, whole: Slot, band: Band) -> dict[int, Node]:
-    """Return the nodes with a band of `whole` in place of `part`, or none if any refuses that."""
+    """Return the nodes with a band of `whole` in place of `part`, or {} if any cannot take it."""
     moved = {place: _in_band(node, part, whole, band) for place, node in users.items()}
     return {place: node for place, node in moved.items() if node} if all(moved.values()) else {}
 
 
 def _in_band(node: Node, part: Slot, whole: Slot, band: Band) -> Node | None:
+    """Return a node that uses a band of `whole` in place of `part`, or None if it cannot."""
     refs = {**node.inputs, **node.written}
     names = [name for name, ref in refs.items() if ref.slot is part]
     if not names:

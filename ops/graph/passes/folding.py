@@ -1,4 +1,4 @@
-"""Folds a constant scale and shift for each channel into the weights and the bias before it."""
+"""Folds a constant per-channel scale and shift into the weights and bias of the layer before it."""
 
 from typing import Any
 
@@ -22,7 +22,10 @@ def fold_into_weights(graph: Graph, _: Context) -> Graph:
 
 
 def _fold_affine(first: Node, second: Node, name: str) -> Node | None:
-    """Return `first` with other weights, if that does the work of `second`, which reads `name`."""
+    """Return `first` with the scale and shift of `second` folded into its weights, or None.
+
+    `name` is the input of `second` that reads the result of `first`.
+    """
     op, after = first.op, second.op
     if not (isinstance(op, Fusable) and isinstance(after, ElementwiseOp) and not after.inner_axes):
         return None
@@ -52,14 +55,14 @@ def _fold_affine(first: Node, second: Node, name: str) -> Node | None:
 
 
 def _constants(node: Node, *, but: str) -> Arrays | None:
-    """Return all other inputs in float64, if they are constant."""
+    """Return a node's inputs other than `but` in float64, or None if any is not a constant."""
     others = {name: ref.data for name, ref in node.inputs.items() if name != but}
     known = {name: data.astype(np.float64) for name, data in others.items() if data is not None}
     return known if len(known) == len(others) else None
 
 
 def as_affine(expression: Expression, constants: Arrays) -> Affine | None:
-    """Return what an Expression does to its one other input, if that is to scale and shift it."""
+    """Return an Expression as (scale, shift) of its one variable input, or None if not affine."""
     values: list[Affine] = []
     for term in expression.terms:
         match term.function, [values[place] for place in term.arguments]:

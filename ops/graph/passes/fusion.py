@@ -1,4 +1,4 @@
-"""Merges elementwise nodes into the node before them, where nothing else reads what is between.
+"""Merges elementwise nodes into their producers, if nothing else reads the tensor between them.
 
 A merged node keeps the name of the first of its nodes.
 """
@@ -23,12 +23,12 @@ from .rewriting import Context, merge_nodes
 # These bound the time to compile. A convolution repeats its epilogue for each sum of a thread.
 MAX_TERMS = 256
 MAX_EPILOGUE_TERMS = 40
-# Starts the names of the inputs that merging adds, which no Op has of its own.
+# The prefix for the names of inputs that merging adds. No Op's own inputs start with it.
 OPERAND = "operand"
 
 
 def inline_scalars(graph: Graph, _: Context) -> Graph:
-    """Move the constants of one element into the Expressions of elementwise nodes."""
+    """Move single-element constants into the Expressions of elementwise nodes."""
     nodes = [_with_fewest_inputs(node) if _is_elementwise(node) else node for node in graph.nodes]
     return replace(graph, nodes=nodes)
 
@@ -55,7 +55,7 @@ def _is_elementwise(node: Node) -> bool:
 
 
 def _with_fewest_inputs(node: Node) -> Node:
-    """Make constants of an elementwise node's lone numbers, and read each tensor once."""
+    """Inline an elementwise node's scalar constants, and merge its duplicate inputs."""
     inputs: dict[str, Ref] = {}
     expression = _rewired(inputs, node, node.inputs)
     return node.reading(inputs, expression=expression)
@@ -68,7 +68,7 @@ def _rewired(
 
     def read(ref: Ref | Expression) -> Expression:
         if isinstance(ref, Expression):
-            # The result of a node of its own, which the next must not be regrouped with.
+            # This was a separate node's result, so it must not be reassociated with what follows.
             is_arithmetic = ref.kind == "f" and ref.terms[-1].function in (
                 "add",
                 "sub",
@@ -88,9 +88,10 @@ def _rewired(
 
 
 def _other_inputs(second: Node, name: str, shape: Shape) -> dict[str, Ref] | None:
-    """Return an elementwise node's inputs but `name`, viewed to suit the `shape` of its producer.
+    """Return an elementwise node's inputs other than `name`, viewed to suit its producer's `shape`.
 
-    None means that they cannot be, or that `name` is broadcast, and would be computed many times.
+    Return None if they cannot be viewed so, or if `name` is broadcast, since merging would then
+    compute it many times.
     """
     own, others = second.op.dst.shape, {}
     if not _is_elementwise(second) or math.prod(own) != math.prod(shape):
@@ -109,6 +110,7 @@ def _other_inputs(second: Node, name: str, shape: Shape) -> dict[str, Ref] | Non
 
 
 def _join_expressions(bindings: int, first: Node, second: Node, name: str) -> Node | None:
+    """Merge an elementwise node into the elementwise node or norm before it, or return None."""
     others = _other_inputs(second, name, first.op.dst.shape)
     is_norm = isinstance(first.op, NormalizeOp) and first.op.function == "moments"
     if others is None or not (is_norm or _is_elementwise(first)):
@@ -118,7 +120,7 @@ def _join_expressions(bindings: int, first: Node, second: Node, name: str) -> No
     else:
         value = _rewired(inputs := {}, first, first.inputs)
     expression = _rewired(inputs, second, {name: value, **others})
-    # Beside dst: a norm's mean and variance, and the log of faults.
+    # The bindings besides the inputs: dst, a norm's mean and variance, and the fault log.
     own = 1 + 2 * is_norm + (_is_checked(first) or _is_checked(second))
     if len(inputs) + own > bindings or len(expression.terms) > MAX_TERMS:
         return None
@@ -127,6 +129,7 @@ def _join_expressions(bindings: int, first: Node, second: Node, name: str) -> No
 
 
 def _is_checked(node: Node) -> bool:
+    """Return whether a node may record faults, and so binds the fault log."""
     op = node.op
     if isinstance(op, ElementwiseOp):
         return op.is_checked

@@ -1,4 +1,4 @@
-"""Recognises what exporters spell out in several nodes: norms, and GELU."""
+"""Recognises the norms and GELUs that exporters decompose into several nodes."""
 
 import itertools
 import math
@@ -15,12 +15,12 @@ from ..graph import Graph, Node, Ref
 from .rewriting import Context, Producers, rewrite_nodes
 
 MEAN, VARIANCE = Expression.input("mean"), Expression.input("variance")
-# No spelling of a norm has a longer chain of nodes between its statistics and its result.
+# No decomposed norm has a longer chain of nodes between its statistics and its result.
 MAX_DEPTH = 5
 # Exporters round √2 to float32.
 CLOSE = 1e-6
 
-# The factor of each product of powers of x and of erf(x / √2).
+# Maps the powers of x and of erf(x / √2) to the coefficient of their product.
 Polynomial = dict[tuple[int, int], float]
 
 
@@ -43,9 +43,10 @@ def recognize_gelus(graph: Graph, _: Context) -> Graph:
 
 
 def _as_norm(node: Node, producers: Producers) -> Node:
-    """Return one node for a tensor that is divided by its deviation or its root mean square.
+    """Return a single norm node if `node` ends a decomposed layer or RMS norm, or else `node`.
 
-    Its squares are then never stored, which float16 could not do.
+    Such a norm divides a tensor by its standard deviation or its root mean square. The single node
+    never stores the squares, which float16 could not hold.
     """
     if not isinstance(node.op, ElementwiseOp) or len(node.inputs) != 2:
         return node
@@ -100,7 +101,7 @@ def _is_mean(node: Node) -> bool:
 
 
 def _source_of(ref: Ref, producers: Producers) -> Node | None:
-    """Return the node before a chain of elementwise ones that read nothing else."""
+    """Return the producer of `ref`, looking back through elementwise nodes with one input."""
     node = producers.get(ref.slot)
     while node and isinstance(node.op, ElementwiseOp) and len(node.inputs) == 1:
         (ref,) = node.inputs.values()
@@ -111,7 +112,7 @@ def _source_of(ref: Ref, producers: Producers) -> Node | None:
 def _value_of(
     ref: Ref, known: Mapping[Ref, Expression], producers: Producers, depth: int = 0
 ) -> Expression | None:
-    """Return a tensor's elements as an Expression of `known` ones, if nothing else goes in."""
+    """Return a tensor as an Expression of the `known` tensors, or None if it is not one."""
     if ref in known:
         return known[ref]
     node = producers.get(ref.slot)
@@ -125,9 +126,9 @@ def _value_of(
 
 
 def _with_gelus(expression: Expression) -> Expression:
-    """Replace each multiple of x (1 + erf(x / √2)), in any order of its factors.
+    """Replace each multiple of x (1 + erf(x / √2)) by a GELU, whatever the order of its factors.
 
-    As one function, it has fewer terms, and does not cancel for a negative x.
+    The single function has fewer terms, and avoids cancellation for a negative x.
     """
     terms = expression.terms
     for error_function in (place for place, term in enumerate(terms) if term.function == "erf"):
@@ -149,7 +150,7 @@ def _with_gelus(expression: Expression) -> Expression:
 def _polynomials(
     expression: Expression, atoms: Mapping[int, tuple[int, int]]
 ) -> list[Polynomial | None]:
-    """Return each term as a polynomial in the `atoms`, or None where it is none."""
+    """Return each term as a polynomial in the `atoms`, or None for a term that is not one."""
     found: list[Polynomial | None] = []
     for place, term in enumerate(expression.terms):
         arguments = [found[each] for each in term.arguments]
@@ -169,6 +170,7 @@ def _polynomials(
 
 
 def _combined(function: str, arguments: list[Polynomial]) -> Polynomial | None:
+    """Apply an arithmetic function to polynomials, or return None if that is not supported."""
     match function, arguments:
         case "rounded", [only]:
             return only

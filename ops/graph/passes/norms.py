@@ -40,7 +40,10 @@ def fuse_norms_into_convolutions(graph: Graph, context: Context) -> Graph:
 
 
 def _gathering(first: Node, second: Node, device: Device) -> list[Node] | None:
-    """Return a convolution with the statistics of the norm after it, and the rest of that norm."""
+    """Move a norm's statistics into the convolution before it.
+
+    Return that convolution and the rest of the norm, or None if they cannot be fused.
+    """
     if not (isinstance(first.op, ConvOp) and first.dst == second.inputs["src"]) or first.others:
         return None
     moments, rest = _apart(second)
@@ -52,7 +55,11 @@ def _gathering(first: Node, second: Node, device: Device) -> list[Node] | None:
 
 
 def _applying(first: Node, second: Node, device: Device) -> list[Node] | None:
-    """Return any statistics of a node, and the convolution after it with the rest as prologue."""
+    """Move the elementwise part of `first` into the prologue of the convolution `second`.
+
+    Return the node for the statistics, if `first` is a norm, and then the convolution. Return None
+    if they cannot be fused.
+    """
     moments, rest = _apart(first)
     conv = _as_prologue(rest, second)
     if not (conv and isinstance(conv.op, ConvOp) and conv.op.can_run_on(device)):
@@ -61,7 +68,10 @@ def _applying(first: Node, second: Node, device: Device) -> list[Node] | None:
 
 
 def _apart(node: Node) -> tuple[Node | None, Node]:
-    """Return a norm's statistics and the rest of it. Any other node is all rest."""
+    """Split a norm into a node for its statistics and an elementwise node that applies them.
+
+    Any other node is returned as (None, node).
+    """
     op = node.op
     if not (isinstance(op, GroupNormOp) and op.is_channels_last and op.dst.nbytes):
         return None, node
@@ -77,6 +87,7 @@ def _apart(node: Node) -> tuple[Node | None, Node]:
 
 
 def _as_prologue(first: Node, second: Node) -> Node | None:
+    """Return the convolution `second` with the elementwise `first` as its prologue, or None."""
     op, conv = first.op, second.op
     if not (isinstance(op, ElementwiseOp) and isinstance(conv, ConvOp)) or op.inner_axes:
         return None
@@ -105,10 +116,11 @@ def _as_prologue(first: Node, second: Node) -> Node | None:
 
 
 def _as_table(shape: Shape, whole: Shape, src: Shape) -> Shape | None:
-    """Return (images, groups of channels), if an operand that is broadcast to `whole` is that.
+    """Return an operand's shape as (images, channel groups), or None if it varies otherwise.
 
-    `whole` is src in another shape, such as a norm's (images, pixels, groups, channels of one).
-    So an axis is known by its stride: that of an image or more, or less than that of a pixel.
+    The operand is broadcast to `whole`, which is src in another shape, such as a norm's (images,
+    pixels, groups, channels per group). So axes are identified by stride: an image axis has at
+    least the stride of an image, and a channel axis less than that of a pixel.
     """
     (images, *_, channels), image = src, math.prod(src[1:])
     axes = zip(whole, dense_strides(whole), broadcast_strides(shape, whole), strict=True)

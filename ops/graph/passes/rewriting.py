@@ -11,12 +11,13 @@ from ..graph import Graph, Node, Ref, Slot
 
 # The nodes so far, by the slots of their results.
 Producers = Mapping[Slot, Node]
-# Returns one node for a node, its only reader, and the name that this reads it by. Or None.
+# Takes a node, its only reader, and the name of the reader's input that joins them. Returns the
+# merged node, or None.
 Merge = Callable[[Node, Node, str], Node | None]
 
 
 class Context(NamedTuple):
-    """What a pass knows beside the graph. `remedy` is the advice for a tensor that is too large."""
+    """What a pass knows besides the graph. `remedy` is the advice if a tensor is too large."""
 
     limits: Limits
     device: Device | None = None

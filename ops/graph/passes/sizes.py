@@ -9,7 +9,10 @@ from .rewriting import Context
 
 
 def check_sizes(graph: Graph, context: Context) -> Graph:
-    """Return the graph if every tensor fits. Weights come first, since no window helps them."""
+    """Return the graph unchanged, or raise ValidationError if a tensor exceeds the largest buffer.
+
+    Weights are checked first, since a smaller window would not help with them.
+    """
     largest, remedy = context.limits.max_buffer_size, context.remedy
     reads = [(node.label, name, ref) for node in graph.nodes for name, ref in node.inputs.items()]
     tensors = [
