@@ -1,4 +1,4 @@
-"""`python -m benchmarks`: runs the benchmark, and holds its times against the speed goals."""
+"""`python -m benchmarks`: runs the benchmark, and compares its times with the speed goals."""
 
 from . import goals
 from .command import run

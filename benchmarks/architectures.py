@@ -22,6 +22,8 @@ def _normed(
 
 
 class BasicBlock(Module):  # type: ignore[misc]
+    """ResNet-18's residual block, which halves the size where it doubles the channels."""
+
     def __init__(self, channels: int, columns: int) -> None:
         super().__init__()
         stride = columns // channels
@@ -30,11 +32,12 @@ class BasicBlock(Module):  # type: ignore[misc]
         self.downsample = nn.Sequential(*_normed(channels, columns, 1, stride) * (stride > 1))
 
     def forward(self, x: Any) -> Any:
+        """Apply both convolutions, add the skip connection, and apply ReLU."""
         return (self.bn2(self.conv2(self.bn1(self.conv1(x)).relu())) + self.downsample(x)).relu()
 
 
 def resnet18() -> Any:
-    """With torchvision's names for the parameters, so that published weights load."""
+    """Build ResNet-18 with torchvision's parameter names, so that published weights load."""
     network = nn.Sequential()
     network.conv1, network.bn1 = _normed(3, 64, 7, 2)
     network.relu, network.maxpool = nn.ReLU(), nn.MaxPool2d(3, 2, 1)
@@ -47,6 +50,8 @@ def resnet18() -> Any:
 
 
 class InvertedResidual(Module):  # type: ignore[misc]
+    """MobileNetV2's block: an expansion, a depthwise convolution and a projection."""
+
     def __init__(self, channels: int, columns: int, stride: int, expansion: int) -> None:
         super().__init__()
         wide = channels * expansion
@@ -59,10 +64,12 @@ class InvertedResidual(Module):  # type: ignore[misc]
         )
 
     def forward(self, x: Any) -> Any:
+        """Apply the layers, and add the input if the block keeps its shape."""
         return x + self.layers(x) if self.has_skip else self.layers(x)
 
 
 def mobilenet_v2() -> Any:
+    """Build MobileNetV2 for 1,000 classes."""
     layers, channels = [*_normed(3, 32, 3, 2), nn.ReLU6(), InvertedResidual(32, 16, 1, 1)], 16
     stages = (24, 2, 2), (32, 3, 2), (64, 4, 2), (96, 3, 1), (160, 3, 2), (320, 1, 1)
     for columns, blocks, stride in stages:
@@ -85,6 +92,7 @@ class MeshNet(Module):  # type: ignore[misc]
         self.layers.append(nn.Conv3d(5, 3, 1))
 
     def forward(self, x: Any) -> Any:
+        """Return each voxel's highest-scoring class, as `label_type`."""
         return self.layers(x).argmax(1).to(self.label_type)
 
 
@@ -102,7 +110,7 @@ def _convolutions(rank: int, channels: int, columns: int, stride: int = 1, count
 
 
 class ResidualBlock(Module):  # type: ignore[misc]
-    """ResNet-D's: where the size halves, the skip is pooled before it is projected."""
+    """A 3D ResNet-D block: where the size halves, the skip is pooled before it is projected."""
 
     def __init__(self, channels: int, columns: int, stride: int = 1) -> None:
         super().__init__()
@@ -115,6 +123,7 @@ class ResidualBlock(Module):  # type: ignore[misc]
             self.skip.append(nn.InstanceNorm3d(columns, affine=True))
 
     def forward(self, x: Any) -> Any:
+        """Add the convolutions' result to the skip connection, and apply leaky ReLU."""
         return nn.functional.leaky_relu(self.layers(x) + self.skip(x))
 
 
@@ -126,6 +135,7 @@ class Level(Module):  # type: ignore[misc]
         self.encode, self.below, self.up, self.decode = encode, below, up, decode
 
     def forward(self, x: Any) -> Any:
+        """Encode, run the lower levels, and decode their upsampled result with the skip."""
         x = self.encode(x)
         return self.decode(torch.cat([x, self.up(self.below(x))], 1))
 
@@ -133,7 +143,7 @@ class Level(Module):  # type: ignore[misc]
 def _unet(
     rank: int, widths: Sequence[int], encoder: Sequence[Any], classes: int, decoding: int = 2
 ) -> Any:
-    """Add nnU-Net's decoder, of so many convolutions a level, to the stages of an encoder."""
+    """Build a U-Net from an encoder's stages, with `decoding` convolutions per decoder level."""
     network = encoder[-1]
     for level in reversed(range(len(widths) - 1)):
         width = widths[level]
@@ -149,21 +159,22 @@ def _plain_unet(rank: int, widths: Sequence[int], classes: int) -> Any:
 
 
 def unet3d() -> Any:
+    """Build a plain 3D U-Net of five levels and three classes."""
     return _plain_unet(3, NNUNET_WIDTHS[:5], 3)
 
 
 def nnunet(classes: int) -> Any:
-    """nnU-Net's PlainConvUNet, as it plans it for a patch of 128³."""
+    """Build nnU-Net's PlainConvUNet, as planned for a patch of 128³."""
     return _plain_unet(3, NNUNET_WIDTHS, classes)
 
 
 def nnunet2d(classes: int) -> Any:
-    """The same for a slice of 512²."""
+    """Build nnU-Net's 2D PlainConvUNet, as planned for a slice of 512²."""
     return _plain_unet(2, (32, 64, 128, 256, 512, 512, 512, 512), classes)
 
 
 def resenc(classes: int) -> Any:
-    """nnU-Net's ResidualEncoderUNet, as it plans it for a patch of 128³."""
+    """Build nnU-Net's ResidualEncoderUNet, as planned for a patch of 128³."""
     first = NNUNET_WIDTHS[0]
     encoder = [_convolutions(3, 1, first, count=1).append(ResidualBlock(first, first))]
     for (channels, columns), blocks in zip(pairwise(NNUNET_WIDTHS), (3, 4, 6, 6, 6), strict=True):
@@ -173,25 +184,32 @@ def resenc(classes: int) -> Any:
 
 
 def resnet50() -> Any:
+    """Build torchvision's ResNet-50."""
     return import_module("torchvision.models").resnet50()
 
 
 def efficientnet() -> Any:
+    """Build torchvision's EfficientNet-B0."""
     return import_module("torchvision.models").efficientnet_b0()
 
 
 def vit() -> Any:
+    """Build torchvision's ViT-B/16, with PyTorch's fused attention turned off."""
     # The legacy exporter cannot follow the fused path of its attention.
     torch.backends.mha.set_fastpath_enabled(False)
     return import_module("torchvision.models").vit_b_16()
 
 
 def swinunetr() -> Any:
+    """Build MONAI's SwinUNETR for one channel and 14 classes."""
     return import_module("monai.networks.nets").SwinUNETR(1, 14, feature_size=48)
 
 
 def calibrated(network: Any, example: Any) -> Any:
-    """Give its batch norms the statistics of an input. Else float16 underflows in a deep one."""
+    """Set a network's batch norm statistics from an example input, and return the network.
+
+    Without this, float16 underflows in a deep untrained network.
+    """
     norms = [each for each in network.modules() if isinstance(each, nn.BatchNorm2d)]
     for norm in norms:
         norm.train().momentum = 1
@@ -203,7 +221,7 @@ def calibrated(network: Any, example: Any) -> Any:
 
 
 def untrained(network: Any) -> Any:
-    """Give it seeded weights under which a signal neither dies nor explodes."""
+    """Give a network seeded weights under which activations neither vanish nor explode."""
     torch.manual_seed(0)
     for name, values in network.state_dict().items():
         if values.dim() > 1 and values.is_floating_point():
@@ -216,6 +234,7 @@ def untrained(network: Any) -> Any:
 
 
 def export(network: Any, example: Any, path: Path, **options: Any) -> Path:
+    """Export a network to ONNX at `path`, by running it on `example`, and return the path."""
     with warnings.catch_warnings(action="ignore"):
         torch.onnx.export(network, (torch.from_numpy(example),), path, **options)
     return path

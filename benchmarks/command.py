@@ -49,7 +49,7 @@ def run(command_line: Sequence[str] | None = None) -> tuple[Results, list[Scalin
         elif contender.is_installed:
             print(f"Timing {contender.title}...", file=sys.stderr)
             results[contender.title] = measure_apart(contender, workloads)
-        if arguments.save:  # After each, since a whole run takes many minutes.
+        if arguments.save:  # After each contender, since a whole run takes many minutes.
             arguments.save.write_text(json.dumps(results, indent=1), encoding="utf-8")
     print("In brackets: how many times faster wgpu-ops is.")
     for operator, group in itertools.groupby(workloads, lambda workload: workload.operator):

@@ -1,4 +1,8 @@
-"""The libraries that are timed. Each operator of their modules checks an answer, then times it."""
+"""The libraries that are timed, and their variants.
+
+Each has a module with a function for each kind of workload. The function checks the library's
+answer, and then returns its time in seconds.
+"""
 
 from collections.abc import Sequence
 from importlib.util import find_spec
@@ -12,15 +16,25 @@ from .workloads.scatter import SCATTERS
 
 
 class Contender(NamedTuple):
+    """A library, or a variant of one, that has a column in the benchmark's tables.
+
+    Attributes:
+        title: The column's heading.
+        module: The module of timing functions, relative to this package.
+        needs: The packages that must be installed.
+        function: For a variant, the function to call in place of the workload's `operator`.
+        layers: The only workloads that a variant times.
+    """
+
     title: str
     module: str
     needs: tuple[str, ...] = ()
-    # For one of a module's variants, which times these workloads alone.
     function: str | None = None
     layers: Sequence[Workload] = tuple(CONVOLUTIONS)
 
     @property
     def is_installed(self) -> bool:
+        """Whether every package in `needs` is installed."""
         return all(find_spec(package) for package in self.needs)
 
 
@@ -37,7 +51,7 @@ PEERS = [
     Contender("TF32", "peers.pytorch", ("torch",), "with_tf32", (*CONVOLUTIONS, *WHOLE)),
     Contender("autocast", "peers.pytorch", ("torch",), "with_autocast", WHOLE),
     Contender("half", "peers.pytorch", ("torch",), "in_half", RESIDENT_NETWORKS),
-    # It takes up to minutes for each of the others.
+    # Only the U-Nets, since each of the other networks takes up to minutes to compile.
     Contender("compiled", "peers.pytorch", ("torch", "triton"), "compiled", UNETS),
     NNUNET,
     Contender("CuPy", "peers.cupy_cuda", ("cupy",)),

@@ -1,4 +1,4 @@
-"""What wgpu-ops costs the host: transfers, and the time of `run()` and of a function's call."""
+"""Measures costs on the host: transfers, the overhead of calls, and the memory of processes."""
 
 import functools
 import math
@@ -22,7 +22,7 @@ RUNS = 2000
 
 
 def transfer_speeds() -> tuple[float, float]:
-    """GB/s of `write` until it has arrived, and of `numpy()` into a fresh array."""
+    """Measure the GB/s of a completed `write`, and of `numpy()` into a fresh array."""
     array = np.random.default_rng(0).random(TRANSFER_BYTES // 4, np.float32)
     tensor = ops.Tensor.from_numpy(array)
     if not np.array_equal(tensor.numpy(), array):
@@ -54,7 +54,10 @@ def _sampling(measure: Callable[[], int]) -> Iterator[list[int]]:
 
 @contextmanager
 def watching_memory() -> Iterator[Callable[[], int | None]]:
-    """Yield what gives the most that the process has grown in the block, if psutil is there."""
+    """Yield a function that returns the process's peak growth in the block, in bytes.
+
+    The function returns None if psutil is not installed.
+    """
     if find_spec("psutil") is None:
         yield lambda: None
         return
@@ -66,7 +69,10 @@ def watching_memory() -> Iterator[Callable[[], int | None]]:
 
 
 class Watched(NamedTuple):
-    """`memory` has the most `host_bytes` and `device_bytes`, or None where that cannot be told."""
+    """The time, standard output and peak memory of a finished process.
+
+    `memory` holds `host_bytes` and `device_bytes`, each None if it could not be measured.
+    """
 
     seconds: float
     output: str
@@ -74,7 +80,10 @@ class Watched(NamedTuple):
 
 
 def run_watched(command: Sequence[str]) -> Watched:
-    """Run a process. The card's memory is all that NVIDIA's driver reports, its own included."""
+    """Run a command, and measure its time and peak memory.
+
+    Device memory is the growth in all that NVIDIA's driver reports, the driver's own included.
+    """
     with _sampling(_card_meter()) as on_device:
         began = time.perf_counter()
         pipes: dict[str, Any] = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
@@ -113,7 +122,7 @@ def _card_meter() -> Callable[[], int]:
 
 
 def run_microseconds() -> float:
-    """The mean time of a `run()` of one dispatch, with its share of encoding and submitting.
+    """Measure the mean host time of a one-dispatch `run()`, with its encoding and submitting.
 
     Two layers take turns, as in a network, so that each sets its pipeline and its bindings.
     """
@@ -131,7 +140,7 @@ def run_microseconds() -> float:
 
 
 def first_call_seconds() -> float:
-    """The slowest of a few layers that this process has not met, once it has run another.
+    """Time the first call of a few new layers, after a warm-up layer, and return the slowest.
 
     The driver may have their shaders on disk from an earlier process.
     """
@@ -142,7 +151,10 @@ def first_call_seconds() -> float:
 
 
 def call_milliseconds() -> float:
-    """Call this after large transfers, whose buffers may be in a small one's way."""
+    """Time a small `conv2d` from array to array.
+
+    Call this after large transfers, since the buffers that they leave may slow a small one.
+    """
     src, weights = np.ones((1, 16, 16, 8), np.float32), np.ones((3, 3, 8, 8), np.float32)
     _convolve_ones(src.shape, weights.shape)
     return seconds_per_call(lambda: ops.conv2d(src, weights), lambda: None) * 1e3

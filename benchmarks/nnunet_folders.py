@@ -1,4 +1,4 @@
-"""Model folders with seeded weights, and nnU-Net's own predictor for them."""
+"""Writes nnU-Net model folders with seeded weights, and loads them in nnU-Net's own predictor."""
 
 import contextlib
 import functools
@@ -29,7 +29,11 @@ def plans_for(
     network: Json | None = None,
     **configuration: Any,
 ) -> Json:
-    """As nnU-Net's planner writes them. `network` and `configuration` replace entries."""
+    """Return the contents of a plans.json, as nnU-Net's planner writes them.
+
+    `network` replaces entries of the architecture's arguments, and `configuration` replaces entries
+    of the configuration.
+    """
     rank, stages = len(patch), len(widths)
     name = "ResidualEncoderUNet" if is_residual else "PlainConvUNet"
     options = {
@@ -83,6 +87,7 @@ def plans_for(
 
 
 def dataset_for(channels: int, classes: int, **others: Any) -> Json:
+    """Return the contents of a dataset.json. `others` adds or replaces entries."""
     return {
         "channel_names": {str(number): f"channel {number}" for number in range(channels)},
         "labels": {"background": 0} | {f"organ {label}": label for label in range(1, classes)},
@@ -91,6 +96,7 @@ def dataset_for(channels: int, classes: int, **others: Any) -> Json:
 
 
 def write_json(folder: Path, plans: Json, dataset: Json) -> None:
+    """Write plans.json and dataset.json, creating the folder if needed."""
     folder.mkdir(parents=True, exist_ok=True)
     for name, values in ("plans.json", plans), ("dataset.json", dataset):
         (folder / name).write_text(json.dumps(values, indent=1), encoding="utf-8")
@@ -104,7 +110,10 @@ def write_model(
     mirror: Sequence[int] | None = None,
     trainer: str = "nnUNetTrainer",
 ) -> Path:
-    """nnU-Net builds the network, and PyTorch saves it."""
+    """Write a model folder with a seeded checkpoint for each fold, and return the folder.
+
+    nnU-Net builds the network, and PyTorch saves it.
+    """
     import torch
 
     write_json(folder, plans, dataset)
@@ -136,7 +145,10 @@ def write_model(
 
 
 def _make_classes_compete(network: Any, example: Any) -> None:
-    """As it is initialised, one class wins everywhere, and equal labels would prove nothing."""
+    """Randomise the biases and norms, and centre the scores, so that several classes appear.
+
+    In a newly initialised network one class wins everywhere, so equal labels would prove nothing.
+    """
     import torch
 
     with torch.no_grad():
@@ -148,6 +160,7 @@ def _make_classes_compete(network: Any, example: Any) -> None:
 
 
 def predictor_for(folder: Path, device: str, folds: Any = None, **options: Any) -> Any:
+    """Return nnU-Net's own predictor, initialised from a model folder."""
     import torch
 
     with _quietly():
@@ -160,7 +173,10 @@ def predictor_for(folder: Path, device: str, folds: Any = None, **options: Any) 
 
 @contextlib.contextmanager
 def in_strict_float32() -> Iterator[None]:
-    """nnU-Net's weights and sums are float16, and on CUDA so is most of its network."""
+    """Make nnU-Net predict in float32 in the block, without autocast or TF32.
+
+    By default its blending weights and sums are float16, and on CUDA so is most of its network.
+    """
     import torch
     from nnunetv2.inference import predict_from_raw_data as module
 

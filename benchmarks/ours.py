@@ -1,4 +1,4 @@
-"""wgpu-ops, as its users call it."""
+"""Times wgpu-ops as its users call it. Each function checks an answer, then returns seconds."""
 
 import functools
 import os
@@ -27,7 +27,7 @@ from .workloads.pad import Pad
 from .workloads.scatter import Scatter
 from .workloads.segmentation import Segmentation
 
-# All that WebGPU promises, but for the size of a buffer. The other two limits are not WebGPU's.
+# WebGPU's default limits, except the buffer size. The other two limits are not WebGPU's.
 WEBGPU_DEFAULTS = {
     name: value
     for name, value in Limits().by_name().items()
@@ -36,16 +36,19 @@ WEBGPU_DEFAULTS = {
 
 
 def convolve(workload: Conv, device: ops.Device | None = None, fast_math: bool = False) -> float:
+    """Time a convolution in float32 or float16."""
     arrays = [array.astype(workload.dtype, copy=False) for array in workload.arrays()]
     src, weights = uploaded(arrays, device)
     return time_layer(workload, src, weights, fast_math=fast_math)
 
 
 def with_fast_math(workload: Conv) -> float:
+    """Time a convolution with `fast_math`."""
     return convolve(workload, fast_math=True)
 
 
 def within_defaults(workload: Conv | Scatter) -> float:
+    """Time a workload on a device with WebGPU's default limits and no optional features."""
     with ops.Device(limits=WEBGPU_DEFAULTS, features=[]) as device:
         if isinstance(workload, Scatter):
             return scatter(workload, device)
@@ -53,7 +56,7 @@ def within_defaults(workload: Conv | Scatter) -> float:
 
 
 def tuned(workload: Conv) -> float:
-    """Tuned afresh, in a folder that leaves the user's own choices alone."""
+    """Time a convolution after tuning it afresh, in a temporary cache that spares the user's."""
     with (
         tempfile.TemporaryDirectory() as folder,
         mock.patch.dict(os.environ, WGPU_OPS_CACHE=folder),
@@ -64,6 +67,7 @@ def tuned(workload: Conv) -> float:
 
 
 def on_dawn(workload: Conv | ResidentNetwork) -> float:
+    """Time a convolution, or a network in float16, on the Dawn runtime."""
     with ops.Device(runtime="dawn") as device:
         if isinstance(workload, ResidentNetwork):
             return resident_network(workload, device, "float16")
@@ -71,6 +75,7 @@ def on_dawn(workload: Conv | ResidentNetwork) -> float:
 
 
 def convolve_narrow(workload: Conv, device: ops.Device | None = None) -> float:
+    """Time a convolution in float16 or int8."""
     if workload.dtype == "float16":
         return convolve(workload, device)
     src, weights = workload.arrays()
@@ -92,6 +97,7 @@ def time_layer(
     *,
     fast_math: bool = False,
 ) -> float:
+    """Check and time a convolution of uploaded tensors. `levels` quantises an int8 result."""
     conv = ops.DirectConv2d() if workload.rank == 2 else ops.DirectConv3d()
     info = ops.ConvInfo(
         stride=workload.stride,
@@ -108,6 +114,7 @@ def time_layer(
 
 
 def convolve_transposed(workload: TransposedConv, device: ops.Device | None = None) -> float:
+    """Time a 3D transposed convolution."""
     arrays, conv = workload.arrays(), ops.ConvTranspose3d()
     info = ops.ConvTransposeInfo(
         stride=workload.stride,
@@ -122,6 +129,7 @@ def convolve_transposed(workload: TransposedConv, device: ops.Device | None = No
 
 
 def linear(workload: Linear) -> float:
+    """Time a fully connected layer."""
     arrays, operator = workload.arrays(), ops.Linear()
     operator.configure(*uploaded(arrays, None))
     dst = operator.run()
@@ -130,6 +138,7 @@ def linear(workload: Linear) -> float:
 
 
 def pad(workload: Pad, device: ops.Device | None = None) -> float:
+    """Time a pad."""
     src, operator = workload.array(), ops.Pad()
     operator.configure(*uploaded([src], device), None, ops.PadInfo(workload.padding, workload.mode))
     dst = operator.run()
@@ -138,6 +147,7 @@ def pad(workload: Pad, device: ops.Device | None = None) -> float:
 
 
 def scatter(workload: Scatter, device: ops.Device | None = None) -> float:
+    """Time a scatter that adds in place."""
     arrays, operator = workload.arrays(), ops.Scatter()
     dst = ops.Tensor.from_numpy(np.zeros(workload.shape, np.float32), device=device)
     info = ops.ScatterInfo("add", deterministic=workload.deterministic)
@@ -147,6 +157,7 @@ def scatter(workload: Scatter, device: ops.Device | None = None) -> float:
 
 
 def network(workload: Network) -> float:
+    """Time a network from a host array to a host array."""
     with _exported(workload) as path:
         model = ops.Model.load(path, fast_math=True)
     src = workload.array()
@@ -157,6 +168,7 @@ def network(workload: Network) -> float:
 def resident_network(
     workload: ResidentNetwork, device: ops.Device | None = None, precision: str = "float32"
 ) -> float:
+    """Time a network whose input and result stay on the device."""
     with _exported(workload) as path:
         model = ops.Model.load(path, device, precision, fast_math=True)
     (src,) = uploaded([workload.array()], device)
@@ -165,7 +177,10 @@ def resident_network(
 
 
 def scan(workload: Scan) -> float:
-    """Memory is the most that the job adds to the scan and its labels, the model included."""
+    """Time a scan in sliding windows, and measure its memory and its agreement with MONAI.
+
+    Memory is the peak that the job adds to the scan and its labels, the model included.
+    """
     src, labels = workload.array(), np.ones((1, *workload.size), np.uint8)
     with _exported(workload.network) as path, ops.Device() as device:
         with watching_memory() as host_bytes:
@@ -189,7 +204,7 @@ def scan(workload: Scan) -> float:
 
 
 def segment(workload: Segmentation) -> float:
-    """A whole process. The first of three warms the caches."""
+    """Time `wgpu-ops segment` as a whole process. The first of three runs only warms the caches."""
     with workload.case() as case:
         _, *runs = (run_watched(case.command("ours.nii.gz")) for _ in range(3))
         case.labels("ours.nii.gz")
@@ -197,12 +212,14 @@ def segment(workload: Segmentation) -> float:
 
 
 def start(workload: Start) -> float:
+    """Time a new process from its first import to a network's first result."""
     program = "import wgpu_ops as ops\nresult = ops.Model.load(path, fast_math=True)(src)"
     with _exported(workload.network) as path:
         return workload.seconds_of(program, path, TOLERANCE)
 
 
 def correlate(workload: Filter) -> float:
+    """Time `correlate` from a host array to a host array."""
     volume, kernel = workload.arrays()
     workload.check(volume, kernel, ops.correlate(volume, kernel))
     return best_of(lambda: ops.correlate(volume, kernel))
@@ -215,4 +232,5 @@ def _exported(workload: Network) -> AbstractContextManager[Path]:
 
 
 def uploaded(arrays: Iterable[NDArray[Any]], device: ops.Device | None) -> list[ops.Tensor]:
+    """Upload each array to a Tensor on the device."""
     return [ops.Tensor.from_numpy(array, device=device) for array in arrays]

@@ -51,7 +51,7 @@ def _figure(name: str, value: float) -> str:
 
 
 def print_types(results: Results) -> None:
-    """Print our narrow types, and how many times faster they are than our float32."""
+    """Print our times in float16 and int8, and their speedups over our float32."""
     times, dtypes = results[OURS.title], ("float16", "int8")
 
     def cell(layer: str, dtype: str) -> str:
@@ -64,6 +64,7 @@ def print_types(results: Results) -> None:
 
 
 def print_scalings(scalings: Sequence[Scaling]) -> None:
+    """Print each workload's time and peak memory at both sizes, and its time when split."""
     rows = [
         [
             each.name,
@@ -92,6 +93,7 @@ def _milliseconds(result: Result) -> str:
 
 
 def print_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
+    """Print a Markdown table with aligned columns."""
     widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
     print()
     for row in (header, ["-" * width for width in widths], *rows):

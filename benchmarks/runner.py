@@ -16,6 +16,10 @@ Results = Mapping[str, Mapping[str, Result]]  # by library, then workload
 
 
 def measure(contender: Contender, workload: Workload) -> Result:
+    """Time a contender on a workload, and return the seconds or the reason why there are none.
+
+    A peer's exception becomes the reason. An unexpected exception from wgpu-ops is raised.
+    """
     try:
         module = importlib.import_module(f".{contender.module}", __package__)
         is_beyond_variant = contender.function and workload not in contender.layers
@@ -48,10 +52,14 @@ def measure_apart(contender: Contender, workloads: Sequence[Workload]) -> dict[s
 def speedup(
     results: Results, peer: str, workload: str, of: str = OURS.title, on: str | None = None
 ) -> float | None:
-    """How many times faster `of` is than `peer`, on the same workload unless `on` names its own."""
+    """Return how many times faster `of` is than `peer`, or None if either has no time.
+
+    Both times are for `workload`, unless `on` names another workload for `of`.
+    """
     ours, theirs = results.get(of, {}).get(on or workload), results.get(peer, {}).get(workload)
     return theirs / ours if isinstance(ours, float) and isinstance(theirs, float) else None
 
 
 def speedup_of_type(results: Results, layer: str, dtype: str) -> float | None:
+    """Return how many times faster wgpu-ops runs a layer in `dtype` than in float32."""
     return speedup(results, OURS.title, layer, on=f"{layer}_{dtype}")

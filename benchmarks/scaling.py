@@ -1,4 +1,4 @@
-"""Time and peak device memory at two sizes, and what it costs to split a plan."""
+"""Measures time and peak device memory at two sizes, and the cost of splitting a plan."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -27,30 +27,38 @@ SIZED: list[Sized] = [
 
 
 class Cost(NamedTuple):
+    """The time and peak device memory of a workload."""
+
     seconds: float
     peak_bytes: int
 
 
 class Scaling(NamedTuple):
+    """A workload's cost when small, when `FACTOR` times as large, and when large and split."""
+
     name: str
     small: Cost
     large: Cost
-    split: Cost | None  # unless the adapter's own bindings are that small
+    split: Cost | None  # None if the adapter's own binding limit is already that small
 
     @property
     def time_growth(self) -> float:
+        """The large workload's time over the small one's."""
         return self.large.seconds / self.small.seconds
 
     @property
     def memory_growth(self) -> float:
+        """The large workload's peak memory over the small one's."""
         return self.large.peak_bytes / self.small.peak_bytes
 
     @property
     def split_cost(self) -> float | None:
+        """The large workload's time when split over its time when whole, if both were measured."""
         return None if self.split is None else self.split.seconds / self.large.seconds
 
 
 def measure_scaling(sized: Sized, binding: int = SMALL_BINDING) -> Scaling:
+    """Measure a workload at both sizes, and at the larger with bindings of `binding` bytes."""
     limit = "max-storage-buffer-binding-size"
     can_split = ops.default_device().limits[limit] > binding
     split = _cost(sized(FACTOR), {limit: binding}) if can_split else None

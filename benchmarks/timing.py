@@ -1,4 +1,4 @@
-"""One way of timing for every library."""
+"""The timing functions that every library's benchmark shares."""
 
 import time
 from collections.abc import Callable, Mapping
@@ -6,34 +6,40 @@ from typing import Self
 
 BATCH_SECONDS = 0.1
 BATCHES = 3
-# Of two times, a smaller difference may be noise.
+# Two times that differ by less than this fraction may differ only by noise.
 LEAST_SHARE = 0.1
 
 
 class Seconds(float):
-    """A time, with whatever else was measured on the way."""
+    """A time in seconds that carries other measurements of the same run in `figures`."""
 
     figures: Mapping[str, float | None]
 
     def __new__(cls, seconds: float, **figures: float | None) -> Self:
+        """Create the time, and keep the keyword arguments as its `figures`."""
         self = super().__new__(cls, seconds)
         self.figures = figures
         return self
 
 
 def seconds_for(action: Callable[[], object]) -> float:
+    """Time one call of `action`."""
     start = time.perf_counter()
     action()
     return time.perf_counter() - start
 
 
 def best_of(action: Callable[[], object], tries: int = BATCHES) -> float:
+    """Call `action` once to warm up, and return the shortest time of `tries` more calls."""
     action()
     return min(seconds_for(action) for _ in range(tries))
 
 
 def seconds_per_call(enqueue: Callable[[], object], wait: Callable[[], object]) -> float:
-    """Time batches that are long enough to hide the one wait at their end. Return the best."""
+    """Return the time per call of `enqueue`, from the fastest of several batches.
+
+    Each batch is long enough to hide the single `wait` at its end.
+    """
     calls = 1
 
     def batch() -> None:
@@ -48,7 +54,10 @@ def seconds_per_call(enqueue: Callable[[], object], wait: Callable[[], object]) 
 
 
 def seconds_per_layer(make_graph: Callable[[int], Callable[[], object]], most: int = 513) -> float:
-    """Time a graph of equal layers less one of a single layer, which cancels the transfers.
+    """Return the time of one layer, for a library that transfers data in every run.
+
+    `make_graph(n)` returns a function that runs n equal layers. The time of a single layer's graph
+    is subtracted from that of a longer one, which cancels the transfers.
 
     The layers form a chain or, if they change the shape, a fan: all read the same input, and only
     a corner of each result is returned.

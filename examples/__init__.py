@@ -1,1 +1,1 @@
-"""Programs that use wgpu-ops as anyone would."""
+"""Example programs that use wgpu-ops."""

@@ -24,24 +24,25 @@ CHECKSUMS = {
 
 
 def folder_of_sample() -> Path:
+    """Return the folder for the network and the scan: WGPU_OPS_BRAIN, or one in the cache."""
     cache = os.environ.get("WGPU_OPS_CACHE") or pooch.os_cache("wgpu-ops")
     return Path(os.environ.get("WGPU_OPS_BRAIN") or Path(cache, "brain"))
 
 
 def sample_at_hand() -> list[Path]:
-    """Like `sample`, but return nothing rather than download them."""
+    """Return the paths of the network and the scan if both are on disk, and else an empty list."""
     paths = [folder_of_sample() / name for name in CHECKSUMS]
     return paths if all(path.is_file() for path in paths) else []
 
 
 def sample(source: str = SOURCE) -> list[Path]:
-    """Return the network's file and the scan's."""
+    """Return the paths of the network and the scan, downloading them from `source` if needed."""
     if os.environ.get("WGPU_OPS_BRAIN"):
         return [folder_of_sample() / name for name in CHECKSUMS]
     files = pooch.create(folder_of_sample(), source, registry=CHECKSUMS)
     try:
         return [Path(files.fetch(name)) for name in CHECKSUMS]
-    except (OSError, ValueError) as error:  # The second is a wrong checksum.
+    except (OSError, ValueError) as error:  # ValueError means a wrong checksum.
         sys.exit(
             f"The sample could not be downloaded: {error}\nPut {' and '.join(CHECKSUMS)} from "
             f"{source} in a folder, and name that in WGPU_OPS_BRAIN."
@@ -49,6 +50,7 @@ def sample(source: str = SOURCE) -> list[Path]:
 
 
 def main() -> None:
+    """Fetch the sample, and print and run the command that segments it."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("-o", "--output", type=Path, default=Path("out"), help="a folder")
     parser.add_argument("--source", default=SOURCE, metavar="URL", help="a mirror of the two files")

@@ -22,7 +22,7 @@ SLOPE = np.array([-1, -2, 0, 2, 1]) / 8
 
 
 def read_photograph(path: Path | None) -> Array:
-    """Return (height, width, RGB) from 0 to 1."""
+    """Read a photograph, or scikit-image's astronaut, as (height, width, RGB) from 0 to 1."""
     if path is None:
         pixels = skimage.data.astronaut()  # Eileen Collins, by NASA; public domain
     else:
@@ -47,6 +47,7 @@ def filter_bank() -> Array:
 def run_and_check(
     title: str, call: Callable[[], NDArray[Any]], expected: NDArray[Any]
 ) -> NDArray[Any]:
+    """Run `call`, print its time and its error against `expected`, and return its result."""
     call()  # compiles
     start = time.perf_counter()
     result = call()
@@ -57,6 +58,7 @@ def run_and_check(
 
 
 def blur_and_edges(photograph: Array) -> tuple[Array, Array]:
+    """Return a photograph's blur and its edge strength, from one pad and one convolution."""
     weights = filter_bank()
 
     def call() -> Any:
@@ -74,7 +76,7 @@ def blur_and_edges(photograph: Array) -> tuple[Array, Array]:
 
 
 def histogram(image: Array) -> NDArray[Any]:
-    """Return bars for the 256 levels of an image, as a picture."""
+    """Count an image's 256 levels with a scatter, and return a bar chart as a picture."""
     levels = as_levels(image).ravel()
     counts = run_and_check(
         "scatter: the histogram of the blur",
@@ -86,7 +88,7 @@ def histogram(image: Array) -> NDArray[Any]:
 
 
 def noisy_and_smooth_slices() -> tuple[Array, Array]:
-    """A hollow ball in noise, before and after a 3D blur."""
+    """Return the middle slice of a hollow ball in noise, before and after a 3D blur."""
     radius = np.linalg.norm(np.indices((96, 96, 96)) - 47.5, axis=0)
     noise = np.random.default_rng(0).normal(0.25, 0.4, radius.shape)
     volume = (0.5 * (abs(radius - 28) < 8) + noise).astype(np.float32)
@@ -100,6 +102,7 @@ def noisy_and_smooth_slices() -> tuple[Array, Array]:
 
 
 def as_levels(image: NDArray[Any]) -> NDArray[np.uint8]:
+    """Convert values from 0 to 1 to uint8, clipping any outside that range."""
     return np.asarray(np.round(255 * np.clip(image, 0.0, 1.0)), np.uint8)
 
 
@@ -116,6 +119,7 @@ def draw(panels: list[NDArray[Any]]) -> Image.Image:
 
 
 def main() -> None:
+    """Run the operators, and save their results as one picture."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("photograph", nargs="?", type=Path, help="default: one of scikit-image's")
     parser.add_argument("-o", "--output", type=Path, default=Path("out/demo.png"))

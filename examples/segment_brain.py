@@ -32,6 +32,8 @@ COLOURS = np.array([(0, 0, 0), (255, 225, 120), (225, 60, 60)])
 
 @dataclass
 class Layer:
+    """One 3D convolution of the MeshNet, with DHWIO weights and its activation."""
+
     weights: Array
     bias: Array
     dilation: tuple[int, ...]
@@ -39,6 +41,7 @@ class Layer:
 
 
 def read_weights(folder: Path, manifest: list[dict[str, Any]]) -> dict[str, Array]:
+    """Read the float32 weights that a TensorFlow.js manifest lists, by name."""
     arrays = {}
     for group in manifest:
         stored = b"".join((folder / name).read_bytes() for name in group["paths"])
@@ -52,6 +55,7 @@ def read_weights(folder: Path, manifest: list[dict[str, Any]]) -> dict[str, Arra
 
 
 def read_network(path: Path) -> list[Layer]:
+    """Read a MeshNet's layers from the model.json of a TensorFlow.js model."""
     try:
         model = json.loads(path.read_bytes())
         manifest = model["weightsManifest"]
@@ -80,7 +84,7 @@ def read_network(path: Path) -> list[Layer]:
 
 
 def read_scan(path: Path, crop: int | None) -> Any:
-    """Return the image, or a cube from its centre, scaled to 0…1 by the range of the whole."""
+    """Read a scan of 1 mm voxels, scale it to 0…1, and then crop it to any central cube."""
     image: Any = nibabel.load(path)
     image = nibabel.squeeze_image(image)
     voxels = image.get_fdata(dtype=np.float32)
@@ -95,6 +99,7 @@ def read_scan(path: Path, crop: int | None) -> Any:
 
 
 def centre_of(image: Any, crop: int | None) -> Any:
+    """Return the central cube of `crop` voxels a side, or the whole image if `crop` is None."""
     if crop is None:
         return image
     if not 0 < crop <= min(image.shape):
@@ -104,7 +109,7 @@ def centre_of(image: Any, crop: int | None) -> Any:
 
 
 def segment(volume: Array, layers: list[Layer]) -> Labels:
-    """The volume stays on the device from the first layer to the last."""
+    """Return each voxel's label, keeping the features on the device between layers."""
     features = ops.Tensor.from_numpy(volume[np.newaxis, ..., np.newaxis])
     for layer in layers:
         features = ops.conv3d(
@@ -130,7 +135,7 @@ def segment_scan(scan: Any, layers: list[Layer]) -> Labels:
 
 
 def draw_slices(scan: Any, labels: Labels) -> Image.Image:
-    """The three middle slices, the right way up, with the labels tinted over them."""
+    """Draw the three middle slices upright, with the labels tinted over them."""
     turn = nibabel.io_orientation(scan.affine)
     grey, tissue = (nibabel.apply_orientation(each, turn) for each in (scan.dataobj, labels))
     picture = Image.new("RGB", (3 * max(labels.shape), max(labels.shape)))
@@ -143,6 +148,7 @@ def draw_slices(scan: Any, labels: Labels) -> Image.Image:
 
 
 def main() -> None:
+    """Segment the scan, report its labels, and write them with a picture."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model", type=Path, help="model.json, with its weights beside it")
     parser.add_argument("scan", type=Path, help="a NIfTI file")

@@ -27,6 +27,7 @@ Times = dict[str, dict[str, float]]
 
 
 def read_times() -> Times:
+    """Read the milliseconds in the tables of docs/performance.md, by workload and column."""
     times: Times = defaultdict(dict)
     header: list[str] = []
     for line in (DOCS / "performance.md").read_text(encoding="utf-8").splitlines():
@@ -43,6 +44,7 @@ def read_times() -> Times:
 
 
 def draw(axes: Axes, title: str, series: Series, times: Times) -> None:
+    """Plot each series as our speedup over its fastest peer, with a row for each workload."""
     for label, (ours, peers, colour) in series.items():
         ratios = {
             name: min(theirs) / row[ours]
@@ -62,6 +64,7 @@ def draw(axes: Axes, title: str, series: Series, times: Times) -> None:
 
 
 def main() -> None:
+    """Draw the charts for whole jobs and for single layers, and save docs/speed.svg."""
     times = read_times()
     plt.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "speed"})
     figure, (above, below) = plt.subplots(

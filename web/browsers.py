@@ -34,11 +34,16 @@ COMMANDS = {"chromium": "chromium", "firefox": "firefox-esr"}
 
 
 class Handler(SimpleHTTPRequestHandler):
+    """A handler of static files that records each request on its server."""
+
     def log_message(self, format: str, *arguments: object) -> None:
+        """Add the request line to the server's `requests`, and print nothing."""
         self.server.requests.append(self.requestline)  # type: ignore[attr-defined]
 
 
 class Site(ThreadingHTTPServer):
+    """An HTTP server for a folder, on a free port of 127.0.0.1, that lists its requests."""
+
     def __init__(self, folder: Path) -> None:
         super().__init__(("127.0.0.1", 0), functools.partial(Handler, directory=folder))
         self.folder = folder
@@ -46,12 +51,14 @@ class Site(ThreadingHTTPServer):
         self.requests: list[str] = []
 
     def bytes_of(self, requests: list[str]) -> int:
+        """Return the total size of the files that the request lines ask for."""
         paths = (line.split()[1].lstrip("/") or "index.html" for line in requests)
         return sum((self.folder / path).stat().st_size for path in paths)
 
 
 @contextmanager
 def serving(folder: Path) -> Iterator[Site]:
+    """Serve a folder on a background thread for the length of the block."""
     with Site(folder) as site:
         threading.Thread(target=site.serve_forever, daemon=True).start()
         try:
@@ -62,7 +69,7 @@ def serving(folder: Path) -> Iterator[Site]:
 
 @contextmanager
 def launching(name: str) -> Iterator[Browser]:
-    """The system's own "chromium" or "firefox", which can look up no other machine."""
+    """Launch the system's "chromium" or "firefox", with lookups of other hosts disabled."""
     if (program := shutil.which(COMMANDS[name])) is None:
         raise FileNotFoundError(f"There is no {COMMANDS[name]} command. On Debian, install that.")
     with sync_playwright() as playwright:
@@ -82,7 +89,7 @@ def launching(name: str) -> Iterator[Browser]:
 
 @contextmanager
 def _virtual_screen() -> Iterator[str]:
-    """Headless, Firefox has no WebGL2 without a GPU."""
+    """Start Xvfb and yield its display, since headless Firefox has no WebGL2 without a GPU."""
     command = ["Xvfb", "-displayfd", "1", "-nolisten", "tcp", "-screen", "0", "1600x1200x24"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
         try:

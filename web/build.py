@@ -28,7 +28,7 @@ PYODIDE_FILES = (
 PYODIDE_PLATFORM = "pyemscripten_2026_0_wasm32"
 PYTHON = "3.14"
 
-# The wheels that the page loads at its start, and those that wait for a file of their kind.
+# The wheels that the page loads at its start, and those loaded when a file needs them.
 WHEELS = {
     "start": [
         "filelock==4.7.0",
@@ -40,12 +40,13 @@ WHEELS = {
     "nifti": ["nibabel==5.5.0", "packaging==26.4", "typing-extensions==4.16.0"],
     "onnx": ["onnx==1.24.0", "protobuf==7.37.1"],
 }
-# It has no wheel for Pyodide, and works without its compiled part.
+# MarkupSafe has no wheel for Pyodide, and works without its compiled part.
 MARKUPSAFE = "markupsafe==3.0.4"
 ML_DTYPES_VERSION = "0.5.4"
 
 
 def build(site: Path) -> None:
+    """Build the page in the folder `site`, with its JavaScript, wheels and sample files."""
     for made in "pyodide", "sample", "vendor", "wheels":
         shutil.rmtree(site / made, ignore_errors=True)
     shutil.copytree(WEB / "page", site, dirs_exist_ok=True, ignore=lambda *_: ["__pycache__"])
@@ -92,7 +93,10 @@ def _licences(folder: Path) -> str:
 
 
 def _add_wheels(site: Path) -> Path:
-    """Return the place of ours, which stays as a visitor would install it."""
+    """Add every wheel that the page loads, and return the path of ours within the site.
+
+    The others are precompiled. Ours is left as a visitor would install it.
+    """
     for group, requirements in WHEELS.items():
         _download(requirements, PYODIDE_PLATFORM, site / "wheels" / group)
     _add_markupsafe(site / "wheels/start")

@@ -10,6 +10,7 @@ TRIES = 3
 
 
 def main() -> None:
+    """Print the time and download size of several cold starts, and take any screenshot."""
     parser = argparse.ArgumentParser(prog="python -m web.cold_start", description=__doc__)
     parser.add_argument("folder", type=Path, help="as built by web.build")
     parser.add_argument("--screenshot", type=Path, metavar="FILE")
@@ -27,7 +28,10 @@ def main() -> None:
 
 
 def take_picture(folder: Path, path: Path) -> None:
-    """Of the brain sample, which takes minutes without a GPU."""
+    """Segment the brain sample in the page, and save a screenshot.
+
+    Without a GPU, this takes minutes.
+    """
     with serving(folder) as site, launching("chromium") as browser:
         page = browser.new_page(viewport={"width": 1200, "height": 1100})
         page.set_default_timeout(1_800_000)

@@ -50,18 +50,20 @@ REAL_SPEEDUPS = [
 ]
 PORTABLE_PEERS = ("ORT", "ncnn", "tinygrad")
 WIDE = [layer for layer in CONVOLUTIONS if min(layer.channels, layer.columns) >= 64]
-# One of the others is bound by memory, and one by the cost of a dispatch.
+# c2_depth is bound by memory, and c2_single by the cost of a dispatch.
 FOR_MATRIX_UNITS = [layer for layer in WIDE if layer.name not in ("c2_depth", "c2_single")]
 # What splitting or growing may cost beyond proportion.
 SPARE = 1.15
-# Of a time, and of the size of a process as it is sampled.
+# The relative noise in a time, and in the sampled memory of a process.
 NOISE = 0.02
 
-# For a workload's name, if both sides have a time.
+# Maps a workload's name to a speedup, or to None unless both sides have a time.
 Ratio = Callable[[str], float | None]
 
 
 class Goal(NamedTuple):
+    """A measured figure and its bound, which is a minimum unless `is_ceiling`."""
+
     name: str
     measured: float
     bound: float
@@ -69,10 +71,12 @@ class Goal(NamedTuple):
 
     @property
     def is_met(self) -> bool:
+        """Whether the measured figure is within its bound."""
         return self.measured <= self.bound if self.is_ceiling else self.measured >= self.bound
 
 
 def host_goals() -> list[Goal]:
+    """Measure transfer speeds and the host's overheads, and return their goals."""
     upload, download = host.transfer_speeds()
     return [
         Goal("Upload, GB/s", upload, 4.5),
@@ -84,6 +88,7 @@ def host_goals() -> list[Goal]:
 
 
 def workload_goals(results: Results) -> Iterator[Goal]:
+    """Yield the goals for single workloads: speedups over peers, narrow types, and bandwidth."""
     for name, ours, peer, bound in REAL_SPEEDUPS:
         if (ratio := speedup(results, peer, name, ours)) is not None:
             yield Goal(f"{name}, {ours} over PyTorch's {peer}", ratio, bound)
@@ -114,6 +119,7 @@ def workload_goals(results: Results) -> Iterator[Goal]:
 
 
 def job_goals(results: Results) -> Iterator[Goal]:
+    """Yield the goals for whole jobs: their time, memory and agreement with other libraries."""
     ours = results[OURS.title]
 
     def seconds(workload: Workload) -> float | None:
@@ -156,7 +162,10 @@ def job_goals(results: Results) -> Iterator[Goal]:
 
 
 def convolution_goals(results: Results) -> Iterator[Goal]:
-    """A mean needs all its rows. A worst row is the worst of those that were measured."""
+    """Yield the goals for the geometric mean and the worst case over sets of convolutions.
+
+    A mean is given only if all its layers were measured. A worst case covers those that were.
+    """
 
     def against(*peers: str, of: str = FAST.title) -> Ratio:
         def ratio(name: str) -> float | None:
@@ -207,6 +216,7 @@ def _ratios(ratio: Ratio, layers: Sequence[Conv]) -> dict[str, float]:
 
 
 def scaling_goals(scalings: Sequence[Scaling]) -> Iterator[Goal]:
+    """Yield the goals for the worst growth in time and memory, and the worst cost of splitting."""
     for title, attribute, bound in (
         (f"Time at {FACTOR}× the size", "time_growth", SPARE * FACTOR),
         (f"Memory at {FACTOR}× the size", "memory_growth", SPARE * FACTOR),
@@ -219,6 +229,7 @@ def scaling_goals(scalings: Sequence[Scaling]) -> Iterator[Goal]:
 
 
 def print_goals(goals: Sequence[Goal]) -> None:
+    """Print a table of the goals, and whether each is met."""
     rows = [
         [
             goal.name,

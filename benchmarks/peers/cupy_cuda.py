@@ -1,4 +1,4 @@
-"""CuPy's port of scipy.ndimage."""
+"""Times CuPy's port of scipy.ndimage."""
 
 from typing import Any
 
@@ -10,6 +10,7 @@ from ..workloads.jobs import Filter
 
 
 def correlate(workload: Filter) -> float:
+    """Time `correlate` from a host array to a host array."""
     arrays = workload.arrays()
 
     def host_to_host() -> Any:

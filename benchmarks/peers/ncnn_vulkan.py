@@ -1,4 +1,4 @@
-"""ncnn on Vulkan. The images of a batch are stacked along the height, as one."""
+"""Times ncnn on Vulkan. The images of a batch are stacked along the height, as one image."""
 
 import dataclasses
 import tempfile
@@ -15,31 +15,35 @@ from ..workloads.conv import Conv, channels_first
 
 PARAM_MAGIC = "7767517"
 FLOAT32_TAG = bytes(4)
-# It loads and transforms weights of its own for each layer.
+# Graphs are kept short, since ncnn loads and transforms separate weights for each layer.
 MOST_LAYERS = 129
-# Its fastest float16 also adds in float16.
+# ncnn's fastest float16 also accumulates in float16.
 FLOAT16_TOLERANCE = 0.03
 
 
 class Layer(NamedTuple):
+    """One layer of an ncnn graph, with the names of the blobs that it reads and writes."""
+
     kind: str
     inputs: Sequence[str]
     outputs: Sequence[str]
     settings: str = ""
 
     def __str__(self) -> str:
-        """Its line in a .param file, where it is named after its first output."""
+        """Return the layer's line in a .param file, where it is named after its first output."""
         head = f"{self.kind} {self.outputs[0]} {len(self.inputs)} {len(self.outputs)}"
         return " ".join([head, *self.inputs, *self.outputs, self.settings])
 
 
 def convolve_narrow(workload: Conv) -> float:
+    """Time a convolution in float16. int8 is not timed."""
     if workload.dtype != "float16":
         raise UnsupportedError("not timed")
     return convolve(dataclasses.replace(workload, tolerance=FLOAT16_TOLERANCE))
 
 
 def convolve(workload: Conv) -> float:
+    """Time a 2D convolution, without the transfers."""
     if workload.rank == 3 or ncnn.get_gpu_count() == 0:
         raise UnsupportedError("runs this on the CPU only")
     height, width = workload.size
@@ -80,7 +84,7 @@ def convolve(workload: Conv) -> float:
 
 
 def _load(graph: Sequence[Layer], kind: str, weights: bytes, dtype: str) -> Any:
-    """The graph starts at x0, and each of its layers of this `kind` gets the weights."""
+    """Load a graph whose input is x0, giving `weights` to each layer of the type `kind`."""
     graph = [Layer("Input", [], ["x0"]), *graph]
     lines = [PARAM_MAGIC, f"{len(graph)} {sum(len(layer.outputs) for layer in graph)}"]
     lines += map(str, graph)

@@ -1,4 +1,4 @@
-"""nnU-Net on CUDA, as it comes. Its four steps are timed, without its imports and its loading."""
+"""Times nnU-Net on CUDA with its defaults: its four steps, without imports and model loading."""
 
 import contextlib
 import subprocess
@@ -19,7 +19,7 @@ STEPS = "preparing", "network", "labelling", "writing"
 
 
 def segment(workload: Segmentation) -> float:
-    """Also hold our labels against its own, as they come and in strict float32."""
+    """Time nnU-Net, and compare our labels with its default ones and its strict float32 ones."""
     if not torch.cuda.is_available():
         raise UnsupportedError("it has no CUDA device")
     with workload.case() as case:
@@ -37,7 +37,10 @@ def segment(workload: Segmentation) -> float:
 
 
 def _predict(case: SegmentationCase, output: str) -> None:
-    """Print the seconds of each step."""
+    """Segment a case with nnU-Net, and print the seconds of each step.
+
+    It runs in strict float32 if the name `output` starts with "strict".
+    """
     from nnunetv2.inference.export_prediction import (
         convert_predicted_logits_to_segmentation_with_correct_shape as labels_of,
     )

@@ -1,4 +1,4 @@
-"""ONNX Runtime's WebGPU execution provider. Single layers may not fall back to the CPU."""
+"""Times ONNX Runtime's WebGPU execution provider. Single layers may not fall back to the CPU."""
 
 import functools
 import os
@@ -23,6 +23,7 @@ from onnx.helper import make_node
 
 @functools.cache
 def webgpu_devices() -> list[Any]:
+    """Register the WebGPU provider once, and return its devices."""
     onnxruntime.register_execution_provider_library(
         "webgpu", onnxruntime_ep_webgpu.get_library_path()
     )
@@ -31,6 +32,7 @@ def webgpu_devices() -> list[Any]:
 
 
 def session_options(allows_cpu: bool = False) -> Any:
+    """Return options for a session on the first WebGPU device, with or without CPU fallback."""
     options = onnxruntime.SessionOptions()
     options.add_session_config_entry("session.disable_cpu_ep_fallback", "0" if allows_cpu else "1")
     options.add_provider_for_devices(webgpu_devices()[:1], {})
@@ -38,6 +40,7 @@ def session_options(allows_cpu: bool = False) -> Any:
 
 
 def convolve(workload: Conv) -> float:
+    """Time a convolution, without the transfers."""
     src, weights = workload.arrays()
     planar_src, planar_weights = channels_first(src, weights)
 
@@ -73,7 +76,7 @@ def convolve(workload: Conv) -> float:
 def _runner(
     nodes: Sequence[onnx.NodeProto], constants: Mapping[str, NDArray[Any]], src: NDArray[Any]
 ) -> Callable[[], Any]:
-    """The graph starts at x0, and ends with its last node."""
+    """Return a function that runs the nodes with `src` as x0, and gives the last node's output."""
     graph = onnx.helper.make_graph(
         nodes,
         "layers",
@@ -88,7 +91,10 @@ def _runner(
 
 
 def network(workload: Network) -> float:
-    """Nodes that the provider lacks run on the CPU, as they would for any user."""
+    """Time a network from a host array to a host array.
+
+    Nodes that the provider lacks run on the CPU, as they would for any user.
+    """
     with workload.exported() as path:
         session = onnxruntime.InferenceSession(path, session_options(allows_cpu=True))
     feeds = {session.get_inputs()[0].name: workload.array()}

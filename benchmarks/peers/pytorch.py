@@ -1,4 +1,7 @@
-"""PyTorch on CUDA, in the fastest of its ways. Only its variants leave strict float32."""
+"""Times PyTorch on CUDA, taking the fastest of its memory layouts and equivalent calls.
+
+float32 is strict, without TF32, unless a function says otherwise.
+"""
 
 import dataclasses
 import functools
@@ -33,12 +36,16 @@ torch.backends.cudnn.allow_tf32 = False
 
 
 def convolve(workload: Conv) -> float:
+    """Time a convolution through cuDNN."""
     functional = torch.nn.functional
     return time_layer(workload, functional.conv2d if workload.rank == 2 else functional.conv3d)
 
 
 def with_tf32(workload: Conv | Scan | ResidentNetwork) -> float:
-    """As rough as float16. It is the default for convolutions, and one line more for products."""
+    """Time a workload with TF32, which rounds as coarsely as float16.
+
+    TF32 is PyTorch's default for convolutions, and takes one more line for matrix products.
+    """
     torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = True
     if isinstance(workload, Scan):
         return scan(workload)
@@ -48,17 +55,20 @@ def with_tf32(workload: Conv | Scan | ResidentNetwork) -> float:
 
 
 def convolve_narrow(workload: Conv) -> float:
+    """Time a convolution in float16. PyTorch has none in int8 on CUDA."""
     if workload.dtype != "float16":
         raise UnsupportedError("PyTorch has no 8-bit convolution on CUDA")
     return convolve(workload)
 
 
 def convolve_transposed(workload: TransposedConv) -> float:
+    """Time a 3D transposed convolution."""
     function = torch.nn.functional.conv_transpose3d
     return time_layer(workload, functools.partial(function, output_padding=workload.output_padding))
 
 
 def time_layer(workload: Conv, function: Callable[..., Any]) -> float:
+    """Check and time a convolution with channels first and last, and return the faster time."""
     src, weights = (array.astype(workload.dtype, copy=False) for array in workload.arrays())
     planar = channels_first(
         src, weights.swapaxes(-1, -2) if isinstance(workload, TransposedConv) else weights
@@ -80,6 +90,7 @@ def time_layer(workload: Conv, function: Callable[..., Any]) -> float:
 
 
 def linear(workload: Linear) -> float:
+    """Time a fully connected layer."""
     arrays = workload.arrays()
     tensors = (torch.from_numpy(array).cuda() for array in arrays)
     call = functools.partial(torch.nn.functional.linear, *tensors)
@@ -88,6 +99,7 @@ def linear(workload: Linear) -> float:
 
 
 def pad(workload: Pad) -> float:
+    """Time a pad, or a plain copy if the margin is 0."""
     src = workload.array()
     images = torch.from_numpy(src).cuda()
     if workload.is_channels_last:
@@ -101,6 +113,7 @@ def pad(workload: Pad) -> float:
 
 
 def scatter(workload: Scatter) -> float:
+    """Time `index_add_` with both index types and `scatter_add_`, and return the fastest."""
     arrays = workload.arrays()
     updates, indices = (torch.from_numpy(array).cuda() for array in arrays)
     dst = torch.zeros(workload.shape, device="cuda")
@@ -120,6 +133,7 @@ def scatter(workload: Scatter) -> float:
 
 
 def seconds_in_graph(call: Callable[[], object], calls: int = CALLS_PER_GRAPH) -> float:
+    """Return the time per call when replayed in a CUDA graph, which hides the launch overhead."""
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
         for _ in range(calls):
@@ -128,6 +142,7 @@ def seconds_in_graph(call: Callable[[], object], calls: int = CALLS_PER_GRAPH) -
 
 
 def network(workload: Network) -> float:
+    """Time a network from a host array to a host array."""
     src, times = workload.array(), []
     for layout in torch.contiguous_format, _channels_last(workload):
         module = workload.module().cuda().to(memory_format=layout)
@@ -144,6 +159,7 @@ def network(workload: Network) -> float:
 def resident_network(
     workload: ResidentNetwork, tolerance: float = TOLERANCE, dtype: Any = torch.float32
 ) -> float:
+    """Time a network whose input and result stay on the device, also as a CUDA graph if it can."""
     times = []
     for layout in torch.contiguous_format, _channels_last(workload):
         run = _on_device(workload, layout, dtype)
@@ -156,11 +172,12 @@ def resident_network(
 
 
 def in_half(workload: ResidentNetwork) -> float:
+    """Time a network whose weights and input are converted to float16."""
     return resident_network(workload, ROUGH_TOLERANCE, torch.float16)
 
 
 def compiled(workload: ResidentNetwork) -> float:
-    """By `torch.compile`, with its own CUDA graphs, under autocast and with channels last."""
+    """Time a network under `torch.compile` with its CUDA graphs, autocast and channels last."""
     torch.backends.cudnn.allow_tf32 = True
     run = _on_device(workload, _channels_last(workload), torch.float32, "reduce-overhead")
     with torch.inference_mode(), torch.autocast("cuda"):
@@ -183,7 +200,7 @@ def _channels_last(workload: Network) -> Any:
 
 
 def scan(workload: Scan) -> float:
-    """With MONAI's sliding windows."""
+    """Time a scan through MONAI's sliding windows."""
     if not (workload.fits_monai and find_spec("monai")):
         raise UnsupportedError("MONAI is not installed, or its sums would take tens of gigabytes")
     src, times = workload.array(), []
@@ -195,13 +212,14 @@ def scan(workload: Scan) -> float:
 
 
 def with_autocast(workload: Scan | ResidentNetwork) -> float:
+    """Time a workload under autocast, with TF32 allowed."""
     # A graph would hold on to the cache's casts of the weights after they are freed.
     with torch.autocast("cuda", cache_enabled=isinstance(workload, Scan)):
         return with_tf32(workload)
 
 
 def start(workload: Start) -> float:
-    """With PyTorch's defaults, and so in TF32."""
+    """Time a new process up to its first result, with PyTorch's defaults and so in TF32."""
     program = (
         "import torch\nnetwork = torch.load(path, weights_only=False).cuda()\n"
         "with torch.inference_mode(): result = network(torch.from_numpy(src).cuda()).cpu().numpy()"

@@ -1,4 +1,4 @@
-"""tinygrad on Dawn, under TinyJit and without beam search."""
+"""Times tinygrad on Dawn, under TinyJit and without beam search."""
 
 import os
 import platform
@@ -19,6 +19,7 @@ import tinygrad
 
 
 def convolve(workload: Conv) -> float:
+    """Time a convolution whose operands stay on the device."""
     src, weights = workload.arrays()
     operands = [tinygrad.Tensor(array).realize() for array in channels_first(src, weights)]
 

@@ -1,4 +1,4 @@
-"""What is timed: its data, and the check that every answer must pass."""
+"""The workloads that are timed, each with its data and a check that every answer must pass."""
 
 from .base import Workload
 from .conv import CONVOLUTIONS, NARROW, NEIGHBOURS, SMALL_VOLUME, TRANSPOSED

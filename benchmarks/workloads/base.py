@@ -1,10 +1,10 @@
-"""What the workloads of all operators share."""
+"""The protocol and the errors that all workloads share."""
 
 from typing import ClassVar, Protocol
 
 
 class WrongAnswerError(Exception):
-    pass
+    """A library's result failed the workload's check."""
 
 
 class UnsupportedError(Exception):
@@ -12,13 +12,16 @@ class UnsupportedError(Exception):
 
 
 class Workload(Protocol):
+    """A computation that every contender is timed on."""
+
     # The name of the function that times it in a contender's module.
     operator: ClassVar[str]
     rate_unit: ClassVar[str]
 
     @property
-    def name(self) -> str: ...
+    def name(self) -> str:
+        """The name in the tables, which `--only` matches."""
 
     @property
     def amount(self) -> float:
-        """What one call does, in the numerator of `rate_unit`."""
+        """The work of one call, in the numerator of `rate_unit`."""

@@ -1,4 +1,4 @@
-"""Layers of image and volume networks."""
+"""Convolution workloads, taken from networks for images and volumes."""
 
 import itertools
 import math
@@ -40,36 +40,43 @@ class Conv:
 
     @property
     def rank(self) -> int:
+        """The number of spatial axes."""
         return len(self.size)
 
     @property
     def padding(self) -> int:
+        """The padding on each side of each spatial axis."""
         return self.kernel // 2 * self.dilation
 
     @property
     def dst_shape(self) -> tuple[int, ...]:
+        """The shape of the result, channels last."""
         return (self.batch, *(math.ceil(size / self.stride) for size in self.size), self.columns)
 
     @property
     def keeps_shape(self) -> bool:
+        """Whether the result has the input's shape, so that such layers can be chained."""
         return self.dst_shape == (self.batch, *self.size, self.channels)
 
     @property
     def terms(self) -> int:
+        """The number of products in the sum of one output element."""
         return int(self.kernel**self.rank) * self.channels // self.groups
 
     @property
     def amount(self) -> float:
+        """The floating-point operations of one call, in trillions."""
         return 2 * math.prod(self.dst_shape) * self.terms / 1e12
 
     def arrays(self) -> tuple[Array, Array]:
-        """Channels-last src and (D)HWIO weights, scaled so that a chain of layers stays finite."""
+        """Return channels-last src and (D)HWIO weights, scaled so that a chain stays finite."""
         random = np.random.default_rng(0)
         src = random.random((self.batch, *self.size, self.channels), np.float32) - np.float32(0.5)
         shape = (*[self.kernel] * self.rank, self.channels // self.groups, self.columns)
         return src, random.standard_normal(shape, np.float32) * np.float32(self.terms**-0.5)
 
     def source_of(self, outputs: NDArray[np.int64], tap: NDArray[np.int64]) -> NDArray[np.int64]:
+        """Return the input positions that a kernel tap reads for the positions `outputs`."""
         return outputs * self.stride - self.padding + tap * self.dilation
 
     def check(self, src: Array, weights: Array, dst: Array) -> None:
@@ -100,34 +107,39 @@ class Conv:
 
 @dataclass(frozen=True)
 class NarrowConv(Conv):
-    """The same in float16 or int8, which is held against our own float32."""
+    """A convolution in float16 or int8, whose time is compared with our own float32."""
 
     operator: ClassVar[str] = "convolve_narrow"
 
 
 @dataclass(frozen=True)
 class TransposedConv(Conv):
-    """Multiplies the size by the stride."""
+    """A transposed convolution that multiplies each spatial size by the stride."""
 
     operator: ClassVar[str] = "convolve_transposed"
 
     @property
     def padding(self) -> int:
+        """The number of elements cropped from each side of the full result."""
         return (self.kernel - 1) // 2
 
     @property
     def output_padding(self) -> int:
+        """The extra size at the end of each axis that makes the result `stride` times as large."""
         return self.stride + 2 * self.padding - self.kernel
 
     @property
     def dst_shape(self) -> tuple[int, ...]:
+        """The shape of the result, with each spatial size multiplied by the stride."""
         return (self.batch, *(size * self.stride for size in self.size), self.columns)
 
     @property
     def amount(self) -> float:
+        """The operations of one call, in trillions, without the taps that fall between inputs."""
         return super().amount / int(self.stride**self.rank)
 
     def source_of(self, outputs: NDArray[np.int64], tap: NDArray[np.int64]) -> NDArray[np.int64]:
+        """Return the input positions that a tap reads, or -1 where it falls between inputs."""
         at, remainder = np.divmod(outputs + self.padding - tap, self.stride)
         return np.where(remainder == 0, at, -1)
 
@@ -149,7 +161,7 @@ CONVOLUTIONS = [
     Conv("c3_video", 8, (16, 56, 56), 64, 128),
     Conv("c3_mesh", 1, (256, 256, 256), 5, 5, dilation=4),
 ]
-# With c2_single, what a software adapter is judged by.
+# A software adapter is judged by this layer and c2_single.
 SMALL_VOLUME = Conv("small_volume", 1, (24, 24, 24), 16, 16)
 # Sizes and channel counts that divide no tile.
 NEIGHBOURS = [

@@ -17,7 +17,7 @@ from .base import WrongAnswerError
 from .networks import Network
 
 WINDOW, OVERLAP = 128, 0.5
-# A broken result. The goal is far stricter.
+# Below this agreement with MONAI, a result is broken. The goal is far stricter.
 LEAST_AGREEMENT = 0.98
 # Where Mesa's and NVIDIA's drivers keep compiled shaders, CUDA its kernels, and Jinja templates.
 CACHE_VARIABLES = (
@@ -29,12 +29,13 @@ CACHE_VARIABLES = (
 
 
 def nnunet(classes: int) -> Network:
+    """Return nnU-Net's network for one window, as a workload."""
     return Network("net_nnunet", (1, 1, WINDOW, WINDOW, WINDOW), "nnunet", (classes,))
 
 
 @dataclass(frozen=True)
 class Scan:
-    """float32 in and uint8 labels out, through nnU-Net's network in overlapping windows."""
+    """A float32 scan that nnU-Net's network turns into uint8 labels, in overlapping windows."""
 
     name: str
     size: tuple[int, ...]
@@ -45,25 +46,30 @@ class Scan:
 
     @property
     def amount(self) -> float:
+        """The number of voxels, in millions."""
         return float(np.prod(self.size)) / 1e6
 
     @property
     def network(self) -> Network:
+        """The network that runs on each window."""
         return nnunet(self.classes)
 
     @property
     def windows(self) -> int:
+        """The number of windows that cover the scan."""
         return int(np.prod(np.ceil(np.subtract(self.size, WINDOW) / (WINDOW * (1 - OVERLAP))) + 1))
 
     @property
     def fits_monai(self) -> bool:
-        """MONAI keeps the sums of the whole scan on the device."""
+        """Whether the whole scan's sums, which MONAI keeps on the device, fit in 8 GiB."""
         return 4 * self.classes * self.amount * 1e6 <= 2**33
 
     def array(self) -> NDArray[np.float32]:
+        """Return the scan: seeded noise of shape (1, 1, *size)."""
         return np.random.default_rng(0).random((1, 1, *self.size), np.float32)
 
     def with_monai(self, module: Any, scan: NDArray[np.float32]) -> NDArray[np.uint8]:
+        """Return the labels from MONAI's sliding-window inference of `module` on CUDA."""
         import torch
         from monai.inferers import sliding_window_inference
 
@@ -74,7 +80,7 @@ class Scan:
 
     @functools.cached_property
     def _expected(self) -> NDArray[np.uint8] | None:
-        """MONAI's labels in strict float32. On a CPU they would take hours."""
+        """MONAI's labels in strict float32, or None if it cannot run on CUDA. A CPU takes hours."""
         import torch
 
         if not (self.fits_monai and find_spec("monai") and torch.cuda.is_available()):
@@ -95,7 +101,7 @@ class Scan:
 
 @dataclass(frozen=True)
 class Start:
-    """A new process, from its first import to its first result. Cold is without a shader cache."""
+    """A new process, from its first import to its first result. A cold one has no shader cache."""
 
     name: str
     is_warm: bool
@@ -106,7 +112,10 @@ class Start:
     network: ClassVar[Network] = nnunet(2)
 
     def seconds_of(self, statements: str, model: Path, tolerance: float) -> float:
-        """They find the model's `path` and the array `src`, and leave the array `result`."""
+        """Time Python statements in a new process, and check their result.
+
+        The statements get the model's `path` and the array `src`, and must set the array `result`.
+        """
         program = (
             "import sys, time\nbegan = time.perf_counter()\nimport numpy as np\n"
             f"path, src = sys.argv[1], np.load('src.npy')\n{statements}\n"
@@ -126,7 +135,7 @@ class Start:
 
 @dataclass(frozen=True)
 class Filter:
-    """`correlate` with a kernel of 3³ and mirrored edges."""
+    """A volume to `correlate` with a kernel of 3³ and mirrored edges."""
 
     name: str
     size: tuple[int, ...]
@@ -136,14 +145,16 @@ class Filter:
 
     @property
     def amount(self) -> float:
+        """The size of the volume, in GB."""
         return 4 * float(np.prod(self.size)) / 1e9
 
     def arrays(self) -> list[NDArray[np.float32]]:
+        """Return a seeded volume and kernel."""
         random = np.random.default_rng(0).random
         return [random(self.size, np.float32), random((3, 3, 3), np.float32)]
 
     def check(self, volume: NDArray[Any], kernel: NDArray[Any], result: NDArray[Any]) -> None:
-        """One column of the volume, which passes through every slab."""
+        """Compare one column of the result with float64. The column passes through every slab."""
         padded = np.pad(volume[:, :8, :8].astype(np.float64), 1, "symmetric")
         windows = np.lib.stride_tricks.sliding_window_view(padded, kernel.shape)
         if not np.allclose(result[:, :7, :7], np.tensordot(windows, kernel, 3)[:, :7, :7], 1e-5):

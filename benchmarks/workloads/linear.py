@@ -11,6 +11,8 @@ from .conv import SAMPLES, TOLERANCES, Array
 
 @dataclass(frozen=True)
 class Linear:
+    """A product of (rows, terms) inputs with (columns, terms) weights."""
+
     name: str
     rows: int
     terms: int
@@ -21,17 +23,18 @@ class Linear:
 
     @property
     def amount(self) -> float:
+        """The floating-point operations of one call, in trillions."""
         return 2 * self.rows * self.terms * self.columns / 1e12
 
     def arrays(self) -> tuple[Array, Array]:
-        """src, and the weight as (columns, terms)."""
+        """Return a seeded src of (rows, terms), and a weight of (columns, terms)."""
         normal = np.random.default_rng(0).standard_normal
         return normal((self.rows, self.terms), np.float32), normal(
             (self.columns, self.terms), np.float32
         )
 
     def check(self, src: Array, weight: Array, dst: Array) -> None:
-        """Compare rows that are spread from the first to the last with float64."""
+        """Compare evenly spaced rows of `dst`, from the first to the last, with float64."""
         rows = np.linspace(0, self.rows - 1, SAMPLES).astype(int)
         expected = src[rows].astype(np.float64) @ weight.T
         error = np.linalg.norm(dst[rows] - expected) / np.linalg.norm(expected)

@@ -1,4 +1,4 @@
-"""Whole networks, which PyTorch builds: from the host to the host, or on the device."""
+"""Whole networks, built by PyTorch and timed either from host to host or on the device."""
 
 import functools
 import tempfile
@@ -21,7 +21,11 @@ CALIBRATION_SAMPLES = 8
 
 @dataclass(frozen=True)
 class Network:
-    """`architecture` names what makes it in `benchmarks.architectures`, from `arguments`."""
+    """A network that is timed from a host array to a host array.
+
+    `architecture` names the function or class in `benchmarks.architectures` that builds it from
+    `arguments`.
+    """
 
     name: str
     shape: tuple[int, ...]
@@ -34,12 +38,15 @@ class Network:
 
     @property
     def amount(self) -> float:
+        """The number of samples in the batch."""
         return self.shape[0]
 
     def array(self) -> NDArray[np.float32]:
+        """Return a seeded input."""
         return np.random.default_rng(0).random(self.shape, np.float32)
 
     def module(self) -> Any:
+        """Build the PyTorch module, with seeded weights."""
         if missing := [name for name in self.needs if not find_spec(name)]:
             raise UnsupportedError(f"{missing[0]} is not installed")
         from .. import architectures
@@ -48,6 +55,7 @@ class Network:
 
     @contextmanager
     def exported(self) -> Iterator[Path]:
+        """Export the network to a temporary ONNX file, and yield its path."""
         from ..architectures import export
 
         with tempfile.TemporaryDirectory() as folder:
@@ -62,6 +70,7 @@ class Network:
             return module(torch.from_numpy(self.array())).numpy()
 
     def check(self, result: NDArray[Any], tolerance: float = TOLERANCE) -> None:
+        """Compare a result with PyTorch's on the CPU, by relative error or by unequal labels."""
         expected = self._expected
         if expected.dtype.kind == "f":
             error = np.linalg.norm(result - expected) / np.linalg.norm(expected)
@@ -73,13 +82,14 @@ class Network:
 
 @dataclass(frozen=True)
 class ResidentNetwork(Network):
-    """Its input is on the device already, and its result stays there."""
+    """A network that is timed with its input and its result on the device."""
 
     can_be_captured: bool = True  # as a CUDA graph
 
     operator: ClassVar[str] = "resident_network"
 
     def module(self) -> Any:
+        """Build the PyTorch module, with its batch norms calibrated so that float16 works."""
         from ..architectures import calibrated
 
         return calibrated(super().module(), self.array()[:CALIBRATION_SAMPLES])

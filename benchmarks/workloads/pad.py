@@ -1,4 +1,4 @@
-"""Pads of images, and plain copies to hold them against."""
+"""Pads of images, and a plain copy to compare them with."""
 
 import math
 from dataclasses import dataclass
@@ -12,7 +12,7 @@ from .base import WrongAnswerError
 
 @dataclass(frozen=True)
 class Pad:
-    """Pads the height and width. A margin of 0 is a plain copy."""
+    """A pad of the height and width of a batch of images. A margin of 0 is a plain copy."""
 
     name: str
     shape: tuple[int, int, int, int]
@@ -26,19 +26,22 @@ class Pad:
 
     @property
     def padding(self) -> list[tuple[int, int]]:
+        """The padding before and after each axis, as `numpy.pad` takes it."""
         image = [(self.margin, self.margin)] * 2
         return [(0, 0), *image, (0, 0)] if self.is_channels_last else [(0, 0), (0, 0), *image]
 
     @property
     def amount(self) -> float:
-        """Bytes read and written."""
+        """The terabytes that one call reads and writes."""
         padded = [size + sum(pair) for size, pair in zip(self.shape, self.padding, strict=True)]
         return (math.prod(self.shape) + math.prod(padded)) * np.dtype(self.dtype).itemsize / 1e12
 
     def array(self) -> NDArray[Any]:
+        """Return seeded images without zeros, so that constant padding stands out."""
         return np.random.default_rng(0).integers(1, 256, self.shape, np.uint8).astype(self.dtype)
 
     def check(self, src: NDArray[Any], dst: NDArray[Any]) -> None:
+        """Check that `dst` equals the result of `numpy.pad`."""
         if not np.array_equal(dst, np.pad(src, self.padding, self.mode)):
             raise WrongAnswerError("differs from numpy.pad")
 

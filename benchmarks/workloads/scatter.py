@@ -14,6 +14,8 @@ Array = NDArray[np.float32]
 
 @dataclass(frozen=True)
 class Scatter:
+    """A scatter that adds `tuples` updates to random rows of an array of `shape`."""
+
     name: str
     tuples: int
     shape: tuple[int, ...]
@@ -24,15 +26,17 @@ class Scatter:
 
     @property
     def amount(self) -> float:
+        """The number of elements added, in billions."""
         return self.tuples * math.prod(self.shape[1:]) / 1e9
 
     def arrays(self) -> tuple[Array, NDArray[np.int32]]:
+        """Return seeded updates, and the row index of each."""
         random = np.random.default_rng(0)
         updates = random.random((self.tuples, *self.shape[1:]), np.float32) - np.float32(0.5)
         return updates, random.integers(0, self.shape[0], self.tuples, np.int32)
 
     def check(self, updates: Array, indices: NDArray[np.int32], dst: Array, exact: bool) -> None:
-        """`dst` began as zeros. If `exact`, it must have the bits of the sequential sum."""
+        """Compare `dst`, which began as zeros, with the sequential sum: bit for bit if `exact`."""
         columns = math.prod(self.shape[1:])
         cells = (indices[:, np.newaxis] * columns + np.arange(columns)).ravel()
         expected = np.zeros(dst.size, np.float32)

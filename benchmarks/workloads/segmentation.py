@@ -1,4 +1,4 @@
-"""A CT from its file to that of its labels, through an nnU-Net model folder."""
+"""The segmentation of a CT by an nnU-Net model folder, from the scan's file to the labels' file."""
 
 import os
 import sys
@@ -18,16 +18,19 @@ CT_VARIABLE = "WGPU_OPS_CT"
 
 
 class SegmentationCase(NamedTuple):
+    """The paths of a model folder and of the scan to segment."""
+
     model: Path
     scan: Path
 
     def command(self, output: str) -> list[str]:
-        """Ours, as the `wgpu-ops` script starts it."""
+        """Return the `wgpu-ops segment` command that writes `output` beside the scan."""
         program = "from wgpu_ops.cli import main; main()"
         arguments = "segment", self.model, self.scan, "-o", self.scan.with_name(output)
         return [sys.executable, "-c", program, *map(str, arguments)]
 
     def labels(self, output: str) -> Any:
+        """Read the labels in `output`, and check that they vary and lie on the scan's grid."""
         import nibabel
 
         scan, labels = (nibabel.load(path) for path in (self.scan, self.scan.with_name(output)))
@@ -40,7 +43,7 @@ class SegmentationCase(NamedTuple):
 
 @dataclass(frozen=True)
 class Segmentation:
-    """One fold of seeded weights, without mirroring, on a real CT that is zoomed to `size`."""
+    """A real CT zoomed to `size`, segmented by one fold of seeded weights without mirroring."""
 
     name: str
     size: tuple[int, ...] = (512, 512, 300)
@@ -54,10 +57,12 @@ class Segmentation:
 
     @property
     def amount(self) -> float:
+        """The number of voxels, in millions."""
         return float(np.prod(self.size)) / 1e6
 
     @contextmanager
     def case(self) -> Iterator[SegmentationCase]:
+        """Write the model and the zoomed CT to a temporary folder, and yield their paths."""
         if not (find_spec("nnunetv2") and os.environ.get(CT_VARIABLE)):
             raise UnsupportedError(f"it needs nnunetv2, and {CT_VARIABLE} to name a CT in NIfTI")
         import nibabel

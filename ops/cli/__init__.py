@@ -21,11 +21,11 @@ from .tune import run_tuner
 
 
 class _Ended(KeyboardInterrupt):
-    """By the signal whose number it holds."""
+    """An interrupt by SIGTERM or SIGHUP. Its argument is the signal's number."""
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    """Run the command with these arguments, or else with those of the process."""
+    """Run the `wgpu-ops` command with `arguments`, which default to those of the process."""
     # Under pythonw, and in a frozen program without a console, both streams are None.
     with redirect_stdout(sys.stdout or io.StringIO()), redirect_stderr(sys.stderr or io.StringIO()):
         _run_command(sys.argv[1:] if arguments is None else arguments)
@@ -75,7 +75,7 @@ def _ending_cleanly() -> Iterator[None]:
 
     is_main = threading.current_thread() is threading.main_thread()
     numbers = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
-    # One that is ignored, as under nohup, stays so.
+    # A signal that is ignored, as under nohup, stays ignored.
     numbers = [each for each in numbers if is_main and signal.getsignal(each) == signal.SIG_DFL]
     for number in numbers:
         signal.signal(number, interrupt)

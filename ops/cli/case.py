@@ -1,4 +1,4 @@
-"""One run of a model, from inputs that have been read to files that are written."""
+"""Runs an ONNX model on the loaded inputs of one case, and writes the results."""
 
 import sys
 from collections.abc import Callable, Mapping, Sequence
@@ -32,12 +32,13 @@ from .settings import Settings
 
 @dataclass
 class OutputPlan:
-    """What becomes of one output.
+    """How one output of the network is brought back to the input's grid.
 
     Attributes:
-        size: Of its spatial axes in the end, if it has them.
-        scales: How those follow the input's, where that is known.
-        grid: How the device resamples it, if it does.
+        info: The shape and type in which the network gives the output.
+        size: The final size of its spatial axes, or None if it is not treated as an image.
+        scales: How each spatial axis relates to the input's, if that is known.
+        grid: The grid to which the device resamples the output, if it does.
     """
 
     info: TensorInfo
@@ -47,6 +48,8 @@ class OutputPlan:
 
 
 class Case:
+    """One run of an ONNX model, with its inputs brought to the network's grid."""
+
     def __init__(self, model: Model, inputs: Mapping[str, Input], settings: Settings) -> None:
         self._model, self._runner, self._settings = model, model._runner, settings
         specs = {spec.name: spec for spec in model.inputs}
@@ -69,6 +72,7 @@ class Case:
             self._sources = check_inputs(arrays, model.inputs, model.device)
 
     def run(self, targets: Mapping[str, Path], preview: Path | None, replacer: Replacer) -> None:
+        """Check the targets, run the model, write its results and any preview, and report them."""
         options = self._options()
         with error_prefix("Model"):
             feeds = self._runner.feeds(self._sources, options)
@@ -133,7 +137,7 @@ class Case:
         return self._settings.argmax and self._runner.graph.holds_scores(spec)
 
     def _highest_label(self, name: str, plan: OutputPlan) -> int | None:
-        """Return the most that an output can hold, if the command makes labels of it."""
+        """Return the highest label that `--argmax` or `--threshold` can give an output, or None."""
         if self._gets_argmax(name):
             return plan.info.shape[1] - 1
         return 1 if self._settings.threshold is not None and plan.info.dtype.kind == "f" else None
@@ -165,7 +169,7 @@ class Case:
         return OutputPlan(info, grid.own, scales, linear_grid(kept, grid.own, spanned))
 
     def _blank(self, name: str, plan: OutputPlan) -> Array:
-        """Return zeros like the result, which take no memory."""
+        """Return zeros that stand in for the result in checks. They take no memory."""
         shape, dtype = plan.info.shape, plan.info.dtype
         if plan.size:
             shape = shape[: -len(plan.size)] + plan.size
@@ -181,6 +185,7 @@ class Case:
         return np.broadcast_to(dtype.type(0), shape)
 
     def _finished(self, name: str, array: Array, plan: OutputPlan) -> Image | Array:
+        """Crop an output, apply `--sigmoid` and `--threshold`, and place it on the scan."""
         if self._gets_argmax(name):
             array = array[:, np.newaxis]
         if plan.size:
@@ -200,6 +205,7 @@ class Case:
         return self._placed(outputs.narrowed(array), plan)
 
     def _placed(self, array: Array, plan: OutputPlan) -> Image | Array:
+        """Return an output as an Image on the input's axes, or unchanged if it is no image."""
         if not (self._grid and plan.size):
             return array
         has_channels = array.ndim == len(plan.size) + 2
@@ -207,7 +213,7 @@ class Case:
         return replace(image, has_channel_axis=has_channels)
 
     def _scaling_of(self, name: str) -> Scaling | None:
-        """Return the scaling of the input, unless this output is probabilities instead."""
+        """Return the input's scaling, to be undone in an output, or None for probabilities."""
         spec = next(spec for spec in self._model.outputs if spec.name == name)
         is_probability = self._settings.sigmoid or self._runner.graph.gives_probabilities(spec)
         return None if is_probability else self._settings.scaling
@@ -238,6 +244,7 @@ def _check_labelling(model: Model, inputs: Mapping[str, Input], settings: Settin
 
 
 def _check_scores(shape: Shape, src_shape: Shape) -> None:
+    """Refuse `--argmax` for an output that lacks several channels on axis 1."""
     is_channels_last = (
         shape[1:-1] in (src_shape[2:], src_shape[1:-1]) and shape[2:] != src_shape[2:]
     )

@@ -1,4 +1,4 @@
-"""Reads the files of a case's channels as the reader in an nnU-Net's plans would."""
+"""Reads the channel files of a case as the reader class named in an nnU-Net's plans would."""
 
 import re
 from collections import defaultdict
@@ -42,9 +42,12 @@ NUMBERED = re.compile(r"(.*)_([0-9]{4})")
 
 
 class Channels(NamedTuple):
-    """Those of one case. Its `array` is turned to nnU-Net's axes, as is the spacing.
+    """The channels of one case, ready for nnU-Net.
 
-    `geometry` is what volumes are measured by.
+    Attributes:
+        source: The stacked channels. Its `array` is reoriented to nnU-Net's axes.
+        spacing: The spacing along nnU-Net's axes.
+        geometry: The geometry by which the volumes of labels are measured.
     """
 
     source: Input
@@ -53,6 +56,7 @@ class Channels(NamedTuple):
 
 
 def _case_and_channel(path: Path) -> tuple[str, int | None]:
+    """Split a name such as case_0001.nii.gz into its case, and its channel number or None."""
     stem, _ = formats.stem_and_result_suffix(path)
     match = NUMBERED.fullmatch(stem)
     return (match[1], int(match[2])) if match and not path.is_dir() else (stem, None)
@@ -60,12 +64,13 @@ def _case_and_channel(path: Path) -> tuple[str, int | None]:
 
 @dataclass(frozen=True)
 class Reader:
-    """Reads cases for one model.
+    """A reader of cases for one nnU-Net model.
 
     Attributes:
-        name: That of nnU-Net's class.
-        planned_spacing: The typical one of the training set.
-        spacing, orient, axes, max_gib: The command's options.
+        name: The name of the nnU-Net reader class to imitate, one of `READERS`.
+        channels: The names of the model's channels.
+        planned_spacing: The typical spacing of the training set.
+        spacing, orient, axes, max_gib: The command's options of the same names.
     """
 
     name: str
@@ -101,20 +106,26 @@ class Reader:
             )
 
     def by_case(self, scans: Sequence[Path]) -> list[tuple[str, Sequence[Path]]]:
-        """Group such files as case_0000.nii.gz and case_0001.nii.gz. Any other is a case alone."""
+        """Group files such as case_0000.nii.gz and case_0001.nii.gz into named cases.
+
+        A file without a channel number is a case by itself.
+        """
         groups = defaultdict(list)
         for scan in scans:
             stem, number = _case_and_channel(scan)
             groups[stem, scan if number is None else formats.suffix_of(scan)].append(scan)
         cases: list[tuple[str, Sequence[Path]]] = []
         for (stem, _), paths in groups.items():
-            # Numbers that lack a channel 0 are those of patients, unless channels are missing.
+            # For a model of one channel, numbers without a 0 among them count patients.
             has_first = any(_case_and_channel(path)[1] == 0 for path in paths)
             cases += [(stem, paths)] if has_first or self.channels[1:] else one_by_one(paths)
         return cases
 
     def in_order(self, paths: Sequence[Path]) -> Sequence[Path]:
-        """Return the files by their numbers, if they have those. A lone file may hold all."""
+        """Sort a case's files by channel number, and check that none is missing.
+
+        Files without numbers keep their order. A single file may hold all the channels.
+        """
         count = len(self.channels)
         cases, numbers = zip(*map(_case_and_channel, paths), strict=True)
         if paths[1:] and None not in numbers:
@@ -134,6 +145,7 @@ class Reader:
         return paths
 
     def read(self, paths: Sequence[Path]) -> Channels:
+        """Read a case's files, check that they share a grid, and stack them on nnU-Net's axes."""
         notes: list[str] = []
         images = [self._image(path, len(self.channels) // len(paths), notes) for path in paths]
         with error_prefix(", ".join(map(str, paths))):
@@ -169,10 +181,12 @@ class Reader:
 
     @property
     def _needs(self) -> str:
+        """A sentence for error messages that lists the files that the model takes."""
         names = ", ".join(f"{name!r} (_{number:04})" for number, name in enumerate(self.channels))
         return f"The model takes a file for each of its channels: {names}."
 
     def _image(self, path: Path, channels: int, notes: list[str]) -> Image:
+        """Read one file that must hold `channels` channels, and add its description to `notes`."""
         stored = formats.read(path, self.max_gib, as_stored=self.name in (FOR_PICTURES, FOR_STACKS))
         is_tiff = formats.kind_of(path) == "tiffs"
         if self.name == FOR_STACKS and is_tiff and (stored.array.ndim, channels) == (3, 1):
@@ -188,7 +202,7 @@ class Reader:
                 image = arranged(stored, Needs(rank, channels), self.axes)
             except ValidationError as error:
                 raise ValidationError(f"{error} {self._needs}") from None
-            if image.array.size > stored.array.size:  # It took grey for three colours.
+            if image.array.size > stored.array.size:  # Grey was repeated as three colours.
                 raise ValidationError(f"it has 1 channel, of {channels}. {self._needs}")
             if image.frames > 1:
                 raise ValidationError(f"it holds {image.frames} volumes. {self._needs}")
@@ -196,7 +210,7 @@ class Reader:
         return image
 
     def _turn(self, image: Image, path: Path) -> Reorientation:
-        """Return what takes the image to nnU-Net's axes, oriented as the training set was."""
+        """Return the reorientation to nnU-Net's axes and the training set's orientation."""
         wanted = REORIENTED if self._reorients else self.orient
         own = image.geometry and image.geometry.orientation
         if wanted is None and formats.is_dicom(path):
@@ -225,7 +239,8 @@ class Reader:
                 return spacing_in(beside)
             if set(self.planned_spacing) == {1}:  # Its training set had no such files either.
                 return [1, 1, 1]
-        # Only ITK's reader of NIfTI heeds a unit, and only that of stacks was trained on TIFFs.
+        # Among nnU-Net's readers, only ITK's converts units, and only for NIfTI. A TIFF's unit can
+        # match the plans only if the model was trained on TIFF stacks.
         heeds_unit = self._is_itk and formats.kind_of(path) == "nifti"
         may_keep_unit = not heeds_unit if image.is_scan else self.name == FOR_STACKS
         steps = self.spacing or stated_spacing(image, self.planned_spacing, may_keep_unit)

@@ -1,4 +1,4 @@
-"""`wgpu-ops check`: holds the adapter against NumPy, and prints a report without personal data."""
+"""`wgpu-ops check`: tests the adapter against NumPy, and prints a report without personal data."""
 
 import importlib
 import platform
@@ -28,6 +28,7 @@ PLEA = "Please paste this report into a bug report."
 
 
 def run_check() -> None:
+    """Check the chosen adapter and print the report. Exit with an error if any check fails."""
     # Not `Device()`, which would pass over a GPU that does not open.
     adapter = adapters()[choose_adapter(adapters(), None, choose_runtime(None)) or 0]
     print(f"wgpu-ops {__version__}, Python {platform.python_version()}, NumPy {np.__version__}")
@@ -66,6 +67,7 @@ def run_check() -> None:
 
 
 def _report(title: str, group: list[CheckCase]) -> int:
+    """Run a group of checks, print its summary, and return the number that failed."""
     faults = [f"  {case.name}: {fault}" for case in group if (fault := fault_of(case))]
     summary = f"{title:<30}{len(group) - len(faults):>3} of {len(group)} right"
     print(summary, *faults[:FAULTS_SHOWN], sep="\n", flush=True)
@@ -73,6 +75,7 @@ def _report(title: str, group: list[CheckCase]) -> int:
 
 
 def fault_of(case: CheckCase) -> str | None:
+    """Run a check, and return a description of what is wrong, or None if it passes."""
     try:
         actual = np.asarray(case.compute()).astype(np.float64)
     except DeviceError as error:
@@ -91,7 +94,10 @@ def fault_of(case: CheckCase) -> str | None:
 
 
 def _described(error: DeviceError) -> str:
-    """Without our own advice, and without the user's folders, which compilers name."""
+    """Return an error's message without the library's advice, and with folder names removed.
+
+    Shader compilers name the user's folders in their messages.
+    """
     text = str(error.__cause__ if isinstance(error.__cause__, DeviceError) else error)
     for folder in Path.cwd(), Path(tempfile.gettempdir()), Path.home():
         text = text.replace(str(folder), "...") if folder.name else text
@@ -110,7 +116,7 @@ def _timings(device: Device) -> list[str]:
     timing = importlib.import_module("..benchmarks.timing", __package__)
 
     def rate(amount: float, action: Callable[[], object]) -> float:
-        """In billions a second."""
+        """Time `action`, and return its rate in billions of `amount`'s unit per second."""
         return float(amount / timing.seconds_per_call(action, device.synchronize) / 1e9)
 
     batch = 1 if device.adapter.kind == "software" else 32

@@ -1,4 +1,4 @@
-"""What `wgpu-ops check` computes on a device, and what NumPy says that it should get."""
+"""The cases of `wgpu-ops check`: computations on a device, each with NumPy's answer."""
 
 import itertools
 import re
@@ -46,18 +46,23 @@ from ..scattering.interface import scatter
 
 Array = NDArray[Any]
 
-# Of the largest value. float32's catches a driver that multiplies in TF32.
+# Allowed errors, relative to the largest value. float32's catches a driver that multiplies in TF32.
 TOLERANCES = {"float32": 2e-5, "float16": 1e-3, "int8": 1.01 / 127}
 WINOGRAD_TOLERANCE = 2e-4
-# Channels, columns and groups that suit a family.
+# The input channels, output channels and groups of a layer that suits each kernel family.
 LAYERS = {"direct": (3, 5, 1), "depthwise": (12, 12, 12), "stem": (3, 36, 1)}
 WIDE_LAYER = 64, 68, 1
-# Size, channels and columns.
+# Each layer's image size, input channels and output channels.
 TYPICAL_LAYERS = (56, 3, 32), (56, 32, 32), (56, 64, 64), (14, 128, 256)
 SPECIAL = np.array([np.nan, np.inf, -np.inf, -2, 0, 3], np.float32)
 
 
 class CheckCase(NamedTuple):
+    """A computation on the device, and the result that it must give.
+
+    `tolerance` is the allowed error, as a fraction of the largest finite expected magnitude.
+    """
+
     name: str
     compute: Callable[[], ArrayLike]
     expected: ArrayLike
@@ -65,11 +70,12 @@ class CheckCase(NamedTuple):
 
 
 def random(*shape: int) -> Array:
+    """Return standard normal float32 values, seeded by their shape."""
     return np.random.default_rng(shape).standard_normal(shape, np.float32)
 
 
 def convolutions(device: Device, dtypes: tuple[str, ...]) -> Iterator[CheckCase]:
-    """The first kernel of each family that suits each type."""
+    """Yield a case for each type and kernel family, with the first kernel that suits the layer."""
     kernels = kernels_by_name(device._target.matrix_shape).values()
     done = set()
     for dtype, kernel in itertools.product(dtypes, kernels):
@@ -100,7 +106,10 @@ def convolutions(device: Device, dtypes: tuple[str, ...]) -> Iterator[CheckCase]
 
 
 def chosen_convolutions(device: Device) -> Iterator[CheckCase]:
-    """The tiles that the built-in rule picks here. A layer's last sample shows a wrong one."""
+    """Yield cases for typical layers, with the tiles that the built-in rule picks on this device.
+
+    Only the last sample of a batch is compared, which is enough to show a faulty tile.
+    """
     batch = 1 if device.adapter.kind == "software" else 32
     for (size, channels, columns), dtype in itertools.product(
         TYPICAL_LAYERS, ("float32", "float16")
@@ -123,6 +132,7 @@ def _run(op: ConvOp, arrays: dict[str, Array], device: Device) -> Array:
 
 
 def _convolved(src: Array, weights: Array, groups: int) -> Array:
+    """Compute the reference convolution in float64, for a kernel of size 3 and a padding of 1."""
     *kernel, channels, _ = weights.shape
     axes, taps = tuple(range(1, src.ndim - 1)), 3 ** len(kernel)
     padded = np.pad(src.astype(np.float64), [(0, 0), *[(1, 1)] * len(axes), (0, 0)])
@@ -133,6 +143,7 @@ def _convolved(src: Array, weights: Array, groups: int) -> Array:
 
 
 def pads(device: Device) -> Iterator[CheckCase]:
+    """Yield a case for each of four padding modes, each in a different type."""
     modes: list[Any] = ["constant", "edge", "reflect", "wrap"]
     for mode, dtype in zip(modes, ("uint8", "int16", "float32", "int64"), strict=True):
         src = (abs(random(37, 301)) * 40).astype(dtype)
@@ -141,7 +152,7 @@ def pads(device: Device) -> Iterator[CheckCase]:
 
 
 def scatters(device: Device) -> Iterator[CheckCase]:
-    """Each method: the last one wins, in order, with atomics, and in buckets."""
+    """Yield cases for each scatter method: last update wins, in order, atomics, and buckets."""
     ufuncs: dict[Any, np.ufunc] = {"add": np.add, "max": np.maximum, "update": np.add}
     for function, dtype, cells, is_ordered in [
         ("update", "uint8", 300, True),
@@ -154,7 +165,7 @@ def scatters(device: Device) -> Iterator[CheckCase]:
     ]:
         indices = np.random.default_rng(0).integers(0, cells, 5000)
         updates = abs(random(5000, 16)) * 9
-        # Whole numbers have one sum in any order.
+        # Whole numbers have the same sum in any order.
         updates = (updates if is_ordered else updates.round()).astype(dtype)
         src, expected = np.zeros((2, cells, 16), dtype)
         if function == "update":
@@ -168,6 +179,7 @@ def scatters(device: Device) -> Iterator[CheckCase]:
 
 
 def layers(device: Device) -> Iterator[CheckCase]:
+    """Yield cases for the layers other than convolution, pad and scatter."""
     for dtype in "float32", "float16":
         src = random(2, 10, 14, 300).astype(dtype)
         x = src.astype(np.float64)
@@ -203,7 +215,10 @@ def layers(device: Device) -> Iterator[CheckCase]:
 
 
 def windows(device: Device) -> Iterator[CheckCase]:
-    """Through a network that changes nothing, which blending must give back."""
+    """Yield cases for sliding windows and for resampling.
+
+    The windows pass through an identity network, so blending must give back the scan.
+    """
 
     def trace(batch: int | None, size: tuple[int, ...]) -> Traced:
         src = Ref.new(TensorInfo((batch or 1, 4, *size), np.float32))
@@ -235,6 +250,7 @@ def windows(device: Device) -> Iterator[CheckCase]:
 
 
 def special_values(device: Device) -> Iterator[CheckCase]:
+    """Yield cases whose inputs hold NaN and infinity."""
     for dtype in "float32", "float16":
         x = SPECIAL.astype(dtype)
         calls: list[tuple[Callable[..., Any], object, ArrayLike]] = [
@@ -254,6 +270,7 @@ def special_values(device: Device) -> Iterator[CheckCase]:
 
 
 def rounding(device: Device) -> Iterator[CheckCase]:
+    """Yield cases that test the rounding to float16 and to int8, including ties."""
     # Every normal float16. The products are exact in float32: some are ties, and some overflow.
     halves = np.arange(0x0400, 0x7C00, dtype=np.uint16).view(np.float16)
     with np.errstate(over="ignore"):

@@ -1,4 +1,4 @@
-"""Which files a command reads and writes: one case, or one for each scan of a folder."""
+"""Lists the files that a command reads and writes: for one case, or for each scan of a folder."""
 
 import os
 import re
@@ -17,7 +17,13 @@ Grouping = Callable[[Sequence[Path]], Iterable[tuple[str, Sequence[Path]]]]
 
 
 class Files(NamedTuple):
-    """Those of one case, by the names of the model's inputs and outputs."""
+    """The paths of one case.
+
+    Attributes:
+        sources: The files to read, by the name of the model's input.
+        targets: The file to write, by the name of the model's output.
+        preview: The file for the preview picture, if one is wanted.
+    """
 
     sources: Mapping[str, Sequence[Path]]
     targets: Mapping[str, Path]
@@ -25,15 +31,20 @@ class Files(NamedTuple):
 
     @property
     def written(self) -> list[Path]:
+        """Every path to write: the targets, and then any preview."""
         return [*self.targets.values(), *filter(None, [self.preview])]
 
     @property
     def read(self) -> list[Path]:
+        """Every path to read."""
         return [path for paths in self.sources.values() for path in paths]
 
 
 def is_for_a_folder(given: Files, first_output: str, suffix: str | None) -> bool:
-    """Whether it names a folder of scans, and folders for their results."""
+    """Return whether the command names a folder of scans, and folders for their results.
+
+    If it does not, a `suffix` is refused.
+    """
     has_slash = first_output.endswith(("/", os.sep))
     to_folders = has_slash or all(map(names_a_folder, given.targets.values()))
     is_folder = given.read[0].is_dir() and to_folders
@@ -43,20 +54,25 @@ def is_for_a_folder(given: Files, first_output: str, suffix: str | None) -> bool
 
 
 def has_scans(folder: Path) -> bool:
-    """Whether its files are all in our formats, or JSON, and so none is a DICOM slice."""
+    """Return whether a folder holds separate scans, as opposed to DICOM slices.
+
+    It does if every visible file, JSON aside, has the suffix of a format other than DICOM.
+    """
     names = {path for path in folder.glob("[!.]*") if path.suffix != ".json"}
     names -= _data_files_of(names)
     return bool(names) and all(formats.suffix_of(path) not in (None, ".dcm") for path in names)
 
 
 def one_by_one(scans: Sequence[Path]) -> list[tuple[str, Sequence[Path]]]:
+    """Make each scan a case of its own, named after its file."""
     return [(formats.stem_and_result_suffix(scan)[0], [scan]) for scan in scans]
 
 
 def cases_in(given: Files, suffixes: Mapping[str, str | None], group: Grouping) -> list[Files]:
-    """Return those in the folder, and make the folders of the results.
+    """Return the cases in the input folder, and create the folders for their results.
 
-    `suffixes` are by output. None stands for the scan's own.
+    `suffixes` gives the suffix of each output, where None means the scan's own format. `group`
+    sorts the scans into cases.
     """
     if len(given.read) > 1:
         raise ValidationError("a folder of scans must be the model's only input.")
@@ -86,6 +102,7 @@ def cases_in(given: Files, suffixes: Mapping[str, str | None], group: Grouping) 
 
 
 def checked_suffix(given: str | None) -> str | None:
+    """Return the value of `--suffix` with a leading dot, after checking that it can be written."""
     if not given:
         return None
     suffix = f".{given.lstrip('.')}"
@@ -94,6 +111,7 @@ def checked_suffix(given: str | None) -> str | None:
 
 
 def names_a_folder(path: Path) -> bool:
+    """Return whether a path is an existing folder, or has no suffix."""
     return os.path.isdir(path) or not path.suffix  # noqa: PTH112 (which is false for a bad name)
 
 

@@ -1,4 +1,4 @@
-"""Takes an image to a network's grid, and results back to the image's."""
+"""Resamples and pads an image to a network's grid, and puts results back on the image's axes."""
 
 import math
 from collections.abc import Sequence
@@ -21,19 +21,24 @@ from .settings import Settings
 
 
 class NetworkGrid:
-    """Sizes are of the network's spatial axes. A 2D network gets the slices across a third.
+    """The mapping between an image's grid and the grid on which the network runs.
+
+    A 2D network gets the slices of a volume as its samples. Sizes cover only the network's spatial
+    axes.
 
     Attributes:
         own: The image's size.
-        resampled: That at the network's spacing.
-        padded: What the network gets.
+        resampled: The size after `--spacing` or `--resize`.
+        padded: The size after `--pad-to`, which is what the network gets.
+        sliced: The axis across which slices are taken, or None for a 3D network.
+        samples: The number of frames times the number of slices.
     """
 
     def __init__(self, source: Input, spec: Spec, settings: Settings) -> None:
         assert source.image is not None
         self.source, self.image, self._settings = source, source.image, settings
         image, size = source.image, source.array.shape[2:]
-        self.sliced: int | None = None  # among the turned axes
+        self.sliced: int | None = None  # counted after reorientation
         if image.flat_axis is not None:
             self.sliced = source.turn.axes.index(image.flat_axis)
         elif len(spec.shape or ()) == 4:
@@ -53,7 +58,7 @@ class NetworkGrid:
             )
 
     def to_network(self, device: Device) -> Array:
-        """Return (samples, channels, ...)."""
+        """Return the input resampled and padded, as (samples, channels, ...)."""
         array = self.source.array
         if self.sliced is not None:
             array = np.moveaxis(array, 2 + self.sliced, 1).reshape(self.samples, -1, *self.own)
@@ -69,7 +74,10 @@ class NetworkGrid:
         return result
 
     def to_image(self, result: Array, scales: Sequence[Scale] | None) -> Image:
-        """Return (samples, channels, ...) with the image's axes. `scales` say where it lies."""
+        """Turn a result of (samples, channels, ...) into an Image with the input's axes.
+
+        If the result has another size than the input, its geometry is derived from `scales`.
+        """
         if self.sliced is not None:
             stacked = result.reshape(self.image.frames, self.slices, *result.shape[1:])
             result = np.moveaxis(stacked, 1, 2 + self.sliced)
@@ -79,7 +87,7 @@ class NetworkGrid:
             return image
         if image.has_two_spacings:  # The result needs a header of its own.
             raise ValidationError(two_spacings(self.image))
-        if getattr(image.header, "tags", None) and any(result.strides):  # not for a blank
+        if getattr(image.header, "tags", None) and any(result.strides):  # A blank has no strides.
             say("The result has another size than its map, so it loses the map's coordinates.")
         if geometry is None or scales is None:
             return replace(image, geometry=None, header=None)

@@ -1,4 +1,4 @@
-"""`wgpu-ops info`: the adapters."""
+"""`wgpu-ops info`: lists the adapters."""
 
 import sys
 
@@ -11,13 +11,14 @@ from .. import __version__
 
 
 def print_info() -> None:
+    """Print each adapter with its runtime, driver, features and limits, and mark the default."""
     found = adapters()
     try:
         default, complaint = choose_adapter(found, None, choose_runtime(None)) or 0, None
     except DeviceError as error:
         if not found:
             raise
-        default, complaint = -1, error  # The list is what the user needs now.
+        default, complaint = -1, error  # Raised after the list, which helps to fix it.
     lines = [f"wgpu-ops {__version__}"]
     for index, adapter in enumerate(found):
         limits = choose_limits(adapter, None).by_name()

@@ -23,15 +23,20 @@ from .settings import Settings
 
 @dataclass
 class Input:
-    """Reading one needs no GPU, so it can be done while another runs.
+    """One input of a model, read from its files and scaled.
+
+    Loading an input needs no GPU, so it can overlap the run of another case.
 
     Attributes:
-        array: Scaled. With an `image`, it is (time, channels, depth, height, width), and turned.
-        image: The file's own values and geometry, unless it is a plain array.
-        added_axes: How many of the model's leading axes its file lacks.
-        is_batch: Its frames are the batch of a .npy, and so run together.
-        nans: How many of its values are NaN, and were not replaced.
-        line: How its first part was scaled.
+        array: The scaled values. If there is an `image`, they are reoriented, and their axes are
+            (time, channels, depth, height, width).
+        image: The file's original values and geometry, or None for a plain array.
+        added_axes: How many of the model's leading axes the file lacks.
+        is_batch: Whether the frames are the batch of a .npy, and so run together.
+        turn: The reorientation from `image` to `array`.
+        line: The map that scaled the first frame or channel whose values are not all equal.
+        nans: How many values are NaN and were not replaced.
+        notes: Lines to print about what was read.
     """
 
     array: Array
@@ -45,6 +50,7 @@ class Input:
 
 
 def load(paths: Sequence[Path], spec: Spec, settings: Settings) -> Input:
+    """Read the files of the input `spec`, join them as channels, and reorient and scale them."""
     files = []
     for path in paths:
         image = formats.read(path, settings.max_gib)
@@ -68,6 +74,7 @@ def load(paths: Sequence[Path], spec: Spec, settings: Settings) -> Input:
 
 
 def _fitted(path: Path, image: Image, spec: Spec, settings: Settings, files: int) -> Input:
+    """Arrange one file's axes for the model. `files` is the number of files in this input."""
     shape = spec.shape or ()
     channels = shape[1] if len(shape) > 1 and isinstance(shape[1], int) else None
     if files > 1:
@@ -90,12 +97,13 @@ def _fitted(path: Path, image: Image, spec: Spec, settings: Settings, files: int
 def _with_given_spacing(image: Image, settings: Settings) -> Image:
     if settings.scan_spacing is None:
         return image
-    # A NIfTI's own header would keep the new spacing from its results.
+    # A NIfTI's own header would override the new spacing in its results.
     header = None if image.is_scan else image.header
     return replace(image.with_spacing(settings.scan_spacing, "mm"), header=header)
 
 
 def _in_the_models_axes(array: Array, shape: Sequence[object]) -> Input:
+    """Wrap an array whose axes are in the model's order, adding a missing batch and channel."""
     lacking = len(shape) - array.ndim
     added = lacking if lacking in (1, 2) else 0
     array = array.reshape((1,) * added + array.shape)
@@ -107,13 +115,13 @@ def _in_the_models_axes(array: Array, shape: Sequence[object]) -> Input:
 
 
 def is_channels_last(spec: Spec) -> bool:
-    """Whether its last size is as few as an image's channels, and no other is."""
+    """Return whether an input looks channels last: after the batch, only its last size is ≤ 4."""
     is_few = [isinstance(size, int) and size <= 4 for size in spec.shape or ()]
     return len(is_few) > 3 and is_few[-1] and not any(is_few[1:-1])
 
 
 def _joined(files: Sequence[Input]) -> Input:
-    """As the channels of one input."""
+    """Concatenate several files as the channels of one input."""
     images = [each.image for each in files if each.image is not None]
     if len(images) < len(files) or len({(each.frames, each.size) for each in images}) > 1:
         raise ValidationError("as channels of one input, they must be images of one size.")
@@ -124,7 +132,7 @@ def _joined(files: Sequence[Input]) -> Input:
 
 
 def common_image(images: Sequence[Image]) -> Image:
-    """Return the one that results are modelled on."""
+    """Check that the scans share a grid, and return the image whose geometry results take."""
     placed = [each.geometry for each in images if each.geometry and each.is_scan]
     if not all(each.agrees_with(placed[0], images[0].size) for each in placed):
         raise ValidationError("the scans have different affines. Resample them to one grid first.")
@@ -140,7 +148,12 @@ def _turn_for(image: Image, wanted: str | None) -> Reorientation:
 
 
 def _scale(whole: Input, settings: Settings, later_files: Sequence[int]) -> None:
-    """Each frame is scaled apart, and so is each file, and any channel but a picture's."""
+    """Replace NaN in an input and scale its intensities, updating `whole`.
+
+    Each frame and each file is scaled separately. So is each channel of a scan and, with
+    percentiles, each channel of any image but 8-bit RGB. `later_files` holds the number of channels
+    in each file after the first.
+    """
     array, scaling = whole.array, settings.scaling
     nans = int(np.isnan(array).sum()) if array.dtype.kind == "f" else 0
     whole.nans = nans if settings.nan is None else 0

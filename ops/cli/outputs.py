@@ -1,4 +1,4 @@
-"""Turns a model's result into what its file holds."""
+"""Converts a model's result to the form that its file stores."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -21,12 +21,13 @@ from .reports import two_spacings
 
 # By how much blending and float16 may take a probability past 0 or 1.
 ROUNDING = 1e-3
-# Networks overshoot black and white a little. A picture is refused if a share of its values lies
-# further out than a share of that range.
+# Networks overshoot black and white a little. A picture is refused if more than MAX_CLIPPED of its
+# values lie outside that range by more than OVERSHOOT times its width.
 MAX_CLIPPED, OVERSHOOT = 0.05, 0.25
 
 
 def narrowed(result: Array) -> Array:
+    """Convert non-negative integers to the smallest unsigned type. Other results are unchanged."""
     is_labels = result.dtype.kind in "iub" and result.min(initial=0) >= 0
     if not is_labels:
         return result
@@ -34,7 +35,10 @@ def narrowed(result: Array) -> Array:
 
 
 def thresholded(scores: Array, threshold: float, expects_probabilities: bool) -> Array:
-    """Return 1 where the scores are above the threshold, unless that would mean nothing."""
+    """Return 1 where the scores are above the threshold, and 0 elsewhere.
+
+    NaN is refused. If `expects_probabilities`, so are scores outside 0 to 1.
+    """
     lowest, highest = scores.min(initial=np.inf), scores.max(initial=-np.inf)
     if np.isnan(lowest):
         raise ValidationError(MESSAGES[Fault.NAN_SCORES])
@@ -47,7 +51,10 @@ def thresholded(scores: Array, threshold: float, expects_probabilities: bool) ->
 
 
 def check_writable(path: Path, blank: Image | Array, like: Input) -> None:
-    """Refuse before the run a result that its file cannot hold. `blank` has its shape."""
+    """Refuse, before the run, a result that its file cannot hold.
+
+    `blank` is an array or image of zeros that stands in for the result.
+    """
     kind = formats.kind_of(path)
     if kind == "npy":
         return
@@ -80,7 +87,10 @@ def check_writable(path: Path, blank: Image | Array, like: Input) -> None:
 def for_file(
     path: Path, result: Image | Array, like: Input, scaling: Scaling | None
 ) -> Image | Array:
-    """Return floats as shades if the file is a picture. Any `scaling` of the input is undone."""
+    """Convert a float result to 8 bits if its file is a picture, and else leave it unchanged.
+
+    Any `scaling` of the input `like` is undone, so that black and white are the input's.
+    """
     if not isinstance(result, Image) or formats.kind_of(path) != "pictures":
         return result
     if result.array.dtype.kind != "f":
@@ -112,6 +122,7 @@ def preview_of(result: Image | Array, like: Input) -> Image:
 
 
 def writer(path: Path, result: Image | Array, like: Input) -> Callable[[Path], None]:
+    """Return a function that writes `result`, in the format of `path`, to the draft it is given."""
     if formats.kind_of(path) == "npy":
         return partial(npy.write_array, array=_as_array(result, like))
     module = formats.writer_of(path)
@@ -124,7 +135,7 @@ def writer(path: Path, result: Image | Array, like: Input) -> Callable[[Path], N
 
 
 def as_stored(path: Path, result: Image | Array, like: Input) -> Image | Array:
-    """Return what the file holds of a result."""
+    """Return a result as its file stores it, so that the report describes the file."""
     kind = formats.kind_of(path)
     if kind == "npy":
         return _as_array(result, like)
@@ -134,7 +145,7 @@ def as_stored(path: Path, result: Image | Array, like: Input) -> Image | Array:
 
 
 def _as_array(result: Image | Array, like: Input) -> Array:
-    """Without the axes that were added to the input."""
+    """Return a result as the array for a .npy, without the axes that were added to the input."""
     if isinstance(result, Image):
         array, has_channels = result.array, result.has_channel_axis
         array = array if result.flat_axis is None else array.squeeze(2 + result.flat_axis)

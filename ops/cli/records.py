@@ -15,7 +15,7 @@ from typing import NamedTuple
 from ..core.cache_folder import cache_folder
 
 VERSION = 1
-# Reading a larger result again would slow its job, so that is known by its size and date.
+# Reading a larger result again would slow its job, so it is identified by its size and date.
 MAX_HASHED_BYTES = 2**28
 
 

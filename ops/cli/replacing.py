@@ -1,7 +1,7 @@
-"""Writes the results of a case over earlier results, and over no other file.
+"""Writes the results of a case, replacing earlier results but no other file.
 
-A file with a record is known. One without, such as the result of another machine or an older
-release, is judged by its contents.
+An earlier result is recognised by its record (see `records.py`). A file without a record, such as a
+result from another machine or an older release, is judged by its contents.
 """
 
 import enum
@@ -26,9 +26,9 @@ Writer = Callable[[Path], None]
 LEAST_IMAGE_BYTES = 32
 # No scan has so few grey levels.
 FEW_LABELS = 16
-# Of the labelled voxels, the share that equals its neighbours. A scan's noise keeps it far lower.
+# The least fraction of labelled voxels that equal their neighbours. Noise keeps a scan far lower.
 LEAST_SMOOTHNESS = 0.8
-# By how much, of their deviation, two runs of one command may differ on different GPUs.
+# How much one command's results may differ between GPUs, as a fraction of their standard deviation.
 SAME_RESULT = 0.01
 REMEDY = "Choose another name, or replace it with --overwrite."
 MAY_BE_A_SCAN = f"it exists, and may be a scan rather than an earlier result. {REMEDY}"
@@ -37,7 +37,7 @@ MAY_BE_CORRECTED = f"it differs from the new result, and may have been corrected
 
 
 class Verdict(enum.Enum):
-    """What becomes of a file that is in the way of a result."""
+    """What to do with an existing file: replace it, replace it only if alike, or keep it."""
 
     REPLACE = enum.auto()
     IF_ALIKE = enum.auto()
@@ -45,19 +45,20 @@ class Verdict(enum.Enum):
 
 
 class Doubt(NamedTuple):
-    """By how much a file may differ from the new result, and the refusal if it differs more."""
+    """How much a file may differ from the new result, and the error if it differs more."""
 
     tolerance: float
     refusal: str
 
 
 class Replacer:
-    """Guards the files that one case is to write.
+    """A guard that writes the files of one case, and refuses to replace scans or corrections.
 
     Args:
-        jobs: For each file, the digest of all that it depends on.
-        overwrites: The user allows any file to be replaced.
-        keeps_done: The user expects finished results to stay, so they may hold corrections.
+        jobs: For each file to write, the digest of everything that its contents depend on.
+        overwrites: Whether any file may be replaced (`--overwrite`).
+        keeps_done: Whether the user expects finished results to stay (`--skip-done`), in which case
+            they may hold corrections.
     """
 
     def __init__(self, jobs: Mapping[Path, str], overwrites: bool, keeps_done: bool) -> None:
@@ -66,7 +67,7 @@ class Replacer:
         self._doubts: dict[Path, Doubt] = {}
 
     def is_done(self, path: Path) -> bool:
-        """Return whether this job has written the file. The user may have corrected it since."""
+        """Return whether the same job has already written the file, even if it was edited since."""
         record = records.recall(path)
         if record is None or record.job != self._jobs[path] or not path.is_file():
             return False
@@ -78,8 +79,10 @@ class Replacer:
         """Refuse, before the run, to replace a file that cannot be an earlier result.
 
         Args:
-            blank: Returns an array with the shape and type of the new result.
-            highest_label: The most that the new result can hold, if the command labels scores.
+            path: The file to be written.
+            blank: A function that returns an array with the shape and type of the new result.
+            scan: The input from which the result is computed.
+            highest_label: The highest possible label, if the command turns scores into labels.
         """
         if self._overwrites or not path.is_file() or path.stat().st_size < LEAST_IMAGE_BYTES:
             return
@@ -92,7 +95,7 @@ class Replacer:
             raise ValidationError(f"{path}: {MAY_BE_A_SCAN}")
         new = blank()
         if formats.suffix_of(path) == ".webp" and old.size == 3 * new.size:
-            old = old[..., :1]  # It stores grey as three colours.
+            old = old[..., :1]  # WebP stores grey as three colours.
         has_same_shape = _sizes_of(old) == _sizes_of(new)
         if record and not has_same_shape:
             raise ValidationError(f"{path}: {HAS_CHANGED}")
@@ -125,7 +128,7 @@ def _judge(path: Path, old: Array, new: Array, scan: Input, highest_label: int |
     has_same_shape = _sizes_of(old) == _sizes_of(new)
     own = scan.array if scan.image is None else scan.image.array
     if new.dtype.kind != "f" and _are_labels(old, highest_label or 0):
-        if _are_labels(own, highest_label or 0):  # Then its siblings look like labels too.
+        if _are_labels(own, highest_label or 0):  # Then other scans may look like labels too.
             return Verdict.IF_ALIKE if has_same_shape else Verdict.KEEP
         if has_same_shape or (old.dtype == np.uint8 and old.max() <= (highest_label or 0)):
             return Verdict.REPLACE
@@ -155,12 +158,12 @@ def _values_of(path: Path) -> Array | None:
 
 
 def _sizes_of(array: Array) -> list[int]:
-    """Return what every format keeps of a shape."""
+    """Return the sorted sizes other than 1: the part of a shape that every format keeps."""
     return sorted(size for size in array.shape if size != 1)
 
 
 def _is_label_type(array: Array) -> bool:
-    return array.dtype.kind == "u" or array.dtype.str == ">i4"  # in which MGZ holds large ones
+    return array.dtype.kind == "u" or array.dtype.str == ">i4"  # MGZ's type for large labels
 
 
 def _are_labels(array: Array, highest_label: int) -> bool:
@@ -178,7 +181,7 @@ def _are_labels(array: Array, highest_label: int) -> bool:
 
 
 def _are_alike(path: Path, draft: Path, tolerance: float) -> bool:
-    """Return whether two files differ by at most this share of the deviation of their values."""
+    """Return whether two files' RMS difference is within `tolerance` of the draft's deviation."""
     old, new = _values_of(path), _values_of(draft)
     if old is None or new is None or old.size != new.size:
         return False

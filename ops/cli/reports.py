@@ -1,4 +1,4 @@
-"""What the commands say of what they read and wrote. It all goes to stderr."""
+"""Describes, on stderr, the files that the commands read and wrote."""
 
 import sys
 from collections.abc import Iterator, Mapping, Sequence
@@ -16,11 +16,12 @@ MAX_LABELS_LISTED = 256
 
 
 def say(line: str) -> None:
+    """Print a line to stderr at once."""
     print(line, file=sys.stderr, flush=True)
 
 
 def described(verb: str, path: Path, data: Image | Array) -> str:
-    """Return its size, type, spacing, orientation and range."""
+    """Return a line with a file's size, type, spacing, orientation and range, after `verb`."""
     if not isinstance(data, Image):
         return f"{verb} {path}: {data.dtype.name} of shape {data.shape}{_range_of(data)}"
     counts = {"channels": data.channels, "frames": data.frames}
@@ -40,7 +41,7 @@ def described(verb: str, path: Path, data: Image | Array) -> str:
 
 
 def two_spacings(image: Image) -> str:
-    """Return the question to ask of a NIfTI whose header contradicts itself."""
+    """Return the message that asks which of a NIfTI's two contradictory spacings is right."""
     return (
         f"the scan's header gives two spacings, {_both_spacings(image)}. Say which is right with "
         "--scan-spacing."
@@ -80,7 +81,10 @@ def label_counts(labels: Image) -> Iterator[str]:
 
 
 def named_volumes(labels: Image, names: Mapping[str, Sequence[int]]) -> Iterator[str]:
-    """Like `label_counts`, for each name. That of a region covers several labels."""
+    """Yield a line with the volume of each named label, and one that lists the absent names.
+
+    The name of a region covers several labels, whose volumes are summed.
+    """
     counts, absent = _counts(labels.array), []
     for name, values in names.items():
         shown = name if name.isprintable() else repr(name)
@@ -106,6 +110,7 @@ def _amount(image: Image, count: int) -> str:
 
 
 def _measure(image: Image, count: int) -> str:
+    """Format the volume or area of `count` voxels, or return "" if the spacing is not known."""
     if not (image.geometry and image.geometry.millimetres) or image.has_two_spacings:
         return ""
     if image.flat_axis is None and not image.geometry.knows_depth:

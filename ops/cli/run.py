@@ -1,4 +1,4 @@
-"""`wgpu-ops run`: its options. `running.py` does the work."""
+"""Declares the options of `wgpu-ops run`. `running.py` does the work."""
 
 import argparse
 import re
@@ -26,6 +26,7 @@ TAKE_NEGATIVES = ("--scale", "--mean", "--nan", "--threshold")
 
 
 def declare(parser: argparse.ArgumentParser) -> None:
+    """Add the options of `wgpu-ops run` to its parser."""
     parser.formatter_class, parser.epilog = argparse.RawDescriptionHelpFormatter, EXAMPLES
     parser.description = f"Run an ONNX model on files:\n{FORMATS}."
     # fmt: off
@@ -73,7 +74,7 @@ def declare(parser: argparse.ArgumentParser) -> None:
 
 
 def declare_file_options(group: "argparse._ArgumentGroup") -> None:
-    """Those that `segment` has too."""
+    """Add the file options that `run` and `segment` share."""
     # fmt: off
     add = group.add_argument
     add("--axes", metavar="TCZYX", help="those of a file that does not name its own, such as ZCYX")
@@ -94,7 +95,7 @@ def _run(**options: object) -> None:
 
 
 def with_negatives_joined(arguments: Sequence[str]) -> list[str]:
-    """Join a value such as -1000:400 to its option, since argparse would take it for another."""
+    """Join a value such as -1000:400 to its option, lest argparse take it for an option itself."""
     result: list[str] = []
     for each in arguments:
         if result and result[-1] in TAKE_NEGATIVES and re.match(r"-[\d.].*[:,e]", each):

@@ -1,4 +1,4 @@
-"""`wgpu-ops run`: gives its files to the model's inputs and outputs, and runs each case."""
+"""`wgpu-ops run`: matches files to the model's inputs and outputs, and runs each case."""
 
 import argparse
 import contextlib
@@ -25,6 +25,7 @@ from .work import Work
 
 
 def run(options: argparse.Namespace) -> None:
+    """Load the ONNX model, and run it on one case or on each scan of a folder."""
     settings = Settings.of(options)
     model = Model.load(
         options.path,
@@ -81,7 +82,10 @@ def _run_case(
 
 
 def _paths_by_name(role: str, words: Sequence[str], specs: Sequence[Spec]) -> dict[str, list[Path]]:
-    """Sort the words NAME=FILE, or plain FILE for a model with one input or output, by name."""
+    """Group the arguments NAME=FILE by the name of the model's input or output.
+
+    `role` is "input" or "output". A plain FILE is allowed if the model has only one of those.
+    """
     paths = defaultdict(list)
     for word in words:
         name = next((spec.name for spec in specs if word.startswith(f"{spec.name}=")), None)

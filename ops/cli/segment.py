@@ -1,4 +1,4 @@
-"""`wgpu-ops segment`: its options. `segmenting.py` does the work."""
+"""Declares the options of `wgpu-ops segment`. `segmenting.py` does the work."""
 
 import argparse
 from pathlib import Path
@@ -20,6 +20,7 @@ examples:
 
 
 def declare(parser: argparse.ArgumentParser) -> None:
+    """Add the options of `wgpu-ops segment` to its parser."""
     parser.formatter_class, parser.epilog = argparse.RawDescriptionHelpFormatter, EXAMPLES
     parser.description = f"Run a trained nnU-Net on files:\n{FORMATS}."
     # fmt: off

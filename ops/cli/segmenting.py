@@ -1,4 +1,4 @@
-"""`wgpu-ops segment`: from the channels of each case to its labels."""
+"""`wgpu-ops segment`: runs an nnU-Net on the channels of each case, and writes the labels."""
 
 import argparse
 import os
@@ -42,6 +42,7 @@ ARCHIVE = ".npz"
 
 
 def segment(options: argparse.Namespace) -> None:
+    """Load the nnU-Net, and segment one case or each case of a folder."""
     targets = {LABELS: Path(options.output)}
     if options.probabilities:
         targets[PROBABILITIES] = options.probabilities
@@ -63,6 +64,8 @@ def segment(options: argparse.Namespace) -> None:
 
 
 class Segmenter:
+    """A trained nnU-Net with the command's options, which reads and segments cases."""
+
     def __init__(self, options: argparse.Namespace) -> None:
         self._options, orient = options, options.orient
         if orient is not None:
@@ -90,9 +93,11 @@ class Segmenter:
         return NnUNet._of(self.trained, self._options.precision, default_device())
 
     def read(self, files: Files) -> Channels:
+        """Read the channels of a case. This needs no GPU."""
         return self.reader.read(self.reader.in_order(files.read))
 
     def run(self, files: Files, case: Channels, replacer: Replacer) -> None:
+        """Segment a case, write its labels and any other files, and report the labels' volumes."""
         source, (target, *others) = case.source, files.targets.values()
         for note in source.notes:
             say(note)
@@ -137,7 +142,7 @@ class Segmenter:
             image = _on_the_scan(blank, source)
             if not _is_archive(path):
                 outputs.check_writable(path, image, source)
-            # Unlike those of `run`, labels keep their type.
+            # Unlike in `run`, labels are not narrowed, so the format must hold their type.
             if not _is_archive(path) and formats.kind_of(path) == "pictures":
                 with error_prefix(str(path)):
                     formats.writer_of(path).check(path, image)
@@ -154,7 +159,7 @@ class Segmenter:
 
 
 def _check_kinds(given: Files, output: str, is_folder: bool) -> None:
-    """Name the cause if a folder stands where a file should, or the reverse."""
+    """Refuse a folder where a file is expected, and a file where a folder is."""
     first, *others = given.read
     if is_folder:
         if (path := given.targets.get(PROBABILITIES)) and not names_a_folder(path):
@@ -179,7 +184,7 @@ def _check_formats(files: Files) -> None:
 
 
 def _on_the_scan(result: Array, source: Input) -> Image:
-    """Return (C, z, y, x) with the scan's own axes and geometry."""
+    """Turn a result on nnU-Net's (C, z, y, x) into an Image with the scan's axes and geometry."""
     assert source.image is not None
     array = source.turn.undo(result[np.newaxis])
     return replace(source.image, array=array, has_channel_axis=result.dtype.kind == "f")

@@ -18,10 +18,15 @@ from ..nnunet.configuration import is_spacing
 
 @dataclass(frozen=True)
 class Settings:
-    """None is an option that was left out. An empty `resize` or `mirror` came without numbers.
+    """The checked options of `wgpu-ops run`, each under its name on the command line.
+
+    None means that an option was left out. An empty `resize` or `mirror` means that the option was
+    given without numbers.
 
     Attributes:
-        expects_probabilities: The `threshold` came without a value, so it suits only 0 to 1.
+        scaling: The combination of `--scale`, `--mean` and `--std`.
+        expects_probabilities: Whether `--threshold` was given without a value. Its default of 0.5
+            suits only scores from 0 to 1.
     """
 
     axes: str | None
@@ -43,6 +48,7 @@ class Settings:
 
     @classmethod
     def of(cls, given: argparse.Namespace) -> Self:
+        """Check the parsed command line, and build the settings from it."""
         spacing = None if given.spacing is None else numbers_in(_split(given.spacing))
         resize = _integers("--resize", given.resize, "sizes such as 224,224")
         threshold = 0.5 if given.threshold is True else given.threshold
@@ -90,12 +96,14 @@ class Settings:
 
     @property
     def changes_grid(self) -> bool:
+        """Whether any option reorients, resamples or pads the input."""
         return any(
             each is not None for each in (self.orient, self.spacing, self.resize, self.pad_to)
         )
 
     @property
     def needs_channels_first(self) -> bool:
+        """Whether any option assumes that the channels are on axis 1."""
         for_channels = self.argmax or self.scaling.mean or self.scaling.std or self.axes
         return bool(for_channels or self.window or self.changes_grid or self.mirror is not None)
 

@@ -1,4 +1,4 @@
-"""Finds the spacing of a scan in the unit of an nnU-Net's plans, which do not name theirs."""
+"""Converts a scan's spacing to the unit of an nnU-Net's plans, which the plans do not name."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -21,8 +21,10 @@ def stated_spacing(image: Image, planned: Sequence[float], may_keep_unit: bool) 
     """Return the spacing that a file gives for depth, height and width, in the plans' unit.
 
     Args:
+        image: The image that was read from the file.
         planned: The typical spacing of the training set.
-        may_keep_unit: The model's reader ignores units, so a training set in µm has plans in µm.
+        may_keep_unit: Whether the model's reader ignores units, so that a training set in µm has
+            plans in µm.
     """
     geometry, is_flat = image.geometry, image.flat_axis is not None
     if not (geometry and geometry.unit and (geometry.knows_depth or is_flat)):

@@ -11,6 +11,7 @@ from .bench import run_benchmark
 
 
 def run_tuner(script: str | None, arguments: Sequence[str]) -> None:
+    """Tune the convolutions of a script run with `arguments`, or by default of the benchmark."""
     if script is not None and not Path(script).is_file():
         sys.exit(f"wgpu-ops: there is no script {script}.")
     logger = logging.getLogger("wgpu_ops")

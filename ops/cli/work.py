@@ -30,15 +30,15 @@ CHANGE_NO_RESULT = (
 
 @dataclass(frozen=True)
 class Work(Generic[Loaded]):
-    """What a command does with a case.
+    """The steps that a command takes for each case, and the loop that runs them.
 
     Attributes:
-        load: Reads its files. It needs no GPU, so it is done while the case before runs.
-        run: Computes, and writes through the `Replacer`.
-        check_formats: Refuses the targets that cannot be written, by their names.
+        load: Reads a case's files. It needs no GPU, so it overlaps the run of the previous case.
+        run: Computes a case's results, and writes them through the `Replacer`.
+        check_formats: Refuses a target whose suffix names a format that cannot be written.
         model: The files of the model.
-        options: All that the command was given.
-        parts_of: Gives every file that is read for a scan.
+        options: The parsed command line.
+        parts_of: Returns every file that is read for a scan.
     """
 
     load: Callable[[Files], Loaded]
@@ -49,11 +49,16 @@ class Work(Generic[Loaded]):
     parts_of: Callable[[Path], Sequence[Path]] = parts_of
 
     def on_case(self, files: Files) -> None:
+        """Load and run one case, unless `--skip-done` finds it done."""
         if replacer := self._replacer_if_due(files, self._protected([files])):
             self.run(files, self.load(files), replacer)
 
     def on_cases(self, cases: Sequence[Files]) -> None:
-        """Run them in turn. One that fails is reported, and the rest go on."""
+        """Run the cases in turn, reading each while the previous one runs.
+
+        A case that fails is reported and the rest go on, unless the device is lost. If any failed,
+        an Error is raised at the end.
+        """
         taken, due, failures = self._protected(cases), [], 0
         for files in cases:
             try:
@@ -80,6 +85,7 @@ class Work(Generic[Loaded]):
             raise Error(f"{failures} of {len(cases)} scans failed.")
 
     def _protected(self, cases: Sequence[Files]) -> set[Hashable]:
+        """Return the identities of the model's files and the scans, which no result may replace."""
         scans = [scan for files in cases for scan in files.read]
         parts = [part for scan in scans for part in self.parts_of(scan)]
         return {key for path in (*self.model, *scans, *parts) for key in _identities_of(path)}
@@ -87,7 +93,8 @@ class Work(Generic[Loaded]):
     def _replacer_if_due(self, files: Files, taken: set[Hashable]) -> Replacer | None:
         """Return the case's Replacer, or None if the case is to be skipped.
 
-        It refuses now what would fail after the run. The targets join those `taken`.
+        Targets that could not be written are refused now, before the run. `taken` holds the
+        identities of the files already in use, and the targets are added to it.
         """
         if files.preview and formats.kind_of(files.preview) not in ("pictures", "tiffs"):
             raise ValidationError(
@@ -127,7 +134,7 @@ class Work(Generic[Loaded]):
 
 
 def _identities_of(path: Path) -> list[Hashable]:
-    """Return its real path and any inode, which is the same for names that differ only in case."""
+    """Return a file's real path and any inode, which also matches names that differ in case."""
     with suppress(OSError):
         if (status := path.stat()).st_ino:
             return [os.path.realpath(path), (status.st_dev, status.st_ino)]

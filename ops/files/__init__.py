@@ -1,1 +1,1 @@
-"""Arrays from and to scans and images. Knows no GPU."""
+"""Reads and writes scans and pictures as arrays with a geometry. Nothing here uses the GPU."""

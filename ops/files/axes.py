@@ -1,4 +1,4 @@
-"""Reads a file's axes so that they suit a network."""
+"""Works out what a file's axes mean, and arranges them as a network needs them."""
 
 import itertools
 import math
@@ -14,20 +14,24 @@ from .image import AXES, UNNAMED, Image
 
 
 class Needs(NamedTuple):
-    """What a network takes: 2 or 3 spatial axes, and so many channels. None is any."""
+    """The number of spatial axes (2 or 3) and of channels that a network takes. None allows any."""
 
     rank: int | None
     channels: int | None
 
 
 def arranged(image: Image, needs: Needs, given: str | None = None) -> Image:
-    """Return the image with all of `AXES`. `given` names the file's axes, as `--axes` does."""
+    """Return the image with the five axes of `AXES` and the channels that the network takes.
+
+    `given` names the file's axes, as `--axes` does. Without it, the file's names are used if they
+    suit the network. Otherwise unnamed axes are inferred from the network's rank and channels.
+    """
     if given is not None:
         return _for_network(_as_given(image, given), needs)
     own = _own_reading(image, needs)
     if own is not None and _takes_as_it_is(own, needs):
         return _for_network(own, needs)
-    # Readings that need slices come second: they fit almost anything.
+    # Namings that need the image sliced are tried second, since they fit almost any shape.
     for spare in 0, 1:
         readings = [*_other_readings(image, needs, spare)]
         if len(readings) == 1:
@@ -51,7 +55,7 @@ def _ambiguous(image: Image, how: str) -> ValidationError:
 
 
 def _squeezed(image: Image) -> Image:
-    """Without the axes of size 1 that are not spatial."""
+    """Drop the axes of size 1 that are not spatial."""
     kept = [name in "ZYX" or n != 1 for name, n in zip(image.axes, image.array.shape, strict=True)]
     shape = [*itertools.compress(image.array.shape, kept)]
     return replace(
@@ -60,6 +64,7 @@ def _squeezed(image: Image) -> Image:
 
 
 def _own_reading(image: Image, needs: Needs) -> Image | None:
+    """Arrange the image by the axis names in its file, or return None if they are ambiguous."""
     image = _squeezed(image)
     axes, shape = image.axes, image.array.shape
     if image.is_scan:
@@ -77,6 +82,7 @@ def _own_reading(image: Image, needs: Needs) -> Image | None:
 
 
 def _takes_as_it_is(image: Image, needs: Needs) -> bool:
+    """Return whether the image is one frame that the network can take without slicing it."""
     if needs.rank == 2 and 1 not in (image.size if image.is_scan else image.size[:1]):
         return False
     try:
@@ -86,7 +92,10 @@ def _takes_as_it_is(image: Image, needs: Needs) -> bool:
 
 
 def _other_readings(image: Image, needs: Needs, spare: int) -> Iterator[str]:
-    """Yield the names for unnamed axes that give the network's channels, and `spare` axes more."""
+    """Yield each naming of the image's axes that gives the network its number of channels.
+
+    `spare` is the number of axes, beyond the network's, across which the image would be sliced.
+    """
     shape, rank = image.array.shape, needs.rank
     is_open = image.guesses_axes or (UNNAMED in image.axes and "C" not in image.axes)
     if image.is_scan or not is_open or rank is None or needs.channels is None:
@@ -97,12 +106,13 @@ def _other_readings(image: Image, needs: Needs, spare: int) -> Iterator[str]:
     if needs.channels == 1 and len(shape) == len(others) and (has_pages or not spare):
         yield others
     if len(shape) == len(others) + 1 and (needs.channels > 1 or not spare):
-        # Not between rows and columns, nor after them where the file does name those.
+        # Channels never lie between rows and columns, nor after them if the file names those two.
         places = [*range(len(others) - 1), *([len(others)] if image.guesses_axes else [])]
         yield from (f"{others[:at]}C{others[at:]}" for at in places if shape[at] == needs.channels)
 
 
 def _as_given(image: Image, given: str) -> Image:
+    """Arrange the image by the axis names that `--axes` gives."""
     axes = given.upper()
     if len(axes) != image.array.ndim:
         image = _squeezed(image)
@@ -116,7 +126,7 @@ def _as_given(image: Image, given: str) -> Image:
             f"{AXES} for each axis{first}."
         )
     has_alpha = image.has_alpha and axes.find("C") == image.axes.find("C")
-    # The spatial axes stay in the file's order, as the result's will. Only the network's turn.
+    # The image and its result keep the file's spatial order. Only the network's input is permuted.
     spatial = ("" if "Z" in axes else "Z") + "".join(name for name in axes if name in "ZYX")
     order = (0, 1, 2) if image.is_scan else tuple(map(spatial.index, "ZYX"))
     in_order = axes.translate(str.maketrans(spatial, "ZYX"))
@@ -124,7 +134,7 @@ def _as_given(image: Image, given: str) -> Image:
 
 
 def _for_network(image: Image, needs: Needs) -> Image:
-    """Find the axis that a 2D image lacks, and give it the network's channels."""
+    """Give the image the network's channels and, if it is 2D, set its `flat_axis`."""
     candidates = (2, 0, 1) if image.is_scan else image.axis_order[:1]
     is_flat = needs.rank == 2 or (needs.rank is None and not image.is_scan)
     flat_axis = next((axis for axis in candidates if is_flat and image.size[axis] == 1), None)
@@ -132,9 +142,13 @@ def _for_network(image: Image, needs: Needs) -> Image:
 
 
 def _with_channels(image: Image, needs: Needs) -> Image:
-    """Add or drop the channels that say nothing."""
+    """Match the network's channels without losing information, or raise ValidationError.
+
+    An opaque alpha channel is dropped, three equal colours become grey, and a grey picture is
+    repeated as three colours.
+    """
     array, wanted = image.array, needs.channels
-    # Three channels of a scan are three sequences, and not colours.
+    # Three channels of a scan are three MRI sequences, and not colours.
     is_picture = needs.rank == 2 or not image.is_scan
     if image.has_alpha and wanted in (1, 3):
         opaque = 1 if array.dtype.kind == "f" else np.iinfo(array.dtype).max

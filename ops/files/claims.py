@@ -1,4 +1,4 @@
-"""Refuses a header that claims too much, before any memory goes to it."""
+"""Refuses a header that claims too large an image, before any memory is allocated for it."""
 
 import math
 import sys
@@ -10,11 +10,12 @@ from numpy.typing import DTypeLike
 from wgpu_backend.errors import ValidationError
 
 DEFAULT_MAX_GIB = 8
-# The most that a byte of deflated data can unpack to.
+# Deflate's highest compression ratio.
 DEFLATE = 1032
 
 
 def check_max_gib(given: float) -> float:
+    """Return the value of `--max-gib`, after checking that it is positive and finite."""
     if not 0 < given < math.inf:
         raise ValidationError("--max-gib must be a positive number.")
     return given
@@ -27,7 +28,16 @@ def check_claim(
     stored: int = 0,
     expansion: float | None = None,
 ) -> None:
-    """`stored` bytes of file unpack to at most `expansion` times as many, where that is known."""
+    """Raise ValueError if a header describes an array that is empty or too large.
+
+    Args:
+        shape: The shape that the header states.
+        dtype: The type that the header states.
+        max_gib: The largest allowed size of the array, in GiB.
+        stored: The number of bytes in the file.
+        expansion: The format's highest compression ratio, if it is known. An array of more than
+            `stored * expansion` bytes cannot be in the file.
+    """
     claimed = math.prod(map(int, shape)) * np.dtype(dtype).itemsize
     claim = f"its header claims {' × '.join(map(str, shape))} values, or {claimed:,} bytes"
     if min(shape, default=1) < 1:

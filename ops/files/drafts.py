@@ -1,4 +1,4 @@
-"""Makes files appear whole, or not at all."""
+"""Writes files atomically: each is written as a temporary draft, which is then renamed."""
 
 import io
 import os
@@ -17,22 +17,26 @@ PREFIX = ".wgpu-ops-"
 
 
 class CheckedFile(io.BufferedWriter):
-    """Hides its descriptor. Given one, NumPy writes through C's stdio and ignores a last error."""
+    """A file for writing that hides its descriptor, so that every failed write raises.
+
+    Given a descriptor, NumPy writes through C's stdio and ignores an error in the final flush.
+    """
 
     def __init__(self, path: Path) -> None:
         super().__init__(io.FileIO(path, "w"))
 
     def fileno(self) -> int:
+        """Raise UnsupportedOperation, which makes libraries fall back on `write`."""
         raise io.UnsupportedOperation("fileno")
 
 
 def check_target(path: Path) -> None:
-    """Refuse before the work what would fail after it."""
+    """Raise if `path` cannot be written, so that a command fails before it does its work."""
     with _naming(path):
         target = _target_of(path)
         if not target.parent.is_dir() or (target.exists() and not target.is_file()):
             raise ValidationError(f"{path} must name a file in a folder that exists.")
-        # A draft would take its place all the same, and to root every file is writable.
+        # A rename would replace a read-only file. The mode is tested since root passes os.access.
         if target.exists() and not (target.stat().st_mode & 0o222 and os.access(target, os.W_OK)):
             raise ValidationError(f"{path} is read-only. Choose another name, or make it writable.")
         # Only trying shows which names a file system takes.
@@ -41,7 +45,7 @@ def check_target(path: Path) -> None:
 
 
 def write_all(writers: Mapping[Path, Callable[[Path], None]]) -> None:
-    """Have each write a draft. Only once all are on the disk do they take their files' places."""
+    """Call each writer on a draft, and rename the drafts only once all are on the disk."""
     drafts = {}
     with ExitStack() as folders:
         for path, write in writers.items():
@@ -61,12 +65,13 @@ def write_all(writers: Mapping[Path, Callable[[Path], None]]) -> None:
 
 
 def _target_of(path: Path) -> Path:
-    """A symbolic link stays, and what it leads to is replaced."""
+    """Resolve symbolic links, so that a link is kept and the file it points to is replaced."""
     return Path(os.path.realpath(path))
 
 
 @contextmanager
 def _naming(path: Path) -> Iterator[None]:
+    """Turn an OSError in the block into an Error that names `path`."""
     try:
         yield
     except OSError as error:

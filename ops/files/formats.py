@@ -1,4 +1,4 @@
-"""Which module reads or writes a file. Each is imported only when it is needed."""
+"""Chooses the module that reads or writes a file. Each is imported only when it is needed."""
 
 import importlib
 import os
@@ -20,7 +20,7 @@ WRITTEN = {
     **dict.fromkeys((".png", ".jpg", ".jpeg", ".bmp", ".webp"), "pictures"),
     ".npy": "npy",
 }
-# What is only read, with its module and the suffix that a result takes in its place.
+# For each suffix that can only be read: its module, and the suffix that its results get.
 ONLY_READ = {
     **dict.fromkeys((".nii.bz2", ".hdr", ".img", ".hdr.gz", ".img.gz"), ("nifti", ".nii.gz")),
     ".nhdr": ("itk", ".nrrd"),
@@ -39,19 +39,22 @@ TIFF_MARKS = (b"II", b"MM")
 
 
 def suffix_of(path: Path) -> str | None:
-    """Return the suffix, in lower case, if it is that of a format."""
+    """Return the path's suffix in lower case, or None if no known format has that suffix."""
     name = path.name.lower()
     return next((suffix for suffix in (*WRITTEN, *ONLY_READ) if name.endswith(suffix)), None)
 
 
 def kind_of(path: Path) -> str:
-    """Return the name of its module. Pictures are known by their contents, whatever their name."""
+    """Return the name of the module that handles a path, such as "nifti".
+
+    An unknown suffix gives "pictures", since Pillow recognises files by their contents.
+    """
     suffix = suffix_of(path) or ".png"
     return "itk" if path.is_dir() else WRITTEN.get(suffix) or ONLY_READ[suffix][0]
 
 
 def stem_and_result_suffix(path: Path) -> tuple[str, str]:
-    """Return its name without the suffix, and that of a format in which to write its result."""
+    """Return a scan's name without its suffix, and the default suffix for its result."""
     suffix = suffix_of(path)
     if path.is_dir() or suffix is None:
         return path.resolve().name, ".nii.gz"
@@ -60,6 +63,7 @@ def stem_and_result_suffix(path: Path) -> tuple[str, str]:
 
 
 def module_of(kind: str) -> ModuleType:
+    """Import a format's module, or raise an Error that names the extra to install."""
     try:
         return importlib.import_module(f".{kind}", __package__)
     except ModuleNotFoundError as error:
@@ -70,7 +74,12 @@ def module_of(kind: str) -> ModuleType:
 
 
 def read(path: Path, max_gib: float = DEFAULT_MAX_GIB, as_stored: bool = False) -> Image:
-    """A picture is read as it looks, unless `as_stored`: neither turned, inverted nor tinted."""
+    """Read an image from a file in any supported format, or from a folder of DICOM slices.
+
+    A picture is read as a viewer shows it. With `as_stored` it is not rotated, and a TIFF is
+    neither inverted nor coloured by its palette. A file that is damaged, or that unpacks to more
+    than `max_gib` GiB, raises ValidationError.
+    """
     try:
         path.stat()
         if path.name.lower().endswith(MINC):
@@ -96,12 +105,13 @@ def orientation_of(path: Path) -> str | None:
         return None
     try:
         orientation: str | None = module_of(kind_of(path)).read_geometry(path).orientation
-    except Exception:  # `read` names the cause, when the file's turn comes.
+    except Exception:  # `read` names the cause, when the file is read.
         return None
     return orientation
 
 
 def is_dicom(path: Path) -> bool:
+    """Return whether a path is taken for DICOM: a folder, or a `.dcm` file."""
     return path.is_dir() or suffix_of(path) == ".dcm"
 
 
@@ -117,6 +127,7 @@ def _reason(error: Exception, path: Path) -> str:
 
 
 def writer_of(path: Path) -> ModuleType:
+    """Return the module that writes a path's format, or raise ValidationError if none does."""
     if (suffix := suffix_of(path)) not in WRITTEN:
         raise ValidationError(f"{path} must end in one of {' '.join(WRITTEN)}.")
     return module_of(WRITTEN[suffix])

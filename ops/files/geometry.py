@@ -1,4 +1,4 @@
-"""Where the voxels of an image lie in the world."""
+"""The geometry of an image: where its voxels lie in world coordinates."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -9,7 +9,7 @@ import numpy as np
 from ..core.arrays import Array
 
 MILLIMETRES = {"nm": 1e-6, "µm": 1e-3, "mm": 1.0, "cm": 10.0, "inch": 25.4, "m": 1e3}
-# As ImageJ, OME, NRRD and NIfTI spell them, in lower case. ImageJ may leave its µ as an escape.
+# The names of units in ImageJ, OME, NRRD and NIfTI, in lower case. ImageJ may escape its µ.
 _ALIASES = {
     **{unit: unit for unit in MILLIMETRES},
     **{
@@ -26,9 +26,10 @@ _ALIASES = {
     **dict.fromkeys(("um", "μm", "micron", "microns", "\\u00b5m"), "µm"),
     **{"in": "inch", "inches": "inch", "pixel": None, "pixels": None, "": None},
 }
-# Turns the world of ITK and DICOM into NIfTI's, and back.
+# Converts the world coordinates of ITK and DICOM to NIfTI's, and back.
 LPS_TO_RAS = np.diag([-1.0, -1.0, 1.0, 1.0])
-# Of a voxel. Headers hold their numbers in float32, or as short decimals.
+# The fraction of a voxel by which equal grids may differ. Headers hold their numbers in float32,
+# or as short decimals.
 SAME_GRID = 0.01
 
 
@@ -37,12 +38,15 @@ class Geometry:
     """The spacing, unit, orientation and origin of an image.
 
     Attributes:
-        affine: From (depth, height, width, 1) to the voxel's centre: right, anterior, superior.
-        unit: Of the affine, or None if the spacing is not known.
-        is_anatomical: Whether those directions are a patient's. A picture's are laid as ITK does.
-        frame_seconds: From one frame to the next, if that is known.
-        knows_depth: False if a stack gives only the size of its pixels.
-        itk_affine: Where ITK's viewers put a NIfTI, if its qform or pixdim contradicts `affine`.
+        affine: The 4 × 4 matrix from a voxel's index (depth, height, width, 1) to its centre in RAS
+            coordinates: right, anterior, superior.
+        unit: The affine's unit of length, or None if the spacing is not known.
+        is_anatomical: Whether the affine's directions refer to a patient. If not, as for a picture,
+            the axes are laid out as ITK lays them.
+        frame_seconds: The time from one frame to the next, if it is known.
+        knows_depth: False if a stack gives the size of its pixels but not the slice spacing.
+        itk_affine: The affine that ITK's viewers use for a NIfTI, if its qform or pixdim
+            contradicts `affine`.
     """
 
     affine: Array
@@ -61,28 +65,36 @@ class Geometry:
         frame_seconds: float | None = None,
         knows_depth: bool = True,
     ) -> Self:
-        """`spacing` and `origin` are along depth, height and width."""
+        """Build the geometry of a picture or a stack, which has no anatomical orientation.
+
+        `spacing` and `origin` are along depth, height and width.
+        """
         affine = np.eye(4)
         affine[2::-1] = np.column_stack([np.diag(spacing), origin])
         return cls(LPS_TO_RAS @ affine, unit_of(unit), False, frame_seconds, knows_depth)
 
     @property
     def spacing(self) -> Array:
+        """The distance between voxels along depth, height and width, in `unit`."""
         return np.asarray(np.linalg.norm(self.affine[:3, :3], axis=0))
 
     @property
     def millimetres(self) -> float | None:
-        """Of one unit."""
+        """The length of `unit` in millimetres, or None if the unit is not known."""
         return MILLIMETRES.get(self.unit or "")
 
     @property
     def picture_origin(self) -> Array:
-        """What `of_picture` was given. A picture has no place for a patient's."""
+        """The origin as `of_picture` takes it.
+
+        It is zero for an anatomical geometry, since picture formats cannot hold patient
+        coordinates.
+        """
         return np.zeros(3) if self.is_anatomical else (LPS_TO_RAS @ self.affine)[2::-1, 3]
 
     @property
     def orientation(self) -> str | None:
-        """Where each axis points most nearly, such as "RAS"."""
+        """The nearest anatomical direction of each axis, such as "RAS", or None if unknown."""
         if not self.is_anatomical:
             return None
         from nibabel.orientations import aff2axcodes
@@ -91,21 +103,22 @@ class Geometry:
         return None if None in codes else "".join(codes)
 
     def in_unit(self, unit: str) -> Self:
-        """An unknown unit is taken for this one."""
+        """Convert the geometry to `unit`. If its present unit is unknown, the numbers are kept."""
         factor = (self.millimetres or MILLIMETRES[unit]) / MILLIMETRES[unit]
         return replace(self._moved(lambda affine: np.diag([factor] * 3 + [1]) @ affine), unit=unit)
 
     def transposed(self, axes: Sequence[int]) -> Self:
+        """Return the geometry of the image with its spatial axes permuted by `axes`."""
         return self._moved(lambda affine: affine[:, [*axes, 3]])
 
     def regridded(self, steps: Sequence[float], firsts: Sequence[float]) -> Self:
-        """Return that of a grid whose voxels lie at `firsts + steps * index` in this one."""
+        """Return the geometry of a new grid, whose voxel i lies at index `firsts + steps * i`."""
         change = np.diag([*steps, 1.0])
         change[:3, 3] = firsts
         return self._moved(lambda affine: affine @ change)
 
     def with_spacing(self, spacing: Sequence[float], unit: str | None) -> Self:
-        """Return it with these three steps in place of its own, from the same origin."""
+        """Return the geometry with a new spacing and unit, and the same origin and directions."""
         own = self.in_unit(unit) if unit else self
         scaled = own._moved(lambda affine: with_steps(affine, spacing))
         return replace(scaled, unit=unit, knows_depth=True)
@@ -115,11 +128,12 @@ class Geometry:
         return self if self.itk_affine is None else replace(self, affine=self.itk_affine)
 
     def _moved(self, change: Callable[[Array], Array]) -> Self:
+        """Apply `change` to both `affine` and `itk_affine`."""
         itk_affine = None if self.itk_affine is None else change(self.itk_affine)
         return replace(self, affine=change(self.affine), itk_affine=itk_affine)
 
     def agrees_with(self, other: "Geometry", size: Sequence[int]) -> bool:
-        """Whether every voxel of so large an image lies where the other has it."""
+        """Return whether both geometries put each voxel of an image of `size` in the same place."""
         own, others = (each.in_unit("mm") for each in (self, other))
         shifts = np.abs(own.affine - others.affine)[:3] @ [*size, 1]
         return bool(shifts.max() <= SAME_GRID * own.spacing.min()) or np.allclose(
@@ -128,9 +142,10 @@ class Geometry:
 
 
 def with_steps(affine: Array, spacing: Sequence[float]) -> Array:
-    """Return an affine with the same directions and origin, and with this spacing."""
+    """Return `affine` with a new spacing, and the same directions and origin."""
     return np.asarray(affine * [*(spacing / np.linalg.norm(affine[:3, :3], axis=0)), 1])
 
 
 def unit_of(name: str | None) -> str | None:
+    """Return the standard name of a unit, None for pixels, or `name` if it is not recognised."""
     return _ALIASES.get((name or "").lower(), name)

@@ -16,9 +16,9 @@ ORIGIN = "Offset", "Position", "Origin"
 
 
 def read_fields(path: Path) -> dict[str, str]:
-    """Return the fields by name. Those of a NRRD are in lower case, and without spaces.
+    """Return a header's fields by name. A NRRD's names are put in lower case, without spaces.
 
-    The field of a LIST of data files holds their names as further lines.
+    If the data files are given as a LIST, that field's value holds their names as further lines.
     """
     is_nrrd, fields = path.suffix.lower() in NRRD, {}
     with path.open(encoding="utf-8", errors="surrogateescape") as file:
@@ -34,7 +34,7 @@ def read_fields(path: Path) -> dict[str, str]:
 
 
 def data_files(path: Path) -> list[Path]:
-    """Return the other files that hold the voxels of a header."""
+    """Return the separate files that hold a header's voxels, or none if they are inline."""
     fields = read_fields(path)
     value, *names = next((fields[key] for key in DATA_FILE if key in fields), "").split("\n")
     if value.upper() in ("", "LOCAL"):

@@ -1,4 +1,4 @@
-"""The one model of a file: an array with named axes, and its geometry."""
+"""The form that every file takes in memory: an array with named axes, and its geometry."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -18,19 +18,26 @@ UNNAMED = "Q"
 
 @dataclass(frozen=True, eq=False)
 class Image:
-    """A reader gives the file's own axes. All else works on `AXES`.
+    """An array with named axes, and the metadata of the file that it came from.
+
+    A reader returns the axes that the file has. Most other code needs all five of `AXES`, which
+    `read_as` provides.
 
     Attributes:
-        axes: A letter for each of the array's.
-        is_scan: It comes from a medical format. Its depth, height and width are then the file's
-            first, second and third axes, and its slices lie across the last of them.
-        guesses_axes: Its writer may have guessed which axis holds colours, as tifffile does.
-        has_alpha: The last channel is opacity.
-        flat_axis: For a 2D image, which of depth, height and width it lacks.
-        axis_order: Which of those three a network takes first, second and third.
-        has_channel_axis: False for a result that a model gave without one, which a .npy keeps.
-        spacing: A scan's, for each axis that it has, to the last bit as its header states it.
-        header: What a writer of the same format takes over.
+        array: The voxels or pixels.
+        axes: A letter for each axis of the array: one of `AXES`, or `UNNAMED`.
+        geometry: Where the voxels lie in the world, if the file says.
+        is_scan: Whether the image comes from a medical format. Its depth, height and width are then
+            the file's first, second and third axes, and its slices lie across the last of them.
+        guesses_axes: Whether the file's writer may have guessed which axis holds colours, as
+            tifffile does.
+        has_alpha: Whether the last channel is opacity.
+        flat_axis: For a 2D image, the spatial axis that it lacks: 0 depth, 1 height or 2 width.
+        axis_order: The spatial axes in the order in which a network takes them.
+        has_channel_axis: False for a result that the model gave without a channel axis, so that a
+            .npy is written without one too.
+        spacing: A scan's spacing along each axis that it has, exactly as its header states it.
+        header: Metadata of the file's format, which a writer of the same format carries over.
     """
 
     array: Array
@@ -47,19 +54,22 @@ class Image:
 
     @property
     def frames(self) -> int:
+        """The number of time points."""
         return len(self.array)
 
     @property
     def channels(self) -> int:
+        """The number of channels."""
         return int(self.array.shape[1])
 
     @property
     def size(self) -> Shape:
+        """The depth, height and width."""
         return self.array.shape[2:]
 
     @property
     def long_axes(self) -> list[int]:
-        """Those of depth, height and width that it has."""
+        """The indices of the spatial axes other than `flat_axis`."""
         return [axis for axis in range(3) if axis != self.flat_axis]
 
     @property
@@ -72,7 +82,7 @@ class Image:
         return not np.allclose(stated, self.geometry.spacing[axes], rtol=0.01, atol=0)
 
     def with_spacing(self, spacing: Sequence[float], unit: str | None) -> Self:
-        """Return it with a spacing for depth, height and width, in place of what its file says."""
+        """Return the image with a new spacing for depth, height and width."""
         geometry = (self.geometry or Geometry.of_picture()).with_spacing(spacing, unit)
         # A NIfTI's header is kept, so that results lie over it, unless that has no spacing at all.
         header = (
@@ -82,14 +92,14 @@ class Image:
         return replace(self, geometry=geometry, spacing=own, header=header)
 
     def read_as(self, axes: str) -> Self:
-        """Return it with all of `AXES`, if its own have these names."""
+        """Name the array's axes `axes`, and return the image expanded and transposed to `AXES`."""
         lacking = [name for name in AXES if name not in axes]
         array = self.array.reshape(self.array.shape + (1,) * len(lacking))
         order = [(*axes, *lacking).index(name) for name in AXES]
         return replace(self, array=array.transpose(order), axes=AXES)
 
     def with_flat_axis(self, place: int) -> Self:
-        """Move the axis that a 2D image lacks."""
+        """Move a 2D image's `flat_axis` to the position `place`. A 3D image is unchanged."""
         if self.flat_axis is None:
             return self
         order = self.long_axes
@@ -102,9 +112,9 @@ class Image:
         )
 
     def as_scan(self) -> Self:
-        """Return it as a medical format holds it: a picture is one slice, across the last axis."""
+        """Return the image as medical formats hold it: a picture is a slice of the last axis."""
         return self if self.is_scan else self.with_flat_axis(2)
 
     def as_picture(self) -> Self:
-        """Return it as a stack of pictures holds it: a lone slice is the only page."""
+        """Return the image as picture formats hold it: a single slice is a stack of one page."""
         return self.with_flat_axis(0)

@@ -1,4 +1,4 @@
-"""NRRD, MetaImage, GIPL and DICOM, through SimpleITK."""
+"""Reads NRRD, MetaImage, GIPL and DICOM, and writes the first two, through SimpleITK."""
 
 import gzip
 import os
@@ -20,17 +20,18 @@ from .geometry import LPS_TO_RAS, MILLIMETRES, Geometry, unit_of
 from .image import UNNAMED, Image
 
 POSITION = "0020|0032"
-# Of the distance between slices: by how much one may lie off the line.
+# How far a slice may lie from its evenly spaced position, as a fraction of the slice spacing.
 MAX_UNEVENNESS = 0.1
 GIPL, GIPL_HEADER_BYTES = (".gipl", ".gz"), 256
 
 
 def read(path: Path, max_gib: float) -> Image:
+    """Read a NRRD, MetaImage, GIPL or DICOM file, or a folder that holds one DICOM series."""
     with _plain_errors():
         if path.is_dir():
             return _read_series(path, max_gib)
         reader = _header_of(path, max_gib)
-    # Of a file that is cut short, ITK reports whichever error the system had last.
+    # For a truncated file, ITK reports whichever error the system had last.
     with _plain_errors(ValueError("its voxels are damaged, cut short or missing.")):
         image = _image_of(reader.Execute())
     geometry = _stated_geometry(path, reader)
@@ -44,7 +45,10 @@ def read_geometry(path: Path) -> Geometry:
 
 
 def _stated_geometry(path: Path, reader: Any) -> Geometry:
-    """ITK fills in 1 mm and an orientation where a header has none, and ignores units."""
+    """Return the geometry as the header states it, without ITK's defaults.
+
+    ITK fills in 1 mm and an orientation where a header has none, and ignores units.
+    """
     geometry, suffix = _geometry_of(reader), path.suffix.lower()
     if suffix in headers.NRRD:
         return _as_nrrd_says(headers.read_fields(path), geometry, min(reader.GetDimension(), 3))
@@ -60,11 +64,12 @@ def _stated_geometry(path: Path, reader: Any) -> Geometry:
 
 
 def _as_nrrd_says(fields: Mapping[str, str], geometry: Geometry, rank: int) -> Geometry:
+    """Correct ITK's geometry by the units, spacing and space in a NRRD's header."""
     steps = re.findall(r"\(.*?\)|\S+", fields.get("spacedirections") or fields.get("spacings", ""))
     has_spacing = sum(not re.search("(?i)nan|none", step) for step in steps) >= rank
     names = re.findall('"([^"]*)"', fields.get("spaceunits") or fields.get("units", ""))
     units = [unit_of(each) for each in names if each] or ["mm"]
-    lengths = [unit for unit in units if unit in MILLIMETRES]  # An axis of time has its own.
+    lengths = [unit for unit in units if unit in MILLIMETRES]  # A time axis has another unit.
     unit, affine = (lengths or units)[-1], geometry.affine
     if len(set(lengths)) > 1 and len(lengths) == rank and unit:
         factors = [MILLIMETRES[each] / MILLIMETRES[unit] for each in lengths]
@@ -76,17 +81,22 @@ def _as_nrrd_says(fields: Mapping[str, str], geometry: Geometry, rank: int) -> G
 
 
 def _spacing_in(geometry: Geometry, stated: tuple[float, ...]) -> tuple[float, ...]:
-    """Keep the header's own numbers, to the last bit, unless its axes had different units."""
+    """Return the header's exact `stated` spacing, or the geometry's if units were converted."""
     own = geometry.spacing[: len(stated)]
     return stated if np.allclose(own, stated, rtol=0.01, atol=0) else tuple(own.tolist())
 
 
 def series_in(folder: Path) -> Sequence[str]:
+    """Return the IDs of the DICOM series in a folder."""
     with _plain_errors():
         return list(sitk.ImageSeriesReader.GetGDCMSeriesIDs(str(folder)))
 
 
 def _header_of(path: Path, max_gib: float, copies: int = 1) -> Any:
+    """Check a file's header, and return an ITK reader that has read it.
+
+    `copies` is the number of such files that will be stacked, which counts against `max_gib`.
+    """
     stored, reader = path.stat().st_size, sitk.ImageFileReader()
     reader.SetFileName(str(path))
     if (suffix := path.suffix.lower()) in (*headers.NRRD, *headers.METAIMAGE):
@@ -130,7 +140,7 @@ def _read_series(folder: Path, max_gib: float) -> Image:
     reader.SetFileNames(names)
     reader.MetaDataDictionaryArrayUpdateOn()
     if first.GetNumberOfComponents() == 1:
-        reader.SetOutputPixelType(sitk.sitkFloat32)  # Each slice may have a slope of its own.
+        reader.SetOutputPixelType(sitk.sitkFloat32)  # Each slice may have its own rescale slope.
     image = _image_of(reader.Execute())
     if not all(reader.HasMetaDataKey(number, POSITION) for number in range(len(names))):
         raise ValueError("its slices have no positions, so they make no volume.")
@@ -146,7 +156,10 @@ def _is_a_slice(path: Path) -> bool:
 
 
 def _with_slices_at(positions: Array, image: Image) -> Image:
-    """ITK would spread slices evenly over a gap, and ignore a tilted gantry."""
+    """Set the affine's slice step from the slices' positions, and refuse uneven positions.
+
+    ITK would spread slices evenly over a gap, and ignore a tilted gantry.
+    """
     step = (positions[-1] - positions[0]) / (len(positions) - 1)
     line = positions[0] + np.arange(len(positions))[:, np.newaxis] * step
     if np.linalg.norm(positions - line, axis=1).max() >= MAX_UNEVENNESS * np.linalg.norm(step):
@@ -162,7 +175,7 @@ def _with_slices_at(positions: Array, image: Image) -> Image:
 
 
 def _geometry_of(scan: Any) -> Geometry:
-    """Return that of an image of ITK's, or of a reader that has read its header."""
+    """Return the geometry of an ITK image, or of an ITK reader that has read its header."""
     if (rank := scan.GetDimension()) > 4:
         raise ValueError(f"it has {rank} axes; the most is 4.")
     space = min(rank, 3)
@@ -184,10 +197,11 @@ def _image_of(scan: Any) -> Image:
 
 
 def check(path: Path, image: Image) -> None:
-    """These formats hold any image."""
+    """Accept any image, since NRRD and MetaImage can hold them all."""
 
 
 def write(path: Path, image: Image) -> None:
+    """Write a compressed NRRD or MetaImage, and read it back to check that it is whole."""
     is_flat = image.flat_axis is not None and not image.is_scan
     image = image.as_scan()
     rank = 4 if image.frames > 1 else 2 if is_flat or image.header == 2 else 3
@@ -197,7 +211,7 @@ def write(path: Path, image: Image) -> None:
     )
     voxels = voxels if image.channels > 1 else voxels[..., 0]
     geometry = (image.geometry or Geometry(np.eye(4), None)).as_itk_places_it()
-    # ITK's viewers ignore the units of these formats, so from one to another the numbers stay.
+    # ITK's viewers ignore the units of these formats, so between them the numbers are kept.
     can_name_unit = path.suffix == ".nrrd" or geometry.unit in ("µm", "cm")
     keeps_unit = can_name_unit and isinstance(image.header, int) and geometry.unit != "mm"
     geometry = geometry if keeps_unit else geometry.in_unit("mm")
@@ -230,7 +244,11 @@ def _name_unit(path: Path, unit: str, rank: int) -> None:
 
 @contextmanager
 def _plain_errors(instead: Exception | None = None) -> Iterator[None]:
-    """ITK's errors begin with the place in its source, and its warnings go straight to stderr."""
+    """Silence ITK's warnings, and turn its errors into ValueError, or into `instead` if given.
+
+    ITK's errors begin with a place in its source code, which is removed. Its warnings would go
+    straight to stderr.
+    """
     did_warn = sitk.ProcessObject.GetGlobalWarningDisplay()
     sitk.ProcessObject.SetGlobalWarningDisplay(False)
     try:

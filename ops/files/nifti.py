@@ -1,4 +1,4 @@
-"""NIfTI, Analyze and FreeSurfer's MGZ, through nibabel."""
+"""Reads NIfTI, Analyze and FreeSurfer's MGZ, and writes NIfTI and MGZ, through nibabel."""
 
 import bz2
 import sys
@@ -30,7 +30,7 @@ else:
 ZIPPED = (".gz", ".mgz")
 MGH = (".mgz", ".mgh")
 OPENERS: dict[str, Any] = {**dict.fromkeys(ZIPPED, gzip.open), ".bz2": bz2.open}
-# The most that a byte of the file unpacks to. bzip2 has no useful bound.
+# The highest compression ratio for each suffix. bzip2 has no useful bound.
 EXPANSIONS = {**dict.fromkeys(ZIPPED, DEFLATE), ".bz2": None}
 SINGLES = nibabel.Nifti1Image, nibabel.Nifti2Image
 PAIRS = nibabel.Nifti1Pair, nibabel.Nifti2Pair, nibabel.Spm2AnalyzeImage
@@ -46,6 +46,7 @@ COMPRESSION = 2
 
 
 def read(path: Path, max_gib: float) -> Image:
+    """Read a NIfTI, Analyze or MGZ file, and verify its checksum if it is compressed."""
     with _opened(path) as (scan, geometry, file):
         data = parts_of(path)[-1]
         expansion = EXPANSIONS.get(data.suffix.lower(), 1)
@@ -93,7 +94,7 @@ def _opened(path: Path) -> Iterator[tuple[Any, Geometry, Any]]:
 
 
 def _peek(file: Any, is_mgh: bool, is_pair: bool) -> tuple[Any, bool]:
-    """Return nibabel's class for a header, and whether an axis has no spacing in it."""
+    """Return nibabel's class for a file, and whether its header lacks the spacing of an axis."""
     start = file.read(nibabel.Nifti2Header.sizeof_hdr)
     file.seek(0)
     if is_mgh:
@@ -113,7 +114,7 @@ def _geometry_of(scan: Any, lacks_pixdim: bool) -> Geometry:
             scan.affine, None if lacks_pixdim else "mm", not lacks_pixdim, seconds or None
         )
     header = scan.header
-    # Without a place, ITK puts it at the origin. nibabel would centre it, and flip it.
+    # ITK puts a scan without a qform or sform at the origin. nibabel would centre and flip it.
     unplaced = LPS_TO_RAS @ np.diag([*header["pixdim"][1:4], 1])
     if not isinstance(scan, nibabel.Nifti1Pair):  # Analyze cannot tell left from right.
         return Geometry(scan.affine, None if lacks_pixdim else "mm", itk_affine=unplaced)
@@ -133,12 +134,12 @@ def _geometry_of(scan: Any, lacks_pixdim: bool) -> Geometry:
 
 
 def _itk_affine(header: Any) -> Array | None:
-    """Return the affine that ITK gives a NIfTI with an sform, unless that is the sform."""
+    """Return the affine that ITK gives a NIfTI with an sform, or None if it equals the sform."""
     sform = header.get_sform()
     if not np.linalg.det(sform[:3, :3]):
         return None
     steps = np.where(header["dim"][0] > np.arange(3), header["pixdim"][1:4], _steps_of(sform))
-    # It takes the qform before an sform that is not the scanner's.
+    # ITK prefers the qform, unless the sform is in scanner coordinates.
     prefers_qform = header["qform_code"] and header["sform_code"] != SCANNER
     own = header.get_qform() if prefers_qform else with_steps(sform, steps.tolist())
     return None if np.allclose(own, sform, atol=1e-3 * steps.min()) else own
@@ -149,7 +150,7 @@ def _steps_of(affine: Array) -> Array:
 
 
 def has_two_orientations(image: Image) -> bool:
-    """Whether it is a NIfTI whose qform and sform point different ways."""
+    """Return whether the image is a NIfTI whose qform and sform differ in orientation."""
     if not isinstance(scan := image.header, nibabel.Nifti1Pair):
         return False
     forms = (form for form, code in (scan.get_qform(True), scan.get_sform(True)) if code)
@@ -157,11 +158,13 @@ def has_two_orientations(image: Image) -> bool:
 
 
 def check(path: Path, image: Image) -> None:
+    """Refuse to write an image with both frames and channels as MGZ, which has only four axes."""
     if path.suffix.lower() in MGH and image.frames > 1 and image.channels > 1:
         raise ValidationError("this format cannot hold both frames and channels. Write a NIfTI.")
 
 
 def write(path: Path, image: Image) -> None:
+    """Write a NIfTI or an MGZ. A NIfTI keeps the header of the scan that the image came from."""
     image = image.as_scan()
     others = [n for n in (image.frames, image.channels) if n > 1]
     dtype = np.float32 if image.array.dtype == np.float16 else image.array.dtype

@@ -10,7 +10,7 @@ PAIR = re.compile(r"(?i)(.*)\.(hdr|img)(\.gz)?")
 
 
 def parts_of(path: Path) -> list[Path]:
-    """Return the files of an image, with its header first. Those of a folder are its slices."""
+    """Return the files of an image, with its header first. For a folder, return all its files."""
     with suppress(OSError, ValueError):  # Reading the image will name the cause.
         if path.is_dir():
             return sorted(each for each in path.iterdir() if each.is_file())
@@ -22,6 +22,7 @@ def parts_of(path: Path) -> list[Path]:
 
 
 def _half_of_pair(path: Path, stem: str, suffix: str) -> Path:
+    """Find the `.hdr` or `.img` file of a pair, in either case and gzipped or not."""
     names = [f"{stem}.{spell(suffix + end)}" for end in ("", ".gz") for spell in (str, str.upper)]
     halves = [*map(path.with_name, names)]
     if path.name.lower() in map(str.lower, names):

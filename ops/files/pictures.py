@@ -1,4 +1,4 @@
-"""PNG, JPEG and the like, through Pillow."""
+"""Reads and writes PNG, JPEG and similar formats, through Pillow."""
 
 import math
 import re
@@ -23,7 +23,7 @@ from .upright import upright
 
 # Pillow cuts the colours of these to 8 bits.
 DEEP_DECODERS = {"PNG": "png_decode", "JPEG2000": "jpeg2k_decode", "AVIF": "avif_decode"}
-# What writers put in when they know no size.
+# The resolutions that writers store when they do not know the pixel size.
 SCREEN_DPIS = (1, 72, 96)
 OPTIONS: dict[str, dict[str, Any]] = {
     ".jpg": {"quality": 95},
@@ -33,6 +33,7 @@ OPTIONS: dict[str, dict[str, Any]] = {
 
 
 def read(path: Path, max_gib: float, as_stored: bool) -> Image:
+    """Read all frames of a picture, and apply its EXIF orientation unless `as_stored`."""
     with _without_pillows_limit(), PIL.Image.open(path) as picture:
         if isinstance(picture, ImageFile.StubImageFile):  # such as HDF5, which it only recognises
             raise PIL.UnidentifiedImageError
@@ -52,6 +53,7 @@ def read(path: Path, max_gib: float, as_stored: bool) -> Image:
 
 
 def geometry_of_dpi(across: float, down: float) -> Geometry:
+    """Convert dots per inch to a geometry. A writer's default, such as 72, gives no spacing."""
     if not (across > 0 and down > 0) or round(across) in SCREEN_DPIS:
         return Geometry.of_picture()
     inch = MILLIMETRES["inch"]
@@ -61,6 +63,7 @@ def geometry_of_dpi(across: float, down: float) -> Geometry:
 
 
 def _deep_colours(path: Path, picture: Any) -> Array | None:
+    """Decode a picture of over 8 bits a channel that Pillow would truncate, or return None."""
     if picture.mode not in ("RGB", "RGBA", "LA", "L"):
         return None
     storage = picture.tile[0][3] if picture.tile else None  # the decoder's arguments
@@ -101,7 +104,7 @@ def _pixels(frame: PIL.Image.Image) -> Array:
 
 @contextmanager
 def _without_pillows_limit() -> Iterator[None]:
-    """Ours takes its place, and can be raised."""
+    """Lift Pillow's limit on pixels in the block. `--max-gib`, which users can raise, applies."""
     limit, PIL.Image.MAX_IMAGE_PIXELS = PIL.Image.MAX_IMAGE_PIXELS, None
     try:
         yield
@@ -110,6 +113,7 @@ def _without_pillows_limit() -> Iterator[None]:
 
 
 def check(path: Path, image: Image) -> None:
+    """Refuse an image whose type, channels or number of pages the format cannot hold."""
     is_png, dtype = path.suffix.lower() == ".png", image.array.dtype
     frames, channels, depth, *_ = image.as_picture().array.shape
     has_type = dtype == np.uint8 or (is_png and channels == 1 and dtype == np.uint16)
@@ -121,6 +125,7 @@ def check(path: Path, image: Image) -> None:
 
 
 def write(path: Path, image: Image) -> None:
+    """Write a 2D image in the format of the path's suffix, with its resolution if that is known."""
     image = image.as_picture()
     pixels = np.moveaxis(image.array[0, :, 0], 0, -1)
     options = dict(OPTIONS.get(path.suffix.lower(), {}))

@@ -1,4 +1,4 @@
-"""A picture of a scan with its result, to see at a glance whether that is right."""
+"""Draws a scan with its result, to show at a glance whether the result is right."""
 
 import colorsys
 
@@ -11,23 +11,23 @@ from .orientation import Reorientation
 LONGEST_SIDE = 512
 GAP = 8
 OPACITY = 0.45
-# Of the values, those that are drawn as black and as white.
+# The percentiles that are drawn as black and as white.
 PERCENTILES = (0.5, 99.5)
-# Steps of this share of the circle keep the hues of any few labels apart.
+# Steps of this fraction of the colour wheel keep the hues of any few labels apart.
 GOLDEN_ANGLE = 0.381966
-# Its slices are drawn with the head up, and the patient's right on the left, as radiologists do.
+# Slices are drawn with the head up, and the patient's right on the left, as radiologists do.
 UPRIGHT = "IPL"
 
 
 def preview(scan: Image, result: Image) -> Image:
-    """Return three slices of the first frame, or the one of a 2D image.
+    """Draw three orthogonal slices of a scan's first frame, or the only slice of a 2D image.
 
-    Labels are drawn over them in colour, and any other result below them.
+    Labels are drawn over the slices in colour. Any other result is drawn below them.
     """
     orientation = scan.geometry and scan.geometry.orientation
     turn = Reorientation.between(orientation, UPRIGHT) if orientation else Reorientation()
     below, above = (turn.apply(each.array)[0] for each in (scan, result))
-    if scan.is_scan and scan.array.dtype != np.uint8:  # Its channels are no colours.
+    if scan.is_scan and scan.array.dtype != np.uint8:  # Such channels are not colours.
         below = below[:1]
     spacing = scan.geometry.spacing[[*turn.axes]] if scan.geometry else np.ones(3)
     extent = spacing * below.shape[1:]
@@ -59,18 +59,22 @@ def preview(scan: Image, result: Image) -> Image:
 
 
 def colour_of(label: int) -> tuple[float, float, float]:
+    """Return a label's colour as red, green and blue from 0 to 1."""
     return colorsys.hsv_to_rgb((label - 1) * GOLDEN_ANGLE % 1, 0.9, 1)
 
 
 def _fullest(labels: Array, axis: int) -> float:
-    """Return where along an axis the slice with the most labels lies, or else its middle."""
+    """Return the position, from 0 to 1 along an axis, of the slice with most labelled voxels.
+
+    Among equal slices the middle one is taken.
+    """
     counts = np.count_nonzero(labels, tuple(a for a in range(3) if a != axis))
     fullest = np.flatnonzero(counts == counts.max())
     return float((fullest[len(fullest) // 2] + 0.5) / len(counts))
 
 
 def _slice(volume: Array, axis: int, share: float, size: Array) -> Array:
-    """Return (channels, rows, columns), stretched to `size`."""
+    """Cut the slice at the fraction `share` of `axis`, as (channels, rows, columns) of `size`."""
     plane = volume[(slice(None),) * (1 + axis) + (int(share * volume.shape[1 + axis]),)]
     rows, columns = (
         ((np.arange(n) + 0.5) * own / n).astype(int)
@@ -80,7 +84,7 @@ def _slice(volume: Array, axis: int, share: float, size: Array) -> Array:
 
 
 def _as_rgb(plane: Array, volume: Array) -> Array:
-    """Return 0 to 1. All the slices of a volume get one contrast."""
+    """Scale a slice to RGB from 0 to 1, with one contrast for all slices of `volume`."""
     channels = 3 if len(plane) == 3 else 1
     sparse = volume[(slice(channels), *(slice(None, None, n // 64 + 1) for n in volume.shape[1:]))]
     finite = sparse[np.isfinite(sparse)].astype(np.float32)

@@ -15,12 +15,17 @@ METHODS = ("none", "minmax", "zscore")
 
 
 class Bound(NamedTuple):
+    """One end of the range in `--scale LO:HI`: a value or a percentile."""
+
     number: float
     is_percentile: bool
 
 
 class IntensityMap(NamedTuple):
-    """A part's values became `(value - origin) / unit`. With a unit of 0 they were all equal."""
+    """The map `(value - origin) / unit` that scaled some values.
+
+    A `unit` of 0 means that the values were all equal.
+    """
 
     origin: float = 0.0
     unit: float = 1.0
@@ -28,7 +33,14 @@ class IntensityMap(NamedTuple):
 
 @dataclass(frozen=True)
 class Scaling:
-    """`method` is a name, the range that becomes 0 to 1, or None if the user has not said."""
+    """The scaling of intensities that `--scale`, `--mean` and `--std` ask for.
+
+    Attributes:
+        method: One of `METHODS`, the two bounds of the range that becomes 0 to 1, or None if
+            `--scale` was not given.
+        mean: What is then subtracted: one number, one for each channel, or none.
+        std: What the values are then divided by, in the same form.
+    """
 
     method: str | tuple[Bound, ...] | None
     mean: tuple[float, ...] = ()
@@ -36,6 +48,7 @@ class Scaling:
 
     @classmethod
     def parse(cls, scale: str | None, mean: Sequence[str], std: Sequence[str]) -> Self:
+        """Parse and check the values of `--scale`, `--mean` and `--std`."""
         scaling = cls(
             scale if scale is None or scale in METHODS else _range(scale),
             numbers_in(mean),
@@ -47,14 +60,19 @@ class Scaling:
 
     @property
     def changes_nothing(self) -> bool:
+        """Whether the scaling leaves every value as it is."""
         return self.method in (None, "none") and not self.mean and not self.std
 
     @property
     def has_percentiles(self) -> bool:
+        """Whether either end of the range is a percentile."""
         return isinstance(self.method, tuple) and any(each.is_percentile for each in self.method)
 
     def scale(self, part: Array) -> IntensityMap:
-        """Apply the method to float32, in place. Values without a range become 0."""
+        """Scale a float array in place by `method`, and return the map that was applied.
+
+        If the values span no range, they all become 0.
+        """
         if self.method in (None, "none"):
             return IntensityMap()
         bounds = self.method if isinstance(self.method, tuple) else ()
@@ -85,7 +103,7 @@ class Scaling:
         return line
 
     def standardize(self, array: Array) -> None:
-        """Apply `mean` and `std` to (N, C, ...), in place."""
+        """Subtract `mean` from an array of (N, C, ...) and divide it by `std`, in place."""
         for option, numbers, use in ("mean", self.mean, np.subtract), ("std", self.std, np.divide):
             if len(numbers) not in (0, 1, array.shape[1]):
                 raise ValidationError(
@@ -95,7 +113,10 @@ class Scaling:
                 use(array, np.reshape(numbers, (-1,) + (1,) * (array.ndim - 2)), out=array)
 
     def black_and_white(self, line: IntensityMap, white: float) -> Array:
-        """Return what a picture's darkest and lightest values became, for each channel or all."""
+        """Return the values that black and white have after scaling, for each channel or all.
+
+        `line` is the map that `scale` returned, and `white` is the value of white before scaling.
+        """
         is_stretched = self.method not in (None, "none", "zscore")
         ends = (
             np.array([0, 1]) if is_stretched else (np.array([0, white]) - line.origin) / line.unit
@@ -104,6 +125,7 @@ class Scaling:
 
 
 def _range(text: str) -> tuple[Bound, ...]:
+    """Parse the `LO:HI` of `--scale` into two bounds."""
     words = text.split(":")
     numbers = numbers_in([word.removesuffix("%") for word in words])
     bounds = tuple(map(Bound, numbers, (word.endswith("%") for word in words)))
@@ -118,7 +140,7 @@ def _range(text: str) -> tuple[Bound, ...]:
 
 
 def numbers_in(words: Sequence[str]) -> tuple[float, ...]:
-    """Nothing, unless all are finite numbers."""
+    """Parse words as floats. Return an empty tuple unless all of them are finite numbers."""
     try:
         numbers = tuple(map(float, words))
     except ValueError:

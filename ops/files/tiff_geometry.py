@@ -1,4 +1,4 @@
-"""Where a TIFF says that it lies: by its resolution, as ImageJ or OME do, or on a map."""
+"""Reads and writes a TIFF's geometry: resolution tags, ImageJ or OME metadata, and GeoTIFF tags."""
 
 from typing import Any, NamedTuple
 from xml.etree import ElementTree
@@ -17,16 +17,22 @@ RESOLUTION_UNITS = {2: "inch", 3: "cm", 4: "mm", 5: "µm"}
 
 
 class MapTags(NamedTuple):
+    """The GeoTIFF tags that place a picture on a map, kept to be copied to its result."""
+
     tags: list[tuple[Any, ...]]  # as tifffile writes them
 
 
 def map_tags_of(page: Any) -> MapTags:
+    """Return the GeoTIFF tags of a page."""
     found = (page.tags[code] for code in MAP_TAGS if code in page.tags)
     return MapTags([(tag.code, tag.dtype, tag.count, tag.value, True) for tag in found])
 
 
 def geometry_of(file: Any, page: Any) -> Geometry:
-    """Numbers that make no sense leave the spacing unknown, and the pixels readable."""
+    """Return a TIFF's geometry, from its OME metadata, ImageJ metadata or resolution tags.
+
+    Invalid numbers leave the spacing unknown, so that the pixels can still be read.
+    """
     try:
         with np.errstate(all="raise"):
             geometry = _of_ome(file.ome_metadata) if file.is_ome else _of_tags(file, page)
@@ -74,11 +80,13 @@ def _of_ome(text: str) -> Geometry:
 
 
 def _ratio(unit: str | None, other: str | None) -> float:
+    """Return the factor that converts `unit` to `other`, or 1 if either is unknown."""
     sizes = [MILLIMETRES.get(unit_of(each) or "") for each in (unit, other)]
     return sizes[0] / sizes[1] if sizes[0] and sizes[1] else 1
 
 
 def imagej_options(image: Image) -> dict[str, Any]:
+    """Return the arguments of `tifffile.imwrite` that store the geometry as ImageJ does."""
     geometry = image.geometry or Geometry.of_picture()
     (depth, height, width), metadata = geometry.spacing, dict[str, Any]()
     if geometry.unit or depth != 1:
@@ -95,6 +103,7 @@ def imagej_options(image: Image) -> dict[str, Any]:
 
 
 def ome_options(image: Image) -> dict[str, Any]:
+    """Return the arguments of `tifffile.imwrite` that store the geometry as OME metadata."""
     geometry, metadata = image.geometry or Geometry.of_picture(), dict[str, Any]()
     options = {"ome": True, "metadata": metadata}
     if geometry.frame_seconds:

@@ -1,4 +1,7 @@
-"""TIFFs, with ImageJ's and OME's axes, through tifffile. Pillow misreads many of their types."""
+"""Reads and writes TIFFs, with ImageJ's and OME's axes.
+
+It uses tifffile, since Pillow misreads many of their types.
+"""
 
 import logging
 import math
@@ -22,12 +25,13 @@ from .image import UNNAMED, Image
 from .tiff_geometry import MapTags, geometry_of, imagej_options, map_tags_of, ome_options
 from .upright import upright
 
-# The most that a byte unpacks to: with no compression, LZW, Deflate (twice) and PackBits.
+# The highest compression ratio by TIFF's code: for none, LZW, Deflate (twice) and PackBits.
 EXPANSIONS = {1: 1, 5: 4096, 8: DEFLATE, 32946: DEFLATE, 32773: 64}
 IMAGEJ_TYPES = ("uint8", "uint16", "int16", "float32")
 
 
 def read(path: Path, max_gib: float, as_stored: bool) -> Image:
+    """Read a TIFF. Unless `as_stored`, convert it to grey or RGB and apply its orientation tag."""
     with _refusing_damage(), _open(path) as file:
         series = [each for each in file.series if not each.keyframe.is_reduced]
         if not series:
@@ -50,7 +54,10 @@ def read(path: Path, max_gib: float, as_stored: bool) -> Image:
 
 
 def _open(path: Path) -> Any:
-    """Ignore the shape in tifffile's description if another program has changed the image since."""
+    """Open a TIFF, ignoring the shape in tifffile's description if that is out of date.
+
+    Another program may have changed the image and kept the description.
+    """
     with tifffile.TiffFile(path) as file:
         page = file.pages.first if file.pages else None
         if page is None or not page.shaped_description:
@@ -79,7 +86,10 @@ def _check_size(series: Sequence[Any], stored: int, max_gib: float) -> None:
 
 
 def _one_image(series: Sequence[Any], is_ome: bool) -> tuple[Array, str]:
-    """A stack that was written page by page is a series for each page."""
+    """Return the pixels and axes of a TIFF's series, stacked if there are several.
+
+    A stack that was written page by page has a series for each page.
+    """
     first, *rest = series
     if not rest:
         return first.asarray(), first.axes
@@ -89,7 +99,10 @@ def _one_image(series: Sequence[Any], is_ome: bool) -> tuple[Array, str]:
 
 
 def _in_plain_colours(pixels: Array, axes: str, page: Any, is_imagej: bool) -> tuple[Array, str]:
-    """Return grey from black, or RGB. ImageJ's tables only tint its display."""
+    """Convert pixels to RGB, or to grey with 0 as black, and return them with their axes.
+
+    ImageJ's lookup tables are ignored, since they only tint its display.
+    """
     is_named = "PhotometricInterpretation" in page.tags
     colours = getattr(page.photometric, "name", page.photometric) if is_named else "MINISBLACK"
     if colours == "PALETTE" and not is_imagej:
@@ -112,7 +125,10 @@ def _in_plain_colours(pixels: Array, axes: str, page: Any, is_imagej: bool) -> t
 
 
 def _palette_of(page: Any) -> Array:
-    """Palettes have 16 bits. Most are widened from 8, and some hold those unwidened."""
+    """Return a page's palette, in 8 bits if that loses nothing.
+
+    TIFF stores palettes in 16 bits. Most are widened from 8, and some hold 8-bit values unscaled.
+    """
     table: Array = page.colormap.T
     if table.max() <= 255:
         return table.astype(np.uint8)
@@ -122,7 +138,10 @@ def _palette_of(page: Any) -> Array:
 
 @contextmanager
 def _refusing_damage() -> Iterator[None]:
-    """Of missing pages tifffile only logs a warning, and leaves them out or fills in zeros."""
+    """Raise ValueError if tifffile logs a warning of damage in the block.
+
+    For missing pages tifffile only warns, and leaves them out or fills in zeros.
+    """
     logger, heard = logging.getLogger("tifffile"), BufferingHandler(sys.maxsize)
     heard.setLevel(logging.WARNING)
     logger.addHandler(heard)
@@ -137,11 +156,11 @@ def _refusing_damage() -> Iterator[None]:
 
 
 def check(path: Path, image: Image) -> None:
-    """A TIFF holds any image."""
+    """Accept any image, since a TIFF holds every shape. `write` checks the range of integers."""
 
 
 def write(path: Path, image: Image) -> None:
-    """Write OME if the name says so or ImageJ lacks the type, and else ImageJ's kind."""
+    """Write an ImageJ TIFF, or an OME-TIFF if the name has ".ome." or ImageJ lacks the type."""
     image = image.as_picture()
     pixels = image.array.astype(
         {"float16": "f4", "int64": "i4"}.get(image.array.dtype.name, image.array.dtype), copy=False

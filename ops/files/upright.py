@@ -1,4 +1,4 @@
-"""Turns a picture as its EXIF or TIFF orientation says, as viewers do."""
+"""Rotates or flips a picture by its EXIF or TIFF orientation, as viewers do."""
 
 from dataclasses import replace
 
@@ -7,7 +7,7 @@ import numpy as np
 from .geometry import Geometry
 from .image import Image
 
-# Whether rows and columns change places, and which of them then run backwards.
+# For each orientation code: whether rows and columns swap, and which axes are then flipped.
 TURNS = {
     2: (False, "X"),
     3: (False, "YX"),
@@ -20,6 +20,7 @@ TURNS = {
 
 
 def upright(image: Image, orientation: object) -> Image:
+    """Apply an EXIF orientation code to a picture. Any value but 2 to 8 leaves it unchanged."""
     if not isinstance(orientation, int) or orientation not in TURNS:
         return image
     is_transposed, backwards = TURNS[orientation]
@@ -30,5 +31,5 @@ def upright(image: Image, orientation: object) -> Image:
             spacing = geometry.spacing[[0, 2, 1]].tolist()
             geometry = replace(geometry, affine=Geometry.of_picture(spacing).affine)
     array = np.flip(array, tuple(map(image.axes.index, backwards)))
-    # Map coordinates are those of the stored pixels.
+    # The header is dropped, since its map coordinates refer to the pixels as they were stored.
     return replace(image, array=array, geometry=geometry, header=None)

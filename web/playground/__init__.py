@@ -16,7 +16,10 @@ os.environ["NO_COLOR"] = "1"
 
 
 def handle(request: Callable[..., Reply], send: Callable[..., None], *arguments: Any) -> Reply:
-    """`send` takes to the page what is printed meanwhile. A reply may be an "error"."""
+    """Call `request` with `arguments`, and return its reply, or {"error": ...} if it raises.
+
+    Whatever is printed meanwhile goes to the page through `send`.
+    """
     sys.stdin = NoInput()
     sys.stdout = sys.stderr = Console(send)
     try:
@@ -29,5 +32,6 @@ def handle(request: Callable[..., Reply], send: Callable[..., None], *arguments:
 
 
 def open_device() -> Reply:
+    """Open the default device, and return its adapter's name and whether it is software."""
     adapter = ops.default_device().adapter
     return {"name": adapter.name, "isSoftware": adapter.kind == "software"}

@@ -1,4 +1,4 @@
-"""Python's standard streams, while it works for the page."""
+"""Replacements for Python's standard streams while it handles a request from the page."""
 
 import io
 import re
@@ -11,15 +11,20 @@ BAR = re.compile(r"\r.*\| (\d+)/(\d+) \[[\d:]+<([\d:?]+),")
 
 
 class Console(io.TextIOBase):
-    """Sends text as it comes, since Stop leaves no time to. Bars become the page's own."""
+    """An output stream that forwards text and progress bars to the page.
+
+    Text is sent as it comes, since the Stop button leaves no time to flush it.
+    """
 
     def __init__(self, send: Callable[..., None]) -> None:
         self._send, self._is_after_bar, self.text = send, False, ""
 
     def isatty(self) -> bool:
-        return True  # Or the commands would draw no bar.
+        """Claim to be a terminal, so that the commands draw progress bars."""
+        return True
 
     def write(self, text: str) -> int:
+        """Send a tqdm bar to the page as progress, and other text as output up to `MAX_PRINTED`."""
         if bar := BAR.match(text):
             self._send("steps", int(bar[1]), int(bar[2]), bar[3].strip("?"))
             self._is_after_bar = True
@@ -33,7 +38,10 @@ class Console(io.TextIOBase):
 
 
 class NoInput(io.TextIOBase):
+    """A standard input that refuses to be read, since the page cannot prompt."""
+
     def read(self, size: int | None = -1) -> NoReturn:
+        """Raise EOFError, with advice for the visitor."""
         raise EOFError("this page cannot ask for input. Write the value into the code.")
 
     readline = read

@@ -18,7 +18,7 @@ MAX_CHECKED_PRODUCTS = 2**21
 
 
 def run_code(code: str, **given: Array) -> tuple[Names, float]:
-    """Return the variables that it leaves, and its milliseconds."""
+    """Run a visitor's code on copies of the `given` arrays. Return its variables and time in ms."""
     names = {"__name__": "__main__", **{name: array.copy() for name, array in given.items()}}
     start = time.perf_counter()
     try:
@@ -35,6 +35,7 @@ def run_code(code: str, **given: Array) -> tuple[Names, float]:
 
 
 def array_named(name: str, names: Names) -> Array:
+    """Return the variable `name` as an array, or raise PlainError unless it holds real numbers."""
     if name not in names:
         raise PlainError(f"The code must leave an array in the variable {name}.")
     if not isinstance(names[name], np.ndarray | ops.Tensor):
@@ -48,7 +49,11 @@ def array_named(name: str, names: Names) -> Array:
 
 
 def compare(result: Array, src: Array, names: Names) -> Reply:
-    """Hold some of the result against the float64 filter that the code's variables describe."""
+    """Compare samples of the result with the float64 filter that the code's variables describe.
+
+    The variables are `kernel` and `mode`, and optionally `stride` and `bias`. The reply is empty if
+    they describe no filter that fits the result.
+    """
     try:
         kernel = np.asarray(names["kernel"], np.float64)
         stride, bias = int(names.get("stride", 1)), float(names.get("bias", 0))
@@ -78,7 +83,11 @@ def compare(result: Array, src: Array, names: Names) -> Reply:
 
 
 def _places(src: Array, result: Array, count: int) -> Array:
-    """Return flat indices. A scan is mostly empty, so a third each lie where these are not."""
+    """Choose at most `count` flat indices at which to compare the result.
+
+    A scan is mostly background. So a third of the indices lie anywhere, a third where `src` is not
+    background, and a third where `result` is not.
+    """
     if result.size <= count:
         return np.arange(result.size)
     random = np.random.default_rng(0)

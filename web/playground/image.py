@@ -1,4 +1,4 @@
-"""Filter an image."""
+"""Handles the page's requests to load and filter an image."""
 
 from typing import Any
 
@@ -13,12 +13,14 @@ _image: Array
 
 
 def load(rgba: Any, height: int, width: int) -> Reply:
+    """Keep the RGB channels of the page's RGBA pixels as the image to filter."""
     global _image
     _image = np.frombuffer(rgba.to_bytes(), np.uint8).reshape(height, width, 4)[..., :3]
     return {}
 
 
 def run(code: str) -> Reply:
+    """Run a visitor's code on the image, and return the picture, time, error and any histogram."""
     names, milliseconds = run_code(code, image=_image)
     result = array_named("result", names)
     if result.ndim == 2:

@@ -1,4 +1,4 @@
-"""What the page shows of a segmentation: the labels over the scan, and a table of them."""
+"""Prepares a segmentation for the page: the labels to draw over the scan, and a table of them."""
 
 import re
 from pathlib import Path
@@ -11,9 +11,9 @@ from wgpu_ops.files.preview import colour_of
 
 from .replies import Array, PlainError, Reply, view_of
 
-# As the commands report one: "  label 1+2, tumour: 1,200 voxels, 4.05 ml".
+# A label's line in the commands' output: "  label 1+2, tumour: 1,200 voxels, 4.05 ml".
 LABEL = re.compile(r"^  label ([\d+]+)(?:, (.*))?: ([\d,]+ (?:voxels|pixels))(?:, (.*))?\n", re.M)
-# What else they say of the table, and how the page says it.
+# The commands' other lines about the labels, and the page's wording of each.
 NOTES = {
     re.compile(r"^  in all (\d+) frames:\n", re.M): "These are sums over all {} frames.",
     re.compile(r"^  and ([\d,]+) more labels\n", re.M): "{} more labels are not listed.",
@@ -22,7 +22,10 @@ COLOURS = 255
 
 
 def shown(path: Path, scan: Path, printed: str) -> Reply:
-    """`path` is the file of labels, and `printed` what the command said."""
+    """Return the overlay, colours, table rows and notes that show a segmentation.
+
+    `path` is the file of labels, and `printed` is the command's output, from which the table comes.
+    """
     image = formats.read(path)
     volume, reply = first_volume(path, image), {}
     reported, printed = LABEL.findall(printed), LABEL.sub("", printed)
@@ -53,7 +56,10 @@ def shown(path: Path, scan: Path, printed: str) -> Reply:
 
 
 def first_volume(path: Path, image: Image) -> Array:
-    """A scan has its frames and channels last, and a .npy has them first."""
+    """Return the first frame and channel of an image, as a 3D array.
+
+    A scan has its frames and channels last, and a .npy has them first.
+    """
     array = image.array
     if array.ndim < 2 or array.size == 0 or array.dtype.kind not in "biuf":
         raise PlainError(f"{path} is no image: it holds {array.dtype} of shape {array.shape}.")
@@ -63,13 +69,17 @@ def first_volume(path: Path, image: Image) -> Array:
 
 
 def view_in_place(volume: Array, image: Image) -> Reply:
+    """Return a volume for the viewer, placed by the geometry of `image` if it has one."""
     if image.geometry is None:
         return view_of(volume)
     return view_of(volume, image.geometry.affine, image.geometry.is_anatomical)
 
 
 def _alike(scan: Array, labels: Array) -> tuple[Array, Array] | None:
-    """Return them in one shape. Only the labels tell which axis of an array holds channels."""
+    """Return the scan, or its first channel, and the labels in one shape, or None if none fits.
+
+    Only the labels' shape tells which axis of a plain array holds channels.
+    """
     if scan.shape != labels.shape:
         scan, labels = scan.squeeze(), labels.squeeze()
     channels = (np.moveaxis(scan, axis, 0)[0] for axis in range(scan.ndim))
@@ -78,7 +88,7 @@ def _alike(scan: Array, labels: Array) -> tuple[Array, Array] | None:
 
 
 def _colour_numbers(labels: Array) -> tuple[Array, dict[int, int]]:
-    """Return each voxel's colour, from 1 on, and that of each label."""
+    """Return each voxel's colour number, with 0 for background, and each label's number."""
     if labels.dtype == np.uint8:
         return labels, {label: label for label in range(1, COLOURS + 1)}
     present = np.unique(labels[labels != 0])

@@ -1,4 +1,4 @@
-"""What goes back to the page: errors in plain words, and volumes as its viewer takes them."""
+"""Builds replies to the page: errors in plain words, and volumes as its viewer takes them."""
 
 from typing import Any
 
@@ -13,16 +13,17 @@ Reply = dict[str, Any]
 # Depth runs up the screen, height down it, and width to the right.
 PLAIN_AFFINE = np.array([[0, 0, 1, 0], [0, -1, 0, 0], [1, 0, 0, 0], [0, 0, 0, 1]])
 VIEWED_TYPES = ("uint8", "int16", "uint16")
-# Of the values, the share at each end that is drawn as black or as white.
+# The fraction of the values, at each end, that is drawn as black or as white.
 CLIPPED = 0.005
 MAX_SORTED = 2**18
 
 
 class PlainError(Exception):
-    """Its message is all that a visitor needs."""
+    """An error whose message is shown to the visitor as it is, without a type or a traceback."""
 
 
 def reason_for(error: BaseException) -> str:
+    """Return the message to show a visitor for an exception."""
     if isinstance(error, PlainError | ops.Error):
         return str(error)
     # NumPy raises a ValueError past what it can address.
@@ -32,7 +33,10 @@ def reason_for(error: BaseException) -> str:
 
 
 def view_of(volume: Array, affine: Array = PLAIN_AFFINE, is_oriented: bool = False) -> Reply:
-    """`affine` takes its indices to right, anterior and superior, if it `is_oriented`."""
+    """Return a volume as the page's viewer takes it: flat voxels, shape, affine and grey range.
+
+    If `is_oriented`, `affine` maps the volume's indices to right, anterior and superior.
+    """
     dtype = volume.dtype.name if volume.dtype.name in VIEWED_TYPES else "float32"
     with np.errstate(over="ignore"):
         voxels = np.array(volume, dtype, order="C").ravel()
@@ -49,7 +53,7 @@ def view_of(volume: Array, affine: Array = PLAIN_AFFINE, is_oriented: bool = Fal
 
 
 def _black_and_white(voxels: Array) -> tuple[float, float]:
-    """Neither a few outliers nor a large, empty background may decide them."""
+    """Return the values to draw as black and white, ignoring outliers and a large background."""
 
     def some_of(values: Array) -> Array:
         return np.sort(values[:: len(values) // MAX_SORTED + 1]).astype(np.float64)

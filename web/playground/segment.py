@@ -1,4 +1,7 @@
-"""Segment a scan, by the same command as on the desktop. Files are in the working folder."""
+"""Segments a scan for the page, by the same command as on the desktop.
+
+The files are in the working folder.
+"""
 
 import re
 import shlex
@@ -21,7 +24,7 @@ DESKTOP_ONLY = "Only the desktop has it."
 
 
 def inspect_onnx(name: str) -> Reply:
-    """Return what the page's settings need to know of it."""
+    """Load an ONNX model, and return the facts from which the page fills in its settings."""
     model = ops.Model.load(name)
     if len(model.inputs) != 1:
         raise PlainError(f"{name} has {len(model.inputs)} inputs, and this page gives it one scan.")
@@ -37,7 +40,7 @@ def inspect_onnx(name: str) -> Reply:
 
 
 def inspect_scan(*names: str) -> Reply:
-    """The first of its channels is the one to show."""
+    """Read the files of a scan's channels, and return a description and a view of the first."""
     first, *_ = (formats.read(Path(name)) for name in names)
     volume = first_volume(Path(names[0]), first)
     data = replace(first, array=volume).read_as("ZYX") if first.is_scan else first.array
@@ -48,7 +51,11 @@ def inspect_scan(*names: str) -> Reply:
 
 
 def run(command: str, scan: str, labels: str, archive: str | None = None) -> Reply:
-    """The command writes `labels`, unless an option says otherwise. `archive` is its zip."""
+    """Run a `wgpu-ops` command line, and return the files that it wrote and a view of the labels.
+
+    `labels` is the file that the command writes, unless an option names another. `archive` is the
+    zipped model folder to unpack first, if there is one.
+    """
     try:
         _, *arguments = shlex.split(command)
     except ValueError:
@@ -67,7 +74,7 @@ def run(command: str, scan: str, labels: str, archive: str | None = None) -> Rep
 
 
 def _call(arguments: list[str]) -> str:
-    """Return what the command prints."""
+    """Run the command and return what it prints, or raise its failure as a PlainError."""
     console = cast(Console, sys.stderr)
     try:
         cli.main(arguments)

@@ -1,4 +1,4 @@
-"""Filter a volume."""
+"""Handles the page's requests to load and filter a volume."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -20,16 +20,18 @@ UPRIGHT = "SPR"
 
 
 class Volume(NamedTuple):
-    """`voxels` are those of the `scan`, if it is one, after the `turn`."""
+    """The volume to filter. If it comes from a `scan`, `voxels` are reoriented by `turn`."""
 
     voxels: Array
     scan: Image | None = None
     turn: Reorientation = Reorientation()
 
     def as_stored(self, array: Array) -> Array:
+        """Undo the reorientation of a 3D array, and add axes for time and channels."""
         return np.asarray(self.turn.undo(array[np.newaxis, np.newaxis]))
 
     def view(self, array: Array) -> Reply:
+        """Return a 3D array for the viewer, placed as the scan is if it has the scan's shape."""
         if not (self.scan and (geometry := self.scan.geometry)):
             return view_of(array)
         if array.shape != self.voxels.shape:
@@ -41,6 +43,7 @@ _volume: Volume
 
 
 def load(name: str | None = None) -> Reply:
+    """Load the volume in the file `name`, or else a phantom, and return its view."""
     global _volume
     volume = Volume(_phantom()) if name is None else _read(Path(name))
     reply, _volume = {"before": volume.view(volume.voxels)}, volume
@@ -48,6 +51,7 @@ def load(name: str | None = None) -> Reply:
 
 
 def run(code: str) -> Reply:
+    """Run a visitor's code on the volume, and return the result's view, file, time and error."""
     names, milliseconds = run_code(code, volume=_volume.voxels)
     result = array_named("result", names)
     if result.ndim != 3:
@@ -57,7 +61,7 @@ def run(code: str) -> Reply:
 
 
 def _file_of(result: Array) -> Reply:
-    """The scan's geometry says nothing of a result of another shape."""
+    """Return the result as a NIfTI if the scan's geometry fits its shape, and else as a .npy."""
     if _volume.scan and result.shape == _volume.voxels.shape:
         voxels = _volume.as_stored(result.view(np.uint8) if result.dtype == bool else result)
         path = Path("result.nii")
@@ -90,7 +94,7 @@ def _read(path: Path) -> Volume:
 
 
 def _phantom(size: int = 96) -> Array:
-    """A head of ellipsoids, with noise."""
+    """Return a synthetic head of ellipsoids, with noise."""
     axes = np.ogrid[-1 : 1 : size * 1j, -1 : 1 : size * 1j, -1 : 1 : size * 1j]
     volume = np.zeros((size,) * 3, np.float32)
     for centre, radii, density in (

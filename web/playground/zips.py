@@ -1,4 +1,4 @@
-"""A zipped model folder of nnU-Net."""
+"""Inspects and unpacks a zipped nnU-Net model folder."""
 
 import zipfile
 import zlib
@@ -13,12 +13,15 @@ from wgpu_ops.nnunet.fields import Fields
 from .replies import PlainError, Reply
 
 DEFAULT_CHECKPOINT = "checkpoint_final.pth"
-# They lie in the browser's memory, beside Python's.
+# Unzipped files lie in the browser's memory, beside Python's.
 MAX_UNZIPPED_BYTES = 3 * 2**30
 
 
 def inspect(name: str) -> Reply:
-    """Return the folders in it that hold a model. Of any fault, the command will tell."""
+    """Return the model folders in a zip, with their channels.
+
+    A fault in a model is left for the command to report.
+    """
     with _opened(Path(name)) as archive:
         members = {PurePosixPath(each.filename): each for each in archive.infolist()}
         trained = {path.parent.parent for path in members if path.suffix == ".pth"}
@@ -36,7 +39,10 @@ def inspect(name: str) -> Reply:
 
 
 def unzip(path: Path, arguments: Sequence[str]) -> None:
-    """To a folder of its name. What the command won't read becomes an empty file."""
+    """Unpack a zip to a folder of the same name, and delete the zip.
+
+    To save memory, files that the command with `arguments` will not read are left empty.
+    """
     folder = path.with_suffix("")
     wanted = {DEFAULT_CHECKPOINT, *(each.rpartition("=")[2] for each in arguments)}
     with _opened(path) as archive:
@@ -70,7 +76,7 @@ def _opened(path: Path) -> Iterator[zipfile.ZipFile]:
             yield archive
     except (zipfile.BadZipFile, zlib.error, EOFError) as error:
         raise PlainError(f"{path} is cut short or damaged, or is no zip file: {error}.") from None
-    except RuntimeError:  # of a password or of an unknown method
+    except RuntimeError:  # for a password or an unknown compression
         raise PlainError(
             f"{path} has a password, or a compression that Python lacks. Zip it again without."
         ) from None

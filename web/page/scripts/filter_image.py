@@ -8,7 +8,7 @@ from PIL import Image, ImageOps
 
 
 def read_image() -> NDArray[np.uint8]:
-    """As the page does: upright, in 8 bits of RGB, and on white."""
+    """Read the picture as the page does: upright, in 8-bit RGB, and on a white background."""
     if not sys.argv[1:]:
         return np.asarray(Image.effect_mandelbrot((600, 400), (-2, -1, 1, 1), 50).convert("RGB"))
     picture = ImageOps.exif_transpose(opened := Image.open(sys.argv[1])) or opened
@@ -19,6 +19,7 @@ def read_image() -> NDArray[np.uint8]:
 
 
 def write_image(result: ArrayLike) -> None:
+    """Write the result as an 8-bit picture, clipped to 0 to 255."""
     path = sys.argv[2] if sys.argv[2:] else "filtered.png"
     levels = np.nan_to_num(np.asarray(result, np.float32)).clip(0, 255).round()
     Image.fromarray(levels.astype(np.uint8)).save(path)

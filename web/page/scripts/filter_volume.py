@@ -13,7 +13,7 @@ UPRIGHT = axcodes2ornt("SPR")
 
 
 def read_volume() -> tuple[NDArray[Any], Any]:
-    """Return its voxels as the page has them, and the scan if it is one."""
+    """Return the voxels, oriented as the page has them, and the NIfTI image if there is one."""
     if not sys.argv[1:]:
         return np.random.default_rng(0).standard_normal((96, 96, 96)), None
     if sys.argv[1].lower().endswith(".npy"):
@@ -25,7 +25,7 @@ def read_volume() -> tuple[NDArray[Any], Any]:
 
 
 def write_volume(result: ArrayLike) -> None:
-    """With the scan's geometry, which says nothing of a result of another shape."""
+    """Write the result as a NIfTI with the scan's geometry if its shape fits, else as a .npy."""
     array = np.asarray(result)
     is_scan = source_scan is not None and array.shape == source_voxels.shape
     path = sys.argv[2] if sys.argv[2:] else "filtered.nii.gz" if is_scan else "filtered.npy"
