@@ -1,1 +1,1 @@
-"""Planners of the shaders that operators share: elementwise, reduce and strided copy."""
+"""`Expression`, and the planners of the shaders that several operators share."""

@@ -1,7 +1,7 @@
-"""Which element of a dense tensor belongs to each index of some axes.
+"""Strided views, which map each index along a kernel's axes to an element of a dense tensor.
 
-It is a layout in the sense of NVIDIA's CuTe: an axis may be made of several modes, each with a
-stride. So a chain of reshapes, transpositions, slices and broadcasts is one Access, and a kernel
+An Access is a layout in the sense of NVIDIA's CuTe: an axis may be made of several modes, each with
+a stride. So a chain of reshapes, transpositions, slices and broadcasts is one Access, and a kernel
 can read through it where copies would otherwise have to be made.
 """
 
@@ -15,33 +15,41 @@ from ..core.splitting import Shape, dense_strides, merged_axes
 
 
 class Mode(NamedTuple):
+    """One factor of an axis: `size` elements that lie `stride` elements apart."""
+
     size: int
     stride: int
 
 
-# Outermost first, with no neighbours that could be one.
+# The modes of one axis, outermost first. Neighbours are merged wherever their strides allow.
 Axis = tuple[Mode, ...]
 
 
 class Access(NamedTuple):
-    """In elements. No stride is negative."""
+    """A strided view of a buffer. `start` and the strides count elements; no stride is negative."""
 
     axes: tuple[Axis, ...]
     start: int = 0
 
     @classmethod
     def of(cls, shape: Sequence[int], strides: Sequence[int], start: int = 0) -> Self:
+        """Build an Access from one size and one stride for each axis."""
         return cls(
             tuple(axis_of([Mode(*each)]) for each in zip(shape, strides, strict=True)), start
         )
 
     def moves_along(self, axis: int) -> bool:
+        """Return whether the element changes along an axis, rather than being broadcast."""
         return any(mode.stride for mode in self.axes[axis])
 
     def through(self, shape: Shape, strides: Shape, start: int = 0) -> Self | None:
-        """Suppose that the tensor has `shape`, and is a view of another with these strides.
+        """Compose this Access with a strided view, to read the view's underlying tensor directly.
 
-        Return the Access to that other one, or None if no modes can describe it.
+        The tensor that this Access reads has `shape`, and is itself a view of another tensor, with
+        these `strides` and this `start`.
+
+        Returns:
+            The Access to the underlying tensor, or None if no modes can describe it.
         """
         if min(strides, default=0) < 0 or 0 in shape:
             return None
@@ -57,7 +65,7 @@ class Access(NamedTuple):
                 while stride and size > 1:
                     along = next(a for a, step in enumerate(steps) if step <= stride)
                     jump, rest = divmod(stride, steps[along])
-                    # What runs past the end of an axis must go on in the next one, in whole laps.
+                    # A mode that overruns a view's axis must wrap evenly into the next outer one.
                     count = size if (size - 1) * jump < shape[along] else shape[along] // jump
                     if rest or count < 2 or size % count:
                         return None
@@ -70,6 +78,7 @@ class Access(NamedTuple):
 
 
 def axis_of(modes: Sequence[Mode]) -> Axis:
+    """Build an Axis from modes, merging the neighbours that one mode can describe."""
     sizes, (strides,) = merged_axes(
         tuple(mode.size for mode in modes), [tuple(mode.stride for mode in modes)]
     )
@@ -77,9 +86,11 @@ def axis_of(modes: Sequence[Mode]) -> Axis:
 
 
 def aligned(axes: Sequence[Axis]) -> tuple[Shape, list[Shape]] | None:
-    """Cut one axis of several Accesses into the same sizes. Return those, and each one's strides.
+    """Split the same axis of several Accesses into modes of common sizes.
 
-    None means that they cannot be, as for 2 × 3 beside 3 × 2.
+    Returns:
+        The common sizes, and each Access's strides along them. None if there is no common split, as
+        for 2 × 3 beside 3 × 2.
     """
     inner_sizes = [dense_strides([mode.size for mode in axis]) for axis in axes]
     cuts = sorted({cut for each in inner_sizes for cut in each}, reverse=True)
@@ -96,7 +107,11 @@ def aligned(axes: Sequence[Axis]) -> tuple[Shape, list[Shape]] | None:
 
 
 def flattened(accesses: Sequence[Access], axes: slice) -> tuple[Shape, list[Shape]] | None:
-    """`aligned` for some axes, as one box with the fewest axes, but at least one."""
+    """Describe a range of axes of several Accesses by one shape, and strides for each Access.
+
+    The shape has as few axes as possible, but at least one. Return None if `aligned` finds no
+    common split for one of the axes.
+    """
     shape: Shape = ()
     all_strides: list[Shape] = [()] * len(accesses)
     for axis in zip(*(access.axes[axes] for access in accesses), strict=True):

@@ -1,4 +1,4 @@
-"""Activation functions, by ACL's names."""
+"""Activation functions, named as in Arm Compute Library (ACL)."""
 
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -9,7 +9,7 @@ from ..core.checks import one_of
 from ..core.tensor_info import LARGEST_FLOAT32, is_real
 from .expression import Expression
 
-# The defaults of the factors a and b, as far as a formula has them.
+# The default factors a and b of each activation. Only those that its formula uses are listed.
 DEFAULTS: dict[str, tuple[float, ...]] = {
     **dict.fromkeys(("identity", "relu", "logistic", "hard_swish", "soft_relu"), ()),
     **dict.fromkeys(("abs", "square", "sqrt", "gelu"), ()),
@@ -26,9 +26,9 @@ ALIASES = {"relu6": "bounded_relu", "sigmoid": "logistic", "silu": "swish"}
 
 @dataclass(frozen=True)
 class Activation:
-    """An activation with its factors, which are the conventional ones where None.
+    """An activation function with its factors `a` and `b`.
 
-    These have factors, and the others ignore them:
+    These activations have factors, shown with their defaults:
 
         bounded_relu      min(a, max(0, x))             a = 6
         lu_bounded_relu   min(a, max(b, x))             a = 6, b = 0
@@ -37,6 +37,19 @@ class Activation:
         elu               x if x >= 0 else a * expm1(x) a = 1
         linear            a * x + b                     a = 1, b = 0
         swish             x * logistic(a * x)           a = 1
+
+    The others ignore the factors: identity, relu, logistic, hard_swish, soft_relu, gelu, abs,
+    square and sqrt. The operator that takes an Activation checks it.
+
+    Attributes:
+        name: One of the names above, or an alias: "relu6" for bounded_relu, "sigmoid" for logistic
+            or "silu" for swish.
+        a: The first factor, a finite number, or None for its default.
+        b: The second factor, a finite number, or None for its default.
+
+    Example:
+        >>> ops.activate(np.float32([-4, 2]), ops.Activation("leaky_relu", a=0.5)).tolist()
+        [-2.0, 2.0]
     """
 
     name: str
@@ -45,14 +58,18 @@ class Activation:
 
 
 class CheckedActivation(NamedTuple):
+    """A validated activation, with its alias resolved and its default factors filled in."""
+
     name: str
     factors: tuple[float, ...]
 
     def of(self, x: Expression) -> Expression:
+        """Return the Expression that applies this activation to `x`."""
         return x if self.name == "identity" else x.apply(self.name, *self.factors)
 
 
 def check_activation(given: Any) -> CheckedActivation:
+    """Validate an activation given as a name, an `Activation`, or None for the identity."""
     if not isinstance(given, Activation):
         given = Activation("identity" if given is None else given)
     name = one_of("activation", given.name, [*DEFAULTS, *ALIASES])

@@ -1,4 +1,4 @@
-"""Attention as one kernel, whose memory grows with the tokens and not with their square."""
+"""Attention as one kernel, whose memory is linear in the number of tokens, not quadratic."""
 
 import math
 from dataclasses import dataclass
@@ -24,15 +24,15 @@ from .expression import Expression
 from .strided import block_that_fits, strided_piece
 from .strided_copy import View
 
-# Of a workgroup, where a head has few queries and where it has many.
+# The threads of a workgroup, for heads with few queries and for heads with many.
 FEW_THREADS, MANY_THREADS = 64, 128
-# What a thread keeps in registers of its query, and of its result.
+# The most elements of its query, and likewise of its result, that a thread keeps in registers.
 MAX_HELD = 80
 # With fewer queries to a head, most of a workgroup would have nothing to do.
 LEAST_QUERIES_TO_STAGE = 16
-# Longer sums round too much.
+# Longer sums accumulate too much rounding error.
 MAX_KEYS_PER_PASS = 4096
-# Query, key, value, dst, and the states that are carried over.
+# The kernel's fixed bindings: query, key, value, dst, and the states carried between dispatches.
 OWN_BINDINGS = 5
 SCORE = Expression.input("score")
 VECTORS = "query", "key", "value", "dst"
@@ -40,14 +40,17 @@ VECTORS = "query", "key", "value", "dst"
 
 @dataclass(frozen=True)
 class AttentionOp(Op):
-    """Each row of dst is the mean of the values, weighted by the softmax of the keys' scores.
+    """The attention kernel, which reads its operands through strided views.
+
+    Each row of dst is the mean of the values, weighted by the softmax of the keys' scores.
 
     Attributes:
-        accesses: To each input and to dst, along the axes of the rows, then that of the keys, and
-            last the depth of query and key, or the columns of value and dst.
-        score: Of `SCORE`, which is query · key, and of any further inputs. −∞ masks a key.
-        if_empty, if_undefined: The result of a row whose keys are all masked, and of one that has a
-            score of NaN or +∞.
+        accesses: The Access to each input and to dst, by name. Its axes are those of the rows, then
+            one for the keys, and last the depth of query and key, or the columns of value and dst.
+        score: A key's score, as an Expression of `SCORE`, which is query · key, and of any further
+            inputs. A score of −∞ masks the key.
+        if_empty: The result of a row whose keys are all masked.
+        if_undefined: The result of a row that has a score of NaN or +∞.
     """
 
     accesses: tuple[tuple[str, Access], ...]
@@ -57,20 +60,25 @@ class AttentionOp(Op):
 
     @property
     def can_be_planned(self) -> bool:
+        """Whether the accesses share a split of the rows and keys, and each ends in one mode."""
         accesses = [access for _, access in self.accesses]
         has_boxes = flattened(accesses, slice(-2)) and flattened(accesses, slice(-2, -1))
         return bool(has_boxes) and all(len(each.axes[-1]) == 1 for each in accesses)
 
     def plan(self, builder: PlanBuilder) -> None:
+        """Plan the kernel once for each group of columns that fits a thread's registers."""
         ((columns, _),) = dict(self.accesses)["dst"].axes[-1]
         held = MAX_HELD // 2 if builder.target.has_few_registers else MAX_HELD
-        # Further columns take further threads, which compute the scores again.
+        # Each group of columns has its own threads, which compute the scores again.
         for first, count in runs(columns, 4 * even_size(ceil_div(columns, 4), held // 4)):
             _Planner(self, builder, first, count, held).plan()
 
 
 class _Planner:
-    """Of some of the columns."""
+    """The planner of the attention dispatches for one range of dst's columns.
+
+    Its sizes and corners run along the row axes and then the key axes.
+    """
 
     def __init__(
         self, op: AttentionOp, builder: PlanBuilder, first_column: int, columns: int, held: int
@@ -99,6 +107,7 @@ class _Planner:
             )
 
     def plan(self) -> None:
+        """Add the dispatches, cutting the rows and keys into pieces within the device's limits."""
         rows, keys, limits = self._rows, self._keys, self._limits
         # A loop over the depth, if there is one, runs within that over the keys.
         steps = 1 if self._holds_query else self._depth // 4 + 3
@@ -120,7 +129,11 @@ class _Planner:
 
     @property
     def _staged_keys(self) -> int:
-        """Or 0, where each thread loads its own. On a software adapter barriers are slow."""
+        """The number of keys that a workgroup loads into workgroup memory at a time.
+
+        It is 0 where each thread loads its own keys, as on a software adapter, whose barriers are
+        slow.
+        """
         last = len(self._rows) - 1
         is_shared = not any(self._views[name].strides[last] for name in ("key", "value"))
         has_queries = is_shared and self._rows[last] >= LEAST_QUERIES_TO_STAGE
@@ -130,7 +143,7 @@ class _Planner:
         return min(most // 4 * 4, self._threads // 4) if is_worth_it else 0
 
     def _queries(self, size: Shape) -> int:
-        """Of the rows, a workgroup has some within one run of so many."""
+        """Return the length of the runs of rows in a piece. No workgroup spans two runs."""
         rows = size[: len(self._rows)]
         return rows[-1] if self._staged_keys else math.prod(rows)
 
@@ -142,6 +155,7 @@ class _Planner:
         return math.prod(size) * (self._depth + self._columns)
 
     def _carried_bytes(self, size: Shape) -> int:
+        """Return the scratch that a piece needs to carry its states on to further keys."""
         is_whole = size[len(self._rows) :] == self._keys
         quads = 0 if is_whole else ceil_div(self._columns, 4) + 1
         return 16 * quads * math.prod(size[: len(self._rows)])
@@ -191,7 +205,7 @@ class _Planner:
 
 
 def _box_of(accesses: dict[str, Access]) -> tuple[Shape, Shape, dict[str, Shape]]:
-    """Return the sizes of the rows and of the keys, and the strides along both."""
+    """Return the shapes of the rows and of the keys, and each operand's strides along both."""
     found = [flattened([*accesses.values()], axes) for axes in (slice(-2), slice(-2, -1))]
     (rows, row_strides), (keys, key_strides) = filter(None, found)
     # The queries of one head come last, so that neighbouring threads load the same keys.

@@ -1,4 +1,4 @@
-"""Computes an Expression over tensors that are broadcast against each other."""
+"""The elementwise kernel, which computes an Expression over broadcast tensors."""
 
 import math
 from collections.abc import Iterator
@@ -28,16 +28,23 @@ from .strided_copy import View
 
 @dataclass(frozen=True)
 class ElementwiseOp(Op):
-    """The inputs broadcast as in NumPy. An integer result must fit dst.
+    """An Op that computes an Expression for each element of dst.
 
-    With `inner_axes`, the inputs other than src run along the axis before the last so many.
+    The inputs broadcast as in NumPy. An integer result must fit dst's type.
+
+    Attributes:
+        expression: The formula, which reads the inputs by name.
+        inner_axes: How many axes of size 1 to append to each input other than src before it is
+            broadcast. A vector then runs along the axis before the last `inner_axes` axes.
+        label: The name of the Op's steps in a profile.
     """
 
     expression: Expression
     inner_axes: int = 0
-    label: str = "elementwise"  # of its steps in a profile
+    label: str = "elementwise"
 
     def plan(self, builder: PlanBuilder) -> None:
+        """Add the dispatches, binding only the inputs that the expression reads."""
         assert self.expression.kind == kind_of(self.dst.dtype)
         inputs = {
             name: TensorInfo(self._broadcast_shape(name), self.inputs[name].dtype)
@@ -46,9 +53,11 @@ class ElementwiseOp(Op):
         builder.add(*_dispatches(self, inputs, builder))
 
     def takes_band(self, name: str, width: int) -> bool:
+        """Accept a band whose width is the number of elements in the tensor's last few axes."""
         return width in dense_strides((1, *self.tensors[name].shape))
 
     def sources(self, box: Box) -> dict[str, Box]:
+        """Return the box of each input that broadcasts to a box of dst."""
         return {
             name: broadcast_box(box, self._broadcast_shape(name))[: len(info.shape)]
             for name, info in self.inputs.items()
@@ -56,7 +65,7 @@ class ElementwiseOp(Op):
 
     @property
     def is_checked(self) -> bool:
-        """Whether it can find a fault, such as an int64 overflow. That takes a further binding."""
+        """Whether the kernel can record a fault, such as an int64 overflow, in an extra binding."""
         return self.expression.is_checked or any(
             x.dtype.name == "int64" for x in self.inputs.values()
         )
@@ -66,6 +75,7 @@ class ElementwiseOp(Op):
 
 
 def _dispatches(op: ElementwiseOp, inputs: Infos, builder: PlanBuilder) -> Iterator[Dispatch]:
+    """Yield a dispatch for each piece of dst that fits the device's limits."""
     dst, limits = op.dst, builder.limits
     infos = {**inputs, "dst": dst}
     shape, all_strides = merged_axes(
@@ -75,7 +85,7 @@ def _dispatches(op: ElementwiseOp, inputs: Infos, builder: PlanBuilder) -> Itera
             for name, info in infos.items()
         ],
     )
-    # Buffers are whole vectors, so a lone axis may be rounded up.
+    # Buffers hold whole vectors, so a shape of one axis may be rounded up to a multiple of four.
     is_wide = op.is_checked or any(info.dtype.itemsize > 4 for info in infos.values())
     has_vectors = dst.dtype.name not in ("int16", "uint16") and not is_wide
     width = 4 if has_vectors and (len(shape) == 1 or shape[-1] % 4 == 0) else 1
@@ -120,5 +130,6 @@ def _dispatches(op: ElementwiseOp, inputs: Infos, builder: PlanBuilder) -> Itera
 
 
 def broadcast_strides(shape: Shape, whole: Shape) -> Shape:
+    """Return the strides that broadcast a dense tensor of `shape` to the shape `whole`."""
     own = (n if size > 1 else 0 for size, n in zip(shape, dense_strides(shape), strict=True))
     return (0,) * (len(whole) - len(shape)) + tuple(own)

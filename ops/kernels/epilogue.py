@@ -1,4 +1,4 @@
-"""Ops that can go on computing with their result before they store it."""
+"""The base class of Ops that apply elementwise arithmetic to their result before storing it."""
 
 from abc import abstractmethod
 from dataclasses import dataclass, field
@@ -15,9 +15,10 @@ RESULT = Expression.input("result")
 
 @dataclass(frozen=True)
 class Fusable(Op):
-    """`epilogue` turns `RESULT` into dst.
+    """An Op that applies an Expression, its epilogue, to each result before storing it in dst.
 
-    It may read further inputs, its `operands`. Each is like dst, or is a list along its last axis.
+    The epilogue reads the Op's result as `RESULT`, and may read further inputs, its `operands`.
+    Each operand has dst's shape, or is a vector along dst's last axis.
     """
 
     epilogue: Expression = field(default=RESULT, kw_only=True)
@@ -28,15 +29,22 @@ class Fusable(Op):
     @property
     @abstractmethod
     def is_channels_last(self) -> bool:
-        """Whether it computes dst as rows along the last axis. Only then may there be operands."""
+        """Whether dst's channels are its last axis. Only then may the epilogue have operands."""
 
     @abstractmethod
     def weight_factors(self, scale: Array) -> tuple[str, Array]:
-        """Return the input that, with "bias", scales dst's channels, and its factors to do so."""
+        """Say how to fold a `scale` for each channel of dst into the weights.
+
+        Returns:
+            The name of the input to multiply, and the factors to multiply it by. The input "bias"
+            must be scaled too.
+        """
 
     @property
     def operands(self) -> Infos:
+        """The inputs that the epilogue reads beside `RESULT`."""
         return {name: self.inputs[name] for name in self.epilogue.inputs if name != "result"}
 
     def operand_sources(self, box: Box) -> dict[str, Box]:
+        """Return the box of each of the epilogue's operands that a box of dst reads."""
         return {name: broadcast_box(box, info.shape) for name, info in self.operands.items()}

@@ -10,8 +10,8 @@ from numpy.typing import DTypeLike
 from ..core.plan import float_bits
 from ..core.splitting import ceil_div
 
-# The functions that shaders/common/expression.wgsl has a formula for, with their types as NumPy
-# spells them: f is float32, i is int32 and ? is bool.
+# The functions that shaders/common/expression.wgsl has a formula for, with their signatures in
+# NumPy's type codes: f is float32, i is int32 and ? is bool.
 SIGNATURES = {
     **dict.fromkeys(("add", "sub", "mul", "div", "fmod", "pow"), ("ff->f", "ii->i")),
     **dict.fromkeys(("maximum", "minimum"), ("ff->f", "ii->i")),
@@ -22,17 +22,17 @@ SIGNATURES = {
     **dict.fromkeys(("floor", "round", "nearest_float16"), ("f->f",)),
     **dict.fromkeys(("rsqrt", "exp_of_negative", "rounded"), ("f->f",)),
     "atan2": ("ff->f",),
-    "gate": ("ff->f",),  # A product in which a first factor of 0 stops even an infinity.
-    "rank": ("f->i",),  # It sorts as the float does, with NaN above all.
-    "checked": ("i?->i",),  # The integer. If the condition is false, an overflow is reported.
-    "checked_index": ("i?->i",),  # The same, for an index that is out of range.
-    "checked_score": ("f->f",),  # The float. If it is NaN, that is reported.
+    "gate": ("ff->f",),  # A product that is 0 if its first factor is, even beside an infinity.
+    "rank": ("f->i",),  # An integer that sorts as the float does, with NaN above all.
+    "checked": ("i?->i",),  # Passes the integer on. A false condition reports an overflow.
+    "checked_index": ("i?->i",),  # Likewise, but reports an index that is out of range.
+    "checked_score": ("f->f",),  # Passes the float on, and reports a NaN.
     "not": ("?->?",),
     **dict.fromkeys(("is_finite", "is_nan"), ("f->?",)),
     "where": ("?ff->f", "?ii->i", "???->?"),
     "to_float": ("i->f", "?->f"),
     "to_integer": ("f->i", "?->i"),
-    # The steps of a scale. Halves go away from zero as in ACL, or to even as in ONNX.
+    # A value over a scale, rounded. Halves go away from zero as in ACL, or to even as in ONNX.
     **dict.fromkeys(("quantize", "quantize_to_even"), ("ff->i",)),
     # The activations, with their factors.
     **dict.fromkeys(("relu", "logistic", "hard_swish", "soft_relu"), ("f->f",)),
@@ -43,7 +43,7 @@ SIGNATURES = {
 
 
 def kind_of(dtype: DTypeLike) -> str:
-    """Return the type that an Expression computes such elements in."""
+    """Return the kind in which an Expression computes elements of `dtype`: "f", "i" or "?"."""
     return {"f": "f", "b": "?"}.get(np.dtype(dtype).kind, "i")
 
 
@@ -67,7 +67,7 @@ class Term(NamedTuple):
 
     function: str  # "input", "constant", or one of SIGNATURES
     kind: str
-    arguments: tuple[int, ...] = ()  # the places of earlier terms
+    arguments: tuple[int, ...] = ()  # the indices of earlier terms
     value: str | int = 0  # an input's name, or a constant's bits
 
 
@@ -116,7 +116,7 @@ class Expression:
         return any(term.function.startswith("checked") for term in self.terms)
 
     def at(self, place: int) -> "Expression":
-        """Return the Expression of one of its terms."""
+        """Return the subexpression whose result is the term at index `place`."""
         needed = {place}
         for own in range(place, -1, -1):
             needed.update(self.terms[own].arguments if own in needed else ())
@@ -131,7 +131,7 @@ class Expression:
         )
 
     def replacing(self, place: int, other: "Expression") -> "Expression":
-        """Return the Expression with another in place of one term."""
+        """Return a copy in which `other` replaces the term at index `place`."""
         hole = Term("input", other.kind, value="the term")
         terms = (*self.terms[:place], hole, *self.terms[place + 1 :])
         return Expression(terms).at(len(terms) - 1).substitute({"the term": other})
@@ -249,18 +249,19 @@ class Expression:
         return self.apply("to_float" if kind == "f" else "to_integer")
 
     def substitute(self, inputs: Mapping[str, "Expression"]) -> "Expression":
-        """Return the Expression with others in place of some inputs."""
+        """Return a copy in which the named inputs are replaced by the given Expressions."""
         terms: dict[Term, int] = {}
         place = self._add_to(terms, inputs)
         return Expression(tuple(terms)[: place + 1])
 
     def for_shader(self, inputs: Sequence[str]) -> tuple["Expression", tuple[int, ...]]:
-        """Return the `expression` to compile in, and the `constants` for the params.
+        """Return the Expression to compile into a shader, and the constants for its params.
 
-        Its inputs and constants are numbered, so that other names and values share the shader.
+        Inputs and constants are replaced by their indices, so that formulas that differ only in
+        names and values share a shader. `inputs` gives the order of the inputs.
         """
         terms = list(self.terms)
-        words = [0]  # a zero that no compiler knows of
+        words = [0]  # A zero that the compiler cannot see, with which shaders stop it regrouping.
         for place, term in enumerate(terms):
             if term.function == "input":
                 terms[place] = term._replace(value=inputs.index(str(term.value)))
@@ -271,18 +272,21 @@ class Expression:
 
     @property
     def constant_vectors(self) -> int:
-        """How many vectors of four words the constants take in a shader's params."""
+        """The number of four-word vectors that the constants take in a shader's params."""
         return ceil_div(1 + sum(term.function == "constant" for term in self.terms), 4)
 
     def _opposes(self, other: "Expression") -> "Expression":
-        """Return whether the value is not zero, and has the other's opposite sign."""
+        """Return whether this value is nonzero and differs in sign from `other`."""
         return ((self < 0) ^ (other < 0)) & self.as_kind("?")
 
     def _operand(self, other: Operand) -> "Expression":
         return other if isinstance(other, Expression) else self.constant(other, self.kind)
 
     def _add_to(self, terms: dict[Term, int], inputs: Mapping[str, "Expression"]) -> int:
-        """Add the terms that are new, and return the place of this Expression's value."""
+        """Add this Expression's new terms to `terms`, and return the index of its result there.
+
+        Inputs that are named in `inputs` are replaced by those Expressions.
+        """
         places: list[int] = []
         for term in self.terms:
             if isinstance(term.value, str) and term.value in inputs:
@@ -294,7 +298,10 @@ class Expression:
 
 
 def where(condition: Expression, chosen: Operand, other: Operand) -> Expression:
-    """Return `chosen` where the condition holds, else `other`. A number takes the other's type."""
+    """Return `chosen` where the condition holds, and `other` elsewhere.
+
+    A plain number takes the type of the opposite branch, or is a float if both are numbers.
+    """
     kind = next((each.kind for each in (chosen, other) if isinstance(each, Expression)), "f")
     first = chosen if isinstance(chosen, Expression) else Expression.constant(chosen, kind)
     return condition.apply("where", first, other)

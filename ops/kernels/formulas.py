@@ -1,7 +1,7 @@
-"""Builds Expressions for conversions, for integer arithmetic and for rarer mathematics.
+"""Expressions for type conversions, integer arithmetic and rarer mathematical functions.
 
-Shaders compute integers in 32 bits. Narrower ones wrap as in NumPy. Those of 64 bits are computed
-in floats as well, which shows whether they have left 32, and that is reported.
+Shaders compute integers in 32 bits. Narrower integers wrap as in NumPy. An int64 is also computed
+in floats, which shows whether it has overflowed 32 bits, and an overflow is reported as a fault.
 """
 
 import math
@@ -12,7 +12,7 @@ import numpy as np
 
 from .expression import Expression, kind_of, where
 
-# What shaders can read and write.
+# The types that shaders can read and write.
 COMPUTED_TYPES = (
     "float32",
     "float16",
@@ -32,7 +32,7 @@ def reversed_order(x: Expression) -> Expression:
 
 
 def converted(x: Expression, dtype: np.dtype[Any]) -> Expression:
-    """Convert as NumPy's `astype` does. Floats are rounded to float16 only when stored."""
+    """Convert `x` as NumPy's `astype` does. Floats are rounded to float16 only when stored."""
     value = x.as_kind(kind_of(dtype))
     if dtype == np.int64 and x.kind == "f":
         fits = (x < 2.0**31) & ~(x < -(2.0**31))
@@ -49,14 +49,21 @@ def wrapped(x: Expression, dtype: np.dtype[Any]) -> Expression:
 
 
 def checked(exact: Expression, approximate: Expression) -> Expression:
-    """Return an integer, and report if it has wrapped, which takes it far from its float."""
+    """Return the integer `exact`, and record a fault if it has overflowed 32 bits.
+
+    `approximate` is the same value computed in floats. An integer that has wrapped lies far from
+    it.
+    """
     return exact.apply("checked", abs(exact.as_kind("f") - approximate) < 2.0**30)
 
 
 def in_type(
     function: Callable[..., Expression], dtype: np.dtype[Any], *x: Expression
 ) -> Expression:
-    """Apply arithmetic that suits floats and integers alike, for a result of `dtype`."""
+    """Apply `function` to floats or integers, with the overflow behaviour of `dtype`.
+
+    An int64 is checked for overflow, and a narrow integer wraps.
+    """
     result = function(*x)
     if result.kind != "i":
         return result
@@ -66,7 +73,7 @@ def in_type(
 
 
 def tanh_gelu(x: Expression) -> Expression:
-    """Return GELU's approximation by tanh, through a sigmoid, which does not cancel."""
+    """Return the tanh approximation of GELU, written with a sigmoid to avoid cancellation."""
     gate = (x * (x * x * 0.044715 + 1) * (2 * math.sqrt(2 / math.pi))).sigmoid()
     return gate.apply("gate", x)
 

@@ -1,4 +1,4 @@
-"""Copies the elements that indices choose."""
+"""The gather kernel, which copies the elements that a tensor of indices selects."""
 
 import math
 from dataclasses import dataclass
@@ -28,12 +28,15 @@ from .strided_copy import PLAIN_TYPES, View
 
 @dataclass(frozen=True)
 class GatherOp(Op):
-    """A negative index counts from the end, and one that is out of range is a fault.
+    """An Op that copies to each element of dst the element of src that a tuple of indices selects.
+
+    A negative index counts from the end, and one that is out of range is a fault.
 
     Attributes:
-        src_strides, index_strides: Along each axis of dst.
-        chosen: The axis of src along which each index of a tuple moves.
-        are_checked: The indices are known to be in range, so the kernel records no fault.
+        src_strides: The stride of src along each axis of dst.
+        index_strides: The stride of the indices along each axis of dst.
+        chosen: For each index of a tuple, the size and stride of the axis of src that it indexes.
+        are_checked: Whether the indices are known to be in range, so the kernel records no fault.
     """
 
     src_strides: Shape
@@ -42,8 +45,9 @@ class GatherOp(Op):
     are_checked: bool = False
 
     def plan(self, builder: PlanBuilder) -> None:
+        """Add a dispatch for each piece of dst and each part of src that fits a binding."""
         limits, src, indices = builder.limits, self.inputs["src"], self.inputs["indices"]
-        # Elements of any type move as bits, in so many units each.
+        # Elements of any type are copied as raw bits, in units of up to four bytes.
         unit = min(src.dtype.itemsize, 4)
         units = src.dtype.itemsize // unit
         source, destination = (

@@ -1,4 +1,4 @@
-"""The statistics of an instance or group norm, apart from the norm itself."""
+"""The mean and variance of an instance or group norm, computed as a step of their own."""
 
 import math
 from collections.abc import Mapping
@@ -12,13 +12,18 @@ from .reduction import Plane, plan_reduction
 
 @dataclass(frozen=True)
 class MomentsOp(Op):
-    """dst is the mean of each sample's groups of channels, which come last in src."""
+    """An Op that computes the mean and variance of each group of channels of each sample.
+
+    src has its channels last. The mean goes to dst, and the variance to a second result.
+    """
 
     @property
     def results(self) -> Infos:
+        """The two results: the mean, which is dst, and the variance."""
         return {"dst": self.dst, "variance": self.dst}
 
     def plan(self, builder: PlanBuilder) -> None:
+        """Plan one reduction that fills both results."""
         plan_moments(builder, self.inputs["src"], self.dst, mean="dst")
 
 
@@ -29,7 +34,11 @@ def plan_moments(
     mean: str = "mean",
     states: Mapping[str, Plane] | None = None,
 ) -> None:
-    """Fill `mean` and "variance" from src, or from the `states` of its parts."""
+    """Plan the mean and variance of each group of channels of each sample.
+
+    They go to the buffers `mean` and "variance", which `result` describes. With `states`, the
+    reduction merges those partial moments instead of reading src.
+    """
     (samples, *size, channels), groups = src.shape, result.shape[-1]
     grouped = TensorInfo((samples, math.prod(size), groups, channels // groups), src.dtype)
     into = {"mean": mean, "variance": "variance"}

@@ -1,4 +1,4 @@
-"""A reduction, and then an Expression of each element and its statistics: a softmax or a norm."""
+"""A reduction followed by an Expression of each element and its statistics: a softmax or a norm."""
 
 from dataclasses import dataclass
 
@@ -13,7 +13,13 @@ from .reduction import FIELDS, plan_reduction, reduced_shape
 
 @dataclass(frozen=True)
 class NormalizeOp(Op):
-    """`expression` reads the inputs, and the `FIELDS` that `function` makes of src's `axes`."""
+    """An Op that reduces src to statistics, and then transforms each element with them.
+
+    Attributes:
+        function: The reduction, a key of `FIELDS` such as "moments" or "softmax".
+        axes: The axes of src to reduce.
+        expression: The formula for dst. It reads the inputs and the reduction's `FIELDS` by name.
+    """
 
     function: str
     axes: Shape
@@ -21,13 +27,16 @@ class NormalizeOp(Op):
 
     @property
     def whole_axes(self) -> Shape:
+        """The reduced axes, which a part must span to get the right statistics."""
         return self.axes
 
     def plan(self, builder: PlanBuilder) -> None:
+        """Plan the reduction into scratch, and then the elementwise pass."""
         states = plan_reduction(builder, self.function, self.inputs["src"], self.axes)
         shape = reduced_shape(self.dst.shape, self.axes, keepdim=True)
         fields = {name: TensorInfo(shape, dtype) for name, dtype in FIELDS[self.function].items()}
         builder.run(ElementwiseOp({**self.inputs, **fields}, self.dst, self.expression), **states)
 
     def sources(self, box: Box) -> dict[str, Box]:
+        """Return the box of each input that broadcasts to a box of dst."""
         return {name: broadcast_box(box, info.shape) for name, info in self.inputs.items()}

@@ -1,4 +1,4 @@
-"""Batched matrix products, which read both operands where they lie."""
+"""The kernel for batched matrix products, which reads both operands through strided views."""
 
 import math
 from dataclasses import dataclass
@@ -19,14 +19,21 @@ from .strided_copy import View
 
 # As in a convolution, these keep the rounding of a sum within 1e-5.
 SHORT_SUM, MAX_TERMS_PER_PASS = 256, 2**14
-# With fewer, a large tile leaves much of a GPU idle.
+# With fewer workgroups than this, a large tile leaves much of a GPU idle.
 ENOUGH_WORKGROUPS = 256
 
 
 class ProductTile(NamedTuple):
-    """Each thread has so many `quads` of rows, and of columns. A stage has `depth` terms.
+    """The block of a matrix product that one workgroup computes.
 
-    The threads must divide the quads of each side of a stage, since they load equal shares.
+    The number of threads must divide the quads of each side of a stage, since the threads load
+    equal shares.
+
+    Attributes:
+        threads_down: The workgroup's threads along the rows.
+        threads_across: The workgroup's threads along the columns.
+        quads: How many groups of four rows, and of four columns, each thread computes.
+        depth: The terms of one stage, which workgroup memory holds at a time.
     """
 
     threads_down: int
@@ -36,31 +43,36 @@ class ProductTile(NamedTuple):
 
     @property
     def size(self) -> Shape:
+        """The rows and columns of dst that the tile covers."""
         return 4 * self.quads * self.threads_down, 4 * self.quads * self.threads_across
 
     @property
     def threads(self) -> int:
+        """The number of threads in a workgroup."""
         return self.threads_down * self.threads_across
 
     def counts(self, size: Shape) -> Shape:
-        """Return the tiles down and across a box of (batch axes, rows, columns, terms)."""
+        """Count the tiles down and across a box of (batch axes, rows, columns, terms)."""
         return tuple(map(ceil_div, size[-3:-1], self.size))
 
     def workgroups(self, size: Shape) -> int:
+        """Count the workgroups that cover a box of (batch axes, rows, columns, terms)."""
         return math.prod(size[:-3] + self.counts(size))
 
 
 TILES = ProductTile(16, 16, 2, 8), ProductTile(16, 16, 1, 16), ProductTile(8, 8, 1, 8)
-# It keeps the lowest limits.
+# The fallback, which fits the lowest device limits.
 LEAST_TILE = ProductTile(4, 4, 1, 4)
 
 
 @dataclass(frozen=True)
 class ProductOp(Op):
-    """Each element of dst is `epilogue` of the sum of `src * other` along one further axis.
+    """A batched matrix product: the sum of `src * other` along one axis that dst lacks.
 
     Attributes:
-        accesses: To src and other, along dst's axes in their order and then that of the terms.
+        accesses: The Accesses to src and other. Their axes are dst's, in order, and then the axis
+            of the terms that are summed.
+        epilogue: The Expression that turns each sum, `RESULT`, into an element of dst.
     """
 
     accesses: tuple[Access, Access]
@@ -68,15 +80,20 @@ class ProductOp(Op):
 
     @property
     def terms(self) -> int:
+        """The number of products in each sum."""
         return math.prod(mode.size for mode in self.accesses[0].axes[-1])
 
     @property
     def box(self) -> tuple[Shape, list[Shape]] | None:
-        """The axes of dst as both operands cut them, with their strides. None cannot be planned."""
+        """The shape into which both accesses split dst's axes, and their strides along it.
+
+        It is None if the Op cannot be planned.
+        """
         has_plain_terms = all(len(each.axes[-1]) == 1 for each in self.accesses)
         return flattened(self.accesses, slice(-1)) if has_plain_terms else None
 
     def plan(self, builder: PlanBuilder) -> None:
+        """Add a dispatch for each piece of dst and each run of terms, carrying long sums over."""
         if not self.terms:
             zero = self.epilogue.substitute({"result": Expression.constant(0)})
             builder.run(ElementwiseOp({}, self.dst, zero))
@@ -128,7 +145,11 @@ class ProductOp(Op):
                 builder.add(Dispatch(shader, ranges, params, grid, work(size), math.prod(size)))
 
     def _views(self, builder: PlanBuilder) -> tuple[Shape, dict[str, View]]:
-        """Along (batch axes, rows, columns, terms). Rows are the longest axis that other lacks."""
+        """Return the shape (batch axes, rows, columns, terms), and each tensor's View along it.
+
+        The rows are the longest axis along which `other` is broadcast, and the columns the longest
+        remaining one along which `src` is.
+        """
         assert self.box is not None
         sizes, (src, other) = self.box
         axes = [*zip(sizes, src, other, dense_strides(sizes), strict=True)]
@@ -148,7 +169,7 @@ class ProductOp(Op):
 
 
 def _tile_for(shape: Shape, target: Target) -> ProductTile:
-    """Return the largest that is mostly full, and of which there are enough."""
+    """Choose the largest tile that is mostly full and gives enough workgroups, else a small one."""
     limits = target.limits
 
     def is_allowed(tile: ProductTile) -> bool:

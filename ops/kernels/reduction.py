@@ -1,4 +1,4 @@
-"""Plans reductions: one pass over windows, or a tree of passes over whole axes."""
+"""The planner of reductions: one pass over windows, or a tree of passes over whole axes."""
 
 import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -25,14 +25,14 @@ from .strided_copy import View
 from .teams import Team
 from .windows import Filter, Window
 
-# Of a thread. Short sums stay accurate, and leave many threads even for one output.
+# The taps of one thread. Short sums stay accurate, and leave many threads even for one output.
 TAPS_PER_PASS = 64
 MAX_TAPS_PER_DISPATCH = 512
-# With the exit tests of three nested loops.
+# The loop iterations that one tap may cost, counting the exit tests of three nested loops.
 LOOP_STEPS_PER_TAP = 8
 FIELD_BYTES = 4
 
-# The states of the files in shaders/reduce.
+# The fields of each reduction's running state, as the files in shaders/reduce define them.
 FIELDS = {
     "sum": {"total": "float32"},
     "product": {"total": "float32"},
@@ -45,7 +45,7 @@ SUMS = ("mean", "average", "filter")
 
 
 class Plane(NamedTuple):
-    """A buffer of elements, or of one field of states."""
+    """A buffer that holds a tensor's elements, or one field of a reduction's states."""
 
     buffer: str
     dtype: str
@@ -54,7 +54,10 @@ class Plane(NamedTuple):
 
 @dataclass(frozen=True)
 class Pass:
-    """Reduces (outer, three axes of windows, inner). Planes go by the shader's names."""
+    """One pass of the reduce shader, over a tensor of (outer, three windowed axes, inner).
+
+    `inputs` and `outputs` are keyed by the names of the shader's bindings.
+    """
 
     function: str
     outer: int
@@ -68,26 +71,32 @@ class Pass:
 
     @property
     def fields(self) -> dict[str, str]:
+        """The name and type of each field of the reduction's state."""
         return _fields_of(self.function, self.is_integer)
 
     @property
     def width(self) -> int:
-        """The outputs of a thread. Integers may be of a type that cannot be stored so."""
+        """The number of adjacent outputs that a thread computes: 4 or 1.
+
+        It is 1 for integers, whose type may not be storable as a vector.
+        """
         has_vectors = self.function != "argmax" and not self.is_integer
         return 4 if self.inner % 4 == 0 and has_vectors else 1
 
     @property
     def state_bytes(self) -> int:
+        """The size of one thread's states."""
         return self.width * FIELD_BYTES * len(self.fields)
 
     def team(self, target: Target) -> Team:
-        """Only taps without weights are shared out."""
+        """Choose the team that shares the last axis's taps. Weighted taps are never shared."""
         window = self.windows[-1]
         length = len(window.useful_taps()) if type(window) is Window else 1
         return Team.of(length, self.inner // self.width, self.state_bytes, target)
 
 
 def plan_pass(builder: PlanBuilder, reduction: Pass) -> None:
+    """Add the dispatches of one pass to the plan."""
     builder.add(*_PassPlanner(reduction, builder).dispatches())
 
 
@@ -101,14 +110,21 @@ def plan_reduction(
     states: Mapping[str, Plane] | None = None,
     into: Mapping[str, str] | None = None,
 ) -> dict[str, str]:
-    """Reduce whole axes of src, into dst if that has a type, and else into scratch.
+    """Plan the reduction of whole axes of src, in as many passes as it needs.
 
-    With `states`, it goes on from those, which have the shape of src. `into` names buffers for
-    some fields of the result.
+    Args:
+        builder: The plan to add to.
+        function: A key of `FIELDS`, or "mean".
+        src: The tensor to reduce.
+        axes: The axes to reduce.
+        dst_dtype: The type of dst. If it is None, the final states go to scratch instead.
+        score_fault: What an argmax records where its highest score is NaN.
+        states: Partial states to merge instead of reading src, by field. Each has src's shape.
+        into: Buffers to use instead of scratch for some fields of the final states.
 
     Returns:
-        The buffers of the result. In scratch, each of the function's `FIELDS` has one, of the shape
-        that `reduced_shape` gives with `keepdim`.
+        The names of the result's buffers. Without `dst_dtype`, each of the function's `FIELDS` has
+        one, of the shape that `reduced_shape` gives with `keepdim`.
     """
     kept = dense_strides(reduced_shape(src.shape, axes, keepdim=True))
     steps = tuple(0 if axis in axes else stride for axis, stride in enumerate(kept))
@@ -122,7 +138,7 @@ def plan_reduction(
     inputs = inputs or {"src": Plane("src", src.dtype.name)}
     turn, is_last = 0, False
     while not is_last:
-        # The longest first, which leaves the fewest states.
+        # Reducing the longest axis first leaves the fewest states.
         axis = max(reduced, key=shape.__getitem__)
         outer, inner = math.prod(shape[:axis]), math.prod(shape[axis + 1 :])
         whole = Pass(function, outer, _runs_of(shape[axis]), inner, inputs, {}, divisor)
@@ -146,18 +162,21 @@ def plan_reduction(
 
 
 def _taps_of_a_pass(length: int, team: Team) -> int:
+    """Choose how many elements of an axis of `length` one pass merges into each state."""
     if team.size == 1 or length <= team.size * TAPS_PER_PASS // 2:
         return min(length, team.size * TAPS_PER_PASS)
-    # Two passes of like length each have many teams with little to do.
+    # With two passes of similar length, each has many teams, and each team little to do.
     return min(team.size * TAPS_PER_PASS, round_up(2 * math.isqrt(length), 4 * team.size))
 
 
 def _runs_of(length: int, taps: int | None = None) -> tuple[Window, ...]:
+    """Return windows that cut the last axis into consecutive runs of `taps`, by default one run."""
     taps = taps or length
     return Window(), Window(), Window(length, ceil_div(length, taps), taps, stride=taps)
 
 
 def reduced_shape(shape: Shape, axes: Collection[int], keepdim: bool) -> Shape:
+    """Return the shape after reducing `axes`, which stay with size 1 if `keepdim` is set."""
     return tuple(1 if a in axes else n for a, n in enumerate(shape) if keepdim or a not in axes)
 
 
@@ -167,7 +186,11 @@ def _fields_of(function: str, is_integer: bool) -> dict[str, str]:
 
 
 class _PassPlanner:
-    """Sizes are of (outer, depth, height, width, loads along inner)."""
+    """The planner that cuts one Pass into dispatches within the device's limits.
+
+    Its sizes and corners run along (outer, depth, height, width, inner), and inner counts loads of
+    one element or four.
+    """
 
     def __init__(self, reduction: Pass, builder: PlanBuilder) -> None:
         self.reduction, self.builder, self.limits = reduction, builder, builder.limits
@@ -200,12 +223,13 @@ class _PassPlanner:
             first = start // self.width
             info = TensorInfo(self.width * (first + math.prod(shape)), dtype)
             memory = self.builder.memory(buffer, info, self.width)
-            # A band spreads the positions apart, and never the channels of one.
+            # A band spreads the positions apart, but each position's channels stay adjacent.
             *strides, _ = memory.band.strides(dense_strides(shape))
             views[name] = View(memory, (*strides, 1), first)
         return views
 
     def _src_box(self, size: Shape, taps: Shape) -> Shape:
+        """Return the largest size of src that a piece of outputs can read with these taps."""
         reaches = (window.reach(size[1 + i], taps[i]) for i, window in enumerate(self.windows))
         return (size[0], *reaches, size[-1])
 
@@ -213,6 +237,7 @@ class _PassPlanner:
         return math.prod(size) * (math.prod(taps) + 1) * self.state_bytes * WORK_PER_BYTE
 
     def _taps_fit(self, taps: Shape) -> bool:
+        """Return whether one dispatch can take this many taps for a single output."""
         one = (1,) * len(self.shape)
         box = self._src_box(one, taps)
         share = taps[0] * taps[1] * ceil_div(taps[2], self.team.size)
@@ -229,6 +254,7 @@ class _PassPlanner:
         )
 
     def _fits(self, size: Shape, taps: Shape) -> bool:
+        """Return whether one dispatch can take a piece of outputs with these taps."""
         count, limits = math.prod(size), self.limits
         table_bytes = size[3] * taps[2] * FIELD_BYTES if isinstance(self.windows[-1], Filter) else 0
         carried_bytes = 0 if taps == self.all_taps else count * self.state_bytes
@@ -291,7 +317,7 @@ class _PassPlanner:
         for name, view in self.inputs.items():
             ranges[name], params[f"{name}_base"] = view.bind(*bound)
             params |= {"src_outer_stride": view.strides[0], "src_strides": view.strides[1:4]}
-        # The planes of a state are alike, so they share a base.
+        # The planes of a state have the same layout, so they share a base.
         for name, view in self.outputs.items():
             ranges[name], params["dst_base"] = view.bind(corner, size)
             params["dst_stride"] = view.strides[3]

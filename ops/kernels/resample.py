@@ -1,4 +1,4 @@
-"""Plans one pass of resampling."""
+"""The planner of one pass of the resample shader."""
 
 import math
 from collections.abc import Sequence
@@ -27,7 +27,7 @@ from .windows import SAMPLE, Sampling
 
 MAX_THREADS = 256
 # The recursive filter that makes a cubic spline's coefficients is √3 (√3 − 2)^|k|. Beyond this
-# radius, that is lost in float32.
+# radius, its weights are too small to matter in float32.
 RADIUS = 12
 SPLINE_TAPS = 2 * RADIUS + 4
 PREFILTER = (
@@ -47,10 +47,11 @@ def plan_resampling(
     score_fault: Fault = Fault.NONE,
     regions: Shape = (),
 ) -> None:
-    """Resample (outer, three axes, channels). An integer dst takes src's bits.
+    """Plan the resampling of a tensor of (outer, three resampled axes, channels).
 
-    With a `score_fault`, dst takes labels instead, and that fault is recorded for NaN scores.
-    If the channels are `regions`, those are the labels that they stand for.
+    An integer dst takes src's bits unchanged. With a `score_fault`, the channels are scores and dst
+    takes their labels instead; that fault is recorded for NaN scores. If the channels are regions,
+    which may overlap, `regions` gives the label of each.
     """
     limits, threads = builder.limits, min(MAX_THREADS, builder.limits.threads)
     taps, labels = tuple(each.taps for each in samplings), bool(score_fault)

@@ -1,4 +1,4 @@
-"""Finds where the largest elements of each row are, in order."""
+"""The top-k kernel, which finds the positions of each row's largest elements, largest first."""
 
 import math
 from dataclasses import dataclass
@@ -15,9 +15,14 @@ from .strided_copy import View
 
 @dataclass(frozen=True)
 class TopPositionsOp(Op):
-    """src is int32 of (rows, length), and dst of (rows, k). Of equals, the first comes first."""
+    """An Op that finds the positions of the k largest elements of each row, largest first.
+
+    src is int32 of shape (rows, length), and dst has shape (rows, k). Among equal elements, the
+    earlier comes first.
+    """
 
     def plan(self, builder: PlanBuilder) -> None:
+        """Plan a merge sort whose passes keep only the first k elements of each sorted run."""
         limits, (rows, count), (_, wanted) = (
             builder.limits,
             self.inputs["src"].shape,

@@ -1,4 +1,4 @@
-"""What the kernels of `common/strided.wgsl` share: cutting a box, and binding a piece of it."""
+"""Planning for the kernels that use `common/strided.wgsl`: cutting a box and binding its pieces."""
 
 from collections.abc import Callable, Iterable, Mapping
 
@@ -12,7 +12,7 @@ MAX_THREADS = 256
 
 
 def block_that_fits(shape: Shape, views: Iterable[View], fits: Callable[[Shape], bool]) -> Shape:
-    """Return the size of pieces that each view can bind, and of which `fits` is true."""
+    """Return a size of pieces of `shape` that every view can bind and that `fits` accepts."""
     views = [*views]
 
     def axis_to_cut(size: Shape) -> int | None:
@@ -32,7 +32,7 @@ def block_that_fits(shape: Shape, views: Iterable[View], fits: Callable[[Shape],
 def strided_piece(
     views: Mapping[str, View], corner: Shape, size: Shape
 ) -> tuple[dict[str, Range], dict[str, Param]]:
-    """Return the bindings of the views, and the params of `strided_params`."""
+    """Return each view's binding for one piece, and the params that `strided_params` declares."""
     ranges: dict[str, Range] = {}
     params: dict[str, Param] = {f"size_{axis}": n for axis, n in enumerate(size)}
     for name, view in views.items():

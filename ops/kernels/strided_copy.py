@@ -1,4 +1,4 @@
-"""Plans a copy between two layouts: a transposition, or the packing of weights."""
+"""The planner of copies between two strided layouts, such as transposing or packing weights."""
 
 import itertools
 import math
@@ -25,16 +25,20 @@ ELEMENTS_PER_THREAD = 4
 MAX_THREADS = 256
 # Eight words fill a 32-byte sector of memory.
 SECTOR_BITS = 3
-# An axis of so many elements can fill one side of a workgroup's patch.
+# An axis of at least this many elements can fill one side of a workgroup's patch.
 LONG = 16
 # The types that carry bits unchanged, by size.
 PLAIN_TYPES = {1: "uint8", 2: "uint16", 4: "int32"}
 
 
 class View(NamedTuple):
-    """Where the elements of a box lie in memory. Strides may be zero or negative.
+    """A strided view of a buffer, which says where the elements of a box lie.
 
-    A kernel may read up to so many elements `beyond` each, as far as the memory goes.
+    Attributes:
+        memory: The buffer.
+        strides: The stride along each axis, in elements. It may be zero or negative.
+        start: The position of the box's first element.
+        beyond: How many further elements a kernel may read after each, up to the buffer's end.
     """
 
     memory: Memory
@@ -43,7 +47,7 @@ class View(NamedTuple):
     beyond: int = 0
 
     def bind(self, corner: Shape, size: Shape) -> tuple[Range, int]:
-        """Bind part of the box. Return where its corner lies."""
+        """Return the range to bind for a part of the box, and the corner's offset in that range."""
         below = sum(min((n - 1) * stride, 0) for n, stride in zip(size, self.strides, strict=True))
         lowest = self.start + dot(corner, self.strides) + below
         beyond = min(self.beyond, max(self.memory.length - lowest - span(size, self.strides), 0))
@@ -51,6 +55,7 @@ class View(NamedTuple):
         return bound, base - below
 
     def fits(self, size: Shape) -> bool:
+        """Return whether one binding can hold a part of this size."""
         is_in_reach = span(size, self.strides) + self.beyond <= self.memory.reach
         return is_in_reach or (self.beyond > 0 and self.memory.fits_one_binding)
 
@@ -58,7 +63,10 @@ class View(NamedTuple):
 def plan_copy(
     shape: Shape, src: View, dst: View, limits: Limits, *, widen: str | None = None
 ) -> list[Dispatch]:
-    """Copy a box of up to seven axes. `widen` names src's type, if dst holds it in 32 bits."""
+    """Return the dispatches that copy a box of up to seven axes from one View to another.
+
+    If dst holds src's elements widened to 32 bits, `widen` names src's type.
+    """
     if 0 in shape:
         return []
     shape, src, dst = _with_densest_axes_last(shape, src, dst)
@@ -119,7 +127,7 @@ def plan_copy(
 
 
 class Placement(NamedTuple):
-    """Like a view, for a named tensor of any type."""
+    """A strided view of a named tensor of any type. `strides` and `start` count elements."""
 
     name: str
     info: TensorInfo
@@ -128,7 +136,10 @@ class Placement(NamedTuple):
 
 
 def plan_move(shape: Shape, src: Placement, dst: Placement, limits: Limits) -> list[Dispatch]:
-    """Copy a box of any rank and type, as bytes in the widest units that it is made of."""
+    """Return the dispatches that copy a box of any rank and type, bit for bit.
+
+    The bytes move in the widest unit, up to four bytes, that the sizes, strides and starts allow.
+    """
     if 0 in shape:
         return []
     itemsize = src.info.dtype.itemsize
@@ -158,7 +169,7 @@ def plan_move(shape: Shape, src: Placement, dst: Placement, limits: Limits) -> l
 
 
 def _with_densest_axes_last(shape: Shape, src: View, dst: View) -> tuple[Shape, View, View]:
-    """Reorder the axes as the shader wants them, and make up their number."""
+    """Reorder the axes so that the densest come last, and pad them to the shader's `RANK` axes."""
     axes = [axis for axis, size in enumerate(shape) if size > 1]
     axes.sort(key=lambda axis: dst.strides[axis], reverse=True)
     axes[:-1] = sorted(axes[:-1], key=lambda axis: abs(src.strides[axis]), reverse=True)
@@ -179,7 +190,7 @@ def _with_densest_axes_last(shape: Shape, src: View, dst: View) -> tuple[Shape, 
 
 
 def _elements_per_word(shape: Shape, src: View, dst: View) -> int:
-    """How many narrow elements a thread can store at once, which saves it atomics."""
+    """Return how many narrow elements a thread can store as one word, which avoids atomics."""
     count = 4 // dst.memory.itemsize
     are_words = all(number % count == 0 for number in (shape[-1], dst.start, *dst.strides[:-1]))
     is_in_reach = 0 <= count * src.strides[-1] <= src.memory.reach
@@ -187,6 +198,7 @@ def _elements_per_word(shape: Shape, src: View, dst: View) -> int:
 
 
 def _in_words(shape: Shape, src: View, dst: View, count: int) -> tuple[Shape, View, View]:
+    """Restate a copy so that each element of dst is a word of `count` narrow elements."""
     words = Memory(dst.memory.name, ceil_div(dst.memory.length, count), 4, dst.memory.limits)
     return (
         (*shape[:-1], shape[-1] // count),
@@ -196,7 +208,10 @@ def _in_words(shape: Shape, src: View, dst: View, count: int) -> tuple[Shape, Vi
 
 
 def _patch_bits(rows: int, columns: int, elements: int) -> Shape:
-    """A patch is one sector wide, or as much wider as it takes to keep its threads busy."""
+    """Return log2 of the rows and of the columns of the patch that one workgroup copies.
+
+    A patch is one sector wide, or as much wider as it takes to keep its threads busy.
+    """
     bits = elements.bit_length() - 1
     column_bits = min((columns - 1).bit_length(), max(SECTOR_BITS, bits - (rows - 1).bit_length()))
     return bits - column_bits, column_bits

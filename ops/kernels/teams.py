@@ -5,15 +5,21 @@ from typing import NamedTuple, Self
 from ..core.plan import Target
 
 MAX_THREADS = 256
-# So many loads of four floats fill a line of the cache.
+# This many loads of four floats fill a cache line.
 MAX_RUN = 8
-# With fewer elements, a member's work is mostly the merging.
+# With fewer elements than this for each thread, most of its work is merging partial results.
 LEAST_SHARE = 8
 LEAST_SIZE = 4
 
 
 class Team(NamedTuple):
-    """`size` of a workgroup's `threads` reduce one output. Their places are `run` apart."""
+    """The threads of a workgroup that reduce one output together.
+
+    Attributes:
+        threads: The number of threads in the workgroup.
+        size: The number of threads in one team.
+        run: The distance between the thread indices of a team's members.
+    """
 
     threads: int
     size: int = 1
@@ -21,7 +27,7 @@ class Team(NamedTuple):
 
     @classmethod
     def of(cls, length: int, inner: int, state_bytes: int, target: Target) -> Self:
-        """For `length` elements to an output, where `inner` outputs lie side by side."""
+        """Choose a team for `length` elements per output, where `inner` outputs are adjacent."""
         threads = min(MAX_THREADS, target.limits.threads)
         run = _power_of_two(min(inner, MAX_RUN))
         size = min(_power_of_two(length // LEAST_SHARE), threads // run)
@@ -32,9 +38,10 @@ class Team(NamedTuple):
 
     @property
     def outputs(self) -> int:
-        """Of a workgroup."""
+        """The number of outputs that one workgroup reduces."""
         return self.threads // self.size
 
 
 def _power_of_two(most: int) -> int:
+    """Return the largest power of two up to `most`, and at least 1."""
     return 1 << max(most.bit_length() - 1, 0)

@@ -1,4 +1,4 @@
-"""Broadcast arithmetic, PReLU, and activations on their own."""
+"""Broadcast arithmetic, PReLU and standalone activations."""
 
 from collections.abc import Mapping, Sized
 from dataclasses import dataclass
@@ -32,8 +32,8 @@ class ArithmeticInfo:
 
     Attributes:
         function: "add", "sub", "mul", "div", "maximum", "minimum", or "prelu", for which `other`
-            holds the slopes. A NaN in either operand of "maximum" or "minimum" comes through.
-        activation: Applied to the result, as in a convolution.
+            holds the slopes. "maximum" and "minimum" give NaN if either operand is NaN.
+        activation: Applied to the result: a name such as "relu" or "gelu", or an `Activation`.
     """
 
     function: str
@@ -42,6 +42,7 @@ class ArithmeticInfo:
 
 @checker("Arithmetic")
 def check_arithmetic(infos: Infos, options: object) -> Op:
+    """Check two float operands that broadcast, and return the Op that combines them."""
     info = check_info(options, ArithmeticInfo)
     require(infos, "src", "other")
     src, other = infos["src"], infos["other"]
@@ -63,28 +64,51 @@ def check_arithmetic(infos: Infos, options: object) -> Op:
 
 
 class Arithmetic(Operator, checker=check_arithmetic):
-    """Combines two tensors that broadcast as in NumPy: ACL's `CLElementwiseOperations`."""
+    """An operator that combines two tensors elementwise, broadcasting them as NumPy does.
+
+    It corresponds to ACL's `CLElementwiseOperations`. `ArithmeticInfo` chooses the function.
+    """
 
     def configure(
         self, src: Operand, other: Operand, dst: Operand | None, info: ArithmeticInfo
     ) -> None:
-        """Plan and compile once, and bind the Tensors. A `dst` of None is inferred."""
+        """Check the arguments, compile the operator and bind the Tensors for `run`.
+
+        An input given as a `TensorInfo` is left unbound, and `run` then takes its Tensor.
+
+        Args:
+            src: The first operand, in float32 or float16.
+            other: The second operand, of src's type. A float32 scalar may stand beside float16.
+            dst: The Tensor for the result, or its `TensorInfo`, or None to have it inferred.
+            info: The function, and any activation.
+
+        Raises:
+            ValidationError: The arguments are invalid. The message is the one that `validate`
+                gives.
+        """
         self._configure(locals())
 
 
 @checker("Activate")
 def check_activate(infos: Infos, options: object) -> Op:
+    """Check a float src and an activation, and return the Op that applies it."""
     src = check_floats(infos)
     return ElementwiseOp(infos, src, check_activation(options).of(SRC))
 
 
 class Activate(Unary[str | Activation], checker=check_activate):
-    """An activation on its own: ACL's `CLActivationLayer`. `info` is a name or an `Activation`."""
+    """An operator that applies an activation function to each element of a float tensor.
+
+    It corresponds to ACL's `CLActivationLayer`. Its `info` is a name or an `Activation`.
+    """
 
 
 @checker("PRelu")
 def check_prelu(infos: Infos, options: object) -> Op:
-    """For `prelu`, whose slopes run along the channels. The options are the layout."""
+    """Check `prelu`'s slopes, which run along the channels, and return its Op.
+
+    `options` is the layout.
+    """
     src, weight = check_floats(infos, "weight"), infos["weight"]
     axis = 0 if len(src.shape) == 1 else channel_axis(options, src)
     if weight.shape not in ((), (1,), (src.shape[axis],)):
@@ -104,7 +128,28 @@ def activate(
     progress: Progress = False,
     device: Device | None = None,
 ) -> Any:
-    """Apply one of the activations that a convolution can fuse, such as "relu" or "gelu"."""
+    """Apply an activation function to each element.
+
+    Args:
+        src: A float32 or float16 array or Tensor.
+        activation: A name such as "relu" or "gelu", or an `Activation`, which lists them all.
+            A convolution can fuse any of them.
+        out: An array, memmap, Zarr array, HDF5 dataset or Tensor to fill.
+        progress: True for a bar on stderr, or a function of (done, total), which may raise.
+        device: By default that of the Tensors, or else `default_device()`.
+
+    Returns:
+        The result, of src's shape and type. This is `out` if given, a Tensor if `src` is one, and
+        otherwise a NumPy array.
+
+    Raises:
+        ValidationError: `src` is not float32 or float16, or the activation or its factors are
+            invalid.
+
+    Example:
+        >>> ops.activate(np.float32([-1, 2, 8]), "relu6").tolist()
+        [0.0, 2.0, 6.0]
+    """
     return call(check_activate, {"src": src}, activation, out, progress, device)
 
 
@@ -117,7 +162,28 @@ def prelu(
     progress: Progress = False,
     device: Device | None = None,
 ) -> Any:
-    """Multiply negative elements by `weight`: one slope, or one for each channel."""
+    """Apply a parametric ReLU, which multiplies the negative elements by `weight`.
+
+    Args:
+        src: A float32 or float16 array or Tensor of one to five axes.
+        weight: One slope, or one for each channel, of src's type.
+        layout: Channels last ("NC", "NWC", "NHWC", "NDHWC"), which is the default, or first
+            ("NCW", "NCHW", "NCDHW").
+        out: An array, memmap, Zarr array, HDF5 dataset or Tensor to fill.
+        progress: True for a bar on stderr, or a function of (done, total), which may raise.
+        device: By default that of the Tensors, or else `default_device()`.
+
+    Returns:
+        The result, of src's shape and type. This is `out` if given, a Tensor if `src` is one, and
+        otherwise a NumPy array.
+
+    Raises:
+        ValidationError: A type, a shape or the layout is invalid.
+
+    Example:
+        >>> ops.prelu(np.float32([[-4, -4], [1, 2]]), [0.5, 0.25]).tolist()
+        [[-2.0, -1.0], [1.0, 2.0]]
+    """
     return call(check_prelu, {"src": src, "weight": weight}, layout, out, progress, device)
 
 
@@ -129,7 +195,27 @@ def add(
     progress: Progress = False,
     device: Device | None = None,
 ) -> Any:
-    """Return `src + other`, broadcast as in NumPy."""
+    """Return `src + other`, broadcast as in NumPy.
+
+    Args:
+        src: The first operand: a float32 or float16 array or Tensor, or a number.
+        other: The second operand: an array or Tensor of the same type, or a number.
+        out: An array, memmap, Zarr array, HDF5 dataset or Tensor to fill.
+        progress: True for a bar on stderr, or a function of (done, total), which may raise.
+        device: By default that of the Tensors, or else `default_device()`.
+
+    Returns:
+        The elementwise sum. This is `out` if given, a Tensor if the first array operand is one, and
+        otherwise a NumPy array.
+
+    Raises:
+        ValidationError: The types differ or are not float32 or float16, or the shapes do not
+            broadcast.
+
+    Example:
+        >>> ops.add(np.float32([1, 4]), 2).tolist()
+        [3.0, 6.0]
+    """
     return _arithmetic("add", src, other, out, progress, device)
 
 
@@ -141,7 +227,27 @@ def sub(
     progress: Progress = False,
     device: Device | None = None,
 ) -> Any:
-    """Return `src - other`, broadcast as in NumPy."""
+    """Return `src - other`, broadcast as in NumPy.
+
+    Args:
+        src: The first operand: a float32 or float16 array or Tensor, or a number.
+        other: The second operand: an array or Tensor of the same type, or a number.
+        out: An array, memmap, Zarr array, HDF5 dataset or Tensor to fill.
+        progress: True for a bar on stderr, or a function of (done, total), which may raise.
+        device: By default that of the Tensors, or else `default_device()`.
+
+    Returns:
+        The elementwise difference. This is `out` if given, a Tensor if the first array operand is
+        one, and otherwise a NumPy array.
+
+    Raises:
+        ValidationError: The types differ or are not float32 or float16, or the shapes do not
+            broadcast.
+
+    Example:
+        >>> ops.sub(np.float32([1, 4]), 2).tolist()
+        [-1.0, 2.0]
+    """
     return _arithmetic("sub", src, other, out, progress, device)
 
 
@@ -153,7 +259,27 @@ def mul(
     progress: Progress = False,
     device: Device | None = None,
 ) -> Any:
-    """Return `src * other`, broadcast as in NumPy."""
+    """Return `src * other`, broadcast as in NumPy.
+
+    Args:
+        src: The first operand: a float32 or float16 array or Tensor, or a number.
+        other: The second operand: an array or Tensor of the same type, or a number.
+        out: An array, memmap, Zarr array, HDF5 dataset or Tensor to fill.
+        progress: True for a bar on stderr, or a function of (done, total), which may raise.
+        device: By default that of the Tensors, or else `default_device()`.
+
+    Returns:
+        The elementwise product. This is `out` if given, a Tensor if the first array operand is one,
+        and otherwise a NumPy array.
+
+    Raises:
+        ValidationError: The types differ or are not float32 or float16, or the shapes do not
+            broadcast.
+
+    Example:
+        >>> ops.mul(np.float32([1, 4]), 2).tolist()
+        [2.0, 8.0]
+    """
     return _arithmetic("mul", src, other, out, progress, device)
 
 
@@ -165,7 +291,29 @@ def div(
     progress: Progress = False,
     device: Device | None = None,
 ) -> Any:
-    """Return `src / other`, broadcast as in NumPy."""
+    """Return `src / other`, broadcast as in NumPy.
+
+    A quotient may differ from NumPy's in the last place.
+
+    Args:
+        src: The first operand: a float32 or float16 array or Tensor, or a number.
+        other: The second operand: an array or Tensor of the same type, or a number.
+        out: An array, memmap, Zarr array, HDF5 dataset or Tensor to fill.
+        progress: True for a bar on stderr, or a function of (done, total), which may raise.
+        device: By default that of the Tensors, or else `default_device()`.
+
+    Returns:
+        The elementwise quotient. This is `out` if given, a Tensor if the first array operand is
+        one, and otherwise a NumPy array.
+
+    Raises:
+        ValidationError: The types differ or are not float32 or float16, or the shapes do not
+            broadcast.
+
+    Example:
+        >>> ops.div(np.float32([1, 4]), 2).tolist()
+        [0.5, 2.0]
+    """
     return _arithmetic("div", src, other, out, progress, device)
 
 
@@ -177,7 +325,27 @@ def maximum(
     progress: Progress = False,
     device: Device | None = None,
 ) -> Any:
-    """Return the larger of `src` and `other`, or NaN if either is, broadcast as in NumPy."""
+    """Return the larger of `src` and `other`, or NaN if either is NaN, broadcast as in NumPy.
+
+    Args:
+        src: The first operand: a float32 or float16 array or Tensor, or a number.
+        other: The second operand: an array or Tensor of the same type, or a number.
+        out: An array, memmap, Zarr array, HDF5 dataset or Tensor to fill.
+        progress: True for a bar on stderr, or a function of (done, total), which may raise.
+        device: By default that of the Tensors, or else `default_device()`.
+
+    Returns:
+        The elementwise maximum. This is `out` if given, a Tensor if the first array operand is one,
+        and otherwise a NumPy array.
+
+    Raises:
+        ValidationError: The types differ or are not float32 or float16, or the shapes do not
+            broadcast.
+
+    Example:
+        >>> ops.maximum(np.float32([1, 4]), 2).tolist()
+        [2.0, 4.0]
+    """
     return _arithmetic("maximum", src, other, out, progress, device)
 
 
@@ -189,7 +357,27 @@ def minimum(
     progress: Progress = False,
     device: Device | None = None,
 ) -> Any:
-    """Return the smaller of `src` and `other`, or NaN if either is, broadcast as in NumPy."""
+    """Return the smaller of `src` and `other`, or NaN if either is NaN, broadcast as in NumPy.
+
+    Args:
+        src: The first operand: a float32 or float16 array or Tensor, or a number.
+        other: The second operand: an array or Tensor of the same type, or a number.
+        out: An array, memmap, Zarr array, HDF5 dataset or Tensor to fill.
+        progress: True for a bar on stderr, or a function of (done, total), which may raise.
+        device: By default that of the Tensors, or else `default_device()`.
+
+    Returns:
+        The elementwise minimum. This is `out` if given, a Tensor if the first array operand is one,
+        and otherwise a NumPy array.
+
+    Raises:
+        ValidationError: The types differ or are not float32 or float16, or the shapes do not
+            broadcast.
+
+    Example:
+        >>> ops.minimum(np.float32([1, 4]), 2).tolist()
+        [1.0, 2.0]
+    """
     return _arithmetic("minimum", src, other, out, progress, device)
 
 
@@ -199,5 +387,8 @@ def _arithmetic(function: str, src: Data, other: Data, *common: Any) -> Any:
 
 
 def _list_type(name: str, data: object, types: Mapping[str, np.dtype[Any]]) -> DTypeLike:
-    """A lone number keeps the range of float32."""
+    """Choose the type of a Python operand: the arrays' for a list, and float32 for a number.
+
+    A lone number thus keeps the range of float32, even beside a float16 array.
+    """
     return like_arrays(name, data, types) if isinstance(data, Sized) else np.float32

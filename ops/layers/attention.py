@@ -27,6 +27,8 @@ WHOLE = slice(None)
 
 
 class AttentionInfo(NamedTuple):
+    """The options of `attention`, as the caller gave them."""
+
     is_causal: bool
     scale: float | None
     enable_gqa: bool
@@ -34,11 +36,12 @@ class AttentionInfo(NamedTuple):
 
 @dataclass(frozen=True)
 class DotProductAttentionOp(Op):
-    """Its inputs are query, key, value and perhaps mask, with PyTorch's axes.
+    """Scaled dot-product attention of query, key, value and an optional mask, in PyTorch's axes.
 
     Attributes:
-        first_query: If it is causal, the position of the first query among the keys.
-        has_groups: Whether key and value may have fewer heads, which then serve several each.
+        scale: The factor on each query · key.
+        first_query: The position of the first query among the keys, or None if it is not causal.
+        has_groups: Whether key and value may have fewer heads than query, each serving several.
     """
 
     scale: float
@@ -46,6 +49,7 @@ class DotProductAttentionOp(Op):
     has_groups: bool
 
     def plan(self, builder: PlanBuilder) -> None:
+        """Plan the attention kernel, with the scale and the masks as the formula of its score."""
         *rows, _ = self.dst.shape
         keys, inputs, buffers = self.inputs["key"].shape[-2], dict(self.inputs), {}
         if not keys:
@@ -75,6 +79,7 @@ class DotProductAttentionOp(Op):
         )
 
     def _access(self, name: str, shape: Shape, keys: int) -> Access:
+        """Return the Access to a tensor along the kernel's axes: rows, keys, and its last axis."""
         *rows, _ = self.dst.shape
         if name in ("query", "dst"):
             *strides, last = broadcast_strides(shape, (*rows, shape[-1]))
@@ -90,14 +95,17 @@ class DotProductAttentionOp(Op):
 
     @property
     def whole_axes(self) -> Shape:
+        """The columns, and the heads too if they are grouped."""
         rank = len(self.dst.shape)
         return (rank - 3, rank - 1) if self.has_groups else (rank - 1,)
 
     @property
     def work_per_output(self) -> int:
+        """Two multiply-adds for each key: one for its score and one for its value."""
         return 2 * self.inputs["key"].shape[-2]
 
     def sources(self, box: Box) -> dict[str, Box]:
+        """Return what a box of dst reads: its rows of query and mask, and all keys and values."""
         *batch, queries, _ = box
         rows = {"query": queries, "mask": queries}
         return {
@@ -106,12 +114,14 @@ class DotProductAttentionOp(Op):
         }
 
     def part(self, box: Box) -> Self:
+        """Return the Op for a box of dst, with the causal mask shifted to its first query."""
         first = None if self.first_query is None else self.first_query + box[-2].start
         return replace(super().part(box), first_query=first)
 
 
 @checker("Attention")
 def check_attention(infos: Infos, info: AttentionInfo) -> Op:
+    """Check the operands and options of `attention`, and return its Op."""
     require(infos, "query", "key", "value")
     query, key, value = infos["query"], infos["key"], infos["value"]
     has_groups, least_rank = flag("enable_gqa", info.enable_gqa), 3 if info.enable_gqa else 2
@@ -175,15 +185,35 @@ def attention(
 ) -> Any:
     """Return `softmax(query @ keyᵀ * scale + attn_mask) @ value`, without storing the scores.
 
-    This is PyTorch's `scaled_dot_product_attention`, but for dropout. A query whose keys are all
-    masked gets zeros.
+    This is PyTorch's `scaled_dot_product_attention`, without dropout. A query whose keys are all
+    masked gets zeros. The leading axes of query, key and value broadcast.
 
     Args:
-        query, key, value: (..., queries, depth), (..., keys, depth) and (..., keys, columns).
-        attn_mask: Broadcasts to (..., queries, keys). Floats are added, and False masks a key.
-        is_causal: Query i sees only the keys up to i.
-        scale: By default 1 / √depth.
-        enable_gqa: Key and value may have fewer heads, on the third axis from the end.
+        query: The queries, (..., queries, depth), in float32 or float16.
+        key: The keys, (..., keys, depth), of query's type.
+        value: The values, (..., keys, columns), of query's type.
+        attn_mask: A mask that broadcasts to (..., queries, keys). Floats are added to the scores,
+            and False masks a key.
+        is_causal: Whether query i sees only the keys up to and including i.
+        scale: The factor on the scores. The default is 1 / √depth.
+        enable_gqa: Whether key and value may have fewer heads than query, on the third axis from
+            the end (grouped-query attention).
+        out: An array, memmap, Zarr array, HDF5 dataset or Tensor to fill.
+        progress: True for a bar on stderr, or a function of (done, total), which may raise.
+        device: By default that of the Tensors, or else `default_device()`.
+
+    Returns:
+        The result, (..., queries, columns), of query's type. This is `out` if given, a Tensor if
+        the first array operand is one, and otherwise a NumPy array.
+
+    Raises:
+        ValidationError: The types or shapes do not match, or an option is invalid.
+
+    Example:
+        >>> query = np.ones((2, 5, 8), np.float32)
+        >>> key, value = np.ones((2, 7, 8), np.float32), np.ones((2, 7, 4), np.float32)
+        >>> ops.attention(query, key, value).shape
+        (2, 5, 4)
     """
     operands = {"query": query, "key": key, "value": value, "mask": attn_mask}
     info = AttentionInfo(is_causal, scale, enable_gqa)

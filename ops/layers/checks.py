@@ -15,7 +15,7 @@ FLOATS = ("float32", "float16")
 
 
 def check_floats(infos: Infos, *others: str) -> TensorInfo:
-    """Require src to be a float, and `others` to be of its type. Return src."""
+    """Require src to be float32 or float16, and the inputs `others` to match it. Return src."""
     require(infos, "src", *others)
     src = infos["src"]
     if src.dtype.name not in FLOATS:
@@ -38,6 +38,7 @@ def check_computed(name: str, info: TensorInfo) -> None:
 
 
 def check_dim(dim: Any, shape: Shape, name: str = "dim") -> int:
+    """Check an axis of `shape`, which may count from the end, and return it counted from 0."""
     rank = len(shape)
     if not is_integer(dim) or not -rank <= dim < rank:
         raise ValidationError(f"{name} is {dim!r}; expected one of the {rank} axes of {shape}.")
@@ -45,6 +46,7 @@ def check_dim(dim: Any, shape: Shape, name: str = "dim") -> int:
 
 
 def check_dims(dims: Any, shape: Shape, name: str) -> Shape:
+    """Check one axis or several distinct axes of `shape`, and return them counted from 0."""
     given = dims.tolist() if isinstance(dims, np.ndarray) else dims
     listed = given if isinstance(given, list | tuple | range) else [given]
     axes = tuple(
@@ -57,6 +59,10 @@ def check_dims(dims: Any, shape: Shape, name: str) -> Shape:
 
 
 def channel_axis(layout: object, src: TensorInfo, ranks: Shape = (2, 3, 4, 5)) -> int:
+    """Check src's number of axes against `ranks`, and return the channel axis of `layout`.
+
+    A layout of None puts the channels last.
+    """
     if len(src.shape) not in ranks:
         expected = " or ".join(f"N{'DHW'[5 - rank :]}C" for rank in ranks)
         remedy = " Add the missing ones with size 1." if len(src.shape) < min(ranks) else ""

@@ -1,4 +1,4 @@
-"""Any Expression of tensors of any computed type: `where`, and the operators of a Tensor."""
+"""Elementwise functions of floats, integers and booleans: `where`, and a Tensor's operators."""
 
 import operator
 from collections.abc import Callable, Mapping
@@ -49,7 +49,7 @@ LOGIC: dict[str, Formula] = {"&": operator.and_, "|": operator.or_, "^": operato
 
 
 class Computed(NamedTuple):
-    """An Expression of the inputs, with its type and any shape that they are broadcast to."""
+    """An elementwise result: its Expression, its type, and any further shape to broadcast to."""
 
     value: Expression
     dtype: np.dtype[Any]
@@ -57,6 +57,7 @@ class Computed(NamedTuple):
 
 
 def check_elementwise(infos: Infos, result: Computed) -> Op:
+    """Check the inputs' types and that they broadcast, and return the Op that computes `result`."""
     for name, info in infos.items():
         check_computed(name, info)
     shapes = [info.shape for info in infos.values()]
@@ -71,8 +72,9 @@ def check_elementwise(infos: Infos, result: Computed) -> Op:
 
 @checker("Cast")
 def check_cast(infos: Infos, dtype: Any) -> Op:
+    """Check that shaders can convert src to `dtype`, and return the Op that does so."""
     src = infos["src"]
-    if src.dtype != np.float64:  # which can be read, though only as a float32
+    if src.dtype != np.float64:  # Shaders can read a float64, though only as a float32.
         check_computed("src", src)
     check_computed("the result", dst := TensorInfo(src.shape, dtype))
     return ElementwiseOp(
@@ -81,7 +83,10 @@ def check_cast(infos: Infos, dtype: Any) -> Op:
 
 
 def promoted(dtypes: list[np.dtype[Any]], numbers: list[float]) -> np.dtype[Any]:
-    """Return the common type, as PyTorch finds it: floats win, and numbers give only their kind."""
+    """Return the common type of tensors and Python numbers, by PyTorch's rules.
+
+    A float wins over an integer, and a Python number contributes only its kind, not a width.
+    """
     if floats := [dtype for dtype in dtypes if dtype.kind == "f"]:
         return np.result_type(*floats)
     if any(isinstance(number, float) for number in numbers):
@@ -94,7 +99,10 @@ def promoted(dtypes: list[np.dtype[Any]], numbers: list[float]) -> np.dtype[Any]
 def _operands(
     given: Mapping[str, TensorInfo | float], dtype: np.dtype[Any], kind: str
 ) -> list[Expression]:
-    """Return each in that kind. A number must fit `dtype`, which may be narrower."""
+    """Convert each tensor or number to an Expression of `kind`.
+
+    A number must fit `dtype`, which may be narrower than the 32 bits that are computed.
+    """
     operands = []
     for name, each in given.items():
         if isinstance(each, TensorInfo):
@@ -133,9 +141,10 @@ def operate(symbol: str, *operands: Tensor | float) -> Tensor:
 
 
 def _result_of(symbol: str, given: Mapping[str, TensorInfo | float]) -> Computed:
+    """Return the Expression and the type that Python's operator `symbol` gives these operands."""
     dtype = _common_type(given)
     if symbol in COMPARISONS:
-        if dtype == np.float16:  # As in NumPy, 0.1 then equals its own float16.
+        if dtype == np.float16:  # Round numbers too, so 0.1 equals float16(0.1) as in NumPy.
             with np.errstate(over="ignore"):
                 given = {
                     n: x if isinstance(x, TensorInfo) else float(np.float16(x))
@@ -159,7 +168,7 @@ def _result_of(symbol: str, given: Mapping[str, TensorInfo | float]) -> Computed
 
 
 def cast(tensor: Tensor, dtype: Any) -> Tensor:
-    """Return a copy of a Tensor in a type. In its own type, it keeps every bit."""
+    """Return a copy of a Tensor converted to `dtype`. A cast to the same type keeps every bit."""
     with error_prefix("Tensor.astype"):
         wanted = TensorInfo((), dtype).dtype
         if tensor.dtype == np.float64 and wanted.kind != "f":
@@ -176,6 +185,7 @@ def cast(tensor: Tensor, dtype: Any) -> Tensor:
 
 @checker("Where")
 def check_where(infos: Infos, numbers: Mapping[str, float]) -> Op:
+    """Check the operands of `where`, and return its Op. `numbers` holds the Python scalars."""
     require(infos, "condition", *(name for name in ("src", "other") if name not in numbers))
     if infos["condition"].dtype != bool:
         raise ValidationError(
@@ -198,7 +208,31 @@ def where(
     progress: Progress = False,
     device: Device | None = None,
 ) -> Any:
-    """Return `src` where `condition` is true, and else `other`. All broadcast as in NumPy."""
+    """Select elements from `src` where `condition` is true, and from `other` elsewhere.
+
+    All three broadcast as in NumPy. The types of `src` and `other` combine as in PyTorch.
+
+    Args:
+        condition: An array or Tensor of booleans.
+        src: The values where the condition is true: floats, integers or booleans, as an array, a
+            Tensor or a number.
+        other: The values where the condition is false, in the same forms.
+        out: An array, memmap, Zarr array, HDF5 dataset or Tensor to fill.
+        progress: True for a bar on stderr, or a function of (done, total), which may raise.
+        device: By default that of the Tensors, or else `default_device()`.
+
+    Returns:
+        The result, of the broadcast shape. This is `out` if given, a Tensor if the first array
+        operand is one, and otherwise a NumPy array.
+
+    Raises:
+        ValidationError: The condition is not an array of booleans, a type is unsupported, the
+            shapes do not broadcast, or a number does not fit the result's type or 32 bits.
+
+    Example:
+        >>> ops.where(np.array([True, False]), np.float32([1, 2]), 0).tolist()
+        [1.0, 0.0]
+    """
     if isinstance(condition, bool):
         raise ValidationError(
             f"Where: condition is Python's {condition}; expected an array or a Tensor."
@@ -214,5 +248,5 @@ def where(
 
 
 def own_type(name: str, data: object, types: Mapping[str, np.dtype[Any]]) -> Any:
-    """A list keeps NumPy's type, but for floats, which become float32."""
+    """Choose the type of a Python list: float32 for floats, or None to leave it to NumPy."""
     return np.float32 if as_array(name, data).dtype.kind == "f" else None

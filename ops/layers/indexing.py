@@ -27,11 +27,12 @@ from .movement import strided_slice
 
 @dataclass(frozen=True)
 class GatherElementsOp(Op):
-    """dst is like `index`, which chooses along one axis of src."""
+    """The Op of `gather`: `index` has dst's shape, and holds positions along `axis` of src."""
 
     axis: int
 
     def plan(self, builder: PlanBuilder) -> None:
+        """Plan the gather kernel, with one index for each element of dst."""
         src = self.inputs["src"]
         strides = dense_strides(src.shape)
         op = GatherOp(
@@ -44,11 +45,13 @@ class GatherElementsOp(Op):
         builder.run(op, indices="index")
 
     def sources(self, box: Box) -> dict[str, Box]:
+        """Return what a box of dst reads: that box of `index`, and of src the whole of `axis`."""
         return {"src": with_axis(box, self.axis, slice(None)), "index": box}
 
 
 @checker("Gather")
 def check_gather(infos: Infos, dim: object) -> Op:
+    """Check the operands and the axis of `gather`, and return its Op."""
     require(infos, "src", "index")
     src, index = infos["src"], infos["index"]
     axis = check_dim(dim, src.shape)
@@ -76,16 +79,36 @@ def gather(
     progress: Progress = False,
     device: Device | None = None,
 ) -> Any:
-    """Return the elements of `src` that `index` chooses along `dim`, as `torch.gather` does.
+    """Return the elements of `src` that `index` selects along `dim`, as `torch.gather` does.
 
-    A negative index counts from the end. One that is out of range is a ValidationError: at once
-    if `index` is an array, and otherwise when the result is read.
+    Args:
+        src: An array or Tensor of any type, whose elements are copied bit for bit.
+        dim: The axis that the indices run along.
+        index: Integers, with as many axes as `src`, and no longer than it along any axis but `dim`.
+            A negative index counts from the end.
+        out: An array, memmap, Zarr array, HDF5 dataset or Tensor to fill.
+        progress: True for a bar on stderr, or a function of (done, total), which may raise.
+        device: By default that of the Tensors, or else `default_device()`.
+
+    Returns:
+        The result, of index's shape and src's type. This is `out` if given, a Tensor if the first
+        array operand is one, and otherwise a NumPy array.
+
+    Raises:
+        ValidationError: A shape, a type or `dim` is invalid, or an index is out of range. An index
+            out of range is reported at once if `index` is an array, and otherwise when the result
+            is read.
+
+    Example:
+        >>> ops.gather(np.float32([[1, 2], [3, 4]]), 1, [[1], [0]]).tolist()
+        [[2.0], [3.0]]
     """
     operands = {"src": src, "index": index}
     return call(check_gather, operands, dim, out, progress, device, list_type=own_type, run=_gather)
 
 
 def _gather(call: Call) -> Any:
+    """Run a gather, after checking the range of the indices if they are a NumPy array."""
     op, index = call.op, call.inputs["index"]
     assert isinstance(op, GatherElementsOp)
     if isinstance(index, np.ndarray) and index.size:
@@ -100,7 +123,7 @@ def _gather(call: Call) -> Any:
 
 
 def indexed(tensor: Tensor, key: Any) -> Tensor:
-    """Return a read-only copy of what integers, slices, None and ... select."""
+    """Return `tensor[key]` as a read-only copy, for a key of integers, slices, None and `...`."""
     parts = key if isinstance(key, tuple) else (key,)
     if not all(is_integer(x) or x is None or x is ... or isinstance(x, slice) for x in parts):
         raise ValidationError(

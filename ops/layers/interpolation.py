@@ -32,14 +32,18 @@ MAX_LENGTH = 2**24
 
 @dataclass(frozen=True, kw_only=True)
 class InterpolateInfo:
-    """The options of a resize, with PyTorch's meanings. Set `size` or `scale_factor`.
+    """The options of `Interpolate`, with PyTorch's meanings. Set `size` or `scale_factor`.
 
     Attributes:
-        size: Of the result: one number, or one for each spatial axis.
-        scale_factor: Likewise. The sizes that it gives are rounded down.
-        mode: "nearest", "nearest-exact" or "linear", which is "bilinear" and "trilinear" too.
-        align_corners: In a linear mode, the first and last elements of src and dst coincide.
-        layout: Channels last ("NWC", "NHWC", "NDHWC"), which is the default, or first.
+        size: The result's size: one number, or one for each spatial axis.
+        scale_factor: The factor on the size: one number, or one for each spatial axis. The sizes
+            that it gives are rounded down.
+        mode: "nearest", "nearest-exact" or "linear". "bilinear" for images and "trilinear" for
+            volumes mean "linear" too.
+        align_corners: Whether the first and last elements of src and dst coincide. Only a linear
+            mode allows it.
+        layout: Channels last ("NWC", "NHWC", "NDHWC"), which is the default, or first
+            ("NCW", "NCHW", "NCDHW").
     """
 
     size: PerAxis | None = None
@@ -51,6 +55,7 @@ class InterpolateInfo:
 
 @checker("Interpolate")
 def check_interpolate(infos: Infos, options: object) -> Op:
+    """Check src and an `InterpolateInfo`, and return the Op that resizes the spatial axes."""
     info, src = check_info(options, InterpolateInfo), check_floats(infos)
     first = 2 if channel_axis(info.layout, src, (3, 4, 5)) == 1 else 1
     mode = one_of("mode", info.mode, ("nearest", "nearest-exact", *LINEAR_MODES))
@@ -69,17 +74,24 @@ def check_interpolate(infos: Infos, options: object) -> Op:
 
 
 class Interpolate(Unary[InterpolateInfo], checker=check_interpolate):
-    """Resizes images and volumes: ACL's `CLScale`. See `InterpolateInfo`."""
+    """An operator that resizes images and volumes, with the options of `InterpolateInfo`.
+
+    It corresponds to ACL's `CLScale`.
+    """
 
 
 @checker("Resample")
 def check_resample(infos: Infos, options: tuple[int, Sequence[Sampling]]) -> Op:
-    """For models: the options are the first axis to resize, and a Sampling for each from there."""
+    """Check a float src, and return the Op that resizes it by a model's ready-made Samplings.
+
+    `options` holds the first axis to resize, and a Sampling for each axis from there on.
+    """
     check_floats(infos)
     return ResampleOp.of(infos, "weigh", *options)
 
 
 def check_lengths(size: int, resized: int) -> None:
+    """Refuse to resize an axis from or to more than `MAX_LENGTH`, or to fill an empty one."""
     if max(size, resized) > MAX_LENGTH or (size == 0 and resized > 0):
         raise ValidationError(
             f"an axis of {size:,} would become {resized:,}; expected 1 to {MAX_LENGTH:,} elements."
@@ -87,7 +99,7 @@ def check_lengths(size: int, resized: int) -> None:
 
 
 def _check_targets(sizes: Shape, info: InterpolateInfo) -> list[tuple[int, float]]:
-    """Return each axis's new size, and the distance in src between its neighbours."""
+    """Return each axis's new size, and the distance in src between neighbouring outputs."""
     if (info.size is None) == (info.scale_factor is None):
         raise ValidationError("set either size or scale_factor, and leave the other None.")
     if info.size is not None:
@@ -104,6 +116,7 @@ def _check_targets(sizes: Shape, info: InterpolateInfo) -> list[tuple[int, float
 
 
 def _positions(mode: str, size: int, resized: int, step: float) -> NDArray[Any]:
+    """Return the position in src that each output along one axis samples."""
     check_lengths(size, resized)
     outputs = np.arange(resized, dtype=np.float64)
     if mode == "corners":
@@ -126,7 +139,38 @@ def interpolate(
     progress: Progress = False,
     device: Device | None = None,
 ) -> Any:
-    """Resize the spatial axes, as `torch.nn.functional.interpolate`. See `InterpolateInfo`."""
+    """Resize the spatial axes, as `torch.nn.functional.interpolate` does.
+
+    Set either `size` or `scale_factor`. There is no cubic mode and no antialiasing.
+
+    Args:
+        src: A float32 or float16 array or Tensor, with a batch axis, a channel axis and one to
+            three spatial axes.
+        size: The result's size: one number, or one for each spatial axis.
+        scale_factor: The factor on the size: one number, or one for each spatial axis. The sizes
+            that it gives are rounded down.
+        mode: "nearest", "nearest-exact" or "linear". "bilinear" for images and "trilinear" for
+            volumes mean "linear" too.
+        align_corners: Whether the first and last elements of src and the result coincide. Only a
+            linear mode allows it.
+        layout: Channels last ("NWC", "NHWC", "NDHWC"), which is the default, or first
+            ("NCW", "NCHW", "NCDHW").
+        out: An array, memmap, Zarr array, HDF5 dataset or Tensor to fill.
+        progress: True for a bar on stderr, or a function of (done, total), which may raise.
+        device: By default that of the Tensors, or else `default_device()`.
+
+    Returns:
+        The resized data, of src's type. This is `out` if given, a Tensor if `src` is one, and
+        otherwise a NumPy array.
+
+    Raises:
+        ValidationError: Both or neither of `size` and `scale_factor` are set, or src's type or
+            shape or another option is invalid.
+
+    Example:
+        >>> ops.interpolate(np.float32([[[1], [2]]]), scale_factor=2).tolist()
+        [[[1.0], [1.0], [2.0], [2.0]]]
+    """
     info = InterpolateInfo(
         size=size, scale_factor=scale_factor, mode=mode, align_corners=align_corners, layout=layout
     )

@@ -21,7 +21,10 @@ from .normalization import check_norm, normalized
 
 @checker("LayerNorm")
 def check_norm_over_axes(infos: Infos, options: tuple[Shape, float]) -> Op:
-    """For a graph, whose axes lie in any order. Its weight and bias must broadcast to src."""
+    """Check a normalisation over any axes, as a graph needs, and return its Op.
+
+    `options` holds the axes and eps. The caller must ensure that weight and bias broadcast to src.
+    """
     axes, eps = options
     src = check_norm(infos, eps)
     return NormalizeOp(infos, src, "moments", axes, normalized(infos, float(eps)))
@@ -29,6 +32,7 @@ def check_norm_over_axes(infos: Infos, options: tuple[Shape, float]) -> Op:
 
 @checker("LayerNorm")
 def check_layer_norm(infos: Infos, options: tuple[Any, float]) -> Op:
+    """Check that `normalized_shape` matches src's last axes, weight and bias, and return the Op."""
     (given, eps), shape = options, check_floats(infos).shape
     listed = given.tolist() if isinstance(given, np.ndarray) else given
     sizes = tuple(listed) if isinstance(listed, list | tuple) else (listed,)
@@ -57,6 +61,29 @@ def layer_norm(
     progress: Progress = False,
     device: Device | None = None,
 ) -> Any:
-    """Give the last axes, of `normalized_shape`, mean 0 and variance 1; then scale and shift."""
+    """Normalise over the last axes to mean 0 and variance 1, then scale and shift.
+
+    Args:
+        src: A float32 or float16 array or Tensor.
+        normalized_shape: The sizes of the last axes of `src`, over which to normalise.
+        weight: The factors, of shape `normalized_shape`, in float32 or src's type.
+        bias: The offsets, of shape `normalized_shape`, in float32 or src's type.
+        eps: Added to the variance.
+        out: An array, memmap, Zarr array, HDF5 dataset or Tensor to fill.
+        progress: True for a bar on stderr, or a function of (done, total), which may raise.
+        device: By default that of the Tensors, or else `default_device()`.
+
+    Returns:
+        The result, of src's shape and type. This is `out` if given, a Tensor if `src` is one, and
+        otherwise a NumPy array.
+
+    Raises:
+        ValidationError: A type or `eps` is invalid, or `normalized_shape` does not match the last
+            axes of `src`, or the shape of `weight` or `bias`.
+
+    Example:
+        >>> ops.layer_norm(np.float32([[1, 3], [10, 30]]), 2).round(3).tolist()
+        [[-1.0, 1.0], [-1.0, 1.0]]
+    """
     operands, options = {"src": src, "weight": weight, "bias": bias}, (normalized_shape, eps)
     return call(check_layer_norm, operands, options, out, progress, device, list_type=in_float32)

@@ -1,4 +1,4 @@
-"""Matrix products: by one matrix as a convolution with one tap, and else as a batch."""
+"""Matrix products. A product with one matrix runs as a 1 × 1 convolution, and others as a batch."""
 
 import math
 from dataclasses import dataclass, replace
@@ -35,16 +35,17 @@ WHOLE = slice(None)
 
 @dataclass(frozen=True)
 class MatMulOp(Fusable):
-    """The second operand is `weight`, which is (columns, terms), or else `other`."""
+    """The product of src and a second operand: `weight`, which is (columns, terms), or `other`."""
 
     other_bindings = ConvOp.other_bindings
 
     @property
     def second(self) -> str:
+        """The name of the second operand: "weight" or "other"."""
         return "weight" if "weight" in self.inputs else "other"
 
     def _as_matrices(self) -> tuple[Shape, Shape, Shape]:
-        """The shapes of src, the second operand and dst, with as many axes and no vectors."""
+        """Return the shapes of src, the second operand and dst as equal-rank stacks of matrices."""
         src, other = self.inputs["src"].shape, self.inputs[self.second].shape
         if self.second == "weight":
             other = other[::-1]
@@ -55,7 +56,10 @@ class MatMulOp(Fusable):
         return src, other, (*np.broadcast_shapes(src[:-2], other[:-2]), src[-2], other[-1])
 
     def plan(self, builder: PlanBuilder) -> None:
-        """One second matrix for all rows is packed as a convolution's weights are."""
+        """Plan a convolution if all rows share one second matrix, and else a batched product.
+
+        The convolution packs that matrix as it does its weights.
+        """
         src, other, dst = self._as_matrices()
         if math.prod(other[:-2]) == 1:
             conv = self._as_convolution(math.prod(dst[:-1]), src[-1], dst[-1])
@@ -70,6 +74,7 @@ class MatMulOp(Fusable):
         builder.run(ProductOp(self.inputs, self.dst, accesses, self.epilogue))
 
     def _as_convolution(self, rows: int, terms: int, columns: int) -> ConvOp:
+        """Return the 1 × 1 convolution that multiplies (rows, terms) by (terms, columns)."""
         infos = {
             "src": TensorInfo((1, 1, rows, terms), self.dst.dtype),
             "weights": TensorInfo((1, 1, terms, columns), self.dst.dtype),
@@ -87,16 +92,20 @@ class MatMulOp(Fusable):
 
     @property
     def work_per_output(self) -> int:
+        """The number of products in each sum."""
         return self.inputs["src"].shape[-1]
 
     @property
     def is_channels_last(self) -> bool:
+        """Whether the second operand is one matrix, whose columns are then dst's channels."""
         return len(self.inputs[self.second].shape) == 2
 
     def weight_factors(self, scale: Array) -> tuple[str, Array]:
+        """Return the second operand's name, and `scale` shaped to run along its columns."""
         return self.second, scale[:, np.newaxis] if self.second == "weight" else scale
 
     def sources(self, box: Box) -> dict[str, Box]:
+        """Return what a box of dst reads: its rows of src, and its columns of the other inputs."""
         src, other = self.inputs["src"].shape, self.inputs[self.second].shape
         batch = list(box)
         columns = [batch.pop()] if len(other) > 1 else []
@@ -113,13 +122,21 @@ class MatMulOp(Fusable):
 
 @dataclass(frozen=True, kw_only=True)
 class MatMulInfo:
-    """The options of `MatMul` and `Linear`: an activation, applied after the bias."""
+    """The options of `MatMul` and `Linear`.
+
+    Attributes:
+        activation: Applied after the bias: a name such as "relu" or "gelu", or an `Activation`.
+    """
 
     activation: str | Activation | None = None
 
 
 def _check_product(infos: Infos, options: object, other: Shape, mismatch: str) -> MatMulOp:
-    """`other` is the shape of the second operand, as `numpy.matmul` would take it."""
+    """Check the shapes and the bias of a matrix product, and return its Op.
+
+    `other` is the shape of the second operand, as `numpy.matmul` would take it. `mismatch` names,
+    for the error message, the axis that src's last must match.
+    """
     info, src = check_info(options, MatMulInfo), infos["src"].shape
     is_vector = len(other) == 1
     if not src or not other or src[-1] != other[0 if is_vector else -2]:
@@ -144,13 +161,17 @@ def _check_product(infos: Infos, options: object, other: Shape, mismatch: str) -
 
 @checker("MatMul")
 def check_matmul(infos: Infos, options: object) -> Op:
+    """Check the operands of `src @ other + bias`, and return the Op."""
     check_floats(infos, "other")
     other = infos["other"].shape
     return _check_product(infos, options, other, f"the rows of other {other}")
 
 
 class MatMul(Operator, checker=check_matmul):
-    """`src @ other + bias`, by the rules of `numpy.matmul`: ACL's `CLMatMul`."""
+    """An operator that computes `src @ other + bias`, by the rules of `numpy.matmul`.
+
+    It corresponds to ACL's `CLMatMul`.
+    """
 
     def configure(
         self,
@@ -160,12 +181,27 @@ class MatMul(Operator, checker=check_matmul):
         dst: Operand | None = None,
         info: MatMulInfo | None = None,
     ) -> None:
-        """Plan and compile once, and bind the Tensors. A `dst` of None is inferred."""
+        """Check the arguments, compile the operator and bind the Tensors for `run`.
+
+        An input given as a `TensorInfo` is left unbound, and `run` then takes its Tensor.
+
+        Args:
+            src: The left operand, (..., rows, terms) or a vector, in float32 or float16.
+            other: The right operand, (..., terms, columns) or a vector, of src's type.
+            bias: One value for each column, of src's type. It needs `other` to be one matrix.
+            dst: The Tensor for the result, or its `TensorInfo`, or None to have it inferred.
+            info: The options, or None for no activation.
+
+        Raises:
+            ValidationError: The arguments are invalid. The message is the one that `validate`
+                gives.
+        """
         self._configure(locals())
 
 
 @checker("Linear")
 def check_linear(infos: Infos, options: object) -> Op:
+    """Check the operands of `src @ weight.T + bias`, and return the Op."""
     check_floats(infos, "weight")
     weight = infos["weight"].shape
     if len(weight) != 2:
@@ -174,7 +210,10 @@ def check_linear(infos: Infos, options: object) -> Op:
 
 
 class Linear(Operator, checker=check_linear):
-    """`src @ weight.T + bias`, for a weight of (outputs, inputs): `CLFullyConnectedLayer`."""
+    """A fully connected layer, which computes `src @ weight.T + bias`.
+
+    It corresponds to ACL's `CLFullyConnectedLayer`.
+    """
 
     def configure(
         self,
@@ -184,7 +223,21 @@ class Linear(Operator, checker=check_linear):
         dst: Operand | None = None,
         info: MatMulInfo | None = None,
     ) -> None:
-        """Plan and compile once, and bind the Tensors. A `dst` of None is inferred."""
+        """Check the arguments, compile the operator and bind the Tensors for `run`.
+
+        An input given as a `TensorInfo` is left unbound, and `run` then takes its Tensor.
+
+        Args:
+            src: The input, (..., inputs), in float32 or float16.
+            weight: The matrix, (outputs, inputs), of src's type.
+            bias: One value for each output, of src's type.
+            dst: The Tensor for the result, or its `TensorInfo`, or None to have it inferred.
+            info: The options, or None for no activation.
+
+        Raises:
+            ValidationError: The arguments are invalid. The message is the one that `validate`
+                gives.
+        """
         self._configure(locals())
 
 
@@ -196,7 +249,27 @@ def matmul(
     progress: Progress = False,
     device: Device | None = None,
 ) -> Any:
-    """Return `src @ other`, by the rules of `numpy.matmul`."""
+    """Return the matrix product `src @ other`, by the rules of `numpy.matmul`.
+
+    Args:
+        src: The left operand, (..., rows, terms) or a vector, in float32 or float16.
+        other: The right operand, (..., terms, columns) or a vector, of src's type.
+        out: An array, memmap, Zarr array, HDF5 dataset or Tensor to fill.
+        progress: True for a bar on stderr, or a function of (done, total), which may raise.
+        device: By default that of the Tensors, or else `default_device()`.
+
+    Returns:
+        The product, of src's type. This is `out` if given, a Tensor if the first array operand is
+        one, and otherwise a NumPy array.
+
+    Raises:
+        ValidationError: The types are not both float32 or both float16, the numbers of terms
+            differ, or the leading axes do not broadcast.
+
+    Example:
+        >>> ops.matmul(np.float32([[1, 2], [3, 4]]), np.float32([[1], [10]])).tolist()
+        [[21.0], [43.0]]
+    """
     return call(check_matmul, {"src": src, "other": other}, None, out, progress, device)
 
 
@@ -210,6 +283,27 @@ def linear(
     progress: Progress = False,
     device: Device | None = None,
 ) -> Any:
-    """Return `src @ weight.T + bias`, for a weight of (outputs, inputs)."""
+    """Apply a fully connected layer: `src @ weight.T + bias`.
+
+    Args:
+        src: The input, (..., inputs), in float32 or float16.
+        weight: The matrix, (outputs, inputs), of src's type.
+        bias: One value for each output, of src's type.
+        activation: Applied after the bias: a name such as "relu" or "gelu", or an `Activation`.
+        out: An array, memmap, Zarr array, HDF5 dataset or Tensor to fill.
+        progress: True for a bar on stderr, or a function of (done, total), which may raise.
+        device: By default that of the Tensors, or else `default_device()`.
+
+    Returns:
+        The result, (..., outputs), of src's type. This is `out` if given, a Tensor if the first
+        array operand is one, and otherwise a NumPy array.
+
+    Raises:
+        ValidationError: The types or shapes do not match, or the activation is invalid.
+
+    Example:
+        >>> ops.linear(np.float32([[1, 2]]), [[1, 1], [1, -1]], bias=[10, 20]).tolist()
+        [[13.0, 19.0]]
+    """
     operands = {"src": src, "weight": weight, "bias": bias}
     return call(check_linear, operands, MatMulInfo(activation=activation), out, progress, device)

@@ -32,14 +32,18 @@ Slices = slice | EllipsisType | Sequence[slice | EllipsisType]
 
 @dataclass(frozen=True)
 class ConcatOp(Op):
+    """An Op that joins its inputs, in order, along `axis`."""
+
     axis: int
-    placed: tuple[str, ...] = ()  # In a graph, the inputs that their producers write into dst.
+    placed: tuple[str, ...] = ()  # In a graph, inputs whose producers write straight into dst.
 
     def _starts(self) -> Iterator[tuple[tuple[str, TensorInfo], int]]:
+        """Pair each input's name and info with the position along `axis` at which it starts."""
         sizes = (info.shape[self.axis] for _, info in self.inputs.items())
         return zip(self.inputs.items(), itertools.accumulate(sizes, initial=0), strict=False)
 
     def plan(self, builder: PlanBuilder) -> None:
+        """Copy each input to its place in dst, except those that are `placed` there already."""
         strides = dense_strides(self.dst.shape)
         for (name, info), start in self._starts():
             if name in self.placed:
@@ -49,7 +53,10 @@ class ConcatOp(Op):
             builder.add(*plan_move(info.shape, source, destination, builder.limits))
 
     def bands_of_inputs(self) -> dict[str, Band]:
-        """Where each lies in dst, if that is whole vectors of floats along its last axis."""
+        """Return the band of dst that each input occupies, for those that can have one.
+
+        dst must be floats joined along its last axis, and a band must be aligned to whole vectors.
+        """
         dst, vector = self.dst, VECTOR_BYTES // self.dst.dtype.itemsize
         if self.axis < len(dst.shape) - 1 or dst.dtype.kind != "f" or not dst.nbytes:
             return {}
@@ -57,6 +64,7 @@ class ConcatOp(Op):
         return {n: band for n, band in bands.items() if band.width and not math.gcd(*band) % vector}
 
     def sources(self, box: Box) -> dict[str, Box]:
+        """Return the part of each input that lies in a box of dst, which may be empty."""
         before, (part, *after) = box[: self.axis], box[self.axis :]
         return {
             name: (*before, slice(max(part.start - start, 0), max(part.stop - start, 0)), *after)
@@ -66,18 +74,20 @@ class ConcatOp(Op):
 
 @dataclass(frozen=True)
 class StridedSliceOp(Op):
-    """Axis i of dst takes `ranges[i]` of axis `axes[i]` of src."""
+    """An Op that slices and permutes: axis i of dst takes `ranges[i]` of src's axis `axes[i]`."""
 
     axes: Shape
     ranges: tuple[range, ...]
 
     @classmethod
     def of(cls, infos: Infos, axes: Sequence[int], ranges: Sequence[range]) -> Self:
+        """Build the Op, and infer dst from the lengths of the ranges."""
         src = infos["src"]
         dst = TensorInfo([*map(len, ranges)], src.dtype, src.quantization)
         return cls(infos, dst, tuple(axes), tuple(ranges))
 
     def plan(self, builder: PlanBuilder) -> None:
+        """Plan one strided copy from src to a dense dst."""
         src, shape = self.inputs["src"], self.dst.shape
         strides = [dense_strides(src.shape)[axis] for axis in self.axes]
         steps = tuple(r.step * stride for r, stride in zip(self.ranges, strides, strict=True))
@@ -86,6 +96,7 @@ class StridedSliceOp(Op):
         builder.add(*plan_move(shape, source, destination, builder.limits))
 
     def outputs_for(self, block: Shape) -> Shape:
+        """Return the size of a block of src after it is permuted and divided by the steps."""
         axes = zip(self.axes, self.ranges, strict=True)
         return tuple(ceil_div(block[axis], abs(taken.step)) for axis, taken in axes)
 
@@ -93,12 +104,14 @@ class StridedSliceOp(Op):
         return [whole[part] for whole, part in zip(self.ranges, box, strict=True)]
 
     def sources(self, box: Box) -> dict[str, Box]:
+        """Return the bounding box of the elements of src that a box of dst takes."""
         ends = {
             axis: sorted((r[0], r[-1])) for axis, r in zip(self.axes, self._taken(box), strict=True)
         }
         return {"src": tuple(slice(low, high + 1) for _, (low, high) in sorted(ends.items()))}
 
     def part(self, box: Box) -> Self:
+        """Return the Op for a box of dst, with its ranges relative to the part of src it reads."""
         ranges = tuple(range(abs(r[-1] - r[0]) + 1)[:: r.step] for r in self._taken(box))
         return dataclasses.replace(super().part(box), ranges=ranges)
 
@@ -112,27 +125,41 @@ def _check_src(infos: Infos, name: str = "src") -> TensorInfo:
 
 @dataclass(frozen=True)
 class CatInfo:
-    """The axis along which tensors are joined."""
+    """The options of `Cat`.
+
+    Attributes:
+        dim: The axis along which the tensors are joined.
+    """
 
     dim: int = 0
 
 
 @dataclass(frozen=True)
 class SliceInfo:
-    """A slice for each axis, as `numpy.s_[:, 1:-1, ..., ::-2]` makes them."""
+    """The options of `Slice`.
+
+    Attributes:
+        slices: A slice for each axis, as `numpy.s_[:, 1:-1, ..., ::-2]` makes them. Axes that are
+            left out are taken whole.
+    """
 
     slices: Slices
 
 
 @dataclass(frozen=True)
 class PermuteInfo:
-    """For each axis of dst, the axis of src that it is."""
+    """The options of `Permute`.
+
+    Attributes:
+        dims: The new order of the axes: axis i of dst is axis `dims[i]` of src.
+    """
 
     dims: Sequence[int]
 
 
 @checker("Cat")
 def check_cat(infos: Infos, options: object) -> Op:
+    """Check that the tensors differ only in size along the joined axis, and return the Op."""
     info, first = check_info(options, CatInfo), _check_src(infos, "tensors[0]")
     axis = check_dim(info.dim, first.shape)
 
@@ -150,15 +177,31 @@ def check_cat(infos: Infos, options: object) -> Op:
 
 
 class Cat(Operator, checker=check_cat):
-    """Joins tensors of one type along an axis: ACL's `CLConcatenateLayer`."""
+    """An operator that joins tensors of one type along an axis.
+
+    It corresponds to ACL's `CLConcatenateLayer`. In `run(tensors=...)`, an entry of None keeps the
+    configured Tensor.
+    """
 
     def configure(self, tensors: Sequence[Operand], dst: Operand | None, info: CatInfo) -> None:
-        """Plan and compile once, and bind the Tensors. A `dst` of None is inferred."""
+        """Check the arguments, compile the operator and bind the Tensors for `run`.
+
+        An input given as a `TensorInfo` is left unbound, and `run` then takes its Tensor.
+
+        Args:
+            tensors: A list or tuple of the inputs, which differ only in size along the joined axis.
+            dst: The Tensor for the result, or its `TensorInfo`, or None to have it inferred.
+            info: The axis to join along.
+
+        Raises:
+            ValidationError: The arguments are invalid. The message is the one that `validate`
+                gives.
+        """
         self._configure(locals())
 
     @classmethod
     def _operands(cls, arguments: Mapping[str, Any], op: Op | None = None) -> dict[str, object]:
-        """In a run, `tensors` replaces those that are not None."""
+        """Expand `tensors` into one operand for each entry. A run skips entries of None."""
         operands = super()._operands(arguments)
         tensors: Any = operands.pop("tensors", None)
         if op is None:
@@ -172,6 +215,10 @@ class Cat(Operator, checker=check_cat):
 
 
 def numbered(tensors: Sequence[Any], *, may_lack: bool = False) -> dict[str, Any]:
+    """Name the entries of a list "tensors[0]", "tensors[1]" and so on.
+
+    An entry of None is an error, or is left out if `may_lack` is set.
+    """
     if not isinstance(tensors, list | tuple) or not tensors:
         arrived = "empty" if isinstance(tensors, list | tuple) else f"a {type(tensors).__name__}"
         raise ValidationError(f"tensors is {arrived}; expected a list of at least one.")
@@ -184,6 +231,7 @@ def numbered(tensors: Sequence[Any], *, may_lack: bool = False) -> dict[str, Any
 
 @checker("Slice")
 def check_slice(infos: Infos, options: object) -> Op:
+    """Check the slices against src's shape, and return the Op that copies the selection."""
     given, shape = check_info(options, SliceInfo).slices, _check_src(infos).shape
     parts: list[Any] = list(given) if isinstance(given, list | tuple) else [given]
     gap = next((index for index, part in enumerate(parts) if part is ...), len(parts))
@@ -200,11 +248,15 @@ def check_slice(infos: Infos, options: object) -> Op:
 
 
 class Slice(Unary[SliceInfo], checker=check_slice):
-    """Copies out what NumPy's slices select, with any steps: ACL's `CLStridedSlice`."""
+    """An operator that copies what NumPy's slices select, with the options of `SliceInfo`.
+
+    Steps may be any integer but 0. It corresponds to ACL's `CLStridedSlice`.
+    """
 
 
 @checker("Permute")
 def check_permute(infos: Infos, options: object) -> Op:
+    """Check that `dims` names each axis of src once, and return the Op that reorders them."""
     dims, shape = check_info(options, PermuteInfo).dims, _check_src(infos).shape
     axes = check_dims(dims, shape, "dims")
     if len(axes) != len(shape):
@@ -213,7 +265,10 @@ def check_permute(infos: Infos, options: object) -> Op:
 
 
 class Permute(Unary[PermuteInfo], checker=check_permute):
-    """Reorders the axes, as `numpy.transpose`: ACL's `CLPermute`."""
+    """An operator that reorders the axes as `numpy.transpose` does, by a `PermuteInfo`.
+
+    It corresponds to ACL's `CLPermute`.
+    """
 
 
 def cat(
@@ -224,7 +279,28 @@ def cat(
     progress: Progress = False,
     device: Device | None = None,
 ) -> Any:
-    """Join arrays or Tensors of one type along `dim`."""
+    """Join arrays or Tensors along an existing axis.
+
+    Args:
+        tensors: A list or tuple of arrays or Tensors of any one type, which differ only in size
+            along `dim`.
+        dim: The axis to join along.
+        out: An array, memmap, Zarr array, HDF5 dataset or Tensor to fill.
+        progress: True for a bar on stderr, or a function of (done, total), which may raise.
+        device: By default that of the Tensors, or else `default_device()`.
+
+    Returns:
+        The joined data. This is `out` if given, a Tensor if the first array operand is one, and
+        otherwise a NumPy array.
+
+    Raises:
+        ValidationError: `tensors` is empty, its types or shapes do not match, or `dim` is out of
+            range.
+
+    Example:
+        >>> ops.cat([np.int32([1, 2]), np.int32([3])]).tolist()
+        [1, 2, 3]
+    """
     with error_prefix(check_cat.name):
         operands = numbered(tensors)
     return call(check_cat, operands, CatInfo(dim), out, progress, device, list_type=_list_type)
@@ -238,7 +314,28 @@ def strided_slice(
     progress: Progress = False,
     device: Device | None = None,
 ) -> Any:
-    """Return a copy of `src[slices]`, for slices such as `numpy.s_[:, 1:-1, ..., ::-2]`."""
+    """Return a copy of `src[slices]`.
+
+    Args:
+        src: An array or Tensor of any type.
+        slices: A slice for each axis, such as `numpy.s_[:, 1:-1, ..., ::-2]`. Axes that are left
+            out are taken whole.
+        out: An array, memmap, Zarr array, HDF5 dataset or Tensor to fill.
+        progress: True for a bar on stderr, or a function of (done, total), which may raise.
+        device: By default that of the Tensors, or else `default_device()`.
+
+    Returns:
+        The selected elements, with as many axes as `src`. This is `out` if given, a Tensor if `src`
+        is one, and otherwise a NumPy array.
+
+    Raises:
+        ValidationError: There are more slices than axes, an entry is neither a slice nor `...`, or
+            a step is 0.
+
+    Example:
+        >>> ops.strided_slice(np.int32([0, 1, 2, 3, 4]), np.s_[::-2]).tolist()
+        [4, 2, 0]
+    """
     return call(
         check_slice, {"src": src}, SliceInfo(slices), out, progress, device, list_type=_list_type
     )
@@ -252,12 +349,34 @@ def permute(
     progress: Progress = False,
     device: Device | None = None,
 ) -> Any:
-    """Return a copy with the axes in the order `dims`."""
+    """Return a copy of `src` with its axes reordered, as `numpy.transpose` orders them.
+
+    Args:
+        src: An array or Tensor of any type.
+        dims: The new order of the axes: axis i of the result is axis `dims[i]` of `src`.
+        out: An array, memmap, Zarr array, HDF5 dataset or Tensor to fill.
+        progress: True for a bar on stderr, or a function of (done, total), which may raise.
+        device: By default that of the Tensors, or else `default_device()`.
+
+    Returns:
+        The reordered data. This is `out` if given, a Tensor if `src` is one, and otherwise a NumPy
+        array.
+
+    Raises:
+        ValidationError: `dims` does not name each axis of `src` exactly once.
+
+    Example:
+        >>> ops.permute(np.zeros((2, 3, 4), np.float32), (2, 0, 1)).shape
+        (4, 2, 3)
+    """
     return call(
         check_permute, {"src": src}, PermuteInfo(dims), out, progress, device, list_type=_list_type
     )
 
 
 def _list_type(name: str, data: object, types: Mapping[str, np.dtype[Any]]) -> DTypeLike | None:
-    """With no array beside them, Python's integers stay integers."""
+    """Choose the first array's type for a Python list, or NumPy's choice if there is no array.
+
+    Python's integers then stay integers.
+    """
     return next(iter(types.values()), None)

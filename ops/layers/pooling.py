@@ -26,16 +26,18 @@ from .windowed import WindowOp
 
 @dataclass(frozen=True)
 class PoolInfo:
-    """The options of a pooling, with PyTorch's meanings.
+    """The options of `Pool2d` and `Pool3d`, with PyTorch's meanings.
 
     Attributes:
-        function: "max", through which a NaN comes, or "average".
-        kernel_size: One number, one for each spatial axis, or "global" for the whole of each.
-        stride: By default the kernel's size.
-        padding: In the forms of `ConvInfo`, "same" included, and less than the window's size.
+        function: "max", which gives NaN for a window that holds one, or "average".
+        kernel_size: The window's size: one number, one for each spatial axis, or "global" for the
+            whole of each axis.
+        stride: The distance between windows. The default is the kernel's size.
+        padding: Padding in any form of `ConvInfo`, "same" included. It must be less than the
+            window's size.
         dilation: The distance between taps.
-        ceil_mode: Keep a last window that overhangs, unless it would start in the padding.
-        count_include_pad: An average counts the padding as zeros.
+        ceil_mode: Whether to keep a last window that overhangs, unless it starts in the padding.
+        count_include_pad: Whether an average counts the padding as zeros.
         layout: "NHWC" or "NDHWC", which is the default, or "NCHW" or "NCDHW".
     """
 
@@ -51,6 +53,7 @@ class PoolInfo:
 
 
 def _check_pool(rank: int, infos: Infos, options: object) -> Op:
+    """Check a pooling over `rank` spatial axes, and return its Op: a reduction if it is global."""
     info, src = check_info(options, PoolInfo), check_floats(infos)
     function = one_of("function", info.function, ("max", "average"))
     first = 2 if channel_axis(info.layout, src, (rank + 2,)) == 1 else 1
@@ -71,6 +74,7 @@ check_pool3d = Checker("Pool3d", functools.partial(_check_pool, 3))
 
 
 def check_windows(sizes: Shape, kernel: Shape, info: PoolInfo) -> Iterator[Window]:
+    """Check a pooling's options against the spatial `sizes`, and yield a Window for each axis."""
     rounds_up = flag("ceil_mode", info.ceil_mode)
     counts_padding = flag("count_include_pad", info.count_include_pad)
     strides = kernel if info.stride is None else info.stride
@@ -97,11 +101,17 @@ def check_windows(sizes: Shape, kernel: Shape, info: PoolInfo) -> Iterator[Windo
 
 
 class Pool2d(Unary[PoolInfo], checker=check_pool2d):
-    """Pools images, (N, H, W, C) by default: ACL's `CLPoolingLayer`. See `PoolInfo`."""
+    """An operator that pools images, (N, H, W, C) by default, with the options of `PoolInfo`.
+
+    It corresponds to ACL's `CLPoolingLayer`.
+    """
 
 
 class Pool3d(Unary[PoolInfo], checker=check_pool3d):
-    """Pools volumes, (N, D, H, W, C) by default: ACL's `CLPooling3dLayer`. See `PoolInfo`."""
+    """An operator that pools volumes, (N, D, H, W, C) by default, with the options of `PoolInfo`.
+
+    It corresponds to ACL's `CLPooling3dLayer`.
+    """
 
 
 def max_pool2d(
@@ -117,7 +127,37 @@ def max_pool2d(
     progress: Progress = False,
     device: Device | None = None,
 ) -> Any:
-    """Return the largest of each window of images. See `PoolInfo`."""
+    """Return the maximum of each window in a batch of images.
+
+    A window that holds a NaN gives NaN.
+
+    Args:
+        src: The images, (N, H, W, C) by default, in float32 or float16.
+        kernel_size: The window's size: one number, one for each spatial axis, or "global" for the
+            whole of each axis.
+        stride: The distance between windows. The default is the kernel's size.
+        padding: Padding in any form of `ConvInfo`, "same" included. It must be less than the
+            window's size.
+        dilation: The distance between taps: one number, or one for each spatial axis.
+        ceil_mode: Whether to keep a last window that overhangs, unless it starts in the padding.
+        layout: "NHWC", which is the default, or "NCHW".
+        out: An array, memmap, Zarr array, HDF5 dataset or Tensor to fill.
+        progress: True for a bar on stderr, or a function of (done, total), which may raise.
+        device: By default that of the Tensors, or else `default_device()`.
+
+    Returns:
+        The pooled images, of src's type and layout. This is `out` if given, a Tensor if `src` is
+        one, and otherwise a NumPy array.
+
+    Raises:
+        ValidationError: The type or shape of `src` or an option is invalid, or the window is larger
+            than the padded input.
+
+    Example:
+        >>> image = np.float32([[1, 2], [3, 6]]).reshape(1, 2, 2, 1)
+        >>> ops.max_pool2d(image, 2).tolist()
+        [[[[6.0]]]]
+    """
     return _pool(check_pool2d, "max", **locals())
 
 
@@ -134,7 +174,36 @@ def max_pool3d(
     progress: Progress = False,
     device: Device | None = None,
 ) -> Any:
-    """Return the largest of each window of volumes. See `PoolInfo`."""
+    """Return the maximum of each window in a batch of volumes.
+
+    A window that holds a NaN gives NaN.
+
+    Args:
+        src: The volumes, (N, D, H, W, C) by default, in float32 or float16.
+        kernel_size: The window's size: one number, one for each spatial axis, or "global" for the
+            whole of each axis.
+        stride: The distance between windows. The default is the kernel's size.
+        padding: Padding in any form of `ConvInfo`, "same" included. It must be less than the
+            window's size.
+        dilation: The distance between taps: one number, or one for each spatial axis.
+        ceil_mode: Whether to keep a last window that overhangs, unless it starts in the padding.
+        layout: "NDHWC", which is the default, or "NCDHW".
+        out: An array, memmap, Zarr array, HDF5 dataset or Tensor to fill.
+        progress: True for a bar on stderr, or a function of (done, total), which may raise.
+        device: By default that of the Tensors, or else `default_device()`.
+
+    Returns:
+        The pooled volumes, of src's type and layout. This is `out` if given, a Tensor if `src` is
+        one, and otherwise a NumPy array.
+
+    Raises:
+        ValidationError: The type or shape of `src` or an option is invalid, or the window is larger
+            than the padded input.
+
+    Example:
+        >>> ops.max_pool3d(np.zeros((1, 4, 6, 8, 3), np.float32), 2).shape
+        (1, 2, 3, 4, 3)
+    """
     return _pool(check_pool3d, "max", **locals())
 
 
@@ -151,7 +220,35 @@ def avg_pool2d(
     progress: Progress = False,
     device: Device | None = None,
 ) -> Any:
-    """Return the mean of each window of images. See `PoolInfo`."""
+    """Return the mean of each window in a batch of images.
+
+    Args:
+        src: The images, (N, H, W, C) by default, in float32 or float16.
+        kernel_size: The window's size: one number, one for each spatial axis, or "global" for the
+            whole of each axis.
+        stride: The distance between windows. The default is the kernel's size.
+        padding: Padding in any form of `ConvInfo`, "same" included. It must be less than the
+            window's size.
+        ceil_mode: Whether to keep a last window that overhangs, unless it starts in the padding.
+        count_include_pad: Whether the mean counts the padding as zeros.
+        layout: "NHWC", which is the default, or "NCHW".
+        out: An array, memmap, Zarr array, HDF5 dataset or Tensor to fill.
+        progress: True for a bar on stderr, or a function of (done, total), which may raise.
+        device: By default that of the Tensors, or else `default_device()`.
+
+    Returns:
+        The pooled images, of src's type and layout. This is `out` if given, a Tensor if `src` is
+        one, and otherwise a NumPy array.
+
+    Raises:
+        ValidationError: The type or shape of `src` or an option is invalid, or the window is larger
+            than the padded input.
+
+    Example:
+        >>> image = np.float32([[1, 2], [3, 6]]).reshape(1, 2, 2, 1)
+        >>> ops.avg_pool2d(image, 2).tolist()
+        [[[[3.0]]]]
+    """
     return _pool(check_pool2d, "average", **locals())
 
 
@@ -168,7 +265,34 @@ def avg_pool3d(
     progress: Progress = False,
     device: Device | None = None,
 ) -> Any:
-    """Return the mean of each window of volumes. See `PoolInfo`."""
+    """Return the mean of each window in a batch of volumes.
+
+    Args:
+        src: The volumes, (N, D, H, W, C) by default, in float32 or float16.
+        kernel_size: The window's size: one number, one for each spatial axis, or "global" for the
+            whole of each axis.
+        stride: The distance between windows. The default is the kernel's size.
+        padding: Padding in any form of `ConvInfo`, "same" included. It must be less than the
+            window's size.
+        ceil_mode: Whether to keep a last window that overhangs, unless it starts in the padding.
+        count_include_pad: Whether the mean counts the padding as zeros.
+        layout: "NDHWC", which is the default, or "NCDHW".
+        out: An array, memmap, Zarr array, HDF5 dataset or Tensor to fill.
+        progress: True for a bar on stderr, or a function of (done, total), which may raise.
+        device: By default that of the Tensors, or else `default_device()`.
+
+    Returns:
+        The pooled volumes, of src's type and layout. This is `out` if given, a Tensor if `src` is
+        one, and otherwise a NumPy array.
+
+    Raises:
+        ValidationError: The type or shape of `src` or an option is invalid, or the window is larger
+            than the padded input.
+
+    Example:
+        >>> ops.avg_pool3d(np.zeros((1, 4, 6, 8, 3), np.float32), 2).shape
+        (1, 2, 3, 4, 3)
+    """
     return _pool(check_pool3d, "average", **locals())
 
 

@@ -1,4 +1,4 @@
-"""Into and out of 8-bit tensors."""
+"""Conversions between floats and quantised 8-bit tensors."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -35,20 +35,29 @@ QUANTIZED_TYPES = ("uint8", "int8")
 
 @dataclass(frozen=True)
 class QuantizeOp(Op):
-    """Either way between floats and 8 bits. Several scales run along `axis`."""
+    """An Op that quantises floats to 8 bits or, if dst is a float, dequantises them.
+
+    Attributes:
+        quantization: The scale or scales, and the zero point.
+        axis: The axis along which several scales run, or None if there is one scale.
+        ties_to_even: Whether halves round to even, as in ONNX, or away from zero, as in ACL.
+    """
 
     quantization: Quantization
     axis: int | None
-    ties_to_even: bool = False  # as in ONNX. ACL's go away from zero.
+    ties_to_even: bool = False
 
     @property
     def whole_axes(self) -> Shape:
+        """The axis of the scales, if there are several, since a part keeps them all."""
         return () if self.axis is None else (self.axis,)
 
     def sources(self, box: Box) -> dict[str, Box]:
+        """Return the same box of src."""
         return {"src": box}
 
     def plan(self, builder: PlanBuilder) -> None:
+        """Plan one elementwise pass, with the scales in a constant buffer."""
         scales, zero = scales_of(self.quantization), self.quantization.zero_point
         src, scale = Expression.input("src", self.inputs["src"].dtype), Expression.input("scale")
         if self.dst.dtype.kind == "f":
@@ -68,6 +77,7 @@ class QuantizeOp(Op):
 
 @checker("Quantize")
 def check_quantize(infos: Infos, options: tuple[object, Any]) -> Op:
+    """Check a float src and the options (quantization, dtype), and return the quantising Op."""
     src, (quantization, dtype) = check_floats(infos), options
     if not isinstance(quantization, Quantization):
         raise ValidationError(
@@ -83,6 +93,7 @@ def check_quantize(infos: Infos, options: tuple[object, Any]) -> Op:
 
 @checker("Dequantize")
 def check_dequantize(infos: Infos, options: None) -> Op:
+    """Check that src is a quantised 8-bit tensor, and return the Op that makes float32 of it."""
     require(infos, "src")
     src = infos["src"]
     if src.quantization is None:
@@ -109,13 +120,32 @@ def quantize(
     progress: Progress = False,
     device: Device | None = None,
 ) -> Any:
-    """Return `src / scale + zero_point` as a quantised Tensor, or in `out`, rounded as ACL does.
+    """Quantise floats to 8 bits: `src / scale + zero_point`, rounded as ACL does.
 
-    Halves go away from zero, the result saturates, and NaN becomes the zero point.
+    Halves of `src / scale` round away from zero, the result saturates, and NaN becomes the zero
+    point.
 
     Args:
-        src: float32 or float16.
-        dtype: uint8 or int8.
+        src: A float32 or float16 array or Tensor.
+        quantization: The scale and the zero point. Several scales run along its `axis`, or else
+            along the first or the last axis, whichever has their number of elements.
+        dtype: The result's type: uint8 or int8.
+        out: An array, memmap, Zarr array, HDF5 dataset or Tensor to fill.
+        progress: True for a bar on stderr, or a function of (done, total), which may raise.
+        device: By default that of the Tensors, or else `default_device()`.
+
+    Returns:
+        `out` if given, and otherwise a Tensor that carries the quantisation, even if `src` is an
+        array.
+
+    Raises:
+        ValidationError: A type or `quantization` is invalid, or the axis of several scales is
+            ambiguous or does not match them.
+
+    Example:
+        >>> levels = ops.quantize(np.float32([-1, 0, 500]), ops.Quantization(0.5, 10), "uint8")
+        >>> levels.numpy().tolist()
+        [8, 10, 255]
     """
     options = quantization, dtype
     return call(check_quantize, {"src": src}, options, out, progress, device, returns="tensor")
@@ -124,5 +154,23 @@ def quantize(
 def dequantize(
     src: Tensor, *, out: Any = None, progress: Progress = False, device: Device | None = None
 ) -> Any:
-    """Return `scale * (src - zero_point)` as a float32 Tensor, or in `out`."""
+    """Convert a quantised Tensor to float32: `scale * (src - zero_point)`.
+
+    Args:
+        src: A uint8 or int8 Tensor that has a `Quantization`.
+        out: An array, memmap, Zarr array, HDF5 dataset or Tensor to fill.
+        progress: True for a bar on stderr, or a function of (done, total), which may raise.
+        device: By default that of the Tensors, or else `default_device()`.
+
+    Returns:
+        `out` if given, and otherwise a float32 Tensor of src's shape.
+
+    Raises:
+        ValidationError: `src` has no quantisation, or is not uint8 or int8.
+
+    Example:
+        >>> levels = ops.Tensor.from_numpy(np.uint8([8, 10, 13]), ops.Quantization(0.5, 10))
+        >>> ops.dequantize(levels).numpy().tolist()
+        [-1.0, 0.0, 1.5]
+    """
     return call(check_dequantize, {"src": src}, None, out, progress, device)

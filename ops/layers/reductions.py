@@ -34,21 +34,24 @@ POSITION_TYPES = ("int64", "int32", "uint16", "uint8")
 
 _LARGEST, _OTHERS = Expression.input("largest"), Expression.input("others")
 _SHARE = (SRC - _LARGEST).apply("exp_of_negative") / (_OTHERS + 1)
-# An infinity or a NaN as the largest leaves every share undefined.
+# If the largest element is an infinity or a NaN, the whole softmax is undefined.
 SOFTMAX = where(_LARGEST.isfinite(), _SHARE, np.nan)
-# For attention: a query whose keys are all masked, by -∞, weighs none of them.
+# For attention: a query whose keys are all masked by -∞ gives each of them the weight 0.
 MASKED_SOFTMAX = where(_LARGEST.equal(-np.inf), 0, SOFTMAX)
 LOG_SOFTMAX = (SRC - _LARGEST).apply("rounded") - _OTHERS.log1p()
-# Each is its opposite on elements in reversed order.
+# The minimum is computed as the maximum of values whose order is reversed.
 OPPOSITES = {"min": "max", "argmin": "argmax"}
 
 
 @dataclass(frozen=True)
 class ReduceOp(Op):
-    """Reduces src or, if there is one, the Expression `value` of the inputs, which are like src.
+    """An Op that reduces whole axes of src, or of an Expression of its inputs.
 
-    `function` is "mean", "sum", "product", "max", "min", "argmax" or "argmin". The last two
-    record any `score_fault` where they find the position of a NaN.
+    Attributes:
+        function: "mean", "sum", "product", "max", "min", "argmax" or "argmin".
+        axes: The axes to reduce.
+        value: An Expression to reduce instead of src. Its inputs all have src's shape.
+        score_fault: What "argmax" and "argmin" record where they find the position of a NaN.
     """
 
     function: str
@@ -64,10 +67,12 @@ class ReduceOp(Op):
 
     @property
     def tensors(self) -> Infos:
+        """Everything that must fit a buffer, including any scratch for the values to reduce."""
         values = TensorInfo(self.inputs["src"].shape, np.float32)
         return {**super().tensors, **({} if self._is_direct else {"values": values})}
 
     def plan(self, builder: PlanBuilder) -> None:
+        """Plan the reduction, with elementwise passes around it unless the kernel can read src."""
         src, dtype = self.inputs["src"], self.dst.dtype
         if not src.nbytes:
             builder.run(ElementwiseOp({}, self.dst, _of_nothing(self.function, dtype)))
@@ -82,7 +87,7 @@ class ReduceOp(Op):
         if function == "argmax":
             self._plan_values(builder, function, value, self.dst, "dst")
             return
-        # Floats show whether a sum or a product has left 32 bits.
+        # The same reduction in floats shows whether a sum or a product has overflowed 32 bits.
         is_checked = dtype == np.int64 and function != "max"
         results, buffers = {}, {}
         for name, each in {
@@ -100,6 +105,7 @@ class ReduceOp(Op):
     def _plan_values(
         self, builder: PlanBuilder, function: str, value: Expression, dst: TensorInfo, buffer: str
     ) -> None:
+        """Compute `value` into scratch, and reduce that into the named buffer."""
         values = TensorInfo(self.inputs["src"].shape, np.float32 if value.kind == "f" else np.int32)
         scratch = builder.scratch("values", values.nbytes).name
         builder.run(ElementwiseOp(self.inputs, values, value), dst=scratch)
@@ -110,9 +116,11 @@ class ReduceOp(Op):
         )
 
     def outputs_for(self, block: Shape) -> Shape:
+        """Return the size of a block of src after the reduction."""
         return reduced_shape(block, self.axes, keepdim=len(block) == len(self.dst.shape))
 
     def sources(self, box: Box) -> dict[str, Box]:
+        """Return the box of each input that a box of dst reads, with the reduced axes whole."""
         parts = list(box)
         if len(box) < len(self.inputs["src"].shape):
             for axis in sorted(self.axes):
@@ -122,7 +130,7 @@ class ReduceOp(Op):
 
 
 class _Reduction(NamedTuple):
-    """The kernel alone, on other buffers than an Op's own."""
+    """A bare `plan_reduction`, wrapped so that `PlanBuilder.run` can bind it to other buffers."""
 
     inputs: Infos
     function: str
@@ -136,7 +144,7 @@ class _Reduction(NamedTuple):
 
 
 def _of_nothing(function: str, dtype: np.dtype[Any]) -> Expression:
-    """Return the reduction of no elements."""
+    """Return the constant that reducing no elements gives, such as 0 for a sum."""
     lowest, highest = {"f": (-np.inf, np.inf), "b": (0, 1)}.get(dtype.kind) or (
         max(np.iinfo(dtype).min, -(2**31)),
         min(np.iinfo(dtype).max, 2**31 - 1),
@@ -149,6 +157,7 @@ def _of_nothing(function: str, dtype: np.dtype[Any]) -> Expression:
 def reduction_of(
     infos: Infos, function: str, axes: Shape, keepdim: object, dtype: DTypeLike | None = None
 ) -> ReduceOp:
+    """Return the Op that reduces `axes` of src. Only a sum may reduce an empty axis."""
     src = infos["src"]
     if function != "sum" and any(src.shape[axis] == 0 for axis in axes):
         raise ValidationError(f"src of shape {src.shape} has nothing to reduce along {axes}.")
@@ -158,14 +167,23 @@ def reduction_of(
 
 @dataclass(frozen=True)
 class SoftmaxInfo:
-    """The axis along which a softmax adds up to 1."""
+    """The options of `Softmax`.
+
+    Attributes:
+        dim: The axis along which the result adds up to 1.
+    """
 
     dim: int = -1
 
 
 @dataclass(frozen=True)
 class MeanInfo:
-    """The axes to average, or None for all, and whether they stay with size 1."""
+    """The options of `Mean`.
+
+    Attributes:
+        dim: The axis or axes to average over, or None for all.
+        keepdim: Whether the reduced axes stay, with size 1.
+    """
 
     dim: int | Sequence[int] | None = None
     keepdim: bool = False
@@ -173,9 +191,13 @@ class MeanInfo:
 
 @dataclass(frozen=True)
 class ArgmaxInfo:
-    """The axis to search, whether it stays with size 1, and the type of the positions.
+    """The options of `Argmax`.
 
-    That is int64, int32, uint16 or uint8. Labels in uint8 are an eighth as much to download.
+    Attributes:
+        dim: The axis to search.
+        keepdim: Whether that axis stays, with size 1.
+        dtype: The type of the positions: int64, int32, uint16 or uint8. Labels in uint8 are an
+            eighth as much to download as in int64.
     """
 
     dim: int
@@ -185,12 +207,16 @@ class ArgmaxInfo:
 
 @checker("Softmax")
 def check_softmax(infos: Infos, options: object) -> Op:
+    """Check a float src and the axis of a softmax, and return its Op."""
     info, src = check_info(options, SoftmaxInfo), check_floats(infos)
     return NormalizeOp(infos, src, "softmax", (check_dim(info.dim, src.shape),), SOFTMAX)
 
 
 class Softmax(Unary[SoftmaxInfo], checker=check_softmax):
-    """`exp(src)` over its sum along one axis, without overflow: ACL's `CLSoftmaxLayer`."""
+    """An operator that divides `exp(src)` by its sum along one axis, without overflow.
+
+    It corresponds to ACL's `CLSoftmaxLayer`. `SoftmaxInfo` gives the axis.
+    """
 
 
 def _check_reduction(function: str, infos: Infos, options: object) -> Op:
@@ -214,11 +240,15 @@ check_amin = Checker("Smallest", functools.partial(_check_reduction, "min"))
 
 
 class Mean(Unary[MeanInfo], checker=check_mean):
-    """The mean over some axes: ACL's `CLReduceMean`."""
+    """An operator that averages a float tensor over the axes that `MeanInfo` gives.
+
+    It corresponds to ACL's `CLReduceMean`.
+    """
 
 
 @checker("Argmax")
 def check_argmax(infos: Infos, options: object) -> Op:
+    """Check an argmax, whose positions must fit the result's type, and return its Op."""
     info, src = check_info(options, ArgmaxInfo), check_floats(infos)
     axis = check_dim(info.dim, src.shape)
     dtype = one_of("dtype", TensorInfo((), info.dtype).dtype.name, POSITION_TYPES)
@@ -231,7 +261,11 @@ def check_argmax(infos: Infos, options: object) -> Op:
 
 
 class Argmax(Unary[ArgmaxInfo], checker=check_argmax):
-    """Where along one axis the first NaN or else the first largest is: `CLArgMinMaxLayer`."""
+    """An operator that finds the position of the first largest element along one axis.
+
+    A NaN counts as the largest. It corresponds to ACL's `CLArgMinMaxLayer`, and takes the options
+    of `ArgmaxInfo`.
+    """
 
 
 def softmax(
@@ -242,7 +276,26 @@ def softmax(
     progress: Progress = False,
     device: Device | None = None,
 ) -> Any:
-    """Return `exp(src)` over its sum along `dim`."""
+    """Return the softmax along one axis: `exp(src)` divided by its sum, without overflow.
+
+    Args:
+        src: A float32 or float16 array or Tensor.
+        dim: The axis along which the result adds up to 1.
+        out: An array, memmap, Zarr array, HDF5 dataset or Tensor to fill.
+        progress: True for a bar on stderr, or a function of (done, total), which may raise.
+        device: By default that of the Tensors, or else `default_device()`.
+
+    Returns:
+        The result, of src's shape and type. This is `out` if given, a Tensor if `src` is one, and
+        otherwise a NumPy array.
+
+    Raises:
+        ValidationError: `src` is not float32 or float16, or `dim` is out of range.
+
+    Example:
+        >>> ops.softmax(np.float32([[3, 3], [0, -np.inf]])).round(3).tolist()
+        [[0.5, 0.5], [1.0, 0.0]]
+    """
     return call(check_softmax, {"src": src}, SoftmaxInfo(dim), out, progress, device)
 
 
@@ -255,7 +308,28 @@ def mean(
     progress: Progress = False,
     device: Device | None = None,
 ) -> Any:
-    """Return the mean over the axes `dim`, or over all."""
+    """Return the mean over some axes, or over all.
+
+    Args:
+        src: A float32 or float16 array or Tensor.
+        dim: The axis or axes to reduce, or None for all.
+        keepdim: Whether the reduced axes stay, with size 1.
+        out: An array, memmap, Zarr array, HDF5 dataset or Tensor to fill.
+        progress: True for a bar on stderr, or a function of (done, total), which may raise.
+        device: By default that of the Tensors, or else `default_device()`.
+
+    Returns:
+        The mean, of src's type. This is `out` if given, a Tensor if `src` is one, and otherwise a
+        NumPy array.
+
+    Raises:
+        ValidationError: The type of `src` is unsupported, `dim` is invalid, or a reduced axis is
+            empty.
+
+    Example:
+        >>> ops.mean(np.float32([[1, 3], [4, 6]]), dim=1).tolist()
+        [2.0, 5.0]
+    """
     return call(check_mean, {"src": src}, MeanInfo(dim, keepdim), out, progress, device)
 
 
@@ -268,9 +342,27 @@ def sum(
     progress: Progress = False,
     device: Device | None = None,
 ) -> Any:
-    """Return the sum over the axes `dim`, or over all.
+    """Return the sum over some axes, or over all.
 
-    Integers and booleans give int64, but a sum that does not fit 32 bits is a ValidationError.
+    Args:
+        src: An array or Tensor of floats, integers or booleans.
+        dim: The axis or axes to reduce, or None for all.
+        keepdim: Whether the reduced axes stay, with size 1.
+        out: An array, memmap, Zarr array, HDF5 dataset or Tensor to fill.
+        progress: True for a bar on stderr, or a function of (done, total), which may raise.
+        device: By default that of the Tensors, or else `default_device()`.
+
+    Returns:
+        The sum, of src's type for floats, and int64 for integers and booleans. This is `out` if
+        given, a Tensor if `src` is one, and otherwise a NumPy array.
+
+    Raises:
+        ValidationError: The type of `src` is unsupported, `dim` is invalid, or a sum of integers
+            does not fit 32 bits. A Tensor reports that overflow when it is read.
+
+    Example:
+        >>> ops.sum(np.float32([[1, 3], [4, 6]]), dim=1).tolist()
+        [4.0, 10.0]
     """
     info = MeanInfo(dim, keepdim)
     return call(check_sum, {"src": src}, info, out, progress, device, list_type=own_type)
@@ -285,7 +377,28 @@ def amax(
     progress: Progress = False,
     device: Device | None = None,
 ) -> Any:
-    """Return the largest over the axes `dim`, or over all. A NaN comes through."""
+    """Return the largest element over some axes, or over all. Any NaN among them gives NaN.
+
+    Args:
+        src: An array or Tensor of floats, integers or booleans.
+        dim: The axis or axes to reduce, or None for all.
+        keepdim: Whether the reduced axes stay, with size 1.
+        out: An array, memmap, Zarr array, HDF5 dataset or Tensor to fill.
+        progress: True for a bar on stderr, or a function of (done, total), which may raise.
+        device: By default that of the Tensors, or else `default_device()`.
+
+    Returns:
+        The maximum, of src's type. This is `out` if given, a Tensor if `src` is one, and otherwise
+        a NumPy array.
+
+    Raises:
+        ValidationError: The type of `src` is unsupported, `dim` is invalid, or a reduced axis is
+            empty.
+
+    Example:
+        >>> ops.amax(np.float32([[1, 3], [4, 6]]), dim=1).tolist()
+        [3.0, 6.0]
+    """
     info = MeanInfo(dim, keepdim)
     return call(check_amax, {"src": src}, info, out, progress, device, list_type=own_type)
 
@@ -299,7 +412,28 @@ def amin(
     progress: Progress = False,
     device: Device | None = None,
 ) -> Any:
-    """Return the smallest over the axes `dim`, or over all. A NaN comes through."""
+    """Return the smallest element over some axes, or over all. Any NaN among them gives NaN.
+
+    Args:
+        src: An array or Tensor of floats, integers or booleans.
+        dim: The axis or axes to reduce, or None for all.
+        keepdim: Whether the reduced axes stay, with size 1.
+        out: An array, memmap, Zarr array, HDF5 dataset or Tensor to fill.
+        progress: True for a bar on stderr, or a function of (done, total), which may raise.
+        device: By default that of the Tensors, or else `default_device()`.
+
+    Returns:
+        The minimum, of src's type. This is `out` if given, a Tensor if `src` is one, and otherwise
+        a NumPy array.
+
+    Raises:
+        ValidationError: The type of `src` is unsupported, `dim` is invalid, or a reduced axis is
+            empty.
+
+    Example:
+        >>> ops.amin(np.float32([[1, 3], [4, 6]]), dim=1).tolist()
+        [1.0, 4.0]
+    """
     info = MeanInfo(dim, keepdim)
     return call(check_amin, {"src": src}, info, out, progress, device, list_type=own_type)
 
@@ -314,5 +448,27 @@ def argmax(
     progress: Progress = False,
     device: Device | None = None,
 ) -> Any:
-    """Return where along `dim` the first largest element is. A NaN counts as the largest."""
+    """Return the position of the first largest element along an axis. A NaN counts as the largest.
+
+    Args:
+        src: A float32 or float16 array or Tensor.
+        dim: The axis to search.
+        keepdim: Whether that axis stays, with size 1.
+        dtype: The type of the positions: int64, int32, uint16 or uint8. Labels in uint8 are an
+            eighth as much to download as in int64.
+        out: An array, memmap, Zarr array, HDF5 dataset or Tensor to fill.
+        progress: True for a bar on stderr, or a function of (done, total), which may raise.
+        device: By default that of the Tensors, or else `default_device()`.
+
+    Returns:
+        The positions. This is `out` if given, a Tensor if `src` is one, and otherwise a NumPy
+        array.
+
+    Raises:
+        ValidationError: A type or `dim` is invalid, or the axis is empty or too long for `dtype`.
+
+    Example:
+        >>> ops.argmax(np.float32([[1, 5, 5], [7, 2, 3]]), dim=1).tolist()
+        [1, 0]
+    """
     return call(check_argmax, {"src": src}, ArgmaxInfo(dim, keepdim, dtype), out, progress, device)

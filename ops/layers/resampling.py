@@ -24,12 +24,12 @@ from .interpolation import check_lengths
 from .windowed import ResampleOp
 
 ORDERS = (0, 1, 3)
-# What shaders can read. The host turns other real types into float32.
+# The types that shaders can read. The host turns other real types into float32.
 TYPES = ("float32", "float16", "int32", "int16", "uint16", "int8", "uint8", "bool")
 
 
 def sampling(size: int, resized: int, order: int) -> Sampling:
-    """Return where the elements of an axis fall in another that spans the same length."""
+    """Return the Sampling that resizes an axis from `size` to `resized` over the same extent."""
     check_lengths(size, resized)
     if size == resized:
         return Sampling.identity(size)
@@ -54,6 +54,7 @@ def labelling(
 
 @checker("resample")
 def check_resampling(infos: Infos, options: tuple[object, object]) -> Op:
+    """Check the array and the options (shape, order) of `resample`, and return its Op."""
     require(infos, "array")
     array, (shape, order) = infos["array"], options
     if not is_integer(order) or order not in ORDERS:
@@ -91,16 +92,26 @@ def resample(
     antialiasing nor clipping.
 
     Args:
-        array: With no batch or channel axes. On the host, it may exceed a buffer.
-        shape: Of the result.
-        order: 0 takes the nearest element and keeps any type, so it suits labels. 1 is linear and
-            3 is a cubic spline; they give float32.
+        array: An image or a volume, with no batch or channel axes. On the host, it may be larger
+            than the device's buffers.
+        shape: The shape of the result.
+        order: 0 takes the nearest element and keeps any type, so it suits labels. 1 is linear and 3
+            is a cubic spline; they give float32.
         out: An array, memmap, Zarr array, HDF5 dataset or Tensor to fill.
         progress: True for a bar on stderr, or a function of (done, total), which may raise.
         device: By default that of the Tensors, or else `default_device()`.
 
     Returns:
-        `out`, or else a new result of the kind of `array`.
+        The resampled data. This is `out` if given, a Tensor or a lazy Dask array if `array` is one,
+        and otherwise a NumPy array.
+
+    Raises:
+        ValidationError: `array` does not have 2 or 3 axes, `shape` or `order` is invalid, the order
+            cannot take the array's type, or a Dask array comes with `out` or `progress`.
+
+    Example:
+        >>> ops.resample(np.uint8([[1, 2]]), (2, 4), order=0).tolist()
+        [[1, 1, 2, 2], [1, 1, 2, 2]]
     """
     source: Any = array
     if is_integer(order) and order:

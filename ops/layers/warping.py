@@ -1,4 +1,4 @@
-"""Sampling an image or a volume at positions that are themselves data."""
+"""Sampling an image or a volume at the positions that a second tensor holds."""
 
 import math
 from dataclasses import dataclass
@@ -31,6 +31,8 @@ TAPS = {"nearest": 1, "linear": 2, "cubic": 4}
 
 
 class GridSampleInfo(NamedTuple):
+    """The options of `grid_sample`, as the caller gave them."""
+
     mode: str
     padding_mode: str
     align_corners: bool | None
@@ -39,19 +41,22 @@ class GridSampleInfo(NamedTuple):
 
 @dataclass(frozen=True)
 class GridSampleOp(Op):
+    """An Op that interpolates src at the positions in the input `grid`."""
+
     mode: str
     padding: str
     aligns_corners: bool
     channel_axis: int
 
     def plan(self, builder: PlanBuilder) -> None:
+        """Add a dispatch for each piece of dst and each part of src that fits a binding."""
         limits, src, grid = builder.limits, self.inputs["src"], self.inputs["grid"]
         samples, *positions, axes = grid.shape
         channels = src.shape[self.channel_axis]
         width = 4 if self.channel_axis > 1 and channels % 4 == 0 else 1
 
         def in_loads(info: TensorInfo) -> tuple[list[int], list[int]]:
-            """The sizes and strides of the samples, the spatial axes and then the channels."""
+            """Return the sizes and strides of (samples, spatial axes, channels), in loads."""
             shape = [n // width if a == self.channel_axis else n for a, n in enumerate(info.shape)]
             strides = [*dense_strides(shape)]
             for each in shape, strides:
@@ -116,10 +121,14 @@ class GridSampleOp(Op):
 
     @property
     def work_per_output(self) -> int:
+        """The number of elements of src that one interpolation reads."""
         return int(TAPS[self.mode] ** self.inputs["grid"].shape[-1])
 
     def sources(self, box: Box) -> dict[str, Box]:
-        """A position may read all of its sample and channel."""
+        """Return what a box of dst reads: its part of grid, and its samples and channels of src.
+
+        The spatial axes of src are read whole, since a position may lie anywhere in them.
+        """
         own = 0, self.channel_axis
         return {
             "src": tuple(part if axis in own else slice(None) for axis, part in enumerate(box)),
@@ -129,6 +138,7 @@ class GridSampleOp(Op):
 
 @checker("GridSample")
 def check_grid_sample(infos: Infos, info: GridSampleInfo) -> Op:
+    """Check the operands and options of `grid_sample`, and return its Op."""
     require(infos, "grid")
     src, grid = check_floats(infos), infos["grid"]
     axis, axes = channel_axis(info.layout, src, (3, 4, 5)), len(src.shape) - 2
@@ -165,15 +175,34 @@ def grid_sample(
     progress: Progress = False,
     device: Device | None = None,
 ) -> Any:
-    """Sample images or volumes at the positions in `grid`, as PyTorch does.
+    """Sample images or volumes at the positions in `grid`, as PyTorch's `grid_sample` does.
 
     Args:
-        src: (N, H, W, C) or (N, D, H, W, C), unless `layout` puts the channels first.
-        grid: (N, H, W, 2) or (N, D, H, W, 3), of the result's size. The coordinates run from −1 to
-            1 across src, and x comes first.
+        src: The images, (N, H, W, C), or volumes, (N, D, H, W, C), in float32 or float16.
+        grid: The positions, (N, H, W, 2) or (N, D, H, W, 3) with the result's spatial size, in
+            float32 or float16. The coordinates run from −1 to 1 across src, and x comes first.
         mode: "bilinear", which is trilinear in a volume, "nearest" or "bicubic".
         padding_mode: What lies outside src: "zeros", "border" or "reflection".
-        align_corners: Whether −1 and 1 are the centres of the outermost elements, or their edges.
+        align_corners: Whether −1 and 1 are the centres of the outermost elements, rather than their
+            outer edges.
+        layout: The axes of src and the result: "NHWC" or "NDHWC", which is the default, or "NCHW"
+            or "NCDHW".
+        out: An array, memmap, Zarr array, HDF5 dataset or Tensor to fill.
+        progress: True for a bar on stderr, or a function of (done, total), which may raise.
+        device: By default that of the Tensors, or else `default_device()`.
+
+    Returns:
+        The samples, with grid's spatial size and src's channels and type. This is `out` if given, a
+        Tensor if the first array operand is one, and otherwise a NumPy array.
+
+    Raises:
+        ValidationError: The shape of `grid` does not suit `src`, or a type or an option is invalid.
+
+    Example:
+        >>> image = np.float32([[1, 2], [3, 4]]).reshape(1, 2, 2, 1)
+        >>> top_right = np.float32([1, -1]).reshape(1, 1, 1, 2)
+        >>> ops.grid_sample(image, top_right, "nearest", align_corners=True).tolist()
+        [[[[2.0]]]]
     """
     info, operands = (
         GridSampleInfo(mode, padding_mode, align_corners, layout),

@@ -19,7 +19,7 @@ from ..kernels.windows import Sampling, Window
 
 @dataclass(frozen=True)
 class WindowOp(Op):
-    """Reduces a window for each output, along up to three neighbouring axes from `first_axis`."""
+    """An Op that reduces a window for each output, along up to three axes from `first_axis`."""
 
     function: str
     first_axis: int
@@ -27,12 +27,14 @@ class WindowOp(Op):
 
     @classmethod
     def of(cls, infos: Infos, function: str, first_axis: int, windows: Sequence[Window]) -> Self:
+        """Build the Op, and infer dst's shape from the windows."""
         shape = list(infos["src"].shape)
         shape[first_axis : first_axis + len(windows)] = [window.dst_size for window in windows]
         dst = TensorInfo(shape, infos["src"].dtype)
         return cls(infos, dst, function, first_axis, tuple(windows))
 
     def plan(self, builder: PlanBuilder) -> None:
+        """Plan one pass of the reduce shader, with trivial windows to make up its three axes."""
         shape, dtype, count = self.dst.shape, self.dst.dtype.name, len(self.windows)
         outer, inner = shape[: self.first_axis], shape[self.first_axis + count :]
         windows = (type(self.windows[0])(),) * (3 - count) + self.windows
@@ -41,19 +43,23 @@ class WindowOp(Op):
         plan_pass(builder, dataclasses.replace(reduction, is_integer=self.dst.dtype.kind != "f"))
 
     def takes_band(self, name: str, width: int) -> bool:
+        """Accept a band if exactly one axis follows the windowed ones, and has the band's width."""
         return self.dst.shape[self.first_axis + len(self.windows) :] == (width,)
 
     @property
     def work_per_output(self) -> int:
+        """The number of taps in one window."""
         return math.prod(window.taps for window in self.windows)
 
     def sources(self, box: Box) -> dict[str, Box]:
+        """Return the box of src that the windows of a box of dst cover."""
         source = list(box)
         for axis, window in enumerate(self.windows, self.first_axis):
             source[axis], _ = window.cut(box[axis])
         return {"src": tuple(source)}
 
     def part(self, box: Box) -> Self:
+        """Return the Op for a box of dst, with its windows cut to that box."""
         windows = tuple(w.cut(box[axis])[1] for axis, w in enumerate(self.windows, self.first_axis))
         return dataclasses.replace(super().part(box), windows=windows)
 
@@ -76,9 +82,11 @@ class ResampleOp(WindowOp):
     score_fault: Fault = Fault.NONE
 
     def takes_band(self, name: str, width: int) -> bool:
+        """Accept a band as `WindowOp` does, unless the result is labels."""
         return self.function != "label" and super().takes_band(name, width)
 
     def plan(self, builder: PlanBuilder) -> None:
+        """Plan one resampling pass, or a pass for each axis that has a cubic spline."""
         (name, src), count = next(iter(self.inputs.items())), len(self.windows)
         outer = math.prod(src.shape[: self.first_axis])
         channels = math.prod(src.shape[self.first_axis + count :])
@@ -88,7 +96,7 @@ class ResampleOp(WindowOp):
             channels *= src.dtype.itemsize // unit
             source, destination = Plane(name, PLAIN_TYPES[unit]), Plane("dst", PLAIN_TYPES[unit])
         samplings = [*[Sampling()] * (3 - count), *self.windows]
-        # A spline takes a pass for each axis. Shrinking first keeps what is between them small.
+        # A spline takes a pass for each axis. Shrinking first keeps the intermediates small.
         splines = [axis for axis, each in enumerate(samplings) if each.taps == SPLINE_TAPS]
         splines.sort(key=lambda axis: samplings[axis].dst_size / samplings[axis].src_size)
         for turn, axis in enumerate(splines[:-1]):
@@ -104,11 +112,13 @@ class ResampleOp(WindowOp):
         )
 
     def sources(self, box: Box) -> dict[str, Box]:
+        """Return the box of src that a box of dst samples, with all channels if it is labelled."""
         source = super().sources(box)["src"]
         channels = slice(None) if self.function == "label" else source[-1]
         return {next(iter(self.inputs)): (*source[:-1], channels)}
 
     def outputs_for(self, block: Shape) -> Shape:
+        """Return the size of a block of src after it is resampled, rounded up."""
         sizes = list(block)
         for axis, each in enumerate(self.windows, self.first_axis):
             sizes[axis] = ceil_div(block[axis] * each.dst_size, each.src_size)
@@ -116,4 +126,5 @@ class ResampleOp(WindowOp):
 
     @property
     def work_per_output(self) -> int:
+        """The sum of the taps along the resampled axes."""
         return sum(each.taps for each in self.windows)
