@@ -1,1 +1,1 @@
-"""Direct convolution. 2D is 3D with a depth of one, from the checker on."""
+"""Ordinary and transposed convolution. The checker turns 2D into 3D with a depth of one."""

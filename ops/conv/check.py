@@ -1,4 +1,4 @@
-"""The contract of convolution, ordinary and transposed."""
+"""Validation of the operands and options of ordinary and transposed convolutions."""
 
 import functools
 from collections.abc import Mapping
@@ -22,7 +22,8 @@ from .requantization import CLAMPING, check_requantization
 
 Info = ConvInfo | ConvTransposeInfo
 
-# For each type of weights, and of the result: the types of src, and that of the bias.
+# Maps the type of the weights, which the result shares, to the allowed types of src and the type of
+# the bias.
 TYPES = {
     "float32": (("float32", "uint8", "int8", "uint16", "int16"), "float32"),
     "float16": (("float16",), "float16"),
@@ -33,9 +34,13 @@ TYPES = {
 
 @dataclass(frozen=True)
 class ConvChecker(Checker):
-    """The check is much of a small call's time, so it is remembered where equal means alike."""
+    """A Checker that caches its results, since checking is much of a small call's time."""
 
     def __call__(self, inputs: Infos, options: Any) -> Op:
+        """Return the checked Op, from the cache if equal arguments are sure to act alike.
+
+        That holds if no input is quantised and every option is an int, str, bool or None.
+        """
         values = vars(options)
         are_plain = all(each is None or type(each) in (int, str, bool) for each in values.values())
         if are_plain and not any(each.quantization for each in inputs.values()):
@@ -125,7 +130,11 @@ def check_convolution(axes: str, infos: Infos, info: Info) -> ConvOp:
 
 
 def _check_groups(groups: Any, channels: int, weights: Mapping[str, int] | None) -> int:
-    """`weights` are given if their O counts the output channels of all groups."""
+    """Check that `groups` divides the channels, and return it as an int.
+
+    `weights` has the sizes of the weights' axes by letter. It is given only if their O axis counts
+    the output channels of all groups.
+    """
     if not is_integer(groups) or groups < 1:
         raise ValidationError(f"groups is {groups!r}; expected an integer of at least 1.")
     if channels % int(groups):
@@ -196,6 +205,7 @@ def _dst_quantization(infos: Infos, info: Info) -> Quantization | None:
 
 
 def _check_layouts(axes: str, info: Info) -> tuple[str, str]:
+    """Return the layouts of src and of the weights, with the defaults filled in."""
     last, first = ("OI", "IO") if isinstance(info, ConvTransposeInfo) else ("IO", "OI")
     default_weights = {f"N{axes}C": axes + last, f"NC{axes}": first + axes}
     layout = f"N{axes}C" if info.layout is None else one_of("layout", info.layout, default_weights)

@@ -1,4 +1,4 @@
-"""Filtering a plain image or volume."""
+"""Filtering of an image or volume that has no batch or channel axes."""
 
 import math
 from collections.abc import Mapping
@@ -38,19 +38,28 @@ def correlate(
     """Filter a 2D or 3D array as `scipy.ndimage.correlate` does, in float32.
 
     Args:
-        array: float32, or integers of 8 or 16 bits, with no batch or channel axes. On the host,
-            it may exceed a buffer.
-        kernel: With as many axes as `array`. It is centred on `size // 2`, and rounded to
-            float32 unless it is a Tensor.
-        mode: How `pad` extends the edges. SciPy's "reflect", "mirror" and "nearest" are
-            "symmetric", "reflect" and "edge" here; "constant" and "wrap" are the same.
-        value: The constant of that mode.
+        array: The image or volume, with no batch or channel axes, in float32 or integers of 8 or 16
+            bits. A host array may be larger than a GPU buffer.
+        kernel: The filter, with as many axes as `array`. It is centred on index `size // 2` of each
+            axis. A host array is rounded to float32, and a Tensor must be float32.
+        mode: How the edges are extended, named as in `pad`. SciPy's "reflect", "mirror" and
+            "nearest" are "symmetric", "reflect" and "edge" here; "constant" and "wrap" are the
+            same.
+        value: The value beyond the edges in mode "constant".
         out: An array, memmap, Zarr array, HDF5 dataset or Tensor to fill.
         progress: True for a bar on stderr, or a function of (done, total), which may raise.
         device: By default that of the Tensors, or else `default_device()`.
 
     Returns:
-        float32 of the shape of `array`: `out`, or else a new result of the kind of `array`.
+        `out`, or else a new result of the kind of `array`. It is float32, in the shape of `array`.
+
+    Raises:
+        ValidationError: If `array` is not 2D or 3D, `kernel` is empty or has another rank, or a
+            type, the mode or the value is not supported.
+
+    Example:
+        >>> ops.correlate(np.float32([[1, 2, 3]]), [[1, 1, 1]], "constant").tolist()
+        [[3.0, 6.0, 5.0]]
     """
     if not isinstance(kernel, Tensor):
         with error_prefix(check_correlation.name):
@@ -73,14 +82,19 @@ def correlate(
 
 @dataclass(frozen=True)
 class CorrelateOp(Op):
-    """A pad and a convolution without padding, which are tuned and profiled as themselves."""
+    """A correlation, run as a pad followed by a convolution without padding.
+
+    The two are separate Ops, so each is tuned and profiled like any other of its kind.
+    """
 
     pad: Op
 
     def plan(self, builder: PlanBuilder) -> None:
+        """Raise NotImplementedError, since `run` plans the pad and the convolution apart."""
         raise NotImplementedError("`run` plans the two apart.")
 
     def run(self, tensors: Mapping[str, Tensor], device: Device) -> Tensor:
+        """Pad the array, convolve it as one image of one channel, and return dst."""
         dst = tensors["dst"] if "dst" in tensors else allocate(self.dst, device)
         if self.dst.nbytes:
             padded = self.pad.run({"src": tensors["array"]}, device)
@@ -92,30 +106,37 @@ class CorrelateOp(Op):
         return dst
 
     def sources(self, box: Box) -> dict[str, Region]:
+        """Return the region of the array that a box of dst reads, with the kernel's halo."""
         return {"array": self.pad.sources(self._with_halo(box))["src"]}
 
     def part(self, box: Box) -> Self:
+        """Return the correlation that computes one box of dst, with its part of the pad."""
         return replace(super().part(box), pad=self.pad.part(self._with_halo(box)))
 
     def _with_halo(self, box: Box) -> Box:
+        """Return the box of the padded array that a box of dst reads."""
         axes = zip(box, self.inputs["kernel"].shape, strict=True)
         return tuple(slice(part.start, part.stop + taps - 1) for part, taps in axes)
 
     @property
     def work_per_output(self) -> int:
+        """The multiply-adds for one output: the number of elements in the kernel."""
         return math.prod(self.inputs["kernel"].shape)
 
     @property
     def tensors(self) -> Infos:
+        """The tensors that must each fit a buffer, including the padded array."""
         return {**super().tensors, "the padded array": self.pad.dst}
 
     def check_size(self, device: Device | None) -> None:
+        """Raise ValidationError if the correlation or its pad is too large for one run."""
         super().check_size(device)
         self.pad.check_size(None)
 
 
 @checker("correlate")
 def check_correlation(infos: Infos, options: tuple[str, float]) -> Op:
+    """Check the operands and the (mode, value) of `correlate`, and return a CorrelateOp."""
     require(infos, "array")
     array, kernel = infos["array"], infos["kernel"]
     _check(array, kernel)

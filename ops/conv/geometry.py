@@ -1,4 +1,4 @@
-"""Reads strides, dilations and padding, and works out the size of the output."""
+"""Validation of strides, dilations and padding, and the output size that follows from them."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -14,7 +14,7 @@ from ..core.tensor_info import is_integer
 from ..kernels.windows import Window
 from .info import ConvInfo, ConvTransposeInfo
 
-# Shaders hold coordinates in 32 bits, and need the upper half for those before the edge.
+# Shaders hold coordinates in 32 bits, and need the upper half of the range for negative ones.
 MAX_COORDINATE = 2**31 - 1
 
 AXIS_NAMES = ("depth", "height", "width")
@@ -23,9 +23,9 @@ AXIS_NAMES = ("depth", "height", "width")
 def check_axes(
     sizes: Shape, kernel: Shape, stride: object, info: Any
 ) -> Iterator[tuple[str, Window, int]]:
-    """Yield each axis's name, its window without outputs, and its padding after.
+    """Check each spatial axis, and yield its name, its Window and its trailing padding.
 
-    `info` has the padding and the dilation.
+    `info` supplies the padding and the dilation. Each Window's `dst_size` is left at 0.
     """
     rank = len(sizes)
     strides, dilations = per_axis("stride", stride, rank), per_axis("dilation", info.dilation, rank)
@@ -42,6 +42,7 @@ def check_axes(
 
 
 def check_geometry(sizes: Shape, kernel: Shape, info: ConvInfo) -> Iterator[Window]:
+    """Check a convolution's spatial options, and yield the Window of each axis."""
     rounding = one_of("rounding", info.rounding, ("floor", "ceil"))
     for name, window, after in check_axes(sizes, kernel, info.stride, info):
         padded = window.padding + window.src_size + after
@@ -63,6 +64,7 @@ def check_geometry(sizes: Shape, kernel: Shape, info: ConvInfo) -> Iterator[Wind
 def check_transposed_geometry(
     sizes: Shape, kernel: Shape, info: ConvTransposeInfo
 ) -> Iterator[Window]:
+    """Check a transposed convolution's spatial options, and yield the Window of each axis."""
     extras = per_axis("output_padding", info.output_padding, len(sizes), least=0)
     if _is_same(info) and any(extras):
         raise ValidationError("output_padding is set, but padding='same' already fixes the size.")
@@ -91,6 +93,10 @@ def _is_same(info: Any) -> bool:
 
 
 def same_padding(size: int, stride: int, extent: int) -> tuple[int, int]:
+    """Return the (before, after) padding that gives ceil(size / stride) outputs.
+
+    `extent` is the size of the dilated kernel. If the total is odd, the extra element goes after.
+    """
     total = max((ceil_div(size, stride) - 1) * stride + extent - size, 0)
     return total // 2, total - total // 2
 
@@ -101,6 +107,7 @@ def _check_length(name: str, length: int) -> None:
 
 
 def per_axis(name: str, value: object, rank: int, least: int = 1) -> Shape:
+    """Check an option that is one integer or one for each axis, and return one for each axis."""
     numbers = _integers(value, rank)
     if numbers is None or not all(least <= number <= MAX_COORDINATE for number in numbers):
         raise ValidationError(
@@ -129,7 +136,7 @@ def _integers(value: object, count: int) -> Shape | None:
 
 
 def items(value: object, count: int) -> Sequence[Any] | None:
-    """Return the `count` items of a sequence, or a lone value that many times."""
+    """Return a sequence of `count` items, repeating a lone value, or None for a wrong length."""
     if isinstance(value, np.ndarray):
         value = value.tolist()
     if not isinstance(value, list | tuple | range):

@@ -15,23 +15,26 @@ class ConvInfo:
     """The options of a convolution. They are checked by `validate` and `configure`, not here.
 
     Attributes:
-        stride: One number, or one for each spatial axis.
-        padding: Zeros around `src`: a number, a number or a (before, after) pair for each axis,
-            "valid" (none) or "same" (the output is ceil(size / stride); an odd one goes after).
+        stride: The step between windows: one number, or one for each spatial axis.
+        padding: The zeros around `src`: a number, a number or a (before, after) pair for each axis,
+            "valid" (none) or "same". With "same" the output size is ceil(size / stride), and if the
+            total padding is odd, the extra zero goes after.
         dilation: The distance between taps: one number, or one for each spatial axis.
-        groups: Splits the input and output channels into independent groups. The weights' I is
-            then the input channels of one.
-        rounding: "floor" drops a last window that overhangs the padded input. "ceil" keeps it,
-            with zeros beyond the edge.
-        activation: Applied after the bias: a name such as "relu" or "gelu", or an `Activation`.
-        layout: Of `src` and `dst`: "NHWC" (the default) or "NCHW" in 2D, "NDHWC" (the default)
-            or "NCDHW" in 3D.
-        weights_layout: Any order of O, I and the spatial axes, such as "OHWI". The default is
-            "HWIO" or "DHWIO" for channels last, and "OIHW" or "OIDHW" for channels first.
-        dst_quantization: Of an 8-bit result, unless `dst` brings its own.
-        fast_math: Permits Winograd's method for kernels of 3 × 3 or 5 × 5 in height and width, and
-            a relative error of 1e-4 instead of 1e-5. A NaN, an infinity or a value far larger than
-            its neighbours may then spoil outputs near its windows too.
+        groups: The number of independent groups that the input and output channels are split into.
+            The weights' I axis counts the input channels of one group.
+        rounding: "floor" drops a last window that overhangs the padded input. "ceil" keeps it, with
+            zeros beyond the edge.
+        activation: A name such as "relu" or "gelu", or an `Activation`, to apply after the bias.
+        layout: The axes of `src` and `dst`: "NHWC" (the default) or "NCHW" in 2D, "NDHWC" (the
+            default) or "NCDHW" in 3D.
+        weights_layout: The axes of `weights`: O (output channels), I (input channels) and the
+            spatial axes in any order, such as "OHWI". The default is "HWIO" or "DHWIO" for channels
+            last, and "OIHW" or "OIDHW" for channels first.
+        dst_quantization: The scale and zero point of an 8-bit result. It may be left out if a
+            quantised `dst` is given.
+        fast_math: Permit Winograd's method for kernels of 3 × 3 or 5 × 5 in height and width, and a
+            relative error of 1e-4 instead of 1e-5. A NaN, an infinity or a value far larger than
+            its neighbours may then also spoil outputs near the windows that contain it.
     """
 
     stride: PerAxis = 1
@@ -51,14 +54,21 @@ class ConvTransposeInfo:
     """The options of a transposed convolution, with PyTorch's meanings.
 
     Attributes:
-        stride: The distance in `dst` between neighbours of `src`.
-        padding: What is cut off `dst`, in the forms of `ConvInfo`. "same" gives size * stride.
-        output_padding: More outputs at the end of each axis; fewer than the stride or dilation.
-        groups: The weights' I is all input channels, and their O the output channels of one group.
-        weights_layout: The default is Keras's "HWOI" or "DHWOI" for channels last, and PyTorch's
-            "IOHW" or "IODHW" for channels first.
-
-    The others are as in `ConvInfo`.
+        stride: The distance in `dst` between neighbouring elements of `src`: one number, or one for
+            each spatial axis.
+        padding: How much is cropped from `dst`: a number, a number or a (before, after) pair for
+            each axis, "valid" (nothing) or "same" (the output size is size * stride).
+        output_padding: Extra outputs at the end of each axis, fewer than the stride or the
+            dilation.
+        dilation: The distance between taps: one number, or one for each spatial axis.
+        groups: The number of independent groups that the channels are split into. The weights' I
+            axis counts all input channels, and their O axis the output channels of one group.
+        activation: A name such as "relu" or "gelu", or an `Activation`, to apply after the bias.
+        layout: The axes of `src` and `dst`: "NHWC" (the default) or "NCHW" in 2D, "NDHWC" (the
+            default) or "NCDHW" in 3D.
+        weights_layout: The axes of `weights`, in any order. The default is Keras's "HWOI" or
+            "DHWOI" for channels last, and PyTorch's "IOHW" or "IODHW" for channels first.
+        fast_math: Permit Winograd's method and a relative error of 1e-4, as in `ConvInfo`.
     """
 
     stride: PerAxis = 1

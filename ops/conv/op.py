@@ -1,4 +1,4 @@
-"""A convolution as an Op. Each of its parts is a convolution with padding of its own."""
+"""The Op that plans, tunes and splits a convolution."""
 
 import math
 from collections.abc import Iterator
@@ -26,22 +26,27 @@ from .tuning.tuner import tuned_kernel
 
 @dataclass(frozen=True)
 class ConvOp(ConvProblem):
-    kernel_choice: Kernel | None = None  # None leaves it to the built-in rule.
+    """A checked convolution. Each of its parts is a smaller convolution with adjusted padding."""
+
+    kernel_choice: Kernel | None = None  # None lets `choose_kernel` decide.
 
     other_bindings = 2  # dst, and either the sums that a split reduction carries, or moments
 
     def plan(self, builder: PlanBuilder) -> None:
+        """Add the convolution's steps, using `kernel_choice` for each phase that it suits."""
         plan_convolution(builder, self, self._kernel_for)
 
     def program(self, device: Device) -> Program:
+        """Return the compiled plan, with the tuned kernel if the device has one."""
         return Op.program(self._tuned(device), device)
 
     def can_run_on(self, device: Device) -> bool:
-        """Whether the kernel that it gets there takes its prologue, and gathers what it asks."""
+        """Return whether the kernel chosen on `device` can fuse the prologue and the moments."""
         return can_fuse(self, self._tuned(device)._kernel_for, device._target)
 
     def takes_band(self, name: str, width: int) -> bool:
-        # Operands are bound as dst is.
+        """Return whether src or dst may be a band of `width` channels of a concatenation."""
+        # Epilogue operands of several axes are addressed like dst, so dst must then be dense.
         has_operands = any(len(info.shape) > 1 for info in self.operands.values())
         is_own = name == "src" or (name == "dst" and not has_operands)
         return is_own and self.is_channels_last and self.tensors[name].shape[-1] == width
@@ -52,7 +57,8 @@ class ConvOp(ConvProblem):
         return choose_kernel(phase, target)
 
     def _tuned(self, device: Device) -> Self:
-        # An epilogue could blow up the rounding errors of a right kernel.
+        """Return this Op with the tuner's kernel as its `kernel_choice`, if there is one."""
+        # Tune without the epilogue, which could magnify a correct kernel's rounding errors.
         plain = self.alone()
 
         def candidate(kernel: Kernel | None) -> Program:
@@ -64,13 +70,16 @@ class ConvOp(ConvProblem):
 
     @property
     def whole_axes(self) -> Shape:
+        """The channel axis of dst, which is never split."""
         return (1 if self.channels_first else len(self.dst.shape) - 1,)
 
     @property
     def work_per_output(self) -> int:
+        """The multiply-adds for one output: taps times the input channels of a group."""
         return math.prod(self.kernel) * self.channels
 
     def outputs_for(self, block: Shape) -> Shape:
+        """Return the size in dst of a block of src, by scaling it with the strides."""
         sizes = list(block)
         for index, axis in self._spatial_axes():
             stride = self.stride[index]
@@ -80,18 +89,21 @@ class ConvOp(ConvProblem):
         return tuple(sizes)
 
     def sources(self, box: Box) -> dict[str, Box]:
+        """Return the boxes of src and of the epilogue's operands that a box of dst reads."""
         src = [box[0], *whole_box(self.src.shape[1:])]
         for index, axis in self._spatial_axes():
             src[axis], _ = self._cut(self.window(index), box[axis])
         return {"src": tuple(src), **self.operand_sources(box)}
 
     def part(self, box: Box) -> Self:
+        """Return the convolution that computes one box of dst, with its padding adjusted."""
         part, windows = super().part(box), [Window()] * 3
         for index, axis in self._spatial_axes():
             _, windows[index] = self._cut(self.window(index), box[axis])
         return replace(part, batch=part.dst.shape[0], **spatial_fields(windows))
 
     def _cut(self, window: Window, outputs: slice) -> tuple[slice, Window]:
+        """Return the slice of src that `outputs` read on one axis, and the Window for it."""
         if not self.is_transposed:
             return window.cut(outputs)
         start, end = outputs.start + window.padding, outputs.stop + window.padding
@@ -104,15 +116,17 @@ class ConvOp(ConvProblem):
         )
 
     def _spatial_axes(self) -> Iterator[tuple[int, int]]:
-        """Yield each one's index among depth, height and width, and among the tensors' axes."""
+        """Yield each spatial axis's index in (depth, height, width) and in the tensors."""
         axes = [axis for axis in range(1, len(self.dst.shape)) if axis not in self.whole_axes]
         return enumerate(axes, 3 - len(axes))
 
     @property
     def is_channels_last(self) -> bool:
+        """Whether the channels are the last axis of src and dst."""
         return not self.channels_first
 
     def weight_factors(self, scale: Array) -> tuple[str, Array]:
+        """Return "weights", and `scale` (one per output channel) broadcast to their shape."""
         factors = np.empty(self.weights.shape, scale.dtype)
         shape = (*self.kernel, self.channels, self.groups, self.columns)
         strides = [stride * factors.itemsize for stride in self.weight_strides]

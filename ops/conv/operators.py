@@ -10,6 +10,8 @@ Options = TypeVar("Options", ConvInfo, ConvTransposeInfo)
 
 
 class Convolution(Operator, Generic[Options]):
+    """The base class of the convolution operators, which gives them `configure`."""
+
     _reads_dst = True
 
     def configure(
@@ -20,13 +22,20 @@ class Convolution(Operator, Generic[Options]):
         dst: Operand | None = None,
         info: Options | None = None,
     ) -> None:
-        """Plan and compile once, for any number of runs.
+        """Plan and compile the convolution once, for any number of runs.
 
-        Tensors are bound, and may be filled before or after this call. For an input that is given
-        as a TensorInfo, `run` takes the tensor. A `dst` of None is inferred.
+        Tensors are bound, and may be filled before or after this call. If an input is given as a
+        TensorInfo, pass its tensor to `run`.
+
+        Args:
+            src: The batch of images or volumes.
+            weights: The filters.
+            bias: One value for each output channel, or None for no bias.
+            dst: The result. If it is None, its shape and type are inferred.
+            info: The options, or None for the defaults.
 
         Raises:
-            ValidationError: With the message that `validate` gives.
+            ValidationError: If `validate` would refuse these arguments. The message is the same.
         """
         self._configure(locals())
 
@@ -35,6 +44,14 @@ class DirectConv2d(Convolution[ConvInfo], checker=check_conv2d):
     """2D cross-correlation, bias and activation: ACL's `CLDirectConvolutionLayer`.
 
     By default `src` is (N, H, W, C), `weights` (kh, kw, C, O) and `bias` (O,). See `ConvInfo`.
+
+    Example:
+        >>> src = ops.Tensor.from_numpy(np.ones((1, 4, 4, 1), np.float32))
+        >>> weights = ops.Tensor.from_numpy(np.ones((2, 2, 1, 1), np.float32))
+        >>> conv = ops.DirectConv2d()
+        >>> conv.configure(src, weights, info=ops.ConvInfo(stride=2))
+        >>> conv.run().numpy()[0, :, :, 0].tolist()
+        [[4.0, 4.0], [4.0, 4.0]]
     """
 
 

@@ -1,4 +1,4 @@
-"""A checked convolution, in the one form that its planners know."""
+"""The canonical 3D description of a checked convolution, which all its planners use."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -12,13 +12,13 @@ from ..kernels.expression import SRC, Expression
 from ..kernels.windows import Window
 from .requantization import Requantization
 
-# Starts the names of the inputs of a prologue.
+# The prefix of the names of a prologue's extra inputs.
 PROLOGUE_OPERAND = "table"
 
 
 @dataclass(frozen=True)
 class ConvProblem(Fusable):
-    """Every spatial tuple is (depth, height, width)."""
+    """The sizes and options of a convolution. Every spatial tuple is (depth, height, width)."""
 
     batch: int
     groups: int
@@ -29,13 +29,13 @@ class ConvProblem(Fusable):
     kernel: Shape
     stride: Shape
     dilation: Shape
-    padding: Shape  # before; what comes after is implied by dst_size
+    padding: Shape  # leading padding only; dst_size implies the trailing padding
     channels_first: bool
     weight_strides: Shape  # of depth, height, width, channel, group and column
     requantization: Requantization | None
     is_transposed: bool
     fast_math: bool
-    # Kernels find these channels first, as they came, with no transposition.
+    # A planar tensor is channels first, and kernels access it in place, with no transposition.
     src_is_planar: bool = False
     dst_is_planar: bool = False
     # A phase of a transposed convolution starts at another tap, and fills only part of dst.
@@ -43,35 +43,41 @@ class ConvProblem(Fusable):
     dst_start: int = 0  # in positions
     dst_steps: Shape = (1, 1, 1)
     full_dst_size: Shape | None = None
-    # Its groups may be a box of phases, which share src and bias, and fill neighbouring pixels.
+    # If set, the groups stand for this many phases along each axis. Those phases share src and the
+    # bias, and fill neighbouring pixels of dst.
     joined_phases: Shape | None = None
-    # In a graph, kernels may apply this to src as they load it. Its other inputs are tables of
-    # (images, groups of channels), where one image stands for all.
+    # In a graph, kernels may apply this expression to src as they load it. Its other inputs are
+    # tables of shape (images, groups of channels). A table of one image is broadcast to all.
     prologue: Expression = SRC
-    # And they may gather the mean and variance of each image in so many groups of dst's channels.
+    # If nonzero, kernels also compute each image's mean and variance (its moments) in this many
+    # groups of dst's channels.
     gathered_groups: int = 0
 
     @property
     def src(self) -> TensorInfo:
+        """The shape and type of the input."""
         return self.inputs["src"]
 
     @property
     def weights(self) -> TensorInfo:
+        """The shape and type of the weights."""
         return self.inputs["weights"]
 
     @property
     def results(self) -> Infos:
+        """The outputs by name: dst, and the mean and variance if they are gathered."""
         moment = TensorInfo((self.batch, self.gathered_groups), "float32")
         moments = {"mean": moment, "variance": moment} if self.gathered_groups else {}
         return {"dst": self.dst, **moments}
 
     @property
     def prologue_operands(self) -> Infos:
+        """The inputs other than src that the prologue reads."""
         return {name: self.inputs[name] for name in self.prologue.inputs if name != "src"}
 
     @property
     def tensor_groups(self) -> int:
-        """The groups that one pixel of src or dst holds."""
+        """The number of groups in one pixel of src or dst. Joined phases count as one."""
         return 1 if self.joined_phases else self.groups
 
     @property
@@ -81,11 +87,15 @@ class ConvProblem(Fusable):
         return is_aligned and self.kernel == self.stride == (1, 1, 1) and self.channels > 0
 
     def window(self, index: int) -> Window:
+        """Return the Window of one spatial axis: 0 is depth, 1 height and 2 width."""
         fields = self.src_size, self.dst_size, self.kernel, self.stride, self.dilation, self.padding
         return Window(*cast(Any, [field[index] for field in fields]))
 
     def alone(self) -> Self:
-        """Without what a graph has joined to it, none of which bears on the choice of a kernel."""
+        """Return this convolution without the operations that a graph has fused into it.
+
+        None of them affects the choice of a kernel. A quantised convolution keeps its epilogue.
+        """
         inputs = {n: info for n, info in self.inputs.items() if n in ("src", "weights", "bias")}
         epilogue = self.epilogue if self.requantization else RESULT
         return dataclasses.replace(
@@ -93,7 +103,10 @@ class ConvProblem(Fusable):
         )
 
     def as_plain_sums(self, groups: int, columns: int, dst_size: Shape) -> "ConvProblem":
-        """With another dst: dense, channels-last float32 sums that no epilogue has changed."""
+        """Return a copy that writes dense, channels-last float32 sums of the given size.
+
+        The copy has no bias, prologue or epilogue, and gathers no moments.
+        """
         return dataclasses.replace(
             self,
             inputs={"src": self.src, "weights": self.weights},

@@ -1,4 +1,4 @@
-"""The contract of 8-bit convolution, and the constants of its last step."""
+"""Validation of 8-bit convolutions, and the constants that turn their sums into 8-bit values."""
 
 from dataclasses import dataclass
 
@@ -16,14 +16,20 @@ MAX_EXPONENT = 30
 
 @dataclass(frozen=True)
 class Requantization:
-    """How the int32 sums of a convolution become 8-bit levels.
+    """The constants that turn a convolution's int32 sums into quantised 8-bit values.
 
     Attributes:
+        src_zero: The zero point of src.
+        weights_zero: The zero point of the weights.
+        dst_zero: The zero point of dst.
+        dst_scale: The scale of dst.
+        dst_bounds: The lowest and highest stored value, narrowed by an activation that clamps.
         factors: A float32 for each output channel, which turns its sums into steps of dst or, for
             an activation that does more than clamp, into real numbers.
-        is_fixed_point: The factors are applied as in ACL, which rounds twice. Otherwise they are
-            applied in float32 and rounded to even, as in ONNX.
-        always_shrinks: Every multiplier is under 0.5, as is usual, so no shift is to the left.
+        is_fixed_point: Whether the factors are applied in fixed point as in ACL, which rounds
+            twice. Otherwise they are applied in float32 and rounded to even, as in ONNX.
+        always_shrinks: Whether every multiplier is under 0.5, as is usual, so that no left shift is
+            needed.
     """
 
     src_zero: int
@@ -47,6 +53,10 @@ class Requantization:
 def check_requantization(
     infos: Infos, dst: TensorInfo, columns: int, activation: CheckedActivation
 ) -> Requantization:
+    """Check the scales of an 8-bit convolution, and return its Requantization.
+
+    `columns` is the number of output channels in all groups together.
+    """
     src, weights, result = (
         _quantization_of("src", infos["src"], 1),
         _quantization_of("weights", infos["weights"], columns),
@@ -82,6 +92,7 @@ def check_requantization(
 
 
 def _in_fixed_point(multipliers: NDArray[np.float32]) -> NDArray[np.int32]:
+    """Split each multiplier into a high and a low significand, and a left and a right shift."""
     fractions, exponents = np.frexp(multipliers)
     # A shift of more than 31 bits leaves nothing of any sum.
     significands = np.where(exponents < -31, 0, fractions * 2**24).astype(np.int32)

@@ -1,4 +1,4 @@
-"""The contract of pad."""
+"""The options of `pad`, and their validation."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -35,10 +35,12 @@ class PadInfo:
     """The options of a pad. They are checked by `validate` and `configure`, not here.
 
     Attributes:
-        padding: As in `numpy.pad`: a number, one (before, after) pair, a pair for each axis, or a
-            dict from axes to those. A negative amount crops, after the others have been padded.
+        padding: The amounts to add, as in `numpy.pad`: a number, one (before, after) pair, a pair
+            for each axis, or a dict from axes to numbers or pairs. A negative amount crops, after
+            the positive amounts have been added.
         mode: "constant", "reflect", "symmetric", "edge" or "wrap", with NumPy's meanings.
-        value: The constant, as a real number: 0 pads a quantised tensor with its zero point.
+        value: The fill value of mode "constant", as a real number: 0 pads a quantised tensor with
+            its zero point.
     """
 
     padding: Amounts
@@ -48,6 +50,7 @@ class PadInfo:
 
 @checker("Pad")
 def check_pad(infos: Infos, options: object) -> Op:
+    """Check src and a PadInfo, and return a PadOp."""
     info = check_info(options, PadInfo)
     require(infos, "src")
     src = infos["src"]
@@ -87,6 +90,7 @@ def _check_amounts(padding: Any, rank: int) -> tuple[tuple[int, int], ...]:
 
 
 def _check_value(value: object, src: TensorInfo) -> bytes:
+    """Check the fill value, and return it as the bytes of one element of src."""
     number = as_array(
         "value", value, np.float64 if src.dtype.kind in "fc" and type(value) is int else None
     )
@@ -99,7 +103,7 @@ def _check_value(value: object, src: TensorInfo) -> bytes:
     real = float(converted("value", number, np.dtype(np.float64)))
     if src.dtype.itemsize <= 2:
         stored = quantized_value(real, src.quantization)
-    else:  # whose steps float32 cannot tell apart
+    else:  # float32 cannot tell the steps of a wider type apart.
         steps = real / float(scales_of(src.quantization)[0])
         stored = np.trunc(steps + math.copysign(0.5, steps)) + src.quantization.zero_point
     return converted(f"value {value}, quantised,", np.asarray(stored), src.dtype).tobytes()

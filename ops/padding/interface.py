@@ -13,7 +13,10 @@ from .check import Amounts, PadInfo, check_pad
 
 
 class Pad(Unary[PadInfo], checker=check_pad):
-    """Pads and crops a tensor of any type: ACL's `CLPadLayer`. See `PadInfo`."""
+    """An operator that pads and crops a tensor of any type: ACL's `CLPadLayer`.
+
+    `PadInfo` describes its options.
+    """
 
 
 def pad(
@@ -26,19 +29,31 @@ def pad(
     progress: Progress = False,
     device: Device | None = None,
 ) -> Any:
-    """Return what `numpy.pad` would, bit for bit. Negative amounts crop.
+    """Pad an array as `numpy.pad` does, bit for bit, or crop it by negative amounts.
 
     Args:
-        src: Of any boolean, integer, float or complex type. On the host, it may exceed a buffer.
-        padding: A number, one (before, after) pair, or a pair for each axis.
-        mode: "constant", "reflect", "symmetric", "edge" or "wrap".
-        value: The constant, as a real number. It is quantised if `src` is.
+        src: The array to pad, of any boolean, integer, float or complex type. A host array may be
+            larger than a GPU buffer.
+        padding: The amounts to add: a number, one (before, after) pair, a pair for each axis, or a
+            dict from axes to numbers or pairs.
+        mode: "constant", "reflect", "symmetric", "edge" or "wrap", with NumPy's meanings.
+        value: The fill value of mode "constant", as a real number. It is quantised if `src` is.
         out: An array, memmap, Zarr array, HDF5 dataset or Tensor to fill.
         progress: True for a bar on stderr, or a function of (done, total), which may raise.
-        device: By default that of `src`, or else `default_device()`.
+        device: By default that of the Tensors, or else `default_device()`.
 
     Returns:
         `out`, or else a new result of the kind of `src`: a Tensor, a lazy Dask array or an array.
+
+    Raises:
+        ValidationError: If `padding` or `mode` is invalid, the type of `src` cannot hold `value`,
+            more is cropped than an axis has, or a mode other than "constant" extends an empty axis.
+
+    Example:
+        >>> ops.pad(np.int32([1, 2, 3]), 2, "reflect").tolist()
+        [3, 2, 1, 2, 3, 2, 1]
+        >>> ops.pad(np.int32([1, 2, 3]), (-1, 2), value=9).tolist()
+        [2, 3, 9, 9]
     """
     info = PadInfo(padding, mode, value)
     return call(

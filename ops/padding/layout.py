@@ -12,17 +12,20 @@ Interval = tuple[int, int]  # start and end
 
 
 class Axis(NamedTuple):
+    """One axis of a pad: its size in src, its leading padding and crop, and its size in dst."""
+
     size: int
     before: int
-    cropped: int  # before
+    cropped: int  # from the start
     dst_size: int
 
     @property
     def is_unchanged(self) -> bool:
+        """Whether the axis is neither padded nor cropped."""
         return self == (self.size, 0, 0, self.size)
 
     def sources(self, mode: str, start: int, end: int) -> list[Interval]:
-        """The indices of src that a range of dst reads."""
+        """Return the intervals of src that dst's indices from `start` to `end` read."""
         size = self.size
         start, end = (index + self.cropped - self.before for index in (start, end))
         if mode == "constant":
@@ -43,12 +46,18 @@ class Axis(NamedTuple):
 
 @dataclass(frozen=True)
 class Layout:
+    """The axes and mode of a pad, in the form that the shader takes.
+
+    A row is the innermost axis that changes, and a block is all the bytes inside that axis.
+    """
+
     axes: tuple[Axis, ...]  # The last is the row.
     block_bytes: int
     mode: str
 
     @classmethod
     def of(cls, src: TensorInfo, amounts: Sequence[tuple[int, int]], mode: str) -> Self:
+        """Build the layout for padding `src`, merging neighbouring axes that do not change."""
         axes: list[Axis] = []
         for size, (before, after) in zip(src.shape, amounts, strict=True):
             if before == after == 0 and axes and axes[-1].is_unchanged:
@@ -59,6 +68,7 @@ class Layout:
 
     @property
     def row_in_bytes(self) -> Axis:
+        """The last axis, counted in bytes instead of blocks."""
         return Axis(*(count * self.block_bytes for count in self.axes[-1]))
 
     @property

@@ -1,4 +1,4 @@
-"""A checked pad. Each of its parts pads and crops a window of src."""
+"""The Op that plans and splits a pad."""
 
 import math
 from dataclasses import dataclass, replace
@@ -18,19 +18,24 @@ from .windows import Margins, PaddedWindow, padded_window
 
 @dataclass(frozen=True)
 class PadOp(Op):
+    """A checked pad. Each of its parts pads and crops a window of src."""
+
     amounts: tuple[Margins, ...]
     mode: str
     fill: bytes  # one element
 
     def plan(self, builder: PlanBuilder) -> None:
+        """Add the dispatches that pad src as raw bytes."""
         src = self.inputs["src"]
         layout = Layout.of(src, self.amounts, self.mode)
         builder.add(*plan_pad(layout, src.nbytes, self.dst.nbytes, self.fill, builder.limits))
 
     def sources(self, box: Box) -> dict[str, Region]:
+        """Return the slices of src, along each axis, that a box of dst reads."""
         return {"src": tuple(window.reads for window in self._windows(box))}
 
     def part(self, box: Box) -> Self:
+        """Return the pad that turns those slices of src into one box of dst."""
         return replace(super().part(box), amounts=tuple(w.margins for w in self._windows(box)))
 
     def _windows(self, box: Box) -> list[PaddedWindow]:
@@ -41,6 +46,7 @@ class PadOp(Op):
         ]
 
     def check_size(self, device: Device | None) -> None:
+        """Raise ValidationError if a tensor, or an axis before its crop, is too large."""
         src, dst = self.inputs["src"], self.dst
         check_addressable("src", src)
         check_addressable("dst", dst)

@@ -1,4 +1,4 @@
-"""Plans a pad: a dispatch for each piece of dst and each window of src that it reads."""
+"""Planning of a pad: a dispatch for each piece of dst and each window of src that it reads."""
 
 import itertools
 import math
@@ -19,10 +19,12 @@ WORK_PER_VECTOR = 2 * VECTOR_BYTES * WORK_PER_BYTE
 def plan_pad(
     layout: Layout, src_bytes: int, dst_bytes: int, fill: bytes, limits: Limits
 ) -> list[Dispatch]:
+    """Return the dispatches of a pad. `fill` holds the bytes of one constant element."""
     row, outer_axes = layout.row_in_bytes, layout.axes[-2::-1]
     src = Memory("src", src_bytes, 1, limits)
     dst = Memory("dst", ceil_div(dst_bytes, VECTOR_BYTES), VECTOR_BYTES, limits)
-    # The list of seams takes a word of workgroup memory for each vector, and one for its length.
+    # A seam is a vector of dst that is not one run of src (see pad.wgsl). The list of seams takes a
+    # word of workgroup memory for each vector, and one for its length.
     room = (limits.max_compute_workgroup_storage_size // 4 - 1) // VECTORS_PER_THREAD
     threads = min(MAX_THREADS, limits.threads, 1 << room.bit_length() - 1)
     # Seams fall on multiples of this. Inside a constant's padding there are none between blocks.
@@ -33,7 +35,7 @@ def plan_pad(
         return ceil_div(vectors, threads * VECTORS_PER_THREAD)
 
     def fits(vectors: int) -> bool:
-        # With half a window to spare, few pieces need a second.
+        # Leave half of src's binding spare, so that few pieces need a second window.
         return (
             (src.fits_one_binding or vectors * VECTOR_BYTES <= src.reach // 2)
             and vectors <= dst.reach
@@ -50,7 +52,7 @@ def plan_pad(
             "pad.wgsl",
             mode=layout.mode,
             unit=unit,
-            # Two special cases that save the seams their divisions.
+            # These two special cases let the shader avoid divisions at the seams.
             repeats=layout.repeats,
             small_block=layout.block_bytes if layout.block_bytes < VECTOR_BYTES else None,
             outer_axes=len(outer_axes),

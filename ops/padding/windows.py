@@ -1,4 +1,4 @@
-"""What a range of one axis reads, and how to pad that to give the range."""
+"""The slices of src that a range of a padded axis reads, and the padding that they then need."""
 
 from typing import NamedTuple
 
@@ -6,14 +6,17 @@ Margins = tuple[int, int]  # before and after. A negative one crops.
 
 
 class PaddedWindow(NamedTuple):
+    """Slices of one axis of src, and the margins that pad them into a range of dst."""
+
     reads: tuple[slice, ...]  # to be joined in this order
     margins: Margins = (0, 0)
 
 
 def padded_window(mode: str, size: int, start: int, end: int) -> PaddedWindow:
-    """The window for a range of an axis that `mode` extends without end on both sides.
+    """Return the PaddedWindow for the range from `start` to `end` of a padded axis.
 
-    It reads at most one element more than the range has.
+    The range counts from src's first element, and `mode` extends the axis without end on both
+    sides. The window reads at most one element more than the range has.
     """
     length = end - start
     if mode == "constant":
@@ -30,7 +33,7 @@ def padded_window(mode: str, size: int, start: int, end: int) -> PaddedWindow:
         head = slice(start, min(start + length, size))
         return PaddedWindow((head, slice(0, overhang)) if overhang > 0 else (head,))
 
-    # Mirrored copies alternate with plain ones. Move the range to the two around index 0.
+    # Mirrored copies alternate with plain ones. Shift the range to the two copies around index 0.
     skipped = int(mode == "reflect")
     period = size - skipped
     start = (start + period) % (2 * period) - period
@@ -45,8 +48,10 @@ def padded_window(mode: str, size: int, start: int, end: int) -> PaddedWindow:
 
 
 def _filling(length: int, low: int, high: int, before: int) -> PaddedWindow:
+    """Return the window that reads from `low` to `high`, padded or cropped to `length`."""
     return PaddedWindow((slice(low, high),), (before, length - before - (high - low)))
 
 
 def clip(number: int, lowest: int, highest: int) -> int:
+    """Clamp a number to the range from `lowest` to `highest`, inclusive."""
     return min(max(number, lowest), highest)

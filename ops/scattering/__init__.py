@@ -1,1 +1,1 @@
-"""Scatter: parallel, and yet equal to applying the updates one after another."""
+"""Scatter, which runs in parallel but gives the result of applying the updates in order."""

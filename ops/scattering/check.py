@@ -1,4 +1,4 @@
-"""The contract of scatter."""
+"""The options of `scatter`, their validation, and the Op that results."""
 
 import math
 from dataclasses import dataclass
@@ -16,7 +16,8 @@ from .problem import ScatterProblem
 
 FUNCTIONS = ("update", "add", "sub", "mul", "max", "min")
 DTYPES = ("float32", "float16", "int32", "uint32", "int16", "uint16", "int8", "uint8")
-# Those of a volume of 4096³. More are hours of work, and most likely broadcast by mistake.
+# One tuple for each voxel of a 4096³ volume. More would take hours, and are most likely the result
+# of broadcasting by mistake.
 MAX_TUPLES = 2**36
 
 
@@ -25,8 +26,8 @@ class ScatterInfo:
     """The options of a scatter. They are checked by `validate` and `configure`, not here.
 
     Attributes:
-        function: How an update meets what is there: "update" (replaces it), "add", "sub", "mul",
-            "max" or "min".
+        function: How an update is combined with the current value: "update" (replaces it), "add",
+            "sub", "mul", "max" or "min".
         zero_initialization: Start from zeros instead of `src`, which may then be None.
         negative: "skip" treats a negative index as out of range. "wrap" counts it from the end.
         deterministic: False lets float32 add and sub take any order and grouping, for speed.
@@ -40,10 +41,14 @@ class ScatterInfo:
 
 @dataclass(frozen=True)
 class ScatterOp(ScatterProblem):
+    """A checked scatter that can plan itself."""
+
     def plan(self, builder: PlanBuilder) -> None:
+        """Add the steps that initialise dst and apply the updates."""
         plan_scatter(builder, self)
 
     def check_size(self, device: Device | None) -> None:
+        """Raise ValidationError if a tensor is too large to address or to fit a buffer."""
         for name, info in self.tensors.items():
             check_addressable(name, info)
         super().check_size(device)
@@ -51,7 +56,10 @@ class ScatterOp(ScatterProblem):
 
 @checker("Scatter")
 def check_scatter(infos: Infos, options: object) -> Op:
-    """`infos` may hold dst, for its shape."""
+    """Check the operands and a ScatterInfo, and return a ScatterOp.
+
+    `infos` may hold dst, which gives the shape if there is no src.
+    """
     info = check_info(options, ScatterInfo)
     starts_from_zero = flag("zero_initialization", info.zero_initialization)
     require(infos, "updates", "indices")

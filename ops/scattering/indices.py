@@ -1,4 +1,4 @@
-"""Index tuples on the host, in the forms that NumPy's users have them."""
+"""Reading and range checks of index tuples on the host, in the forms that NumPy accepts."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -17,13 +17,13 @@ from ..host.sources import Sliceable, Source, as_source, info_of, loaded, read
 from .check import split_index_shape
 from .problem import ScatterProblem
 
-# From here on, all indices are out of range alike.
+# Larger indices are clamped to this, since they are all equally out of range.
 HIGHEST_INDEX = 2**63 - 1
 TUPLES_PER_CHECK = 2**19
 
 
 class StackedAxes:
-    """One array for each axis, read as (B..., K) without a copy of them all."""
+    """One index array for each axis, viewed as a (B..., K) array without copying them all."""
 
     chunks = None  # Like a stored array, it is read only when it is sliced.
 
@@ -45,18 +45,20 @@ class StackedAxes:
         self.dtype = np.dtype(np.int64) if common.kind == "f" else common
 
     def __getitem__(self, box: Box) -> NDArray[Any]:
-        """The tuples are always whole."""
+        """Read the whole index tuples in a box of the batch axes. The last axis is never cut."""
         parts = [read("indices", axis, box[: len(axis.shape)]) for axis in self.axes]
         return np.stack([*map(as_int64, parts)] if self.dtype == np.int64 else parts, axis=-1)
 
 
 def as_int64(indices: NDArray[Any]) -> NDArray[np.int64]:
+    """Convert indices to int64, clamping uint64 values that would overflow."""
     if indices.dtype.name == "uint64":
         indices = np.minimum(indices, np.uint64(HIGHEST_INDEX))
     return np.asarray(indices, np.int64)
 
 
 def read_indices(indices: object) -> Source:
+    """Return `indices` as a source. A Python tuple of arrays becomes a StackedAxes."""
     if not isinstance(indices, tuple):
         return _read_integers(indices)
     if any(isinstance(axis, Tensor) for axis in indices):
@@ -83,7 +85,7 @@ def _read_integers(indices: object) -> Source:
 
 
 class Chunks:
-    """Boxes of the batch axes, in the order in which their updates apply."""
+    """The boxes that split the batch axes of `indices`, in the order that their updates apply."""
 
     def __init__(self, indices: Sliceable, most_tuples: int) -> None:
         self._batch, _ = split_index_shape(indices.shape)
@@ -96,11 +98,13 @@ class Chunks:
 
 
 def read_tuples(indices: Sliceable, chunk: Box) -> NDArray[Any]:
+    """Read one chunk of `indices` as an array of shape (tuples, K)."""
     _, length = split_index_shape(indices.shape)
     return read("indices", indices, chunk).reshape(-1, length)
 
 
 def refuse_out_of_range(indices: Sliceable, problem: ScatterProblem) -> None:
+    """Raise ValidationError if any index is out of range for its axis."""
     for chunk in Chunks(indices, TUPLES_PER_CHECK):
         tuples = read_tuples(indices, chunk)
         for axis, size in enumerate(problem.indexed_shape):

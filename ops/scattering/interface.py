@@ -28,11 +28,10 @@ from .stream import ScatterStream
 
 
 class Scatter(Operator, checker=check_scatter):
-    """Applies updates to the blocks of a tensor that index tuples select: ACL's `CLScatter`.
+    """An operator that updates the blocks that index tuples select: ACL's `CLScatter`.
 
-    `indices` is (B..., K), or (B,) for K = 1, and `updates` is (B...) + dst.shape[K:], or a scalar.
-    The result is that of applying them one after another. Tuples out of range are skipped.
-    `dst` may be `src`. See `ScatterInfo`.
+    The result is that of applying the updates one after another. Tuples that are out of range are
+    skipped. `ScatterInfo` describes the options.
     """
 
     _reads_dst = True
@@ -45,7 +44,18 @@ class Scatter(Operator, checker=check_scatter):
         dst: Operand | None = None,
         info: ScatterInfo | None = None,
     ) -> None:
-        """Plan and compile once, and bind the Tensors. A `dst` of None is inferred from `src`."""
+        """Plan and compile the scatter once, for any number of runs, and bind the Tensors.
+
+        Args:
+            src: The initial values. It may be None if `info` sets `zero_initialization`.
+            updates: A block for each index tuple, of shape (B...) + dst.shape[K:], or a scalar.
+            indices: The index tuples, of shape (B..., K), or (B,) for K = 1.
+            dst: The result, which may be `src`. If it is None, it is inferred from `src`.
+            info: The options, or None for the defaults.
+
+        Raises:
+            ValidationError: If `validate` would refuse these arguments. The message is the same.
+        """
         self._configure(locals())
 
 
@@ -66,32 +76,44 @@ def scatter(
     """Return a copy of `src` with the updates applied one after another, as `numpy.add.at` does.
 
     Args:
-        src: float32, float16, or an integer type of up to 32 bits. None starts from zeros.
-        updates: (B...) + src.shape[K:], of the type of `src`, or a scalar.
-        indices: (B..., K) of any integer type, (B,) for K = 1, or a tuple of K arrays as in NumPy.
-        function: "update", "add", "sub", "mul", "max" or "min". The last two ignore NaN.
-        shape: Of the result, when `src` is None.
+        src: The initial values: float32, float16, or integers of up to 32 bits. None starts from
+            zeros.
+        updates: A block for each index tuple, of shape (B...) + src.shape[K:], or a scalar. It has
+            the type of `src`.
+        indices: The index tuples, of any integer type: an array of shape (B..., K), or (B,) for K =
+            1, or a Python tuple of K arrays as in NumPy.
+        function: How an update is combined with the current value: "update" (replaces it), "add",
+            "sub", "mul", "max" or "min". The last two ignore NaN.
+        shape: The shape of the result, when `src` is None.
         negative: "skip" treats a negative index as out of range. "wrap" counts it from the end.
         deterministic: False lets float32 add and sub take any order and grouping, for speed.
-        skip_invalid: Skip tuples that are out of range instead of raising. Those in a Tensor are
-            always skipped, as ACL does.
+        skip_invalid: Skip tuples that are out of range instead of raising. If `indices` is a
+            Tensor, they are always skipped, as in ACL.
         out: An array, memmap, Zarr array, HDF5 dataset or Tensor to fill. It may be `src`.
         progress: True for a bar on stderr, or a function of (done, total), which may raise.
         device: By default that of the Tensors, or else `default_device()`.
 
     Returns:
         `out`, or else a new Tensor if `src` is one (`updates`, when `src` is None), or an array.
+
+    Raises:
+        ValidationError: If an option is invalid, the operands' shapes or types do not match, or an
+            index on the host is out of range and `skip_invalid` is False.
+
+    Example:
+        >>> ops.scatter(np.zeros(4, np.int32), [5, 6, 7], [1, 3, 1], "add").tolist()
+        [0, 12, 0, 6]
     """
     with error_prefix(check_scatter.name):
         given = _typed_values(src, updates) | {"indices": read_indices(indices)}
         if isinstance(indices, tuple) and len(given["indices"].shape) == 1:
-            # One tuple of plain numbers, which must not be read as so many tuples of one.
+            # A tuple of K plain numbers is one index tuple, not K tuples of length one.
             for name in ("indices", "updates"):
                 if block := given[name].shape:
                     given[name] = loaded(name, given[name]).reshape((1, *block))
         skip_invalid = flag("skip_invalid", skip_invalid)
 
-    # `call` knows a scatter in place by this identity.
+    # `call` recognises an in-place scatter by src and out being the same object.
     if out is src and out is not None:
         given["src"] = out
 
@@ -104,6 +126,7 @@ def scatter(
 
 
 def _run(call: Call, info: ScatterInfo, skip_invalid: bool) -> Any:
+    """Check the range of host indices, then run the scatter whole or as a stream."""
     op, indices = cast(ScatterProblem, call.op), call.inputs["indices"]
     for axis in indices.axes if isinstance(indices, StackedAxes) else ():
         check_apart(call.out, "indices", axis)
@@ -114,14 +137,17 @@ def _run(call: Call, info: ScatterInfo, skip_invalid: bool) -> Any:
         op.check_size(call.device)
     elif not tensors and call.out is None:
         call = call._replace(out=new_result(op.dst))
-    # Last, since this reads all the indices.
+    # This check comes last, since it reads all the indices.
     if not skip_invalid and not isinstance(indices, Tensor):
         refuse_out_of_range(indices, op)
     return ScatterStream(call, op, info).run() if in_parts else run_whole(call)
 
 
 def _typed_values(src: object, updates: object) -> dict[str, Any]:
-    """Python's lists and numbers take the type of the other operand, or else a 32-bit one."""
+    """Return src and updates as sources, by name.
+
+    Python lists and numbers take the type of the other operand, or else float32 or int32.
+    """
     given = {"updates": updates} if src is None else {"src": src, "updates": updates}
     read = {name: as_source(name, data) for name, data in given.items()}
     untyped = [name for name, data in given.items() if is_untyped(data)]

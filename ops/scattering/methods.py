@@ -1,4 +1,4 @@
-"""The ways of applying a piece. No kernel waits for another workgroup."""
+"""The methods that apply a piece of a scatter. No kernel waits for another workgroup."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
@@ -14,11 +14,13 @@ from ..core.splitting import ceil_div
 from .piece import Operands, ScatterPiece
 
 MAX_THREADS = 256
-# All updates may meet in one cell, where a slow GPU manages an atomic in about this much work.
+# The work of one atomic on a slow GPU in the worst case, where all updates go to the same cell.
 WORK_PER_ELEMENT = 2**9
 
 
 class Method(ABC):
+    """An algorithm that applies a scatter's updates, one piece at a time."""
+
     def __init__(self, operands: Operands, builder: PlanBuilder) -> None:
         self.operands = operands
         self.problem = operands.problem
@@ -29,17 +31,22 @@ class Method(ABC):
             self.threads //= 2
 
     def _workgroup_bytes(self) -> int:
-        """The least for its threads. A hashed table has two slots for each, of two words."""
+        """Return the least workgroup memory that `threads` threads need.
+
+        A hashed table has two slots for each thread, of two words each.
+        """
         return 16 * self.threads
 
     def scratch(self, piece: ScatterPiece) -> dict[str, int]:
-        """The bytes of each scratch buffer that a piece needs."""
+        """Return the bytes of each scratch buffer that a piece needs, by name."""
         return {}
 
     def work(self, piece: ScatterPiece) -> int:
+        """Estimate a piece's work, in the units of `max_work_per_submission`."""
         return piece.tuples * piece.columns * WORK_PER_ELEMENT
 
     def fits(self, piece: ScatterPiece) -> bool:
+        """Return whether a piece is within the limits on bindings, workgroups and work."""
         return (
             self.operands.can_bind(piece)
             and all(size <= self.limits.binding_bytes for size in self.scratch(piece).values())
@@ -48,25 +55,33 @@ class Method(ABC):
         )
 
     def select(self, piece: ScatterPiece) -> Iterator[Step]:
-        """The steps that a chunk and a window need once, however the columns are cut."""
+        """Yield the steps that a chunk and a window need once, however the columns are cut."""
         yield from ()
 
     @abstractmethod
-    def apply(self, piece: ScatterPiece) -> Iterator[Step]: ...
+    def apply(self, piece: ScatterPiece) -> Iterator[Step]:
+        """Yield the steps that apply a piece's updates to dst, after those of `select`."""
 
     def scratch_ranges(self, piece: ScatterPiece) -> dict[str, Range]:
+        """Reserve a piece's scratch buffers, and return their ranges by name."""
         return {
             n: self.builder.scratch(n, size).everything for n, size in self.scratch(piece).items()
         }
 
 
 class LastWins(Method):
-    """Tuples claim their blocks with an atomic maximum of their numbers. The winners then copy."""
+    """The method for "update", where the last tuple that selects a block replaces it.
+
+    Tuples claim their blocks with an atomic maximum of their numbers. The winners then copy their
+    updates.
+    """
 
     def scratch(self, piece: ScatterPiece) -> dict[str, int]:
+        """Return the bytes of the winners: one tuple number for each block."""
         return {"winners": buffer_size(4 * piece.blocks)}
 
     def select(self, piece: ScatterPiece) -> Iterator[Step]:
+        """Yield the steps that find the last tuple for each block."""
         scratch = self.scratch_ranges(piece)
         # Later chunks have higher numbers, so one clearing serves them all.
         if piece.first_tuple == 0:
@@ -81,6 +96,7 @@ class LastWins(Method):
         )
 
     def apply(self, piece: ScatterPiece) -> Iterator[Step]:
+        """Yield the dispatch that copies the winning tuples' updates to dst."""
         operands = self.operands
         width = operands.vector_width(piece)
         constants = {**operands.key_constants, **operands.value_constants}
@@ -95,24 +111,28 @@ class LastWins(Method):
 
 
 class Table(NamedTuple):
-    """Where a workgroup combines its updates before they go to dst."""
+    """A table in workgroup memory, where a workgroup combines updates before they go to dst."""
 
     kind: str  # "none", "direct" (a slot for each cell) or "hashed"
     slots: int
     turns: int  # updates for each thread
-    batch: int  # of those, how many it loads at once
+    batch: int  # updates that a thread loads at once
 
 
 class AnyOrder(Method):
-    """Atomics: the adapter's own where it has them, and compare-exchange where not."""
+    """A method that applies the updates in any order, with atomics.
+
+    It uses the adapter's native atomics where they exist, and compare-exchange loops elsewhere.
+    """
 
     MAX_TABLE_BYTES = 2**14
-    # Compare-exchange takes each thread as long as there are others that contend with it.
+    # A compare-exchange loop takes longer the more threads contend for its cell.
     MAX_CONTENDING_WORKGROUPS = 128
-    # What one turn may cost of the limit on loops, with its retries.
+    # The loop iterations to allow for one turn, including its retries.
     LOOP_STEPS_PER_TURN = 32
 
     def apply(self, piece: ScatterPiece) -> Iterator[Step]:
+        """Yield the dispatch that applies the updates with atomics."""
         problem, operands = self.problem, self.operands
         table = self._table(piece)
         constants = {
@@ -140,10 +160,14 @@ class AnyOrder(Method):
         )
 
     def loses_to_sorting(self, piece: ScatterPiece) -> bool:
-        """A sort costs the same for a whole row as compare-exchange does for two of its floats."""
+        """Return whether sorting the tuples would be faster than compare-exchange.
+
+        A sort costs the same for a whole row as compare-exchange does for two of its floats.
+        """
         return self._table(piece).kind == "hashed" and piece.columns > 1
 
     def _is_native(self) -> bool:
+        """Return whether the adapter has an atomic for this function and type."""
         dtype, function = self.problem.dst.dtype, self.problem.function
         if dtype.kind == "f":
             has_atomics = "shader-float32-atomic" in self.target.features
@@ -169,11 +193,14 @@ class AnyOrder(Method):
         return Table("hashed", slots, turns, batch=self._batch_of(min(turns, 4)))
 
     def _batch_of(self, updates: int) -> int:
-        """SwiftShader takes minutes to compile several loops of compare-exchange in a row."""
+        """Return how many updates a thread loads at once: `updates`, or 1 in software.
+
+        SwiftShader takes minutes to compile several compare-exchange loops in a row.
+        """
         return 1 if self.target.is_software else updates
 
     def _identity(self) -> int:
-        """The bits of an update that changes nothing."""
+        """Return the bits of an update that changes nothing."""
         dtype, function = self.problem.dst.dtype, self.problem.function
         if dtype.kind == "f":
             loser = np.inf if self.problem.keeps_nan else np.nan
@@ -186,15 +213,16 @@ class AnyOrder(Method):
 
 
 class InOrder(Method):
-    """A stable radix sort by block, after which one thread folds each run of equal blocks.
+    """A method that applies each block's updates in their original order.
 
-    A run may be as long as its chunk, so chunks are short enough for one thread. A longer sum
-    resumes in the next chunk, from what this one stored in dst.
+    A stable radix sort orders the tuples by block, and one thread then folds each run of equal
+    blocks. A run may be as long as its chunk, so chunks are kept short enough for one thread. A
+    longer sum resumes in the next chunk, from what the previous chunk stored in dst.
     """
 
     MAX_TURNS = 16
     LONG_RUN = 1024
-    # Beside its turns, each thread of sort_move.wgsl has so many words of workgroup memory.
+    # The words of workgroup memory that a thread of sort_move.wgsl needs besides one per turn.
     OTHER_WORDS = 3
     # A wait for memory, in the units of `max_work_per_submission`.
     WORK_PER_WAIT = 2**16
@@ -205,16 +233,17 @@ class InOrder(Method):
 
     @property
     def _turns(self) -> int:
-        """The tuples for each thread of the sort."""
+        """The number of tuples that each thread of the sort handles."""
         words = self.limits.max_compute_workgroup_storage_size // (4 * self.threads)
         return min(self.MAX_TURNS, words - self.OTHER_WORDS)
 
     @property
     def _batch(self) -> int:
-        """How many updates the fold loads at once, to wait for them together."""
+        """The number of updates that the fold loads at once, so that their latencies overlap."""
         if self.problem.columns > 1:
             return 4
-        # A larger batch takes registers from the short runs, and loop steps from what is left over.
+        # A larger batch costs registers, which slows short runs, and needs more loop steps for the
+        # remainder of a run.
         has_long_runs = self.problem.tuples >= self.LONG_RUN * self.problem.blocks
         return 128 if has_long_runs and self.limits.max_loop_iterations > self.LONG_RUN else 32
 
@@ -222,6 +251,7 @@ class InOrder(Method):
         return ceil_div(piece.tuples, self.threads * self._turns)
 
     def scratch(self, piece: ScatterPiece) -> dict[str, int]:
+        """Return the bytes of the sort's buffers: two lists of pairs, and its counters."""
         sizes = {
             "pairs 0": 8 * piece.tuples,
             "pairs 1": 8 * piece.tuples,
@@ -232,9 +262,11 @@ class InOrder(Method):
         return {name: buffer_size(size) for name, size in sizes.items()}
 
     def work(self, piece: ScatterPiece) -> int:
+        """Estimate a piece's work, allowing for one thread having to fold every tuple."""
         return max(super().work(piece), piece.tuples * self.WORK_PER_WAIT // min(self._batch, 8))
 
     def fits(self, piece: ScatterPiece) -> bool:
+        """Return whether a piece fits, and one thread can loop over all its tuples."""
         loop_steps = piece.tuples // self._batch + self._batch + 2
         return super().fits(piece) and loop_steps <= self.limits.max_loop_iterations
 
@@ -242,6 +274,7 @@ class InOrder(Method):
         return max(ceil_div((piece.blocks - 1).bit_length(), self.threads.bit_length() - 1), 1)
 
     def select(self, piece: ScatterPiece) -> Iterator[Step]:
+        """Yield the passes of the radix sort that orders the tuples by block."""
         operands, scratch = self.operands, self.scratch_ranges(piece)
         tiles, passes = self._tiles(piece), self._passes(piece)
         digit_bits = ceil_div((piece.blocks - 1).bit_length(), passes)
@@ -268,6 +301,7 @@ class InOrder(Method):
                 )
 
     def apply(self, piece: ScatterPiece) -> Iterator[Step]:
+        """Yield the dispatch that folds each run of sorted updates into its block."""
         operands, scratch = self.operands, self.scratch_ranges(piece)
         width = operands.vector_width(piece)
         constants = {

@@ -12,7 +12,8 @@ from ..core.splitting import Memory, ceil_div, fold_grid, runs, span
 from ..core.tensor_info import MAX_RANK
 from .problem import ScatterProblem
 
-# See scatter/banks.wgsl. A kernel that takes banks binds two other buffers at most.
+# A large operand is bound as several consecutive ranges, or banks: see scatter/banks.wgsl. A kernel
+# that takes banks binds two other buffers at most.
 MAX_BANKS = 8
 OTHER_BINDINGS = 2
 
@@ -30,27 +31,33 @@ class ScatterPiece(NamedTuple):
 
 @dataclass(frozen=True)
 class Operands:
+    """The buffers of a scatter, and the bindings and constants that its kernels need."""
+
     problem: ScatterProblem
     limits: Limits
 
     @cached_property
     def dst(self) -> Memory:
+        """The memory of dst, with the reach of all the banks that it may use."""
         return self._in_banks("dst", "updates")
 
     @cached_property
     def updates(self) -> Memory:
+        """The memory of the updates, with the reach of all the banks that they may use."""
         return self._in_banks("updates", "dst")
 
     @property
     def indices(self) -> Memory:
+        """The memory of the index tuples, which get one binding."""
         length = self.problem.tuples * len(self.problem.indexed_shape)
         return Memory("indices", length, self.problem.index_dtype.itemsize, self.limits)
 
     def can_bind(self, piece: ScatterPiece) -> bool:
+        """Return whether a piece's range of every operand fits that operand's bindings."""
         return all(count <= memory.reach for memory, _, count in self._extents(piece))
 
     def vector_width(self, piece: ScatterPiece) -> int:
-        """4 if the piece's rows are whole, aligned vectors of 32-bit elements, or else 1."""
+        """Return 4 if the piece's rows are whole, aligned vectors of 32-bit elements, else 1."""
         problem = self.problem
         is_aligned = problem.columns % 4 == piece.first_column % 4 == piece.columns % 4 == 0
         return 4 if is_aligned and problem.dst.dtype.itemsize == 4 else 1
@@ -66,7 +73,10 @@ class Operands:
         scratch: Mapping[str, Range] = {},
         params: Mapping[str, Param] = {},
     ) -> Dispatch:
-        """Offer a kernel every operand. It binds those that it declares."""
+        """Return the dispatch of a scatter kernel on a piece.
+
+        The kernel is offered every operand, and binds those that it declares.
+        """
         problem = self.problem
         ranges = dict(scratch)
         all_params: dict[str, Param] = {
@@ -89,7 +99,7 @@ class Operands:
 
     @property
     def key_constants(self) -> dict[str, Hashable]:
-        """What scatter/keys.wgsl needs."""
+        """The template constants with which scatter/keys.wgsl reads index tuples."""
         problem = self.problem
         return {
             "tuple_length": len(problem.indexed_shape),
@@ -100,7 +110,7 @@ class Operands:
 
     @property
     def value_constants(self) -> dict[str, Hashable]:
-        """What scatter/updates.wgsl and scatter/dst.wgsl need."""
+        """The template constants of scatter/updates.wgsl and scatter/dst.wgsl."""
         problem = self.problem
         return {
             "bits": 8 * problem.dst.dtype.itemsize,
@@ -119,7 +129,10 @@ class Operands:
         return Memory(name, length, problem.dst.dtype.itemsize, self.limits)
 
     def _in_banks(self, name: str, rival: str) -> Memory:
-        """An operand gets half of the bindings, and those that the other one doesn't need."""
+        """Return an operand's Memory, with its binding limit raised to span all its banks.
+
+        The operand gets half of the free bindings, plus those that `rival` does not need.
+        """
         half = (self.limits.max_storage_buffers_per_shader_stage - OTHER_BINDINGS) // 2
         spare = max(half - ceil_div(self._elements(rival).nbytes, self._bank_bytes), 0)
         size = min(half + spare, MAX_BANKS) * self._bank_bytes
@@ -133,7 +146,7 @@ class Operands:
         return [Range(whole.name, whole.offset + start, size) for start, size in banks]
 
     def _extents(self, piece: ScatterPiece) -> list[tuple[Memory, int, int]]:
-        """The first element and the number of elements that a piece needs of each operand."""
+        """Return each operand's Memory, and the start and length of the range a piece needs."""
         stride, length = self.problem.columns, len(self.problem.indexed_shape)
 
         def rows(first: int, count: int) -> tuple[int, int]:

@@ -1,4 +1,4 @@
-"""Plans a scatter: initialise dst, then apply chunks of tuples, in order, to each window of it."""
+"""Planning of a scatter: the choice of a method, and the split into pieces."""
 
 import itertools
 
@@ -12,6 +12,7 @@ from .problem import ScatterProblem
 
 
 def choose_method(problem: ScatterProblem, builder: PlanBuilder) -> Method:
+    """Choose how to apply the updates, from the function, the type and whether order matters."""
     operands = Operands(problem, builder.limits)
     if problem.function == "update":
         return LastWins(operands, builder)
@@ -27,6 +28,7 @@ def choose_method(problem: ScatterProblem, builder: PlanBuilder) -> Method:
 
 
 def plan_scatter(builder: PlanBuilder, problem: ScatterProblem) -> None:
+    """Add the steps that initialise dst, then apply chunks of tuples in order to each window."""
     for part in Memory("src", problem.dst.nbytes, 1, builder.limits).in_short_ranges():
         builder.add(
             Clear(part._replace(name="dst")) if problem.starts_from_zero else Copy(part, "dst")

@@ -1,4 +1,4 @@
-"""Scatters large host arrays: chunks of tuples, in order, into each window of dst."""
+"""Streaming of a scatter whose host arrays are too large to upload at once."""
 
 import math
 from dataclasses import replace
@@ -20,11 +20,14 @@ from .problem import ScatterProblem
 
 # Each window reads all the indices, so windows are as large as the host's memory allows.
 WINDOW_BYTES = 2**26
-# That of a discrete GPU takes none, if it is transferred straight from and to the user's arrays.
+# A window on a discrete GPU takes no host memory if it is transferred straight from and to the
+# user's arrays, so it may be larger.
 DEVICE_WINDOW_BYTES = 2**29
 
 
 class ScatterStream:
+    """A scatter that applies chunks of index tuples, in order, to each window of dst."""
+
     def __init__(self, call: Call, problem: ScatterProblem, info: ScatterInfo) -> None:
         self.src = call.inputs.get("src")
         self.updates = cast(Sliceable, call.inputs["updates"])
@@ -33,6 +36,7 @@ class ScatterStream:
         self.length = len(problem.indexed_shape)
 
     def run(self) -> Any:
+        """Run the scatter window by window, and return the result."""
         dst, out = self.problem.dst, self.call.out
         stays_on_device = isinstance(self.src, Tensor) or isinstance(out, Tensor)
         window = dst.shape if stays_on_device else self._largest_window(out)
@@ -73,7 +77,7 @@ class ScatterStream:
         )
 
     def _start(self, box: Box, size: Shape, dst: Tensor | None) -> Tensor:
-        """Return a window as it is before any update."""
+        """Return a Tensor with a window's initial contents: its part of src, or zeros."""
         src, dtype = self.src, self.problem.dst.dtype
         part = allocate(TensorInfo(size, dtype), self.device) if dst is None else dst
         if src is None or isinstance(src, Tensor):
@@ -84,7 +88,7 @@ class ScatterStream:
         return part
 
     def _read(self, chunk: Box, box: Box) -> tuple[NDArray[Any], NDArray[Any]]:
-        """Return a chunk's updates and tuples for one window, counted from its corner."""
+        """Return a chunk's updates and tuples for one window, relative to its corner."""
         tuples = read_tuples(self.indices, chunk)
         if self.problem.has_one_update:
             updates = read("updates", self.updates, ())

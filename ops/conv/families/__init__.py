@@ -1,1 +1,1 @@
-"""One file for each kernel. Its tiles are pure data: how it divides its work."""
+"""The tiles of the convolution kernels: data that says how a kernel divides its work."""

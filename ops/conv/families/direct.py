@@ -1,4 +1,4 @@
-"""The kernel for few channels."""
+"""The tile of the direct kernel, for layers with few channels."""
 
 from dataclasses import dataclass
 from typing import ClassVar
@@ -12,7 +12,7 @@ from .tile import StripTile
 
 @dataclass(frozen=True)
 class DirectTile(StripTile):
-    """conv/direct.wgsl: a thread has all the columns of a strip."""
+    """A tile of conv/direct.wgsl, where a thread computes all the columns of one strip."""
 
     template = "conv/direct.wgsl"
 
@@ -23,17 +23,21 @@ class DirectTile(StripTile):
     MAX_PRODUCTS: ClassVar[int] = 4096
 
     def workgroups(self, problem: ConvProblem, outputs: Shape, filters: Shape) -> int:
+        """Count the workgroups that give a thread to each strip."""
         return ceil_div(self.count_strips(problem, outputs), self.strips)
 
     def largest_filters(self, filters: Shape) -> Shape:
+        """Take one group, and as many columns as a thread's registers can hold."""
         return 1, min(filters[1], self.MAX_COLUMNS, self.MAX_SUMS // self.thread_rows // 4 * 4)
 
     def largest_reduction(self, reduction: Shape, columns: int) -> Shape:
+        """Limit the channels and the kernel's height to what the shader can unroll."""
         depth, height, width, channels = reduction
         channels = min(channels, self.MAX_CHANNELS)
         most_rows = self.MAX_PRODUCTS // (self.thread_rows * channels * round_up(columns, 4))
         return depth, even_size(height, min(most_rows, self.MAX_HEIGHT)), width, channels
 
     def weight_bytes(self, limits: Limits) -> int:
+        """Return the size of the largest uniform binding, which holds the weights."""
         largest = min(limits.max_uniform_buffer_binding_size, limits.binding_bytes)
         return largest - largest % VECTOR_BYTES

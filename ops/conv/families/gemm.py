@@ -1,4 +1,4 @@
-"""The implicit GEMM, for GPUs."""
+"""The tile of the implicit GEMM kernel, for GPUs."""
 
 from dataclasses import dataclass
 
@@ -9,7 +9,7 @@ from .tile import StagedTile
 
 @dataclass(frozen=True)
 class GemmTile(StagedTile):
-    """conv/gemm.wgsl: a thread has `thread_rows` × `thread_columns` sums."""
+    """A tile of conv/gemm.wgsl, where a thread holds `thread_rows` × `thread_columns` sums."""
 
     thread_rows: int
     thread_columns: int
@@ -18,26 +18,32 @@ class GemmTile(StagedTile):
 
     @property
     def thread_quads(self) -> int:
+        """The number of quads of columns that each thread computes."""
         return self.thread_columns // 4
 
     @property
     def threads_down(self) -> int:
+        """The number of threads along the tile's rows (output positions)."""
         return self.rows // self.thread_rows
 
     @property
     def threads_across(self) -> int:
+        """The number of threads along the tile's columns (output channels)."""
         return self.columns // self.thread_columns
 
     @property
     def threads(self) -> int:
+        """The number of threads in a workgroup."""
         return self.threads_down * self.threads_across
 
     @property
     def padded_bundles(self) -> int:
-        # Workgroup memory has banks for eight vectors, which a stage's quads must share out.
+        """The number of vectors that one term of src takes in a stage, padding included."""
+        # Workgroup memory has banks for eight vectors. Padding spreads a stage's quads over them.
         return self.rows // 4 + 8 // (self.depth // 4) % 8
 
     @property
     def workgroup_bytes(self) -> int:
+        """The bytes of workgroup memory for one stage of src and weights."""
         weights = self.weight_loads * self.threads
         return VECTOR_BYTES * (self.depth * self.padded_bundles + weights)

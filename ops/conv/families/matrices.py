@@ -1,4 +1,4 @@
-"""The tiles of conv/matrices.wgsl and its like, which are counted in the adapter's own matrices."""
+"""The tiles of the kernels on matrix units, sized in the adapter's subgroup matrices."""
 
 from dataclasses import dataclass
 from pathlib import PurePath
@@ -14,7 +14,11 @@ from .tile import StagedTile, is_stem
 
 
 class Blocks(NamedTuple):
-    """Each subgroup has a block of matrices, and a stage is `steps` matrices deep."""
+    """The size of a tile, in subgroups and matrices.
+
+    Each subgroup computes a block of `matrices_down` × `matrices_across` matrices. A stage is
+    `steps` matrices deep.
+    """
 
     subgroups_down: int
     subgroups_across: int
@@ -25,6 +29,8 @@ class Blocks(NamedTuple):
 
 @dataclass(frozen=True)
 class SubgroupTile(StagedTile):
+    """A tile of conv/matrices.wgsl, the implicit GEMM for float16 on matrix units."""
+
     blocks: Blocks
     shape: MatrixShape
 
@@ -33,6 +39,7 @@ class SubgroupTile(StagedTile):
 
     @classmethod
     def of(cls, blocks: Blocks, shape: MatrixShape) -> Self:
+        """Build the tile that arranges an adapter's matrices of `shape` as `blocks` says."""
         rows = blocks.subgroups_down * blocks.matrices_down * shape.rows
         columns = blocks.subgroups_across * blocks.matrices_across * shape.columns
         depth = blocks.steps * shape.depth // 2  # in lanes of two channels
@@ -43,33 +50,40 @@ class SubgroupTile(StagedTile):
 
     @property
     def subgroups(self) -> int:
+        """The number of subgroups in a workgroup."""
         return self.blocks.subgroups_down * self.blocks.subgroups_across
 
     @property
     def block_quads(self) -> int:
+        """The number of quads of columns in a subgroup's block."""
         return self.blocks.matrices_across * self.shape.columns // 4
 
     @property
     def threads(self) -> int:
+        """The number of threads in all the subgroups of a workgroup."""
         return self.subgroups * self.shape.threads
 
     @property
     def stage_vectors(self) -> int:
+        """The number of vectors in one stage of src and weights, padding included."""
         return self.rows * (self.depth // 4 + 1) + 2 * self.depth * (self.columns // 8 + 1)
 
     @property
     def sums_bytes(self) -> int:
-        """Of one row of matrices from each subgroup."""
+        """The bytes of workgroup memory for one row of result matrices from each subgroup."""
         return VECTOR_BYTES * self.subgroups * self.shape.rows * (self.block_quads + 1)
 
     @property
     def workgroup_bytes(self) -> int:
+        """The bytes of workgroup memory, which holds the stages and afterwards the sums."""
         return max(VECTOR_BYTES * self.stage_vectors, self.sums_bytes)
 
     def lane_channels(self, problem: ConvProblem) -> int:
+        """Return 2, since a lane is a word of two float16 channels."""
         return 2
 
     def suits(self, problem: ConvProblem, limits: Limits) -> bool:
+        """Return whether src is channels-last float16, and the tile divides evenly and fits."""
         threads = self.shape.threads
         # A subgroup's threads must share out a row of matrices evenly.
         is_even = threads % self.block_quads == self.shape.rows * self.block_quads % threads == 0
@@ -82,20 +96,26 @@ class SubgroupTile(StagedTile):
         )
 
     def _can_stage(self, problem: ConvProblem, limits: Limits) -> bool:
+        """Return whether the threads can share the loads of a stage evenly."""
         return self.rows % self.rows_per_load == self.threads % (self.columns // 8) == 0
 
 
 @dataclass(frozen=True)
 class MatrixStemTile(SubgroupTile):
-    """A lane is one channel, so a stage has twice `depth` terms."""
+    """A tile of conv/matrix_stem.wgsl, for float16 layers with few input channels.
+
+    A lane is one channel, so a stage has twice `depth` terms.
+    """
 
     template = "conv/matrix_stem.wgsl"
 
     @property
     def granules(self) -> tuple[int, int]:
+        """Whole stages of twice `depth` terms, and whole tiles of columns."""
         return 2 * self.depth, self.columns
 
     def lane_channels(self, problem: ConvProblem) -> int:
+        """Return 1, since lanes of two channels would be half empty and unaligned."""
         return 1
 
     def _can_stage(self, problem: ConvProblem, limits: Limits) -> bool:

@@ -1,4 +1,4 @@
-"""The tiles of conv/matrix_patch.wgsl, whose stages depend on the layer too."""
+"""The tile of conv/matrix_patch.wgsl, and the layout of its stage for a given layer."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -14,7 +14,10 @@ from .tile import BoxTile, halo_of
 
 @dataclass(frozen=True)
 class MatrixPatchTile(BoxTile, SubgroupTile):
-    """Each row of its matrices is one of a box of outputs."""
+    """A tile on matrix units that stages a patch of src once for all the taps in a plane.
+
+    Each row of the tile's matrices computes one row of its box of outputs.
+    """
 
     template = "conv/matrix_patch.wgsl"
 
@@ -23,21 +26,29 @@ class MatrixPatchTile(BoxTile, SubgroupTile):
 
     @property
     def box(self) -> tuple[int, int]:
+        """The height and width of a workgroup's outputs. The width is a matrix's row count."""
         return self.rows // self.shape.rows, self.shape.rows
 
     @property
     def threads_per_channel(self) -> int:
+        """The number of threads that load the weights of one input channel."""
         return self.threads // (2 * self.depth)
 
     @property
     def workgroup_bytes(self) -> int:
-        """The least. In the end it holds sums, and then a thread's three vectors of moments."""
+        """The least workgroup memory that the kernel needs, whatever the layer.
+
+        After the last stage, that memory holds the sums, and then three vectors of moments for each
+        thread.
+        """
         return max(self.sums_bytes, 3 * VECTOR_BYTES * self.threads)
 
     def patch(self, kernel: Shape, stride: Shape, dilation: Shape) -> "MatrixPatch":
+        """Return the layout of a stage for a layer with this geometry."""
         return MatrixPatch(self, kernel[1:], stride[1:], dilation[1:])
 
     def _can_stage(self, problem: ConvProblem, limits: Limits) -> bool:
+        """Return whether a stage fits the registers and workgroup memory, and divides evenly."""
         patch = self.patch(problem.kernel, problem.stride, problem.dilation)
         return (
             patch.src_loads + patch.weight_loads <= self.MAX_LOADS
@@ -48,7 +59,7 @@ class MatrixPatchTile(BoxTile, SubgroupTile):
 
 @dataclass(frozen=True)
 class MatrixPatch:
-    """One stage: the pixels that a box reads, and the weights of all taps, for a few channels."""
+    """One stage: the pixels that a box reads and the weights of a plane, for a few channels."""
 
     tile: MatrixPatchTile
     taps: Shape
@@ -61,35 +72,43 @@ class MatrixPatch:
 
     @property
     def height(self) -> int:
+        """The number of rows of src in the patch."""
         return self._halo[0]
 
     @property
     def width(self) -> int:
+        """The number of pixels in a row of the patch."""
         return self._halo[1]
 
     @property
     def lines(self) -> int:
+        """The number of pixel columns in the stage: the width, rounded up to the stride."""
         return round_up(self.width, self.stride[1])
 
     @property
     def src_stride(self) -> int:
+        """The number of vectors between pixel columns in the stage, rounded up to odd."""
         return self.height * self.tile.depth // 4 | 1
 
     @property
     def weight_stride(self) -> int:
+        """The number of vectors between input channels' weights, rounded up to odd."""
         return self.taps[0] * self.taps[1] * self.tile.columns // 8 | 1
 
     @property
     def src_loads(self) -> int:
+        """The number of vectors of src that each thread loads for a stage."""
         return ceil_div(self.height * self.width, self.tile.rows_per_load)
 
     @property
     def weight_loads(self) -> int:
+        """The number of vectors of weights that each thread loads for a stage."""
         vectors = self.taps[0] * self.taps[1] * self.tile.columns // 8
         return ceil_div(vectors, self.tile.threads_per_channel)
 
     @property
     def workgroup_bytes(self) -> int:
+        """The bytes of workgroup memory for the stage, or for the sums if they need more."""
         vectors = self.lines * self.src_stride + 2 * self.tile.depth * self.weight_stride
         return max(VECTOR_BYTES * vectors, self.tile.workgroup_bytes)
 

@@ -1,4 +1,4 @@
-"""The tiles of conv/patch.wgsl, whose stages depend on the layer too."""
+"""The tile of conv/patch.wgsl, and the layout of its stage for a given layer."""
 
 from dataclasses import dataclass
 
@@ -10,13 +10,16 @@ from .tile import StripTile, walkable
 
 # The vectors that a thread can fetch ahead into registers.
 MAX_LOADS = 14
-# Of a stage. NVIDIA's Vulkan driver gives all the workgroups of a core twice that.
+# The largest stage. NVIDIA's Vulkan driver gives a core's workgroups twice this much in total.
 MAX_BYTES = 24 * 2**10
 
 
 @dataclass(frozen=True)
 class PatchTile(StripTile):
-    """At most `depth` terms a stage, and `thread_columns` of one strip a thread."""
+    """A tile that loads each row of src once for all the taps down the kernel's height.
+
+    A stage has at most `depth` terms, and a thread computes `thread_columns` columns of one strip.
+    """
 
     columns: int
     depth: int
@@ -26,33 +29,42 @@ class PatchTile(StripTile):
 
     @property
     def thread_quads(self) -> int:
+        """The number of quads of columns that each thread computes."""
         return self.thread_columns // 4
 
     @property
     def threads_across(self) -> int:
+        """The number of threads that share the columns of one strip."""
         return self.columns // self.thread_columns
 
     @property
     def threads(self) -> int:
+        """The number of threads in a workgroup."""
         return self.strips * self.threads_across
 
     @property
     def granules(self) -> tuple[int, int]:
+        """Single terms, and whole tiles of columns."""
         return 1, self.columns
 
     def workgroups(self, problem: ConvProblem, outputs: Shape, filters: Shape) -> int:
+        """Count one workgroup for each set of `strips` strips, group and tile of columns."""
         groups, columns = self.kernel_filters(problem, filters)
         strips = self.count_strips(problem, outputs)
         return ceil_div(strips, self.strips) * groups * ceil_div(columns, self.columns)
 
     def largest_reduction(self, reduction: Shape, columns: int) -> Shape:
+        """Limit the kernel's depth and width to what the padding masks can hold."""
         depth, _, width = walkable((reduction[0], 1, reduction[2]))
         return depth, reduction[1], width, reduction[3]
 
     def patch(
         self, kernel: Shape, stride: Shape, dilation: Shape, lanes: int, room: int = MAX_BYTES
     ) -> "Patch":
-        """The deepest stage that fits, divides the terms, and keeps whole quads of lanes whole."""
+        """Return the deepest stage that fits in `room` bytes and divides the terms evenly.
+
+        If the lanes come in whole quads, so do the stage's terms.
+        """
         terms = kernel[0] * kernel[2] * lanes
         patches = (self._patch_of(kernel, stride, dilation, n) for n in range(self.depth, 0, -1))
         return next(
@@ -66,6 +78,7 @@ class PatchTile(StripTile):
         return Patch(self, kernel[1], step, terms)
 
     def suits(self, problem: ConvProblem, limits: Limits) -> bool:
+        """Return whether the dilation is small enough, and a stage of up to four lanes fits."""
         if problem.dilation[1] > self.MAX_SPACING:
             return False
         # A piece may get any part of the lanes, and a stage cannot split a quad of them.
@@ -77,7 +90,7 @@ class PatchTile(StripTile):
 
 @dataclass(frozen=True)
 class Patch:
-    """One stage: a chunk of `terms`, for all the `taps` down the kernel's height."""
+    """One stage of a PatchTile: a chunk of `terms`, for all `taps` down the kernel's height."""
 
     tile: PatchTile
     taps: int
@@ -86,49 +99,58 @@ class Patch:
 
     @property
     def quads(self) -> int:
+        """The number of quads that hold the stage's terms."""
         return ceil_div(self.terms, 4)
 
     @property
     def loaders(self) -> int:
-        """The threads that share out the quads of a pixel."""
+        """The number of threads that share the loading of one pixel's quads."""
         across = self.tile.threads_across
         return next(count for count in range(self.quads, across + 1) if across % count == 0)
 
     @property
     def rows(self) -> int:
-        """Those that a strip spans, one dilation apart."""
+        """The number of rows of src that a strip spans, one dilation apart."""
         return (self.tile.thread_rows - 1) * self.step + self.taps
 
     @property
     def bundles(self) -> int:
+        """The number of bundles of four rows that hold a strip's rows."""
         return ceil_div(self.rows, 4)
 
     @property
     def bundles_per_load(self) -> int:
+        """The number of bundles that the threads of a strip load side by side."""
         return self.tile.threads_across // self.loaders
 
     @property
     def padded_bundles(self) -> int:
-        # Workgroup memory has banks for eight vectors, which a stage's quads must share out.
+        """The number of vectors that one term of src takes in the stage, padding included."""
+        # Workgroup memory has banks for eight vectors. Padding spreads a stage's quads over them.
         return self.bundles * self.tile.strips + 8 // self.loaders % 8
 
     @property
     def src_loads(self) -> int:
+        """The number of quads of src that each thread loads for the stage."""
         return 4 * ceil_div(self.bundles, self.bundles_per_load)
 
     @property
     def weight_vectors(self) -> int:
+        """The number of vectors of weights in the stage."""
         return self.taps * self.terms * self.tile.columns // 4
 
     @property
     def weight_loads(self) -> int:
+        """The number of vectors of weights that each thread loads for the stage."""
         return ceil_div(self.weight_vectors, self.tile.threads)
 
     @property
     def workgroup_bytes(self) -> int:
+        """The bytes of workgroup memory for the stage's src and weights."""
         src_vectors = min(self.terms, 4) * self.quads * self.padded_bundles
         return VECTOR_BYTES * (src_vectors + self.weight_vectors)
 
     def fits(self, room: int) -> bool:
+        """Return whether the stage fits a thread's registers and `room` bytes of memory."""
         has_registers = self.src_loads + self.weight_loads <= MAX_LOADS
         return has_registers and self.workgroup_bytes <= min(room, MAX_BYTES)

@@ -1,1 +1,1 @@
-"""Cuts a convolution into dispatches of a given kernel."""
+"""Planning of a convolution: splitting it into dispatches of a given kernel."""

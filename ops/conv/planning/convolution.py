@@ -1,4 +1,4 @@
-"""Plans a convolution: bring channels last where that pays, and run a kernel on each phase."""
+"""The top level of a convolution's plan: layout changes, and a kernel for each phase."""
 
 import dataclasses
 import math
@@ -19,6 +19,10 @@ ChooseKernel = Callable[[ConvProblem, Target], Kernel]
 
 
 def plan_convolution(builder: PlanBuilder, problem: ConvProblem, choose: ChooseKernel) -> None:
+    """Add the steps of a convolution, with the kernel that `choose` picks for each phase.
+
+    Channels-first tensors are transposed to channels last, and back, where that pays.
+    """
     target = builder.target
     is_fused = problem.prologue != SRC or problem.gathered_groups
     assert not is_fused or can_fuse(problem, choose, target), "the kernel changed after fusion"
@@ -36,7 +40,7 @@ def plan_convolution(builder: PlanBuilder, problem: ConvProblem, choose: ChooseK
 
 
 def can_fuse(problem: ConvProblem, choose: ChooseKernel, target: Target) -> bool:
-    """Whether the problem's kernel takes its prologue and gathers its moments."""
+    """Return whether the chosen kernel can apply the problem's prologue and gather its moments."""
     limits = target.limits
     phase, *others = phases(problem, limits)
     is_plain = problem.groups == 1 and problem.channels > 0 and not problem.channels_first
@@ -57,7 +61,7 @@ def can_fuse(problem: ConvProblem, choose: ChooseKernel, target: Target) -> bool
 
 
 def _keeping_planes(problem: ConvProblem, target: Target, choose: ChooseKernel) -> ConvProblem:
-    """Let kernels take channels-first tensors as they are, where that beats transposing them."""
+    """Mark channels-first tensors as planar, where using them in place beats transposing them."""
     has_whole_stores = problem.dst.dtype.name == "float32" or (
         problem.dst.dtype.name == "float16" and "shader-f16" in target.features
     )
@@ -77,7 +81,7 @@ def _keeping_planes(problem: ConvProblem, target: Target, choose: ChooseKernel) 
 
 
 def _has_planes(info: TensorInfo) -> bool:
-    """Whether a channels-first tensor would look any different with its channels last."""
+    """Return whether moving a channels-first tensor's channels last would change its memory."""
     return info.shape[1] > 1 and math.prod(info.shape[2:]) > 1
 
 

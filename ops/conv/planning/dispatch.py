@@ -1,4 +1,4 @@
-"""Builds the dispatch of one piece: what it binds, its params, and what is compiled into it."""
+"""The dispatch of one piece: its bindings, its params and its shader's compile-time constants."""
 
 import math
 from collections.abc import Hashable, Mapping
@@ -14,15 +14,18 @@ from ..families.gemm import GemmTile
 from .gathering import Gatherer
 from .pieces import Cutter, Piece
 
-# The workgroup of a light pass, which any limits allow.
+# The workgroup size of a light pass (see `light_pass`), small enough for any device's limits.
 PASS_THREADS = 32
 ALONE = Team(PASS_THREADS)
-# Adding n equal terms in float32 is off by up to n / 2**25: these keep within 1e-5 and 1e-4.
+# Adding n equal terms in float32 is off by up to n / 2**25. Partial sums of these lengths keep the
+# error within 1e-5 and, for fast math, 1e-4.
 SHORT_SUM = 256
 FAST_SHORT_SUM = 2048
 
 
 class DispatchBuilder:
+    """A builder of the dispatches for the piece of a convolution at `start`, of size `size`."""
+
     def __init__(self, cutter: Cutter, start: Piece, size: Piece, target: Target) -> None:
         self.cutter, self.problem, self.tile = cutter, cutter.problem, cutter.tile
         self.start, self.size = start, size
@@ -55,7 +58,7 @@ class DispatchBuilder:
         self._describe_arithmetic()
 
     def gather(self, gatherer: Gatherer, states: Memory) -> None:
-        """Let the dispatch that finishes the outputs gather their moments."""
+        """Make the dispatch that finishes the outputs also write their moments to `states`."""
         self.ranges["moments"] = states.everything
         self.params |= gatherer.params(self.start.outputs)
         self.constants["team"] = gatherer.team
@@ -66,7 +69,13 @@ class DispatchBuilder:
         sums_in: Memory | None = None,
         sums_out: Memory | None = None,
     ) -> Dispatch:
-        """The sums are those of the passes before and after this one, if the reduction is split."""
+        """Return the dispatch that runs the tile's kernel on the piece.
+
+        Args:
+            packed: The bindings of the packed weights, from `pack`.
+            sums_in: The partial sums of the previous pass, if the reduction is split.
+            sums_out: Where to store partial sums for the next pass. If None, dst is written.
+        """
         problem, size, tile = self.problem, self.size, self.tile
         self._bind_results(sums_in, sums_out)
         workgroups = tile.workgroups(problem, size.outputs, size.filters)
@@ -87,7 +96,11 @@ class DispatchBuilder:
         team: Team = ALONE,
         **constants: Hashable,
     ) -> Dispatch:
-        """A shader that takes the piece's src to scratch, or scratch through the epilogue."""
+        """Return the dispatch of a light pass, which runs before or after a scheme's tile.
+
+        Its shader either transforms the piece's src into scratch, or takes scratch through the
+        epilogue to dst. `threads` counts the threads of the whole dispatch.
+        """
         self._bind_results(None, None)
         workgroups = ceil_div(threads, team.threads)
         return Dispatch(
@@ -99,7 +112,7 @@ class DispatchBuilder:
         )
 
     def _src_unit(self) -> int:
-        """How many channels one load takes: as many as are whole and aligned in every pixel."""
+        """Return how many channels one load reads: as many as stay aligned in every pixel."""
         problem, start, size = self.problem, self.start, self.size
         if problem.src_is_planar:
             return 1
@@ -115,7 +128,7 @@ class DispatchBuilder:
         return _widest(units, problem.channels, start.reduction[3], size.reduction[3])
 
     def _bind_src(self) -> None:
-        """Bind the box of src that a piece's windows cover. All else is padding to that piece."""
+        """Bind the box of src that the piece reads. The piece treats all else as padding."""
         problem, start, size = self.problem, self.start, self.size
         src, strides, unit = self.cutter.src, self.cutter.src_strides, self._src_unit()
         corner, box, origin = self.cutter.src_box(start, size)
@@ -158,7 +171,7 @@ class DispatchBuilder:
         }
 
     def _bind_results(self, sums_in: Memory | None, sums_out: Memory | None) -> None:
-        """Bind all that the epilogue reads and writes."""
+        """Bind everything that the epilogue reads and writes, including partial sums."""
         problem, start, size = self.problem, self.start, self.size
         all_columns, own_columns = problem.tensor_groups * problem.columns, math.prod(size.filters)
         first_column = dot(start.filters, (problem.columns, 1))
@@ -202,7 +215,10 @@ class DispatchBuilder:
         }
 
     def _fills_its_span(self) -> bool:
-        """Whether its positions are consecutive in dst. Winograd's pieces are any box."""
+        """Return whether the piece's positions are consecutive in dst.
+
+        Winograd's pieces can be any box, so they may not be.
+        """
         outputs, whole = self.size.outputs, self.cutter.whole.outputs
         is_run = span(outputs, dense_strides(whole)) == math.prod(outputs)
         return is_run and self.problem.dst_steps == (1, 1, 1)
@@ -253,4 +269,5 @@ class DispatchBuilder:
 
 
 def _widest(units: tuple[int, ...], *counts: int) -> int:
+    """Return the first of `units` that divides all the counts, or 1 if none does."""
     return next((unit for unit in units if math.gcd(*counts) % unit == 0), 1)

@@ -1,4 +1,4 @@
-"""Plans the statistics that a kernel gathers of its outputs: see conv/parts/gather.wgsl."""
+"""Planning of the mean and variance that a kernel gathers: see conv/parts/gather.wgsl."""
 
 import itertools
 import math
@@ -14,14 +14,20 @@ from ...kernels.teams import Team
 from .pieces import Cutter
 
 MOMENTS = FIELDS["moments"]
-# Of a thread, which has four columns.
+# The size of the moments of one thread, which has four columns.
 STATE_BYTES = 4 * FIELD_BYTES * len(MOMENTS)
 
 
 class Gatherer:
-    """Each team writes the moments of one part of an image, and a reduction merges the parts.
+    """A planner of the moments that a convolution computes of its outputs as it stores them.
 
-    `parts_in` counts those in a box of outputs, of which a piece has at most `largest`.
+    Each team of threads writes the moments of one part of an image, and a reduction merges the
+    parts. `largest` is the size of the largest piece's outputs.
+
+    Attributes:
+        team: The threads that gather one part together.
+        parts_in: A function that counts the parts in a (depth, height, width) box of outputs.
+        fits: Whether the moments of all the parts fit one binding.
     """
 
     def __init__(
@@ -36,15 +42,17 @@ class Gatherer:
         self.fits = Memory("", length, FIELD_BYTES, cutter.limits).fits_one_binding
 
     def states(self, builder: PlanBuilder) -> Memory:
+        """Return the scratch buffer that holds the moments of every part."""
         return builder.scratch("moments", len(MOMENTS) * math.prod(self._shape), FIELD_BYTES)
 
     def params(self, first_output: Shape) -> dict[str, Param]:
-        """Of the piece that starts there."""
+        """Return the params that place the parts of the piece that starts at `first_output`."""
         (image, *corner), (images, parts, _) = first_output, self._shape
         first = image * parts + self._first_parts[tuple(corner)]
         return {"first_part": first, "image_parts": parts, "all_parts": images * parts}
 
     def finish(self, builder: PlanBuilder) -> None:
+        """Add the reduction that merges the parts into the results "mean" and "variance"."""
         buffer, length = self.states(builder).name, math.prod(self._shape)
         states = {name: Plane(buffer, "float32", n * length) for n, name in enumerate(MOMENTS)}
         parts = TensorInfo(self._shape, "float32")

@@ -1,4 +1,4 @@
-"""A kernel is a tile, or a scheme around one."""
+"""Planning of a kernel, which is either a tile or a scheme that wraps a tile."""
 
 import math
 from abc import ABC, abstractmethod
@@ -18,7 +18,8 @@ from .gathering import Gatherer
 from .packing import pack
 from .pieces import Cutter, Piece
 
-# The tiles of columns that each load a value of src again.
+# Each tile of columns loads src again, and so repeats the prologue. Beyond this many tiles, a
+# separate pass is cheaper.
 MAX_LOADS_FOR_PROLOGUE = 2
 
 
@@ -26,7 +27,7 @@ def plan_tile(builder: PlanBuilder, cutter: Cutter) -> None:
     """Add a dispatch of the cutter's tile for each piece, and pack the weights for them."""
     whole, block = cutter.whole, cutter.largest_piece()
     passes = list(blocks(whole.reduction, block.reduction))
-    # The passes of a split reduction hand their sums on, through two buffers in turn.
+    # The passes of a split reduction pass on their partial sums through two alternating buffers.
     sums = [
         builder.scratch(f"sums {turn}", math.prod(block.outputs + block.filters), WORD_BYTES)
         for turn in range(min(len(passes) - 1, 2))
@@ -54,37 +55,47 @@ def plan_tile(builder: PlanBuilder, cutter: Cutter) -> None:
 
 @dataclass(frozen=True)
 class Scheme(ABC):
-    """Rewrites a convolution as another one, which `tile` runs into scratch, and light passes."""
+    """A kernel that rewrites a convolution as an inner convolution and light passes.
+
+    `tile` runs the inner convolution into scratch. The light passes prepare its input and turn its
+    sums into dst.
+    """
 
     tile: Tile
 
     def transposes_dst(self, problem: ConvProblem) -> bool:
-        """Whether it writes a channels-first dst as channels last, for a copy to transpose."""
+        """Return whether a channels-first dst is written channels last and then transposed."""
         return False
 
     def takes_prologue(self, cutter: Cutter) -> bool:
+        """Return whether the scheme can apply the convolution's prologue as it reads src."""
         return False
 
     def gatherer(self, cutter: Cutter) -> Gatherer | None:
-        """How its last pass gathers the moments of dst, if it can."""
+        """Return the Gatherer for the moments of dst, or None if the last pass has none."""
         return None
 
     @abstractmethod
     def inner(self, problem: ConvProblem) -> ConvProblem:
-        """The convolution that the tile runs."""
+        """Return the inner convolution, which the tile runs."""
 
     @abstractmethod
-    def suits(self, problem: ConvProblem, limits: Limits) -> bool: ...
+    def suits(self, problem: ConvProblem, limits: Limits) -> bool:
+        """Return whether the scheme can run this convolution within the device's limits."""
 
     @abstractmethod
-    def plan(self, builder: PlanBuilder, cutter: Cutter) -> None: ...
+    def plan(self, builder: PlanBuilder, cutter: Cutter) -> None:
+        """Add the steps of the inner convolution and of the light passes."""
 
 
 Kernel = Tile | Scheme
 
 
 def takes_prologue(kernel: Kernel, cutter: Cutter) -> bool:
-    """A tile does so if it loads each value once or twice, which is cheaper than a pass."""
+    """Return whether a kernel can apply the convolution's prologue as it loads src.
+
+    A tile does so only if it loads each value once or twice, which is cheaper than a separate pass.
+    """
     if isinstance(kernel, Scheme):
         return kernel.takes_prologue(cutter)
     problem, limits = cutter.problem, cutter.limits
@@ -99,7 +110,11 @@ def takes_prologue(kernel: Kernel, cutter: Cutter) -> bool:
 
 
 def gatherer_of(kernel: Kernel, cutter: Cutter) -> Gatherer | None:
-    """Only a MatrixPatchTile keeps a workgroup within an image and a thread to one quad."""
+    """Return the Gatherer with which a kernel computes dst's moments, or None if it cannot.
+
+    Among tiles only a MatrixPatchTile can, since it keeps each workgroup within one image and each
+    thread to one quad of columns.
+    """
     if isinstance(kernel, Scheme):
         return kernel.gatherer(cutter)
     piece = cutter.largest_piece()

@@ -1,4 +1,4 @@
-"""Plans the packing of one piece's weights, and of what else it needs for each column."""
+"""Packing of a piece's weights, and of its per-column constants, into the kernel's layout."""
 
 import math
 
@@ -17,7 +17,10 @@ MAX_THREADS = 64
 
 
 def pack(builder: PlanBuilder, cutter: Cutter, start: Piece, size: Piece) -> dict[str, Range]:
-    """Return the bindings for any piece with this reduction and these filters."""
+    """Add the steps that pack a piece's weights, and return their bindings by name.
+
+    The bindings serve every piece with the same reduction and filters, whatever its outputs.
+    """
     problem, limits = cutter.problem, cutter.limits
     packed = builder.packed(math.prod(cutter.packed_shape(size)), WORD_BYTES)
     ranges = {"weights": packed.everything}
@@ -41,7 +44,7 @@ def pack(builder: PlanBuilder, cutter: Cutter, start: Piece, size: Piece) -> dic
 def _pack_words(
     builder: PlanBuilder, cutter: Cutter, size: Piece, source: View, packed: Memory
 ) -> None:
-    """One weight to a word, widened."""
+    """Pack one weight into each 32-bit word, widening narrower types."""
     problem = cutter.problem
     shape = (*size.reduction[:3], min(size.reduction[3], problem.channels), *size.filters)
     if math.prod(shape) < packed.length:
@@ -55,7 +58,7 @@ def _pack_words(
 def _pack_halves(
     builder: PlanBuilder, cutter: Cutter, size: Piece, source: View, packed: Memory
 ) -> None:
-    """float16 as it is, with a row for each of a lane's channels."""
+    """Pack float16 weights without widening, with a row for each channel of a lane."""
     *taps, channels = size.reduction
     shape = (*taps, min(channels, cutter.problem.channels), *size.filters)
     halves = Memory(packed.name, 2 * packed.length, WORD_BYTES // 2, cutter.limits)
@@ -74,7 +77,10 @@ def _pack_bytes(
     packed: Memory,
     requantization: Requantization,
 ) -> None:
-    """Four channels to a word. All padding is the zero point, and so multiplies to nothing."""
+    """Pack 8-bit weights, four input channels to a word.
+
+    All padding holds the zero point, so it adds nothing to the sums.
+    """
     limits = cutter.limits
     zeros = builder.constant(bytes([requantization.weights_zero % 256]) * 16)
     repeated = View(Memory(zeros.name, 4, WORD_BYTES, limits), (0,))
@@ -104,6 +110,7 @@ def _offsets(
     packed: Memory,
     requantization: Requantization,
 ) -> Range:
+    """Add the dispatch that computes each column's zero-point correction, and return its range."""
     terms, limits = cutter.packed_shape(size)[0], cutter.limits
     offsets = builder.packed(packed.length // terms, WORD_BYTES)
     threads = min(MAX_THREADS, limits.threads)
@@ -127,7 +134,7 @@ def _offsets(
 def _scales(
     builder: PlanBuilder, cutter: Cutter, start: Piece, size: Piece, requantization: Requantization
 ) -> Range:
-    """The piece's part of the table, with its columns laid out as in the packed weights."""
+    """Return the piece's requantisation scales, with columns laid out as in the packed weights."""
     table = requantization.scales.reshape(*cutter.whole.filters, -1)
     (first_group, first_column), (groups, columns) = start.filters, size.filters
     own = table[first_group : first_group + groups, first_column : first_column + columns]
@@ -137,6 +144,6 @@ def _scales(
 
 
 def _matrix_strides(cutter: Cutter, size: Piece) -> tuple[int, int]:
-    """The words between terms, and between groups, of the packed weights."""
+    """Return the strides, in words, between terms and between groups of the packed weights."""
     _, groups, width = cutter.packed_shape(size)
     return groups * width, width if groups > 1 else size.filters[1]

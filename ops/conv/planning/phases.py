@@ -1,7 +1,7 @@
-"""Turns a transposed convolution into ordinary ones, so that no inserted zero is multiplied.
+"""Rewriting of a transposed convolution as ordinary ones, so that no inserted zero is multiplied.
 
-The outputs with one remainder modulo the stride are a phase. Only some taps reach them, and those,
-reversed, are the kernel of a convolution with stride 1.
+A phase is the set of outputs with the same remainder modulo the stride. Only some taps reach those
+outputs, and these taps, reversed, are the kernel of a convolution with stride 1.
 """
 
 import dataclasses
@@ -17,6 +17,8 @@ from ..problem import ConvProblem
 
 
 class AxisPhase(NamedTuple):
+    """One phase along one axis: the outputs that it fills, and the taps that reach them."""
+
     first_output: int
     outputs: int
     last_tap: int
@@ -27,7 +29,7 @@ class AxisPhase(NamedTuple):
 
 
 def phases(problem: ConvProblem, limits: Limits) -> Iterator[ConvProblem]:
-    """Yield the ordinary convolutions to run, in order."""
+    """Yield the ordinary convolutions to run, in order. An ordinary one yields only itself."""
     if not problem.is_transposed:
         yield problem
         return
@@ -60,10 +62,10 @@ def phases(problem: ConvProblem, limits: Limits) -> Iterator[ConvProblem]:
 
 
 def _joined_phases(problem: ConvProblem, axes: list[list[AxisPhase]], limits: Limits) -> Shape:
-    """How many phases along each axis run together, as the groups of one convolution.
+    """Return how many phases along each axis run together, as the groups of one convolution.
 
-    They must read the same pixels, as they do when the kernel is as large as the stride, and
-    their taps must lie evenly apart in the weights.
+    They must read the same pixels, as they do when the kernel is as large as the stride, and their
+    taps must be evenly spaced in the weights.
     """
     joined = [1, 1, 1]
     if problem.groups > 1 or problem.columns % 4:
@@ -79,7 +81,7 @@ def _joined_phases(problem: ConvProblem, axes: list[list[AxisPhase]], limits: Li
 
 
 def _follow_each_other(phases: list[AxisPhase]) -> bool:
-    """Whether each is like the one before, but for the next output and the next tap."""
+    """Return whether there are several phases, each one output and one tap after the last."""
     return len(phases) > 1 and all(
         after == before._replace(first_output=before.first_output + 1, last_tap=before.last_tap + 1)
         for before, after in itertools.pairwise(phases)
@@ -87,7 +89,10 @@ def _follow_each_other(phases: list[AxisPhase]) -> bool:
 
 
 def _phases_of_axis(problem: ConvProblem, axis: int) -> Iterator[AxisPhase]:
-    """Input i and tap k meet at output i * stride + k * dilation - padding."""
+    """Yield the phases of one axis that have both outputs and taps.
+
+    Input i and tap k meet at output i * stride + k * dilation - padding.
+    """
     stride, dilation, padding = problem.stride[axis], problem.dilation[axis], problem.padding[axis]
     shared = math.gcd(stride, dilation)
     for first_tap in range(min(problem.kernel[axis], stride // shared)):

@@ -1,4 +1,4 @@
-"""Cuts a channels-last convolution into pieces that each fit one dispatch.
+"""Splitting of a channels-last convolution into pieces that each fit one dispatch.
 
 A piece is itself a small convolution, so kernels know nothing of splitting.
 """
@@ -21,15 +21,16 @@ from ...core.splitting import (
 from ..families.tile import WORD_BYTES, Tile, halo_of
 from ..problem import ConvProblem
 
-# Kernels add up short sums (see conv/parts/multiply.wgsl), and this keeps their number small too.
+# Kernels add up short partial sums for accuracy (see conv/parts/multiply.wgsl). This limit keeps
+# the number of partial sums small too.
 MAX_TERMS = 2**14
-# No kernel makes more loop steps than this for a term, with the exit tests of nested loops.
+# No kernel takes more loop steps than this for a term, counting the exit tests of nested loops.
 LOOP_STEPS_PER_TERM = 4
 ONE_OUTPUT = (1, 1, 1, 1)
 
 
 class Piece(NamedTuple):
-    """The size of a piece, or where one starts."""
+    """The size or the starting position of a piece of a convolution."""
 
     outputs: Shape  # batch, depth, height, width
     reduction: Shape  # the kernel's depth, height and width, and a group's input channels
@@ -41,6 +42,8 @@ ORIGIN = Piece((0, 0, 0, 0), (0, 0, 0, 0), (0, 0))
 
 @dataclass(frozen=True)
 class Cutter:
+    """A convolution with its tile and buffers, which works out what pieces fit the limits."""
+
     problem: ConvProblem
     tile: Tile
     src: Memory
@@ -49,6 +52,7 @@ class Cutter:
 
     @property
     def whole(self) -> Piece:
+        """The size of the whole convolution, as one piece."""
         problem = self.problem
         # Without channels there is still a bias to store: take one channel, and no src to read.
         reduction = (*problem.kernel, max(problem.channels, 1))
@@ -58,7 +62,7 @@ class Cutter:
 
     @property
     def src_strides(self) -> Shape:
-        """Of batch, depth, height, width, group and channel."""
+        """The strides of src along batch, depth, height, width, group and channel."""
         problem = self.problem
         shape = (problem.batch, *problem.src_size, problem.tensor_groups, problem.channels)
         *pixel, group, channel = self.src.band.strides(_strides(shape, problem.src_is_planar))
@@ -66,13 +70,13 @@ class Cutter:
 
     @property
     def dst_strides(self) -> Shape:
-        """Of batch, depth, height, width, group and column."""
+        """The strides of dst along batch, depth, height, width, group and column."""
         steps = (1, *self.problem.dst_steps, 0 if self.problem.joined_phases else 1, 1)
         return tuple(map(math.prod, zip(self._full_dst_strides, steps, strict=True)))
 
     @property
     def phase_strides(self) -> Shape:
-        """From one of the joined phases to the next, along the depth, height and width."""
+        """The strides in dst between joined phases, along depth, height and width."""
         return self._full_dst_strides[1:4]
 
     @property
@@ -83,7 +87,11 @@ class Cutter:
         return self.dst.band.strides(_strides(shape, problem.dst_is_planar))
 
     def largest_piece(self) -> Piece:
-        """Cut outputs rather than the reduction, since that costs a pass over the sums."""
+        """Return the size of the largest piece that fits one dispatch.
+
+        It splits the outputs rather than the reduction, since a split reduction costs an extra pass
+        over the sums.
+        """
         filters = self._largest_filters()
         reduction = largest_block(
             self.tile.largest_reduction(self.whole.reduction, filters[1]),
@@ -96,16 +104,22 @@ class Cutter:
 
     @property
     def is_one_piece(self) -> bool:
+        """Whether the whole convolution fits one dispatch."""
         whole = self.whole
         is_whole = self.tile.largest_reduction(whole.reduction, whole.filters[1]) == whole.reduction
         return is_whole and self._reduction_fits(whole) and self._fits(whole)
 
     def can_bind(self, size: Piece) -> bool:
+        """Return whether a piece's ranges of src and dst each fit one binding."""
         return self._src_span(size) <= self.src.reach and self.dst_span(size) <= self.dst.reach
 
     def src_box(self, start: Piece, size: Piece) -> tuple[Shape, Shape, Shape]:
-        """The corner and the size of the src that a piece's windows cover, which may be none, and
-        where the first window starts from that corner."""
+        """Locate the box of src that a piece's windows cover.
+
+        Returns:
+            The box's corner, its size (all zeros if the piece reads nothing), and the start of the
+            first window relative to the corner.
+        """
         problem = self.problem
         corner, box, origin = [], [], []
         for axis, halo in enumerate(self.halo(size)):
@@ -121,19 +135,22 @@ class Cutter:
         return tuple(corner), (0, 0, 0) if is_empty else tuple(box), tuple(origin)
 
     def halo(self, size: Piece) -> Shape:
-        """The depth, height and width that the windows of a piece cover, padding included."""
+        """Return the depth, height and width that a piece's windows cover, padding included."""
         problem = self.problem
         return halo_of(size.outputs[1:], size.reduction[:3], problem.stride, problem.dilation)
 
     def packed_shape(self, size: Piece) -> Shape:
+        """Return the (terms, groups, columns) of a piece's packed weights."""
         terms = self.tile.terms(self.problem, size.reduction)
         return self.tile.packed_shape(self.problem, terms, size.filters)
 
     def dst_span(self, size: Piece) -> int:
+        """Return the number of elements of dst from a piece's first output to its last."""
         phases = self.problem.joined_phases or (1, 1, 1)
         return span(size.outputs + size.filters + phases, self.dst_strides + self.phase_strides)
 
     def work(self, size: Piece) -> int:
+        """Estimate a piece's work, in the units of `max_work_per_submission`."""
         terms, *columns = self.packed_shape(size)
         products = terms * self.tile.lane_channels(self.problem)
         return math.prod((*size.outputs, *columns)) * (products + WORD_BYTES * WORK_PER_BYTE)
@@ -144,7 +161,7 @@ class Cutter:
         return span((size.outputs[0], *box, size.filters[0], channels), self.src_strides)
 
     def _largest_filters(self) -> Shape:
-        """Whole groups or tiles of columns: as many as leave room for a long reduction."""
+        """Return the most groups, or tiles of columns, that leave room for a long reduction."""
         most_groups, most_columns = self.tile.largest_filters(self.whole.filters)
         long_reduction = (1, 1, min(math.prod(self.whole.reduction), self._max_terms), 1)
         width = self.tile.granules[1]
@@ -203,7 +220,7 @@ class Cutter:
 
 
 def _strides(shape: Shape, is_planar: bool) -> Shape:
-    """Of the axes batch, depth, height, width, group and channel."""
+    """Return the strides along batch, depth, height, width, group and channel."""
     if not is_planar:
         return dense_strides(shape)
     image, group, channel, *pixel = dense_strides((shape[0], *shape[4:], *shape[1:4]))

@@ -13,21 +13,22 @@ from ..planning.kernel import Scheme, plan_tile
 from ..planning.pieces import ORIGIN, Cutter
 from ..problem import ConvProblem
 
-# More, over all slices, fill any GPU.
+# A layer with more sums than this, over all its slices, already fills any GPU.
 MAX_SUMS = 2**23
 
 
 @dataclass(frozen=True)
 class SplitK(Scheme):
-    """Each slice of the channels becomes a group, and a last pass adds the groups' sums."""
+    """A scheme that sums slices of the input channels as groups, and then adds up the groups."""
 
     slices: int
 
     def __str__(self) -> str:
-        """Files of tuned choices hold this name."""
+        """Return the kernel's name in tuning files."""
         return f"slices-{self.slices}+{self.tile}"
 
     def inner(self, problem: ConvProblem) -> ConvProblem:
+        """Return the grouped convolution that computes the partial sums of each slice."""
         channels = problem.channels // self.slices
         *tap_strides, channel_stride, _, column_stride = problem.weight_strides
         return dataclasses.replace(
@@ -37,6 +38,7 @@ class SplitK(Scheme):
         )
 
     def suits(self, problem: ConvProblem, limits: Limits) -> bool:
+        """Return whether the layer is float and ungrouped, splits into quads, and fits."""
         has_quads = problem.channels % (4 * self.slices) == problem.columns % 4 == 0
         if problem.requantization or problem.groups > 1 or not (has_quads and problem.channels):
             return False
@@ -49,6 +51,7 @@ class SplitK(Scheme):
         )
 
     def plan(self, builder: PlanBuilder, cutter: Cutter) -> None:
+        """Add the grouped convolution into scratch, and the pass that adds up the slices."""
         inner = self.inner(cutter.problem)
         sums = builder.scratch("slices", math.prod(inner.dst.shape), WORD_BYTES)
         plan_tile(builder, dataclasses.replace(cutter, problem=inner, dst=sums))

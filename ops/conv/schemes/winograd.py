@@ -1,7 +1,8 @@
 """Winograd's F(4, 3) and F(2, 5), which save about half the multiplications on each axis.
 
 See conv/winograd/blocks.wgsl. Between the two transforms is an ordinary convolution over blocks
-instead of pixels, with a group for each point. It has the kernel's depth, or is pointwise.
+instead of pixels, with a group for each interpolation point. That inner convolution keeps the
+kernel's depth, or is pointwise if the depth is transformed too.
 """
 
 import dataclasses
@@ -29,7 +30,7 @@ PLANE_POINTS = POINTS**2
 KERNELS = (3, 3), (5, 5)
 DEEP_KERNELS = ((3, 3, 3),)
 TEAM_THREADS = 128
-# The workgroups that transform deep blocks, and what they need.
+# The workgroups that transform 3D blocks, and the workgroup memory that they need.
 DEEP_SRC = Team(16 * POINTS)
 DEEP_DST = Team(TEAM_THREADS)
 DEEP_BYTES = 2**14
@@ -40,12 +41,12 @@ MAX_DILATION = 2**16
 
 @dataclass(frozen=True)
 class Winograd(Scheme):
-    """Works on the height and the width, and on the depth too if it `is_deep`."""
+    """A scheme that applies Winograd's method to height and width, and to depth if `is_deep`."""
 
     is_deep: bool = False
 
     def __str__(self) -> str:
-        """Files of tuned choices hold this name."""
+        """Return the kernel's name in tuning files."""
         return f"winograd{'3d' if self.is_deep else ''}+{self.tile}"
 
     @property
@@ -53,20 +54,26 @@ class Winograd(Scheme):
         return PLANE_POINTS * (POINTS if self.is_deep else 1)
 
     def transposes_dst(self, problem: ConvProblem) -> bool:
-        """That is faster, since neighbouring threads of the last pass have different channels.
+        """Return whether dst is channels first and small enough to transpose from scratch.
 
-        The scratch for it takes half the budget.
+        That is faster than writing it in place, since neighbouring threads of the last pass have
+        different channels. The transposition's scratch takes half of `MAX_SCRATCH_BYTES`.
         """
         return problem.channels_first and problem.dst.nbytes <= MAX_SCRATCH_BYTES // 2
 
     def inner(self, problem: ConvProblem) -> ConvProblem:
+        """Return the convolution between the transforms, for all the outputs at once."""
         outputs = (problem.batch, *problem.dst_size)
         return self._inner_of(problem, outputs, problem.src_size[0], problem.padding[0])
 
     def _inner_of(
         self, problem: ConvProblem, outputs: Shape, planes: int, padding: int
     ) -> ConvProblem:
-        """For some outputs, whose windows cover `planes` of src after `padding` more."""
+        """Return the inner convolution for a box of outputs.
+
+        Along the depth, their windows cover `padding` planes of zeros and then `planes` planes of
+        src.
+        """
         batch, (depth, *counts) = outputs[0], self._blocks_in(problem, outputs[1:])
         taps = problem.kernel[0]
         if self.is_deep:
@@ -88,7 +95,7 @@ class Winograd(Scheme):
         )
 
     def takes(self, problem: ConvProblem) -> bool:
-        """Whether it can run such a layer at all, whatever the limits."""
+        """Return whether the method applies to this layer at all, whatever the limits."""
         axes = slice(0 if self.is_deep else 1, 3)
         return (
             problem.fast_math
@@ -101,6 +108,7 @@ class Winograd(Scheme):
         )
 
     def suits(self, problem: ConvProblem, limits: Limits) -> bool:
+        """Return whether the method applies, and the weights and one output fit the limits."""
         if not self.takes(problem):
             return False
         has_teams = (
@@ -120,8 +128,10 @@ class Winograd(Scheme):
         )
 
     def waste(self, problem: ConvProblem, limits: Limits) -> float:
-        """How many times more it transforms in pieces than whole. They overlap along the depth,
-        and under a large dilation their blocks are partly empty."""
+        """Return the ratio of the data transformed in pieces to that transformed whole.
+
+        Pieces overlap along the depth, and under a large dilation their blocks are partly empty.
+        """
         cutter, whole = self._cutter(problem, limits), self.inner(problem)
         outputs = self._largest(cutter)
         piece = self._inner_for(cutter, outputs)
@@ -129,11 +139,16 @@ class Winograd(Scheme):
         return share * math.prod(cutter.whole.outputs) / math.prod(outputs)
 
     def takes_prologue(self, cutter: Cutter) -> bool:
+        """Return whether the input transform has enough bindings for the prologue's operands."""
         bindings = cutter.limits.max_storage_buffers_per_shader_stage
         return len(cutter.problem.prologue_operands) + 2 <= bindings
 
     def gatherer(self, cutter: Cutter) -> Gatherer | None:
-        """A workgroup has a team for each of a few quads, and a member a plane of a block."""
+        """Return the Gatherer for the output transform, or None if it exceeds the limits.
+
+        A workgroup has one team for each of a few quads of columns. Each thread of a team takes one
+        plane of a block.
+        """
         problem, limits, quads = cutter.problem, cutter.limits, cutter.problem.columns // 4
         threads, run = min(TEAM_THREADS, limits.threads), math.gcd(quads, MAX_RUN)
         team, largest = Team(threads, threads // run, run), self._largest(cutter)
@@ -147,6 +162,7 @@ class Winograd(Scheme):
         return Gatherer(cutter, largest, team, parts_in) if has_memory and has_grid else None
 
     def plan(self, builder: PlanBuilder, cutter: Cutter) -> None:
+        """Pack the weights, then add each piece's two transforms and the product between."""
         whole, block = cutter.whole, self._block(cutter.problem)
         gatherer = self.gatherer(cutter) if cutter.problem.gathered_groups else None
         weights = self._pack(builder.packing("weights"), cutter)
@@ -177,7 +193,10 @@ class Winograd(Scheme):
             gatherer.finish(builder)
 
     def _largest(self, cutter: Cutter) -> Shape:
-        """It cuts between bands of whole blocks, unless even one of those is too large."""
+        """Return the size of the largest box of outputs that fits in one piece.
+
+        Pieces are cut between bands of whole blocks, unless even one band is too large.
+        """
         problem, whole = cutter.problem, cutter.whole.outputs
 
         def outputs_in(counts: Shape, band: Shape) -> Shape:
@@ -191,7 +210,7 @@ class Winograd(Scheme):
         return outputs_in(most, band)
 
     def _block(self, problem: ConvProblem) -> Shape:
-        """Its outputs along the depth, height and width."""
+        """Return the number of outputs in a block, along depth, height and width."""
         side = POINTS + 1 - problem.kernel[-1]
         return side if self.is_deep else 1, side, side
 
@@ -199,7 +218,7 @@ class Winograd(Scheme):
         return problem.dilation if self.is_deep else (1, *problem.dilation[1:])
 
     def _blocks_in(self, problem: ConvProblem, size: Shape) -> Shape:
-        """Along the depth, height and width of some outputs."""
+        """Return the number of blocks that cover `size`, along depth, height and width."""
         return tuple(map(count_interleaved, size, self._block(problem), self._spacing(problem)))
 
     def _weight_planes(self, problem: ConvProblem) -> int:
@@ -210,7 +229,10 @@ class Winograd(Scheme):
         return Cutter(problem, self.tile, src, dst, limits)
 
     def _inner_for(self, cutter: Cutter, outputs: Shape) -> Cutter:
-        """The largest that these outputs may have, wherever they lie."""
+        """Return the Cutter of the largest inner convolution for outputs of this size.
+
+        It is an upper bound, wherever in dst the outputs lie.
+        """
         planes = cutter.halo(cutter.whole._replace(outputs=outputs))[0]
         return self._inner_cutter(cutter, outputs, min(planes, cutter.problem.src_size[0]), 0)
 
@@ -221,7 +243,7 @@ class Winograd(Scheme):
         return Cutter(inner, self.tile, values, products, limits)
 
     def _fits(self, cutter: Cutter, outputs: Shape) -> bool:
-        """Whether the three steps of these outputs each take one dispatch."""
+        """Return whether each of the three steps for these outputs fits one dispatch."""
         size, limits = cutter.whole._replace(outputs=outputs), cutter.limits
         inner = self._inner_for(cutter, outputs)
         room = MAX_SCRATCH_BYTES // (2 if self.transposes_dst(cutter.problem) else 1)
@@ -243,6 +265,7 @@ class Winograd(Scheme):
         return inner.packed_shape(inner.whole)
 
     def _pack(self, builder: PlanBuilder, cutter: Cutter) -> Range:
+        """Add the steps that transform the weights, and return the packed weights' range."""
         problem, limits, shape = cutter.problem, cutter.limits, self._packed_shape(cutter)
         packed = builder.packed(math.prod(shape), WORD_BYTES).everything
         *tap_strides, channel_stride, _, column_stride = problem.weight_strides
@@ -278,5 +301,5 @@ class Winograd(Scheme):
 
 
 def _threads(scratch: Memory) -> int:
-    """The most that a transform has: one for each quad of channels in each plane of points."""
+    """Return the most threads that a transform needs: one per channel quad and plane of points."""
     return scratch.length // (4 * PLANE_POINTS)

@@ -1,1 +1,1 @@
-"""Which kernel runs: by the built-in rule, or by what the tuner has measured."""
+"""The choice of a convolution's kernel, by the built-in rule or by the tuner's measurements."""

@@ -1,4 +1,4 @@
-"""Which kernel runs, and with which tile."""
+"""The built-in rule that chooses a convolution's kernel, and the candidates for tuning."""
 
 import functools
 import itertools
@@ -31,7 +31,7 @@ from .costs import (
     parts_of,
 )
 
-# Each with its speed when it has plenty of work. Only the ratios matter.
+# The speed of each tile when it has plenty of work. Only the ratios matter.
 REGISTER_SPEEDS: dict[Tile, float] = {
     RegisterTile(rows=32, columns=32, thread_rows=4): 20,
     RegisterTile(rows=64, columns=16, thread_rows=8): 16,
@@ -51,18 +51,19 @@ FOR_GPUS: tuple[Kernel, ...] = (
 FOR_CPUS: tuple[Kernel, ...] = (*REGISTER_SPEEDS, *map(Winograd, REGISTER_SPEEDS))
 
 WORKGROUPS_TO_FILL_CPU = 16
-# What a light pass spends at all, and on each word, in the units of 1 / REGISTER_SPEEDS.
+# A light pass's fixed cost and its cost per word, in the units of 1 / REGISTER_SPEEDS.
 CPU_COST_OF_A_PASS = 1e5
 CPU_COST_OF_A_WORD = 0.5
 # The vectors that a thread of a patch may fetch ahead, on a GPU with few registers.
 MAX_LIGHT_LOADS = 10
-# The tuner tries so many of the matrix kernels that the costs rank first.
+# The number of GPU kernels that the tuner tries, from the top of the cost model's ranking.
 SHORTLIST = 10
 # A graph asks several times for each layer, and ranking its kernels takes milliseconds.
 REMEMBERED_CHOICES = 1024
 
 
 def choose_kernel(problem: ConvProblem, target: Target) -> Kernel:
+    """Return the kernel that the built-in rule picks for a convolution on this target."""
     return _chosen(problem.alone(), target)
 
 
@@ -91,7 +92,7 @@ def _chosen(problem: ConvProblem, target: Target) -> Kernel:
 
 
 def candidates(problem: ConvProblem, target: Target) -> list[Kernel]:
-    """The kernels that may be worth a try, a plain one first."""
+    """Return the kernels that the tuner should try, starting with a plain one as its reference."""
     if target.is_software:
         kernels = [*FOR_CPUS, *on_matrix_units(target.matrix_shape)[:1]]
     else:
@@ -106,12 +107,13 @@ def candidates(problem: ConvProblem, target: Target) -> list[Kernel]:
 
 @functools.cache
 def kernels_by_name(shape: MatrixShape | None) -> dict[str, Kernel]:
+    """Return every kernel for an adapter with this matrix shape, by its name in tuning files."""
     return {str(each): each for each in (*TILES, *FOR_GPUS, *FOR_CPUS, *on_matrix_units(shape))}
 
 
 @functools.cache
 def on_matrix_units(shape: MatrixShape | None) -> tuple[Kernel, ...]:
-    """The smallest tile comes first."""
+    """Return the kernels for matrix units of this shape, if any, with the smallest tile first."""
     if shape is None:
         return ()
     tiles = [SubgroupTile.of(blocks, shape) for blocks in MATRIX_SPEEDS]
@@ -121,7 +123,10 @@ def on_matrix_units(shape: MatrixShape | None) -> tuple[Kernel, ...]:
 
 
 def _ranked_for_gpu(problem: ConvProblem, target: Target) -> Iterator[Kernel]:
-    """How Winograd's method fits the limits takes long to find, so that is asked last."""
+    """Yield the GPU kernels that suit a convolution, the fastest by the cost model first.
+
+    Fitting Winograd's method to the limits is slow, so that is checked only as each is yielded.
+    """
     limits, times = target.limits, {}
     for kernel in *FOR_GPUS, *on_matrix_units(target.matrix_shape):
         if kernel.takes(problem) if isinstance(kernel, Winograd) else kernel.suits(problem, limits):
@@ -142,16 +147,20 @@ def _suitable(kernels: Sequence[Kernel], problem: ConvProblem, target: Target) -
 
 
 def _few_weights(target: Target) -> int:
-    """A software adapter takes seconds to compile a direct kernel of more weights for each tap."""
+    """Return the most weights per tap for which the built-in rule uses the direct kernel.
+
+    A software adapter takes seconds to compile a direct kernel with more.
+    """
     return 64 if target.is_software else 192
 
 
 def _is_light(kernel: Kernel, problem: ConvProblem) -> bool:
-    """Whether AMD's compiler fits it in 128 registers, as `make test-amd` shows."""
+    """Return whether AMD's compiler fits the kernel in 128 registers, as `make test-amd` shows."""
     tile, _, _ = parts_of(kernel, problem)
     if not isinstance(tile, GemmTile | PatchTile):
         return False
-    # In 8 bits, a patch or a small workgroup's many loads for each thread take too many.
+    # In 8 bits, a patch takes too many registers, as do the many loads per thread of a small
+    # workgroup.
     if problem.requantization and (isinstance(tile, PatchTile) or tile.threads < 128):
         return False
     if isinstance(tile, PatchTile):
@@ -171,14 +180,17 @@ def _rows_that_fit_registers(problem: ConvProblem, target: Target) -> int:
 
 
 def _longest_strip(tiles: Sequence[StripTile], problem: ConvProblem, affordable: int) -> Tile:
-    """Longer strips reuse more of what they load, until the rows run out."""
+    """Return the tile with the longest strip that `affordable` and the output's height allow.
+
+    Longer strips reuse more of what they load.
+    """
     available = problem.dst_size[1] // StripTile.spacing(problem.stride, problem.dilation)
     longest = max(min(affordable, available), 1)
     return next(tile for tile in tiles if tile.thread_rows <= longest)
 
 
 def _cpu_cost(kernel: Kernel, problem: ConvProblem) -> float:
-    """Count the padding that a tile computes and the cores that it leaves idle."""
+    """Estimate a kernel's cost on a software adapter, counting padded work and idle cores."""
     tile, inner, passes = parts_of(kernel, problem)
     assert isinstance(tile, MatrixTile)
     outputs, filters = (inner.batch, *inner.dst_size), (inner.groups, inner.columns)

@@ -1,9 +1,9 @@
-"""Guesses how long a matrix kernel takes, in microseconds of a large GPU.
+"""The cost model, which estimates a matrix kernel's time in microseconds on a large GPU.
 
 WebGPU doesn't say how large or fast a GPU is, so the constants are an H100's. They are a
-least-squares fit of the logarithms of about 1,500 times, of these kernels on 159 layers. The
-stems' constants come from an H200's times on 20 layers, fitted to match the others, and a few
-tiles' speeds are set from such times.
+least-squares fit to the logarithms of about 1,500 timings of these kernels on 159 layers. The
+stems' constants come from an H200's timings on 20 layers, fitted to match the others, and a few
+tiles' speeds are set from such timings.
 """
 
 import math
@@ -21,7 +21,7 @@ from ..families.tile import WORD_BYTES, Tile
 from ..planning.kernel import Kernel
 from ..problem import ConvProblem
 
-# Each tile with its millions of products a microsecond, apart from the costs below.
+# The speed of each tile in millions of products per microsecond, before the overheads below.
 SPEEDS: dict[GemmTile | PatchTile, float] = {
     GemmTile(rows=64, columns=128, depth=16, thread_rows=8, thread_columns=8): 26.2,
     GemmTile(rows=128, columns=64, depth=16, thread_rows=8, thread_columns=8): 26.9,
@@ -45,7 +45,7 @@ STEM_SPEEDS = {
     StemTile(height=16, width=8, columns=64, thread_rows=16): 23.2,
     StemTile(height=8, width=16, columns=32, thread_rows=8): 23.5,
 }
-# The smallest of each comes first.
+# In each table of tiles for matrix units, the smallest comes first.
 MATRIX_SPEEDS: dict[Blocks, float] = {
     Blocks(2, 2, 1, 1, steps=4): 131,
     Blocks(4, 1, 2, 1, steps=2): 96.1,
@@ -69,27 +69,28 @@ MATRIX_STEM_SPEEDS: dict[Blocks, float] = {
     Blocks(2, 2, 4, 2, steps=1): 330,
 }
 CORES = 132
-# What the workgroups on a core share. Under CUDA it has over four times that memory.
+# The workgroup memory and registers of one core. Under CUDA it has over four times that memory.
 CORE_BYTES = 48 * 2**10
 CORE_REGISTERS = 2**16
-# What a dispatch costs the GPU, and the host, whatever is in it.
+# The fixed cost of a dispatch on the GPU and on the host, in microseconds.
 DISPATCH = 3.5
 HOST_PER_DISPATCH = 9.0
 BYTES_PER_MICROSECOND = 2.9e6
-# What else a workgroup does, as so many more terms: for each stage, and to start and finish. The
-# latter goes by a thread's sums, since the more it has, the fewer others can fill its waits. A
-# stem has one figure for both.
+# A workgroup's overheads, counted as extra terms: for each stage, and to start and finish. The
+# latter grows with a thread's sums, since the more it holds, the fewer other threads can hide its
+# latency. A stem has one figure for both.
 TERMS_PER_STAGE = 0.067
 TERMS_PER_SUM = 0.29
 TERMS_PER_STEM = 11.5
-# A value of src that is loaded into a stage, as so many products.
+# The cost, in products, of loading a value of src into a stage: as part of a vector, or alone.
 LOAD_IN_VECTOR = 11
 LOAD_ALONE = 19
-# A workgroup by itself waits for memory once and in each stage, and for each product of a thread.
+# The latencies of a workgroup that runs alone: it waits for memory once and in each stage, and for
+# each product of a thread.
 WAIT_ONCE = 1.3
 WAIT_PER_STAGE = 0.3
 WAIT_PER_PRODUCT = 3.1e-4
-# The like for matrix units, but all in microseconds: a word loaded, and a sum finished.
+# The same costs for matrix units, all in microseconds. Loads are per word, and finishing per sum.
 MATRIX_LOAD_IN_VECTOR = 7.2e-7
 MATRIX_LOAD_ALONE = 9.5e-7
 MATRIX_STEM_LOAD = 3.3e-7
@@ -99,6 +100,7 @@ MATRIX_WAIT_PER_PRODUCT = 1.7e-4
 
 
 def microseconds(kernel: Kernel, problem: ConvProblem) -> float:
+    """Estimate how long a kernel takes on a convolution, including the host's overhead."""
     tile, inner, passes = parts_of(kernel, problem)
     moving = sum(DISPATCH + nbytes / BYTES_PER_MICROSECOND for nbytes in passes)
     on_gpu = moving + _multiplying(tile, inner)
@@ -107,7 +109,7 @@ def microseconds(kernel: Kernel, problem: ConvProblem) -> float:
 
 
 def parts_of(kernel: Kernel, problem: ConvProblem) -> tuple[Tile, ConvProblem, list[int]]:
-    """The tile, what it computes, and the bytes that each light pass around it moves."""
+    """Return a kernel's tile, the convolution that it runs, and the bytes each light pass moves."""
     if isinstance(kernel, Tile):
         return kernel, problem, []
     inner = kernel.inner(problem)
@@ -116,7 +118,7 @@ def parts_of(kernel: Kernel, problem: ConvProblem) -> tuple[Tile, ConvProblem, l
 
 
 class StageCost(NamedTuple):
-    """What a workgroup does between two barriers."""
+    """The cost of one stage: the work of a workgroup between two barriers."""
 
     terms: int
     nbytes: int  # of workgroup memory
@@ -124,12 +126,16 @@ class StageCost(NamedTuple):
     # In microseconds, with all cores at work: for each stage, and to start and finish.
     busy: float
     busy_once: float
-    # What a stage takes a workgroup that has a core to itself.
+    # The microseconds for a stage when the workgroup has a core to itself.
     alone: float
 
 
 def _multiplying(tile: Tile, problem: ConvProblem) -> float:
-    """The card's rate, the workgroups' waits, or memory: whichever binds, with soft corners."""
+    """Estimate the microseconds of a tile's dispatch.
+
+    The estimate is a smooth maximum of three bounds: arithmetic throughput, the workgroups'
+    latency, and memory bandwidth.
+    """
     lanes = tile.lanes(problem, max(problem.channels, 1))
     if isinstance(tile, SubgroupTile):
         stage = _stage_on_matrix_units(tile, problem)

@@ -1,4 +1,4 @@
-"""Runs programs for one convolution on made-up data."""
+"""Checking and timing of a convolution's candidate programs on random data."""
 
 import math
 import time
@@ -15,13 +15,15 @@ from ...core.tensor_info import TensorInfo
 from ..problem import ConvProblem
 
 BATCH_SECONDS = 0.02
-# Sums are exact, but two kernels may round an activation differently.
+# The tolerance in epsilons. Sums are exact, but two kernels may round an activation differently.
 ROUNDINGS = 8
-# Winograd's are not: they may be off by this share of a typical sum.
+# Winograd's sums are not exact: they may be off by this fraction of a typical sum.
 FAST_MATH_ERROR = 1e-4
 
 
 class Trial:
+    """Random operands for one convolution, on which programs are compared and timed."""
+
     def __init__(self, problem: ConvProblem, device: Device) -> None:
         self._device = device
         typical_sum = 4 * math.sqrt(math.prod(problem.kernel) * problem.channels)
@@ -34,13 +36,15 @@ class Trial:
         self._tensors["dst"] = Tensor.empty(problem.dst, device)
 
     def result_of(self, program: Program) -> NDArray[Any]:
+        """Run a program once, and return its dst as an array."""
         dst = self._tensors["dst"]
-        # Or a kernel that stores nothing would pass on the answer of the one before.
+        # Overwrite dst, or a kernel that stores nothing would inherit the previous one's answer.
         dst.write(np.broadcast_to(dst.dtype.type(77), dst.shape))
         self._prepare(program)()
         return dst.numpy()
 
     def agrees(self, actual: NDArray[Any], expected: NDArray[Any]) -> bool:
+        """Return whether two results match: exactly for integers, within rounding for floats."""
         differ = actual != expected
         if actual.dtype.kind != "f":
             return not differ.any()
@@ -48,7 +52,7 @@ class Trial:
         return np.allclose(actual[differ], expected[differ], tolerance, self._error, equal_nan=True)
 
     def seconds_of(self, program: Program) -> float:
-        """Of one run, in a batch that is long enough to hide the wait at its end."""
+        """Return the seconds per run, timed over a batch long enough to hide the final wait."""
         run, runs = self._prepare(program), 1
 
         def batch() -> float:
@@ -64,7 +68,10 @@ class Trial:
         return seconds / runs
 
     def _prepare(self, program: Program) -> Callable[[], object]:
-        """Return a run that no profile sees, with packed weights that last only as long as it."""
+        """Pack the weights, and return a function that enqueues one run of the program.
+
+        The runs appear in no profile, and the packed weights live only as long as the function.
+        """
         buffers = {name: tensor._storage.buffer for name, tensor in self._tensors.items()}
         buffers |= program.allocate(program.plan.packed)
         record = self._device._manager.record
@@ -75,7 +82,10 @@ class Trial:
 
 
 def _made_up(info: TensorInfo, random: np.random.Generator) -> NDArray[Any]:
-    """Small integers, whose sums are exact in any order. Quantised ones fill their range."""
+    """Return random small integers, whose sums are exact in any order.
+
+    Quantised 8-bit tensors get values from their whole range.
+    """
     if info.quantization and info.dtype.itemsize == 1:
         return random.integers(256, size=info.shape, dtype=np.uint8).view(info.dtype)
     lowest = 0 if info.dtype.kind == "u" else -3

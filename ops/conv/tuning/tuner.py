@@ -1,4 +1,4 @@
-"""Chooses a convolution's kernel by trying the likely ones."""
+"""The tuner, which chooses a convolution's kernel by timing the likely candidates."""
 
 import weakref
 from collections.abc import Callable, Iterator
@@ -30,10 +30,15 @@ _winners: weakref.WeakKeyDictionary[Device, Winners] = weakref.WeakKeyDictionary
 
 @contextmanager
 def tune() -> Iterator[None]:
-    """Tune each new convolution that this thread configures or calls inside the block.
+    """Tune each new convolution that this thread configures or calls inside a `with` block.
 
-    That takes seconds for each. The winners are saved, and from then on every process of this user
-    takes them for the same layer, adapter and driver, also outside such a block.
+    The tuner times the likely kernels, rejects any whose result differs from a plain kernel's, and
+    keeps the fastest if it beats the built-in choice by 3% or more. This takes seconds for each
+    convolution. The winners are saved in the user's cache folder. From then on every process of
+    this user applies them to the same layer, adapter and driver, even outside such a block.
+
+    Returns:
+        A context manager, which yields None.
     """
     token = _is_tuning.set(True)
     try:
@@ -43,7 +48,11 @@ def tune() -> Iterator[None]:
 
 
 def tuned_kernel(problem: ConvProblem, device: Device, on: OnKernel) -> Kernel | None:
-    """Return the winner, or None where the built-in rule holds. Call it under the device's lock."""
+    """Return the tuned kernel for a convolution, or None to use the built-in rule.
+
+    Inside `tune()`, a convolution without a saved winner is tuned first. Call this under the
+    device's lock.
+    """
     if device not in _winners:
         _winners[device] = Winners(device.adapter)
     winners, is_tuning = _winners[device], _is_tuning.get()
@@ -60,7 +69,10 @@ def tuned_kernel(problem: ConvProblem, device: Device, on: OnKernel) -> Kernel |
 
 
 def key_of(problem: ConvProblem, device: Device) -> str:
-    """All that bears on which kernel is fastest. Stored files depend on this spelling."""
+    """Return a convolution's key in tuning files: everything that affects the fastest kernel.
+
+    Saved files depend on this exact format.
+    """
     sizes = {
         "src": (problem.batch, *problem.src_size, problem.groups * problem.channels),
         "dst": (problem.batch, *problem.dst_size, problem.groups * problem.columns),
@@ -85,6 +97,7 @@ def key_of(problem: ConvProblem, device: Device) -> str:
 
 
 def _fastest(problem: ConvProblem, device: Device, on: OnKernel) -> str:
+    """Time the candidates that give the right result, and return the winner's name."""
     key, trial, target = key_of(problem, device), Trial(problem, device), device._target
     longest_phase = max(phases(problem, target.limits), key=lambda phase: phase.kernel)
     plain, *others = candidates(longest_phase, target)

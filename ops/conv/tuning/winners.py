@@ -24,7 +24,13 @@ logger = logging.getLogger("wgpu_ops")
 
 
 class Winners:
-    """The name of a kernel for each problem's key, as the file had them when it was last read."""
+    """The tuned kernels of one adapter, which are saved in a JSON file.
+
+    Attributes:
+        path: The file, in the cache folder.
+        kernels: The kernel's name for each convolution's key: the file's contents when this object
+            was made, and the choices added since.
+    """
 
     def __init__(self, adapter: Adapter) -> None:
         folder = cache_folder()
@@ -41,6 +47,7 @@ class Winners:
             self.kernels = {}
 
     def add(self, key: str, kernel: str) -> None:
+        """Record and save the winning kernel for a key. A failure to save is only logged."""
         self.kernels[key] = kernel
         try:
             self._save(key, kernel)
@@ -65,7 +72,10 @@ class Winners:
         return kernels
 
     def _save(self, key: str, kernel: str) -> None:
-        """Other processes may have added to the file, and may be reading it."""
+        """Merge one choice into the file, under a lock, and replace the file atomically.
+
+        Other processes may have added to the file, and may be reading it.
+        """
         import filelock  # which is slow to import
 
         self.path.parent.mkdir(parents=True, exist_ok=True)
@@ -82,7 +92,10 @@ class Winners:
 
 
 def _when_free(action: Callable[[], Result]) -> Result:
-    """Windows refuses to replace a file that is being read, and to read one being replaced."""
+    """Call `action`, retrying on Windows while the file is in use.
+
+    Windows refuses to replace a file that is being read, and to read one that is being replaced.
+    """
     for _ in range(RETRIES):
         with suppress(PermissionError):
             return action()
