@@ -26,7 +26,7 @@ var<private> has_overflowed: bool = false;
 {{ declare_input("src", dtype, 1) }}
 {{ declare_input("indices", index_dtype, 1) }}
 {{ declare_output("dst", dtype, 1) }}
-$$ if not are_checked
+$$ if not indices_in_range
 $$   include "common/faults.wgsl"
 $$ endif
 
@@ -47,7 +47,7 @@ $$ for number in range(tuple_length)
         source += position * params.chosen_{{ number }}.y;
     }
 $$ endfor
-$$ if not are_checked
+$$ if not indices_in_range
     record_fault({{ Fault.BAD_INDEX | int }}u, !is_inside || has_overflowed);
 $$ endif
     if is_inside && source < params.part_length {

@@ -54,7 +54,7 @@ from wgpu_ops.layers.quantization import check_dequantize, check_quantize
 from wgpu_ops.layers.reductions import ReduceOp
 from wgpu_ops.layers.resampling import check_resampling, labelling, sampling
 from wgpu_ops.layers.windowed import WindowOp
-from wgpu_ops.scans.operators import BlendOp, CutOp, Member
+from wgpu_ops.scans.operators import BlendOp, CutOp, WindowInTile
 from wgpu_ops.scattering.check import check_scatter
 
 KERNELS = {
@@ -192,7 +192,7 @@ def model_plans():
         yield ReduceOp({"src": ops.TensorInfo((3, 9), dtype)}, dst, function, (1,)).plan_for(
             Target()
         )
-    window = Filter.weighing(np.arange(8).reshape(2, 4), np.ones((2, 4)), 9)
+    window = Filter.from_weights(np.arange(8).reshape(2, 4), np.ones((2, 4)), 9)
     yield WindowOp.of({"src": ops.TensorInfo((9, 4), "f2")}, "filter", 0, [window]).plan_for(
         Target()
     )
@@ -203,7 +203,7 @@ def model_plans():
 
 
 def scan_plans():
-    members = (Member(0, (0, -1, 0, 2), (1, 3)), Member(1, (0, 0, 0, 0), ()))
+    members = (WindowInTile(0, (0, -1, 0, 2), (1, 3)), WindowInTile(1, (0, 0, 0, 0), ()))
     common = {"window": (1, 4, 4, 4), "members": members, "clears": True}
     for dtype in "u1", "f2", "f4":
         tile, batch = (ops.TensorInfo((n, 2, 4, 4, 4), dtype) for n in (1, 2))

@@ -38,7 +38,7 @@ def adapters(runtime: str | None = None) -> list[Adapter]:
         >>> ops.default_device().adapter in ops.adapters()
         True
     """
-    fork.refuse_child()
+    fork.raise_if_forked()
     with _discovery_lock:
         return [adapter for adapter, _ in _discover(choose_runtime(runtime))]
 

@@ -23,7 +23,7 @@ def watch(abandon_runtime: Callable[[], None]) -> None:
         os.register_at_fork(after_in_child=in_child)
 
 
-def refuse_child() -> None:
+def raise_if_forked() -> None:
     """Raise DeviceError if this process was forked after the driver was loaded.
 
     Call this before taking a lock, since the thread that holds the lock may not exist in the child.

@@ -67,7 +67,7 @@ class DeviceManager:
 
         Every use of the device starts by taking the lock, so those checks are made here.
         """
-        fork.refuse_child()
+        fork.raise_if_forked()
         if self.connection.loss is not None:
             raise DeviceLostError(self.connection.loss)
         return self._lock
@@ -75,10 +75,10 @@ class DeviceManager:
     @property
     def lock_even_if_lost(self) -> threading.RLock:
         """The device's lock, for clean-up that must also run after the device is lost."""
-        fork.refuse_child()
+        fork.raise_if_forked()
         return self._lock
 
-    def _alone(self) -> AbstractContextManager[object]:
+    def _reentry_guard(self) -> AbstractContextManager[object]:
         """Return a guard that refuses a signal handler's use of the device during a call.
 
         The re-entrant `lock` keeps out other threads, but not a signal handler, which would find
@@ -97,17 +97,17 @@ class DeviceManager:
 
     def allocate(self, size: int) -> Buffer:
         """Return a buffer of at least `size` bytes, with unspecified contents."""
-        with self.lock, self._alone():
+        with self.lock, self._reentry_guard():
             return self.pool.allocate(buffer_size(size))
 
     def upload(self, buffer: Buffer, data: NDArray[np.uint8]) -> None:
         """Write `data` to the start of a buffer, after all commands recorded so far."""
-        with self.lock, self._alone():
+        with self.lock, self._reentry_guard():
             self.transfers.upload(buffer.handle, data)
 
     def download(self, buffer: Buffer, data: NDArray[np.uint8]) -> None:
         """Wait for earlier commands, and fill `data` from the start of a buffer."""
-        with self.lock, self._alone():
+        with self.lock, self._reentry_guard():
             self.transfers.download(buffer.handle, data)
 
     def start_download(self, buffer: Buffer, size: int) -> Callable[[NDArray[np.uint8]], None]:
@@ -116,11 +116,11 @@ class DeviceManager:
         Returns:
             A function that fills an array with those bytes. It does not wait for later work.
         """
-        with self.lock, self._alone():
+        with self.lock, self._reentry_guard():
             chunks = self.transfers.start_download(buffer.handle, size)
 
         def finish(data: NDArray[np.uint8]) -> None:
-            with self.lock, self._alone():
+            with self.lock, self._reentry_guard():
                 self.transfers.finish_download(chunks, data)
 
         return finish
@@ -130,14 +130,14 @@ class DeviceManager:
     ) -> Callable[[], Pipeline]:
         """Start compiling WGSL, unless it is cached. Return a function that waits for it."""
         start = functools.partial(self.connection.start_pipeline, label, source, accesses)
-        with self.lock, self._alone():
+        with self.lock, self._reentry_guard():
             return self._pipelines.get(source, start)
 
     def pipeline(self, label: str, source: str, accesses: tuple[Access, ...]) -> Pipeline:
         """Return the compiled pipeline for WGSL source, waiting for the compiler if necessary."""
         with self.lock:
             finish = self.start_pipeline(label, source, accesses)
-            with self._alone():
+            with self._reentry_guard():
                 try:
                     return finish()
                 except DeviceError as error:
@@ -153,25 +153,25 @@ class DeviceManager:
 
     def bind_group(self, layout: Handle, ranges: tuple[BufferRange, ...]) -> Handle:
         """Return a cached bind group that binds `ranges` to consecutive slots from 0."""
-        with self.lock, self._alone():
+        with self.lock, self._reentry_guard():
             return self._bind_groups.get(
                 (layout, ranges), lambda: self.connection.create_bind_group(layout, ranges)
             )
 
     def record(self, batch: Iterable[tuple[Command, int]]) -> None:
         """Enqueue commands, each paired with its cost in multiply-adds."""
-        with self.lock, self._alone():
+        with self.lock, self._reentry_guard():
             for command, work in batch:
                 self._queue.record(command, work)
 
     def submit(self) -> None:
         """Submit the enqueued commands, without waiting for them to finish."""
-        with self.lock, self._alone():
+        with self.lock, self._reentry_guard():
             self._queue.submit()
 
     def synchronize(self) -> None:
         """Free surplus idle buffers, submit the enqueued commands, and wait for all of them."""
-        with self.lock, self._alone():
+        with self.lock, self._reentry_guard():
             self.pool.trim()
             self._queue.wait()
 

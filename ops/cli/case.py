@@ -19,7 +19,7 @@ from ..files.scaling import Scaling
 from ..layers.arithmetic import activate
 from ..onnx.model import Model
 from ..onnx.options import RunOptions
-from ..onnx.specs import Feeds, check_inputs
+from ..onnx.specs import InputSignature, check_inputs
 from ..scans.outputs import Grid, linear_grid
 from ..scans.windows import Scale
 from . import outputs
@@ -142,7 +142,7 @@ class Case:
             return plan.info.shape[1] - 1
         return 1 if self._settings.threshold is not None and plan.info.dtype.kind == "f" else None
 
-    def _plan(self, name: str, info: TensorInfo, feeds: Feeds) -> OutputPlan:
+    def _plan(self, name: str, info: TensorInfo, feeds: InputSignature) -> OutputPlan:
         grid, shape = self._grid, info.shape
         if self._gets_argmax(name):
             _check_scores(shape, max(feeds.shapes.values(), key=len))

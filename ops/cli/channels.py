@@ -13,7 +13,7 @@ from wgpu_backend.errors import ValidationError
 
 from ..core.checks import error_prefix, one_of
 from ..files import formats
-from ..files.axes import Needs, arranged
+from ..files.axes import NetworkInput, arranged
 from ..files.geometry import Geometry
 from ..files.image import Image
 from ..files.orientation import Reorientation
@@ -191,15 +191,15 @@ class Reader:
         is_tiff = formats.kind_of(path) == "tiffs"
         if self.name == FOR_STACKS and is_tiff and (stored.array.ndim, channels) == (3, 1):
             stored = replace(stored, axes="ZYX", guesses_axes=False, has_alpha=False)
-        long_axes = [
+        spatial_axes = [
             n
             for n, name in zip(stored.array.shape, stored.axes, strict=True)
             if n > 1 and name != "C"
         ]
-        rank = 2 if self.name == FOR_PICTURES or len(long_axes) < 3 else 3
+        rank = 2 if self.name == FOR_PICTURES or len(spatial_axes) < 3 else 3
         with error_prefix(str(path)):
             try:
-                image = arranged(stored, Needs(rank, channels), self.axes)
+                image = arranged(stored, NetworkInput(rank, channels), self.axes)
             except ValidationError as error:
                 raise ValidationError(f"{error} {self._needs}") from None
             if image.array.size > stored.array.size:  # Grey was repeated as three colours.

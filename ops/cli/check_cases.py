@@ -21,7 +21,7 @@ from ..core.tensor import Tensor
 from ..core.tensor_info import Quantization, TensorInfo
 from ..graph.builder import GraphBuilder
 from ..graph.graph import Ref
-from ..graph.plans import Plans
+from ..graph.plans import ExecutableCache
 from ..graph.value import Value
 from ..host.sources import new_result
 from ..kernels.sorting import TopPositionsOp
@@ -226,7 +226,9 @@ def windows(device: Device) -> Iterator[CheckCase]:
         return Traced(build, {"x": src}, {"y": Value.of(build, src)})
 
     def blended(dtype: np.dtype[Any] | None) -> Array:
-        network = Network(trace, ["x"], (8, 8, 8), True, Plans(device), "float32", remedy="")
+        network = Network(
+            trace, ["x"], (8, 8, 8), True, ExecutableCache(device), "float32", remedy=""
+        )
         place = partial(Windows.like_monai, overlap=0.5, mirror=(1, 3))
         job = Job(network, {"x": scan.shape}, {"y": Request(dtype)}, place)
         out = new_result(job.outputs["y"].info)

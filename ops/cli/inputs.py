@@ -12,7 +12,7 @@ from wgpu_backend.errors import ValidationError
 from ..core.arrays import Array, converted, copy_into
 from ..core.checks import error_prefix
 from ..files import formats
-from ..files.axes import Needs, arranged
+from ..files.axes import NetworkInput, arranged
 from ..files.image import Image
 from ..files.orientation import Reorientation
 from ..files.scaling import IntensityMap
@@ -79,7 +79,7 @@ def _fitted(path: Path, image: Image, spec: Spec, settings: Settings, files: int
     channels = shape[1] if len(shape) > 1 and isinstance(shape[1], int) else None
     if files > 1:
         channels = 1 if channels == files else None
-    needs = Needs(len(shape) - 2 if shape else None, channels)
+    needs = NetworkInput(len(shape) - 2 if shape else None, channels)
     if formats.kind_of(path) == "npy" and settings.axes is None:
         own = _in_the_models_axes(image.array, shape)
         fits = own.image is None or channels in (None, own.image.channels)

@@ -25,14 +25,14 @@ def described(verb: str, path: Path, data: Image | Array) -> str:
     if not isinstance(data, Image):
         return f"{verb} {path}: {data.dtype.name} of shape {data.shape}{_range_of(data)}"
     counts = {"channels": data.channels, "frames": data.frames}
-    facts = [format_shape(tuple(data.size[axis] for axis in data.long_axes))]
+    facts = [format_shape(tuple(data.size[axis] for axis in data.spatial_axes))]
     facts += [*(f"{n} {name}" for name, n in counts.items() if n > 1), data.array.dtype.name]
     if data.has_two_spacings:
         facts.append(f"spacing {_both_spacings(data)}")
     elif data.geometry and data.geometry.unit:
         steps = [f"{n:.4g}" for n in data.geometry.spacing]
         steps[0] = steps[0] if data.geometry.knows_depth else "?"
-        spacing = " × ".join(steps[axis] for axis in data.long_axes)
+        spacing = " × ".join(steps[axis] for axis in data.spatial_axes)
         facts.append(f"spacing {spacing} {data.geometry.unit}")
     else:
         facts.append("no spacing")
@@ -116,7 +116,7 @@ def _measure(image: Image, count: int) -> str:
     if image.flat_axis is None and not image.geometry.knows_depth:
         return ""
     geometry = image.geometry.in_unit("µm" if image.geometry.millimetres < 1 else "mm")
-    edges = geometry.affine[:3, image.long_axes]
+    edges = geometry.affine[:3, image.spatial_axes]
     size = count * np.sqrt(np.linalg.det(edges.T @ edges))  # The axes may be oblique.
     if image.flat_axis is None and geometry.unit == "mm":
         return f", {size / 1000:,.6g} ml"

@@ -42,7 +42,7 @@ def run(options: argparse.Namespace) -> None:
         {name: path for name, (path,) in targets.items()},
         options.preview,
     )
-    model = model._giving([*targets])
+    model = model._with_outputs([*targets])
     work = Work(
         partial(_load, model, settings),
         partial(_run_case, model, settings),

@@ -34,7 +34,7 @@ def stated_spacing(image: Image, planned: Sequence[float], may_keep_unit: bool) 
             f"its spacing is in {geometry.unit!r}, which is no known unit. Give it with --spacing."
         )
     steps = [*(image.spacing or geometry.spacing.tolist())]
-    finest = min(steps[axis] for axis in image.long_axes if axis < len(steps))
+    finest = min(steps[axis] for axis in image.spatial_axes if axis < len(steps))
     units = [geometry.unit, *([] if image.is_scan else ["µm"])] if may_keep_unit else []
     factors = (geometry.millimetres / MILLIMETRES[unit] for unit in units if unit in DISTINCT_UNITS)
     suitable = (each for each in factors if 1 / NEAR < finest * each / min(planned) < NEAR)

@@ -79,7 +79,7 @@ class Work(Generic[Loaded]):
                 raise
             except (Error, MemoryError) as error:
                 subject = "" if str(files.read[0]) in str(error) else f"{files.read[0]}: "
-                say(f"wgpu-ops: {subject}{error or 'there is not enough memory.'}")
+                say(f"wgpu-ops: {subject}{str(error) or 'there is not enough memory.'}")
                 failures += 1
         if failures:
             raise Error(f"{failures} of {len(cases)} scans failed.")

@@ -7,7 +7,7 @@ from typing import Any
 
 from wgpu_backend.errors import ValidationError
 
-from ..core.checks import check_info, flag, one_of, require, to_float32
+from ..core.checks import check_info, flag, float32_advice, one_of, require
 from ..core.op import Checker, Op
 from ..core.splitting import dense_strides
 from ..core.tensor_info import Infos, Quantization, TensorInfo, has_channel_scales, is_integer
@@ -171,7 +171,7 @@ def _check_types(infos: Infos, is_transposed: bool) -> None:
         if dtype not in allowed:
             raise ValidationError(
                 f"{name} is {dtype}; expected one of {', '.join(dict.fromkeys(allowed))}. "
-                + to_float32(infos[name])
+                + float32_advice(infos[name])
             )
     sources, bias = TYPES[weights]
     if src not in sources:

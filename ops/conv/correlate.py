@@ -11,7 +11,7 @@ from wgpu_backend.errors import ValidationError
 
 from ..core.arrays import as_array, converted
 from ..core.builder import PlanBuilder
-from ..core.checks import check_addressable, error_prefix, require, to_float32
+from ..core.checks import check_addressable, error_prefix, float32_advice, require
 from ..core.device import Device
 from ..core.op import Op, checker
 from ..core.splitting import Box, Region
@@ -164,5 +164,5 @@ def _check(array: TensorInfo, kernel: TensorInfo) -> None:
         if info.dtype.name not in types or info.quantization:
             arrived = "quantised" if info.quantization else info.dtype.name
             raise ValidationError(
-                f"{name} is {arrived}; expected {' or '.join(types)}. {to_float32(info)}"
+                f"{name} is {arrived}; expected {' or '.join(types)}. {float32_advice(info)}"
             )

@@ -82,7 +82,7 @@ def require(infos: Infos, *names: str) -> None:
             raise ValidationError(f"{name} is None, but is required.")
 
 
-def to_float32(info: TensorInfo) -> str:
+def float32_advice(info: TensorInfo) -> str:
     """Return the advice, for an error message, on how to convert an operand to float32.
 
     A quantised tensor needs `dequantize`, since a cast would drop its scale.

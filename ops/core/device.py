@@ -186,7 +186,7 @@ def opening_default_device() -> Iterator[None]:
             if any(adapter.kind != "software" for adapter in adapters()):
                 default_device()
 
-    fork.refuse_child()
+    fork.raise_if_forked()
     opened = in_background("device", open_unless_software)
     try:
         yield
@@ -196,7 +196,7 @@ def opening_default_device() -> Iterator[None]:
 
 def shared_device(settings: DeviceSettings) -> Device:
     """Return the process's shared device for these settings, opening it if necessary."""
-    fork.refuse_child()
+    fork.raise_if_forked()
     with _shared_lock:
         if not _is_open(settings):
             adapter, limits, features, runtime = settings

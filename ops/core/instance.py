@@ -75,7 +75,7 @@ class Instance:
             record([step], [command])
             after_each(step)
 
-    def pack_for_good(self, constants: Storages) -> dict[str, Storage]:
+    def pack_constants(self, constants: Storages) -> dict[str, Storage]:
         """Pack the weights once and for all, if they are all among `constants`.
 
         Returns:

@@ -95,7 +95,7 @@ def _environment() -> jinja2.Environment:
     return environment
 
 
-class _SpareCache(jinja2.FileSystemBytecodeCache):
+class _TolerantCache(jinja2.FileSystemBytecodeCache):
     """A template cache that tolerates damaged files, and the removal of its folder at any time."""
 
     def load_bytecode(self, bucket: Bucket) -> None:
@@ -113,6 +113,6 @@ def _bytecode_cache() -> jinja2.BytecodeCache | None:
     Without one, compiling the templates takes a sixth of a network's start-up time.
     """
     try:
-        return _SpareCache(pattern=_CACHED_TEMPLATE)
+        return _TolerantCache(pattern=_CACHED_TEMPLATE)
     except (OSError, RuntimeError):  # There is no temporary folder private to this user.
         return None

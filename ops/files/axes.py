@@ -13,14 +13,14 @@ from wgpu_backend.errors import ValidationError
 from .image import AXES, UNNAMED, Image
 
 
-class Needs(NamedTuple):
+class NetworkInput(NamedTuple):
     """The number of spatial axes (2 or 3) and of channels that a network takes. None allows any."""
 
     rank: int | None
     channels: int | None
 
 
-def arranged(image: Image, needs: Needs, given: str | None = None) -> Image:
+def arranged(image: Image, needs: NetworkInput, given: str | None = None) -> Image:
     """Return the image with the five axes of `AXES` and the channels that the network takes.
 
     `given` names the file's axes, as `--axes` does. Without it, the file's names are used if they
@@ -28,14 +28,14 @@ def arranged(image: Image, needs: Needs, given: str | None = None) -> Image:
     """
     if given is not None:
         return _for_network(_as_given(image, given), needs)
-    own = _own_reading(image, needs)
+    own = _by_file_axes(image, needs)
     if own is not None and _takes_as_it_is(own, needs):
         return _for_network(own, needs)
     # Namings that need the image sliced are tried second, since they fit almost any shape.
     for spare in 0, 1:
         readings = [*_other_readings(image, needs, spare)]
         if len(readings) == 1:
-            return _for_network(replace(image, has_alpha=False).read_as(readings[0]), needs)
+            return _for_network(replace(image, has_alpha=False).with_axes(readings[0]), needs)
         if readings:
             raise _ambiguous(image, f"may be {' or '.join(readings)}")
     if own is None:
@@ -63,25 +63,25 @@ def _squeezed(image: Image) -> Image:
     )
 
 
-def _own_reading(image: Image, needs: Needs) -> Image | None:
+def _by_file_axes(image: Image, needs: NetworkInput) -> Image | None:
     """Arrange the image by the axis names in its file, or return None if they are ambiguous."""
     image = _squeezed(image)
     axes, shape = image.axes, image.array.shape
     if image.is_scan:
         # What follows the three spatial axes is channels, if the network takes that many.
         if needs.channels in (None, math.prod(shape[3:])) or UNNAMED not in axes:
-            return replace(image, array=image.array.reshape(*shape[:3], -1)).read_as("ZYXC")
-        return image.read_as(axes.replace(UNNAMED, "T"))
+            return replace(image, array=image.array.reshape(*shape[:3], -1)).with_axes("ZYXC")
+        return image.with_axes(axes.replace(UNNAMED, "T"))
     if set(axes) == {UNNAMED}:
         axes = axes[:-2] + "YX"[: len(axes)]
     # Pages are slices. ImageJ's users often leave those named as frames.
     if "Z" not in axes and (UNNAMED in axes or needs.rank != 2):
         axes = axes.replace(UNNAMED if UNNAMED in axes else "T", "Z", 1)
     is_clear = len(set(axes)) == len(axes) and UNNAMED not in axes and "X" in axes
-    return image.read_as(axes) if is_clear else None
+    return image.with_axes(axes) if is_clear else None
 
 
-def _takes_as_it_is(image: Image, needs: Needs) -> bool:
+def _takes_as_it_is(image: Image, needs: NetworkInput) -> bool:
     """Return whether the image is one frame that the network can take without slicing it."""
     if needs.rank == 2 and 1 not in (image.size if image.is_scan else image.size[:1]):
         return False
@@ -91,7 +91,7 @@ def _takes_as_it_is(image: Image, needs: Needs) -> bool:
         return False
 
 
-def _other_readings(image: Image, needs: Needs, spare: int) -> Iterator[str]:
+def _other_readings(image: Image, needs: NetworkInput, spare: int) -> Iterator[str]:
     """Yield each naming of the image's axes that gives the network its number of channels.
 
     `spare` is the number of axes, beyond the network's, across which the image would be sliced.
@@ -130,10 +130,10 @@ def _as_given(image: Image, given: str) -> Image:
     spatial = ("" if "Z" in axes else "Z") + "".join(name for name in axes if name in "ZYX")
     order = (0, 1, 2) if image.is_scan else tuple(map(spatial.index, "ZYX"))
     in_order = axes.translate(str.maketrans(spatial, "ZYX"))
-    return replace(image, has_alpha=has_alpha, axis_order=order).read_as(in_order)
+    return replace(image, has_alpha=has_alpha, axis_order=order).with_axes(in_order)
 
 
-def _for_network(image: Image, needs: Needs) -> Image:
+def _for_network(image: Image, needs: NetworkInput) -> Image:
     """Give the image the network's channels and, if it is 2D, set its `flat_axis`."""
     candidates = (2, 0, 1) if image.is_scan else image.axis_order[:1]
     is_flat = needs.rank == 2 or (needs.rank is None and not image.is_scan)
@@ -141,7 +141,7 @@ def _for_network(image: Image, needs: Needs) -> Image:
     return replace(_with_channels(image, needs), flat_axis=flat_axis)
 
 
-def _with_channels(image: Image, needs: Needs) -> Image:
+def _with_channels(image: Image, needs: NetworkInput) -> Image:
     """Match the network's channels without losing information, or raise ValidationError.
 
     An opaque alpha channel is dropped, three equal colours become grey, and a grey picture is

@@ -21,7 +21,7 @@ def check_max_gib(given: float) -> float:
     return given
 
 
-def check_claim(
+def check_declared_size(
     shape: Sequence[int],
     dtype: DTypeLike,
     max_gib: float,

@@ -21,7 +21,7 @@ class Image:
     """An array with named axes, and the metadata of the file that it came from.
 
     A reader returns the axes that the file has. Most other code needs all five of `AXES`, which
-    `read_as` provides.
+    `with_axes` provides.
 
     Attributes:
         array: The voxels or pixels.
@@ -68,7 +68,7 @@ class Image:
         return self.array.shape[2:]
 
     @property
-    def long_axes(self) -> list[int]:
+    def spatial_axes(self) -> list[int]:
         """The indices of the spatial axes other than `flat_axis`."""
         return [axis for axis in range(3) if axis != self.flat_axis]
 
@@ -77,7 +77,7 @@ class Image:
         """Whether its header's `spacing` contradicts its affine, as a NIfTI's pixdim can."""
         if not (self.geometry and self.geometry.unit):
             return False
-        axes = [axis for axis in self.long_axes if axis < len(self.spacing)]
+        axes = [axis for axis in self.spatial_axes if axis < len(self.spacing)]
         stated = [self.spacing[axis] for axis in axes]
         return not np.allclose(stated, self.geometry.spacing[axes], rtol=0.01, atol=0)
 
@@ -91,7 +91,7 @@ class Image:
         own = tuple(spacing[: len(self.spacing)])
         return replace(self, geometry=geometry, spacing=own, header=header)
 
-    def read_as(self, axes: str) -> Self:
+    def with_axes(self, axes: str) -> Self:
         """Name the array's axes `axes`, and return the image expanded and transposed to `AXES`."""
         lacking = [name for name in AXES if name not in axes]
         array = self.array.reshape(self.array.shape + (1,) * len(lacking))
@@ -102,7 +102,7 @@ class Image:
         """Move a 2D image's `flat_axis` to the position `place`. A 3D image is unchanged."""
         if self.flat_axis is None:
             return self
-        order = self.long_axes
+        order = self.spatial_axes
         order.insert(place, self.flat_axis)
         return replace(
             self,

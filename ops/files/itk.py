@@ -15,7 +15,7 @@ import SimpleITK as sitk  # noqa: N813
 from ..core.arrays import Array
 from ..core.checks import one_line
 from . import headers
-from .claims import DEFLATE, check_claim
+from .claims import DEFLATE, check_declared_size
 from .geometry import LPS_TO_RAS, MILLIMETRES, Geometry, unit_of
 from .image import UNNAMED, Image
 
@@ -112,12 +112,12 @@ def _header_of(path: Path, max_gib: float, copies: int = 1) -> Any:
     dtype = sitk.GetArrayViewFromImage(sitk.Image([1, 1], reader.GetPixelID())).dtype
     shape = [*reader.GetSize(), *[n for n in [reader.GetNumberOfComponents()] if n > 1]]
     if suffix in (".nrrd", ".mha") and not headers.data_files(path):
-        check_claim(shape, dtype, max_gib, stored, DEFLATE)
-    check_claim([*shape, copies] if copies > 1 else shape, dtype, max_gib)
+        check_declared_size(shape, dtype, max_gib, stored, DEFLATE)
+    check_declared_size([*shape, copies] if copies > 1 else shape, dtype, max_gib)
     if suffix in GIPL:  # ITK would make up the voxels that are missing.
         with gzip.open(path) if suffix == ".gz" else path.open("rb") as file:
             stored = file.seek(0, os.SEEK_END)
-        check_claim(shape, dtype, max_gib, stored - GIPL_HEADER_BYTES, expansion=1)
+        check_declared_size(shape, dtype, max_gib, stored - GIPL_HEADER_BYTES, expansion=1)
     return reader
 
 

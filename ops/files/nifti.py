@@ -16,7 +16,7 @@ from nibabel.imageglobals import LoggingOutputSuppressor
 from wgpu_backend.errors import ValidationError
 
 from ..core.arrays import Array, copy_into
-from .claims import DEFLATE, check_claim
+from .claims import DEFLATE, check_declared_size
 from .drafts import CheckedFile
 from .geometry import LPS_TO_RAS, Geometry, unit_of, with_steps
 from .image import UNNAMED, Image
@@ -50,7 +50,9 @@ def read(path: Path, max_gib: float) -> Image:
     with _opened(path) as (scan, geometry, file):
         data = parts_of(path)[-1]
         expansion = EXPANSIONS.get(data.suffix.lower(), 1)
-        check_claim(scan.shape, scan.get_data_dtype(), max_gib, data.stat().st_size, expansion)
+        check_declared_size(
+            scan.shape, scan.get_data_dtype(), max_gib, data.stat().st_size, expansion
+        )
         voxels = np.asarray(scan.dataobj)
         while file.read(2**20):  # nibabel stops before the checksum.
             pass

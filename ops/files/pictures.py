@@ -15,7 +15,7 @@ from PIL import ExifTags, ImageFile, ImageSequence
 from wgpu_backend.errors import ValidationError
 
 from ..core.arrays import Array
-from .claims import DEFLATE, check_claim
+from .claims import DEFLATE, check_declared_size
 from .drafts import CheckedFile
 from .geometry import MILLIMETRES, Geometry
 from .image import UNNAMED, Image
@@ -42,7 +42,9 @@ def read(path: Path, max_gib: float, as_stored: bool) -> Image:
         shape = (count, picture.height, picture.width, len(picture.getbands()))
         # A byte of a PNG holds up to eight pixels.
         expansion = 8 * DEFLATE if picture.format == "PNG" and count == 1 else None
-        check_claim([n for n in shape if n != 1], np.uint8, max_gib, path.stat().st_size, expansion)
+        check_declared_size(
+            [n for n in shape if n != 1], np.uint8, max_gib, path.stat().st_size, expansion
+        )
         if (pages := _deep_colours(path, picture)) is None:
             frames = ImageSequence.Iterator(picture) if count > 1 else [picture]
             pages = np.stack([_pixels(frame) for frame in frames])

@@ -111,7 +111,7 @@ def ome_options(image: Image) -> dict[str, Any]:
     if not geometry.millimetres:
         return options
     geometry = geometry.in_unit("µm")
-    for axis in image.long_axes if geometry.knows_depth else (1, 2):
+    for axis in image.spatial_axes if geometry.knows_depth else (1, 2):
         metadata[f"PhysicalSize{'ZYX'[axis]}"] = geometry.spacing[axis]
         metadata[f"PhysicalSize{'ZYX'[axis]}Unit"] = "µm"
     if geometry.picture_origin.any():

@@ -19,7 +19,7 @@ import tifffile
 from wgpu_backend.errors import ValidationError
 
 from ..core.arrays import Array
-from .claims import DEFLATE, check_claim
+from .claims import DEFLATE, check_declared_size
 from .drafts import CheckedFile
 from .image import UNNAMED, Image
 from .tiff_geometry import MapTags, geometry_of, imagej_options, map_tags_of, ome_options
@@ -82,7 +82,7 @@ def _check_size(series: Sequence[Any], stored: int, max_gib: float) -> None:
     else:
         expansion = None
     shape = first.shape if len(series) == 1 else (len(series), *first.shape)
-    check_claim(shape, first.dtype, max_gib, stored, expansion)
+    check_declared_size(shape, first.dtype, max_gib, stored, expansion)
 
 
 def _one_image(series: Sequence[Any], is_ome: bool) -> tuple[Array, str]:

@@ -263,7 +263,7 @@ class Executable:
         slots |= {name: Slot(size) for name, size in program.plan.scratch.items()}
         instance = Instance(node.op.name, node.op.tensors, program, self._device)
         written = *node.written, *program.plan.scratch
-        return CompiledNode(instance, instance.pack_for_good(constants), slots, written)
+        return CompiledNode(instance, instance.pack_constants(constants), slots, written)
 
 
 def _work_of(step: Step) -> int:

@@ -42,8 +42,8 @@ def gather(
     modes = tuple(Mode(src.shape[axis], src.strides[axis]) for axis in chosen)
     infos, dst = {"src": src.ref.info, "indices": indices.ref.info}, TensorInfo(shape, src.dtype)
     check_not_empty(src.shape, shape)
-    are_checked = indices.data is not None
-    op = GatherOp(infos, dst, src_strides, index_strides, modes, are_checked, name="Gather")
+    indices_in_range = indices.data is not None
+    op = GatherOp(infos, dst, src_strides, index_strides, modes, indices_in_range, name="Gather")
     return Value.of(src.build, src.build.add(op, src=src.ref, indices=indices.ref))
 
 

@@ -14,7 +14,7 @@ from .graph import Graph
 MAX_PLANS = 4
 
 
-class Plans:
+class ExecutableCache:
     """A cache of a network's most recently used executables.
 
     Only the latest keeps the memory for its intermediate tensors.
@@ -41,7 +41,7 @@ class Plans:
 
 
 @contextmanager
-def advising(remedy: str) -> Iterator[None]:
+def out_of_memory_advice(remedy: str) -> Iterator[None]:
     """Append `remedy` to the message of any OutOfMemoryError raised in the block."""
     try:
         yield

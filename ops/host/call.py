@@ -14,7 +14,7 @@ from ..core.device import Device, check_device, default_device
 from ..core.op import Checker
 from ..core.tensor import Tensor, common_device, tensors_among
 from .evaluate import Call, evaluate
-from .out import check_apart, check_out
+from .out import check_no_overlap, check_out
 from .progress import Progress, check_progress
 from .sources import Source, as_source, info_of, is_dask
 
@@ -83,7 +83,7 @@ def call(
             check_out(out, op.dst)
             for name, data in inputs.items():
                 if not (name in op.may_overwrite and out is given[name]):
-                    check_apart(out, name, data)
+                    check_no_overlap(out, name, data)
         device = common_device(tensors_among({**inputs, "out": out}), device) or default_device()
         as_tensor = isinstance(first, Tensor) or (returns == "tensor" and out is None)
         return run(Call(op, inputs, device, out, progress, as_tensor))

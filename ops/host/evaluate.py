@@ -10,8 +10,8 @@ from ..core.splitting import Region, blocks, box_at, count_blocks
 from ..core.tensor import Tensor, tensors_among
 from ..core.tensor_info import Infos
 from .progress import Progress, reporting
-from .results import Deliveries
-from .slabs import choose_slab, divisible
+from .results import ResultQueue
+from .slabs import choose_slab, sliced_tensors
 from .sources import (
     Sliceable,
     Source,
@@ -58,8 +58,10 @@ def evaluate(call: Call) -> Any:
     op = call.op
     if call.as_tensor or isinstance(call.out, Tensor):
         return run_whole(call)
-    # Large weights alone are no reason to stream. `divisible` omits them, but is slow: ask it last.
-    is_large = call.is_large(op.tensors) and (op.dst.nbytes == 0 or call.is_large(divisible(op)))
+    # Large weights alone are no reason to stream. Leaving them out is slow, so that comes last.
+    is_large = call.is_large(op.tensors) and (
+        op.dst.nbytes == 0 or call.is_large(sliced_tensors(op))
+    )
     return stream(call) if call.progress or is_large else run_whole(call)
 
 
@@ -90,7 +92,7 @@ def stream(call: Call) -> Any:
     def on_host(name: str) -> Sliceable:
         return source.numpy() if isinstance(source := inputs[name], Tensor) else source
 
-    deliveries = Deliveries(device)
+    deliveries = ResultQueue(device)
     with reporting(call.progress, op.name, count_blocks(op.dst.shape, slab), "slab") as advance:
         for corner, size in blocks(op.dst.shape, slab):
             box = box_at(corner, size)

@@ -37,7 +37,7 @@ def check_out(out: Any, result: TensorInfo) -> None:
         raise ValidationError("out is read-only. Open its file with mode 'r+'.")
 
 
-def check_apart(out: Any, name: str, data: object) -> None:
+def check_no_overlap(out: Any, name: str, data: object) -> None:
     """Refuse an `out` that shares its host memory or its file with the input `data`."""
     if _shares_storage(out, data):
         raise ValidationError(

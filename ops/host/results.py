@@ -20,12 +20,12 @@ from ..core.tensor_info import Infos, TensorInfo
 from ..kernels.elementwise import ElementwiseOp
 from ..kernels.expression import Expression
 from ..kernels.strided_copy import Placement, plan_move
-from .out import check_apart, check_out
+from .out import check_no_overlap, check_out
 from .progress import Advance
 from .sources import new_result, slab_bytes, view
 
 # The most host memory that pending downloads may take, in slabs.
-MAX_UNDER_WAY = 2
+MAX_PENDING_SLABS = 2
 # The number of turns between the start of a download and the wait for it.
 LAG = 2
 
@@ -47,7 +47,7 @@ def results_for(
         common_device(tensors_among({"out": out}), device)
         others = {f"the output {other!r}": each for other, each in given.items() if other != name}
         for other, data in {**inputs, **others}.items():
-            check_apart(out, other, data)
+            check_no_overlap(out, other, data)
             if (
                 isinstance(out, Tensor)
                 and isinstance(data, Tensor)
@@ -72,7 +72,7 @@ class Download(NamedTuple):
     finish: Callable[[], object]
 
 
-class Deliveries:
+class ResultQueue:
     """A queue of partial results on their way into output arrays or Tensors.
 
     Each download starts at once, but is waited for only when the device has later work to do. A
@@ -81,7 +81,7 @@ class Deliveries:
 
     def __init__(self, device: Device) -> None:
         self._device, self._turn, self._has_downloads = device, 0, False
-        self._under_way: deque[Download] = deque()
+        self._pending: deque[Download] = deque()
         self._reports = NO_REPORTS
 
     def depend_on(self, reports: Reports) -> None:
@@ -99,9 +99,9 @@ class Deliveries:
             op.run({"src": src, "dst": out}, self._device)
             out._storage.reports = reports
             return
-        room = MAX_UNDER_WAY * slab_bytes(self._device) - tensor.info.nbytes
-        while self._under_way and sum(each.nbytes for each in self._under_way) > room:
-            self._under_way.popleft().finish()
+        room = MAX_PENDING_SLABS * slab_bytes(self._device) - tensor.info.nbytes
+        while self._pending and sum(each.nbytes for each in self._pending) > room:
+            self._pending.popleft().finish()
         for report in reports:
             report.prefetch()
         fill = self._device._manager.start_download(tensor._storage.buffer, tensor.info.nbytes)
@@ -119,7 +119,7 @@ class Deliveries:
             else:
                 copy_into(part, array)
 
-        self._under_way.append(Download(self._turn, tensor.info.nbytes, finish))
+        self._pending.append(Download(self._turn, tensor.info.nbytes, finish))
 
     def end_turn(self, advance: Advance | None = None, steps: int = 1) -> None:
         """Submit this turn's work, and finish the downloads that started LAG or more turns ago.
@@ -129,17 +129,17 @@ class Deliveries:
         manager = self._device._manager
         if advance is not None:
             fill = manager.start_download(manager.allocate(4), 4)
-            self._under_way.append(Download(self._turn, 0, lambda: fill(np.empty(4, np.uint8))))
-            self._under_way.append(Download(self._turn, 0, lambda: advance(steps)))
+            self._pending.append(Download(self._turn, 0, lambda: fill(np.empty(4, np.uint8))))
+            self._pending.append(Download(self._turn, 0, lambda: advance(steps)))
         manager.submit()
-        while self._under_way and self._under_way[0].turn + LAG <= self._turn:
-            self._under_way.popleft().finish()
+        while self._pending and self._pending[0].turn + LAG <= self._turn:
+            self._pending.popleft().finish()
         self._turn += 1
 
     def finish(self) -> None:
         """Wait for all pending downloads, and store them in their outputs."""
-        while self._under_way:
-            self._under_way.popleft().finish()
+        while self._pending:
+            self._pending.popleft().finish()
         if self._has_downloads:
             self._device.synchronize()  # which also frees the buffers that are left over
 

@@ -43,7 +43,7 @@ WINDOWS_PER_SLAB = 4
 MAX_GRAIN_BYTES = 40 * 2**20
 
 
-def divisible(op: Op) -> Infos:
+def sliced_tensors(op: Op) -> Infos:
     """Return the tensors that are cut into slabs, omitting inputs that every slab reads whole."""
     sources = op.sources(whole_box(op.dst.shape))
     return {n: info for n, info in op.tensors.items() if n in sources or n not in op.inputs}
@@ -126,7 +126,7 @@ class _Footprint:
     """The bytes of each tensor that a slab uploads or downloads."""
 
     def __init__(self, op: Op, inputs: Mapping[str, Source], device: Device) -> None:
-        self._op, self._inputs, self._device, self._infos = op, inputs, device, divisible(op)
+        self._op, self._inputs, self._device, self._infos = op, inputs, device, sliced_tensors(op)
         for name in op.inputs.keys() - self._infos.keys():
             check_fits(name, op.inputs[name], device)
         # These inputs stay on the device if every slab needs them whole, and then cost nothing:

@@ -36,13 +36,13 @@ class GatherOp(Op):
         src_strides: The stride of src along each axis of dst.
         index_strides: The stride of the indices along each axis of dst.
         chosen: For each index of a tuple, the size and stride of the axis of src that it indexes.
-        are_checked: Whether the indices are known to be in range, so the kernel records no fault.
+        indices_in_range: Whether that is known already, so that the kernel records no fault.
     """
 
     src_strides: Shape
     index_strides: Shape
     chosen: tuple[Mode, ...]
-    are_checked: bool = False
+    indices_in_range: bool = False
 
     def plan(self, builder: PlanBuilder) -> None:
         """Add a dispatch for each piece of dst and each part of src that fits a binding."""
@@ -72,7 +72,7 @@ class GatherOp(Op):
             dtype=PLAIN_TYPES[unit],
             index_dtype=indices.dtype.name,
             tuple_length=len(chosen),
-            are_checked=self.are_checked,
+            indices_in_range=self.indices_in_range,
             rank=len(shape),
             threads=threads,
         )
@@ -89,7 +89,8 @@ class GatherOp(Op):
                 builder.add(
                     Dispatch(
                         shader,
-                        {**ranges, "src": bound} | ({} if self.are_checked else {"faults": FAULTS}),
+                        {**ranges, "src": bound}
+                        | ({} if self.indices_in_range else {"faults": FAULTS}),
                         params | part,
                         fold_grid(ceil_div(count, threads), limits),
                         count * work,

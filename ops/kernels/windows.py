@@ -167,7 +167,7 @@ class Filter(Sampling):
     filters: bytes = np.float32(1).tobytes()
 
     @classmethod
-    def weighing(cls, positions: NDArray[Any], weights: NDArray[Any], src_size: int) -> Self:
+    def from_weights(cls, positions: NDArray[Any], weights: NDArray[Any], src_size: int) -> Self:
         """Build a Filter from the positions and weights of its taps, both (outputs, taps).
 
         The weight of a position beyond an edge of src is added to the element at that edge.

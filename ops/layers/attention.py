@@ -21,7 +21,7 @@ from ..kernels.attention import SCORE, AttentionOp
 from ..kernels.elementwise import ElementwiseOp, broadcast_strides
 from ..kernels.expression import Expression, where
 from .checks import FLOATS
-from .elementwise import own_type
+from .elementwise import infer_list_type
 
 WHOLE = slice(None)
 
@@ -217,4 +217,4 @@ def attention(
     """
     operands = {"query": query, "key": key, "value": value, "mask": attn_mask}
     info = AttentionInfo(is_causal, scale, enable_gqa)
-    return call(check_attention, operands, info, out, progress, device, list_type=own_type)
+    return call(check_attention, operands, info, out, progress, device, list_type=infer_list_type)

@@ -6,7 +6,7 @@ import numpy as np
 
 from wgpu_backend.errors import ValidationError
 
-from ..core.checks import one_of, require, to_float32
+from ..core.checks import float32_advice, one_of, require
 from ..core.splitting import Shape
 from ..core.tensor_info import Infos, TensorInfo, is_integer
 from ..kernels.formulas import COMPUTED_TYPES
@@ -19,7 +19,9 @@ def check_floats(infos: Infos, *others: str) -> TensorInfo:
     require(infos, "src", *others)
     src = infos["src"]
     if src.dtype.name not in FLOATS:
-        raise ValidationError(f"src is {src.dtype}; expected float32 or float16. {to_float32(src)}")
+        raise ValidationError(
+            f"src is {src.dtype}; expected float32 or float16. {float32_advice(src)}"
+        )
     for name in others:
         if infos[name].dtype != src.dtype:
             raise ValidationError(

@@ -244,9 +244,9 @@ def where(
         if isinstance(each, int | float) and name != "condition"
     }
     arrays = {name: each for name, each in given.items() if name not in numbers}
-    return call(check_where, arrays, numbers, out, progress, device, list_type=own_type)
+    return call(check_where, arrays, numbers, out, progress, device, list_type=infer_list_type)
 
 
-def own_type(name: str, data: object, types: Mapping[str, np.dtype[Any]]) -> Any:
+def infer_list_type(name: str, data: object, types: Mapping[str, np.dtype[Any]]) -> Any:
     """Choose the type of a Python list: float32 for floats, or None to leave it to NumPy."""
     return np.float32 if as_array(name, data).dtype.kind == "f" else None

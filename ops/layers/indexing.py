@@ -21,7 +21,7 @@ from ..host.sources import Data
 from ..kernels.access import Mode
 from ..kernels.gather import GatherOp, check_not_empty
 from .checks import check_computed, check_dim
-from .elementwise import own_type
+from .elementwise import infer_list_type
 from .movement import strided_slice
 
 
@@ -104,7 +104,9 @@ def gather(
         [[2.0], [3.0]]
     """
     operands = {"src": src, "index": index}
-    return call(check_gather, operands, dim, out, progress, device, list_type=own_type, run=_gather)
+    return call(
+        check_gather, operands, dim, out, progress, device, list_type=infer_list_type, run=_gather
+    )
 
 
 def _gather(call: Call) -> Any:

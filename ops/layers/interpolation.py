@@ -81,7 +81,7 @@ class Interpolate(Unary[InterpolateInfo], checker=check_interpolate):
 
 
 @checker("Resample")
-def check_resample(infos: Infos, options: tuple[int, Sequence[Sampling]]) -> Op:
+def check_model_resize(infos: Infos, options: tuple[int, Sequence[Sampling]]) -> Op:
     """Check a float src, and return the Op that resizes it by a model's ready-made Samplings.
 
     `options` holds the first axis to resize, and a Sampling for each axis from there on.

@@ -27,7 +27,7 @@ from ..kernels.formulas import checked, converted, reversed_order
 from ..kernels.normalize import NormalizeOp
 from ..kernels.reduction import plan_reduction, reduced_shape
 from .checks import check_computed, check_dim, check_dims, check_floats
-from .elementwise import own_type
+from .elementwise import infer_list_type
 
 POSITION_TYPES = ("int64", "int32", "uint16", "uint8")
 
@@ -75,7 +75,7 @@ class ReduceOp(Op):
         """Plan the reduction, with elementwise passes around it unless the kernel can read src."""
         src, dtype = self.inputs["src"], self.dst.dtype
         if not src.nbytes:
-            builder.run(ElementwiseOp({}, self.dst, _of_nothing(self.function, dtype)))
+            builder.run(ElementwiseOp({}, self.dst, _empty_reduction(self.function, dtype)))
             return
         if self._is_direct:
             plan_reduction(builder, self.function, src, self.axes, dtype.name, self.score_fault)
@@ -143,7 +143,7 @@ class _Reduction(NamedTuple):
         plan_reduction(builder, self.function, src, self.axes, self.dst_dtype, self.score_fault)
 
 
-def _of_nothing(function: str, dtype: np.dtype[Any]) -> Expression:
+def _empty_reduction(function: str, dtype: np.dtype[Any]) -> Expression:
     """Return the constant that reducing no elements gives, such as 0 for a sum."""
     lowest, highest = {"f": (-np.inf, np.inf), "b": (0, 1)}.get(dtype.kind) or (
         max(np.iinfo(dtype).min, -(2**31)),
@@ -365,7 +365,7 @@ def sum(
         [4.0, 10.0]
     """
     info = MeanInfo(dim, keepdim)
-    return call(check_sum, {"src": src}, info, out, progress, device, list_type=own_type)
+    return call(check_sum, {"src": src}, info, out, progress, device, list_type=infer_list_type)
 
 
 def amax(
@@ -400,7 +400,7 @@ def amax(
         [3.0, 6.0]
     """
     info = MeanInfo(dim, keepdim)
-    return call(check_amax, {"src": src}, info, out, progress, device, list_type=own_type)
+    return call(check_amax, {"src": src}, info, out, progress, device, list_type=infer_list_type)
 
 
 def amin(
@@ -435,7 +435,7 @@ def amin(
         [1.0, 4.0]
     """
     info = MeanInfo(dim, keepdim)
-    return call(check_amin, {"src": src}, info, out, progress, device, list_type=own_type)
+    return call(check_amin, {"src": src}, info, out, progress, device, list_type=infer_list_type)
 
 
 def argmax(

@@ -79,7 +79,7 @@ class Architecture:
             described = configuration.child("architecture")
             name = _class_name(described, "network_class_name", PLAIN, RESIDUAL, PRESET)
             if name == PRESET:
-                name, options = RESIDUAL, described.holding(PRESET_OPTIONS)
+                name, options = RESIDUAL, described.with_values(PRESET_OPTIONS)
             else:
                 options = described.child("arch_kwargs")
         else:
@@ -181,4 +181,4 @@ def _from_older_plans(configuration: Fields, name: str, rank: int) -> Fields:
         "norm_op_kwargs": {"affine": True},
         "nonlin": "LeakyReLU",
     }
-    return configuration.holding(options)
+    return configuration.with_values(options)

@@ -99,7 +99,7 @@ def _with_inherited(configurations: Fields, name: str) -> Fields:
         others = [each for each in configurations.values if each not in names]
         names.append(own.choice("inherits_from", others))
         kept = {key: value for key, value in own.values.items() if key != "inherits_from"}
-        own = own.holding(configurations.child(names[-1]).values | kept)
+        own = own.with_values(configurations.child(names[-1]).values | kept)
     return own
 
 

@@ -55,7 +55,7 @@ class Fields:
             raise self.error(key, f"is {shown(value)}; expected {expected}.")
         return value
 
-    def holding(self, values: dict[str, Any]) -> Self:
+    def with_values(self, values: dict[str, Any]) -> Self:
         """Return Fields with other values, whose errors name the same file and parent keys."""
         return type(self)(values, self._prefix)
 

@@ -5,7 +5,7 @@ import numpy as np
 from ..core.arrays import Array
 from ..core.device import Device
 from ..core.splitting import Shape
-from ..graph.plans import Plans
+from ..graph.plans import ExecutableCache
 from ..host.progress import Progress
 from ..scans.job import Job
 from ..scans.network import Network, Traced, format_shape
@@ -31,7 +31,9 @@ class Predictor:
             "an adapter with more room",
         ]
         remedy = f"The model's patch is {format_shape(patch)}. Use {' or '.join(advice)}."
-        self._network = Network(self._trace, [IMAGE], patch, True, Plans(device), precision, remedy)
+        self._network = Network(
+            self._trace, [IMAGE], patch, True, ExecutableCache(device), precision, remedy
+        )
         self._network.check_sizes()
 
     def predict(

@@ -61,7 +61,7 @@ class Resampler:
             options.choice("aniso_axis_mode", ["nearest-exact"], None)
             return cls(function, separates_z=separates_z, anisotropy=anisotropy)
         options.only(*shared, "order", "order_z")
-        order = options.holding({"order": 3} | options.values).choice("order", orders)
+        order = options.with_values({"order": 3} | options.values).choice("order", orders)
         order_z = options.choice("order_z", orders, 0)
         return cls(function, int(order), int(order_z), separates_z, anisotropy)
 

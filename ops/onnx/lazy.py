@@ -26,7 +26,7 @@ from ..scans.windows import spatial_axes, three_axes
 from .nodes import OnnxGraph
 from .options import LoadOptions, RunOptions
 from .runner import Runner
-from .specs import Feeds
+from .specs import InputSignature
 from .tracing import Tracer
 
 # The windows across a chunk's borders run for its neighbours too, so a chunk spans several.
@@ -117,7 +117,9 @@ def _regrouped(
     whole, array = whole_box(job.outputs[output].windows.size), array.rechunk({1: -1})
     for axis, own in (0, 0), *zip(spatial_axes(array.ndim - 2), range(2, array.ndim), strict=True):
         ranges = (job.ranges({output: with_axis(whole, axis, part)}) for part in cuts[axis])
-        array = chunked_by([(job.inputs[name].hull(each)[axis],) for each in ranges], array, own)
+        array = chunked_by(
+            [(job.inputs[name].bounding_box(each)[axis],) for each in ranges], array, own
+        )
     return array
 
 
@@ -125,7 +127,7 @@ def _regrouped(
 class Task:
     """A Dask task that computes one chunk of an output, always with a channel axis."""
 
-    feeds: Feeds
+    feeds: InputSignature
     others: Arrays
     options: RunOptions
     output: str

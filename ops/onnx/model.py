@@ -205,7 +205,9 @@ class Model:
             options = RunOptions(
                 window, overlap, mirror, argmax, memory_budget, on_device, progress
             )
-            runner = self._runner.taking(inputs) if isinstance(inputs, Mapping) else self._runner
+            runner = (
+                self._runner.with_inputs(inputs) if isinstance(inputs, Mapping) else self._runner
+            )
             sources = check_inputs(inputs, runner.graph.inputs, self.device)
             outs = check_outs(out, self.outputs)
             if not flag("lazy", lazy):
@@ -293,12 +295,12 @@ class Model:
         model._runner = Runner(tracer, device)
         return model
 
-    def _giving(self, names: Sequence[str]) -> Model:
+    def _with_outputs(self, names: Sequence[str]) -> Model:
         """Return the model with only these outputs, in this order."""
         from .tracing import Tracer
 
         tracer, specs = self._runner.tracer, {spec.name: spec for spec in self.outputs}
-        graph = tracer.graph.giving(specs[name] for name in names)
+        graph = tracer.graph.with_outputs(specs[name] for name in names)
         return self._of(Tracer(graph, tracer.options), self.device)
 
 

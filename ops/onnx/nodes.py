@@ -109,7 +109,7 @@ class OnnxGraph:
         """The node that produces each value, by the value's name."""
         return {name: node for node in self.nodes for name in node.outputs if name}
 
-    def giving(self, outputs: Iterable[Spec]) -> Self:
+    def with_outputs(self, outputs: Iterable[Spec]) -> Self:
         """Return the graph with these outputs, and only the nodes that they need."""
         outputs, nodes = tuple(outputs), []
         needed = {spec.name for spec in outputs}
@@ -120,7 +120,7 @@ class OnnxGraph:
                 nodes.append(node)
         return dataclasses.replace(self, nodes=nodes[::-1], outputs=outputs)
 
-    def taking(self, defaults: tuple[Spec, ...]) -> Self:
+    def with_inputs(self, defaults: tuple[Spec, ...]) -> Self:
         """Return the graph with some of its `defaults` as plain inputs."""
         names = {spec.name for spec in defaults}
         constants = {name: array for name, array in self.constants.items() if name not in names}

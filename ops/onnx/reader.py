@@ -75,7 +75,7 @@ def read_graph(given: object, max_folded_gib: float = DEFAULT_MAX_FOLDED_GIB) ->
         opset, nodes, constants, inputs, defaults, outputs, inferred, metadata, files
     )
     _check_complete(result, subject)
-    return result.giving(outputs)
+    return result.with_outputs(outputs)
 
 
 def _model_of(given: object) -> Any:

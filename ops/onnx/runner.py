@@ -12,15 +12,15 @@ from ..core.splitting import whole_box
 from ..core.tensor import Tensor
 from ..core.tensor_info import Infos, TensorInfo
 from ..graph.labels import unsigned
-from ..graph.plans import MAX_PLANS, Plans, advising
+from ..graph.plans import MAX_PLANS, ExecutableCache, out_of_memory_advice
 from ..host.progress import reporting
-from ..host.results import Deliveries, results_for, widened
+from ..host.results import ResultQueue, results_for, widened
 from ..host.sources import Source, loaded, read
 from ..layers.movement import strided_slice
 from ..scans.windows import Scale
 from .options import RunOptions
 from .sliding import Slider
-from .specs import Feeds, Spec
+from .specs import InputSignature, Spec
 from .tracing import Tracer
 
 TRY_WINDOWS = "Run it in windows that are smaller: window=(128, 128, 128), or --window."
@@ -31,11 +31,11 @@ class Runner:
 
     def __init__(self, tracer: Tracer, device: Device) -> None:
         self.tracer, self.graph, self.device = tracer, tracer.graph, device
-        self.plans = Plans(device)
+        self.plans = ExecutableCache(device)
         self.slider = Slider(tracer, self.plans)
         self._variants: Cache[tuple[Spec, ...], Runner] = Cache(MAX_PLANS)
 
-    def taking(self, names: Collection[str]) -> "Runner":
+    def with_inputs(self, names: Collection[str]) -> "Runner":
         """Return the runner for these inputs, some of which may replace initializers."""
         if not (replaced := tuple(spec for spec in self.graph.defaults if spec.name in names)):
             return self
@@ -43,27 +43,29 @@ class Runner:
             return self._variants.get(
                 replaced,
                 lambda: Runner(
-                    Tracer(self.graph.taking(replaced), self.tracer.options), self.device
+                    Tracer(self.graph.with_inputs(replaced), self.tracer.options), self.device
                 ),
             )
 
-    def feeds(self, inputs: Mapping[str, Source], options: RunOptions) -> Feeds:
+    def feeds(self, inputs: Mapping[str, Source], options: RunOptions) -> InputSignature:
         """Describe the inputs for planning, with the checks that need no tracing."""
         specs = self.graph.outputs
         if options.argmax and not any(
             s.dtype.kind == "f" or self.graph.argmax_of(s) for s in specs
         ):
             raise ValidationError("argmax needs scores, but no output of the model holds floats.")
-        return Feeds.of(inputs, self.graph.inputs, self.tracer.survey.host_inputs, options.in_turns)
+        return InputSignature.of(
+            inputs, self.graph.inputs, self.tracer.survey.host_inputs, options.in_turns
+        )
 
-    def infos(self, feeds: Feeds, options: RunOptions) -> Infos:
+    def infos(self, feeds: InputSignature, options: RunOptions) -> Infos:
         """Describe what `run` would return, without compiling."""
         if options.has_windows:
             return self.slider.infos(self.slider.job(feeds, options), options)
         graph = self.tracer.trace(feeds.checked_shapes(), feeds.on_host, options.argmax)
         return self._as_declared(graph.output_infos, feeds, options)
 
-    def scales(self, feeds: Feeds, output: str) -> list[Scale] | None:
+    def scales(self, feeds: InputSignature, output: str) -> list[Scale] | None:
         """Return how an output's spatial size follows the input's, or None if that is unknown."""
         try:
             scales = self.slider.job(feeds, RunOptions()).network.scales(output)
@@ -87,13 +89,13 @@ class Runner:
                 options.progress,
             )
             return outs
-        with advising(TRY_WINDOWS):
+        with out_of_memory_advice(TRY_WINDOWS):
             return self._run_whole(inputs, feeds, options, given)
 
     def _run_whole(
         self,
         inputs: Mapping[str, Source],
-        feeds: Feeds,
+        feeds: InputSignature,
         options: RunOptions,
         given: Mapping[str, Any],
     ) -> dict[str, Any]:
@@ -119,7 +121,7 @@ class Runner:
                     return {n: widened(tensors[n], info.dtype) for n, info in infos.items()}
                 arrays = executable().run(shared, advance)
             return {n: arrays[n].astype(info.dtype, copy=False) for n, info in infos.items()}
-        deliveries = Deliveries(self.device)
+        deliveries = ResultQueue(self.device)
         with reporting(options.progress, "Model", total, unit) as advance:
             within_turn, after_turn = (None, advance) if steps == 1 else (advance, None)
             for turn in range(feeds.turns):
@@ -134,7 +136,7 @@ class Runner:
             deliveries.finish()
         return outs
 
-    def _as_declared(self, stored: Infos, feeds: Feeds, options: RunOptions) -> Infos:
+    def _as_declared(self, stored: Infos, feeds: InputSignature, options: RunOptions) -> Infos:
         """Return the outputs' shapes and types as the caller gets them.
 
         They differ from the `stored` ones, since integers stay as narrow as they can on the device,

@@ -107,7 +107,7 @@ class InferenceSession:
             )
         if (wanted := frozenset(names)) != {*known}:
             with model.device._manager.lock:
-                model = self._parts.get(wanted, lambda: self._model._giving(sorted(wanted)))
+                model = self._parts.get(wanted, lambda: self._model._with_outputs(sorted(wanted)))
         results = model.run(input_feed)
         return [results[name] for name in names]
 

@@ -13,7 +13,7 @@ from ..conv.geometry import per_axis
 from ..core.splitting import Shape
 from ..core.tensor_info import Infos, TensorInfo
 from ..graph.labels import check_scores
-from ..graph.plans import MAX_PLANS, Plans
+from ..graph.plans import MAX_PLANS, ExecutableCache
 from ..graph.value import TRY_ANOTHER_SIZE, Value
 from ..scans.job import Job
 from ..scans.network import Network, Traced, format_shape
@@ -21,7 +21,7 @@ from ..scans.outputs import Request
 from ..scans.windows import Windows
 from .nodes import OnnxGraph, OnnxNode
 from .options import RunOptions
-from .specs import Feeds, Spec
+from .specs import InputSignature, Spec
 from .tracing import Tracer
 
 
@@ -32,11 +32,11 @@ class Slider:
     blending.
     """
 
-    def __init__(self, tracer: Tracer, plans: Plans) -> None:
+    def __init__(self, tracer: Tracer, plans: ExecutableCache) -> None:
         self._tracer, self._graph, self._plans = tracer, tracer.graph, plans
         self._networks: Cache[Hashable, Network] = Cache(MAX_PLANS)
 
-    def job(self, feeds: Feeds, options: RunOptions) -> Job:
+    def job(self, feeds: InputSignature, options: RunOptions) -> Job:
         """Check the window options against the inputs, and return the Job that runs them."""
         weights = {spec.name for spec in self._graph.defaults}
         scans = {
@@ -76,7 +76,7 @@ class Slider:
             infos[spec.name] = info
         return infos
 
-    def _network(self, patches: Feeds, scans: Sequence[str]) -> Network:
+    def _network(self, patches: InputSignature, scans: Sequence[str]) -> Network:
         """Build the Network for one window shape, with any final ArgMax removed."""
         shapes = patches.checked_shapes()
         window = shapes[scans[0]][2:]
@@ -84,7 +84,7 @@ class Slider:
         sources = {name: node.inputs[0] if node else name for name, node in argmaxes.items()}
         tracer = self._tracer
         if any(argmaxes.values()):
-            graph = self._graph.giving(
+            graph = self._graph.with_outputs(
                 Spec(name, None, np.dtype(np.float32)) for name in sources.values()
             )
             tracer = Tracer(graph, tracer.options)

@@ -48,7 +48,7 @@ def listed(specs: Sequence[Spec]) -> str:
     return ", ".join(repr(spec.name) for spec in specs) or "none"
 
 
-class Feeds(NamedTuple):
+class InputSignature(NamedTuple):
     """The properties of a run's inputs that its plan depends on.
 
     Attributes:

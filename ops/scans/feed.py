@@ -17,7 +17,7 @@ from ..core.tensor_info import TensorInfo
 from ..host.sources import Source, chunk_of, read, slab_bytes
 from ..kernels.strided_copy import PLAIN_TYPES
 from ..padding.interface import pad
-from .operators import CutOp, Member
+from .operators import CutOp, WindowInTile
 from .tiles import BufferPool, Tiles, box_in, choose_tile, grain_of
 from .windows import PlacedWindow, Windows
 
@@ -60,12 +60,12 @@ class Feed:
         if isinstance(source, Tensor):
             box, tile = whole_box(windows.size), windows.size
         else:
-            box, grain = windows.hull(ranges), grain_of(chunk_of(source), has_channels=True)
+            box, grain = windows.bounding_box(ranges), grain_of(chunk_of(source), has_channels=True)
             tile = choose_tile(windows, box, batch, grain, lambda size: math.prod(size) <= room)
         self._tiles = Tiles(windows, ranges, box, tile)
         self._pool = BufferPool(math.prod(tile) * per_voxel, device)
         self._open: dict[Shape, Tensor] = {}
-        self._visits: dict[Shape, tuple[Member, ...]] = {}
+        self._visits: dict[Shape, tuple[WindowInTile, ...]] = {}
         self._is_padded = any(
             starts[0] < 0 or starts[-1] + window > size
             for starts, window, size in zip(

@@ -10,13 +10,13 @@ from wgpu_backend.errors import OutOfMemoryError, ValidationError
 
 from ..core.splitting import Box, Shape, ceil_div, shape_of
 from ..core.tensor import tensors_among
-from ..graph.plans import advising
+from ..graph.plans import out_of_memory_advice
 from ..host.progress import Advance, Progress, reporting
-from ..host.results import Deliveries
+from ..host.results import ResultQueue
 from ..host.sources import Source, loaded
 from .feed import Feed
 from .network import Network, format_shape
-from .outputs import Output, Request, Room
+from .outputs import Output, Request, TileLimits
 from .sums import Sums
 from .windows import SPATIAL_AXES, Extent, Scale, Windows, three_axes
 
@@ -116,14 +116,14 @@ class Job:
         boxes = boxes or {name: self.outputs[name].box for name in outs}
         if any(0 in shape_of(box) for box in boxes.values()):
             return
-        with self.device._manager.lock, advising(self.network.remedy):
+        with self.device._manager.lock, out_of_memory_advice(self.network.remedy):
             self.network.executable(self.batch).in_place()
         is_discrete = self.device.adapter.kind == "discrete"
         budget = budget or (DISCRETE_BUDGET if is_discrete else SHARED_BUDGET)
         while True:
             parts = self._parts(boxes, outs, budget)
             try:
-                with advising(self.network.remedy):
+                with out_of_memory_advice(self.network.remedy):
                     _Run(self, inputs, outs, boxes, budget).through(parts, progress)
                 return
             except OutOfMemoryError:
@@ -133,13 +133,15 @@ class Job:
 
     def _parts(self, boxes: Boxes, outs: Mapping[str, Any], budget: int) -> "_Parts":
         """Split the boxes into the fewest parts whose sums fit the budget, or else the smallest."""
-        size = shape_of(self.windows.hull(self.ranges(boxes)))
+        size = shape_of(self.windows.bounding_box(self.ranges(boxes)))
         window, counts = self.windows.window, [1] * len(size)
 
         def nbytes(part: Boxes) -> int:
             ranges = self.ranges(part)
             return sum(
-                self.outputs[name].peak_bytes(ranges, box, outs[name], Room(self.batch, budget))
+                self.outputs[name].peak_bytes(
+                    ranges, box, outs[name], TileLimits(self.batch, budget)
+                )
                 for name, box in part.items()
             )
 
@@ -198,9 +200,9 @@ class _Run:
         budget: int,
     ) -> None:
         self._job, self._inputs, self._outs, self._boxes = job, inputs, outs, boxes
-        self._room = Room(job.batch, budget)
+        self._room = TileLimits(job.batch, budget)
         self._whole = {n: loaded(n, data) for n, data in inputs.items() if n not in job.inputs}
-        self._deliveries = Deliveries(job.device)
+        self._deliveries = ResultQueue(job.device)
         for tensor in tensors_among(inputs).values():
             self._deliveries.depend_on(tensor._storage.reports)
 
@@ -225,7 +227,13 @@ class _Run:
         job, ranges, held = self._job, self._job.ranges(part), self._job.ranges(self._boxes)
         feeds = {
             name: Feed(
-                name, self._inputs[name], windows, ranges, windows.hull(held), job.batch, job.device
+                name,
+                self._inputs[name],
+                windows,
+                ranges,
+                windows.bounding_box(held),
+                job.batch,
+                job.device,
             )
             for name, windows in job.inputs.items()
         }

@@ -15,12 +15,12 @@ from ..graph.graph import Graph, Ref
 from ..graph.passes import fused
 from ..graph.passes.rewriting import Context
 from ..graph.passes.sizes import check_sizes
-from ..graph.plans import Plans
+from ..graph.plans import ExecutableCache
 from ..graph.samples import keeps_samples_apart
 from ..graph.value import Value
 from ..layers.elementwise import check_cast
 from .finishing import Features, features_of
-from .scales import LARGER, scales_of
+from .scales import PROBE_GROWTH, scales_of
 from .windows import Extent, Scale, three_axes
 
 MAX_BATCH = 64
@@ -59,7 +59,7 @@ class Network:
         scans: Collection[str],
         window: Shape,
         has_one_scan: bool,
-        plans: Plans,
+        plans: ExecutableCache,
         precision: str,
         remedy: str,
     ) -> None:
@@ -111,7 +111,7 @@ class Network:
         of_window = three_axes(self.shape_of(name)[2:])
         for axis, own in enumerate(whole or ()):
             if scales[axis] != Scale():
-                widened = tuple(n + LARGER * (a == axis) for a, n in enumerate(window))
+                widened = tuple(n + PROBE_GROWTH * (a == axis) for a, n in enumerate(window))
                 larger = self._result_for(name, widened)
                 is_built_in = larger is not None and larger[axis] == of_window[axis]
                 sizes[axis] = sizes[axis] if is_built_in else own

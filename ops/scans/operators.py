@@ -28,7 +28,7 @@ FIXED_BYTES, BYTES_PER_MEMBER = 128, 32
 WEIGHT_BYTES = 4
 
 
-class Member(NamedTuple):
+class WindowInTile(NamedTuple):
     """A window that overlaps a tile: its batch slot, its corner in the tile, and flipped axes."""
 
     slot: int
@@ -44,11 +44,11 @@ class TilePiece(NamedTuple):
 
     corner: Shape
     size: Shape
-    members: Sequence[Member]
+    members: Sequence[WindowInTile]
 
 
 @dataclass(frozen=True)
-class Exchange(Op):
+class TileTransferOp(Op):
     """The base of the Ops that move data between a tile and a batch of windows.
 
     Both tensors have five axes, and dst is changed in place.
@@ -63,7 +63,7 @@ class Exchange(Op):
     """
 
     window: Shape
-    members: tuple[Member, ...]
+    members: tuple[WindowInTile, ...]
     clears: bool
 
     tile: ClassVar[str]
@@ -106,7 +106,7 @@ class Exchange(Op):
         memory = Memory(name, math.prod(shape), width * info.dtype.itemsize, limits)
         return View(memory, tuple(strides))
 
-    def _pieces(self, members: Sequence[Member], limits: Limits) -> Iterator[TilePiece]:
+    def _pieces(self, members: Sequence[WindowInTile], limits: Limits) -> Iterator[TilePiece]:
         """Split the part of the tile that the windows cover into pieces that fit a dispatch."""
         extent = list(self.tensors[self.tile].shape)
         loads = extent.pop(self.channel_axis) // self.width
@@ -190,7 +190,7 @@ class Exchange(Op):
 
 
 @dataclass(frozen=True)
-class CutOp(Exchange):
+class CutOp(TileTransferOp):
     """An Op that copies a tile, src, into the windows of a batch, dst. Both are channels first."""
 
     tile, batch, channel_axis = "src", "dst", 1
@@ -200,7 +200,7 @@ class CutOp(Exchange):
 
 
 @dataclass(frozen=True)
-class BlendOp(Exchange):
+class BlendOp(TileTransferOp):
     """An Op that adds a batch's weighted windows, src, to a tile's sums, dst.
 
     It also adds the weights to its input `totals`. All tensors are channels last.

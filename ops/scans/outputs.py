@@ -60,7 +60,7 @@ class Request(NamedTuple):
     as_probabilities: bool = False
 
 
-class Room(NamedTuple):
+class TileLimits(NamedTuple):
     """The constraints on the tiles of a job's sums: windows per batch, and a budget in bytes."""
 
     batch: int
@@ -116,7 +116,7 @@ class Output:
         """Return the range of window numbers, along each axis, that a box and its halo need."""
         return self.windows.overlapping(tuple(map(self.with_halo, range(len(box)), box)))
 
-    def tiles(self, ranges: Sequence[range], box: Box, out: Any, room: Room) -> Tiles:
+    def tiles(self, ranges: Sequence[range], box: Box, out: Any, room: TileLimits) -> Tiles:
         """Divide a box into tiles for its sums, to suit the budget and the chunks of `out`."""
         largest = within_buffer(SLABS_PER_TILE * slab_bytes(self.device), self.device)
         affordable = max(
@@ -143,7 +143,7 @@ class Output:
             min(ceil_div((n + 1) * s.dst_size, s.src_size), s.dst_size) for s, n in pairs
         )
 
-    def peak_bytes(self, ranges: Sequence[range], box: Box, out: Any, room: Room) -> int:
+    def peak_bytes(self, ranges: Sequence[range], box: Box, out: Any, room: TileLimits) -> int:
         """Return the most bytes that the sums of a box take at once."""
         tiles = self.tiles(ranges, box, out, room)
         return tiles.most_open(room.batch) * tiles.capacity * self._bytes_per_voxel

@@ -15,7 +15,7 @@ from ..layers.windowed import WindowOp
 from .windows import Scale, three_axes
 
 # How much a window is enlarged to see how the output grows: a multiple of any usual stride.
-LARGER = 192
+PROBE_GROWTH = 192
 
 Factors = Sequence[Fraction]  # for depth, height and width
 SAME = (Fraction(1),) * 3
@@ -41,8 +41,8 @@ def scales_of(
         if result == size:
             scales.append(Scale())
             continue
-        if larger := result_for((*window[:axis], size + LARGER, *window[axis + 1 :])):
-            factor = Fraction(larger[axis] - result, LARGER)
+        if larger := result_for((*window[:axis], size + PROBE_GROWTH, *window[axis + 1 :])):
+            factor = Fraction(larger[axis] - result, PROBE_GROWTH)
         else:
             factor = (_factors_to(output.slot, graph, scans) or [Fraction(0)] * 3)[axis]
         if factor > 0:

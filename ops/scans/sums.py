@@ -9,10 +9,10 @@ import numpy as np
 from ..core.splitting import Box, Shape, shape_of
 from ..core.tensor import Tensor
 from ..core.tensor_info import TensorInfo
-from ..host.results import Deliveries
+from ..host.results import ResultQueue
 from ..kernels.windows import Sampling
 from .finishing import FinishOp
-from .operators import BlendOp, Member
+from .operators import BlendOp, WindowInTile
 from .outputs import SUM_BYTES, Output
 from .tiles import BufferPool, Tiles, box_in
 from .windows import PlacedWindow
@@ -57,7 +57,7 @@ class Sums:
             if self._tiles.close_if_done(tile):
                 self._done.append(tile)
 
-    def _blend(self, tile: Shape, members: tuple[Member, ...], src: Tensor) -> None:
+    def _blend(self, tile: Shape, members: tuple[WindowInTile, ...], src: Tensor) -> None:
         windows, channels = self._output.windows, self._output.channels
         if is_new := tile not in self._open:
             size = shape_of(self._tiles.box_of(tile))
@@ -71,7 +71,7 @@ class Sums:
         op = BlendOp(infos, sums.info, windows.window, members, is_new, *weights, name="Blend")
         op.run({"src": src, "totals": totals, "dst": sums}, self._device)
 
-    def deliver(self, deliveries: Deliveries) -> None:
+    def deliver(self, deliveries: ResultQueue) -> None:
         """Finish the tiles that have met their last window, and send them to `out`."""
         for tile in self._done:
             sums, totals = self._open.pop(tile)
@@ -80,7 +80,7 @@ class Sums:
             self._totals.put_back(totals)
         self._done.clear()
 
-    def _finish(self, tile: Shape, tensors: dict[str, Tensor], deliveries: Deliveries) -> None:
+    def _finish(self, tile: Shape, tensors: dict[str, Tensor], deliveries: ResultQueue) -> None:
         """Turn a tile's sums into scores or labels, and queue them for delivery to `out`."""
         output, channels, box = self._output, self._result_channels, self._tiles.own_box_of(tile)
         samplings: tuple[Sampling, ...] = ()

@@ -12,7 +12,7 @@ from ..core.device import Device
 from ..core.splitting import Box, Shape, ceil_div, round_up, runs, shape_of
 from ..core.tensor import Storage, Tensor, allocate, view_of
 from ..core.tensor_info import TensorInfo
-from .operators import Member
+from .operators import WindowInTile
 from .windows import PlacedWindow, Windows
 
 # A tile is as thick as the step between windows, but at least a window's size divided by this.
@@ -83,13 +83,13 @@ class Tiles:
         """Return a tile's box without its halo."""
         return tuple(parts[number] for parts, number in zip(self._own, tile, strict=True))
 
-    def visit(self, batch: Sequence[PlacedWindow]) -> dict[Shape, tuple[Member, ...]]:
+    def visit(self, batch: Sequence[PlacedWindow]) -> dict[Shape, tuple[WindowInTile, ...]]:
         """Count a batch's visits, and return the tiles that it overlaps, with their windows."""
         members = defaultdict(list)
         for slot, (numbers, flipped) in enumerate(batch):
             for places in itertools.product(*map(dict.__getitem__, self._places, numbers)):
                 tile, corner = zip(*places, strict=True)
-                members[tile].append(Member(slot, corner, flipped))
+                members[tile].append(WindowInTile(slot, corner, flipped))
         for tile, own in members.items():
             visits = self.windows.count([met[n] for met, n in zip(self._met, tile, strict=True)])
             self._visits_left[tile] = self._visits_left.get(tile, visits) - len(own)

@@ -185,7 +185,7 @@ class Windows:
         """Return the numbers of the windows that overlap a box, along each axis."""
         return [self.along(axis, part) for axis, part in enumerate(box)]
 
-    def hull(self, ranges: Sequence[range]) -> Box:
+    def bounding_box(self, ranges: Sequence[range]) -> Box:
         """Return the bounding box of the windows in `ranges`, clipped to the scan."""
         axes = zip(ranges, self.starts, self.window, self.size, strict=True)
         return tuple(

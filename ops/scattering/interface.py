@@ -18,7 +18,7 @@ from ..core.tensor import Tensor, tensors_among
 from ..core.tensor_info import Infos, TensorInfo
 from ..host.call import call
 from ..host.evaluate import Call, run_whole
-from ..host.out import check_apart
+from ..host.out import check_no_overlap
 from ..host.progress import Progress
 from ..host.sources import as_source, loaded, new_result
 from .check import ScatterInfo, check_scatter
@@ -129,7 +129,7 @@ def _run(call: Call, info: ScatterInfo, skip_invalid: bool) -> Any:
     """Check the range of host indices, then run the scatter whole or as a stream."""
     op, indices = cast(ScatterProblem, call.op), call.inputs["indices"]
     for axis in indices.axes if isinstance(indices, StackedAxes) else ():
-        check_apart(call.out, "indices", axis)
+        check_no_overlap(call.out, "indices", axis)
     tensors = tensors_among({**call.inputs, "out": call.out})
     can_stream = op.dst.nbytes > 0 and tensors.keys() <= {"src", "out"}
     in_parts = can_stream and (call.progress or call.is_large(op.tensors))

@@ -4,7 +4,7 @@ import numpy as np
 
 from tests.onnx_graphs import save
 from wgpu_ops.cli import main
-from wgpu_ops.files.axes import Needs, arranged
+from wgpu_ops.files.axes import NetworkInput, arranged
 from wgpu_ops.files.formats import read
 
 
@@ -14,7 +14,7 @@ def run(line):
 
 def as_input(path, channels=1, rank=3, axes=None):
     """Return what a model with so many channels and spatial axes gets of the first frame."""
-    image = arranged(read(path), Needs(rank, channels), axes)
+    image = arranged(read(path), NetworkInput(rank, channels), axes)
     array = (
         image.array[0] if image.flat_axis is None else image.array[0].squeeze(1 + image.flat_axis)
     )

@@ -11,7 +11,7 @@ import zarr
 import wgpu_ops as ops
 from tests.scatter_cases import one_after_another
 from tests.support import PUBLIC_NAMES, assert_same_bits, random
-from wgpu_ops.host.out import check_apart
+from wgpu_ops.host.out import check_no_overlap
 
 IMAGE = np.round(9 * random(60, 50))
 CALLS = {
@@ -109,9 +109,9 @@ def test_files_without_inodes_are_told_apart_by_their_paths(tmp_path, monkeypatc
         for name in "stat", "fstat":
             patch.setattr(os, name, without_inode(getattr(os, name)))
         assert Path("a.npy").stat().st_ino == 0
-        check_apart(out, "src", src)
+        check_no_overlap(out, "src", src)
         with pytest.raises(ops.ValidationError, match="shares its memory or file"):
-            check_apart(again, "src", src)
+            check_no_overlap(again, "src", src)
 
 
 def test_out_may_not_be_one_of_a_tuple_of_indices():

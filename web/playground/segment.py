@@ -43,7 +43,7 @@ def inspect_scan(*names: str) -> Reply:
     """Read the files of a scan's channels, and return a description and a view of the first."""
     first, *_ = (formats.read(Path(name)) for name in names)
     volume = first_volume(Path(names[0]), first)
-    data = replace(first, array=volume).read_as("ZYX") if first.is_scan else first.array
+    data = replace(first, array=volume).with_axes("ZYX") if first.is_scan else first.array
     about = described("", Path(), data).partition(": ")[2]
     if first.is_scan and (count := first.array.size // volume.size) > 1:
         about = f"the first of its {count} volumes: {about}"

@@ -89,7 +89,7 @@ def _read(path: Path) -> Volume:
         voxels = np.array(turn.apply(array[np.newaxis, np.newaxis])[0, 0], np.float32, order="C")
     if np.isinf(voxels).sum() > np.isinf(array).sum():
         raise PlainError(f"{path} holds numbers that are too large for float32.")
-    scan = replace(image, array=array).read_as("ZYX") if image.is_scan else None
+    scan = replace(image, array=array).with_axes("ZYX") if image.is_scan else None
     return Volume(voxels, scan, turn)
 
 

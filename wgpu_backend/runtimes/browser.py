@@ -124,7 +124,7 @@ def _to_js(value: object) -> object:
 class Connection(connection.Connection):
     """An open device of the browser's WebGPU, which reports errors asynchronously."""
 
-    waits_for_errors = True
+    defers_error_checks = True
 
     def __init__(self, adapter: Handle, features: frozenset[str]) -> None:
         found = _request_adapter()
@@ -233,7 +233,7 @@ class Connection(connection.Connection):
                 self.loss = FAILED_SUBMISSION
                 raise _translated(error)
         try:
-            with self._prompting():
+            with self._polling_firefox():
                 _result_of(promise)
         except JsException as failure:
             # Nothing else makes a valid wait fail, and word of the loss may come later.
@@ -242,7 +242,7 @@ class Connection(connection.Connection):
             raise DeviceLostError(self.loss)
 
     @contextmanager
-    def _prompting(self) -> Iterator[None]:
+    def _polling_firefox(self) -> Iterator[None]:
         """On Firefox, keep submitting empty batches during the block, so that waits end promptly.
 
         Firefox looks for finished work only every 100 ms, and whenever more is submitted.
@@ -280,7 +280,7 @@ class Connection(connection.Connection):
         On a lost device, Firefox reports buffers as invalid before it reports the loss.
         """
         device = self._device.inner
-        with self._prompting():
+        with self._polling_firefox():
             _result_of(js.Promise.allSettled(to_js([device.queue.onSubmittedWorkDone()])))
             delay = js.Promise.new(lambda resolve, _: js.setTimeout(resolve, _NEWS_OF_LOSS_MS))
             _result_of(js.Promise.race(to_js([device.lost, delay])))

@@ -42,14 +42,14 @@ class Connection(ABC):
         _device: The runtime's device object, which has wgpu-py's methods.
         loss: Why the device was lost or closed, or None while it works.
         compiles_in_threads: Whether pipelines may be compiled on background threads.
-        waits_for_errors: Whether checking a call for errors means a wait. If so, small buffers and
-            bind groups, of which a network has hundreds, are checked only at the next wait.
+        defers_error_checks: Whether checking a call for errors means a wait. If so, small buffers
+            and bind groups, of which a network has hundreds, are checked only at the next wait.
     """
 
     _device: Handle
     loss: str | None = None
     compiles_in_threads = False
-    waits_for_errors = False
+    defers_error_checks = False
 
     def create_buffer(self, size: int, purpose: Purpose) -> Handle:
         """Create a buffer of `size` bytes, with the usage flags for its purpose.
@@ -57,7 +57,7 @@ class Connection(ABC):
         Free it by dropping it, not by destroying it: submitting a destroyed buffer aborts the
         process.
         """
-        with self._checked(may_defer=self.waits_for_errors and size <= SMALL_BUFFER_BYTES):
+        with self._checked(may_defer=self.defers_error_checks and size <= SMALL_BUFFER_BYTES):
             return self._device.create_buffer(size=size, usage=_USAGES[purpose])
 
     def start_pipeline(
@@ -103,7 +103,7 @@ class Connection(ABC):
             {"binding": slot, "resource": {"buffer": buffer, "offset": offset, "size": size}}
             for slot, (buffer, offset, size) in enumerate(ranges)
         ]
-        with self._checked(may_defer=self.waits_for_errors):
+        with self._checked(may_defer=self.defers_error_checks):
             return self._device.create_bind_group(layout=layout, entries=entries)
 
     def create_timestamps(self, count: int) -> Handle:

@@ -6,7 +6,7 @@ from wgpu_backend.limits import VECTOR_BYTES, Limits
 
 from ...core.splitting import Shape, ceil_div
 from ..problem import ConvProblem
-from .tile import StripTile, walkable
+from .tile import StripTile, limit_kernel_to_mask
 
 # The vectors that a thread can fetch ahead into registers.
 MAX_LOADS = 14
@@ -55,7 +55,7 @@ class PatchTile(StripTile):
 
     def largest_reduction(self, reduction: Shape, columns: int) -> Shape:
         """Limit the kernel's depth and width to what the padding masks can hold."""
-        depth, _, width = walkable((reduction[0], 1, reduction[2]))
+        depth, _, width = limit_kernel_to_mask((reduction[0], 1, reduction[2]))
         return depth, reduction[1], width, reduction[3]
 
     def patch(

@@ -25,7 +25,7 @@ MAX_STEM_LANES = 4
 MAX_STEM_TERMS = 256
 
 
-def walkable(whole: Shape) -> Shape:
+def limit_kernel_to_mask(whole: Shape) -> Shape:
     """Return as much of a kernel's (depth, height, width) as one dispatch can iterate over.
 
     conv/parts/load.wgsl needs a mask bit for each plane, row and column of the kernel.
@@ -166,7 +166,7 @@ class MatrixTile(Tile):
 
     def largest_reduction(self, reduction: Shape, columns: int) -> Shape:
         """Limit the taps to what the padding masks can hold, and keep all the channels."""
-        return (*walkable(reduction[:3]), reduction[3])
+        return (*limit_kernel_to_mask(reduction[:3]), reduction[3])
 
 
 @dataclass(frozen=True)

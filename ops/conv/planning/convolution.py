@@ -13,7 +13,7 @@ from ...kernels.strided_copy import View, plan_copy
 from ..problem import ConvProblem
 from .kernel import Kernel, Scheme, gatherer_of, plan_tile, takes_prologue
 from .phases import phases
-from .pieces import Cutter
+from .pieces import PieceSplitter
 
 ChooseKernel = Callable[[ConvProblem, Target], Kernel]
 
@@ -33,9 +33,9 @@ def plan_convolution(builder: PlanBuilder, problem: ConvProblem, choose: ChooseK
     for phase in phases(problem, target.limits):
         kernel = choose(phase, target)
         if isinstance(kernel, Scheme):
-            kernel.plan(builder, Cutter(phase, kernel.tile, src, dst, target.limits))
+            kernel.plan(builder, PieceSplitter(phase, kernel.tile, src, dst, target.limits))
         else:
-            plan_tile(builder, Cutter(phase, kernel, src, dst, target.limits))
+            plan_tile(builder, PieceSplitter(phase, kernel, src, dst, target.limits))
     builder.add(*after)
 
 
@@ -48,15 +48,19 @@ def can_fuse(problem: ConvProblem, choose: ChooseKernel, target: Target) -> bool
         return False
     kernel = choose(phase, target)
     src, dst = (Memory.of(name, problem.tensors[name], limits) for name in ("src", "dst"))
-    cutter = Cutter(phase, kernel.tile if isinstance(kernel, Scheme) else kernel, src, dst, limits)
+    splitter = PieceSplitter(
+        phase, kernel.tile if isinstance(kernel, Scheme) else kernel, src, dst, limits
+    )
     if problem.prologue != SRC:
         tables = problem.prologue_operands.values()
         can_bind = all(info.nbytes <= limits.binding_bytes for info in tables)
-        if problem.channels % 4 or not (can_bind and takes_prologue(kernel, cutter)):
+        if problem.channels % 4 or not (can_bind and takes_prologue(kernel, splitter)):
             return False
     if not problem.gathered_groups:
         return True
-    gatherer = None if problem.columns % 4 or problem.is_transposed else gatherer_of(kernel, cutter)
+    gatherer = (
+        None if problem.columns % 4 or problem.is_transposed else gatherer_of(kernel, splitter)
+    )
     return gatherer is not None and gatherer.fits
 
 

@@ -12,9 +12,9 @@ from ...kernels.expression import SRC
 from ...kernels.teams import Team
 from ..families.gemm import GemmTile
 from .gathering import Gatherer
-from .pieces import Cutter, Piece
+from .pieces import Piece, PieceSplitter
 
-# The workgroup size of a light pass (see `light_pass`), small enough for any device's limits.
+# The workgroup size of a light pass (see `transform_pass`), small enough for any device's limits.
 PASS_THREADS = 32
 ALONE = Team(PASS_THREADS)
 # Adding n equal terms in float32 is off by up to n / 2**25. Partial sums of these lengths keep the
@@ -26,8 +26,8 @@ FAST_SHORT_SUM = 2048
 class DispatchBuilder:
     """A builder of the dispatches for the piece of a convolution at `start`, of size `size`."""
 
-    def __init__(self, cutter: Cutter, start: Piece, size: Piece, target: Target) -> None:
-        self.cutter, self.problem, self.tile = cutter, cutter.problem, cutter.tile
+    def __init__(self, splitter: PieceSplitter, start: Piece, size: Piece, target: Target) -> None:
+        self.splitter, self.problem, self.tile = splitter, splitter.problem, splitter.tile
         self.start, self.size = start, size
         groups, columns = self.tile.kernel_filters(self.problem, size.filters)
         self.ranges: dict[str, Range] = {}
@@ -49,7 +49,7 @@ class DispatchBuilder:
             "workgroup_room": target.limits.max_compute_workgroup_storage_size,
             "columns": columns,
             "group_columns": size.filters[1],
-            "packed_columns": cutter.packed_shape(size)[-1],
+            "packed_columns": splitter.packed_shape(size)[-1],
             "has_f16": "shader-f16" in target.features
             and self.problem.weights.dtype.name == "float16",
         }
@@ -83,12 +83,12 @@ class DispatchBuilder:
             Shader.of(tile.template, tile=tile, **self.constants),
             {**self.ranges, **packed},
             {**self.params, "workgroups": workgroups},
-            fold_grid(workgroups, self.cutter.limits),
-            self.cutter.work(size),
+            fold_grid(workgroups, self.splitter.limits),
+            self.splitter.work(size),
             math.prod(size.outputs + size.reduction + size.filters) if problem.channels else 0,
         )
 
-    def light_pass(
+    def transform_pass(
         self,
         template: str,
         threads: int,
@@ -107,7 +107,7 @@ class DispatchBuilder:
             Shader.of(template, threads=team.threads, **self.constants, **constants),
             {**self.ranges, **{name: memory.everything for name, memory in scratch.items()}},
             {**self.params, "workgroups": workgroups},
-            fold_grid(workgroups, self.cutter.limits),
+            fold_grid(workgroups, self.splitter.limits),
             WORK_PER_BYTE * sum(memory.nbytes for memory in scratch.values()),
         )
 
@@ -130,8 +130,8 @@ class DispatchBuilder:
     def _bind_src(self) -> None:
         """Bind the box of src that the piece reads. The piece treats all else as padding."""
         problem, start, size = self.problem, self.start, self.size
-        src, strides, unit = self.cutter.src, self.cutter.src_strides, self._src_unit()
-        corner, box, origin = self.cutter.src_box(start, size)
+        src, strides, unit = self.splitter.src, self.splitter.src_strides, self._src_unit()
+        corner, box, origin = self.splitter.src_box(start, size)
         if 0 in box:
             self.ranges["src"], base = src.bind(0, 0)
         else:
@@ -160,7 +160,7 @@ class DispatchBuilder:
         problem, tables = self.problem, []
         for number, (name, info) in enumerate(problem.prologue_operands.items()):
             (images, groups), binding = info.shape, f"table_{number}"
-            self.ranges[binding] = Memory.of(name, info, self.cutter.limits).everything
+            self.ranges[binding] = Memory.of(name, info, self.splitter.limits).everything
             repeat, is_by_image = problem.channels // groups, images > 1
             tables.append((binding, info.dtype.name, repeat, is_by_image))
         expression, constants = problem.prologue.for_shader(["src", *problem.prologue_operands])
@@ -184,10 +184,12 @@ class DispatchBuilder:
         sums_dtype = "int32" if problem.requantization else "float32"
         sums_length = math.prod(size.outputs) * own_columns
         if sums_out is None:
-            strides, dst_dtype = self.cutter.dst_strides, problem.dst.dtype.name
-            first = problem.dst_start * self.cutter.phase_strides[-1]
+            strides, dst_dtype = self.splitter.dst_strides, problem.dst.dtype.name
+            first = problem.dst_start * self.splitter.phase_strides[-1]
             first += dot(start.outputs + start.filters, strides)
-            self.ranges["dst"], dst_base = self.cutter.dst.bind(first, self.cutter.dst_span(size))
+            self.ranges["dst"], dst_base = self.splitter.dst.bind(
+                first, self.splitter.dst_span(size)
+            )
         else:
             strides, dst_dtype = dense_strides((*size.outputs, own_columns)), sums_dtype
             self.ranges["dst"], dst_base = sums_out.bind(0, sums_length)
@@ -202,7 +204,7 @@ class DispatchBuilder:
             "dst_strides": tuple(stride // width for stride in strides[1:4]),
             "dst_channel_stride": strides[-1],
             "first_phase": start.filters[0],
-            "phase_strides": tuple(stride // width for stride in self.cutter.phase_strides),
+            "phase_strides": tuple(stride // width for stride in self.splitter.phase_strides),
             "carried_stride": own_columns // width,
         }
         self.constants |= {
@@ -219,7 +221,7 @@ class DispatchBuilder:
 
         Winograd's pieces can be any box, so they may not be.
         """
-        outputs, whole = self.size.outputs, self.cutter.whole.outputs
+        outputs, whole = self.size.outputs, self.splitter.whole.outputs
         is_run = span(outputs, dense_strides(whole)) == math.prod(outputs)
         return is_run and self.problem.dst_steps == (1, 1, 1)
 
@@ -234,7 +236,7 @@ class DispatchBuilder:
         for binding, name in names.items():
             info = problem.inputs[name]
             if is_list := len(info.shape) == 1:
-                memory = Memory(name, info.shape[0], info.dtype.itemsize, self.cutter.limits)
+                memory = Memory(name, info.shape[0], info.dtype.itemsize, self.splitter.limits)
                 self.ranges[binding], base = memory.bind(first_column, columns)
                 self.params[f"{binding}_base"] = base // width
             else:

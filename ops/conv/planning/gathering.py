@@ -11,7 +11,7 @@ from ...core.tensor_info import TensorInfo
 from ...kernels.moments import plan_moments
 from ...kernels.reduction import FIELD_BYTES, FIELDS, Plane
 from ...kernels.teams import Team
-from .pieces import Cutter
+from .pieces import PieceSplitter
 
 MOMENTS = FIELDS["moments"]
 # The size of the moments of one thread, which has four columns.
@@ -31,15 +31,15 @@ class Gatherer:
     """
 
     def __init__(
-        self, cutter: Cutter, largest: Shape, team: Team, parts_in: Callable[[Shape], int]
+        self, splitter: PieceSplitter, largest: Shape, team: Team, parts_in: Callable[[Shape], int]
     ) -> None:
-        self.team, self.parts_in, self._problem = team, parts_in, cutter.problem
-        boxes = dict(blocks(cutter.problem.dst_size, largest[1:]))
+        self.team, self.parts_in, self._problem = team, parts_in, splitter.problem
+        boxes = dict(blocks(splitter.problem.dst_size, largest[1:]))
         *firsts, parts = itertools.accumulate(map(parts_in, boxes.values()), initial=0)
         self._first_parts = dict(zip(boxes, firsts, strict=True))
-        self._shape = (cutter.problem.batch, parts, cutter.problem.columns)
+        self._shape = (splitter.problem.batch, parts, splitter.problem.columns)
         length = len(MOMENTS) * math.prod(self._shape)
-        self.fits = Memory("", length, FIELD_BYTES, cutter.limits).fits_one_binding
+        self.fits = Memory("", length, FIELD_BYTES, splitter.limits).fits_one_binding
 
     def states(self, builder: PlanBuilder) -> Memory:
         """Return the scratch buffer that holds the moments of every part."""

@@ -16,27 +16,27 @@ from ..problem import ConvProblem
 from .dispatch import DispatchBuilder
 from .gathering import Gatherer
 from .packing import pack
-from .pieces import Cutter, Piece
+from .pieces import Piece, PieceSplitter
 
 # Each tile of columns loads src again, and so repeats the prologue. Beyond this many tiles, a
 # separate pass is cheaper.
 MAX_LOADS_FOR_PROLOGUE = 2
 
 
-def plan_tile(builder: PlanBuilder, cutter: Cutter) -> None:
-    """Add a dispatch of the cutter's tile for each piece, and pack the weights for them."""
-    whole, block = cutter.whole, cutter.largest_piece()
+def plan_tile(builder: PlanBuilder, splitter: PieceSplitter) -> None:
+    """Add a dispatch of the splitter's tile for each piece, and pack the weights for them."""
+    whole, block = splitter.whole, splitter.largest_piece()
     passes = list(blocks(whole.reduction, block.reduction))
     # The passes of a split reduction pass on their partial sums through two alternating buffers.
     sums = [
         builder.scratch(f"sums {turn}", math.prod(block.outputs + block.filters), WORD_BYTES)
         for turn in range(min(len(passes) - 1, 2))
     ]
-    gatherer = gatherer_of(cutter.tile, cutter) if cutter.problem.gathered_groups else None
+    gatherer = gatherer_of(splitter.tile, splitter) if splitter.problem.gathered_groups else None
     packer = builder.packing("weights")
     for first_filter, filters in blocks(whole.filters, block.filters):
         packed = [
-            pack(packer, cutter, Piece((), first, first_filter), Piece((), terms, filters))
+            pack(packer, splitter, Piece((), first, first_filter), Piece((), terms, filters))
             for first, terms in passes
         ]
         for first_output, outputs in blocks(whole.outputs, block.outputs):
@@ -45,7 +45,7 @@ def plan_tile(builder: PlanBuilder, cutter: Cutter) -> None:
                 size = Piece(outputs, reduction, filters)
                 sums_in = sums[(index - 1) % 2] if index > 0 else None
                 sums_out = sums[index % 2] if index < len(passes) - 1 else None
-                dispatches = DispatchBuilder(cutter, start, size, builder.target)
+                dispatches = DispatchBuilder(splitter, start, size, builder.target)
                 if gatherer:
                     dispatches.gather(gatherer, gatherer.states(builder))
                 builder.add(dispatches.convolve(packed[index], sums_in, sums_out))
@@ -67,11 +67,11 @@ class Scheme(ABC):
         """Return whether a channels-first dst is written channels last and then transposed."""
         return False
 
-    def takes_prologue(self, cutter: Cutter) -> bool:
+    def takes_prologue(self, splitter: PieceSplitter) -> bool:
         """Return whether the scheme can apply the convolution's prologue as it reads src."""
         return False
 
-    def gatherer(self, cutter: Cutter) -> Gatherer | None:
+    def gatherer(self, splitter: PieceSplitter) -> Gatherer | None:
         """Return the Gatherer for the moments of dst, or None if the last pass has none."""
         return None
 
@@ -84,42 +84,42 @@ class Scheme(ABC):
         """Return whether the scheme can run this convolution within the device's limits."""
 
     @abstractmethod
-    def plan(self, builder: PlanBuilder, cutter: Cutter) -> None:
+    def plan(self, builder: PlanBuilder, splitter: PieceSplitter) -> None:
         """Add the steps of the inner convolution and of the light passes."""
 
 
 Kernel = Tile | Scheme
 
 
-def takes_prologue(kernel: Kernel, cutter: Cutter) -> bool:
+def takes_prologue(kernel: Kernel, splitter: PieceSplitter) -> bool:
     """Return whether a kernel can apply the convolution's prologue as it loads src.
 
     A tile does so only if it loads each value once or twice, which is cheaper than a separate pass.
     """
     if isinstance(kernel, Scheme):
-        return kernel.takes_prologue(cutter)
-    problem, limits = cutter.problem, cutter.limits
+        return kernel.takes_prologue(splitter)
+    problem, limits = splitter.problem, splitter.limits
     return (
         isinstance(kernel, MatrixTile)
         and not isinstance(kernel, SubgroupTile)
         and problem.is_pointwise
         and problem.groups * problem.columns <= MAX_LOADS_FOR_PROLOGUE * kernel.columns
         and len(problem.inputs) + 1 <= limits.max_storage_buffers_per_shader_stage
-        and cutter.largest_piece().reduction == cutter.whole.reduction
+        and splitter.largest_piece().reduction == splitter.whole.reduction
     )
 
 
-def gatherer_of(kernel: Kernel, cutter: Cutter) -> Gatherer | None:
+def gatherer_of(kernel: Kernel, splitter: PieceSplitter) -> Gatherer | None:
     """Return the Gatherer with which a kernel computes dst's moments, or None if it cannot.
 
     Among tiles only a MatrixPatchTile can, since it keeps each workgroup within one image and each
     thread to one quad of columns.
     """
     if isinstance(kernel, Scheme):
-        return kernel.gatherer(cutter)
-    piece = cutter.largest_piece()
-    if not isinstance(kernel, MatrixPatchTile) or piece[1:] != cutter.whole[1:]:
+        return kernel.gatherer(splitter)
+    piece = splitter.largest_piece()
+    if not isinstance(kernel, MatrixPatchTile) or piece[1:] != splitter.whole[1:]:
         return None
     quads, box = kernel.columns // 4, (1, *kernel.box)
     team = Team(kernel.threads, kernel.threads // quads, quads)
-    return Gatherer(cutter, piece.outputs, team, lambda size: count_blocks(size, box))
+    return Gatherer(splitter, piece.outputs, team, lambda size: count_blocks(size, box))

@@ -11,67 +11,69 @@ from ...kernels.strided_copy import View, plan_copy
 from ..families.matrices import SubgroupTile
 from ..families.tile import WORD_BYTES
 from ..requantization import Requantization
-from .pieces import Cutter, Piece
+from .pieces import Piece, PieceSplitter
 
 MAX_THREADS = 64
 
 
-def pack(builder: PlanBuilder, cutter: Cutter, start: Piece, size: Piece) -> dict[str, Range]:
+def pack(
+    builder: PlanBuilder, splitter: PieceSplitter, start: Piece, size: Piece
+) -> dict[str, Range]:
     """Add the steps that pack a piece's weights, and return their bindings by name.
 
     The bindings serve every piece with the same reduction and filters, whatever its outputs.
     """
-    problem, limits = cutter.problem, cutter.limits
-    packed = builder.packed(math.prod(cutter.packed_shape(size)), WORD_BYTES)
+    problem, limits = splitter.problem, splitter.limits
+    packed = builder.packed(math.prod(splitter.packed_shape(size)), WORD_BYTES)
     ranges = {"weights": packed.everything}
     weights = Memory(
         "weights", math.prod(problem.weights.shape), problem.weights.dtype.itemsize, limits
     )
     first = problem.weight_start + dot(start.reduction + start.filters, problem.weight_strides)
     source = View(weights, problem.weight_strides, first)
-    if problem.requantization and cutter.tile.lane_channels(problem) == 4:
-        _pack_bytes(builder, cutter, size, source, packed, problem.requantization)
-        ranges["offsets"] = _offsets(builder, cutter, size, packed, problem.requantization)
-    elif isinstance(cutter.tile, SubgroupTile):
-        _pack_halves(builder, cutter, size, source, packed)
+    if problem.requantization and splitter.tile.lane_channels(problem) == 4:
+        _pack_bytes(builder, splitter, size, source, packed, problem.requantization)
+        ranges["offsets"] = _offsets(builder, splitter, size, packed, problem.requantization)
+    elif isinstance(splitter.tile, SubgroupTile):
+        _pack_halves(builder, splitter, size, source, packed)
     else:
-        _pack_words(builder, cutter, size, source, packed)
+        _pack_words(builder, splitter, size, source, packed)
     if problem.requantization:
-        ranges["scales"] = _scales(builder, cutter, start, size, problem.requantization)
+        ranges["scales"] = _scales(builder, splitter, start, size, problem.requantization)
     return ranges
 
 
 def _pack_words(
-    builder: PlanBuilder, cutter: Cutter, size: Piece, source: View, packed: Memory
+    builder: PlanBuilder, splitter: PieceSplitter, size: Piece, source: View, packed: Memory
 ) -> None:
     """Pack one weight into each 32-bit word, widening narrower types."""
-    problem = cutter.problem
+    problem = splitter.problem
     shape = (*size.reduction[:3], min(size.reduction[3], problem.channels), *size.filters)
     if math.prod(shape) < packed.length:
         builder.add(Clear(packed.everything))
-    term_stride, group_stride = _matrix_strides(cutter, size)
+    term_stride, group_stride = _matrix_strides(splitter, size)
     strides = (*(term_stride * each for each in dense_strides(size.reduction)), group_stride, 1)
     widen = None if problem.weights.dtype == np.float32 else problem.weights.dtype.name
-    builder.add(*plan_copy(shape, source, View(packed, strides), cutter.limits, widen=widen))
+    builder.add(*plan_copy(shape, source, View(packed, strides), splitter.limits, widen=widen))
 
 
 def _pack_halves(
-    builder: PlanBuilder, cutter: Cutter, size: Piece, source: View, packed: Memory
+    builder: PlanBuilder, splitter: PieceSplitter, size: Piece, source: View, packed: Memory
 ) -> None:
     """Pack float16 weights without widening, with a row for each channel of a lane."""
     *taps, channels = size.reduction
-    shape = (*taps, min(channels, cutter.problem.channels), *size.filters)
-    halves = Memory(packed.name, 2 * packed.length, WORD_BYTES // 2, cutter.limits)
-    row_stride, group_stride = _matrix_strides(cutter, size)
-    rows = dense_strides((*taps, round_up(channels, cutter.tile.lane_channels(cutter.problem))))
+    shape = (*taps, min(channels, splitter.problem.channels), *size.filters)
+    halves = Memory(packed.name, 2 * packed.length, WORD_BYTES // 2, splitter.limits)
+    row_stride, group_stride = _matrix_strides(splitter, size)
+    rows = dense_strides((*taps, round_up(channels, splitter.tile.lane_channels(splitter.problem))))
     strides = (*(row_stride * each for each in rows), group_stride, 1)
     builder.add(Clear(packed.everything))
-    builder.add(*plan_copy(shape, source, View(halves, strides), cutter.limits))
+    builder.add(*plan_copy(shape, source, View(halves, strides), splitter.limits))
 
 
 def _pack_bytes(
     builder: PlanBuilder,
-    cutter: Cutter,
+    splitter: PieceSplitter,
     size: Piece,
     source: View,
     packed: Memory,
@@ -81,18 +83,18 @@ def _pack_bytes(
 
     All padding holds the zero point, so it adds nothing to the sums.
     """
-    limits = cutter.limits
+    limits = splitter.limits
     zeros = builder.constant(bytes([requantization.weights_zero % 256]) * 16)
     repeated = View(Memory(zeros.name, 4, WORD_BYTES, limits), (0,))
     builder.add(*plan_copy((packed.length,), repeated, View(packed, (1,)), limits))
 
     *taps, channels = size.reduction
-    term_stride, group_stride = (WORD_BYTES * each for each in _matrix_strides(cutter, size))
+    term_stride, group_stride = (WORD_BYTES * each for each in _matrix_strides(splitter, size))
     term_strides = [term_stride * each for each in dense_strides((*taps, ceil_div(channels, 4)))]
     as_bytes = Memory(packed.name, packed.nbytes, 1, limits)
     *tap_strides, channel_stride = source.strides[:4]
     strides = (*tap_strides, 4 * channel_stride, channel_stride, *source.strides[4:])
-    whole, rest = divmod(min(channels, cutter.problem.channels), 4)
+    whole, rest = divmod(min(channels, splitter.problem.channels), 4)
     for first_lane, lanes, count in ((0, whole, 4), (whole, 1, rest)):
         steps = plan_copy(
             (*taps, lanes, count, *size.filters),
@@ -105,16 +107,16 @@ def _pack_bytes(
 
 def _offsets(
     builder: PlanBuilder,
-    cutter: Cutter,
+    splitter: PieceSplitter,
     size: Piece,
     packed: Memory,
     requantization: Requantization,
 ) -> Range:
     """Add the dispatch that computes each column's zero-point correction, and return its range."""
-    terms, limits = cutter.packed_shape(size)[0], cutter.limits
+    terms, limits = splitter.packed_shape(size)[0], splitter.limits
     offsets = builder.packed(packed.length // terms, WORD_BYTES)
     threads = min(MAX_THREADS, limits.threads)
-    function = "dot4U8Packed" if cutter.problem.weights.dtype == np.uint8 else "dot4I8Packed"
+    function = "dot4U8Packed" if splitter.problem.weights.dtype == np.uint8 else "dot4I8Packed"
     dispatch = Dispatch(
         Shader.of("conv/zero_point_offsets.wgsl", dot=function, threads=threads),
         {"weights": packed.everything, "offsets": offsets.everything},
@@ -132,18 +134,22 @@ def _offsets(
 
 
 def _scales(
-    builder: PlanBuilder, cutter: Cutter, start: Piece, size: Piece, requantization: Requantization
+    builder: PlanBuilder,
+    splitter: PieceSplitter,
+    start: Piece,
+    size: Piece,
+    requantization: Requantization,
 ) -> Range:
     """Return the piece's requantisation scales, with columns laid out as in the packed weights."""
-    table = requantization.scales.reshape(*cutter.whole.filters, -1)
+    table = requantization.scales.reshape(*splitter.whole.filters, -1)
     (first_group, first_column), (groups, columns) = start.filters, size.filters
     own = table[first_group : first_group + groups, first_column : first_column + columns]
-    own = own.reshape(*cutter.tile.kernel_filters(cutter.problem, size.filters), -1)
-    spare = cutter.packed_shape(size)[-1] - own.shape[1]
+    own = own.reshape(*splitter.tile.kernel_filters(splitter.problem, size.filters), -1)
+    spare = splitter.packed_shape(size)[-1] - own.shape[1]
     return builder.constant(np.pad(np.moveaxis(own, -1, 0), [(0, 0), (0, 0), (0, spare)]).tobytes())
 
 
-def _matrix_strides(cutter: Cutter, size: Piece) -> tuple[int, int]:
+def _matrix_strides(splitter: PieceSplitter, size: Piece) -> tuple[int, int]:
     """Return the strides, in words, between terms and between groups of the packed weights."""
-    _, groups, width = cutter.packed_shape(size)
+    _, groups, width = splitter.packed_shape(size)
     return groups * width, width if groups > 1 else size.filters[1]

@@ -41,7 +41,7 @@ ORIGIN = Piece((0, 0, 0, 0), (0, 0, 0, 0), (0, 0))
 
 
 @dataclass(frozen=True)
-class Cutter:
+class PieceSplitter:
     """A convolution with its tile and buffers, which works out what pieces fit the limits."""
 
     problem: ConvProblem

@@ -10,7 +10,7 @@ from ...core.builder import PlanBuilder
 from ..families.tile import WORD_BYTES
 from ..planning.dispatch import PASS_THREADS, DispatchBuilder
 from ..planning.kernel import Scheme, plan_tile
-from ..planning.pieces import ORIGIN, Cutter
+from ..planning.pieces import ORIGIN, PieceSplitter
 from ..problem import ConvProblem
 
 # A layer with more sums than this, over all its slices, already fills any GPU.
@@ -50,13 +50,15 @@ class SplitK(Scheme):
             and self.tile.suits(self.inner(problem), limits)
         )
 
-    def plan(self, builder: PlanBuilder, cutter: Cutter) -> None:
+    def plan(self, builder: PlanBuilder, splitter: PieceSplitter) -> None:
         """Add the grouped convolution into scratch, and the pass that adds up the slices."""
-        inner = self.inner(cutter.problem)
+        inner = self.inner(splitter.problem)
         sums = builder.scratch("slices", math.prod(inner.dst.shape), WORD_BYTES)
-        plan_tile(builder, dataclasses.replace(cutter, problem=inner, dst=sums))
-        threads = math.prod(cutter.whole.outputs) * inner.columns // 4
-        last = DispatchBuilder(cutter, ORIGIN, cutter.whole, builder.target)
+        plan_tile(builder, dataclasses.replace(splitter, problem=inner, dst=sums))
+        threads = math.prod(splitter.whole.outputs) * inner.columns // 4
+        last = DispatchBuilder(splitter, ORIGIN, splitter.whole, builder.target)
         builder.add(
-            last.light_pass("conv/add_slices.wgsl", threads, {"slices": sums}, slices=self.slices)
+            last.transform_pass(
+                "conv/add_slices.wgsl", threads, {"slices": sums}, slices=self.slices
+            )
         )

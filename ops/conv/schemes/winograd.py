@@ -22,7 +22,7 @@ from ..families.tile import WORD_BYTES, count_interleaved
 from ..planning.dispatch import ALONE, PASS_THREADS, DispatchBuilder
 from ..planning.gathering import STATE_BYTES, Gatherer
 from ..planning.kernel import Scheme
-from ..planning.pieces import ONE_OUTPUT, ORIGIN, Cutter
+from ..planning.pieces import ONE_OUTPUT, ORIGIN, PieceSplitter
 from ..problem import ConvProblem
 
 POINTS = 6  # along an axis
@@ -117,13 +117,13 @@ class Winograd(Scheme):
         )
         if self.is_deep and not has_teams:
             return False
-        cutter = self._cutter(problem, limits)
+        splitter = self._cutter(problem, limits)
         filters = self._weight_planes(problem) * problem.channels * problem.columns
         return (
             problem.weights.nbytes <= limits.binding_bytes
             and filters <= limits.workgroups * PASS_THREADS
-            and self._fits(cutter, ONE_OUTPUT)
-            and WORD_BYTES * math.prod(self._packed_shape(cutter)) * WORK_PER_BYTE
+            and self._fits(splitter, ONE_OUTPUT)
+            and WORD_BYTES * math.prod(self._packed_shape(splitter)) * WORK_PER_BYTE
             <= limits.max_work_per_submission
         )
 
@@ -132,26 +132,26 @@ class Winograd(Scheme):
 
         Pieces overlap along the depth, and under a large dilation their blocks are partly empty.
         """
-        cutter, whole = self._cutter(problem, limits), self.inner(problem)
-        outputs = self._largest(cutter)
-        piece = self._inner_for(cutter, outputs)
+        splitter, whole = self._cutter(problem, limits), self.inner(problem)
+        outputs = self._largest(splitter)
+        piece = self._inner_for(splitter, outputs)
         share = (piece.src.nbytes + piece.dst.nbytes) / (whole.src.nbytes + whole.dst.nbytes)
-        return share * math.prod(cutter.whole.outputs) / math.prod(outputs)
+        return share * math.prod(splitter.whole.outputs) / math.prod(outputs)
 
-    def takes_prologue(self, cutter: Cutter) -> bool:
+    def takes_prologue(self, splitter: PieceSplitter) -> bool:
         """Return whether the input transform has enough bindings for the prologue's operands."""
-        bindings = cutter.limits.max_storage_buffers_per_shader_stage
-        return len(cutter.problem.prologue_operands) + 2 <= bindings
+        bindings = splitter.limits.max_storage_buffers_per_shader_stage
+        return len(splitter.problem.prologue_operands) + 2 <= bindings
 
-    def gatherer(self, cutter: Cutter) -> Gatherer | None:
+    def gatherer(self, splitter: PieceSplitter) -> Gatherer | None:
         """Return the Gatherer for the output transform, or None if it exceeds the limits.
 
         A workgroup has one team for each of a few quads of columns. Each thread of a team takes one
         plane of a block.
         """
-        problem, limits, quads = cutter.problem, cutter.limits, cutter.problem.columns // 4
+        problem, limits, quads = splitter.problem, splitter.limits, splitter.problem.columns // 4
         threads, run = min(TEAM_THREADS, limits.threads), math.gcd(quads, MAX_RUN)
-        team, largest = Team(threads, threads // run, run), self._largest(cutter)
+        team, largest = Team(threads, threads // run, run), self._largest(splitter)
 
         def parts_in(size: Shape) -> int:
             planes = math.prod(self._blocks_in(problem, size)) * self._block(problem)[0]
@@ -159,25 +159,25 @@ class Winograd(Scheme):
 
         has_memory = threads * STATE_BYTES <= limits.max_compute_workgroup_storage_size
         has_grid = largest[0] * parts_in(largest[1:]) * quads // run <= limits.workgroups
-        return Gatherer(cutter, largest, team, parts_in) if has_memory and has_grid else None
+        return Gatherer(splitter, largest, team, parts_in) if has_memory and has_grid else None
 
-    def plan(self, builder: PlanBuilder, cutter: Cutter) -> None:
+    def plan(self, builder: PlanBuilder, splitter: PieceSplitter) -> None:
         """Pack the weights, then add each piece's two transforms and the product between."""
-        whole, block = cutter.whole, self._block(cutter.problem)
-        gatherer = self.gatherer(cutter) if cutter.problem.gathered_groups else None
-        weights = self._pack(builder.packing("weights"), cutter)
-        for first, outputs in blocks(whole.outputs, self._largest(cutter)):
+        whole, block = splitter.whole, self._block(splitter.problem)
+        gatherer = self.gatherer(splitter) if splitter.problem.gathered_groups else None
+        weights = self._pack(builder.packing("weights"), splitter)
+        for first, outputs in blocks(whole.outputs, self._largest(splitter)):
             start, size = ORIGIN._replace(outputs=first), whole._replace(outputs=outputs)
-            _, box, origin = cutter.src_box(start, size)
-            inner = self._inner_cutter(cutter, outputs, box[0], -origin[0])
+            _, box, origin = splitter.src_box(start, size)
+            inner = self._inner_cutter(splitter, outputs, box[0], -origin[0])
             values, products = (
                 builder.scratch(each.name, each.length, WORD_BYTES)
                 for each in (inner.src, inner.dst)
             )
             inner = dataclasses.replace(inner, src=values, dst=products)
-            passes = DispatchBuilder(cutter, start, size, builder.target)
+            passes = DispatchBuilder(splitter, start, size, builder.target)
             product = DispatchBuilder(inner, ORIGIN, inner.whole, builder.target)
-            transform = functools.partial(passes.light_pass, is_deep=self.is_deep, block=block)
+            transform = functools.partial(passes.transform_pass, is_deep=self.is_deep, block=block)
             if threads := _threads(values):
                 team = DEEP_SRC if self.is_deep else ALONE
                 builder.add(transform("conv/winograd/src.wgsl", threads, {"values": values}, team))
@@ -187,26 +187,26 @@ class Winograd(Scheme):
             if gatherer:
                 passes.gather(gatherer, gatherer.states(builder))
                 team, parts = gatherer.team, outputs[0] * gatherer.parts_in(outputs[1:])
-                threads = parts * team.size * cutter.problem.columns // 4
+                threads = parts * team.size * splitter.problem.columns // 4
             builder.add(transform("conv/winograd/dst.wgsl", threads, {"products": products}, team))
         if gatherer:
             gatherer.finish(builder)
 
-    def _largest(self, cutter: Cutter) -> Shape:
+    def _largest(self, splitter: PieceSplitter) -> Shape:
         """Return the size of the largest box of outputs that fits in one piece.
 
         Pieces are cut between bands of whole blocks, unless even one band is too large.
         """
-        problem, whole = cutter.problem, cutter.whole.outputs
+        problem, whole = splitter.problem, splitter.whole.outputs
 
         def outputs_in(counts: Shape, band: Shape) -> Shape:
             return tuple(map(min, map(operator.mul, counts, band), whole))
 
         band = (1, *map(operator.mul, self._block(problem), self._spacing(problem)))
-        if not self._fits(cutter, outputs_in(ONE_OUTPUT, band)):
+        if not self._fits(splitter, outputs_in(ONE_OUTPUT, band)):
             band = ONE_OUTPUT
         counts = tuple(map(ceil_div, whole, band))
-        most = largest_block(counts, lambda each: self._fits(cutter, outputs_in(each, band)))
+        most = largest_block(counts, lambda each: self._fits(splitter, outputs_in(each, band)))
         return outputs_in(most, band)
 
     def _block(self, problem: ConvProblem) -> Shape:
@@ -224,31 +224,33 @@ class Winograd(Scheme):
     def _weight_planes(self, problem: ConvProblem) -> int:
         return POINTS if self.is_deep else problem.kernel[0]
 
-    def _cutter(self, problem: ConvProblem, limits: Limits) -> Cutter:
+    def _cutter(self, problem: ConvProblem, limits: Limits) -> PieceSplitter:
         src, dst = (Memory.of("", info, limits) for info in (problem.src, problem.dst))
-        return Cutter(problem, self.tile, src, dst, limits)
+        return PieceSplitter(problem, self.tile, src, dst, limits)
 
-    def _inner_for(self, cutter: Cutter, outputs: Shape) -> Cutter:
-        """Return the Cutter of the largest inner convolution for outputs of this size.
+    def _inner_for(self, splitter: PieceSplitter, outputs: Shape) -> PieceSplitter:
+        """Return the splitter of the largest inner convolution for outputs of this size.
 
         It is an upper bound, wherever in dst the outputs lie.
         """
-        planes = cutter.halo(cutter.whole._replace(outputs=outputs))[0]
-        return self._inner_cutter(cutter, outputs, min(planes, cutter.problem.src_size[0]), 0)
+        planes = splitter.halo(splitter.whole._replace(outputs=outputs))[0]
+        return self._inner_cutter(splitter, outputs, min(planes, splitter.problem.src_size[0]), 0)
 
-    def _inner_cutter(self, cutter: Cutter, outputs: Shape, planes: int, padding: int) -> Cutter:
-        inner, limits = self._inner_of(cutter.problem, outputs, planes, padding), cutter.limits
+    def _inner_cutter(
+        self, splitter: PieceSplitter, outputs: Shape, planes: int, padding: int
+    ) -> PieceSplitter:
+        inner, limits = self._inner_of(splitter.problem, outputs, planes, padding), splitter.limits
         values = Memory.of("values at points", inner.src, limits)
         products = Memory.of("products at points", inner.dst, limits)
-        return Cutter(inner, self.tile, values, products, limits)
+        return PieceSplitter(inner, self.tile, values, products, limits)
 
-    def _fits(self, cutter: Cutter, outputs: Shape) -> bool:
+    def _fits(self, splitter: PieceSplitter, outputs: Shape) -> bool:
         """Return whether each of the three steps for these outputs fits one dispatch."""
-        size, limits = cutter.whole._replace(outputs=outputs), cutter.limits
-        inner = self._inner_for(cutter, outputs)
-        room = MAX_SCRATCH_BYTES // (2 if self.transposes_dst(cutter.problem) else 1)
+        size, limits = splitter.whole._replace(outputs=outputs), splitter.limits
+        inner = self._inner_for(splitter, outputs)
+        room = MAX_SCRATCH_BYTES // (2 if self.transposes_dst(splitter.problem) else 1)
         return (
-            cutter.can_bind(size)
+            splitter.can_bind(size)
             and inner.src.nbytes + inner.dst.nbytes <= room
             and all(
                 scratch.fits_one_binding
@@ -260,13 +262,13 @@ class Winograd(Scheme):
             and inner.is_one_piece
         )
 
-    def _packed_shape(self, cutter: Cutter) -> Shape:
-        inner = self._inner_cutter(cutter, ONE_OUTPUT, 1, 0)
+    def _packed_shape(self, splitter: PieceSplitter) -> Shape:
+        inner = self._inner_cutter(splitter, ONE_OUTPUT, 1, 0)
         return inner.packed_shape(inner.whole)
 
-    def _pack(self, builder: PlanBuilder, cutter: Cutter) -> Range:
+    def _pack(self, builder: PlanBuilder, splitter: PieceSplitter) -> Range:
         """Add the steps that transform the weights, and return the packed weights' range."""
-        problem, limits, shape = cutter.problem, cutter.limits, self._packed_shape(cutter)
+        problem, limits, shape = splitter.problem, splitter.limits, self._packed_shape(splitter)
         packed = builder.packed(math.prod(shape), WORD_BYTES).everything
         *tap_strides, channel_stride, _, column_stride = problem.weight_strides
         planes, row = self._weight_planes(problem), self._points * shape[-1]

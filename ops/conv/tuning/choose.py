@@ -83,7 +83,9 @@ def _chosen(problem: ConvProblem, target: Target) -> Kernel:
     ranked = iter(()) if target.is_software else _ranked_for_gpu(problem, target)
     if fastest := next(ranked, None):
         kernels = itertools.chain([fastest], ranked)
-        light = (k for k in kernels if not target.has_few_registers or _is_light(k, problem))
+        light = (
+            k for k in kernels if not target.has_few_registers or _fits_128_registers(k, problem)
+        )
         return next(light, fastest)
     return min(
         _suitable(FOR_CPUS, problem, target),
@@ -154,7 +156,7 @@ def _few_weights(target: Target) -> int:
     return 64 if target.is_software else 192
 
 
-def _is_light(kernel: Kernel, problem: ConvProblem) -> bool:
+def _fits_128_registers(kernel: Kernel, problem: ConvProblem) -> bool:
     """Return whether AMD's compiler fits the kernel in 128 registers, as `make test-amd` shows."""
     tile, _, _ = parts_of(kernel, problem)
     if not isinstance(tile, GemmTile | PatchTile):

@@ -103,7 +103,7 @@ def microseconds(kernel: Kernel, problem: ConvProblem) -> float:
     """Estimate how long a kernel takes on a convolution, including the host's overhead."""
     tile, inner, passes = parts_of(kernel, problem)
     moving = sum(DISPATCH + nbytes / BYTES_PER_MICROSECOND for nbytes in passes)
-    on_gpu = moving + _multiplying(tile, inner)
+    on_gpu = moving + _tile_microseconds(tile, inner)
     # Where the host is the limit, the GPU's time still breaks ties.
     return max(on_gpu, on_gpu / 10 + HOST_PER_DISPATCH * (1 + len(passes)))
 
@@ -130,7 +130,7 @@ class StageCost(NamedTuple):
     alone: float
 
 
-def _multiplying(tile: Tile, problem: ConvProblem) -> float:
+def _tile_microseconds(tile: Tile, problem: ConvProblem) -> float:
     """Estimate the microseconds of a tile's dispatch.
 
     The estimate is a smooth maximum of three bounds: arithmetic throughput, the workgroups'

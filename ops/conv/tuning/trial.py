@@ -30,7 +30,7 @@ class Trial:
         self._error = FAST_MATH_ERROR * typical_sum if problem.fast_math else 1e-12
         random = np.random.default_rng(0)
         self._tensors = {
-            name: Tensor.from_numpy(_made_up(info, random), device=device)
+            name: Tensor.from_numpy(_random_operand(info, random), device=device)
             for name, info in problem.inputs.items()
         }
         self._tensors["dst"] = Tensor.empty(problem.dst, device)
@@ -81,7 +81,7 @@ class Trial:
         )
 
 
-def _made_up(info: TensorInfo, random: np.random.Generator) -> NDArray[Any]:
+def _random_operand(info: TensorInfo, random: np.random.Generator) -> NDArray[Any]:
     """Return random small integers, whose sums are exact in any order.
 
     Quantised 8-bit tensors get values from their whole range.

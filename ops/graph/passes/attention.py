@@ -46,7 +46,7 @@ def _reading_in_place(node: Node, producers: Producers) -> Node:
             if (
                 before
                 and factor
-                and (read := _behind(before, min(before.inputs), op.accesses[side]))
+                and (read := _access_to_input(before, min(before.inputs), op.accesses[side]))
             ):
                 accesses = (read[1], op.accesses[1]) if side == 0 else (op.accesses[0], read[1])
                 scaled = op.epilogue.substitute({"result": RESULT * factor})
@@ -76,7 +76,7 @@ def _is_elementwise(node: Node) -> bool:
     return isinstance(op, ElementwiseOp) and not (op.inner_axes or op.is_checked)
 
 
-def _behind(node: Node, name: str, access: Access) -> Read | None:
+def _access_to_input(node: Node, name: str, access: Access) -> Read | None:
     """Translate an Access to a node's result into an Access to its input `name`.
 
     The node is a strided copy or is elementwise. Return the input with that Access, or None if
@@ -173,7 +173,7 @@ class _Attention:
         elif node and varies_with_both and (self._computes_all or _is_one_to_one(access)):
             is_copy = isinstance(node.op, StridedSliceOp)
             if is_copy or _is_elementwise(node):
-                behind = {name: _behind(node, name, access) for name in node.inputs}
+                behind = {name: _access_to_input(node, name, access) for name in node.inputs}
                 if all(read and read[0].info.dtype.itemsize <= 4 for read in behind.values()):
                     values = {n: self._value_of(*read) for n, read in behind.items() if read}
                     op = node.op

@@ -31,22 +31,27 @@ def fuse_norms_into_convolutions(graph: Graph, context: Context) -> Graph:
     for node in graph.nodes:
         src = node.inputs.get("src")
         first = made.get(src.slot) if src else None
-        nodes = _gathering(first, node, device) if first else None
+        nodes = _fuse_statistics(first, node, device) if first else None
         is_only_reader = first and readers[first.dst.slot] == 1
-        if first and not nodes and is_only_reader and (nodes := _applying(first, node, device)):
+        if (
+            first
+            and not nodes
+            and is_only_reader
+            and (nodes := _fuse_prologue(first, node, device))
+        ):
             del made[first.dst.slot]
         made |= {each.dst.slot: each for each in nodes or [node]}
     return replace(graph, nodes=[*made.values()])
 
 
-def _gathering(first: Node, second: Node, device: Device) -> list[Node] | None:
+def _fuse_statistics(first: Node, second: Node, device: Device) -> list[Node] | None:
     """Move a norm's statistics into the convolution before it.
 
     Return that convolution and the rest of the norm, or None if they cannot be fused.
     """
     if not (isinstance(first.op, ConvOp) and first.dst == second.inputs["src"]) or first.others:
         return None
-    moments, rest = _apart(second)
+    moments, rest = _split_norm(second)
     if moments is None:
         return None
     op = replace(first.op, gathered_groups=moments.dst.info.shape[-1])
@@ -54,20 +59,20 @@ def _gathering(first: Node, second: Node, device: Device) -> list[Node] | None:
     return [replace(first, op=op, others=others), rest] if op.can_run_on(device) else None
 
 
-def _applying(first: Node, second: Node, device: Device) -> list[Node] | None:
+def _fuse_prologue(first: Node, second: Node, device: Device) -> list[Node] | None:
     """Move the elementwise part of `first` into the prologue of the convolution `second`.
 
     Return the node for the statistics, if `first` is a norm, and then the convolution. Return None
     if they cannot be fused.
     """
-    moments, rest = _apart(first)
+    moments, rest = _split_norm(first)
     conv = _as_prologue(rest, second)
     if not (conv and isinstance(conv.op, ConvOp) and conv.op.can_run_on(device)):
         return None
     return [moments, conv] if moments else [conv]
 
 
-def _apart(node: Node) -> tuple[Node | None, Node]:
+def _split_norm(node: Node) -> tuple[Node | None, Node]:
     """Split a norm into a node for its statistics and an elementwise node that applies them.
 
     Any other node is returned as (None, node).

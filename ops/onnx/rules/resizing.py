@@ -13,7 +13,7 @@ from ...core.arrays import Array
 from ...graph.indexing import take
 from ...graph.value import Value, elementwise
 from ...kernels.windows import Filter, Sampling
-from ...layers.interpolation import check_lengths, check_resample
+from ...layers.interpolation import check_lengths, check_model_resize
 from ...layers.warping import MODES, GridSampleInfo, check_grid_sample
 from ...layers.windowed import WindowOp
 from .table import COMPUTED, Options, lowers
@@ -72,7 +72,7 @@ def _resize(options: Options, src: Value) -> Value:
     while changed:  # One call takes up to three neighbouring axes.
         axes = range(min(changed), max(axis for axis in changed if axis < min(changed) + 3) + 1)
         samplings = [changed.pop(a, Sampling.identity(sizes[a])) for a in axes]
-        src = src.apply(check_resample, (axes.start, samplings))
+        src = src.apply(check_model_resize, (axes.start, samplings))
     return src
 
 
@@ -138,7 +138,7 @@ def _filter(options: Options, places: Array, size: int, scale: float) -> Filter:
         weights = np.maximum(1 - t, 0)
     if options["exclude_outside"]:
         weights *= (taps >= 0) & (taps < size)
-    return Filter.weighing(taps, weights / weights.sum(1, keepdims=True), size)
+    return Filter.from_weights(taps, weights / weights.sum(1, keepdims=True), size)
 
 
 @lowers("GridSample", only={"mode": MODES}, ranks=(3, 4, 5))
