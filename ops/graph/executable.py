@@ -1,7 +1,9 @@
 """Compiles a graph for a device, and runs it without returning to the host."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,14 +16,22 @@ from ..core.plan import Dispatch, Step
 from ..core.program import Commands, Program
 from ..core.splitting import ceil_div
 from ..core.tensor import Storage, Tensor, allocate, tensors_among, view_of
-from ..host.progress import SUBMISSIONS_PER_STEP, Advance
+from ..host.progress import Advance, Progress, reporting, work_per_step
 from ..host.sources import new_result, store, upload
 from .graph import Graph, Node, Ref, Slot
 from .memory import Layout, Use
 from .passes import optimized
 
 Bindings = list[tuple[Storages, Commands]]  # one entry for each compiled node
+# A job of a single run reports at least so many steps.
 LEAST_STEPS = 100
+
+
+class Steps(NamedTuple):
+    """How one run reports its progress: in `total` equal shares of its work, to `advance`."""
+
+    total: int
+    advance: Advance
 
 
 @dataclass
@@ -61,8 +71,6 @@ class Executable:
         remedy: The advice for a tensor that is too large for the device.
 
     Attributes:
-        steps: How many steps of progress one run counts, each an equal share of its work.
-        is_slow: Whether a run is too long to count as a single step of a larger job.
         is_paused: Whether a run is waiting for the caller's function of progress to return.
     """
 
@@ -83,16 +91,14 @@ class Executable:
         self._work = sum(
             _work_of(x) for each in self.stages for x in each.instance.program.plan.steps
         )
-        most = SUBMISSIONS_PER_STEP * device._manager.limits.max_work_per_submission
-        self.is_slow, self.steps = self._work > most, max(ceil_div(self._work, most), LEAST_STEPS)
         self.is_paused = False
 
-    def run(self, inputs: Mapping[str, Tensor | Array], advance: Advance | None = None) -> Arrays:
+    def run(self, inputs: Mapping[str, Tensor | Array], steps: Steps | None = None) -> Arrays:
         """Run the graph on arrays or this device's Tensors, and return arrays.
 
-        `advance` is told of the progress, which adds up to `steps`.
+        With `steps`, the run waits for the device after each, and reports it.
         """
-        (memory, reports), results = self._enqueue(inputs, {}, advance), {}
+        (memory, reports), results = self._enqueue(inputs, {}, steps), {}
         raise_faults(reports)
         for name, output in self._outputs.items():
             if isinstance(output, Ref):
@@ -103,12 +109,12 @@ class Executable:
         return results
 
     def run_on_device(
-        self, inputs: Mapping[str, Tensor | Array], advance: Advance | None = None
+        self, inputs: Mapping[str, Tensor | Array], steps: Steps | None = None
     ) -> dict[str, Tensor]:
         """Run the graph, and return Tensors without waiting. No later run overwrites them."""
         refs = {name: ref for name, ref in self._outputs.items() if isinstance(ref, Ref)}
         fresh = {ref.slot: allocate(ref.info, self._device)._storage for ref in refs.values()}
-        memory, reports = self._enqueue(inputs, fresh, advance)
+        memory, reports = self._enqueue(inputs, fresh, steps)
         for storage in fresh.values():
             storage.reports = reports
         for name, given in tensors_among(inputs).items():
@@ -138,12 +144,30 @@ class Executable:
         )
         return inputs, outputs
 
-    def enqueue(self, inputs: Mapping[str, Tensor | Array], advance: Advance | None) -> Reports:
+    def enqueue(self, inputs: Mapping[str, Tensor | Array], steps: Steps | None) -> Reports:
         """Enqueue a run, and return its fault reports.
 
         Inputs that are not given must have been written to the Tensors from `in_place`.
         """
-        return self._enqueue(inputs, {}, advance)[1]
+        return self._enqueue(inputs, {}, steps)[1]
+
+    @contextmanager
+    def reporting(
+        self, progress: Progress, runs: int, items: int, unit: str
+    ) -> Iterator[tuple[Steps | None, Advance | None]]:
+        """Report on a job of several `runs`, which together take so many `items`, such as windows.
+
+        Yields:
+            The steps to pass to each run, if runs are long or there is only one. Otherwise, the
+            function to call with the items of each finished run. Both are None without `progress`.
+        """
+        steps = max(ceil_div(self._work, work_per_step(self._device)), LEAST_STEPS * (runs == 1))
+        if steps > 1:
+            with reporting(progress, "Model", runs * steps, "step") as advance:
+                yield Steps(steps, advance) if advance else None, None
+        else:
+            with reporting(progress, "Model", items, unit) as advance:
+                yield None, advance
 
     def release(self) -> None:
         """Free the arenas of the intermediate tensors. The next run allocates them again."""
@@ -153,7 +177,7 @@ class Executable:
         self,
         inputs: Mapping[str, Tensor | Array],
         outside: Mapping[Slot, Storage],
-        advance: Advance | None,
+        steps: Steps | None,
     ) -> tuple[dict[Slot, Storage], Reports]:
         """Enqueue every node, and return each slot's storage and the outputs' fault reports.
 
@@ -169,28 +193,28 @@ class Executable:
         reports = [self._constant_reports, *(each._storage.reports for _, each in tensors)]
         if self._fault_log:
             self._fault_log.start()
-        if not (outside or advance) and all(stage.instance.only_enqueues for stage in self.stages):
+        if not (outside or steps) and all(stage.instance.only_enqueues for stage in self.stages):
             self._device._manager.record(each for _, commands in bound for each in commands if each)
         else:
-            count = None if advance is None else self._step_counter(advance, reports)
+            count = self._step_counter(steps, reports) if steps else None
             for stage, binding in zip(self.stages, bound, strict=True):
                 is_moved = outside and not outside.keys().isdisjoint(stage.slots.values())
                 storages, commands = stage.bind(memory) if is_moved else binding
                 stage.instance.enqueue(storages, commands, count)
-            if advance and not self._work:
-                advance(self.steps)
+            if steps and not self._work:
+                steps.advance(steps.total)
         if self._fault_log:
             reports.append(self._fault_log.report())
         return memory, merged(reports)
 
-    def _step_counter(self, advance: Advance, reports: list[Reports]) -> Callable[[Step], None]:
+    def _step_counter(self, steps: Steps, reports: list[Reports]) -> Callable[[Step], None]:
         """Return a callback for each plan step, which reports progress once the device is done."""
         work = counted = 0
 
         def count(step: Step) -> None:
             nonlocal work, counted
             work += _work_of(step)
-            if (due := self.steps * work // max(self._work, 1)) == counted:
+            if (due := steps.total * work // max(self._work, 1)) == counted:
                 return
             # The caller's function may run operators of its own, which clear the log of faults.
             if self._fault_log:
@@ -198,7 +222,7 @@ class Executable:
             self._device.synchronize()
             try:
                 self.is_paused = True
-                advance(due - counted)
+                steps.advance(due - counted)
             finally:
                 self.is_paused, counted = False, due
             if self._fault_log:

@@ -21,7 +21,11 @@ from .graph import infos_of
 from .value import Value, elementwise
 
 # The scatter kernel's function for each reduction.
-REDUCTIONS = {"none": "update", "mean": "add", **{n: n for n in ("add", "mul", "max", "min")}}
+SCATTER_FUNCTIONS = {
+    "none": "update",
+    "mean": "add",
+    **{n: n for n in ("add", "mul", "max", "min")},
+}
 
 
 def check_indices(indices: Value, sizes: Sequence[int] | int, src: Value) -> None:
@@ -77,7 +81,10 @@ def scatter(
     blocks, build = src.shape[: indices.shape[-1]], src.build
     if indices.data is None and 0 not in indices.shape:
         indices = elementwise(_checked_index, indices, src.new_constant(np.array(blocks)))
-    info, tuples = ScatterInfo(REDUCTIONS[reduction], negative="wrap"), indices.contiguous().ref
+    info, tuples = (
+        ScatterInfo(SCATTER_FUNCTIONS[reduction], negative="wrap"),
+        indices.contiguous().ref,
+    )
 
     def once(src: Value, updates: Value) -> Value:
         refs = {"src": src.contiguous().ref, "updates": updates.contiguous().ref, "indices": tuples}

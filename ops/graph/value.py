@@ -32,7 +32,7 @@ from .graph import Ref
 TRY_ANOTHER_SIZE = "pad it, or give window= or --window."
 LARGEST_FLOAT16 = float(np.finfo(np.float16).max)
 # What errors and profiles call each reduction.
-REDUCTIONS = {
+REDUCTION_NAMES = {
     "mean": "Mean",
     "max": "Largest",
     "min": "Smallest",
@@ -219,12 +219,12 @@ class Value:
     def reduce(
         self, function: str, axes: Iterable[int], before: Formula | None = None, dtype: Any = None
     ) -> "Value":
-        """Reduce some axes to size 1 by one of the `REDUCTIONS`, after any formula `before`."""
+        """Reduce some axes to size 1 by a function of `REDUCTION_NAMES`, after any `before`."""
         stored, src = tuple(sorted({*map(self.stored_axis, axes)})), self.ref.info
         dst = TensorInfo(reduced_shape(src.shape, stored, keepdim=True), dtype or self.dtype)
         term = None if before is None else before(Expression.input("src", self.dtype))
         return self.apply_op(
-            ReduceOp({"src": src}, dst, function, stored, term, name=REDUCTIONS[function])
+            ReduceOp({"src": src}, dst, function, stored, term, name=REDUCTION_NAMES[function])
         )
 
     def sum(self, axes: Sequence[int]) -> "Value":
@@ -239,7 +239,9 @@ class Value:
 
     def __getitem__(self, index: tuple[EllipsisType, slice]) -> "Value":
         """Slice the last axis, as `value[..., start:stop:step]`."""
-        return self.sliced({-1: index[1]})
+        leading, part = index
+        assert leading is ..., "use `sliced` for other axes"
+        return self.sliced({-1: part})
 
     def _strides_in(self, shape: Shape) -> Shape | None:
         """Return the strides of the same memory in another shape, or None if that needs a copy."""

@@ -15,7 +15,7 @@ from ..core.op import Checker
 from ..core.tensor import Tensor, common_device, tensors_among
 from .evaluate import Call, evaluate
 from .out import check_no_overlap, check_out
-from .progress import Progress, check_progress
+from .progress import Progress, cancellable, check_progress
 from .sources import Source, as_source, info_of, is_dask
 
 # Chooses the dtype of an input that is a Python number or list. It takes the input's name, its
@@ -33,6 +33,7 @@ def in_float32(*_: object) -> DTypeLike:
     return np.float32
 
 
+@cancellable
 def call(
     checker: Checker,
     given: Mapping[str, Any],

@@ -1,37 +1,73 @@
 """Reports how far a call has come, as a bar on stderr or to the caller's own function."""
 
+import functools
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import ParamSpec, TypeVar
 
 import numpy as np
 
 from wgpu_backend.errors import ValidationError
+
+from ..core.device import Device
 
 # What `progress=` takes: True for a bar, or a function of the steps done and their total.
 Progress = bool | Callable[[int, int], object]
 # A function that adds its argument to the count of finished steps.
 Advance = Callable[[int], object]
 
-# The most submissions in one step of progress, so that even a slow job reports regularly.
-SUBMISSIONS_PER_STEP = 8
+
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
+
+
+class _Cancelled(BaseException):
+    """Carries an exception of the caller's function past every handler of ours."""
 
 
 def check_progress(progress: object) -> Progress:
-    """Return the value of `progress=`, or refuse one that is neither a flag nor a function."""
+    """Return the value of `progress=`, for use within a `cancellable` function."""
     if isinstance(progress, bool | np.bool_):
         return bool(progress)
     if not callable(progress):
         raise ValidationError(
             f"progress is {progress!r}; expected True, False or a function of (done, total)."
         )
-    return lambda done, total: progress(done, total)  # A callable object may be falsy.
+
+    def report(done: int, total: int) -> None:
+        try:
+            progress(done, total)
+        except Exception as error:
+            raise _Cancelled(error) from None
+
+    return report
+
+
+def cancellable(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """Make a public function raise the very exception that its `progress=` function raised."""
+
+    @functools.wraps(function)
+    def wrapper(*arguments: Arguments.args, **keywords: Arguments.kwargs) -> Result:
+        try:
+            return function(*arguments, **keywords)
+        except _Cancelled as cancelled:
+            (error,) = cancelled.args
+        raise error
+
+    return wrapper
+
+
+def work_per_step(device: Device) -> int:
+    """Return the most work between two reports. A discrete GPU would idle after shorter steps."""
+    submissions = 8 if device.adapter.kind == "discrete" else 1
+    return submissions * device._manager.limits.max_work_per_submission
 
 
 @contextmanager
 def reporting(progress: Progress, subject: str, total: int, unit: str) -> Iterator[Advance | None]:
     """Yield a function that counts finished steps, or None if progress is not reported."""
-    if callable(progress):
+    if callable(progress) and total:
         done = 0
 
         def advance(steps: int) -> None:
@@ -41,7 +77,7 @@ def reporting(progress: Progress, subject: str, total: int, unit: str) -> Iterat
 
         advance(0)
         yield advance
-    elif progress and sys.stderr is not None:  # It is None under pythonw.
+    elif progress is True and sys.stderr is not None:  # It is None under pythonw.
         from tqdm import tqdm  # which is slow to import
 
         class Bar(tqdm):  # type: ignore[misc]

@@ -134,6 +134,8 @@ class ResultQueue:
         manager.submit()
         while self._pending and self._pending[0].turn + LAG <= self._turn:
             self._pending.popleft().finish()
+        if advance is not None and self._turn < LAG:
+            advance(0)  # Nothing is done yet, but the caller may want to cancel.
         self._turn += 1
 
     def finish(self) -> None:

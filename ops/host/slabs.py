@@ -25,7 +25,7 @@ from ..core.splitting import (
 )
 from ..core.tensor import Tensor, check_fits
 from ..core.tensor_info import Infos
-from .progress import SUBMISSIONS_PER_STEP
+from .progress import work_per_step
 from .sources import Source, chunk_of, slab_bytes, within_buffer
 
 # Starting another run of consecutive bytes costs about as much as moving half a page.
@@ -86,7 +86,7 @@ def _halve_until_small(
     Slabs consist of whole stored chunks, if one chunk fits.
     """
     shape = op.dst.shape
-    most_work = SUBMISSIONS_PER_STEP * device._manager.limits.max_work_per_submission
+    most_work = work_per_step(device)
     smallest = tuple(n if axis in op.whole_axes else 1 for axis, n in enumerate(shape))
     needed = footprint.check(footprint.typical(smallest))
     # A part of a stored chunk costs as much as all of it.

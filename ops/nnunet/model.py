@@ -15,7 +15,7 @@ from wgpu_backend.errors import ValidationError
 from ..core.arrays import Array, as_array
 from ..core.checks import error_prefix, flag, one_of
 from ..core.device import Device, check_device, default_device, opening_default_device
-from ..host.progress import Progress, check_progress
+from ..host.progress import Progress, cancellable, check_progress
 from ..layers.checks import FLOATS
 from .configuration import is_spacing
 from .folder import Fold
@@ -105,6 +105,7 @@ class NnUNet:
         """The device that the model runs on."""
         return self._predictor.device
 
+    @cancellable
     def predict(
         self,
         image: ArrayLike,

@@ -11,7 +11,7 @@ from wgpu_backend.errors import Error, ValidationError
 
 from ..core.checks import Status, error_prefix, flag
 from ..core.device import Device, check_device, default_device, opening_default_device
-from ..host.progress import Progress, check_progress
+from ..host.progress import Progress, cancellable, check_progress
 from ..host.sources import Data
 from .options import DEFAULT_MAX_FOLDED_GIB, LoadOptions, RunOptions
 from .specs import Spec, check_inputs, check_outs, listed
@@ -154,6 +154,7 @@ class Model:
         """The device that the model runs on."""
         return self._runner.device
 
+    @cancellable
     def run(
         self,
         inputs: Mapping[str, Data],

@@ -13,7 +13,6 @@ from ..core.tensor import Tensor
 from ..core.tensor_info import Infos, TensorInfo
 from ..graph.labels import unsigned
 from ..graph.plans import MAX_PLANS, ExecutableCache, out_of_memory_advice
-from ..host.progress import reporting
 from ..host.results import ResultQueue, results_for, widened
 from ..host.sources import Source, loaded, read
 from ..layers.movement import strided_slice
@@ -106,33 +105,31 @@ class Runner:
         executable = functools.partial(self.plans.get, key, trace, TRY_WINDOWS)
         with manager.lock:
             infos = self._as_declared(executable().output_infos, feeds, options)
-            steps = executable().steps if feeds.turns == 1 or executable().is_slow else 1
+            reporting = executable().reporting(options.progress, feeds.turns, feeds.turns, "scan")
         is_direct = not (given or feeds.in_turns)
         outs = (
             {} if is_direct else results_for(infos, given, inputs, options.on_device, self.device)
         )
         # Without the lock, since reading a Dask array may use the device from other threads.
         shared = {n: loaded(n, inputs[n]) for n in shapes if n not in feeds.in_turns}
-        total, unit = feeds.turns * steps, "scan" if steps == 1 else "step"
         if is_direct:
-            with reporting(options.progress, "Model", total, unit) as advance, manager.lock:
+            with reporting as (steps, _), manager.lock:
                 if options.on_device:
-                    tensors = executable().run_on_device(shared, advance)
+                    tensors = executable().run_on_device(shared, steps)
                     return {n: widened(tensors[n], info.dtype) for n, info in infos.items()}
-                arrays = executable().run(shared, advance)
+                arrays = executable().run(shared, steps)
             return {n: arrays[n].astype(info.dtype, copy=False) for n, info in infos.items()}
         deliveries = ResultQueue(self.device)
-        with reporting(options.progress, "Model", total, unit) as advance:
-            within_turn, after_turn = (None, advance) if steps == 1 else (advance, None)
+        with reporting as (steps, advance):
             for turn in range(feeds.turns):
                 own = {name: _sample(name, inputs[name], turn) for name in feeds.in_turns}
                 with manager.lock:
-                    tensors = executable().run_on_device(shared | own, within_turn)
+                    tensors = executable().run_on_device(shared | own, steps)
                 for name, tensor in tensors.items():
                     box = whole_box(tensor.shape)
                     box = (slice(turn, turn + 1), *box[1:]) if feeds.in_turns else box
                     deliveries.put(tensor, outs[name], box)
-                deliveries.end_turn(after_turn)
+                deliveries.end_turn(advance)
             deliveries.finish()
         return outs
 

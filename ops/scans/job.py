@@ -10,8 +10,9 @@ from wgpu_backend.errors import OutOfMemoryError, ValidationError
 
 from ..core.splitting import Box, Shape, ceil_div, shape_of
 from ..core.tensor import tensors_among
+from ..graph.executable import Steps
 from ..graph.plans import out_of_memory_advice
-from ..host.progress import Advance, Progress, reporting
+from ..host.progress import Progress
 from ..host.results import ResultQueue
 from ..host.sources import Source, loaded
 from .feed import Feed
@@ -207,22 +208,19 @@ class _Run:
             self._deliveries.depend_on(tensor._storage.reports)
 
     def through(self, parts: _Parts, progress: Progress) -> None:
-        """Compute all parts. Progress counts windows, or steps within a slow or single batch."""
+        """Compute all parts. Report the finished windows, or steps within them."""
         job = self._job
         counts = [job.windows.count(job.ranges(part)) for part in parts.boxes]
         batches = sum(ceil_div(count, job.batch) for count in counts)
         with job.device._manager.lock:
             executable = job.network.executable(job.batch)
-        in_steps = batches == 1 or executable.is_slow
-        total, unit = (batches * executable.steps, "step") if in_steps else (sum(counts), "window")
-        with reporting(progress, "Model", total, unit) as advance:
-            within_batch, after_batch = (advance, None) if in_steps else (None, advance)
+        with executable.reporting(progress, batches, sum(counts), "window") as (steps, advance):
             for part in parts.boxes:
-                for count in self._batches(part, within_batch):
-                    self._deliveries.end_turn(after_batch, count)
+                for count in self._batches(part, steps):
+                    self._deliveries.end_turn(advance, count)
             self._deliveries.finish()
 
-    def _batches(self, part: Boxes, advance: Advance | None) -> Iterator[int]:
+    def _batches(self, part: Boxes, steps: Steps | None) -> Iterator[int]:
         """Enqueue one batch after another, and yield how many windows each has."""
         job, ranges, held = self._job, self._job.ranges(part), self._job.ranges(self._boxes)
         feeds = {
@@ -252,7 +250,7 @@ class _Run:
                 patches, features = executable.in_place()
                 for name, feed in feeds.items():
                     feed.cut(patches[name], len(batch))
-                self._deliveries.depend_on(executable.enqueue(self._whole, advance))
+                self._deliveries.depend_on(executable.enqueue(self._whole, steps))
                 for name, each in sums.items():
                     each.add(batch, features[name])
             for each in sums.values():

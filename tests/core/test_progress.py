@@ -1,6 +1,5 @@
 """`progress=` with the caller's own function, which may also cancel a job."""
 
-import itertools
 import time
 from functools import partial
 
@@ -53,8 +52,8 @@ def test_a_function_follows_a_job_and_cancels_it(name, tmp_path, small, capsys):
     assert_same_bits(np.asarray(job(progress=lambda *pair: calls.append(pair))), expected)
     done, totals = zip(*calls, strict=True)
     assert (done[0], {*totals}) == (0, {done[-1]})
-    assert all(before < after for before, after in itertools.pairwise(done))
-    assert len(done) > 3
+    assert [*done] == sorted(done)
+    assert len({*done}) > 3
     assert capsys.readouterr().err == ""
 
     def cancel(done, total):
@@ -64,6 +63,35 @@ def test_a_function_follows_a_job_and_cancels_it(name, tmp_path, small, capsys):
     with pytest.raises(CancelledError):
         job(progress=cancel)
     assert_same_bits(np.asarray(job()), expected)
+
+
+@pytest.mark.parametrize("kind", [StopIteration, ops.OutOfMemoryError, ops.ValidationError])
+@pytest.mark.parametrize("least", [0, 1], ids=["at once", "later"])
+@pytest.mark.parametrize("name", ["pad", "whole", "one window", "windows"])
+def test_the_caller_gets_the_very_exception(name, least, kind, tmp_path, small):
+    error, raised = kind("mine"), []
+
+    def cancel(done, total):
+        if done >= least:
+            raised.append(done)
+            raise error
+
+    with pytest.raises(kind) as caught:
+        JOBS[name](tmp_path, small)(progress=cancel)
+    assert (caught.value, error.args, len(raised)) == (error, ("mine",), 1)
+
+
+@pytest.mark.parametrize("name", ["pad", "windows"])
+def test_the_function_is_heard_before_the_first_step_is_done(name, tmp_path, small):
+    calls = []
+    JOBS[name](tmp_path, small)(progress=lambda done, total: calls.append(done))
+    assert calls[:3] == [0, 0, 0]
+
+
+def test_a_job_without_work_reports_no_total_of_zero(small):
+    calls, indices = [], np.zeros((0, 2), "i4")
+    ops.scatter(IMAGE, 1, indices, device=small, progress=lambda *pair: calls.append(pair))
+    assert calls == []
 
 
 def test_a_slow_network_reports_within_each_window(tmp_path):

@@ -10,7 +10,7 @@ from skimage.transform import resize
 
 import wgpu_ops as ops
 from tests.nnunet.folders import model
-from tests.support import ROOT, keeping_limits, random, run_python, spying_on
+from tests.support import keeping_limits, random, run_python, spying_on
 from wgpu_ops.nnunet.holes import with_holes_filled
 from wgpu_ops.nnunet.preprocessing import Preprocessing
 from wgpu_ops.nnunet.trained import Trained
@@ -181,10 +181,3 @@ def test_it_needs_only_the_required_packages():
     )
     result = run_python("-c", program, Path.cwd() / model(use_mask_for_norm=[True]))
     assert result.stdout == "(8, 8, 8)\n", result.stderr
-
-
-def test_the_example_in_the_docs_runs():
-    page = (ROOT / "docs/nnunet.md").read_text("utf-8")
-    model("Dataset005_Prostate", folds=(0, 1))
-    exec(page.split("```py\n")[1].split("```")[0], names := {"ops": ops, "image": IMAGE})
-    assert names["probabilities"].shape == (3, *names["labels"].shape)

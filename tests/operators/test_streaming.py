@@ -250,7 +250,8 @@ def test_slabs_fit_where_the_middle_one_reads_nothing(small):
 def test_progress_has_steps_when_only_the_work_is_large(capsys):
     device = ops.Device(limits={"max-work-per-submission": 2**16})
     ops.conv2d(random(1, 64, 64, 8), random(3, 3, 8, 8), padding=1, progress=True, device=device)
-    assert "8/8" in capsys.readouterr().err
+    steps = 8 if device.adapter.kind == "discrete" else 64
+    assert f"{steps}/{steps}" in capsys.readouterr().err
 
 
 @pytest.mark.quick

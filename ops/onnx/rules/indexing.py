@@ -9,7 +9,7 @@ from wgpu_backend.errors import ValidationError
 
 from ...core.splitting import dense_strides
 from ...graph.functions import broadcast, positions, stored_type
-from ...graph.indexing import REDUCTIONS, check_indices, gather, scatter, scatter_flat, take
+from ...graph.indexing import SCATTER_FUNCTIONS, check_indices, gather, scatter, scatter_flat, take
 from ...graph.value import Value, elementwise
 from ...kernels.expression import Expression, where
 from ...scattering.check import DTYPES
@@ -56,7 +56,7 @@ def _gather_tuples(options: Options, src: Value, indices: Value) -> Value:
     return gather(src, indices, axes, range(batch, batch + length))
 
 
-@lowers("ScatterND", only={"reduction": REDUCTIONS}, types=SCATTERED)
+@lowers("ScatterND", only={"reduction": SCATTER_FUNCTIONS}, types=SCATTERED)
 def _scatter_tuples(options: Options, src: Value, indices: Value, updates: Value) -> Value:
     if indices.rank == 1:  # One tuple, where ours would be a list of single indices.
         indices, updates = (each.reshape(1, *each.shape) for each in (indices, updates))
@@ -64,7 +64,7 @@ def _scatter_tuples(options: Options, src: Value, indices: Value, updates: Value
     return scatter(src, indices, updates, options.get("reduction", "none"), options["type"])
 
 
-@lowers("ScatterElements", "Scatter", only={"reduction": REDUCTIONS}, types=SCATTERED)
+@lowers("ScatterElements", "Scatter", only={"reduction": SCATTER_FUNCTIONS}, types=SCATTERED)
 def _scatter_elements(options: Options, src: Value, indices: Value, updates: Value) -> Value:
     _check_elements(src, indices, axis := src.axis(options["axis"]))
     size, strides = src.shape[axis], dense_strides(src.shape)

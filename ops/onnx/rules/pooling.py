@@ -21,14 +21,8 @@ from .table import REAL, Options, lowers
 from .windows import SPATIAL, NodeWindows
 
 
-@lowers(
-    "MaxPool",
-    "AveragePool",
-    "LpPool",
-    types=(*REAL, "int8", "uint8"),
-    has_many_outputs=True,
-    **SPATIAL,
-)
+@lowers("MaxPool", "AveragePool", types=(*REAL, "int8", "uint8"), has_many_outputs=True, **SPATIAL)
+@lowers("LpPool", **SPATIAL)
 def _pool(options: Options, src: Value) -> list[Value]:
     geometry, kind = NodeWindows(options, src, tuple(options["kernel_shape"])), options["kind"]
     info = PoolInfo(
