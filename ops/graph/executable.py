@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +18,7 @@ from ..core.program import Commands, Program
 from ..core.splitting import ceil_div
 from ..core.tensor import Storage, Tensor, allocate, tensors_among, view_of
 from ..host.progress import Advance, Progress, reporting, work_per_step
+from ..host.results import ResultQueue
 from ..host.sources import new_result, store, upload
 from .graph import Graph, Node, Ref, Slot
 from .memory import Layout, Use
@@ -96,7 +98,7 @@ class Executable:
     def run(self, inputs: Mapping[str, Tensor | Array], steps: Steps | None = None) -> Arrays:
         """Run the graph on arrays or this device's Tensors, and return arrays.
 
-        With `steps`, the run waits for the device after each, and reports it.
+        With `steps`, the run reports its progress.
         """
         (memory, reports), results = self._enqueue(inputs, {}, steps), {}
         raise_faults(reports)
@@ -164,7 +166,9 @@ class Executable:
         steps = max(ceil_div(self._work, work_per_step(self._device)), LEAST_STEPS * (runs == 1))
         if steps > 1:
             with reporting(progress, "Model", runs * steps, "step") as advance:
-                yield Steps(steps, advance) if advance else None, None
+                queue = ResultQueue(self._device)  # which reports a step while later ones run
+                yield Steps(steps, partial(queue.end_turn, advance)) if advance else None, None
+                queue.finish()
         else:
             with reporting(progress, "Model", items, unit) as advance:
                 yield None, advance
@@ -208,7 +212,7 @@ class Executable:
         return memory, merged(reports)
 
     def _step_counter(self, steps: Steps, reports: list[Reports]) -> Callable[[Step], None]:
-        """Return a callback for each plan step, which reports progress once the device is done."""
+        """Return a callback for each plan step, which reports each share of the work in turn."""
         work = counted = 0
 
         def count(step: Step) -> None:
@@ -219,7 +223,6 @@ class Executable:
             # The caller's function may run operators of its own, which clear the log of faults.
             if self._fault_log:
                 reports.append(self._fault_log.report())
-            self._device.synchronize()
             try:
                 self.is_paused = True
                 steps.advance(due - counted)

@@ -9,7 +9,7 @@ import pytest
 import wgpu_ops as ops
 from tests.onnx_graphs import save
 from tests.scans.networks import convolutional
-from tests.support import assert_same_bits, random
+from tests.support import assert_same_bits, random, spying_on
 
 IMAGE, SCAN = random(60, 50), random(2, 2, 40, 30)
 DEEP = "a = Conv<pads=[1,1,1,1]>(x, k) b = Relu(a) c = Conv<pads=[1,1,1,1]>(b, k) y = Softmax(c)"
@@ -106,12 +106,12 @@ def test_cancelling_a_long_job_ends_it_within_a_second(tmp_path):
 
     def cancel(done, total):
         if done:
-            raised.append(time.monotonic())
+            raised.extend([time.monotonic(), submitted.call_count])
             raise CancelledError
 
-    with pytest.raises(CancelledError):
+    with spying_on("submit") as submitted, pytest.raises(CancelledError):
         model(scan, window=32, overlap=0.75, argmax=True, progress=cancel)
-    model.device.synchronize()
+    assert submitted.call_count == raised[1]
     assert time.monotonic() - raised[0] < 1
 
 
@@ -121,13 +121,13 @@ def test_the_function_cannot_spoil_the_run_that_calls_it(name, tmp_path, small):
     expected = job()
 
     def run_again(done, total):
-        if done:
-            with pytest.raises(ops.ValidationError, match="running already"):
-                job.func(-job.args[0], **job.keywords)
-            refused.append(done)
+        try:
+            job.func(-job.args[0], **job.keywords)
+        except ops.ValidationError as error:
+            refused.append(str(error))
 
     assert_same_bits(job(progress=run_again), expected)
-    assert refused
+    assert {"running already" in message for message in refused} == {True}
 
 
 def test_operators_in_the_function_neither_hide_nor_add_a_fault(tmp_path):
@@ -142,7 +142,7 @@ def test_operators_in_the_function_neither_hide_nor_add_a_fault(tmp_path):
 def test_a_model_without_layers_still_finishes(tmp_path):
     path, calls = save(tmp_path / "n.onnx", "(float[n] x) => (y)", "y = Identity(x)"), []
     ops.Model.load(path)([1], progress=lambda done, total: calls.append(done / total))
-    assert calls == [0, 1]
+    assert (calls[0], calls[-1]) == (0, 1)
 
 
 def test_anything_else_is_refused():
