@@ -228,6 +228,10 @@ class _Visit:
             if source == np.float64:
                 return result.name not in FLOATS
             return result == np.float64 and not np.can_cast(source, np.float32)
+        first = self.known.get(node.inputs[0])
+        if node.kind in ("IsInf", "IsNaN") and isinstance(first, Value):
+            # PyTorch widens a float to test it. On the device it has stayed narrow, and is exact.
+            return bool(first.dtype == np.float64)
         operands = (name for at, name in enumerate(node.inputs) if at not in rule.parameters)
         # A node without `types` only moves its inputs, but a constant is narrowed on upload.
         return bool(rule.types and result == np.float64) or any(

@@ -196,3 +196,11 @@ def test_a_session_takes_the_calls_that_choose_providers(path):
     session.enable_fallback()
     assert [*session.get_provider_options()] == session.get_providers()
     assert session.run(None, {"x": np.float32([2])})[0].tolist() == [-2]
+
+
+def test_a_float_that_is_widened_only_to_test_for_infinity_runs(path):
+    save(path, "(float[2] x) => (bool[2] y)", "wide = Cast<to=11>(x) y = IsInf(wide)")
+    assert ops.Model.load(path)(np.float32([np.inf, 3e38])).tolist() == [True, False]
+    save(path, "(double[2] x) => (bool[2] y)", "y = IsInf(x)")
+    with pytest.raises(ops.ValidationError, match="float64"):
+        ops.Model.load(path)
