@@ -124,16 +124,12 @@ class Sampling(Window):
         """The table, as an array of `SAMPLE`."""
         return np.frombuffer(self.table, SAMPLE)
 
-    def samples_from(self, output: int, outputs: int) -> bytes:
-        """Return the table of some outputs, with positions relative to their first tap in src."""
-        samples = self.samples[output : output + outputs].copy()
-        samples["first"] -= max(self.first(output), 0)
-        return samples.tobytes()
-
     def cut(self, outputs: slice) -> tuple[slice, Self]:
         """Return the slice of src that some outputs read, and their Sampling within that slice."""
         covered, window = super().cut(outputs)
-        return covered, replace(window, table=self.samples_from(outputs.start, window.dst_size))
+        samples = self.samples[outputs.start : outputs.start + window.dst_size].copy()
+        samples["first"] -= max(self.first(outputs.start), 0)
+        return covered, replace(window, table=samples.tobytes())
 
     def starting_in(self, part: slice) -> slice:
         """Return the outputs whose first tap lies in a part of src."""
