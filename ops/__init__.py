@@ -20,6 +20,7 @@ from .core.device import Device, default_device
 from .core.profiling import Profile
 from .core.tensor import Tensor
 from .core.tensor_info import Quantization, TensorInfo
+from .files.image import Image, read_image
 from .kernels.activation import Activation
 from .layers.arithmetic import (
     Activate,
@@ -84,6 +85,8 @@ from .onnx.session import InferenceSession
 from .onnx.specs import Spec
 from .padding.check import PadInfo
 from .padding.interface import Pad, pad
+from .pipeline.pipeline import Pipeline
+from .pipeline.result import Result
 from .scattering.check import ScatterInfo
 from .scattering.interface import Scatter, scatter
 
@@ -112,6 +115,7 @@ __all__ = [
     "DirectConv3d",
     "Error",
     "GroupNorm",
+    "Image",
     "InferenceSession",
     "InstanceNorm",
     "Interpolate",
@@ -129,11 +133,13 @@ __all__ = [
     "PadInfo",
     "Permute",
     "PermuteInfo",
+    "Pipeline",
     "Pool2d",
     "Pool3d",
     "PoolInfo",
     "Profile",
     "Quantization",
+    "Result",
     "Scatter",
     "ScatterInfo",
     "Slice",
@@ -182,6 +188,7 @@ __all__ = [
     "permute",
     "prelu",
     "quantize",
+    "read_image",
     "resample",
     "scatter",
     "softmax",

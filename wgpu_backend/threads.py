@@ -1,5 +1,6 @@
 """Runs functions on thread pools, or directly where there are no threads."""
 
+import contextvars
 import functools
 import os
 import sys
@@ -18,7 +19,7 @@ def in_background(pool: str, function: Callable[[], Result]) -> Future[Result]:
         future: Future[Result] = Future()
         future.set_result(function())
         return future
-    return _pool(pool, os.getpid()).submit(function)
+    return _pool(pool, os.getpid()).submit(contextvars.copy_context().run, function)
 
 
 def in_parallel(pool: str, functions: Iterable[Callable[[], object]]) -> None:

@@ -7,16 +7,19 @@ import signal
 import sys
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, redirect_stderr, redirect_stdout
+from contextlib import contextmanager, nullcontext, redirect_stderr, redirect_stdout
+from typing import Any
 
 from wgpu_backend.adapter import ADAPTER_VARIABLE
 from wgpu_backend.errors import Error
 
 from .. import __version__
+from ..core.vocabulary import speaking
 from . import run, segment
 from .bench import run_benchmark
 from .check import run_check
 from .info import print_info
+from .reports import Flags
 from .tune import run_tuner
 
 
@@ -31,10 +34,13 @@ def main(arguments: Sequence[str] | None = None) -> None:
         _run_command(sys.argv[1:] if arguments is None else arguments)
 
 
-def _run_command(arguments: Sequence[str]) -> None:
-    parser = argparse.ArgumentParser(prog="wgpu-ops", description="GPU operators on WebGPU.")
-    parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
-    commands = parser.add_subparsers(required=True, title="commands")
+def parser(
+    kind: type[argparse.ArgumentParser] = argparse.ArgumentParser,
+) -> argparse.ArgumentParser:
+    """Return the parser of the command line, as an instance of `kind`."""
+    whole = kind(prog="wgpu-ops", description="GPU operators on WebGPU.")
+    whole.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
+    commands = whole.add_subparsers(required=True, title="commands")
     info = commands.add_parser("info", help="list the adapters, with their features and limits")
     info.set_defaults(command=print_info)
     check = commands.add_parser("check", help="test the adapter against NumPy, and print a report")
@@ -50,11 +56,23 @@ def _run_command(arguments: Sequence[str]) -> None:
     segment.declare(segmenter := commands.add_parser("segment", help="run a trained nnU-Net"))
     for command in check, bench, tuner, runner, segmenter:
         command.add_argument("--adapter", help="a number or part of a name from `wgpu-ops info`")
-    options = vars(parser.parse_args(run.with_negatives_joined(arguments)))
+    return whole
+
+
+def parse(
+    arguments: Sequence[str], kind: type[argparse.ArgumentParser] = argparse.ArgumentParser
+) -> dict[str, Any]:
+    """Return a command line's options by name. "command" is the function that takes the others."""
+    return vars(parser(kind).parse_args(run.with_negatives_joined(arguments)))
+
+
+def _run_command(arguments: Sequence[str]) -> None:
+    options = parse(arguments)
     if adapter := options.pop("adapter", None):
         os.environ[ADAPTER_VARIABLE] = adapter  # so that a tuned script's devices follow it too
+    is_a_job = "watcher" in options  # The script that `tune` runs has keywords.
     try:
-        with _ending_cleanly():
+        with _ending_cleanly(), speaking(Flags()) if is_a_job else nullcontext():
             options.pop("command")(**options)
     except Error as error:
         sys.exit(f"wgpu-ops: {error}")

@@ -1,14 +1,25 @@
-"""Declares the options of `wgpu-ops run`. `running.py` does the work."""
+"""`wgpu-ops run`: runs an ONNX model on files."""
 
 import argparse
+import os
 import re
+import sys
+from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import nullcontext
 from pathlib import Path
+from typing import Any
 
-from ..files.claims import DEFAULT_MAX_GIB
+from wgpu_backend.errors import ValidationError
+
 from ..files.formats import FORMATS
 from ..layers.checks import FLOATS
+from ..onnx.model import Model
 from ..onnx.options import DEFAULT_MAX_FOLDED_GIB
+from ..onnx.specs import Spec, listed
+from ..pipeline.folders import Files
+from ..pipeline.pipeline import Pipeline
+from .jobs import Job, Numbers, declare_file_options
 
 EXAMPLES = """\
 examples:
@@ -44,19 +55,25 @@ def declare(parser: argparse.ArgumentParser) -> None:
     add("--nan", type=float, metavar="VALUE", help="replace NaN")
     add("--scale", metavar="none|minmax|zscore|LO:HI",
         help="as the model was trained, such as 0:255 or 1%%:99.8%%; required but for .npy")
-    add("--mean", nargs="+", metavar="X", help="subtract these from the channels")
-    add("--std", nargs="+", metavar="X", help="divide the channels by these")
+    add("--mean", nargs="+", action=Numbers, metavar="X",
+        help="subtract these from the channels")
+    add("--std", nargs="+", action=Numbers, metavar="X",
+        help="divide the channels by these")
 
     add = parser.add_argument_group("the network's grid, from which results come back").add_argument
     add("--orient", metavar="RAS", help="where the network's axes point")
-    add("--spacing", nargs="+", metavar="MM", help="one number, or three in the order of --orient")
-    add("--resize", nargs="*", metavar="N", help="to the model's fixed size, or to this one")
+    add("--spacing", nargs="+", action=Numbers, metavar="MM",
+        help="one number, or three in the order of --orient")
+    add("--resize", nargs="*", action=Numbers, metavar="N",
+        help="to the model's fixed size, or to this one")
     add("--pad-to", type=int, metavar="N", help="add zeros, up to a multiple of N on each axis")
 
     add = parser.add_argument_group("running").add_argument
-    add("--window", nargs="+", metavar="N", help="run in blended windows, such as 128,128,128")
+    add("--window", nargs="+", action=Numbers, metavar="N",
+        help="run in blended windows, such as 128,128,128")
     add("--overlap", type=float, help="of neighbouring windows (default: 0.25)")
-    add("--mirror", nargs="*", metavar="AXIS", help="average over flips: of all axes, or as in 0,2")
+    add("--mirror", nargs="*", action=Numbers, metavar="AXIS",
+        help="average over flips: of all axes, or as in 0,2")
     add("--precision", choices=FLOATS,
         help="of the floats on the GPU (default: float32, but a model in float64 is refused)")
     add("--fast-math", action="store_true", help="use faster kernels, which round a little more")
@@ -70,28 +87,50 @@ def declare(parser: argparse.ArgumentParser) -> None:
     add("--threshold", nargs="?", type=float, const=True, metavar="X",
         help="write 1 where a single channel is above X (default: 0.5, for scores from 0 to 1)")
     # fmt: on
-    parser.set_defaults(command=_run)
+    parser.set_defaults(command=_run, watcher=None)
 
 
-def declare_file_options(group: "argparse._ArgumentGroup") -> None:
-    """Add the file options that `run` and `segment` share."""
-    # fmt: off
-    add = group.add_argument
-    add("--axes", metavar="TCZYX", help="those of a file that does not name its own, such as ZCYX")
-    add("--preview", type=Path, metavar="FILE", help="write a picture of the scan and its result")
-    add("--suffix", metavar=".nii.gz", help="of the results in a folder (default: each scan's own)")
-    add("--skip-done", action="store_true",
-        help="skip the scans that have their results, from this model and these options")
-    add("--overwrite", action="store_true", help="replace files that are not earlier results too")
-    add("--max-gib", type=float, default=DEFAULT_MAX_GIB, metavar="N",
-        help=f"refuse a file that unpacks to more (default: {DEFAULT_MAX_GIB})")
-    # fmt: on
+def _run(
+    path: Path, inputs: Sequence[str], outputs: Sequence[str], profile: bool, **options: Any
+) -> None:
+    job, limit = Job.taken_from(options), options.pop("max_folded_gib")
+    loading = {name: options.pop(name) for name in ("precision", "fast_math")}
+    model = Model.load(path, **loading, max_folded_gib=limit)
+    targets = _paths_by_name("output", outputs, model.outputs)
+    if repeated := [name for name, paths in targets.items() if len(paths) > 1]:
+        raise ValidationError(f"the output {repeated[0]!r} is given two files.")
+    sources = _paths_by_name("input", inputs, model.inputs)
+    given = Files(sources, {name: path for name, (path,) in targets.items()}, job.preview)
+    pipeline = Pipeline.load(model, outputs=[*targets], **options)
+    with model.device.profile() if profile else nullcontext() as times:
+        job.run(pipeline, options | loading, given, job.is_for_a_folder(given, outputs[0]))
+    if times is not None:
+        sys.stdout.write(f"{times}\n")
 
 
-def _run(**options: object) -> None:
-    from .running import run
+def _paths_by_name(role: str, words: Sequence[str], specs: Sequence[Spec]) -> dict[str, list[Path]]:
+    """Group the arguments NAME=FILE by the name of the model's input or output.
 
-    run(argparse.Namespace(**options))
+    `role` is "input" or "output". A plain FILE is allowed if the model has only one of those.
+    """
+    paths = defaultdict(list)
+    for word in words:
+        name = next((spec.name for spec in specs if word.startswith(f"{spec.name}=")), None)
+        # A file's own name may hold a "=" too, as in id=7.nii.gz.
+        is_path = os.path.exists(word) if role == "input" else name is None  # noqa: PTH110
+        is_path = is_path and len(specs) == 1
+        if name is None and not is_path and re.match(r"[\w.:-]+=", word):
+            raise ValidationError(
+                f"there is no {role} {word.partition('=')[0]!r}; the model has {listed(specs)}. "
+                + (f"Nor is there a file {word}." if len(specs) == 1 else f"Write NAME={word}.")
+            )
+        if name is None and len(specs) != 1:
+            raise ValidationError(f"the model's {role}s are {listed(specs)}, so write NAME={word}.")
+        if name is None or is_path:
+            paths[specs[0].name].append(Path(word))
+        else:
+            paths[name].append(Path(word[len(name) + 1 :]))
+    return dict(paths)
 
 
 def with_negatives_joined(arguments: Sequence[str]) -> list[str]:

@@ -1,11 +1,25 @@
-"""Declares the options of `wgpu-ops segment`. `segmenting.py` does the work."""
+"""`wgpu-ops segment`: runs a trained nnU-Net on files."""
 
 import argparse
+import os
+import sys
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
+from wgpu_backend.errors import ValidationError
+
+from ..core.device import opening_default_device
+from ..files import formats
 from ..files.formats import FORMATS
 from ..layers.checks import FLOATS
-from .run import declare_file_options
+from ..nnunet.folder import check_folder
+from ..nnunet.predictor import IMAGE, LABELS
+from ..nnunet.trained import DEFAULT_CHECKPOINT
+from ..pipeline.folders import Files, has_scans, names_a_folder
+from ..pipeline.output import ARCHIVE, PROBABILITIES
+from ..pipeline.pipeline import Pipeline
+from .jobs import Job, declare_file_options
 
 EXAMPLES = """\
 examples:
@@ -40,19 +54,50 @@ def declare(parser: argparse.ArgumentParser) -> None:
 
     add = parser.add_argument_group("running").add_argument
     add("--folds", nargs="+", metavar="N", help="to average, or 'all' (default: the numbered ones)")
-    add("--checkpoint", default="checkpoint_final.pth", metavar="NAME",
+    add("--checkpoint", default=DEFAULT_CHECKPOINT, metavar="NAME",
         help="the file in each fold (default: %(default)s)")
     add("--trust-trainer", action="store_true",
         help="run it although its trainer is not nnU-Net's, as that leaves the network alone")
-    add("--no-mirror", action="store_true", help="do not average over flips: up to 8 times as fast")
+    add("--no-mirror", dest="mirror", action="store_false",
+        help="do not average over flips: up to 8 times as fast")
     add("--step", type=float, default=0.5, metavar="X",
         help="between windows, as a share of their size (default: %(default)s)")
     add("--precision", choices=FLOATS, default="float32", help="of the network on the GPU")
     # fmt: on
-    parser.set_defaults(command=_segment)
+    parser.set_defaults(command=_segment, watcher=None)
 
 
-def _segment(**options: object) -> None:
-    from .segmenting import segment
+def _segment(
+    folder: Path, inputs: Sequence[Path], output: str, probabilities: Path | None, **options: Any
+) -> None:
+    job = Job.taken_from(options)
+    targets = {LABELS: Path(output)} | ({PROBABILITIES: probabilities} if probabilities else {})
+    given = Files({IMAGE: inputs}, targets, job.preview)
+    is_folder = job.is_for_a_folder(given, output)
+    _check_kinds(given, output, is_folder)
+    check_folder(folder)
+    options["folds"] = options["folds"] and ",".join(options["folds"]).split(",")
+    # The GPU opens while the model and the first case are read.
+    with opening_default_device():
+        pipeline = Pipeline.load(folder, probabilities=bool(probabilities), **options)
+        print(f"loaded {pipeline._blueprint.description}", file=sys.stderr, flush=True)
+        job.run(pipeline, options, given, is_folder, {PROBABILITIES: ARCHIVE})
 
-    segment(argparse.Namespace(**options))
+
+def _check_kinds(given: Files, output: str, is_folder: bool) -> None:
+    """Refuse a folder where a file is expected, and a file where a folder is."""
+    (first, *others), path = given.read, given.targets.get(PROBABILITIES)
+    if is_folder:
+        if path and not names_a_folder(path):
+            raise ValidationError("for a folder of cases, --probabilities must name a folder too.")
+    elif first.is_dir() and not others and has_scans(first):
+        raise ValidationError(
+            f"{first} is a folder of cases, so -o and --probabilities must name folders. End a "
+            "name that has a dot with /."
+        )
+    elif output.endswith(("/", os.sep)) or os.path.isdir(output):  # noqa: PTH112
+        raise ValidationError(
+            f"{output} is a folder. Name the file of labels, or give a folder of cases."
+        )
+    elif path and formats.WRITTEN.get(formats.suffix_of(path) or "") == "pictures":
+        raise ValidationError(f"{path} cannot hold probabilities. Write a .npz or a TIFF.")

@@ -10,7 +10,8 @@ import numpy as np
 
 from wgpu_backend.errors import ValidationError
 
-from .image import AXES, UNNAMED, Image
+from ..core.vocabulary import option, setting
+from .stack import AXES, UNNAMED, Stack, Stored
 
 
 class NetworkInput(NamedTuple):
@@ -20,12 +21,13 @@ class NetworkInput(NamedTuple):
     channels: int | None
 
 
-def arranged(image: Image, needs: NetworkInput, given: str | None = None) -> Image:
+def arranged(image: Stored, needs: NetworkInput, given: str | None = None) -> Stack:
     """Return the image with the five axes of `AXES` and the channels that the network takes.
 
-    `given` names the file's axes, as `--axes` does. Without it, the file's names are used if they
+    `given` is the user's naming of the file's axes. Without it, the file's names are used if they
     suit the network. Otherwise unnamed axes are inferred from the network's rank and channels.
     """
+    image = _with_depth_first(image)
     if given is not None:
         return _for_network(_as_given(image, given), needs)
     own = _by_file_axes(image, needs)
@@ -35,7 +37,7 @@ def arranged(image: Image, needs: NetworkInput, given: str | None = None) -> Ima
     for spare in 0, 1:
         readings = [*_other_readings(image, needs, spare)]
         if len(readings) == 1:
-            return _for_network(replace(image, has_alpha=False).with_axes(readings[0]), needs)
+            return _for_network(_with_alpha(image, False).stacked(readings[0]), needs)
         if readings:
             raise _ambiguous(image, f"may be {' or '.join(readings)}")
     if own is None:
@@ -43,18 +45,45 @@ def arranged(image: Image, needs: NetworkInput, given: str | None = None) -> Ima
     try:
         return _for_network(own, needs)
     except ValidationError as error:
-        advice = " If its axes mean something else, name them with --axes."
-        raise ValidationError(f"{error}{advice if image.guesses_axes else ''}") from None
+        advice = f" If its axes mean something else, name them with {setting('axes')}."
+        raise ValidationError(f"{error}{advice if image.header.guesses_axes else ''}") from None
 
 
-def _ambiguous(image: Image, how: str) -> ValidationError:
+def as_stack(image: Stored) -> Stack:
+    """Return the image with the five axes of `AXES`, where no network says what it needs."""
+    image, needs = _squeezed(_with_depth_first(image)), NetworkInput(2, None)
+    axes = image.axes.replace(UNNAMED, "T") if image.header.is_scan else image.axes
+    stack = image.stacked(axes) if _are_clear(axes) else _by_file_axes(image, needs)
+    if stack is None:
+        raise _ambiguous(image, "are not all named")
+    return _for_network(stack, needs)
+
+
+def _with_depth_first(image: Stored) -> Stored:
+    """Rename a scan's X, Y and Z as a Stack's depth, height and width, adding any that it lacks."""
+    if not image.header.is_scan:
+        return image
+    shape, rank = image.array.shape, len({*image.axes} & {*"XYZ"})
+    array = image.array.reshape((*shape[:rank], 1, 1)[:3] + shape[rank:])
+    return replace(image, array=array, axes="ZYX" + image.axes[rank:])
+
+
+def _with_alpha(image: Stored, has_alpha: bool) -> Stored:
+    return replace(image, header=image.header._replace(has_alpha=has_alpha))
+
+
+def _are_clear(axes: str) -> bool:
+    return len(set(axes)) == len(axes) and UNNAMED not in axes and "X" in axes
+
+
+def _ambiguous(image: Stored, how: str) -> ValidationError:
     return ValidationError(
-        f"the axes of its shape {image.array.shape} {how}. Say which they are with --axes, in "
-        "letters from TCZYX: time, channels, depth, height and width."
+        f"the axes of its shape {image.array.shape} {how}. Say which they are with "
+        f"{setting('axes')}, in letters from TCZYX: time, channels, depth, height and width."
     )
 
 
-def _squeezed(image: Image) -> Image:
+def _squeezed(image: Stored) -> Stored:
     """Drop the axes of size 1 that are not spatial."""
     kept = [name in "ZYX" or n != 1 for name, n in zip(image.axes, image.array.shape, strict=True)]
     shape = [*itertools.compress(image.array.shape, kept)]
@@ -63,25 +92,24 @@ def _squeezed(image: Image) -> Image:
     )
 
 
-def _by_file_axes(image: Image, needs: NetworkInput) -> Image | None:
+def _by_file_axes(image: Stored, needs: NetworkInput) -> Stack | None:
     """Arrange the image by the axis names in its file, or return None if they are ambiguous."""
     image = _squeezed(image)
     axes, shape = image.axes, image.array.shape
-    if image.is_scan:
+    if image.header.is_scan:
         # What follows the three spatial axes is channels, if the network takes that many.
         if needs.channels in (None, math.prod(shape[3:])) or UNNAMED not in axes:
-            return replace(image, array=image.array.reshape(*shape[:3], -1)).with_axes("ZYXC")
-        return image.with_axes(axes.replace(UNNAMED, "T"))
+            return replace(image, array=image.array.reshape(*shape[:3], -1)).stacked("ZYXC")
+        return image.stacked(axes.replace(UNNAMED, "T"))
     if set(axes) == {UNNAMED}:
         axes = axes[:-2] + "YX"[: len(axes)]
     # Pages are slices. ImageJ's users often leave those named as frames.
     if "Z" not in axes and (UNNAMED in axes or needs.rank != 2):
         axes = axes.replace(UNNAMED if UNNAMED in axes else "T", "Z", 1)
-    is_clear = len(set(axes)) == len(axes) and UNNAMED not in axes and "X" in axes
-    return image.with_axes(axes) if is_clear else None
+    return image.stacked(axes) if _are_clear(axes) else None
 
 
-def _takes_as_it_is(image: Image, needs: NetworkInput) -> bool:
+def _takes_as_it_is(image: Stack, needs: NetworkInput) -> bool:
     """Return whether the image is one frame that the network can take without slicing it."""
     if needs.rank == 2 and 1 not in (image.size if image.is_scan else image.size[:1]):
         return False
@@ -91,49 +119,46 @@ def _takes_as_it_is(image: Image, needs: NetworkInput) -> bool:
         return False
 
 
-def _other_readings(image: Image, needs: NetworkInput, spare: int) -> Iterator[str]:
+def _other_readings(image: Stored, needs: NetworkInput, spare: int) -> Iterator[str]:
     """Yield each naming of the image's axes that gives the network its number of channels.
 
     `spare` is the number of axes, beyond the network's, across which the image would be sliced.
     """
-    shape, rank = image.array.shape, needs.rank
-    is_open = image.guesses_axes or (UNNAMED in image.axes and "C" not in image.axes)
-    if image.is_scan or not is_open or rank is None or needs.channels is None:
+    shape, rank, is_guess = image.array.shape, needs.rank, image.header.guesses_axes
+    is_open = is_guess or (UNNAMED in image.axes and "C" not in image.axes)
+    if image.header.is_scan or not is_open or rank is None or needs.channels is None:
         return
     others = "TZYX"[-rank - spare :]
     # tifffile takes three or four pages for planes of colour.
-    has_pages = image.guesses_axes and image.axes[0] == "C"
+    has_pages = is_guess and image.axes[0] == "C"
     if needs.channels == 1 and len(shape) == len(others) and (has_pages or not spare):
         yield others
     if len(shape) == len(others) + 1 and (needs.channels > 1 or not spare):
         # Channels never lie between rows and columns, nor after them if the file names those two.
-        places = [*range(len(others) - 1), *([len(others)] if image.guesses_axes else [])]
+        places = [*range(len(others) - 1), *([len(others)] if is_guess else [])]
         yield from (f"{others[:at]}C{others[at:]}" for at in places if shape[at] == needs.channels)
 
 
-def _as_given(image: Image, given: str) -> Image:
-    """Arrange the image by the axis names that `--axes` gives."""
-    axes = given.upper()
+def _as_given(image: Stored, given: str) -> Stack:
+    """Arrange the image by the user's names for its axes."""
+    axes, is_scan = given.upper(), image.header.is_scan
     if len(axes) != image.array.ndim:
         image = _squeezed(image)
-    is_valid = len(set(axes)) == len(axes) == image.array.ndim and set("YX") <= set(axes) <= set(
-        AXES
-    )
-    if not is_valid or (image.is_scan and set(axes[:3]) != set("ZYX")):
-        first = ", with X, Y and Z first" if image.is_scan else ", among them Y and X"
+    is_valid = len({*axes}) == len(axes) == image.array.ndim and {*"YX"} <= {*axes} <= {*AXES}
+    if not is_valid or (is_scan and set(axes[:3]) != set("ZYX")):
+        first = ", with X, Y and Z first" if is_scan else ", among them Y and X"
         raise ValidationError(
-            f"--axes is {given}, but its shape is {image.array.shape}. Give a different letter of "
-            f"{AXES} for each axis{first}."
+            f"{option('axes')} is {given}, but its shape is {image.array.shape}. Give a different "
+            f"letter of {AXES} for each axis{first}."
         )
-    has_alpha = image.has_alpha and axes.find("C") == image.axes.find("C")
+    image = _with_alpha(image, image.header.has_alpha and axes.find("C") == image.axes.find("C"))
     # The image and its result keep the file's spatial order. Only the network's input is permuted.
     spatial = ("" if "Z" in axes else "Z") + "".join(name for name in axes if name in "ZYX")
-    order = (0, 1, 2) if image.is_scan else tuple(map(spatial.index, "ZYX"))
-    in_order = axes.translate(str.maketrans(spatial, "ZYX"))
-    return replace(image, has_alpha=has_alpha, axis_order=order).with_axes(in_order)
+    order = (0, 1, 2) if is_scan else tuple(map(spatial.index, "ZYX"))
+    return replace(image.stacked(axes.translate(str.maketrans(spatial, "ZYX"))), axis_order=order)
 
 
-def _for_network(image: Image, needs: NetworkInput) -> Image:
+def _for_network(image: Stack, needs: NetworkInput) -> Stack:
     """Give the image the network's channels and, if it is 2D, set its `flat_axis`."""
     candidates = (2, 0, 1) if image.is_scan else image.axis_order[:1]
     is_flat = needs.rank == 2 or (needs.rank is None and not image.is_scan)
@@ -141,7 +166,7 @@ def _for_network(image: Image, needs: NetworkInput) -> Image:
     return replace(_with_channels(image, needs), flat_axis=flat_axis)
 
 
-def _with_channels(image: Image, needs: NetworkInput) -> Image:
+def _with_channels(image: Stack, needs: NetworkInput) -> Stack:
     """Match the network's channels without losing information, or raise ValidationError.
 
     An opaque alpha channel is dropped, three equal colours become grey, and a grey picture is
@@ -150,7 +175,7 @@ def _with_channels(image: Image, needs: NetworkInput) -> Image:
     array, wanted = image.array, needs.channels
     # Three channels of a scan are three MRI sequences, and not colours.
     is_picture = needs.rank == 2 or not image.is_scan
-    if image.has_alpha and wanted in (1, 3):
+    if image.header.has_alpha and wanted in (1, 3):
         opaque = 1 if array.dtype.kind == "f" else np.iinfo(array.dtype).max
         if array[:, -1].min() < opaque:
             raise ValidationError(
@@ -165,4 +190,4 @@ def _with_channels(image: Image, needs: NetworkInput) -> Image:
         array = np.broadcast_to(array, (image.frames, 3, *image.size))
     if wanted not in (None, array.shape[1]):
         raise ValidationError(f"it has {array.shape[1]} channel(s), and the model takes {wanted}.")
-    return replace(image, array=array, has_alpha=False)
+    return replace(image, array=array, header=image.header._replace(has_alpha=False))

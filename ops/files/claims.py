@@ -7,7 +7,8 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import DTypeLike
 
-from wgpu_backend.errors import ValidationError
+from ..core.tensor_info import is_real
+from ..core.vocabulary import invalid, setting
 
 DEFAULT_MAX_GIB = 8
 # Deflate's highest compression ratio.
@@ -15,9 +16,9 @@ DEFLATE = 1032
 
 
 def check_max_gib(given: float) -> float:
-    """Return the value of `--max-gib`, after checking that it is positive and finite."""
-    if not 0 < given < math.inf:
-        raise ValidationError("--max-gib must be a positive number.")
+    """Return the option `max_gib`, after checking that it is positive and finite."""
+    if not is_real(given, sys.float_info.min, sys.float_info.max):
+        raise invalid("max_gib", given, "a positive number")
     return given
 
 
@@ -49,5 +50,5 @@ def check_declared_size(
     if claimed > max_gib * 2**30:
         raise ValueError(
             f"{claim}, and the limit is {max_gib:g} GiB. If that is right, raise the limit: "
-            f"--max-gib {math.ceil(claimed / 2**30)}."
+            f"{setting('max_gib', math.ceil(claimed / 2**30))}."
         )

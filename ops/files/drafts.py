@@ -4,8 +4,8 @@ import io
 import os
 import shutil
 import tempfile
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from wgpu_backend.errors import Error, ValidationError
@@ -62,6 +62,14 @@ def write_all(writers: Mapping[Path, Callable[[Path], None]]) -> None:
                     if path.exists():
                         shutil.copymode(path, draft)
                     draft.replace(_target_of(path))
+
+
+def identities(path: Path) -> list[Hashable]:
+    """Return a file's real path and any inode, which also matches names that differ in case."""
+    with suppress(OSError):
+        if (status := path.stat()).st_ino:
+            return [os.path.realpath(path), (status.st_dev, status.st_ino)]
+    return [os.path.realpath(path)]
 
 
 def _target_of(path: Path) -> Path:

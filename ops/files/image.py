@@ -1,120 +1,197 @@
-"""The form that every file takes in memory: an array with named axes, and its geometry."""
+"""`Image` and `read_image`, the public interface to scans and pictures."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Any, Self
+from __future__ import annotations
+
+from functools import partial
+from os import PathLike
+from pathlib import Path
+from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from ..core.arrays import Array
-from ..core.splitting import Shape
+from wgpu_backend.errors import ValidationError
+
+from ..core.arrays import Array, as_array
+from ..core.checks import error_prefix
+from . import drafts, formats
+from .axes import as_stack
+from .claims import DEFAULT_MAX_GIB, check_max_gib
+from .formats import npy
 from .geometry import Geometry
-
-# Time, channels, depth, height and width.
-AXES = "TCZYX"
-# An axis that the file does not name.
-UNNAMED = "Q"
+from .stack import AXES, UNNAMED, Header, Stored
 
 
-@dataclass(frozen=True, eq=False)
 class Image:
-    """An array with named axes, and the metadata of the file that it came from.
+    """A scan or a picture: an array, the meaning of its axes, and where its voxels lie.
 
-    A reader returns the axes that the file has. Most other code needs all five of `AXES`, which
-    `with_axes` provides.
+    Args:
+        array: The voxels, which are not copied. With an `affine`, the axes of space come first, as
+            in nibabel.
+        affine: The 4 × 4 matrix from a voxel's index to its position in millimetres to the right,
+            anterior and superior, as in nibabel. Without it the image has no geometry.
+        axes: A letter from "TCZYX" for each axis, such as "YXC" for a photograph. With an `affine`
+            they start with "XYZ". By default a pipeline infers them from what its network takes.
 
-    Attributes:
-        array: The voxels or pixels.
-        axes: A letter for each axis of the array: one of `AXES`, or `UNNAMED`.
-        geometry: Where the voxels lie in the world, if the file says.
-        is_scan: Whether the image comes from a medical format. Its depth, height and width are then
-            the file's first, second and third axes, and its slices lie across the last of them.
-        guesses_axes: Whether the file's writer may have guessed which axis holds colours, as
-            tifffile does.
-        has_alpha: Whether the last channel is opacity.
-        flat_axis: For a 2D image, the spatial axis that it lacks: 0 depth, 1 height or 2 width.
-        axis_order: The spatial axes in the order in which a network takes them.
-        has_channel_axis: False for a result that the model gave without a channel axis, so that a
-            .npy is written without one too.
-        spacing: A scan's spacing along each axis that it has, exactly as its header states it.
-        header: Metadata of the file's format, which a writer of the same format carries over.
+    Raises:
+        ValidationError: If the array holds no numbers, or the affine or the axes do not suit it.
+
+    Example:
+        >>> scan = ops.Image(np.zeros((4, 5, 6), np.int16), np.diag([0.5, 0.5, 2, 1]))
+        >>> scan.axes, scan.spacing
+        ('XYZ', (0.5, 0.5, 2.0))
+        >>> scan.save("zeros.nii.gz")
+        >>> ops.read_image("zeros.nii.gz").array.shape
+        (4, 5, 6)
     """
 
-    array: Array
-    axes: str = AXES
-    geometry: Geometry | None = None
-    is_scan: bool = False
-    guesses_axes: bool = False
-    has_alpha: bool = False
-    flat_axis: int | None = None
-    axis_order: Shape = (0, 1, 2)
-    has_channel_axis: bool = True
-    spacing: tuple[float, ...] = ()
-    header: Any = None
+    def __init__(
+        self, array: ArrayLike, affine: ArrayLike | None = None, axes: str | None = None
+    ) -> None:
+        with error_prefix("Image"):
+            voxels = as_array("array", array)
+            if axes is not None:
+                _check_axes(axes, voxels.ndim, affine is not None)
+            if affine is None:
+                header = Header(guesses_axes=axes is None)
+                self._stored = Stored(voxels, axes or UNNAMED * voxels.ndim, None, header)
+            else:
+                self._stored = _as_scan(voxels, as_array("affine", affine), axes)
 
     @property
-    def frames(self) -> int:
-        """The number of time points."""
-        return len(self.array)
+    def array(self) -> Array:
+        """The voxels, on the file's own axes. A NIfTI's are nibabel's `np.asarray(dataobj)`."""
+        return self._stored.array
 
     @property
-    def channels(self) -> int:
-        """The number of channels."""
-        return int(self.array.shape[1])
+    def axes(self) -> str:
+        """A letter for each axis of `array`, such as "XYZ" for a scan or "YXC" for a photograph.
+
+        X, Y and Z are space, T is time, C is channels, and Q is an axis whose meaning is not known.
+        """
+        return self._stored.axes
 
     @property
-    def size(self) -> Shape:
-        """The depth, height and width."""
-        return self.array.shape[2:]
+    def affine(self) -> Array | None:
+        """The 4 × 4 matrix from a voxel's index to its position, or None for a plain array.
+
+        Positions are to the right, anterior and superior, in the file's unit, as in nibabel. The
+        index is along X, Y and Z for a scan, and along Z, Y and X for a picture or a TIFF.
+        """
+        geometry, native = self._stored.geometry, self._stored.header.native
+        return None if geometry is None else np.array(getattr(native, "affine", geometry.affine))
 
     @property
-    def spatial_axes(self) -> list[int]:
-        """The indices of the spatial axes other than `flat_axis`."""
-        return [axis for axis in range(3) if axis != self.flat_axis]
+    def spacing(self) -> tuple[float | None, ...]:
+        """The size of a voxel in millimetres along each spatial axis, in the order of `array`.
 
-    @property
-    def has_two_spacings(self) -> bool:
-        """Whether its header's `spacing` contradicts its affine, as a NIfTI's pixdim can."""
-        if not (self.geometry and self.geometry.unit):
-            return False
-        axes = [axis for axis in self.spatial_axes if axis < len(self.spacing)]
-        stated = [self.spacing[axis] for axis in axes]
-        return not np.allclose(stated, self.geometry.spacing[axes], rtol=0.01, atol=0)
+        An entry is None if the file does not give it.
+        """
+        geometry, header = self._stored.geometry, self._stored.header
+        axes = self.axes if "Z" in self.axes else self.axes.replace(UNNAMED, "Z", 1)
+        places = ["XYZ".find(name) if header.is_scan else "ZYX".find(name) for name in axes]
+        steps: list[float | None] = [None] * 3
+        if geometry and geometry.millimetres:
+            steps = [n * geometry.millimetres for n in header.spacing or geometry.spacing.tolist()]
+            steps[0] = steps[0] if geometry.knows_depth else None
+        return tuple(steps[place] for place in places if place >= 0)
 
-    def with_spacing(self, spacing: Sequence[float], unit: str | None) -> Self:
-        """Return the image with a new spacing for depth, height and width."""
-        geometry = (self.geometry or Geometry.of_picture()).with_spacing(spacing, unit)
-        # A NIfTI's header is kept, so that results lie over it, unless that has no spacing at all.
-        header = (
-            None if self.is_scan and not (self.geometry and self.geometry.unit) else self.header
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write the image, with as much of its geometry as the format can hold.
+
+        The file appears whole or not at all, and replaces any of that name. Only a `.npy` keeps
+        axes of size 1 for time and channels.
+
+        Args:
+            path: The file, whose suffix chooses the format, such as `.nii.gz`, `.nrrd`, `.tif`,
+                `.png` or `.npy`.
+
+        Raises:
+            ValidationError: If the format cannot hold the image, or the path cannot be a file.
+            Error: If the file cannot be written, or the format's package is not installed.
+        """
+        formats.writer_of(path := as_path(path))
+        drafts.check_target(path)
+        if formats.kind_of(path) == "npy":
+            drafts.write_all({path: partial(npy.write_array, array=self.array)})
+        else:
+            drafts.write_all({path: lambda draft: formats.write(draft, as_stack(self._stored))})
+
+    def __repr__(self) -> str:
+        return f"<Image {self.array.dtype} {self.array.shape} {self.axes}>"
+
+    @classmethod
+    def _of(cls, stored: Stored) -> Image:
+        image = object.__new__(cls)
+        image._stored = stored
+        return image
+
+
+def read_image(path: str | PathLike[str], *, max_gib: float = DEFAULT_MAX_GIB) -> Image:
+    """Read a scan or a picture, with its geometry. This needs no GPU.
+
+    Args:
+        path: A NIfTI, Analyze, MGZ, NRRD, MetaImage, GIPL, TIFF, PNG, JPEG or `.npy` file, or a
+            folder of DICOM slices.
+        max_gib: The most that the file may unpack to, in GiB.
+
+    Returns:
+        The image, with the file's own axes and type. A file's slope and intercept are applied.
+
+    Raises:
+        ValidationError: If the file is missing, damaged, too large, or in no known format.
+        Error: If the format's package is not installed.
+    """
+    return Image._of(formats.read(as_path(path), check_max_gib(max_gib)))
+
+
+def as_path(given: Any) -> Path:
+    """Return a path that a user gave, refusing anything but a string or a path object."""
+    if not isinstance(given, str | PathLike):
+        raise ValidationError(f"path is a {type(given).__name__}; expected a path.")
+    return Path(given)
+
+
+def as_stored(given: Any, max_gib: float, as_in_file: bool = False) -> Stored:
+    """Read a path, or convert an Image, a nibabel or SimpleITK image, or an array.
+
+    `as_in_file` is as in `formats.read`.
+    """
+    if isinstance(given, str | PathLike):
+        return formats.read(Path(given), max_gib, as_in_file)
+    packages = {kind.__module__.partition(".")[0] for kind in type(given).__mro__}
+    for package, kind in ("nibabel", "nifti"), ("SimpleITK", "itk"):
+        if package in packages:
+            stored: Stored = formats.module_of(kind).converted(given)
+            return stored
+    if not isinstance(given, Image) and not hasattr(given, "__array__"):
+        raise ValidationError(
+            f"the scan is a {type(given).__name__}; expected a path, an Image, a nibabel or "
+            "SimpleITK image, an array, or a list of those as channels."
         )
-        own = tuple(spacing[: len(self.spacing)])
-        return replace(self, geometry=geometry, spacing=own, header=header)
+    return (given if isinstance(given, Image) else Image(given))._stored
 
-    def with_axes(self, axes: str) -> Self:
-        """Name the array's axes `axes`, and return the image expanded and transposed to `AXES`."""
-        lacking = [name for name in AXES if name not in axes]
-        array = self.array.reshape(self.array.shape + (1,) * len(lacking))
-        order = [(*axes, *lacking).index(name) for name in AXES]
-        return replace(self, array=array.transpose(order), axes=AXES)
 
-    def with_flat_axis(self, place: int) -> Self:
-        """Move a 2D image's `flat_axis` to the position `place`. A 3D image is unchanged."""
-        if self.flat_axis is None:
-            return self
-        order = self.spatial_axes
-        order.insert(place, self.flat_axis)
-        return replace(
-            self,
-            array=np.transpose(self.array, (0, 1, *(2 + axis for axis in order))),
-            geometry=self.geometry and self.geometry.transposed(order),
-            flat_axis=place,
+def _check_axes(axes: object, rank: int, has_affine: bool) -> None:
+    letters = axes if isinstance(axes, str) else ""
+    is_named = len({*letters}) == len(letters) == rank and {*"YX"} <= {*letters} <= {*AXES}
+    if not is_named or (has_affine and not letters.startswith("XYZ" if "Z" in letters else "XY")):
+        raise ValidationError(
+            f"axes is {axes!r}; expected a different letter of {AXES} for each of the array's "
+            f"{rank} axes, {'with XYZ first' if has_affine else 'among them Y and X'}."
         )
 
-    def as_scan(self) -> Self:
-        """Return the image as medical formats hold it: a picture is a slice of the last axis."""
-        return self if self.is_scan else self.with_flat_axis(2)
 
-    def as_picture(self) -> Self:
-        """Return the image as picture formats hold it: a single slice is a stack of one page."""
-        return self.with_flat_axis(0)
+def _as_scan(voxels: Array, affine: Array, axes: str | None) -> Stored:
+    is_affine = affine.shape == (4, 4) and affine.dtype.kind in "fiu" and np.isfinite(affine).all()
+    if not (is_affine and affine[3].tolist() == [0, 0, 0, 1] and np.linalg.det(affine)):
+        raise ValidationError(
+            f"affine is {affine.tolist()}; expected an invertible 4 × 4 matrix whose last row is "
+            "0, 0, 0, 1."
+        )
+    if not 2 <= voxels.ndim <= 5 or voxels.size == 0:
+        raise ValidationError(f"array has shape {voxels.shape}; expected 2 to 5 axes, none empty.")
+    axes = axes or f"XYZ{UNNAMED}C"[: voxels.ndim]
+    geometry = Geometry(affine.astype(np.float64), "mm", is_anatomical=True)
+    spacing = tuple(geometry.spacing[: 3 if "Z" in axes else 2].tolist())
+    return Stored(voxels, axes, geometry, Header("nifti", spacing=spacing))

@@ -5,8 +5,8 @@ import colorsys
 import numpy as np
 
 from ..core.arrays import Array
-from .image import Image
 from .orientation import Reorientation
+from .stack import Stack
 
 LONGEST_SIDE = 512
 GAP = 8
@@ -19,13 +19,13 @@ GOLDEN_ANGLE = 0.381966
 UPRIGHT = "IPL"
 
 
-def preview(scan: Image, result: Image) -> Image:
+def preview(scan: Stack, result: Stack) -> Stack:
     """Draw three orthogonal slices of a scan's first frame, or the only slice of a 2D image.
 
     Labels are drawn over the slices in colour. Any other result is drawn below them.
     """
-    orientation = scan.geometry and scan.geometry.orientation
-    turn = Reorientation.between(orientation, UPRIGHT) if orientation else Reorientation()
+    own = scan.orientation
+    turn = Reorientation.between(own, UPRIGHT) if own else Reorientation()
     below, above = (turn.apply(each.array)[0] for each in (scan, result))
     if scan.is_scan and scan.array.dtype != np.uint8:  # Such channels are not colours.
         below = below[:1]
@@ -38,24 +38,19 @@ def preview(scan: Image, result: Image) -> Image:
     columns = []
     for axis in cuts:
         share = _fullest(above[0], axis) if is_labels else 0.5
-        grey, own = (_slice(each, axis, share, np.delete(pixels, axis)) for each in (below, above))
+        grey, cut = (_slice(each, axis, share, np.delete(pixels, axis)) for each in (below, above))
         grey = _as_rgb(grey, below)
         columns.append(
-            _overlaid(grey, own[0]) if is_labels else np.hstack([grey, _as_rgb(own, above)])
+            _overlaid(grey, cut[0]) if is_labels else np.hstack([grey, _as_rgb(cut, above)])
         )
-    sheet = np.zeros(
-        (
-            3,
-            max(each.shape[1] for each in columns),
-            sum(each.shape[2] + GAP for each in columns) - GAP,
-        )
-    )
-    left = 0
+    height = max(each.shape[1] for each in columns)
+    sheet, left = np.zeros((3, height, sum(each.shape[2] + GAP for each in columns) - GAP)), 0
     for column in columns:
-        top = (sheet.shape[1] - column.shape[1]) // 2
+        top = (height - column.shape[1]) // 2
         sheet[:, top : top + column.shape[1], left : left + column.shape[2]] = column
         left += column.shape[2] + GAP
-    return Image(np.rint(255 * sheet).astype(np.uint8)[np.newaxis, :, np.newaxis], flat_axis=0)
+    shades = np.rint(255 * sheet).astype(np.uint8)[np.newaxis, :, np.newaxis]
+    return Stack(shades, file_axes="YXC", flat_axis=0)
 
 
 def colour_of(label: int) -> tuple[float, float, float]:

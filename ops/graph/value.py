@@ -19,6 +19,7 @@ from ..core.arrays import Array
 from ..core.op import Checker, Op
 from ..core.splitting import Shape, dense_strides
 from ..core.tensor_info import TensorInfo
+from ..core.vocabulary import setting
 from ..kernels.access import Access
 from ..kernels.elementwise import broadcast_strides
 from ..kernels.expression import Expression, kind_of
@@ -29,7 +30,6 @@ from ..layers.reductions import ReduceOp
 from .builder import GraphBuilder
 from .graph import Ref
 
-TRY_ANOTHER_SIZE = "pad it, or give window= or --window."
 LARGEST_FLOAT16 = float(np.finfo(np.float16).max)
 # What errors and profiles call each reduction.
 REDUCTION_NAMES = {
@@ -299,11 +299,16 @@ def common_order(values: Sequence[Value]) -> Shape:
     return max(values, key=lambda value: (weight(value), value.order)).order
 
 
+def try_another_size() -> str:
+    """Return the advice for an input whose size a network cannot halve evenly."""
+    return f"pad it, or give {setting('window')}."
+
+
 def shape_error(values: Sequence[Value], fault: str) -> ValidationError:
     """Return an error that gives the shapes as the network has them, not as they lie in memory."""
     return ValidationError(
         f"the shapes {' and '.join(str(value.shape) for value in values)} {fault}. A network that "
-        f"halves its input needs sizes that divide evenly: {TRY_ANOTHER_SIZE}"
+        f"halves its input needs sizes that divide evenly: {try_another_size()}"
     )
 
 

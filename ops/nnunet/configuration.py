@@ -5,15 +5,13 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from ..core.splitting import Shape
-from ..core.tensor_info import is_real
+from ..pipeline.reading import is_spacing
 from .architecture import Architecture
 from .fields import Fields, is_list, is_size, shown
 from .normalization import Normalization
 from .resampling import NOT_AT_ALL, Resampler
 
 MAX_PATCH_SIDE, MAX_PATCH_VOXELS = 4096, 2**27
-# The bounds on a spacing, in any unit. They keep the ratios of spacings finite.
-FINEST, COARSEST = 1e-12, 1e12
 
 
 @dataclass(frozen=True)
@@ -82,11 +80,6 @@ class Configuration:
             score_resampler=for_scores,
             architecture=architecture,
         )
-
-
-def is_spacing(value: object) -> bool:
-    """Return whether a value is a valid voxel spacing along one axis."""
-    return is_real(value, FINEST, COARSEST) and not isinstance(value, bool)
 
 
 def _with_inherited(configurations: Fields, name: str) -> Fields:

@@ -5,9 +5,8 @@ from typing import Any, Self
 
 from ..core.splitting import Shape
 from ..core.tensor_info import is_integer
+from ..pipeline.table import MAX_LABEL
 from .fields import Fields, is_list
-
-MAX_LABEL = 2**16 - 1
 
 
 @dataclass(frozen=True)

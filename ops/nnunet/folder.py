@@ -8,6 +8,7 @@ from pathlib import Path
 from wgpu_backend.errors import ValidationError
 
 from ..core.tensor_info import is_integer
+from ..core.vocabulary import invalid
 from .checkpoint import SAFETENSORS
 
 Fold = int | str  # a number, or "all"
@@ -16,12 +17,17 @@ WEIGHT_SUFFIXES = ".pth", ".pt", ".ckpt", ".model", ".safetensors", ".onnx"
 FOLD = re.compile(r"fold_(0|[1-9][0-9]*|all)")
 
 
-def find_model(folder: Path) -> Path:
-    """Return the one folder at or beneath this one that has plans.json."""
+def check_folder(folder: Path) -> None:
+    """Refuse a path that is not a folder."""
     if not folder.is_dir():
         advice = " Unzip it first." if folder.suffix.lower() == ".zip" else ""
         fault = "is not a folder" if folder.exists() else "does not exist"
         raise ValidationError(f"{folder} {fault}.{advice}")
+
+
+def find_model(folder: Path) -> Path:
+    """Return the one folder at or beneath this one that has plans.json."""
+    check_folder(folder)
     planned = sorted(_folders_with("plans.json", folder))
     # nnU-Net copies the plans to its ensembles too, which have no weights.
     models = [each for each in planned if _folds_in(each)] or planned
@@ -99,5 +105,5 @@ def _checked_folds(given: object) -> list[Fold]:
         or len(set(names)) < len(names)
         or not all(FOLD.fullmatch(f"fold_{n}") for n in names)
     ):
-        raise ValidationError(f"folds is {given!r}; expected different numbers, or 'all'.")
+        raise invalid("folds", given, "different numbers, or 'all'")
     return [name if name == "all" else int(name) for name in names]

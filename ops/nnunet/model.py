@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from contextlib import nullcontext
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import Any, NoReturn
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from wgpu_backend.errors import ValidationError
@@ -15,18 +17,23 @@ from wgpu_backend.errors import ValidationError
 from ..core.arrays import Array, as_array
 from ..core.checks import error_prefix, flag, one_of
 from ..core.device import Device, check_device, default_device, opening_default_device
+from ..files.stack import Stack
 from ..host.progress import Progress, cancellable, check_progress
 from ..layers.checks import FLOATS
-from .configuration import is_spacing
+from ..pipeline.case import Case
+from ..pipeline.reading import is_spacing
+from ..transforms.sample import Sample, Scan
 from .folder import Fold
-from .predictor import Predictor
-from .trained import Trained
+from .predictor import IMAGE, Predictor, outputs_for
+from .preprocessing import transforms_for
+from .trained import DEFAULT_CHECKPOINT, Trained
 
 
 class NnUNet:
     """A trained nnU-Net v2 model, with its preprocessing, sliding windows and resampling.
 
-    Create one with `load`. An NnUNet cannot be pickled, so load it in each process.
+    It takes arrays on nnU-Net's own axes; `Pipeline` takes files and images. Create one with
+    `load`. An NnUNet cannot be pickled, so load it in each process.
 
     Example:
         >>> net = ops.NnUNet.load("Dataset005_Prostate", folds=[0, 1])
@@ -46,7 +53,7 @@ class NnUNet:
         folder: str | PathLike[str],
         device: Device | None = None,
         folds: Fold | Iterable[Fold] | None = None,
-        checkpoint: str = "checkpoint_final.pth",
+        checkpoint: str = DEFAULT_CHECKPOINT,
         precision: str = "float32",
         *,
         trust_trainer: bool = False,
@@ -76,13 +83,11 @@ class NnUNet:
             device, precision = check_device(device), one_of("precision", precision, FLOATS)
             if not isinstance(folder, str | PathLike):
                 raise ValidationError(f"folder is a {type(folder).__name__}; expected a path.")
-            if not isinstance(checkpoint, str):
-                raise ValidationError(f"checkpoint is {checkpoint!r}; expected a file's name.")
             with nullcontext() if device else opening_default_device():
-                trained = Trained.read(
-                    Path(folder), folds, checkpoint, flag("trust_trainer", trust_trainer)
-                )
-            return cls._of(trained, precision, device or default_device())
+                trained = Trained.read(Path(folder), folds, checkpoint, trust_trainer)
+            net = object.__new__(cls)
+            net._predictor = Predictor.on(trained, precision, device or default_device())
+        return net
 
     @property
     def channels(self) -> tuple[str, ...]:
@@ -93,7 +98,7 @@ class NnUNet:
     def labels(self) -> dict[str, int | tuple[int, ...]]:
         """The label value of each name in dataset.json. A region of several labels has a tuple."""
         labels = self._predictor.trained.dataset.labels
-        return {name: values if values[1:] else values[0] for name, values in labels.items()}
+        return {name: values if len(values) > 1 else values[0] for name, values in labels.items()}
 
     @property
     def folds(self) -> tuple[Fold, ...]:
@@ -103,7 +108,7 @@ class NnUNet:
     @property
     def device(self) -> Device:
         """The device that the model runs on."""
-        return self._predictor.device
+        return self._predictor.network.device
 
     @cancellable
     def predict(
@@ -139,27 +144,27 @@ class NnUNet:
             OutOfMemoryError: If the device has too little memory for one window.
         """
         with error_prefix("NnUNet"):
-            labels, shares = self._predictor.predict(
-                self._checked_image(image),
-                _checked_spacing(spacing),
-                flag("mirror", mirror),
-                self._predictor.trained.checked_step(step),
-                flag("probabilities", probabilities),
-                check_progress(progress),
+            scan = Scan(Stack(self._checked_image(image)[np.newaxis]))
+            sample, trained = Sample.of(scan, _checked_spacing(spacing)), self._predictor.trained
+            predictor = replace(
+                self._predictor,
+                mirrors=flag("mirror", mirror),
+                step=trained.checked_step(step),
+                outputs=outputs_for(flag("probabilities", probabilities)),
             )
-        return labels if shares is None else (labels, shares)
+            progress = check_progress(progress)
+            sample = replace(sample, device=self.device).after(
+                transforms_for(trained.configuration)
+            )
+            outputs = Case({IMAGE: sample}, predictor, self.device).run(progress)
+        labels, *shares = (np.ascontiguousarray(each.array[0]) for each in outputs.values())
+        return (labels[0], *shares) if probabilities else labels[0]
 
     def __reduce__(self) -> NoReturn:
         raise TypeError("An NnUNet lives on its device. Load its folder in each process.")
 
     def __repr__(self) -> str:
         return f"<NnUNet {self._predictor.trained} on {self.device.adapter.name}>"
-
-    @classmethod
-    def _of(cls, trained: Trained, precision: str, device: Device) -> NnUNet:
-        net = object.__new__(cls)
-        net._predictor = Predictor(trained, precision, device)
-        return net
 
     def _checked_image(self, image: ArrayLike) -> Array:
         array, count = as_array("image", image), len(self.channels)
@@ -192,8 +197,8 @@ class NnUNet:
         return advice
 
 
-def _checked_spacing(spacing: ArrayLike) -> list[float]:
+def _checked_spacing(spacing: ArrayLike) -> tuple[float, ...]:
     steps = as_array("spacing", spacing)
     if steps.shape != (3,) or not all(map(is_spacing, steps.tolist())):
         raise ValidationError(f"spacing is {spacing!r}; expected 3 positive numbers: z, y and x.")
-    return [*map(float, steps)]
+    return tuple(map(float, steps))

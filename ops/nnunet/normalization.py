@@ -8,8 +8,8 @@ import numpy as np
 from wgpu_backend.errors import ValidationError
 
 from ..kernels.expression import Expression, where
+from ..transforms.volumes import MASK, Volume
 from .fields import Fields, is_list
-from .volumes import MASK, Volume
 
 CT, Z_SCORE, RESCALE = "CTNormalization", "ZScoreNormalization", "RescaleTo01Normalization"
 RGB, NONE = "RGBTo01Normalization", "NoNormalization"

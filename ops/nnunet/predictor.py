@@ -1,89 +1,99 @@
-"""Runs a prediction: preprocessing, then a sliding-window job that turns scores into labels."""
+"""Runs a trained nnU-Net as the network of a pipeline: a job that turns scores into labels."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Self
 
 import numpy as np
 
-from ..core.arrays import Array
+from ..core.arrays import Arrays
 from ..core.device import Device
 from ..core.splitting import Shape
 from ..graph.plans import ExecutableCache
 from ..host.progress import Progress
+from ..pipeline.blueprint import Batch
+from ..pipeline.output import PROBABILITIES
 from ..scans.job import Job
 from ..scans.network import Network, Traced, format_shape
-from ..scans.outputs import Request
+from ..scans.outputs import Grid, Request
 from ..scans.windows import Windows, spatial_axes
-from .preprocessing import Preprocessing
-from .resampling import Spacing
+from ..transforms.finishing import OutputInfo
 from .trained import Trained
 
-# The name of the network's input, and a name for its logits for each result that they become.
-IMAGE, LABELS, PROBABILITIES = "image", "labels", "probabilities"
+# The names of the network's input, and of its logits when they become labels.
+IMAGE, LABELS = "image", "labels"
 
 
+def outputs_for(has_probabilities: bool) -> tuple[str, ...]:
+    """Return the names of an nnU-Net's outputs."""
+    return (LABELS, PROBABILITIES) if has_probabilities else (LABELS,)
+
+
+@dataclass(frozen=True)
 class Predictor:
-    """A trained model on one device, ready to segment images."""
+    """A trained model with its windows, on one device.
 
-    def __init__(self, trained: Trained, precision: str, device: Device) -> None:
-        self.trained, self.device, self._precision = trained, device, precision
-        patch = self._patch = trained.configuration.patch
+    Attributes:
+        mirrors: Whether to average over the flips that the checkpoint allows.
+        step: The largest distance between windows, as a fraction of their size.
+    """
+
+    trained: Trained
+    network: Network
+    mirrors: bool = True
+    step: float = 0.5
+    outputs: tuple[str, ...] = (LABELS,)
+
+    @classmethod
+    def on(cls, trained: Trained, precision: str, device: Device, **fields: Any) -> Self:
+        """Put the model on a device, or refuse it if it is too large for the device's buffers."""
+
+        def trace(batch: int | None, size: Shape) -> Traced:
+            build, src, logits = trained.traced(batch or 1, size, precision)
+            return Traced(build, {IMAGE: src}, dict.fromkeys(outputs_for(True), logits))
+
+        patch = trained.configuration.patch
         advice = [
             *(["precision float16"] if precision == "float32" else []),
-            *(["fewer folds"] if trained.folds[1:] else []),
+            *(["fewer folds"] if len(trained.folds) > 1 else []),
             "an adapter with more room",
         ]
         remedy = f"The model's patch is {format_shape(patch)}. Use {' or '.join(advice)}."
-        self._network = Network(
-            self._trace, [IMAGE], patch, True, ExecutableCache(device), precision, remedy
-        )
-        self._network.check_sizes()
+        network = Network(trace, [IMAGE], patch, True, ExecutableCache(device), precision, remedy)
+        network.check_sizes()
+        return cls(trained, network, **fields)
 
-    def predict(
-        self,
-        image: Array,
-        spacing: Spacing,
-        mirror: bool,
-        step: float,
-        with_probabilities: bool,
-        progress: Progress,
-    ) -> tuple[Array, Array | None]:
-        """Return an image's labels, and its probabilities or None, from checked arguments."""
-        dataset, configuration, rank = (
-            self.trained.dataset,
-            self.trained.configuration,
-            len(self._patch),
-        )
-        preprocessing = Preprocessing(image, spacing, configuration, self.device)
-        src = self._as_samples(preprocessing.for_network())
+    def describe(self, batch: Batch) -> dict[str, OutputInfo]:
+        """Describe the labels and any probabilities. Outside the crop, all is background."""
+        dataset, (samples, _, *size) = self.trained.dataset, batch.arrays[IMAGE].shape
+        highest = max(dataset.regions or [dataset.classes - 1])
+        scores = (samples, dataset.classes, *size)
+        infos = {
+            LABELS: OutputInfo((samples, 1, *size), np.min_scalar_type(highest), highest),
+            PROBABILITIES: OutputInfo(scores, np.dtype("f4"), None, True, not dataset.regions),
+        }
+        return {name: infos[name] for name in self.outputs}
 
-        requests = {LABELS: Request(None, preprocessing.inverse_grid[-rank:], dataset.regions)}
-        if with_probabilities:
+    def scales(self, batch: Batch, output: str) -> None:
+        """Return None, which nothing asks for: the outputs have the input's size."""
+
+    def run(
+        self, batch: Batch, grids: Mapping[str, Grid], outs: Arrays, progress: Progress
+    ) -> Arrays:
+        """Fill and return `outs`, with the scores resampled to `grids`."""
+        trained, src = self.trained, batch.arrays[IMAGE]
+        requests = {LABELS: Request(None, grids[LABELS], trained.dataset.regions)}
+        if PROBABILITIES in self.outputs:
             requests[PROBABILITIES] = requests[LABELS]._replace(
                 dtype=np.dtype(np.float32), as_probabilities=True
             )
-        flipped = tuple(sorted(spatial_axes(rank)[axis] for axis in self.trained.mirror if mirror))
+        axes = spatial_axes(src.ndim - 2)
+        flipped = tuple(sorted(axes[axis] for axis in trained.mirror if self.mirrors))
         job = Job(
-            self._network,
+            self.network,
             {IMAGE: src.shape},
             requests,
-            lambda size, window, _: Windows.like_nnunet(size, window, step, flipped),
+            lambda size, window, _: Windows.like_nnunet(size, window, self.step, flipped),
         )
-
-        # Outside the crop, all is background.
-        results = {LABELS: np.zeros((1, *image.shape[1:]), job.outputs[LABELS].info.dtype)}
-        if with_probabilities:
-            results[PROBABILITIES] = np.zeros((dataset.classes, *image.shape[1:]), np.float32)
-            results[PROBABILITIES][0] = not dataset.regions
-        order, crop = (
-            (0, *(1 + axis for axis in configuration.axes)),
-            (slice(None), *preprocessing.crop),
-        )
-        outs = {name: self._as_samples(x.transpose(order)[crop]) for name, x in results.items()}
-        job.run({IMAGE: src}, outs, None, progress)
-        return results[LABELS][0], results.get(PROBABILITIES)
-
-    def _as_samples(self, volume: Array) -> Array:
-        """View (C, z, y, x) as the network takes it: one volume, or a sample for each slice."""
-        return volume[np.newaxis] if len(self._patch) == 3 else volume.swapaxes(0, 1)
-
-    def _trace(self, batch: int | None, size: Shape) -> Traced:
-        build, src, logits = self.trained.traced(batch or 1, size, self._precision)
-        return Traced(build, {IMAGE: src}, dict.fromkeys((LABELS, PROBABILITIES), logits))
+        job.run({IMAGE: src}, {**outs, LABELS: outs[LABELS][:, 0]}, None, progress)
+        return outs

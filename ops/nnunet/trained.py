@@ -9,8 +9,10 @@ import numpy as np
 from wgpu_backend.errors import ValidationError
 
 from ..core.arrays import Arrays
+from ..core.checks import flag
 from ..core.splitting import Shape
 from ..core.tensor_info import TensorInfo, is_real
+from ..core.vocabulary import invalid, setting
 from ..graph.builder import GraphBuilder
 from ..graph.graph import Ref
 from ..graph.value import Value
@@ -21,6 +23,8 @@ from .dataset import Dataset
 from .fields import Fields
 from .folder import Fold, find_checkpoints, find_model, format_folds
 from .unet import check_finite, mean_of_folds
+
+DEFAULT_CHECKPOINT = "checkpoint_final.pth"
 
 
 @dataclass(frozen=True)
@@ -48,6 +52,9 @@ class Trained:
         The folds must be trained alike, with finite weights that fit the plans. The trainer must be
         known or trusted.
         """
+        if not isinstance(checkpoint, str):
+            raise invalid("checkpoint", checkpoint, "a file's name")
+        trusts_trainer = flag("trust_trainer", trusts_trainer)
         try:
             folder = find_model(given)
             paths = find_checkpoints(folder, folds, checkpoint)
@@ -84,7 +91,7 @@ class Trained:
             raise ValidationError(
                 f"the trainer {first.trainer!r} is not one of nnU-Net's own, and its code is not "
                 "in the folder. If it changes the network, the labels would be wrong. If it "
-                "changes only the training, say so with --trust-trainer, or trust_trainer=True."
+                f"changes only the training, say so with {setting('trust_trainer', True)}."
             )
         for path, arrays in weights.items():
             check_finite(path, arrays, configuration.architecture)
@@ -106,9 +113,7 @@ class Trained:
         """Check that `step` moves a window by at least a voxel and at most its size; return it."""
         least = 1 / min((size for size in self.configuration.patch if size > 1), default=1)
         if isinstance(step, bool) or not is_real(step, least, 1):
-            raise ValidationError(
-                f"step is {step!r}; expected a share of the patch, from {least:.3g} to 1."
-            )
+            raise invalid("step", step, f"a share of the patch, from {least:.3g} to 1")
         return float(step)
 
     def __str__(self) -> str:

@@ -14,6 +14,7 @@ import onnx
 from wgpu_backend.errors import ValidationError
 
 from ..core.arrays import Array
+from ..core.vocabulary import option
 from .nodes import OnnxNode
 
 # Operators whose results are views, or no larger than their inputs.
@@ -66,7 +67,7 @@ def fold(node: OnnxNode, arguments: Sequence[Array | None], room: float) -> list
         raise ValidationError(f"it cannot be folded: {error}") from error
     raise ValidationError(
         f"it would compute {nbytes:,} bytes of constants, where {int(max(room, 0)):,} are left. If "
-        "that is right, raise max_folded_gib, or --max-folded-gib."
+        f"that is right, raise {option('max_folded_gib')}."
     )
 
 

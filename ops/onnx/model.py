@@ -11,6 +11,7 @@ from wgpu_backend.errors import Error, ValidationError
 
 from ..core.checks import Status, error_prefix, flag
 from ..core.device import Device, check_device, default_device, opening_default_device
+from ..core.vocabulary import installing
 from ..host.progress import Progress, cancellable, check_progress
 from ..host.sources import Data
 from .options import DEFAULT_MAX_FOLDED_GIB, LoadOptions, RunOptions
@@ -78,12 +79,10 @@ class Model:
             Error: If the `onnx` package is not installed.
         """
         with error_prefix("Model"):
-            device, options = (
-                check_device(device),
-                LoadOptions(precision, fast_math, max_folded_gib),
-            )
+            device = check_device(device)
+            options = LoadOptions(precision, fast_math, max_folded_gib)
             with nullcontext() if device else opening_default_device():
-                tracer = _checked_tracer(path, options)
+                tracer = checked_tracer(path, options)
         return cls._of(tracer, device or default_device())
 
     @classmethod
@@ -134,7 +133,7 @@ class Model:
         """
         try:
             with error_prefix("Model"):
-                _checked_tracer(path, LoadOptions(precision, max_folded_gib=max_folded_gib))
+                checked_tracer(path, LoadOptions(precision, max_folded_gib=max_folded_gib))
         except ValidationError as error:
             return Status(str(error))
         return Status()
@@ -219,9 +218,7 @@ class Model:
                     "progress=. Use Dask's store() and progress bars on the result."
                 )
             if importlib.util.find_spec("dask") is None:
-                raise Error(
-                    "lazy=True needs Dask. Install wgpu-ops with its extra: wgpu-ops[dask]."
-                )
+                raise Error(f"lazy=True needs Dask. {installing('dask')}")
             from .lazy import lazily
 
             return lazily(runner, sources, options)
@@ -307,10 +304,11 @@ class Model:
 
 def _require_onnx() -> None:
     if importlib.util.find_spec("onnx") is None:
-        raise Error("Models need onnx. Install wgpu-ops with its extra: wgpu-ops[onnx].")
+        raise Error(f"Models need onnx. {installing('onnx')}")
 
 
-def _checked_tracer(path: object, given: LoadOptions) -> Tracer:
+def checked_tracer(path: object, given: LoadOptions) -> Tracer:
+    """Read a model and check that it can run, without a device."""
     options = given.checked()
     _require_onnx()
     from .reader import read_graph

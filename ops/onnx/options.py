@@ -12,6 +12,7 @@ from wgpu_backend.errors import ValidationError
 from ..core.checks import flag, one_of
 from ..core.splitting import Shape
 from ..core.tensor_info import is_integer, is_real
+from ..core.vocabulary import invalid
 from ..host.progress import Progress
 from ..layers.checks import FLOATS
 from ..scans.outputs import Grid
@@ -30,7 +31,7 @@ class LoadOptions(NamedTuple):
     def checked(self) -> "LoadOptions":
         """Return the options in canonical form, or raise ValidationError if one is invalid."""
         if not is_real(limit := self.max_folded_gib, 0, math.inf):
-            raise ValidationError(f"max_folded_gib is {limit!r}; expected a number of at least 0.")
+            raise invalid("max_folded_gib", limit, "a number of at least 0")
         precision = None if self.precision is None else one_of("precision", self.precision, FLOATS)
         return LoadOptions(precision, flag("fast_math", self.fast_math), float(limit))
 
@@ -82,19 +83,15 @@ class RunOptions:
     def checked_overlap(self) -> float:
         """Return the overlap, or raise ValidationError if it is not in [0, 1)."""
         if not is_real(self.overlap, 0, 1) or self.overlap == 1:
-            raise ValidationError(
-                f"overlap is {self.overlap!r}; expected at least 0 and less than 1."
-            )
+            raise invalid("overlap", self.overlap, "at least 0 and less than 1")
         return float(self.overlap)
 
     def mirrored_axes(self, rank: int) -> Shape:
         """Check the axes to mirror, and return them numbered as `Windows` numbers its axes."""
         axes = self._mirror()
         if not all(is_integer(a) and 0 <= a < rank for a in axes) or len(set(axes)) < len(axes):
-            raise ValidationError(
-                f"mirror is {self.mirror!r}; expected different spatial axes, counted from 0: "
-                f"some of {tuple(range(rank))}."
-            )
+            expected = f"different spatial axes, counted from 0: some of {tuple(range(rank))}"
+            raise invalid("mirror", self.mirror, expected)
         return tuple(sorted(spatial_axes(rank)[axis] for axis in axes))
 
     def _mirror(self) -> Sequence[Any]:

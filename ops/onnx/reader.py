@@ -16,6 +16,7 @@ from wgpu_backend.errors import ValidationError
 
 from ..core.arrays import Array, Arrays
 from ..core.checks import one_line
+from ..core.vocabulary import option
 from .folding import MAX_PARAMETER_SIZE
 from .nodes import STANDARD_DOMAINS, Guard, OnnxGraph, OnnxNode
 from .options import DEFAULT_MAX_FOLDED_GIB
@@ -138,7 +139,7 @@ def _densify(model: Any, path: Path | None, max_gib: float) -> None:
         try:
             values, indices = (_array_of(each, path) for each in (sparse.values, sparse.indices))
             if (room := room - math.prod(shape) * values.itemsize) < 0:
-                raise ValueError("If its size is right, raise max_folded_gib, or --max-folded-gib.")
+                raise ValueError(f"If its size is right, raise {option('max_folded_gib')}.")
             array = np.zeros(shape, values.dtype)
             flat = np.ravel_multi_index(indices.T, shape) if indices.ndim > 1 else indices
             array[np.unravel_index(flat, shape)] = values

@@ -11,6 +11,7 @@ from ..core.device import Device
 from ..core.splitting import whole_box
 from ..core.tensor import Tensor
 from ..core.tensor_info import Infos, TensorInfo
+from ..core.vocabulary import setting
 from ..graph.labels import unsigned
 from ..graph.plans import MAX_PLANS, ExecutableCache, out_of_memory_advice
 from ..host.results import ResultQueue, results_for, widened
@@ -21,8 +22,6 @@ from .options import RunOptions
 from .sliding import Slider
 from .specs import InputSignature, Spec
 from .tracing import Tracer
-
-TRY_WINDOWS = "Run it in windows that are smaller: window=(128, 128, 128), or --window."
 
 
 class Runner:
@@ -88,7 +87,7 @@ class Runner:
                 options.progress,
             )
             return outs
-        with out_of_memory_advice(TRY_WINDOWS):
+        with out_of_memory_advice(_try_windows()):
             return self._run_whole(inputs, feeds, options, given)
 
     def _run_whole(
@@ -102,7 +101,7 @@ class Runner:
         shapes, manager = feeds.checked_shapes(), self.device._manager
         trace = functools.partial(self.tracer.trace, shapes, feeds.on_host, options.argmax)
         key = options.argmax, feeds.key
-        executable = functools.partial(self.plans.get, key, trace, TRY_WINDOWS)
+        executable = functools.partial(self.plans.get, key, trace, _try_windows())
         with manager.lock:
             infos = self._as_declared(executable().output_infos, feeds, options)
             reporting = executable().reporting(options.progress, feeds.turns, feeds.turns, "scan")
@@ -156,6 +155,10 @@ class Runner:
                 shape = (feeds.turns, *shape[1:])
             infos[spec.name] = TensorInfo(shape, dtype)
         return infos
+
+
+def _try_windows() -> str:
+    return f"Run it in windows that are smaller, as with {setting('window', (128, 128, 128))}."
 
 
 def _sample(name: str, source: Source, number: int) -> Any:

@@ -12,9 +12,10 @@ from wgpu_backend.errors import ValidationError
 from ..conv.geometry import per_axis
 from ..core.splitting import Shape
 from ..core.tensor_info import Infos, TensorInfo
+from ..core.vocabulary import option
 from ..graph.labels import check_scores
 from ..graph.plans import MAX_PLANS, ExecutableCache
-from ..graph.value import TRY_ANOTHER_SIZE, Value
+from ..graph.value import Value, try_another_size
 from ..scans.job import Job
 from ..scans.network import Network, Traced, format_shape
 from ..scans.outputs import Request
@@ -98,7 +99,7 @@ class Slider:
             try:
                 build, inputs, known = tracer.lower({**shapes, **cut}, patches.on_host)
             except ValidationError as error:
-                cause = str(error).replace(TRY_ANOTHER_SIZE, "multiples of 16 or 32 often do.")
+                cause = str(error).replace(try_another_size(), "multiples of 16 or 32 often do.")
                 raise ValidationError(
                     f"the window {format_shape(size)} does not suit: {cause}"
                 ) from None
@@ -124,7 +125,7 @@ def _check_window(given: Any, scans: Mapping[str, Shape], specs: Sequence[Spec])
         )
     if given is None:
         return size
-    window = per_axis("window", given, len(size))
+    window = per_axis(option("window"), given, len(size))
     for spec in specs:
         if spec.name in scans and spec.shape and len(spec.shape) == len(size) + 2:
             pairs = zip(spec.shape[2:], window, strict=True)

@@ -12,6 +12,7 @@ from ..core.arrays import Arrays
 from ..core.device import Device
 from ..core.splitting import Shape
 from ..core.tensor import Tensor
+from ..core.vocabulary import setting
 from ..host.sources import Source, as_source, loaded
 
 
@@ -129,7 +130,7 @@ def _check_shape(spec: Spec, shape: Shape, given: Shape) -> None:
     if wrong or len(shape) != len(spec.shape):
         is_fixed = all(isinstance(size, int) for size in spec.shape[1:])
         only_in_space = is_fixed and len(shape) == len(spec.shape) > 3 and min(wrong) >= 2
-        advice = " Resize it or, if the model keeps the size, give that as window= or --window."
+        advice = f" Resize it or, if the model keeps the size, give that as {setting('window')}."
         raise ValidationError(
             f"the input {spec.name!r} has shape {given}; expected {spec.shape}."
             + (advice if only_in_space else "")

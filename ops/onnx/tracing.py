@@ -13,6 +13,7 @@ from ..core.arrays import Array
 from ..core.checks import error_prefix, one_line
 from ..core.splitting import Shape
 from ..core.tensor_info import TensorInfo
+from ..core.vocabulary import setting
 from ..graph.builder import GraphBuilder
 from ..graph.graph import Graph, Ref
 from ..graph.labels import check_scores, labels_of
@@ -201,7 +202,7 @@ class _Visit:
         if not self._may_narrow and self._narrows_float64(node, declared[0]):
             raise ValidationError(
                 "it works in float64, which the GPU lacks. If the 7 digits of float32 are enough, "
-                "ask for that: precision='float32', or --precision float32."
+                f"ask for that with {setting('precision', 'float32')}."
             )
         data = []
         for position, name in enumerate(node.inputs):

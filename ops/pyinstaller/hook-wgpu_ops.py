@@ -9,6 +9,7 @@ hiddenimports = [
         "wgpu_backend.runtimes",
         "wgpu_ops.benchmarks",
         "wgpu_ops.files",
+        "wgpu_ops.loaders",
         "wgpu_ops.shaders",
     )
     for module in collect_submodules(package)

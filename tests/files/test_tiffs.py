@@ -152,7 +152,7 @@ def test_unnamed_axes_are_read_in_the_one_way_that_fits(path, shape, channels, r
 
 def test_where_two_ways_fit_the_user_is_asked(path):
     tifffile.imwrite(path, array := random_bits((2, 2, 6, 8), "u2"))
-    with pytest.raises(ops.ValidationError, match=r"may be CZYX or ZCYX.*--axes"):
+    with pytest.raises(ops.ValidationError, match=r"may be CZYX or ZCYX.*axes="):
         as_input(path, 2)
     assert np.array_equal(as_input(path, 2, axes="zcyx"), array.swapaxes(0, 1))
 
@@ -165,7 +165,7 @@ def test_jpeg_gives_rgb(path):
 @pytest.mark.parametrize(
     ("images", "options", "cause"),
     [
-        ([TWO_CHANNELS], {}, "--axes"),
+        ([TWO_CHANNELS], {}, "axes="),
         ([STACK[0], STACK[0, :7]], {}, "2 separate images"),
         ([PHOTO], {"photometric": "cielab"}, "colours are CIELAB"),
     ],

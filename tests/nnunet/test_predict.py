@@ -1,6 +1,7 @@
 """The steps of a prediction against NumPy and scikit-image, and what `predict` takes."""
 
 import pickle
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -11,13 +12,20 @@ from skimage.transform import resize
 import wgpu_ops as ops
 from tests.nnunet.folders import model
 from tests.support import keeping_limits, random, run_python, spying_on
-from wgpu_ops.nnunet.holes import with_holes_filled
-from wgpu_ops.nnunet.preprocessing import Preprocessing
+from wgpu_ops.files.stack import Stack
+from wgpu_ops.nnunet.preprocessing import transforms_for
 from wgpu_ops.nnunet.trained import Trained
 from wgpu_ops.scans.windows import Windows
+from wgpu_ops.transforms.holes import with_holes_filled
+from wgpu_ops.transforms.sample import Sample, Scan
 
 IMAGE = np.int16(100 * random(1, 9, 13, 11))
 SPACING = 2, 1, 1.25
+
+
+def preprocessed(image, spacing, configuration, device):
+    sample = replace(Sample.of(Scan(Stack(image[None])), spacing), device=device)
+    return sample.after(transforms_for(configuration)).array[0]
 
 
 @pytest.fixture
@@ -54,7 +62,7 @@ def test_the_network_gets_what_scikit_image_makes(thickness, limits):
         ops.Device(limits=limits),
     )
     with keeping_limits(device):
-        actual = Preprocessing(image, (thickness, 1, 1.25), configuration, device).for_network()
+        actual = preprocessed(image, (thickness, 1, 1.25), configuration, device)
 
     first, second = np.float64(body)
     mask = scipy.ndimage.binary_fill_holes(first != 0)
@@ -122,7 +130,7 @@ def test_arrays_as_users_make_them(net):
 def test_an_image_of_one_value_is_normalised_to_zero(value, device):
     configuration = Trained.read(model(), 0, "checkpoint_final.pth").configuration
     image = np.full(IMAGE.shape, value, np.float32)
-    assert not Preprocessing(image, SPACING, configuration, device).for_network().any()
+    assert not preprocessed(image, SPACING, configuration, device).any()
 
 
 @pytest.mark.parametrize(

@@ -56,7 +56,7 @@ def test_crop_of_the_brain_agrees_with_float64(brain, tmp_path):
     assert set(np.unique(expected)) == {0, 1, 2}
     assert np.mean(voxels(tmp_path / "t1_crop_labels.nii.gz") == expected) >= 0.9999
     with Image.open(tmp_path / "t1_crop_slices.png") as picture:
-        assert picture.size == (3 * 64, 64)
+        assert picture.size == (3 * 512 + 2 * 8, 512)
 
 
 def test_orientation_of_the_file_does_not_matter(brain, tmp_path):

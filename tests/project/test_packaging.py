@@ -24,8 +24,8 @@ for channels in 1, 32:
     assert np.all(ops.conv2d(ones, ones, activation="relu") == channels)
 """
 FROM_A_FILE = """
-import pathlib, wgpu_ops.cli
-assert wgpu_ops.files.formats.read(pathlib.Path("a.nii")).array.sum() == 8
+import wgpu_ops.cli
+assert wgpu_ops.read_image("a.nii").array.sum() == 8
 wgpu_ops.cli.main(["info"])
 """
 

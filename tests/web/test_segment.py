@@ -122,7 +122,7 @@ def test_a_crop_of_the_mri_gets_the_desktops_labels(page, brain):
     section = Segment(page)
     section.open("model", written("net.onnx", (brain / "meshnet.onnx").read_bytes()))
     section.open("scan", "crop.nii.gz")
-    assert "say how the model expects it to be scaled" in section.run()
+    assert "it to be scaled, with “Scaling”" in section.run()
     assert section.run(scale="range", range="0 : 255", names="white, grey") == ""
     saved = section.assert_labels_are_the_desktops()
     assert np.array_equal(nibabel.load(saved).affine, crop.affine)
@@ -297,12 +297,12 @@ def test_a_file_that_cannot_be_used_leaves_the_last(segment, source, name, conte
 @pytest.mark.chromium
 def test_a_run_that_fails_says_why_and_the_next_works(segment):
     for settings, message in (
-        ({"window": "big"}, "--window is big; expected sizes"),
+        ({"window": "big"}, "“Window” is big; expected sizes"),
         ({"window": "", "more": "--nonsense"}, "unrecognized arguments: --nonsense"),
         ({"more": "--axes 'ZYX"}, "quotation mark"),
         ({"more": "--preview look.png"}, "Only the desktop has it."),
         ({"more": "--pad-to 1000"}, "memory"),
-        ({"more": "--pad-to 480"}, "Run it in windows that are smaller"),
+        ({"more": "--pad-to 480"}, "smaller, as with 128,128,128 under “Window”"),
     ):
         assert message in segment.run(**settings)
     assert segment.run(more="--help") == "To segment, take out --help."

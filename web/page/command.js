@@ -35,17 +35,16 @@ function onnxWords({ files: [file], output, labelling }, inputs, target, setting
 
 /**
  * `model` has its `files`, and what Python found in them. `setting(name)` gives a control's text.
- * Returns the command, with the names of its first scan, its labels and any zip that it needs.
+ * Returns the command, with the name of any zip that it needs.
  */
 export function commandFor(model, scans, setting) {
   const [file] = model.files;
   const suffix = /\.npy$/i.test(scans[0].name) ? ".npy" : ".nii.gz";
-  const labels = `${stemOf(scans[0])}_labels${suffix}`;
-  const target = nameOf({ name: labels });
+  const target = nameOf({ name: `${stemOf(scans[0])}_labels${suffix}` });
   const inputs = scans.map(nameOf);
   const words = (isZip(file) ? nnunetWords : onnxWords)(model, inputs, target, setting);
   const command = ["wgpu-ops", ...words.filter(Boolean).map(quoted), setting("more")]
     .join(" ")
     .trim();
-  return { command, scan: inputs[0], labels, archive: isZip(file) ? nameOf(file) : undefined };
+  return { command, archive: isZip(file) ? nameOf(file) : undefined };
 }

@@ -73,9 +73,8 @@ async function withFiles(files, work) {
   }
 }
 
-const needNifti = () => need(["nifti"], "files.nifti");
-const needOnnx = () => need(["nifti", "onnx"], "files.nifti", "onnx.reader", "cli.running");
-const needNnunet = () => need(["nifti"], "files.nifti", "cli.segmenting");
+const needNifti = () => need(["nifti"], "files.formats.nifti", "cli", "loaders.nnunet");
+const needOnnx = () => needNifti().then(() => need(["onnx"], "onnx.reader", "onnx.predictor"));
 
 /** A new worker has none of the data of the last. */
 async function runFilter(kind, { source, code }) {
@@ -126,11 +125,9 @@ const requests = {
     return withFiles(files, (...names) => python("playground.segment", "inspect_scan", ...names));
   },
 
-  async segment({ files, command, scan, labels, archive }) {
-    await (archive ? needNnunet() : needOnnx());
-    return withFiles(files, () =>
-      python("playground.segment", "run", command, scan, labels, archive),
-    );
+  async segment({ files, command, archive }) {
+    await (archive ? needNifti() : needOnnx());
+    return withFiles(files, () => python("playground.segment", "run", command, archive));
   },
 };
 

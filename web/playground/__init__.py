@@ -1,7 +1,6 @@
 """The page's Python side. worker.js imports each module as it is needed, and calls `handle`."""
 
 import gc
-import os
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -10,9 +9,6 @@ import wgpu_ops as ops
 
 from .console import Console, NoInput
 from .replies import Reply, reason_for
-
-# The console passes for a terminal, but shows no colours.
-os.environ["NO_COLOR"] = "1"
 
 
 def handle(request: Callable[..., Reply], send: Callable[..., None], *arguments: Any) -> Reply:

@@ -1,40 +1,39 @@
 """Replacements for Python's standard streams while it handles a request from the page."""
 
 import io
-import re
+import time
 from collections.abc import Callable
 from typing import NoReturn
 
 MAX_PRINTED = 40_000
-# As tqdm draws one: "Model:  50%|#####     | 4/8 [00:03<00:03,  1.2window/s]".
-BAR = re.compile(r"\r.*\| (\d+)/(\d+) \[[\d:]+<([\d:?]+),")
 
 
 class Console(io.TextIOBase):
-    """An output stream that forwards text and progress bars to the page.
+    """An output stream that forwards text to the page, and can show progress there.
 
     Text is sent as it comes, since the Stop button leaves no time to flush it.
     """
 
     def __init__(self, send: Callable[..., None]) -> None:
-        self._send, self._is_after_bar, self.text = send, False, ""
-
-    def isatty(self) -> bool:
-        """Claim to be a terminal, so that the commands draw progress bars."""
-        return True
+        self._send, self._start, self.text = send, 0.0, ""
 
     def write(self, text: str) -> int:
-        """Send a tqdm bar to the page as progress, and other text as output up to `MAX_PRINTED`."""
-        if bar := BAR.match(text):
-            self._send("steps", int(bar[1]), int(bar[2]), bar[3].strip("?"))
-            self._is_after_bar = True
-        elif text and len(self.text) < MAX_PRINTED:
-            new = text.removeprefix("\n") if self._is_after_bar else text
-            if len(self.text + new) >= MAX_PRINTED:
-                new = f"{new[: MAX_PRINTED - len(self.text)]}\n… and more, which is not shown."
+        """Send text to the page, up to `MAX_PRINTED` in all."""
+        if text and (room := MAX_PRINTED - len(self.text)) > 0:
+            new = text if len(text) < room else f"{text[:room]}\n… and more, which is not shown."
             self._send("print", new)
-            self._is_after_bar, self.text = False, self.text + new
+            self.text += new
         return len(text)
+
+    def show_progress(self, done: int, total: int) -> None:
+        """Send the steps that are done, their total and the time left. It suits `progress=`."""
+        left = ""
+        if done:
+            seconds = round((time.monotonic() - self._start) * (total - done) / done)
+            left = f"{seconds // 60}:{seconds % 60:02}"
+        else:
+            self._start = time.monotonic()
+        self._send("steps", done, total, left)
 
 
 class NoInput(io.TextIOBase):

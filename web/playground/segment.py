@@ -3,7 +3,6 @@
 The files are in the working folder.
 """
 
-import re
 import shlex
 import sys
 from dataclasses import replace
@@ -12,20 +11,23 @@ from typing import cast
 
 import wgpu_ops as ops
 from wgpu_ops import cli
-from wgpu_ops.cli.reports import described
+from wgpu_ops.cli.jobs import Watcher
+from wgpu_ops.core.vocabulary import speaking
 from wgpu_ops.files import formats
+from wgpu_ops.files.descriptions import describe
+from wgpu_ops.pipeline.output import Output
 
 from .console import Console
+from .controls import DESKTOP_ONLY, Controls, Parser
 from .labels import first_volume, shown, view_in_place
 from .replies import PlainError, Reply
 from .zips import unzip
 
-DESKTOP_ONLY = "Only the desktop has it."
-
 
 def inspect_onnx(name: str) -> Reply:
     """Load an ONNX model, and return the facts from which the page fills in its settings."""
-    model = ops.Model.load(name)
+    with speaking(Controls("run")):
+        model = ops.Model.load(name)
     if len(model.inputs) != 1:
         raise PlainError(f"{name} has {len(model.inputs)} inputs, and this page gives it one scan.")
     (src,), dst = model.inputs, model.outputs[0]
@@ -41,52 +43,43 @@ def inspect_onnx(name: str) -> Reply:
 
 def inspect_scan(*names: str) -> Reply:
     """Read the files of a scan's channels, and return a description and a view of the first."""
-    first, *_ = (formats.read(Path(name)) for name in names)
-    volume = first_volume(Path(names[0]), first)
-    data = replace(first, array=volume).with_axes("ZYX") if first.is_scan else first.array
-    about = described("", Path(), data).partition(": ")[2]
-    if first.is_scan and (count := first.array.size // volume.size) > 1:
+    with speaking(Controls("run")):
+        first, *_ = (formats.read(Path(name)) for name in names)
+    volume = first_volume(first)
+    if not first.header.is_scan:
+        return {"about": describe(first.array), "scan": view_in_place(volume, None)}
+    about = describe(replace(first, array=volume).stacked("ZYX"))
+    if (count := first.array.size // volume.size) > 1:
         about = f"the first of its {count} volumes: {about}"
-    return {"about": about, "scan": view_in_place(volume, first)}
+    return {"about": about, "scan": view_in_place(volume, first.geometry)}
 
 
-def run(command: str, scan: str, labels: str, archive: str | None = None) -> Reply:
+def run(command: str, archive: str | None = None) -> Reply:
     """Run a `wgpu-ops` command line, and return the files that it wrote and a view of the labels.
 
-    `labels` is the file that the command writes, unless an option names another. `archive` is the
-    zipped model folder to unpack first, if there is one.
+    `archive` is the zipped model folder to unpack first, if there is one.
     """
     try:
         _, *arguments = shlex.split(command)
     except ValueError:
         raise PlainError("The options have a quotation mark that is not closed.") from None
+    options, console = cli.parse(arguments, Parser), cast(Console, sys.stderr)
     if archive:
-        unzip(Path(archive), arguments)
-    given = {*Path().rglob("*")}
-    printed = _call(arguments)
-    written = sorted(path for path in {*Path().rglob("*")} - given if path.is_file())
-    reported = (path for path in (Path(labels), *written) if f"wrote {path}: " in printed)
-    if (path := next(reported, None)) is None:
-        raise PlainError("Here, -o takes the name of a file, without a folder.")
-    written.sort(key=lambda each: each != path)
-    files = [{"name": each.name, "contents": each.read_bytes()} for each in written]
-    return {"files": files, **shown(path, Path(scan), printed)}
-
-
-def _call(arguments: list[str]) -> str:
-    """Run the command and return what it prints, or raise its failure as a PlainError."""
-    console = cast(Console, sys.stderr)
+        unzip(Path(archive), options["checkpoint"])
+    given, outputs = {*Path().rglob("*")}, dict[Path, Output]()
+    del options["adapter"]  # A browser has one.
+    options["watcher"] = Watcher(console.show_progress, outputs.__setitem__)
     try:
-        cli.main(arguments)
+        with speaking(Controls(arguments[0])):
+            options.pop("command")(**options)
     except ModuleNotFoundError as error:
         raise PlainError(f"That needs {error.name}. {DESKTOP_ONLY}") from None
-    except SystemExit as end:
-        # argparse prints its complaint, and ends with a number.
-        message = end.code if isinstance(end.code, str) else console.text.splitlines()[-1]
-        message = re.sub(r"^wgpu-ops.*?: (error: )?", "", message)
-        message = re.sub(r"Install wgpu-ops with.*", DESKTOP_ONLY, message)
-        raise PlainError(message if end.code else "To segment, take out --help.") from None
-    return console.text
+    written = sorted(path for path in {*Path().rglob("*")} - given if path.is_file())
+    if (labels := next(iter(outputs), None)) not in written:
+        raise PlainError("Here, -o takes the name of a file, without a folder.")
+    written.sort(key=lambda each: each != labels)
+    files = [{"name": each.name, "contents": each.read_bytes()} for each in written]
+    return {"files": files, "printed": console.text, **shown(outputs[labels])}
 
 
 def _format_shape(shape: tuple[int | str | None, ...] | None) -> str:

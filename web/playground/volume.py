@@ -6,10 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from wgpu_ops.core.vocabulary import speaking
 from wgpu_ops.files import formats
-from wgpu_ops.files.image import Image
 from wgpu_ops.files.orientation import Reorientation
+from wgpu_ops.files.stack import Stack
 
+from .controls import Controls
 from .filtering import array_named, compare, run_code
 from .replies import PLAIN_AFFINE, Array, PlainError, Reply, view_of
 
@@ -23,7 +25,7 @@ class Volume(NamedTuple):
     """The volume to filter. If it comes from a `scan`, `voxels` are reoriented by `turn`."""
 
     voxels: Array
-    scan: Image | None = None
+    scan: Stack | None = None
     turn: Reorientation = Reorientation()
 
     def as_stored(self, array: Array) -> Array:
@@ -63,17 +65,19 @@ def run(code: str) -> Reply:
 def _file_of(result: Array) -> Reply:
     """Return the result as a NIfTI if the scan's geometry fits its shape, and else as a .npy."""
     if _volume.scan and result.shape == _volume.voxels.shape:
-        voxels = _volume.as_stored(result.view(np.uint8) if result.dtype == bool else result)
+        voxels = _volume.as_stored(result)
         path = Path("result.nii")
-        formats.writer_of(path).write(path, replace(_volume.scan, array=voxels))
+        formats.write(path, replace(_volume.scan, array=voxels))
     else:
         np.save(path := Path("result.npy"), result)
     return {"file": path.read_bytes(), "suffix": path.suffix}
 
 
 def _read(path: Path) -> Volume:
-    image = formats.read(path)
-    array, shape = image.array, image.array.shape
+    with speaking(Controls("run")):
+        image = formats.read(path)
+    array, shape, is_scan = image.array, image.array.shape, image.header.is_scan
+    array = np.atleast_3d(array) if is_scan else array
     array = array.squeeze() if array.ndim > 3 else array
     if array.dtype.kind not in "biuf":
         raise PlainError(f"{path} holds {array.dtype}; expected real numbers.")
@@ -84,12 +88,12 @@ def _read(path: Path) -> Volume:
             f"{path} has {array.size:,} voxels, and a filter takes {MAX_VOXELS:,} here."
         )
     own = image.geometry and image.geometry.orientation
-    turn = Reorientation.between(own or "RAS", UPRIGHT) if image.is_scan else Reorientation()
+    turn = Reorientation.between(own or "RAS", UPRIGHT) if is_scan else Reorientation()
     with np.errstate(over="ignore"):
         voxels = np.array(turn.apply(array[np.newaxis, np.newaxis])[0, 0], np.float32, order="C")
     if np.isinf(voxels).sum() > np.isinf(array).sum():
         raise PlainError(f"{path} holds numbers that are too large for float32.")
-    scan = replace(image, array=array).with_axes("ZYX") if image.is_scan else None
+    scan = replace(image, array=array).stacked("ZYX") if is_scan else None
     return Volume(voxels, scan, turn)
 
 

@@ -2,7 +2,7 @@
 
 import zipfile
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
 
@@ -12,7 +12,6 @@ from wgpu_ops.nnunet.fields import Fields
 
 from .replies import PlainError, Reply
 
-DEFAULT_CHECKPOINT = "checkpoint_final.pth"
 # Unzipped files lie in the browser's memory, beside Python's.
 MAX_UNZIPPED_BYTES = 3 * 2**30
 
@@ -38,18 +37,17 @@ def inspect(name: str) -> Reply:
     return {"models": models}
 
 
-def unzip(path: Path, arguments: Sequence[str]) -> None:
+def unzip(path: Path, checkpoint: str) -> None:
     """Unpack a zip to a folder of the same name, and delete the zip.
 
-    To save memory, files that the command with `arguments` will not read are left empty.
+    To save memory, all but JSON and the files named `checkpoint` are left empty.
     """
     folder = path.with_suffix("")
-    wanted = {DEFAULT_CHECKPOINT, *(each.rpartition("=")[2] for each in arguments)}
     with _opened(path) as archive:
         needed = {
             each
             for each in archive.infolist()
-            if each.filename.endswith(".json") or PurePosixPath(each.filename).name in wanted
+            if each.filename.endswith(".json") or PurePosixPath(each.filename).name == checkpoint
         }
         if (nbytes := sum(each.file_size for each in needed)) > MAX_UNZIPPED_BYTES:
             raise PlainError(

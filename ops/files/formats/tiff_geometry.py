@@ -6,8 +6,8 @@ from xml.etree import ElementTree
 import numpy as np
 import tifffile
 
-from .geometry import MILLIMETRES, Geometry, unit_of
-from .image import Image
+from ..geometry import MILLIMETRES, Geometry, unit_of
+from ..stack import Stack
 from .pictures import geometry_of_dpi
 
 # GeoTIFF's scale, tie points, transformation, and three tables of keys.
@@ -85,7 +85,7 @@ def _ratio(unit: str | None, other: str | None) -> float:
     return sizes[0] / sizes[1] if sizes[0] and sizes[1] else 1
 
 
-def imagej_options(image: Image) -> dict[str, Any]:
+def imagej_options(image: Stack) -> dict[str, Any]:
     """Return the arguments of `tifffile.imwrite` that store the geometry as ImageJ does."""
     geometry = image.geometry or Geometry.of_picture()
     (depth, height, width), metadata = geometry.spacing, dict[str, Any]()
@@ -102,7 +102,7 @@ def imagej_options(image: Image) -> dict[str, Any]:
     return {"imagej": True, "metadata": metadata, "resolution": (1 / width, 1 / height)}
 
 
-def ome_options(image: Image) -> dict[str, Any]:
+def ome_options(image: Stack) -> dict[str, Any]:
     """Return the arguments of `tifffile.imwrite` that store the geometry as OME metadata."""
     geometry, metadata = image.geometry or Geometry.of_picture(), dict[str, Any]()
     options = {"ome": True, "metadata": metadata}

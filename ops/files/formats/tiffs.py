@@ -18,10 +18,10 @@ import tifffile
 
 from wgpu_backend.errors import ValidationError
 
-from ..core.arrays import Array
-from .claims import DEFLATE, check_declared_size
-from .drafts import CheckedFile
-from .image import UNNAMED, Image
+from ...core.arrays import Array
+from ..claims import DEFLATE, check_declared_size
+from ..drafts import CheckedFile
+from ..stack import UNNAMED, Header, Stack, Stored
 from .tiff_geometry import MapTags, geometry_of, imagej_options, map_tags_of, ome_options
 from .upright import upright
 
@@ -30,8 +30,8 @@ EXPANSIONS = {1: 1, 5: 4096, 8: DEFLATE, 32946: DEFLATE, 32773: 64}
 IMAGEJ_TYPES = ("uint8", "uint16", "int16", "float32")
 
 
-def read(path: Path, max_gib: float, as_stored: bool) -> Image:
-    """Read a TIFF. Unless `as_stored`, convert it to grey or RGB and apply its orientation tag."""
+def read(path: Path, max_gib: float, as_in_file: bool) -> Stored:
+    """Read a TIFF. Unless `as_in_file`, convert it to grey or RGB and turn it upright."""
     with _refusing_damage(), _open(path) as file:
         series = [each for each in file.series if not each.keyframe.is_reduced]
         if not series:
@@ -39,18 +39,17 @@ def read(path: Path, max_gib: float, as_stored: bool) -> Image:
         page = series[0].keyframe
         _check_size(series, path.stat().st_size, max_gib)
         pixels, axes = _one_image(series, file.is_ome)
-        if not as_stored:
+        if not as_in_file:
             pixels, axes = _in_plain_colours(pixels, axes, page, file.is_imagej)
         is_cmyk = page.photometric == tifffile.PHOTOMETRIC.SEPARATED
-        image = Image(
-            pixels,
-            re.sub("[^TCZYX]", UNNAMED, axes.replace("S", "C")),
-            geometry_of(file, page),
+        header = Header(
             guesses_axes=bool(file.is_shaped and "axes" not in file.shaped_metadata[0]),
             has_alpha=any(page.extrasamples[-1:]) and not is_cmyk,  # 0 marks a plain channel.
-            header=map_tags_of(page),
+            native=map_tags_of(page),
         )
-        return image if as_stored else upright(image, page.tags.valueof("Orientation"))
+        axes = re.sub("[^TCZYX]", UNNAMED, axes.replace("S", "C"))
+        image = Stored(pixels, axes, geometry_of(file, page), header)
+        return image if as_in_file else upright(image, page.tags.valueof("Orientation"))
 
 
 def _open(path: Path) -> Any:
@@ -155,11 +154,11 @@ def _refusing_damage() -> Iterator[None]:
             raise ValueError(f"it is damaged or cut short: {message}")
 
 
-def check(path: Path, image: Image) -> None:
+def check(path: Path, image: Stack) -> None:
     """Accept any image, since a TIFF holds every shape. `write` checks the range of integers."""
 
 
-def write(path: Path, image: Image) -> None:
+def write(path: Path, image: Stack) -> None:
     """Write an ImageJ TIFF, or an OME-TIFF if the name has ".ome." or ImageJ lacks the type."""
     image = image.as_picture()
     pixels = image.array.astype(
@@ -175,12 +174,7 @@ def write(path: Path, image: Image) -> None:
     # For ImageJ, tifffile would take a width of 1 for the samples. For OME, it refuses 1 sample.
     pages = pages[..., 0] if is_ome and not is_colour else pages
     options["metadata"]["axes"] = "TZCYXS"[: pages.ndim]
-    tags = image.header.tags if isinstance(image.header, MapTags) else ()
+    tags = image.header.native.tags if isinstance(image.header.native, MapTags) else ()
     with CheckedFile(path) as file:
-        tifffile.imwrite(
-            file,
-            pages,
-            photometric="rgb" if is_colour else "minisblack",
-            extratags=tags,
-            **options,
-        )
+        photometric = "rgb" if is_colour else "minisblack"
+        tifffile.imwrite(file, pages, photometric=photometric, extratags=tags, **options)

@@ -7,7 +7,7 @@ import numpy as np
 
 from ..core.arrays import Array, Arrays
 from ..core.builder import PlanBuilder
-from ..core.device import Device
+from ..core.device import Device, default_device
 from ..core.op import Op
 from ..core.splitting import Box, broadcast_box
 from ..core.tensor_info import Infos, TensorInfo
@@ -30,22 +30,22 @@ class Volume:
     Its methods take Expressions of its voxels, built from `value` and, if it has a mask, `MASK`.
     """
 
-    def __init__(self, array: Array, device: Device, mask: Array | None = None) -> None:
-        self._array, self._device, self._mask = array, device, mask
+    def __init__(self, array: Array, device: Device | None, mask: Array | None = None) -> None:
+        self.array, self.device, self._mask = array, device or default_device(), mask
         stored = Expression.input("src", array.dtype)
         self.value = stored.as_kind("f")
 
     def projection(self, function: str, value: Expression, axis: int) -> Array:
         """Return the "max" or the "mean" of `value` along an axis, which is kept with size 1."""
         inputs = self._inputs(value)
-        dst = TensorInfo(reduced_shape(self._array.shape, [axis], keepdim=True), np.float32)
+        dst = TensorInfo(reduced_shape(self.array.shape, [axis], keepdim=True), np.float32)
         op = ReduceOp(_infos(inputs), dst, function, (axis,), value, name="Project")
         return self._run(op, inputs)
 
     def extremes(self, value: Expression, across: int | None = None) -> tuple[Array, Array]:
         """Return the minimum and maximum of `value`: overall, or per slice `across` an axis."""
         axes = tuple(axis for axis in range(3) if axis != across)
-        longest = max(axes, key=self._array.shape.__getitem__)
+        longest = max(axes, key=self.array.shape.__getitem__)
         negated, highest = (
             self.projection("max", value * sign, longest).max(axes, keepdims=True)
             for sign in (-1, 1)
@@ -56,18 +56,15 @@ class Volume:
         """Return the mean of `value`, within the mask if there is one. An empty mask gives 0."""
         share = 1.0
         if self._mask is not None:
-            value, share = (
-                where(MASK, value, 0),
-                np.count_nonzero(self._mask) / self._mask.size,
-            )
-        means = self.projection("mean", value, int(np.argmax(self._array.shape)))
+            value, share = where(MASK, value, 0), np.count_nonzero(self._mask) / self._mask.size
+        means = self.projection("mean", value, int(np.argmax(self.array.shape)))
         return float(means.mean(dtype=np.float64)) / (share or 1)
 
     def nonzero(self) -> Array:
         """Return the mask of the voxels that are nonzero or lie within the volume's own mask."""
         value = self.value.as_kind("?")
         value = value if self._mask is None else value | MASK
-        inputs, dst = self._inputs(value), TensorInfo(self._array.shape, bool)
+        inputs, dst = self._inputs(value), TensorInfo(self.array.shape, bool)
         return self._run(ElementwiseOp(_infos(inputs), dst, value, name="Mask"), inputs)
 
     def resampled(
@@ -85,11 +82,11 @@ class Volume:
 
     def _inputs(self, value: Expression) -> Arrays:
         if self._mask is not None and "mask" in value.inputs:
-            return {"src": self._array, "mask": self._mask}
-        return {"src": self._array}
+            return {"src": self.array, "mask": self._mask}
+        return {"src": self.array}
 
     def _run(self, op: Op, inputs: Arrays, out: Array | None = None) -> Array:
-        return np.asarray(evaluate(Call(op, inputs, self._device, out)))
+        return np.asarray(evaluate(Call(op, inputs, self.device, out)))
 
 
 def _infos(arrays: Arrays) -> Infos:

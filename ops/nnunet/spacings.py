@@ -5,10 +5,11 @@ from pathlib import Path
 
 from wgpu_backend.errors import ValidationError
 
+from ..core.vocabulary import setting
 from ..files.geometry import MILLIMETRES
-from ..files.image import Image
-from ..nnunet.configuration import is_spacing
-from ..nnunet.fields import Fields, is_list
+from ..files.stack import Stack
+from ..pipeline.reading import is_spacing
+from .fields import Fields, is_list
 
 # How thick nnU-Net takes a 2D image to be, in pixels.
 FLAT = 999
@@ -17,7 +18,7 @@ FLAT = 999
 DISTINCT_UNITS, NEAR = ("nm", "µm", "m"), 5
 
 
-def stated_spacing(image: Image, planned: Sequence[float], may_keep_unit: bool) -> list[float]:
+def stated_spacing(image: Stack, planned: Sequence[float], may_keep_unit: bool) -> list[float]:
     """Return the spacing that a file gives for depth, height and width, in the plans' unit.
 
     Args:
@@ -28,12 +29,13 @@ def stated_spacing(image: Image, planned: Sequence[float], may_keep_unit: bool) 
     """
     geometry, is_flat = image.geometry, image.flat_axis is not None
     if not (geometry and geometry.unit and (geometry.knows_depth or is_flat)):
-        raise ValidationError("it does not give its spacing. Give that with --spacing.")
+        raise ValidationError(f"it does not give its spacing. Give that with {setting('spacing')}.")
     if geometry.millimetres is None:
         raise ValidationError(
-            f"its spacing is in {geometry.unit!r}, which is no known unit. Give it with --spacing."
+            f"its spacing is in {geometry.unit!r}, which is no known unit. Give it with "
+            f"{setting('spacing')}."
         )
-    steps = [*(image.spacing or geometry.spacing.tolist())]
+    steps = [*(image.header.spacing or geometry.spacing.tolist())]
     finest = min(steps[axis] for axis in image.spatial_axes if axis < len(steps))
     units = [geometry.unit, *([] if image.is_scan else ["µm"])] if may_keep_unit else []
     factors = (geometry.millimetres / MILLIMETRES[unit] for unit in units if unit in DISTINCT_UNITS)

@@ -5,7 +5,7 @@ result from another machine or an older release, is judged by its contents.
 """
 
 import enum
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -16,11 +16,12 @@ import numpy as np
 from wgpu_backend.errors import Error, ValidationError
 
 from ..core.arrays import Array
-from ..files import drafts, formats, npy
+from ..core.vocabulary import setting
+from ..files import drafts, formats
+from ..files.formats import npy
+from ..transforms.sample import Scan
 from . import records
-from .inputs import Input
-
-Writer = Callable[[Path], None]
+from .output import Output, Writer
 
 # No format holds an image in fewer bytes.
 LEAST_IMAGE_BYTES = 32
@@ -30,10 +31,9 @@ FEW_LABELS = 16
 LEAST_SMOOTHNESS = 0.8
 # How much one command's results may differ between GPUs, as a fraction of their standard deviation.
 SAME_RESULT = 0.01
-REMEDY = "Choose another name, or replace it with --overwrite."
-MAY_BE_A_SCAN = f"it exists, and may be a scan rather than an earlier result. {REMEDY}"
-HAS_CHANGED = f"it has been changed since wgpu-ops wrote it. {REMEDY}"
-MAY_BE_CORRECTED = f"it differs from the new result, and may have been corrected. {REMEDY}"
+MAY_BE_A_SCAN = "it exists, and may be a scan rather than an earlier result."
+HAS_CHANGED = "it has been changed since wgpu-ops wrote it."
+MAY_BE_CORRECTED = "it differs from the new result, and may have been corrected."
 
 
 class Verdict(enum.Enum):
@@ -44,8 +44,8 @@ class Verdict(enum.Enum):
     KEEP = enum.auto()
 
 
-class Doubt(NamedTuple):
-    """How much a file may differ from the new result, and the error if it differs more."""
+class Condition(NamedTuple):
+    """By how much a file may differ from the result that replaces it, and the error otherwise."""
 
     tolerance: float
     refusal: str
@@ -56,15 +56,15 @@ class Replacer:
 
     Args:
         jobs: For each file to write, the digest of everything that its contents depend on.
-        overwrites: Whether any file may be replaced (`--overwrite`).
-        keeps_done: Whether the user expects finished results to stay (`--skip-done`), in which case
-            they may hold corrections.
+        overwrites: Whether any file may be replaced.
+        keeps_done: Whether the user expects finished results to stay, in which case they may hold
+            corrections.
     """
 
     def __init__(self, jobs: Mapping[Path, str], overwrites: bool, keeps_done: bool) -> None:
         self._jobs, self._overwrites, self._keeps_done = jobs, overwrites, keeps_done
         # The files that are replaced only if the new result turns out like them.
-        self._doubts: dict[Path, Doubt] = {}
+        self._conditions: dict[Path, Condition] = {}
 
     def is_done(self, path: Path) -> bool:
         """Return whether the same job has already written the file, even if it was edited since."""
@@ -73,16 +73,10 @@ class Replacer:
             return False
         return _is_unchanged(path, record) or _values_of(path) is not None
 
-    def check(
-        self, path: Path, blank: Callable[[], Array], scan: Input, highest_label: int | None = None
-    ) -> None:
+    def check(self, path: Path, blank: Output, is_preview: bool = False) -> None:
         """Refuse, before the run, to replace a file that cannot be an earlier result.
 
-        Args:
-            path: The file to be written.
-            blank: A function that returns an array with the shape and type of the new result.
-            scan: The input from which the result is computed.
-            highest_label: The highest possible label, if the command turns scores into labels.
+        `blank` has the shape and type of the output that is to be written there, or previewed.
         """
         if self._overwrites or not path.is_file() or path.stat().st_size < LEAST_IMAGE_BYTES:
             return
@@ -92,22 +86,23 @@ class Replacer:
         if (old := _values_of(path)) is None:
             if record:  # The result has been damaged.
                 return
-            raise ValidationError(f"{path}: {MAY_BE_A_SCAN}")
-        new = blank()
+            raise _refusal(f"{path}: {MAY_BE_A_SCAN}")
+        new = blank.preview().array if is_preview else blank.array
+        scan, highest_label = blank.scan, None if is_preview else blank.info.highest_label
         if formats.suffix_of(path) == ".webp" and old.size == 3 * new.size:
             old = old[..., :1]  # WebP stores grey as three colours.
         has_same_shape = _sizes_of(old) == _sizes_of(new)
         if record and not has_same_shape:
-            raise ValidationError(f"{path}: {HAS_CHANGED}")
+            raise _refusal(f"{path}: {HAS_CHANGED}")
         verdict = Verdict.IF_ALIKE if record else _judge(path, old, new, scan, highest_label)
         if verdict is Verdict.KEEP:
-            raise ValidationError(f"{path}: {MAY_BE_A_SCAN}")
+            raise _refusal(f"{path}: {MAY_BE_A_SCAN}")
         if record or (
             self._keeps_done and new.dtype.kind != "f" and _are_labels(old, highest_label or 0)
         ):
-            self._doubts[path] = Doubt(0, HAS_CHANGED if record else MAY_BE_CORRECTED)
+            self._conditions[path] = Condition(0, HAS_CHANGED if record else MAY_BE_CORRECTED)
         elif verdict is Verdict.IF_ALIKE:
-            self._doubts[path] = Doubt(SAME_RESULT, MAY_BE_A_SCAN)
+            self._conditions[path] = Condition(SAME_RESULT, MAY_BE_A_SCAN)
 
     def write(self, writers: Mapping[Path, Writer]) -> None:
         """Write all of the files or none, and record them."""
@@ -119,14 +114,21 @@ class Replacer:
 
     def _draft(self, path: Path, write: Writer, draft: Path) -> None:
         write(draft)
-        if (doubt := self._doubts.get(path)) and not _are_alike(path, draft, doubt.tolerance):
-            raise ValidationError(doubt.refusal)
+        condition = self._conditions.get(path)
+        if condition and not _are_alike(path, draft, condition.tolerance):
+            raise _refusal(condition.refusal)
 
 
-def _judge(path: Path, old: Array, new: Array, scan: Input, highest_label: int | None) -> Verdict:
+def _refusal(reason: str) -> ValidationError:
+    return ValidationError(
+        f"{reason} Choose another name, or replace it with {setting('overwrite', True)}."
+    )
+
+
+def _judge(path: Path, old: Array, new: Array, scan: Scan, highest_label: int | None) -> Verdict:
     """Tell by its contents whether a file without a record is an earlier result like `new`."""
     has_same_shape = _sizes_of(old) == _sizes_of(new)
-    own = scan.array if scan.image is None else scan.image.array
+    own = scan.array
     if new.dtype.kind != "f" and _are_labels(old, highest_label or 0):
         if _are_labels(own, highest_label or 0):  # Then other scans may look like labels too.
             return Verdict.IF_ALIKE if has_same_shape else Verdict.KEEP

@@ -14,11 +14,11 @@ from PIL import ExifTags, ImageFile, ImageSequence
 
 from wgpu_backend.errors import ValidationError
 
-from ..core.arrays import Array
-from .claims import DEFLATE, check_declared_size
-from .drafts import CheckedFile
-from .geometry import MILLIMETRES, Geometry
-from .image import UNNAMED, Image
+from ...core.arrays import Array
+from ..claims import DEFLATE, check_declared_size
+from ..drafts import CheckedFile
+from ..geometry import MILLIMETRES, Geometry
+from ..stack import UNNAMED, Header, Stack, Stored
 from .upright import upright
 
 # Pillow cuts the colours of these to 8 bits.
@@ -32,8 +32,8 @@ OPTIONS: dict[str, dict[str, Any]] = {
 }
 
 
-def read(path: Path, max_gib: float, as_stored: bool) -> Image:
-    """Read all frames of a picture, and apply its EXIF orientation unless `as_stored`."""
+def read(path: Path, max_gib: float, as_in_file: bool) -> Stored:
+    """Read all frames of a picture, and apply its EXIF orientation unless `as_in_file`."""
     with _without_pillows_limit(), PIL.Image.open(path) as picture:
         if isinstance(picture, ImageFile.StubImageFile):  # such as HDF5, which it only recognises
             raise PIL.UnidentifiedImageError
@@ -50,8 +50,11 @@ def read(path: Path, max_gib: float, as_stored: bool) -> Image:
             pages = np.stack([_pixels(frame) for frame in frames])
         orientation = picture.getexif().get(ExifTags.Base.Orientation)
         geometry = geometry_of_dpi(*picture.info.get("dpi", (1, 1)))
-    image = Image(pages, f"{UNNAMED}YXC", geometry, has_alpha=pages.shape[-1] in (2, 4))
-    return image if as_stored else upright(image, orientation)
+    axes, header = f"{UNNAMED}YXC", Header(has_alpha=pages.shape[-1] in (2, 4))
+    if len(pages) == 1:
+        pages, axes = (pages[0], "YXC") if pages.shape[-1] > 1 else (pages[0, ..., 0], "YX")
+    image = Stored(pages, axes, geometry, header)
+    return image if as_in_file else upright(image, orientation)
 
 
 def geometry_of_dpi(across: float, down: float) -> Geometry:
@@ -106,7 +109,7 @@ def _pixels(frame: PIL.Image.Image) -> Array:
 
 @contextmanager
 def _without_pillows_limit() -> Iterator[None]:
-    """Lift Pillow's limit on pixels in the block. `--max-gib`, which users can raise, applies."""
+    """Lift Pillow's limit on pixels in the block. `max_gib`, which users can raise, applies."""
     limit, PIL.Image.MAX_IMAGE_PIXELS = PIL.Image.MAX_IMAGE_PIXELS, None
     try:
         yield
@@ -114,7 +117,7 @@ def _without_pillows_limit() -> Iterator[None]:
         PIL.Image.MAX_IMAGE_PIXELS = limit
 
 
-def check(path: Path, image: Image) -> None:
+def check(path: Path, image: Stack) -> None:
     """Refuse an image whose type, channels or number of pages the format cannot hold."""
     is_png, dtype = path.suffix.lower() == ".png", image.array.dtype
     frames, channels, depth, *_ = image.as_picture().array.shape
@@ -126,7 +129,7 @@ def check(path: Path, image: Image) -> None:
         )
 
 
-def write(path: Path, image: Image) -> None:
+def write(path: Path, image: Stack) -> None:
     """Write a 2D image in the format of the path's suffix, with its resolution if that is known."""
     image = image.as_picture()
     pixels = np.moveaxis(image.array[0, :, 0], 0, -1)

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import nibabel
 import numpy as np
@@ -15,11 +15,11 @@ from nibabel.imageglobals import LoggingOutputSuppressor
 
 from wgpu_backend.errors import ValidationError
 
-from ..core.arrays import Array, copy_into
-from .claims import DEFLATE, check_declared_size
-from .drafts import CheckedFile
-from .geometry import LPS_TO_RAS, Geometry, unit_of, with_steps
-from .image import UNNAMED, Image
+from ...core.arrays import Array, copy_into
+from ..claims import DEFLATE, check_declared_size
+from ..drafts import CheckedFile
+from ..geometry import LPS_TO_RAS, Geometry, unit_of, with_steps
+from ..stack import UNNAMED, Header, Stack, Stored
 from .parts import parts_of
 
 if sys.platform == "emscripten":
@@ -45,7 +45,14 @@ SCANNER, ALIGNED = 1, 2
 COMPRESSION = 2
 
 
-def read(path: Path, max_gib: float) -> Image:
+class Placement(NamedTuple):
+    """The affine and the header of nibabel's image, which a NIfTI of the same grid takes over."""
+
+    affine: Array
+    header: Any
+
+
+def read(path: Path, max_gib: float) -> Stored:
     """Read a NIfTI, Analyze or MGZ file, and verify its checksum if it is compressed."""
     with _opened(path) as (scan, geometry, file):
         data = parts_of(path)[-1]
@@ -56,18 +63,39 @@ def read(path: Path, max_gib: float) -> Image:
         voxels = np.asarray(scan.dataobj)
         while file.read(2**20):  # nibabel stops before the checksum.
             pass
-    # After the three axes of space, the first may be time, and any more are channels.
+    return _stored(voxels, scan, geometry)
+
+
+def converted(scan: Any) -> Stored:
+    """Convert an image of nibabel, whose affine may be newer than its header."""
+    if not isinstance(scan, nibabel.AnalyzeImage | nibabel.MGHImage) or scan.affine is None:
+        raise ValidationError(
+            f"nibabel's {type(scan).__name__} is no NIfTI, Analyze or MGH image with an affine. "
+            "Give Image(array, affine)."
+        )
+    path = Path(scan.get_filename() or "")
+    # nibabel has put 1 mm where the file has no spacing, so only the file can tell.
+    lacks_spacing = path.is_file() and not read_geometry(path).unit
+    scan = type(scan)(scan.dataobj, scan.affine, scan.header)  # which brings the header up to date
+    geometry = _geometry_of(scan, lacks_spacing and np.allclose(scan.header.get_zooms()[:3], 1))
+    return _stored(np.asarray(scan.dataobj), scan, geometry)
+
+
+def _stored(voxels: Any, scan: Any, geometry: Geometry) -> Stored:
+    """Name the axes of nibabel's array: three of space, then one that may be time, then channels.
+
+    Any further axes are merged into the channels. So are colours, which nibabel has as records.
+    """
     size, others = (*voxels.shape, 1, 1)[:3], [n for n in voxels.shape[3:] if n > 1]
-    voxels = voxels.reshape((*size, *others[:1], *([-1] if others[1:] else [])))
-    axes = "ZYX" + (UNNAMED + "C")[: voxels.ndim - 3]
     if colours := voxels.dtype.names:
         voxels = np.stack([voxels[name].reshape(*size, -1) for name in colours], axis=-1)
-        axes = f"ZYX{UNNAMED}C"
-    has_alpha = "A" in (colours or ())
+    elif len(others) > 1:
+        voxels = voxels.reshape(*size, others[0], -1)
+    axes = f"XYZ{UNNAMED}C" if colours or len(others) > 1 else "XYZ".ljust(voxels.ndim, UNNAMED)
     spacing = tuple(abs(float(n)) for n in scan.header.get_zooms()[:3])
-    return Image(
-        voxels, axes, geometry, is_scan=True, has_alpha=has_alpha, spacing=spacing, header=scan
-    )
+    native = Placement(scan.affine, scan.header)
+    header = Header("nifti", spacing=spacing, has_alpha="A" in (colours or ()), native=native)
+    return Stored(voxels, axes[: voxels.ndim], geometry, header)
 
 
 def read_geometry(path: Path) -> Geometry:
@@ -151,30 +179,31 @@ def _steps_of(affine: Array) -> Array:
     return np.asarray(np.linalg.norm(affine[:3, :3], axis=0))
 
 
-def has_two_orientations(image: Image) -> bool:
+def has_two_orientations(image: Stack) -> bool:
     """Return whether the image is a NIfTI whose qform and sform differ in orientation."""
-    if not isinstance(scan := image.header, nibabel.Nifti1Pair):
+    header: Any = getattr(image.header.native, "header", None)
+    if not isinstance(header, nibabel.Nifti1Header):
         return False
-    forms = (form for form, code in (scan.get_qform(True), scan.get_sform(True)) if code)
+    forms = (form for form, code in (header.get_qform(True), header.get_sform(True)) if code)
     return len({nibabel.aff2axcodes(form) for form in forms}) > 1
 
 
-def check(path: Path, image: Image) -> None:
+def check(path: Path, image: Stack) -> None:
     """Refuse to write an image with both frames and channels as MGZ, which has only four axes."""
     if path.suffix.lower() in MGH and image.frames > 1 and image.channels > 1:
         raise ValidationError("this format cannot hold both frames and channels. Write a NIfTI.")
 
 
-def write(path: Path, image: Image) -> None:
+def write(path: Path, image: Stack) -> None:
     """Write a NIfTI or an MGZ. A NIfTI keeps the header of the scan that the image came from."""
     image = image.as_scan()
     others = [n for n in (image.frames, image.channels) if n > 1]
-    dtype = np.float32 if image.array.dtype == np.float16 else image.array.dtype
+    dtype = {"float16": "f4", "bool": "u1"}.get(image.array.dtype.name, image.array.dtype)
     # nibabel would reorder the voxels on one core.
     backwards = np.empty(image.array.transpose(1, 0, 4, 3, 2).shape, dtype)
     copy_into(backwards, image.array.transpose(1, 0, 4, 3, 2))
     voxels = backwards.reshape(*others[::-1], *image.size[::-1]).T
-    if len(image.spacing) == 2 and not others:
+    if len(image.header.spacing) == 2 and not others:
         voxels = voxels[..., 0]
     geometry = image.geometry or Geometry(np.eye(4), None)
     make = _as_mgh if path.suffix.lower() in MGH else _as_nifti
@@ -182,7 +211,7 @@ def write(path: Path, image: Image) -> None:
         make(voxels, geometry, image).to_file_map({"image": FileHolder(fileobj=file)})
 
 
-def _as_mgh(voxels: Any, geometry: Geometry, image: Image) -> Any:
+def _as_mgh(voxels: Any, geometry: Geometry, image: Stack) -> Any:
     is_known = voxels.dtype.name in ("uint8", "int16", "int32", "float32")
     voxels = voxels if is_known else voxels.astype("f4" if voxels.dtype.kind == "f" else "i4")
     scan = nibabel.MGHImage(voxels, geometry.in_unit("mm").affine)
@@ -190,13 +219,11 @@ def _as_mgh(voxels: Any, geometry: Geometry, image: Image) -> Any:
     return scan
 
 
-def _as_nifti(voxels: Any, geometry: Geometry, image: Image) -> Any:
-    if isinstance(like := image.header, nibabel.AnalyzeImage):  # as every NIfTI is
-        kind = (
-            nibabel.Nifti2Image
-            if isinstance(like.header, nibabel.Nifti2Header)
-            else nibabel.Nifti1Image
-        )
+def _as_nifti(voxels: Any, geometry: Geometry, image: Stack) -> Any:
+    like = image.header.native
+    if isinstance(like, Placement) and isinstance(like.header, nibabel.AnalyzeHeader):  # or NIfTI's
+        is_nifti_2 = isinstance(like.header, nibabel.Nifti2Header)
+        kind = nibabel.Nifti2Image if is_nifti_2 else nibabel.Nifti1Image
         scan = kind(voxels, like.affine, like.header, dtype=voxels.dtype)
         # These describe the scan's values, and would mislead a viewer.
         scan.header["cal_min"] = scan.header["cal_max"] = scan.header["intent_code"] = 0

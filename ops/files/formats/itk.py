@@ -12,12 +12,12 @@ from typing import Any
 import numpy as np
 import SimpleITK as sitk  # noqa: N813
 
-from ..core.arrays import Array
-from ..core.checks import one_line
+from ...core.arrays import Array
+from ...core.checks import one_line
+from ..claims import DEFLATE, check_declared_size
+from ..geometry import LPS_TO_RAS, MILLIMETRES, Geometry, unit_of
+from ..stack import UNNAMED, Header, Stack, Stored
 from . import headers
-from .claims import DEFLATE, check_declared_size
-from .geometry import LPS_TO_RAS, MILLIMETRES, Geometry, unit_of
-from .image import UNNAMED, Image
 
 POSITION = "0020|0032"
 # How far a slice may lie from its evenly spaced position, as a fraction of the slice spacing.
@@ -25,7 +25,7 @@ MAX_UNEVENNESS = 0.1
 GIPL, GIPL_HEADER_BYTES = (".gipl", ".gz"), 256
 
 
-def read(path: Path, max_gib: float) -> Image:
+def read(path: Path, max_gib: float) -> Stored:
     """Read a NRRD, MetaImage, GIPL or DICOM file, or a folder that holds one DICOM series."""
     with _plain_errors():
         if path.is_dir():
@@ -33,9 +33,10 @@ def read(path: Path, max_gib: float) -> Image:
         reader = _header_of(path, max_gib)
     # For a truncated file, ITK reports whichever error the system had last.
     with _plain_errors(ValueError("its voxels are damaged, cut short or missing.")):
-        image = _image_of(reader.Execute())
+        image = converted(reader.Execute())
     geometry = _stated_geometry(path, reader)
-    return replace(image, geometry=geometry, spacing=_spacing_in(geometry, image.spacing))
+    header = image.header._replace(spacing=_spacing_in(geometry, image.header.spacing))
+    return replace(image, geometry=geometry, header=header)
 
 
 def read_geometry(path: Path) -> Geometry:
@@ -121,12 +122,12 @@ def _header_of(path: Path, max_gib: float, copies: int = 1) -> Any:
     return reader
 
 
-def _read_series(folder: Path, max_gib: float) -> Image:
+def _read_series(folder: Path, max_gib: float) -> Stored:
     series = series_in(folder)
     if len(series) != 1:
         raise ValueError(
-            f"it holds {len(series)} DICOM series. Give a folder with one or, to run on each of "
-            "its files, a folder as the output."
+            f"it holds {len(series)} DICOM series. Give a folder with one, or each of its files "
+            "by itself, as a command does if its output is a folder."
         )
     names = sitk.ImageSeriesReader.GetGDCMSeriesFileNames(str(folder), series[0])
     listed = {Path(name).name for name in names}
@@ -135,13 +136,13 @@ def _read_series(folder: Path, max_gib: float) -> Image:
             raise ValueError(f"its slice {path.name} is damaged, or is no image.")
     first = _header_of(Path(names[0]), max_gib, len(names))
     if len(names) == 1:
-        return _image_of(first.Execute())
+        return converted(first.Execute())
     reader = sitk.ImageSeriesReader()
     reader.SetFileNames(names)
     reader.MetaDataDictionaryArrayUpdateOn()
     if first.GetNumberOfComponents() == 1:
         reader.SetOutputPixelType(sitk.sitkFloat32)  # Each slice may have its own rescale slope.
-    image = _image_of(reader.Execute())
+    image = converted(reader.Execute())
     if not all(reader.HasMetaDataKey(number, POSITION) for number in range(len(names))):
         raise ValueError("its slices have no positions, so they make no volume.")
     positions = [reader.GetMetaData(number, POSITION).split("\\") for number in range(len(names))]
@@ -155,7 +156,7 @@ def _is_a_slice(path: Path) -> bool:
         return path.suffix.lower() == ".dcm" or file.read(132)[128:] == b"DICM"
 
 
-def _with_slices_at(positions: Array, image: Image) -> Image:
+def _with_slices_at(positions: Array, image: Stored) -> Stored:
     """Set the affine's slice step from the slices' positions, and refuse uneven positions.
 
     ITK would spread slices evenly over a gap, and ignore a tilted gantry.
@@ -185,26 +186,26 @@ def _geometry_of(scan: Any) -> Geometry:
     return Geometry(LPS_TO_RAS @ affine, "mm", True, scan.GetSpacing()[3] if rank > 3 else None)
 
 
-def _image_of(scan: Any) -> Image:
+def converted(scan: Any) -> Stored:
+    """Convert an image of SimpleITK."""
     rank, has_channels = scan.GetDimension(), scan.GetNumberOfComponentsPerPixel() > 1
     geometry = _geometry_of(scan)
     # ITK's arrays have the file's axes in reverse, and then the channels.
     voxels = sitk.GetArrayFromImage(scan)
     voxels = voxels.transpose(*range(rank)[::-1], *range(rank, voxels.ndim))
-    voxels = np.expand_dims(voxels, 2) if rank == 2 else voxels
-    axes = "ZYX" + (UNNAMED if rank > 3 else "") + ("C" if has_channels else "")
-    return Image(voxels, axes, geometry, is_scan=True, spacing=scan.GetSpacing()[:3], header=rank)
+    axes = f"XYZ{UNNAMED}"[:rank] + ("C" if has_channels else "")
+    return Stored(voxels, axes, geometry, Header("itk", spacing=scan.GetSpacing()[:3], native=rank))
 
 
-def check(path: Path, image: Image) -> None:
+def check(path: Path, image: Stack) -> None:
     """Accept any image, since NRRD and MetaImage can hold them all."""
 
 
-def write(path: Path, image: Image) -> None:
+def write(path: Path, image: Stack) -> None:
     """Write a compressed NRRD or MetaImage, and read it back to check that it is whole."""
     is_flat = image.flat_axis is not None and not image.is_scan
     image = image.as_scan()
-    rank = 4 if image.frames > 1 else 2 if is_flat or image.header == 2 else 3
+    rank = 4 if image.frames > 1 else 2 if is_flat or image.header.native == 2 else 3
     voxels = image.array.transpose(0, 4, 3, 2, 1)[(0,) * (4 - rank)]
     voxels = voxels.astype(
         {"float16": "f4", "bool": "u1"}.get(voxels.dtype.name, voxels.dtype), "C"
@@ -213,7 +214,7 @@ def write(path: Path, image: Image) -> None:
     geometry = (image.geometry or Geometry(np.eye(4), None)).as_itk_places_it()
     # ITK's viewers ignore the units of these formats, so between them the numbers are kept.
     can_name_unit = path.suffix == ".nrrd" or geometry.unit in ("µm", "cm")
-    keeps_unit = can_name_unit and isinstance(image.header, int) and geometry.unit != "mm"
+    keeps_unit = can_name_unit and isinstance(image.header.native, int) and geometry.unit != "mm"
     geometry = geometry if keeps_unit else geometry.in_unit("mm")
     affine = LPS_TO_RAS @ geometry.affine
     origin, steps = affine[:, 3] * [1, 1, 1, 0], affine.copy()

@@ -6,15 +6,15 @@ from pathlib import Path
 
 import numpy as np
 
-from ..core.arrays import Array
-from .drafts import CheckedFile
-from .image import UNNAMED, Image
+from ...core.arrays import Array
+from ..drafts import CheckedFile
+from ..stack import UNNAMED, Header, Stored
 
 
-def read(path: Path, max_gib: float) -> Image:
+def read(path: Path, max_gib: float) -> Stored:
     """Map a `.npy` file into memory. It is not loaded, so `max_gib` does not apply."""
     array = np.lib.format.open_memmap(path, "r")
-    return Image(array, UNNAMED * array.ndim, guesses_axes=True)
+    return Stored(array, UNNAMED * array.ndim, None, Header(guesses_axes=True))
 
 
 def write_array(path: Path, array: Array) -> None:

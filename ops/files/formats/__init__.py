@@ -2,15 +2,18 @@
 
 import importlib
 import os
+import threading
+from dataclasses import replace
 from pathlib import Path
 from types import ModuleType
 
 from wgpu_backend.errors import Error, ValidationError
 
-from ..core.arrays import as_array
-from ..core.checks import one_line
-from .claims import DEFAULT_MAX_GIB
-from .image import Image
+from ...core.arrays import as_array
+from ...core.checks import one_line
+from ...core.vocabulary import installing
+from ..claims import DEFAULT_MAX_GIB
+from ..stack import Stack, Stored
 
 # The module of each suffix that can be written.
 WRITTEN = {
@@ -36,6 +39,8 @@ FORMATS = (
 )
 MINC = ".mnc", ".mnc.gz"
 TIFF_MARKS = (b"II", b"MM")
+# Reading a picture changes global settings of Pillow and tifffile.
+_reading_a_picture = threading.Lock()
 
 
 def suffix_of(path: Path) -> str | None:
@@ -68,15 +73,13 @@ def module_of(kind: str) -> ModuleType:
         return importlib.import_module(f".{kind}", __package__)
     except ModuleNotFoundError as error:
         extra = "itk" if kind == "itk" else "files"
-        raise Error(
-            f"This format needs {error.name}. Install wgpu-ops with its extra: wgpu-ops[{extra}]."
-        ) from None
+        raise Error(f"This format needs {error.name}. {installing(extra)}") from None
 
 
-def read(path: Path, max_gib: float = DEFAULT_MAX_GIB, as_stored: bool = False) -> Image:
+def read(path: Path, max_gib: float = DEFAULT_MAX_GIB, as_in_file: bool = False) -> Stored:
     """Read an image from a file in any supported format, or from a folder of DICOM slices.
 
-    A picture is read as a viewer shows it. With `as_stored` it is not rotated, and a TIFF is
+    A picture is read as a viewer shows it. With `as_in_file` it is not rotated, and a TIFF is
     neither inverted nor coloured by its palette. A file that is damaged, or that unpacks to more
     than `max_gib` GiB, raises ValidationError.
     """
@@ -88,7 +91,8 @@ def read(path: Path, max_gib: float = DEFAULT_MAX_GIB, as_stored: bool = False) 
         if kind in ("tiffs", "pictures"):
             with path.open("rb") as file:
                 kind = "tiffs" if file.read(2) in TIFF_MARKS else "pictures"
-            image: Image = module_of(kind).read(path, max_gib, as_stored)
+            with _reading_a_picture:
+                image: Stored = module_of(kind).read(path, max_gib, as_in_file)
         else:
             image = module_of(kind).read(path, max_gib)
         as_array("it", image.array)
@@ -96,7 +100,15 @@ def read(path: Path, max_gib: float = DEFAULT_MAX_GIB, as_stored: bool = False) 
         if type(error) is Error:
             raise
         raise ValidationError(f"{path} cannot be read: {_reason(error, path)}") from error
-    return image
+    header = image.header._replace(format="dicom" if is_dicom(path) else kind, path=path)
+    return replace(image, header=header)
+
+
+def write(path: Path, image: Stack) -> None:
+    """Write an image in the format of the path's suffix, or refuse if that cannot hold it."""
+    writer = writer_of(path)
+    writer.check(path, image)
+    writer.write(path, image)
 
 
 def orientation_of(path: Path) -> str | None:

@@ -1,19 +1,17 @@
-"""Lists the files that a command reads and writes: for one case, or for each scan of a folder."""
+"""Lists the files to read and to write: for one case, or for each case of a folder."""
 
 import os
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from wgpu_backend.errors import ValidationError
 
+from ..core.vocabulary import option
 from ..files import formats
-from ..files.parts import parts_of
-from .reports import say
-
-# Gives the name and the files of each case among some scans.
-Grouping = Callable[[Sequence[Path]], Iterable[tuple[str, Sequence[Path]]]]
+from ..files.formats.parts import parts_of
+from .reading import Reader, logger
 
 
 class Files(NamedTuple):
@@ -40,19 +38,6 @@ class Files(NamedTuple):
         return [path for paths in self.sources.values() for path in paths]
 
 
-def is_for_a_folder(given: Files, first_output: str, suffix: str | None) -> bool:
-    """Return whether the command names a folder of scans, and folders for their results.
-
-    If it does not, a `suffix` is refused.
-    """
-    has_slash = first_output.endswith(("/", os.sep))
-    to_folders = has_slash or all(map(names_a_folder, given.targets.values()))
-    is_folder = given.read[0].is_dir() and to_folders
-    if suffix and not is_folder:
-        raise ValidationError("--suffix is for a folder of scans. Name the output as you wish.")
-    return is_folder
-
-
 def has_scans(folder: Path) -> bool:
     """Return whether a folder holds separate scans, as opposed to DICOM slices.
 
@@ -63,22 +48,17 @@ def has_scans(folder: Path) -> bool:
     return bool(names) and all(formats.suffix_of(path) not in (None, ".dcm") for path in names)
 
 
-def one_by_one(scans: Sequence[Path]) -> list[tuple[str, Sequence[Path]]]:
-    """Make each scan a case of its own, named after its file."""
-    return [(formats.stem_and_result_suffix(scan)[0], [scan]) for scan in scans]
-
-
-def cases_in(given: Files, suffixes: Mapping[str, str | None], group: Grouping) -> list[Files]:
+def cases_in(given: Files, suffixes: Mapping[str, str | None], reader: Reader) -> list[Files]:
     """Return the cases in the input folder, and create the folders for their results.
 
-    `suffixes` gives the suffix of each output, where None means the scan's own format. `group`
+    `suffixes` gives the suffix of each output, where None means the scan's own format. `reader`
     sorts the scans into cases.
     """
     if len(given.read) > 1:
         raise ValidationError("a folder of scans must be the model's only input.")
     ((name, (folder,)),) = given.sources.items()
     if given.preview and not names_a_folder(given.preview):
-        raise ValidationError("for a folder of scans, --preview must name a folder too.")
+        raise ValidationError(f"for a folder of scans, {option('preview')} must name a folder too.")
     try:
         scans = _scans_in(folder)
         for path in given.written:
@@ -88,7 +68,7 @@ def cases_in(given: Files, suffixes: Mapping[str, str | None], group: Grouping) 
     except OSError as error:
         raise ValidationError(f"{error.filename} cannot be used: {error.strerror}.") from None
     made, cases = {path.resolve() for path in given.written}, []
-    for stem, paths in group([scan for scan in scans if scan.resolve() not in made]):
+    for stem, paths in reader.cases_among([scan for scan in scans if scan.resolve() not in made]):
         _, own = formats.stem_and_result_suffix(paths[0])
         targets = {
             output: path / (stem + (suffixes[output] or own))
@@ -99,15 +79,6 @@ def cases_in(given: Files, suffixes: Mapping[str, str | None], group: Grouping) 
     if not cases:
         raise ValidationError(f"{folder} holds none of {formats.FORMATS}.")
     return cases
-
-
-def checked_suffix(given: str | None) -> str | None:
-    """Return the value of `--suffix` with a leading dot, after checking that it can be written."""
-    if not given:
-        return None
-    suffix = f".{given.lstrip('.')}"
-    formats.writer_of(Path(f"--suffix {suffix}"))
-    return suffix
 
 
 def names_a_folder(path: Path) -> bool:
@@ -133,7 +104,7 @@ def _scans_in(folder: Path) -> list[Path]:
     # Of hidden files, only those that look like scans are worth a word. macOS leaves many "._".
     hidden = [x for x in entries if re.match(r"\.[^_]", x.name) and formats.suffix_of(x)]
     if others := [path.name for path in (*visible, *hidden) if path not in used]:
-        say(f"passed over in {folder}, as no scans of its own: {', '.join(others)}")
+        logger.warning("passed over in %s, as no scans of its own: %s", folder, ", ".join(others))
     return [scan for scan in scans if scan not in data_files]
 
 

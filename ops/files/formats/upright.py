@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from .geometry import Geometry
-from .image import Image
+from ..geometry import Geometry
+from ..stack import Stored
 
 # For each orientation code: whether rows and columns swap, and which axes are then flipped.
 TURNS = {
@@ -19,7 +19,7 @@ TURNS = {
 }
 
 
-def upright(image: Image, orientation: object) -> Image:
+def upright(image: Stored, orientation: object) -> Stored:
     """Apply an EXIF orientation code to a picture. Any value but 2 to 8 leaves it unchanged."""
     if not isinstance(orientation, int) or orientation not in TURNS:
         return image
@@ -31,5 +31,5 @@ def upright(image: Image, orientation: object) -> Image:
             spacing = geometry.spacing[[0, 2, 1]].tolist()
             geometry = replace(geometry, affine=Geometry.of_picture(spacing).affine)
     array = np.flip(array, tuple(map(image.axes.index, backwards)))
-    # The header is dropped, since its map coordinates refer to the pixels as they were stored.
-    return replace(image, array=array, geometry=geometry, header=None)
+    # The metadata is dropped, since its map coordinates refer to the pixels as they were stored.
+    return replace(image, array=array, geometry=geometry, header=image.header._replace(native=None))

@@ -1,0 +1,119 @@
+"""What `run` and `segment` share: their options for files, and the start of their work."""
+
+import argparse
+import os
+import re
+import sys
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from wgpu_backend.errors import ValidationError
+
+from .. import __version__
+from ..files import formats
+from ..files.claims import DEFAULT_MAX_GIB
+from ..host.progress import Progress
+from ..pipeline.folders import Files, cases_in, names_a_folder
+from ..pipeline.pipeline import Pipeline
+from ..pipeline.work import Listener, Work
+from .reports import print_labels, printing_notes
+
+# The keywords of a pipeline that only decide what is refused.
+CHANGE_NO_RESULT = "max_gib", "trust_trainer"
+
+
+class Watcher(NamedTuple):
+    """Who is told of a job's progress, and of each file that it writes."""
+
+    progress: Progress
+    listener: Listener
+
+
+class Job(NamedTuple):
+    """The options that `run` and `segment` share, and that are not the pipeline's.
+
+    Attributes:
+        watcher: By default a terminal gets a progress bar, and the labels' volumes are printed.
+    """
+
+    preview: Path | None
+    suffix: str | None
+    skip_done: bool
+    overwrite: bool
+    watcher: Watcher | None
+
+    @classmethod
+    def taken_from(cls, options: dict[str, Any]) -> "Job":
+        """Remove these options from a command's, and return them."""
+        return cls(*map(options.pop, cls._fields))
+
+    def is_for_a_folder(self, given: Files, first_output: str) -> bool:
+        """Return whether the command names a folder of scans, and folders for their results."""
+        has_slash = first_output.endswith(("/", os.sep))
+        to_folders = has_slash or all(map(names_a_folder, given.targets.values()))
+        is_folder = given.read[0].is_dir() and to_folders
+        if self.suffix and not is_folder:
+            raise ValidationError("--suffix is for a folder of scans. Name the output as you wish.")
+        return is_folder
+
+    def run(
+        self,
+        pipeline: Pipeline,
+        options: Mapping[str, object],
+        given: Files,
+        is_folder: bool,
+        fixed_suffixes: Mapping[str, str] | None = None,
+    ) -> None:
+        """Run a pipeline that was loaded with `options` on one case, or on each case of a folder.
+
+        In a folder, the outputs in `fixed_suffixes` get those in place of `--suffix`.
+        """
+        deciding = {name: value for name, value in options.items() if name not in CHANGE_NO_RESULT}
+        deciding["version"] = __version__
+        watcher = self.watcher or Watcher(sys.stderr.isatty(), print_labels)
+        work = Work(pipeline, deciding, self.overwrite, self.skip_done, *watcher)
+        with printing_notes():
+            if not is_folder:
+                work.on_case(given)
+                return
+            if suffix := self.suffix and f".{self.suffix.lstrip('.')}":
+                formats.writer_of(Path(f"--suffix {suffix}"))
+            suffixes = {**dict.fromkeys(given.targets, suffix), **(fixed_suffixes or {})}
+            reader = pipeline._blueprint.inputs[next(iter(given.sources))].reader
+            work.on_cases(cases_in(given, suffixes, reader))
+
+
+def declare_file_options(group: "argparse._ArgumentGroup") -> None:
+    """Add the file options that `run` and `segment` share."""
+    # fmt: off
+    add = group.add_argument
+    add("--axes", metavar="TCZYX", help="those of a file that does not name its own, such as ZCYX")
+    add("--preview", type=Path, metavar="FILE", help="write a picture of the scan and its result")
+    add("--suffix", metavar=".nii.gz", help="of the results in a folder (default: each scan's own)")
+    add("--skip-done", action="store_true",
+        help="skip the scans that have their results, from this model and these options")
+    add("--overwrite", action="store_true", help="replace files that are not earlier results too")
+    add("--max-gib", type=float, default=DEFAULT_MAX_GIB, metavar="N",
+        help=f"refuse a file that unpacks to more (default: {DEFAULT_MAX_GIB})")
+    # fmt: on
+
+
+class Numbers(argparse.Action):
+    """Parses numbers that are separated by commas, spaces or x. A flag without any is True.
+
+    Other words are kept, for the pipeline to refuse by name.
+    """
+
+    def __call__(self, _: Any, options: argparse.Namespace, given: Any, flag: Any = None) -> None:
+        """Store the numbers in the words `given`."""
+        words: Sequence[str] = re.findall(r"[^,x\s]+", " ".join(given))
+        setattr(options, self.dest, [*map(_number, words)] if given else True)
+
+
+def _number(word: str) -> float | str:
+    for kind in int, float:
+        with suppress(ValueError):
+            return kind(word)
+    return word

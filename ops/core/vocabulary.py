@@ -1,0 +1,65 @@
+"""Names options in messages as their reader knows them: as keywords, flags or controls.
+
+The library words a message with these functions. A command, or the page, says which vocabulary
+they use by running the library inside `speaking`.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+from wgpu_backend.errors import ValidationError
+
+
+class Vocabulary:
+    """The words for options in Python, which are keywords. Other interfaces override them."""
+
+    def option(self, name: str) -> str:
+        """Return the name of an option."""
+        return name
+
+    def value(self, value: object) -> str:
+        """Return a value as the user would write it. `...` stands for any value."""
+        return "..." if value is ... else repr(value)
+
+    def setting(self, name: str, value: object) -> str:
+        """Return how the user sets an option to `value`, or to some value if that is None."""
+        return f"{name}={'' if value is None else self.value(value)}"
+
+    def installing(self, extra: str) -> str:
+        """Return a sentence that says how to get the packages of an extra."""
+        return f"Install wgpu-ops with its extra: wgpu-ops[{extra}]."
+
+
+_KEYWORDS = Vocabulary()
+_spoken = ContextVar("vocabulary", default=_KEYWORDS)
+
+
+@contextmanager
+def speaking(vocabulary: Vocabulary) -> Iterator[None]:
+    """Word the messages that arise in the block in this vocabulary."""
+    token = _spoken.set(vocabulary)
+    try:
+        yield
+    finally:
+        _spoken.reset(token)
+
+
+def option(name: str) -> str:
+    """Return an option's name, such as `pad_to` or `--pad-to`."""
+    return _spoken.get().option(name)
+
+
+def setting(name: str, value: object = None) -> str:
+    """Return how to set an option, such as `orient='RAS'` or `--orient RAS`."""
+    return _spoken.get().setting(name, value)
+
+
+def installing(extra: str) -> str:
+    """Return a sentence that says how to get the packages of an extra."""
+    return _spoken.get().installing(extra)
+
+
+def invalid(name: str, value: object, expected: str) -> ValidationError:
+    """Return the error for an option's value, which says what arrived and what was expected."""
+    return ValidationError(f"{option(name)} is {_spoken.get().value(value)}; expected {expected}.")

@@ -1,0 +1,105 @@
+"""The parts of a pipeline, which a loader puts together for its kind of model."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import takewhile
+from pathlib import Path
+from typing import Any, NamedTuple, Protocol
+
+from wgpu_backend.errors import ValidationError
+
+from ..core.arrays import Arrays
+from ..core.checks import error_prefix
+from ..core.device import Device
+from ..core.splitting import Shape
+from ..host.progress import Progress
+from ..scans.outputs import Grid
+from ..scans.windows import Scale
+from ..transforms.finishing import Finishing, OutputInfo
+from ..transforms.sample import Sample, Transform
+from .reading import Reader
+
+
+class Batch(NamedTuple):
+    """The inputs of a network, on its grid.
+
+    Attributes:
+        arrays: Each input by name, as (samples, channels, ...).
+        in_turns: Whether the samples are slices or frames, which need not run together.
+    """
+
+    arrays: Arrays
+    in_turns: bool
+
+
+class Predictor(Protocol):
+    """A network with its windows, on one device."""
+
+    def describe(self, batch: Batch) -> Mapping[str, OutputInfo]:
+        """Check the inputs, and describe each output without computing it."""
+
+    def scales(self, batch: Batch, output: str) -> Sequence[Scale] | None:
+        """Return how an output's spatial size follows the input's, or None if that is unknown."""
+
+    def run(
+        self, batch: Batch, grids: Mapping[str, Grid], outs: Arrays, progress: Progress
+    ) -> Arrays:
+        """Return the outputs. Those in `grids` are resampled, and those in `outs` fill them."""
+
+
+class Input(NamedTuple):
+    """The reader of one of a network's inputs, and the transforms that prepare it."""
+
+    reader: Reader
+    transforms: Sequence[Transform]
+
+    def read(self, sources: Sequence[Any]) -> Sample:
+        """Read the input's channels, and apply the transforms that need no device yet."""
+        sample = self.reader.read(sources)
+        with error_prefix(sample.scan.name):
+            return sample.after(self._on_host)
+
+    def prepare(self, sample: Sample, device: Device) -> Sample:
+        """Apply the transforms that `read` has left."""
+        with error_prefix(sample.scan.name):
+            return replace(sample, device=device).after(self.transforms[len(self._on_host) :])
+
+    @property
+    def _on_host(self) -> list[Transform]:
+        return [*takewhile(lambda transform: not transform.needs_device, self.transforms)]
+
+
+@dataclass(frozen=True)
+class Blueprint:
+    """Everything that a pipeline does, as data that can be pickled.
+
+    Attributes:
+        description: A few words on the model.
+        inputs: How each input is read and prepared, by name.
+        predictor: A function that puts the network on a device.
+        outputs: The names of the outputs, with the main one first.
+        finishing: The steps on each output, in order.
+        names: The labels that each name covers. A region has several.
+        files: The model's files.
+    """
+
+    description: str
+    inputs: Mapping[str, Input]
+    predictor: Callable[[Device], Predictor]
+    outputs: Sequence[str]
+    finishing: Sequence[Finishing] = ()
+    names: Mapping[str, Shape] = field(default_factory=dict)
+    files: Sequence[Path] = ()
+
+    def read(self, sources: Mapping[str, Sequence[Any]]) -> dict[str, Sample]:
+        """Read the channels of each input. This needs no GPU, so it can overlap another run."""
+        if missing := [name for name in self.inputs if not sources.get(name)]:
+            raise ValidationError(f"the input {missing[0]!r} is missing.")
+        samples = {name: each.read(sources[name]) for name, each in self.inputs.items()}
+        transforms = (transform for each in self.inputs.values() for transform in each.transforms)
+        has_image = any(sample.scan.image for sample in samples.values())
+        if not has_image and any(each.needs_an_image for each in transforms):
+            raise ValidationError(
+                "no input is an image for this model, so none has a grid to change."
+            )
+        return samples

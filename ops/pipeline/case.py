@@ -1,0 +1,128 @@
+"""Runs a pipeline's network on the samples of one case, and brings its outputs back to the scan."""
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+
+import numpy as np
+
+from ..core.arrays import Array
+from ..core.device import Device
+from ..core.splitting import Shape, whole_box
+from ..host.progress import Progress
+from ..transforms.finishing import Finishing, OutputInfo
+from ..transforms.inverse import OutputGrid
+from ..transforms.sample import Sample
+from .blueprint import Batch, Predictor
+from .output import Output
+from .reading import common_image, logger
+
+
+class Case:
+    """One run of a pipeline, with its inputs on the network's grid and its outputs planned.
+
+    Attributes:
+        blanks: For each output, zeros of its final shape and type, which take no memory. They let
+            a command check its files before the run.
+    """
+
+    def __init__(
+        self,
+        samples: Mapping[str, Sample],
+        predictor: Predictor,
+        device: Device,
+        finishing: Sequence[Finishing] = (),
+        names: Mapping[str, Shape] | None = None,
+    ) -> None:
+        self._predictor, self._device = predictor, device
+        self._finishing, self._names = finishing, names or {}
+        main = _main_input(samples)
+        self._sample, self._inverse = samples[main], samples[main].inverse
+        arrays = {name: sample.batch for name, sample in samples.items()}
+        self._batch = Batch(arrays, self._inverse is not None and not self._sample.scan.is_batch)
+        self._infos = predictor.describe(self._batch)
+        self._grids = {
+            name: self._inverse.grid_for(
+                name, info.shape, arrays[main].shape, partial(predictor.scales, self._batch, name)
+            )
+            for name, info in self._infos.items()
+            if self._inverse
+        }
+        self.blanks = {name: self._blank(name) for name in self._infos}
+
+    def run(self, progress: Progress) -> dict[str, Output]:
+        """Run the network, and return its finished outputs by name."""
+        grids = {name: grid for name, grid in self._grids.items() if grid}
+        samplings = {name: grid.samplings for name, grid in grids.items() if grid.samplings}
+        wholes, outs = {}, {}
+        if (inverse := self._inverse) and inverse.crop:
+            # The network fills the crop in place, so that a result never exists twice.
+            for name, grid in grids.items():
+                info = _with_channels(self._infos[name], grid)
+                whole = wholes[name] = np.zeros(inverse.uncropped_shape(info.shape[1]), info.dtype)
+                if info.background:
+                    whole[:, 0] = info.background
+                out = inverse.as_batch(whole[whole_box(whole.shape[:2]) + inverse.crop])
+                outs[name] = out if self._has_channels(name) else out[:, 0]
+        arrays = self._predictor.run(self._batch, samplings, outs, progress)
+        outputs = {}
+        for name in self._infos:
+            array = wholes[name] if name in wholes else self._unpadded(name, arrays[name])
+            for step in self._finishing:
+                array = step.apply(array, self._device)
+            outputs[name] = self._output(name, array, self.blanks[name].info)
+            self._warn_of(outputs[name])
+        return outputs
+
+    def _has_channels(self, name: str) -> bool:
+        grid = self._grids.get(name)
+        return grid is None or len(self._infos[name].shape) == len(grid.size) + 2
+
+    def _blank(self, name: str) -> Output:
+        info, grid, inverse = self._infos[name], self._grids.get(name), self._inverse
+        info = _with_channels(info, grid) if grid else info
+        for step in self._finishing:
+            info = step.describe(name, info)
+        zeros = partial(np.broadcast_to, info.dtype.type(0))
+        if not (grid and inverse):
+            return self._output(name, zeros(info.shape), info)
+        if inverse.crop:
+            return self._output(name, zeros(inverse.uncropped_shape(info.shape[1])), info)
+        return self._output(name, inverse.from_batch(zeros(info.shape[:2] + grid.size)), info)
+
+    def _unpadded(self, name: str, array: Array) -> Array:
+        """Cut any padding from an output that is an image, and give it a Stack's five axes."""
+        if not (self._inverse and (grid := self._grids[name])):
+            return array
+        array = array if self._has_channels(name) else array[:, np.newaxis]
+        return self._inverse.from_batch(array[whole_box(array.shape[:2] + grid.size)])
+
+    def _output(self, name: str, array: Array, info: OutputInfo) -> Output:
+        grid, sample = self._grids.get(name), self._sample
+        data = self._inverse.placed(array, grid.scales) if self._inverse and grid else array
+        shades = None if info.holds_probabilities else sample.shades
+        return Output(data, info, sample.scan, self._has_channels(name), shades, self._names)
+
+    def _warn_of(self, output: Output) -> None:
+        """Say so if an output has lost its place on the scan or on a map."""
+        if not (inverse := self._inverse):
+            return
+        if output.image is None:
+            is_moved = inverse.resampled or inverse.crop or any(inverse.reorientation.flipped)
+            if output.array.ndim > 2 and (is_moved or inverse.reorientation.axes != (0, 1, 2)):
+                logger.warning("It is no image of the scan, so it stays on the network's grid.")
+        elif getattr(inverse.image.header.native, "tags", None) and not output.image.header.native:
+            logger.warning("The result has another size than its map, so it loses its coordinates.")
+
+
+def _main_input(samples: Mapping[str, Sample]) -> str:
+    """Return the name of the input on whose grid the outputs are placed."""
+    if images := {name: image for name, x in samples.items() if (image := x.scan.image)}:
+        like = common_image([*images.values()])
+        return next(name for name, image in images.items() if image is like)
+    return max(samples, key=lambda name: samples[name].array.ndim)
+
+
+def _with_channels(info: OutputInfo, grid: OutputGrid) -> OutputInfo:
+    """Give an output that is an image a channel axis, if it has none."""
+    is_lacking = len(info.shape) == len(grid.size) + 1
+    return info._replace(shape=(info.shape[0], 1, *info.shape[1:])) if is_lacking else info

@@ -1,0 +1,186 @@
+"""One output of a pipeline, and its conversion to the form that each kind of file stores."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from pathlib import Path
+
+import numpy as np
+
+from wgpu_backend.errors import ValidationError
+
+from ..core.arrays import Array
+from ..core.checks import error_prefix
+from ..core.splitting import Shape
+from ..core.vocabulary import setting
+from ..files import formats
+from ..files.descriptions import describe, two_spacings
+from ..files.formats import npy
+from ..files.preview import preview
+from ..files.stack import Stack
+from ..transforms.finishing import OutputInfo
+from ..transforms.sample import Scan
+from .table import Table
+
+Writer = Callable[[Path], None]
+
+# The output that may be written as nnU-Net's archive, and that archive's suffix.
+PROBABILITIES, ARCHIVE = "probabilities", ".npz"
+# Networks overshoot black and white a little. A picture is refused if more than MAX_CLIPPED of its
+# values lie outside that range by more than OVERSHOOT times its width.
+MAX_CLIPPED, OVERSHOOT = 0.05, 0.25
+NEEDS_AN_IMAGE = "needs an image, and a result that is one."
+
+
+@dataclass(frozen=True, eq=False)
+class Output:
+    """One output of a network, brought back to the scan.
+
+    Attributes:
+        data: An image on the scan's axes, or a plain array if the output is no image of the scan.
+        info: What was known of it before the run.
+        scan: The scan that it was computed from.
+        has_channel_axis: False if the model gave an image without one, as a `.npy` then does too.
+        shades: The values of the scan's black and white, if the output has the input's scale.
+        names: The labels that each name covers.
+    """
+
+    data: Stack | Array
+    info: OutputInfo
+    scan: Scan
+    has_channel_axis: bool
+    shades: Array | None
+    names: Mapping[str, Shape]
+
+    @property
+    def image(self) -> Stack | None:
+        """The image, or None for a plain array."""
+        return self.data if isinstance(self.data, Stack) else None
+
+    @property
+    def array(self) -> Array:
+        """The values."""
+        return self.data.array if isinstance(self.data, Stack) else self.data
+
+    @cached_property
+    def table(self) -> Table | None:
+        """The counts of its labels, or None if it holds no labels that can be counted."""
+        if (labels := self.image) and self.scan.measured:
+            labels = labels.with_geometry(self.scan.measured)
+        return Table.of(labels, self.names) if labels else None
+
+    def preview(self) -> Stack:
+        """Return a picture of the scan with the output."""
+        if not (self.scan.image and self.image):
+            raise ValidationError(f"a preview {NEEDS_AN_IMAGE}")
+        return preview(self.scan.image, self.image)
+
+    def check(self, path: Path) -> None:
+        """Refuse a file that cannot hold an output of this shape and type, whatever its values."""
+        if _is_archive(path) or formats.kind_of(path) == "npy":
+            return
+        image, suffix = self.image, formats.suffix_of(path)
+        with error_prefix(str(path)):
+            if image is None:
+                raise ValidationError(
+                    f"a result of shape {self.array.shape} is not one image, or has its channels "
+                    "last. Write a .npy."
+                )
+            is_lost = self.scan.image and self.scan.image.is_scan and image.geometry is None
+            if is_lost and formats.kind_of(path) in ("nifti", "itk"):
+                raise ValidationError(
+                    f"the result is {image.size}, and the scan's affine does not fit it. Write a "
+                    ".npy."
+                )
+            if image.has_two_spacings and suffix not in (".nii", ".nii.gz"):
+                raise ValidationError(two_spacings(image))
+            if image.array.dtype.kind != "f" and image.channels == 1 and suffix in formats.LOSSY:
+                raise ValidationError("a JPEG would change the labels. Write a PNG.")
+            if self._becomes_shades(path):
+                if image.channels not in (1, 3):
+                    raise ValidationError(
+                        f"this format cannot hold {image.channels} channels of scores. Write a "
+                        f"TIFF, or labels with {setting('argmax', True)}."
+                    )
+                image = replace(image, array=np.broadcast_to(np.uint8(0), image.array.shape))
+            formats.writer_of(path).check(path, image)
+
+    def for_file(self, path: Path) -> "File":
+        """Return the output as the file at `path` will hold it."""
+        if _is_archive(path):
+            array = self.scan.archived.apply(self.array)[0] if self.image else self.array
+            return File(partial(npy.write_archive, probabilities=array))
+        if formats.kind_of(path) == "npy":
+            array = self.as_array()
+            return File(partial(npy.write_array, array=array), array)
+        assert self.image is not None
+        image = self._in_shades(self.image, path) if self._becomes_shades(path) else self.image
+        held = image
+        if formats.kind_of(path) in ("tiffs", "pictures") and image.geometry:
+            held = replace(image, geometry=replace(image.geometry, is_anatomical=False))
+        return File(partial(formats.write, image=image), held)
+
+    def as_array(self) -> Array:
+        """Return the output on the model's axes, without those that were added to the input."""
+        scan, array, has_channels = self.scan, self.array, self.has_channel_axis
+        if self.image:
+            flat_axis = self.image.flat_axis
+            array = array if flat_axis is None else array.squeeze(2 + flat_axis)
+            array = array if has_channels else array[:, 0]
+        else:
+            is_flat = scan.image is not None and scan.image.flat_axis is not None
+            has_channels = array.ndim in (2, scan.array.ndim - is_flat)
+        if not scan.added_axes or array.ndim == 0 or (len(array) != 1 and scan.is_batch):
+            return array
+        is_channel_added = scan.added_axes == 2 or array.dtype.kind != "f"
+        if has_channels and array.shape[1:2] == (1,) and is_channel_added:
+            array = array[:, 0]
+        return np.asarray(array[0]) if len(array) == 1 else array
+
+    def _becomes_shades(self, path: Path) -> bool:
+        return formats.kind_of(path) == "pictures" and self.array.dtype.kind == "f"
+
+    def _in_shades(self, image: Stack, path: Path) -> Stack:
+        """Convert floats to 8 bits. With the scan's channels, they get its black and white."""
+        has_scans_channels = self.scan.image and self.scan.image.channels == image.channels
+        ends = self.shades if self.shades is not None and has_scans_channels else np.arange(2.0)
+        black, white = (each.reshape(-1, 1, 1, 1) for each in ends)
+        shades = (image.array - black) / (white - black)
+        if np.isnan(shades).any():
+            raise ValidationError(
+                f"the result holds NaN, which {path} cannot. A TIFF keeps the values."
+            )
+        if (clipped := np.mean(np.abs(shades - 0.5) > 0.5 + OVERSHOOT)) > MAX_CLIPPED:
+            raise ValidationError(
+                f"{clipped:.0%} of the result lies far outside {black.min():.4g} to "
+                f"{white.max():.4g}, and would be clipped in {path}. A TIFF keeps the values, and "
+                f"{setting('sigmoid', True)} brings logits into range."
+            )
+        return replace(image, array=np.rint(shades.clip(0, 1) * 255).astype(np.uint8))
+
+
+@dataclass(frozen=True, eq=False)
+class File:
+    """A file that is about to be written.
+
+    Attributes:
+        write: A function that writes it to the draft that it is given.
+        contents: What it will hold, if that is worth describing.
+    """
+
+    write: Writer
+    contents: Stack | Array | None = None
+
+    def report(self, path: Path) -> str:
+        """Return the line that says that the file was written."""
+        return f"wrote {path}" + ("" if self.contents is None else f": {describe(self.contents)}")
+
+
+def check_suffix(path: Path, output: str) -> None:
+    """Refuse a path whose suffix names no format in which the output `output` can be written."""
+    if not (output == PROBABILITIES and _is_archive(path)):
+        formats.writer_of(path)
+
+
+def _is_archive(path: Path) -> bool:
+    return path.suffix.lower() == ARCHIVE

@@ -1,0 +1,163 @@
+"""Reads the files or images of one of a model's inputs, and joins them as its channels."""
+
+import abc
+import logging
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from wgpu_backend.errors import ValidationError
+
+from ..core.checks import error_prefix
+from ..core.tensor_info import is_real
+from ..core.vocabulary import invalid
+from ..files import formats
+from ..files.axes import NetworkInput, arranged
+from ..files.claims import DEFAULT_MAX_GIB, check_max_gib
+from ..files.descriptions import describe
+from ..files.formats.parts import parts_of
+from ..files.image import as_stored
+from ..files.stack import UNNAMED, Stack, Stored
+from ..transforms.sample import Sample, Scan
+
+# Says at the level INFO what is read and written. The commands print that.
+logger = logging.getLogger("wgpu_ops.pipeline")
+# The bounds on a spacing, in any unit. They keep the ratios of spacings finite.
+FINEST, COARSEST = 1e-12, 1e12
+CHANNELS_LAST = (
+    "the model's input has shape {}, which looks channels last. Scans, images and the options for "
+    "channels and grids need channels on axis 1: export the model that way, or use plain arrays."
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reader(abc.ABC):
+    """A way to read one input of a model, and to find its cases in a folder.
+
+    Attributes:
+        axes: The user's names for the axes of each file, if any.
+        max_gib: The most that a file may unpack to.
+    """
+
+    axes: str | None = None
+    max_gib: float = DEFAULT_MAX_GIB
+
+    def __post_init__(self) -> None:
+        check_max_gib(self.max_gib)
+        if not isinstance(self.axes, str | None):
+            raise invalid("axes", self.axes, "letters such as ZCYX")
+
+    @abc.abstractmethod
+    def read(self, sources: Sequence[Any]) -> Sample:
+        """Read paths or images as the channels of one input. This needs no GPU."""
+
+    def cases_among(self, scans: Sequence[Path]) -> list[tuple[str, Sequence[Path]]]:
+        """Return the name and the files of each case in a folder. By default each scan is one."""
+        return [(formats.stem_and_result_suffix(scan)[0], [scan]) for scan in scans]
+
+    def parts_of(self, scan: Path) -> list[Path]:
+        """Return every file that is read for a scan."""
+        return parts_of(scan)
+
+
+@dataclass(frozen=True)
+class ImageReader(Reader):
+    """A reader that arranges each image's axes to suit the shape of a model's input.
+
+    Attributes:
+        shape: The shape of the input, with other values than integers for its free sizes. It is
+            empty if the number of axes is unknown.
+        spacing: The scan's spacing in millimetres, if it is to replace the file's.
+    """
+
+    shape: tuple[object, ...]
+    spacing: Sequence[float] = ()
+
+    def read(self, sources: Sequence[Any]) -> Sample:
+        """Read paths or images, check that they share a grid, and join them as channels."""
+        scans = [self._scan(as_stored(each, self.max_gib), len(sources)) for each in sources]
+        scan = scans[0]
+        if len(scans) > 1:
+            scan = Scan(scan.data, tuple(each.headers[0] for each in scans), (), 1, scan.is_batch)
+            images = [each.image for each in scans if each.image]
+            with error_prefix(scan.name):
+                if len(images) < len(scans) or len({(x.frames, x.size) for x in images}) > 1:
+                    raise ValidationError("as channels of one input, they must be of one size.")
+                channels = tuple(each.channels for each in images)
+                scan = scan._replace(data=joined(images), channels=channels)
+        return noting_reads(Sample.of(scan), ((each.name, each.data) for each in scans))
+
+    def _scan(self, stored: Stored, files: int) -> Scan:
+        """Arrange one file's axes for the model. `files` is the number of files in this input."""
+        shape, headers = self.shape, (stored.header,)
+        channels = shape[1] if len(shape) > 1 and isinstance(shape[1], int) else None
+        if files > 1:
+            channels = 1 if channels == files else None
+        with error_prefix(stored.header.name):
+            if stored.header.format == "npy" and {*stored.axes} <= {UNNAMED} and not self.axes:
+                scan = self._in_the_models_axes(stored)
+                if scan.image is None or channels in (None, scan.image.channels):
+                    return scan
+            if is_channels_last(shape):
+                raise ValidationError(CHANNELS_LAST.format(shape))
+            needs = NetworkInput(len(shape) - 2 if shape else None, channels)
+            image = self._with_spacing(arranged(stored, needs, self.axes))
+        return Scan(image, headers, added_axes=2 if image.channels == 1 else 1)
+
+    def _in_the_models_axes(self, stored: Stored) -> Scan:
+        """Take a plain array's axes for the model's, adding a missing batch and channel."""
+        lacking = len(self.shape) - stored.array.ndim
+        added = lacking if lacking in (1, 2) else 0
+        array = stored.array.reshape((1,) * added + stored.array.shape)
+        is_image = array.ndim in (4, 5) and array.size and len(self.shape) in (0, array.ndim)
+        if not is_image or is_channels_last(self.shape):
+            return Scan(array, (stored.header,), added_axes=added)
+        image = replace(stored, array=array).stacked("TCYX" if array.ndim == 4 else "TCZYX")
+        image = self._with_spacing(replace(image, flat_axis=0 if array.ndim == 4 else None))
+        return Scan(image, (stored.header,), added_axes=added, is_batch=True)
+
+    def _with_spacing(self, image: Stack) -> Stack:
+        if not self.spacing:
+            return image
+        image = image.with_spacing(self.spacing, "mm")
+        # A NIfTI's own header would override the new spacing in its results.
+        return replace(image, header=image.header._replace(native=None)) if image.is_scan else image
+
+
+def is_channels_last(shape: Sequence[object]) -> bool:
+    """Return whether a shape looks channels last: after the batch, only its last size is ≤ 4."""
+    is_few = [isinstance(size, int) and size <= 4 for size in shape]
+    return len(is_few) > 3 and is_few[-1] and not any(is_few[1:-1])
+
+
+def is_spacing(value: object) -> bool:
+    """Return whether a value is a valid voxel spacing along one axis."""
+    return is_real(value, FINEST, COARSEST) and not isinstance(value, bool)
+
+
+def common_image(images: Sequence[Stack]) -> Stack:
+    """Check that the scans share a grid, and return the image whose geometry results take."""
+    placed = [each.geometry for each in images if each.geometry and each.is_scan]
+    if not all(each.agrees_with(placed[0], images[0].size) for each in placed):
+        raise ValidationError("the scans have different affines. Resample them to one grid first.")
+    return max(images, key=lambda each: (each.is_scan, each.flat_axis is None))
+
+
+def joined(images: Sequence[Stack]) -> Stack:
+    """Concatenate images of one size as channels, after checking that they share a grid."""
+    like = common_image(images)
+    if len(images) == 1:
+        return like
+    return replace(like, array=np.concatenate([each.array for each in images], axis=1))
+
+
+def noting_reads(sample: Sample, files: Iterable[tuple[str, Any]]) -> Sample:
+    """Add a note for each name and image that was read, if anyone listens: ranges take time."""
+    for name, data in files if logger.isEnabledFor(logging.INFO) else ():
+        is_repeated = isinstance(data, Stack) and data.array.strides[1] == 0  # grey as colours
+        as_read = replace(data, array=data.array[:, :1]) if is_repeated else data
+        sample = sample.with_note(f"read {name}: {describe(as_read)}", logging.INFO)
+    return sample

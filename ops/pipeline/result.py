@@ -1,0 +1,123 @@
+"""`Result`, the public interface to what a pipeline has computed."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from os import PathLike
+from typing import Any
+
+from wgpu_backend.errors import ValidationError
+
+from ..files import drafts
+from ..files.formats.parts import parts_of
+from ..files.image import Image, as_path
+from .output import Output, check_suffix
+from .table import MAX_LABEL
+
+
+class Result:
+    """What a `Pipeline` has made of one scan: usually its labels.
+
+    It stands for the pipeline's first output. `result[name]` is the Result for any other, such as
+    `result["probabilities"]`. A Result keeps the scan, for its table and its preview, and can be
+    pickled.
+
+    Example:
+        >>> pipeline = ops.Pipeline.load("Dataset005_Prostate", folds=[0], mirror=False)
+        >>> voxels = np.random.default_rng(0).random((24, 24, 4, 2), np.float32)
+        >>> result = pipeline(ops.Image(voxels, np.diag([0.625, 0.625, 3.6, 1])))
+        >>> [*result.table()[0]]
+        ['label', 'name', 'voxels', 'volume_ml', 'mean', 'std']
+        >>> result.save("labels.nii.gz")
+        >>> result.preview().save("look.png")
+    """
+
+    def __init__(self, outputs: Mapping[str, Output], name: str) -> None:
+        self._outputs, self._name, self._output = outputs, name, outputs[name]
+
+    @property
+    def image(self) -> Image:
+        """The output, on the scan's own grid and with the scan's order of axes.
+
+        It has an axis for time or channels only if there are several. An output that is no image of
+        the scan, such as a classifier's scores, has the model's axes and no geometry.
+        """
+        image = self._output.image
+        return Image._of(image.unstacked()) if image else Image(self._output.as_array())
+
+    @property
+    def names(self) -> dict[int, str]:
+        """The name of each label that the model names, with the background if it names that.
+
+        If the model's regions overlap, a label has the name of the smallest region that covers it.
+        """
+        regions = sorted(self._output.names.items(), key=lambda region: -len(region[1]))
+        return dict(sorted({label: name for name, labels in regions for label in labels}.items()))
+
+    def table(self) -> list[dict[str, Any]]:
+        """Measure each label but the background.
+
+        Returns:
+            A row for each label that the model names, found or not, and for any other that is
+            found. Each is a dict, as `pandas.DataFrame` and `csv.DictWriter` take them, with:
+
+            - `label`: its number, or a tuple of them for a region of nnU-Net;
+            - `name`: its name, or None;
+            - `voxels`: how many voxels have it, in all frames;
+            - `volume_ml`: their volume, or None for a 2D image or an unknown spacing;
+            - `mean`, `std`: the mean and standard deviation there of the scan's first channel,
+              before any scaling. They are None if there are no voxels, or the sizes differ.
+
+        Raises:
+            ValidationError: If the output is not an image of labels.
+        """
+        table, scan = self._output.table, self._output.scan.image
+        if table is None or scan is None:
+            raise ValidationError(
+                f"a table needs one channel of labels from 0 to {MAX_LABEL:,}, but the output "
+                f"{self._name!r} is {self.image}. Load the pipeline with argmax= or threshold=."
+            )
+        return table.rows(scan)
+
+    def preview(self) -> Image:
+        """Draw the scan with the output, to show at a glance whether that is right.
+
+        Returns:
+            An RGB picture of three slices through the first frame, where it has the most labels,
+            with those in colour. Any other output is drawn below the scan.
+
+        Raises:
+            ValidationError: If the output is no image of the scan.
+        """
+        return Image._of(self._output.preview().unstacked())
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write the output as the commands do, so that it lies over the scan in a viewer.
+
+        The file appears whole or not at all, and replaces any of that name but the scan itself.
+
+        Args:
+            path: The file, whose suffix chooses the format, such as `.nii.gz`, `.nrrd`, `.tif`,
+                `.png` or `.npy`. The output "probabilities" may also be nnU-Net's `.npz`.
+
+        Raises:
+            ValidationError: If the format cannot hold the output, or the path is the scan's or
+                cannot be a file.
+            Error: If the file cannot be written, or the format's package is not installed.
+        """
+        check_suffix(path := as_path(path), self._name)
+        drafts.check_target(path)
+        scans = (header.path for header in self._output.scan.headers if header.path)
+        read = {key for scan in scans for part in parts_of(scan) for key in drafts.identities(part)}
+        if not read.isdisjoint(drafts.identities(path)):
+            raise ValidationError(f"{path} is the scan itself. Choose another name.")
+        self._output.check(path)
+        drafts.write_all({path: self._output.for_file(path).write})
+
+    def __getitem__(self, name: str) -> Result:
+        if name not in self._outputs:
+            raise KeyError(f"there is no output {name!r}; the pipeline has {[*self._outputs]}.")
+        return Result(self._outputs, name)
+
+    def __repr__(self) -> str:
+        return f"<Result {self._name!r}: {self.image}>"

@@ -1,0 +1,152 @@
+"""Runs a pipeline from files to files, on one case or on many, and skips those that are done."""
+
+import os
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from wgpu_backend.errors import DeviceLostError, Error, ValidationError
+from wgpu_backend.threads import in_background
+
+from ..core.vocabulary import invalid, option
+from ..files import drafts, formats
+from ..host.progress import Progress
+from ..transforms.sample import Sample
+from . import records
+from .folders import Files
+from .output import NEEDS_AN_IMAGE, File, Output, check_suffix
+from .pipeline import Pipeline
+from .reading import logger
+from .replacing import Replacer
+
+# Is told of each file that has been written, and of the output that it holds.
+Listener = Callable[[Path, Output], object]
+
+
+@dataclass(frozen=True)
+class Work:
+    """A pipeline, with what to do about files that exist and whom to tell of those it writes.
+
+    Attributes:
+        options: The version and the options that decide the results, by which a finished case is
+            recognised.
+        overwrites: Whether any file may be replaced.
+        skips_done: Whether finished cases are skipped.
+    """
+
+    pipeline: Pipeline
+    options: Mapping[str, object]
+    overwrites: bool
+    skips_done: bool
+    progress: Progress
+    listener: Listener
+
+    def on_case(self, files: Files) -> None:
+        """Read and run one case, unless it is done."""
+        if replacer := self._replacer_if_due(files, self._protected([files])):
+            self._run(files, self.pipeline._blueprint.read(files.sources), replacer)
+
+    def on_cases(self, cases: Sequence[Files]) -> None:
+        """Run the cases in turn, reading each while the previous one runs.
+
+        A case that fails is logged and the rest go on, unless the device is lost. If any failed, an
+        Error is raised at the end.
+        """
+        taken, due, failures = self._protected(cases), [], 0
+        for files in cases:
+            try:
+                if replacer := self._replacer_if_due(files, taken):
+                    due.append((files, replacer))
+            except Error as error:
+                logger.error("wgpu-ops: %s: %s", files.read[0], error)
+                failures += 1
+        reads = (partial(self.pipeline._blueprint.read, files.sources) for files, _ in due)
+        readings = (in_background("reader", read) for read in reads)
+        following = next(readings, None)
+        for files, replacer in due:
+            assert following is not None
+            following.exception()  # One at a time, so that at most two scans are in memory.
+            reading, following = following, next(readings, None)
+            try:
+                self._run(files, reading.result(), replacer)
+            except DeviceLostError:
+                raise
+            except (Error, MemoryError) as error:
+                subject = "" if str(files.read[0]) in str(error) else f"{files.read[0]}: "
+                logger.error("wgpu-ops: %s%s", subject, str(error) or "there is not enough memory.")
+                failures += 1
+        if failures:
+            raise Error(f"{failures} of {len(cases)} scans failed.")
+
+    def _run(self, files: Files, samples: Mapping[str, Sample], replacer: Replacer) -> None:
+        """Check a case's files against blanks of its outputs, and then compute and write them."""
+        case = self.pipeline._case(samples)
+        for name, path in files.targets.items():
+            (blank := case.blanks[name]).check(path)
+            replacer.check(path, blank)
+        shown = max(files.targets, key=lambda name: case.blanks[name].image is not None)
+        if files.preview:
+            if case.blanks[shown].image is None:
+                raise ValidationError(f"{option('preview')} {NEEDS_AN_IMAGE}")
+            replacer.check(files.preview, case.blanks[shown], is_preview=True)
+        results = case.run(self.progress)
+        outputs = {path: results[name] for name, path in files.targets.items()}
+        # The listener will want the tables, and counting takes about as long as writing.
+        counting = in_background("counter", lambda: [each.table for each in outputs.values()])
+        written = {path: output.for_file(path) for path, output in outputs.items()}
+        if files.preview:
+            written[files.preview] = File(partial(formats.write, image=results[shown].preview()))
+        replacer.write({path: file.write for path, file in written.items()})
+        counting.result()
+        if files.preview:
+            logger.info("drew %s", files.preview)
+        for path, output in outputs.items():
+            logger.info("%s", written[path].report(path))
+            self.listener(path, output)
+
+    def _parts_of(self, files: Files) -> dict[str, list[list[Path]]]:
+        """Return every file that is read for each channel of each input."""
+        inputs = self.pipeline._blueprint.inputs
+        return {name: [*map(inputs[name].reader.parts_of, x)] for name, x in files.sources.items()}
+
+    def _protected(self, cases: Sequence[Files]) -> set[Hashable]:
+        """Return the identities of the model's files and the scans, which no result may replace."""
+        paths = [*self.pipeline._blueprint.files]
+        for files in cases:
+            channels = (parts for each in self._parts_of(files).values() for parts in each)
+            paths += [*files.read, *(part for parts in channels for part in parts)]
+        return {key for path in paths for key in drafts.identities(path)}
+
+    def _replacer_if_due(self, files: Files, taken: set[Hashable]) -> Replacer | None:
+        """Return the case's Replacer, or None if the case is to be skipped.
+
+        Targets that could not be written are refused now, before the run. `taken` holds the
+        identities of the files already in use, and the targets are added to it.
+        """
+        if files.preview and formats.kind_of(files.preview) not in ("pictures", "tiffs"):
+            raise invalid("preview", files.preview, "a picture, such as look.png")
+        for name, path in zip([*files.targets, "preview"], files.written, strict=False):
+            check_suffix(path, name)
+            if not taken.isdisjoint(drafts.identities(path)):
+                raise ValidationError(
+                    f"{path} is already an input or an output. Choose another name."
+                )
+            taken.add(os.path.realpath(path))
+        replacer = Replacer(self._jobs_of(files), self.overwrites, self.skips_done)
+        if self.skips_done and all(map(replacer.is_done, files.written)):
+            logger.info("skipped %s: %s is there", files.read[0], files.written[0])
+            return None
+        for path in files.written:
+            drafts.check_target(path)
+        return replacer
+
+    def _jobs_of(self, files: Files) -> dict[Path, str]:
+        """Return for each result of a case a digest of everything that it depends on."""
+        scans = {name: [*map(records.states_of, x)] for name, x in self._parts_of(files).items()}
+        model = records.states_of(self.pipeline._blueprint.files)
+        shared = dict(sorted(self.options.items())), model, scans
+        # A preview shows the first output.
+        names = [*files.targets, ("preview", next(iter(files.targets)))]
+        pairs = zip(files.written, names, strict=False)
+        return {path: records.digest_of((shared, name)) for path, name in pairs}

@@ -1,0 +1,126 @@
+"""The steps that turn a network's outputs into probabilities and labels, on the scan's grid."""
+
+import abc
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from wgpu_backend.errors import ValidationError
+
+from ..core.arrays import Array
+from ..core.device import Device
+from ..core.faults import MESSAGES
+from ..core.plan import Fault
+from ..core.splitting import Shape
+from ..core.vocabulary import setting
+from ..layers.arithmetic import activate
+
+# By how much blending and float16 may take a probability past 0 or 1.
+ROUNDING = 1e-3
+
+
+class OutputInfo(NamedTuple):
+    """What an output will be, as far as that is known before the run.
+
+    Attributes:
+        shape: Its shape, as (samples, channels, ...). Labels that come from scores have 1 channel.
+        highest_label: The highest possible label, if scores are turned into labels.
+        holds_probabilities: Whether its values are probabilities.
+        background: The value of its first channel outside a crop. The others are 0 there.
+    """
+
+    shape: Shape
+    dtype: np.dtype[Any]
+    highest_label: int | None = None
+    holds_probabilities: bool = False
+    background: float = 0
+
+
+class Finishing(abc.ABC):
+    """A step on each of a network's outputs. It passes over those that it is not meant for."""
+
+    @abc.abstractmethod
+    def describe(self, name: str, info: OutputInfo) -> OutputInfo:
+        """Return what the output `name` will be after this step, or refuse it before the run."""
+
+    @abc.abstractmethod
+    def apply(self, array: Array, device: Device) -> Array:
+        """Return an output after this step."""
+
+
+@dataclass(frozen=True)
+class Sigmoid(Finishing):
+    """Turns logits into probabilities.
+
+    Attributes:
+        refuses_probabilities: Whether scores that all lie from 0 to 1 are taken for a mistake. A
+            threshold of 0.5 would then select everything.
+    """
+
+    refuses_probabilities: bool = False
+
+    def describe(self, name: str, info: OutputInfo) -> OutputInfo:
+        """Mark scores as probabilities."""
+        return info._replace(holds_probabilities=info.dtype.kind == "f")
+
+    def apply(self, array: Array, device: Device) -> Array:
+        """Return the sigmoid of scores, in float32."""
+        if array.dtype.kind != "f":
+            return array
+        if self.refuses_probabilities and array.size and 0 <= array.min() <= array.max() <= 1:
+            raise ValidationError(
+                f"the scores lie in 0 to 1 already. Leave out {setting('sigmoid', True)}."
+            )
+        return np.asarray(activate(array.astype(np.float32, copy=False), "sigmoid", device=device))
+
+
+@dataclass(frozen=True)
+class Threshold(Finishing):
+    """Labels with 1 the voxels whose single channel of scores is above `value`.
+
+    None cuts at 0.5, and refuses scores that are no probabilities.
+    """
+
+    value: float | None
+
+    def describe(self, name: str, info: OutputInfo) -> OutputInfo:
+        """Describe scores of one channel as labels of 0 and 1, and refuse those of several."""
+        if info.dtype.kind != "f":
+            return info
+        if info.shape[1:2] != (1,):
+            raise ValidationError(
+                f"{setting('threshold')} needs one channel, but the output {name!r} has shape "
+                f"{info.shape}. {setting('argmax', True)} takes several."
+            )
+        return OutputInfo(info.shape, np.dtype(np.uint8), highest_label=1)
+
+    def apply(self, array: Array, device: Device) -> Array:
+        """Return the labels for scores, and refuse NaN."""
+        if array.dtype.kind != "f":
+            return array
+        lowest, highest = array.min(initial=np.inf), array.max(initial=-np.inf)
+        if np.isnan(lowest):
+            raise ValidationError(MESSAGES[Fault.NAN_SCORES])
+        if self.value is None and (lowest < -ROUNDING or highest > 1 + ROUNDING):
+            raise ValidationError(
+                f"the scores run from {lowest:.4g} to {highest:.4g}, so they are no probabilities "
+                f"to cut at 0.5. If they are logits, add {setting('sigmoid', True)}. Otherwise "
+                f"give {setting('threshold')} a value."
+            )
+        return (array > (0.5 if self.value is None else self.value)).view(np.uint8)
+
+
+@dataclass(frozen=True)
+class Narrow(Finishing):
+    """Converts non-negative integers to the smallest unsigned type that holds them."""
+
+    def describe(self, name: str, info: OutputInfo) -> OutputInfo:
+        """Describe integers by the narrowest type, since their values are not known yet."""
+        return info._replace(dtype=np.dtype(np.uint8)) if info.dtype.kind in "iub" else info
+
+    def apply(self, array: Array, device: Device) -> Array:
+        """Return labels in their narrowest type."""
+        if array.dtype.kind not in "iub" or array.min(initial=0) < 0:
+            return array
+        return array.astype(np.min_scalar_type(int(array.max(initial=0))), copy=False)
