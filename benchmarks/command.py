@@ -2,7 +2,6 @@
 
 import argparse
 import itertools
-import json
 import sys
 from collections.abc import Sequence
 from fnmatch import fnmatch
@@ -13,6 +12,7 @@ import wgpu_ops as ops
 from .contenders import FAST, OURS, PEERS
 from .report import print_scalings, print_times, print_types
 from .runner import Results, measure, measure_apart
+from .saving import save
 from .scaling import SIZED, Scaling, measure_scaling
 from .workloads import WORKLOADS
 from .workloads.base import Workload
@@ -25,7 +25,7 @@ def run(command_line: Sequence[str] | None = None) -> tuple[Results, list[Scalin
     parser.add_argument("--only", nargs="+", default=["*"], metavar="NAME", help="such as 'pad*'")
     titles = [peer.title for peer in PEERS]
     parser.add_argument("--peers", nargs="*", choices=titles, default=titles)
-    parser.add_argument("--save", type=Path, metavar="FILE", help="write the seconds as JSON")
+    parser.add_argument("--save", type=Path, metavar="FILE", help="write the results as JSON")
     arguments = parser.parse_args(command_line)
 
     def is_chosen(workload: Workload) -> bool:
@@ -50,7 +50,7 @@ def run(command_line: Sequence[str] | None = None) -> tuple[Results, list[Scalin
             print(f"Timing {contender.title}...", file=sys.stderr)
             results[contender.title] = measure_apart(contender, workloads)
         if arguments.save:  # After each contender, since a whole run takes many minutes.
-            arguments.save.write_text(json.dumps(results, indent=1), encoding="utf-8")
+            save(arguments.save, results)
     print("In brackets: how many times faster wgpu-ops is.")
     for operator, group in itertools.groupby(workloads, lambda workload: workload.operator):
         if operator == NarrowConv.operator:

@@ -42,9 +42,9 @@ OURS = Contender("wgpu-ops", "ours")
 FAST = Contender(
     "fast_math", "ours", (), "with_fast_math", (*CONVOLUTIONS, *NEIGHBOURS, SMALL_VOLUME)
 )
-DAWN = Contender("Dawn", "ours", ("wgpudawn",), "on_dawn", (*FLOAT16, *RESIDENT_NETWORKS))
-NNUNET = Contender("nnU-Net", "peers.nnunet_cuda", ("torch", "nnunetv2"))
 WHOLE: Sequence[Workload] = SCAN, *RESIDENT_NETWORKS
+DAWN = Contender("Dawn", "ours", ("wgpudawn",), "on_dawn", (*FLOAT16, *WHOLE))
+NNUNET = Contender("nnU-Net", "peers.nnunet_cuda", ("torch", "nnunetv2"))
 PEERS = [
     Contender("PyTorch", "peers.pytorch", ("torch",)),
     DAWN,
@@ -53,6 +53,7 @@ PEERS = [
     Contender("half", "peers.pytorch", ("torch",), "in_half", RESIDENT_NETWORKS),
     # Only the U-Nets, since each of the other networks takes up to minutes to compile.
     Contender("compiled", "peers.pytorch", ("torch", "triton"), "compiled", UNETS),
+    Contender("compiled_half", "peers.pytorch", ("torch", "triton"), "compiled_in_half", WHOLE),
     NNUNET,
     Contender("CuPy", "peers.cupy_cuda", ("cupy",)),
     Contender("ORT", "peers.onnx_runtime", ("onnx", "onnxruntime", "onnxruntime_ep_webgpu")),

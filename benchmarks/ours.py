@@ -66,8 +66,10 @@ def tuned(workload: Conv) -> float:
         return convolve(workload, device, fast_math=True)
 
 
-def on_dawn(workload: Conv | ResidentNetwork) -> float:
-    """Time a convolution, or a network in float16, on the Dawn runtime."""
+def on_dawn(workload: Conv | Scan | ResidentNetwork) -> float:
+    """Time a convolution, or a scan or a network in float16, on the Dawn runtime."""
+    if isinstance(workload, Scan):
+        return scan(workload, "dawn", "float16")
     with ops.Device(runtime="dawn") as device:
         if isinstance(workload, ResidentNetwork):
             return resident_network(workload, device, "float16")
@@ -176,15 +178,15 @@ def resident_network(
     return seconds_per_call(lambda: model(src, on_device=True), model.device.synchronize)
 
 
-def scan(workload: Scan) -> float:
+def scan(workload: Scan, runtime: str | None = None, precision: str = "float32") -> float:
     """Time a scan in sliding windows, and measure its memory and its agreement with MONAI.
 
     Memory is the peak that the job adds to the scan and its labels, the model included.
     """
     src, labels = workload.array(), np.ones((1, *workload.size), np.uint8)
-    with _exported(workload.network) as path, ops.Device() as device:
+    with _exported(workload.network) as path, ops.Device(runtime=runtime) as device:
         with watching_memory() as host_bytes:
-            model = ops.Model.load(path, device, fast_math=True)
+            model = ops.Model.load(path, device, precision, fast_math=True)
             run = functools.partial(model, window=WINDOW, overlap=OVERLAP, argmax=True)
             run(src[:, :, : 2 * WINDOW], out=labels[:, : 2 * WINDOW])
             seconds = seconds_for(lambda: run(src, out=labels))
@@ -193,7 +195,7 @@ def scan(workload: Scan) -> float:
             seconds = best_of(lambda: run(src))
         # No public call runs the network with nothing around it.
         network = model._runner.plans.latest
-        network_seconds = seconds_per_call(lambda: network.enqueue({}), device.synchronize)
+        network_seconds = seconds_per_call(lambda: network.enqueue({}, None), device.synchronize)
     return Seconds(
         seconds,
         share=workload.windows * network_seconds / seconds,

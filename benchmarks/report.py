@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from .contenders import OURS
-from .runner import Result, Results, speedup, speedup_of_type
+from .runner import NOT_TIMED, Result, Results, speedup, speedup_of_type
 from .scaling import FACTOR, Scaling
 from .workloads.base import Workload
 from .workloads.conv import CONVOLUTIONS
@@ -19,7 +19,7 @@ def print_times(workloads: Sequence[Workload], results: Results) -> None:
     peers = [
         title
         for title, times in results.items()
-        if title != OURS.title and any(times[each.name] != "not timed" for each in workloads)
+        if title != OURS.title and any(times[each.name] != NOT_TIMED for each in workloads)
     ]
     rows = []
     gaps: dict[tuple[str, str], list[str]] = {}

@@ -13,6 +13,7 @@ from .workloads.base import UnsupportedError, Workload
 # Seconds, or the reason why there are none.
 Result = float | str
 Results = Mapping[str, Mapping[str, Result]]  # by library, then workload
+NOT_TIMED = "not timed"
 
 
 def measure(contender: Contender, workload: Workload) -> Result:
@@ -24,7 +25,7 @@ def measure(contender: Contender, workload: Workload) -> Result:
         module = importlib.import_module(f".{contender.module}", __package__)
         is_beyond_variant = contender.function and workload not in contender.layers
         if is_beyond_variant or not hasattr(module, workload.operator):
-            return "not timed"
+            return NOT_TIMED
         seconds: float = getattr(module, contender.function or workload.operator)(workload)
         return seconds
     except UnsupportedError as error:

@@ -60,7 +60,8 @@ def seconds_per_layer(make_graph: Callable[[int], Callable[[], object]], most: i
     is subtracted from that of a longer one, which cancels the transfers.
 
     The layers form a chain or, if they change the shape, a fan: all read the same input, and only
-    a corner of each result is returned.
+    a corner of each result is returned. Taking that corner costs a small dispatch, which is counted
+    in the layer's time.
     """
     single, layers = seconds_per_call(make_graph(1), lambda: None), 3
     enough = single + max(single, BATCH_SECONDS / 2)

@@ -17,7 +17,7 @@ from unittest import mock
 import numpy as np
 import torch
 
-from ..timing import best_of, seconds_per_call
+from ..timing import Seconds, best_of, seconds_per_call
 from ..workloads.base import UnsupportedError
 from ..workloads.conv import TOLERANCES, Conv, TransposedConv, channels_first
 from ..workloads.jobs import Scan, Start
@@ -145,7 +145,7 @@ def network(workload: Network) -> float:
     """Time a network from a host array to a host array."""
     src, times = workload.array(), []
     for layout in torch.contiguous_format, _channels_last(workload):
-        module = workload.module().cuda().to(memory_format=layout)
+        module = _module(workload, layout)
 
         def host_to_host(module: Any = module) -> Any:
             with torch.inference_mode():
@@ -162,7 +162,7 @@ def resident_network(
     """Time a network whose input and result stay on the device, also as a CUDA graph if it can."""
     times = []
     for layout in torch.contiguous_format, _channels_last(workload):
-        run = _on_device(workload, layout, dtype)
+        run = functools.partial(_module(workload, layout, dtype), _input(workload, layout, dtype))
         with torch.inference_mode():
             workload.check(run().float().cpu().numpy(), tolerance)
             times.append(seconds_per_call(run, torch.cuda.synchronize))
@@ -179,20 +179,40 @@ def in_half(workload: ResidentNetwork) -> float:
 def compiled(workload: ResidentNetwork) -> float:
     """Time a network under `torch.compile` with its CUDA graphs, autocast and channels last."""
     torch.backends.cudnn.allow_tf32 = True
-    run = _on_device(workload, _channels_last(workload), torch.float32, "reduce-overhead")
-    with torch.inference_mode(), torch.autocast("cuda"):
+    with torch.autocast("cuda"):
+        return _time_compiled(workload, torch.float32)
+
+
+def compiled_in_half(workload: Scan | ResidentNetwork) -> float:
+    """Time a network that is cast to float16 and then compiled, which is PyTorch's fastest form."""
+    if isinstance(workload, ResidentNetwork):
+        return _time_compiled(workload, torch.float16)
+    _require_monai(workload)
+    module = _compile(workload.network, torch.float16)
+    layout = torch.channels_last_3d
+    return _time_windows(workload, lambda window: module(window.half(memory_format=layout)))
+
+
+def _time_compiled(workload: ResidentNetwork, dtype: Any) -> float:
+    src = _input(workload, _channels_last(workload), dtype)
+    run = functools.partial(_compile(workload, dtype), src)
+    with torch.inference_mode():
         workload.check(run().float().cpu().numpy(), ROUGH_TOLERANCE)
         return seconds_per_call(run, torch.cuda.synchronize)
 
 
-def _on_device(
-    workload: Network, layout: Any, dtype: Any, compiler_mode: str | None = None
-) -> Callable[[], Any]:
-    module = workload.module().to("cuda", dtype, memory_format=layout)
-    src = torch.from_numpy(workload.array()).to("cuda", dtype, memory_format=layout)
-    return functools.partial(
-        torch.compile(module, mode=compiler_mode) if compiler_mode else module, src
-    )
+def _compile(workload: Network, dtype: Any) -> Any:
+    # Otherwise the compiler remembers the last network's shapes, and compiles for varying ones.
+    torch.compiler.reset()
+    return torch.compile(_module(workload, _channels_last(workload), dtype), mode="reduce-overhead")
+
+
+def _module(workload: Network, layout: Any, dtype: Any = torch.float32) -> Any:
+    return workload.module().to("cuda", dtype, memory_format=layout)
+
+
+def _input(workload: Network, layout: Any, dtype: Any) -> Any:
+    return torch.from_numpy(workload.array()).to("cuda", dtype, memory_format=layout)
 
 
 def _channels_last(workload: Network) -> Any:
@@ -201,14 +221,20 @@ def _channels_last(workload: Network) -> Any:
 
 def scan(workload: Scan) -> float:
     """Time a scan through MONAI's sliding windows."""
+    _require_monai(workload)
+    layouts = torch.contiguous_format, torch.channels_last_3d
+    return min(_time_windows(workload, _module(workload.network, layout)) for layout in layouts)
+
+
+def _require_monai(workload: Scan) -> None:
     if not (workload.fits_monai and find_spec("monai")):
         raise UnsupportedError("MONAI is not installed, or its sums would take tens of gigabytes")
-    src, times = workload.array(), []
-    for layout in torch.contiguous_format, torch.channels_last_3d:
-        module = workload.network.module().cuda().to(memory_format=layout)
-        job = functools.partial(workload.with_monai, module, src)
-        times.append(best_of(job, tries=2))
-    return min(times)
+
+
+def _time_windows(workload: Scan, network: Callable[[Any], Any]) -> float:
+    job = functools.partial(workload.with_monai, network, workload.array())
+    agreement = workload.agreement(job())
+    return Seconds(best_of(job), agreement=agreement)
 
 
 def with_autocast(workload: Scan | ResidentNetwork) -> float:

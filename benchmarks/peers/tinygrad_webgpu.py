@@ -1,4 +1,7 @@
-"""Times tinygrad on Dawn, under TinyJit and without beam search."""
+"""Times tinygrad on Dawn, under TinyJit and without beam search.
+
+Its times include the host's work for each call, which dominates on small layers.
+"""
 
 import os
 import platform

@@ -7,11 +7,12 @@ from .linear import LINEARS
 from .networks import NETWORKS, RESIDENT_NETWORKS
 from .pad import PADS
 from .scatter import SCATTERS
-from .segmentation import CT
+from .segmentation import CT, MIRRORED_CT
 
 WORKLOADS: list[Workload] = [
     *JOBS,
     CT,
+    MIRRORED_CT,
     *RESIDENT_NETWORKS,
     *NETWORKS,
     *CONVOLUTIONS,

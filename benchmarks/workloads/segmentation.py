@@ -43,7 +43,10 @@ class SegmentationCase(NamedTuple):
 
 @dataclass(frozen=True)
 class Segmentation:
-    """A real CT zoomed to `size`, segmented by one fold of seeded weights without mirroring."""
+    """A real CT zoomed to `size`, segmented by one fold of seeded weights.
+
+    Each window is also predicted in every reflection along the axes in `mirror`.
+    """
 
     name: str
     size: tuple[int, ...] = (512, 512, 300)
@@ -51,6 +54,7 @@ class Segmentation:
     patch: int = 128
     widths: tuple[int, ...] = (32, 64, 128, 256, 320, 320)
     classes: int = 25
+    mirror: tuple[int, ...] | None = None
 
     operator: ClassVar[str] = "segment"
     rate_unit: ClassVar[str] = "M voxels/s"
@@ -75,9 +79,10 @@ class Segmentation:
         plans = plans_for([self.patch] * 3, [1.5] * 3, self.widths)
         with tempfile.TemporaryDirectory() as folder:
             case = SegmentationCase(Path(folder, "model"), Path(folder, "ct_0000.nii.gz"))
-            write_model(case.model, plans, dataset_for(1, self.classes))
+            write_model(case.model, plans, dataset_for(1, self.classes), mirror=self.mirror)
             nibabel.save(nibabel.Nifti1Image(zoomed, np.diag([*self.spacing, 1])), case.scan)
             yield case
 
 
 CT = Segmentation("ct")
+MIRRORED_CT = Segmentation("ct_mirrored", mirror=(0, 1, 2))

@@ -1,20 +1,48 @@
 """The benchmark's checks and tables. Nothing here depends on how fast anything is."""
 
+from contextlib import nullcontext
+
+import onnx
 import pytest
 
-from benchmarks import report, timing
+from benchmarks import ours, report, timing
 from benchmarks.contenders import DAWN, FAST, OURS, PEERS
 from benchmarks.goals import convolution_goals, print_goals, scaling_goals, workload_goals
-from benchmarks.runner import measure
+from benchmarks.pages import render_pages
+from benchmarks.pages.saved import SavedRuns
+from benchmarks.runner import NOT_TIMED, measure
+from benchmarks.saving import save
 from benchmarks.scaling import measure_scaling
 from benchmarks.workloads.base import WrongAnswerError
 from benchmarks.workloads.conv import CONVOLUTIONS, Conv, NarrowConv, TransposedConv
+from benchmarks.workloads.jobs import Scan
 from benchmarks.workloads.linear import Linear
 from benchmarks.workloads.pad import Pad
 from benchmarks.workloads.scatter import Scatter
 from tests import reference
 
 SMALL = Conv("small", 2, (9, 8), 3, 4, stride=2, dilation=2)
+
+
+@pytest.mark.quick
+def test_the_published_figures_are_those_of_the_saved_runs():
+    pages = render_pages().items()
+    stale = [path.name for path, text in pages if path.read_text(encoding="utf-8") != text]
+    assert not stale, "run `python -m benchmarks.pages`"
+
+
+def test_a_saved_run_is_read_back_and_never_mixed_with_another(tmp_path):
+    column = {"ct": timing.Seconds(2, host_bytes=5), "scan": "crashed", "copy": NOT_TIMED}
+    save(tmp_path / "first.json", {"wgpu-ops": column})
+    runs = SavedRuns(tmp_path)
+    assert runs.entries == {
+        ("wgpu-ops", "ct"): {"seconds": 2, "host_bytes": 5},
+        ("wgpu-ops", "scan"): {"reason": "crashed"},
+    }
+    assert all(runs.measured[0][key] for key in ("date", "card", "versions"))
+    save(tmp_path / "second.json", {"wgpu-ops": column})
+    with pytest.raises(ValueError, match="repeats ct"):
+        SavedRuns(tmp_path)
 
 
 def test_an_answer_as_rough_as_tf32_is_caught():
@@ -39,6 +67,21 @@ def test_an_answer_as_rough_as_tf32_is_caught():
 )
 def test_our_column_is_measured(workload):
     assert measure(OURS, workload) > 0
+
+
+def test_our_scan_is_measured(tmp_path, monkeypatch):
+    """The scan reaches into a Model's private parts, so a change to them can break it."""
+    model = onnx.parser.parse_model("""
+        <ir_version: 8, opset_import: ["" : 17]>
+        net (float[1, 1, 8, 8, 8] x) => (float[1, 2, 8, 8, 8] y) {
+            cosine = Cos(x)
+            y = Concat<axis = 1>(x, cosine)
+        }""")
+    onnx.save(model, tmp_path / "net.onnx")
+    monkeypatch.setattr(ours, "_exported", lambda _: nullcontext(tmp_path / "net.onnx"))
+    monkeypatch.setattr(ours, "WINDOW", 8)
+    monkeypatch.setattr(Scan, "_expected", None)  # It needs PyTorch.
+    assert measure(OURS, Scan("", (20, 8, 8), 2)).figures["device_bytes"] > 0
 
 
 def test_transfers_cancel_unless_they_drown_the_layers(monkeypatch):
