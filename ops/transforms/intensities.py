@@ -84,7 +84,8 @@ class Normalize(Transform):
         if self.method is None and any(header.format != "npy" for header in scan.headers):
             raise ValidationError(
                 f"say how the model expects it to be scaled, with {setting('scale')}: none, "
-                "minmax, zscore or a range LO:HI. The wrong scale gives results that only look right."
+                "minmax, zscore or a range LO:HI. The wrong scale gives results that only look "
+                "right."
             )
         if self.method in (None, "none") and not self.mean and not self.std:
             return replace(sample, shades=self._shades(IntensityMap(), scan))
