@@ -227,19 +227,23 @@ class _Visit:
         rule, source = RULES[node.kind], self._types.get(node.inputs[0])
         if node.kind in ("Cast", "CastLike") and source is not None and result is not None:
             if source == np.float64:
-                return result.name not in FLOATS
+                return result.name not in FLOATS and self._exceeds_float32(node.inputs[0])
             return result == np.float64 and not np.can_cast(source, np.float32)
-        first = self.known.get(node.inputs[0])
-        if node.kind in ("IsInf", "IsNaN") and isinstance(first, Value):
-            # PyTorch widens a float to test it. On the device it has stayed narrow, and is exact.
-            return bool(first.dtype == np.float64)
         operands = (name for at, name in enumerate(node.inputs) if at not in rule.parameters)
-        # A node without `types` only moves its inputs, but a constant is narrowed on upload.
-        return bool(rule.types and result == np.float64) or any(
-            self._types[name] == np.float64
-            and (rule.types or not isinstance(self.known[name], Value))
-            for name in filter(None, operands)
-        )
+        wide = [name for name in operands if name and self._types[name] == np.float64]
+        if not rule.types:  # The node only moves its inputs, but a constant is narrowed on upload.
+            return not all(isinstance(self.known[name], Value) for name in wide)
+        return result == np.float64 or any(map(self._exceeds_float32, wide))
+
+    def _exceeds_float32(self, name: str) -> bool:
+        """Return whether a float64 may hold numbers that float32 cannot.
+
+        A float that the model has widened is still float32 on the device, and so is exact.
+        """
+        if isinstance(known := self.known[name], Value):
+            return bool(known.dtype == np.float64)
+        with np.errstate(over="ignore"):
+            return not np.array_equal(known.astype(np.float32), known, equal_nan=True)
 
 
 def _declared_types(node: OnnxNode, inputs: Sequence[np.dtype[Any] | None]) -> list[Any]:

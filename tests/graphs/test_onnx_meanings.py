@@ -204,3 +204,31 @@ def test_a_float_that_is_widened_only_to_test_for_infinity_runs(path):
     save(path, "(double[2] x) => (bool[2] y)", "y = IsInf(x)")
     with pytest.raises(ops.ValidationError, match="float64"):
         ops.Model.load(path)
+
+
+@pytest.mark.parametrize(
+    ("nodes", "expected"),
+    [
+        ("other = Cast<to=11>(z) y = Less(wide, other)", [True, False]),
+        ("half = Constant<value=double {0.5}>() y = Greater(wide, half)", [False, True]),
+        ("y = Cast<to=9>(wide)", [False, True]),
+    ],
+)
+def test_a_widened_float_can_be_compared(path, nodes, expected):
+    save(path, "(float[2] x, float[2] z) => (bool[2] y)", f"wide = Cast<to=11>(x) {nodes}")
+    inputs = {"x": np.float32([0, 0.50000006]), "z": np.float32([1e-30, 0.50000006])}
+    assert ops.Model.load(path).run(inputs)["y"].tolist() == expected
+
+
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        "y = Less(wide, z)",
+        "tenth = Constant<value=double {0.1}>() y = Greater(wide, tenth)",
+        "square = Mul(wide, wide) y = Less(square, wide)",
+    ],
+)
+def test_a_comparison_that_needs_the_digits_of_float64_is_refused(path, nodes):
+    save(path, "(float[2] x, double[2] z) => (bool[2] y)", f"wide = Cast<to=11>(x) {nodes}")
+    with pytest.raises(ops.ValidationError, match="float64"):
+        ops.Model.load(path)
