@@ -48,7 +48,7 @@ def agreeing_model(path, *shapes, **options):
 
 
 def stages_of(model):
-    return [stage.instance.name for stage in model._runner.plans.latest.stages]
+    return [node.instance.name for node in model._runner.plans.latest.nodes]
 
 
 def memory_over_live_set(model):
@@ -56,6 +56,6 @@ def memory_over_live_set(model):
     plan = model._runner.plans.latest
     live = max(
         sum(slot.nbytes for slot, span in plan.layout.lifetimes.items() if step in span)
-        for step in range(len(plan.stages) + 2)
+        for step in range(len(plan.nodes) + 2)
     )
     return sum(arena.nbytes for arena in plan.layout.arenas) / live

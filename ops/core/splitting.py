@@ -219,7 +219,7 @@ class Memory:
         return self.nbytes <= self.limits.binding_bytes
 
     @property
-    def reach(self) -> int:
+    def bindable_length(self) -> int:
         """The most consecutive elements that one binding holds, wherever they start."""
         if self.fits_one_binding:
             return self.length

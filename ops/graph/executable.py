@@ -83,15 +83,15 @@ class Executable:
         # The shaders compile on other threads, while later nodes are planned and weights go up.
         programs = [node.op.program(device) for node in graph.nodes]
         self._constant_reports = NO_REPORTS
-        self.stages = self._stages(graph, programs)
-        finds_faults = any(stage.instance.program.finds_faults for stage in self.stages)
+        self.nodes = self._compile_nodes(graph, programs)
+        finds_faults = any(node.instance.program.finds_faults for node in self.nodes)
         self._fault_log = device._fault_log if finds_faults else None
         uploads = Use((), [ref.slot for ref in graph.inputs.values()])
-        uses = [uploads, *(stage.use for stage in self.stages), Use(graph.output_slots, ())]
+        uses = [uploads, *(node.use for node in self.nodes), Use(graph.output_slots, ())]
         self.layout = Layout(uses, device._manager.limits)
         self._bound: tuple[dict[Slot, Storage], Bindings] | None = None
         self._work = sum(
-            _work_of(x) for each in self.stages for x in each.instance.program.plan.steps
+            _work_of(x) for each in self.nodes for x in each.instance.program.plan.steps
         )
         self.is_paused = False
 
@@ -197,14 +197,14 @@ class Executable:
         reports = [self._constant_reports, *(each._storage.reports for _, each in tensors)]
         if self._fault_log:
             self._fault_log.start()
-        if not (outside or steps) and all(stage.instance.only_enqueues for stage in self.stages):
+        if not (outside or steps) and all(node.instance.only_enqueues for node in self.nodes):
             self._device._manager.record(each for _, commands in bound for each in commands if each)
         else:
             count = self._step_counter(steps, reports) if steps else None
-            for stage, binding in zip(self.stages, bound, strict=True):
-                is_moved = outside and not outside.keys().isdisjoint(stage.slots.values())
-                storages, commands = stage.bind(memory) if is_moved else binding
-                stage.instance.enqueue(storages, commands, count)
+            for node, binding in zip(self.nodes, bound, strict=True):
+                is_moved = outside and not outside.keys().isdisjoint(node.slots.values())
+                storages, commands = node.bind(memory) if is_moved else binding
+                node.instance.enqueue(storages, commands, count)
             if steps and not self._work:
                 steps.advance(steps.total)
         if self._fault_log:
@@ -240,15 +240,15 @@ class Executable:
             whole = self._device._manager.allocate(arena.nbytes)
             for slot, offset in arena.offsets.items():
                 memory[slot] = Storage(self._device, whole.starting_at(offset))
-        return memory, [stage.bind(memory) for stage in self.stages]
+        return memory, [node.bind(memory) for node in self.nodes]
 
-    def _stages(self, graph: Graph, programs: Sequence[Program]) -> list[CompiledNode]:
+    def _compile_nodes(self, graph: Graph, programs: Sequence[Program]) -> list[CompiledNode]:
         """Compile the nodes, and return those that each run must execute.
 
         A node that reads only constants runs now instead, and its result becomes a constant.
         """
         computed: dict[Slot, Storage] = {}
-        stages = []
+        to_run = []
         # Outputs, and concatenations that several nodes write, must stay in the arenas.
         placed = {
             *graph.output_slots,
@@ -256,23 +256,23 @@ class Executable:
         }
         readers = graph.readers()
         for node, program in zip(graph.nodes, programs, strict=True):
-            stage = self._stage(node, program, computed)
-            if stage.slots.keys().isdisjoint(node.inputs) and node.dst.slot not in placed:
+            compiled = self._compile(node, program, computed)
+            if compiled.slots.keys().isdisjoint(node.inputs) and node.dst.slot not in placed:
                 results = {
                     n: allocate(r.info, self._device)._storage for n, r in node.written.items()
                 }
                 computed |= {node.written[name].slot: each for name, each in results.items()}
-                stage.instance.run({**stage.constants, **results})
+                compiled.instance.run({**compiled.constants, **results})
                 self._constant_reports = merged([self._constant_reports, results["dst"].reports])
             else:
-                stages.append(stage)
+                to_run.append(compiled)
             readers.subtract(ref.slot for ref in node.inputs.values())
             for ref in node.inputs.values():
                 if not readers[ref.slot]:
                     computed.pop(ref.slot, None)
-        return stages
+        return to_run
 
-    def _stage(
+    def _compile(
         self, node: Node, program: Program, computed: Mapping[Slot, Storage]
     ) -> CompiledNode:
         """Compile one node: upload and pack its constants, and make slots for its scratch."""

@@ -247,7 +247,7 @@ class Value:
         """Return the strides of the same memory in another shape, or None if that needs a copy."""
         if 0 in shape:
             return None
-        plain = Access.of(shape, dense_strides(shape)).through(self.shape, self.strides)
+        plain = Access.of(shape, dense_strides(shape)).composed_with(self.shape, self.strides)
         if plain is None or any(len(axis) > 1 for axis in plain.axes):
             return None
         return tuple(mode.stride for (mode,) in plain.axes)

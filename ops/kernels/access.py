@@ -42,7 +42,7 @@ class Access(NamedTuple):
         """Return whether the element changes along an axis, rather than being broadcast."""
         return any(mode.stride for mode in self.axes[axis])
 
-    def through(self, shape: Shape, strides: Shape, start: int = 0) -> Self | None:
+    def composed_with(self, shape: Shape, strides: Shape, start: int = 0) -> Self | None:
         """Compose this Access with a strided view, to read the view's underlying tensor directly.
 
         The tensor that this Access reads has `shape`, and is itself a view of another tensor, with
@@ -56,8 +56,8 @@ class Access(NamedTuple):
         shape, (strides,) = merged_axes(shape, [strides])
         steps = dense_strides(shape)
         # The furthest coordinate that is reached along each axis of the view.
-        reach = [self.start // step % size for step, size in zip(steps, shape, strict=True)]
-        start += sum(map(operator.mul, reach, strides))
+        furthest = [self.start // step % size for step, size in zip(steps, shape, strict=True)]
+        start += sum(map(operator.mul, furthest, strides))
         axes = []
         for axis in self.axes:
             modes: list[Mode] = []
@@ -69,12 +69,12 @@ class Access(NamedTuple):
                     count = size if (size - 1) * jump < shape[along] else shape[along] // jump
                     if rest or count < 2 or size % count:
                         return None
-                    reach[along] += (count - 1) * jump
+                    furthest[along] += (count - 1) * jump
                     modes.insert(0, Mode(count, jump * strides[along]))
                     size, stride = size // count, stride * count
                 modes.insert(0, Mode(size, 0))
             axes.append(axis_of(modes))
-        return type(self)(tuple(axes), start) if all(map(operator.lt, reach, shape)) else None
+        return type(self)(tuple(axes), start) if all(map(operator.lt, furthest, shape)) else None
 
 
 def axis_of(modes: Sequence[Mode]) -> Axis:

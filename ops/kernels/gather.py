@@ -83,7 +83,7 @@ class GatherOp(Op):
             params |= {f"chosen_{number}": each for number, each in enumerate(chosen)}
             count = params["count"] = math.prod(size)
             reachable = span(size, src_strides) + sum((n - 1) * stride for n, stride in chosen)
-            for start, length in runs(reachable, source.reach):
+            for start, length in runs(reachable, source.bindable_length):
                 bound, base = source.bind(dot(corner, src_strides) + start, length)
                 part = {"src_base": base, "part_start": start, "part_length": length}
                 builder.add(

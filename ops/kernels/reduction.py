@@ -230,8 +230,8 @@ class _PassPlanner:
 
     def _src_box(self, size: Shape, taps: Shape) -> Shape:
         """Return the largest size of src that a piece of outputs can read with these taps."""
-        reaches = (window.reach(size[1 + i], taps[i]) for i, window in enumerate(self.windows))
-        return (size[0], *reaches, size[-1])
+        spans = (window.src_span(size[1 + i], taps[i]) for i, window in enumerate(self.windows))
+        return (size[0], *spans, size[-1])
 
     def _work(self, size: Shape, taps: Shape) -> int:
         return math.prod(size) * (math.prod(taps) + 1) * self.state_bytes * WORK_PER_BYTE
@@ -248,7 +248,8 @@ class _PassPlanner:
             and self._work(one, taps) <= self.limits.max_work_per_submission
             # One window may take half a binding, or the pieces would have few outputs.
             and all(
-                view.memory.fits_one_binding or span(box, view.strides) <= view.memory.reach // 2
+                view.memory.fits_one_binding
+                or span(box, view.strides) <= view.memory.bindable_length // 2
                 for view in self.inputs.values()
             )
         )

@@ -74,8 +74,8 @@ def plan_resampling(
     work_per_output = (math.prod(taps) * channels // shape[-1] + 1) * 4 * width * WORK_PER_BYTE
 
     def src_box(size: Shape) -> Shape:
-        reaches = (each.reach(n, each.taps) for each, n in zip(samplings, size[1:], strict=False))
-        return (size[0], *reaches, channels if labels else size[-1])
+        spans = (each.src_span(n, each.taps) for each, n in zip(samplings, size[1:], strict=False))
+        return (size[0], *spans, channels if labels else size[-1])
 
     # If even one output's taps lie further apart than a binding, pieces are first copied together.
     gathers = not source.fits(src_box((1,) * len(shape)))

@@ -56,8 +56,8 @@ class View(NamedTuple):
 
     def fits(self, size: Shape) -> bool:
         """Return whether one binding can hold a part of this size."""
-        is_in_reach = span(size, self.strides) + self.beyond <= self.memory.reach
-        return is_in_reach or (self.beyond > 0 and self.memory.fits_one_binding)
+        can_bind = span(size, self.strides) + self.beyond <= self.memory.bindable_length
+        return can_bind or (self.beyond > 0 and self.memory.fits_one_binding)
 
 
 def plan_copy(
@@ -193,8 +193,8 @@ def _elements_per_word(shape: Shape, src: View, dst: View) -> int:
     """Return how many narrow elements a thread can store as one word, which avoids atomics."""
     count = 4 // dst.memory.itemsize
     are_words = all(number % count == 0 for number in (shape[-1], dst.start, *dst.strides[:-1]))
-    is_in_reach = 0 <= count * src.strides[-1] <= src.memory.reach
-    return count if are_words and dst.strides[-1] == 1 and is_in_reach else 1
+    can_bind = 0 <= count * src.strides[-1] <= src.memory.bindable_length
+    return count if are_words and dst.strides[-1] == 1 and can_bind else 1
 
 
 def _in_words(shape: Shape, src: View, dst: View, count: int) -> tuple[Shape, View, View]:

@@ -52,7 +52,7 @@ class Window:
         """Return the furthest that the window moves across this many consecutive outputs."""
         return (outputs - 1) * self.stride
 
-    def reach(self, outputs: int, taps: int) -> int:
+    def src_span(self, outputs: int, taps: int) -> int:
         """Return the longest span of src that this many consecutive outputs and taps can read."""
         return min(self.travel(outputs) + (taps - 1) * self.dilation + 1, self.src_size)
 

@@ -89,9 +89,9 @@ class GridSampleOp(Op):
             }
             count = params["count"] = math.prod(size)
             reachable = (size[0] - 1) * per_sample + (size[2] - 1) * per_load + within_channel
-            if reachable > source.reach:
+            if reachable > source.bindable_length:
                 ranges["carried"] = builder.scratch("carried", count, 4 * width).everything
-            for start, length in runs(reachable, source.reach):
+            for start, length in runs(reachable, source.bindable_length):
                 bound, base = source.bind(
                     corner[0] * per_sample + corner[2] * per_load + start, length
                 )

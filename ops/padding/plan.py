@@ -37,8 +37,8 @@ def plan_pad(
     def fits(vectors: int) -> bool:
         # Leave half of src's binding spare, so that few pieces need a second window.
         return (
-            (src.fits_one_binding or vectors * VECTOR_BYTES <= src.reach // 2)
-            and vectors <= dst.reach
+            (src.fits_one_binding or vectors * VECTOR_BYTES <= src.bindable_length // 2)
+            and vectors <= dst.bindable_length
             and workgroups(vectors) <= limits.workgroups
             and vectors * WORK_PER_VECTOR <= limits.max_work_per_submission
         )
@@ -87,7 +87,7 @@ def _windows(src: Memory, needed: Iterable[Interval]) -> list[Range]:
     covered = 0
     for start, end in sorted(needed):
         while (start := max(start, covered)) < end:
-            window, _ = src.bind(start, min(src.reach, src.length - start))
+            window, _ = src.bind(start, min(src.bindable_length, src.length - start))
             windows.append(window)
             covered = window.offset + window.size
     return windows or [src.bind(0, 0)[0]]

@@ -53,8 +53,8 @@ class Feed:
         self._channels, self._size = source.shape[1], windows.size
         # Where a last window overhangs, the scan's edge is repeated. Zeros would skew a norm.
         _, *axes = zip(windows.size, windows.window, windows.starts, strict=True)
-        reach = (max(size, starts[-1] + n) if size > n else size for size, n, starts in axes)
-        windows = replace(windows, size=(windows.size[0], *reach))
+        covered = (max(size, starts[-1] + n) if size > n else size for size, n, starts in axes)
+        windows = replace(windows, size=(windows.size[0], *covered))
         per_voxel = max(self._channels, 1) * source.dtype.itemsize
         room = slab_bytes(device) // per_voxel
         if isinstance(source, Tensor):

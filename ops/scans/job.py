@@ -125,10 +125,10 @@ class Job:
             parts = self._parts(boxes, outs, budget)
             try:
                 with out_of_memory_advice(self.network.remedy):
-                    _Run(self, inputs, outs, boxes, budget).through(parts, progress)
+                    _Run(self, inputs, outs, boxes, budget).compute(parts, progress)
                 return
             except OutOfMemoryError:
-                if parts.are_least:
+                if parts.are_smallest:
                     raise
             budget = parts.nbytes // 2  # The device has less to spare.
 
@@ -163,7 +163,7 @@ class Job:
                 if (most := max(most, nbytes(part))) > budget:
                     break
             if most <= budget or not axes:
-                return _Parts(parts, most, are_least=not axes)
+                return _Parts(parts, most, are_smallest=not axes)
             axis = max(axes, key=width)
             counts[axis] = min(counts[axis] + ceil_div(counts[axis], 4), size[axis])
 
@@ -173,7 +173,7 @@ class _Parts(NamedTuple):
 
     boxes: list[Boxes]
     nbytes: int  # the most that the sums of one part take
-    are_least: bool  # whether they cannot be split further
+    are_smallest: bool  # whether they cannot be split further
 
 
 def _cut(boxes: Boxes, counts: Sequence[int]) -> Iterator[Boxes]:
@@ -201,13 +201,13 @@ class _Run:
         budget: int,
     ) -> None:
         self._job, self._inputs, self._outs, self._boxes = job, inputs, outs, boxes
-        self._room = TileLimits(job.batch, budget)
+        self._tile_limits = TileLimits(job.batch, budget)
         self._whole = {n: loaded(n, data) for n, data in inputs.items() if n not in job.inputs}
         self._deliveries = ResultQueue(job.device)
         for tensor in tensors_among(inputs).values():
             self._deliveries.depend_on(tensor._storage.reports)
 
-    def through(self, parts: _Parts, progress: Progress) -> None:
+    def compute(self, parts: _Parts, progress: Progress) -> None:
         """Compute all parts. Report the finished windows, or steps within them."""
         job = self._job
         counts = [job.windows.count(job.ranges(part)) for part in parts.boxes]
@@ -238,7 +238,7 @@ class _Run:
         sums = {}
         for name, box in part.items():
             output, out = job.outputs[name], self._outs[name]
-            tiles = output.tiles(ranges, box, out, self._room)
+            tiles = output.tiles(ranges, box, out, self._tile_limits)
             sums[name] = Sums(output, tiles, out, self._boxes[name])
         windows = job.windows.in_order(ranges)
         while batch := [*itertools.islice(windows, job.batch)]:

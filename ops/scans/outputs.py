@@ -73,13 +73,7 @@ class Output:
     Boxes are in the coordinates of the blended scores, before any resampling.
     """
 
-    def __init__(
-        self,
-        network: Network,
-        name: str,
-        windows: Windows,
-        request: Request,
-    ) -> None:
+    def __init__(self, network: Network, name: str, windows: Windows, request: Request) -> None:
         self.windows, self.dtype, self.device = windows, request.dtype, network.device
         self.request = request
         self._features, self.rank = network.features[name], len(network.window)
@@ -116,11 +110,11 @@ class Output:
         """Return the range of window numbers, along each axis, that a box and its halo need."""
         return self.windows.overlapping(tuple(map(self.with_halo, range(len(box)), box)))
 
-    def tiles(self, ranges: Sequence[range], box: Box, out: Any, room: TileLimits) -> Tiles:
+    def tiles(self, ranges: Sequence[range], box: Box, out: Any, limits: TileLimits) -> Tiles:
         """Divide a box into tiles for its sums, to suit the budget and the chunks of `out`."""
         largest = within_buffer(SLABS_PER_TILE * slab_bytes(self.device), self.device)
         affordable = max(
-            room.budget // TILES_PER_BUDGET // self._bytes_per_voxel, LEAST_TILE_VOXELS
+            limits.budget // TILES_PER_BUDGET // self._bytes_per_voxel, LEAST_TILE_VOXELS
         )
         result_channels = 1 if self.dtype is None else self.classes
 
@@ -131,7 +125,7 @@ class Output:
 
         chunk = None if self.samplings else chunk_of(out)
         grain = grain_of(chunk, has_channels=len(out.shape) == self.rank + 2)
-        tile = choose_tile(self.windows, box, room.batch, grain, fits)
+        tile = choose_tile(self.windows, box, limits.batch, grain, fits)
         return Tiles(self.windows, ranges, box, tile, self.with_halo)
 
     def result_voxels(self, tile: Shape) -> int:
@@ -143,10 +137,10 @@ class Output:
             min(ceil_div((n + 1) * s.dst_size, s.src_size), s.dst_size) for s, n in pairs
         )
 
-    def peak_bytes(self, ranges: Sequence[range], box: Box, out: Any, room: TileLimits) -> int:
+    def peak_bytes(self, ranges: Sequence[range], box: Box, out: Any, limits: TileLimits) -> int:
         """Return the most bytes that the sums of a box take at once."""
-        tiles = self.tiles(ranges, box, out, room)
-        return tiles.most_open(room.batch) * tiles.capacity * self._bytes_per_voxel
+        tiles = self.tiles(ranges, box, out, limits)
+        return tiles.most_open(limits.batch) * tiles.capacity * self._bytes_per_voxel
 
     @property
     def _bytes_per_voxel(self) -> int:

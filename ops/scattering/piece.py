@@ -38,12 +38,12 @@ class Operands:
 
     @cached_property
     def dst(self) -> Memory:
-        """The memory of dst, with the reach of all the banks that it may use."""
+        """The memory of dst, whose one binding spans all the banks that it may use."""
         return self._in_banks("dst", "updates")
 
     @cached_property
     def updates(self) -> Memory:
-        """The memory of the updates, with the reach of all the banks that they may use."""
+        """The memory of the updates, whose one binding spans all the banks that they may use."""
         return self._in_banks("updates", "dst")
 
     @property
@@ -54,7 +54,7 @@ class Operands:
 
     def can_bind(self, piece: ScatterPiece) -> bool:
         """Return whether a piece's range of every operand fits that operand's bindings."""
-        return all(count <= memory.reach for memory, _, count in self._extents(piece))
+        return all(count <= memory.bindable_length for memory, _, count in self._extents(piece))
 
     def vector_width(self, piece: ScatterPiece) -> int:
         """Return 4 if the piece's rows are whole, aligned vectors of 32-bit elements, else 1."""

@@ -162,7 +162,7 @@ def test_a_model_in_float16_uses_them(tmp_path, precision, features, is_used):
     )
     model = ops.Model.load(path, planning_as_a_gpu(features), precision)
     assert reference.relative_error(model(x), reference.convolve(x, weights, layout="NCHW")) < 1e-3
-    plans = [stage.instance.program.plan for stage in model._runner.plans.latest.stages]
+    plans = [node.instance.program.plan for node in model._runner.plans.latest.nodes]
     used = {template for plan in plans for template in templates(plan)}
     assert bool(used & {TEMPLATE, MatrixPatchTile.template}) == is_used
 

@@ -24,12 +24,15 @@ def test_random_graph(seed):
 
 
 def test_the_fuzzer_notices_a_view_that_is_read_wrongly():
-    through = Access.through
+    composed_with = Access.composed_with
 
     def with_other_strides(access, shape, strides, start=0):
-        return through(access, shape, strides[::-1], start)
+        return composed_with(access, shape, strides[::-1], start)
 
-    with mock.patch.object(Access, "through", with_other_strides), pytest.raises(AssertionError):
+    with (
+        mock.patch.object(Access, "composed_with", with_other_strides),
+        pytest.raises(AssertionError),
+    ):
         [check_graph(seed, print) for seed in range(24)]
 
 

@@ -120,8 +120,8 @@ def test_an_epilogue_in_pieces(head, channels, precision, tmp_path):
     (expected,) = onnx_runtime(path, {"x": x})
     assert relative_error(model(x), expected) <= (1e-5 if precision == "float32" else 5e-3)
     assert not {"Activate", "Arithmetic"} & set(stages_of(model))
-    for stage in model._runner.plans.latest.stages:
-        assert_keeps_limits(stage.instance.program.plan, device._manager.limits)
+    for node in model._runner.plans.latest.nodes:
+        assert_keeps_limits(node.instance.program.plan, device._manager.limits)
 
 
 @pytest.mark.quick
@@ -183,8 +183,8 @@ def test_a_chain_is_cut_at_the_limit_on_bindings(head, terms, bindings, inputs, 
 def test_a_cut_chain_runs_within_the_limit(tmp_path):
     device = ops.Device(limits={"max-storage-buffers-per-shader-stage": 8})
     model = agreeing_model(long_sum(tmp_path, CONV, 14), device=device)
-    for stage in model._runner.plans.latest.stages:
-        assert_keeps_limits(stage.instance.program.plan, device._manager.limits)
+    for node in model._runner.plans.latest.nodes:
+        assert_keeps_limits(node.instance.program.plan, device._manager.limits)
 
 
 @pytest.mark.quick

@@ -190,7 +190,7 @@ def test_gathered_statistics_are_stable_far_from_zero(is_deep, tmp_path):
     with choosing(Winograd(REGISTERS, is_deep)):
         model = ops.Model.load(path, ops.Device(), fast_math=True)
         actual = model(x)
-    assert any("variance" in stage.written for stage in model._runner.plans.latest.stages)
+    assert any("variance" in node.written for node in model._runner.plans.latest.nodes)
     axes, exact = {"axis": (2, 3, 4), "keepdims": True}, x.astype("f8")
     expected = (exact - exact.mean(**axes)) / np.sqrt(exact.var(**axes) + 1e-5)
     # A step of float32 at 1000 is 6e-5.

@@ -111,7 +111,10 @@ class PieceSplitter:
 
     def can_bind(self, size: Piece) -> bool:
         """Return whether a piece's ranges of src and dst each fit one binding."""
-        return self._src_span(size) <= self.src.reach and self.dst_span(size) <= self.dst.reach
+        return (
+            self._src_span(size) <= self.src.bindable_length
+            and self.dst_span(size) <= self.dst.bindable_length
+        )
 
     def src_box(self, start: Piece, size: Piece) -> tuple[Shape, Shape, Shape]:
         """Locate the box of src that a piece's windows cover.
@@ -195,7 +198,7 @@ class PieceSplitter:
 
     def _window_fits(self, size: Piece) -> bool:
         # One window may take half a binding, or the pieces would be all halo and few outputs.
-        return self.src.fits_one_binding or self._src_span(size) <= self.src.reach // 2
+        return self.src.fits_one_binding or self._src_span(size) <= self.src.bindable_length // 2
 
     def _fits(self, size: Piece) -> bool:
         sums_bytes = WORD_BYTES * math.prod(size.outputs + size.filters)
@@ -213,7 +216,7 @@ class PieceSplitter:
     def _dispatch_fits(self, size: Piece) -> bool:
         workgroups = self.tile.workgroups(self.problem, size.outputs, size.filters)
         return (
-            self.dst_span(size) <= self.dst.reach
+            self.dst_span(size) <= self.dst.bindable_length
             and workgroups <= self.limits.workgroups
             and self.work(size) <= self.limits.max_work_per_submission
         )

@@ -117,7 +117,7 @@ class Winograd(Scheme):
         )
         if self.is_deep and not has_teams:
             return False
-        splitter = self._cutter(problem, limits)
+        splitter = self._splitter(problem, limits)
         filters = self._weight_planes(problem) * problem.channels * problem.columns
         return (
             problem.weights.nbytes <= limits.binding_bytes
@@ -132,7 +132,7 @@ class Winograd(Scheme):
 
         Pieces overlap along the depth, and under a large dilation their blocks are partly empty.
         """
-        splitter, whole = self._cutter(problem, limits), self.inner(problem)
+        splitter, whole = self._splitter(problem, limits), self.inner(problem)
         outputs = self._largest(splitter)
         piece = self._inner_for(splitter, outputs)
         share = (piece.src.nbytes + piece.dst.nbytes) / (whole.src.nbytes + whole.dst.nbytes)
@@ -169,7 +169,7 @@ class Winograd(Scheme):
         for first, outputs in blocks(whole.outputs, self._largest(splitter)):
             start, size = ORIGIN._replace(outputs=first), whole._replace(outputs=outputs)
             _, box, origin = splitter.src_box(start, size)
-            inner = self._inner_cutter(splitter, outputs, box[0], -origin[0])
+            inner = self._inner_splitter(splitter, outputs, box[0], -origin[0])
             values, products = (
                 builder.scratch(each.name, each.length, WORD_BYTES)
                 for each in (inner.src, inner.dst)
@@ -224,7 +224,7 @@ class Winograd(Scheme):
     def _weight_planes(self, problem: ConvProblem) -> int:
         return POINTS if self.is_deep else problem.kernel[0]
 
-    def _cutter(self, problem: ConvProblem, limits: Limits) -> PieceSplitter:
+    def _splitter(self, problem: ConvProblem, limits: Limits) -> PieceSplitter:
         src, dst = (Memory.of("", info, limits) for info in (problem.src, problem.dst))
         return PieceSplitter(problem, self.tile, src, dst, limits)
 
@@ -234,9 +234,9 @@ class Winograd(Scheme):
         It is an upper bound, wherever in dst the outputs lie.
         """
         planes = splitter.halo(splitter.whole._replace(outputs=outputs))[0]
-        return self._inner_cutter(splitter, outputs, min(planes, splitter.problem.src_size[0]), 0)
+        return self._inner_splitter(splitter, outputs, min(planes, splitter.problem.src_size[0]), 0)
 
-    def _inner_cutter(
+    def _inner_splitter(
         self, splitter: PieceSplitter, outputs: Shape, planes: int, padding: int
     ) -> PieceSplitter:
         inner, limits = self._inner_of(splitter.problem, outputs, planes, padding), splitter.limits
@@ -263,7 +263,7 @@ class Winograd(Scheme):
         )
 
     def _packed_shape(self, splitter: PieceSplitter) -> Shape:
-        inner = self._inner_cutter(splitter, ONE_OUTPUT, 1, 0)
+        inner = self._inner_splitter(splitter, ONE_OUTPUT, 1, 0)
         return inner.packed_shape(inner.whole)
 
     def _pack(self, builder: PlanBuilder, splitter: PieceSplitter) -> Range:

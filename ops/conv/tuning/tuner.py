@@ -22,7 +22,7 @@ LEAST_GAIN = 1.03
 ROUNDS = 3
 
 # Compiles the problem for a kernel, or for the built-in rule.
-OnKernel = Callable[[Kernel | None], Program]
+Compile = Callable[[Kernel | None], Program]
 
 _is_tuning = ContextVar("is_tuning", default=False)
 _winners: weakref.WeakKeyDictionary[Device, Winners] = weakref.WeakKeyDictionary()
@@ -47,7 +47,7 @@ def tune() -> Iterator[None]:
         _is_tuning.reset(token)
 
 
-def tuned_kernel(problem: ConvProblem, device: Device, on: OnKernel) -> Kernel | None:
+def tuned_kernel(problem: ConvProblem, device: Device, compile_with: Compile) -> Kernel | None:
     """Return the tuned kernel for a convolution, or None to use the built-in rule.
 
     Inside `tune()`, a convolution without a saved winner is tuned first. Call this under the
@@ -64,7 +64,7 @@ def tuned_kernel(problem: ConvProblem, device: Device, on: OnKernel) -> Kernel |
         unknown = winners.kernels.pop(key)
         logger.warning("wgpu-ops ignores the unknown kernel %s in %s.", unknown, winners.path)
     if key not in winners.kernels and is_tuning:
-        winners.add(key, _fastest(problem, device, on))
+        winners.add(key, _fastest(problem, device, compile_with))
     return known.get(winners.kernels.get(key, BUILT_IN))
 
 
@@ -96,15 +96,15 @@ def key_of(problem: ConvProblem, device: Device) -> str:
     return " ".join(words)
 
 
-def _fastest(problem: ConvProblem, device: Device, on: OnKernel) -> str:
+def _fastest(problem: ConvProblem, device: Device, compile_with: Compile) -> str:
     """Time the candidates that give the right result, and return the winner's name."""
     key, trial, target = key_of(problem, device), Trial(problem, device), device._target
     longest_phase = max(phases(problem, target.limits), key=lambda phase: phase.kernel)
     plain, *others = candidates(longest_phase, target)
-    expected = trial.result_of(on(plain))
+    expected = trial.result_of(compile_with(plain))
     programs = {}
     for kernel in (None, plain, *others):
-        name, program = str(kernel or BUILT_IN), on(kernel)
+        name, program = str(kernel or BUILT_IN), compile_with(kernel)
         if trial.agrees(trial.result_of(program), expected):
             programs[name] = program
         else:

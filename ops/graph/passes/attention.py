@@ -86,9 +86,11 @@ def _access_to_input(node: Node, name: str, access: Access) -> Read | None:
     if isinstance(op, StridedSliceOp):
         own = [dense_strides(ref.info.shape)[axis] for axis in op.axes]
         strides = tuple(each.step * stride for each, stride in zip(op.ranges, own, strict=True))
-        found = access.through(op.dst.shape, strides, dot([each.start for each in op.ranges], own))
+        found = access.composed_with(
+            op.dst.shape, strides, dot([each.start for each in op.ranges], own)
+        )
     else:
-        found = access.through(op.dst.shape, broadcast_strides(ref.info.shape, op.dst.shape))
+        found = access.composed_with(op.dst.shape, broadcast_strides(ref.info.shape, op.dst.shape))
     return found and (ref, found)
 
 
@@ -247,7 +249,7 @@ def _is_along_keys(softmax: Node, weights: Access) -> bool:
     if op.expression not in (SOFTMAX, MASKED_SOFTMAX):
         return False
     # The position along the softmax's axis must be the key's, and no row's.
-    position = weights.through(
+    position = weights.composed_with(
         op.dst.shape, tuple(int(a in op.axes) for a in range(len(op.dst.shape)))
     )
     keys = op.dst.shape[op.axes[0]]
@@ -265,7 +267,7 @@ def _query_and_key(product: Node, access: Access) -> dict[str, Read] | None:
     assert op.box is not None
     sizes, all_strides = op.box
     for name, own, strides in zip(OPERANDS, op.accesses, all_strides, strict=True):
-        if not op.terms or (found := access.through(sizes, strides, own.start)) is None:
+        if not op.terms or (found := access.composed_with(sizes, strides, own.start)) is None:
             return None
         reads.append((product.inputs[name], _with_last(found, own.axes[-1])))
     reads.sort(key=lambda read: read[1].moves_along(-2))
