@@ -43,15 +43,14 @@ from wgpu_ops.core.plan import Fault, Target
 from wgpu_ops.core.templates import plain_wgsl, render
 from wgpu_ops.graph.labels import check_labels
 from wgpu_ops.kernels.activation import DEFAULTS
-from wgpu_ops.kernels.elementwise import ElementwiseOp
-from wgpu_ops.kernels.epilogue import RESULT
+from wgpu_ops.kernels.elementwise import RESULT, ElementwiseOp
 from wgpu_ops.kernels.expression import SIGNATURES, SRC, Expression
 from wgpu_ops.kernels.sorting import TopPositionsOp
+from wgpu_ops.kernels.statistics import ReduceOp
 from wgpu_ops.kernels.windows import Filter
 from wgpu_ops.layers.elementwise import check_cast
 from wgpu_ops.layers.matmul import check_matmul
 from wgpu_ops.layers.quantization import check_dequantize, check_quantize
-from wgpu_ops.layers.reductions import ReduceOp
 from wgpu_ops.layers.resampling import check_resampling, labelling, sampling
 from wgpu_ops.layers.windowed import WindowOp
 from wgpu_ops.scans.operators import BlendOp, CutOp, WindowInTile

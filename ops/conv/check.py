@@ -12,7 +12,7 @@ from ..core.op import Checker, Op
 from ..core.splitting import dense_strides
 from ..core.tensor_info import Infos, Quantization, TensorInfo, has_channel_scales, is_integer
 from ..kernels.activation import check_activation
-from ..kernels.epilogue import RESULT
+from ..kernels.elementwise import RESULT
 from ..kernels.windows import Window
 from .geometry import check_geometry, check_transposed_geometry
 from .info import ConvInfo, ConvTransposeInfo

@@ -7,7 +7,7 @@ from typing import Any, Self, cast
 
 from ..core.splitting import Shape
 from ..core.tensor_info import Infos, TensorInfo
-from ..kernels.epilogue import RESULT, Fusable
+from ..kernels.elementwise import RESULT, Fusable
 from ..kernels.expression import SRC, Expression
 from ..kernels.windows import Window
 from .requantization import Requantization

@@ -10,8 +10,7 @@ from wgpu_backend.errors import ValidationError
 
 from .checks import Status, error_prefix
 from .device import Device, check_device, default_device
-from .instance import Instance, Storages
-from .op import Checker, Op
+from .op import Checker, Instance, Op, Storages
 from .program import Commands
 from .tensor import Tensor, allocate, common_device, storages_of, tensors_among
 from .tensor_info import TensorInfo, scale_axes

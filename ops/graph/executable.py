@@ -12,7 +12,7 @@ from ..core.arrays import Array, Arrays, as_bytes, converted
 from ..core.checks import error_prefix
 from ..core.device import Device
 from ..core.faults import NO_REPORTS, Reports, merged, raise_faults
-from ..core.instance import Instance, Storages
+from ..core.op import Instance, Storages
 from ..core.plan import Dispatch, Step
 from ..core.program import Commands, Program
 from ..core.splitting import ceil_div

@@ -24,9 +24,9 @@ from ..kernels.access import Access
 from ..kernels.elementwise import broadcast_strides
 from ..kernels.expression import Expression, kind_of
 from ..kernels.reduction import reduced_shape
+from ..kernels.statistics import ReduceOp
 from ..layers.elementwise import Computed, Formula, check_cast, check_elementwise
 from ..layers.movement import SliceInfo, check_slice
-from ..layers.reductions import ReduceOp
 from .builder import GraphBuilder
 from .graph import Ref
 

@@ -19,7 +19,7 @@ from ..core.tensor import Tensor, allocate, common_device, tensors_among, view_o
 from ..core.tensor_info import Infos, TensorInfo
 from ..kernels.elementwise import ElementwiseOp
 from ..kernels.expression import Expression
-from ..kernels.strided_copy import Placement, plan_move
+from ..kernels.strided import Placement, plan_move
 from .out import check_no_overlap, check_out
 from .progress import Advance
 from .sources import new_result, slab_bytes, view

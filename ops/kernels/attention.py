@@ -21,8 +21,7 @@ from ..core.splitting import (
 )
 from .access import Access, flattened
 from .expression import Expression
-from .strided import block_that_fits, strided_piece
-from .strided_copy import View
+from .strided import View, block_that_fits, strided_piece
 
 # The threads of a workgroup, for heads with few queries and for heads with many.
 FEW_THREADS, MANY_THREADS = 64, 128

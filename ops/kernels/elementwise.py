@@ -1,11 +1,14 @@
-"""The elementwise kernel, which computes an Expression over broadcast tensors."""
+"""Expressions over broadcast tensors: as a kernel of their own, or as the epilogue of another."""
 
 import math
+from abc import abstractmethod
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import ClassVar
 
 from wgpu_backend.limits import WORK_PER_BYTE
 
+from ..core.arrays import Array
 from ..core.builder import PlanBuilder
 from ..core.op import Op
 from ..core.plan import FAULTS, Dispatch, Shader
@@ -22,8 +25,9 @@ from ..core.splitting import (
 )
 from ..core.tensor_info import Infos, TensorInfo
 from .expression import Expression, kind_of
-from .strided import MAX_THREADS, strided_piece
-from .strided_copy import View
+from .strided import MAX_THREADS, View, strided_piece
+
+RESULT = Expression.input("result")
 
 
 @dataclass(frozen=True)
@@ -133,3 +137,40 @@ def broadcast_strides(shape: Shape, whole: Shape) -> Shape:
     """Return the strides that broadcast a dense tensor of `shape` to the shape `whole`."""
     own = (n if size > 1 else 0 for size, n in zip(shape, dense_strides(shape), strict=True))
     return (0,) * (len(whole) - len(shape)) + tuple(own)
+
+
+@dataclass(frozen=True)
+class Fusable(Op):
+    """An Op that applies an Expression, its epilogue, to each result before storing it in dst.
+
+    The epilogue reads the Op's result as `RESULT`, and may read further inputs, its `operands`.
+    Each operand has dst's shape, or is a vector along dst's last axis.
+    """
+
+    epilogue: Expression = field(default=RESULT, kw_only=True)
+
+    # The storage buffers that the dispatch with the epilogue may bind, beside the inputs.
+    other_bindings: ClassVar[int]
+
+    @property
+    @abstractmethod
+    def is_channels_last(self) -> bool:
+        """Whether dst's channels are its last axis. Only then may the epilogue have operands."""
+
+    @abstractmethod
+    def weight_factors(self, scale: Array) -> tuple[str, Array]:
+        """Say how to fold a `scale` for each channel of dst into the weights.
+
+        Returns:
+            The name of the input to multiply, and the factors to multiply it by. The input "bias"
+            must be scaled too.
+        """
+
+    @property
+    def operands(self) -> Infos:
+        """The inputs that the epilogue reads beside `RESULT`."""
+        return {name: self.inputs[name] for name in self.epilogue.inputs if name != "result"}
+
+    def operand_sources(self, box: Box) -> dict[str, Box]:
+        """Return the box of each of the epilogue's operands that a box of dst reads."""
+        return {name: broadcast_box(box, info.shape) for name, info in self.operands.items()}

@@ -22,8 +22,7 @@ from ..core.splitting import (
     span,
 )
 from .access import Mode
-from .strided import MAX_THREADS, block_that_fits, strided_piece
-from .strided_copy import PLAIN_TYPES, View
+from .strided import MAX_THREADS, PLAIN_TYPES, View, block_that_fits, strided_piece
 
 
 @dataclass(frozen=True)

@@ -11,11 +11,9 @@ from ..core.op import Op
 from ..core.plan import Dispatch, Shader, Target
 from ..core.splitting import Memory, Shape, blocks, ceil_div, dense_strides, fold_grid, runs
 from .access import Access, flattened
-from .elementwise import ElementwiseOp
-from .epilogue import RESULT
+from .elementwise import RESULT, ElementwiseOp
 from .expression import Expression
-from .strided import block_that_fits, strided_piece
-from .strided_copy import View
+from .strided import View, block_that_fits, strided_piece
 
 # As in a convolution, these keep the rounding of a sum within 1e-5.
 SHORT_SUM, MAX_TERMS_PER_PASS = 256, 2**14

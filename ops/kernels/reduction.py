@@ -21,7 +21,7 @@ from ..core.splitting import (
     span,
 )
 from ..core.tensor_info import TensorInfo
-from .strided_copy import View
+from .strided import View
 from .teams import Team
 from .windows import Filter, Window
 

@@ -22,7 +22,7 @@ from ..core.splitting import (
 )
 from ..core.tensor_info import TensorInfo
 from .reduction import Plane
-from .strided_copy import View, plan_copy
+from .strided import View, plan_copy
 from .windows import SAMPLE, Sampling
 
 MAX_THREADS = 256

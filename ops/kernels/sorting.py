@@ -9,8 +9,7 @@ from ..core.builder import PlanBuilder
 from ..core.op import Op
 from ..core.plan import Clear, Dispatch, Shader
 from ..core.splitting import Memory, blocks, ceil_div, dense_strides, fold_grid
-from .strided import MAX_THREADS, block_that_fits, strided_piece
-from .strided_copy import View
+from .strided import MAX_THREADS, View, block_that_fits, strided_piece
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from ..core.tensor_info import Infos, is_integer
 from ..host.call import call, in_float32
 from ..host.progress import Progress
 from ..host.sources import Data
-from ..kernels.normalize import NormalizeOp
+from ..kernels.statistics import NormalizeOp
 from .checks import check_floats
 from .normalization import check_norm, normalized
 

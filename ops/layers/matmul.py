@@ -25,8 +25,7 @@ from ..host.progress import Progress
 from ..host.sources import Data
 from ..kernels.access import Access
 from ..kernels.activation import Activation, check_activation
-from ..kernels.elementwise import broadcast_strides
-from ..kernels.epilogue import RESULT, Fusable
+from ..kernels.elementwise import RESULT, Fusable, broadcast_strides
 from ..kernels.product import ProductOp
 from .checks import check_floats
 

@@ -24,7 +24,7 @@ from ..core.tensor_info import Infos, TensorInfo, has_channel_scales
 from ..host.call import call
 from ..host.progress import Progress
 from ..host.sources import Data
-from ..kernels.strided_copy import Placement, plan_move
+from ..kernels.strided import Placement, plan_move
 from .checks import check_dim, check_dims
 
 Slices = slice | EllipsisType | Sequence[slice | EllipsisType]

@@ -21,10 +21,9 @@ from ..host.call import call, in_float32
 from ..host.progress import Progress
 from ..host.sources import Data
 from ..kernels.activation import Activation, check_activation
-from ..kernels.elementwise import ElementwiseOp
-from ..kernels.epilogue import RESULT, Fusable
+from ..kernels.elementwise import RESULT, ElementwiseOp, Fusable
 from ..kernels.expression import SRC, Expression
-from ..kernels.normalize import NormalizeOp
+from ..kernels.statistics import NormalizeOp
 from .checks import channel_axis, check_floats
 
 

@@ -3,29 +3,25 @@
 import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from wgpu_backend.errors import ValidationError
 
-from ..core.builder import PlanBuilder
 from ..core.checks import check_info, flag, one_of, require
 from ..core.device import Device
 from ..core.op import Checker, Op, checker
 from ..core.operator import Unary
-from ..core.plan import Fault
-from ..core.splitting import Box, Shape
+from ..core.splitting import Shape
 from ..core.tensor_info import Infos, TensorInfo
 from ..host.call import call
 from ..host.progress import Progress
 from ..host.sources import Data
-from ..kernels.elementwise import ElementwiseOp
-from ..kernels.expression import SRC, Expression, kind_of, where
-from ..kernels.formulas import checked, converted, reversed_order
-from ..kernels.normalize import NormalizeOp
-from ..kernels.reduction import plan_reduction, reduced_shape
+from ..kernels.expression import SRC, Expression, where
+from ..kernels.reduction import reduced_shape
+from ..kernels.statistics import NormalizeOp, ReduceOp
 from .checks import check_computed, check_dim, check_dims, check_floats
 from .elementwise import infer_list_type
 
@@ -39,119 +35,6 @@ SOFTMAX = where(_LARGEST.isfinite(), _SHARE, np.nan)
 # For attention: a query whose keys are all masked by -∞ gives each of them the weight 0.
 MASKED_SOFTMAX = where(_LARGEST.equal(-np.inf), 0, SOFTMAX)
 LOG_SOFTMAX = (SRC - _LARGEST).apply("rounded") - _OTHERS.log1p()
-# The minimum is computed as the maximum of values whose order is reversed.
-OPPOSITES = {"min": "max", "argmin": "argmax"}
-
-
-@dataclass(frozen=True)
-class ReduceOp(Op):
-    """An Op that reduces whole axes of src, or of an Expression of its inputs.
-
-    Attributes:
-        function: "mean", "sum", "product", "max", "min", "argmax" or "argmin".
-        axes: The axes to reduce.
-        value: An Expression to reduce instead of src. Its inputs all have src's shape.
-        score_fault: What "argmax" and "argmin" record where they find the position of a NaN.
-    """
-
-    function: str
-    axes: Shape
-    value: Expression | None = None
-    score_fault: Fault = Fault.NONE
-
-    @property
-    def _is_direct(self) -> bool:
-        """Whether the kernel can read src and write dst as they are."""
-        is_float = self.inputs["src"].dtype.kind == "f"
-        return is_float and self.value is None and self.function not in OPPOSITES
-
-    @property
-    def tensors(self) -> Infos:
-        """Everything that must fit a buffer, including any scratch for the values to reduce."""
-        values = TensorInfo(self.inputs["src"].shape, np.float32)
-        return {**super().tensors, **({} if self._is_direct else {"values": values})}
-
-    def plan(self, builder: PlanBuilder) -> None:
-        """Plan the reduction, with elementwise passes around it unless the kernel can read src."""
-        src, dtype = self.inputs["src"], self.dst.dtype
-        if not src.nbytes:
-            builder.run(ElementwiseOp({}, self.dst, _empty_reduction(self.function, dtype)))
-            return
-        if self._is_direct:
-            plan_reduction(builder, self.function, src, self.axes, dtype.name, self.score_fault)
-            return
-        value = Expression.input("src", src.dtype) if self.value is None else self.value
-        value = value.as_kind("i") if value.kind == "?" else value
-        function = OPPOSITES.get(self.function, self.function)
-        value = value if function == self.function else reversed_order(value)
-        if function == "argmax":
-            self._plan_values(builder, function, value, self.dst, "dst")
-            return
-        # The same reduction in floats shows whether a sum or a product has overflowed 32 bits.
-        is_checked = dtype == np.int64 and function != "max"
-        results, buffers = {}, {}
-        for name, each in {
-            "exact": value,
-            **({"rough": value.as_kind("f")} if is_checked else {}),
-        }.items():
-            results[name] = TensorInfo(self.dst.shape, np.float32 if each.kind == "f" else np.int32)
-            buffers[name] = builder.scratch(name, results[name].nbytes).name
-            self._plan_values(builder, function, each, results[name], buffers[name])
-        result, *rough = (Expression.input(name, info.dtype) for name, info in results.items())
-        result = checked(result, *rough) if rough else result
-        result = result if function == self.function else reversed_order(result)
-        builder.run(ElementwiseOp(results, self.dst, converted(result, dtype)), **buffers)
-
-    def _plan_values(
-        self, builder: PlanBuilder, function: str, value: Expression, dst: TensorInfo, buffer: str
-    ) -> None:
-        """Compute `value` into scratch, and reduce that into the named buffer."""
-        values = TensorInfo(self.inputs["src"].shape, np.float32 if value.kind == "f" else np.int32)
-        scratch = builder.scratch("values", values.nbytes).name
-        builder.run(ElementwiseOp(self.inputs, values, value), dst=scratch)
-        builder.run(
-            _Reduction({"src": values}, function, self.axes, dst.dtype.name, self.score_fault),
-            src=scratch,
-            dst=buffer,
-        )
-
-    def outputs_for(self, block: Shape) -> Shape:
-        """Return the size of a block of src after the reduction."""
-        return reduced_shape(block, self.axes, keepdim=len(block) == len(self.dst.shape))
-
-    def sources(self, box: Box) -> dict[str, Box]:
-        """Return the box of each input that a box of dst reads, with the reduced axes whole."""
-        parts = list(box)
-        if len(box) < len(self.inputs["src"].shape):
-            for axis in sorted(self.axes):
-                parts.insert(axis, slice(0, 1))
-        source = tuple(slice(None) if a in self.axes else p for a, p in enumerate(parts))
-        return dict.fromkeys(self.inputs, source)
-
-
-class _Reduction(NamedTuple):
-    """A bare `plan_reduction`, wrapped so that `PlanBuilder.run` can bind it to other buffers."""
-
-    inputs: Infos
-    function: str
-    axes: Shape
-    dst_dtype: str
-    score_fault: Fault
-
-    def plan(self, builder: PlanBuilder) -> None:
-        src = self.inputs["src"]
-        plan_reduction(builder, self.function, src, self.axes, self.dst_dtype, self.score_fault)
-
-
-def _empty_reduction(function: str, dtype: np.dtype[Any]) -> Expression:
-    """Return the constant that reducing no elements gives, such as 0 for a sum."""
-    lowest, highest = {"f": (-np.inf, np.inf), "b": (0, 1)}.get(dtype.kind) or (
-        max(np.iinfo(dtype).min, -(2**31)),
-        min(np.iinfo(dtype).max, 2**31 - 1),
-    )
-    mean = np.nan if dtype.kind == "f" else 0
-    number = {"sum": 0, "product": 1, "mean": mean, "max": lowest, "min": highest}[function]
-    return Expression.constant(number, kind_of(dtype))
 
 
 def reduction_of(

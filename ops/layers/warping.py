@@ -17,8 +17,7 @@ from ..core.tensor_info import Infos, TensorInfo
 from ..host.call import call, in_float32
 from ..host.progress import Progress
 from ..host.sources import Data
-from ..kernels.strided import MAX_THREADS, block_that_fits, strided_piece
-from ..kernels.strided_copy import View
+from ..kernels.strided import MAX_THREADS, View, block_that_fits, strided_piece
 from .checks import FLOATS, channel_axis, check_floats
 from .interpolation import check_lengths
 

@@ -13,7 +13,7 @@ from ..core.splitting import Box, Shape, ceil_div
 from ..core.tensor_info import Infos, TensorInfo
 from ..kernels.reduction import Pass, Plane, plan_pass
 from ..kernels.resample import SPLINE_TAPS, plan_resampling
-from ..kernels.strided_copy import PLAIN_TYPES
+from ..kernels.strided import PLAIN_TYPES
 from ..kernels.windows import Sampling, Window
 
 

@@ -15,7 +15,7 @@ from ..core.splitting import Box, Shape, shape_of, whole_box
 from ..core.tensor import Tensor
 from ..core.tensor_info import TensorInfo
 from ..host.sources import Source, chunk_of, read, slab_bytes
-from ..kernels.strided_copy import PLAIN_TYPES
+from ..kernels.strided import PLAIN_TYPES
 from ..padding.interface import pad
 from .operators import CutOp, WindowInTile
 from .tiles import BufferPool, Tiles, box_in, choose_tile, grain_of

@@ -21,8 +21,7 @@ from ..core.splitting import Shape
 from ..core.tensor_info import TensorInfo
 from ..graph.graph import Graph, Ref
 from ..graph.labels import check_labels
-from ..kernels.elementwise import ElementwiseOp
-from ..kernels.epilogue import RESULT
+from ..kernels.elementwise import RESULT, ElementwiseOp
 from ..kernels.expression import SRC, Expression
 from ..kernels.windows import Sampling
 from ..layers.movement import PermuteInfo, check_permute

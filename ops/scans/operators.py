@@ -20,7 +20,7 @@ from ..core.splitting import (
     fold_grid,
     halved_to_fit,
 )
-from ..kernels.strided_copy import PLAIN_TYPES, View
+from ..kernels.strided import PLAIN_TYPES, View
 
 MAX_THREADS = 256
 # The size of the Params in scans/windows.wgsl: its fixed fields, and each window's entry.

@@ -8,9 +8,9 @@ from ..conv.op import ConvOp
 from ..core.op import Op
 from ..core.splitting import Shape
 from ..graph.graph import Graph, Ref, Slot
+from ..kernels.statistics import ReduceOp
 from ..kernels.windows import Sampling
 from ..layers.movement import StridedSliceOp
-from ..layers.reductions import ReduceOp
 from ..layers.windowed import WindowOp
 from .windows import Scale, three_axes
 

@@ -16,8 +16,8 @@ from ..host.sources import info_of
 from ..kernels.elementwise import ElementwiseOp
 from ..kernels.expression import SRC, Expression, where
 from ..kernels.reduction import reduced_shape
+from ..kernels.statistics import ReduceOp
 from ..kernels.windows import Sampling
-from ..layers.reductions import ReduceOp
 from ..layers.windowed import ResampleOp
 
 MASK = Expression.input("mask", bool)

@@ -9,7 +9,7 @@ from ...core.plan import Dispatch, Target
 from ...core.splitting import Memory, dense_strides
 from ...core.tensor_info import TensorInfo
 from ...kernels.expression import SRC
-from ...kernels.strided_copy import View, plan_copy
+from ...kernels.strided import View, plan_copy
 from ..problem import ConvProblem
 from .kernel import Kernel, Scheme, gatherer_of, plan_tile, takes_prologue
 from .phases import phases

@@ -7,7 +7,7 @@ from wgpu_backend.limits import WORK_PER_BYTE
 
 from ...core.plan import Dispatch, Param, Range, Shader, Target, float_bits
 from ...core.splitting import Memory, ceil_div, dense_strides, dot, fold_grid, span
-from ...kernels.epilogue import RESULT
+from ...kernels.elementwise import RESULT
 from ...kernels.expression import SRC
 from ...kernels.teams import Team
 from ..families.gemm import GemmTile

@@ -8,8 +8,8 @@ from ...core.builder import PlanBuilder
 from ...core.plan import Param
 from ...core.splitting import Memory, Shape, blocks
 from ...core.tensor_info import TensorInfo
-from ...kernels.moments import plan_moments
 from ...kernels.reduction import FIELD_BYTES, FIELDS, Plane
+from ...kernels.statistics import plan_moments
 from ...kernels.teams import Team
 from .pieces import PieceSplitter
 

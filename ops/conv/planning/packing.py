@@ -7,7 +7,7 @@ import numpy as np
 from ...core.builder import PlanBuilder
 from ...core.plan import Clear, Dispatch, Range, Shader
 from ...core.splitting import Memory, ceil_div, dense_strides, dot, fold_grid, round_up
-from ...kernels.strided_copy import View, plan_copy
+from ...kernels.strided import View, plan_copy
 from ..families.matrices import SubgroupTile
 from ..families.tile import WORD_BYTES
 from ..requantization import Requantization

@@ -15,11 +15,10 @@ import numpy as np
 from ...core.splitting import dense_strides, dot
 from ...kernels.access import Access, Axis, Mode
 from ...kernels.attention import OWN_BINDINGS, SCORE, AttentionOp
-from ...kernels.elementwise import ElementwiseOp, broadcast_strides
-from ...kernels.epilogue import RESULT
+from ...kernels.elementwise import RESULT, ElementwiseOp, broadcast_strides
 from ...kernels.expression import Expression, where
-from ...kernels.normalize import NormalizeOp
 from ...kernels.product import ProductOp
+from ...kernels.statistics import NormalizeOp
 from ...layers.movement import StridedSliceOp
 from ...layers.reductions import MASKED_SOFTMAX, SOFTMAX
 from ..graph import Graph, Node, Ref, Slot

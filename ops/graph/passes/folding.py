@@ -6,8 +6,7 @@ import numpy as np
 
 from ...core.arrays import Arrays
 from ...core.tensor_info import TensorInfo
-from ...kernels.elementwise import ElementwiseOp
-from ...kernels.epilogue import RESULT, Fusable
+from ...kernels.elementwise import RESULT, ElementwiseOp, Fusable
 from ...kernels.expression import Expression
 from ..graph import Graph, Node, Ref
 from .rewriting import Context, merge_nodes

@@ -12,11 +12,10 @@ import numpy as np
 
 from ...core.splitting import Shape
 from ...core.tensor_info import TensorInfo
-from ...kernels.elementwise import ElementwiseOp
-from ...kernels.epilogue import Fusable
+from ...kernels.elementwise import ElementwiseOp, Fusable
 from ...kernels.expression import Expression
-from ...kernels.normalize import NormalizeOp
 from ...kernels.product import ProductOp
+from ...kernels.statistics import NormalizeOp
 from ..graph import Graph, Node, Ref
 from .rewriting import Context, merge_nodes
 

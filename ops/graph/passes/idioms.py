@@ -6,11 +6,9 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from ...core.splitting import Shape
-from ...kernels.elementwise import ElementwiseOp
-from ...kernels.epilogue import Fusable
+from ...kernels.elementwise import ElementwiseOp, Fusable
 from ...kernels.expression import SRC, Expression
-from ...kernels.normalize import NormalizeOp
-from ...layers.reductions import ReduceOp
+from ...kernels.statistics import NormalizeOp, ReduceOp
 from ..graph import Graph, Node, Ref
 from .rewriting import Context, Producers, rewrite_nodes
 

@@ -14,7 +14,7 @@ from ...core.splitting import Shape, dense_strides
 from ...core.tensor_info import TensorInfo
 from ...kernels.elementwise import ElementwiseOp, broadcast_strides
 from ...kernels.expression import Expression
-from ...kernels.moments import MomentsOp
+from ...kernels.statistics import MomentsOp
 from ...layers.normalization import GroupNormOp
 from ..graph import Graph, Node, Ref, Slot, infos_of
 from .rewriting import Context

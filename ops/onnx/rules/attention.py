@@ -12,7 +12,7 @@ from ...graph.indexing import take
 from ...graph.products import matmul
 from ...graph.value import Value, elementwise
 from ...kernels.expression import Expression, where
-from ...kernels.normalize import NormalizeOp
+from ...kernels.statistics import NormalizeOp
 from ...layers.reductions import MASKED_SOFTMAX, SoftmaxInfo, check_softmax
 from .table import Options, lowers
 

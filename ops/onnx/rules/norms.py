@@ -9,7 +9,7 @@ from ...core.splitting import Shape
 from ...graph.graph import Ref, infos_of
 from ...graph.value import Value, elementwise
 from ...kernels.expression import SRC, Expression, where
-from ...kernels.normalize import NormalizeOp
+from ...kernels.statistics import NormalizeOp
 from ...kernels.windows import Window
 from ...layers.layer_norm import check_norm_over_axes
 from ...layers.normalization import (

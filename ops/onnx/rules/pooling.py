@@ -13,9 +13,9 @@ from ...graph.functions import broadcast, concatenate
 from ...graph.indexing import scatter_flat, take
 from ...graph.labels import labels_of
 from ...graph.value import Value, elementwise
+from ...kernels.statistics import ReduceOp
 from ...kernels.windows import Window
 from ...layers.pooling import PoolInfo, check_pool2d, check_pool3d, check_windows
-from ...layers.reductions import ReduceOp
 from ...layers.windowed import WindowOp
 from .table import REAL, Options, lowers
 from .windows import SPATIAL, NodeWindows
