@@ -4,7 +4,7 @@
 //          Sizes, strides and bases count loads, of one element or four.
 // Threads: one for `width` neighbours in dst.
 
-$$ from "common/grid.wgsl" import entry_point
+$$ from "common/grid.wgsl" import entry_point, own_index
 $$ from "common/elements.wgsl" import declare_input, declare_output, wide_type with context
 $$ from "common/strided.wgsl" import strided_params, coordinates, offset
 $$ include "common/expression.wgsl"
@@ -26,10 +26,7 @@ var<private> has_overflowed: bool = false;
 $$ endif
 
 {{ entry_point(threads) }} {
-    let index = workgroup_index(id, grid) * {{ threads }}u + thread;
-    if index >= params.count {
-        return;
-    }
+{{ own_index(threads) }}
 {{ coordinates("index", 0, rank) }}
 $$ for dtype, _ in inputs
 $$   set name = names[loop.index0]

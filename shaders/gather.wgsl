@@ -6,7 +6,7 @@
 //
 // A src that is larger than a binding takes a dispatch for each part, which skips what lies elsewhere.
 
-$$ from "common/grid.wgsl" import entry_point
+$$ from "common/grid.wgsl" import entry_point, own_index
 $$ from "common/elements.wgsl" import declare_input, declare_output with context
 $$ from "common/strided.wgsl" import strided_params, coordinates, offset
 
@@ -31,10 +31,7 @@ $$   include "common/faults.wgsl"
 $$ endif
 
 {{ entry_point(threads) }} {
-    let index = workgroup_index(id, grid) * {{ threads }}u + thread;
-    if index >= params.count {
-        return;
-    }
+{{ own_index(threads) }}
 {{ coordinates("index", 0, rank) }}
     let first = params.indices_base + {{ offset("indices", 0, rank) }};
     var source = {{ offset("src", 0, rank) }} - params.part_start;

@@ -7,7 +7,7 @@
 //
 // A sample that is larger than a binding takes a dispatch for each part, which carry their sums over.
 
-$$ from "common/grid.wgsl" import entry_point
+$$ from "common/grid.wgsl" import entry_point, own_index
 $$ from "common/elements.wgsl" import declare_input, declare_output, wide_type with context
 $$ from "common/strided.wgsl" import strided_params, coordinates, offset
 $$ include "common/floats.wgsl"
@@ -95,10 +95,7 @@ fn weighted(source: u32, weight: f32) -> {{ wide }} {
 }
 
 {{ entry_point(threads) }} {
-    let index = workgroup_index(id, grid) * {{ threads }}u + thread;
-    if index >= params.count {
-        return;
-    }
+{{ own_index(threads) }}
 {{ coordinates("index", 0, 3) }}
     let place = params.places_base + {{ offset("places", 0, 3) }};
     let source = {{ offset("src", 0, 3) }} - params.part_start;

@@ -4,7 +4,7 @@
 //          beside them the positions that they came from. Of equal ranks, the earlier comes first.
 // Threads: one for each place, which finds by bisection how many before it come from the first run.
 
-$$ from "common/grid.wgsl" import entry_point
+$$ from "common/grid.wgsl" import entry_point, own_index
 $$ from "common/strided.wgsl" import strided_params, coordinates, offset
 
 struct Params {
@@ -28,10 +28,7 @@ $$ endif
 const NOTHING = -2147483647i - 1i;
 
 {{ entry_point(threads) }} {
-    let index = workgroup_index(id, grid) * {{ threads }}u + thread;
-    if index >= params.count {
-        return;
-    }
+{{ own_index(threads) }}
 {{ coordinates("index", 0, 3) }}
     let first = params.ranks_base + {{ offset("ranks", 0, 2) }};
     let second = first + params.run_length;

@@ -6,7 +6,7 @@
 //
 // A sum that is too long for one dispatch takes several, which carry it over.
 
-$$ from "common/grid.wgsl" import entry_point
+$$ from "common/grid.wgsl" import entry_point, own_workgroup
 $$ from "common/elements.wgsl" import declare_input, declare_output with context
 $$ from "common/strided.wgsl" import strided_params, coordinates, offset
 $$ include "common/expression.wgsl"
@@ -80,10 +80,7 @@ $$   endfor
 $$ endmacro
 
 {{ entry_point(threads, "invocation") }} {
-    let workgroup = workgroup_index(id, grid);
-    if workgroup >= params.workgroups {
-        return;
-    }
+{{ own_workgroup() }}
     let thread = invocation % {{ threads }}u;
     let product = workgroup / (params.tiles.x * params.tiles.y);
     let corner = vec2u(workgroup / params.tiles.y, workgroup) % params.tiles * vec2u{{ tile.size }};

@@ -6,7 +6,7 @@
 //          stored. If src's channels are regions, which may overlap, the last one with a positive
 //          score gives the label.
 
-$$ from "common/grid.wgsl" import entry_point
+$$ from "common/grid.wgsl" import entry_point, own_index
 $$ from "common/elements.wgsl" import declare_input, declare_output, wide_type with context
 $$ include "common/floats.wgsl"
 
@@ -83,10 +83,7 @@ $$   endif
 
 $$ endfor
 {{ entry_point(threads) }} {
-    let index = workgroup_index(id, grid) * {{ threads }}u + thread;
-    if index >= params.count {
-        return;
-    }
+{{ own_index(threads) }}
     let position = index / params.dst_channels;
     let row = position / params.dst_size.z;
     let plane = row / params.dst_size.y;

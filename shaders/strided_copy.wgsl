@@ -6,7 +6,7 @@
 //          cache lines on both sides. Where dst's rows are whole words, an element of the box is
 //          such a word, and is gathered from several of src.
 
-$$ from "common/grid.wgsl" import entry_point
+$$ from "common/grid.wgsl" import entry_point, own_workgroup
 $$ from "common/elements.wgsl" import declare_input, declare_output with context
 
 struct Params {
@@ -35,10 +35,7 @@ $$ endfor
 }
 
 {{ entry_point(threads) }} {
-    let workgroup = workgroup_index(id, grid);
-    if workgroup >= params.workgroups {
-        return;
-    }
+{{ own_workgroup() }}
     let patch_row = workgroup / params.patches.y;
     let corner = vec2u(patch_row % params.patches.x, workgroup % params.patches.y) << params.patch_bits;
     var rest = patch_row / params.patches.x;

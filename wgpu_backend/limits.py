@@ -60,6 +60,15 @@ class Limits:
         return 1 << (largest.bit_length() - 1)
 
     @property
+    def usual_threads(self) -> int:
+        """The workgroup size of the kernels that have no tile."""
+        return min(self.threads, 256)
+
+    def most_threads(self, work: int) -> int:
+        """Return how many threads fit a dispatch of `usual_threads`, if each does this `work`."""
+        return min(self.usual_threads * self.workgroups, self.max_work_per_submission // work)
+
+    @property
     def workgroups(self) -> int:
         """The most workgroups in one dispatch, over all three axes."""
         return min(self.max_compute_workgroups_per_dimension**3, 2**31)

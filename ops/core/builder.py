@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Protocol, Self
 
-from .plan import Clear, Copy, Dispatch, Plan, Range, Step, Target
-from .splitting import DENSE, Band, Memory
+from .plan import Clear, Copy, Dispatch, Params, Plan, Range, Ranges, Shader, Step, Target
+from .splitting import DENSE, Band, Memory, ceil_div, fold_grid
 from .tensor_info import Infos, TensorInfo
 
 
@@ -39,6 +39,13 @@ class PlanBuilder:
     def add(self, *steps: Step) -> None:
         """Append steps to the plan."""
         self._steps.extend(map(self._in_plan, steps) if self._buffers else steps)
+
+    def dispatch(
+        self, shader: Shader, ranges: Ranges, params: Params, count: int, work_each: int
+    ) -> None:
+        """Add a dispatch of `count` threads, for a shader that starts with `own_index`."""
+        grid = fold_grid(ceil_div(count, self.limits.usual_threads), self.limits)
+        self.add(Dispatch(shader, ranges, params | {"count": count}, grid, count * work_each))
 
     def run(self, op: Plannable, **buffers: str) -> None:
         """Add the steps of another Op, with `buffers` naming the buffers of its operands and dst.

@@ -11,6 +11,7 @@ from wgpu_backend.commands import Grid
 from wgpu_backend.limits import Limits
 
 Param = int | tuple[int, ...]
+Params = dict[str, Param]
 
 
 def float_bits(*numbers: float) -> tuple[int, ...]:
@@ -35,6 +36,9 @@ class Range(NamedTuple):
     name: str
     offset: int
     size: int
+
+
+Ranges = dict[str, Range]
 
 
 class Fault(enum.IntFlag):

@@ -34,9 +34,8 @@ class Access(NamedTuple):
     @classmethod
     def of(cls, shape: Sequence[int], strides: Sequence[int], start: int = 0) -> Self:
         """Build an Access from one size and one stride for each axis."""
-        return cls(
-            tuple(axis_of([Mode(*each)]) for each in zip(shape, strides, strict=True)), start
-        )
+        modes = (Mode(*each) for each in zip(shape, strides, strict=True))
+        return cls(tuple(axis_of([mode]) for mode in modes), start)
 
     def moves_along(self, axis: int) -> bool:
         """Return whether the element changes along an axis, rather than being broadcast."""

@@ -116,10 +116,8 @@ class _Planner:
         passes = [*blocks(keys, block[len(rows) :])]
         for first_row, own_rows in blocks(rows, block[: len(rows)]):
             for number, (first_key, own_keys) in enumerate(passes):
-                order = number > 0, number < len(passes) - 1
-                self._builder.add(
-                    self._dispatch(first_row + first_key, own_rows + own_keys, *order)
-                )
+                corner, size = first_row + first_key, own_rows + own_keys
+                self._dispatch(corner, size, resumes=number > 0, suspends=number < len(passes) - 1)
 
     @property
     def _threads(self) -> int:
@@ -166,13 +164,12 @@ class _Planner:
             and self._carried_bytes(size) <= self._limits.binding_bytes
         )
 
-    def _dispatch(self, corner: Shape, size: Shape, resumes: bool, suspends: bool) -> Dispatch:
+    def _dispatch(self, corner: Shape, size: Shape, resumes: bool, suspends: bool) -> None:
         op, row_rank = self._op, len(self._rows)
         ranges, params = strided_piece(self._views, corner, size)
         if resumes or suspends:
-            ranges["carried"] = self._builder.scratch(
-                "carried", self._carried_bytes(size)
-            ).everything
+            carried = self._builder.scratch("carried", self._carried_bytes(size))
+            ranges["carried"] = carried.everything
         expression, constants = op.score.for_shader(["score", *self._operands])
         params |= {
             **self._steps,
@@ -200,7 +197,7 @@ class _Planner:
             threads=self._threads,
         )
         grid, products = fold_grid(self._workgroups(size), self._limits), self._products(size)
-        return Dispatch(shader, ranges, params, grid, products, products)
+        self._builder.add(Dispatch(shader, ranges, params, grid, products, products))
 
 
 def _box_of(accesses: dict[str, Access]) -> tuple[Shape, Shape, dict[str, Shape]]:

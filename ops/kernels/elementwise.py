@@ -2,7 +2,6 @@
 
 import math
 from abc import abstractmethod
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import ClassVar
 
@@ -11,7 +10,7 @@ from wgpu_backend.limits import WORK_PER_BYTE
 from ..core.arrays import Array
 from ..core.builder import PlanBuilder
 from ..core.op import Op
-from ..core.plan import FAULTS, Dispatch, Shader
+from ..core.plan import FAULTS, Shader
 from ..core.splitting import (
     Box,
     Shape,
@@ -19,13 +18,12 @@ from ..core.splitting import (
     broadcast_box,
     ceil_div,
     dense_strides,
-    fold_grid,
     largest_block,
     merged_axes,
 )
 from ..core.tensor_info import Infos, TensorInfo
 from .expression import Expression, kind_of
-from .strided import MAX_THREADS, View, strided_piece
+from .strided import View, strided_piece
 
 RESULT = Expression.input("result")
 
@@ -54,7 +52,7 @@ class ElementwiseOp(Op):
             name: TensorInfo(self._broadcast_shape(name), self.inputs[name].dtype)
             for name in self.expression.inputs
         }
-        builder.add(*_dispatches(self, inputs, builder))
+        _plan_pieces(self, inputs, builder)
 
     def takes_band(self, name: str, width: int) -> bool:
         """Accept a band whose width is the number of elements in the tensor's last few axes."""
@@ -70,25 +68,22 @@ class ElementwiseOp(Op):
     @property
     def is_checked(self) -> bool:
         """Whether the kernel can record a fault, such as an int64 overflow, in an extra binding."""
-        return self.expression.is_checked or any(
-            x.dtype.name == "int64" for x in self.inputs.values()
-        )
+        has_wide_inputs = any(info.dtype.name == "int64" for info in self.inputs.values())
+        return self.expression.is_checked or has_wide_inputs
 
     def _broadcast_shape(self, name: str) -> Shape:
         return self.inputs[name].shape + (() if name == "src" else (1,) * self.inner_axes)
 
 
-def _dispatches(op: ElementwiseOp, inputs: Infos, builder: PlanBuilder) -> Iterator[Dispatch]:
-    """Yield a dispatch for each piece of dst that fits the device's limits."""
+def _plan_pieces(op: ElementwiseOp, inputs: Infos, builder: PlanBuilder) -> None:
+    """Add a dispatch for each piece of dst that fits the device's limits."""
     dst, limits = op.dst, builder.limits
     infos = {**inputs, "dst": dst}
-    shape, all_strides = merged_axes(
-        dst.shape,
-        [
-            builder.memory(name, info).band.strides(broadcast_strides(info.shape, dst.shape))
-            for name, info in infos.items()
-        ],
-    )
+    all_strides = [
+        builder.memory(name, info).band.strides(broadcast_strides(info.shape, dst.shape))
+        for name, info in infos.items()
+    ]
+    shape, all_strides = merged_axes(dst.shape, all_strides)
     # Buffers hold whole vectors, so a shape of one axis may be rounded up to a multiple of four.
     is_wide = op.is_checked or any(info.dtype.itemsize > 4 for info in infos.values())
     has_vectors = dst.dtype.name not in ("int16", "uint16") and not is_wide
@@ -100,7 +95,6 @@ def _dispatches(op: ElementwiseOp, inputs: Infos, builder: PlanBuilder) -> Itera
         memory = builder.memory(name, info, own)
         views[name] = View(memory, (*(stride // own for stride in strides[:-1]), strides[-1]))
 
-    threads = min(MAX_THREADS, limits.threads)
     compiled, constants = op.expression.for_shader([*inputs])
     names = tuple(f"input_{number}" for number in range(len(inputs)))
     shader = Shader.of(
@@ -113,24 +107,21 @@ def _dispatches(op: ElementwiseOp, inputs: Infos, builder: PlanBuilder) -> Itera
         dst_dtype=dst.dtype.name,
         width=width,
         rank=len(shape),
-        threads=threads,
+        threads=limits.usual_threads,
     )
     work_per_thread = WORK_PER_BYTE * sum(view.memory.itemsize for view in views.values())
-    most_threads = min(
-        threads * limits.workgroups, limits.max_work_per_submission // work_per_thread
-    )
+    most_threads = limits.most_threads(work_per_thread)
 
     def fits(size: Shape) -> bool:
         return math.prod(size) <= most_threads and all(view.fits(size) for view in views.values())
 
     bound = dict(zip((*names, "dst"), views.values(), strict=True))
     for corner, size in blocks(shape, largest_block(shape, fits)):
-        count, (ranges, params) = math.prod(size), strided_piece(bound, corner, size)
-        params |= {"constants": constants, "count": count}
+        ranges, params = strided_piece(bound, corner, size)
+        params["constants"] = constants
         if op.is_checked:
             ranges["faults"] = FAULTS
-        grid = fold_grid(ceil_div(count, threads), limits)
-        yield Dispatch(shader, ranges, params, grid, count * work_per_thread)
+        builder.dispatch(shader, ranges, params, math.prod(size), work_per_thread)
 
 
 def broadcast_strides(shape: Shape, whole: Shape) -> Shape:

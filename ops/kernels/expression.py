@@ -57,9 +57,7 @@ def _method(function: str) -> Callable[..., "Expression"]:
 
 def _bitwise(function: str) -> Callable[["Expression", Operand], "Expression"]:
     """Return the method for &, | or ^, which takes booleans or integers."""
-    return lambda self, other: self.apply(
-        function if self.kind == "?" else f"bit_{function}", other
-    )
+    return lambda x, other: x.apply(function if x.kind == "?" else f"bit_{function}", other)
 
 
 class Term(NamedTuple):
@@ -69,6 +67,10 @@ class Term(NamedTuple):
     kind: str
     arguments: tuple[int, ...] = ()  # the indices of earlier terms
     value: str | int = 0  # an input's name, or a constant's bits
+
+    def renumbered(self, places: Sequence[int] | Mapping[int, int]) -> "Term":
+        """Return this term for an Expression in which its arguments have moved to `places`."""
+        return self._replace(arguments=tuple(places[each] for each in self.arguments))
 
 
 @dataclass(frozen=True)
@@ -121,14 +123,7 @@ class Expression:
         for own in range(place, -1, -1):
             needed.update(self.terms[own].arguments if own in needed else ())
         places = {old: new for new, old in enumerate(sorted(needed))}
-        return Expression(
-            tuple(
-                self.terms[old]._replace(
-                    arguments=tuple(map(places.__getitem__, self.terms[old].arguments))
-                )
-                for old in places
-            )
-        )
+        return Expression(tuple(self.terms[old].renumbered(places) for old in places))
 
     def replacing(self, place: int, other: "Expression") -> "Expression":
         """Return a copy in which `other` replaces the term at index `place`."""
@@ -292,8 +287,7 @@ class Expression:
             if isinstance(term.value, str) and term.value in inputs:
                 places.append(inputs[term.value]._add_to(terms, {}))
             else:
-                moved = term._replace(arguments=tuple(places[each] for each in term.arguments))
-                places.append(terms.setdefault(moved, len(terms)))
+                places.append(terms.setdefault(term.renumbered(places), len(terms)))
         return places[-1]
 
 

@@ -12,18 +12,9 @@ import numpy as np
 
 from .expression import Expression, kind_of, where
 
+INTEGER_TYPES = ("int64", "int32", "int16", "uint16", "int8", "uint8")
 # The types that shaders can read and write.
-COMPUTED_TYPES = (
-    "float32",
-    "float16",
-    "int64",
-    "int32",
-    "int16",
-    "uint16",
-    "int8",
-    "uint8",
-    "bool",
-)
+COMPUTED_TYPES = ("float32", "float16", *INTEGER_TYPES, "bool")
 
 
 def reversed_order(x: Expression) -> Expression:

@@ -8,21 +8,10 @@ from wgpu_backend.limits import WORK_PER_BYTE
 
 from ..core.builder import PlanBuilder
 from ..core.op import Op
-from ..core.plan import FAULTS, Dispatch, Shader
-from ..core.splitting import (
-    Memory,
-    Shape,
-    blocks,
-    ceil_div,
-    dense_strides,
-    dot,
-    fold_grid,
-    merged_axes,
-    runs,
-    span,
-)
+from ..core.plan import FAULTS, Shader
+from ..core.splitting import Memory, Shape, dense_strides, dot, merged_axes, runs, span
 from .access import Mode
-from .strided import MAX_THREADS, PLAIN_TYPES, View, block_that_fits, strided_piece
+from .strided import PLAIN_TYPES, View, pieces_of, strided_piece
 
 
 @dataclass(frozen=True)
@@ -49,23 +38,16 @@ class GatherOp(Op):
         # Elements of any type are copied as raw bits, in units of up to four bytes.
         unit = min(src.dtype.itemsize, 4)
         units = src.dtype.itemsize // unit
-        source, destination = (
-            Memory(name, info.nbytes // unit, unit, limits)
-            for name, info in (("src", src), ("dst", self.dst))
-        )
+        source = Memory("src", src.nbytes // unit, unit, limits)
+        destination = Memory("dst", self.dst.nbytes // unit, unit, limits)
         shape, (src_strides, index_strides) = merged_axes(
             (*self.dst.shape, units),
             [(*(units * each for each in self.src_strides), 1), (*self.index_strides, 0)],
         )
         chosen = [Mode(size, units * stride) for size, stride in self.chosen]
-        views = {
-            "indices": View(
-                Memory.of("indices", indices, limits), index_strides, 0, len(chosen) - 1
-            ),
-            "dst": View(destination, dense_strides(shape)),
-        }
-        threads, work = min(MAX_THREADS, limits.threads), 16 * WORK_PER_BYTE
-        most = min(threads * limits.workgroups, limits.max_work_per_submission // work)
+        tuples = View(Memory.of("indices", indices, limits), index_strides, 0, len(chosen) - 1)
+        views = {"indices": tuples, "dst": View(destination, dense_strides(shape))}
+        work = 16 * WORK_PER_BYTE
         shader = Shader.of(
             "gather.wgsl",
             dtype=PLAIN_TYPES[unit],
@@ -73,28 +55,20 @@ class GatherOp(Op):
             tuple_length=len(chosen),
             indices_in_range=self.indices_in_range,
             rank=len(shape),
-            threads=threads,
+            threads=limits.usual_threads,
         )
-        block = block_that_fits(shape, views.values(), lambda size: math.prod(size) <= most)
-        for corner, size in blocks(shape, block):
+        for corner, size in pieces_of(shape, views, limits.most_threads(work)):
             ranges, params = strided_piece(views, corner, size)
             params |= {f"src_stride_{axis}": each for axis, each in enumerate(src_strides)}
             params |= {f"chosen_{number}": each for number, each in enumerate(chosen)}
-            count = params["count"] = math.prod(size)
+            if not self.indices_in_range:
+                ranges["faults"] = FAULTS
             reachable = span(size, src_strides) + sum((n - 1) * stride for n, stride in chosen)
             for start, length in runs(reachable, source.bindable_length):
                 bound, base = source.bind(dot(corner, src_strides) + start, length)
                 part = {"src_base": base, "part_start": start, "part_length": length}
-                builder.add(
-                    Dispatch(
-                        shader,
-                        {**ranges, "src": bound}
-                        | ({} if self.indices_in_range else {"faults": FAULTS}),
-                        params | part,
-                        fold_grid(ceil_div(count, threads), limits),
-                        count * work,
-                    )
-                )
+                own_ranges = ranges | {"src": bound}
+                builder.dispatch(shader, own_ranges, params | part, math.prod(size), work)
 
 
 def check_not_empty(src_shape: Shape, dst_shape: Shape) -> None:

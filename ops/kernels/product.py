@@ -124,9 +124,7 @@ class ProductOp(Op):
                     tile=tile,
                     rank=len(shape),
                     dtypes=tuple(self.tensors[name].dtype.name for name in views),
-                    has_dense_terms=tuple(
-                        views[name].strides[-1] == 1 for name in ("src", "other")
-                    ),
+                    has_dense_terms=tuple(views[n].strides[-1] == 1 for n in ("src", "other")),
                     is_long=terms > SHORT_SUM,
                     short_sum=SHORT_SUM,
                     resumes=first > 0,
@@ -134,11 +132,7 @@ class ProductOp(Op):
                     expression=expression,
                 )
                 workgroups = tile.workgroups(size)
-                params |= {
-                    "constants": constants,
-                    "workgroups": workgroups,
-                    "tiles": tile.counts(size),
-                }
+                params.update(constants=constants, workgroups=workgroups, tiles=tile.counts(size))
                 grid = fold_grid(workgroups, limits)
                 builder.add(Dispatch(shader, ranges, params, grid, work(size), math.prod(size)))
 
@@ -158,12 +152,8 @@ class ProductOp(Op):
         terms = (self.terms, *(each.axes[-1][0].stride for each in self.accesses), 0)
         shape, *all_strides = zip(*axes or [(1, 0, 0, 0)], *own, terms, strict=True)
         starts = *(each.start for each in self.accesses), 0
-        return shape, {
-            name: View(Memory.of(name, self.tensors[name], builder.limits), strides, start)
-            for name, strides, start in zip(
-                ("src", "other", "dst"), all_strides, starts, strict=True
-            )
-        }
+        memories = [Memory.of(n, self.tensors[n], builder.limits) for n in ("src", "other", "dst")]
+        return shape, {view.memory.name: view for view in map(View, memories, all_strides, starts)}
 
 
 def _tile_for(shape: Shape, target: Target) -> ProductTile:
@@ -173,10 +163,8 @@ def _tile_for(shape: Shape, target: Target) -> ProductTile:
     def is_allowed(tile: ProductTile) -> bool:
         nbytes = 4 * tile.depth * (sum(tile.size) + 8)
         is_light = tile.quads == 1 or not (target.has_few_registers or target.is_software)
-        fits = (
-            tile.threads <= limits.threads and nbytes <= limits.max_compute_workgroup_storage_size
-        )
-        return is_light and fits
+        has_memory = nbytes <= limits.max_compute_workgroup_storage_size
+        return is_light and has_memory and tile.threads <= limits.threads
 
     allowed = [*filter(is_allowed, (*TILES, LEAST_TILE))]
     for tile in allowed[:2]:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from wgpu_backend.limits import WORK_PER_BYTE
 
 from ..core.builder import PlanBuilder
-from ..core.plan import FAULTS, Dispatch, Fault, Param, Shader, Target, float_bits
+from ..core.plan import FAULTS, Dispatch, Fault, Params, Shader, Target, float_bits
 from ..core.splitting import (
     Shape,
     blocks,
@@ -72,7 +72,13 @@ class Pass:
     @property
     def fields(self) -> dict[str, str]:
         """The name and type of each field of the reduction's state."""
-        return _fields_of(self.function, self.is_integer)
+        fields = FIELDS[self.algebra]
+        return dict.fromkeys(fields, "int32") if self.is_integer else fields
+
+    @property
+    def algebra(self) -> str:
+        """The name of the file in shaders/reduce that defines the state."""
+        return "sum" if self.function in SUMS else self.function
 
     @property
     def width(self) -> int:
@@ -105,10 +111,11 @@ def plan_reduction(
     function: str,
     src: TensorInfo,
     axes: Collection[int],
-    dst_dtype: str | None = None,
+    dst: Plane | None = None,
     score_fault: Fault = Fault.NONE,
     states: Mapping[str, Plane] | None = None,
     into: Mapping[str, str] | None = None,
+    buffer: str = "src",
 ) -> dict[str, str]:
     """Plan the reduction of whole axes of src, in as many passes as it needs.
 
@@ -117,14 +124,15 @@ def plan_reduction(
         function: A key of `FIELDS`, or "mean".
         src: The tensor to reduce.
         axes: The axes to reduce.
-        dst_dtype: The type of dst. If it is None, the final states go to scratch instead.
+        dst: The result's buffer and type. If it is None, the final states go to scratch instead.
         score_fault: What an argmax records where its highest score is NaN.
         states: Partial states to merge instead of reading src, by field. Each has src's shape.
         into: Buffers to use instead of scratch for some fields of the final states.
+        buffer: The name of the buffer that holds src.
 
     Returns:
-        The names of the result's buffers. Without `dst_dtype`, each of the function's `FIELDS` has
-        one, of the shape that `reduced_shape` gives with `keepdim`.
+        The names of the result's buffers. Without `dst`, each of the function's `FIELDS` has one,
+        of the shape that `reduced_shape` gives with `keepdim`.
     """
     kept = dense_strides(reduced_shape(src.shape, axes, keepdim=True))
     steps = tuple(0 if axis in axes else stride for axis, stride in enumerate(kept))
@@ -133,21 +141,20 @@ def plan_reduction(
     shape = [1, *merged]
     reduced = [axis for axis, stride in enumerate((0, *kept_strides)) if stride == 0]
     divisor = math.prod(shape[axis] for axis in reduced)
-    is_integer = src.dtype.kind != "f"
     inputs = {f"src_{name}": plane for name, plane in (states or {}).items()}
-    inputs = inputs or {"src": Plane("src", src.dtype.name)}
+    inputs = inputs or {"src": Plane(buffer, src.dtype.name)}
     turn, is_last = 0, False
     while not is_last:
         # Reducing the longest axis first leaves the fewest states.
         axis = max(reduced, key=shape.__getitem__)
         outer, inner = math.prod(shape[:axis]), math.prod(shape[axis + 1 :])
         whole = Pass(function, outer, _runs_of(shape[axis]), inner, inputs, {}, divisor)
-        whole = replace(whole, is_integer=is_integer)
+        whole = replace(whole, is_integer=src.dtype.kind != "f")
         windows = _runs_of(shape[axis], _taps_of_a_pass(shape[axis], whole.team(builder.target)))
         shape[axis] = windows[-1].dst_size
         is_last = all(shape[axis] == 1 for axis in reduced)
-        if is_last and dst_dtype:
-            outputs = {"dst": Plane("dst", dst_dtype)}
+        if is_last and dst:
+            outputs = {"dst": dst}
         else:
             suffix, size = "" if is_last else f" {turn % 2}", math.prod(shape) * FIELD_BYTES
             given = (into or {}) if is_last else {}
@@ -178,11 +185,6 @@ def _runs_of(length: int, taps: int | None = None) -> tuple[Window, ...]:
 def reduced_shape(shape: Shape, axes: Collection[int], keepdim: bool) -> Shape:
     """Return the shape after reducing `axes`, which stay with size 1 if `keepdim` is set."""
     return tuple(1 if a in axes else n for a, n in enumerate(shape) if keepdim or a not in axes)
-
-
-def _fields_of(function: str, is_integer: bool) -> dict[str, str]:
-    fields = FIELDS["sum" if function in SUMS else function]
-    return dict.fromkeys(fields, "int32") if is_integer else fields
 
 
 class _PassPlanner:
@@ -268,11 +270,10 @@ class _PassPlanner:
         )
 
     def _shader(self, resumes: bool, suspends: bool) -> Shader:
-        function = self.reduction.function
         return Shader.of(
             "reduce.wgsl",
-            function=function,
-            algebra="sum" if function in SUMS else function,
+            function=self.reduction.function,
+            algebra=self.reduction.algebra,
             fields=tuple(self.reduction.fields.items()),
             is_integer=self.reduction.is_integer,
             inputs=tuple((name, plane.dtype) for name, plane in self.reduction.inputs.items()),
@@ -294,7 +295,7 @@ class _PassPlanner:
         # Windows that lie wholly in the padding read nothing, but a binding cannot be empty.
         bound = ((0,) * 5, (1,) * 5) if 0 in src_size else (src_corner, src_size)
         count, ranges = math.prod(size), {}
-        params: dict[str, Param] = {
+        params: Params = {
             "src_size": src_size[1:4],
             "dst_size": size[1:4],
             "count": count,

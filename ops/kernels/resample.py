@@ -8,24 +8,13 @@ import numpy as np
 from wgpu_backend.limits import WORK_PER_BYTE
 
 from ..core.builder import PlanBuilder
-from ..core.plan import FAULTS, Dispatch, Fault, Param, Shader
-from ..core.splitting import (
-    Shape,
-    blocks,
-    box_at,
-    ceil_div,
-    dense_strides,
-    dot,
-    fold_grid,
-    largest_block,
-    span,
-)
+from ..core.plan import FAULTS, Fault, Params, Shader
+from ..core.splitting import Shape, blocks, box_at, dense_strides, dot, largest_block, span
 from ..core.tensor_info import TensorInfo
 from .reduction import Plane
 from .strided import View, plan_copy
 from .windows import SAMPLE, Sampling
 
-MAX_THREADS = 256
 # The recursive filter that makes a cubic spline's coefficients is √3 (√3 − 2)^|k|. Beyond this
 # radius, its weights are too small to matter in float32.
 RADIUS = 12
@@ -53,15 +42,13 @@ def plan_resampling(
     takes their labels instead; that fault is recorded for NaN scores. If the channels are regions,
     which may overlap, `regions` gives the label of each.
     """
-    limits, threads = builder.limits, min(MAX_THREADS, builder.limits.threads)
+    limits = builder.limits
     taps, labels = tuple(each.taps for each in samplings), bool(score_fault)
     src_size = (outer, *(each.src_size for each in samplings))
     is_linear = "float" in src.dtype and "float" in dst.dtype and max(taps) <= 2
     # Four channels at a time, unless the taps may have to be copied together first.
-    is_near = (
-        4 * span((*taps, 4), dense_strides((*src_size[1:], channels))) <= limits.binding_bytes // 2
-    )
-    width = 4 if is_linear and is_near and channels % 4 == 0 else 1
+    tap_bytes = 4 * span((*taps, 4), dense_strides((*src_size[1:], channels)))
+    width = 4 if is_linear and tap_bytes <= limits.binding_bytes // 2 and channels % 4 == 0 else 1
     channels //= width
     shape = (outer, *(each.dst_size for each in samplings), 1 if labels else channels)
 
@@ -81,11 +68,10 @@ def plan_resampling(
     gathers = not source.fits(src_box((1,) * len(shape)))
 
     def fits(size: Shape) -> bool:
-        box, count = src_box(size), math.prod(size)
+        box = src_box(size)
         box_bytes = math.prod(box) * source.memory.itemsize
         return (
-            count
-            <= min(threads * limits.workgroups, limits.max_work_per_submission // work_per_output)
+            math.prod(size) <= limits.most_threads(work_per_output)
             and sum(size[1:4]) * SAMPLE.itemsize <= limits.binding_bytes
             and destination.fits(size)
             and (box_bytes <= limits.binding_bytes if gathers else source.fits(box))
@@ -101,7 +87,7 @@ def plan_resampling(
         labels=labels,
         score_fault=int(score_fault),
         has_regions=bool(regions),
-        threads=threads,
+        threads=limits.usual_threads,
     )
     for corner, size in blocks(shape, largest_block(shape, fits)):
         covered, cut = zip(*map(Sampling.cut, samplings, box_at(corner, size)[1:]), strict=True)
@@ -118,8 +104,7 @@ def plan_resampling(
             ranges["faults"] = FAULTS
         if regions:
             ranges["region_labels"] = builder.constant(np.array(regions, np.uint32).tobytes())
-        count = math.prod(size)
-        params: dict[str, Param] = {
+        params: Params = {
             "src_size": src_size[1:4],
             "src_strides": view.strides[1:4],
             "src_outer_stride": view.strides[0],
@@ -127,9 +112,7 @@ def plan_resampling(
             "dst_channels": size[-1],
             "dst_stride": destination.strides[3],
             "src_channels": channels,
-            "count": count,
         }
         ranges["src"], params["src_base"] = view.bind((0,) * len(shape), src_size)
         ranges["dst"], params["dst_base"] = destination.bind(corner, size)
-        grid = fold_grid(ceil_div(count, threads), limits)
-        builder.add(Dispatch(shader, ranges, params, grid, count * work_per_output))
+        builder.dispatch(shader, ranges, params, math.prod(size), work_per_output)

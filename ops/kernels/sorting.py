@@ -7,9 +7,9 @@ from wgpu_backend.limits import WORK_PER_BYTE
 
 from ..core.builder import PlanBuilder
 from ..core.op import Op
-from ..core.plan import Clear, Dispatch, Shader
-from ..core.splitting import Memory, blocks, ceil_div, dense_strides, fold_grid
-from .strided import MAX_THREADS, View, block_that_fits, strided_piece
+from ..core.plan import Clear, Shader
+from ..core.splitting import Memory, ceil_div, dense_strides
+from .strided import View, pieces_of, strided_piece
 
 
 @dataclass(frozen=True)
@@ -22,39 +22,29 @@ class TopPositionsOp(Op):
 
     def plan(self, builder: PlanBuilder) -> None:
         """Plan a merge sort whose passes keep only the first k elements of each sorted run."""
-        limits, (rows, count), (_, wanted) = (
-            builder.limits,
-            self.inputs["src"].shape,
-            self.dst.shape,
-        )
+        limits, wanted = builder.limits, self.dst.shape[1]
+        rows, count = self.inputs["src"].shape
         if count == 1:
             builder.add(*map(Clear, Memory.of("dst", self.dst, limits).in_short_ranges()))
-        threads, work = min(MAX_THREADS, limits.threads), 16 * WORK_PER_BYTE * wanted.bit_length()
-        most = min(threads * limits.workgroups, limits.max_work_per_submission // work)
+        work = 16 * WORK_PER_BYTE * wanted.bit_length()
         ranks, positions, length, turn = Memory.of("src", self.inputs["src"], limits), "", 1, 0
         while count > 1:
             shape = rows, ceil_div(count, 2), min(2 * length, wanted)
             merged = builder.scratch(f"ranks {turn % 2}", math.prod(shape), 4)
-            is_last = shape[1] == 1
-            found = (
-                "dst"
-                if is_last
-                else builder.scratch(f"positions {turn % 2}", merged.length, 4).name
-            )
+            found = "dst"
+            if shape[1] > 1:  # Another pass follows.
+                found = builder.scratch(f"positions {turn % 2}", merged.length, 4).name
             views = {
                 "ranks": View(ranks, (count * length, 2 * length, 0), 0, 2 * length - 1),
                 "dst_ranks": View(merged, dense_strides(shape)),
             }
-            shader = Shader.of("merge.wgsl", is_first=not positions, threads=threads)
-            block = block_that_fits(shape, views.values(), lambda size: math.prod(size) <= most)
-            for corner, size in blocks(shape, block):
+            shader = Shader.of("merge.wgsl", is_first=not positions, threads=limits.usual_threads)
+            for corner, size in pieces_of(shape, views, limits.most_threads(work)):
                 ranges, params = strided_piece(views, corner, size)
                 ranges["dst_positions"] = ranges["dst_ranks"]._replace(name=found)
                 if positions:
                     ranges["positions"] = ranges["ranks"]._replace(name=positions)
-                places = math.prod(size)
-                params |= {"count": places, "first_pair": corner[1], "first_place": corner[2]}
+                params |= {"first_pair": corner[1], "first_place": corner[2]}
                 params |= {"runs": count, "run_length": length}
-                grid = fold_grid(ceil_div(places, threads), limits)
-                builder.add(Dispatch(shader, ranges, params, grid, places * work))
+                builder.dispatch(shader, ranges, params, math.prod(size), work)
             ranks, positions, (_, count, length), turn = merged, found, shape, turn + 1

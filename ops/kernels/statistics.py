@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -56,7 +56,8 @@ class ReduceOp(Op):
             builder.run(ElementwiseOp({}, self.dst, _empty_reduction(self.function, dtype)))
             return
         if self._is_direct:
-            plan_reduction(builder, self.function, src, self.axes, dtype.name, self.score_fault)
+            dst = Plane("dst", dtype.name)
+            plan_reduction(builder, self.function, src, self.axes, dst, self.score_fault)
             return
         value = Expression.input("src", src.dtype) if self.value is None else self.value
         value = value.as_kind("i") if value.kind == "?" else value
@@ -66,12 +67,11 @@ class ReduceOp(Op):
             self._plan_values(builder, function, value, self.dst, "dst")
             return
         # The same reduction in floats shows whether a sum or a product has overflowed 32 bits.
-        is_checked = dtype == np.int64 and function != "max"
+        values = {"exact": value}
+        if dtype == np.int64 and function != "max":
+            values["rough"] = value.as_kind("f")
         results, buffers = {}, {}
-        for name, each in {
-            "exact": value,
-            **({"rough": value.as_kind("f")} if is_checked else {}),
-        }.items():
+        for name, each in values.items():
             results[name] = TensorInfo(self.dst.shape, np.float32 if each.kind == "f" else np.int32)
             buffers[name] = builder.scratch(name, results[name].nbytes).name
             self._plan_values(builder, function, each, results[name], buffers[name])
@@ -87,10 +87,9 @@ class ReduceOp(Op):
         values = TensorInfo(self.inputs["src"].shape, np.float32 if value.kind == "f" else np.int32)
         scratch = builder.scratch("values", values.nbytes).name
         builder.run(ElementwiseOp(self.inputs, values, value), dst=scratch)
-        builder.run(
-            _Reduction({"src": values}, function, self.axes, dst.dtype.name, self.score_fault),
-            src=scratch,
-            dst=buffer,
+        plane = Plane(buffer, dst.dtype.name)
+        plan_reduction(
+            builder, function, values, self.axes, plane, self.score_fault, buffer=scratch
         )
 
     def outputs_for(self, block: Shape) -> Shape:
@@ -105,20 +104,6 @@ class ReduceOp(Op):
                 parts.insert(axis, slice(0, 1))
         source = tuple(slice(None) if a in self.axes else p for a, p in enumerate(parts))
         return dict.fromkeys(self.inputs, source)
-
-
-class _Reduction(NamedTuple):
-    """A bare `plan_reduction`, wrapped so that `PlanBuilder.run` can bind it to other buffers."""
-
-    inputs: Infos
-    function: str
-    axes: Shape
-    dst_dtype: str
-    score_fault: Fault
-
-    def plan(self, builder: PlanBuilder) -> None:
-        src = self.inputs["src"]
-        plan_reduction(builder, self.function, src, self.axes, self.dst_dtype, self.score_fault)
 
 
 def _empty_reduction(function: str, dtype: np.dtype[Any]) -> Expression:

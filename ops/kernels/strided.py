@@ -2,13 +2,13 @@
 
 import itertools
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from wgpu_backend.errors import ValidationError
 from wgpu_backend.limits import WORK_PER_BYTE, Limits
 
-from ..core.plan import Dispatch, Param, Range, Shader
+from ..core.plan import Dispatch, Params, Range, Ranges, Shader
 from ..core.splitting import (
     Memory,
     Shape,
@@ -24,7 +24,6 @@ from ..core.tensor_info import TensorInfo
 
 RANK = 7
 ELEMENTS_PER_THREAD = 4
-MAX_THREADS = 256
 # Eight words fill a 32-byte sector of memory.
 SECTOR_BITS = 3
 # An axis of at least this many elements can fill one side of a workgroup's patch.
@@ -80,16 +79,20 @@ def block_that_fits(shape: Shape, views: Iterable[View], fits: Callable[[Shape],
     return halved_to_fit(shape, axis_to_cut)
 
 
-def strided_piece(
-    views: Mapping[str, View], corner: Shape, size: Shape
-) -> tuple[dict[str, Range], dict[str, Param]]:
+def strided_piece(views: Mapping[str, View], corner: Shape, size: Shape) -> tuple[Ranges, Params]:
     """Return each view's binding for one piece, and the params that `strided_params` declares."""
-    ranges: dict[str, Range] = {}
-    params: dict[str, Param] = {f"size_{axis}": n for axis, n in enumerate(size)}
+    ranges: Ranges = {}
+    params: Params = {f"size_{axis}": n for axis, n in enumerate(size)}
     for name, view in views.items():
         ranges[name], params[f"{name}_base"] = view.bind(corner, size)
         params |= {f"{name}_stride_{axis}": n for axis, n in enumerate(view.strides)}
     return ranges, params
+
+
+def pieces_of(shape: Shape, views: Mapping[str, View], most: int) -> Iterator[tuple[Shape, Shape]]:
+    """Yield the corner and size of each piece that the views can bind, of up to `most` elements."""
+    block = block_that_fits(shape, views.values(), lambda size: math.prod(size) <= most)
+    return blocks(shape, block)
 
 
 def plan_copy(
@@ -106,7 +109,7 @@ def plan_copy(
     if gathered > 1:
         shape, src, dst = _in_words(shape, src, dst, gathered)
     src = src._replace(beyond=(gathered - 1) * gather_stride)
-    threads = min(MAX_THREADS, limits.threads)
+    threads = limits.usual_threads
     shader = Shader.of(
         "strided_copy.wgsl",
         src_dtype=widen or PLAIN_TYPES[src.memory.itemsize],
@@ -126,20 +129,16 @@ def plan_copy(
     def work(size: Shape) -> int:
         return math.prod(size) * 2 * dst.memory.itemsize * WORK_PER_BYTE
 
-    def axis_to_cut(size: Shape) -> int | None:
-        for view in src, dst:
-            if not view.fits(size):
-                return max(range(RANK), key=lambda axis: (size[axis] - 1) * abs(view.strides[axis]))
-        if workgroups(size) > limits.workgroups or work(size) > limits.max_work_per_submission:
-            return size.index(max(size))
-        return None
+    def fits(size: Shape) -> bool:
+        has_grid = workgroups(size) <= limits.workgroups
+        return has_grid and work(size) <= limits.max_work_per_submission
 
     steps = []
-    for corner, size in blocks(shape, halved_to_fit(shape, axis_to_cut)):
+    for corner, size in blocks(shape, block_that_fits(shape, (src, dst), fits)):
         src_range, src_base = src.bind(corner, size)
         dst_range, dst_base = dst.bind(corner, size)
         axes = list(zip(size, src.strides, dst.strides, itertools.repeat(0)))
-        params: dict[str, Param] = {
+        params: Params = {
             "outer_axes": tuple(itertools.chain(*reversed(axes[:-2]))),
             "size": size[-2:],
             "src_strides": src.strides[-2:],
@@ -151,10 +150,8 @@ def plan_copy(
             "gather_stride": gather_stride,
             "workgroups": workgroups(size),
         }
-        grid = fold_grid(workgroups(size), limits)
-        steps.append(
-            Dispatch(shader, {"src": src_range, "dst": dst_range}, params, grid, work(size))
-        )
+        ranges, grid = {"src": src_range, "dst": dst_range}, fold_grid(workgroups(size), limits)
+        steps.append(Dispatch(shader, ranges, params, grid, work(size)))
     return steps
 
 
@@ -207,10 +204,8 @@ def _with_densest_axes_last(shape: Shape, src: View, dst: View) -> tuple[Shape, 
     axes[:-1] = sorted(axes[:-1], key=lambda axis: abs(src.strides[axis]), reverse=True)
     # A workgroup copies a patch of the last two axes. If that is tiny, it takes longer rows.
     if len(axes) > 2 and shape[axes[-2]] < LONG and shape[axes[-2]] * shape[axes[-1]] < LONG**2:
-        long_axes = (axis for axis in axes[:-2] if shape[axis] >= LONG)
-        rows = min(
-            long_axes, key=lambda a: min(abs(src.strides[a]), dst.strides[a]), default=axes[-2]
-        )
+        long_axes = [axis for axis in axes[:-2] if shape[axis] >= LONG] or [axes[-2]]
+        rows = min(long_axes, key=lambda axis: min(abs(src.strides[axis]), dst.strides[axis]))
         axes.remove(rows)
         axes.insert(-1, rows)
 

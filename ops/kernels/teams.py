@@ -4,7 +4,6 @@ from typing import NamedTuple, Self
 
 from ..core.plan import Target
 
-MAX_THREADS = 256
 # This many loads of four floats fill a cache line.
 MAX_RUN = 8
 # With fewer elements than this for each thread, most of its work is merging partial results.
@@ -28,7 +27,7 @@ class Team(NamedTuple):
     @classmethod
     def of(cls, length: int, inner: int, state_bytes: int, target: Target) -> Self:
         """Choose a team for `length` elements per output, where `inner` outputs are adjacent."""
-        threads = min(MAX_THREADS, target.limits.threads)
+        threads = target.limits.usual_threads
         run = _power_of_two(min(inner, MAX_RUN))
         size = min(_power_of_two(length // LEAST_SHARE), threads // run)
         has_room = threads * state_bytes <= target.limits.max_compute_workgroup_storage_size

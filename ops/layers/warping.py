@@ -11,13 +11,13 @@ from ..core.builder import PlanBuilder
 from ..core.checks import flag, one_of, require
 from ..core.device import Device
 from ..core.op import Op, checker
-from ..core.plan import Dispatch, Shader
-from ..core.splitting import Box, Memory, blocks, ceil_div, dense_strides, fold_grid, runs
+from ..core.plan import Shader
+from ..core.splitting import Box, Memory, dense_strides, runs, span
 from ..core.tensor_info import Infos, TensorInfo
 from ..host.call import call, in_float32
 from ..host.progress import Progress
 from ..host.sources import Data
-from ..kernels.strided import MAX_THREADS, View, block_that_fits, strided_piece
+from ..kernels.strided import View, pieces_of, strided_piece
 from .checks import FLOATS, channel_axis, check_floats
 from .interpolation import check_lengths
 
@@ -65,35 +65,23 @@ class GridSampleOp(Op):
         (_, *sizes, loads), (per_sample, *strides, per_load) = in_loads(src)
         _, dst_strides = in_loads(self.dst)
         shape, source = (samples, math.prod(positions), loads), Memory.of("src", src, limits, width)
-        views = {
-            "places": View(
-                Memory.of("grid", grid, limits), (shape[1] * axes, axes, 0), 0, axes - 1
-            ),
-            "dst": View(
-                Memory.of("dst", self.dst, limits, width), (dst_strides[0], *dst_strides[-2:])
-            ),
-        }
-        threads = min(MAX_THREADS, limits.threads)
+        places = View(Memory.of("grid", grid, limits), (shape[1] * axes, axes, 0), 0, axes - 1)
+        dst = View(Memory.of("dst", self.dst, limits, width), (dst_strides[0], *dst_strides[-2:]))
+        views = {"places": places, "dst": dst}
         work = 4 * width * WORK_PER_BYTE * (self.work_per_output + 1)
-        most = min(threads * limits.workgroups, limits.max_work_per_submission // work)
+        most = limits.most_threads(work)
         if not source.fits_one_binding:
             most = min(most, limits.binding_bytes // (4 * width))
-        within_channel = sum((n - 1) * stride for n, stride in zip(sizes, strides, strict=True)) + 1
-        block = block_that_fits(shape, views.values(), lambda size: math.prod(size) <= most)
-        for corner, size in blocks(shape, block):
+        for corner, size in pieces_of(shape, views, most):
             ranges, params = strided_piece(views, corner, size)
             params |= {"src_stride_0": per_sample, "src_stride_1": 0, "src_stride_2": per_load}
-            params |= {
-                f"spatial_{a}": each for a, each in enumerate(zip(sizes, strides, strict=True))
-            }
-            count = params["count"] = math.prod(size)
-            reachable = (size[0] - 1) * per_sample + (size[2] - 1) * per_load + within_channel
+            params |= {f"spatial_{a}": (n, strides[a]) for a, n in enumerate(sizes)}
+            count, first = math.prod(size), corner[0] * per_sample + corner[2] * per_load
+            reachable = span((size[0], *sizes, size[2]), (per_sample, *strides, per_load))
             if reachable > source.bindable_length:
                 ranges["carried"] = builder.scratch("carried", count, 4 * width).everything
             for start, length in runs(reachable, source.bindable_length):
-                bound, base = source.bind(
-                    corner[0] * per_sample + corner[2] * per_load + start, length
-                )
+                bound, base = source.bind(first + start, length)
                 shader = Shader.of(
                     "grid_sample.wgsl",
                     dtypes=(src.dtype.name, grid.dtype.name),
@@ -104,19 +92,10 @@ class GridSampleOp(Op):
                     width=width,
                     resumes=start > 0,
                     suspends=start + length < reachable,
-                    threads=threads,
+                    threads=limits.usual_threads,
                 )
                 part = {"src_base": base, "part_start": start, "part_length": length}
-                workgroups = fold_grid(ceil_div(count, threads), limits)
-                builder.add(
-                    Dispatch(
-                        shader,
-                        {**ranges, "src": bound},
-                        {**params, **part},
-                        workgroups,
-                        count * work,
-                    )
-                )
+                builder.dispatch(shader, ranges | {"src": bound}, params | part, count, work)
 
     @property
     def work_per_output(self) -> int:
@@ -203,8 +182,6 @@ def grid_sample(
         >>> ops.grid_sample(image, top_right, "nearest", align_corners=True).tolist()
         [[[[2.0]]]]
     """
-    info, operands = (
-        GridSampleInfo(mode, padding_mode, align_corners, layout),
-        {"src": src, "grid": grid},
-    )
+    info = GridSampleInfo(mode, padding_mode, align_corners, layout)
+    operands = {"src": src, "grid": grid}
     return call(check_grid_sample, operands, info, out, progress, device, list_type=in_float32)

@@ -7,11 +7,10 @@ from collections.abc import Iterable
 
 from wgpu_backend.limits import VECTOR_BYTES, WORK_PER_BYTE, Limits
 
-from ..core.plan import Dispatch, Param, Range, Shader
+from ..core.plan import Dispatch, Params, Range, Shader
 from ..core.splitting import Memory, ceil_div, fold_grid, largest_count, runs
 from .layout import Interval, Layout
 
-MAX_THREADS = 256
 VECTORS_PER_THREAD = 2
 WORK_PER_VECTOR = 2 * VECTOR_BYTES * WORK_PER_BYTE
 
@@ -26,7 +25,7 @@ def plan_pad(
     # A seam is a vector of dst that is not one run of src (see pad.wgsl). The list of seams takes a
     # word of workgroup memory for each vector, and one for its length.
     room = (limits.max_compute_workgroup_storage_size // 4 - 1) // VECTORS_PER_THREAD
-    threads = min(MAX_THREADS, limits.threads, 1 << room.bit_length() - 1)
+    threads = min(limits.usual_threads, 1 << room.bit_length() - 1)
     # Seams fall on multiples of this. Inside a constant's padding there are none between blocks.
     grain = math.gcd(*row) if layout.mode == "constant" else layout.block_bytes
     unit = VECTOR_BYTES if grain % VECTOR_BYTES == 0 else math.gcd(grain, 4)
@@ -62,7 +61,7 @@ def plan_pad(
             turns=VECTORS_PER_THREAD,
         )
         for window in windows:
-            params: dict[str, Param] = {
+            params: Params = {
                 "outer_axes": tuple(itertools.chain(*outer_axes)) or (0, 0, 0, 0),
                 "row": row,
                 "fill": struct.unpack("<4I", fill * (VECTOR_BYTES // len(fill))),

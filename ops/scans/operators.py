@@ -10,19 +10,10 @@ from wgpu_backend.limits import WORK_PER_BYTE, Limits
 
 from ..core.builder import PlanBuilder
 from ..core.op import Op
-from ..core.plan import Clear, Dispatch, Param, Range, Shader, float_bits
-from ..core.splitting import (
-    Memory,
-    Shape,
-    blocks,
-    ceil_div,
-    dense_strides,
-    fold_grid,
-    halved_to_fit,
-)
-from ..kernels.strided import PLAIN_TYPES, View
+from ..core.plan import Clear, Params, Range, Ranges, Shader, float_bits
+from ..core.splitting import Memory, Shape, blocks, dense_strides
+from ..kernels.strided import PLAIN_TYPES, View, block_that_fits
 
-MAX_THREADS = 256
 # The size of the Params in scans/windows.wgsl: its fixed fields, and each window's entry.
 FIXED_BYTES, BYTES_PER_MEMBER = 128, 32
 WEIGHT_BYTES = 4
@@ -87,7 +78,7 @@ class TileTransferOp(Op):
         capacity = min(slots, room, limits.max_loop_iterations // 2) if is_shared else 1
         for first in range(0, len(self.members), capacity):
             for piece in self._pieces(self.members[first : first + capacity], limits):
-                builder.add(self._dispatch(piece, capacity, builder))
+                self._dispatch(piece, capacity, builder)
 
     def _written(self) -> Sequence[str]:
         return ["dst"]
@@ -112,30 +103,24 @@ class TileTransferOp(Op):
         loads = extent.pop(self.channel_axis) // self.width
         corners = list(zip(*(member.corner for member in members), strict=True))
         low = [max(min(each), 0) for each in corners]
-        high = [
-            min(max(c) + n, end) for c, n, end in zip(corners, self.window, extent, strict=True)
-        ]
+        high = [min(max(each) + self.window[a], extent[a]) for a, each in enumerate(corners)]
         shape = (*(b - a for a, b in zip(low, high, strict=True)), loads)
         views = [self._view(name, limits) for name in self.tensors]
 
-        def axis_to_cut(size: Shape) -> int | None:
-            for view in views:
-                if not (view.memory.fits_one_binding or view.fits(size)):
-                    return max(range(len(size)), key=lambda a: (size[a] - 1) * view.strides[a])
-            fits = (
-                math.prod(size) <= _threads(limits) * limits.workgroups
-                and self._work(size, len(members)) <= limits.max_work_per_submission
-                and sum(size[1:4]) * WEIGHT_BYTES <= limits.binding_bytes
-            )
-            return None if fits else size.index(max(size))
+        too_large = [view for view in views if not view.memory.fits_one_binding]
+        most = limits.most_threads(self._work(len(members)))
 
-        for corner, size in blocks(shape, halved_to_fit(shape, axis_to_cut)):
+        def fits(size: Shape) -> bool:
+            return math.prod(size) <= most and sum(size[1:4]) * WEIGHT_BYTES <= limits.binding_bytes
+
+        for corner, size in blocks(shape, block_that_fits(shape, too_large, fits)):
             yield TilePiece(tuple(map(sum, zip(corner, (*low, 0), strict=True))), size, members)
 
-    def _work(self, size: Shape, members: int) -> int:
-        return math.prod(size) * (members + 3 * 4 * self.width * WORK_PER_BYTE)
+    def _work(self, members: int) -> int:
+        """Return the work of one thread."""
+        return members + 3 * 4 * self.width * WORK_PER_BYTE
 
-    def _dispatch(self, piece: TilePiece, capacity: int, builder: PlanBuilder) -> Dispatch:
+    def _dispatch(self, piece: TilePiece, capacity: int, builder: PlanBuilder) -> None:
         limits, (corner, size, members) = builder.limits, piece
         tile, batch = self._view(self.tile, limits), self._view(self.batch, limits)
         tile_range, tile_base = tile.bind(corner, size)
@@ -146,24 +131,21 @@ class TileTransferOp(Op):
             table += [at - first for at, first in zip(own, corner, strict=False)]
             table += [base - batch_range.offset // batch.memory.itemsize]
             table += [axis in flipped for axis in (1, 2, 3)]
-        count, threads = math.prod(size), _threads(limits)
-        params: dict[str, Param] = {
+        params: Params = {
             "size": size[:-1],
             "window": self.window,
             "tile_strides": tile.strides[:-1],
             "batch_strides": batch.strides[:-1],
             "channel_strides": (tile.strides[-1], batch.strides[-1]),
             "channels": size[-1],
-            "count": count,
             "tile_base": tile_base,
             "window_count": len(members),
             "windows": (*table, *[0] * (8 * capacity - len(table))),
         }
         ranges = {"tile": tile_range, "batch": batch_range}
         self._add_own(piece, ranges, params, builder)
-        shader = self._shader(capacity=capacity, threads=threads)
-        grid = fold_grid(ceil_div(count, threads), limits)
-        return Dispatch(shader, ranges, params, grid, self._work(size, len(members)))
+        shader = self._shader(capacity=capacity, threads=limits.usual_threads)
+        builder.dispatch(shader, ranges, params, math.prod(size), self._work(len(members)))
 
     def _bound_part(self, batch: View, piece: TilePiece) -> Range:
         """Return the range of the batch to bind: all of it, or what the piece's one window uses."""
@@ -177,11 +159,7 @@ class TileTransferOp(Op):
         return batch.bind(tuple(first), piece.size)[0]
 
     def _add_own(
-        self,
-        piece: TilePiece,
-        ranges: dict[str, Range],
-        params: dict[str, Param],
-        builder: PlanBuilder,
+        self, piece: TilePiece, ranges: Ranges, params: Params, builder: PlanBuilder
     ) -> None:
         """Add the bindings and params that are specific to the subclass's shader."""
 
@@ -224,22 +202,15 @@ class BlendOp(TileTransferOp):
         return ["dst", "totals"]
 
     def _is_bound_whole(self, limits: Limits) -> bool:
-        return (
-            super()._is_bound_whole(limits)
-            and sum(map(len, self.gaussian_weights)) <= limits.binding_bytes
-        )
+        weight_bytes = sum(map(len, self.gaussian_weights))
+        return super()._is_bound_whole(limits) and weight_bytes <= limits.binding_bytes
 
     def _add_own(
-        self,
-        piece: TilePiece,
-        ranges: dict[str, Range],
-        params: dict[str, Param],
-        builder: PlanBuilder,
+        self, piece: TilePiece, ranges: Ranges, params: Params, builder: PlanBuilder
     ) -> None:
         totals = self._view("totals", builder.limits)
-        ranges["totals"], params["totals_base"] = totals.bind(
-            (*piece.corner[:-1], 0), (*piece.size[:-1], 1)
-        )
+        corner, size = (*piece.corner[:-1], 0), (*piece.size[:-1], 1)
+        ranges["totals"], params["totals_base"] = totals.bind(corner, size)
         table, bases = b"", []
         for axis, gaussian in enumerate(self.gaussian_weights, 1):
             corners = [member.corner[axis] for member in piece.members]
@@ -258,7 +229,3 @@ class BlendOp(TileTransferOp):
     def _shader(self, **constants: int) -> Shader:
         dtype = self.inputs["src"].dtype.name
         return Shader.of("scans/blend.wgsl", dtype=dtype, width=self.width, **constants)
-
-
-def _threads(limits: Limits) -> int:
-    return min(MAX_THREADS, limits.threads)

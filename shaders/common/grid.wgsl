@@ -17,3 +17,19 @@ $$ if has_subgroups
     @builtin(subgroup_invocation_id) member: u32,
 $$ endif
 ){% endmacro %}
+
+{#- Opens the body of a kernel with a thread for each of `params.count` items: declares `index`. #}
+$$ macro own_index(threads)
+    let index = workgroup_index(id, grid) * {{ threads }}u + thread;
+    if index >= params.count {
+        return;
+    }
+{%- endmacro %}
+
+{#- Opens the body of a kernel that has `params.workgroups` of them: declares `workgroup`. #}
+$$ macro own_workgroup()
+    let workgroup = workgroup_index(id, grid);
+    if workgroup >= params.workgroups {
+        return;
+    }
+{%- endmacro %}

@@ -10,7 +10,7 @@
 // NVIDIA's compiler has a third of the products wait for a register bank, and not an eighth.
 // Workgroup arrays are nested so that most indices are constants: naga clamps all the others.
 
-$$ from "common/grid.wgsl" import entry_point
+$$ from "common/grid.wgsl" import entry_point, own_workgroup
 $$ from "conv/parts/multiply.wgsl" import declare_sums, add_products, through_stage, in_short_sums, finish_sums with context
 $$ include "conv/parts/piece.wgsl"
 $$ include "conv/parts/src.wgsl"
@@ -61,10 +61,7 @@ fn row_of(down: u32, row: u32) -> u32 {
 }
 
 {{ entry_point(tile.threads, "invocation") }} {
-    let workgroup = workgroup_index(id, grid);
-    if workgroup >= params.workgroups {
-        return;
-    }
+{{ own_workgroup() }}
     let tile_position = workgroup / COLUMN_TILES * {{ tile.rows }}u;
     let tile_quad = workgroup % COLUMN_TILES * TILE_QUADS;
     let group = workgroup % COLUMN_TILES / GROUP_TILES;

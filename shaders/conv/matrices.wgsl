@@ -6,7 +6,7 @@
 //          matrices. All load, and all finish outputs, by way of workgroup memory.
 // Needs:   subgroups of the size that the adapter reports, and threads for whole rows of a stage.
 
-$$ from "common/grid.wgsl" import entry_point
+$$ from "common/grid.wgsl" import entry_point, own_workgroup
 $$ from "conv/parts/subgroup_sums.wgsl" import declare_stage, declare_sums, multiply_stage, finish_sums with context
 $$ include "conv/parts/subgroup_tile.wgsl"
 
@@ -25,10 +25,7 @@ $$   endfor
 $$ endmacro
 
 {{ entry_point(tile.threads, "invocation", has_subgroups=true) }} {
-    let workgroup = workgroup_index(id, grid);
-    if workgroup >= params.workgroups {
-        return;
-    }
+{{ own_workgroup() }}
     let tile_position = workgroup / COLUMN_TILES * {{ tile.rows }}u;
     let column_tile = workgroup % COLUMN_TILES;
     let group = column_tile / GROUP_TILES;

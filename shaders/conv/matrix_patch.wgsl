@@ -6,7 +6,7 @@
 //          that it has loaded serves all the taps down the kernel's height.
 // Needs:   subgroups of the size that the adapter reports.
 
-$$ from "common/grid.wgsl" import entry_point
+$$ from "common/grid.wgsl" import entry_point, own_workgroup
 $$ from "conv/parts/subgroup_sums.wgsl" import declare_sums, finish_sums with context
 $$ set lends_memory = true
 $$ set walked = (kernel[0], 1, 1)
@@ -65,10 +65,7 @@ $$   endfor
 $$ endmacro
 
 {{ entry_point(tile.threads, "invocation", has_subgroups=true) }} {
-    let workgroup = workgroup_index(id, grid);
-    if workgroup >= params.workgroups {
-        return;
-    }
+{{ own_workgroup() }}
     let column_tile = workgroup % COLUMN_TILES;
     let group = column_tile / GROUP_TILES;
     let box = box_at(workgroup / COLUMN_TILES, group);

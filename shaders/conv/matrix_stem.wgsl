@@ -5,7 +5,7 @@
 //          knows each term's tap.
 // Needs:   subgroups of the size that the adapter reports, and rows in a multiple of the threads.
 
-$$ from "common/grid.wgsl" import entry_point
+$$ from "common/grid.wgsl" import entry_point, own_workgroup
 $$ from "conv/parts/subgroup_sums.wgsl" import declare_stage, declare_sums, multiply_stage, finish_sums with context
 $$ include "conv/parts/subgroup_tile.wgsl"
 
@@ -33,10 +33,7 @@ $$   endfor
 $$ endmacro
 
 {{ entry_point(tile.threads, "invocation", has_subgroups=true) }} {
-    let workgroup = workgroup_index(id, grid);
-    if workgroup >= params.workgroups {
-        return;
-    }
+{{ own_workgroup() }}
     let tile_position = workgroup / COLUMN_TILES * {{ tile.rows }}u;
     let column_tile = workgroup % COLUMN_TILES;
     let group = column_tile / GROUP_TILES;

@@ -7,7 +7,7 @@
 //          and those below them. As in gemm.wgsl, the next is fetched while this one is multiplied.
 // Needs:   the strips are even in number.
 
-$$ from "common/grid.wgsl" import entry_point
+$$ from "common/grid.wgsl" import entry_point, own_workgroup
 $$ from "conv/parts/multiply.wgsl" import declare_sums, add_products, through_stage, in_short_sums, finish_sums with context
 $$ include "conv/parts/piece.wgsl"
 $$ include "conv/parts/src.wgsl"
@@ -68,10 +68,7 @@ $$   endfor
 $$ endmacro
 
 {{ entry_point(tile.threads, "invocation") }} {
-    let workgroup = workgroup_index(id, grid);
-    if workgroup >= params.workgroups {
-        return;
-    }
+{{ own_workgroup() }}
     let first_strip = workgroup / COLUMN_TILES * STRIPS;
     let tile_quad = workgroup % COLUMN_TILES * TILE_QUADS;
     let group = workgroup % COLUMN_TILES / GROUP_TILES;

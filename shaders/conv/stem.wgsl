@@ -6,7 +6,7 @@
 //          of some outputs down the height.
 // Needs:   the box is even in width, and a thread's rows are whole bundles.
 
-$$ from "common/grid.wgsl" import entry_point
+$$ from "common/grid.wgsl" import entry_point, own_workgroup
 $$ from "conv/parts/multiply.wgsl" import declare_sums, add_products, in_short_sums, finish_sums with context
 $$ include "conv/parts/piece.wgsl"
 $$ include "conv/parts/src.wgsl"
@@ -33,10 +33,7 @@ fn output_below(box: Box, top: vec2u, row: u32, columns: Columns) -> Output {
 }
 
 {{ entry_point(tile.threads, "invocation") }} {
-    let workgroup = workgroup_index(id, grid);
-    if workgroup >= params.workgroups {
-        return;
-    }
+{{ own_workgroup() }}
     let tile_quad = workgroup % COLUMN_TILES * TILE_QUADS;
     let group = workgroup % COLUMN_TILES / GROUP_TILES;
     let box = box_at(workgroup / COLUMN_TILES, group);

@@ -1,6 +1,6 @@
 // Adds weighted windows to a tile's sums, and their weights to its totals. All are channels last.
 
-$$ from "common/grid.wgsl" import entry_point
+$$ from "common/grid.wgsl" import entry_point, own_index
 $$ from "common/elements.wgsl" import declare_input, wide_type with context
 $$ set extra_params = ["totals_base: u32", "keeps_totals: u32", "totals_strides: vec4u", "gaussian_bases: vec3u", "least_weight: u32"]
 $$ include "scans/windows.wgsl"
@@ -12,10 +12,7 @@ $$ include "scans/windows.wgsl"
 @group(0) @binding({{ slot() }}) var<storage, read_write> totals: array<f32>;
 
 {{ entry_point(threads) }} {
-    let index = workgroup_index(id, grid) * {{ threads }}u + thread;
-    if index >= params.count {
-        return;
-    }
+{{ own_index(threads) }}
     let at = position_of(index / params.channels);
     let channel = index % params.channels;
     let own = tile_index(at, channel);

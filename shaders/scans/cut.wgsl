@@ -1,6 +1,6 @@
 // Copies each element of a tile into every window that holds it. Both are channels first.
 
-$$ from "common/grid.wgsl" import entry_point
+$$ from "common/grid.wgsl" import entry_point, own_index
 $$ from "common/elements.wgsl" import declare_input, declare_output with context
 $$ set extra_params = []
 $$ include "scans/windows.wgsl"
@@ -9,10 +9,7 @@ $$ include "scans/windows.wgsl"
 {{ declare_output("batch", dtype, 1) }}
 
 {{ entry_point(threads) }} {
-    let index = workgroup_index(id, grid) * {{ threads }}u + thread;
-    if index >= params.count {
-        return;
-    }
+{{ own_index(threads) }}
     let voxels = params.count / params.channels;
     let at = position_of(index % voxels);
     let channel = index / voxels;

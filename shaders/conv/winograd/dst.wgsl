@@ -1,6 +1,6 @@
 // Turns the products at the points into a piece's outputs. See blocks.wgsl.
 
-$$ from "common/grid.wgsl" import entry_point
+$$ from "common/grid.wgsl" import entry_point, own_workgroup
 $$ include "conv/parts/piece.wgsl"
 $$ include "conv/parts/epilogue.wgsl"
 $$ include "conv/winograd/blocks.wgsl"
@@ -46,10 +46,7 @@ $$   endfor
 $$ endmacro
 
 {{ entry_point(threads, "invocation") }} {
-    let workgroup = workgroup_index(id, grid);
-    if workgroup >= params.workgroups {
-        return;
-    }
+{{ own_workgroup() }}
     let thread = invocation % {{ threads }}u;
     let plane = thread / RUN % BLOCK.x;
 $$ if team
