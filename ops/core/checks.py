@@ -1,6 +1,6 @@
 """Argument checks and error messages that operators share."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import TypeVar
@@ -80,6 +80,14 @@ def require(infos: Infos, *names: str) -> None:
     for name in names:
         if name not in infos:
             raise ValidationError(f"{name} is None, but is required.")
+
+
+def broadcast_shape(shapes: Iterable[tuple[int, ...]], refusal: str) -> tuple[int, ...]:
+    """Return the shape that `shapes` broadcast to, or raise ValidationError with `refusal`."""
+    try:
+        return np.broadcast_shapes(*shapes)
+    except ValueError:
+        raise ValidationError(refusal) from None
 
 
 def float32_advice(info: TensorInfo) -> str:

@@ -49,24 +49,9 @@ class Bucketed(AnyOrder):
         if bucket_size is None:
             yield from super().apply(piece)
             return
-        operands, scratch = self.operands, self.scratch_ranges(piece)
-        constants = {
-            **operands.value_constants,
-            "kind": "f",
-            "function": self.problem.function,
-            "threads": self.threads,
-        }
+        scratch, params = self.scratch_ranges(piece), {"bucket_size": bucket_size}
         yield Clear(scratch["buckets"]._replace(size=4 * bucket_size * piece.blocks))
-        for kernel, threads, own in (
-            ("bucket_fill", piece.tuples, {**operands.key_constants, "width": 1}),
-            ("bucket_fold", piece.blocks * piece.columns // 4, {"width": 4}),
-        ):
-            yield operands.dispatch(
-                kernel,
-                piece,
-                ceil_div(threads, self.threads),
-                self.work(piece),
-                constants={**constants, **own},
-                scratch=scratch,
-                params={"bucket_size": bucket_size},
-            )
+        workgroups, work = ceil_div(piece.tuples, self.threads), self.work(piece)
+        yield self.dispatch("bucket_fill", piece, workgroups, work, scratch, params)
+        workgroups = ceil_div(piece.blocks * piece.columns // 4, self.threads)
+        yield self.dispatch("bucket_fold", piece, workgroups, work, scratch, params, width=4)

@@ -1,7 +1,7 @@
 """Reading and range checks of index tuples on the host, in the forms that NumPy accepts."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any, cast
 
 import numpy as np
@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 from wgpu_backend.errors import ValidationError
 
 from ..core.arrays import is_untyped
-from ..core.splitting import Box, blocks, box_at, count_blocks, largest_block
+from ..core.checks import broadcast_shape
+from ..core.splitting import Box, blocks, box_at, largest_block
 from ..core.tensor import Tensor
 from ..core.tensor_info import is_integer
 from ..host.sources import Sliceable, Source, as_source, info_of, loaded, read
@@ -29,12 +30,9 @@ class StackedAxes:
 
     def __init__(self, axes: Sequence[Sliceable]) -> None:
         shapes = [info_of(axis).shape for axis in axes]
-        try:
-            batch = np.broadcast_shapes(*shapes)
-        except ValueError:
-            raise ValidationError(
-                f"indices has arrays of shapes {shapes}, which don't match."
-            ) from None
+        batch = broadcast_shape(
+            shapes, f"indices has arrays of shapes {shapes}, which don't match."
+        )
         self.axes = [
             axis if axis.shape == batch else np.broadcast_to(loaded("indices", axis), batch)
             for axis in axes
@@ -78,23 +76,16 @@ def _read_integers(indices: object) -> Source:
         # NumPy makes floats of an empty list, and of one that mixes uint64 with signed integers.
         numbers = np.array(indices, object)
         if all(map(is_integer, numbers.flat)):
-            return np.reshape(
-                [min(int(n), HIGHEST_INDEX) for n in numbers.flat], array.shape
-            ).astype(np.int64)
+            clamped = [min(int(n), HIGHEST_INDEX) for n in numbers.flat]
+            return np.reshape(clamped, array.shape).astype(np.int64)
     return array
 
 
-class Chunks:
-    """The boxes that split the batch axes of `indices`, in the order that their updates apply."""
-
-    def __init__(self, indices: Sliceable, most_tuples: int) -> None:
-        self._batch, _ = split_index_shape(indices.shape)
-        chunk = largest_block(self._batch, lambda chunk: math.prod(chunk) <= most_tuples)
-        self._chunk = tuple(max(size, 1) for size in chunk)
-        self.count = count_blocks(self._batch, self._chunk)
-
-    def __iter__(self) -> Iterator[Box]:
-        return (box_at(*each) for each in blocks(self._batch, self._chunk))
+def chunks_of(indices: Sliceable, most_tuples: int) -> list[Box]:
+    """Return the boxes that split the batch axes of `indices`, in the order of their updates."""
+    batch, _ = split_index_shape(indices.shape)
+    chunk = largest_block(batch, lambda chunk: math.prod(chunk) <= most_tuples)
+    return [box_at(*each) for each in blocks(batch, tuple(max(size, 1) for size in chunk))]
 
 
 def read_tuples(indices: Sliceable, chunk: Box) -> NDArray[Any]:
@@ -105,7 +96,7 @@ def read_tuples(indices: Sliceable, chunk: Box) -> NDArray[Any]:
 
 def refuse_out_of_range(indices: Sliceable, problem: ScatterProblem) -> None:
     """Raise ValidationError if any index is out of range for its axis."""
-    for chunk in Chunks(indices, TUPLES_PER_CHECK):
+    for chunk in chunks_of(indices, TUPLES_PER_CHECK):
         tuples = read_tuples(indices, chunk)
         for axis, size in enumerate(problem.indexed_shape):
             lowest, highest = int(tuples[:, axis].min()), int(tuples[:, axis].max())

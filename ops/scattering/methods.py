@@ -1,5 +1,6 @@
 """The methods that apply a piece of a scatter. No kernel waits for another workgroup."""
 
+import functools
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -13,7 +14,6 @@ from ..core.plan import Clear, Param, Range, Step
 from ..core.splitting import ceil_div
 from .piece import Operands, ScatterPiece
 
-MAX_THREADS = 256
 # The work of one atomic on a slow GPU in the worst case, where all updates go to the same cell.
 WORK_PER_ELEMENT = 2**9
 
@@ -26,9 +26,10 @@ class Method(ABC):
         self.problem = operands.problem
         self.builder, self.target, self.limits = builder, builder.target, builder.limits
         room = self.limits.max_compute_workgroup_storage_size
-        self.threads = min(MAX_THREADS, self.limits.threads)
+        self.threads = self.limits.usual_threads
         while self._workgroup_bytes() > room or 4 * self.threads > self.limits.binding_bytes:
             self.threads //= 2
+        self.dispatch = functools.partial(operands.dispatch, threads=self.threads)
 
     def _workgroup_bytes(self) -> int:
         """Return the least workgroup memory that `threads` threads need.
@@ -64,9 +65,8 @@ class Method(ABC):
 
     def scratch_ranges(self, piece: ScatterPiece) -> dict[str, Range]:
         """Reserve a piece's scratch buffers, and return their ranges by name."""
-        return {
-            n: self.builder.scratch(n, size).everything for n, size in self.scratch(piece).items()
-        }
+        sizes = self.scratch(piece)
+        return {name: self.builder.scratch(name, size).everything for name, size in sizes.items()}
 
 
 class LastWins(Method):
@@ -86,28 +86,14 @@ class LastWins(Method):
         # Later chunks have higher numbers, so one clearing serves them all.
         if piece.first_tuple == 0:
             yield Clear(scratch["winners"])
-        yield self.operands.dispatch(
-            "claim",
-            piece,
-            ceil_div(piece.tuples, self.threads),
-            piece.tuples * WORK_PER_ELEMENT,
-            constants={**self.operands.key_constants, "threads": self.threads},
-            scratch=scratch,
-        )
+        workgroups = ceil_div(piece.tuples, self.threads)
+        yield self.dispatch("claim", piece, workgroups, piece.tuples * WORK_PER_ELEMENT, scratch)
 
     def apply(self, piece: ScatterPiece) -> Iterator[Step]:
         """Yield the dispatch that copies the winning tuples' updates to dst."""
-        operands = self.operands
-        width = operands.vector_width(piece)
-        constants = {**operands.key_constants, **operands.value_constants}
-        yield operands.dispatch(
-            "assign",
-            piece,
-            ceil_div(piece.tuples * piece.columns // width, self.threads),
-            self.work(piece),
-            constants={**constants, "width": width, "threads": self.threads},
-            scratch=self.scratch_ranges(piece),
-        )
+        width, scratch = self.operands.vector_width(piece), self.scratch_ranges(piece)
+        workgroups = ceil_div(piece.tuples * piece.columns // width, self.threads)
+        yield self.dispatch("assign", piece, workgroups, self.work(piece), scratch, width=width)
 
 
 class Table(NamedTuple):
@@ -133,30 +119,18 @@ class AnyOrder(Method):
 
     def apply(self, piece: ScatterPiece) -> Iterator[Step]:
         """Yield the dispatch that applies the updates with atomics."""
-        problem, operands = self.problem, self.operands
         table = self._table(piece)
-        constants = {
-            **operands.key_constants,
-            **operands.value_constants,
-            "kind": problem.dst.dtype.kind,
-            "function": problem.function,
-            "keeps_nan": problem.keeps_nan,
-            "identity": self._identity(),
-            "is_native": self._is_native(),
-            "table": table.kind,
-            "slots": table.slots,
-            "batch": table.batch,
-            "width": 1,
-            "threads": self.threads,
-        }
-        workgroups = ceil_div(piece.tuples * piece.columns, self.threads * table.turns)
-        yield operands.dispatch(
+        yield self.dispatch(
             "atomic",
             piece,
-            workgroups,
+            ceil_div(piece.tuples * piece.columns, self.threads * table.turns),
             self.work(piece),
-            constants=constants,
             params={"turns": table.turns},
+            identity=self._identity(),
+            is_native=self._is_native(),
+            table=table.kind,
+            slots=table.slots,
+            batch=table.batch,
         )
 
     def loses_to_sorting(self, piece: ScatterPiece) -> bool:
@@ -206,9 +180,8 @@ class AnyOrder(Method):
             loser = np.inf if self.problem.keeps_nan else np.nan
             value = {"max": -loser, "min": loser}.get(function, -0.0)
         else:
-            value = {"mul": 1, "max": np.iinfo(dtype).min, "min": np.iinfo(dtype).max}.get(
-                function, 0
-            )
+            bounds = np.iinfo(dtype)
+            value = {"mul": 1, "max": bounds.min, "min": bounds.max}.get(function, 0)
         return int.from_bytes(np.array(value, dtype).tobytes(), "little")
 
 
@@ -275,49 +248,25 @@ class InOrder(Method):
 
     def select(self, piece: ScatterPiece) -> Iterator[Step]:
         """Yield the passes of the radix sort that orders the tuples by block."""
-        operands, scratch = self.operands, self.scratch_ranges(piece)
+        scratch, work = self.scratch_ranges(piece), piece.tuples * WORK_PER_ELEMENT
         tiles, passes = self._tiles(piece), self._passes(piece)
         digit_bits = ceil_div((piece.blocks - 1).bit_length(), passes)
-        sizes = {"threads": self.threads, "turns": self._turns}
-        first_pass = {**operands.key_constants, **operands.value_constants, "width": 1}
+        scanners = min(self.threads, self.limits.workgroups)
         for number in range(passes):
-            reading = {**sizes, "is_first_pass": number == 0, **(first_pass if number == 0 else {})}
             scratch["unsorted"] = scratch[f"pairs {(number + 1) % 2}"]
             scratch["sorted"] = scratch[f"pairs {number % 2}"]
             params: dict[str, Param] = {"digit": (number * digit_bits, digit_bits), "tiles": tiles}
-            for kernel, workgroups, constants in (
-                ("sort_count", tiles, reading),
-                ("sort_scan", min(self.threads, self.limits.workgroups), sizes),
-                ("sort_move", tiles, reading),
-            ):
-                yield operands.dispatch(
-                    kernel,
-                    piece,
-                    workgroups,
-                    piece.tuples * WORK_PER_ELEMENT,
-                    constants=constants,
-                    scratch=scratch,
-                    params=params,
-                )
+            sort = functools.partial(self.dispatch, turns=self._turns, is_first_pass=number == 0)
+            yield sort("sort_count", piece, tiles, work, scratch, params)
+            yield self.dispatch("sort_scan", piece, scanners, work, scratch, params)
+            yield sort("sort_move", piece, tiles, work, scratch, params)
 
     def apply(self, piece: ScatterPiece) -> Iterator[Step]:
         """Yield the dispatch that folds each run of sorted updates into its block."""
-        operands, scratch = self.operands, self.scratch_ranges(piece)
-        width = operands.vector_width(piece)
-        constants = {
-            **operands.value_constants,
-            "kind": "f",
-            "function": self.problem.function,
-            "keeps_nan": self.problem.keeps_nan,
-            "batch": self._batch,
-            "width": width,
-            "threads": self.threads,
-        }
-        yield operands.dispatch(
-            "fold",
-            piece,
-            ceil_div(piece.tuples * piece.columns // width, self.threads),
-            self.work(piece),
-            constants=constants,
-            scratch={**scratch, "sorted": scratch[f"pairs {(self._passes(piece) - 1) % 2}"]},
+        width, scratch = self.operands.vector_width(piece), self.scratch_ranges(piece)
+        scratch["sorted"] = scratch[f"pairs {(self._passes(piece) - 1) % 2}"]
+        workgroups = ceil_div(piece.tuples * piece.columns // width, self.threads)
+        work = self.work(piece)
+        yield self.dispatch(
+            "fold", piece, workgroups, work, scratch, batch=self._batch, width=width
         )

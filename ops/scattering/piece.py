@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from wgpu_backend.limits import Limits
 
-from ..core.plan import Dispatch, Param, Range, Shader
+from ..core.plan import Dispatch, Param, Params, Range, Shader
 from ..core.splitting import Memory, ceil_div, fold_grid, runs, span
 from ..core.tensor_info import MAX_RANK
 from .problem import ScatterProblem
@@ -68,18 +68,17 @@ class Operands:
         piece: ScatterPiece,
         workgroups: int,
         work: int,
-        *,
-        constants: Mapping[str, Hashable],
         scratch: Mapping[str, Range] = {},
         params: Mapping[str, Param] = {},
+        **own_constants: Hashable,
     ) -> Dispatch:
         """Return the dispatch of a scatter kernel on a piece.
 
-        The kernel is offered every operand, and binds those that it declares.
+        The kernel is offered every operand and the scatter's constants, and uses those it needs.
         """
         problem = self.problem
         ranges = dict(scratch)
-        all_params: dict[str, Param] = {
+        all_params: Params = {
             "indexed_shape": (*problem.indexed_shape, *[0] * MAX_RANK)[:MAX_RANK],
             "row_stride": problem.columns,
             "zero": 0,
@@ -94,28 +93,26 @@ class Operands:
             ranges |= {f"{name}_{number}": bank for number, bank in enumerate(banks)}
             counts[f"{name}_banks"] = len(banks)
         bank_bytes = self._bank_bytes if max(counts.values()) > 1 else None
-        shader = Shader.of(f"scatter/{kernel}.wgsl", **constants, **counts, bank_bytes=bank_bytes)
+        constants = self._constants | own_constants | counts
+        shader = Shader.of(f"scatter/{kernel}.wgsl", **constants, bank_bytes=bank_bytes)
         return Dispatch(shader, ranges, all_params, fold_grid(workgroups, self.limits), work)
 
     @property
-    def key_constants(self) -> dict[str, Hashable]:
-        """The template constants with which scatter/keys.wgsl reads index tuples."""
+    def _constants(self) -> dict[str, Hashable]:
+        """The template constants with which the kernels read tuples and combine updates."""
         problem = self.problem
         return {
             "tuple_length": len(problem.indexed_shape),
             "index_bits": 8 * problem.index_dtype.itemsize,
             "index_is_signed": problem.index_dtype.kind == "i",
             "wraps_negative": problem.wraps_negative,
-        }
-
-    @property
-    def value_constants(self) -> dict[str, Hashable]:
-        """The template constants of scatter/updates.wgsl and scatter/dst.wgsl."""
-        problem = self.problem
-        return {
             "bits": 8 * problem.dst.dtype.itemsize,
             "has_one_update": problem.has_one_update,
             "has_one_column": problem.columns == 1,
+            "kind": problem.dst.dtype.kind,
+            "function": problem.function,
+            "keeps_nan": problem.keeps_nan,
+            "width": 1,
         }
 
     @property

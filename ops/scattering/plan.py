@@ -1,7 +1,5 @@
 """Planning of a scatter: the choice of a method, and the split into pieces."""
 
-import itertools
-
 from ..core.builder import PlanBuilder
 from ..core.plan import Clear, Copy
 from ..core.splitting import Memory, largest_count, runs
@@ -30,26 +28,18 @@ def choose_method(problem: ScatterProblem, builder: PlanBuilder) -> Method:
 def plan_scatter(builder: PlanBuilder, problem: ScatterProblem) -> None:
     """Add the steps that initialise dst, then apply chunks of tuples in order to each window."""
     for part in Memory("src", problem.dst.nbytes, 1, builder.limits).in_short_ranges():
-        builder.add(
-            Clear(part._replace(name="dst")) if problem.starts_from_zero else Copy(part, "dst")
-        )
+        in_dst = part._replace(name="dst")
+        builder.add(Clear(in_dst) if problem.starts_from_zero else Copy(part, "dst"))
     if problem.tuples == 0:
         return
 
     method = choose_method(problem, builder)
-    columns = largest_count(problem.columns, lambda count: method.fits(ScatterPiece(1, 1, count)))
-    blocks = largest_count(
-        problem.blocks, lambda count: method.fits(ScatterPiece(1, count, columns))
-    )
-    tuples = largest_count(
-        problem.tuples, lambda count: method.fits(ScatterPiece(count, blocks, columns))
-    )
-    for window, chunk in itertools.product(
-        runs(problem.blocks, blocks), runs(problem.tuples, tuples)
-    ):
-        piece = ScatterPiece(
-            chunk[1], window[1], columns, first_tuple=chunk[0], first_block=window[0]
-        )
-        builder.add(*method.select(piece))
-        for first, count in runs(problem.columns, columns):
-            builder.add(*method.apply(piece._replace(first_column=first, columns=count)))
+    columns = largest_count(problem.columns, lambda n: method.fits(ScatterPiece(1, 1, n)))
+    blocks = largest_count(problem.blocks, lambda n: method.fits(ScatterPiece(1, n, columns)))
+    tuples = largest_count(problem.tuples, lambda n: method.fits(ScatterPiece(n, blocks, columns)))
+    for first_block, own_blocks in runs(problem.blocks, blocks):
+        for first_tuple, own_tuples in runs(problem.tuples, tuples):
+            piece = ScatterPiece(own_tuples, own_blocks, columns, first_tuple, first_block)
+            builder.add(*method.select(piece))
+            for first, count in runs(problem.columns, columns):
+                builder.add(*method.apply(piece._replace(first_column=first, columns=count)))

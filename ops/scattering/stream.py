@@ -15,7 +15,7 @@ from ..host.evaluate import Call
 from ..host.progress import reporting
 from ..host.sources import Sliceable, read, slab_bytes, store, upload, within_buffer
 from .check import ScatterInfo, check_scatter
-from .indices import Chunks, as_int64, read_tuples
+from .indices import as_int64, chunks_of, read_tuples
 from .problem import ScatterProblem
 
 # Each window reads all the indices, so windows are as large as the host's memory allows.
@@ -41,8 +41,8 @@ class ScatterStream:
         stays_on_device = isinstance(self.src, Tensor) or isinstance(out, Tensor)
         window = dst.shape if stays_on_device else self._largest_window(out)
         bytes_per_tuple = max(self._block_bytes(window), 8 * self.length)
-        chunks = Chunks(self.indices, slab_bytes(self.device) // bytes_per_tuple)
-        total = count_blocks(dst.shape, window) * chunks.count
+        chunks = chunks_of(self.indices, slab_bytes(self.device) // bytes_per_tuple)
+        total = count_blocks(dst.shape, window) * len(chunks)
         with reporting(self.call.progress, self.problem.name, total, "slab") as advance:
             for corner, size in blocks(dst.shape, window):
                 box = box_at(corner, size)
@@ -68,13 +68,12 @@ class ScatterStream:
         is_direct = is_dense(out) and (self.src is None or is_dense(self.src))
         is_roomy = is_direct and device.adapter.kind == "discrete"
         room = within_buffer(DEVICE_WINDOW_BYTES if is_roomy else WINDOW_BYTES, device)
-        return largest_block(
-            dst.shape,
-            lambda window: (
-                math.prod(window) * dst.dtype.itemsize <= room
-                and self._block_bytes(window) <= slab_bytes(device)
-            ),
-        )
+
+        def fits(window: Shape) -> bool:
+            has_room = math.prod(window) * dst.dtype.itemsize <= room
+            return has_room and self._block_bytes(window) <= slab_bytes(device)
+
+        return largest_block(dst.shape, fits)
 
     def _start(self, box: Box, size: Shape, dst: Tensor | None) -> Tensor:
         """Return a Tensor with a window's initial contents: its part of src, or zeros."""
