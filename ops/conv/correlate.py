@@ -65,19 +65,9 @@ def correlate(
         with error_prefix(check_correlation.name):
             kernel = as_array("kernel", kernel)
             check_addressable("kernel", TensorInfo(kernel.shape, np.float32))
-            if kernel.dtype != np.float32:
-                kernel = converted("kernel", kernel, np.dtype(np.float32))
-    operands, options = {"array": array, "kernel": kernel}, (mode, value)
-    return call(
-        check_correlation,
-        operands,
-        options,
-        out,
-        progress,
-        device,
-        list_type=in_float32,
-        returns="like src",
-    )
+            kernel = converted("kernel", kernel, np.dtype(np.float32))
+    arguments = {"array": array, "kernel": kernel}, (mode, value), out, progress, device
+    return call(check_correlation, *arguments, list_type=in_float32, returns="like src")
 
 
 @dataclass(frozen=True)
@@ -157,10 +147,7 @@ def _check(array: TensorInfo, kernel: TensorInfo) -> None:
             f"kernel has shape {kernel.shape}; expected {len(array.shape)} axes, as array has, "
             "and none empty. Give it size 1 along an axis that is not to be filtered."
         )
-    for name, info, types in (
-        ("array", array, TYPES["float32"][0]),
-        ("kernel", kernel, ["float32"]),
-    ):
+    for name, info, types in ("array", array, TYPES["float32"][0]), ("kernel", kernel, ["float32"]):
         if info.dtype.name not in types or info.quantization:
             arrived = "quantised" if info.quantization else info.dtype.name
             raise ValidationError(

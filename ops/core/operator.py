@@ -199,9 +199,8 @@ def _signed(cls: type, method: Callable[..., Any], *parameters: Parameter) -> An
 
     own.__module__, own.__qualname__ = cls.__module__, f"{cls.__name__}.{method.__name__}"
     result = method.__annotations__["return"]
-    own.__annotations__ = {each.name: each.annotation for each in parameters[1:]} | {
-        "return": result
-    }
+    own.__annotations__ = {each.name: each.annotation for each in parameters[1:]}
+    own.__annotations__["return"] = result
     vars(own)["__signature__"] = Signature(parameters, return_annotation=result)
     return own
 

@@ -58,9 +58,8 @@ class Profile:
 
     def __init__(self, manager: DeviceManager) -> None:
         self._manager = manager
-        self._stopwatch: Stopwatch[tuple[_Run, Step]] | None = Stopwatch(
-            manager, plain_wgsl("marker.wgsl")
-        )
+        marker = plain_wgsl("marker.wgsl")
+        self._stopwatch: Stopwatch[tuple[_Run, Step]] | None = Stopwatch(manager, marker)
         self._laps: list[Lap[tuple[_Run, Step]]] = []
 
     @property
@@ -191,7 +190,8 @@ def _milliseconds(seconds: float) -> str:
 
 def _event(timing: Timing, track: int) -> dict[str, object]:
     last = timing.steps[-1] if timing.steps else timing
-    rates = {"FLOP/s": timing.flops, "bytes/s": timing.bytes} if timing.seconds else {}
+    amounts = {"FLOP/s": timing.flops, "bytes/s": timing.bytes} if timing.seconds else {}
+    rates = {unit: amount / timing.seconds for unit, amount in amounts.items()}
     return {
         "name": timing.name,
         "ph": "X",
@@ -199,8 +199,5 @@ def _event(timing: Timing, track: int) -> dict[str, object]:
         "tid": track,
         "ts": timing.start * 1e6,
         "dur": (last.start + last.seconds - timing.start) * 1e6,
-        "args": {
-            "shapes": timing.shapes,
-            **{unit: n / timing.seconds for unit, n in rates.items()},
-        },
+        "args": {"shapes": timing.shapes, **rates},
     }

@@ -43,11 +43,9 @@ class Program:
         self._manager = manager
         self._constants = {name: self._upload(data) for data, name in plan.constants.items()}
         self._compiled: tuple[list[CompiledStep], list[CompiledStep]] | None = None
-        steps = *plan.packing, *plan.steps
-        self.finds_faults = any(
-            FAULTS in step.ranges.values() for step in steps if isinstance(step, Dispatch)
-        )
-        for shader in dict.fromkeys(step.shader for step in steps if isinstance(step, Dispatch)):
+        dispatches = [step for step in (*plan.packing, *plan.steps) if isinstance(step, Dispatch)]
+        self.finds_faults = any(FAULTS in step.ranges.values() for step in dispatches)
+        for shader in dict.fromkeys(step.shader for step in dispatches):
             manager.start_pipeline(*self._source_of(shader))
 
     def compiled(self) -> tuple[list[CompiledStep], list[CompiledStep]]:

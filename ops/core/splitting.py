@@ -195,9 +195,8 @@ class Memory:
     @classmethod
     def of(cls, name: str, info: TensorInfo, limits: Limits, width: int = 1) -> Self:
         """Return the Memory of a dense tensor, counted in loads of `width` elements."""
-        return cls(
-            name, ceil_div(math.prod(info.shape), width), width * info.dtype.itemsize, limits
-        )
+        loads = ceil_div(math.prod(info.shape), width)
+        return cls(name, loads, width * info.dtype.itemsize, limits)
 
     def widened_to(self, band: Band) -> Self:
         """Return the Memory of the wider tensor in which this one lies at `band`."""

@@ -59,15 +59,8 @@ def render(shader: Shader, converts_to_nearest: bool = False) -> RenderedShader:
     `converts_to_nearest` says that the driver is known to round to the nearest float16, so that the
     shader can leave the rounding to it.
     """
-    wgsl = (
-        _environment()
-        .get_template(shader.template)
-        .render(
-            dict(shader.constants),
-            slot=itertools.count().__next__,
-            converts_to_nearest=converts_to_nearest,
-        )
-    )
+    shared = {"slot": itertools.count().__next__, "converts_to_nearest": converts_to_nearest}
+    wgsl = _environment().get_template(shader.template).render(dict(shader.constants), **shared)
     (params,) = _PARAMS.findall(wgsl)
     fields = {
         name: 4 * int(vectors) if vectors else int(lanes or 1)

@@ -42,7 +42,7 @@ def call(
     progress: Progress,
     device: Device | None,
     *,
-    list_type: ListType = like_arrays,
+    list_type: ListType | None = like_arrays,
     returns: Literal["like first array", "like src", "tensor"] = "like first array",
     run: Callable[[Call], Any] = evaluate,
 ) -> Any:
@@ -55,7 +55,8 @@ def call(
         out: An array, memmap, Zarr array, HDF5 dataset or Tensor to fill.
         progress: True for a bar on stderr, or a function of (done, total), which may raise.
         device: By default that of the Tensors, or else `default_device()`.
-        list_type: The function that chooses a dtype for operands that are Python lists or numbers.
+        list_type: The function that chooses a dtype for operands that are Python lists or numbers,
+            or None to leave that to NumPy.
         returns: The kind of result if there is no `out`. "like first array" gives a Tensor if the
             first operand that has a dtype is one, and otherwise an array. "like src" follows the
             first operand, and keeps a Dask array lazy. "tensor" always gives a Tensor.
@@ -68,9 +69,8 @@ def call(
         inputs = _as_sources({n: data for n, data in given.items() if data is not None}, list_type)
         op = checker({name: info_of(data) for name, data in inputs.items()}, options)
         progress, device = check_progress(progress), check_device(device)
-        first = next(
-            (x for x in given.values() if returns == "like src" or not _is_python(x)), None
-        )
+        leading = (x for x in given.values() if returns == "like src" or not _is_python(x))
+        first = next(leading, None)
         if returns == "like src" and is_dask(first):
             if out is not None or progress:
                 raise ValidationError(
@@ -98,12 +98,12 @@ def _is_python(data: object) -> bool:
     return is_untyped(data) or isinstance(data, float)
 
 
-def _as_sources(given: Mapping[str, Any], list_type: ListType) -> dict[str, Source]:
+def _as_sources(given: Mapping[str, Any], list_type: ListType | None) -> dict[str, Source]:
     typed = {name: as_source(name, data) for name, data in given.items() if not _is_python(data)}
     types = {name: data.dtype for name, data in typed.items()}
 
     def of_python(name: str, data: Any) -> Source:
         data = float(data) if isinstance(data, float) else data
-        return as_source(name, data, list_type(name, data, types))
+        return as_source(name, data, list_type(name, data, types) if list_type else None)
 
     return {n: typed[n] if n in typed else of_python(n, data) for n, data in given.items()}

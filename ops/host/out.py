@@ -51,9 +51,8 @@ def _shares_storage(one: Any, other: Any) -> bool:
         return _map_one_file(_root_of(one), _root_of(other)) or bool(np.shares_memory(one, other))
     if hasattr(one, "store_path") and hasattr(other, "store_path"):
         # Zarr's own == compares neither resolved paths nor the identity of stores.
-        return _are_one_file(
-            *(str(each.store_path).removeprefix("file://") for each in (one, other))
-        )
+        paths = (str(each.store_path).removeprefix("file://") for each in (one, other))
+        return _are_one_file(*paths)
     return is_stored(one) and type(one) is type(other) and bool(one == other)
 
 

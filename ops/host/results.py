@@ -1,5 +1,6 @@
 """Fills results a box at a time, without keeping the device waiting."""
 
+import functools
 from collections import deque
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -48,20 +49,11 @@ def results_for(
         others = {f"the output {other!r}": each for other, each in given.items() if other != name}
         for other, data in {**inputs, **others}.items():
             check_no_overlap(out, other, data)
-            if (
-                isinstance(out, Tensor)
-                and isinstance(data, Tensor)
-                and out._storage is data._storage
-            ):
+            are_tensors = isinstance(out, Tensor) and isinstance(data, Tensor)
+            if are_tensors and out._storage is data._storage:
                 raise ValidationError(f"out shares its memory with {other}. Use another Tensor.")
-    return {
-        name: given[name]
-        if name in given
-        else allocate(info, device)
-        if on_device
-        else new_result(info)
-        for name, info in infos.items()
-    }
+    new = functools.partial(allocate, device=device) if on_device else new_result
+    return {name: given[name] if name in given else new(info) for name, info in infos.items()}
 
 
 class Download(NamedTuple):
@@ -152,9 +144,8 @@ def widened(tensor: Tensor, dtype: np.dtype[Any]) -> Tensor:
     A tensor of any other kind must have that dtype already.
     """
     value = Expression.input("src", tensor.dtype)
-    if tensor.dtype != dtype and (
-        dtype.name in ("bool", "float64") or dtype.itemsize < tensor.dtype.itemsize
-    ):
+    is_refused = dtype.name in ("bool", "float64") or dtype.itemsize < tensor.dtype.itemsize
+    if is_refused and tensor.dtype != dtype:
         raise ValidationError(f"a result cannot become {dtype} on the device. Take it on the host.")
     if dtype.kind == "f" and value.kind != "f":
         tensor = _cast(tensor, value.as_kind("f"), dtype)

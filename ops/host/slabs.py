@@ -58,7 +58,7 @@ def choose_slab(
     axis is preferred if only that gives contiguous slabs, and it costs little more.
     """
     footprint = _Footprint(op, inputs, device)
-    halve = functools.partial(_halve_until_small, op, inputs, out, device, progress, footprint)
+    halve = functools.partial(_halve_until_small, footprint, out, progress)
     cheapest = halve(functools.partial(min, key=footprint.cost))
     if _is_one_run(cheapest, op.dst.shape) or any(map(chunk_of, (*inputs.values(), out))):
         return cheapest
@@ -73,24 +73,18 @@ def _is_one_run(slab: Shape, shape: Shape) -> bool:
 
 
 def _halve_until_small(
-    op: Op,
-    inputs: Mapping[str, Source],
-    out: object,
-    device: Device,
-    progress: bool,
-    footprint: "_Footprint",
-    choose: Callable[[list[Shape]], Shape],
+    footprint: "_Footprint", out: object, progress: bool, choose: Callable[[list[Shape]], Shape]
 ) -> Shape:
     """Halve dst until a slab is small enough, with `choose` picking among the possible halves.
 
     Slabs consist of whole stored chunks, if one chunk fits.
     """
-    shape = op.dst.shape
-    most_work = work_per_step(device)
+    op, device = footprint.op, footprint.device
+    shape, most_work = op.dst.shape, work_per_step(device)
     smallest = tuple(n if axis in op.whole_axes else 1 for axis, n in enumerate(shape))
     needed = footprint.check(footprint.typical(smallest))
     # A part of a stored chunk costs as much as all of it.
-    src_chunk = chunk_of(next(iter(inputs.values())))
+    src_chunk = chunk_of(next(iter(footprint.inputs.values())))
     grain = chunk_of(out) or (op.outputs_for(src_chunk) if src_chunk else smallest)
     grain = tuple(map(max, map(min, grain, shape), smallest))
     grain_bytes = min(max(footprint.typical(grain).values()), MAX_GRAIN_BYTES)
@@ -126,7 +120,7 @@ class _Footprint:
     """The bytes of each tensor that a slab uploads or downloads."""
 
     def __init__(self, op: Op, inputs: Mapping[str, Source], device: Device) -> None:
-        self._op, self._inputs, self._device, self._infos = op, inputs, device, sliced_tensors(op)
+        self.op, self.inputs, self.device, self._infos = op, inputs, device, sliced_tensors(op)
         for name in op.inputs.keys() - self._infos.keys():
             check_fits(name, op.inputs[name], device)
         # These inputs stay on the device if every slab needs them whole, and then cost nothing:
@@ -147,12 +141,9 @@ class _Footprint:
 
         `typical` is no bound, since the slab in the middle may read nothing but padding.
         """
-        op, room = self._op, slab_bytes(self._device)
-        shapes = {
-            n: info.shape
-            for n, info in self._infos.items()
-            if n in op.inputs and info.nbytes > room
-        }
+        op, room = self.op, slab_bytes(self.device)
+        sliced = {name: info for name, info in self._infos.items() if name in op.inputs}
+        shapes = {name: info.shape for name, info in sliced.items() if info.nbytes > room}
         # Cutting one axis of dst bounds the inputs' shapes, however the other axes are cut.
         for axis, size in enumerate(slab if shapes else ()):
             cuts = (slice(start, start + count) for start, count in runs(op.dst.shape[axis], size))
@@ -167,7 +158,7 @@ class _Footprint:
         shapes, cost = self._in_the_middle(slab), 0
         for name, size in self._bytes(shapes).items():
             own, info = shapes[name], self._infos[name]
-            if size and (chunk := chunk_of(self._inputs.get(name))):
+            if size and (chunk := chunk_of(self.inputs.get(name))):
                 size = math.prod(map(max, own, map(min, chunk, info.shape))) * info.dtype.itemsize
             last_cut = max((axis for axis, n in enumerate(own) if n < info.shape[axis]), default=0)
             cost += size + BYTES_PER_RUN * math.prod(own[:last_cut]) if size else 0
@@ -176,7 +167,7 @@ class _Footprint:
     def check(self, sizes: Mapping[str, int]) -> int:
         """Return the largest of a minimal slab's tensor sizes, refusing one that fits no buffer."""
         name = max(sizes, key=sizes.__getitem__)
-        if buffer_size(sizes[name]) > (most := self._device._manager.limits.max_buffer_size):
+        if buffer_size(sizes[name]) > (most := self.device._manager.limits.max_buffer_size):
             raise ValidationError(
                 f"{name} cannot be cut small enough: one position of the result needs "
                 f"{sizes[name]:,} bytes of it at once, but this device's max-buffer-size is "
@@ -185,8 +176,8 @@ class _Footprint:
         return sizes[name]
 
     def _in_the_middle(self, slab: Shape) -> dict[str, Shape]:
-        corner = tuple((n - size) // 2 for n, size in zip(self._op.dst.shape, slab, strict=True))
-        tensors = self._op.part(box_at(corner, slab)).tensors
+        corner = tuple((n - size) // 2 for n, size in zip(self.op.dst.shape, slab, strict=True))
+        tensors = self.op.part(box_at(corner, slab)).tensors
         return {name: tensors[name].shape for name in self._infos}
 
     def _bytes(self, shapes: Mapping[str, Shape]) -> dict[str, int]:

@@ -165,9 +165,8 @@ def _read_singly(source: Sliceable, box: Box, chunk: Shape) -> NDArray[Any]:
     ]
     for ends in itertools.product(*cuts):
         shifted = np.subtract(ends, [[along.start] for along in ranges], dtype=np.int64)
-        array[tuple(itertools.starmap(slice, shifted))] = source[
-            tuple(itertools.starmap(slice, ends))
-        ]
+        part = source[tuple(itertools.starmap(slice, ends))]
+        array[tuple(itertools.starmap(slice, shifted))] = part
     return array
 
 

@@ -9,7 +9,7 @@ from numpy.typing import DTypeLike
 
 from wgpu_backend.errors import ValidationError
 
-from ..core.checks import check_info, one_of, require
+from ..core.checks import broadcast_shape, check_info, one_of, require
 from ..core.device import Device
 from ..core.op import Op, checker
 from ..core.operator import Operand, Operator, Unary
@@ -51,12 +51,8 @@ def check_arithmetic(infos: Infos, options: object) -> Op:
         dtype = np.dtype(np.float16)
     else:
         dtype = check_floats(infos, "other").dtype
-    try:
-        shape = np.broadcast_shapes(src.shape, other.shape)
-    except ValueError:
-        raise ValidationError(
-            f"src of shape {src.shape} and other of shape {other.shape} do not broadcast."
-        ) from None
+    refusal = f"src of shape {src.shape} and other of shape {other.shape} do not broadcast."
+    shape = broadcast_shape((src.shape, other.shape), refusal)
     function = one_of("function", info.function, FUNCTIONS)
     dst = TensorInfo(shape, dtype)
     value = SRC.apply("leaky_relu" if function == "prelu" else function, Expression.input("other"))

@@ -8,7 +8,7 @@ import numpy as np
 from wgpu_backend.errors import ValidationError
 
 from ..core.builder import PlanBuilder
-from ..core.checks import flag, require
+from ..core.checks import broadcast_shape, flag, require
 from ..core.device import Device
 from ..core.op import Op, checker
 from ..core.splitting import Box, Shape, broadcast_box, dense_strides
@@ -69,14 +69,10 @@ class DotProductAttentionOp(Op):
                 buffers[name] = builder.constant(each.astype(np.int32).tobytes()).name
             own, others = (Expression.input(name, np.int32) for name in positions)
             score = where(own < others, -np.inf, score)
-        accesses = tuple(
-            (name, self._access(name, info.shape, keys))
-            for name, info in {**inputs, "dst": self.dst}.items()
-        )
-        builder.run(
-            AttentionOp(inputs, self.dst, accesses, score, if_empty=0, if_undefined=np.nan),
-            **buffers,
-        )
+        tensors = {**inputs, "dst": self.dst}
+        accesses = tuple((n, self._access(n, info.shape, keys)) for n, info in tensors.items())
+        op = AttentionOp(inputs, self.dst, accesses, score, if_empty=0, if_undefined=np.nan)
+        builder.run(op, **buffers)
 
     def _access(self, name: str, shape: Shape, keys: int) -> Access:
         """Return the Access to a tensor along the kernel's axes: rows, keys, and its last axis."""
@@ -143,13 +139,9 @@ def check_attention(infos: Infos, info: AttentionInfo) -> Op:
         if not 0 < key.shape[-3] == value.shape[-3] or query.shape[-3] % key.shape[-3]:
             raise ValidationError(f"the shapes are {shapes}, whose heads make no equal groups.")
         batches = [(*batch[:-1], query.shape[-3]) for batch in batches]
-    try:
-        rows = (*np.broadcast_shapes(*batches), query.shape[-2])
-    except ValueError:
-        raise ValidationError(
-            f"the leading axes of {shapes} do not broadcast. If keys have fewer heads, set "
-            "enable_gqa."
-        ) from None
+    refusal = f"the leading axes of {shapes} do not broadcast."
+    batch = broadcast_shape(batches, f"{refusal} If keys have fewer heads, set enable_gqa.")
+    rows = (*batch, query.shape[-2])
     if mask := infos.get("mask"):
         _check_mask(mask, (*rows, key.shape[-2]))
     scale = query.shape[-1] ** -0.5 if info.scale is None else info.scale

@@ -50,11 +50,9 @@ def check_dim(dim: Any, shape: Shape, name: str = "dim") -> int:
 def check_dims(dims: Any, shape: Shape, name: str) -> Shape:
     """Check one axis or several distinct axes of `shape`, and return them counted from 0."""
     given = dims.tolist() if isinstance(dims, np.ndarray) else dims
-    listed = given if isinstance(given, list | tuple | range) else [given]
-    axes = tuple(
-        check_dim(dim, shape, name if listed is not given else f"an entry of {name}")
-        for dim in listed
-    )
+    if not isinstance(given, list | tuple | range):
+        return (check_dim(given, shape, name),)
+    axes = tuple(check_dim(dim, shape, f"an entry of {name}") for dim in given)
     if len(set(axes)) < len(axes):
         raise ValidationError(f"{name} is {dims!r}, which names an axis twice.")
     return axes

@@ -9,7 +9,7 @@ import numpy as np
 from wgpu_backend.errors import ValidationError
 
 from ..core.arrays import as_array
-from ..core.checks import error_prefix, require
+from ..core.checks import broadcast_shape, error_prefix, require
 from ..core.device import Device
 from ..core.op import Checker, Op, checker
 from ..core.splitting import Shape
@@ -61,12 +61,8 @@ def check_elementwise(infos: Infos, result: Computed) -> Op:
     for name, info in infos.items():
         check_computed(name, info)
     shapes = [info.shape for info in infos.values()]
-    try:
-        shape = np.broadcast_shapes(*shapes, result.shape)
-    except ValueError:
-        raise ValidationError(
-            f"the shapes {' and '.join(map(str, shapes))} do not broadcast."
-        ) from None
+    refusal = f"the shapes {' and '.join(map(str, shapes))} do not broadcast."
+    shape = broadcast_shape((*shapes, result.shape), refusal)
     return ElementwiseOp(infos, TensorInfo(shape, result.dtype), result.value)
 
 
@@ -77,9 +73,8 @@ def check_cast(infos: Infos, dtype: Any) -> Op:
     if src.dtype != np.float64:  # Shaders can read a float64, though only as a float32.
         check_computed("src", src)
     check_computed("the result", dst := TensorInfo(src.shape, dtype))
-    return ElementwiseOp(
-        infos, dst, formulas.converted(Expression.input("src", src.dtype), dst.dtype)
-    )
+    value = formulas.converted(Expression.input("src", src.dtype), dst.dtype)
+    return ElementwiseOp(infos, dst, value)
 
 
 def promoted(dtypes: list[np.dtype[Any]], numbers: list[float]) -> np.dtype[Any]:
@@ -193,9 +188,8 @@ def check_where(infos: Infos, numbers: Mapping[str, float]) -> Op:
         )
     given = {n: numbers[n] if n in numbers else infos[n] for n in ("src", "other")}
     dtype = _common_type(given)
-    value = expression.where(
-        Expression.input("condition", bool), *_operands(given, dtype, kind_of(dtype))
-    )
+    choices = _operands(given, dtype, kind_of(dtype))
+    value = expression.where(Expression.input("condition", bool), *choices)
     return check_elementwise(infos, Computed(value, dtype))
 
 

@@ -14,7 +14,7 @@ from ..conv.info import ConvInfo
 from ..conv.op import ConvOp
 from ..core.arrays import Array
 from ..core.builder import PlanBuilder
-from ..core.checks import check_info
+from ..core.checks import broadcast_shape, check_info
 from ..core.device import Device
 from ..core.op import Op, checker
 from ..core.operator import Operand, Operator
@@ -66,11 +66,9 @@ class MatMulOp(Fusable):
             return
         *left, row, term = broadcast_strides(src, (*dst[:-1], src[-1]))
         *right, other_term, column = broadcast_strides(other, (*dst[:-2], *other[-2:]))
-        accesses = (
-            Access.of((*dst, src[-1]), (*left, row, 0, term)),
-            Access.of((*dst, src[-1]), (*right, 0, column, other_term)),
-        )
-        builder.run(ProductOp(self.inputs, self.dst, accesses, self.epilogue))
+        of_src = Access.of((*dst, src[-1]), (*left, row, 0, term))
+        of_other = Access.of((*dst, src[-1]), (*right, 0, column, other_term))
+        builder.run(ProductOp(self.inputs, self.dst, (of_src, of_other), self.epilogue))
 
     def _as_convolution(self, rows: int, terms: int, columns: int) -> ConvOp:
         """Return the 1 × 1 convolution that multiplies (rows, terms) by (terms, columns)."""
@@ -82,12 +80,10 @@ class MatMulOp(Fusable):
             infos["bias"] = self.inputs["bias"]
         conv = check_convolution("HW", infos, ConvInfo())
         strides = (1, 0, terms) if self.second == "weight" else (columns, terms * columns, 1)
-        infos |= {
-            n: info if len(info.shape) == 1 else conv.dst for n, info in self.operands.items()
-        }
-        return replace(
-            conv, inputs=infos, weight_strides=(0, 0, 0, *strides), epilogue=self.epilogue
-        )
+        for name, info in self.operands.items():
+            infos[name] = info if len(info.shape) == 1 else conv.dst
+        weight_strides = (0, 0, 0, *strides)
+        return replace(conv, inputs=infos, weight_strides=weight_strides, epilogue=self.epilogue)
 
     @property
     def work_per_output(self) -> int:
@@ -140,10 +136,8 @@ def _check_product(infos: Infos, options: object, other: Shape, mismatch: str) -
     is_vector = len(other) == 1
     if not src or not other or src[-1] != other[0 if is_vector else -2]:
         raise ValidationError(f"the last axis of src {src} must match {mismatch}.")
-    try:
-        batch = np.broadcast_shapes(src[:-2], other[:-2])
-    except ValueError:
-        raise ValidationError(f"the leading axes of {src} and {other} do not broadcast.") from None
+    refusal = f"the leading axes of {src} and {other} do not broadcast."
+    batch = broadcast_shape((src[:-2], other[:-2]), refusal)
     rows, columns = batch + src[-2:-1], () if is_vector else other[-1:]
     if math.prod(rows) > MAX_COORDINATE:
         raise ValidationError(f"the result has the rows {rows}; the most is {MAX_COORDINATE:,}.")

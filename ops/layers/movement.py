@@ -86,14 +86,18 @@ class StridedSliceOp(Op):
         dst = TensorInfo([*map(len, ranges)], src.dtype, src.quantization)
         return cls(infos, dst, tuple(axes), tuple(ranges))
 
-    def plan(self, builder: PlanBuilder) -> None:
-        """Plan one strided copy from src to a dense dst."""
-        src, shape = self.inputs["src"], self.dst.shape
+    @property
+    def source(self) -> Placement:
+        """Where the elements of dst lie in src."""
+        src = self.inputs["src"]
         strides = [dense_strides(src.shape)[axis] for axis in self.axes]
         steps = tuple(r.step * stride for r, stride in zip(self.ranges, strides, strict=True))
-        source = Placement("src", src, steps, dot([r.start for r in self.ranges], strides))
-        destination = Placement("dst", self.dst, dense_strides(shape))
-        builder.add(*plan_move(shape, source, destination, builder.limits))
+        return Placement("src", src, steps, dot([r.start for r in self.ranges], strides))
+
+    def plan(self, builder: PlanBuilder) -> None:
+        """Plan one strided copy from src to a dense dst."""
+        destination = Placement("dst", self.dst, dense_strides(self.dst.shape))
+        builder.add(*plan_move(self.dst.shape, self.source, destination, builder.limits))
 
     def outputs_for(self, block: Shape) -> Shape:
         """Return the size of a block of src after it is permuted and divided by the steps."""
@@ -105,9 +109,8 @@ class StridedSliceOp(Op):
 
     def sources(self, box: Box) -> dict[str, Box]:
         """Return the bounding box of the elements of src that a box of dst takes."""
-        ends = {
-            axis: sorted((r[0], r[-1])) for axis, r in zip(self.axes, self._taken(box), strict=True)
-        }
+        taken = self._taken(box)
+        ends = {axis: sorted((r[0], r[-1])) for axis, r in zip(self.axes, taken, strict=True)}
         return {"src": tuple(slice(low, high + 1) for _, (low, high) in sorted(ends.items()))}
 
     def part(self, box: Box) -> Self:
@@ -336,9 +339,8 @@ def strided_slice(
         >>> ops.strided_slice(np.int32([0, 1, 2, 3, 4]), np.s_[::-2]).tolist()
         [4, 2, 0]
     """
-    return call(
-        check_slice, {"src": src}, SliceInfo(slices), out, progress, device, list_type=_list_type
-    )
+    info = SliceInfo(slices)
+    return call(check_slice, {"src": src}, info, out, progress, device, list_type=None)
 
 
 def permute(
@@ -369,9 +371,8 @@ def permute(
         >>> ops.permute(np.zeros((2, 3, 4), np.float32), (2, 0, 1)).shape
         (4, 2, 3)
     """
-    return call(
-        check_permute, {"src": src}, PermuteInfo(dims), out, progress, device, list_type=_list_type
-    )
+    info = PermuteInfo(dims)
+    return call(check_permute, {"src": src}, info, out, progress, device, list_type=None)
 
 
 def _list_type(name: str, data: object, types: Mapping[str, np.dtype[Any]]) -> DTypeLike | None:

@@ -95,9 +95,8 @@ def check_windows(sizes: Shape, kernel: Shape, info: PoolInfo) -> Iterator[Windo
                 f"the window's {name} is {extent}, larger than the padded input's {padded}. "
                 "Add padding, or check the layout."
             )
-        yield replace(
-            window, dst_size=outputs, counted=(before, after) if counts_padding else (0, 0)
-        )
+        counted = (before, after) if counts_padding else (0, 0)
+        yield replace(window, dst_size=outputs, counted=counted)
 
 
 class Pool2d(Unary[PoolInfo], checker=check_pool2d):

@@ -66,10 +66,8 @@ class QuantizeOp(Op):
             bounds = np.iinfo(self.dst.dtype)
             steps = src.apply("quantize_to_even" if self.ties_to_even else "quantize", scale)
             value = (steps + zero).clip(bounds.min, bounds.max)
-        inputs = {
-            **self.inputs,
-            "scale": TensorInfo(() if self.axis is None else scales.shape, "f4"),
-        }
+        scale_info = TensorInfo(() if self.axis is None else scales.shape, np.float32)
+        inputs = {**self.inputs, "scale": scale_info}
         inner_axes = 0 if self.axis is None else len(self.dst.shape) - 1 - self.axis
         op = ElementwiseOp(inputs, self.dst, value, inner_axes, label="quantize")
         builder.run(op, scale=builder.constant(scales.tobytes()).name)

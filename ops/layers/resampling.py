@@ -64,9 +64,8 @@ def check_resampling(infos: Infos, options: tuple[object, object]) -> Op:
             f"array has shape {array.shape}; expected 2 or 3 axes. For batches and channels, use "
             "interpolate."
         )
-    if has_channel_scales(array) or (
-        order and (array.quantization or array.dtype.name not in TYPES)
-    ):
+    is_readable = array.dtype.name in TYPES and not array.quantization
+    if has_channel_scales(array) or (order and not is_readable):
         arrived = "quantised" if array.quantization else array.dtype.name
         raise ValidationError(
             f"array is {arrived}, which order {order} cannot take. Give it as float32."
@@ -117,14 +116,14 @@ def resample(
     if is_integer(order) and order:
         with error_prefix(check_resampling.name):
             source = in_type("array", array, TYPES, np.dtype(np.float32))
-    options = shape, order
+    operands, options = {"array": source}, (shape, order)
     return call(
         check_resampling,
-        {"array": source},
+        operands,
         options,
         out,
         progress,
         device,
-        list_type=lambda *_: None,
+        list_type=None,
         returns="like src",
     )

@@ -100,9 +100,8 @@ class ResampleOp(WindowOp):
         splines = [axis for axis, each in enumerate(samplings) if each.taps == SPLINE_TAPS]
         splines.sort(key=lambda axis: samplings[axis].dst_size / samplings[axis].src_size)
         for turn, axis in enumerate(splines[:-1]):
-            own = [
-                s if a == axis else Sampling.identity(s.src_size) for a, s in enumerate(samplings)
-            ]
+            own = [Sampling.identity(each.src_size) for each in samplings]
+            own[axis] = samplings[axis]
             length = outer * math.prod(each.dst_size for each in own) * channels
             between = Plane(builder.scratch(f"pass {turn}", length, 4).name, "float32")
             plan_resampling(builder, source, between, outer, own, channels)

@@ -91,9 +91,8 @@ def _check_amounts(padding: Any, rank: int) -> tuple[tuple[int, int], ...]:
 
 def _check_value(value: object, src: TensorInfo) -> bytes:
     """Check the fill value, and return it as the bytes of one element of src."""
-    number = as_array(
-        "value", value, np.float64 if src.dtype.kind in "fc" and type(value) is int else None
-    )
+    is_for_floats = src.dtype.kind in "fc" and type(value) is int
+    number = as_array("value", value, np.float64 if is_for_floats else None)
     if number.ndim != 0:
         raise ValidationError(f"value is {value!r}; expected one number.")
     if src.quantization is None:

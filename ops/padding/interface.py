@@ -57,12 +57,5 @@ def pad(
     """
     info = PadInfo(padding, mode, value)
     return call(
-        check_pad,
-        {"src": src},
-        info,
-        out,
-        progress,
-        device,
-        list_type=lambda *_: None,
-        returns="like src",
+        check_pad, {"src": src}, info, out, progress, device, list_type=None, returns="like src"
     )
