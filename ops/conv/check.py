@@ -98,11 +98,8 @@ def check_convolution(axes: str, infos: Infos, info: Info) -> ConvOp:
         geometry = [*check_geometry(*sizes, info)]
     dst_sizes = {"N": src["N"], "C": groups * columns}
     dst_sizes.update({letter: axis.dst_size for letter, axis in zip(axes, geometry, strict=True)})
-    dst = TensorInfo(
-        [dst_sizes[letter] for letter in layout],
-        infos["weights"].dtype,
-        _dst_quantization(infos, info),
-    )
+    shape = [dst_sizes[letter] for letter in layout]
+    dst = TensorInfo(shape, infos["weights"].dtype, _dst_quantization(infos, info))
     activation = check_activation(info.activation)
     requantization, epilogue = None, activation.of(RESULT)
     if dst.dtype.kind != "f":
@@ -164,10 +161,8 @@ def _check_types(infos: Infos, is_transposed: bool) -> None:
     require(infos, "src", "weights")
     src, weights = infos["src"].dtype.name, infos["weights"].dtype.name
     known = [name for name in TYPES if "float" in name or not is_transposed]
-    for name, dtype, allowed in (
-        ("src", src, [*known, *TYPES["float32"][0]]),
-        ("weights", weights, known),
-    ):
+    src_types = [*known, *TYPES["float32"][0]]
+    for name, dtype, allowed in ("src", src, src_types), ("weights", weights, known):
         if dtype not in allowed:
             raise ValidationError(
                 f"{name} is {dtype}; expected one of {', '.join(dict.fromkeys(allowed))}. "
@@ -195,12 +190,8 @@ def _check_types(infos: Infos, is_transposed: bool) -> None:
 def _dst_quantization(infos: Infos, info: Info) -> Quantization | None:
     given = info.dst_quantization if isinstance(info, ConvInfo) else None
     dtype = infos["weights"].dtype
-    if dtype.kind == "f":
-        if given is not None:
-            raise ValidationError(
-                f"dst_quantization is set, but the result is {dtype}. Leave it None."
-            )
-        return None
+    if dtype.kind == "f" and given is not None:
+        raise ValidationError(f"dst_quantization is set, but the result is {dtype}. Leave it None.")
     return infos["dst"].quantization if given is None and "dst" in infos else given
 
 

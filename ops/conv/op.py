@@ -82,10 +82,8 @@ class ConvOp(ConvProblem):
         """Return the size in dst of a block of src, by scaling it with the strides."""
         sizes = list(block)
         for index, axis in self._spatial_axes():
-            stride = self.stride[index]
-            sizes[axis] = (
-                block[axis] * stride if self.is_transposed else ceil_div(block[axis], stride)
-            )
+            size, stride = block[axis], self.stride[index]
+            sizes[axis] = size * stride if self.is_transposed else ceil_div(size, stride)
         return tuple(sizes)
 
     def sources(self, box: Box) -> dict[str, Box]:
@@ -110,10 +108,10 @@ class ConvOp(ConvProblem):
         size, stride = window.src_size, window.stride
         low = clip((start - window.extent + 1) // stride, 0, size - 1)
         high = clip(ceil_div(end, stride), low + 1, size)
-        padding = start - low * stride
-        return slice(low, high), replace(
-            window, src_size=high - low, dst_size=end - start, padding=padding
+        cut = replace(
+            window, src_size=high - low, dst_size=end - start, padding=start - low * stride
         )
+        return slice(low, high), cut
 
     def _spatial_axes(self) -> Iterator[tuple[int, int]]:
         """Yield each spatial axis's index in (depth, height, width) and in the tensors."""

@@ -64,6 +64,11 @@ class ConvProblem(Fusable):
         return self.inputs["weights"]
 
     @property
+    def outputs(self) -> Shape:
+        """The output positions: batch, depth, height and width."""
+        return (self.batch, *self.dst_size)
+
+    @property
     def results(self) -> Infos:
         """The outputs by name: dst, and the mean and variance if they are gathered."""
         moment = TensorInfo((self.batch, self.gathered_groups), "float32")

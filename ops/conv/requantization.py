@@ -57,11 +57,9 @@ def check_requantization(
 
     `columns` is the number of output channels in all groups together.
     """
-    src, weights, result = (
-        _quantization_of("src", infos["src"], 1),
-        _quantization_of("weights", infos["weights"], columns),
-        _quantization_of("dst", dst, 1),
-    )
+    src = _quantization_of("src", infos["src"], 1)
+    weights = _quantization_of("weights", infos["weights"], columns)
+    result = _quantization_of("dst", dst, 1)
     (dst_scale,) = scales_of(result)
     with np.errstate(over="ignore", under="ignore"):
         sum_scales = np.broadcast_to(scales_of(src) * scales_of(weights), columns)
@@ -103,18 +101,15 @@ def _in_fixed_point(multipliers: NDArray[np.float32]) -> NDArray[np.int32]:
 
 def _quantization_of(name: str, info: TensorInfo, most_scales: int) -> Quantization:
     if info.quantization is None:
-        remedy = (
-            "Set dst_quantization, or give a quantised dst."
-            if name == "dst"
-            else "Make it with quantize(), or give Tensor.from_numpy its Quantization."
-        )
+        remedy = "Make it with quantize(), or give Tensor.from_numpy its Quantization."
+        if name == "dst":
+            remedy = "Set dst_quantization, or give a quantised dst."
         raise ValidationError(f"{name} is {info.dtype} but has no quantisation scale. {remedy}")
     count = len(scales_of(info.quantization))
     if count not in (1, most_scales):
-        each = (
-            f", or one for each of the {most_scales} output channels" if name == "weights" else ""
-        )
-        raise ValidationError(f"{name} has {count} scales; expected one{each}.")
+        or_each = f", or one for each of the {most_scales} output channels"
+        expected = f"one{or_each}" if name == "weights" else "one"
+        raise ValidationError(f"{name} has {count} scales; expected {expected}.")
     return info.quantization
 
 

@@ -11,7 +11,7 @@ from ...core.tensor_info import TensorInfo
 from ...kernels.expression import SRC
 from ...kernels.strided import View, plan_copy
 from ..problem import ConvProblem
-from .kernel import Kernel, Scheme, gatherer_of, plan_tile, takes_prologue
+from .kernel import Kernel, Scheme, gatherer_of, plan_tile, takes_prologue, tile_of
 from .phases import phases
 from .pieces import PieceSplitter
 
@@ -32,10 +32,8 @@ def plan_convolution(builder: PlanBuilder, problem: ConvProblem, choose: ChooseK
     builder.add(*before)
     for phase in phases(problem, target.limits):
         kernel = choose(phase, target)
-        if isinstance(kernel, Scheme):
-            kernel.plan(builder, PieceSplitter(phase, kernel.tile, src, dst, target.limits))
-        else:
-            plan_tile(builder, PieceSplitter(phase, kernel, src, dst, target.limits))
+        plan = kernel.plan if isinstance(kernel, Scheme) else plan_tile
+        plan(builder, PieceSplitter(phase, tile_of(kernel), src, dst, target.limits))
     builder.add(*after)
 
 
@@ -48,9 +46,7 @@ def can_fuse(problem: ConvProblem, choose: ChooseKernel, target: Target) -> bool
         return False
     kernel = choose(phase, target)
     src, dst = (Memory.of(name, problem.tensors[name], limits) for name in ("src", "dst"))
-    splitter = PieceSplitter(
-        phase, kernel.tile if isinstance(kernel, Scheme) else kernel, src, dst, limits
-    )
+    splitter = PieceSplitter(phase, tile_of(kernel), src, dst, limits)
     if problem.prologue != SRC:
         tables = problem.prologue_operands.values()
         can_bind = all(info.nbytes <= limits.binding_bytes for info in tables)
@@ -58,30 +54,27 @@ def can_fuse(problem: ConvProblem, choose: ChooseKernel, target: Target) -> bool
             return False
     if not problem.gathered_groups:
         return True
-    gatherer = (
-        None if problem.columns % 4 or problem.is_transposed else gatherer_of(kernel, splitter)
-    )
+    can_gather = problem.columns % 4 == 0 and not problem.is_transposed
+    gatherer = gatherer_of(kernel, splitter) if can_gather else None
     return gatherer is not None and gatherer.fits
 
 
 def _keeping_planes(problem: ConvProblem, target: Target, choose: ChooseKernel) -> ConvProblem:
     """Mark channels-first tensors as planar, where using them in place beats transposing them."""
-    has_whole_stores = problem.dst.dtype.name == "float32" or (
-        problem.dst.dtype.name == "float16" and "shader-f16" in target.features
+    dtype = problem.dst.dtype.name
+    has_whole_stores = dtype == "float32" or (
+        dtype == "float16" and "shader-f16" in target.features
     )
     # A piece of a planar tensor spans all its channels.
     can_bind = max(problem.src.nbytes, problem.dst.nbytes) <= target.limits.binding_bytes
     if not (problem.channels_first and has_whole_stores and can_bind) or problem.is_transposed:
         return problem
     kernel = choose(problem, target)
-    if not (kernel.tile if isinstance(kernel, Scheme) else kernel).takes_planes:
+    if not tile_of(kernel).takes_planes:
         return problem
     is_transposed = isinstance(kernel, Scheme) and kernel.transposes_dst(problem)
-    return dataclasses.replace(
-        problem,
-        src_is_planar=_has_planes(problem.src),
-        dst_is_planar=_has_planes(problem.dst) and not is_transposed,
-    )
+    src, dst = _has_planes(problem.src), _has_planes(problem.dst) and not is_transposed
+    return dataclasses.replace(problem, src_is_planar=src, dst_is_planar=dst)
 
 
 def _has_planes(info: TensorInfo) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Hashable, Mapping
 
 from wgpu_backend.limits import WORK_PER_BYTE
 
-from ...core.plan import Dispatch, Param, Range, Shader, Target, float_bits
+from ...core.plan import Dispatch, Params, Ranges, Shader, Target, float_bits
 from ...core.splitting import Memory, ceil_div, dense_strides, dot, fold_grid, span
 from ...kernels.elementwise import RESULT
 from ...kernels.expression import SRC
@@ -30,8 +30,9 @@ class DispatchBuilder:
         self.splitter, self.problem, self.tile = splitter, splitter.problem, splitter.tile
         self.start, self.size = start, size
         groups, columns = self.tile.kernel_filters(self.problem, size.filters)
-        self.ranges: dict[str, Range] = {}
-        self.params: dict[str, Param] = {
+        has_halves = self.problem.weights.dtype.name == "float16"
+        self.ranges: Ranges = {}
+        self.params: Params = {
             "positions": math.prod(size.outputs),
             "dst_size": size.outputs[1:],
             "bias_base": 0,
@@ -50,8 +51,7 @@ class DispatchBuilder:
             "columns": columns,
             "group_columns": size.filters[1],
             "packed_columns": splitter.packed_shape(size)[-1],
-            "has_f16": "shader-f16" in target.features
-            and self.problem.weights.dtype.name == "float16",
+            "has_f16": has_halves and "shader-f16" in target.features,
         }
         self._bind_src()
         self._bind_prologue()
@@ -64,10 +64,7 @@ class DispatchBuilder:
         self.constants["team"] = gatherer.team
 
     def convolve(
-        self,
-        packed: Mapping[str, Range],
-        sums_in: Memory | None = None,
-        sums_out: Memory | None = None,
+        self, packed: Ranges, sums_in: Memory | None = None, sums_out: Memory | None = None
     ) -> Dispatch:
         """Return the dispatch that runs the tile's kernel on the piece.
 
@@ -78,15 +75,12 @@ class DispatchBuilder:
         """
         problem, size, tile = self.problem, self.size, self.tile
         self._bind_results(sums_in, sums_out)
+        shader = Shader.of(tile.template, tile=tile, **self.constants)
         workgroups = tile.workgroups(problem, size.outputs, size.filters)
-        return Dispatch(
-            Shader.of(tile.template, tile=tile, **self.constants),
-            {**self.ranges, **packed},
-            {**self.params, "workgroups": workgroups},
-            fold_grid(workgroups, self.splitter.limits),
-            self.splitter.work(size),
-            math.prod(size.outputs + size.reduction + size.filters) if problem.channels else 0,
+        products = (
+            math.prod(size.outputs + size.reduction + size.filters) if problem.channels else 0
         )
+        return self._dispatch(shader, packed, workgroups, self.splitter.work(size), products)
 
     def transform_pass(
         self,
@@ -102,14 +96,17 @@ class DispatchBuilder:
         epilogue to dst. `threads` counts the threads of the whole dispatch.
         """
         self._bind_results(None, None)
-        workgroups = ceil_div(threads, team.threads)
-        return Dispatch(
-            Shader.of(template, threads=team.threads, **self.constants, **constants),
-            {**self.ranges, **{name: memory.everything for name, memory in scratch.items()}},
-            {**self.params, "workgroups": workgroups},
-            fold_grid(workgroups, self.splitter.limits),
-            WORK_PER_BYTE * sum(memory.nbytes for memory in scratch.values()),
-        )
+        shader = Shader.of(template, threads=team.threads, **self.constants, **constants)
+        ranges = {name: memory.everything for name, memory in scratch.items()}
+        work = WORK_PER_BYTE * sum(memory.nbytes for memory in scratch.values())
+        return self._dispatch(shader, ranges, ceil_div(threads, team.threads), work)
+
+    def _dispatch(
+        self, shader: Shader, ranges: Ranges, workgroups: int, work: int, products: int = 0
+    ) -> Dispatch:
+        params = self.params | {"workgroups": workgroups}
+        grid = fold_grid(workgroups, self.splitter.limits)
+        return Dispatch(shader, self.ranges | ranges, params, grid, work, products)
 
     def _src_unit(self) -> int:
         """Return how many channels one load reads: as many as stay aligned in every pixel."""
@@ -135,10 +132,9 @@ class DispatchBuilder:
         if 0 in box:
             self.ranges["src"], base = src.bind(0, 0)
         else:
-            self.ranges["src"], base = src.bind(
-                dot((start.outputs[0], *corner, start.filters[0], start.reduction[3]), strides),
-                span((size.outputs[0], *box, size.filters[0], size.reduction[3]), strides),
-            )
+            first = dot((start.outputs[0], *corner, start.filters[0], start.reduction[3]), strides)
+            length = span((size.outputs[0], *box, size.filters[0], size.reduction[3]), strides)
+            self.ranges["src"], base = src.bind(first, length)
         self.params |= {
             "src_size": box,
             "src_base": base // unit,
@@ -177,27 +173,23 @@ class DispatchBuilder:
         first_column = dot(start.filters, (problem.columns, 1))
         is_last = sums_out is None
         is_planar = problem.dst_is_planar and is_last
-        units = () if is_planar else (4,)
-        width = _widest(
-            units, all_columns, first_column, self.tile.kernel_filters(problem, size.filters)[1]
-        )
+        _, columns = self.tile.kernel_filters(problem, size.filters)
+        width = 1 if is_planar else _widest((4,), all_columns, first_column, columns)
         sums_dtype = "int32" if problem.requantization else "float32"
         sums_length = math.prod(size.outputs) * own_columns
         if sums_out is None:
             strides, dst_dtype = self.splitter.dst_strides, problem.dst.dtype.name
             first = problem.dst_start * self.splitter.phase_strides[-1]
             first += dot(start.outputs + start.filters, strides)
-            self.ranges["dst"], dst_base = self.splitter.dst.bind(
-                first, self.splitter.dst_span(size)
-            )
+            length = self.splitter.dst_span(size)
+            self.ranges["dst"], dst_base = self.splitter.dst.bind(first, length)
         else:
             strides, dst_dtype = dense_strides((*size.outputs, own_columns)), sums_dtype
             self.ranges["dst"], dst_base = sums_out.bind(0, sums_length)
         if sums_in is not None:
             self.ranges["carried"], _ = sums_in.bind(0, sums_length)
-        self._bind_epilogue(
-            is_last, first_column % all_columns, min(own_columns, all_columns), width
-        )
+        bound_columns = min(own_columns, all_columns)
+        self._bind_epilogue(is_last, first_column % all_columns, bound_columns, width)
         self.params |= {
             "dst_base": dst_base // width,
             "dst_image_stride": strides[0] // width,
@@ -236,7 +228,7 @@ class DispatchBuilder:
         for binding, name in names.items():
             info = problem.inputs[name]
             if is_list := len(info.shape) == 1:
-                memory = Memory(name, info.shape[0], info.dtype.itemsize, self.splitter.limits)
+                memory = Memory.of(name, info, self.splitter.limits)
                 self.ranges[binding], base = memory.bind(first_column, columns)
                 self.params[f"{binding}_base"] = base // width
             else:

@@ -91,6 +91,11 @@ class Scheme(ABC):
 Kernel = Tile | Scheme
 
 
+def tile_of(kernel: Kernel) -> Tile:
+    """Return the kernel itself if it is a tile, or else the tile that it wraps."""
+    return kernel.tile if isinstance(kernel, Scheme) else kernel
+
+
 def takes_prologue(kernel: Kernel, splitter: PieceSplitter) -> bool:
     """Return whether a kernel can apply the convolution's prologue as it loads src.
 

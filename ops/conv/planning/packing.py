@@ -1,12 +1,22 @@
 """Packing of a piece's weights, and of its per-column constants, into the kernel's layout."""
 
 import math
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from ...core.builder import PlanBuilder
-from ...core.plan import Clear, Dispatch, Range, Shader
-from ...core.splitting import Memory, ceil_div, dense_strides, dot, fold_grid, round_up
+from ...core.plan import Clear, Dispatch, Range, Ranges, Shader
+from ...core.splitting import (
+    Memory,
+    Shape,
+    box_at,
+    ceil_div,
+    dense_strides,
+    dot,
+    fold_grid,
+    round_up,
+)
 from ...kernels.strided import View, plan_copy
 from ..families.matrices import SubgroupTile
 from ..families.tile import WORD_BYTES
@@ -16,140 +26,114 @@ from .pieces import Piece, PieceSplitter
 MAX_THREADS = 64
 
 
-def pack(
-    builder: PlanBuilder, splitter: PieceSplitter, start: Piece, size: Piece
-) -> dict[str, Range]:
+def pack(builder: PlanBuilder, splitter: PieceSplitter, start: Piece, size: Piece) -> Ranges:
     """Add the steps that pack a piece's weights, and return their bindings by name.
 
     The bindings serve every piece with the same reduction and filters, whatever its outputs.
     """
-    problem, limits = splitter.problem, splitter.limits
+    problem = splitter.problem
     packed = builder.packed(math.prod(splitter.packed_shape(size)), WORD_BYTES)
     ranges = {"weights": packed.everything}
-    weights = Memory(
-        "weights", math.prod(problem.weights.shape), problem.weights.dtype.itemsize, limits
-    )
+    weights = Memory.of("weights", problem.weights, splitter.limits)
     first = problem.weight_start + dot(start.reduction + start.filters, problem.weight_strides)
-    source = View(weights, problem.weight_strides, first)
+    packer = _Packer(builder, splitter, size, View(weights, problem.weight_strides, first), packed)
     if problem.requantization and splitter.tile.lane_channels(problem) == 4:
-        _pack_bytes(builder, splitter, size, source, packed, problem.requantization)
-        ranges["offsets"] = _offsets(builder, splitter, size, packed, problem.requantization)
+        packer.pack_bytes(problem.requantization)
+        ranges["offsets"] = packer.offsets(problem.requantization)
     elif isinstance(splitter.tile, SubgroupTile):
-        _pack_halves(builder, splitter, size, source, packed)
+        packer.pack_halves()
     else:
-        _pack_words(builder, splitter, size, source, packed)
+        packer.pack_words()
     if problem.requantization:
-        ranges["scales"] = _scales(builder, splitter, start, size, problem.requantization)
+        ranges["scales"] = packer.scales(start, problem.requantization)
     return ranges
 
 
-def _pack_words(
-    builder: PlanBuilder, splitter: PieceSplitter, size: Piece, source: View, packed: Memory
-) -> None:
-    """Pack one weight into each 32-bit word, widening narrower types."""
-    problem = splitter.problem
-    shape = (*size.reduction[:3], min(size.reduction[3], problem.channels), *size.filters)
-    if math.prod(shape) < packed.length:
-        builder.add(Clear(packed.everything))
-    term_stride, group_stride = _matrix_strides(splitter, size)
-    strides = (*(term_stride * each for each in dense_strides(size.reduction)), group_stride, 1)
-    widen = None if problem.weights.dtype == np.float32 else problem.weights.dtype.name
-    builder.add(*plan_copy(shape, source, View(packed, strides), splitter.limits, widen=widen))
+@dataclass(frozen=True)
+class _Packer:
+    """The planner of the steps that pack the weights of a piece, from `source` into `packed`."""
 
+    builder: PlanBuilder
+    splitter: PieceSplitter
+    size: Piece
+    source: View
+    packed: Memory
 
-def _pack_halves(
-    builder: PlanBuilder, splitter: PieceSplitter, size: Piece, source: View, packed: Memory
-) -> None:
-    """Pack float16 weights without widening, with a row for each channel of a lane."""
-    *taps, channels = size.reduction
-    shape = (*taps, min(channels, splitter.problem.channels), *size.filters)
-    halves = Memory(packed.name, 2 * packed.length, WORD_BYTES // 2, splitter.limits)
-    row_stride, group_stride = _matrix_strides(splitter, size)
-    rows = dense_strides((*taps, round_up(channels, splitter.tile.lane_channels(splitter.problem))))
-    strides = (*(row_stride * each for each in rows), group_stride, 1)
-    builder.add(Clear(packed.everything))
-    builder.add(*plan_copy(shape, source, View(halves, strides), splitter.limits))
+    def pack_words(self) -> None:
+        """Pack one weight into each 32-bit word, widening narrower types."""
+        if math.prod(self._shape) < self.packed.length:
+            self.builder.add(Clear(self.packed.everything))
+        dtype = self.splitter.problem.weights.dtype
+        self._copy_rows(self.packed, widen=None if dtype == np.float32 else dtype.name)
 
+    def pack_halves(self) -> None:
+        """Pack float16 weights without widening, with a row for each channel of a lane."""
+        halves = replace(self.packed, length=2 * self.packed.length, itemsize=WORD_BYTES // 2)
+        self.builder.add(Clear(self.packed.everything))
+        self._copy_rows(halves)
 
-def _pack_bytes(
-    builder: PlanBuilder,
-    splitter: PieceSplitter,
-    size: Piece,
-    source: View,
-    packed: Memory,
-    requantization: Requantization,
-) -> None:
-    """Pack 8-bit weights, four input channels to a word.
+    def pack_bytes(self, requantization: Requantization) -> None:
+        """Pack 8-bit weights, four input channels to a word.
 
-    All padding holds the zero point, so it adds nothing to the sums.
-    """
-    limits = splitter.limits
-    zeros = builder.constant(bytes([requantization.weights_zero % 256]) * 16)
-    repeated = View(Memory(zeros.name, 4, WORD_BYTES, limits), (0,))
-    builder.add(*plan_copy((packed.length,), repeated, View(packed, (1,)), limits))
+        All padding holds the zero point, so it adds nothing to the sums.
+        """
+        builder, source, packed, limits = self.builder, self.source, self.packed, self.packed.limits
+        zeros = builder.constant(bytes([requantization.weights_zero % 256]) * 16)
+        repeated = View(Memory(zeros.name, 4, WORD_BYTES, limits), (0,))
+        builder.add(*plan_copy((packed.length,), repeated, View(packed, (1,)), limits))
 
-    *taps, channels = size.reduction
-    term_stride, group_stride = (WORD_BYTES * each for each in _matrix_strides(splitter, size))
-    term_strides = [term_stride * each for each in dense_strides((*taps, ceil_div(channels, 4)))]
-    as_bytes = Memory(packed.name, packed.nbytes, 1, limits)
-    *tap_strides, channel_stride = source.strides[:4]
-    strides = (*tap_strides, 4 * channel_stride, channel_stride, *source.strides[4:])
-    whole, rest = divmod(min(channels, splitter.problem.channels), 4)
-    for first_lane, lanes, count in ((0, whole, 4), (whole, 1, rest)):
-        steps = plan_copy(
-            (*taps, lanes, count, *size.filters),
-            View(source.memory, strides, source.start + first_lane * 4 * channel_stride),
-            View(as_bytes, (*term_strides, 1, group_stride, WORD_BYTES), first_lane * term_stride),
-            limits,
-        )
-        builder.add(*steps)
+        *taps, channels = self.size.reduction
+        term_stride, group_stride = (WORD_BYTES * each for each in self._matrix_strides)
+        terms = [term_stride * each for each in dense_strides((*taps, ceil_div(channels, 4)))]
+        as_bytes = Memory(packed.name, packed.nbytes, 1, limits)
+        *tap_strides, channel_stride = source.strides[:4]
+        strides = (*tap_strides, 4 * channel_stride, channel_stride, *source.strides[4:])
+        whole, rest = divmod(self._shape[3], 4)
+        for first_lane, lanes, count in ((0, whole, 4), (whole, 1, rest)):
+            src = View(source.memory, strides, source.start + first_lane * 4 * channel_stride)
+            dst = View(as_bytes, (*terms, 1, group_stride, WORD_BYTES), first_lane * term_stride)
+            builder.add(*plan_copy((*taps, lanes, count, *self.size.filters), src, dst, limits))
 
+    def offsets(self, requantization: Requantization) -> Range:
+        """Add the dispatch that computes each column's zero-point correction. Return its range."""
+        terms, limits = self.splitter.packed_shape(self.size)[0], self.splitter.limits
+        offsets = self.builder.packed(self.packed.length // terms, WORD_BYTES)
+        threads, dtype = min(MAX_THREADS, limits.threads), self.splitter.problem.weights.dtype
+        function = "dot4U8Packed" if dtype == np.uint8 else "dot4I8Packed"
+        shader = Shader.of("conv/zero_point_offsets.wgsl", dot=function, threads=threads)
+        ranges = {"weights": self.packed.everything, "offsets": offsets.everything}
+        params = {"terms": terms, "columns": offsets.length}
+        params |= {"src_zero": requantization.src_zero, "weights_zero": requantization.weights_zero}
+        grid = fold_grid(min(ceil_div(offsets.length, threads), limits.workgroups), limits)
+        self.builder.add(Dispatch(shader, ranges, params, grid, WORD_BYTES * self.packed.length))
+        return offsets.everything
 
-def _offsets(
-    builder: PlanBuilder,
-    splitter: PieceSplitter,
-    size: Piece,
-    packed: Memory,
-    requantization: Requantization,
-) -> Range:
-    """Add the dispatch that computes each column's zero-point correction, and return its range."""
-    terms, limits = splitter.packed_shape(size)[0], splitter.limits
-    offsets = builder.packed(packed.length // terms, WORD_BYTES)
-    threads = min(MAX_THREADS, limits.threads)
-    function = "dot4U8Packed" if splitter.problem.weights.dtype == np.uint8 else "dot4I8Packed"
-    dispatch = Dispatch(
-        Shader.of("conv/zero_point_offsets.wgsl", dot=function, threads=threads),
-        {"weights": packed.everything, "offsets": offsets.everything},
-        {
-            "terms": terms,
-            "columns": offsets.length,
-            "src_zero": requantization.src_zero,
-            "weights_zero": requantization.weights_zero,
-        },
-        fold_grid(min(ceil_div(offsets.length, threads), limits.workgroups), limits),
-        work=WORD_BYTES * packed.length,
-    )
-    builder.add(dispatch)
-    return offsets.everything
+    def scales(self, start: Piece, requantization: Requantization) -> Range:
+        """Return the piece's requantisation scales, with columns as in the packed weights."""
+        splitter, size = self.splitter, self.size
+        table = requantization.scales.reshape(*splitter.whole.filters, -1)
+        own = table[box_at(start.filters, size.filters)]
+        own = own.reshape(*splitter.tile.kernel_filters(splitter.problem, size.filters), -1)
+        spare = splitter.packed_shape(size)[-1] - own.shape[1]
+        padded = np.pad(np.moveaxis(own, -1, 0), [(0, 0), (0, 0), (0, spare)])
+        return self.builder.constant(padded.tobytes())
 
+    def _copy_rows(self, packed: Memory, widen: str | None = None) -> None:
+        """Copy the weights to a matrix with a row for each tap and each channel of its lanes."""
+        (*taps, channels), (row_stride, group_stride) = self.size.reduction, self._matrix_strides
+        lane = self.splitter.tile.lane_channels(self.splitter.problem)
+        rows = dense_strides((*taps, round_up(channels, lane)))
+        dst = View(packed, (*(row_stride * each for each in rows), group_stride, 1))
+        self.builder.add(*plan_copy(self._shape, self.source, dst, packed.limits, widen=widen))
 
-def _scales(
-    builder: PlanBuilder,
-    splitter: PieceSplitter,
-    start: Piece,
-    size: Piece,
-    requantization: Requantization,
-) -> Range:
-    """Return the piece's requantisation scales, with columns laid out as in the packed weights."""
-    table = requantization.scales.reshape(*splitter.whole.filters, -1)
-    (first_group, first_column), (groups, columns) = start.filters, size.filters
-    own = table[first_group : first_group + groups, first_column : first_column + columns]
-    own = own.reshape(*splitter.tile.kernel_filters(splitter.problem, size.filters), -1)
-    spare = splitter.packed_shape(size)[-1] - own.shape[1]
-    return builder.constant(np.pad(np.moveaxis(own, -1, 0), [(0, 0), (0, 0), (0, spare)]).tobytes())
+    @property
+    def _shape(self) -> Shape:
+        """The size of the piece's weights: taps, channels, groups and columns."""
+        *taps, channels = self.size.reduction
+        return (*taps, min(channels, self.splitter.problem.channels), *self.size.filters)
 
-
-def _matrix_strides(splitter: PieceSplitter, size: Piece) -> tuple[int, int]:
-    """Return the strides, in words, between terms and between groups of the packed weights."""
-    _, groups, width = splitter.packed_shape(size)
-    return groups * width, width if groups > 1 else size.filters[1]
+    @property
+    def _matrix_strides(self) -> tuple[int, int]:
+        """The strides, in words, between terms and between groups of the packed weights."""
+        _, groups, width = self.splitter.packed_shape(self.size)
+        return groups * width, width if groups > 1 else self.size.filters[1]

@@ -56,9 +56,7 @@ class PieceSplitter:
         problem = self.problem
         # Without channels there is still a bias to store: take one channel, and no src to read.
         reduction = (*problem.kernel, max(problem.channels, 1))
-        return Piece(
-            (problem.batch, *problem.dst_size), reduction, (problem.groups, problem.columns)
-        )
+        return Piece(problem.outputs, reduction, (problem.groups, problem.columns))
 
     @property
     def src_strides(self) -> Shape:
@@ -126,11 +124,8 @@ class PieceSplitter:
         problem = self.problem
         corner, box, origin = [], [], []
         for axis, halo in enumerate(self.halo(size)):
-            first = (
-                start.outputs[1 + axis] * problem.stride[axis]
-                + start.reduction[axis] * problem.dilation[axis]
-                - problem.padding[axis]
-            )
+            window = problem.window(axis)
+            first = window.first(start.outputs[1 + axis]) + start.reduction[axis] * window.dilation
             corner.append(max(first, 0))
             box.append(max(min(first + halo, problem.src_size[axis]) - corner[axis], 0))
             origin.append(first - corner[axis])
@@ -172,9 +167,8 @@ class PieceSplitter:
         def fits(filters: Shape) -> bool:
             size = Piece(ONE_OUTPUT, long_reduction, filters)
             pixel = Piece(ONE_OUTPUT, (1, 1, 1, 1), filters)
-            return (
-                self._weights_fit(size) and self._dispatch_fits(size) and self._window_fits(pixel)
-            )
+            has_weights = self._weights_fit(size)
+            return has_weights and self._dispatch_fits(size) and self._window_fits(pixel)
 
         tiles = largest_count(
             ceil_div(most_columns, width), lambda tiles: fits((1, min(tiles * width, most_columns)))
@@ -202,9 +196,8 @@ class PieceSplitter:
 
     def _fits(self, size: Piece) -> bool:
         sums_bytes = WORD_BYTES * math.prod(size.outputs + size.filters)
-        has_room_for_sums = (
-            size.reduction == self.whole.reduction or sums_bytes <= self.limits.binding_bytes
-        )
+        is_split = size.reduction != self.whole.reduction
+        has_room_for_sums = not is_split or sums_bytes <= self.limits.binding_bytes
         return self.can_bind(size) and has_room_for_sums and self._dispatch_fits(size)
 
     def _weights_fit(self, size: Piece) -> bool:

@@ -57,8 +57,7 @@ class SplitK(Scheme):
         plan_tile(builder, dataclasses.replace(splitter, problem=inner, dst=sums))
         threads = math.prod(splitter.whole.outputs) * inner.columns // 4
         last = DispatchBuilder(splitter, ORIGIN, splitter.whole, builder.target)
+        scratch = {"slices": sums}
         builder.add(
-            last.transform_pass(
-                "conv/add_slices.wgsl", threads, {"slices": sums}, slices=self.slices
-            )
+            last.transform_pass("conv/add_slices.wgsl", threads, scratch, slices=self.slices)
         )

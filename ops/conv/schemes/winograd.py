@@ -11,10 +11,10 @@ import math
 import operator
 from dataclasses import dataclass
 
-from wgpu_backend.limits import WORK_PER_BYTE, Limits, buffer_size
+from wgpu_backend.limits import WORK_PER_BYTE, Limits
 
 from ...core.builder import PlanBuilder
-from ...core.plan import Clear, Dispatch, Range, Shader
+from ...core.plan import Clear, Dispatch, Params, Range, Shader
 from ...core.splitting import Memory, Shape, blocks, ceil_div, fold_grid, largest_block, round_up
 from ...core.tensor_info import TensorInfo
 from ...kernels.teams import MAX_RUN, Team
@@ -63,8 +63,7 @@ class Winograd(Scheme):
 
     def inner(self, problem: ConvProblem) -> ConvProblem:
         """Return the convolution between the transforms, for all the outputs at once."""
-        outputs = (problem.batch, *problem.dst_size)
-        return self._inner_of(problem, outputs, problem.src_size[0], problem.padding[0])
+        return self._inner_of(problem, problem.outputs, problem.src_size[0], problem.padding[0])
 
     def _inner_of(
         self, problem: ConvProblem, outputs: Shape, planes: int, padding: int
@@ -111,11 +110,8 @@ class Winograd(Scheme):
         """Return whether the method applies, and the weights and one output fit the limits."""
         if not self.takes(problem):
             return False
-        has_teams = (
-            limits.threads >= TEAM_THREADS
-            and limits.max_compute_workgroup_storage_size >= DEEP_BYTES
-        )
-        if self.is_deep and not has_teams:
+        has_memory = limits.max_compute_workgroup_storage_size >= DEEP_BYTES
+        if self.is_deep and not (has_memory and limits.threads >= TEAM_THREADS):
             return False
         splitter = self._splitter(problem, limits)
         filters = self._weight_planes(problem) * problem.channels * problem.columns
@@ -170,10 +166,8 @@ class Winograd(Scheme):
             start, size = ORIGIN._replace(outputs=first), whole._replace(outputs=outputs)
             _, box, origin = splitter.src_box(start, size)
             inner = self._inner_splitter(splitter, outputs, box[0], -origin[0])
-            values, products = (
-                builder.scratch(each.name, each.length, WORD_BYTES)
-                for each in (inner.src, inner.dst)
-            )
+            values = builder.scratch(inner.src.name, inner.src.length, WORD_BYTES)
+            products = builder.scratch(inner.dst.name, inner.dst.length, WORD_BYTES)
             inner = dataclasses.replace(inner, src=values, dst=products)
             passes = DispatchBuilder(splitter, start, size, builder.target)
             product = DispatchBuilder(inner, ORIGIN, inner.whole, builder.target)
@@ -272,33 +266,30 @@ class Winograd(Scheme):
         packed = builder.packed(math.prod(shape), WORD_BYTES).everything
         *tap_strides, channel_stride, _, column_stride = problem.weight_strides
         planes, row = self._weight_planes(problem), self._points * shape[-1]
-        plane_stride = (
-            PLANE_POINTS * shape[-1] if self.is_deep else round_up(problem.channels, 4) * row
-        )
+        channels = round_up(problem.channels, 4)
+        plane_stride = PLANE_POINTS * shape[-1] if self.is_deep else channels * row
         filters = planes * problem.channels * problem.columns
-        transform = Dispatch(
-            Shader.of(
-                "conv/winograd/weights.wgsl",
-                dtype=problem.weights.dtype.name,
-                threads=PASS_THREADS,
-                is_deep=self.is_deep,
-                taps=problem.kernel[-1],
-            ),
-            {"weights": Range("weights", 0, buffer_size(problem.weights.nbytes)), "packed": packed},
-            {
-                "start": problem.weight_start,
-                "tap_strides": tuple(tap_strides),
-                "channel_stride": channel_stride,
-                "column_stride": column_stride,
-                "planes": planes,
-                "channels": problem.channels,
-                "columns": problem.columns,
-                "packed_strides": (plane_stride, row, shape[-1]),
-            },
-            fold_grid(ceil_div(filters, PASS_THREADS), limits),
-            work=packed.size * WORK_PER_BYTE,
+        shader = Shader.of(
+            "conv/winograd/weights.wgsl",
+            dtype=problem.weights.dtype.name,
+            threads=PASS_THREADS,
+            is_deep=self.is_deep,
+            taps=problem.kernel[-1],
         )
-        builder.add(Clear(packed), transform)
+        params: Params = {
+            "start": problem.weight_start,
+            "tap_strides": tuple(tap_strides),
+            "channel_stride": channel_stride,
+            "column_stride": column_stride,
+            "planes": planes,
+            "channels": problem.channels,
+            "columns": problem.columns,
+            "packed_strides": (plane_stride, row, shape[-1]),
+        }
+        weights = Memory.of("weights", problem.weights, limits).everything
+        ranges, work = {"weights": weights, "packed": packed}, packed.size * WORK_PER_BYTE
+        grid = fold_grid(ceil_div(filters, PASS_THREADS), limits)
+        builder.add(Clear(packed), Dispatch(shader, ranges, params, grid, work))
         return packed
 
 

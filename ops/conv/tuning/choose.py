@@ -12,24 +12,15 @@ from ...core.plan import Target
 from ..families.depthwise import DepthwiseTile
 from ..families.direct import DirectTile
 from ..families.gemm import GemmTile
-from ..families.matrices import MatrixStemTile, SubgroupTile
-from ..families.matrix_patch import MatrixPatchTile
+from ..families.matrices import SubgroupTile
 from ..families.patch import PatchTile
 from ..families.registers import RegisterTile
 from ..families.tile import WORD_BYTES, MatrixTile, StripTile, Tile
-from ..planning.kernel import Kernel
+from ..planning.kernel import Kernel, tile_of
 from ..problem import ConvProblem
 from ..schemes.split_k import SplitK
 from ..schemes.winograd import Winograd
-from .costs import (
-    MATRIX_PATCH_SPEEDS,
-    MATRIX_SPEEDS,
-    MATRIX_STEM_SPEEDS,
-    SPEEDS,
-    STEM_SPEEDS,
-    microseconds,
-    parts_of,
-)
+from .costs import SPEEDS, STEM_SPEEDS, matrix_tiles, microseconds, parts_of
 
 # The speed of each tile when it has plenty of work. Only the ratios matter.
 REGISTER_SPEEDS: dict[Tile, float] = {
@@ -83,10 +74,8 @@ def _chosen(problem: ConvProblem, target: Target) -> Kernel:
     ranked = iter(()) if target.is_software else _ranked_for_gpu(problem, target)
     if fastest := next(ranked, None):
         kernels = itertools.chain([fastest], ranked)
-        light = (
-            k for k in kernels if not target.has_few_registers or _fits_128_registers(k, problem)
-        )
-        return next(light, fastest)
+        is_roomy = not target.has_few_registers
+        return next((k for k in kernels if is_roomy or _fits_128_registers(k, problem)), fastest)
     return min(
         _suitable(FOR_CPUS, problem, target),
         key=lambda kernel: _cpu_cost(kernel, problem) * _waste(kernel, problem, limits),
@@ -116,12 +105,8 @@ def kernels_by_name(shape: MatrixShape | None) -> dict[str, Kernel]:
 @functools.cache
 def on_matrix_units(shape: MatrixShape | None) -> tuple[Kernel, ...]:
     """Return the kernels for matrix units of this shape, if any, with the smallest tile first."""
-    if shape is None:
-        return ()
-    tiles = [SubgroupTile.of(blocks, shape) for blocks in MATRIX_SPEEDS]
-    patches = [MatrixPatchTile.of(blocks, shape) for blocks in MATRIX_PATCH_SPEEDS]
-    stems = [MatrixStemTile.of(blocks, shape) for blocks in MATRIX_STEM_SPEEDS]
-    return (*tiles, *patches, *stems, *(SplitK(tile, n) for n in SLICES for tile in tiles))
+    tiles = [] if shape is None else [*matrix_tiles(shape)]
+    return (*tiles, *(SplitK(t, n) for n in SLICES for t in tiles if type(t) is SubgroupTile))
 
 
 def _ranked_for_gpu(problem: ConvProblem, target: Target) -> Iterator[Kernel]:
@@ -158,7 +143,7 @@ def _few_weights(target: Target) -> int:
 
 def _fits_128_registers(kernel: Kernel, problem: ConvProblem) -> bool:
     """Return whether AMD's compiler fits the kernel in 128 registers, as `make test-amd` shows."""
-    tile, _, _ = parts_of(kernel, problem)
+    tile = tile_of(kernel)
     if not isinstance(tile, GemmTile | PatchTile):
         return False
     # In 8 bits, a patch takes too many registers, as do the many loads per thread of a small
@@ -170,9 +155,8 @@ def _fits_128_registers(kernel: Kernel, problem: ConvProblem) -> bool:
         patch = tile.patch(problem.kernel, problem.stride, problem.dilation, lanes)
         if patch.src_loads + patch.weight_loads > MAX_LIGHT_LOADS:
             return False
-    return tile.thread_rows * tile.thread_columns <= (
-        32 if problem.src.dtype.name == "float16" else 16
-    )
+    most_sums = 32 if problem.src.dtype.name == "float16" else 16
+    return tile.thread_rows * tile.thread_columns <= most_sums
 
 
 def _rows_that_fit_registers(problem: ConvProblem, target: Target) -> int:
@@ -195,8 +179,8 @@ def _cpu_cost(kernel: Kernel, problem: ConvProblem) -> float:
     """Estimate a kernel's cost on a software adapter, counting padded work and idle cores."""
     tile, inner, passes = parts_of(kernel, problem)
     assert isinstance(tile, MatrixTile)
-    outputs, filters = (inner.batch, *inner.dst_size), (inner.groups, inner.columns)
-    workgroups = max(tile.workgroups(inner, outputs, filters), WORKGROUPS_TO_FILL_CPU)
+    filters = inner.groups, inner.columns
+    workgroups = max(tile.workgroups(inner, inner.outputs, filters), WORKGROUPS_TO_FILL_CPU)
     # Storing a sum takes as long as a few more terms.
     terms = math.prod(inner.kernel) * inner.channels + 4
     products = workgroups * tile.rows * tile.columns * terms

@@ -7,8 +7,10 @@ tiles' speeds are set from such timings.
 """
 
 import math
+from collections.abc import Iterator
 from typing import NamedTuple
 
+from wgpu_backend.adapter import MatrixShape
 from wgpu_backend.limits import VECTOR_BYTES
 
 from ...core.splitting import ceil_div
@@ -99,6 +101,13 @@ MATRIX_WAIT_PER_STAGE = 0.17
 MATRIX_WAIT_PER_PRODUCT = 1.7e-4
 
 
+def matrix_tiles(shape: MatrixShape) -> Iterator[SubgroupTile]:
+    """Yield each tile for matrix units that has a speed above, on matrices of this shape."""
+    yield from (SubgroupTile.of(blocks, shape) for blocks in MATRIX_SPEEDS)
+    yield from (MatrixPatchTile.of(blocks, shape) for blocks in MATRIX_PATCH_SPEEDS)
+    yield from (MatrixStemTile.of(blocks, shape) for blocks in MATRIX_STEM_SPEEDS)
+
+
 def microseconds(kernel: Kernel, problem: ConvProblem) -> float:
     """Estimate how long a kernel takes on a convolution, including the host's overhead."""
     tile, inner, passes = parts_of(kernel, problem)
@@ -145,8 +154,8 @@ def _tile_microseconds(tile: Tile, problem: ConvProblem) -> float:
         assert isinstance(tile, GemmTile | PatchTile)
         stage = _plain_stage(tile, problem, lanes)
     stages = ceil_div(math.prod(problem.kernel) * lanes, stage.terms)
-    outputs, filters = (problem.batch, *problem.dst_size), (problem.groups, problem.columns)
-    per_core = ceil_div(tile.workgroups(problem, outputs, filters), CORES)
+    filters = problem.groups, problem.columns
+    per_core = ceil_div(tile.workgroups(problem, problem.outputs, filters), CORES)
     registers = tile.threads * min(stage.sums + 64, 255)
     at_once = max(min(CORE_BYTES // stage.nbytes, CORE_REGISTERS // registers), 1)
     weight_bytes = WORD_BYTES * stages * stage.terms * math.prod(filters)

@@ -76,9 +76,8 @@ class Trial:
         buffers |= program.allocate(program.plan.packed)
         record = self._device._manager.record
         record(filter(None, program.bind(buffers, packing=True)))
-        return lambda: record(
-            filter(None, program.bind(buffers | program.allocate(program.plan.scratch)))
-        )
+        scratch = program.plan.scratch
+        return lambda: record(filter(None, program.bind(buffers | program.allocate(scratch))))
 
 
 def _random_operand(info: TensorInfo, random: np.random.Generator) -> NDArray[Any]:

@@ -1,5 +1,6 @@
 """The tuner, which chooses a convolution's kernel by timing the likely candidates."""
 
+import math
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -75,7 +76,7 @@ def key_of(problem: ConvProblem, device: Device) -> str:
     """
     sizes = {
         "src": (problem.batch, *problem.src_size, problem.groups * problem.channels),
-        "dst": (problem.batch, *problem.dst_size, problem.groups * problem.columns),
+        "dst": (*problem.outputs, problem.groups * problem.columns),
         "kernel": problem.kernel,
         "stride": problem.stride,
         "dilation": problem.dilation,
@@ -109,10 +110,9 @@ def _fastest(problem: ConvProblem, device: Device, compile_with: Compile) -> str
             programs[name] = program
         else:
             logger.warning("wgpu-ops rejects the kernel %s for %s: its answer differs.", name, key)
-    rounds = [
-        {name: trial.seconds_of(each) for name, each in programs.items()} for _ in range(ROUNDS)
-    ]
-    times = {name: min(each[name] for each in rounds) for name in programs}
+    times = dict.fromkeys(programs, math.inf)
+    for _ in range(ROUNDS):
+        times = {name: min(times[name], trial.seconds_of(each)) for name, each in programs.items()}
     winner = min(times, key=lambda name: times[name] / (LEAST_GAIN if name == BUILT_IN else 1))
     listing = ", ".join(f"{name} {seconds * 1e3:.3g}" for name, seconds in times.items())
     logger.info("Tuned %s: %s wins. Milliseconds: %s", key, winner, listing)

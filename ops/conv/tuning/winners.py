@@ -7,7 +7,6 @@ import re
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from pathlib import Path
 from typing import TypeVar
 
 from wgpu_backend.adapter import Adapter
@@ -33,10 +32,9 @@ class Winners:
     """
 
     def __init__(self, adapter: Adapter) -> None:
-        folder = cache_folder()
         runtime = " dawn" if adapter.runtime == "dawn" else ""
         name = re.sub(r"\W+", "-", f"{adapter.name} {adapter.backend}{runtime}")
-        self.path = Path(folder, f"tuning-{name}.json")
+        self.path = cache_folder() / f"tuning-{name}.json"
         self._header = {"version": VERSION, "adapter": str(adapter), "driver": adapter.driver}
         try:
             self.kernels = self._read()
