@@ -90,9 +90,8 @@ class Executable:
         uses = [uploads, *(node.use for node in self.nodes), Use(graph.output_slots, ())]
         self.layout = Layout(uses, device._manager.limits)
         self._bound: tuple[dict[Slot, Storage], Bindings] | None = None
-        self._work = sum(
-            _work_of(x) for each in self.nodes for x in each.instance.program.plan.steps
-        )
+        plans = [node.instance.program.plan for node in self.nodes]
+        self._work = sum(_work_of(step) for plan in plans for step in plan.steps)
         self.is_paused = False
 
     def run(self, inputs: Mapping[str, Tensor | Array], steps: Steps | None = None) -> Arrays:
@@ -136,15 +135,12 @@ class Executable:
         while the device's lock is held.
         """
         memory, _ = self._bound = self._bound or self._bind()
-        inputs, outputs = (
-            {
-                n: view_of(memory[ref.slot], ref.info)
-                for n, ref in refs.items()
-                if isinstance(ref, Ref)
-            }
-            for refs in (self._inputs, self._outputs)
-        )
-        return inputs, outputs
+
+        def view(ref: Ref) -> Tensor:
+            return view_of(memory[ref.slot], ref.info)
+
+        inputs = {name: view(ref) for name, ref in self._inputs.items()}
+        return inputs, {name: view(x) for name, x in self._outputs.items() if isinstance(x, Ref)}
 
     def enqueue(self, inputs: Mapping[str, Tensor | Array], steps: Steps | None) -> Reports:
         """Enqueue a run, and return its fault reports.
@@ -250,18 +246,15 @@ class Executable:
         computed: dict[Slot, Storage] = {}
         to_run = []
         # Outputs, and concatenations that several nodes write, must stay in the arenas.
-        placed = {
-            *graph.output_slots,
-            *(n.dst.slot for n in graph.nodes if "dst" in dict(n.op.bands)),
-        }
+        in_bands = (node.dst.slot for node in graph.nodes if "dst" in dict(node.op.bands))
+        placed = {*graph.output_slots, *in_bands}
         readers = graph.readers()
         for node, program in zip(graph.nodes, programs, strict=True):
             compiled = self._compile(node, program, computed)
             if compiled.slots.keys().isdisjoint(node.inputs) and node.dst.slot not in placed:
-                results = {
-                    n: allocate(r.info, self._device)._storage for n, r in node.written.items()
-                }
-                computed |= {node.written[name].slot: each for name, each in results.items()}
+                results = {}
+                for name, ref in node.written.items():
+                    results[name] = computed[ref.slot] = allocate(ref.info, self._device)._storage
                 compiled.instance.run({**compiled.constants, **results})
                 self._constant_reports = merged([self._constant_reports, results["dst"].reports])
             else:
@@ -280,13 +273,12 @@ class Executable:
         for name, ref in {**node.inputs, **node.written}.items():
             if ref.slot in computed:
                 constants[name] = computed[ref.slot]
-                continue
-            if ref.data is None:
+            elif ref.data is None:
                 slots[name] = ref.slot
-                continue
-            with error_prefix(node.label):
-                data = converted(f"its {name}", ref.data, ref.info.dtype)
-            constants[name] = upload(data, self._device)._storage
+            else:
+                with error_prefix(node.label):
+                    data = converted(f"its {name}", ref.data, ref.info.dtype)
+                constants[name] = upload(data, self._device)._storage
         slots |= {name: Slot(size) for name, size in program.plan.scratch.items()}
         instance = Instance(node.op.name, node.op.tensors, program, self._device)
         written = *node.written, *program.plan.scratch

@@ -21,11 +21,7 @@ from .graph import infos_of
 from .value import Value, elementwise
 
 # The scatter kernel's function for each reduction.
-SCATTER_FUNCTIONS = {
-    "none": "update",
-    "mean": "add",
-    **{n: n for n in ("add", "mul", "max", "min")},
-}
+SCATTER_FUNCTIONS = {"none": "update", "mean": "add"} | {n: n for n in ("add", "mul", "max", "min")}
 
 
 def check_indices(indices: Value, sizes: Sequence[int] | int, src: Value) -> None:
@@ -81,10 +77,8 @@ def scatter(
     blocks, build = src.shape[: indices.shape[-1]], src.build
     if indices.data is None and 0 not in indices.shape:
         indices = elementwise(_checked_index, indices, src.new_constant(np.array(blocks)))
-    info, tuples = (
-        ScatterInfo(SCATTER_FUNCTIONS[reduction], negative="wrap"),
-        indices.contiguous().ref,
-    )
+    info = ScatterInfo(SCATTER_FUNCTIONS[reduction], negative="wrap")
+    tuples = indices.contiguous().ref
 
     def once(src: Value, updates: Value) -> Value:
         refs = {"src": src.contiguous().ref, "updates": updates.contiguous().ref, "indices": tuples}
@@ -103,9 +97,8 @@ def scatter(
         if declared.kind == "f":
             return elementwise(operator.truediv, in_type(np.float32), counts, dtype=src.dtype)
         sums = overflow_checked(in_type(np.int32), in_type(np.float32))
-        return elementwise(
-            lambda x, n: x // n.as_kind("i"), sums, counts, dtype=stored_type(declared)
-        )
+        dtype = stored_type(declared)
+        return elementwise(lambda x, n: x // n.as_kind("i"), sums, counts, dtype=dtype)
     if declared.kind == "f":
         return once(*in_common_type(src, updates))
     if declared.kind == "b":

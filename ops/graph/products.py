@@ -111,9 +111,8 @@ def _parse(equation: str, ranks: Sequence[int]) -> list[list[str]]:
     """Return the labels of each operand, and then the result's. An ellipsis gets numbers."""
     given, arrow, result = equation.replace(" ", "").partition("->")
     parts = [part.partition("...") for part in given.split(",")]
-    spare = [
-        rank - len(before + after) for rank, (before, _, after) in zip(ranks, parts, strict=True)
-    ]
+    letters = [len(before + after) for before, _, after in parts]
+    spare = [rank - count for rank, count in zip(ranks, letters, strict=True)]
     if any(n < 0 or (n and not dots) for n, (_, dots, _) in zip(spare, parts, strict=True)):
         raise ValidationError(f"the equation {equation!r} does not suit operands of {ranks} axes.")
     if not arrow:

@@ -72,6 +72,5 @@ def _same_constant(one: Ref, other: Ref) -> bool:
     """
     if one.data is None or other.data is None:
         return one.data is other.data
-    return one.slot.data is other.slot.data or np.array_equal(
-        one.data, other.data, equal_nan=one.data.dtype.kind == "f"
-    )
+    equal_nan = one.data.dtype.kind == "f"
+    return one.slot.data is other.slot.data or np.array_equal(one.data, other.data, equal_nan)

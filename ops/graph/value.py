@@ -223,9 +223,8 @@ class Value:
         stored, src = tuple(sorted({*map(self.stored_axis, axes)})), self.ref.info
         dst = TensorInfo(reduced_shape(src.shape, stored, keepdim=True), dtype or self.dtype)
         term = None if before is None else before(Expression.input("src", self.dtype))
-        return self.apply_op(
-            ReduceOp({"src": src}, dst, function, stored, term, name=REDUCTION_NAMES[function])
-        )
+        op = ReduceOp({"src": src}, dst, function, stored, term, name=REDUCTION_NAMES[function])
+        return self.apply_op(op)
 
     def sum(self, axes: Sequence[int]) -> "Value":
         """Sum over some axes, and remove them."""

@@ -18,16 +18,8 @@ from ..core.vocabulary import option
 from .nodes import OnnxNode
 
 # Operators whose results are views, or no larger than their inputs.
-NEVER_GROW = (
-    "Identity",
-    "Reshape",
-    "Flatten",
-    "Squeeze",
-    "Unsqueeze",
-    "Transpose",
-    "Slice",
-    "Split",
-)
+RESHAPES = ("Reshape", "Flatten", "Squeeze", "Unsqueeze")
+NEVER_GROW = (*RESHAPES, "Identity", "Transpose", "Slice", "Split")
 TRUSTED = (
     *NEVER_GROW,
     *("Concat", "Expand", "Tile", "Gather", "Trilu", "Where", "Cast", "CastLike", "Clip"),
@@ -57,9 +49,8 @@ def fold(node: OnnxNode, arguments: Sequence[Array | None], room: float) -> list
 
     try:
         proto, feeds = _in_newest_form(node, arguments)
-        nbytes = (
-            0 if node.kind in (*NEVER_GROW, "Shape", "Size") else _size_of_results(proto, feeds)
-        )
+        is_small = node.kind in (*NEVER_GROW, "Shape", "Size")
+        nbytes = 0 if is_small else _size_of_results(proto, feeds)
         if nbytes <= room:
             with np.errstate(all="ignore"):
                 return [np.asarray(each) for each in ReferenceEvaluator(proto).run(None, feeds)]
@@ -88,9 +79,8 @@ def _in_newest_form(node: OnnxNode, arguments: Sequence[Any]) -> tuple[Any, dict
     if node.kind == "Slice":
         # Going backwards from before the beginning, ONNX takes the first element and Python none.
         axes = range(len(values[1])) if values.get(3) is None else values[3]
-        values[1] = np.maximum(values[1], [-values[0].shape[axis] for axis in axes]).astype(
-            np.int64
-        )
+        firsts = [-values[0].shape[axis] for axis in axes]
+        values[1] = np.maximum(values[1], firsts).astype(np.int64)
     feeds = {f"input {at}": value for at, value in values.items() if value is not None}
     names = [f"input {at}" for at in range(max(values, default=-1) + 1)]
     proto = onnx.helper.make_node(node.kind, [n if n in feeds else "" for n in names], node.outputs)
@@ -100,15 +90,12 @@ def _in_newest_form(node: OnnxNode, arguments: Sequence[Any]) -> tuple[Any, dict
 
 def _size_of_results(proto: Any, feeds: dict[str, Array]) -> int:
     """Return the bytes of a node's results, as far as shape inference can tell."""
-    types = {
-        name: onnx.helper.make_tensor_type_proto(
-            onnx.helper.np_dtype_to_tensor_dtype(x.dtype), x.shape
-        )
-        for name, x in feeds.items()
-    }
-    small = {
-        n: onnx.numpy_helper.from_array(x) for n, x in feeds.items() if x.size <= MAX_PARAMETER_SIZE
-    }
+    types, small = {}, {}
+    for name, array in feeds.items():
+        dtype = onnx.helper.np_dtype_to_tensor_dtype(array.dtype)
+        types[name] = onnx.helper.make_tensor_type_proto(dtype, array.shape)
+        if array.size <= MAX_PARAMETER_SIZE:
+            small[name] = onnx.numpy_helper.from_array(array)
     schema = onnx.defs.get_schema(proto.op_type)
     results = onnx.shape_inference.infer_node_outputs(schema, proto, types, small).values()
     return sum(

@@ -46,10 +46,8 @@ class OnnxNode:
     @cached_property
     def kind(self) -> str:
         """The operator's name, prefixed by its domain unless that is the standard one."""
-        is_standard = self.proto.domain in STANDARD_DOMAINS
-        return str(
-            self.proto.op_type if is_standard else f"{self.proto.domain}.{self.proto.op_type}"
-        )
+        prefix = "" if self.proto.domain in STANDARD_DOMAINS else f"{self.proto.domain}."
+        return f"{prefix}{self.proto.op_type}"
 
     @cached_property
     def inputs(self) -> Sequence[str]:

@@ -27,9 +27,8 @@ def exported(module: Any, example: Any) -> Any:
     if not isinstance(module, torch.nn.Module):
         raise ValidationError(f"module is a {type(module).__name__}; expected a torch.nn.Module.")
     place = next(itertools.chain(module.parameters(), module.buffers()), torch.empty(0)).device
-    arguments = tuple(
-        _as_argument(each, place) for each in (example if isinstance(example, tuple) else [example])
-    )
+    examples = example if isinstance(example, tuple) else [example]
+    arguments = tuple(_as_argument(each, place) for each in examples)
     modes = {each: each.training for each in module.modules()}
     # Each exporter takes modules that the other cannot. The newer needs onnxscript.
     exporters = [*([_with_dynamo] if importlib.util.find_spec("onnxscript") else []), _by_tracing]

@@ -3,7 +3,7 @@
 import graphlib
 import math
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
@@ -89,9 +89,8 @@ def _model_of(given: object) -> Any:
             "ModelProto. For a PyTorch module, use Model.from_torch."
         )
     try:
-        return onnx.load_model_from_string(
-            given.read_bytes() if isinstance(given, Path) else bytes(given)
-        )
+        data = given.read_bytes() if isinstance(given, Path) else bytes(given)
+        return onnx.load_model_from_string(data)
     except OSError as error:
         raise ValidationError(f"{given!s} cannot be read: {error.strerror}.") from None
     except DecodeError:
@@ -109,7 +108,7 @@ def _check_types(model: Any, subject: object) -> None:
 
     Under Pyodide, ml_dtypes is replaced by a stand-in whose types are records that hold no numbers.
     """
-    nodes = (node for each in (model.graph, *model.functions) for node in _all_nodes(each))
+    nodes = _all_nodes(model.graph, *model.functions)
     used = {
         *(each.data_type for each in (*model.graph.initializer, *_inner_tensors(model))),
         *(each.type.tensor_type.elem_type for each in (*model.graph.input, *model.graph.output)),
@@ -149,7 +148,7 @@ def _densify(model: Any, path: Path | None, max_gib: float) -> None:
             ) from None
         return onnx.numpy_helper.from_array(array, name)
 
-    nodes = [node for each in (model.graph, *model.functions) for node in _all_nodes(each)]
+    nodes = [*_all_nodes(model.graph, *model.functions)]
     for graph in (model.graph, *(each for node in nodes for each in _subgraphs(node))):
         graph.initializer.extend(map(dense, graph.sparse_initializer))
         graph.ClearField("sparse_initializer")
@@ -189,16 +188,15 @@ def _subgraphs(node: Any) -> list[Any]:
     return [each.g for each in node.attribute if each.HasField("g")]
 
 
-def _all_nodes(graph: Any) -> Iterator[Any]:
-    for node in graph.node:
+def _all_nodes(*graphs: Any) -> Iterator[Any]:
+    for node in (node for graph in graphs for node in graph.node):
         yield node
-        for each in _subgraphs(node):
-            yield from _all_nodes(each)
+        yield from _all_nodes(*_subgraphs(node))
 
 
 def _inner_tensors(model: Any) -> Iterator[Any]:
     """Yield the tensors in the nodes' attributes, and the initializers of subgraphs."""
-    for node in (node for each in (model.graph, *model.functions) for node in _all_nodes(each)):
+    for node in _all_nodes(model.graph, *model.functions):
         yield from (each.t for each in node.attribute if each.HasField("t"))
         yield from (tensor for each in _subgraphs(node) for tensor in each.initializer)
 
@@ -212,7 +210,7 @@ def _sort_nodes(graph: Any) -> None:
     places = {name: place for place, node in enumerate(nodes) for name in node.output if name}
 
     def sources(node: Any) -> set[int]:
-        inner = [each for branch in _subgraphs(node) for each in _all_nodes(branch)]
+        inner = [*_all_nodes(*_subgraphs(node))]
         own = {name for each in inner for name in each.output}
         names = {name for each in (node, *inner) for name in each.input} - own
         return {places[name] for name in names if name in places}
@@ -247,21 +245,16 @@ def _flattened(
             inputs = [condition := proto.input[0]]
             for name, is_taken in ("then_branch", True), ("else_branch", False):
                 branch, prefix = branches[name], f"{proto.output[0]}/{name}/"
-                own = [
-                    *(x.name for x in branch.initializer),
-                    *(n for x in branch.node for n in x.output),
-                ]
+                own = [x.name for x in branch.initializer]
+                own += [output for x in branch.node for output in x.output]
                 inner = {**names, **{each: prefix + each for each in own if each}}
-                constants |= {
-                    inner[x.name]: onnx.numpy_helper.to_array(x) for x in branch.initializer
-                }
-                yield from _flattened(
-                    branch, opset, constants, inner, (*guards, (condition, is_taken))
-                )
+                for each in branch.initializer:
+                    constants[inner[each.name]] = onnx.numpy_helper.to_array(each)
+                guard = condition, is_taken
+                yield from _flattened(branch, opset, constants, inner, (*guards, guard))
                 inputs += [inner.get(each.name, each.name) for each in branch.output]
-            node = OnnxNode.of(
-                onnx.helper.make_node("If", inputs, proto.output, proto.name), opset, guards
-            )
+            choice = onnx.helper.make_node("If", inputs, proto.output, proto.name)
+            node = OnnxNode.of(choice, opset, guards)
         yield node
 
 
@@ -293,9 +286,7 @@ def _metadata_of(model: Any) -> Metadata:
 def _check_complete(graph: OnnxGraph, subject: object) -> None:
     """Refuse a graph in which a node or an output reads a value that nothing produces."""
     known = {"", *graph.constants, *(spec.name for spec in graph.inputs)}
-    steps: list[tuple[object, Sequence[str], Sequence[str]]] = [
-        (x, x.inputs, x.outputs) for x in graph.nodes
-    ]
+    steps = [(str(node), node.inputs, node.outputs) for node in graph.nodes]
     for reader, inputs, outputs in [*steps, ("an output", [s.name for s in graph.outputs], ())]:
         if unknown := set(inputs) - known:
             raise ValidationError(

@@ -50,15 +50,11 @@ def survey(graph: OnnxGraph) -> Survey:
     used.update(spec.name for spec in graph.outputs)
     folded, refusals = set(), {}
     for node in graph.nodes:
-        is_trusted = (
-            node.kind in TRUSTED or node.kind not in RULES or needed.intersection(node.outputs)
-        )
+        is_needed = node.kind not in RULES or needed.intersection(node.outputs)
+        is_trusted = node.kind in TRUSTED or is_needed
         if node.kind == "If":
-            reason = (
-                None
-                if node.inputs[0] in on_host
-                else _cut_before(node, "its condition depends on the data")
-            )
+            is_known = node.inputs[0] in on_host
+            reason = None if is_known else _cut_before(node, "its condition depends on the data")
             on_host.update(node.outputs if on_host.issuperset(node.inputs) else ())
         elif on_host.issuperset(_values_read(node)) and is_trusted and _can_fold(node):
             reason = _why_invalid(node, graph)

@@ -162,9 +162,8 @@ class _Visit:
             return
         if (is_true := self._is_true(condition)) is None:
             self.refusals[node] = "its condition is no single value."
-        for name, source in zip(
-            node.outputs, results[:count] if is_true else results[count:], strict=False
-        ):
+        taken = results[:count] if is_true else results[count:]
+        for name, source in zip(node.outputs, taken, strict=False):
             if source in self.known:
                 self.known[name], self._types[name] = self.known[source], self._types[source]
                 self._folded[name] = self._folded.pop(source, 0)
@@ -255,10 +254,7 @@ def _declared_types(node: OnnxNode, inputs: Sequence[np.dtype[Any] | None]) -> l
     for constraint in schema.type_constraints:
         if len(allowed := constraint.allowed_type_strs) == 1 and allowed[0] in known:
             known[constraint.type_param_str] = known[allowed[0]]
-    known |= {
-        formal.type_str: x
-        for formal, x in zip(schema.inputs, inputs, strict=False)
-        if x is not None
-    }
+    pairs = zip(schema.inputs, inputs, strict=False)
+    known |= {formal.type_str: dtype for formal, dtype in pairs if dtype is not None}
     formals = [*schema.outputs, *[schema.outputs[-1]] * len(node.outputs)]
     return [known.get(formal.type_str) for formal in formals[: len(node.outputs)]]

@@ -66,12 +66,8 @@ class Feed:
         self._pool = BufferPool(math.prod(tile) * per_voxel, device)
         self._open: dict[Shape, Tensor] = {}
         self._visits: dict[Shape, tuple[WindowInTile, ...]] = {}
-        self._is_padded = any(
-            starts[0] < 0 or starts[-1] + window > size
-            for starts, window, size in zip(
-                windows.starts, windows.window, windows.size, strict=True
-            )
-        )
+        edges = zip(windows.starts, windows.window, windows.size, strict=True)
+        self._is_padded = any(starts[0] < 0 or starts[-1] + n > size for starts, n, size in edges)
 
     def load(self, batch: Sequence[PlacedWindow]) -> None:
         """Upload the tiles that this batch is the first to need."""

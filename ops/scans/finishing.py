@@ -65,9 +65,8 @@ def features_of(graph: Graph, scores: Ref, limits: Limits) -> Features:
         return Features(scores, {})
     head = {name: np.ascontiguousarray(data, np.float32) for name, data in given.items()}
     _, _, _, channel_stride, _, column_stride = np.multiply(op.weight_strides, 4)
-    head["weights"] = as_strided(
-        head["weights"], (1, 1, op.channels, op.columns), (0, 0, channel_stride, column_stride)
-    )
+    strides = (0, 0, channel_stride, column_stride)
+    head["weights"] = as_strided(head["weights"], (1, 1, op.channels, op.columns), strides)
     return Features(node.inputs["src"].viewed((*scores.info.shape[:-1], op.channels)), head)
 
 
@@ -127,11 +126,8 @@ class FinishOp(Op):
             return
         scores = TensorInfo((samples, *self.dst.shape[2:], classes), self.dst.dtype)
         if self.samplings:
-            run(
-                ResampleOp({"src": info}, scores, "weigh", 1, self.samplings),
-                "result",
-                self.dst_capacity,
-            )
+            resample = ResampleOp({"src": info}, scores, "weigh", 1, self.samplings)
+            run(resample, "result", self.dst_capacity)
         elif scores != info:
             run(ElementwiseOp({"src": info}, scores, SRC), "result", self.dst_capacity)
         if self.as_probabilities:

@@ -61,11 +61,8 @@ class Job:
             return Extent((per_sample.of(samples), *spatial.size), (per_sample, *spatial.scales))
 
         extents = {name: extent_of(name) for name in requests}
-        self.windows = place(
-            (samples, *three_axes(size)),
-            (together, *three_axes(network.window)),
-            [*extents.values()],
-        )
+        window = (together, *three_axes(network.window))
+        self.windows = place((samples, *three_axes(size)), window, [*extents.values()])
         self.inputs = {
             name: self.windows.over((shape[0], *three_axes(size)), network.samples_of(name))
             for name, shape in shapes.items()
@@ -138,13 +135,8 @@ class Job:
         window, counts = self.windows.window, [1] * len(size)
 
         def nbytes(part: Boxes) -> int:
-            ranges = self.ranges(part)
-            return sum(
-                self.outputs[name].peak_bytes(
-                    ranges, box, outs[name], TileLimits(self.batch, budget)
-                )
-                for name, box in part.items()
-            )
+            ranges, limits = self.ranges(part), TileLimits(self.batch, budget)
+            return sum(self.outputs[n].peak_bytes(ranges, part[n], outs[n], limits) for n in part)
 
         def width(axis: int) -> float:
             """Return a part's width along an axis, in windows.
@@ -155,9 +147,8 @@ class Job:
             return min(windows, 1) if axis == self.windows.order[1] else windows
 
         while True:
-            axes = [
-                a for a in SPATIAL_AXES if counts[a] < size[a] and PARTS_PER_WINDOW * width(a) > 1
-            ]
+            wide = [axis for axis in SPATIAL_AXES if PARTS_PER_WINDOW * width(axis) > 1]
+            axes = [axis for axis in wide if counts[axis] < size[axis]]
             parts, most = [*_cut(boxes, counts)], 0
             for part in parts:
                 if (most := max(most, nbytes(part))) > budget:
@@ -223,19 +214,10 @@ class _Run:
     def _batches(self, part: Boxes, steps: Steps | None) -> Iterator[int]:
         """Enqueue one batch after another, and yield how many windows each has."""
         job, ranges, held = self._job, self._job.ranges(part), self._job.ranges(self._boxes)
-        feeds = {
-            name: Feed(
-                name,
-                self._inputs[name],
-                windows,
-                ranges,
-                windows.bounding_box(held),
-                job.batch,
-                job.device,
-            )
-            for name, windows in job.inputs.items()
-        }
-        sums = {}
+        feeds, sums = {}, {}
+        for name, own in job.inputs.items():
+            source, box = self._inputs[name], own.bounding_box(held)
+            feeds[name] = Feed(name, source, own, ranges, box, job.batch, job.device)
         for name, box in part.items():
             output, out = job.outputs[name], self._outs[name]
             tiles = output.tiles(ranges, box, out, self._tile_limits)

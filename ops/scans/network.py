@@ -92,12 +92,8 @@ class Network:
         window, result = three_axes(self.window), three_axes(ref.info.shape[1:-1])
         found = self._scales(name)
         # Along an axis that one window spans, any size of result will do.
-        scales = [
-            Scale(Fraction(own, each)) if each == whole else scale
-            for scale, own, each, whole in zip(
-                found, result, window, three_axes(size) if size else [0] * 3, strict=True
-            )
-        ]
+        axes = zip(found, result, window, three_axes(size) if size else [0] * 3, strict=True)
+        scales = [Scale(Fraction(own, n)) if n == whole else scale for scale, own, n, whole in axes]
         if None in scales:
             raise _unblendable(name, self.shape_of(name), self.window)
         return [scale for scale in scales if scale is not None]
@@ -143,9 +139,8 @@ class Network:
 
     def _find_scales(self, name: str) -> list[Scale | None]:
         result_for = functools.partial(self._result_for, name)
-        return scales_of(
-            self._single, self.scans, self.outputs[name], three_axes(self.window), result_for
-        )
+        window = three_axes(self.window)
+        return scales_of(self._single, self.scans, self.outputs[name], window, result_for)
 
     def _traced_size(self, name: str, size: Shape) -> Shape | None:
         """Return an output's spatial size for an input of `size`, or None if that is refused."""
@@ -168,9 +163,7 @@ class Network:
 
     def _features(self, graph: Graph) -> dict[str, Features]:
         outputs, limits = graph.outputs.items(), self.device._manager.limits
-        return {
-            name: features_of(graph, ref, limits) for name, ref in outputs if isinstance(ref, Ref)
-        }
+        return {n: features_of(graph, ref, limits) for n, ref in outputs if isinstance(ref, Ref)}
 
     def _keeps_samples_apart(self, batch: int) -> bool:
         try:

@@ -60,6 +60,7 @@ class TileTransferOp(Op):
     tile: ClassVar[str]
     batch: ClassVar[str]
     channel_axis: ClassVar[int]
+    written: ClassVar[Sequence[str]] = ("dst",)
 
     @property
     def width(self) -> int:
@@ -69,7 +70,7 @@ class TileTransferOp(Op):
     def plan(self, builder: PlanBuilder) -> None:
         """Plan any clearing of dst, and a dispatch for each group of windows and tile piece."""
         limits = builder.limits
-        for name in self._written() if self.clears else ():
+        for name in self.written if self.clears else ():
             builder.add(*map(Clear, self._view(name, limits).memory.in_short_ranges()))
         # All members share a dispatch, unless some tensor is too large to be bound for all of them.
         slots = self.tensors[self.batch].shape[0] // self.window[0]
@@ -79,9 +80,6 @@ class TileTransferOp(Op):
         for first in range(0, len(self.members), capacity):
             for piece in self._pieces(self.members[first : first + capacity], limits):
                 self._dispatch(piece, capacity, builder)
-
-    def _written(self) -> Sequence[str]:
-        return ["dst"]
 
     def _is_bound_whole(self, limits: Limits) -> bool:
         return self._view(self.batch, limits).memory.fits_one_binding
@@ -192,14 +190,12 @@ class BlendOp(TileTransferOp):
     least_weight: float
 
     tile, batch, channel_axis = "dst", "src", 4
+    written = ("dst", "totals")
 
     @property
     def width(self) -> int:
         """The number of channels in a load: 4 if that divides the channels, and else 1."""
         return 4 if self.dst.shape[-1] % 4 == 0 else 1
-
-    def _written(self) -> Sequence[str]:
-        return ["dst", "totals"]
 
     def _is_bound_whole(self, limits: Limits) -> bool:
         weight_bytes = sum(map(len, self.gaussian_weights))

@@ -113,9 +113,8 @@ class Output:
     def tiles(self, ranges: Sequence[range], box: Box, out: Any, limits: TileLimits) -> Tiles:
         """Divide a box into tiles for its sums, to suit the budget and the chunks of `out`."""
         largest = within_buffer(SLABS_PER_TILE * slab_bytes(self.device), self.device)
-        affordable = max(
-            limits.budget // TILES_PER_BUDGET // self._bytes_per_voxel, LEAST_TILE_VOXELS
-        )
+        tile_bytes = limits.budget // TILES_PER_BUDGET
+        affordable = max(tile_bytes // self._bytes_per_voxel, LEAST_TILE_VOXELS)
         result_channels = 1 if self.dtype is None else self.classes
 
         def fits(tile: Shape) -> bool:

@@ -35,9 +35,8 @@ def scales_of(
     factor is derived from the strides in its graph.
     """
     scales: list[Scale | None] = []
-    for axis, (size, result) in enumerate(
-        zip(window, three_axes(output.info.shape[1:-1]), strict=True)
-    ):
+    results = three_axes(output.info.shape[1:-1])
+    for axis, (size, result) in enumerate(zip(window, results, strict=True)):
         if result == size:
             scales.append(Scale())
             continue
@@ -48,11 +47,8 @@ def scales_of(
         if factor > 0:
             scales.append(Scale(factor, math.floor(size * factor) - result))
         else:
-            scales.append(
-                Scale(Fraction(result, size))
-                if result > 1 and _is_simple(Fraction(result, size))
-                else None
-            )
+            ratio = Fraction(result, size)
+            scales.append(Scale(ratio) if result > 1 and _is_simple(ratio) else None)
     return scales
 
 
@@ -67,9 +63,8 @@ def _factors_to(output: Slot, graph: Graph, scans: Collection[str]) -> Factors |
     }
     for node in graph.nodes:
         # A reshape may turn space into channels, or the reverse.
-        traced = [
-            r for r in node.inputs.values() if r.slot in known and known[r.slot][1] == _long_axes(r)
-        ]
+        reached = [ref for ref in node.inputs.values() if ref.slot in known]
+        traced = [ref for ref in reached if known[ref.slot][1] == _long_axes(ref)]
         if traced and (own := _factors_of(node.op)) is not None:
             largest = max(traced, key=lambda ref: math.prod(ref.info.shape[1:-1]))
             factors = [a * b for a, b in zip(known[largest.slot][0], own, strict=True)]

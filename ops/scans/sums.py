@@ -37,14 +37,11 @@ class Sums:
         self._result_channels = 1 if output.dtype is None else output.classes
         self._sums = BufferPool(voxels * output.channels * SUM_BYTES, self._device)
         self._totals = BufferPool(voxels * SUM_BYTES, self._device)
-        self._results = BufferPool(
-            result_voxels * self._result_channels * self._dtype.itemsize, self._device
-        )
+        result_bytes = result_voxels * self._result_channels * self._dtype.itemsize
+        self._results = BufferPool(result_bytes, self._device)
         self._open: dict[Shape, tuple[Tensor, Tensor]] = {}
         self._done: list[Shape] = []
-        self._gaussian_weights = tuple(
-            gaussian.tobytes() for gaussian in output.windows.gaussian_weights
-        )
+        self._gaussian_weights = tuple(each.tobytes() for each in output.windows.gaussian_weights)
 
     def add(self, batch: Sequence[PlacedWindow], features: Tensor) -> None:
         """Blend a batch's features into the tiles that its windows overlap."""
@@ -86,9 +83,8 @@ class Sums:
         samplings: tuple[Sampling, ...] = ()
         if output.samplings:
             box = (box[0], *map(Sampling.starting_in, output.samplings, box[1:]))
-            samplings = tuple(
-                map(Sampling.between, output.samplings, self._tiles.box_of(tile)[1:], box[1:])
-            )
+            _, *held = self._tiles.box_of(tile)
+            samplings = tuple(map(Sampling.between, output.samplings, held, box[1:]))
         samples, *size = shape_of(box)
         if 0 in size:
             return

@@ -80,12 +80,7 @@ class Windows:
 
     @classmethod
     def like_monai(
-        cls,
-        size: Shape,
-        window: Shape,
-        outputs: Sequence[Extent],
-        overlap: float,
-        mirror: Shape,
+        cls, size: Shape, window: Shape, outputs: Sequence[Extent], overlap: float, mirror: Shape
     ) -> Self:
         """Place windows as MONAI does: at a fixed step, with the last one at the scan's end.
 
@@ -95,9 +90,7 @@ class Windows:
         starts = [tuple(range(0, size[0], window[0]))]
         for axis in SPATIAL_AXES:
             own = [each.scales[axis] for each in outputs]
-            covered = min(
-                Fraction(window[axis]), *(each.of(window[axis]) / each.factor for each in own)
-            )
+            covered = min(Fraction(window[axis]), *(s.of(window[axis]) / s.factor for s in own))
             multiple = math.lcm(*(each.factor.denominator for each in own))
             step = max(int(float(covered) * (1 - overlap)) // multiple, 1) * multiple
             # The last window ends with the scan. A window larger than the scan is centred on it.
@@ -124,9 +117,8 @@ class Windows:
             steps = math.ceil(spare / (window[axis] * step))
             starts.append(tuple(round(spare / steps * number) for number in range(steps + 1)))
         gaussian_weights = tuple(_gaussian(n, centre=n // 2) for n in window[1:])
-        return cls(
-            size, window, tuple(starts), gaussian_weights, 0, mirror, sweeping_order(size, window)
-        )
+        order = sweeping_order(size, window)
+        return cls(size, window, tuple(starts), gaussian_weights, 0, mirror, order)
 
     def scaled(self, output: Extent) -> Self:
         """Return the windows in an output's coordinates.
@@ -165,9 +157,8 @@ class Windows:
         An input with fewer samples than the scan is shared by all of the scan's samples.
         """
         starts = self.starts[0] if size[0] == self.size[0] else (0,) * len(self.starts[0])
-        return replace(
-            self, size=size, window=(samples, *self.window[1:]), starts=(starts, *self.starts[1:])
-        )
+        window = (samples, *self.window[1:])
+        return replace(self, size=size, window=window, starts=(starts, *self.starts[1:]))
 
     @functools.cached_property
     def flips(self) -> list[Shape]:
@@ -228,11 +219,8 @@ class Windows:
         """
         count = len(self.starts[self.order[1]])
         alone = range(numbers.start, min(numbers.stop, count - 2))
-        rows = [
-            *(range(n, n + 1) for n in alone),
-            range(max(numbers.start, count - 2), numbers.stop),
-        ]
-        return [each for each in rows if each]
+        last_two = range(max(numbers.start, count - 2), numbers.stop)
+        return [range(n, n + 1) for n in alone] + ([last_two] if last_two else [])
 
 
 def _last_start(output: Extent, axis: int, window: int) -> int:

@@ -9,10 +9,12 @@ import itertools
 import math
 from collections.abc import Callable
 from dataclasses import replace
+from typing import TypeGuard
 
 import numpy as np
 
-from ...core.splitting import dense_strides, dot
+from ...core.op import Op
+from ...core.splitting import dense_strides
 from ...kernels.access import Access, Axis, Mode
 from ...kernels.attention import OWN_BINDINGS, SCORE, AttentionOp
 from ...kernels.elementwise import RESULT, ElementwiseOp, broadcast_strides
@@ -42,11 +44,9 @@ def _reading_in_place(node: Node, producers: Producers) -> Node:
         for side, name in enumerate(OPERANDS):
             before = producers.get(node.inputs[name].slot)
             factor = before and _factor_of(before)
-            if (
-                before
-                and factor
-                and (read := _access_to_input(before, min(before.inputs), op.accesses[side]))
-            ):
+            if not (before and factor):
+                continue
+            if read := _access_to_input(before, min(before.inputs), op.accesses[side]):
                 accesses = (read[1], op.accesses[1]) if side == 0 else (op.accesses[0], read[1])
                 scaled = op.epilogue.substitute({"result": RESULT * factor})
                 changes = {"accesses": accesses, "epilogue": op.epilogue if factor == 1 else scaled}
@@ -62,16 +62,14 @@ def _factor_of(node: Node) -> float | None:
     """Return the constant factor of a node that only moves or scales floats, or else None."""
     if isinstance(node.op, StridedSliceOp):
         return 1
-    if not _is_elementwise(node) or [ref.info.dtype.kind for ref in node.inputs.values()] != ["f"]:
+    if not _is_elementwise(node.op) or [r.info.dtype.kind for r in node.inputs.values()] != ["f"]:
         return None
-    assert isinstance(node.op, ElementwiseOp)
     with np.errstate(all="ignore"):
         scale, shift = as_affine(node.op.expression, {}) or (0, 0)
     return float(scale) if shift == 0 and 1e-9 < abs(scale) < 1e9 else None
 
 
-def _is_elementwise(node: Node) -> bool:
-    op = node.op
+def _is_elementwise(op: Op) -> TypeGuard[ElementwiseOp]:
     return isinstance(op, ElementwiseOp) and not (op.inner_axes or op.is_checked)
 
 
@@ -83,11 +81,7 @@ def _access_to_input(node: Node, name: str, access: Access) -> Read | None:
     """
     op, ref = node.op, node.inputs[name]
     if isinstance(op, StridedSliceOp):
-        own = [dense_strides(ref.info.shape)[axis] for axis in op.axes]
-        strides = tuple(each.step * stride for each, stride in zip(op.ranges, own, strict=True))
-        found = access.composed_with(
-            op.dst.shape, strides, dot([each.start for each in op.ranges], own)
-        )
+        found = access.composed_with(op.dst.shape, op.source.strides, op.source.start)
     else:
         found = access.composed_with(op.dst.shape, broadcast_strides(ref.info.shape, op.dst.shape))
     return found and (ref, found)
@@ -164,25 +158,19 @@ class _Attention:
         """Return a tensor as an Expression of `SCORE` and of inputs that it adds to `_reads`."""
         node = self._producers.get(ref.slot)
         # A tensor that varies with both key and query takes memory quadratic in the tokens.
-        varies_with_both = access.moves_along(-1) and any(
-            map(access.moves_along, range(len(access.axes) - 1))
-        )
+        row_axes = range(len(access.axes) - 1)
+        varies_with_both = access.moves_along(-1) and any(map(access.moves_along, row_axes))
         if node and isinstance(node.op, ProductOp) and self._scores in (None, (node, access)):
             if _is_one_to_one(access):
                 self._scores = node, access
                 return node.op.epilogue.substitute({"result": SCORE})
         elif node and varies_with_both and (self._computes_all or _is_one_to_one(access)):
-            is_copy = isinstance(node.op, StridedSliceOp)
-            if is_copy or _is_elementwise(node):
+            formula = node.op.expression if _is_elementwise(node.op) else None
+            if formula is not None or isinstance(node.op, StridedSliceOp):
                 behind = {name: _access_to_input(node, name, access) for name in node.inputs}
                 if all(read and read[0].info.dtype.itemsize <= 4 for read in behind.values()):
                     values = {n: self._value_of(*read) for n, read in behind.items() if read}
-                    op = node.op
-                    return (
-                        op.expression.substitute(values)
-                        if isinstance(op, ElementwiseOp)
-                        else values["src"]
-                    )
+                    return values["src"] if formula is None else formula.substitute(values)
         known = (name for name, read in self._reads.items() if read == (ref, access))
         name = next(known, f"operand {len(self._reads)}")
         self._reads[name] = ref, access
@@ -233,11 +221,9 @@ def _only_applies(node: Node, formula: Callable[[Expression], Expression]) -> bo
     """Return whether a node applies just this formula, to each element of its one input."""
     if not (isinstance(node.op, ElementwiseOp) and len(node.inputs) == 1):
         return False
-    x = Expression.input(*node.inputs)
-    is_in_place = all(
-        math.prod(r.info.shape) == math.prod(node.op.dst.shape) for r in node.inputs.values()
-    )
-    return is_in_place and node.op.expression == formula(x)
+    ((name, ref),) = node.inputs.items()
+    is_in_place = math.prod(ref.info.shape) == math.prod(node.op.dst.shape)
+    return is_in_place and node.op.expression == formula(Expression.input(name))
 
 
 def _is_along_keys(softmax: Node, weights: Access) -> bool:
@@ -248,9 +234,8 @@ def _is_along_keys(softmax: Node, weights: Access) -> bool:
     if op.expression not in (SOFTMAX, MASKED_SOFTMAX):
         return False
     # The position along the softmax's axis must be the key's, and no row's.
-    position = weights.composed_with(
-        op.dst.shape, tuple(int(a in op.axes) for a in range(len(op.dst.shape)))
-    )
+    strides = tuple(int(axis in op.axes) for axis in range(len(op.dst.shape)))
+    position = weights.composed_with(op.dst.shape, strides)
     keys = op.dst.shape[op.axes[0]]
     rows = [math.prod(mode.size for mode in axis) for axis in weights.axes[:-1]]
     return position == Access.of((*rows, keys), (*[0] * len(rows), 1))

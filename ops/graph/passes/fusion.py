@@ -24,6 +24,7 @@ MAX_TERMS = 256
 MAX_EPILOGUE_TERMS = 40
 # The prefix for the names of inputs that merging adds. No Op's own inputs start with it.
 OPERAND = "operand"
+ARITHMETIC = ("add", "sub", "mul", "div")
 
 
 def inline_scalars(graph: Graph, _: Context) -> Graph:
@@ -68,12 +69,7 @@ def _rewired(
     def read(ref: Ref | Expression) -> Expression:
         if isinstance(ref, Expression):
             # This was a separate node's result, so it must not be reassociated with what follows.
-            is_arithmetic = ref.kind == "f" and ref.terms[-1].function in (
-                "add",
-                "sub",
-                "mul",
-                "div",
-            )
+            is_arithmetic = ref.kind == "f" and ref.terms[-1].function in ARITHMETIC
             return ref.apply("rounded") if is_arithmetic else ref
         if ref.data is not None and ref.data.size == 1 and ref.info.dtype == np.float32:
             return Expression.constant(ref.data.item())  # which takes no binding

@@ -61,9 +61,8 @@ def _as_norm(node: Node, producers: Producers) -> Node:
     if value is None or src.info.shape != node.op.dst.shape or src.info.dtype.kind != "f":
         return node
     assert isinstance(mean_square.op, ReduceOp)
-    op = NormalizeOp(
-        {"src": src.info}, node.op.dst, "moments", mean_square.op.axes, value, name="LayerNorm"
-    )
+    axes = mean_square.op.axes
+    op = NormalizeOp({"src": src.info}, node.op.dst, "moments", axes, value, name="LayerNorm")
     return replace(node, op=op, inputs={"src": src})
 
 
@@ -139,9 +138,8 @@ def _with_gelus(expression: Expression) -> Expression:
                 half = (found[place] or {}).get((1, 0), 0)
                 if half and _is_close(found[place], {(1, 0): half, (1, 1): half}):
                     gelu = expression.at(x).apply("gelu")
-                    return _with_gelus(
-                        expression.replacing(place, gelu if half == 0.5 else gelu * (2 * half))
-                    )
+                    scaled = gelu if half == 0.5 else gelu * (2 * half)
+                    return _with_gelus(expression.replacing(place, scaled))
     return expression
 
 
@@ -151,19 +149,13 @@ def _polynomials(
     """Return each term as a polynomial in the `atoms`, or None for a term that is not one."""
     found: list[Polynomial | None] = []
     for place, term in enumerate(expression.terms):
-        arguments = [found[each] for each in term.arguments]
-        result: Polynomial | None
+        arguments = [found[each] or {} for each in term.arguments]
         if place in atoms:
-            result = {atoms[place]: 1}
+            found.append({atoms[place]: 1})
         elif term.function == "constant" and term.kind == "f":
-            result = {(0, 0): expression.at(place).number or 0}
+            found.append({(0, 0): expression.at(place).number or 0})
         else:
-            result = (
-                _combined(term.function, [each for each in arguments if each is not None])
-                if all(arguments)
-                else None
-            )
-        found.append(result)
+            found.append(_combined(term.function, arguments) if all(arguments) else None)
     return found
 
 
@@ -173,20 +165,16 @@ def _combined(function: str, arguments: list[Polynomial]) -> Polynomial | None:
         case "rounded", [only]:
             return only
         case "add", [first, second]:
-            return {
-                powers: first.get(powers, 0) + second.get(powers, 0) for powers in first | second
-            }
+            return {key: first.get(key, 0) + second.get(key, 0) for key in first | second}
         case "div", [first, second] if [*second] == [(0, 0)] and second[0, 0]:
             return {powers: factor / second[0, 0] for powers, factor in first.items()}
         case "mul", [first, second] if 1 in (len(first), len(second)):
-            return {
-                (a + c, b + d): x * y for (a, b), x in first.items() for (c, d), y in second.items()
-            }
+            pairs = itertools.product(first.items(), second.items())
+            return {(a + c, b + d): x * y for ((a, b), x), ((c, d), y) in pairs}
     return None
 
 
 def _is_close(found: Polynomial | None, wanted: Polynomial) -> bool:
-    has_terms = found is not None and found.keys() == wanted.keys()
-    return has_terms and all(
-        math.isclose(found[key], wanted[key], rel_tol=CLOSE) for key in wanted if found
-    )
+    if found is None or found.keys() != wanted.keys():
+        return False
+    return all(math.isclose(found[key], wanted[key], rel_tol=CLOSE) for key in wanted)

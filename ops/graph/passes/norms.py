@@ -33,13 +33,10 @@ def fuse_norms_into_convolutions(graph: Graph, context: Context) -> Graph:
         first = made.get(src.slot) if src else None
         nodes = _fuse_statistics(first, node, device) if first else None
         is_only_reader = first and readers[first.dst.slot] == 1
-        if (
-            first
-            and not nodes
-            and is_only_reader
-            and (nodes := _fuse_prologue(first, node, device))
-        ):
-            del made[first.dst.slot]
+        if first and is_only_reader and not nodes:
+            nodes = _fuse_prologue(first, node, device)
+            if nodes:
+                del made[first.dst.slot]
         made |= {each.dst.slot: each for each in nodes or [node]}
     return replace(graph, nodes=[*made.values()])
 
@@ -97,12 +94,8 @@ def _as_prologue(first: Node, second: Node) -> Node | None:
     if not (isinstance(op, ElementwiseOp) and isinstance(conv, ConvOp)) or op.inner_axes:
         return None
     is_alike = all(info.dtype.kind == "f" for info in op.inputs.values())
-    if (
-        op.is_checked
-        or not is_alike
-        or len(op.expression.terms) > MAX_PROLOGUE_TERMS
-        or not op.dst.nbytes
-    ):
+    is_short = len(op.expression.terms) <= MAX_PROLOGUE_TERMS
+    if op.is_checked or not (is_alike and is_short and op.dst.nbytes):
         return None
     inputs, values = {n: ref for n, ref in second.inputs.items() if n != "src"}, {}
     for name, ref in first.inputs.items():
@@ -135,7 +128,6 @@ def _as_table(shape: Shape, whole: Shape, src: Shape) -> Shape | None:
     groups = math.prod(size for size, _ in within)
     repeat = within[-1][1] if within else channels
     is_by_channel = groups * repeat == channels and all(n * d <= channels for n, d in within)
-    is_by_image = own_images in (1, images) and all(
-        d % image == 0 for _, d in varying if d >= image
-    )
+    has_whole_images = all(stride % image == 0 for _, stride in varying if stride >= image)
+    is_by_image = own_images in (1, images) and has_whole_images
     return (own_images, groups) if is_by_channel and is_by_image else None

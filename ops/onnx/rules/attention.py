@@ -53,10 +53,8 @@ def _attention(
         scores = _within(scores, key_counts, -math.inf, -1)
     elif past_key:
         own = own.new_constant(np.arange(queries, dtype=np.int32)[:, None] + past_key.shape[2])
-    before, after = (
-        n if n >= 0 else math.inf
-        for n in (options.get(f"{side}_window_size", -1) for side in ("left", "right"))
-    )
+    sizes = [options.get(f"{side}_window_size", -1) for side in ("left", "right")]
+    before, after = (size if size >= 0 else math.inf for size in sizes)
     scores = _within(scores, own, -before, 0 if options["is_causal"] else after)
     softmax = check_softmax({"src": scores.ref.info}, SoftmaxInfo(scores.stored_axis(-1)))
     assert isinstance(softmax, NormalizeOp)
@@ -105,9 +103,9 @@ def _masked(scores: Value, mask: Value) -> Value:
     if (missing := scores.shape[-1] - mask.shape[-1]) > 0 and mask.shape[-1] > 1:
         rest = np.full((*mask.shape[:-1], missing), False if is_bool else -np.inf)
         mask = concatenate([mask, mask.new_constant(rest)], -1)
-    return (
-        elementwise(lambda x, keep: _hidden(x, ~keep), scores, mask) if is_bool else scores + mask
-    )
+    if is_bool:
+        return elementwise(lambda x, keep: _hidden(x, ~keep), scores, mask)
+    return scores + mask
 
 
 def _hidden(score: Expression, is_masked: Expression) -> Expression:

@@ -27,11 +27,12 @@ def _in_precision(
     return src.astype(dtype), weights.astype(dtype), bias and bias.astype(dtype)
 
 
+@lowers("Conv", **SPATIAL)
 def _convolve(
     options: Options,
     src: Value,
     weights: Value,
-    bias: Value | None,
+    bias: Value | None = None,
     quantizations: tuple[Quantization | None, ...] = (None, None, None),
 ) -> Value:
     geometry = NodeWindows(options, src, weights.shape[2:])
@@ -61,11 +62,6 @@ def _convolve(
     if isinstance(op, ConvOp) and op.requantization:
         op = replace(op, requantization=replace(op.requantization, is_fixed_point=False))
     return geometry.result(Value(src.build, src.build.add(op, **operands), src.order))
-
-
-@lowers("Conv", **SPATIAL)
-def _conv(options: Options, src: Value, weights: Value, bias: Value | None = None) -> Value:
-    return _convolve(options, src, weights, bias)
 
 
 @lowers(
@@ -123,11 +119,10 @@ def _conv_transpose(
     geometry = NodeWindows(options, src, weights.shape[2:])
     padding, extras = geometry.explicit_padding(), list(geometry.per_axis("output_padding", 0))
     if "output_shape" in options or options["auto_pad"].startswith("SAME"):
-        sizes = [
-            size * stride for size, stride in zip(geometry.sizes, geometry.strides, strict=True)
-        ]
-        wanted = geometry.widened(options.integers("output_shape", sizes)[-geometry.rank :], 1)
-        for axis, (size, stride) in enumerate(zip(geometry.sizes, geometry.strides, strict=True)):
+        axes = [*zip(geometry.sizes, geometry.strides, strict=True)]
+        sizes = options.integers("output_shape", [size * stride for size, stride in axes])
+        wanted = geometry.widened(sizes[-geometry.rank :], 1)
+        for axis, (size, stride) in enumerate(axes):
             excess = (size - 1) * stride + geometry.extents[axis] + extras[axis] - wanted[axis]
             extras[axis] += max(-excess, 0)
             halves = max(excess, 0) // 2, (max(excess, 0) + 1) // 2
@@ -143,10 +138,8 @@ def _conv_transpose(
     )
     src, weights, bias = _in_precision(src, weights, bias)
     src = geometry.expand(src).channels_last()
-    dst = src.apply(
-        check_transposed3d if geometry.is_3d else check_transposed2d,
-        info,
-        weights=geometry.expand(weights).contiguous().ref,
-        bias=bias.ref if bias else None,
+    kernel = geometry.expand(weights).contiguous().ref
+    checker = check_transposed3d if geometry.is_3d else check_transposed2d
+    return geometry.result(
+        src.apply(checker, info, weights=kernel, bias=bias.ref if bias else None)
     )
-    return geometry.result(dst)

@@ -37,9 +37,8 @@ def _check_elements(src: Value, indices: Value, axis: int) -> None:
 def _gather_elements(options: Options, src: Value, indices: Value) -> Value:
     _check_elements(src, indices, axis := src.axis(options["axis"]))
     strides = [0 if a == axis else stride for a, stride in enumerate(src.strides)]
-    return gather(
-        src, indices, [*zip(indices.shape, strides, indices.strides, strict=True)], [axis]
-    )
+    axes = [*zip(indices.shape, strides, indices.strides, strict=True)]
+    return gather(src, indices, axes, [axis])
 
 
 @lowers("GatherND", types=None)
@@ -78,9 +77,8 @@ def _scatter_elements(options: Options, src: Value, indices: Value, updates: Val
 
     places = elementwise(along_axis, indices)
     for other in (a for a in range(src.rank) if a != axis and indices.shape[a] > 1):
-        places = elementwise(
-            partial(along_other, strides[other]), places, positions(indices, other)
-        )
+        formula = partial(along_other, strides[other])
+        places = elementwise(formula, places, positions(indices, other))
     return scatter_flat(src, places, updates, options.get("reduction", "none"), options["type"])
 
 

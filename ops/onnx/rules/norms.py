@@ -58,10 +58,8 @@ def _instance_norm(options: Options, src: Value, weight: Value, bias: Value) -> 
     ):
         info = NormInfo(eps=options["epsilon"])
         return _normalize(check_instance_norm, info, src, weight=weight, bias=bias)
-    weight, bias = (
-        src.new_constant(each.repeat(origin.shape[1] // groups))
-        for each in (weight.data, bias.data)
-    )
+    channels = origin.shape[1] // groups
+    weight, bias = (src.new_constant(each.repeat(channels)) for each in (weight.data, bias.data))
     options["num_groups"] = groups
     return _group_norm(options, origin, weight, bias).reshape(*src.shape)
 
@@ -87,9 +85,8 @@ def _by_statistics(
 ) -> Value:
     """Reduce some axes by `function`, and apply a formula of src and of those statistics."""
     infos = infos_of({"src": src.ref, **others})
-    return src.apply_op(
-        NormalizeOp(infos, src.ref.info, function, axes, formula, name=name), **others
-    )
+    op = NormalizeOp(infos, src.ref.info, function, axes, formula, name=name)
+    return src.apply_op(op, **others)
 
 
 @lowers("LayerNormalization")
@@ -116,9 +113,8 @@ def _standardize(options: Options, src: Value) -> Value:
 def _lp_norm(options: Options, src: Value) -> Value:
     """Divide by the norm along an axis. A row of zeros stays zeros."""
     is_square = options["p"] == 2
-    totals = src.reduce(
-        "sum", [options["axis"]], (lambda x: x * x) if is_square else abs, np.float32
-    )
+    term = (lambda x: x * x) if is_square else abs
+    totals = src.reduce("sum", [options["axis"]], term, np.float32)
 
     def formula(x: Expression, total: Expression) -> Expression:
         return where(total.equal(0), 0, x / (total.sqrt() if is_square else total))

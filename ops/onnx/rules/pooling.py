@@ -55,12 +55,8 @@ def _taps_of(windows: Sequence[Window]) -> tuple[Array, Array]:
     """Return the coordinates of each tap, as (axes, outputs, taps), and whether it is inside."""
     outputs = np.indices([each.dst_size for each in windows]).reshape(len(windows), -1, 1)
     taps = np.indices([each.taps for each in windows]).reshape(len(windows), 1, -1)
-    places = np.array(
-        [
-            w.stride * at - w.padding + w.dilation * tap
-            for w, at, tap in zip(windows, outputs, taps, strict=True)
-        ]
-    )
+    axes = zip(windows, outputs, taps, strict=True)
+    places = np.array([w.stride * at - w.padding + w.dilation * tap for w, at, tap in axes])
     sizes = np.reshape([each.src_size for each in windows], (-1, 1, 1))
     return places, np.all((places >= 0) & (places < sizes), axis=0)
 
@@ -86,9 +82,8 @@ def _places_of_maxima(options: Options, src: Value, windows: Sequence[Window]) -
 def _unpool(options: Options, src: Value, places: Value) -> Value:
     """Scatter into zeros. As in PyTorch and ONNX Runtime, `places` count the result's elements."""
     geometry = NodeWindows(options, src, tuple(options["kernel_shape"]))
-    axes = zip(
-        geometry.sizes, geometry.strides, geometry.kernel, geometry.explicit_padding(), strict=True
-    )
+    padding = geometry.explicit_padding()
+    axes = zip(geometry.sizes, geometry.strides, geometry.kernel, padding, strict=True)
     sizes = [(n - 1) * stride + kernel - sum(pads) for n, stride, kernel, pads in axes]
     shape = tuple(options.integers("output_shape", (*src.shape[:2], *sizes[-geometry.rank :])))
     zeros = broadcast(src.new_constant(0.0), shape)
@@ -102,11 +97,10 @@ def _fold(options: Options, src: Value) -> Value:
     rank, (batch, rows, blocks) = len(sizes), src.shape
     pads = options.integers("pads", [0] * 2 * rank)
     steps = (options.integers(name, [1] * rank) for name in ("strides", "dilations"))
+    axes = zip(sizes, kernel, *steps, pads[:rank], pads[rank:], strict=True)
     windows = [
         Window(n, (n + before + after - (k - 1) * d - 1) // s + 1, k, s, d, before)
-        for n, k, s, d, before, after in zip(
-            sizes, kernel, *steps, pads[:rank], pads[rank:], strict=True
-        )
+        for n, k, s, d, before, after in axes
     ]
     places, is_inside = _taps_of(windows)
     taps = math.prod(kernel)

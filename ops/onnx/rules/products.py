@@ -48,10 +48,8 @@ def _fourier_transform(options: Options, src: Value) -> Value:
     size, parts = src.shape[axis], src.shape[-1]
     is_to_real = is_inverse and options["onesided"]
     length = options.number("dft_length", 2 * (size - 1) if is_to_real else size)
-    if max(size, length) > MAX_DFT_LENGTH:
-        raise ValidationError(
-            f"its length is {max(size, length):,}; the most is {MAX_DFT_LENGTH:,}."
-        )
+    if (longest := max(size, length)) > MAX_DFT_LENGTH:
+        raise ValidationError(f"its length is {longest:,}; the most is {MAX_DFT_LENGTH:,}.")
     basis = np.eye(size)[:, None] * np.array([1, 1j])[:parts, None]
     transform = np.fft.irfft if is_to_real else np.fft.ifft if is_inverse else np.fft.fft
     spectra = transform(basis, length)

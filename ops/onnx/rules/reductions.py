@@ -81,9 +81,8 @@ def _log_sum_exp(options: Options, src: Value) -> Value:
     axes = _axes_of(options, src)
     shift = elementwise(lambda x: where(x.isfinite(), x, 0), src.reduce("max", axes))
     terms = elementwise(lambda x, by: (x - by).exp(), src, shift, dtype=np.float32)
-    result = elementwise(
-        lambda x, by: x.log() + by, terms.reduce("sum", axes), shift, dtype=src.dtype
-    )
+    total = terms.reduce("sum", axes)
+    result = elementwise(lambda x, by: x.log() + by, total, shift, dtype=src.dtype)
     return _squeezed(result, axes, options)
 
 

@@ -91,10 +91,8 @@ def _targets(options: Options, src: Value) -> dict[int, tuple[int, Fraction]]:
         if not np.all((given > 0) & np.isfinite(given)):
             raise ValidationError(f"its scales are {given.tolist()}; expected positive numbers.")
         # In float32, as ONNX's own inference of shapes has it.
-        resized, scales = (
-            [*map(int, given * np.array(sizes, np.float32))],
-            [*map(_fraction_for, given)],
-        )
+        resized = [*map(int, given * np.array(sizes, np.float32))]
+        scales = [*map(_fraction_for, given)]
     return dict(zip(axes, zip(resized, scales, strict=True), strict=True))
 
 
@@ -119,9 +117,8 @@ def _positions(options: Options, size: int, resized: int, scale: Fraction) -> Ar
     if mode == "half_pixel_symmetric":
         first += (size - resized * step) / 2
     denominator = math.lcm(step.denominator, first.denominator)
-    places = (
-        np.arange(resized) * float(step * denominator) + float(first * denominator)
-    ) / denominator
+    numerators = np.arange(resized) * float(step * denominator) + float(first * denominator)
+    places = numerators / denominator
     return ROUNDINGS[options["nearest_mode"]](places) if options["mode"] == "nearest" else places
 
 
@@ -157,9 +154,8 @@ def _affine_grid(options: Options, theta: Value) -> Value:
     if theta.shape != (batch, rank, rank + 1):
         raise ValidationError(f"theta has shape {theta.shape}; expected {batch, rank, rank + 1}.")
     theta = theta.astype(np.float32)
-    *factors, shift = (
-        theta[..., n : n + 1].reshape(batch, *[1] * rank, rank) for n in range(rank + 1)
-    )
+    shape = (batch, *[1] * rank, rank)
+    *factors, shift = (theta[..., n : n + 1].reshape(*shape) for n in range(rank + 1))
     terms = []
     for axis, (size, factor) in enumerate(zip(sizes, reversed(factors), strict=True)):
         end = 1 if options["align_corners"] else 1 - 1 / max(size, 1)

@@ -70,10 +70,8 @@ def _shuffle(options: Options, src: Value) -> Value:
         depth = channels // block**2
         inner = (depth, block, block) if is_by_channel else (block, block, depth)
         axes = (0, 1, 4, 2, 5, 3) if is_by_channel else (0, 1, 3, 2, 4, 5)
-        before, after = (
-            (batch, height, width, *inner),
-            (batch, height * block, width * block, depth),
-        )
+        before = (batch, height, width, *inner)
+        after = (batch, height * block, width * block, depth)
     else:
         axes = (0, 1, 3, 5, 2, 4) if is_by_channel else (0, 1, 3, 2, 4, 5)
         before = (batch, height // block, block, width // block, block, channels)
