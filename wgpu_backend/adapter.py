@@ -93,11 +93,8 @@ def rank(adapter: Adapter) -> tuple[bool, bool, int]:
 
     OpenGL is thus used only where no modern interface reaches a GPU.
     """
-    return (
-        adapter.kind == "software",
-        adapter.backend == "OpenGL",
-        KINDS_BEST_FIRST.index(adapter.kind),
-    )
+    place = KINDS_BEST_FIRST.index(adapter.kind)
+    return adapter.kind == "software", adapter.backend == "OpenGL", place
 
 
 def choose_adapter(adapters: Sequence[Adapter], wanted: object, runtime: str) -> int | None:

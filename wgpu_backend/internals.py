@@ -57,9 +57,8 @@ def speed_up_wgpu_types() -> None:
     def parse(source: str) -> Any:
         own = copy.copy(parser)
         named = {f"typedef {word}" for word in re.findall(r"\w+", source)}
-        own._declarations = {
-            key: parser._declarations[key] for key in named & parser._declarations.keys()
-        }
+        known = parser._declarations
+        own._declarations = {key: known[key] for key in named & known.keys()}
         return type(parser)._parse(own, source)
 
     # cffi is not pinned, and is merely slower without this.
@@ -104,7 +103,6 @@ class WgpuPoller:
 
     def set_done(self) -> None:
         """Release the dummy token, which requires no action."""
-        pass
 
     def wait(self, promise: Handle, seconds: float) -> None:
         """Run the real polling thread until the promise is settled, for at most `seconds`."""

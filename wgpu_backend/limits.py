@@ -61,7 +61,7 @@ class Limits:
 
     @property
     def usual_threads(self) -> int:
-        """The workgroup size of the kernels that have no tile."""
+        """The workgroup size of most kernels other than convolutions and products."""
         return min(self.threads, 256)
 
     def most_threads(self, work: int) -> int:

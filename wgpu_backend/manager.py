@@ -40,9 +40,8 @@ class DeviceManager:
         features: Iterable[str] | None = None,
         runtime: str | None = None,
     ) -> None:
-        self.adapter, self.limits, self.features, self.connection = open_device(
-            adapter, limits, features, runtime
-        )
+        opened = open_device(adapter, limits, features, runtime)
+        self.adapter, self.limits, self.features, self.connection = opened
         self._lock, self._in_call = threading.RLock(), threading.Lock()
         self._queue = Queue(self.connection, self.limits, self.adapter.kind)
         self._pipelines: Cache[str, Callable[[], Pipeline]] = Cache(MAX_PIPELINES)
@@ -54,9 +53,8 @@ class DeviceManager:
             bind_groups.discard(lambda key: any(buffer in buffers for buffer, _, _ in key[1]))
 
         # Only a discrete GPU has memory of its own, and a bus to keep busy.
-        idle_bytes, staging_bytes = (
-            (2**30, 2**26) if self.adapter.kind == "discrete" else (2**27, 2**24)
-        )
+        is_discrete = self.adapter.kind == "discrete"
+        idle_bytes, staging_bytes = (2**30, 2**26) if is_discrete else (2**27, 2**24)
         self.pool = Pool(self.connection, self._queue, idle_bytes, forget)
         chunk = min(staging_bytes, self.limits.max_buffer_size // 4 * 4)
         self.transfers = Transfers(self.connection, self._queue, self.pool, chunk)
@@ -154,9 +152,8 @@ class DeviceManager:
     def bind_group(self, layout: Handle, ranges: tuple[BufferRange, ...]) -> Handle:
         """Return a cached bind group that binds `ranges` to consecutive slots from 0."""
         with self.lock, self._reentry_guard():
-            return self._bind_groups.get(
-                (layout, ranges), lambda: self.connection.create_bind_group(layout, ranges)
-            )
+            create = functools.partial(self.connection.create_bind_group, layout, ranges)
+            return self._bind_groups.get((layout, ranges), create)
 
     def record(self, batch: Iterable[tuple[Command, int]]) -> None:
         """Enqueue commands, each paired with its cost in multiply-adds."""
@@ -186,6 +183,5 @@ class DeviceManager:
                 self.connection.loss = CLOSED
                 return
             with self._lock:
-                self.connection.close(
-                    [self._queue.inbox, *self.pool.handles(), *self.transfers.handles()]
-                )
+                buffers = [self._queue.inbox, *self.pool.handles(), *self.transfers.handles()]
+                self.connection.close(buffers)

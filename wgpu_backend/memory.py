@@ -10,6 +10,8 @@ from .queue import Queue
 from .runtimes.connection import Connection
 
 MAX_IDLE_BUFFERS = 64
+# The callback that drops released buffers from any cache, which would keep them alive.
+Forget = Callable[[set[Handle]], None]
 
 
 class Buffer:
@@ -40,13 +42,7 @@ class Pool:
     with the buffers that the pool releases, so that no cache keeps them alive.
     """
 
-    def __init__(
-        self,
-        connection: Connection,
-        queue: Queue,
-        capacity: int,
-        forget: Callable[[set[Handle]], None],
-    ) -> None:
+    def __init__(self, connection: Connection, queue: Queue, capacity: int, forget: Forget) -> None:
         self._connection = connection
         self._queue = queue
         self._capacity = capacity

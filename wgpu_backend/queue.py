@@ -59,9 +59,8 @@ class Queue:
         self.record(Copy(self.inbox, offset, buffer, 0, size), size * WORK_PER_BYTE)
 
     def _make_room(self, work: int) -> None:
-        if self._commands and (
-            self._work + work > self._max_work or len(self._commands) >= MAX_COMMANDS
-        ):
+        is_full = self._work + work > self._max_work or len(self._commands) >= MAX_COMMANDS
+        if self._commands and is_full:
             self.submit()
 
     def submit(self) -> None:

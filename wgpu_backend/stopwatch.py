@@ -1,10 +1,8 @@
 """Times commands on the device's own clock."""
 
-from __future__ import annotations
-
 import logging
 import time
-from typing import TYPE_CHECKING, Generic, NamedTuple, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,9 +10,7 @@ from numpy.typing import NDArray
 from .commands import Copy, Dispatch, Resolve, Timed, Untimed
 from .errors import DeviceError
 from .limits import VECTOR_BYTES
-
-if TYPE_CHECKING:
-    from .manager import DeviceManager
+from .manager import DeviceManager
 
 # WebGPU's largest query set holds a start and an end timestamp for this many commands.
 COMMANDS_PER_READING = 2048

@@ -80,9 +80,8 @@ class Transfers:
         """Wait for the staging buffers from `start_download`, and copy them into `data`."""
         idle = self._idle["download"]
         for number, staging in enumerate(chunks):
-            self._connection.read_staging(
-                staging.handle, data[number * self._chunk :][: self._chunk]
-            )
+            start = number * self._chunk
+            self._connection.read_staging(staging.handle, data[start : start + self._chunk])
             if sum(each.size for each in idle) < MAX_IDLE_CHUNKS * self._chunk:
                 idle.append(staging)
 

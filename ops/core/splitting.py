@@ -81,18 +81,6 @@ def largest_block(shape: Shape, fits: Callable[[Shape], bool]) -> Shape:
     return cut(axis, even_size(shape[axis], largest))
 
 
-def halved_to_fit(shape: Shape, axis_to_cut: Callable[[Shape], int | None]) -> Shape:
-    """Return a block shape, halving the axis that `axis_to_cut` names until it returns None.
-
-    Use this instead of `largest_block` for tensors that disagree on which axis is outermost.
-    """
-    block = shape
-    while (axis := axis_to_cut(block)) is not None:
-        half = even_size(shape[axis], ceil_div(block[axis], 2))
-        block = (*block[:axis], half, *block[axis + 1 :])
-    return block
-
-
 def largest_count(total: int, fits: Callable[[int], bool]) -> int:
     """Return the size that cuts `total` into few, even pieces that all satisfy `fits`."""
     return largest_block((total,), lambda block: fits(block[0]))[0]

@@ -19,7 +19,7 @@ from .arrays import as_array, as_bytes
 from .checks import error_prefix
 from .device import Device, check_device, default_device
 from .faults import NO_REPORTS, raise_faults
-from .tensor_info import Quantization, TensorInfo, along, has_channel_scales, scale_axis
+from .tensor_info import Quantization, TensorInfo, along, scale_axis
 
 FOR_WEIGHTS = (
     "Weights must fit one buffer: store them in float16 (for a Model, precision='float16'), split "
@@ -360,9 +360,8 @@ def _quantization_for(shape: tuple[int, ...], info: TensorInfo) -> Quantization 
     """Return a tensor's quantisation after a reshape to `shape`, with the scales' axis updated."""
     if info.quantization is None:
         return None
-    if not has_channel_scales(info):
+    if (old := scale_axis(info)) is None:
         return Quantization(info.quantization.scale, info.quantization.zero_point)
-    old = scale_axis(info)
     for axis, size in enumerate(shape):
         if size == info.shape[old] and math.prod(shape[axis:]) == math.prod(info.shape[old:]):
             return along(info.quantization, axis)

@@ -111,10 +111,7 @@ class TensorInfo:
     quantization: Quantization | None
 
     def __init__(
-        self,
-        shape: int | Sequence[int],
-        dtype: DTypeLike,
-        quantization: Quantization | None = None,
+        self, shape: int | Sequence[int], dtype: DTypeLike, quantization: Quantization | None = None
     ) -> None:
         object.__setattr__(self, "shape", _checked_shape(shape))
         object.__setattr__(self, "dtype", _checked_dtype(dtype))
@@ -147,8 +144,10 @@ def scale_axes(info: TensorInfo) -> list[int]:
     return [axis for axis in candidates if info.shape[axis] == len(scales_of(info.quantization))]
 
 
-def scale_axis(info: TensorInfo) -> int:
-    """Return the axis of a tensor's per-channel scales. Raise unless exactly one axis matches."""
+def scale_axis(info: TensorInfo) -> int | None:
+    """Return the axis of a tensor's per-channel scales, if any. Raise unless just one matches."""
+    if not has_channel_scales(info):
+        return None
     axes = scale_axes(info)
     if len(axes) != 1:
         raise ValidationError(

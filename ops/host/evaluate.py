@@ -12,16 +12,7 @@ from ..core.tensor_info import Infos
 from .progress import Progress, reporting
 from .results import ResultQueue
 from .slabs import choose_slab, sliced_tensors
-from .sources import (
-    Sliceable,
-    Source,
-    gather,
-    loaded,
-    new_result,
-    slab_bytes,
-    store,
-    upload,
-)
+from .sources import Sliceable, Source, gather, loaded, new_result, slab_bytes, store, upload
 
 
 class Call(NamedTuple):

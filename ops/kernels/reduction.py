@@ -1,7 +1,7 @@
 """The planner of reductions: one pass over windows, or a tree of passes over whole axes."""
 
 import math
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -103,7 +103,7 @@ class Pass:
 
 def plan_pass(builder: PlanBuilder, reduction: Pass) -> None:
     """Add the dispatches of one pass to the plan."""
-    builder.add(*_PassPlanner(reduction, builder).dispatches())
+    _PassPlanner(reduction, builder).plan()
 
 
 def plan_reduction(
@@ -207,7 +207,7 @@ class _PassPlanner:
         self.all_taps = tuple(map(len, self.useful_taps))
         self.team = reduction.team(builder.target)
 
-    def dispatches(self) -> Iterator[Dispatch]:
+    def plan(self) -> None:
         taps = largest_block(self.all_taps, self._taps_fit)
         parts = [
             (tuple(map(range.__getitem__, self.useful_taps, first)), size)
@@ -217,7 +217,7 @@ class _PassPlanner:
         for corner, size in blocks(self.shape, block):
             for index, (first_tap, own_taps) in enumerate(parts):
                 shader = self._shader(resumes=index > 0, suspends=index < len(parts) - 1)
-                yield self._dispatch(shader, corner, size, first_tap, own_taps)
+                self.builder.add(self._dispatch(shader, corner, size, first_tap, own_taps))
 
     def _views(self, planes: Mapping[str, Plane], shape: Shape) -> dict[str, View]:
         views = {}

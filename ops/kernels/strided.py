@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import NamedTuple
 
 from wgpu_backend.errors import ValidationError
@@ -15,8 +15,8 @@ from ..core.splitting import (
     blocks,
     ceil_div,
     dot,
+    even_size,
     fold_grid,
-    halved_to_fit,
     merged_axes,
     span,
 )
@@ -61,22 +61,23 @@ class View(NamedTuple):
         return can_bind or (self.beyond > 0 and self.memory.fits_one_binding)
 
 
-def block_that_fits(shape: Shape, views: Iterable[View], fits: Callable[[Shape], bool]) -> Shape:
-    """Return a size of pieces of `shape` that every view can bind and that `fits` accepts."""
-    views = [*views]
+def block_that_fits(shape: Shape, views: Collection[View], fits: Callable[[Shape], bool]) -> Shape:
+    """Return a size of pieces of `shape` that every view can bind and that `fits` accepts.
 
-    def axis_to_cut(size: Shape) -> int | None:
-        is_least = max(size) == 1
-        for view in views:
-            if not view.fits(size):
-                if is_least:
-                    raise ValidationError(
-                        f"one row of {view.memory.name} is more than this device can bind."
-                    )
-                return max(range(len(size)), key=lambda a: (size[a] - 1) * abs(view.strides[a]))
-        return None if is_least or fits(size) else size.index(max(size))
-
-    return halved_to_fit(shape, axis_to_cut)
+    Unlike `largest_block`, this halves any axis, since views may disagree on which is outermost.
+    """
+    size = shape
+    while (view := next((each for each in views if not each.fits(size)), None)) or not fits(size):
+        if max(size) == 1:
+            if view is None:
+                break
+            raise ValidationError(
+                f"one row of {view.memory.name} is more than this device can bind."
+            )
+        spans = [(n - 1) * abs(view.strides[a]) if view else n for a, n in enumerate(size)]
+        axis = spans.index(max(spans))
+        size = (*size[:axis], even_size(shape[axis], ceil_div(size[axis], 2)), *size[axis + 1 :])
+    return size
 
 
 def strided_piece(views: Mapping[str, View], corner: Shape, size: Shape) -> tuple[Ranges, Params]:

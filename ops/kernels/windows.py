@@ -99,10 +99,8 @@ class Sampling(Window):
 
         It has one tap if all the positions are whole, and otherwise two.
         """
-        fractions, firsts = np.modf(np.clip(positions, 0, max(src_size - 1, 0)))
-        samples = np.empty(len(positions), SAMPLE)
-        samples["first"], samples["fraction"] = firsts, fractions
-        return cls(src_size, len(positions), 1 + bool(fractions.any()), table=samples.tobytes())
+        inside = np.clip(positions, 0, max(src_size - 1, 0))
+        return cls.around(inside, src_size, before=0, taps=2 if np.any(inside % 1) else 1)
 
     @classmethod
     def identity(cls, size: int) -> Self:

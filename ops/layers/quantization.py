@@ -14,15 +14,7 @@ from ..core.device import Device
 from ..core.op import Op, checker
 from ..core.splitting import Box, Shape
 from ..core.tensor import Tensor
-from ..core.tensor_info import (
-    Infos,
-    Quantization,
-    TensorInfo,
-    along,
-    has_channel_scales,
-    scale_axis,
-    scales_of,
-)
+from ..core.tensor_info import Infos, Quantization, TensorInfo, along, scale_axis, scales_of
 from ..host.call import call
 from ..host.progress import Progress
 from ..host.sources import Data
@@ -84,7 +76,7 @@ def check_quantize(infos: Infos, options: tuple[object, Any]) -> Op:
     if not _is_quantized_type(dtype):
         raise ValidationError(f"dtype is {dtype!r}; expected uint8 or int8, as NumPy has them.")
     dst = TensorInfo(src.shape, dtype, quantization)
-    if (axis := scale_axis(dst) if has_channel_scales(dst) else None) is not None:
+    if (axis := scale_axis(dst)) is not None:
         dst = TensorInfo(src.shape, dtype, along(quantization, axis))
     return QuantizeOp(infos, dst, quantization, axis)
 
@@ -98,8 +90,7 @@ def check_dequantize(infos: Infos, options: None) -> Op:
         raise ValidationError("src has no scale. Give Tensor.from_numpy its Quantization.")
     if src.dtype.name not in QUANTIZED_TYPES:
         raise ValidationError(f"src is {src.dtype}; expected uint8 or int8.")
-    axis = scale_axis(src) if has_channel_scales(src) else None
-    return QuantizeOp(infos, TensorInfo(src.shape, np.float32), src.quantization, axis)
+    return QuantizeOp(infos, TensorInfo(src.shape, np.float32), src.quantization, scale_axis(src))
 
 
 def _is_quantized_type(dtype: Any) -> bool:

@@ -13,15 +13,7 @@ from wgpu_backend.errors import ValidationError
 from ..core.arrays import as_array, converted
 from ..core.checks import check_info, one_of, require
 from ..core.op import Op, checker
-from ..core.tensor_info import (
-    Infos,
-    TensorInfo,
-    has_channel_scales,
-    is_integer,
-    quantized_value,
-    scale_axis,
-    scales_of,
-)
+from ..core.tensor_info import Infos, TensorInfo, is_integer, quantized_value, scale_axis, scales_of
 from .op import PadOp
 
 Amounts = ArrayLike | Mapping[int, int | Sequence[int]]
@@ -62,9 +54,9 @@ def check_pad(infos: Infos, options: object) -> Op:
             raise ValidationError(f"padding {pair} crops more than the {size} of axis {axis}.")
         if size == 0 and max(pair) > 0 and mode != "constant":
             raise ValidationError(f"axis {axis} is empty, so only mode 'constant' can extend it.")
-    if has_channel_scales(src) and amounts[scale_axis(src)] != (0, 0):
+    if (scaled := scale_axis(src)) is not None and amounts[scaled] != (0, 0):
         raise ValidationError(
-            f"src has its scales along axis {scale_axis(src)}, which cannot be padded or cropped."
+            f"src has its scales along axis {scaled}, which cannot be padded or cropped."
         )
     dst = TensorInfo(shape, src.dtype, src.quantization)
     fill = _check_value(info.value, src) if mode == "constant" else bytes(src.dtype.itemsize)
@@ -97,7 +89,7 @@ def _check_value(value: object, src: TensorInfo) -> bytes:
         raise ValidationError(f"value is {value!r}; expected one number.")
     if src.quantization is None:
         return converted("value", number, src.dtype).tobytes()
-    if has_channel_scales(src) and number != 0:
+    if scale_axis(src) is not None and number != 0:
         raise ValidationError("src has a scale for each channel, so value can only be 0.")
     real = float(converted("value", number, np.dtype(np.float64)))
     if src.dtype.itemsize <= 2:

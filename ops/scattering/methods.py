@@ -266,7 +266,5 @@ class InOrder(Method):
         width, scratch = self.operands.vector_width(piece), self.scratch_ranges(piece)
         scratch["sorted"] = scratch[f"pairs {(self._passes(piece) - 1) % 2}"]
         workgroups = ceil_div(piece.tuples * piece.columns // width, self.threads)
-        work = self.work(piece)
-        yield self.dispatch(
-            "fold", piece, workgroups, work, scratch, batch=self._batch, width=width
-        )
+        work, batch = self.work(piece), self._batch
+        yield self.dispatch("fold", piece, workgroups, work, scratch, batch=batch, width=width)

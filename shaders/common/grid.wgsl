@@ -26,7 +26,7 @@ $$ macro own_index(threads)
     }
 {%- endmacro %}
 
-{#- Opens the body of a kernel that has `params.workgroups` of them: declares `workgroup`. #}
+{#- Opens the body of a kernel that needs `params.workgroups` workgroups: declares `workgroup`. #}
 $$ macro own_workgroup()
     let workgroup = workgroup_index(id, grid);
     if workgroup >= params.workgroups {
