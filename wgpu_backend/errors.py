@@ -18,7 +18,12 @@ class DeviceError(Error):
 
 
 class OutOfMemoryError(DeviceError):
-    """A failure to allocate memory on the device, or memory on the host for a result."""
+    """A failure to allocate memory on the device, or memory on the host for a result.
+
+    Cached buffers have already been freed. The device and its tensors still work, or else raise
+    DeviceLostError. A software adapter raises this when a buffer would leave under 512 MiB of the
+    host's memory, because lavapipe crashes when it finds none.
+    """
 
 
 class DeviceLostError(DeviceError):

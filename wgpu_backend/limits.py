@@ -1,4 +1,18 @@
-"""The device limits that plans must stay within."""
+"""The device limits that plans must stay within.
+
+An operator that meets a limit still runs:
+
+- Past a binding's size, the work is cut into pieces that each bind an aligned range, with its halo.
+  A pad whose piece reads more than one binding holds takes a pass for each.
+- A large grid is folded over three axes, and then cut.
+- With few threads or little workgroup memory, a smaller tile is chosen.
+- With small uniforms, the direct kernel takes its weights in several passes.
+- With few storage buffers, scatter binds fewer ranges at once, and a Model fuses shorter chains.
+- A long reduction resumes over several dispatches. Only loops that grow with the data are governed
+  by `max_loop_iterations`; a few others have a fixed length of up to some thousand steps. On any
+  adapter a convolution sums at most 16,384 terms a pass, which keeps its rounding error small.
+- Long work is cut, and submitted in parts.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, fields

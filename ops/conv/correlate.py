@@ -37,6 +37,8 @@ def correlate(
 ) -> Any:
     """Filter a 2D or 3D array as `scipy.ndimage.correlate` does, in float32.
 
+    Unlike SciPy, this multiplies by the kernel's zeros too, so a NaN spoils its whole window.
+
     Args:
         array: The image or volume, with no batch or channel axes, in float32 or integers of 8 or 16
             bits. A host array may be larger than a GPU buffer.

@@ -14,6 +14,28 @@ Padding = int | str | Sequence[int | Sequence[int]]
 class ConvInfo:
     """The options of a convolution. They are checked by `validate` and `configure`, not here.
 
+    An axis has `(size + before + after - (dilation * (kernel - 1) + 1)) / stride + 1` outputs,
+    rounded as `rounding` says. As in ACL, "ceil" keeps a last window even if it lies wholly outside
+    the input. It has no effect with "same". A kernel larger than the padded input is refused, and
+    `dst` may not share memory with an input.
+
+    For a depthwise convolution, set `groups` to the C input channels. Any multiple M of C outputs
+    works: reshape Keras's (kh, kw, C, M) weights to (kh, kw, 1, C * M).
+
+    Channels last is fastest. Most float layers also read and write channels first in place. These
+    transpose `src` or `dst` through scratch memory of its size instead: 8-bit and transposed
+    layers, float16 without "shader-f16" or on matrix units, tensors beyond one binding, and a
+    Winograd `dst` of up to 128 MiB.
+
+    A NaN or infinity in `src` spoils only the outputs whose window holds it. One in `weights` is
+    multiplied by the padding's zeros too.
+
+    In 8 bits, padding counts as the zero point. Sums are int32 and wrap on overflow. They are
+    scaled as in ACL, by a rounding product with a fixed-point multiplier and then a rounding shift.
+    That can differ by one level from rounding once, as an ONNX model does. "relu" and the two
+    bounded activations clamp the levels, also as in ACL. The others act on the real-valued sum, to
+    within one level.
+
     Attributes:
         stride: The step between windows: one number, or one for each spatial axis.
         padding: The zeros around `src`: a number, a number or a (before, after) pair for each axis,
@@ -52,6 +74,9 @@ class ConvInfo:
 @dataclass(frozen=True, kw_only=True)
 class ConvTransposeInfo:
     """The options of a transposed convolution, with PyTorch's meanings.
+
+    An axis has `(size - 1) * stride - before - after + dilation * (kernel - 1) + 1 +
+    output_padding` outputs. Quantised tensors are not supported.
 
     Attributes:
         stride: The distance in `dst` between neighbouring elements of `src`: one number, or one for

@@ -38,6 +38,17 @@ class Device:
 
     Leaving a `with` block closes the device. A Device cannot be pickled, or used in a forked child.
 
+    Threads may share a device, its Tensors and its operators. Work is submitted when a result is
+    needed or enough has gathered. No operator needs an optional feature: "shader-f16",
+    "shader-float32-atomic", "subgroup" and "subgroup-matrix" only add speed, and `profile` needs
+    "timestamp-query". A limit's name may have hyphens or underscores, and the error for one that is
+    out of range gives its range. One process may use both runtimes.
+
+    A device keeps up to 64 dropped buffers for reuse, of 1 GiB in all on a discrete GPU and 128 MiB
+    on others, and frees the rest at its next allocation or `synchronize`. On the host it keeps
+    about six staging buffers, each of 64 MiB for a discrete GPU and 16 MiB for others. It also
+    keeps the 128 plans, 256 pipelines and 1,024 bind groups that were used last.
+
     Args:
         adapter: An entry of `adapters()`, its index, or part of its name. The default is
             `WGPU_OPS_ADAPTER`, or else the best GPU that opens, or else a software adapter.

@@ -54,6 +54,14 @@ class Profile:
     """The GPU times that `Device.profile()` measured.
 
     `print` it for a table, in which equal calls are added up. Uploads and downloads are not timed.
+
+    The first run of a convolution also repacks its weights, and on lavapipe a kernel's first
+    dispatch includes compiling it. Each timed step gets a compute pass of its own, so the host is
+    slower than usual and the gaps in a trace are longer. The time of a copy or a clear includes one
+    empty dispatch. A step's `flops` are those that it does, so fewer under Winograd's method.
+
+    If the driver gives no valid timestamps, as Metal may, one warning is logged. The step's `start`
+    and `seconds` are then NaN, the table shows `?`, and the total and the trace leave the step out.
     """
 
     def __init__(self, manager: DeviceManager) -> None:

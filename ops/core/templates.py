@@ -1,6 +1,10 @@
 """Renders shader templates, and parses the bindings and `Params` struct from the WGSL.
 
 Both are thus declared only once, in the shader. Plans refer to them by name.
+
+Compiled templates are kept for the next process in Jinja's private folder among the temporary
+files, as `wgpu-ops-1-*.cache`. They may be deleted at any time. Without such a folder, a start is
+only slower.
 """
 
 import functools

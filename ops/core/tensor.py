@@ -114,6 +114,15 @@ class Tensor:
     broadcast and give a Tensor, without waiting for the device. `@` multiplies two Tensors. With a
     NumPy array or scalar, they give NumPy's result on the host. Indexing gives a read-only copy.
 
+    These operators take float32, float16, bool, and all integers but uint32 and uint64. Types
+    combine as in PyTorch: a float wins over an integer, and a Python number gives only its kind. An
+    int64 is computed in 32 bits, and one that does not fit is an error. `x += 1` binds `x` to a new
+    Tensor; to write in place, pass `out=` to a function. As in NumPy, `if` reads a Tensor of one
+    element and refuses any other. The hash is by identity.
+
+    The memory is released when the last reference is dropped. Work that is still queued keeps what
+    it needs.
+
     Example:
         >>> x = ops.Tensor.from_numpy(np.float32([[1, 2], [3, 4]]))
         >>> (2 * x[0] + 1).numpy().tolist()

@@ -1,4 +1,9 @@
-"""Lays out a graph's tensors so that those with disjoint lifetimes share memory."""
+"""Lays out a graph's tensors so that those with disjoint lifetimes share memory.
+
+The search aims for 1.25 times the largest set that is alive at once, scratch included, and reaches
+that for every convolutional network in tests/models. Not every graph has such a layout, because
+WebGPU lets no step read and write the same buffer. Packed weights come on top.
+"""
 
 import random
 from collections import defaultdict

@@ -1,4 +1,9 @@
-"""Chooses the slab: the size of the blocks of dst that are computed one at a time."""
+"""Chooses the slab: the size of the blocks of dst that are computed one at a time.
+
+A slab's largest tensor takes 64 MiB on a discrete GPU, and 16 MiB elsewhere. Slabs follow the
+stored chunks of `out`, or else of src. An operand that every slab shares, such as a product's
+right-hand matrix, is uploaded once if it is at most twice a slab's size.
+"""
 
 import functools
 import math

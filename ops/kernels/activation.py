@@ -41,6 +41,10 @@ class Activation:
     The others ignore the factors: identity, relu, logistic, hard_swish, soft_relu, gelu, abs,
     square and sqrt. The operator that takes an Activation checks it.
 
+    Of those, `hard_swish` is `x * clip(x + 3, 0, 6) / 6`, `soft_relu` is `log(1 + exp(x))`, and
+    `gelu` is the exact `x * (1 + erf(x / sqrt(2))) / 2`. Every activation passes NaN on, and is
+    accurate over the whole range of float32, to a relative 1e-5 or an absolute 1e-12.
+
     Attributes:
         name: One of the names above, or an alias: "relu6" for bounded_relu, "sigmoid" for logistic
             or "silu" for swish.

@@ -143,6 +143,9 @@ def interpolate(
 
     Set either `size` or `scale_factor`. There is no cubic mode and no antialiasing.
 
+    A `scale_factor` always applies. PyTorch's 2D nearest mode on the CPU differs: it ignores one
+    that happens to keep or double a size.
+
     Args:
         src: A float32 or float16 array or Tensor, with a batch axis, a channel axis and one to
             three spatial axes.

@@ -227,6 +227,8 @@ def sum(
 ) -> Any:
     """Return the sum over some axes, or over all.
 
+    `from wgpu_ops import *` leaves this name out, so that it does not hide Python's own.
+
     Args:
         src: An array or Tensor of floats, integers or booleans.
         dim: The axis or axes to reduce, or None for all.

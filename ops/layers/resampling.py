@@ -90,6 +90,11 @@ def resample(
     This is scikit-image's `resize` with `mode="edge"`, `preserve_range=True`, and neither
     antialiasing nor clipping.
 
+    Orders 1 and 3 are accurate to 1e-6 of the largest value. They take a host array of any real
+    type, but a Tensor must hold floats or signed integers of up to 32 bits, or smaller unsigned
+    ones. Order 3 is the interpolating B-spline, which is not PyTorch's cubic, and there a NaN
+    spoils what lies within 14 elements of it.
+
     Args:
         array: An image or a volume, with no batch or channel axes. On the host, it may be larger
             than the device's buffers.

@@ -59,6 +59,11 @@ class Model:
     ) -> Model:
         """Load an ONNX model.
 
+        External weights must lie in the file's folder, or be links into the same cache, as Hugging
+        Face's are. With `precision="float16"`, values between the layers must lie between 6e-8 and
+        65,504, or they are lost. The model's own Casts to float32 are then kept, up to the next
+        convolution or product with weights.
+
         Args:
             path: The path of an ONNX file, with any external weights beside it. The file's bytes or
                 a ModelProto are accepted too.
@@ -88,6 +93,8 @@ class Model:
     @classmethod
     def from_torch(cls, module: Any, example: Any, *args: Any, **options: Any) -> Model:
         """Export a PyTorch module to ONNX in memory, in evaluation mode, and load it.
+
+        This tries the dynamo exporter if `onnxscript` is installed, and then TorchScript's.
 
         Args:
             module: A `torch.nn.Module`. It is left unchanged.
@@ -171,6 +178,35 @@ class Model:
         """Run the model on named inputs, whole or in sliding windows.
 
         The first run with new input shapes plans and compiles the model.
+
+        The model keeps its last four plans, each with its packed weights, and the memory between
+        the layers of the last.
+
+        For windows, inputs are (N, C, ...) with one to three spatial axes. An input with fewer than
+        three axes in all goes whole to every window, and a scan that is smaller than the window is
+        padded with zeros on both sides. If the model ends in an ArgMax over the channels, the
+        scores before it are blended, and the labels keep its axes. A window's output may have
+        another size:
+
+        - If it is a multiple or a fraction of the window, the result has the size that it would
+          have without windows. For a model of fixed size, that is the scan's multiple or fraction,
+          rounded down. Windows start only where the output falls on whole elements, and the scan's
+          edge is repeated if the last one overhangs.
+        - If it is smaller by a margin, as after unpadded convolutions, the result is smaller by
+          that margin, and `overlap` is that of the outputs.
+
+        The two are told apart by the shapes for a larger window or, if the model takes no other, by
+        its strides. An output without the spatial axes is refused.
+
+        The network, the open part of the scan and a few tiles of up to 128 MiB come on top of
+        `memory_budget`. Past the budget, or if the device runs out of memory first, the scan is
+        done in parts of at least half a window, and the windows across their borders run again. The
+        host queues only a bounded amount of work, so a long job returns near its end even with
+        `on_device`.
+
+        With `lazy`, a chunk of the result is a multiple of the input's and at least three windows
+        wide, because the windows across its borders also run for its neighbours. Larger chunks
+        waste less. The budget is for each chunk, and each output is computed separately.
 
         Args:
             inputs: The inputs by name, in the file's types and axes. Each is an array, a Tensor, or

@@ -26,6 +26,11 @@ MODES = ("constant", "reflect", "symmetric", "edge", "wrap")
 class PadInfo:
     """The options of a pad. They are checked by `validate` and `configure`, not here.
 
+    A pair such as (1, 2) means before and after here, whereas a convolution reads it as height and
+    width. Amounts may exceed the axis. A float type rounds `value`, and an integer type refuses one
+    that it cannot hold, such as 256 or 0.5 for uint8. Quantising it rounds halves away from zero.
+    `dst` may not share memory with `src`.
+
     Attributes:
         padding: The amounts to add, as in `numpy.pad`: a number, one (before, after) pair, a pair
             for each axis, or a dict from axes to numbers or pairs. A negative amount crops, after

@@ -32,6 +32,10 @@ class Scatter(Operator, checker=check_scatter):
 
     The result is that of applying the updates one after another. Tuples that are out of range are
     skipped. `ScatterInfo` describes the options.
+
+    Indices are not checked because they can change between runs without leaving the device. If
+    `dst` is `src`, only the addressed blocks are touched. `scatter` describes the types and the
+    exactness.
     """
 
     _reads_dst = True
@@ -74,6 +78,16 @@ def scatter(
     device: Device | None = None,
 ) -> Any:
     """Return a copy of `src` with the updates applied one after another, as `numpy.add.at` does.
+
+    The updates run in parallel, but the last duplicate wins, float16 rounds after every update, and
+    integers wrap on overflow. On adapters that round to nearest, the bits equal NumPy's, apart from
+    denormals, NaN payloads and the sign of zero in "max" and "min". Python lists and numbers take
+    the type of the other operand, or else int32 or float32.
+
+    The cost grows with the size of the updates plus that of the result. An ordered float sum into
+    one cell is serial, so if a few cells take most of millions of updates, `deterministic=False` is
+    far faster. Products and float16 always stay in order, because regrouping them overflows too
+    easily.
 
     Args:
         src: The initial values: float32, float16, or integers of up to 32 bits. None starts from

@@ -1,4 +1,19 @@
-"""Planning of a scatter: the choice of a method, and the split into pieces."""
+"""Planning of a scatter: the choice of a method, and the split into pieces.
+
+- "update": tuples claim their blocks with an atomic maximum of their numbers, and the winners copy.
+  The scratch is 4 bytes a block.
+- Float add, sub and mul in order: a stable radix sort by block, then a thread for each run of equal
+  blocks. The scratch is under 17 bytes a tuple, plus 2 KiB. Without float atomics, this is also
+  faster for unordered sums of rows into over 4,096 cells.
+- Unordered float32 sums of shared blocks of 16 elements or more, with float atomics: tuples join a
+  small bucket of their block, which is added up and stored once. Those that find it full use
+  atomics. The scratch is at most 20 bytes a tuple.
+- All others: atomics, or compare-exchange where the adapter lacks them. Workgroups first merge
+  their updates if compare-exchange is needed, or if a real GPU has at most 4,096 cells to update.
+
+A dispatch binds up to eight ranges each of dst and updates, 2 GiB at most, or six of both together
+under WebGPU's default limits. Beyond that, all indices are read again for each further part of dst.
+"""
 
 from ..core.builder import PlanBuilder
 from ..core.plan import Clear, Copy

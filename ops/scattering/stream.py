@@ -1,4 +1,8 @@
-"""Streaming of a scatter whose host arrays are too large to upload at once."""
+"""Streaming of a scatter whose host arrays are too large to upload at once.
+
+dst is taken in windows of 64 MiB, or 512 MiB between dense arrays on a discrete GPU. All the
+indices are read for each window, so the result is still that of the sequential loop.
+"""
 
 import math
 from dataclasses import replace

@@ -2,6 +2,9 @@
 
 A phase is the set of outputs with the same remainder modulo the stride. Only some taps reach those
 outputs, and these taps, reversed, are the kernel of a convolution with stride 1.
+
+Each phase is a dispatch, so stride 2 in 3D takes eight. Where the kernel equals the stride, as in a
+U-Net, phases share a dispatch as far as the layout of the weights allows.
 """
 
 import dataclasses

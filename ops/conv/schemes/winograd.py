@@ -3,6 +3,16 @@
 See conv/winograd/blocks.wgsl. Between the two transforms is an ordinary convolution over blocks
 instead of pixels, with a group for each interpolation point. That inner convolution keeps the
 kernel's depth, or is pointwise if the depth is transformed too.
+
+- F(4 × 4, 3 × 3) serves 3 × 3 kernels of any depth, with 1/4 of the multiplications and 4 times the
+  packed weights.
+- F(4 × 4 × 4, 3 × 3 × 3) takes 1/8 of them, with 8 times the weights. It pays on a GPU from about
+  64 channels.
+- F(2 × 2, 5 × 5) takes 9/25 of them, with 1.44 times the weights. It pays for volumes, and for
+  images from about 64 channels.
+
+Any dilation works, but the stride must be 1 along the transformed axes. A strided layer would save
+under half of its multiplications, and the extra passes over memory would cost as much.
 """
 
 import dataclasses

@@ -38,6 +38,19 @@ def tune() -> Iterator[None]:
     convolution. The winners are saved in the user's cache folder. From then on every process of
     this user applies them to the same layer, adapter and driver, even outside such a block.
 
+    The candidates are the ten kernels that the built-in rule ranks first, and the other families
+    that suit the layer. Tuning needs memory for a second set of the layer's tensors, and logs its
+    times to the logger "wgpu_ops" at level INFO. A winner applies to layers of the same types,
+    sizes, stride, dilation, groups and `fast_math`, under the same limits and features. An operator
+    that is already configured keeps its kernel.
+
+    The winners are in `tuning-<adapter>.json`, with another file for Dawn. It holds a `version`
+    (1), the `adapter` and `driver` as `wgpu-ops info` prints them, and `winners`, which gives each
+    layer the name of a kernel and its tile, or "built-in". Several processes may tune at once: each
+    adds its winners under a lock, and replaces the file in one step. A file that is damaged, or is
+    of another version or driver, is ignored with a warning, and the next tuning renames it to
+    `.old`.
+
     Returns:
         A context manager, which yields None.
     """

@@ -1,4 +1,10 @@
-"""Lets the producers of a concatenation along the last axis write straight into it."""
+"""Lets the producers of a concatenation along the last axis write straight into it.
+
+Convolutions, norms, elementwise nodes, pooling and resizing can do so, if the parts are whole
+multiples of 16 bytes wide and the concatenation fits one binding. A part is still copied if its
+producer also reads the concatenation, if another reader cannot skip the other channels, or if
+holding the whole from so early would raise the peak of memory by a tenth.
+"""
 
 from collections import defaultdict
 from collections.abc import Mapping

@@ -1,6 +1,12 @@
 """Merges elementwise nodes into their producers, if nothing else reads the tensor between them.
 
 A merged node keeps the name of the first of its nodes.
+
+A convolution, matrix product, or instance or group norm takes in up to 40 operations, inputs and
+constants. Their other operands must be constant numbers or, unless the producer is a batched
+product, have the result's shape or be lists along its channels. Any other chain or diamond becomes
+one dispatch of up to 256. Both kinds are cut at the device's limit on bindings, and compute in
+float32 whatever the model's precision.
 """
 
 import functools
