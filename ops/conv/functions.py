@@ -64,7 +64,7 @@ def conv2d(
         device: By default that of the Tensors, or else `default_device()`.
 
     Returns:
-        `out`, or else a new result of the kind of `src`: a Tensor, a lazy Dask array or an array.
+        `out`, or else a new Tensor, lazy Dask array or NumPy array, whichever `src` is.
         It has the type of `weights`.
 
     Raises:
@@ -127,7 +127,7 @@ def conv3d(
         device: By default that of the Tensors, or else `default_device()`.
 
     Returns:
-        `out`, or else a new result of the kind of `src`: a Tensor, a lazy Dask array or an array.
+        `out`, or else a new Tensor, lazy Dask array or NumPy array, whichever `src` is.
         It has the type of `weights`.
 
     Raises:
@@ -188,7 +188,7 @@ def conv_transpose2d(
         device: By default that of the Tensors, or else `default_device()`.
 
     Returns:
-        `out`, or else a new result of the kind of `src`: a Tensor, a lazy Dask array or an array.
+        `out`, or else a new Tensor, lazy Dask array or NumPy array, whichever `src` is.
         It has the type of `weights`.
 
     Raises:
@@ -249,7 +249,7 @@ def conv_transpose3d(
         device: By default that of the Tensors, or else `default_device()`.
 
     Returns:
-        `out`, or else a new result of the kind of `src`: a Tensor, a lazy Dask array or an array.
+        `out`, or else a new Tensor, lazy Dask array or NumPy array, whichever `src` is.
         It has the type of `weights`.
 
     Raises:

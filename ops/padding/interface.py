@@ -43,7 +43,7 @@ def pad(
         device: By default that of the Tensors, or else `default_device()`.
 
     Returns:
-        `out`, or else a new result of the kind of `src`: a Tensor, a lazy Dask array or an array.
+        `out`, or else a new Tensor, lazy Dask array or NumPy array, whichever `src` is.
 
     Raises:
         ValidationError: If `padding` or `mode` is invalid, the type of `src` cannot hold `value`,
