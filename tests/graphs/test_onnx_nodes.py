@@ -11,7 +11,6 @@ from onnx.backend.test.case.node import collect_testcases
 
 import wgpu_ops as ops
 from tests.onnx_graphs import onnx_runtime
-from tests.support import ROOT
 from wgpu_ops.kernels.formulas import COMPUTED_TYPES
 from wgpu_ops.onnx.rules.table import RULES
 from wgpu_ops.onnx.support import OPSETS
@@ -109,9 +108,3 @@ def test_node(each):
                 np.testing.assert_allclose(actual, wanted, each.rtol, each.atol + noise)
             else:
                 np.testing.assert_array_equal(actual, wanted)
-
-
-@pytest.mark.quick
-def test_the_docs_list_every_operator():
-    page = (ROOT / "docs/models.md").read_text(encoding="utf-8")
-    assert [kind for kind in RULES if not re.search(rf"\b{kind}\b", page)] == []

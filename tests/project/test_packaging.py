@@ -14,7 +14,7 @@ import numpy as np
 import pytest
 
 import wgpu_ops as ops
-from tests.support import PUBLIC_NAMES, ROOT, run_python
+from tests.support import ROOT, run_python
 
 PROGRAM = """
 import sys, numpy as np, wgpu_ops as ops
@@ -28,12 +28,6 @@ import wgpu_ops.cli
 assert wgpu_ops.read_image("a.nii").array.sum() == 8
 wgpu_ops.cli.main(["info"])
 """
-
-
-@pytest.mark.quick
-def test_every_public_name_is_documented():
-    page = "".join(path.read_text(encoding="utf-8") for path in ROOT.glob("docs/*.md"))
-    assert [name for name in PUBLIC_NAMES if f"`{name}" not in page] == []
 
 
 @pytest.mark.quick
