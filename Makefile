@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo brain quick test web web-build test-web test-windows test-amd test-fast-math test-opengl test-large test-dawn test-models test-nnunet test-lowest test-everywhere fuzz lint lint-workflow shaders benchmark adapter
+.PHONY: demo brain quick test web web-build test-web test-windows test-amd test-fast-math test-opengl test-large test-dawn test-models test-nnunet test-lowest test-everywhere fuzz docs lint lint-workflow shaders benchmark adapter
 
 # make demo PHOTO=mine.jpg
 demo: .venv/with-examples adapter
@@ -108,6 +108,10 @@ out/nnunet/trained: tests/models/train_nnunet.py | .venv/with-test-models
 # make fuzz MINUTES=60 SEED=7
 fuzz: .venv/with-dev adapter
 	$(BIN)/python -m tests.fuzz $(if $(MINUTES),--minutes $(MINUTES)) $(if $(SEED),--seed $(SEED))
+
+# The manual, in out/docs. A broken link or anchor fails.
+docs: .venv/with-dev
+	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build
 
 lint: .venv/with-dev
 	$(BIN)/ruff check .

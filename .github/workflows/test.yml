@@ -17,7 +17,7 @@ jobs:
       - uses: actions/setup-python@v5
         with:
           python-version: "3.12"
-      - run: make lint
+      - run: make lint docs
       - name: Test on headless lavapipe, which make installs
         run: make test
       - name: Install the naga that wgpu has built in

@@ -4,6 +4,7 @@ import doctest
 import inspect
 import re
 import shlex
+import shutil
 from pathlib import Path
 
 import nibabel
@@ -14,7 +15,7 @@ import pytest
 import wgpu_ops as ops
 from examples.brain import CHECKSUMS, SOURCE
 from tests.nnunet.folders import model
-from tests.support import PUBLIC_NAMES, ROOT
+from tests.support import PUBLIC_NAMES, ROOT, run_python
 from wgpu_ops.cli import main, parse
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
@@ -104,6 +105,20 @@ def test_the_readme_links_every_page():
     readme, *pages = PAGES
     text = readme.read_text(encoding="utf-8")
     assert [x.name for x in pages if f"]({x.relative_to(ROOT).as_posix()})" not in text] == []
+
+
+@pytest.mark.quick
+def test_the_manual_refuses_broken_links(tmp_path):
+    shutil.copytree(ROOT / "docs", tmp_path / "docs", ignore=shutil.ignore_patterns("python.md"))
+    (tmp_path / "docs/reference/python.md").write_text("# Left out, since it is slow to build")
+    (tmp_path / "docs/acl.md").write_text("[a](absent.md) [b](limits.md#absent) `ops.absent`")
+    config = (ROOT / "mkdocs.yml").read_text(encoding="utf-8")
+    config = config.replace("scripts/", f"{(ROOT / 'scripts').as_posix()}/")
+    (tmp_path / "mkdocs.yml").write_text(config, encoding="utf-8")
+    result = run_python("-m", "mkdocs", "build", "--config-file", tmp_path / "mkdocs.yml")
+    warnings = "".join(re.findall(r"^WARNING.*", result.stderr, re.MULTILINE))
+    assert result.returncode == 1
+    assert [x for x in ("absent.md", "#absent", "ops.absent") if x not in warnings] == []
 
 
 @pytest.mark.usefixtures("example_files")
