@@ -46,16 +46,18 @@ def parser(
     check = commands.add_parser("check", help="test the adapter against NumPy, and print a report")
     check.set_defaults(command=run_check)
     bench = commands.add_parser("bench", help="check and time the benchmark's workloads")
-    bench.add_argument("names", nargs="*", metavar="NAME", help="such as c2_56 or 'pad*'")
+    bench.add_argument(
+        "names", nargs="*", metavar="NAME", help="workloads, such as c2_56 or 'pad*'"
+    )
     bench.set_defaults(command=run_benchmark)
     tuner = commands.add_parser("tune", help="find the fastest kernels for a script's layers")
     tuner.add_argument("script", nargs="?", help="by default, the benchmark's layers are tuned")
-    tuner.add_argument("arguments", nargs=argparse.REMAINDER, help="for the script")
+    tuner.add_argument("arguments", nargs=argparse.REMAINDER, help="the script's arguments")
     tuner.set_defaults(command=run_tuner)
     run.declare(runner := commands.add_parser("run", help="run an ONNX model on a file"))
     segment.declare(segmenter := commands.add_parser("segment", help="run a trained nnU-Net"))
     for command in check, bench, tuner, runner, segmenter:
-        command.add_argument("--adapter", help="a number or part of a name from `wgpu-ops info`")
+        command.add_argument("--adapter", help="the GPU: its number in `info`, or part of its name")
     return whole
 
 

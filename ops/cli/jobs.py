@@ -89,14 +89,15 @@ def declare_file_options(group: "argparse._ArgumentGroup") -> None:
     """Add the file options that `run` and `segment` share."""
     # fmt: off
     add = group.add_argument
-    add("--axes", metavar="TCZYX", help="those of a file that does not name its own, such as ZCYX")
+    add("--axes", metavar="TCZYX", help="name the axes of a file that does not, such as ZCYX")
     add("--preview", type=Path, metavar="FILE", help="write a picture of the scan and its result")
-    add("--suffix", metavar=".nii.gz", help="of the results in a folder (default: each scan's own)")
+    add("--suffix", metavar=".nii.gz",
+        help="the format of the results in a folder (default: each scan's own)")
     add("--skip-done", action="store_true",
         help="skip the scans that have their results, from this model and these options")
-    add("--overwrite", action="store_true", help="replace files that are not earlier results too")
+    add("--overwrite", action="store_true", help="replace any file, not only an earlier result")
     add("--max-gib", type=float, default=DEFAULT_MAX_GIB, metavar="N",
-        help=f"refuse a file that unpacks to more (default: {DEFAULT_MAX_GIB})")
+        help=f"refuse a file that unpacks to more GiB (default: {DEFAULT_MAX_GIB})")
     # fmt: on
 
 

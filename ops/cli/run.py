@@ -48,37 +48,38 @@ def declare(parser: argparse.ArgumentParser) -> None:
     add("-o", "--output", dest="outputs", action="append", required=True, metavar="OUTPUT",
         help="a file or, for a folder of scans, a folder; repeat NAME=FILE for several outputs")
     add("--scan-spacing", type=float, nargs=3, metavar="MM",
-        help="of the scan, along its axes, if its file gives none or two")
+        help="the scan's spacing along its axes, if its file gives none or two")
     declare_file_options(files)
 
     add = parser.add_argument_group("intensities, in this order").add_argument
     add("--nan", type=float, metavar="VALUE", help="replace NaN")
     add("--scale", metavar="none|minmax|zscore|LO:HI",
-        help="as the model was trained, such as 0:255 or 1%%:99.8%%; required but for .npy")
+        help="scale as in training, such as 0:255 or 1%%:99.8%%; required but for .npy")
     add("--mean", nargs="+", action=Numbers, metavar="X",
         help="subtract these from the channels")
     add("--std", nargs="+", action=Numbers, metavar="X",
         help="divide the channels by these")
 
     add = parser.add_argument_group("the network's grid, from which results come back").add_argument
-    add("--orient", metavar="RAS", help="where the network's axes point")
+    add("--orient", metavar="RAS", help="turn the scan so that its axes point as the network's do")
     add("--spacing", nargs="+", action=Numbers, metavar="MM",
-        help="one number, or three in the order of --orient")
+        help="resample to this spacing: one number, or three in the order of --orient")
     add("--resize", nargs="*", action=Numbers, metavar="N",
-        help="to the model's fixed size, or to this one")
+        help="resample to the model's fixed size, or to this one")
     add("--pad-to", type=int, metavar="N", help="add zeros, up to a multiple of N on each axis")
 
     add = parser.add_argument_group("running").add_argument
     add("--window", nargs="+", action=Numbers, metavar="N",
         help="run in blended windows, such as 128,128,128")
-    add("--overlap", type=float, help="of neighbouring windows (default: 0.25)")
+    add("--overlap", type=float, metavar="X",
+        help="the fraction by which windows overlap (default: 0.25)")
     add("--mirror", nargs="*", action=Numbers, metavar="AXIS",
         help="average over flips: of all axes, or as in 0,2")
     add("--precision", choices=FLOATS,
-        help="of the floats on the GPU (default: float32, but a model in float64 is refused)")
+        help="the type of floats on the GPU (default: float32, but float64 models are refused)")
     add("--fast-math", action="store_true", help="use faster kernels, which round a little more")
     add("--max-folded-gib", type=float, default=DEFAULT_MAX_FOLDED_GIB, metavar="N",
-        help="refuse a model that computes more of constants (default: %(default)s)")
+        help="refuse a model whose computed constants take more GiB (default: %(default)s)")
     add("--profile", action="store_true", help="print each operator's time on the GPU")
 
     add = parser.add_argument_group("labels").add_argument

@@ -39,30 +39,32 @@ def declare(parser: argparse.ArgumentParser) -> None:
     parser.description = f"Run a trained nnU-Net on files:\n{FORMATS}."
     # fmt: off
     add = (files := parser.add_argument_group("files")).add_argument
-    add("folder", type=Path, metavar="MODEL_FOLDER", help="with plans.json in it, or beneath it")
+    add("folder", type=Path, metavar="MODEL_FOLDER", help="has plans.json, or a folder with it")
     add("inputs", type=Path, nargs="+", metavar="INPUT",
         help="a file for each channel, or a folder of cases such as case_0000.nii.gz")
     add("-o", "--output", required=True, metavar="OUTPUT",
         help="the file of labels or, for a folder of cases, a folder")
     add("--probabilities", type=Path, metavar="FILE",
-        help="write those too: a .npz as nnU-Net does, or an image with a channel for each")
+        help="write the probabilities too: as nnU-Net's .npz, or as an image's channels")
     add("--spacing", type=float, nargs=3, metavar="MM",
-        help="of the scan, along its axes, if its file does not say")
+        help="the scan's spacing along its axes, if its file gives none")
     add("--orient", metavar="RAS|stored",
         help="how the training set was oriented, or 'stored' to take each scan as it is")
     declare_file_options(files)
 
     add = parser.add_argument_group("running").add_argument
-    add("--folds", nargs="+", metavar="N", help="to average, or 'all' (default: the numbered ones)")
+    add("--folds", nargs="+", metavar="N",
+        help="the folds to average, or 'all' (default: the numbered ones)")
     add("--checkpoint", default=DEFAULT_CHECKPOINT, metavar="NAME",
-        help="the file in each fold (default: %(default)s)")
+        help="the file of weights in each fold (default: %(default)s)")
     add("--trust-trainer", action="store_true",
-        help="run it although its trainer is not nnU-Net's, as that leaves the network alone")
+        help="run a model whose custom trainer changes only the training, not the network")
     add("--no-mirror", dest="mirror", action="store_false",
         help="do not average over flips: up to 8 times as fast")
     add("--step", type=float, default=0.5, metavar="X",
-        help="between windows, as a share of their size (default: %(default)s)")
-    add("--precision", choices=FLOATS, default="float32", help="of the network on the GPU")
+        help="the distance between windows, as a fraction of their size (default: %(default)s)")
+    add("--precision", choices=FLOATS, default="float32",
+        help="the type of floats on the GPU (default: %(default)s)")
     # fmt: on
     parser.set_defaults(command=_segment, watcher=None)
 

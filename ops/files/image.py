@@ -73,13 +73,18 @@ class Image:
 
     @property
     def affine(self) -> Array | None:
-        """The 4 × 4 matrix from a voxel's index to its position, or None for a plain array.
+        """The 4 × 4 matrix from a voxel's index to its position, or None without a spacing.
 
-        Positions are to the right, anterior and superior, in the file's unit, as in nibabel. The
-        index is along X, Y and Z for a scan, and along Z, Y and X for a picture or a TIFF.
+        The index is along the spatial axes of `array`. The position is in millimetres to the right,
+        anterior and superior. A NIfTI's affine is nibabel's, so in the unit that its header names.
         """
-        geometry, native = self._stored.geometry, self._stored.header.native
-        return None if geometry is None else np.array(getattr(native, "affine", geometry.affine))
+        geometry, header = self._stored.geometry, self._stored.header
+        if hasattr(header.native, "affine"):
+            return np.array(header.native.affine)
+        if not (geometry and geometry.millimetres):
+            return None
+        axes = self._spatial_axes
+        return geometry.in_unit("mm").transposed([*axes, *{0, 1, 2} - {*axes}]).affine
 
     @property
     def spacing(self) -> tuple[float | None, ...]:
@@ -88,13 +93,11 @@ class Image:
         An entry is None if the file does not give it.
         """
         geometry, header = self._stored.geometry, self._stored.header
-        axes = self.axes if "Z" in self.axes else self.axes.replace(UNNAMED, "Z", 1)
-        places = ["XYZ".find(name) if header.is_scan else "ZYX".find(name) for name in axes]
         steps: list[float | None] = [None] * 3
         if geometry and geometry.millimetres:
             steps = [n * geometry.millimetres for n in header.spacing or geometry.spacing.tolist()]
             steps[0] = steps[0] if geometry.knows_depth else None
-        return tuple(steps[place] for place in places if place >= 0)
+        return tuple(steps[axis] for axis in self._spatial_axes)
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write the image, with as much of its geometry as the format can hold.
@@ -117,8 +120,19 @@ class Image:
         else:
             drafts.write_all({path: lambda draft: formats.write(draft, as_stack(self._stored))})
 
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        return np.array(self.array, dtype) if copy else np.asarray(self.array, dtype)
+
     def __repr__(self) -> str:
         return f"<Image {self.array.dtype} {self.array.shape} {self.axes}>"
+
+    @property
+    def _spatial_axes(self) -> list[int]:
+        """The geometry's axis for each spatial axis of the array. Unnamed pages are slices."""
+        order = "XYZ" if self._stored.header.is_scan else "ZYX"
+        axes = self.axes if "Z" in self.axes else self.axes.replace(UNNAMED, "Z", 1)
+        axes = axes if "X" in axes else "ZYX"[-len(self.axes) :]
+        return [order.index(name) for name in axes if name in order]
 
     @classmethod
     def _of(cls, stored: Stored) -> Image:
@@ -164,7 +178,7 @@ def as_stored(given: Any, max_gib: float, as_in_file: bool = False) -> Stored:
         if package in packages:
             stored: Stored = formats.module_of(kind).converted(given)
             return stored
-    if not isinstance(given, Image) and not hasattr(given, "__array__"):
+    if not hasattr(given, "__array__"):
         raise ValidationError(
             f"the scan is a {type(given).__name__}; expected a path, an Image, a nibabel or "
             "SimpleITK image, an array, or a list of those as channels."

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from os import PathLike
 from typing import Any
 
@@ -19,8 +19,8 @@ class Result:
     """What a `Pipeline` has made of one scan: usually its labels.
 
     It stands for the pipeline's first output. `result[name]` is the Result for any other, such as
-    `result["probabilities"]`. A Result keeps the scan, for its table and its preview, and can be
-    pickled.
+    `result["probabilities"]`, and `list(result)` gives their names. A Result keeps the scan, for
+    its table and its preview, and can be pickled.
 
     Example:
         >>> pipeline = ops.Pipeline.load("Dataset005_Prostate", folds=[0], mirror=False)
@@ -118,6 +118,9 @@ class Result:
         if name not in self._outputs:
             raise KeyError(f"there is no output {name!r}; the pipeline has {[*self._outputs]}.")
         return Result(self._outputs, name)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._outputs)
 
     def __repr__(self) -> str:
         return f"<Result {self._name!r}: {self.image}>"

@@ -73,6 +73,7 @@ def test_a_picture_is_pillows(shape, axes):
     image = ops.read_image("a.png")
     assert np.array_equal(image.array, pixels)
     assert (image.axes, image.spacing) == (axes, (None, None))
+    assert image.affine is None
 
 
 def test_a_stack_keeps_its_axes_and_gives_millimetres():
@@ -83,6 +84,15 @@ def test_a_stack_keeps_its_axes_and_gives_millimetres():
         assert np.array_equal(image.array, stack)
         assert image.axes == "ZCYX"
         assert image.spacing == pytest.approx((3e-3, 0.25e-3, 0.5e-3))
+        again = ops.Image(np.asarray(image)[:, 0], image.affine)
+        assert again.spacing == pytest.approx(image.spacing)
+
+
+def test_a_pictures_affine_follows_its_rows_and_columns():
+    PIL.Image.new("L", (8, 6)).save("a.png", dpi=(254, 127))
+    image = ops.read_image("a.png")
+    for each in image, ops.Image(image, image.affine):
+        assert each.spacing == pytest.approx((0.2, 0.1))
 
 
 @pytest.mark.parametrize(

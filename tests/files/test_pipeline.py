@@ -125,6 +125,7 @@ def test_several_inputs_and_outputs_go_by_name():
     scans = {"a": scan_at("a.nii"), "b": scan_at("b.nii", T2)}
     result = ops.Pipeline.load(ops.Model.load(net), scale="none")(scans)
     assert np.array_equal(result.image.array, T1 + T2)
+    assert [*result] == ["sum", "peak"]
     assert result["peak"].image.array.item() == T1.max()
     only = ops.Pipeline.load(net, scale="none", outputs="peak")(scans)
     with pytest.raises(KeyError, match="no output 'sum'"):
