@@ -16,46 +16,35 @@ PAD_NAMES = [pad.name for pad in PADS if pad.margin]
 def headlines(runs: SavedRuns) -> str:
     """Return the README's table, which compares each network with its fastest peer."""
     ours, nnunet = runs.entries[OURS.title, "ct"], runs.entries["nnU-Net", "ct"]
-    rows = [
-        [
-            "A 512 × 512 × 300 CT through one fold of an nnU-Net without mirroring, file to file",
-            f"**{ours['seconds']:.1f} s**, {ours['host_bytes'] / 2**30:.1f} GiB of RAM",
-            f"nnU-Net: {_span(nnunet['seconds_range'])} s, {nnunet['host_gib']:.0f} GiB",
-        ]
-    ]
+    ct_times = (
+        f"**{ours['seconds']:.1f} s**, {ours['host_bytes'] / 2**30:.1f} GiB of RAM",
+        f"nnU-Net: {_span(nnunet['seconds_range'])} s, {nnunet['host_gib']:.0f} GiB",
+    )
+    job = "A 512 × 512 × 300 CT through one fold of an nnU-Net without mirroring, file to file"
+    rows = [[job, *ct_times, "", ""]]
     for name, job in (
-        ("net_nnunet", "Its 3D U-Net on 128³, in float32; in float16 on matrix units"),
-        ("scan", "That U-Net in windows over 420 × 256 × 256, from array to labels, likewise"),
-        ("net_nnunet2d", "nnU-Net's 2D U-Net on 8 × 512², likewise"),
-        ("net_vit", "ViT-B/16 on eight images, likewise"),
+        ("net_nnunet", "Its 3D U-Net on 128³"),
+        ("scan", "That U-Net in windows over 420 × 256 × 256, from array to labels"),
+        ("net_nnunet2d", "nnU-Net's 2D U-Net on 8 × 512²"),
+        ("net_vit", "ViT-B/16 on eight images"),
     ):
         float32, tf32 = _race(runs, name, OURS.title, "TF32")
         float16, compiled = _race(runs, name, DAWN.title, "compiled_half")
         library = "MONAI" if name == "scan" else "PyTorch"
-        peers = f"{library} in TF32: {tf32}; `torch.compile` in half: {compiled}"
-        rows.append([job, f"{float32}; {float16}", peers])
+        rows.append([job, float32, f"{library} in TF32: {tf32}", float16, compiled])
     direct = _mean(runs, CONVOLUTIONS, OURS.title, "PyTorch")
     fast = _mean(runs, CONVOLUTIONS, FAST.title, "PyTorch")
-    half = _mean(runs, CONVOLUTIONS, DAWN.title, "PyTorch", "_float16")
+    job = f"Convolution, mean of {len(CONVOLUTIONS)} layers"
+    speedups = f"{direct:.2f}× as fast, or {fast:.2f}× with `fast_math`"
+    rows.append([job, speedups, "cuDNN in strict float32", "", ""])
     ordered = [scatter.name for scatter in SCATTERS if scatter.deterministic]
-    rows += [
-        [
-            f"Convolution, mean of {len(CONVOLUTIONS)} layers, likewise",
-            f"{direct:.2f}× as fast, or {fast:.2f}× with `fast_math`; {half:.2f}×",
-            "cuDNN in strict float32; in float16",
-        ],
-        [
-            "Pad; deterministic scatter",
-            "; ".join(
-                _speedups(runs.speedup(OURS.title, "PyTorch", name) for name in names)
-                for names in (PAD_NAMES, ordered)
-            ),
-            "PyTorch",
-        ],
-    ]
+    for job, names in ("Pad", PAD_NAMES), ("Deterministic scatter", ordered):
+        speedups = _speedups(runs.speedup(OURS.title, "PyTorch", name) for name in names)
+        rows.append([job, f"{speedups} as fast", "PyTorch", "", ""])
     card = _distinct(run["card"] for run in runs.measured)
+    in_half = "wgpu-ops in float16, on matrix units", "`torch.compile` in half"
     corner = f"On an {card} ([all figures and the method](docs/performance.md))"
-    return _table([corner, "wgpu-ops", "With CUDA"], rows)
+    return _table([corner, "wgpu-ops", "With CUDA", *in_half], rows)
 
 
 def cudnn_tf32(runs: SavedRuns) -> str:

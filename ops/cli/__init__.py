@@ -14,7 +14,7 @@ from wgpu_backend.adapter import ADAPTER_VARIABLE
 from wgpu_backend.errors import Error
 
 from .. import __version__
-from ..core.vocabulary import speaking
+from ..core.vocabulary import using_vocabulary
 from . import run, segment
 from .bench import run_benchmark
 from .check import run_check
@@ -72,9 +72,9 @@ def _run_command(arguments: Sequence[str]) -> None:
     options = parse(arguments)
     if adapter := options.pop("adapter", None):
         os.environ[ADAPTER_VARIABLE] = adapter  # so that a tuned script's devices follow it too
-    is_a_job = "watcher" in options  # The script that `tune` runs has keywords.
+    is_a_job = "inputs" in options  # The script that `tune` runs has keywords.
     try:
-        with _ending_cleanly(), speaking(Flags()) if is_a_job else nullcontext():
+        with _ending_cleanly(), using_vocabulary(Flags()) if is_a_job else nullcontext():
             options.pop("command")(**options)
     except Error as error:
         sys.exit(f"wgpu-ops: {error}")

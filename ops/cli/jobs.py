@@ -15,39 +15,33 @@ from .. import __version__
 from ..files import formats
 from ..files.claims import DEFAULT_MAX_GIB
 from ..host.progress import Progress
-from ..pipeline.folders import Files, cases_in, names_a_folder
+from ..pipeline.folders import Files, names_a_folder
 from ..pipeline.pipeline import Pipeline
 from ..pipeline.work import Listener, Work
 from .reports import print_labels, printing_notes
 
-# The keywords of a pipeline that only decide what is refused.
-CHANGE_NO_RESULT = "max_gib", "trust_trainer"
+# The keywords of a pipeline that decide only what is refused, and not the results.
+LIMITS = "max_gib", "max_folded_gib", "trust_trainer"
 
 
-class Watcher(NamedTuple):
-    """Who is told of a job's progress, and of each file that it writes."""
-
-    progress: Progress
-    listener: Listener
-
-
-class Job(NamedTuple):
+class FileOptions(NamedTuple):
     """The options that `run` and `segment` share, and that are not the pipeline's.
 
-    Attributes:
-        watcher: By default a terminal gets a progress bar, and the labels' volumes are printed.
+    The page sets `progress` and `listener`. By default a terminal gets a progress bar, and the
+    labels' volumes are printed.
     """
 
-    preview: Path | None
-    suffix: str | None
-    skip_done: bool
-    overwrite: bool
-    watcher: Watcher | None
+    preview: Path | None = None
+    suffix: str | None = None
+    skip_done: bool = False
+    overwrite: bool = False
+    progress: Progress = False
+    listener: Listener = print_labels
 
     @classmethod
-    def taken_from(cls, options: dict[str, Any]) -> "Job":
+    def taken_from(cls, options: dict[str, Any]) -> "FileOptions":
         """Remove these options from a command's, and return them."""
-        return cls(*map(options.pop, cls._fields))
+        return cls(**{name: options.pop(name) for name in cls._fields if name in options})
 
     def is_for_a_folder(self, given: Files, first_output: str) -> bool:
         """Return whether the command names a folder of scans, and folders for their results."""
@@ -64,25 +58,22 @@ class Job(NamedTuple):
         options: Mapping[str, object],
         given: Files,
         is_folder: bool,
-        fixed_suffixes: Mapping[str, str] | None = None,
+        **fixed_suffixes: str,
     ) -> None:
         """Run a pipeline that was loaded with `options` on one case, or on each case of a folder.
 
         In a folder, the outputs in `fixed_suffixes` get those in place of `--suffix`.
         """
-        deciding = {name: value for name, value in options.items() if name not in CHANGE_NO_RESULT}
-        deciding["version"] = __version__
-        watcher = self.watcher or Watcher(sys.stderr.isatty(), print_labels)
-        work = Work(pipeline, deciding, self.overwrite, self.skip_done, *watcher)
+        deciding = {name: x for name, x in options.items() if name not in LIMITS}
+        deciding["version"], progress = __version__, self.progress or sys.stderr.isatty()
+        work = Work(pipeline, deciding, self.overwrite, self.skip_done, progress, self.listener)
+        if suffix := self.suffix and f".{self.suffix.lstrip('.')}":
+            formats.writer_of(Path(f"--suffix {suffix}"))
         with printing_notes():
-            if not is_folder:
+            if is_folder:
+                work.on_folder(given, dict.fromkeys(given.targets, suffix) | fixed_suffixes)
+            else:
                 work.on_case(given)
-                return
-            if suffix := self.suffix and f".{self.suffix.lstrip('.')}":
-                formats.writer_of(Path(f"--suffix {suffix}"))
-            suffixes = {**dict.fromkeys(given.targets, suffix), **(fixed_suffixes or {})}
-            reader = pipeline._blueprint.inputs[next(iter(given.sources))].reader
-            work.on_cases(cases_in(given, suffixes, reader))
 
 
 def declare_file_options(group: "argparse._ArgumentGroup") -> None:
@@ -96,7 +87,7 @@ def declare_file_options(group: "argparse._ArgumentGroup") -> None:
     add("--skip-done", action="store_true",
         help="skip the scans that have their results, from this model and these options")
     add("--overwrite", action="store_true", help="replace any file, not only an earlier result")
-    add("--max-gib", type=float, default=DEFAULT_MAX_GIB, metavar="N",
+    add("--max-gib", type=float, metavar="N",
         help=f"refuse a file that unpacks to more GiB (default: {DEFAULT_MAX_GIB})")
     # fmt: on
 

@@ -8,9 +8,9 @@ from pathlib import Path
 
 from ..core.vocabulary import Vocabulary
 from ..files.descriptions import two_spacings
-from ..pipeline.output import Output
+from ..pipeline.prediction import Prediction
 from ..pipeline.reading import logger
-from ..pipeline.table import Table
+from ..pipeline.table import LabelTable
 
 
 class Flags(Vocabulary):
@@ -46,13 +46,13 @@ def printing_notes() -> Iterator[None]:
         logger.propagate = propagates
 
 
-def print_labels(path: Path, output: Output) -> None:
+def print_labels(path: Path, output: Prediction, table: LabelTable | None) -> None:
     """Print to stderr each label's volume, or its area in 2D, if the file holds labels."""
-    for line in _lines(output.table) if output.table else ():
+    for line in _lines(table) if table else ():
         print(line, file=sys.stderr, flush=True)
 
 
-def _lines(table: Table) -> Iterator[str]:
+def _lines(table: LabelTable) -> Iterator[str]:
     if table.image.frames > 1:
         yield f"  in all {table.image.frames} frames:"
     for labels, name, voxels in table.listed:

@@ -12,14 +12,13 @@ from typing import Any
 
 from wgpu_backend.errors import ValidationError
 
+from ..core.device import default_device, opening_default_device
 from ..files.formats import FORMATS
 from ..layers.checks import FLOATS
-from ..onnx.model import Model
 from ..onnx.options import DEFAULT_MAX_FOLDED_GIB
-from ..onnx.specs import Spec, listed
 from ..pipeline.folders import Files
 from ..pipeline.pipeline import Pipeline
-from .jobs import Job, Numbers, declare_file_options
+from .jobs import FileOptions, Numbers, declare_file_options
 
 EXAMPLES = """\
 examples:
@@ -40,6 +39,7 @@ def declare(parser: argparse.ArgumentParser) -> None:
     """Add the options of `wgpu-ops run` to its parser."""
     parser.formatter_class, parser.epilog = argparse.RawDescriptionHelpFormatter, EXAMPLES
     parser.description = f"Run an ONNX model on files:\n{FORMATS}."
+    parser.argument_default = argparse.SUPPRESS  # The pipeline has the defaults.
     # fmt: off
     add = (files := parser.add_argument_group("files")).add_argument
     add("path", type=Path, metavar="MODEL", help="an ONNX file")
@@ -55,10 +55,8 @@ def declare(parser: argparse.ArgumentParser) -> None:
     add("--nan", type=float, metavar="VALUE", help="replace NaN")
     add("--scale", metavar="none|minmax|zscore|LO:HI",
         help="scale as in training, such as 0:255 or 1%%:99.8%%; required but for .npy")
-    add("--mean", nargs="+", action=Numbers, metavar="X",
-        help="subtract these from the channels")
-    add("--std", nargs="+", action=Numbers, metavar="X",
-        help="divide the channels by these")
+    add("--mean", nargs="+", action=Numbers, metavar="X", help="subtract these from the channels")
+    add("--std", nargs="+", action=Numbers, metavar="X", help="divide the channels by these")
 
     add = parser.add_argument_group("the network's grid, from which results come back").add_argument
     add("--orient", metavar="RAS", help="turn the scan so that its axes point as the network's do")
@@ -78,8 +76,8 @@ def declare(parser: argparse.ArgumentParser) -> None:
     add("--precision", choices=FLOATS,
         help="the type of floats on the GPU (default: float32, but float64 models are refused)")
     add("--fast-math", action="store_true", help="use faster kernels, which round a little more")
-    add("--max-folded-gib", type=float, default=DEFAULT_MAX_FOLDED_GIB, metavar="N",
-        help="refuse a model whose computed constants take more GiB (default: %(default)s)")
+    add("--max-folded-gib", type=float, metavar="N",
+        help=f"the most GiB that computed constants may take (default: {DEFAULT_MAX_FOLDED_GIB})")
     add("--profile", action="store_true", help="print each operator's time on the GPU")
 
     add = parser.add_argument_group("labels").add_argument
@@ -88,47 +86,49 @@ def declare(parser: argparse.ArgumentParser) -> None:
     add("--threshold", nargs="?", type=float, const=True, metavar="X",
         help="write 1 where a single channel is above X (default: 0.5, for scores from 0 to 1)")
     # fmt: on
-    parser.set_defaults(command=_run, watcher=None)
+    parser.set_defaults(command=_run)
 
 
 def _run(
-    path: Path, inputs: Sequence[str], outputs: Sequence[str], profile: bool, **options: Any
+    path: Path, inputs: Sequence[str], outputs: Sequence[str], profile: bool = False, **options: Any
 ) -> None:
-    job, limit = Job.taken_from(options), options.pop("max_folded_gib")
-    loading = {name: options.pop(name) for name in ("precision", "fast_math")}
-    model = Model.load(path, **loading, max_folded_gib=limit)
-    targets = _paths_by_name("output", outputs, model.outputs)
-    if repeated := [name for name, paths in targets.items() if len(paths) > 1]:
-        raise ValidationError(f"the output {repeated[0]!r} is given two files.")
-    sources = _paths_by_name("input", inputs, model.inputs)
-    given = Files(sources, {name: path for name, (path,) in targets.items()}, job.preview)
-    pipeline = Pipeline.load(model, outputs=[*targets], **options)
-    with model.device.profile() if profile else nullcontext() as times:
-        job.run(pipeline, options | loading, given, job.is_for_a_folder(given, outputs[0]))
+    files = FileOptions.taken_from(options)
+    is_chosen = any("=" in word for word in outputs)
+    choice: dict[str, Any] = {"outputs": lambda names: [*_paths_by_name("output", outputs, names)]}
+    # The GPU opens while the model and the first case are read.
+    with opening_default_device():
+        pipeline = Pipeline.load(path, **options, **(choice if is_chosen else {}))
+        targets = _paths_by_name("output", outputs, pipeline._blueprint.outputs)
+        if repeated := [name for name, paths in targets.items() if len(paths) > 1]:
+            raise ValidationError(f"the output {repeated[0]!r} is given two files.")
+        sources = _paths_by_name("input", inputs, [*pipeline._blueprint.inputs])
+        given = Files(sources, {name: path for name, (path,) in targets.items()}, files.preview)
+        with default_device().profile() if profile else nullcontext() as times:
+            files.run(pipeline, options, given, files.is_for_a_folder(given, outputs[0]))
     if times is not None:
         sys.stdout.write(f"{times}\n")
 
 
-def _paths_by_name(role: str, words: Sequence[str], specs: Sequence[Spec]) -> dict[str, list[Path]]:
+def _paths_by_name(role: str, words: Sequence[str], names: Sequence[str]) -> dict[str, list[Path]]:
     """Group the arguments NAME=FILE by the name of the model's input or output.
 
     `role` is "input" or "output". A plain FILE is allowed if the model has only one of those.
     """
-    paths = defaultdict(list)
+    paths, listed = defaultdict(list), ", ".join(map(repr, names)) or "none"
     for word in words:
-        name = next((spec.name for spec in specs if word.startswith(f"{spec.name}=")), None)
+        name = next((name for name in names if word.startswith(f"{name}=")), None)
         # A file's own name may hold a "=" too, as in id=7.nii.gz.
         is_path = os.path.exists(word) if role == "input" else name is None  # noqa: PTH110
-        is_path = is_path and len(specs) == 1
+        is_path = is_path and len(names) == 1
         if name is None and not is_path and re.match(r"[\w.:-]+=", word):
             raise ValidationError(
-                f"there is no {role} {word.partition('=')[0]!r}; the model has {listed(specs)}. "
-                + (f"Nor is there a file {word}." if len(specs) == 1 else f"Write NAME={word}.")
+                f"there is no {role} {word.partition('=')[0]!r}; the model has {listed}. "
+                + (f"Nor is there a file {word}." if len(names) == 1 else f"Write NAME={word}.")
             )
-        if name is None and len(specs) != 1:
-            raise ValidationError(f"the model's {role}s are {listed(specs)}, so write NAME={word}.")
+        if name is None and len(names) != 1:
+            raise ValidationError(f"the model's {role}s are {listed}, so write NAME={word}.")
         if name is None or is_path:
-            paths[specs[0].name].append(Path(word))
+            paths[names[0]].append(Path(word))
         else:
             paths[name].append(Path(word[len(name) + 1 :]))
     return dict(paths)

@@ -17,9 +17,9 @@ from ..nnunet.folder import check_folder
 from ..nnunet.predictor import IMAGE, LABELS
 from ..nnunet.trained import DEFAULT_CHECKPOINT
 from ..pipeline.folders import Files, has_scans, names_a_folder
-from ..pipeline.output import ARCHIVE, PROBABILITIES
 from ..pipeline.pipeline import Pipeline
-from .jobs import Job, declare_file_options
+from ..pipeline.prediction import ARCHIVE, PROBABILITIES
+from .jobs import FileOptions, declare_file_options
 
 EXAMPLES = """\
 examples:
@@ -37,6 +37,7 @@ def declare(parser: argparse.ArgumentParser) -> None:
     """Add the options of `wgpu-ops segment` to its parser."""
     parser.formatter_class, parser.epilog = argparse.RawDescriptionHelpFormatter, EXAMPLES
     parser.description = f"Run a trained nnU-Net on files:\n{FORMATS}."
+    parser.argument_default = argparse.SUPPRESS  # The pipeline has the defaults.
     # fmt: off
     add = (files := parser.add_argument_group("files")).add_argument
     add("folder", type=Path, metavar="MODEL_FOLDER", help="has plans.json, or a folder with it")
@@ -47,7 +48,7 @@ def declare(parser: argparse.ArgumentParser) -> None:
     add("--probabilities", type=Path, metavar="FILE",
         help="write the probabilities too: as nnU-Net's .npz, or as an image's channels")
     add("--spacing", type=float, nargs=3, metavar="MM",
-        help="the scan's spacing along its axes, if its file gives none")
+        help="the scan's spacing along its axes, in place of its file's")
     add("--orient", metavar="RAS|stored",
         help="how the training set was oriented, or 'stored' to take each scan as it is")
     declare_file_options(files)
@@ -55,35 +56,33 @@ def declare(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("running").add_argument
     add("--folds", nargs="+", metavar="N",
         help="the folds to average, or 'all' (default: the numbered ones)")
-    add("--checkpoint", default=DEFAULT_CHECKPOINT, metavar="NAME",
-        help="the file of weights in each fold (default: %(default)s)")
+    add("--checkpoint", metavar="NAME",
+        help=f"the file of weights in each fold (default: {DEFAULT_CHECKPOINT})")
     add("--trust-trainer", action="store_true",
         help="run a model whose custom trainer changes only the training, not the network")
     add("--no-mirror", dest="mirror", action="store_false",
         help="do not average over flips: up to 8 times as fast")
-    add("--step", type=float, default=0.5, metavar="X",
-        help="the distance between windows, as a fraction of their size (default: %(default)s)")
-    add("--precision", choices=FLOATS, default="float32",
-        help="the type of floats on the GPU (default: %(default)s)")
+    add("--step", type=float, metavar="X",
+        help="the distance between windows, as a fraction of their size (default: 0.5)")
+    add("--precision", choices=FLOATS, help="the type of floats on the GPU (default: float32)")
     # fmt: on
-    parser.set_defaults(command=_segment, watcher=None)
+    parser.set_defaults(command=_segment)
 
 
-def _segment(
-    folder: Path, inputs: Sequence[Path], output: str, probabilities: Path | None, **options: Any
-) -> None:
-    job = Job.taken_from(options)
+def _segment(folder: Path, inputs: Sequence[Path], output: str, **options: Any) -> None:
+    files, probabilities = FileOptions.taken_from(options), options.pop("probabilities", None)
     targets = {LABELS: Path(output)} | ({PROBABILITIES: probabilities} if probabilities else {})
-    given = Files({IMAGE: inputs}, targets, job.preview)
-    is_folder = job.is_for_a_folder(given, output)
+    given = Files({IMAGE: inputs}, targets, files.preview)
+    is_folder = files.is_for_a_folder(given, output)
     _check_kinds(given, output, is_folder)
     check_folder(folder)
-    options["folds"] = options["folds"] and ",".join(options["folds"]).split(",")
+    if "folds" in options:
+        options["folds"] = ",".join(options["folds"]).split(",")
     # The GPU opens while the model and the first case are read.
     with opening_default_device():
         pipeline = Pipeline.load(folder, probabilities=bool(probabilities), **options)
         print(f"loaded {pipeline._blueprint.description}", file=sys.stderr, flush=True)
-        job.run(pipeline, options, given, is_folder, {PROBABILITIES: ARCHIVE})
+        files.run(pipeline, options, given, is_folder, probabilities=ARCHIVE)
 
 
 def _check_kinds(given: Files, output: str, is_folder: bool) -> None:

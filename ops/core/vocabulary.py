@@ -1,7 +1,7 @@
 """Names options in messages as their reader knows them: as keywords, flags or controls.
 
 The library words a message with these functions. A command, or the page, says which vocabulary
-they use by running the library inside `speaking`.
+they use by running the library inside `using_vocabulary`.
 """
 
 from collections.abc import Iterator
@@ -36,7 +36,7 @@ _spoken = ContextVar("vocabulary", default=_KEYWORDS)
 
 
 @contextmanager
-def speaking(vocabulary: Vocabulary) -> Iterator[None]:
+def using_vocabulary(vocabulary: Vocabulary) -> Iterator[None]:
     """Word the messages that arise in the block in this vocabulary."""
     token = _spoken.set(vocabulary)
     try:

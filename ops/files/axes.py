@@ -97,8 +97,8 @@ def _by_file_axes(image: Stored, needs: NetworkInput) -> Stack | None:
     image = _squeezed(image)
     axes, shape = image.axes, image.array.shape
     if image.header.is_scan:
-        # What follows the three spatial axes is channels, if the network takes that many.
-        if needs.channels in (None, math.prod(shape[3:])) or UNNAMED not in axes:
+        # An unnamed fourth axis is channels, if the network takes that many.
+        if UNNAMED in axes and needs.channels in (None, math.prod(shape[3:])):
             return replace(image, array=image.array.reshape(*shape[:3], -1)).stacked("ZYXC")
         return image.stacked(axes.replace(UNNAMED, "T"))
     if set(axes) == {UNNAMED}:

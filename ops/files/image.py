@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+from dataclasses import replace
 from functools import partial
 from os import PathLike
 from pathlib import Path
@@ -29,9 +31,10 @@ class Image:
         array: The voxels, which are not copied. With an `affine`, the axes of space come first, as
             in nibabel.
         affine: The 4 × 4 matrix from a voxel's index to its position in millimetres to the right,
-            anterior and superior, as in nibabel. Without it the image has no geometry.
-        axes: A letter from "TCZYX" for each axis, such as "YXC" for a photograph. With an `affine`
-            they start with "XYZ". By default a pipeline infers them from what its network takes.
+            anterior and superior, as in nibabel. Without it there is no spacing or orientation.
+        axes: A letter from "TCZYX" for each axis, such as "YXC" for a photograph. A scan's start
+            with "XYZ", and any other image has Z, Y and X in that order. By default a pipeline
+            infers them from what its network takes.
 
     Raises:
         ValidationError: If the array holds no numbers, or the affine or the axes do not suit it.
@@ -52,11 +55,11 @@ class Image:
             voxels = as_array("array", array)
             if axes is not None:
                 _check_axes(axes, voxels.ndim, affine is not None)
-            if affine is None:
+            if affine is None and not (axes or "").startswith("X"):
                 header = Header(guesses_axes=axes is None)
                 self._stored = Stored(voxels, axes or UNNAMED * voxels.ndim, None, header)
             else:
-                self._stored = _as_scan(voxels, as_array("affine", affine), axes)
+                self._stored = _as_scan(voxels, affine, axes)
 
     @property
     def array(self) -> Array:
@@ -98,6 +101,22 @@ class Image:
             steps = [n * geometry.millimetres for n in header.spacing or geometry.spacing.tolist()]
             steps[0] = steps[0] if geometry.knows_depth else None
         return tuple(steps[axis] for axis in self._spatial_axes)
+
+    def with_array(self, array: ArrayLike) -> Image:
+        """Return an image with other voxels, and all else as in this one.
+
+        Unlike `Image(array, image.affine)`, it keeps the unit and the file's header, and makes up
+        no orientation where the file has none.
+
+        Args:
+            array: The new voxels, in the shape of `array` and of any type.
+
+        Raises:
+            ValidationError: If the array has another shape.
+        """
+        if (voxels := as_array("array", array)).shape != self.array.shape:
+            raise ValidationError(f"array has shape {voxels.shape}; expected {self.array.shape}.")
+        return Image._of(replace(self._stored, array=voxels))
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write the image, with as much of its geometry as the format can hold.
@@ -156,7 +175,12 @@ def read_image(path: str | PathLike[str], *, max_gib: float = DEFAULT_MAX_GIB) -
         ValidationError: If the file is missing, damaged, too large, or in no known format.
         Error: If the format's package is not installed.
     """
-    return Image._of(formats.read(as_path(path), check_max_gib(max_gib)))
+    stored = formats.read(as_path(path), check_max_gib(max_gib))
+    if stored.header.format == "npy":  # A mapped array would change, or vanish, with its file.
+        if stored.array.nbytes > max_gib * 2**30:
+            raise ValidationError(f"{path} is over {max_gib:g} GiB. Raise max_gib, or map it.")
+        stored = replace(stored, array=np.array(stored.array))
+    return Image._of(stored)
 
 
 def as_path(given: Any) -> Path:
@@ -176,36 +200,41 @@ def as_stored(given: Any, max_gib: float, as_in_file: bool = False) -> Stored:
     packages = {kind.__module__.partition(".")[0] for kind in type(given).__mro__}
     for package, kind in ("nibabel", "nifti"), ("SimpleITK", "itk"):
         if package in packages:
-            stored: Stored = formats.module_of(kind).converted(given)
-            return stored
+            return formats.convert(kind, given)
     if not hasattr(given, "__array__"):
         raise ValidationError(
-            f"the scan is a {type(given).__name__}; expected a path, an Image, a nibabel or "
-            "SimpleITK image, an array, or a list of those as channels."
+            f"the scan is {type(given)}; expected a path, an Image of wgpu-ops, nibabel or "
+            "SimpleITK, an array, or a list of those as channels."
         )
     return (given if isinstance(given, Image) else Image(given))._stored
 
 
 def _check_axes(axes: object, rank: int, has_affine: bool) -> None:
     letters = axes if isinstance(axes, str) else ""
-    is_named = len({*letters}) == len(letters) == rank and {*"YX"} <= {*letters} <= {*AXES}
-    if not is_named or (has_affine and not letters.startswith("XYZ" if "Z" in letters else "XY")):
+    pattern = "XYZ?[TC]*" if has_affine else "XYZ?[TC]*|[TC]*Z?[TC]*Y[TC]*X[TC]*"
+    if not (len({*letters}) == len(letters) == rank and re.fullmatch(pattern, letters)):
         raise ValidationError(
             f"axes is {axes!r}; expected a different letter of {AXES} for each of the array's "
-            f"{rank} axes, {'with XYZ first' if has_affine else 'among them Y and X'}."
+            f"{rank} axes, with XYZ first{'' if has_affine else ' or with ZYX in that order'}."
         )
 
 
-def _as_scan(voxels: Array, affine: Array, axes: str | None) -> Stored:
-    is_affine = affine.shape == (4, 4) and affine.dtype.kind in "fiu" and np.isfinite(affine).all()
-    if not (is_affine and affine[3].tolist() == [0, 0, 0, 1] and np.linalg.det(affine)):
+def _as_scan(voxels: Array, affine: ArrayLike | None, axes: str | None) -> Stored:
+    geometry = Geometry(np.eye(4), None)
+    if affine is not None:
+        geometry = Geometry(_checked_affine(as_array("affine", affine)), "mm", is_anatomical=True)
+    if not 2 <= voxels.ndim <= 5 or voxels.size == 0:
+        raise ValidationError(f"array has shape {voxels.shape}; expected 2 to 5 axes, none empty.")
+    axes = axes or f"XYZ{UNNAMED}C"[: voxels.ndim]
+    spacing = tuple(geometry.spacing[: 3 if "Z" in axes else 2].tolist())
+    return Stored(voxels, axes, geometry, Header("nifti", spacing=spacing))
+
+
+def _checked_affine(affine: Array) -> Array:
+    is_matrix = affine.shape == (4, 4) and affine.dtype.kind in "fiu" and np.isfinite(affine).all()
+    if not (is_matrix and affine[3].tolist() == [0, 0, 0, 1] and np.linalg.det(affine)):
         raise ValidationError(
             f"affine is {affine.tolist()}; expected an invertible 4 × 4 matrix whose last row is "
             "0, 0, 0, 1."
         )
-    if not 2 <= voxels.ndim <= 5 or voxels.size == 0:
-        raise ValidationError(f"array has shape {voxels.shape}; expected 2 to 5 axes, none empty.")
-    axes = axes or f"XYZ{UNNAMED}C"[: voxels.ndim]
-    geometry = Geometry(affine.astype(np.float64), "mm", is_anatomical=True)
-    spacing = tuple(geometry.spacing[: 3 if "Z" in axes else 2].tolist())
-    return Stored(voxels, axes, geometry, Header("nifti", spacing=spacing))
+    return affine.astype(np.float64)

@@ -22,8 +22,9 @@ class Header(NamedTuple):
 
     Attributes:
         format: "dicom", or the name of the reader's module. An array in memory counts as "npy" or,
-            if it has an affine, as "nifti".
-        path: The file, or None for an image in memory.
+            if it is a scan, as "nifti".
+        name: What messages call the image.
+        path: The absolute path of its file, or None for an image in memory.
         spacing: A scan's spacing along each axis that it has, exactly as the file states it.
         guesses_axes: Whether the file's writer may have guessed which axis holds colours, as
             tifffile does.
@@ -32,6 +33,7 @@ class Header(NamedTuple):
     """
 
     format: str = "npy"
+    name: str = "the image"
     path: Path | None = None
     spacing: tuple[float, ...] = ()
     guesses_axes: bool = False
@@ -42,11 +44,6 @@ class Header(NamedTuple):
     def is_scan(self) -> bool:
         """Whether the format is a medical one, whose first three axes are those of space."""
         return self.format in ("nifti", "itk", "dicom")
-
-    @property
-    def name(self) -> str:
-        """What messages call the image."""
-        return str(self.path or "the image")
 
 
 @dataclass(frozen=True, eq=False)
@@ -132,7 +129,7 @@ class Stack:
         return not np.allclose(stated, self.geometry.spacing[axes], rtol=0.01, atol=0)
 
     def with_geometry(self, geometry: Geometry | None) -> Self:
-        """Return the image on another grid, without the file's metadata, which places the old."""
+        """Return the image on another grid. The file's metadata is for the old one, so it goes."""
         steps = geometry.spacing.tolist() if geometry else self.header.spacing
         spacing = tuple(steps[: len(self.header.spacing)])
         header = self.header._replace(spacing=spacing, native=None)
@@ -160,7 +157,8 @@ class Stack:
         order = "".join(name for name in AXES if name not in self.file_axes) + self.file_axes
         spatial = {*self.file_axes} & {*"ZYX"}
         if self.is_scan:
-            order, spatial = "ZYXTC", {*"ZYX"[: len(self.header.spacing)]}
+            order = "".join(dict.fromkeys(self.file_axes + "TC"))
+            spatial = {*"ZYX"[: len(self.header.spacing)]}
         array = self.array.transpose([*map(AXES.index, order)])
         sizes = zip(order, array.shape, strict=True)
         kept = {name: n for name, n in sizes if n > 1 or name in spatial}

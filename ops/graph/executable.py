@@ -30,10 +30,16 @@ LEAST_STEPS = 100
 
 
 class Steps(NamedTuple):
-    """How one run reports its progress: in `total` equal shares of its work, to `advance`."""
+    """How one run reports its progress: in `total` equal shares of its work.
+
+    Attributes:
+        advance: Counts steps once the device has done what is enqueued so far.
+        at_once: Counts steps now.
+    """
 
     total: int
     advance: Advance
+    at_once: Advance
 
 
 @dataclass
@@ -163,7 +169,8 @@ class Executable:
         if steps > 1:
             with reporting(progress, "Model", runs * steps, "step") as advance:
                 queue = ResultQueue(self._device)  # which reports a step while later ones run
-                yield Steps(steps, partial(queue.end_turn, advance)) if advance else None, None
+                later = partial(queue.end_turn, advance)
+                yield Steps(steps, later, advance) if advance else None, None
                 queue.finish()
         else:
             with reporting(progress, "Model", items, unit) as advance:

@@ -69,12 +69,17 @@ class ResultQueue:
 
     Each download starts at once, but is waited for only when the device has later work to do. A
     turn is one round of the caller's loop, such as one slab.
+
+    Attributes:
+        heartbeat: Is called with 0 after each download, so that a job can be cancelled in a turn
+            that has many.
     """
 
     def __init__(self, device: Device) -> None:
         self._device, self._turn, self._has_downloads = device, 0, False
         self._pending: deque[Download] = deque()
         self._reports = NO_REPORTS
+        self.heartbeat: Advance | None = None
 
     def depend_on(self, reports: Reports) -> None:
         """Make all later deliveries fail if these runs have found a fault."""
@@ -104,12 +109,14 @@ class ResultQueue:
             part = view(np.asarray(out), box) if isinstance(out, np.ndarray) else None
             if part is not None and is_dense(part) and part.dtype == dtype:
                 fill(as_bytes(part))
-                return
-            fill(as_bytes(array := np.empty(shape, dtype)))
-            if part is None:
-                out[box or ...] = array
             else:
-                copy_into(part, array)
+                fill(as_bytes(array := np.empty(shape, dtype)))
+                if part is None:
+                    out[box or ...] = array
+                else:
+                    copy_into(part, array)
+            if self.heartbeat:
+                self.heartbeat(0)
 
         self._pending.append(Download(self._turn, tensor.info.nbytes, finish))
 

@@ -21,7 +21,7 @@ from ..onnx.specs import Spec, listed
 from ..pipeline.blueprint import Blueprint, Input
 from ..pipeline.reading import CHANNELS_LAST, ImageReader, is_channels_last
 from ..pipeline.table import MAX_LABEL
-from ..transforms.axes import Reorient, Slice
+from ..transforms.axes import CutIntoSlices, Reorient
 from ..transforms.finishing import Finishing, Narrow, Sigmoid, Threshold
 from ..transforms.grids import PadToMultiple, Resample, Resize
 from ..transforms.intensities import Cast, Normalize, ReplaceNan, check_scale
@@ -73,7 +73,7 @@ def load(
         check_list("std", std, lambda n: _is_finite(n) and n != 0, "numbers other than 0"),
     )
     running = _checked_windows(window, overlap, mirror, flag("argmax", argmax))
-    finishing = _finishing(argmax, flag("sigmoid", sigmoid), threshold)
+    _check_threshold(threshold, argmax, flag("sigmoid", sigmoid))
     if nan is not None and not _is_finite(nan):
         raise invalid("nan", nan, "a finite number")
     graph, loading = _read(model, LoadOptions(precision, fast_math, max_folded_gib), outputs)
@@ -92,12 +92,18 @@ def load(
             ReplaceNan(nan, gives_labels),
             normalize,
             *([] if normalize == Normalize(None) else [Cast(spec.dtype)]),
-            Slice(keeps_volumes=len(shape) != 4),
+            CutIntoSlices(keeps_volumes=len(shape) != 4),
             *regridding,
         ]
         own_spacing = check_scan_spacing("scan_spacing", scan_spacing)
         reader = ImageReader(shape, own_spacing, axes=axes, max_gib=max_gib)
         inputs[spec.name] = Input(reader, transforms)
+
+    # The network itself takes any argmax, a tile at a time.
+    finishing: list[Finishing] = [Sigmoid(threshold is True)] if sigmoid else []
+    if threshold is not None:
+        has_channels_first = not any(is_channels_last(spec.shape or ()) for spec in graph.inputs)
+        finishing.append(Threshold(None if threshold is True else threshold, has_channels_first))
 
     from ..onnx.predictor import Predictor
 
@@ -106,14 +112,18 @@ def load(
         inputs=inputs,
         predictor=partial(Predictor, graph, loading, running, mirror is True),
         outputs=[spec.name for spec in graph.outputs],
-        finishing=finishing,
+        finishing=[*finishing, Narrow()],
         names=_checked_names(names),
         files=graph.files,
+        needs_an_image=any(each is not None for each in (orient, spacing, resize, pad_to)),
     )
 
 
 def _read(model: Any, options: LoadOptions, outputs: object) -> tuple[OnnxGraph, LoadOptions]:
-    """Return a model's graph with only the wanted outputs, and the options that it runs with."""
+    """Return a model's graph with only the wanted outputs, and the options that it runs with.
+
+    The command gives `outputs` as a function that chooses among the names.
+    """
     if isinstance(model, Model) and options != LoadOptions():
         raise ValidationError(f"give {', '.join(options._fields)} to Model.load, or give a path.")
     with error_prefix("Model"):
@@ -121,7 +131,7 @@ def _read(model: Any, options: LoadOptions, outputs: object) -> tuple[OnnxGraph,
             model._runner.tracer if isinstance(model, Model) else checked_tracer(model, options)
         )
     specs = {spec.name: spec for spec in tracer.graph.outputs}
-    names = [*specs] if outputs is None else outputs
+    names = [*specs] if outputs is None else outputs([*specs]) if callable(outputs) else outputs
     expected = f"some of {listed(tracer.graph.outputs)}"
     wanted = check_list("outputs", names, lambda x: isinstance(x, str) and x in specs, expected)
     return tracer.graph.with_outputs(map(specs.__getitem__, dict.fromkeys(wanted))), tracer.options
@@ -162,20 +172,17 @@ def _checked_windows(
     return options
 
 
-def _finishing(argmax: bool, sigmoid: bool, threshold: float | None) -> list[Finishing]:
-    """Return the steps on the outputs. The network itself takes the argmax, a tile at a time."""
-    steps: list[Finishing] = [Sigmoid(refuses_probabilities=threshold is True)] if sigmoid else []
-    if threshold is not None:
-        if argmax:
-            raise ValidationError(f"give {setting('argmax', True)} or {setting('threshold')}.")
-        if not _is_finite(threshold):
-            raise invalid("threshold", threshold, "a finite number")
-        if sigmoid and threshold is not True and not 0 < threshold < 1:
-            raise ValidationError(
-                f"after {setting('sigmoid', True)}, {option('threshold')} must lie between 0 and 1."
-            )
-        steps.append(Threshold(None if threshold is True else threshold))
-    return [*steps, Narrow()]
+def _check_threshold(threshold: float | None, argmax: bool, sigmoid: bool) -> None:
+    if threshold is None:
+        return
+    if argmax:
+        raise ValidationError(f"give {setting('argmax', True)} or {setting('threshold')}.")
+    if not _is_finite(threshold):
+        raise invalid("threshold", threshold, "a finite number")
+    if sigmoid and threshold is not True and not 0 < threshold < 1:
+        raise ValidationError(
+            f"after {setting('sigmoid', True)}, {option('threshold')} must lie between 0 and 1."
+        )
 
 
 def _check_labelling(graph: OnnxGraph, sigmoid: bool, threshold: float | None) -> bool:

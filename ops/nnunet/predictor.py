@@ -9,10 +9,11 @@ import numpy as np
 from ..core.arrays import Arrays
 from ..core.device import Device
 from ..core.splitting import Shape
+from ..core.vocabulary import option
 from ..graph.plans import ExecutableCache
 from ..host.progress import Progress
 from ..pipeline.blueprint import Batch
-from ..pipeline.output import PROBABILITIES
+from ..pipeline.prediction import PROBABILITIES
 from ..scans.job import Job
 from ..scans.network import Network, Traced, format_shape
 from ..scans.outputs import Grid, Request
@@ -54,7 +55,7 @@ class Predictor:
 
         patch = trained.configuration.patch
         advice = [
-            *(["precision float16"] if precision == "float32" else []),
+            *([f"{option('precision')} float16"] if precision == "float32" else []),
             *(["fewer folds"] if len(trained.folds) > 1 else []),
             "an adapter with more room",
         ]
@@ -75,12 +76,15 @@ class Predictor:
         return {name: infos[name] for name in self.outputs}
 
     def scales(self, batch: Batch, output: str) -> None:
-        """Return None, which nothing asks for: the outputs have the input's size."""
+        """Return None. Only outputs of another size than the input's need scales."""
 
     def run(
         self, batch: Batch, grids: Mapping[str, Grid], outs: Arrays, progress: Progress
     ) -> Arrays:
-        """Fill and return `outs`, with the scores resampled to `grids`."""
+        """Fill and return `outs`, with the scores resampled to `grids`.
+
+        Both have every output, since nnU-Net's transforms always crop and resample.
+        """
         trained, src = self.trained, batch.arrays[IMAGE]
         requests = {LABELS: Request(None, grids[LABELS], trained.dataset.regions)}
         if PROBABILITIES in self.outputs:

@@ -14,7 +14,7 @@ from ..core.splitting import Shape
 from ..files.orientation import Reorientation
 from ..kernels.expression import Expression
 from ..scans.network import format_shape
-from ..transforms.axes import Slice, Transpose
+from ..transforms.axes import CutIntoSlices, Transpose
 from ..transforms.grids import CropToNonzero
 from ..transforms.holes import with_holes_filled
 from ..transforms.inverse import Inverse
@@ -32,7 +32,7 @@ def transforms_for(configuration: Configuration) -> list[Transform]:
     """Return the transforms that prepare a sample on nnU-Net's (z, y, x), with its spacing."""
     return [
         Transpose(Reorientation(configuration.axes)),
-        *([Slice(across=0)] if len(configuration.patch) == 2 else []),
+        *([CutIntoSlices(across=0)] if len(configuration.patch) == 2 else []),
         CropToNonzero(),
         NormalizeAndResample(configuration),
     ]

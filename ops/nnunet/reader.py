@@ -19,7 +19,7 @@ from ..files.axes import NetworkInput, arranged
 from ..files.image import as_stored
 from ..files.orientation import Reorientation, check_orientation
 from ..files.stack import Stack
-from ..pipeline.reading import Reader, joined, noting_reads
+from ..pipeline.reading import Reader, joined, with_read_notes
 from ..scans.network import format_shape
 from ..transforms.axes import Transpose
 from ..transforms.sample import Sample, Scan
@@ -131,7 +131,8 @@ class NnUNetReader(Reader):
             if len({(each.size, each.is_scan) for each in images}) > 1:
                 sizes = " and ".join(format_shape(each.size) for each in images)
                 raise ValidationError(
-                    f"the channels lie on different grids, of {sizes}. Resample them to one."
+                    f"the channels lie on different grids, of {sizes}, or only some are scans. "
+                    "Resample them to one, in one format."
                 )
             image = joined(images)
             turn = self._turn(image, any(each.format == "dicom" for each in scan.headers))
@@ -144,10 +145,10 @@ class NnUNetReader(Reader):
             image = image.with_spacing(pixdim, image.geometry.unit)
         measured = image.with_spacing(self.spacing, "mm") if self.spacing else image
         image = image if image.geometry and image.geometry.unit else measured
-        scan = scan._replace(data=image, measured=measured.geometry, archived=turn)
+        scan = scan._replace(data=image, measuring_geometry=measured.geometry, archive_axes=turn)
         sample = replace(Transpose(turn).apply(Sample.of(scan)), spacing=tuple(spacings[0]))
-        sample = noting_reads(sample, ((each.header.name, each) for each in images))
-        beside = (path := images[0].header.path) and _spacing_file(path)
+        sample = with_read_notes(sample, ((each.header.name, each) for each in images))
+        beside = images[0].header.path and _spacing_file(Path(images[0].header.name))
         if self.name == FOR_STACKS and not (self.spacing or (beside and beside.is_file())):
             steps = " × ".join(f"{step:.4g}" for step in sample.spacing)
             return sample.with_note(f"There is no {beside or 'JSON'}, so the spacing is {steps}.")

@@ -24,8 +24,8 @@ class Batch(NamedTuple):
     """The inputs of a network, on its grid.
 
     Attributes:
-        arrays: Each input by name, as (samples, channels, ...).
-        in_turns: Whether the samples are slices or frames, which need not run together.
+        arrays: Each input by name, as (batch, channels, ...).
+        in_turns: Whether the batch is of slices or frames, which can run one at a time.
     """
 
     arrays: Arrays
@@ -81,6 +81,8 @@ class Blueprint:
         finishing: The steps on each output, in order.
         names: The labels that each name covers. A region has several.
         files: The model's files.
+        needs_an_image: Whether a case of only plain arrays is refused, since the user asked for
+            a spatial transform that would pass over them.
     """
 
     description: str
@@ -90,15 +92,14 @@ class Blueprint:
     finishing: Sequence[Finishing] = ()
     names: Mapping[str, Shape] = field(default_factory=dict)
     files: Sequence[Path] = ()
+    needs_an_image: bool = False
 
     def read(self, sources: Mapping[str, Sequence[Any]]) -> dict[str, Sample]:
         """Read the channels of each input. This needs no GPU, so it can overlap another run."""
         if missing := [name for name in self.inputs if not sources.get(name)]:
             raise ValidationError(f"the input {missing[0]!r} is missing.")
         samples = {name: each.read(sources[name]) for name, each in self.inputs.items()}
-        transforms = (transform for each in self.inputs.values() for transform in each.transforms)
-        has_image = any(sample.scan.image for sample in samples.values())
-        if not has_image and any(each.needs_an_image for each in transforms):
+        if self.needs_an_image and not any(sample.scan.image for sample in samples.values()):
             raise ValidationError(
                 "no input is an image for this model, so none has a grid to change."
             )

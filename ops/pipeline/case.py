@@ -13,7 +13,7 @@ from ..transforms.finishing import Finishing, OutputInfo
 from ..transforms.inverse import OutputGrid
 from ..transforms.sample import Sample
 from .blueprint import Batch, Predictor
-from .output import Output
+from .prediction import Prediction
 from .reading import common_image, logger
 
 
@@ -21,8 +21,8 @@ class Case:
     """One run of a pipeline, with its inputs on the network's grid and its outputs planned.
 
     Attributes:
-        blanks: For each output, zeros of its final shape and type, which take no memory. They let
-            a command check its files before the run.
+        placeholders: For each output, zeros of its final shape and type, which take no memory.
+            They let a command check its files before the run.
     """
 
     def __init__(
@@ -47,9 +47,9 @@ class Case:
             for name, info in self._infos.items()
             if self._inverse
         }
-        self.blanks = {name: self._blank(name) for name in self._infos}
+        self.placeholders = {name: self._placeholder(name) for name in self._infos}
 
-    def run(self, progress: Progress) -> dict[str, Output]:
+    def run(self, progress: Progress) -> dict[str, Prediction]:
         """Run the network, and return its finished outputs by name."""
         grids = {name: grid for name, grid in self._grids.items() if grid}
         samplings = {name: grid.samplings for name, grid in grids.items() if grid.samplings}
@@ -69,7 +69,7 @@ class Case:
             array = wholes[name] if name in wholes else self._unpadded(name, arrays[name])
             for step in self._finishing:
                 array = step.apply(array, self._device)
-            outputs[name] = self._output(name, array, self.blanks[name].info)
+            outputs[name] = self._output(name, array, self.placeholders[name].info)
             self._warn_of(outputs[name])
         return outputs
 
@@ -77,7 +77,7 @@ class Case:
         grid = self._grids.get(name)
         return grid is None or len(self._infos[name].shape) == len(grid.size) + 2
 
-    def _blank(self, name: str) -> Output:
+    def _placeholder(self, name: str) -> Prediction:
         info, grid, inverse = self._infos[name], self._grids.get(name), self._inverse
         info = _with_channels(info, grid) if grid else info
         for step in self._finishing:
@@ -96,14 +96,14 @@ class Case:
         array = array if self._has_channels(name) else array[:, np.newaxis]
         return self._inverse.from_batch(array[whole_box(array.shape[:2] + grid.size)])
 
-    def _output(self, name: str, array: Array, info: OutputInfo) -> Output:
+    def _output(self, name: str, array: Array, info: OutputInfo) -> Prediction:
         grid, sample = self._grids.get(name), self._sample
         data = self._inverse.placed(array, grid.scales) if self._inverse and grid else array
-        shades = None if info.holds_probabilities else sample.shades
-        return Output(data, info, sample.scan, self._has_channels(name), shades, self._names)
+        ends = None if info.holds_probabilities else sample.black_and_white
+        return Prediction(data, info, sample.scan, self._has_channels(name), ends, self._names)
 
-    def _warn_of(self, output: Output) -> None:
-        """Say so if an output has lost its place on the scan or on a map."""
+    def _warn_of(self, output: Prediction) -> None:
+        """Warn if an output stays on the network's grid, or loses a GeoTIFF's coordinates."""
         if not (inverse := self._inverse):
             return
         if output.image is None:

@@ -104,7 +104,7 @@ def _scans_in(folder: Path) -> list[Path]:
     # Of hidden files, only those that look like scans are worth a word. macOS leaves many "._".
     hidden = [x for x in entries if re.match(r"\.[^_]", x.name) and formats.suffix_of(x)]
     if others := [path.name for path in (*visible, *hidden) if path not in used]:
-        logger.warning("passed over in %s, as no scans of its own: %s", folder, ", ".join(others))
+        logger.warning("passed over in %s, since they are not scans: %s", folder, ", ".join(others))
     return [scan for scan in scans if scan not in data_files]
 
 

@@ -7,6 +7,7 @@ import threading
 import uuid
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
+from dataclasses import replace
 from typing import Any, NoReturn
 
 from wgpu_backend.cache import Cache
@@ -67,9 +68,9 @@ class Pipeline:
         | `mirror`, `step` | As in `NnUNet.predict`. `mirror=False` is `--no-mirror`. |
         | `probabilities` | True adds the output "probabilities" to "labels". |
         | `orient` | How the training set was oriented, such as "LPS", or "stored". |
-        | `spacing` | The scan's own, in millimetres along its axes, if its file gives none. |
+        | `spacing` | Replaces the scan's own, in millimetres along its axes. |
 
-        An ONNX file does not say so. It takes these, which apply in this order:
+        An ONNX file does not say how to prepare scans, so these options do, in this order:
 
         | Keyword | Meaning |
         |---|---|
@@ -89,7 +90,9 @@ class Pipeline:
         | `threshold` | Gives 1 where one channel is above it. True is 0.5, for probabilities. |
         | `names` | The name of each label, such as `{1: "liver"}`. |
 
-        Only plain arrays may do without `scale`. A range is clipped to, and mapped to 0…1.
+        An nnU-Net's result keeps any spacing in the scan's file, so as to lie over it, although
+        `spacing` decides the volumes. Only plain arrays may do without `scale`. A range is clipped
+        to, and mapped to 0…1.
 
         Both kinds take `axes`, such as "ZCYX", for files that do not name their own, and `max_gib`,
         as in `read_image`.
@@ -134,6 +137,7 @@ class Pipeline:
         progress = check_progress(progress)
         with nullcontext() if self._device else opening_default_device():
             samples = self._blueprint.read(self._sources_in(scan))
+        samples = {name: replace(x, scan=x.scan.in_memory()) for name, x in samples.items()}
         return Result(self._case(samples).run(progress), self._blueprint.outputs[0])
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -28,8 +28,9 @@ logger = logging.getLogger("wgpu_ops.pipeline")
 # The bounds on a spacing, in any unit. They keep the ratios of spacings finite.
 FINEST, COARSEST = 1e-12, 1e12
 CHANNELS_LAST = (
-    "the model's input has shape {}, which looks channels last. Scans, images and the options for "
-    "channels and grids need channels on axis 1: export the model that way, or use plain arrays."
+    "the model's input has shape {}, which looks channels last. Scans, images, percentiles and the "
+    "options for channels and grids need channels on axis 1: export the model that way, or use "
+    "plain arrays without those options."
 )
 
 
@@ -88,7 +89,7 @@ class ImageReader(Reader):
                     raise ValidationError("as channels of one input, they must be of one size.")
                 channels = tuple(each.channels for each in images)
                 scan = scan._replace(data=joined(images), channels=channels)
-        return noting_reads(Sample.of(scan), ((each.name, each.data) for each in scans))
+        return with_read_notes(Sample.of(scan), ((each.name, each.data) for each in scans))
 
     def _scan(self, stored: Stored, files: int) -> Scan:
         """Arrange one file's axes for the model. `files` is the number of files in this input."""
@@ -154,7 +155,7 @@ def joined(images: Sequence[Stack]) -> Stack:
     return replace(like, array=np.concatenate([each.array for each in images], axis=1))
 
 
-def noting_reads(sample: Sample, files: Iterable[tuple[str, Any]]) -> Sample:
+def with_read_notes(sample: Sample, files: Iterable[tuple[str, Any]]) -> Sample:
     """Add a note for each name and image that was read, if anyone listens: ranges take time."""
     for name, data in files if logger.isEnabledFor(logging.INFO) else ():
         is_repeated = isinstance(data, Stack) and data.array.strides[1] == 0  # grey as colours

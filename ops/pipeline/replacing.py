@@ -21,7 +21,7 @@ from ..files import drafts, formats
 from ..files.formats import npy
 from ..transforms.sample import Scan
 from . import records
-from .output import Output, Writer
+from .prediction import Prediction, Writer
 
 # No format holds an image in fewer bytes.
 LEAST_IMAGE_BYTES = 32
@@ -73,10 +73,10 @@ class Replacer:
             return False
         return _is_unchanged(path, record) or _values_of(path) is not None
 
-    def check(self, path: Path, blank: Output, is_preview: bool = False) -> None:
+    def check(self, path: Path, placeholder: Prediction, is_preview: bool = False) -> None:
         """Refuse, before the run, to replace a file that cannot be an earlier result.
 
-        `blank` has the shape and type of the output that is to be written there, or previewed.
+        `placeholder` has the shape and type of the output that is to be written or previewed.
         """
         if self._overwrites or not path.is_file() or path.stat().st_size < LEAST_IMAGE_BYTES:
             return
@@ -87,8 +87,11 @@ class Replacer:
             if record:  # The result has been damaged.
                 return
             raise _refusal(f"{path}: {MAY_BE_A_SCAN}")
-        new = blank.preview().array if is_preview else blank.array
-        scan, highest_label = blank.scan, None if is_preview else blank.info.highest_label
+        new = placeholder.preview().array if is_preview else placeholder.array
+        scan, highest_label = (
+            placeholder.scan,
+            None if is_preview else placeholder.info.highest_label,
+        )
         if formats.suffix_of(path) == ".webp" and old.size == 3 * new.size:
             old = old[..., :1]  # WebP stores grey as three colours.
         has_same_shape = _sizes_of(old) == _sizes_of(new)

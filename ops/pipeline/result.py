@@ -11,7 +11,7 @@ from wgpu_backend.errors import ValidationError
 from ..files import drafts
 from ..files.formats.parts import parts_of
 from ..files.image import Image, as_path
-from .output import Output, check_suffix
+from .prediction import Prediction, check_suffix
 from .table import MAX_LABEL
 
 
@@ -19,8 +19,8 @@ class Result:
     """What a `Pipeline` has made of one scan: usually its labels.
 
     It stands for the pipeline's first output. `result[name]` is the Result for any other, such as
-    `result["probabilities"]`, and `list(result)` gives their names. A Result keeps the scan, for
-    its table and its preview, and can be pickled.
+    `result["probabilities"]`, and `list(result)` gives their names. A Result can be pickled. It
+    keeps the scan, without a copy, for its table and its preview.
 
     Example:
         >>> pipeline = ops.Pipeline.load("Dataset005_Prostate", folds=[0], mirror=False)
@@ -32,7 +32,7 @@ class Result:
         >>> result.preview().save("look.png")
     """
 
-    def __init__(self, outputs: Mapping[str, Output], name: str) -> None:
+    def __init__(self, outputs: Mapping[str, Prediction], name: str) -> None:
         self._outputs, self._name, self._output = outputs, name, outputs[name]
 
     @property
@@ -40,7 +40,8 @@ class Result:
         """The output, on the scan's own grid and with the scan's order of axes.
 
         It has an axis for time or channels only if there are several. An output that is no image of
-        the scan, such as a classifier's scores, has the model's axes and no geometry.
+        the scan, such as a classifier's scores, has the model's axes and no geometry. Prefer `save`
+        to the image's own, since it also refuses formats that would spoil labels.
         """
         image = self._output.image
         return Image._of(image.unstacked()) if image else Image(self._output.as_array())
@@ -66,16 +67,18 @@ class Result:
             - `voxels`: how many voxels have it, in all frames;
             - `volume_ml`: their volume, or None for a 2D image or an unknown spacing;
             - `mean`, `std`: the mean and standard deviation there of the scan's first channel,
-              before any scaling. They are None if there are no voxels, or the sizes differ.
+              before any scaling, and without NaN. They are None if there are no voxels, or if the
+              labels have another size than the scan.
 
         Raises:
             ValidationError: If the output is not an image of labels.
         """
-        table, scan = self._output.table, self._output.scan.image
+        table, scan = self._output.count_labels(), self._output.scan.image
         if table is None or scan is None:
             raise ValidationError(
                 f"a table needs one channel of labels from 0 to {MAX_LABEL:,}, but the output "
-                f"{self._name!r} is {self.image}. Load the pipeline with argmax= or threshold=."
+                f"{self._name!r} is {self.image}. An ONNX model gives labels with argmax= or "
+                "threshold=."
             )
         return table.rows(scan)
 
@@ -112,7 +115,7 @@ class Result:
         if not read.isdisjoint(drafts.identities(path)):
             raise ValidationError(f"{path} is the scan itself. Choose another name.")
         self._output.check(path)
-        drafts.write_all({path: self._output.for_file(path).write})
+        drafts.write_all({path: self._output.for_file(path)[0]})
 
     def __getitem__(self, name: str) -> Result:
         if name not in self._outputs:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from ..core.arrays import Array
+from ..core.arrays import Array, copy_into
 from ..core.splitting import Shape
 from ..files.stack import Stack
 
@@ -25,7 +25,7 @@ class Region(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Table:
+class LabelTable:
     """The regions of an image of labels, background included.
 
     Attributes:
@@ -72,10 +72,10 @@ class Table:
         rows = []
         for labels, name, voxels in (each for each in self.regions if any(each.labels)):
             mean = std = None
-            if moments and voxels:
-                counts, means, squares = (each[[*{*labels}]] for each in (self.counts, *moments))
-                mean = float(counts @ means / voxels)
-                std = float(np.sqrt((squares.sum() + counts @ (means - mean) ** 2) / voxels))
+            if moments and moments[0][own := [*{*labels}]].any():
+                counts, means, squares = (each[own] for each in moments)
+                mean = float(counts @ means / counts.sum())
+                std = float(np.sqrt((squares.sum() + counts @ (means - mean) ** 2) / counts.sum()))
             row = {"label": labels if len(labels) > 1 else labels[0], "name": name}
             volume = None if size is None else voxels * size / 1000
             rows.append(row | {"voxels": voxels, "volume_ml": volume, "mean": mean, "std": std})
@@ -105,16 +105,25 @@ class Table:
         edges = geometry.in_unit(unit).affine[:3, image.spatial_axes]
         return float(np.sqrt(np.linalg.det(edges.T @ edges)))  # The axes may be oblique.
 
-    def _moments(self, values: Array) -> tuple[Array, Array]:
-        """Return each label's mean value, and its sum of squared differences from that mean."""
-        operands, types = [self.image.array, values], [np.intp, np.float64]
-        sums, squares = np.zeros((2, len(self.counts)))
-        for labels, part in _in_parts(operands, types):
-            sums += np.bincount(labels, part, len(sums))
-        means = sums / np.maximum(self.counts, 1)
-        for labels, part in _in_parts(operands, types):
-            squares += np.bincount(labels, np.square(part - means[labels]), len(sums))
-        return means, squares
+    def _moments(self, values: Array) -> tuple[Array, Array, Array]:
+        """Return for each label the count of its values, their mean, and their squared deviations.
+
+        NaN is left out, by giving it a label past the last.
+        """
+        # In the values' order in memory, the two are several times as fast to go through.
+        labels = np.empty_like(values, np.min_scalar_type(len(self.counts)))
+        copy_into(labels, self.image.array)
+        counts, size = np.append(self.counts, 0), len(self.counts) + 1
+        if values.dtype.kind == "f":
+            counts -= np.bincount(labels[is_nan := np.isnan(values)], minlength=size)
+            labels[is_nan] = size - 1
+        sums, squares = np.zeros((2, size))
+        for own, part in _in_parts([labels, values], [np.intp, np.float64]):
+            sums += np.bincount(own, part, size)
+        means = sums / np.maximum(counts, 1)
+        for own, part in _in_parts([labels, values], [np.intp, np.float64]):
+            squares += np.bincount(own, np.square(part - means[own]), size)
+        return counts, means, squares
 
 
 def _in_parts(arrays: list[Array], types: list[Any]) -> Iterator[Any]:

@@ -11,22 +11,24 @@ from wgpu_backend.threads import in_background
 
 from ..core.vocabulary import invalid, option
 from ..files import drafts, formats
+from ..files.descriptions import describe
 from ..host.progress import Progress
 from ..transforms.sample import Sample
 from . import records
-from .folders import Files
-from .output import NEEDS_AN_IMAGE, File, Output, check_suffix
+from .folders import Files, cases_in
 from .pipeline import Pipeline
+from .prediction import NEEDS_AN_IMAGE, Prediction, check_suffix
 from .reading import logger
 from .replacing import Replacer
+from .table import LabelTable
 
-# Is told of each file that has been written, and of the output that it holds.
-Listener = Callable[[Path, Output], object]
+# A function that is called with each file that has been written, its output, and any labels in it.
+Listener = Callable[[Path, Prediction, LabelTable | None], object]
 
 
 @dataclass(frozen=True)
 class Work:
-    """A pipeline, with what to do about files that exist and whom to tell of those it writes.
+    """A pipeline with the settings for running it from files to files.
 
     Attributes:
         options: The version and the options that decide the results, by which a finished case is
@@ -44,19 +46,21 @@ class Work:
 
     def on_case(self, files: Files) -> None:
         """Read and run one case, unless it is done."""
-        if replacer := self._replacer_if_due(files, self._protected([files])):
+        if replacer := self._replacer_unless_done(files, self._protected([files])):
             self._run(files, self.pipeline._blueprint.read(files.sources), replacer)
 
-    def on_cases(self, cases: Sequence[Files]) -> None:
-        """Run the cases in turn, reading each while the previous one runs.
+    def on_folder(self, folders: Files, suffixes: Mapping[str, str | None]) -> None:
+        """Run the cases of a folder in turn, reading each while the previous one runs.
 
         A case that fails is logged and the rest go on, unless the device is lost. If any failed, an
-        Error is raised at the end.
+        Error is raised at the end. `suffixes` is as in `cases_in`.
         """
+        reader = self.pipeline._blueprint.inputs[next(iter(folders.sources))].reader
+        cases = cases_in(folders, suffixes, reader)
         taken, due, failures = self._protected(cases), [], 0
         for files in cases:
             try:
-                if replacer := self._replacer_if_due(files, taken):
+                if replacer := self._replacer_unless_done(files, taken):
                     due.append((files, replacer))
             except Error as error:
                 logger.error("wgpu-ops: %s: %s", files.read[0], error)
@@ -80,30 +84,30 @@ class Work:
             raise Error(f"{failures} of {len(cases)} scans failed.")
 
     def _run(self, files: Files, samples: Mapping[str, Sample], replacer: Replacer) -> None:
-        """Check a case's files against blanks of its outputs, and then compute and write them."""
+        """Check that a case's files can take its outputs, and then compute and write them."""
         case = self.pipeline._case(samples)
         for name, path in files.targets.items():
-            (blank := case.blanks[name]).check(path)
-            replacer.check(path, blank)
-        shown = max(files.targets, key=lambda name: case.blanks[name].image is not None)
+            case.placeholders[name].check(path)
+            replacer.check(path, case.placeholders[name])
+        shown = max(files.targets, key=lambda name: case.placeholders[name].image is not None)
         if files.preview:
-            if case.blanks[shown].image is None:
+            if case.placeholders[shown].image is None:
                 raise ValidationError(f"{option('preview')} {NEEDS_AN_IMAGE}")
-            replacer.check(files.preview, case.blanks[shown], is_preview=True)
+            replacer.check(files.preview, case.placeholders[shown], is_preview=True)
         results = case.run(self.progress)
         outputs = {path: results[name] for name, path in files.targets.items()}
-        # The listener will want the tables, and counting takes about as long as writing.
-        counting = in_background("counter", lambda: [each.table for each in outputs.values()])
+        # Counting takes about as long as writing, so the two overlap.
+        tables = {path: in_background("counter", x.count_labels) for path, x in outputs.items()}
         written = {path: output.for_file(path) for path, output in outputs.items()}
+        writers = {path: write for path, (write, _) in written.items()}
         if files.preview:
-            written[files.preview] = File(partial(formats.write, image=results[shown].preview()))
-        replacer.write({path: file.write for path, file in written.items()})
-        counting.result()
+            writers[files.preview] = partial(formats.write, image=results[shown].preview())
+        replacer.write(writers)
         if files.preview:
             logger.info("drew %s", files.preview)
-        for path, output in outputs.items():
-            logger.info("%s", written[path].report(path))
-            self.listener(path, output)
+        for path, (_, contents) in written.items():
+            logger.info("wrote %s%s", path, "" if contents is None else f": {describe(contents)}")
+            self.listener(path, outputs[path], tables[path].result())
 
     def _parts_of(self, files: Files) -> dict[str, list[list[Path]]]:
         """Return every file that is read for each channel of each input."""
@@ -118,7 +122,7 @@ class Work:
             paths += [*files.read, *(part for parts in channels for part in parts)]
         return {key for path in paths for key in drafts.identities(path)}
 
-    def _replacer_if_due(self, files: Files, taken: set[Hashable]) -> Replacer | None:
+    def _replacer_unless_done(self, files: Files, taken: set[Hashable]) -> Replacer | None:
         """Return the case's Replacer, or None if the case is to be skipped.
 
         Targets that could not be written are refused now, before the run. `taken` holds the

@@ -206,6 +206,7 @@ class _Run:
         with job.device._manager.lock:
             executable = job.network.executable(job.batch)
         with executable.reporting(progress, batches, sum(counts), "window") as (steps, advance):
+            self._deliveries.heartbeat = steps.at_once if steps else advance
             for part in parts.boxes:
                 for count in self._batches(part, steps):
                     self._deliveries.end_turn(advance, count)

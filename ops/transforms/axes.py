@@ -34,11 +34,6 @@ class Reorient(SpatialTransform):
 
     orientation: str | None
 
-    @property
-    def needs_an_image(self) -> bool:
-        """Whether there is an orientation to turn to."""
-        return self.orientation is not None
-
     def regrid(self, sample: Sample, inverse: Inverse) -> Sample:
         """Return a reoriented view of the sample, or refuse if its orientation is not known."""
         if self.orientation is None:
@@ -51,8 +46,8 @@ class Reorient(SpatialTransform):
 
 
 @dataclass(frozen=True)
-class Slice(SpatialTransform):
-    """Makes each slice of an image a sample, for a 2D network.
+class CutIntoSlices(SpatialTransform):
+    """Makes the slices of an image the batch of a 2D network.
 
     Attributes:
         across: The axis to cut across. By default it is the one that a 2D image lacks, a scan's
@@ -62,7 +57,6 @@ class Slice(SpatialTransform):
 
     across: int | None = None
     keeps_volumes: bool = False
-    needs_an_image = False
 
     def regrid(self, sample: Sample, inverse: Inverse) -> Sample:
         """Return the sample with the axis of its slices noted in its inverse."""

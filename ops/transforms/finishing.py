@@ -79,16 +79,18 @@ class Sigmoid(Finishing):
 class Threshold(Finishing):
     """Labels with 1 the voxels whose single channel of scores is above `value`.
 
-    None cuts at 0.5, and refuses scores that are no probabilities.
+    None cuts at 0.5, and refuses scores that are no probabilities. A model whose channels come
+    last has none on axis 1 to check.
     """
 
     value: float | None
+    has_channels_first: bool = True
 
     def describe(self, name: str, info: OutputInfo) -> OutputInfo:
         """Describe scores of one channel as labels of 0 and 1, and refuse those of several."""
         if info.dtype.kind != "f":
             return info
-        if info.shape[1:2] != (1,):
+        if self.has_channels_first and info.shape[1:2] != (1,):
             raise ValidationError(
                 f"{setting('threshold')} needs one channel, but the output {name!r} has shape "
                 f"{info.shape}. {setting('argmax', True)} takes several."
@@ -116,7 +118,7 @@ class Narrow(Finishing):
     """Converts non-negative integers to the smallest unsigned type that holds them."""
 
     def describe(self, name: str, info: OutputInfo) -> OutputInfo:
-        """Describe integers by the narrowest type, since their values are not known yet."""
+        """Describe integers as uint8, the best case, since their values are not known yet."""
         return info._replace(dtype=np.dtype(np.uint8)) if info.dtype.kind in "iub" else info
 
     def apply(self, array: Array, device: Device) -> Array:

@@ -166,7 +166,7 @@ def _resampled(
         part = part if batch.dtype.kind == "f" else np.rint(part)
         result[index] = part if part.dtype == batch.dtype else converted("it", part, batch.dtype)
     inverse = replace(inverse, resampled=size)
-    return replace(sample, array=inverse.from_batch(result), inverse=inverse)
+    return replace(sample, array=inverse.from_batch(result), inverse=inverse, spacing=())
 
 
 def _interpolated(array: Array, size: Shape, antialiases: bool, device: Device | None) -> Array:

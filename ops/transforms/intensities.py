@@ -64,7 +64,7 @@ class Normalize(Transform):
 
     Attributes:
         method: One of `METHODS`, or the two bounds of the range that becomes 0 to 1. None says that
-            the user gave none, which only plain arrays may do without.
+            the user gave none, which only arrays without named axes may do.
         mean: What is then subtracted: one number, one for each channel, or none.
         std: What the values are then divided by, in the same form.
     """
@@ -81,14 +81,16 @@ class Normalize(Transform):
     def apply(self, sample: Sample) -> Sample:
         """Return the scaled sample, with the values that black and white now have."""
         array, scan = sample.array, sample.scan
-        if self.method is None and any(header.format != "npy" for header in scan.headers):
+        if self.method is None and not all(
+            x.format == "npy" and x.guesses_axes for x in scan.headers
+        ):
             raise ValidationError(
                 f"say how the model expects it to be scaled, with {setting('scale')}: none, "
                 "minmax, zscore or a range LO:HI. The wrong scale gives results that only look "
                 "right."
             )
         if self.method in (None, "none") and not self.mean and not self.std:
-            return replace(sample, shades=self._shades(IntensityMap(), scan))
+            return replace(sample, black_and_white=self._black_and_white(IntensityMap(), scan))
         if array.ndim < 2 or array.size == 0 or array.dtype.kind == "c":
             raise ValidationError(f"{array.dtype} of shape {array.shape} cannot be scaled.")
         # float32 would lose the differences between large values, such as a 32-bit counter's.
@@ -107,7 +109,7 @@ class Normalize(Transform):
             )
         self._standardize(scaled)
         first = next(each for each in maps if each.unit)
-        return replace(sample, array=scaled, shades=self._shades(first, scan))
+        return replace(sample, array=scaled, black_and_white=self._black_and_white(first, scan))
 
     def _scale(self, part: Array) -> IntensityMap:
         """Scale a float array in place by `method`, and return the map that was applied.
@@ -150,7 +152,7 @@ class Normalize(Transform):
             if numbers:
                 use(array, np.reshape(numbers, (-1,) + (1,) * (array.ndim - 2)), out=array)
 
-    def _shades(self, applied: IntensityMap, scan: Scan) -> Array:
+    def _black_and_white(self, applied: IntensityMap, scan: Scan) -> Array:
         """Return the values that the scan's black and white have after scaling by `applied`."""
         ends = np.array([0, 1])
         if self.method in (None, "none", "zscore"):

@@ -7,6 +7,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import ClassVar, NamedTuple, Self
 
+import numpy as np
+
 from ..core.arrays import Array
 from ..core.device import Device
 from ..core.splitting import Shape
@@ -25,8 +27,8 @@ class Scan(NamedTuple):
         channels: The number of channels in each file.
         added_axes: How many of the model's leading axes the file lacks.
         is_batch: Whether the frames are the batch of a plain array, and so run together.
-        measured: The geometry by which volumes are measured, if it is not the image's.
-        archived: The reorientation to the axes of nnU-Net's `.npz` of probabilities.
+        measuring_geometry: The geometry by which volumes are measured, if it is not the image's.
+        archive_axes: The reorientation to the axes of nnU-Net's `.npz` of probabilities.
     """
 
     data: Stack | Array
@@ -34,8 +36,8 @@ class Scan(NamedTuple):
     channels: Shape = ()
     added_axes: int = 0
     is_batch: bool = False
-    measured: Geometry | None = None
-    archived: Reorientation = Reorientation()
+    measuring_geometry: Geometry | None = None
+    archive_axes: Reorientation = Reorientation()
 
     @property
     def image(self) -> Stack | None:
@@ -52,6 +54,16 @@ class Scan(NamedTuple):
         """What messages call the scan."""
         return ", ".join(dict.fromkeys(header.name for header in self.headers))
 
+    def in_memory(self) -> "Scan":
+        """Return the scan with a copy of its values if they are mapped from a `.npy` file.
+
+        That file may change or shrink while a result still needs them.
+        """
+        if not any(header.format == "npy" and header.path for header in self.headers):
+            return self
+        array = np.array(self.array)
+        return self._replace(data=replace(self.image, array=array) if self.image else array)
+
 
 @dataclass(frozen=True, eq=False)
 class Sample:
@@ -62,7 +74,7 @@ class Sample:
         array: The present values. An image's axes are (time, channels, depth, height, width).
         inverse: The way back to the scan's grid, or None if the scan is no image.
         spacing: The spacing along the spatial axes, if the reader gives one in the model's unit.
-        shades: The present values of black and of white, for each channel or for all.
+        black_and_white: The present values of black and of white, for each channel or for all.
         notes: Lines to log, with their levels. They wait until the scan runs, since another may be
             running while it is read.
         device: The device for the transforms that need one.
@@ -72,7 +84,7 @@ class Sample:
     array: Array
     inverse: Inverse | None
     spacing: tuple[float, ...] = ()
-    shades: Array | None = None
+    black_and_white: Array | None = None
     notes: tuple[tuple[int, str], ...] = ()
     device: Device | None = None
 
@@ -83,7 +95,7 @@ class Sample:
 
     @property
     def batch(self) -> Array:
-        """The values as the network takes them: (samples, channels, ...)."""
+        """The values as the network takes them: (batch, channels, ...)."""
         return self.inverse.as_batch(self.array) if self.inverse else self.array
 
     def after(self, transforms: Iterable["Transform"]) -> "Sample":
@@ -105,11 +117,6 @@ class Transform(abc.ABC):
 
     needs_device: ClassVar[bool] = False
 
-    @property
-    def needs_an_image(self) -> bool:
-        """Whether a case is refused if none of its inputs is an image."""
-        return False
-
     @abc.abstractmethod
     def apply(self, sample: Sample) -> Sample:
         """Return the transformed sample. The given one, and its array, are left unchanged."""
@@ -118,14 +125,9 @@ class Transform(abc.ABC):
 class SpatialTransform(Transform):
     """A transform that changes the grid of an image, and passes over any other array.
 
-    They must come in this order, in which their inverses compose: reorienting, slicing, cropping,
-    resampling, padding.
+    Their inverses compose in this order, which they assert: reorienting, slicing, one crop, one
+    resampling, padding. To resample twice, feed one pipeline's result to another.
     """
-
-    @property
-    def needs_an_image(self) -> bool:
-        """True, unless it is one that every pipeline has."""
-        return True
 
     def apply(self, sample: Sample) -> Sample:
         """Return the sample on the new grid, with the way back added to its inverse."""

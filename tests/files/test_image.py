@@ -88,6 +88,16 @@ def test_a_stack_keeps_its_axes_and_gives_millimetres():
         assert again.spacing == pytest.approx(image.spacing)
 
 
+def test_new_voxels_keep_the_unit_and_the_lack_of_an_orientation():
+    scan = nibabel.Nifti1Image(VOXELS, None)
+    scan.header.set_xyzt_units("micron")
+    scan.to_filename("a.nii")
+    ops.read_image("a.nii").with_array(VOXELS / 2).save("b.nii")
+    again = nibabel.load("b.nii")
+    assert np.array_equal(again.dataobj, VOXELS / 2)
+    assert (again.header.get_xyzt_units()[0], again.header["sform_code"]) == ("micron", 0)
+
+
 def test_a_pictures_affine_follows_its_rows_and_columns():
     PIL.Image.new("L", (8, 6)).save("a.png", dpi=(254, 127))
     image = ops.read_image("a.png")
@@ -110,6 +120,9 @@ def test_a_pictures_affine_follows_its_rows_and_columns():
         (lambda: ops.Image(VOXELS).save("no/a.nii"), "a folder that exists"),
         (lambda: ops.Image(random(2, 3, 4, 5)).save("a.tif"), "with axes="),
         (lambda: ops.read_image("a.nii"), "a.nii cannot be read"),
+        (lambda: ops.Image(VOXELS, axes="YXZ"), "ZYX in that order"),
+        (lambda: ops.Image(VOXELS).with_array(VOXELS.T), "expected .5, 6, 7."),
+        (lambda: ops.Image(VOXELS + np.full(1, 2**40), AFFINE).save("a.mgz"), "its int64 values"),
         (lambda: ops.read_image(3), "expected a path"),
         (lambda: ops.read_image("a.nii", max_gib=0), "max_gib is 0"),
     ],

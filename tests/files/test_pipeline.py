@@ -183,11 +183,14 @@ def test_what_is_read_can_be_logged(caplog):
     assert "read a.nii: 11 × 13 × 9, int16, spacing 1 × 1.25 × 2 mm, ALS" in caplog.text
 
 
-def test_a_result_never_replaces_its_scan():
-    result, before = by_sign()(scan_at("a.nii")), Path("a.nii").read_bytes()
+@pytest.mark.parametrize("form", [str, ops.read_image, nibabel.load])
+def test_a_result_never_replaces_its_scan(form, monkeypatch):
+    result, before = by_sign()(form(scan_at("a.nii"))), Path("a.nii").read_bytes()
+    Path("within").mkdir()
+    monkeypatch.chdir("within")
     with pytest.raises(ops.ValidationError, match="the scan itself"):
-        result.save(Path("a.nii").resolve())
-    assert Path("a.nii").read_bytes() == before
+        result.save("../a.nii")
+    assert Path("../a.nii").read_bytes() == before
 
 
 @pytest.mark.parametrize(
@@ -295,3 +298,81 @@ def test_a_new_kind_of_model_needs_one_file(monkeypatch, tmp_path):
     finally:
         del sys.modules["wgpu_ops.loaders.cropping"]
     assert np.array_equal(result.image.array, np.pad(1 + (T1 < 0), margins))
+
+
+def test_run_takes_any_kind_of_model():
+    folders.model("net")
+    run(f"net {scan_at('a.nii')} -o labels.nii")
+    expected = ops.Pipeline.load("net")("a.nii").image.array
+    assert np.array_equal(nibabel.load("labels.nii").dataobj, expected)
+
+
+def test_named_axes_mean_the_same_with_and_without_an_affine():
+    net = model("net", "y = Conv<pads = [1,1,1,1,1,1]>(x, k)", k=(3, 1, 3, 3, 3))
+    pipeline = ops.Pipeline.load(net, scale="none", argmax=True, scan_spacing=(1, 2, 3))
+    placed, plain = pipeline(ops.Image(T1, AFFINE)).image, pipeline(ops.Image(T1, axes="XYZ")).image
+    assert np.array_equal(plain, placed)
+    assert plain.spacing == placed.spacing == (1, 2, 3)
+
+
+def test_a_named_time_axis_is_never_taken_for_channels():
+    series = np.stack([T1, T2], axis=-1)
+    pair = ops.Pipeline.load(model("pair", channels=2), scale="none")
+    with pytest.raises(ops.ValidationError, match="it has 1 channel"):
+        pair(ops.Image(series, AFFINE, "XYZT"))
+    same = ops.Pipeline.load(model("same"), scale="none")
+    assert np.array_equal(same(same(scan_at("a.nii", series)).image).image, series)
+    both = np.stack([series, -series, series], axis=-1)
+    image = pair(ops.Image(both, AFFINE, "XYZCT")).image
+    assert (image.axes, np.array_equal(image, both)) == ("XYZCT", True)
+
+
+def test_the_table_follows_edits_and_leaves_out_nan():
+    voxels = np.where(T1 > 150, np.nan, T1)
+    result = by_sign(nan=100)(ops.Image(voxels, AFFINE))
+    result.table()
+    (labels := result.image.array)[:3] = 9
+    for row in result.table():
+        values = voxels[labels == row["label"]]
+        expected = values.size, np.nanmean(values), np.nanstd(values)
+        assert (row["voxels"], row["mean"], row["std"]) == pytest.approx(expected)
+
+
+def test_nothing_changes_with_a_npy_that_is_written_again():
+    np.save("a.npy", T1)
+    image, result = ops.read_image("a.npy"), by_sign()("a.npy")
+    np.save("a.npy", 0 * T1)
+    assert np.array_equal(image, T1)
+    assert result.table()[0]["mean"] == pytest.approx(T1[SIGNS == 1].mean())
+
+
+def test_scores_with_their_channels_last_can_be_thresholded():
+    body = "y = ReduceMax<keepdims = 0>(x, last)"
+    net = save("keras.onnx", "(float[1,h,w,3] x) => (float[] y)", body, last=np.int64([3]))
+    np.save("a.npy", pixels := random(1, 6, 8, 3))
+    run(f"{net} a.npy -o b.npy --threshold 0.7")
+    assert np.array_equal(np.load("b.npy"), pixels.max(-1) > 0.7)
+
+
+def test_what_is_no_scan_is_refused_by_name():
+    whole = Path(scan_at("a.nii.gz", random(40, 40, 40))).read_bytes()
+    Path("a.nii.gz").write_bytes(whole[: len(whole) // 2])
+    for scan, message in (
+        (nibabel.load("a.nii.gz"), "the image cannot be read"),
+        (sitk.Image(), "it is empty"),
+        (sitk.Image([2] * 5, sitk.sitkUInt8), "the most is 4"),
+        (PIL.Image.new("L", (2, 2)), "PIL.Image.Image"),
+        (ops.Image(np.float32(T1), axes="ZYX"), "to be scaled"),
+    ):
+        with pytest.raises(ops.ValidationError, match=message):
+            by_sign(scale=None)(scan)
+
+
+def test_progress_is_heard_while_tiles_are_finished():
+    device, steps = ops.Device(limits={"max-buffer-size": 2**16}), []
+    pipeline = by_sign(spacing=6, device=device)
+    pipeline(
+        ops.Image(random(60, 60, 60), AFFINE), progress=lambda *x: steps.append(x)
+    )
+    assert len(steps) > 5
+    assert steps[-1][0] == steps[-1][1]

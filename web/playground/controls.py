@@ -1,4 +1,4 @@
-"""The page's way with the command line: its errors are raised, and name the page's controls."""
+"""Adapts the command line to the page: errors are raised, and name the page's controls."""
 
 import argparse
 from typing import NoReturn

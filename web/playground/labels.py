@@ -5,17 +5,17 @@ import numpy as np
 from wgpu_ops.files.geometry import Geometry
 from wgpu_ops.files.preview import colour_of
 from wgpu_ops.files.stack import Stored
-from wgpu_ops.pipeline.output import Output
-from wgpu_ops.pipeline.table import Region, Table
+from wgpu_ops.pipeline.prediction import Prediction
+from wgpu_ops.pipeline.table import LabelTable, Region
 
 from .replies import Array, PlainError, Reply, view_of
 
 COLOURS = 255
 
 
-def shown(output: Output) -> Reply:
+def shown(output: Prediction, table: LabelTable | None) -> Reply:
     """Return the overlay, colours, table rows and notes that show a segmentation."""
-    image, scan, table = output.image, output.scan.image, output.table
+    image, scan = output.image, output.scan.image
     notes, reply = [], dict[str, Reply | None](labels=None)
     if table and table.image.frames > 1:
         notes.append(f"These are sums over all {table.image.frames} frames.")
@@ -74,7 +74,7 @@ def _colour_numbers(labels: Array) -> tuple[Array, dict[int, int]]:
     return numbers.astype(np.uint8), {label: rank % COLOURS + 1 for rank, label in first}
 
 
-def _row(region: Region, table: Table, number_of: dict[int, int]) -> Reply:
+def _row(region: Region, table: LabelTable, number_of: dict[int, int]) -> Reply:
     return {
         "labels": region.labels,
         "numbers": [number_of[label] for label in region.labels if label in number_of],

@@ -11,11 +11,10 @@ from typing import cast
 
 import wgpu_ops as ops
 from wgpu_ops import cli
-from wgpu_ops.cli.jobs import Watcher
-from wgpu_ops.core.vocabulary import speaking
+from wgpu_ops.core.vocabulary import using_vocabulary
 from wgpu_ops.files import formats
 from wgpu_ops.files.descriptions import describe
-from wgpu_ops.pipeline.output import Output
+from wgpu_ops.nnunet.trained import DEFAULT_CHECKPOINT
 
 from .console import Console
 from .controls import DESKTOP_ONLY, Controls, Parser
@@ -26,7 +25,7 @@ from .zips import unzip
 
 def inspect_onnx(name: str) -> Reply:
     """Load an ONNX model, and return the facts from which the page fills in its settings."""
-    with speaking(Controls("run")):
+    with using_vocabulary(Controls("run")):
         model = ops.Model.load(name)
     if len(model.inputs) != 1:
         raise PlainError(f"{name} has {len(model.inputs)} inputs, and this page gives it one scan.")
@@ -43,7 +42,7 @@ def inspect_onnx(name: str) -> Reply:
 
 def inspect_scan(*names: str) -> Reply:
     """Read the files of a scan's channels, and return a description and a view of the first."""
-    with speaking(Controls("run")):
+    with using_vocabulary(Controls("run")):
         first, *_ = (formats.read(Path(name)) for name in names)
     volume = first_volume(first)
     if not first.header.is_scan:
@@ -65,21 +64,22 @@ def run(command: str, archive: str | None = None) -> Reply:
         raise PlainError("The options have a quotation mark that is not closed.") from None
     options, console = cli.parse(arguments, Parser), cast(Console, sys.stderr)
     if archive:
-        unzip(Path(archive), options["checkpoint"])
-    given, outputs = {*Path().rglob("*")}, dict[Path, Output]()
-    del options["adapter"]  # A browser has one.
-    options["watcher"] = Watcher(console.show_progress, outputs.__setitem__)
+        unzip(Path(archive), options.get("checkpoint", DEFAULT_CHECKPOINT))
+    given, outputs = {*Path().rglob("*")}, []
+    options.pop("adapter", None)  # A browser has one.
+    options |= {"progress": console.show_progress, "listener": lambda *each: outputs.append(each)}
     try:
-        with speaking(Controls(arguments[0])):
+        with using_vocabulary(Controls(arguments[0])):
             options.pop("command")(**options)
     except ModuleNotFoundError as error:
         raise PlainError(f"That needs {error.name}. {DESKTOP_ONLY}") from None
     written = sorted(path for path in {*Path().rglob("*")} - given if path.is_file())
-    if (labels := next(iter(outputs), None)) not in written:
+    labels, *result = outputs[0] if outputs else (None,)
+    if labels not in written:
         raise PlainError("Here, -o takes the name of a file, without a folder.")
     written.sort(key=lambda each: each != labels)
     files = [{"name": each.name, "contents": each.read_bytes()} for each in written]
-    return {"files": files, "printed": console.text, **shown(outputs[labels])}
+    return {"files": files, "printed": console.text, **shown(*result)}
 
 
 def _format_shape(shape: tuple[int | str | None, ...] | None) -> str:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from wgpu_ops.core.vocabulary import speaking
+from wgpu_ops.core.vocabulary import using_vocabulary
 from wgpu_ops.files import formats
 from wgpu_ops.files.orientation import Reorientation
 from wgpu_ops.files.stack import Stack
@@ -74,7 +74,7 @@ def _file_of(result: Array) -> Reply:
 
 
 def _read(path: Path) -> Volume:
-    with speaking(Controls("run")):
+    with using_vocabulary(Controls("run")):
         image = formats.read(path)
     array, shape, is_scan = image.array, image.array.shape, image.header.is_scan
     array = np.atleast_3d(array) if is_scan else array

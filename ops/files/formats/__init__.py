@@ -3,6 +3,8 @@
 import importlib
 import os
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from types import ModuleType
@@ -83,7 +85,7 @@ def read(path: Path, max_gib: float = DEFAULT_MAX_GIB, as_in_file: bool = False)
     neither inverted nor coloured by its palette. A file that is damaged, or that unpacks to more
     than `max_gib` GiB, raises ValidationError.
     """
-    try:
+    with _naming_faults(path):
         path.stat()
         if path.name.lower().endswith(MINC):
             raise ValueError("MINC is not supported. Convert it to NIfTI, as mnc2nii does.")
@@ -96,12 +98,28 @@ def read(path: Path, max_gib: float = DEFAULT_MAX_GIB, as_in_file: bool = False)
         else:
             image = module_of(kind).read(path, max_gib)
         as_array("it", image.array)
+    kind = "dicom" if is_dicom(path) else kind
+    header = image.header._replace(format=kind, name=str(path), path=path.absolute())
+    return replace(image, header=header)
+
+
+def convert(kind: str, given: object) -> Stored:
+    """Convert an image of the library that the module `kind` uses: nibabel or SimpleITK."""
+    with _naming_faults("the image"):
+        image: Stored = module_of(kind).converted(given)
+        if as_array("it", image.array).size == 0:
+            raise ValueError("it is empty.")
+    return image
+
+
+@contextmanager
+def _naming_faults(subject: Path | str) -> Iterator[None]:
+    try:
+        yield
     except Exception as error:  # Five libraries, each with many errors for a damaged file.
         if type(error) is Error:
             raise
-        raise ValidationError(f"{path} cannot be read: {_reason(error, path)}") from error
-    header = image.header._replace(format="dicom" if is_dicom(path) else kind, path=path)
-    return replace(image, header=header)
+        raise ValidationError(f"{subject} cannot be read: {_reason(error, subject)}") from error
 
 
 def write(path: Path, image: Stack) -> None:
@@ -127,7 +145,7 @@ def is_dicom(path: Path) -> bool:
     return path.is_dir() or suffix_of(path) == ".dcm"
 
 
-def _reason(error: Exception, path: Path) -> str:
+def _reason(error: Exception, path: Path | str) -> str:
     if type(error).__name__ == "UnidentifiedImageError":
         return f"it is damaged, or is none of {FORMATS}."
     if isinstance(error, MemoryError):

@@ -45,7 +45,7 @@ SCANNER, ALIGNED = 1, 2
 COMPRESSION = 2
 
 
-class Placement(NamedTuple):
+class NiftiHeader(NamedTuple):
     """The affine and the header of nibabel's image, which a NIfTI of the same grid takes over."""
 
     affine: Array
@@ -78,7 +78,10 @@ def converted(scan: Any) -> Stored:
     lacks_spacing = path.is_file() and not read_geometry(path).unit
     scan = type(scan)(scan.dataobj, scan.affine, scan.header)  # which brings the header up to date
     geometry = _geometry_of(scan, lacks_spacing and np.allclose(scan.header.get_zooms()[:3], 1))
-    return _stored(np.asarray(scan.dataobj), scan, geometry)
+    stored = _stored(np.asarray(scan.dataobj), scan, geometry)
+    return replace(
+        stored, header=stored.header._replace(path=path.absolute() if path.name else None)
+    )
 
 
 def _stored(voxels: Any, scan: Any, geometry: Geometry) -> Stored:
@@ -93,7 +96,7 @@ def _stored(voxels: Any, scan: Any, geometry: Geometry) -> Stored:
         voxels = voxels.reshape(*size, others[0], -1)
     axes = f"XYZ{UNNAMED}C" if colours or len(others) > 1 else "XYZ".ljust(voxels.ndim, UNNAMED)
     spacing = tuple(abs(float(n)) for n in scan.header.get_zooms()[:3])
-    native = Placement(scan.affine, scan.header)
+    native = NiftiHeader(scan.affine, scan.header)
     header = Header("nifti", spacing=spacing, has_alpha="A" in (colours or ()), native=native)
     return Stored(voxels, axes[: voxels.ndim], geometry, header)
 
@@ -213,15 +216,19 @@ def write(path: Path, image: Stack) -> None:
 
 def _as_mgh(voxels: Any, geometry: Geometry, image: Stack) -> Any:
     is_known = voxels.dtype.name in ("uint8", "int16", "int32", "float32")
-    voxels = voxels if is_known else voxels.astype("f4" if voxels.dtype.kind == "f" else "i4")
-    scan = nibabel.MGHImage(voxels, geometry.in_unit("mm").affine)
+    stored = voxels if is_known else voxels.real.astype("f4" if voxels.dtype.kind == "f" else "i4")
+    if not (is_known or voxels.dtype.kind == "f" or np.array_equal(stored, voxels)):
+        raise ValidationError(f"this format cannot hold its {voxels.dtype} values. Write a NIfTI.")
+    scan = nibabel.MGHImage(stored, geometry.in_unit("mm").affine)
     scan.header["tr"] = 1000 * (geometry.frame_seconds or 0)
     return scan
 
 
 def _as_nifti(voxels: Any, geometry: Geometry, image: Stack) -> Any:
     like = image.header.native
-    if isinstance(like, Placement) and isinstance(like.header, nibabel.AnalyzeHeader):  # or NIfTI's
+    if isinstance(like, NiftiHeader) and isinstance(
+        like.header, nibabel.AnalyzeHeader
+    ):  # or NIfTI's
         is_nifti_2 = isinstance(like.header, nibabel.Nifti2Header)
         kind = nibabel.Nifti2Image if is_nifti_2 else nibabel.Nifti1Image
         scan = kind(voxels, like.affine, like.header, dtype=voxels.dtype)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -14,13 +14,13 @@ from ..core.checks import error_prefix
 from ..core.splitting import Shape
 from ..core.vocabulary import setting
 from ..files import formats
-from ..files.descriptions import describe, two_spacings
+from ..files.descriptions import two_spacings
 from ..files.formats import npy
 from ..files.preview import preview
 from ..files.stack import Stack
 from ..transforms.finishing import OutputInfo
 from ..transforms.sample import Scan
-from .table import Table
+from .table import LabelTable
 
 Writer = Callable[[Path], None]
 
@@ -33,7 +33,7 @@ NEEDS_AN_IMAGE = "needs an image, and a result that is one."
 
 
 @dataclass(frozen=True, eq=False)
-class Output:
+class Prediction:
     """One output of a network, brought back to the scan.
 
     Attributes:
@@ -41,7 +41,7 @@ class Output:
         info: What was known of it before the run.
         scan: The scan that it was computed from.
         has_channel_axis: False if the model gave an image without one, as a `.npy` then does too.
-        shades: The values of the scan's black and white, if the output has the input's scale.
+        black_and_white: The values of black and white, if the output has the input's scale.
         names: The labels that each name covers.
     """
 
@@ -49,7 +49,7 @@ class Output:
     info: OutputInfo
     scan: Scan
     has_channel_axis: bool
-    shades: Array | None
+    black_and_white: Array | None
     names: Mapping[str, Shape]
 
     @property
@@ -62,12 +62,11 @@ class Output:
         """The values."""
         return self.data.array if isinstance(self.data, Stack) else self.data
 
-    @cached_property
-    def table(self) -> Table | None:
-        """The counts of its labels, or None if it holds no labels that can be counted."""
-        if (labels := self.image) and self.scan.measured:
-            labels = labels.with_geometry(self.scan.measured)
-        return Table.of(labels, self.names) if labels else None
+    def count_labels(self) -> LabelTable | None:
+        """Count its labels, or return None if it holds none that can be counted."""
+        if (labels := self.image) and self.scan.measuring_geometry:
+            labels = labels.with_geometry(self.scan.measuring_geometry)
+        return LabelTable.of(labels, self.names) if labels else None
 
     def preview(self) -> Stack:
         """Return a picture of the scan with the output."""
@@ -105,20 +104,20 @@ class Output:
                 image = replace(image, array=np.broadcast_to(np.uint8(0), image.array.shape))
             formats.writer_of(path).check(path, image)
 
-    def for_file(self, path: Path) -> "File":
-        """Return the output as the file at `path` will hold it."""
+    def for_file(self, path: Path) -> tuple[Writer, Stack | Array | None]:
+        """Return a function that writes a draft of `path`, and its contents unless it is a .npz."""
         if _is_archive(path):
-            array = self.scan.archived.apply(self.array)[0] if self.image else self.array
-            return File(partial(npy.write_archive, probabilities=array))
+            array = self.scan.archive_axes.apply(self.array)[0] if self.image else self.array
+            return partial(npy.write_archive, probabilities=array), None
         if formats.kind_of(path) == "npy":
             array = self.as_array()
-            return File(partial(npy.write_array, array=array), array)
+            return partial(npy.write_array, array=array), array
         assert self.image is not None
         image = self._in_shades(self.image, path) if self._becomes_shades(path) else self.image
         held = image
         if formats.kind_of(path) in ("tiffs", "pictures") and image.geometry:
             held = replace(image, geometry=replace(image.geometry, is_anatomical=False))
-        return File(partial(formats.write, image=image), held)
+        return partial(formats.write, image=image), held
 
     def as_array(self) -> Array:
         """Return the output on the model's axes, without those that were added to the input."""
@@ -143,8 +142,10 @@ class Output:
     def _in_shades(self, image: Stack, path: Path) -> Stack:
         """Convert floats to 8 bits. With the scan's channels, they get its black and white."""
         has_scans_channels = self.scan.image and self.scan.image.channels == image.channels
-        ends = self.shades if self.shades is not None and has_scans_channels else np.arange(2.0)
-        black, white = (each.reshape(-1, 1, 1, 1) for each in ends)
+        ends = self.black_and_white if has_scans_channels else None
+        black, white = (
+            each.reshape(-1, 1, 1, 1) for each in (np.arange(2.0) if ends is None else ends)
+        )
         shades = (image.array - black) / (white - black)
         if np.isnan(shades).any():
             raise ValidationError(
@@ -157,23 +158,6 @@ class Output:
                 f"{setting('sigmoid', True)} brings logits into range."
             )
         return replace(image, array=np.rint(shades.clip(0, 1) * 255).astype(np.uint8))
-
-
-@dataclass(frozen=True, eq=False)
-class File:
-    """A file that is about to be written.
-
-    Attributes:
-        write: A function that writes it to the draft that it is given.
-        contents: What it will hold, if that is worth describing.
-    """
-
-    write: Writer
-    contents: Stack | Array | None = None
-
-    def report(self, path: Path) -> str:
-        """Return the line that says that the file was written."""
-        return f"wrote {path}" + ("" if self.contents is None else f": {describe(self.contents)}")
 
 
 def check_suffix(path: Path, output: str) -> None:
