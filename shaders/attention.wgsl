@@ -9,7 +9,6 @@
 //
 // Keys that are too many for one dispatch take several, which carry their states over.
 
-$$ from "common/grid.wgsl" import entry_point
 $$ from "common/elements.wgsl" import declare_input, declare_output with context
 $$ from "common/strided.wgsl" import strided_params, coordinates, offset
 $$ include "common/expression.wgsl"
@@ -126,10 +125,8 @@ $$   endfor
         var products_{{ lane }} = vec4f(0);
 $$ endfor
 $$ if holds_query
-$$   for quad in range(depth_quads)
-$$     for lane in range(4)
+$$   for quad, lane in product(range(depth_quads), range(4))
         products_{{ lane }} += query_{{ quad }} * {{ quad_of("key", lane, "%du" % quad) }};
-$$     endfor
 $$   endfor
 $$ else
         for (var quad = 0u; quad < {{ depth_quads }}u; quad++) {

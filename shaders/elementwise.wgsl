@@ -4,7 +4,6 @@
 //          Sizes, strides and bases count loads, of one element or four.
 // Threads: one for `width` neighbours in dst.
 
-$$ from "common/grid.wgsl" import entry_point, own_index
 $$ from "common/elements.wgsl" import declare_input, declare_output, wide_type with context
 $$ from "common/strided.wgsl" import strided_params, coordinates, offset
 $$ include "common/expression.wgsl"

@@ -6,7 +6,6 @@
 //
 // A src that is larger than a binding takes a dispatch for each part, which skips what lies elsewhere.
 
-$$ from "common/grid.wgsl" import entry_point, own_index
 $$ from "common/elements.wgsl" import declare_input, declare_output with context
 $$ from "common/strided.wgsl" import strided_params, coordinates, offset
 

@@ -7,7 +7,6 @@
 //
 // A sample that is larger than a binding takes a dispatch for each part, which carry their sums over.
 
-$$ from "common/grid.wgsl" import entry_point, own_index
 $$ from "common/elements.wgsl" import declare_input, declare_output, wide_type with context
 $$ from "common/strided.wgsl" import strided_params, coordinates, offset
 $$ include "common/floats.wgsl"

@@ -4,7 +4,6 @@
 //          beside them the positions that they came from. Of equal ranks, the earlier comes first.
 // Threads: one for each place, which finds by bisection how many before it come from the first run.
 
-$$ from "common/grid.wgsl" import entry_point, own_index
 $$ from "common/strided.wgsl" import strided_params, coordinates, offset
 
 struct Params {

@@ -8,9 +8,6 @@
 // Passes:  src is bound as a window. If a piece of dst needs several, each pass keeps the bytes
 //          that come from the others.
 
-$$ from "common/grid.wgsl" import entry_point
-
-
 const UNIT = {{ unit }}u;
 const THREADS = {{ threads }}u;
 const TURNS = {{ turns }}u;

@@ -6,7 +6,6 @@
 //
 // A sum that is too long for one dispatch takes several, which carry it over.
 
-$$ from "common/grid.wgsl" import entry_point, own_workgroup
 $$ from "common/elements.wgsl" import declare_input, declare_output with context
 $$ from "common/strided.wgsl" import strided_params, coordinates, offset
 $$ include "common/expression.wgsl"

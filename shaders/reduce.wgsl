@@ -8,7 +8,6 @@
 // A window too large for one dispatch takes several, which carry their states over. Each
 // starts afresh, so that no sum grows long.
 
-$$ from "common/grid.wgsl" import entry_point
 $$ from "common/elements.wgsl" import declare_input, declare_output with context
 $$ include "common/floats.wgsl"
 

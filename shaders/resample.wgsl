@@ -6,7 +6,6 @@
 //          stored. If src's channels are regions, which may overlap, the last one with a positive
 //          score gives the label.
 
-$$ from "common/grid.wgsl" import entry_point, own_index
 $$ from "common/elements.wgsl" import declare_input, declare_output, wide_type with context
 $$ include "common/floats.wgsl"
 

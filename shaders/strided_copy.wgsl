@@ -6,7 +6,6 @@
 //          cache lines on both sides. Where dst's rows are whole words, an element of the box is
 //          such a word, and is gathered from several of src.
 
-$$ from "common/grid.wgsl" import entry_point, own_workgroup
 $$ from "common/elements.wgsl" import declare_input, declare_output with context
 
 struct Params {

@@ -60,10 +60,13 @@ class RenderedShader:
 def render(shader: Shader, converts_to_nearest: bool = False) -> RenderedShader:
     """Render a shader's template, and parse its bindings and `Params` fields.
 
+    Every kernel needs the macros of `common/grid.wgsl`, so it gets them without an import.
     `converts_to_nearest` says that the driver is known to round to the nearest float16, so that the
     shader can leave the rounding to it.
     """
     shared = {"slot": itertools.count().__next__, "converts_to_nearest": converts_to_nearest}
+    grid = _environment().get_template("common/grid.wgsl").module
+    shared |= {name: getattr(grid, name) for name in ("entry_point", "own_index", "own_workgroup")}
     wgsl = _environment().get_template(shader.template).render(dict(shader.constants), **shared)
     (params,) = _PARAMS.findall(wgsl)
     fields = {
@@ -88,7 +91,7 @@ def _environment() -> jinja2.Environment:
         auto_reload=False,
         bytecode_cache=_bytecode_cache(),
     )
-    environment.globals["Fault"] = Fault
+    environment.globals.update(Fault=Fault, product=itertools.product)
     return environment
 
 

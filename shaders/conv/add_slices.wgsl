@@ -4,7 +4,6 @@
 // Threads: each has one quad of one position.
 // Needs:   whole quads of columns.
 
-$$ from "common/grid.wgsl" import entry_point
 $$ include "conv/parts/piece.wgsl"
 $$ include "conv/parts/epilogue.wgsl"
 

@@ -5,7 +5,6 @@
 //          neighbouring quads, so that their loads and stores are consecutive.
 // Needs:   vector loads only where each column has a channel of its own, or a quad has one group.
 
-$$ from "common/grid.wgsl" import entry_point
 $$ from "conv/parts/multiply.wgsl" import declare_sums, add_product, packed_dot, is_long, in_short_sums, finish_sums with context
 $$ include "conv/parts/piece.wgsl"
 $$ include "conv/parts/src.wgsl"
@@ -76,24 +75,22 @@ $$ for row in tile.input_rows(kernel, stride, dilation) if not picks_bytes
         let pixel_{{ row }} = Lanes({% for source in sources %}lanes_of(raw_{{ row }}_{{ source }}, at_{{ row }}[{{ source }}]), {% endfor %});
 $$ endfor
 
-$$ for tap_y in range(kernel[1])
-$$   for lane in range(lanes_per_load)
+$$ for tap_y, lane in product(range(kernel[1]), range(lanes_per_load))
         {
             let term = ((tap.x * KERNEL.y + {{ tap_y }}u) * KERNEL.z + tap.z) * LANES + load * {{ lanes_per_load }}u + {{ lane }}u;
             let weight = weights[term * PACKED_QUADS + quad]{{ " - bitcast<i32>(params.weights_zero)" if has_weights_zero }};
-$$     for output in range(tile.thread_rows)
-$$       set row = tile.input_row(output, tap_y, stride, dilation)
-$$       if picks_bytes
-            sum_{{ output }}_0 += picked_products(raw_{{ row }}_0, weight);
-$$       else
-{{ add_product(output, 0, "pixel_%d" % row ~ ("[%d]" % lane if lanes_per_load == 4 else ""), "weight") -}}
-$$       endif
-$$     endfor
+$$   for output in range(tile.thread_rows)
+$$     set row = tile.input_row(output, tap_y, stride, dilation)
 $$     if picks_bytes
-            weight_sum += weight;
+            sum_{{ output }}_0 += picked_products(raw_{{ row }}_0, weight);
+$$     else
+{{ add_product(output, 0, "pixel_%d" % row ~ ("[%d]" % lane if lanes_per_load == 4 else ""), "weight") -}}
 $$     endif
-        }
 $$   endfor
+$$   if picks_bytes
+            weight_sum += weight;
+$$   endif
+        }
 $$ endfor
 $$ endmacro
 $$ if steps <= 3 and not is_long

@@ -4,7 +4,6 @@
 // Threads: each computes every column of a strip (see strip.wgsl), and loads each of its rows once.
 // Needs:   one group, and kernel height × lanes × columns small enough to unroll.
 
-$$ from "common/grid.wgsl" import entry_point
 $$ from "conv/parts/multiply.wgsl" import declare_sums, add_product, in_short_sums, result with context
 $$ include "conv/parts/piece.wgsl"
 $$ include "conv/parts/src.wgsl"
@@ -54,24 +53,20 @@ $$ for row in rows
             }
 $$ endfor
         }
-$$ for row in rows
-$$   for load in loads
+$$ for row, load in product(rows, loads)
         let pixel_{{ row }}_{{ load }} = lanes_of(raw_{{ row }}_{{ load }}, start_{{ row }} + {{ load }}u * load_stride());
-$$   endfor
 $$ endfor
 
         // Use each weight for the whole strip.
-$$ for tap_y in range(kernel[1])
-$$   for lane in range(lanes)
-$$     set part = "%d[%d]" % (lane // 4, lane % 4) if src_width == 4 else lane
-$$     for quad in range(quads)
+$$ for tap_y, lane in product(range(kernel[1]), range(lanes))
+$$   set part = "%d[%d]" % (lane // 4, lane % 4) if src_width == 4 else lane
+$$   for quad in range(quads)
         {
             let weight = weights[tap_z][{{ tap_y }}][tap_x][{{ lane * quads + quad }}];
-$$       for output in range(tile.thread_rows)
+$$     for output in range(tile.thread_rows)
 {{ add_product(output, quad, "pixel_%d_%s" % (tile.input_row(output, tap_y, stride, dilation), part), "weight") -}}
-$$       endfor
-        }
 $$     endfor
+        }
 $$   endfor
 $$ endfor
 $$ endcall
@@ -79,9 +74,7 @@ $$ endcall
 $$ for quad in range(quads)
     let columns_{{ quad }} = columns_at(0u, {{ quad }}u);
 $$ endfor
-$$ for output in range(tile.thread_rows)
-$$   for quad in range(quads)
+$$ for output, quad in product(range(tile.thread_rows), range(quads))
     finish(output_of(strip, {{ output }}u, columns_{{ quad }}), columns_{{ quad }}, {{ result(output, quad, quads) }});
-$$   endfor
 $$ endfor
 }

@@ -10,7 +10,6 @@
 // NVIDIA's compiler has a third of the products wait for a register bank, and not an eighth.
 // Workgroup arrays are nested so that most indices are constants: naga clamps all the others.
 
-$$ from "common/grid.wgsl" import entry_point, own_workgroup
 $$ from "conv/parts/multiply.wgsl" import declare_sums, add_products, through_stage, in_short_sums, finish_sums with context
 $$ include "conv/parts/piece.wgsl"
 $$ include "conv/parts/src.wgsl"

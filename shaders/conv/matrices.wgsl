@@ -6,7 +6,6 @@
 //          matrices. All load, and all finish outputs, by way of workgroup memory.
 // Needs:   subgroups of the size that the adapter reports, and threads for whole rows of a stage.
 
-$$ from "common/grid.wgsl" import entry_point, own_workgroup
 $$ from "conv/parts/subgroup_sums.wgsl" import declare_stage, declare_sums, multiply_stage, finish_sums with context
 $$ include "conv/parts/subgroup_tile.wgsl"
 

@@ -6,7 +6,6 @@
 //          that it has loaded serves all the taps down the kernel's height.
 // Needs:   subgroups of the size that the adapter reports.
 
-$$ from "common/grid.wgsl" import entry_point, own_workgroup
 $$ from "conv/parts/subgroup_sums.wgsl" import declare_sums, finish_sums with context
 $$ set lends_memory = true
 $$ set walked = (kernel[0], 1, 1)
@@ -104,24 +103,20 @@ $$ endfor
 {{ fetch("min(stage + 1u, STAGES - 1u)") }}
         let lefts = block_row * {{ stride[1] }}u * STAGE_QUADS;
         let rights = WEIGHTS_START + block_quad / 2u;
-$$ for step in range(blocks.steps)
-$$   for across in range(kernel[2])
+$$ for step, across in product(range(blocks.steps), range(kernel[2]))
         {
-$$     for tap in range(kernel[1])
-$$       for column in range(blocks.matrices_across)
+$$   for tap, column in product(range(kernel[1]), range(blocks.matrices_across))
         let right_{{ tap }}_{{ column }} = subgroupMatrixLoad<Right, row_major>(&shared_vectors, rights + {{ step * shape.depth }}u * WEIGHT_STRIDE + {{ (tap * kernel[2] + across) * tile.columns // 8 + column * shape.columns // 8 }}u, WEIGHT_STRIDE);
-$$       endfor
-$$     endfor
-$$     for row, uses in patch.schedule()
-        let left_{{ row }} = subgroupMatrixLoad<Left, row_major>(&shared_vectors, lefts + {{ line_of(across * dilation[2] ~ 'u') }} * SRC_STRIDE + {{ row }}u * STAGE_QUADS + {{ step * shape.depth // 8 }}u, SRC_STRIDE);
-$$       for output, tap in uses
-$$         for column in range(blocks.matrices_across)
-        sum_{{ output }}_{{ column }} = subgroupMatrixMultiplyAccumulate(left_{{ row }}, right_{{ tap }}_{{ column }}, sum_{{ output }}_{{ column }});
-$$         endfor
-$$       endfor
-$$     endfor
-        }
 $$   endfor
+$$   for row, uses in patch.schedule()
+        let left_{{ row }} = subgroupMatrixLoad<Left, row_major>(&shared_vectors, lefts + {{ line_of(across * dilation[2] ~ 'u') }} * SRC_STRIDE + {{ row }}u * STAGE_QUADS + {{ step * shape.depth // 8 }}u, SRC_STRIDE);
+$$     for output, tap in uses
+$$       for column in range(blocks.matrices_across)
+        sum_{{ output }}_{{ column }} = subgroupMatrixMultiplyAccumulate(left_{{ row }}, right_{{ tap }}_{{ column }}, sum_{{ output }}_{{ column }});
+$$       endfor
+$$     endfor
+$$   endfor
+        }
 $$ endfor
         workgroupBarrier();
     }

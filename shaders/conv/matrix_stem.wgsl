@@ -5,7 +5,6 @@
 //          knows each term's tap.
 // Needs:   subgroups of the size that the adapter reports, and rows in a multiple of the threads.
 
-$$ from "common/grid.wgsl" import entry_point, own_workgroup
 $$ from "conv/parts/subgroup_sums.wgsl" import declare_stage, declare_sums, multiply_stage, finish_sums with context
 $$ include "conv/parts/subgroup_tile.wgsl"
 
@@ -22,10 +21,8 @@ $$ endif
 }
 
 $$ macro fetch(stage)
-$$   for row in own_rows
-$$     for quad in range(tile.depth // 2)
+$$   for row, quad in product(own_rows, range(tile.depth // 2))
     let src_{{ stage }}_{{ row }}_{{ quad }} = fetch_quad(window_{{ row }}, quad_at({{ stage * tile.depth // 2 + quad }}u));
-$$     endfor
 $$   endfor
 $$   for load in range(tile.weight_loads)
     let weights_{{ stage }}_{{ load }} = weights[(({{ stage }}u * 8u * STAGE_QUADS + item_{{ load }} / TILE_VECTORS) * COLUMN_TILES + column_tile) * TILE_VECTORS + item_{{ load }} % TILE_VECTORS];
@@ -48,10 +45,8 @@ $$ endfor
 {{ declare_sums() }}
 {{ fetch(0) }}
 $$ for stage in range(stages)
-$$   for row in own_rows
-$$     for vector in range(tile.depth // 4)
+$$   for row, vector in product(own_rows, range(tile.depth // 4))
     shared_vectors[(thread + {{ row }}u) * SRC_STRIDE + {{ vector }}u] = vec4u(words_of(src_{{ stage }}_{{ row }}_{{ 2 * vector }}), words_of(src_{{ stage }}_{{ row }}_{{ 2 * vector + 1 }}));
-$$     endfor
 $$   endfor
 $$   for load in range(tile.weight_loads)
     stage_weights(item_{{ load }}, weights_{{ stage }}_{{ load }});

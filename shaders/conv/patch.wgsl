@@ -7,7 +7,6 @@
 //          and those below them. As in gemm.wgsl, the next is fetched while this one is multiplied.
 // Needs:   the strips are even in number.
 
-$$ from "common/grid.wgsl" import entry_point, own_workgroup
 $$ from "conv/parts/multiply.wgsl" import declare_sums, add_products, through_stage, in_short_sums, finish_sums with context
 $$ include "conv/parts/piece.wgsl"
 $$ include "conv/parts/src.wgsl"

@@ -6,7 +6,6 @@
 // Layout:  see piece.wgsl. Weights are padded to whole quads of terms and whole tiles of columns.
 // Threads: each computes a few consecutive positions, for all the columns of its workgroup.
 
-$$ from "common/grid.wgsl" import entry_point
 $$ from "conv/parts/multiply.wgsl" import declare_sums, add_products, in_short_sums, finish_sums with context
 $$ include "conv/parts/piece.wgsl"
 $$ include "conv/parts/src.wgsl"

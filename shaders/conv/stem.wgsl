@@ -6,7 +6,6 @@
 //          of some outputs down the height.
 // Needs:   the box is even in width, and a thread's rows are whole bundles.
 
-$$ from "common/grid.wgsl" import entry_point, own_workgroup
 $$ from "conv/parts/multiply.wgsl" import declare_sums, add_products, in_short_sums, finish_sums with context
 $$ include "conv/parts/piece.wgsl"
 $$ include "conv/parts/src.wgsl"

@@ -4,9 +4,6 @@
 //
 // Threads: one a column.
 
-$$ from "common/grid.wgsl" import entry_point
-
-
 struct Params {
     terms: u32,
     columns: u32,

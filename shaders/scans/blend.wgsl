@@ -1,6 +1,5 @@
 // Adds weighted windows to a tile's sums, and their weights to its totals. All are channels last.
 
-$$ from "common/grid.wgsl" import entry_point, own_index
 $$ from "common/elements.wgsl" import declare_input, wide_type with context
 $$ set extra_params = ["totals_base: u32", "keeps_totals: u32", "totals_strides: vec4u", "gaussian_bases: vec3u", "least_weight: u32"]
 $$ include "scans/windows.wgsl"

@@ -1,6 +1,5 @@
 // Copies each element of a tile into every window that holds it. Both are channels first.
 
-$$ from "common/grid.wgsl" import entry_point, own_index
 $$ from "common/elements.wgsl" import declare_input, declare_output with context
 $$ set extra_params = []
 $$ include "scans/windows.wgsl"

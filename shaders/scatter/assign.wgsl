@@ -2,7 +2,6 @@
 //
 // Threads: one for each tuple and column, or vector of columns.
 
-$$ from "common/grid.wgsl" import entry_point
 $$ include "scatter/piece.wgsl"
 $$ include "scatter/keys.wgsl"
 $$ include "scatter/updates.wgsl"

@@ -7,7 +7,6 @@
 //          workgroup has updates.
 
 $$ set extra_params = ["turns: u32"]
-$$ from "common/grid.wgsl" import entry_point
 $$ include "scatter/piece.wgsl"
 $$ include "scatter/keys.wgsl"
 $$ include "scatter/updates.wgsl"

@@ -5,7 +5,6 @@
 // Needs:   float atomics, and fewer columns than the limit on loops.
 
 $$ set extra_params = ["bucket_size: u32"]
-$$ from "common/grid.wgsl" import entry_point
 $$ include "scatter/piece.wgsl"
 $$ include "scatter/keys.wgsl"
 $$ include "scatter/updates.wgsl"

@@ -4,7 +4,6 @@
 // Needs:   buckets of whole vectors.
 
 $$ set extra_params = ["bucket_size: u32"]
-$$ from "common/grid.wgsl" import entry_point
 $$ include "scatter/piece.wgsl"
 $$ include "scatter/updates.wgsl"
 $$ include "scatter/dst.wgsl"

@@ -3,7 +3,6 @@
 // Layout:  winners holds 1 + that tuple's number among all chunks, or 0.
 // Threads: one a tuple, the last first, so that most find a later one there and need no atomic.
 
-$$ from "common/grid.wgsl" import entry_point
 $$ include "scatter/piece.wgsl"
 $$ include "scatter/keys.wgsl"
 

@@ -4,7 +4,6 @@
 //          equal keys walks the whole run, and the others have nothing to do.
 // Needs:   few enough pairs that one run of them all keeps the limit on loops.
 
-$$ from "common/grid.wgsl" import entry_point
 $$ include "scatter/piece.wgsl"
 $$ include "scatter/updates.wgsl"
 $$ include "scatter/dst.wgsl"

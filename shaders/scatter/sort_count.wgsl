@@ -3,7 +3,6 @@
 // Layout:  counts is [digit][tile].
 
 $$ set extra_params = ["tiles: u32", "digit: vec2u"]
-$$ from "common/grid.wgsl" import entry_point
 $$ include "scatter/piece.wgsl"
 $$ include "scatter/sort_input.wgsl"
 

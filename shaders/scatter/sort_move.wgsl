@@ -6,7 +6,6 @@
 // The tile is then sorted in workgroup memory, so that neighbouring threads write neighbouring pairs.
 
 $$ set extra_params = ["tiles: u32", "digit: vec2u"]
-$$ from "common/grid.wgsl" import entry_point
 $$ include "scatter/piece.wgsl"
 $$ include "scatter/sort_input.wgsl"
 $$ include "common/scan.wgsl"

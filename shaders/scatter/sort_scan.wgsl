@@ -3,7 +3,6 @@
 // Threads: a workgroup takes a digit, or several if the grid is small, and a thread a run of tiles.
 
 $$ set extra_params = ["tiles: u32"]
-$$ from "common/grid.wgsl" import entry_point
 $$ include "scatter/piece.wgsl"
 $$ include "common/scan.wgsl"
 

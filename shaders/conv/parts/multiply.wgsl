@@ -36,10 +36,8 @@ $$ endmacro
 
 {#- Adds the outer product of a value for each row and the vectors that are `weights` and Q. #}
 $$ macro add_products(rows, quads, weights="weight_")
-$$   for row in range(rows)
-$$     for quad in range(quads)
+$$   for row, quad in product(range(rows), range(quads))
 {{ add_product(row, quad, caller(row), weights ~ quad) -}}
-$$     endfor
 $$   endfor
 $$ endmacro
 

@@ -7,10 +7,8 @@ $$ macro declare_sums()
     let subgroup = subgroup_id % {{ tile.subgroups }}u;
     let block_row = subgroup / {{ blocks.subgroups_across }}u * {{ blocks.matrices_down }}u;
     let block_quad = subgroup % {{ blocks.subgroups_across }}u * BLOCK_QUADS;
-$$   for row in range(blocks.matrices_down)
-$$     for column in range(blocks.matrices_across)
+$$   for row, column in product(range(blocks.matrices_down), range(blocks.matrices_across))
     var sum_{{ row }}_{{ column }} = Product();
-$$     endfor
 $$   endfor
 $$ endmacro
 
@@ -62,10 +60,8 @@ $$     set batch = [shape.rows // step * (rows | length if rows | length == at_o
 $$     if not loop.first
     workgroupBarrier();
 $$     endif
-$$     for row in rows
-$$       for column in range(blocks.matrices_across)
+$$     for row, column in product(rows, range(blocks.matrices_across))
     subgroupMatrixStore<row_major>(&shared_vectors, sums + {{ (row - rows[0]) * shape.rows }}u * SUM_STRIDE + {{ column * shape.columns // 4 }}u, sum_{{ row }}_{{ column }}, SUM_STRIDE);
-$$       endfor
 $$     endfor
     workgroupBarrier();
     for (var first = 0u; first < {{ rows | length * shape.rows }}u + params.zero; first += {{ batch * step }}u) {

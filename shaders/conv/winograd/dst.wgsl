@@ -1,6 +1,5 @@
 // Turns the products at the points into a piece's outputs. See blocks.wgsl.
 
-$$ from "common/grid.wgsl" import entry_point, own_workgroup
 $$ include "conv/parts/piece.wgsl"
 $$ include "conv/parts/epilogue.wgsl"
 $$ include "conv/winograd/blocks.wgsl"

@@ -1,6 +1,5 @@
 // Turns a piece's src into values at the points. See blocks.wgsl.
 
-$$ from "common/grid.wgsl" import entry_point
 $$ include "conv/parts/piece.wgsl"
 $$ include "conv/parts/src.wgsl"
 $$ include "conv/winograd/blocks.wgsl"

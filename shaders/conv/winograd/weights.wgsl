@@ -4,7 +4,6 @@
 //          for each point, and is zero to begin with.
 // Threads: each has one plane of the kernel or point in depth, one channel and one column.
 
-$$ from "common/grid.wgsl" import entry_point
 $$ from "common/elements.wgsl" import declare_input with context
 $$ include "conv/winograd/points.wgsl"
 
