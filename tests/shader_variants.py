@@ -37,9 +37,8 @@ from wgpu_backend.limits import Limits
 from wgpu_ops.conv.planning.convolution import plan_convolution
 from wgpu_ops.conv.schemes.split_k import SplitK
 from wgpu_ops.conv.schemes.winograd import Winograd
-from wgpu_ops.core.builder import PlanBuilder
 from wgpu_ops.core.op import Op
-from wgpu_ops.core.plan import Fault, Target
+from wgpu_ops.core.plan import Fault, PlanBuilder, Target
 from wgpu_ops.core.templates import plain_wgsl, render
 from wgpu_ops.graph.labels import check_labels
 from wgpu_ops.kernels.activation import DEFAULTS

@@ -10,10 +10,10 @@ import numpy as np
 from wgpu_backend.errors import ValidationError
 
 from ..core.arrays import as_array, converted
-from ..core.builder import PlanBuilder
 from ..core.checks import check_addressable, error_prefix, float32_advice, require
 from ..core.device import Device
 from ..core.op import Op, checker
+from ..core.plan import PlanBuilder
 from ..core.splitting import Box, Region
 from ..core.tensor import Tensor, allocate
 from ..core.tensor_info import Infos, TensorInfo

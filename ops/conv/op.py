@@ -9,10 +9,9 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from ..core.arrays import Array
-from ..core.builder import PlanBuilder
 from ..core.device import Device
 from ..core.op import Op
-from ..core.plan import Target
+from ..core.plan import PlanBuilder, Target
 from ..core.program import Program
 from ..core.splitting import Box, Shape, ceil_div, whole_box
 from ..kernels.windows import Window

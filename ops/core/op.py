@@ -9,12 +9,11 @@ from typing import Any, ClassVar, Self
 from wgpu_backend.errors import ValidationError
 from wgpu_backend.memory import Buffer
 
-from .builder import PlanBuilder
 from .device import Device
 from .faults import merged
-from .plan import FAULTS, Dispatch, Plan, Step, Target
+from .plan import FAULTS, Band, Dispatch, Plan, PlanBuilder, Step, Target
 from .program import Commands, Program
-from .splitting import Band, Box, Region, Shape, slices_of
+from .splitting import Box, Region, Shape, slices_of
 from .tensor import Storage, Tensor, allocate, check_fits, storages_of
 from .tensor_info import Infos, TensorInfo
 

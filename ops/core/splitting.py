@@ -1,17 +1,9 @@
-"""Shapes, boxes and buffer ranges, for cutting work into pieces within a device's limits."""
+"""Shapes and boxes, for cutting work into pieces within a device's limits."""
 
 import bisect
 import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
-from typing import NamedTuple, Self
-
-from wgpu_backend.commands import Grid
-from wgpu_backend.limits import VECTOR_BYTES, WORK_PER_BYTE, Limits, buffer_size
-
-from .plan import Range
-from .tensor_info import TensorInfo
 
 Shape = tuple[int, ...]
 Box = tuple[slice, ...]
@@ -138,92 +130,3 @@ def slices_of(part: slice | tuple[slice, ...]) -> tuple[slice, ...]:
 def count_blocks(shape: Shape, block: Shape) -> int:
     """Return the number of blocks that cover `shape`."""
     return math.prod(map(ceil_div, shape, block))
-
-
-def fold_grid(workgroups: int, limits: Limits) -> Grid:
-    """Spread a number of workgroups over three grid axes, as `common/grid.wgsl` expects."""
-    most = limits.max_compute_workgroups_per_dimension
-    depth = ceil_div(workgroups, most * most)
-    height = ceil_div(workgroups, depth * most)
-    return ceil_div(workgroups, depth * height), height, depth
-
-
-class Band(NamedTuple):
-    """The position of a tensor within a wider one, such as a concatenation of channels.
-
-    Of every `pitch` elements of the wider tensor, it takes the `width` that start at `first`.
-    """
-
-    width: int = 1
-    first: int = 0
-    pitch: int = 1
-
-    def strides(self, dense: Shape) -> Shape:
-        """Convert the tensor's dense strides to its strides within the wider tensor."""
-        return tuple(n if n < self.width else n // self.width * self.pitch for n in dense)
-
-    def in_loads_of(self, elements: int) -> "Band":
-        """Return the same band, counted in loads of `elements` elements each."""
-        return self if self == DENSE else Band(*(count // elements for count in self))
-
-
-DENSE = Band()
-
-
-@dataclass(frozen=True)
-class Memory:
-    """A named buffer of `length` elements, which may be larger than one binding."""
-
-    name: str
-    length: int
-    itemsize: int
-    limits: Limits
-    band: Band = DENSE  # where the tensor lies in the buffer
-
-    @classmethod
-    def of(cls, name: str, info: TensorInfo, limits: Limits, width: int = 1) -> Self:
-        """Return the Memory of a dense tensor, counted in loads of `width` elements."""
-        loads = ceil_div(math.prod(info.shape), width)
-        return cls(name, loads, width * info.dtype.itemsize, limits)
-
-    def widened_to(self, band: Band) -> Self:
-        """Return the Memory of the wider tensor in which this one lies at `band`."""
-        return replace(self, length=self.length // band.width * band.pitch, band=band)
-
-    @property
-    def nbytes(self) -> int:
-        """The size of the buffer in bytes, rounded up to whole vectors."""
-        return buffer_size(self.length * self.itemsize)
-
-    @property
-    def everything(self) -> Range:
-        """The range that covers the whole buffer."""
-        return Range(self.name, 0, self.nbytes)
-
-    @property
-    def fits_one_binding(self) -> bool:
-        """Whether the whole buffer fits one storage binding."""
-        return self.nbytes <= self.limits.binding_bytes
-
-    @property
-    def bindable_length(self) -> int:
-        """The most consecutive elements that one binding holds, wherever they start."""
-        if self.fits_one_binding:
-            return self.length
-        return (self.limits.binding_bytes - self.limits.alignment) // self.itemsize
-
-    def bind(self, start: int, count: int) -> tuple[Range, int]:
-        """Return an aligned range that holds `count` elements from `start`.
-
-        The second result is the index of element `start` within that range.
-        """
-        first = (self.band.first + start) * self.itemsize
-        end = first + count * self.itemsize
-        offset = first - first % self.limits.alignment
-        size = max(round_up(end - offset, VECTOR_BYTES), VECTOR_BYTES)
-        return Range(self.name, offset, size), (first - offset) // self.itemsize
-
-    def in_short_ranges(self) -> list[Range]:
-        """Cut the whole buffer into ranges that one submission can clear or copy."""
-        most = self.limits.max_work_per_submission // WORK_PER_BYTE
-        return [Range(self.name, *run) for run in runs(self.nbytes, most - most % VECTOR_BYTES)]

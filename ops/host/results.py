@@ -11,10 +11,10 @@ import numpy as np
 from wgpu_backend.errors import ValidationError
 
 from ..core.arrays import as_bytes, copy_into, is_dense
-from ..core.builder import PlanBuilder
 from ..core.device import Device
 from ..core.faults import NO_REPORTS, Reports, merged, raise_faults
 from ..core.op import Op
+from ..core.plan import PlanBuilder
 from ..core.splitting import Box, Shape, dense_strides, dot, shape_of
 from ..core.tensor import Tensor, allocate, common_device, tensors_among, view_of
 from ..core.tensor_info import Infos, TensorInfo

@@ -5,20 +5,9 @@ from dataclasses import dataclass
 
 from wgpu_backend.limits import VECTOR_BYTES
 
-from ..core.builder import PlanBuilder
 from ..core.op import Op
-from ..core.plan import Dispatch, Shader, float_bits
-from ..core.splitting import (
-    Memory,
-    Shape,
-    blocks,
-    ceil_div,
-    even_size,
-    fold_grid,
-    largest_block,
-    merged_axes,
-    runs,
-)
+from ..core.plan import Dispatch, Memory, PlanBuilder, Shader, float_bits, fold_grid
+from ..core.splitting import Shape, blocks, ceil_div, even_size, largest_block, merged_axes, runs
 from .access import Access, flattened
 from .expression import Expression
 from .strided import View, block_that_fits, strided_piece

@@ -8,9 +8,8 @@ from typing import ClassVar
 from wgpu_backend.limits import WORK_PER_BYTE
 
 from ..core.arrays import Array
-from ..core.builder import PlanBuilder
 from ..core.op import Op
-from ..core.plan import FAULTS, Shader
+from ..core.plan import FAULTS, PlanBuilder, Shader
 from ..core.splitting import (
     Box,
     Shape,

@@ -6,10 +6,9 @@ from dataclasses import dataclass
 from wgpu_backend.errors import ValidationError
 from wgpu_backend.limits import WORK_PER_BYTE
 
-from ..core.builder import PlanBuilder
 from ..core.op import Op
-from ..core.plan import FAULTS, Shader
-from ..core.splitting import Memory, Shape, dense_strides, dot, merged_axes, runs, span
+from ..core.plan import FAULTS, Memory, PlanBuilder, Shader
+from ..core.splitting import Shape, dense_strides, dot, merged_axes, runs, span
 from .access import Mode
 from .strided import PLAIN_TYPES, View, pieces_of, strided_piece
 

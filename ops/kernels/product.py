@@ -6,10 +6,9 @@ from typing import NamedTuple
 
 from wgpu_backend.limits import WORK_PER_BYTE
 
-from ..core.builder import PlanBuilder
 from ..core.op import Op
-from ..core.plan import Dispatch, Shader, Target
-from ..core.splitting import Memory, Shape, blocks, ceil_div, dense_strides, fold_grid, runs
+from ..core.plan import Dispatch, Memory, PlanBuilder, Shader, Target, fold_grid
+from ..core.splitting import Shape, blocks, ceil_div, dense_strides, runs
 from .access import Access, flattened
 from .elementwise import RESULT, ElementwiseOp
 from .expression import Expression

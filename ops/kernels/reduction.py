@@ -7,14 +7,22 @@ from typing import NamedTuple
 
 from wgpu_backend.limits import WORK_PER_BYTE
 
-from ..core.builder import PlanBuilder
-from ..core.plan import FAULTS, Dispatch, Fault, Params, Shader, Target, float_bits
+from ..core.plan import (
+    FAULTS,
+    Dispatch,
+    Fault,
+    Params,
+    PlanBuilder,
+    Shader,
+    Target,
+    float_bits,
+    fold_grid,
+)
 from ..core.splitting import (
     Shape,
     blocks,
     ceil_div,
     dense_strides,
-    fold_grid,
     largest_block,
     merged_axes,
     round_up,

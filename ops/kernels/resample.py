@@ -7,8 +7,7 @@ import numpy as np
 
 from wgpu_backend.limits import WORK_PER_BYTE
 
-from ..core.builder import PlanBuilder
-from ..core.plan import FAULTS, Fault, Params, Shader
+from ..core.plan import FAULTS, Fault, Params, PlanBuilder, Shader
 from ..core.splitting import Shape, blocks, box_at, dense_strides, dot, largest_block, span
 from ..core.tensor_info import TensorInfo
 from .reduction import Plane

@@ -5,10 +5,9 @@ from dataclasses import dataclass
 
 from wgpu_backend.limits import WORK_PER_BYTE
 
-from ..core.builder import PlanBuilder
 from ..core.op import Op
-from ..core.plan import Clear, Shader
-from ..core.splitting import Memory, ceil_div, dense_strides
+from ..core.plan import Clear, Memory, PlanBuilder, Shader
+from ..core.splitting import ceil_div, dense_strides
 from .strided import View, pieces_of, strided_piece
 
 

@@ -7,9 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from ..core.builder import PlanBuilder
 from ..core.op import Op
-from ..core.plan import Fault
+from ..core.plan import Fault, PlanBuilder
 from ..core.splitting import Box, Shape, broadcast_box
 from ..core.tensor_info import Infos, TensorInfo
 from .elementwise import ElementwiseOp

@@ -8,18 +8,8 @@ from typing import NamedTuple
 from wgpu_backend.errors import ValidationError
 from wgpu_backend.limits import WORK_PER_BYTE, Limits
 
-from ..core.plan import Dispatch, Params, Range, Ranges, Shader
-from ..core.splitting import (
-    Memory,
-    Shape,
-    blocks,
-    ceil_div,
-    dot,
-    even_size,
-    fold_grid,
-    merged_axes,
-    span,
-)
+from ..core.plan import Dispatch, Memory, Params, Range, Ranges, Shader, fold_grid
+from ..core.splitting import Shape, blocks, ceil_div, dot, even_size, merged_axes, span
 from ..core.tensor_info import TensorInfo
 
 RANK = 7

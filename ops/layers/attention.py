@@ -7,10 +7,10 @@ import numpy as np
 
 from wgpu_backend.errors import ValidationError
 
-from ..core.builder import PlanBuilder
 from ..core.checks import broadcast_shape, flag, require
 from ..core.device import Device
 from ..core.op import Op, checker
+from ..core.plan import PlanBuilder
 from ..core.splitting import Box, Shape, broadcast_box, dense_strides
 from ..core.tensor_info import LARGEST_FLOAT32, Infos, TensorInfo, is_real
 from ..host.call import call

@@ -7,10 +7,10 @@ import numpy as np
 
 from wgpu_backend.errors import ValidationError
 
-from ..core.builder import PlanBuilder
 from ..core.checks import require
 from ..core.device import Device
 from ..core.op import Op, checker
+from ..core.plan import PlanBuilder
 from ..core.splitting import Box, dense_strides, with_axis
 from ..core.tensor import Tensor
 from ..core.tensor_info import Infos, TensorInfo, has_channel_scales, is_integer

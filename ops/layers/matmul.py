@@ -13,11 +13,11 @@ from ..conv.geometry import MAX_COORDINATE
 from ..conv.info import ConvInfo
 from ..conv.op import ConvOp
 from ..core.arrays import Array
-from ..core.builder import PlanBuilder
 from ..core.checks import broadcast_shape, check_info
 from ..core.device import Device
 from ..core.op import Op, checker
 from ..core.operator import Operand, Operator
+from ..core.plan import PlanBuilder
 from ..core.splitting import Box, Shape, broadcast_box
 from ..core.tensor_info import Infos, TensorInfo
 from ..host.call import call

@@ -14,12 +14,12 @@ from numpy.typing import DTypeLike
 from wgpu_backend.errors import ValidationError
 from wgpu_backend.limits import VECTOR_BYTES
 
-from ..core.builder import PlanBuilder
 from ..core.checks import check_info, error_prefix, require
 from ..core.device import Device
 from ..core.op import Op, checker
 from ..core.operator import Operand, Operator, Unary
-from ..core.splitting import Band, Box, Shape, ceil_div, dense_strides, dot
+from ..core.plan import Band, PlanBuilder
+from ..core.splitting import Box, Shape, ceil_div, dense_strides, dot
 from ..core.tensor_info import Infos, TensorInfo, has_channel_scales
 from ..host.call import call
 from ..host.progress import Progress

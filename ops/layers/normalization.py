@@ -10,11 +10,11 @@ import numpy as np
 from wgpu_backend.errors import ValidationError
 
 from ..core.arrays import Array
-from ..core.builder import PlanBuilder
 from ..core.checks import check_info, require
 from ..core.device import Device
 from ..core.op import Op, checker
 from ..core.operator import Operand, Operator
+from ..core.plan import PlanBuilder
 from ..core.splitting import Box, Shape
 from ..core.tensor_info import LARGEST_FLOAT32, Infos, TensorInfo, is_integer, is_real
 from ..host.call import call, in_float32

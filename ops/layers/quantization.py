@@ -8,10 +8,10 @@ from numpy.typing import DTypeLike
 
 from wgpu_backend.errors import ValidationError
 
-from ..core.builder import PlanBuilder
 from ..core.checks import require
 from ..core.device import Device
 from ..core.op import Op, checker
+from ..core.plan import PlanBuilder
 from ..core.splitting import Box, Shape
 from ..core.tensor import Tensor
 from ..core.tensor_info import Infos, Quantization, TensorInfo, along, scale_axis, scales_of

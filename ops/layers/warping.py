@@ -7,12 +7,11 @@ from typing import Any, NamedTuple
 from wgpu_backend.errors import ValidationError
 from wgpu_backend.limits import WORK_PER_BYTE
 
-from ..core.builder import PlanBuilder
 from ..core.checks import flag, one_of, require
 from ..core.device import Device
 from ..core.op import Op, checker
-from ..core.plan import Shader
-from ..core.splitting import Box, Memory, dense_strides, runs, span
+from ..core.plan import Memory, PlanBuilder, Shader
+from ..core.splitting import Box, dense_strides, runs, span
 from ..core.tensor_info import Infos, TensorInfo
 from ..host.call import call, in_float32
 from ..host.progress import Progress

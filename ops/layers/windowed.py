@@ -6,9 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
-from ..core.builder import PlanBuilder
 from ..core.op import Op
-from ..core.plan import Fault
+from ..core.plan import Fault, PlanBuilder
 from ..core.splitting import Box, Shape, ceil_div
 from ..core.tensor_info import Infos, TensorInfo
 from ..kernels.reduction import Pass, Plane, plan_pass

@@ -6,10 +6,10 @@ from typing import Self
 
 from wgpu_backend.errors import ValidationError
 
-from ..core.builder import PlanBuilder
 from ..core.checks import MAX_ADDRESSABLE_BYTES, check_addressable
 from ..core.device import Device
 from ..core.op import Op
+from ..core.plan import PlanBuilder
 from ..core.splitting import Box, Region
 from .layout import Layout
 from .plan import plan_pad

@@ -7,8 +7,8 @@ from collections.abc import Iterable
 
 from wgpu_backend.limits import VECTOR_BYTES, WORK_PER_BYTE, Limits
 
-from ..core.plan import Dispatch, Params, Range, Shader
-from ..core.splitting import Memory, ceil_div, fold_grid, largest_count, runs
+from ..core.plan import Dispatch, Memory, Params, Range, Shader, fold_grid
+from ..core.splitting import ceil_div, largest_count, runs
 from .layout import Interval, Layout
 
 VECTORS_PER_THREAD = 2

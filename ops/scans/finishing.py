@@ -14,9 +14,8 @@ from ..conv.info import ConvInfo
 from ..conv.op import ConvOp
 from ..conv.tuning.choose import choose_kernel
 from ..core.arrays import Arrays
-from ..core.builder import PlanBuilder
 from ..core.op import Op
-from ..core.plan import Fault
+from ..core.plan import Fault, PlanBuilder
 from ..core.splitting import Shape
 from ..core.tensor_info import TensorInfo
 from ..graph.graph import Graph, Ref

@@ -8,10 +8,9 @@ from typing import ClassVar, NamedTuple
 
 from wgpu_backend.limits import WORK_PER_BYTE, Limits
 
-from ..core.builder import PlanBuilder
 from ..core.op import Op
-from ..core.plan import Clear, Params, Range, Ranges, Shader, float_bits
-from ..core.splitting import Memory, Shape, blocks, dense_strides
+from ..core.plan import Clear, Memory, Params, PlanBuilder, Range, Ranges, Shader, float_bits
+from ..core.splitting import Shape, blocks, dense_strides
 from ..kernels.strided import PLAIN_TYPES, View, block_that_fits
 
 # The size of the Params in scans/windows.wgsl: its fixed fields, and each window's entry.

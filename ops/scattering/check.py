@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 from wgpu_backend.errors import ValidationError
 
-from ..core.builder import PlanBuilder
 from ..core.checks import check_addressable, check_info, flag, one_of, require
 from ..core.device import Device
 from ..core.op import Op, checker
+from ..core.plan import PlanBuilder
 from ..core.splitting import Shape
 from ..core.tensor_info import Infos
 from .plan import plan_scatter

@@ -9,8 +9,7 @@ import numpy as np
 
 from wgpu_backend.limits import buffer_size
 
-from ..core.builder import PlanBuilder
-from ..core.plan import Clear, Param, Range, Step
+from ..core.plan import Clear, Param, PlanBuilder, Range, Step
 from ..core.splitting import ceil_div
 from .piece import Operands, ScatterPiece
 

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from wgpu_backend.limits import Limits
 
-from ..core.plan import Dispatch, Param, Params, Range, Shader
-from ..core.splitting import Memory, ceil_div, fold_grid, runs, span
+from ..core.plan import Dispatch, Memory, Param, Params, Range, Shader, fold_grid
+from ..core.splitting import ceil_div, runs, span
 from ..core.tensor_info import MAX_RANK
 from .problem import ScatterProblem
 

@@ -15,9 +15,8 @@ A dispatch binds up to eight ranges each of dst and updates, 2 GiB at most, or s
 under WebGPU's default limits. Beyond that, all indices are read again for each further part of dst.
 """
 
-from ..core.builder import PlanBuilder
-from ..core.plan import Clear, Copy
-from ..core.splitting import Memory, largest_count, runs
+from ..core.plan import Clear, Copy, Memory, PlanBuilder
+from ..core.splitting import largest_count, runs
 from .buckets import Bucketed
 from .methods import AnyOrder, InOrder, LastWins, Method
 from .piece import Operands, ScatterPiece

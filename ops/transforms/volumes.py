@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..core.arrays import Array, Arrays
-from ..core.builder import PlanBuilder
 from ..core.device import Device, default_device
 from ..core.op import Op
+from ..core.plan import PlanBuilder
 from ..core.splitting import Box, broadcast_box
 from ..core.tensor_info import Infos, TensorInfo
 from ..host.evaluate import Call, evaluate

@@ -4,9 +4,8 @@ import dataclasses
 import math
 from collections.abc import Callable
 
-from ...core.builder import PlanBuilder
-from ...core.plan import Dispatch, Target
-from ...core.splitting import Memory, dense_strides
+from ...core.plan import Dispatch, Memory, PlanBuilder, Target
+from ...core.splitting import dense_strides
 from ...core.tensor_info import TensorInfo
 from ...kernels.expression import SRC
 from ...kernels.strided import View, plan_copy

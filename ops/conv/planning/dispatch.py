@@ -5,8 +5,8 @@ from collections.abc import Hashable, Mapping
 
 from wgpu_backend.limits import WORK_PER_BYTE
 
-from ...core.plan import Dispatch, Params, Ranges, Shader, Target, float_bits
-from ...core.splitting import Memory, ceil_div, dense_strides, dot, fold_grid, span
+from ...core.plan import Dispatch, Memory, Params, Ranges, Shader, Target, float_bits, fold_grid
+from ...core.splitting import ceil_div, dense_strides, dot, span
 from ...kernels.elementwise import RESULT
 from ...kernels.expression import SRC
 from ...kernels.teams import Team

@@ -4,9 +4,8 @@ import itertools
 import math
 from collections.abc import Callable
 
-from ...core.builder import PlanBuilder
-from ...core.plan import Param
-from ...core.splitting import Memory, Shape, blocks
+from ...core.plan import Memory, Param, PlanBuilder
+from ...core.splitting import Shape, blocks
 from ...core.tensor_info import TensorInfo
 from ...kernels.reduction import FIELD_BYTES, FIELDS, Plane
 from ...kernels.statistics import plan_moments

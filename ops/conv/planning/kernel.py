@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from wgpu_backend.limits import Limits
 
-from ...core.builder import PlanBuilder
+from ...core.plan import PlanBuilder
 from ...core.splitting import blocks, count_blocks
 from ...kernels.teams import Team
 from ..families.matrices import SubgroupTile

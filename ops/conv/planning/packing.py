@@ -5,18 +5,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ...core.builder import PlanBuilder
-from ...core.plan import Clear, Dispatch, Range, Ranges, Shader
-from ...core.splitting import (
-    Memory,
-    Shape,
-    box_at,
-    ceil_div,
-    dense_strides,
-    dot,
-    fold_grid,
-    round_up,
-)
+from ...core.plan import Clear, Dispatch, Memory, PlanBuilder, Range, Ranges, Shader, fold_grid
+from ...core.splitting import Shape, box_at, ceil_div, dense_strides, dot, round_up
 from ...kernels.strided import View, plan_copy
 from ..families.matrices import SubgroupTile
 from ..families.tile import WORD_BYTES

@@ -9,15 +9,8 @@ from typing import NamedTuple
 
 from wgpu_backend.limits import WORK_PER_BYTE, Limits
 
-from ...core.splitting import (
-    Memory,
-    Shape,
-    ceil_div,
-    dense_strides,
-    largest_block,
-    largest_count,
-    span,
-)
+from ...core.plan import Memory
+from ...core.splitting import Shape, ceil_div, dense_strides, largest_block, largest_count, span
 from ..families.tile import WORD_BYTES, Tile, halo_of
 from ..problem import ConvProblem
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from wgpu_backend.limits import WORK_PER_BYTE, Limits
 
-from ...core.builder import PlanBuilder
+from ...core.plan import PlanBuilder
 from ..families.tile import WORD_BYTES
 from ..planning.dispatch import PASS_THREADS, DispatchBuilder
 from ..planning.kernel import Scheme, plan_tile

@@ -23,9 +23,8 @@ from dataclasses import dataclass
 
 from wgpu_backend.limits import WORK_PER_BYTE, Limits
 
-from ...core.builder import PlanBuilder
-from ...core.plan import Clear, Dispatch, Params, Range, Shader
-from ...core.splitting import Memory, Shape, blocks, ceil_div, fold_grid, largest_block, round_up
+from ...core.plan import Clear, Dispatch, Memory, Params, PlanBuilder, Range, Shader, fold_grid
+from ...core.splitting import Shape, blocks, ceil_div, largest_block, round_up
 from ...core.tensor_info import TensorInfo
 from ...kernels.teams import MAX_RUN, Team
 from ..families.tile import WORD_BYTES, count_interleaved

@@ -13,7 +13,7 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
-from ...core.splitting import Band
+from ...core.plan import Band
 from ...layers.movement import ConcatOp
 from ..graph import Graph, Node, Ref, Slot
 from .rewriting import Context
