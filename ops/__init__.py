@@ -38,7 +38,6 @@ from .layers.arithmetic import (
 from .layers.attention import attention
 from .layers.elementwise import where
 from .layers.indexing import gather
-from .layers.interpolation import Interpolate, InterpolateInfo, interpolate
 from .layers.layer_norm import layer_norm
 from .layers.matmul import Linear, MatMul, MatMulInfo, linear, matmul
 from .layers.movement import (
@@ -77,7 +76,7 @@ from .layers.reductions import (
     softmax,
 )
 from .layers.reductions import sum as sum
-from .layers.resampling import resample
+from .layers.resampling import Interpolate, InterpolateInfo, interpolate, resample
 from .layers.warping import grid_sample
 from .nnunet.model import NnUNet
 from .onnx.model import Model

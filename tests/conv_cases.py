@@ -18,11 +18,9 @@ from tests.support import (
     random,
     random_bits,
 )
-from wgpu_ops.conv.families.depthwise import DepthwiseTile
-from wgpu_ops.conv.families.direct import DirectTile
-from wgpu_ops.conv.families.gemm import GemmTile
+from wgpu_ops.conv.families.direct import DepthwiseTile, DirectTile
+from wgpu_ops.conv.families.gemm import GemmTile, RegisterTile
 from wgpu_ops.conv.families.patch import PatchTile
-from wgpu_ops.conv.families.registers import RegisterTile
 from wgpu_ops.conv.families.stem import StemTile
 from wgpu_ops.conv.tuning.choose import TILES
 from wgpu_ops.conv.tuning.costs import STEM_SPEEDS

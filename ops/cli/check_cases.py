@@ -28,14 +28,13 @@ from ..kernels.sorting import TopPositionsOp
 from ..layers.arithmetic import activate, add, maximum, mul
 from ..layers.attention import attention
 from ..layers.indexing import gather
-from ..layers.interpolation import interpolate
 from ..layers.layer_norm import layer_norm
 from ..layers.matmul import matmul
 from ..layers.movement import permute
 from ..layers.pooling import max_pool2d
 from ..layers.quantization import quantize
 from ..layers.reductions import argmax, mean, softmax
-from ..layers.resampling import resample
+from ..layers.resampling import interpolate, resample
 from ..layers.warping import grid_sample
 from ..padding.interface import pad
 from ..scans.job import Job

@@ -18,7 +18,7 @@ from ..host.progress import Progress
 from ..host.sources import Data
 from ..kernels.strided import View, pieces_of, strided_piece
 from .checks import FLOATS, channel_axis, check_floats
-from .interpolation import check_lengths
+from .resampling import check_lengths
 
 MODES = {
     **dict.fromkeys(("bilinear", "trilinear", "linear"), "linear"),

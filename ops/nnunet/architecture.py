@@ -1,4 +1,4 @@
-"""The U-Net that a configuration of the plans describes."""
+"""The U-Net that a configuration of the plans describes, and the trainers known to build it."""
 
 import re
 from dataclasses import dataclass
@@ -36,6 +36,26 @@ ACTIVATIONS = {
 DEFAULT_EPSILON = 1e-5
 # The one trainer of nnU-Net's own that changes these networks, whatever the plans say.
 BATCH_NORM_TRAINER = "nnUNetTrainerBN"
+# The trainers of nnU-Net 2.8.1, without the prefix "nnUNetTrainer". Architecture handles BN's norm.
+_ENDINGS = (
+    *("", "BN", "NoDeepSupervision", "_warmup", "CosAnneal"),
+    *("Benchmark_5epochs", "Benchmark_5epochs_noDataLoading"),
+    *("DA5", "DA5ord0", "DA5Segord0", "DA5_10epochs", "NoDA", "_noDummy2DDA"),
+    *("_DASegOrd0", "_DASegOrd0_NoMirroring", "NoMirroring"),
+    *(f"_onlyMirror01{end}" for end in ("", "_1500ep", "_DASegOrd0", "_DA5")),
+    *(f"{name}{rate}" for name in ("Adam", "VanillaAdam", "Adan") for rate in ("", "1en3", "3en4")),
+    *("Adan1en1", "AdanCosAnneal", "_1epoch"),
+    *(f"_{n}epochs" for n in (5, 10, 20, 50, 100, 250, 500, 750, 2000, 4000, 8000)),
+    *(f"_{n}epochs_NoMirroring" for n in (250, 2000, 4000, 8000)),
+    *("DiceLoss", "DiceCELoss_noSmooth", "CELoss", "CELoss_5epochs"),
+    *("Topk10Loss", "Topk10LossLS01", "DiceTopK10Loss"),
+    *(f"_probabilisticOversampling{end}" for end in ("", "_033", "_010")),
+    # TotalSegmentator's.
+    *("_MOSAIC_1k_QuarterLR_NoMirroring", "DiceTopK10Loss_2000epochs", "SkeletonRecall"),
+)
+KNOWN_TRAINERS = {"nnUNet_Trainer_BS8", *(f"nnUNetTrainer{end}" for end in _ENDINGS)}
+# The prefix of the trainers with which nnU-Net fine-tunes a pretrained network.
+FINE_TUNING = "PretrainedTrainer"
 
 
 class Stage(NamedTuple):
@@ -182,3 +202,8 @@ def _from_older_plans(configuration: Fields, name: str, rank: int) -> Fields:
         "nonlin": "LeakyReLU",
     }
     return configuration.with_values(options)
+
+
+def is_known_trainer(trainer: str) -> bool:
+    """Return whether a trainer of this name is known to leave the network alone."""
+    return trainer in KNOWN_TRAINERS or trainer.startswith(FINE_TUNING)

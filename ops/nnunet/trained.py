@@ -16,7 +16,7 @@ from ..core.vocabulary import invalid, setting
 from ..graph.builder import GraphBuilder
 from ..graph.graph import Ref
 from ..graph.value import Value
-from . import trainers
+from .architecture import is_known_trainer
 from .checkpoint import read_checkpoint
 from .configuration import Configuration
 from .dataset import Dataset
@@ -81,7 +81,7 @@ class Trained:
                     f"are {first[1:]} in {first_path}, and {(*settings,)} in {path}."
                 )
         trained = cls(folder, dataset, configuration, (*paths,), weights, first.mirror)
-        is_known = trainers.is_known(first.trainer)
+        is_known = is_known_trainer(first.trainer)
         try:
             trained.traced(1, configuration.patch, "float32")  # which shows whether the weights fit
         except ValidationError as error:

@@ -14,7 +14,7 @@ from ..core.tensor_info import TensorInfo
 from ..graph.labels import score_fault, stored_label_type, unsigned
 from ..host.sources import chunk_of, slab_bytes, upload, within_buffer
 from ..kernels.windows import Sampling
-from ..layers.interpolation import check_lengths
+from ..layers.resampling import check_lengths
 from .network import Network
 from .tiles import Tiles, choose_tile, grain_of
 from .windows import Windows, three_axes

@@ -11,8 +11,8 @@ from ..core.op import Op, checker
 from ..core.plan import PlanBuilder
 from ..core.splitting import Shape
 from ..core.tensor_info import Infos
+from .piece import ScatterProblem
 from .plan import plan_scatter
-from .problem import ScatterProblem
 
 FUNCTIONS = ("update", "add", "sub", "mul", "max", "min")
 DTYPES = ("float32", "float16", "int32", "uint32", "int16", "uint16", "int8", "uint8")

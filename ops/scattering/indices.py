@@ -16,7 +16,7 @@ from ..core.tensor import Tensor
 from ..core.tensor_info import is_integer
 from ..host.sources import Sliceable, Source, as_source, info_of, loaded, read
 from .check import split_index_shape
-from .problem import ScatterProblem
+from .piece import ScatterProblem
 
 # Larger indices are clamped to this, since they are all equally out of range.
 HIGHEST_INDEX = 2**63 - 1

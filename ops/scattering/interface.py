@@ -23,7 +23,7 @@ from ..host.progress import Progress
 from ..host.sources import as_source, loaded, new_result
 from .check import ScatterInfo, check_scatter
 from .indices import StackedAxes, read_indices, refuse_out_of_range
-from .problem import ScatterProblem
+from .piece import ScatterProblem
 from .stream import ScatterStream
 
 

@@ -1,21 +1,54 @@
-"""One piece of a scatter, and what its dispatches have in common."""
+"""A checked scatter, one piece of it, and what the piece's dispatches have in common."""
 
+import math
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from wgpu_backend.limits import Limits
 
+from ..core.op import Op
 from ..core.plan import Dispatch, Memory, Param, Params, Range, Shader, fold_grid
-from ..core.splitting import ceil_div, runs, span
+from ..core.splitting import Shape, ceil_div, runs, span
 from ..core.tensor_info import MAX_RANK
-from .problem import ScatterProblem
 
 # A large operand is bound as several consecutive ranges, or banks: see scatter/banks.wgsl. A kernel
 # that takes banks binds two other buffers at most.
 MAX_BANKS = 8
 OTHER_BINDINGS = 2
+
+
+@dataclass(frozen=True)
+class ScatterProblem(Op):
+    """The sizes and options of a scatter.
+
+    `dst` is treated as a list of blocks of `columns` elements. Each index tuple selects one block.
+    """
+
+    indexed_shape: Shape
+    tuples: int
+    index_dtype: np.dtype[Any]
+    has_one_update: bool  # The updates are one scalar, which applies to every element.
+    function: str
+    starts_from_zero: bool
+    wraps_negative: bool
+    is_deterministic: bool
+    keeps_nan: bool = False  # Max and min propagate NaN, as in ONNX. ACL's ignore it.
+
+    may_overwrite = ("src",)
+
+    @property
+    def blocks(self) -> int:
+        """The number of blocks that an index tuple can select from."""
+        return math.prod(self.indexed_shape)
+
+    @property
+    def columns(self) -> int:
+        """The number of elements in a block."""
+        return math.prod(self.dst.shape[len(self.indexed_shape) :])
 
 
 class ScatterPiece(NamedTuple):

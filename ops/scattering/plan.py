@@ -17,10 +17,8 @@ under WebGPU's default limits. Beyond that, all indices are read again for each 
 
 from ..core.plan import Clear, Copy, Memory, PlanBuilder
 from ..core.splitting import largest_count, runs
-from .buckets import Bucketed
-from .methods import AnyOrder, InOrder, LastWins, Method
-from .piece import Operands, ScatterPiece
-from .problem import ScatterProblem
+from .methods import AnyOrder, Bucketed, InOrder, LastWins, Method
+from .piece import Operands, ScatterPiece, ScatterProblem
 
 
 def choose_method(problem: ScatterProblem, builder: PlanBuilder) -> Method:

@@ -20,7 +20,7 @@ from ..host.progress import reporting
 from ..host.sources import Sliceable, read, slab_bytes, store, upload, within_buffer
 from .check import ScatterInfo, check_scatter
 from .indices import as_int64, chunks_of, read_tuples
-from .problem import ScatterProblem
+from .piece import ScatterProblem
 
 # Each window reads all the indices, so windows are as large as the host's memory allows.
 WINDOW_BYTES = 2**26

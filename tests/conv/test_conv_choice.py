@@ -12,9 +12,8 @@ from tests.shader_variants import benchmark_op
 from tests.support import dispatches, planning_as_a_gpu
 from wgpu_backend.limits import Limits
 from wgpu_ops.conv.families.direct import DirectTile
-from wgpu_ops.conv.families.gemm import GemmTile
+from wgpu_ops.conv.families.gemm import GemmTile, RegisterTile
 from wgpu_ops.conv.families.patch import PatchTile
-from wgpu_ops.conv.families.registers import RegisterTile
 from wgpu_ops.conv.families.stem import StemTile
 from wgpu_ops.conv.schemes.split_k import SplitK
 from wgpu_ops.conv.schemes.winograd import Winograd

@@ -12,7 +12,7 @@ import wgpu_ops as ops
 from benchmarks.nnunet_folders import CONFIGURATION, dataset_for, plans_for, write_json, write_model
 from tests.models.nnunet_oracle import assert_agrees, oracle
 from tests.support import random
-from wgpu_ops.nnunet import trainers
+from wgpu_ops.nnunet.architecture import KNOWN_TRAINERS, is_known_trainer
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
 
@@ -217,8 +217,8 @@ def test_every_trainer_of_nnunet_that_builds_the_plans_network_is_known():
     source = Path(importlib.util.find_spec("nnunetv2").origin).parent / "training/nnUNetTrainer"
     texts = [path.read_text(encoding="utf-8") for path in source.rglob("*.py")]
     names = {name for text in texts for name in re.findall(r"^class (nnUNet\w+)", text, re.M)}
-    assert [name for name in names if trainers.is_known(name) == ("Primus" in name)] == []
-    assert len(trainers.KNOWN - names) == 3  # TotalSegmentator's
+    assert [name for name in names if is_known_trainer(name) == ("Primus" in name)] == []
+    assert len(KNOWN_TRAINERS - names) == 3  # TotalSegmentator's
 
 
 def test_the_preset_of_fine_tuning_is_the_large_residual_encoder(tmp_path):

@@ -1,5 +1,6 @@
-"""The tile of the direct kernel, for layers with few channels."""
+"""The tiles of the direct and depthwise kernels, for layers or groups with few channels."""
 
+import math
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -41,3 +42,24 @@ class DirectTile(StripTile):
         """Return the size of the largest uniform binding, which holds the weights."""
         largest = min(limits.max_uniform_buffer_binding_size, limits.binding_bytes)
         return largest - largest % VECTOR_BYTES
+
+
+@dataclass(frozen=True)
+class DepthwiseTile(StripTile):
+    """A tile of conv/depthwise.wgsl, where a thread computes four columns of one strip."""
+
+    template = "conv/depthwise.wgsl"
+    joins_groups = True
+
+    def workgroups(self, problem: ConvProblem, outputs: Shape, filters: Shape) -> int:
+        """Count the workgroups that give a thread to each strip and quad of columns."""
+        quads = ceil_div(math.prod(filters), 4)
+        strips = self.count_strips(problem, outputs)
+        if problem.src_is_planar:
+            return ceil_div(strips, self.strips) * quads
+        return ceil_div(strips * quads, self.strips)
+
+    def largest_reduction(self, reduction: Shape, columns: int) -> Shape:
+        """Limit the kernel's height to what the shader can unroll."""
+        depth, height, width, channels = reduction
+        return depth, even_size(height, self.MAX_HEIGHT), width, channels

@@ -1,10 +1,10 @@
-"""The tile of the implicit GEMM kernel, for GPUs."""
+"""The tiles of the implicit GEMM: staged for GPUs, and without barriers for software adapters."""
 
 from dataclasses import dataclass
 
 from wgpu_backend.limits import VECTOR_BYTES
 
-from .tile import StagedTile
+from .tile import MatrixTile, StagedTile
 
 
 @dataclass(frozen=True)
@@ -47,3 +47,22 @@ class GemmTile(StagedTile):
         """The bytes of workgroup memory for one stage of src and weights."""
         weights = self.weight_loads * self.threads
         return VECTOR_BYTES * (self.depth * self.padded_bundles + weights)
+
+
+@dataclass(frozen=True)
+class RegisterTile(MatrixTile):
+    """A tile of conv/registers.wgsl: a thread computes all columns of `thread_rows` positions."""
+
+    thread_rows: int
+
+    template = "conv/registers.wgsl"
+
+    @property
+    def threads(self) -> int:
+        """The number of threads in a workgroup: one for every `thread_rows` positions."""
+        return self.rows // self.thread_rows
+
+    @property
+    def granules(self) -> tuple[int, int]:
+        """Whole quads of terms, and whole tiles of columns."""
+        return 4, self.columns

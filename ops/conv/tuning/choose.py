@@ -9,12 +9,10 @@ from wgpu_backend.adapter import MatrixShape
 from wgpu_backend.limits import Limits
 
 from ...core.plan import Target
-from ..families.depthwise import DepthwiseTile
-from ..families.direct import DirectTile
-from ..families.gemm import GemmTile
+from ..families.direct import DepthwiseTile, DirectTile
+from ..families.gemm import GemmTile, RegisterTile
 from ..families.matrices import SubgroupTile
 from ..families.patch import PatchTile
-from ..families.registers import RegisterTile
 from ..families.tile import WORD_BYTES, MatrixTile, StripTile, Tile
 from ..planning.kernel import Kernel, tile_of
 from ..problem import ConvProblem

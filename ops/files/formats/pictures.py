@@ -1,9 +1,10 @@
-"""Reads and writes PNG, JPEG and similar formats, through Pillow."""
+"""Reads and writes PNG, JPEG and similar formats through Pillow, and turns pictures upright."""
 
 import math
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +20,6 @@ from ..claims import DEFLATE, check_declared_size
 from ..drafts import CheckedFile
 from ..geometry import MILLIMETRES, Geometry
 from ..stack import UNNAMED, Header, Stack, Stored
-from .upright import upright
 
 # Pillow cuts the colours of these to 8 bits.
 DEEP_DECODERS = {"PNG": "png_decode", "JPEG2000": "jpeg2k_decode", "AVIF": "avif_decode"}
@@ -29,6 +29,16 @@ OPTIONS: dict[str, dict[str, Any]] = {
     ".jpg": {"quality": 95},
     ".jpeg": {"quality": 95},
     ".webp": {"lossless": True},
+}
+# For each orientation code: whether rows and columns swap, and which axes are then flipped.
+TURNS = {
+    2: (False, "X"),
+    3: (False, "YX"),
+    4: (False, "Y"),
+    5: (True, ""),
+    6: (True, "X"),
+    7: (True, "YX"),
+    8: (True, "Y"),
 }
 
 
@@ -142,3 +152,19 @@ def write(path: Path, image: Stack) -> None:
     picture = PIL.Image.fromarray(pixels[..., 0] if image.channels == 1 else pixels)
     with CheckedFile(path) as file:
         picture.save(file, PIL.Image.registered_extensions()[path.suffix.lower()], **options)
+
+
+def upright(image: Stored, orientation: object) -> Stored:
+    """Apply an EXIF orientation code to a picture. Any value but 2 to 8 leaves it unchanged."""
+    if not isinstance(orientation, int) or orientation not in TURNS:
+        return image
+    is_transposed, backwards = TURNS[orientation]
+    array, geometry = image.array, image.geometry
+    if is_transposed:
+        array = array.swapaxes(*map(image.axes.index, "YX"))
+        if geometry is not None:
+            spacing = geometry.spacing[[0, 2, 1]].tolist()
+            geometry = replace(geometry, affine=Geometry.of_picture(spacing).affine)
+    array = np.flip(array, tuple(map(image.axes.index, backwards)))
+    # The metadata is dropped, since its map coordinates refer to the pixels as they were stored.
+    return replace(image, array=array, geometry=geometry, header=image.header._replace(native=None))

@@ -22,8 +22,8 @@ from ...core.arrays import Array
 from ..claims import DEFLATE, check_declared_size
 from ..drafts import CheckedFile
 from ..stack import UNNAMED, Header, Stack, Stored
+from .pictures import upright
 from .tiff_geometry import MapTags, geometry_of, imagej_options, map_tags_of, ome_options
-from .upright import upright
 
 # The highest compression ratio by TIFF's code: for none, LZW, Deflate (twice) and PackBits.
 EXPANSIONS = {1: 1, 5: 4096, 8: DEFLATE, 32946: DEFLATE, 32773: 64}

@@ -13,7 +13,7 @@ from ...core.arrays import Array
 from ...graph.indexing import take
 from ...graph.value import Value, elementwise
 from ...kernels.windows import Filter, Sampling
-from ...layers.interpolation import check_lengths, check_model_resize
+from ...layers.resampling import check_lengths, check_model_resize
 from ...layers.warping import MODES, GridSampleInfo, check_grid_sample
 from ...layers.windowed import WindowOp
 from .table import COMPUTED, Options, lowers
