@@ -66,8 +66,7 @@ class DeviceManager:
         Every use of the device starts by taking the lock, so those checks are made here.
         """
         fork.raise_if_forked()
-        if self.connection.loss is not None:
-            raise DeviceLostError(self.connection.loss)
+        self.connection.raise_if_lost()
         return self._lock
 
     @property

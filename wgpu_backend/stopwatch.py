@@ -83,10 +83,8 @@ class Stopwatch(Generic[Label]):
             valid &= ends - (self._first_tick or starts[valid].min()) <= most
         if not valid.all() and not self._has_warned:
             self._has_warned = True
-            logging.getLogger("wgpu_ops").warning(
-                "%s gave no valid times for some steps. The profile has NaN for them.",
-                self._manager.adapter,
-            )
+            message = "%s gave no valid times for some steps. The profile has NaN for them."
+            logging.getLogger("wgpu_ops").warning(message, self._manager.adapter)
         if valid.any():
             self._first_tick = self._first_tick or int(starts[valid].min())
             self._last_tick = int(ends[valid].max())

@@ -9,13 +9,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
 from ..conv.check import check_conv2d, check_conv3d
 from ..conv.functions import conv2d
 from ..conv.info import ConvInfo
 from ..conv.op import ConvOp
 from ..conv.tuning.choose import kernels_by_name
+from ..core.arrays import Array
 from ..core.device import Device
 from ..core.tensor import Tensor
 from ..core.tensor_info import Quantization, TensorInfo
@@ -27,6 +28,7 @@ from ..host.sources import new_result
 from ..kernels.sorting import TopPositionsOp
 from ..layers.arithmetic import activate, add, maximum, mul
 from ..layers.attention import attention
+from ..layers.checks import FLOATS
 from ..layers.indexing import gather
 from ..layers.layer_norm import layer_norm
 from ..layers.matmul import matmul
@@ -42,8 +44,6 @@ from ..scans.network import Network, Traced
 from ..scans.outputs import Request
 from ..scans.windows import Windows
 from ..scattering.interface import scatter
-
-Array = NDArray[Any]
 
 # Allowed errors, relative to the largest value. float32's catches a driver that multiplies in TF32.
 TOLERANCES = {"float32": 2e-5, "float16": 1e-3, "int8": 1.01 / 127}
@@ -110,9 +110,7 @@ def chosen_convolutions(device: Device) -> Iterator[CheckCase]:
     Only the last sample of a batch is compared, which is enough to show a faulty tile.
     """
     batch = 1 if device.adapter.kind == "software" else 32
-    for (size, channels, columns), dtype in itertools.product(
-        TYPICAL_LAYERS, ("float32", "float16")
-    ):
+    for (size, channels, columns), dtype in itertools.product(TYPICAL_LAYERS, FLOATS):
         src = random(batch, size, size, channels).astype(dtype)
         weights = random(3, 3, channels, columns).astype(dtype)
 
@@ -124,9 +122,8 @@ def chosen_convolutions(device: Device) -> Iterator[CheckCase]:
 
 
 def _run(op: ConvOp, arrays: dict[str, Array], device: Device) -> Array:
-    tensors = {
-        n: Tensor.from_numpy(a, op.inputs[n].quantization, device) for n, a in arrays.items()
-    }
+    infos = op.inputs
+    tensors = {n: Tensor.from_numpy(a, infos[n].quantization, device) for n, a in arrays.items()}
     return op.run(tensors, device).numpy()
 
 
@@ -152,7 +149,6 @@ def pads(device: Device) -> Iterator[CheckCase]:
 
 def scatters(device: Device) -> Iterator[CheckCase]:
     """Yield cases for each scatter method: last update wins, in order, atomics, and buckets."""
-    ufuncs: dict[Any, np.ufunc] = {"add": np.add, "max": np.maximum, "update": np.add}
     for function, dtype, cells, is_ordered in [
         ("update", "uint8", 300, True),
         ("max", "int16", 300, True),
@@ -170,7 +166,7 @@ def scatters(device: Device) -> Iterator[CheckCase]:
         if function == "update":
             expected[indices] = updates
         else:
-            ufuncs[function].at(expected, indices, updates)
+            (np.add if function == "add" else np.maximum).at(expected, indices, updates)
         options: dict[str, Any] = {"deterministic": is_ordered, "device": device}
         compute = partial(scatter, src, updates, indices, function, **options)
         name = f"{function} {dtype} into {cells} rows{'' if is_ordered else ' in any order'}"
@@ -179,7 +175,7 @@ def scatters(device: Device) -> Iterator[CheckCase]:
 
 def layers(device: Device) -> Iterator[CheckCase]:
     """Yield cases for the layers other than convolution, pad and scatter."""
-    for dtype in "float32", "float16":
+    for dtype in FLOATS:
         src = random(2, 10, 14, 300).astype(dtype)
         x = src.astype(np.float64)
         centred = x - x.mean(-1, keepdims=True)
@@ -206,11 +202,11 @@ def layers(device: Device) -> Iterator[CheckCase]:
             yield CheckCase(f"{function.__name__} {dtype}", compute, expected, TOLERANCES[dtype])
     ranks = np.int32(100 * random(3, 700))
     top = TopPositionsOp({"src": TensorInfo(ranks.shape, np.int32)}, TensorInfo((3, 50), np.int32))
-    yield CheckCase(
-        "top positions",
-        lambda: top.run({"src": Tensor.from_numpy(ranks, device=device)}, device),
-        np.argsort(-ranks, kind="stable")[:, :50],
-    )
+
+    def top_positions() -> Any:
+        return top.run({"src": Tensor.from_numpy(ranks, device=device)}, device)
+
+    yield CheckCase("top positions", top_positions, np.argsort(-ranks, kind="stable")[:, :50])
 
 
 def windows(device: Device) -> Iterator[CheckCase]:
@@ -225,9 +221,8 @@ def windows(device: Device) -> Iterator[CheckCase]:
         return Traced(build, {"x": src}, {"y": Value.of(build, src)})
 
     def blended(dtype: np.dtype[Any] | None) -> Array:
-        network = Network(
-            trace, ["x"], (8, 8, 8), True, ExecutableCache(device), "float32", remedy=""
-        )
+        plans = ExecutableCache(device)
+        network = Network(trace, ["x"], (8, 8, 8), True, plans, "float32", remedy="")
         place = partial(Windows.like_monai, overlap=0.5, mirror=(1, 3))
         job = Job(network, {"x": scan.shape}, {"y": Request(dtype)}, place)
         out = new_result(job.outputs["y"].info)
@@ -245,14 +240,13 @@ def windows(device: Device) -> Iterator[CheckCase]:
         return resample(ramp, (120, 5), order, device=device)[30:90]
 
     for order in 1, 3:
-        yield CheckCase(
-            f"resample {order}", partial(middle, order), expected, TOLERANCES["float32"]
-        )
+        compute = partial(middle, order)
+        yield CheckCase(f"resample {order}", compute, expected, TOLERANCES["float32"])
 
 
 def special_values(device: Device) -> Iterator[CheckCase]:
     """Yield cases whose inputs hold NaN and infinity."""
-    for dtype in "float32", "float16":
+    for dtype in FLOATS:
         x = SPECIAL.astype(dtype)
         calls: list[tuple[Callable[..., Any], object, ArrayLike]] = [
             (activate, "relu", np.maximum(x, 0)),
@@ -263,11 +257,8 @@ def special_values(device: Device) -> Iterator[CheckCase]:
         for function, argument, expected in calls:
             compute = partial(function, x, argument, device=device)
             yield CheckCase(f"{function.__name__} {dtype}", compute, expected)
-        yield CheckCase(
-            f"matmul {dtype}",
-            partial(matmul, x[:, None], x[None, 5:], device=device),
-            3 * x[:, None],
-        )
+        compute = partial(matmul, x[:, None], x[None, 5:], device=device)
+        yield CheckCase(f"matmul {dtype}", compute, 3 * x[:, None])
 
 
 def rounding(device: Device) -> Iterator[CheckCase]:
@@ -280,17 +271,12 @@ def rounding(device: Device) -> Iterator[CheckCase]:
         compute = partial(mul, halves[part], -1.5, device=device)
         yield CheckCase(f"to float16, {width} at a time", compute, expected[part])
         pixels, weights = halves[part].reshape(1, -1, 1, 1), np.full((1, 1, 1, width), -1.5, "f2")
-        op = check_conv2d(
-            {"src": TensorInfo(pixels.shape, "f2"), "weights": TensorInfo(weights.shape, "f2")},
-            ConvInfo(),
-        )
+        arrays = {"src": pixels, "weights": weights}
+        op = check_conv2d({n: TensorInfo(a.shape, "f2") for n, a in arrays.items()}, ConvInfo())
         assert isinstance(op, ConvOp)
-        compute = partial(_run, op, {"src": pixels, "weights": weights}, device)
-        yield CheckCase(
-            f"to float16 in a convolution, {width} at a time",
-            compute,
-            expected[part].reshape(pixels.shape).repeat(width, -1),
-        )
+        name = f"to float16 in a convolution, {width} at a time"
+        products = expected[part].reshape(pixels.shape).repeat(width, -1)
+        yield CheckCase(name, partial(_run, op, arrays, device), products)
     ties = np.arange(-300, 300, dtype=np.float32) / 2
     compute = partial(quantize, ties, Quantization(1), "int8", device=device)
     away_from_zero = np.trunc(ties + np.copysign(0.5, ties))

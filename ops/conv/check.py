@@ -7,7 +7,7 @@ from typing import Any
 
 from wgpu_backend.errors import ValidationError
 
-from ..core.checks import check_info, flag, float32_advice, one_of, require
+from ..core.checks import check_info, flag, float32_advice, one_of, require, unexpected
 from ..core.op import Checker, Op
 from ..core.splitting import dense_strides
 from ..core.tensor_info import Infos, Quantization, TensorInfo, has_channel_scales, is_integer
@@ -133,7 +133,7 @@ def _check_groups(groups: Any, channels: int, weights: Mapping[str, int] | None)
     the output channels of all groups.
     """
     if not is_integer(groups) or groups < 1:
-        raise ValidationError(f"groups is {groups!r}; expected an integer of at least 1.")
+        raise unexpected("groups", groups, "an integer of at least 1")
     if channels % int(groups):
         raise ValidationError(
             f"groups is {groups}, which does not divide the {channels} input channels."
@@ -202,9 +202,7 @@ def _check_layouts(axes: str, info: Info) -> tuple[str, str]:
     layout = f"N{axes}C" if info.layout is None else one_of("layout", info.layout, default_weights)
     weights = default_weights[layout] if info.weights_layout is None else info.weights_layout
     if not isinstance(weights, str) or sorted(weights) != sorted(f"OI{axes}"):
-        raise ValidationError(
-            f"weights_layout is {weights!r}; expected the letters of 'O{axes}I' in any order."
-        )
+        raise unexpected("weights_layout", weights, f"the letters of 'O{axes}I' in any order")
     return layout, weights
 
 

@@ -30,9 +30,8 @@ def check_axes(
     rank = len(sizes)
     strides, dilations = per_axis("stride", stride, rank), per_axis("dilation", info.dilation, rank)
     paddings = _padding_pairs(0 if _is_same(info) else info.padding, rank)
-    for name, size, taps, step, dilation, (before, after) in zip(
-        AXIS_NAMES[-rank:], sizes, kernel, strides, dilations, paddings, strict=True
-    ):
+    axes = zip(AXIS_NAMES[-rank:], sizes, kernel, strides, dilations, paddings, strict=True)
+    for name, size, taps, step, dilation, (before, after) in axes:
         if taps == 0:
             raise ValidationError(f"the kernel's {name} is 0; expected at least 1.")
         window = Window(size, 0, taps, step, dilation)

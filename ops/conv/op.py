@@ -107,9 +107,8 @@ class ConvOp(ConvProblem):
         size, stride = window.src_size, window.stride
         low = clip((start - window.extent + 1) // stride, 0, size - 1)
         high = clip(ceil_div(end, stride), low + 1, size)
-        cut = replace(
-            window, src_size=high - low, dst_size=end - start, padding=start - low * stride
-        )
+        padding = start - low * stride
+        cut = replace(window, src_size=high - low, dst_size=end - start, padding=padding)
         return slice(low, high), cut
 
     def _spatial_axes(self) -> Iterator[tuple[int, int]]:

@@ -44,6 +44,11 @@ def error_prefix(subject: str) -> Iterator[None]:
         raise
 
 
+def unexpected(name: str, value: object, expected: str) -> ValidationError:
+    """Return the error for an argument's value, which says what arrived and what was expected."""
+    return ValidationError(f"{name} is {value!r}; expected {expected}.")
+
+
 def one_of(name: str, value: object, choices: Collection[str]) -> str:
     """Return the entry of `choices` that equals `value`, or raise ValidationError.
 

@@ -211,9 +211,8 @@ class Op(ABC):
 
     def program(self, device: Device) -> Program:
         """Return this Op's Program from the device's cache, or make it. Hold the device's lock."""
-        return device._programs.get(
-            self, lambda: Program(device._manager, self.plan_for(device._target))
-        )
+        manager, target = device._manager, device._target
+        return device._programs.get(self, lambda: Program(manager, self.plan_for(target)))
 
     def compile(self, device: Device) -> Instance:
         """Compile this Op for a device, and return an Instance that is ready to run."""
@@ -232,10 +231,8 @@ class Op(ABC):
 
 def _cut(info: TensorInfo, region: Region) -> TensorInfo:
     """Return the TensorInfo of a region of a tensor."""
-    shape = [
-        sum(len(range(size)[each]) for each in slices_of(part))
-        for size, part in zip(info.shape, region, strict=True)
-    ]
+    axes = zip(info.shape, region, strict=True)
+    shape = [sum(len(range(size)[each]) for each in slices_of(part)) for size, part in axes]
     return TensorInfo(shape, info.dtype, info.quantization)
 
 

@@ -9,18 +9,13 @@ import numpy as np
 from ..core.arrays import Array
 
 MILLIMETRES = {"nm": 1e-6, "µm": 1e-3, "mm": 1.0, "cm": 10.0, "inch": 25.4, "m": 1e3}
+_PREFIXES = {"nano": "nm", "micro": "µm", "milli": "mm", "centi": "cm", "": "m"}
 # The names of units in ImageJ, OME, NRRD and NIfTI, in lower case. ImageJ may escape its µ.
 _ALIASES = {
     **{unit: unit for unit in MILLIMETRES},
     **{
-        prefix + ending: f"{letter}m"
-        for prefix, letter in (
-            ("nano", "n"),
-            ("micro", "µ"),
-            ("milli", "m"),
-            ("centi", "c"),
-            ("", ""),
-        )
+        prefix + ending: unit
+        for prefix, unit in _PREFIXES.items()
         for ending in ("meter", "meters", "metre", "metres")
     },
     **dict.fromkeys(("um", "μm", "micron", "microns", "\\u00b5m"), "µm"),
@@ -136,9 +131,8 @@ class Geometry:
         """Return whether both geometries put each voxel of an image of `size` in the same place."""
         own, others = (each.in_unit("mm") for each in (self, other))
         shifts = np.abs(own.affine - others.affine)[:3] @ [*size, 1]
-        return bool(shifts.max() <= SAME_GRID * own.spacing.min()) or np.allclose(
-            own.affine, others.affine, atol=1e-3
-        )
+        is_near = bool(shifts.max() <= SAME_GRID * own.spacing.min())
+        return is_near or np.allclose(own.affine, others.affine, atol=1e-3)
 
 
 def with_steps(affine: Array, spacing: Sequence[float]) -> Array:

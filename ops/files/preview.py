@@ -40,9 +40,8 @@ def preview(scan: Stack, result: Stack) -> Stack:
         share = _fullest(above[0], axis) if is_labels else 0.5
         grey, cut = (_slice(each, axis, share, np.delete(pixels, axis)) for each in (below, above))
         grey = _as_rgb(grey, below)
-        columns.append(
-            _overlaid(grey, cut[0]) if is_labels else np.hstack([grey, _as_rgb(cut, above)])
-        )
+        column = _overlaid(grey, cut[0]) if is_labels else np.hstack([grey, _as_rgb(cut, above)])
+        columns.append(column)
     height = max(each.shape[1] for each in columns)
     sheet, left = np.zeros((3, height, sum(each.shape[2] + GAP for each in columns) - GAP)), 0
     for column in columns:

@@ -119,10 +119,8 @@ def _parse(equation: str, ranks: Sequence[int]) -> list[list[str]]:
         counts = Counter(letter for letter in given if letter in string.ascii_letters)
         result = "..." + "".join(sorted(letter for letter, n in counts.items() if n == 1))
     parts, spare = [*parts, result.partition("...")], [*spare, max(spare) * ("..." in result)]
-    return [
-        [*before, *map(str, range(-count, 0)), *after]
-        for (before, _, after), count in zip(parts, spare, strict=True)
-    ]
+    pairs = zip(parts, spare, strict=True)
+    return [[*before, *map(str, range(-count, 0)), *after] for (before, _, after), count in pairs]
 
 
 def _diagonal(value: Value, labels: list[str]) -> _Operand:

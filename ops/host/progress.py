@@ -8,8 +8,7 @@ from typing import ParamSpec, TypeVar
 
 import numpy as np
 
-from wgpu_backend.errors import ValidationError
-
+from ..core.checks import unexpected
 from ..core.device import Device
 
 # What `progress=` takes: True for a bar, or a function of the steps done and their total.
@@ -31,9 +30,7 @@ def check_progress(progress: object) -> Progress:
     if isinstance(progress, bool | np.bool_):
         return bool(progress)
     if not callable(progress):
-        raise ValidationError(
-            f"progress is {progress!r}; expected True, False or a function of (done, total)."
-        )
+        raise unexpected("progress", progress, "True, False or a function of (done, total)")
 
     def report(done: int, total: int) -> None:
         try:

@@ -78,9 +78,8 @@ class Access(NamedTuple):
 
 def axis_of(modes: Sequence[Mode]) -> Axis:
     """Build an Axis from modes, merging the neighbours that one mode can describe."""
-    sizes, (strides,) = merged_axes(
-        tuple(mode.size for mode in modes), [tuple(mode.stride for mode in modes)]
-    )
+    shape = tuple(mode.size for mode in modes)
+    sizes, (strides,) = merged_axes(shape, [tuple(mode.stride for mode in modes)])
     return tuple(map(Mode, sizes, strides))
 
 
@@ -100,9 +99,9 @@ def aligned(axes: Sequence[Axis]) -> tuple[Shape, list[Shape]] | None:
     def stride_at(cut: int, axis: Axis, inners: Shape) -> int:
         return next(m.stride * (cut // n) for m, n in zip(axis, inners, strict=True) if n <= cut)
 
-    return tuple(outer // inner for outer, inner in bounds), [
-        tuple(stride_at(cut, *each) for cut in cuts) for each in zip(axes, inner_sizes, strict=True)
-    ]
+    pairs = zip(axes, inner_sizes, strict=True)
+    strides = [tuple(stride_at(cut, *each) for cut in cuts) for each in pairs]
+    return tuple(outer // inner for outer, inner in bounds), strides
 
 
 def flattened(accesses: Sequence[Access], axes: slice) -> tuple[Shape, list[Shape]] | None:

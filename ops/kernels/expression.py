@@ -204,13 +204,10 @@ class Expression:
         return self._operand(other) <= self
 
     def __pow__(self, exponent: Operand) -> "Expression":
-        match self._operand(exponent).number:  # The commonest powers need no logarithm.
-            case 2:
-                return self * self
-            case 3:
-                return self * self * self
-            case _:
-                return self.apply("pow", exponent)
+        number = self._operand(exponent).number
+        if number in (2, 3):  # The commonest powers need no logarithm.
+            return self * self if number == 2 else self * self * self
+        return self.apply("pow", exponent)
 
     def __mod__(self, divisor: "Expression") -> "Expression":
         rest = self.fmod(divisor)

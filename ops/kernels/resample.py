@@ -18,11 +18,8 @@ from .windows import SAMPLE, Sampling
 # radius, its weights are too small to matter in float32.
 RADIUS = 12
 SPLINE_TAPS = 2 * RADIUS + 4
-PREFILTER = (
-    *(0.0,) * 3,
-    *(3**0.5 * (3**0.5 - 2) ** abs(k) for k in range(-RADIUS, RADIUS + 1)),
-    *(0.0,) * 3,
-)
+_WEIGHTS = [3**0.5 * (3**0.5 - 2) ** abs(k) for k in range(-RADIUS, RADIUS + 1)]
+PREFILTER = (0.0, 0.0, 0.0, *_WEIGHTS, 0.0, 0.0, 0.0)
 
 
 def plan_resampling(

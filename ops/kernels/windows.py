@@ -137,9 +137,8 @@ class Sampling(Window):
         """Return the Sampling of some outputs from a part of src that holds all their taps."""
         samples = self.samples[outputs].copy()
         samples["first"] -= part.start
-        return replace(
-            self, src_size=part.stop - part.start, dst_size=len(samples), table=samples.tobytes()
-        )
+        src_size = part.stop - part.start
+        return replace(self, src_size=src_size, dst_size=len(samples), table=samples.tobytes())
 
     def first(self, output: int) -> int:
         """Look up the position in src of an output's first tap."""

@@ -7,7 +7,7 @@ import numpy as np
 
 from wgpu_backend.errors import ValidationError
 
-from ..core.checks import broadcast_shape, flag, require
+from ..core.checks import broadcast_shape, flag, require, unexpected
 from ..core.device import Device
 from ..core.op import Op, checker
 from ..core.plan import PlanBuilder
@@ -146,7 +146,7 @@ def check_attention(infos: Infos, info: AttentionInfo) -> Op:
         _check_mask(mask, (*rows, key.shape[-2]))
     scale = query.shape[-1] ** -0.5 if info.scale is None else info.scale
     if not is_real(scale, -LARGEST_FLOAT32, LARGEST_FLOAT32):
-        raise ValidationError(f"scale is {scale!r}; expected a finite number, or None.")
+        raise unexpected("scale", scale, "a finite number, or None")
     first_query = 0 if flag("is_causal", info.is_causal) else None
     dst = TensorInfo((*rows, value.shape[-1]), query.dtype)
     return DotProductAttentionOp(infos, dst, float(scale), first_query, has_groups)

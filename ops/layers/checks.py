@@ -6,7 +6,7 @@ import numpy as np
 
 from wgpu_backend.errors import ValidationError
 
-from ..core.checks import float32_advice, one_of, require
+from ..core.checks import float32_advice, one_of, require, unexpected
 from ..core.splitting import Shape
 from ..core.tensor_info import Infos, TensorInfo, is_integer
 from ..kernels.formulas import COMPUTED_TYPES
@@ -43,7 +43,7 @@ def check_dim(dim: Any, shape: Shape, name: str = "dim") -> int:
     """Check an axis of `shape`, which may count from the end, and return it counted from 0."""
     rank = len(shape)
     if not is_integer(dim) or not -rank <= dim < rank:
-        raise ValidationError(f"{name} is {dim!r}; expected one of the {rank} axes of {shape}.")
+        raise unexpected(name, dim, f"one of the {rank} axes of {shape}")
     return int(dim) % rank
 
 

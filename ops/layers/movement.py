@@ -14,7 +14,7 @@ from numpy.typing import DTypeLike
 from wgpu_backend.errors import ValidationError
 from wgpu_backend.limits import VECTOR_BYTES
 
-from ..core.checks import check_info, error_prefix, require
+from ..core.checks import check_info, error_prefix, require, unexpected
 from ..core.device import Device
 from ..core.op import Op, checker
 from ..core.operator import Operand, Operator, Unary
@@ -263,7 +263,7 @@ def check_permute(infos: Infos, options: object) -> Op:
     dims, shape = check_info(options, PermuteInfo).dims, _check_src(infos).shape
     axes = check_dims(dims, shape, "dims")
     if len(axes) != len(shape):
-        raise ValidationError(f"dims is {dims!r}; expected all {len(shape)} axes of {shape}.")
+        raise unexpected("dims", dims, f"all {len(shape)} axes of {shape}")
     return StridedSliceOp.of(infos, axes, [range(shape[axis]) for axis in axes])
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from wgpu_backend.errors import ValidationError
 
 from ..core.arrays import Array
-from ..core.checks import check_info, require
+from ..core.checks import check_info, require, unexpected
 from ..core.device import Device
 from ..core.op import Op, checker
 from ..core.operator import Operand, Operator
@@ -124,7 +124,7 @@ def check_norm(infos: Infos, eps: object) -> TensorInfo:
     """Check eps and the types of the operands. Return src."""
     src = check_floats(infos)
     if not is_real(eps, 0, LARGEST_FLOAT32):
-        raise ValidationError(f"eps is {eps!r}; expected a finite number of at least 0.")
+        raise unexpected("eps", eps, "a finite number of at least 0")
     for name, each in infos.items():
         if each.dtype not in (src.dtype, np.float32):
             raise ValidationError(
@@ -194,9 +194,7 @@ def check_group_norm(infos: Infos, options: object) -> Op:
     info, axis = _check_common(infos, options, is_grouped=True)
     groups, channels = info.num_groups, infos["src"].shape[axis]
     if groups is None or not is_integer(groups) or groups < 1 or channels % int(groups):
-        raise ValidationError(
-            f"num_groups is {groups!r}; expected a divisor of the {channels} channels."
-        )
+        raise unexpected("num_groups", groups, f"a divisor of the {channels} channels")
     size, epilogue = channels // int(groups), check_activation(info.activation).of(RESULT)
     return GroupNormOp(infos, infos["src"], axis, size, float(info.eps), epilogue=epilogue)
 

@@ -8,7 +8,7 @@ from numpy.typing import DTypeLike
 
 from wgpu_backend.errors import ValidationError
 
-from ..core.checks import require
+from ..core.checks import require, unexpected
 from ..core.device import Device
 from ..core.op import Op, checker
 from ..core.plan import PlanBuilder
@@ -70,11 +70,9 @@ def check_quantize(infos: Infos, options: tuple[object, Any]) -> Op:
     """Check a float src and the options (quantization, dtype), and return the quantising Op."""
     src, (quantization, dtype) = check_floats(infos), options
     if not isinstance(quantization, Quantization):
-        raise ValidationError(
-            f"quantization is {quantization!r}; expected a Quantization(scale, zero_point)."
-        )
+        raise unexpected("quantization", quantization, "a Quantization(scale, zero_point)")
     if not _is_quantized_type(dtype):
-        raise ValidationError(f"dtype is {dtype!r}; expected uint8 or int8, as NumPy has them.")
+        raise unexpected("dtype", dtype, "uint8 or int8, as NumPy has them")
     dst = TensorInfo(src.shape, dtype, quantization)
     if (axis := scale_axis(dst)) is not None:
         dst = TensorInfo(src.shape, dtype, along(quantization, axis))

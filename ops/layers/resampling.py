@@ -12,7 +12,7 @@ from wgpu_backend.errors import ValidationError
 
 from ..conv.geometry import items, per_axis
 from ..conv.info import PerAxis
-from ..core.checks import check_info, error_prefix, flag, one_of, require
+from ..core.checks import check_info, error_prefix, flag, one_of, require, unexpected
 from ..core.device import Device
 from ..core.op import Op, checker
 from ..core.operator import Unary
@@ -71,10 +71,8 @@ def check_interpolate(infos: Infos, options: object) -> Op:
         raise ValidationError(f"align_corners is set, but mode {mode!r} is not linear.")
     mode = "corners" if aligns else mode
     sizes = src.shape[first : first + len(src.shape) - 2]
-    samplings = [
-        Sampling.at(_positions(mode, size, *target), size)
-        for size, target in zip(sizes, _check_targets(sizes, info), strict=True)
-    ]
+    axes = zip(sizes, _check_targets(sizes, info), strict=True)
+    samplings = [Sampling.at(_positions(mode, size, *target), size) for size, target in axes]
     return ResampleOp.of(infos, "weigh", first, samplings)
 
 
@@ -215,7 +213,7 @@ def check_resampling(infos: Infos, options: tuple[object, object]) -> Op:
     require(infos, "array")
     array, (shape, order) = infos["array"], options
     if not is_integer(order) or order not in ORDERS:
-        raise ValidationError(f"order is {order!r}; expected 0 (nearest), 1 (linear) or 3 (cubic).")
+        raise unexpected("order", order, "0 (nearest), 1 (linear) or 3 (cubic)")
     if len(array.shape) not in (2, 3):
         raise ValidationError(
             f"array has shape {array.shape}; expected 2 or 3 axes. For batches and channels, use "

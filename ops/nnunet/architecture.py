@@ -10,9 +10,11 @@ from .fields import Fields, are_sizes, is_list, is_size, repeated
 
 MAX_STAGES, MAX_DEPTH, MAX_FEATURES, MAX_KERNEL = 16, 64, 8192, 15
 PLAIN, RESIDUAL = "PlainConvUNet", "ResidualEncoderUNet"
+# The layers that the preset has, and that plans from before nnU-Net 2.3 imply.
+USUAL_LAYERS = {"conv_bias": True, "norm_op_kwargs": {"affine": True}, "nonlin": "LeakyReLU"}
 # nnU-Net's fine-tuning knows this network by its name alone, and ignores any arch_kwargs.
 PRESET = "ResEncL"
-PRESET_OPTIONS = {
+PRESET_OPTIONS = USUAL_LAYERS | {
     "n_stages": 6,
     "features_per_stage": [32, 64, 128, 256, 320, 320],
     "kernel_sizes": 3,
@@ -20,10 +22,7 @@ PRESET_OPTIONS = {
     "n_blocks_per_stage": [1, 3, 4, 6, 6, 6],
     "n_conv_per_stage_decoder": 1,
     "conv_op": "Conv3d",
-    "conv_bias": True,
     "norm_op": "InstanceNorm3d",
-    "norm_op_kwargs": {"affine": True},
-    "nonlin": "LeakyReLU",
 }
 # Maps PyTorch's class to the activation's name here, and the keyword of its parameter, if any.
 ACTIVATIONS = {
@@ -114,22 +113,17 @@ class Architecture:
         )
         _class_name(options, "conv_op", f"Conv{rank}d")
         options.choice("nonlin_first", [False], False)
-        count = options.get(
-            "n_stages", lambda x: is_size(x, MAX_STAGES) and x > 1, f"2 to {MAX_STAGES} stages"
-        )
+        expected = f"2 to {MAX_STAGES} stages"
+        count = options.get("n_stages", lambda x: is_size(x, MAX_STAGES) and x > 1, expected)
         kernels = _per_stage(options, "kernel_sizes", count, rank)
         if not all(size % 2 for kernel in kernels for size in kernel):
             raise options.error("kernel_sizes", "are not all odd.")
-        stages = map(
-            Stage,
-            options.sizes("features_per_stage", count, MAX_FEATURES),
-            kernels,
-            _per_stage(options, "strides", count, rank),
-            options.sizes(depth_key, count, MAX_DEPTH),
-        )
+        features = options.sizes("features_per_stage", count, MAX_FEATURES)
+        strides = _per_stage(options, "strides", count, rank)
+        depths = options.sizes(depth_key, count, MAX_DEPTH)
         return cls(
             is_residual=name == RESIDUAL,
-            stages=tuple(stages),
+            stages=tuple(map(Stage, features, kernels, strides, depths)),
             decoder_depths=options.sizes("n_conv_per_stage_decoder", count - 1, MAX_DEPTH),
             has_bias=options.choice("conv_bias", (True, False), False),
             norm=Norm(is_batch=True) if trainer == BATCH_NORM_TRAINER else _norm(options, rank),
@@ -151,17 +145,15 @@ def _class_name(fields: Fields, key: str, *known: str) -> str:
     def own_name(value: Any) -> str:
         return re.sub(r"^(torch\.nn|dynamic_network_architectures)\.(\w+\.)*", "", str(value))
 
-    expected = " or ".join(known)
-    return own_name(fields.get(key, lambda x: own_name(x) in known, expected))
+    return own_name(fields.get(key, lambda x: own_name(x) in known, " or ".join(known)))
 
 
 def _per_stage(options: Fields, key: str, count: int, rank: int) -> list[Shape]:
-    given = options.get(
-        key,
-        lambda x: is_list([*repeated(x, count)], count, lambda y: are_sizes(y, rank, MAX_KERNEL)),
-        f"{rank} sizes from 1 to {MAX_KERNEL} for each of {count} stages",
-    )
-    return [repeated(each, rank) for each in repeated(given, count)]
+    def is_valid(value: Any) -> bool:
+        return is_list([*repeated(value, count)], count, lambda x: are_sizes(x, rank, MAX_KERNEL))
+
+    expected = f"{rank} sizes from 1 to {MAX_KERNEL} for each of {count} stages"
+    return [repeated(each, rank) for each in repeated(options.get(key, is_valid, expected), count)]
 
 
 def _norm(options: Fields, rank: int) -> Norm:
@@ -196,12 +188,9 @@ def _from_older_plans(configuration: Fields, name: str, rank: int) -> Fields:
         "n_stages": count,
         "features_per_stage": [min(least << n, most) for n in range(min(count, MAX_STAGES))],
         "conv_op": f"Conv{rank}d",
-        "conv_bias": True,
         "norm_op": f"InstanceNorm{rank}d",
-        "norm_op_kwargs": {"affine": True},
-        "nonlin": "LeakyReLU",
     }
-    return configuration.with_values(options)
+    return configuration.with_values(options | USUAL_LAYERS)
 
 
 def is_known_trainer(trainer: str) -> bool:

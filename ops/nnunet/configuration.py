@@ -56,11 +56,8 @@ class Configuration:
             raise own.error("patch_size", f"is no multiple of the network's strides, {halvings}.")
         if math.prod(architecture.stages[0].stride) > 1:
             raise own.error("architecture", "has a stride in its first stage, so it shrinks scans.")
-        spacing = own.get(
-            "spacing",
-            lambda x: is_list(x, len(patch), is_spacing),
-            f"{len(patch)} positive numbers",
-        )
+        expected = f"{len(patch)} positive numbers"
+        spacing = own.get("spacing", lambda x: is_list(x, len(patch), is_spacing), expected)
         typical: Any = plans.values.get("original_median_spacing_after_transp")
         typical = typical if is_list(typical, 3, is_spacing) else spacing
         for_image = Resampler.of(own, "resampling_fn_data", orders=(0, 1, 3))

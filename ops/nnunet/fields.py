@@ -73,9 +73,8 @@ class Fields:
     def number(self, key: str, lowest: float = -LARGEST_FLOAT32, default: Any = REQUIRED) -> float:
         """Return the finite number at `key`, which must be at least `lowest`."""
         expected = "a finite number" if lowest < 0 else f"a number of at least {lowest}"
-        return float(
-            self.get(key, lambda x: is_real(x, lowest, LARGEST_FLOAT32), expected, default)
-        )
+        value = self.get(key, lambda x: is_real(x, lowest, LARGEST_FLOAT32), expected, default)
+        return float(value)
 
     def size(self, key: str, most: int) -> int:
         """Return the integer at `key`, which must be from 1 to `most`."""

@@ -61,8 +61,7 @@ class Normalization:
             return x
         if self.scheme == CT:
             lowest, highest, mean, deviation = self.window
-            clipped = x.clip(lowest, highest)
-            return (clipped - mean) / max(deviation, LEAST_DIVISOR)
+            return (x.clip(lowest, highest) - mean) / max(deviation, LEAST_DIVISOR)
         lowest, highest = (float(each.item()) for each in channel.extremes(x))
         if self.scheme == RESCALE:
             return (x - lowest) / max(highest - lowest, LEAST_DIVISOR)

@@ -49,14 +49,8 @@ class Resampler:
         separates_z = options.choice("force_separate_z", (None, True, False), default)
         anisotropy = options.number("separate_z_anisotropy_threshold", 0, ANISOTROPY)
         if function != WITH_SKIMAGE:
-            options.only(
-                *shared,
-                "mode",
-                "aniso_axis_mode",
-                "num_threads",
-                "device",
-                "memefficient_seg_resampling",
-            )
+            ignored = "num_threads", "device", "memefficient_seg_resampling"
+            options.only(*shared, "mode", "aniso_axis_mode", *ignored)
             options.choice("mode", ["linear"], None)
             options.choice("aniso_axis_mode", ["nearest-exact"], None)
             return cls(function, separates_z=separates_z, anisotropy=anisotropy)
@@ -70,9 +64,8 @@ class Resampler:
         if self.function == NOT_AT_ALL:
             return size
         # In nnU-Net's order of operations, since at a tie the last bit decides.
-        return tuple(
-            round(own / new * n) for own, new, n in zip(spacing, target, size, strict=True)
-        )
+        axes = zip(spacing, target, size, strict=True)
+        return tuple(round(own / new * n) for own, new, n in axes)
 
     def separate_axis(self, spacing: Spacing, target: Spacing) -> int | None:
         """Return the coarse axis that is resampled separately, or None if there is none.

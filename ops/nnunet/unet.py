@@ -71,7 +71,7 @@ class _UNet:
         """Return the fold's logits times `share`, and refuse any weights that went unused."""
         features = self._decode(self._encode(src))
         last = _head_of(self._architecture)
-        logits = self._conv(last, features, classes, self._ones, self._ones, True, share)
+        logits = self._conv(last, features, Stage(classes, self._ones, self._ones, 1), True, share)
         if self._unread:
             raise ValidationError(f"they have {min(self._unread)!r}, which the plans lack.")
         return logits
@@ -116,9 +116,8 @@ class _UNet:
             shortcut = x.channels_last().apply(pool, PoolInfo("average", stage.stride))
         if x.shape[1] != stage.features:
             projection = stage._replace(kernel=self._ones, stride=self._ones)
-            shortcut = self._normed_conv(
-                f"{name}.skip.{int(has_stride)}", shortcut, projection, may_have_bias=False
-            )
+            skip = f"{name}.skip.{int(has_stride)}"
+            shortcut = self._normed_conv(skip, shortcut, projection, may_have_bias=False)
         x = self._activated(self._normed_conv(f"{name}.conv1", x, stage))
         x = self._normed_conv(f"{name}.conv2", x, stage._replace(stride=self._ones))
         return self._activated(x + shortcut)
@@ -128,7 +127,7 @@ class _UNet:
 
     def _normed_conv(self, name: str, x: Value, stage: Stage, may_have_bias: bool = True) -> Value:
         has_bias, norm = may_have_bias and self._architecture.has_bias, self._architecture.norm
-        x = self._conv(f"{name}.conv", x, stage.features, stage.kernel, stage.stride, has_bias)
+        x = self._conv(f"{name}.conv", x, stage, has_bias)
         keys = {"weight": "weight", "bias": "bias"} if norm.is_affine else {}
         if norm.is_batch:
             keys |= {"mean": "running_mean", "variance": "running_var"}
@@ -139,16 +138,8 @@ class _UNet:
         checker = check_batch_norm if norm.is_batch else check_instance_norm
         return x.apply(checker, NormInfo(eps=norm.epsilon), **lists)
 
-    def _conv(
-        self,
-        name: str,
-        x: Value,
-        features: int,
-        kernel: Shape,
-        stride: Shape,
-        has_bias: bool,
-        factor: float = 1,
-    ) -> Value:
+    def _conv(self, name: str, x: Value, stage: Stage, has_bias: bool, factor: float = 1) -> Value:
+        features, kernel, stride, _ = stage
         self._build.label = name
         info = ConvInfo(
             stride=stride,
@@ -156,25 +147,19 @@ class _UNet:
             weights_layout=f"OI{self._axes}",
             fast_math=self._build.fast_math,
         )
-        shape = features, x.shape[1], *kernel
-        return x.channels_last().apply(
-            check_conv3d if self._rank == 3 else check_conv2d,
-            info,
-            weights=self._constant(f"{name}.weight", *shape, factor=factor),
-            bias=self._constant(f"{name}.bias", features, factor=factor) if has_bias else None,
-        )
+        weights = self._constant(f"{name}.weight", features, x.shape[1], *kernel, factor=factor)
+        bias = self._constant(f"{name}.bias", features, factor=factor) if has_bias else None
+        checker = check_conv3d if self._rank == 3 else check_conv2d
+        return x.channels_last().apply(checker, info, weights=weights, bias=bias)
 
     def _upsampled(self, name: str, x: Value, features: int, stride: Shape) -> Value:
         self._build.label = name
-        has_bias = self._architecture.has_bias
-        return x.channels_last().apply(
-            check_transposed3d if self._rank == 3 else check_transposed2d,
-            ConvTransposeInfo(
-                stride=stride, weights_layout=f"IO{self._axes}", fast_math=self._build.fast_math
-            ),
-            weights=self._constant(f"{name}.weight", x.shape[1], features, *stride),
-            bias=self._constant(f"{name}.bias", features) if has_bias else None,
-        )
+        layout, fast_math = f"IO{self._axes}", self._build.fast_math
+        info = ConvTransposeInfo(stride=stride, weights_layout=layout, fast_math=fast_math)
+        weights = self._constant(f"{name}.weight", x.shape[1], features, *stride)
+        bias = self._constant(f"{name}.bias", features) if self._architecture.has_bias else None
+        checker = check_transposed3d if self._rank == 3 else check_transposed2d
+        return x.channels_last().apply(checker, info, weights=weights, bias=bias)
 
     def _constant(self, name: str, *shape: int, factor: float = 1, dtype: str = "") -> Ref:
         """Return a weight times `factor`, in `dtype` or else in the model's precision."""

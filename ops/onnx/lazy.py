@@ -49,11 +49,9 @@ class Recipe:
     def runner(self) -> Runner:
         """Return this process's Runner for the model, creating it on first use."""
         device = shared_device(self.settings)
+        key = self.token, device
         with _runners_lock:
-            return _runners.get(
-                (self.token, device),
-                lambda: Runner(Tracer(self.graph, self.options), device),
-            )
+            return _runners.get(key, lambda: Runner(Tracer(self.graph, self.options), device))
 
 
 def lazily(runner: Runner, inputs: Mapping[str, Source], options: RunOptions) -> dict[str, Any]:
@@ -65,9 +63,7 @@ def lazily(runner: Runner, inputs: Mapping[str, Source], options: RunOptions) ->
     # One key, so that the weights travel once to each worker.
     shared = dask.delayed(recipe, name=token, traverse=False)
     feeds = runner.feeds(inputs, options)
-    arrays: dict[str, Any] = {
-        n: x if is_dask(x) else dask.array.asarray(x) for n, x in inputs.items()
-    }
+    arrays: Any = {n: x if is_dask(x) else dask.array.asarray(x) for n, x in inputs.items()}
     infos = runner.infos(feeds, options)
     if not options.has_windows or any(0 in info.shape for info in infos.values()):
         whole = dask.delayed(functools.partial(_compute_whole, options), pure=False)(shared, arrays)
@@ -117,9 +113,8 @@ def _regrouped(
     whole, array = whole_box(job.outputs[output].windows.size), array.rechunk({1: -1})
     for axis, own in (0, 0), *zip(spatial_axes(array.ndim - 2), range(2, array.ndim), strict=True):
         ranges = (job.ranges({output: with_axis(whole, axis, part)}) for part in cuts[axis])
-        array = chunked_by(
-            [(job.inputs[name].bounding_box(each)[axis],) for each in ranges], array, own
-        )
+        parts = [(job.inputs[name].bounding_box(each)[axis],) for each in ranges]
+        array = chunked_by(parts, array, own)
     return array
 
 

@@ -7,9 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from wgpu_backend.errors import ValidationError
-
-from ..core.checks import flag, one_of
+from ..core.checks import flag, one_of, unexpected
 from ..core.splitting import Shape
 from ..core.tensor_info import is_integer, is_real
 from ..core.vocabulary import invalid
@@ -66,9 +64,7 @@ class RunOptions:
             flag(name, getattr(self, name))
         budget = self.memory_budget
         if budget is not None and (isinstance(budget, bool) or not is_real(budget, 1, 2**63)):
-            raise ValidationError(
-                f"memory_budget is {budget!r}; expected a number of bytes, such as 2**32."
-            )
+            raise unexpected("memory_budget", budget, "a number of bytes, such as 2**32")
 
     @property
     def has_windows(self) -> bool:

@@ -37,24 +37,21 @@ class Runner:
         """Return the runner for these inputs, some of which may replace initializers."""
         if not (replaced := tuple(spec for spec in self.graph.defaults if spec.name in names)):
             return self
+
+        def create() -> Runner:
+            graph = self.graph.with_inputs(replaced)
+            return Runner(Tracer(graph, self.tracer.options), self.device)
+
         with self.device._manager.lock:
-            return self._variants.get(
-                replaced,
-                lambda: Runner(
-                    Tracer(self.graph.with_inputs(replaced), self.tracer.options), self.device
-                ),
-            )
+            return self._variants.get(replaced, create)
 
     def feeds(self, inputs: Mapping[str, Source], options: RunOptions) -> InputSignature:
         """Describe the inputs for planning, with the checks that need no tracing."""
-        specs = self.graph.outputs
-        if options.argmax and not any(
-            s.dtype.kind == "f" or self.graph.argmax_of(s) for s in specs
-        ):
+        are_scores = (s.dtype.kind == "f" or self.graph.argmax_of(s) for s in self.graph.outputs)
+        if options.argmax and not any(are_scores):
             raise ValidationError("argmax needs scores, but no output of the model holds floats.")
-        return InputSignature.of(
-            inputs, self.graph.inputs, self.tracer.survey.host_inputs, options.in_turns
-        )
+        for_host = self.tracer.survey.host_inputs
+        return InputSignature.of(inputs, self.graph.inputs, for_host, options.in_turns)
 
     def infos(self, feeds: InputSignature, options: RunOptions) -> Infos:
         """Describe what `run` would return, without compiling."""
@@ -80,12 +77,8 @@ class Runner:
             job = self.slider.job(feeds, options)
             infos = self.slider.infos(job, options)
             outs = results_for(infos, given, inputs, options.on_device, self.device)
-            job.run(
-                {name: inputs[name] for name in feeds.shapes},
-                outs,
-                options.budget,
-                options.progress,
-            )
+            sources = {name: inputs[name] for name in feeds.shapes}
+            job.run(sources, outs, options.budget, options.progress)
             return outs
         with out_of_memory_advice(_try_windows()):
             return self._run_whole(inputs, feeds, options, given)
@@ -106,14 +99,13 @@ class Runner:
             infos = self._as_declared(executable().output_infos, feeds, options)
             reporting = executable().reporting(options.progress, feeds.turns, feeds.turns, "scan")
         is_direct = not (given or feeds.in_turns)
-        outs = (
-            {} if is_direct else results_for(infos, given, inputs, options.on_device, self.device)
-        )
+        on_device = options.on_device
+        outs = {} if is_direct else results_for(infos, given, inputs, on_device, self.device)
         # Without the lock, since reading a Dask array may use the device from other threads.
         shared = {n: loaded(n, inputs[n]) for n in shapes if n not in feeds.in_turns}
         if is_direct:
             with reporting as (steps, _), manager.lock:
-                if options.on_device:
+                if on_device:
                     tensors = executable().run_on_device(shared, steps)
                     return {n: widened(tensors[n], info.dtype) for n, info in infos.items()}
                 arrays = executable().run(shared, steps)
@@ -141,10 +133,8 @@ class Runner:
         infos = {}
         for spec in self.graph.outputs:
             shape, dtype = stored[spec.name].shape, spec.dtype
-            is_labels = self.graph.holds_scores(spec) or (
-                dtype.kind != "f" and self.graph.argmax_of(spec)
-            )
-            if options.argmax and is_labels:
+            is_argmax = dtype.kind != "f" and self.graph.argmax_of(spec)
+            if options.argmax and (self.graph.holds_scores(spec) or is_argmax):
                 dtype = unsigned(stored[spec.name].dtype)
             if feeds.in_turns:
                 if shape[:1] != (1,):

@@ -40,17 +40,12 @@ class Slider:
     def job(self, feeds: InputSignature, options: RunOptions) -> Job:
         """Check the window options against the inputs, and return the Job that runs them."""
         weights = {spec.name for spec in self._graph.defaults}
-        scans = {
-            n: shape for n, shape in feeds.shapes.items() if len(shape) > 2 and n not in weights
-        }
+        scans = {n: s for n, s in feeds.shapes.items() if len(s) > 2 and n not in weights}
         if not scans:
             feeds.checked_shapes()  # which may have a better message
         window = _check_window(options.window, scans, self._graph.inputs)
-        place = functools.partial(
-            Windows.like_monai,
-            overlap=options.checked_overlap(),
-            mirror=options.mirrored_axes(len(window)),
-        )
+        overlap, mirror = options.checked_overlap(), options.mirrored_axes(len(window))
+        place = functools.partial(Windows.like_monai, overlap=overlap, mirror=mirror)
         cut = {name: shape[:2] + window for name, shape in scans.items()}
         patches = feeds._replace(shapes={**feeds.shapes, **cut})
         patches.checked_shapes(feeds.shapes)
@@ -85,10 +80,8 @@ class Slider:
         sources = {name: node.inputs[0] if node else name for name, node in argmaxes.items()}
         tracer = self._tracer
         if any(argmaxes.values()):
-            graph = self._graph.with_outputs(
-                Spec(name, None, np.dtype(np.float32)) for name in sources.values()
-            )
-            tracer = Tracer(graph, tracer.options)
+            outputs = (Spec(name, None, np.dtype(np.float32)) for name in sources.values())
+            tracer = Tracer(self._graph.with_outputs(outputs), tracer.options)
         # An input with one sample is shared by all samples of the other inputs.
         batches = {shapes[name][0] for name in scans}
 
@@ -100,14 +93,12 @@ class Slider:
                 build, inputs, known = tracer.lower({**shapes, **cut}, patches.on_host)
             except ValidationError as error:
                 cause = str(error).replace(try_another_size(), "multiples of 16 or 32 often do.")
-                raise ValidationError(
-                    f"the window {format_shape(size)} does not suit: {cause}"
-                ) from None
-            scores = {name: known[source] for name, source in sources.items()}
-            values = {
-                n: x if isinstance(x, Value) else Value.constant(build, x)
-                for n, x in scores.items()
-            }
+                message = f"the window {format_shape(size)} does not suit: {cause}"
+                raise ValidationError(message) from None
+            values = {}
+            for name, source in sources.items():
+                found = known[source]
+                values[name] = found if isinstance(found, Value) else Value.constant(build, found)
             return Traced(build, inputs, values)
 
         remedy = f"Use a smaller window than {format_shape(window)}."

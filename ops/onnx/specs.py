@@ -78,11 +78,8 @@ class InputSignature(NamedTuple):
 
         With `in_turns`, samples run one at a time even if the model's batch size is not fixed at 1.
         """
-        on_host = {
-            s.name: np.array(loaded(s.name, inputs[s.name]), s.dtype)
-            for s in specs
-            if s.name in for_host
-        }
+        wanted = (spec for spec in specs if spec.name in for_host)
+        on_host = {s.name: np.array(loaded(s.name, inputs[s.name]), s.dtype) for s in wanted}
         shapes = {name: tuple(data.shape) for name, data in inputs.items() if name not in on_host}
         batches = {
             spec.name: shapes[spec.name][0]
@@ -92,10 +89,9 @@ class InputSignature(NamedTuple):
             and len(spec.shape) == len(shapes.get(spec.name, ())) > 2
         }
         turns = min(batches.values(), default=1)
-        is_several = turns > 1 and turns == max(batches.values())
-        return cls(
-            specs, shapes, on_host, [*batches] if is_several else [], turns if is_several else 1
-        )
+        if turns > 1 and turns == max(batches.values()):
+            return cls(specs, shapes, on_host, [*batches], turns)
+        return cls(specs, shapes, on_host, [], 1)
 
     @property
     def _turn_shapes(self) -> dict[str, Shape]:
@@ -116,10 +112,8 @@ class InputSignature(NamedTuple):
     @property
     def key(self) -> Hashable:
         """The cache key of the plan: one turn's shapes, and the values of the host inputs."""
-        return (
-            *self._turn_shapes.values(),
-            *((x.shape, x.tobytes()) for x in self.on_host.values()),
-        )
+        values = ((array.shape, array.tobytes()) for array in self.on_host.values())
+        return (*self._turn_shapes.values(), *values)
 
 
 def _check_shape(spec: Spec, shape: Shape, given: Shape) -> None:
@@ -167,11 +161,9 @@ def check_outs(given: object, specs: Sequence[Spec]) -> Mapping[str, Any]:
     """Check that `out=` is None or a mapping from output names, and return it as a mapping."""
     if given is None:
         return {}
-    if not isinstance(given, Mapping) or not all(any(s.name == n for s in specs) for n in given):
-        arrived = (
-            f"has the keys {[*given]}"
-            if isinstance(given, Mapping)
-            else f"is a {type(given).__name__}"
-        )
-        raise ValidationError(f"out {arrived}; expected a dict with some of {listed(specs)}.")
+    expected = f"expected a dict with some of {listed(specs)}."
+    if not isinstance(given, Mapping):
+        raise ValidationError(f"out is a {type(given).__name__}; {expected}")
+    if not all(any(spec.name == name for spec in specs) for name in given):
+        raise ValidationError(f"out has the keys {[*given]}; {expected}")
     return given

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from wgpu_backend.errors import ValidationError
 
 from ..core.arrays import as_array, converted
-from ..core.checks import check_info, one_of, require
+from ..core.checks import check_info, one_of, require, unexpected
 from ..core.op import Op, checker
 from ..core.tensor_info import Infos, TensorInfo, is_integer, quantized_value, scale_axis, scales_of
 from .op import PadOp
@@ -91,7 +91,7 @@ def _check_value(value: object, src: TensorInfo) -> bytes:
     is_for_floats = src.dtype.kind in "fc" and type(value) is int
     number = as_array("value", value, np.float64 if is_for_floats else None)
     if number.ndim != 0:
-        raise ValidationError(f"value is {value!r}; expected one number.")
+        raise unexpected("value", value, "one number")
     if src.quantization is None:
         return converted("value", number, src.dtype).tobytes()
     if scale_axis(src) is not None and number != 0:

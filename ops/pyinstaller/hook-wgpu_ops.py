@@ -3,14 +3,6 @@
 from PyInstaller.utils.hooks import collect_data_files, collect_submodules
 
 datas = collect_data_files("wgpu_ops.shaders")
-hiddenimports = [
-    module
-    for package in (
-        "wgpu_backend.runtimes",
-        "wgpu_ops.benchmarks",
-        "wgpu_ops.files",
-        "wgpu_ops.loaders",
-        "wgpu_ops.shaders",
-    )
-    for module in collect_submodules(package)
-]
+hiddenimports = collect_submodules("wgpu_backend.runtimes")
+for package in "benchmarks", "files", "loaders", "shaders":
+    hiddenimports += collect_submodules(f"wgpu_ops.{package}")

@@ -95,10 +95,8 @@ class Feed:
         """Return a box of the scan on the device, repeating the edge where the box overhangs."""
         samples, *size = shape_of(box)
         shape, source = (samples, self._channels, *size), self._source
-        inside = tuple(
-            slice(min(part.start, n - 1), min(part.stop, n))
-            for part, n in zip(box, self._size, strict=True)
-        )
+        axes = zip(box, self._size, strict=True)
+        inside = tuple(slice(min(part.start, n - 1), min(part.stop, n)) for part, n in axes)
         _, *own_size = shape_of(inside)
         overhang = [(0, 0), (0, 0), *((0, n - own) for n, own in zip(size, own_size, strict=True))]
         if isinstance(source, Tensor):

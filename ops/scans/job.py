@@ -86,10 +86,8 @@ class Job:
     def ranges(self, boxes: Boxes) -> list[range]:
         """Return the range of window numbers, along each axis, that the outputs' boxes need."""
         each = [self.outputs[name].windows_for(box) for name, box in boxes.items()]
-        return [
-            range(min(r.start for r in axis), max(r.stop for r in axis))
-            for axis in zip(*each, strict=True)
-        ]
+        axes = zip(*each, strict=True)
+        return [range(min(r.start for r in axis), max(r.stop for r in axis)) for axis in axes]
 
     def run(
         self,

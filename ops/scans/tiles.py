@@ -141,10 +141,8 @@ def box_in(box: Box, held: Box, rank: int, channels: slice | None) -> Box:
 
     The array is (N, C, ...), or (N, ...) if `channels` is None, with `rank` spatial axes.
     """
-    samples, *spatial = (
-        slice(part.start - outer.start, part.stop - outer.start)
-        for part, outer in zip(box, held, strict=True)
-    )
+    pairs = zip(box, held, strict=True)
+    samples, *spatial = (slice(part.start - at.start, part.stop - at.start) for part, at in pairs)
     return (samples, *([] if channels is None else [channels]), *spatial[-rank:])
 
 

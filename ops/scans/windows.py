@@ -127,10 +127,8 @@ class Windows:
         """
         scales = output.scales
         window = tuple(map(Scale.of, scales, self.window))
-        starts = tuple(
-            tuple(int(start * scale.factor) for start in own)
-            for scale, own in zip(scales, self.starts, strict=True)
-        )
+        axes = zip(scales, self.starts, strict=True)
+        starts = tuple(tuple(int(start * scale.factor) for start in own) for scale, own in axes)
         ignored = (), *(self._ignored_by(output, axis) for axis in SPATIAL_AXES)
         return replace(
             self,

@@ -30,9 +30,8 @@ class StackedAxes:
 
     def __init__(self, axes: Sequence[Sliceable]) -> None:
         shapes = [info_of(axis).shape for axis in axes]
-        batch = broadcast_shape(
-            shapes, f"indices has arrays of shapes {shapes}, which don't match."
-        )
+        refusal = f"indices has arrays of shapes {shapes}, which don't match."
+        batch = broadcast_shape(shapes, refusal)
         self.axes = [
             axis if axis.shape == batch else np.broadcast_to(loaded("indices", axis), batch)
             for axis in axes

@@ -31,20 +31,16 @@ def discover() -> list[tuple[Adapter, Handle]]:
     A WebGPU adapter can open only one device, so each connection requests a fresh one.
     """
     found = _request_adapter()
-    info = found.info
+    info, limits = found.info, _limits_of(found)
+    features = (ours for ours, name in _FEATURE_NAMES.items() if found.features.has(name))
     adapter = Adapter(
         name=info.description or f"{info.vendor} {info.architecture}".strip() or "GPU",
         kind="software" if getattr(info, "isFallbackAdapter", False) else "unknown",
         backend="WebGPU",
         runtime="browser",
         driver=js.navigator.userAgent,
-        features=frozenset(
-            ours for ours, name in _FEATURE_NAMES.items() if found.features.has(name)
-        ),
-        limits={
-            re.sub("([A-Z]|[0-9][A-Z])", r"-\1", name).lower(): value
-            for name, value in _limits_of(found).items()
-        },
+        features=frozenset(features),
+        limits={re.sub("([A-Z]|[0-9][A-Z])", r"-\1", key).lower(): n for key, n in limits.items()},
     )
     return [(adapter, None)]
 
@@ -128,10 +124,8 @@ class Connection(connection.Connection):
 
     def __init__(self, adapter: Handle, features: frozenset[str]) -> None:
         found = _request_adapter()
-        wanted = {
-            "required_features": [_FEATURE_NAMES[name] for name in sorted(features)],
-            "required_limits": _limits_of(found),
-        }
+        names = [_FEATURE_NAMES[name] for name in sorted(features)]
+        wanted = {"required_features": names, "required_limits": _limits_of(found)}
         try:
             device = _result_of(found.requestDevice(_to_js(wanted)))
         except JsException as error:
@@ -204,10 +198,6 @@ class Connection(connection.Connection):
         with self._mapped(staging, MAP_READ, len(data)) as mapped:
             mapped.assign_to(data)
 
-    def seconds_per_tick(self) -> float:
-        """Return one nanosecond, the unit of WebGPU's timestamps."""
-        return 1e-9
-
     @contextmanager
     def _mapped(self, staging: Handle, mode: int, size: int) -> Iterator[Any]:
         words = size + -size % 4
@@ -238,8 +228,7 @@ class Connection(connection.Connection):
         except JsException as failure:
             # Nothing else makes a valid wait fail, and word of the loss may come later.
             self.loss = self.loss or f"{LOST} {failure}"
-        if self.loss is not None:
-            raise DeviceLostError(self.loss)
+        self.raise_if_lost()
 
     @contextmanager
     def _polling_firefox(self) -> Iterator[None]:
@@ -284,8 +273,7 @@ class Connection(connection.Connection):
             _result_of(js.Promise.allSettled(to_js([device.queue.onSubmittedWorkDone()])))
             delay = js.Promise.new(lambda resolve, _: js.setTimeout(resolve, _NEWS_OF_LOSS_MS))
             _result_of(js.Promise.race(to_js([device.lost, delay])))
-        if self.loss is not None:
-            raise DeviceLostError(self.loss)
+        self.raise_if_lost()
 
 
 def _first_error(verdicts: Sequence[Any]) -> Any:

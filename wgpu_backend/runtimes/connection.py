@@ -137,6 +137,11 @@ class Connection(ABC):
         for buffer in buffers:
             buffer.destroy()
 
+    def raise_if_lost(self) -> None:
+        """Raise DeviceLostError if the device is known to be lost or closed."""
+        if self.loss is not None:
+            raise DeviceLostError(self.loss)
+
     @abstractmethod
     def wait(self) -> None:
         """Wait until all submitted work is done."""
@@ -149,9 +154,9 @@ class Connection(ABC):
     def read_staging(self, staging: Handle, data: NDArray[np.uint8]) -> None:
         """Wait until the device has filled a download buffer, then copy from it into `data`."""
 
-    @abstractmethod
     def seconds_per_tick(self) -> float:
-        """Return the length of one timestamp tick, in seconds."""
+        """Return the length of one timestamp tick in seconds, which in WebGPU is a nanosecond."""
+        return 1e-9
 
     @abstractmethod
     def _translating_errors(self, may_defer: bool) -> AbstractContextManager[None]:
@@ -162,8 +167,6 @@ class Connection(ABC):
 
     @contextmanager
     def _checked(self, may_defer: bool = False) -> Iterator[None]:
-        # A loss is final: submitting to a lost device aborts the process.
-        if self.loss is not None:
-            raise DeviceLostError(self.loss)
+        self.raise_if_lost()  # A loss is final: submitting to a lost device aborts the process.
         with self._translating_errors(may_defer):
             yield

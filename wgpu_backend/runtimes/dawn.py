@@ -123,10 +123,6 @@ class Connection(desktop.Connection):
                 self.wait()
             return super().create_buffer(size, purpose)
 
-    def seconds_per_tick(self) -> float:
-        """Return one nanosecond, the unit of Dawn's timestamps."""
-        return 1e-9
-
     def _waits_briefly(self, promise: Handle, is_first_time: bool) -> bool:
         if internals.is_pending(promise):
             internals.dawn_wait(promise, desktop.SECONDS_BETWEEN_INTERRUPTS)

@@ -61,9 +61,8 @@ def can_fuse(problem: ConvProblem, choose: ChooseKernel, target: Target) -> bool
 def _keeping_planes(problem: ConvProblem, target: Target, choose: ChooseKernel) -> ConvProblem:
     """Mark channels-first tensors as planar, where using them in place beats transposing them."""
     dtype = problem.dst.dtype.name
-    has_whole_stores = dtype == "float32" or (
-        dtype == "float16" and "shader-f16" in target.features
-    )
+    has_f16 = "shader-f16" in target.features
+    has_whole_stores = dtype == "float32" or (dtype == "float16" and has_f16)
     # A piece of a planar tensor spans all its channels.
     can_bind = max(problem.src.nbytes, problem.dst.nbytes) <= target.limits.binding_bytes
     if not (problem.channels_first and has_whole_stores and can_bind) or problem.is_transposed:

@@ -58,6 +58,5 @@ class SplitK(Scheme):
         threads = math.prod(splitter.whole.outputs) * inner.columns // 4
         last = DispatchBuilder(splitter, ORIGIN, splitter.whole, builder.target)
         scratch = {"slices": sums}
-        builder.add(
-            last.transform_pass("conv/add_slices.wgsl", threads, scratch, slices=self.slices)
-        )
+        step = last.transform_pass("conv/add_slices.wgsl", threads, scratch, slices=self.slices)
+        builder.add(step)

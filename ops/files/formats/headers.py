@@ -42,9 +42,8 @@ def data_files(path: Path) -> list[Path]:
     if numbered := re.fullmatch(r"(.*%\d*d.*?)( +-?\d+){0,4}", value):
         before, after = map(re.escape, re.split(r"%\d*d", Path(numbered[1]).name, maxsplit=1))
         folder = (path.parent / numbered[1]).parent
-        return sorted(
-            x for x in folder.iterdir() if re.fullmatch(f"{before} *-?\\d+{after}", x.name)
-        )
+        pattern = f"{before} *-?\\d+{after}"
+        return sorted(each for each in folder.iterdir() if re.fullmatch(pattern, each.name))
     return [path.parent / name.strip() for name in names or [value] if name.strip()]
 
 

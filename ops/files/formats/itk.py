@@ -55,10 +55,9 @@ def _stated_geometry(path: Path, reader: Any) -> Geometry:
         return _as_nrrd_says(headers.read_fields(path), geometry, min(reader.GetDimension(), 3))
     if suffix in headers.METAIMAGE:
         fields = headers.read_fields(path)
-        has_spacing, is_placed = (
-            any(fields.get(name, "").strip("?") for name in names)
-            for names in (headers.SPACING, headers.DIRECTION)
-        )
+        stated = {name for name, value in fields.items() if value.strip("?")}
+        has_spacing = not stated.isdisjoint(headers.SPACING)
+        is_placed = not stated.isdisjoint(headers.DIRECTION)
         unit = unit_of(fields.get("DistanceUnits", "").strip("?") or "mm")
         return replace(geometry, unit=unit if has_spacing else None, is_anatomical=is_placed)
     return replace(geometry, is_anatomical=suffix not in GIPL)
@@ -76,9 +75,8 @@ def _as_nrrd_says(fields: Mapping[str, str], geometry: Geometry, rank: int) -> G
         factors = [MILLIMETRES[each] / MILLIMETRES[unit] for each in lengths]
         scaling = np.diag(factors + [1] * (4 - rank))
         affine = scaling @ affine if "spaceunits" in fields else affine @ scaling
-    return replace(
-        geometry, affine=affine, unit=unit if has_spacing else None, is_anatomical="space" in fields
-    )
+    unit = unit if has_spacing else None
+    return replace(geometry, affine=affine, unit=unit, is_anatomical="space" in fields)
 
 
 def _spacing_in(geometry: Geometry, stated: tuple[float, ...]) -> tuple[float, ...]:
@@ -207,9 +205,8 @@ def write(path: Path, image: Stack) -> None:
     image = image.as_scan()
     rank = 4 if image.frames > 1 else 2 if is_flat or image.header.native == 2 else 3
     voxels = image.array.transpose(0, 4, 3, 2, 1)[(0,) * (4 - rank)]
-    voxels = voxels.astype(
-        {"float16": "f4", "bool": "u1"}.get(voxels.dtype.name, voxels.dtype), "C"
-    )
+    dtype = {"float16": "f4", "bool": "u1"}.get(voxels.dtype.name, voxels.dtype)
+    voxels = voxels.astype(dtype, "C")
     voxels = voxels if image.channels > 1 else voxels[..., 0]
     geometry = (image.geometry or Geometry(np.eye(4), None)).as_itk_places_it()
     # ITK's viewers ignore the units of these formats, so between them the numbers are kept.

@@ -25,21 +25,10 @@ from ..stack import UNNAMED, Header, Stack, Stored
 DEEP_DECODERS = {"PNG": "png_decode", "JPEG2000": "jpeg2k_decode", "AVIF": "avif_decode"}
 # The resolutions that writers store when they do not know the pixel size.
 SCREEN_DPIS = (1, 72, 96)
-OPTIONS: dict[str, dict[str, Any]] = {
-    ".jpg": {"quality": 95},
-    ".jpeg": {"quality": 95},
-    ".webp": {"lossless": True},
-}
-# For each orientation code: whether rows and columns swap, and which axes are then flipped.
-TURNS = {
-    2: (False, "X"),
-    3: (False, "YX"),
-    4: (False, "Y"),
-    5: (True, ""),
-    6: (True, "X"),
-    7: (True, "YX"),
-    8: (True, "Y"),
-}
+JPEG: dict[str, Any] = {"quality": 95}
+OPTIONS = {".jpg": JPEG, ".jpeg": JPEG, ".webp": {"lossless": True}}
+# The axes that each orientation code flips. From 5 on, rows and columns are swapped first.
+FLIPS = {2: "X", 3: "YX", 4: "Y", 5: "", 6: "X", 7: "YX", 8: "Y"}
 
 
 def read(path: Path, max_gib: float, as_in_file: bool) -> Stored:
@@ -52,9 +41,8 @@ def read(path: Path, max_gib: float, as_in_file: bool) -> Stored:
         shape = (count, picture.height, picture.width, len(picture.getbands()))
         # A byte of a PNG holds up to eight pixels.
         expansion = 8 * DEFLATE if picture.format == "PNG" and count == 1 else None
-        check_declared_size(
-            [n for n in shape if n != 1], np.uint8, max_gib, path.stat().st_size, expansion
-        )
+        sizes = [n for n in shape if n != 1]
+        check_declared_size(sizes, np.uint8, max_gib, path.stat().st_size, expansion)
         if (pages := _deep_colours(path, picture)) is None:
             frames = ImageSequence.Iterator(picture) if count > 1 else [picture]
             pages = np.stack([_pixels(frame) for frame in frames])
@@ -71,10 +59,8 @@ def geometry_of_dpi(across: float, down: float) -> Geometry:
     """Convert dots per inch to a geometry. A writer's default, such as 72, gives no spacing."""
     if not (across > 0 and down > 0) or round(across) in SCREEN_DPIS:
         return Geometry.of_picture()
-    inch = MILLIMETRES["inch"]
-    return Geometry.of_picture(
-        (1, inch / float(down), inch / float(across)), "mm", knows_depth=False
-    )
+    height, width = (MILLIMETRES["inch"] / float(dots) for dots in (down, across))
+    return Geometry.of_picture((1, height, width), "mm", knows_depth=False)
 
 
 def _deep_colours(path: Path, picture: Any) -> Array | None:
@@ -87,9 +73,8 @@ def _deep_colours(path: Path, picture: Any) -> Array | None:
     if picture.format in DEEP_DECODERS and (is_deep or picture.format != "PNG"):
         pixels = getattr(imagecodecs, DEEP_DECODERS[picture.format])(path.read_bytes())
         if pixels.itemsize > 1:
-            return np.asarray(pixels).reshape(
-                -1, picture.height, picture.width, np.atleast_3d(pixels).shape[-1]
-            )
+            channels = np.atleast_3d(pixels).shape[-1]
+            return np.asarray(pixels).reshape(-1, picture.height, picture.width, channels)
     elif largest > 255 and picture.mode == "RGB":
         return _deep_ppm(path, picture, largest)
     elif is_deep:
@@ -101,12 +86,10 @@ def _deep_ppm(path: Path, picture: Any, largest: int) -> Array:
     """Return a PPM's colours from 0 to 65,535, as Pillow returns a PGM's greys."""
     decoder, _, offset, _ = picture.tile[0]
     data, shape = path.read_bytes()[offset:], (1, picture.height, picture.width, 3)
-    count, is_text = math.prod(shape), decoder == "ppm_plain"
-    values = (
-        np.array(re.sub(b"#.*", b"", data).split()[:count], "u2")
-        if is_text
-        else np.frombuffer(data, ">u2", count)
-    )
+    if decoder == "ppm_plain":
+        values = np.array(re.sub(b"#.*", b"", data).split()[: math.prod(shape)], "u2")
+    else:
+        values = np.frombuffer(data, ">u2", math.prod(shape))
     scaled = np.rint(np.minimum(values, largest) * (65535 / largest))
     return np.asarray(scaled, np.uint16).reshape(shape)
 
@@ -156,15 +139,14 @@ def write(path: Path, image: Stack) -> None:
 
 def upright(image: Stored, orientation: object) -> Stored:
     """Apply an EXIF orientation code to a picture. Any value but 2 to 8 leaves it unchanged."""
-    if not isinstance(orientation, int) or orientation not in TURNS:
+    if not isinstance(orientation, int) or orientation not in FLIPS:
         return image
-    is_transposed, backwards = TURNS[orientation]
     array, geometry = image.array, image.geometry
-    if is_transposed:
+    if orientation >= 5:
         array = array.swapaxes(*map(image.axes.index, "YX"))
         if geometry is not None:
             spacing = geometry.spacing[[0, 2, 1]].tolist()
             geometry = replace(geometry, affine=Geometry.of_picture(spacing).affine)
-    array = np.flip(array, tuple(map(image.axes.index, backwards)))
+    array = np.flip(array, tuple(map(image.axes.index, FLIPS[orientation])))
     # The metadata is dropped, since its map coordinates refer to the pixels as they were stored.
     return replace(image, array=array, geometry=geometry, header=image.header._replace(native=None))

@@ -74,9 +74,8 @@ def _of_ome(text: str) -> Geometry:
     seconds = float(pixels.get("TimeIncrement", 0))
     seconds *= SECONDS.get(pixels.get("TimeIncrementUnit", "s"), 0)
     spacing, origin = lengths(pixels, "PhysicalSize", 1), lengths(plane, "Position", 0)
-    return Geometry.of_picture(
-        spacing, unit, origin, seconds or None, "PhysicalSizeZ" in pixels.attrib
-    )
+    knows_depth = "PhysicalSizeZ" in pixels.attrib
+    return Geometry.of_picture(spacing, unit, origin, seconds or None, knows_depth)
 
 
 def _ratio(unit: str | None, other: str | None) -> float:
@@ -116,22 +115,12 @@ def ome_options(image: Stack) -> dict[str, Any]:
         metadata[f"PhysicalSize{'ZYX'[axis]}Unit"] = "µm"
     if geometry.picture_origin.any():
         is_colour = image.array.dtype == np.uint8 and image.channels in (3, 4)
-        planes = np.indices((image.frames, image.size[0], 1 if is_colour else image.channels))[
-            1
-        ].ravel()
+        _, planes, _ = np.indices((image.frames, image.size[0], 1 if is_colour else image.channels))
         positions = geometry.picture_origin + np.outer(planes, [geometry.spacing[0], 0, 0])
-        metadata["Plane"] = [
-            {
-                f"Position{a}{key}": value
-                for a, n in zip("ZYX", each, strict=True)
-                for key, value in (("", n), ("Unit", "µm"))
-            }
-            for each in positions.tolist()
-        ]
+        metadata["Plane"] = [{} for _ in positions]
+        for plane, position in zip(metadata["Plane"], positions.tolist(), strict=True):
+            for name, value in zip("ZYX", position, strict=True):
+                plane |= {f"Position{name}": value, f"Position{name}Unit": "µm"}
     # For readers that know no OME.
-    per_centimetre = 1e4 / geometry.spacing[:0:-1]
-    return {
-        **options,
-        "resolution": tuple(per_centimetre),
-        "resolutionunit": tifffile.RESUNIT.CENTIMETER,
-    }
+    per_centimetre = tuple(1e4 / geometry.spacing[:0:-1])
+    return {**options, "resolution": per_centimetre, "resolutionunit": tifffile.RESUNIT.CENTIMETER}

@@ -161,9 +161,8 @@ def check(path: Path, image: Stack) -> None:
 def write(path: Path, image: Stack) -> None:
     """Write an ImageJ TIFF, or an OME-TIFF if the name has ".ome." or ImageJ lacks the type."""
     image = image.as_picture()
-    pixels = image.array.astype(
-        {"float16": "f4", "int64": "i4"}.get(image.array.dtype.name, image.array.dtype), copy=False
-    )
+    dtype = {"float16": "f4", "int64": "i4"}.get(image.array.dtype.name, image.array.dtype)
+    pixels = image.array.astype(dtype, copy=False)
     if pixels.dtype.kind == "i" and not np.array_equal(pixels, image.array):
         raise ValidationError("a TIFF cannot hold integers of over 32 bits. Write a .npy.")
     is_ome = ".ome." in path.name.lower() or pixels.dtype.name not in IMAGEJ_TYPES

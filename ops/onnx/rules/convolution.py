@@ -140,6 +140,5 @@ def _conv_transpose(
     src = geometry.expand(src).channels_last()
     kernel = geometry.expand(weights).contiguous().ref
     checker = check_transposed3d if geometry.is_3d else check_transposed2d
-    return geometry.result(
-        src.apply(checker, info, weights=kernel, bias=bias.ref if bias else None)
-    )
+    result = src.apply(checker, info, weights=kernel, bias=bias.ref if bias else None)
+    return geometry.result(result)
