@@ -13,7 +13,7 @@ from numpy.typing import DTypeLike, NDArray
 from wgpu_backend.errors import ValidationError
 from wgpu_backend.threads import in_parallel
 
-from .splitting import blocks, box_at, largest_block
+from .splitting import box_at, split
 from .tensor_info import LARGEST_FLOAT32
 
 Array = NDArray[Any]
@@ -122,8 +122,8 @@ def copy_into(dst: NDArray[Any], src: NDArray[Any]) -> None:
     if dst.size <= ELEMENTS_PER_COPY:
         dst[...] = src
         return
-    part = largest_block(dst.shape, lambda part: math.prod(part) <= ELEMENTS_PER_COPY)
-    boxes = itertools.starmap(box_at, blocks(dst.shape, part))
+    parts = split(dst.shape, lambda part: math.prod(part) <= ELEMENTS_PER_COPY)
+    boxes = itertools.starmap(box_at, parts)
     in_parallel("transfer", [partial(np.copyto, dst[box], src[box], "unsafe") for box in boxes])
 
 

@@ -84,10 +84,8 @@ class Program:
 
     def _bind(self, step: CompiledStep, buffers: Mapping[str, Buffer]) -> Command | None:
         if isinstance(step, CompiledDispatch):
-            bound = (
-                (step.params.handle, 0, step.params.size),
-                *[(buffers[n].handle, buffers[n].offset + at, size) for n, at, size in step.ranges],
-            )
+            own = [(buffers[n].handle, buffers[n].offset + at, size) for n, at, size in step.ranges]
+            bound = ((step.params.handle, 0, step.params.size), *own)
             group = self._manager.bind_group(step.pipeline.layout, bound)
             return commands.Dispatch(step.pipeline.handle, group, step.grid), step.work
         name, offset, size = step.range

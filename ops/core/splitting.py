@@ -96,6 +96,11 @@ def blocks(shape: Shape, block: Shape) -> Iterator[tuple[Shape, Shape]]:
         yield start, tuple(map(min, block, remaining))
 
 
+def split(shape: Shape, fits: Callable[[Shape], bool]) -> Iterator[tuple[Shape, Shape]]:
+    """Yield the start and the shape of few, even blocks that all satisfy `fits`."""
+    return blocks(shape, largest_block(shape, fits))
+
+
 def box_at(corner: Shape, size: Shape) -> Box:
     """Return the box of shape `size` that starts at `corner`."""
     return tuple(slice(start, start + n) for start, n in zip(corner, size, strict=True))

@@ -196,8 +196,7 @@ def _box_of(accesses: dict[str, Access]) -> tuple[Shape, Shape, dict[str, Shape]
     # The queries of one head come last, so that neighbouring threads load the same keys.
     of_key = row_strides[[*accesses].index("key")]
     order = sorted(range(len(rows)), key=lambda axis: not of_key[axis])
-    rows, row_strides = merged_axes(
-        tuple(rows[axis] for axis in order), [tuple(own[a] for a in order) for own in row_strides]
-    )
+    reordered = [tuple(own[axis] for axis in order) for own in row_strides]
+    rows, row_strides = merged_axes(tuple(rows[axis] for axis in order), reordered)
     both = zip(accesses, row_strides, key_strides, strict=True)
     return rows, keys, {name: along_rows + along_keys for name, along_rows, along_keys in both}

@@ -10,16 +10,7 @@ from wgpu_backend.limits import WORK_PER_BYTE
 from ..core.arrays import Array
 from ..core.op import Op
 from ..core.plan import FAULTS, PlanBuilder, Shader
-from ..core.splitting import (
-    Box,
-    Shape,
-    blocks,
-    broadcast_box,
-    ceil_div,
-    dense_strides,
-    largest_block,
-    merged_axes,
-)
+from ..core.splitting import Box, Shape, broadcast_box, ceil_div, dense_strides, merged_axes, split
 from ..core.tensor_info import Infos, TensorInfo
 from .expression import Expression, kind_of
 from .strided import View, strided_piece
@@ -115,7 +106,7 @@ def _plan_pieces(op: ElementwiseOp, inputs: Infos, builder: PlanBuilder) -> None
         return math.prod(size) <= most_threads and all(view.fits(size) for view in views.values())
 
     bound = dict(zip((*names, "dst"), views.values(), strict=True))
-    for corner, size in blocks(shape, largest_block(shape, fits)):
+    for corner, size in split(shape, fits):
         ranges, params = strided_piece(bound, corner, size)
         params["constants"] = constants
         if op.is_checked:

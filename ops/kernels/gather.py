@@ -39,10 +39,8 @@ class GatherOp(Op):
         units = src.dtype.itemsize // unit
         source = Memory("src", src.nbytes // unit, unit, limits)
         destination = Memory("dst", self.dst.nbytes // unit, unit, limits)
-        shape, (src_strides, index_strides) = merged_axes(
-            (*self.dst.shape, units),
-            [(*(units * each for each in self.src_strides), 1), (*self.index_strides, 0)],
-        )
+        strides = [(*(units * each for each in self.src_strides), 1), (*self.index_strides, 0)]
+        shape, (src_strides, index_strides) = merged_axes((*self.dst.shape, units), strides)
         chosen = [Mode(size, units * stride) for size, stride in self.chosen]
         tuples = View(Memory.of("indices", indices, limits), index_strides, 0, len(chosen) - 1)
         views = {"indices": tuples, "dst": View(destination, dense_strides(shape))}

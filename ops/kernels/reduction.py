@@ -7,17 +7,7 @@ from typing import NamedTuple
 
 from wgpu_backend.limits import WORK_PER_BYTE
 
-from ..core.plan import (
-    FAULTS,
-    Dispatch,
-    Fault,
-    Params,
-    PlanBuilder,
-    Shader,
-    Target,
-    float_bits,
-    fold_grid,
-)
+from ..core.plan import FAULTS, Dispatch, Fault, Params, PlanBuilder, Shader, float_bits, fold_grid
 from ..core.splitting import (
     Shape,
     blocks,
@@ -86,7 +76,7 @@ class Pass:
     @property
     def algebra(self) -> str:
         """The name of the file in shaders/reduce that defines the state."""
-        return "sum" if self.function in SUMS else self.function
+        return "sum" if self.function in (*SUMS, "product") else self.function
 
     @property
     def width(self) -> int:
@@ -102,11 +92,11 @@ class Pass:
         """The size of one thread's states."""
         return self.width * FIELD_BYTES * len(self.fields)
 
-    def team(self, target: Target) -> Team:
+    def team(self, builder: PlanBuilder) -> Team:
         """Choose the team that shares the last axis's taps. Weighted taps are never shared."""
         window = self.windows[-1]
         length = len(window.useful_taps()) if type(window) is Window else 1
-        return Team.of(length, self.inner // self.width, self.state_bytes, target)
+        return Team.of(length, self.inner // self.width, self.state_bytes, builder.target)
 
 
 def plan_pass(builder: PlanBuilder, reduction: Pass) -> None:
@@ -158,7 +148,7 @@ def plan_reduction(
         outer, inner = math.prod(shape[:axis]), math.prod(shape[axis + 1 :])
         whole = Pass(function, outer, _runs_of(shape[axis]), inner, inputs, {}, divisor)
         whole = replace(whole, is_integer=src.dtype.kind != "f")
-        windows = _runs_of(shape[axis], _taps_of_a_pass(shape[axis], whole.team(builder.target)))
+        windows = _runs_of(shape[axis], _taps_of_a_pass(shape[axis], whole.team(builder)))
         shape[axis] = windows[-1].dst_size
         is_last = all(shape[axis] == 1 for axis in reduced)
         if is_last and dst:
@@ -213,7 +203,7 @@ class _PassPlanner:
         self.outputs = self._views(reduction.outputs, self.shape)
         self.useful_taps = [window.useful_taps() for window in self.windows]
         self.all_taps = tuple(map(len, self.useful_taps))
-        self.team = reduction.team(builder.target)
+        self.team = reduction.team(builder)
 
     def plan(self) -> None:
         taps = largest_block(self.all_taps, self._taps_fit)

@@ -8,7 +8,7 @@ import numpy as np
 from wgpu_backend.limits import WORK_PER_BYTE
 
 from ..core.plan import FAULTS, Fault, Params, PlanBuilder, Shader
-from ..core.splitting import Shape, blocks, box_at, dense_strides, dot, largest_block, span
+from ..core.splitting import Shape, box_at, dense_strides, dot, span, split
 from ..core.tensor_info import TensorInfo
 from .reduction import Plane
 from .strided import View, plan_copy
@@ -85,7 +85,7 @@ def plan_resampling(
         has_regions=bool(regions),
         threads=limits.usual_threads,
     )
-    for corner, size in blocks(shape, largest_block(shape, fits)):
+    for corner, size in split(shape, fits):
         covered, cut = zip(*map(Sampling.cut, samplings, box_at(corner, size)[1:]), strict=True)
         src_corner = (corner[0], *(part.start for part in covered), corner[-1])
         src_size = (size[0], *(each.src_size for each in cut), channels if labels else size[-1])

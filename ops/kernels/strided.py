@@ -169,10 +169,8 @@ def plan_move(shape: Shape, src: Placement, dst: Placement, limits: Limits) -> l
     outer_strides = [stride for strides in all_strides for stride in strides[:-1]]
     is_run = all(strides[-1] == 1 for strides in all_strides)
     unit = math.gcd(4, shape[-1], *starts, *outer_strides) if is_run else 1
-    shape, all_strides = merged_axes(
-        (*shape[:-1], shape[-1] // unit),
-        [(*(stride // unit for stride in strides[:-1]), strides[-1]) for strides in all_strides],
-    )
+    in_units = [(*(n // unit for n in strides[:-1]), strides[-1]) for strides in all_strides]
+    shape, all_strides = merged_axes((*shape[:-1], shape[-1] // unit), in_units)
     spare = max(len(shape) - RANK, 0)
     steps = []
     for index in itertools.product(*map(range, shape[:spare])):
@@ -218,11 +216,9 @@ def _elements_per_word(shape: Shape, src: View, dst: View) -> int:
 def _in_words(shape: Shape, src: View, dst: View, count: int) -> tuple[Shape, View, View]:
     """Restate a copy so that each element of dst is a word of `count` narrow elements."""
     words = Memory(dst.memory.name, ceil_div(dst.memory.length, count), 4, dst.memory.limits)
-    return (
-        (*shape[:-1], shape[-1] // count),
-        src._replace(strides=(*src.strides[:-1], src.strides[-1] * count)),
-        View(words, (*(stride // count for stride in dst.strides[:-1]), 1), dst.start // count),
-    )
+    src = src._replace(strides=(*src.strides[:-1], src.strides[-1] * count))
+    dst = View(words, (*(stride // count for stride in dst.strides[:-1]), 1), dst.start // count)
+    return (*shape[:-1], shape[-1] // count), src, dst
 
 
 def _patch_bits(rows: int, columns: int, elements: int) -> Shape:

@@ -60,10 +60,8 @@ class DotProductAttentionOp(Op):
             mask = Expression.input("mask", inputs["mask"].dtype)
             score = score + mask if mask.kind == "f" else where(mask, score, -np.inf)
         if self.first_query is not None:
-            positions = {
-                "own": np.arange(self.first_query, self.first_query + rows[-1])[:, np.newaxis],
-                "others": np.arange(keys),
-            }
+            queries = np.arange(self.first_query, self.first_query + rows[-1])
+            positions = {"own": queries[:, np.newaxis], "others": np.arange(keys)}
             for name, each in positions.items():
                 inputs[name] = TensorInfo(each.shape, np.int32)
                 buffers[name] = builder.constant(each.astype(np.int32).tobytes()).name

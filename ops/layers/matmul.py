@@ -72,10 +72,8 @@ class MatMulOp(Fusable):
 
     def _as_convolution(self, rows: int, terms: int, columns: int) -> ConvOp:
         """Return the 1 × 1 convolution that multiplies (rows, terms) by (terms, columns)."""
-        infos = {
-            "src": TensorInfo((1, 1, rows, terms), self.dst.dtype),
-            "weights": TensorInfo((1, 1, terms, columns), self.dst.dtype),
-        }
+        shapes = {"src": (1, 1, rows, terms), "weights": (1, 1, terms, columns)}
+        infos = {name: TensorInfo(shape, self.dst.dtype) for name, shape in shapes.items()}
         if "bias" in self.inputs:
             infos["bias"] = self.inputs["bias"]
         conv = check_convolution("HW", infos, ConvInfo())

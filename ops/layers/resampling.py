@@ -276,14 +276,7 @@ def resample(
     if is_integer(order) and order:
         with error_prefix(check_resampling.name):
             source = in_type("array", array, TYPES, np.dtype(np.float32))
-    operands, options = {"array": source}, (shape, order)
+    given, options = {"array": source}, (shape, order)
     return call(
-        check_resampling,
-        operands,
-        options,
-        out,
-        progress,
-        device,
-        list_type=None,
-        returns="like src",
+        check_resampling, given, options, out, progress, device, list_type=None, returns="like src"
     )

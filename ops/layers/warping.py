@@ -20,11 +20,8 @@ from ..kernels.strided import View, pieces_of, strided_piece
 from .checks import FLOATS, channel_axis, check_floats
 from .resampling import check_lengths
 
-MODES = {
-    **dict.fromkeys(("bilinear", "trilinear", "linear"), "linear"),
-    **dict.fromkeys(("bicubic", "cubic"), "cubic"),
-    "nearest": "nearest",
-}
+MODES = dict.fromkeys(("bilinear", "trilinear", "linear"), "linear")
+MODES |= {"bicubic": "cubic", "cubic": "cubic", "nearest": "nearest"}
 TAPS = {"nearest": 1, "linear": 2, "cubic": 4}
 
 
@@ -107,10 +104,9 @@ class GridSampleOp(Op):
         The spatial axes of src are read whole, since a position may lie anywhere in them.
         """
         own = 0, self.channel_axis
-        return {
-            "src": tuple(part if axis in own else slice(None) for axis, part in enumerate(box)),
-            "grid": (*(p for a, p in enumerate(box) if a != self.channel_axis), slice(None)),
-        }
+        src = tuple(part if axis in own else slice(None) for axis, part in enumerate(box))
+        grid = (*(part for axis, part in enumerate(box) if axis != self.channel_axis), slice(None))
+        return {"src": src, "grid": grid}
 
 
 @checker("GridSample")

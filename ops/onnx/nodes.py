@@ -63,11 +63,8 @@ class OnnxNode:
     def attributes(self) -> dict[str, Any]:
         """The node's attributes by name, with the standard's defaults filled in."""
         defaults = [each.default_value for each in self.schema.attributes.values()]
-        values = {
-            each.name: onnx.helper.get_attribute_value(each)
-            for each in (*defaults, *self.proto.attribute)
-            if each.name
-        }
+        named = (each for each in (*defaults, *self.proto.attribute) if each.name)
+        values = {each.name: onnx.helper.get_attribute_value(each) for each in named}
         return {
             name: value.decode(errors="replace") if isinstance(value, bytes) else value
             for name, value in values.items()

@@ -132,9 +132,8 @@ class Output:
         if not self.samplings:
             return math.prod(tile)
         pairs = zip(self.samplings, tile[1:], strict=True)
-        return tile[0] * math.prod(
-            min(ceil_div((n + 1) * s.dst_size, s.src_size), s.dst_size) for s, n in pairs
-        )
+        sizes = (min(ceil_div((n + 1) * s.dst_size, s.src_size), s.dst_size) for s, n in pairs)
+        return tile[0] * math.prod(sizes)
 
     def peak_bytes(self, ranges: Sequence[range], box: Box, out: Any, limits: TileLimits) -> int:
         """Return the most bytes that the sums of a box take at once."""

@@ -58,9 +58,8 @@ def _is_simple(factor: Fraction) -> bool:
 
 def _factors_to(output: Slot, graph: Graph, scans: Collection[str]) -> Factors | None:
     """Return an output's size relative to the scans', from the strides between them, or None."""
-    known: dict[Slot, tuple[Factors, Shape]] = {
-        graph.inputs[name].slot: (SAME, _long_axes(graph.inputs[name])) for name in scans
-    }
+    inputs = (graph.inputs[name] for name in scans)
+    known: dict[Slot, tuple[Factors, Shape]] = {ref.slot: (SAME, _long_axes(ref)) for ref in inputs}
     for node in graph.nodes:
         # A reshape may turn space into channels, or the reverse.
         reached = [ref for ref in node.inputs.values() if ref.slot in known]

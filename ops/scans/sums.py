@@ -58,10 +58,8 @@ class Sums:
         windows, channels = self._output.windows, self._output.channels
         if is_new := tile not in self._open:
             size = shape_of(self._tiles.box_of(tile))
-            self._open[tile] = (
-                self._sums.take(TensorInfo((*size, channels), np.float32)),
-                self._totals.take(TensorInfo((*size, 1), np.float32)),
-            )
+            sums = self._sums.take(TensorInfo((*size, channels), np.float32))
+            self._open[tile] = sums, self._totals.take(TensorInfo((*size, 1), np.float32))
         sums, totals = self._open[tile]
         infos = {"src": src.info, "totals": totals.info}
         weights = self._gaussian_weights, windows.least_weight

@@ -183,8 +183,6 @@ class Operands:
             return first * stride + piece.first_column, span((count, piece.columns), (stride, 1))
 
         updates = (0, 1) if self.problem.has_one_update else rows(piece.first_tuple, piece.tuples)
-        return [
-            (self.dst, *rows(piece.first_block, piece.blocks)),
-            (self.updates, *updates),
-            (self.indices, piece.first_tuple * length, piece.tuples * length),
-        ]
+        dst = rows(piece.first_block, piece.blocks)
+        indices = piece.first_tuple * length, piece.tuples * length
+        return [(self.dst, *dst), (self.updates, *updates), (self.indices, *indices)]

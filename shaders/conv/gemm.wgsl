@@ -11,10 +11,7 @@
 // Workgroup arrays are nested so that most indices are constants: naga clamps all the others.
 
 $$ from "conv/parts/multiply.wgsl" import declare_sums, add_products, through_stage, in_short_sums, finish_sums with context
-$$ include "conv/parts/piece.wgsl"
-$$ include "conv/parts/src.wgsl"
-$$ include "conv/parts/load.wgsl"
-$$ include "conv/parts/epilogue.wgsl"
+$$ include "conv/parts/im2col.wgsl"
 $$ include "conv/parts/column_tiles.wgsl"
 
 $$ set stages = range(0, terms, tile.depth) | length

@@ -8,11 +8,8 @@
 // Needs:   the strips are even in number.
 
 $$ from "conv/parts/multiply.wgsl" import declare_sums, add_products, through_stage, in_short_sums, finish_sums with context
-$$ include "conv/parts/piece.wgsl"
-$$ include "conv/parts/src.wgsl"
 $$ set walked = (kernel[0], 1, kernel[2])
-$$ include "conv/parts/load.wgsl"
-$$ include "conv/parts/epilogue.wgsl"
+$$ include "conv/parts/im2col.wgsl"
 $$ include "conv/parts/column_tiles.wgsl"
 $$ include "conv/parts/strip.wgsl"
 

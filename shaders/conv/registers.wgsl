@@ -7,10 +7,7 @@
 // Threads: each computes a few consecutive positions, for all the columns of its workgroup.
 
 $$ from "conv/parts/multiply.wgsl" import declare_sums, add_products, in_short_sums, finish_sums with context
-$$ include "conv/parts/piece.wgsl"
-$$ include "conv/parts/src.wgsl"
-$$ include "conv/parts/load.wgsl"
-$$ include "conv/parts/epilogue.wgsl"
+$$ include "conv/parts/im2col.wgsl"
 $$ include "conv/parts/column_tiles.wgsl"
 
 $$ set quads = tile.columns // 4

@@ -1,5 +1,6 @@
+{# A total: of terms or, for the function "product", of factors. -#}
 fn no_state() -> State {
-    return State(Number(0));
+    return State(Number({{ 1 if function == "product" else 0 }}));
 }
 
 fn state_of(value: Number, position: u32) -> State {
@@ -7,9 +8,9 @@ fn state_of(value: Number, position: u32) -> State {
 }
 
 fn merge(a: State, b: State) -> State {
-    return State(a.total + b.total);
+    return State(a.total {{ "*" if function == "product" else "+" }} b.total);
 }
 
 fn result_of(state: State, divisor: f32) -> Number {
-    return state.total{{ " / divisor" if function != "sum" }};
+    return state.total{{ " / divisor" if function not in ("sum", "product") }};
 }

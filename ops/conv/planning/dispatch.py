@@ -161,10 +161,8 @@ class DispatchBuilder:
             tables.append((binding, info.dtype.name, repeat, is_by_image))
         expression, constants = problem.prologue.for_shader(["src", *problem.prologue_operands])
         self.params |= {"prologue_constants": constants, "first_image": self.start.outputs[0]}
-        self.constants |= {
-            "prologue": None if problem.prologue == SRC else expression,
-            "prologue_operands": tuple(tables),
-        }
+        self.constants["prologue"] = None if problem.prologue == SRC else expression
+        self.constants["prologue_operands"] = tuple(tables)
 
     def _bind_results(self, sums_in: Memory | None, sums_out: Memory | None) -> None:
         """Bind everything that the epilogue reads and writes, including partial sums."""

@@ -102,10 +102,8 @@ class PieceSplitter:
 
     def can_bind(self, size: Piece) -> bool:
         """Return whether a piece's ranges of src and dst each fit one binding."""
-        return (
-            self._src_span(size) <= self.src.bindable_length
-            and self.dst_span(size) <= self.dst.bindable_length
-        )
+        src_fits = self._src_span(size) <= self.src.bindable_length
+        return src_fits and self.dst_span(size) <= self.dst.bindable_length
 
     def src_box(self, start: Piece, size: Piece) -> tuple[Shape, Shape, Shape]:
         """Locate the box of src that a piece's windows cover.

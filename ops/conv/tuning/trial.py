@@ -29,10 +29,8 @@ class Trial:
         typical_sum = 4 * math.sqrt(math.prod(problem.kernel) * problem.channels)
         self._error = FAST_MATH_ERROR * typical_sum if problem.fast_math else 1e-12
         random = np.random.default_rng(0)
-        self._tensors = {
-            name: Tensor.from_numpy(_random_operand(info, random), device=device)
-            for name, info in problem.inputs.items()
-        }
+        arrays = {name: _random_operand(info, random) for name, info in problem.inputs.items()}
+        self._tensors = {name: Tensor.from_numpy(x, device=device) for name, x in arrays.items()}
         self._tensors["dst"] = Tensor.empty(problem.dst, device)
 
     def result_of(self, program: Program) -> NDArray[Any]:

@@ -39,9 +39,8 @@ class Winners:
         try:
             self.kernels = self._read()
         except (OSError, ValueError) as error:
-            logger.warning(
-                "wgpu-ops ignores %s: %s. Tune again, or delete the file.", self.path, error
-            )
+            message = "wgpu-ops ignores %s: %s. Tune again, or delete the file."
+            logger.warning(message, self.path, error)
             self.kernels = {}
 
     def add(self, key: str, kernel: str) -> None:

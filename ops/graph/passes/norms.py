@@ -86,10 +86,8 @@ def _split_norm(node: Node) -> tuple[Node | None, Node]:
     refs = {**node.inputs, "mean": Ref.new(info), "variance": Ref.new(info)}
     moments = MomentsOp({"src": src.info}, info, name=op.name)
     inputs = {name: refs[name].viewed(each.shape) for name, each in rest.inputs.items()}
-    return (
-        Node(moments, {"src": src}, refs["mean"], node.label, {"variance": refs["variance"]}),
-        Node(rest, inputs, node.dst.viewed(rest.dst.shape), node.label),
-    )
+    first = Node(moments, {"src": src}, refs["mean"], node.label, {"variance": refs["variance"]})
+    return first, Node(rest, inputs, node.dst.viewed(rest.dst.shape), node.label)
 
 
 def _as_prologue(first: Node, second: Node) -> Node | None:

@@ -11,13 +11,9 @@ from ...graph.value import Value, elementwise
 from ...kernels.expression import SRC, Expression, where
 from ...kernels.statistics import NormalizeOp
 from ...kernels.windows import Window
+from ...layers import normalization
 from ...layers.layer_norm import check_norm_over_axes
-from ...layers.normalization import (
-    NormInfo,
-    check_batch_norm,
-    check_group_norm,
-    check_instance_norm,
-)
+from ...layers.normalization import NormInfo
 from ...layers.reductions import LOG_SOFTMAX, SOFTMAX
 from ...layers.windowed import WindowOp
 from .table import Options, lowers
@@ -35,13 +31,15 @@ def _normalize(checker: Checker, info: NormInfo, src: Value, **lists: Value) -> 
 @lowers("BatchNormalization", only={"training_mode": (0,), "spatial": (1,)}, ranks=NORM_RANKS)
 def _batch_norm(options: Options, src: Value, *lists: Value) -> Value:
     named = dict(zip(("weight", "bias", "mean", "variance"), lists, strict=True))
-    return _normalize(check_batch_norm, NormInfo(eps=options["epsilon"]), src, **named)
+    return _normalize(
+        normalization.check_batch_norm, NormInfo(eps=options["epsilon"]), src, **named
+    )
 
 
 @lowers("GroupNormalization", ranks=NORM_RANKS, since=21)
 def _group_norm(options: Options, src: Value, weight: Value, bias: Value) -> Value:
     info = NormInfo(num_groups=options["num_groups"], eps=options["epsilon"])
-    return _normalize(check_group_norm, info, src, weight=weight, bias=bias)
+    return _normalize(normalization.check_group_norm, info, src, weight=weight, bias=bias)
 
 
 @lowers("InstanceNormalization", ranks=NORM_RANKS)
@@ -57,7 +55,7 @@ def _instance_norm(options: Options, src: Value, weight: Value, bias: Value) -> 
         or bias.data is None
     ):
         info = NormInfo(eps=options["epsilon"])
-        return _normalize(check_instance_norm, info, src, weight=weight, bias=bias)
+        return _normalize(normalization.check_instance_norm, info, src, weight=weight, bias=bias)
     channels = origin.shape[1] // groups
     weight, bias = (src.new_constant(each.repeat(channels)) for each in (weight.data, bias.data))
     options["num_groups"] = groups

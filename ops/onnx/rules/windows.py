@@ -9,10 +9,8 @@ from ...core.splitting import Shape
 from ...graph.value import Value
 from .table import Options
 
-SPATIAL = {
-    "ranks": (3, 4, 5),
-    "only": {"auto_pad": ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")},
-}
+AUTO_PADS = ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")
+SPATIAL = {"ranks": (3, 4, 5), "only": {"auto_pad": AUTO_PADS}}
 
 
 class NodeWindows:

@@ -4,10 +4,7 @@ enable subgroups;
 enable chromium_experimental_subgroup_matrix;
 // Offsets differ between subgroups, but not within one.
 diagnostic(off, chromium.subgroup_matrix_uniformity);
-$$ include "conv/parts/piece.wgsl"
-$$ include "conv/parts/src.wgsl"
-$$ include "conv/parts/load.wgsl"
-$$ include "conv/parts/epilogue.wgsl"
+$$ include "conv/parts/im2col.wgsl"
 
 alias Left = subgroup_matrix_left<f16, {{ tile.shape.depth }}, {{ tile.shape.rows }}>;
 alias Right = subgroup_matrix_right<f16, {{ tile.shape.columns }}, {{ tile.shape.depth }}>;
