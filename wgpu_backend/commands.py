@@ -11,7 +11,7 @@ Grid = tuple[int, int, int]
 BufferRange = tuple[Handle, int, int]  # buffer, offset, size
 
 
-class Pipeline(NamedTuple):
+class ComputePipeline(NamedTuple):
     """A compiled compute pipeline, with the layout of its bind group."""
 
     handle: Handle

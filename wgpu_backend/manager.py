@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from . import fork, internals
 from .adapter import ADAPTER_VARIABLE
 from .cache import Cache
-from .commands import Access, BufferRange, Command, Handle, Pipeline
+from .commands import Access, BufferRange, Command, Handle, ComputePipeline
 from .discovery import open_device
 from .errors import DeviceError, DeviceLostError, OutOfMemoryError
 from .limits import buffer_size
@@ -44,7 +44,7 @@ class DeviceManager:
         self.adapter, self.limits, self.features, self.connection = opened
         self._lock, self._in_call = threading.RLock(), threading.Lock()
         self._queue = Queue(self.connection, self.limits, self.adapter.kind)
-        self._pipelines: Cache[str, Callable[[], Pipeline]] = Cache(MAX_PIPELINES)
+        self._pipelines: Cache[str, Callable[[], ComputePipeline]] = Cache(MAX_PIPELINES)
         bind_groups: Cache[tuple[Handle, tuple[BufferRange, ...]], Handle] = Cache(MAX_BIND_GROUPS)
         self._bind_groups = bind_groups
 
@@ -124,13 +124,13 @@ class DeviceManager:
 
     def start_pipeline(
         self, label: str, source: str, accesses: tuple[Access, ...]
-    ) -> Callable[[], Pipeline]:
+    ) -> Callable[[], ComputePipeline]:
         """Start compiling WGSL, unless it is cached. Return a function that waits for it."""
         start = functools.partial(self.connection.start_pipeline, label, source, accesses)
         with self.lock, self._reentry_guard():
             return self._pipelines.get(source, start)
 
-    def pipeline(self, label: str, source: str, accesses: tuple[Access, ...]) -> Pipeline:
+    def pipeline(self, label: str, source: str, accesses: tuple[Access, ...]) -> ComputePipeline:
         """Return the compiled pipeline for WGSL source, waiting for the compiler if necessary."""
         with self.lock:
             finish = self.start_pipeline(label, source, accesses)

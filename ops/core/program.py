@@ -17,7 +17,7 @@ from .templates import render
 class CompiledDispatch(NamedTuple):
     """A Dispatch with its pipeline compiled and its params uploaded."""
 
-    pipeline: commands.Pipeline
+    pipeline: commands.ComputePipeline
     params: Buffer
     ranges: tuple[Range, ...]  # for the slots from 1 on: slot 0 is always the params
     grid: commands.Grid

@@ -52,7 +52,7 @@ def arranged(image: Stored, needs: NetworkInput, given: str | None = None) -> St
 def as_stack(image: Stored) -> Stack:
     """Return the image with the five axes of `AXES`, where no network says what it needs."""
     image, needs = _squeezed(_with_depth_first(image)), NetworkInput(2, None)
-    axes = image.axes.replace(UNNAMED, "T") if image.header.is_scan else image.axes
+    axes = image.axes.replace(UNNAMED, "T") if image.header.is_medical else image.axes
     stack = image.stacked(axes) if _are_clear(axes) else _by_file_axes(image, needs)
     if stack is None:
         raise _ambiguous(image, "are not all named")
@@ -61,7 +61,7 @@ def as_stack(image: Stored) -> Stack:
 
 def _with_depth_first(image: Stored) -> Stored:
     """Rename a scan's X, Y and Z as a Stack's depth, height and width, adding any that it lacks."""
-    if not image.header.is_scan:
+    if not image.header.is_medical:
         return image
     shape, rank = image.array.shape, len({*image.axes} & {*"XYZ"})
     array = image.array.reshape((*shape[:rank], 1, 1)[:3] + shape[rank:])
@@ -96,7 +96,7 @@ def _by_file_axes(image: Stored, needs: NetworkInput) -> Stack | None:
     """Arrange the image by the axis names in its file, or return None if they are ambiguous."""
     image = _squeezed(image)
     axes, shape = image.axes, image.array.shape
-    if image.header.is_scan:
+    if image.header.is_medical:
         # An unnamed fourth axis is channels, if the network takes that many.
         if UNNAMED in axes and needs.channels in (None, math.prod(shape[3:])):
             return replace(image, array=image.array.reshape(*shape[:3], -1)).stacked("ZYXC")
@@ -111,7 +111,7 @@ def _by_file_axes(image: Stored, needs: NetworkInput) -> Stack | None:
 
 def _takes_as_it_is(image: Stack, needs: NetworkInput) -> bool:
     """Return whether the image is one frame that the network can take without slicing it."""
-    if needs.rank == 2 and 1 not in (image.size if image.is_scan else image.size[:1]):
+    if needs.rank == 2 and 1 not in (image.size if image.is_medical else image.size[:1]):
         return False
     try:
         return image.frames == 1 and bool(_with_channels(image, needs))
@@ -126,7 +126,7 @@ def _other_readings(image: Stored, needs: NetworkInput, spare: int) -> Iterator[
     """
     shape, rank, is_guess = image.array.shape, needs.rank, image.header.guesses_axes
     is_open = is_guess or (UNNAMED in image.axes and "C" not in image.axes)
-    if image.header.is_scan or not is_open or rank is None or needs.channels is None:
+    if image.header.is_medical or not is_open or rank is None or needs.channels is None:
         return
     others = "TZYX"[-rank - spare :]
     # tifffile takes three or four pages for planes of colour.
@@ -141,12 +141,12 @@ def _other_readings(image: Stored, needs: NetworkInput, spare: int) -> Iterator[
 
 def _as_given(image: Stored, given: str) -> Stack:
     """Arrange the image by the user's names for its axes."""
-    axes, is_scan = given.upper(), image.header.is_scan
+    axes, is_medical = given.upper(), image.header.is_medical
     if len(axes) != image.array.ndim:
         image = _squeezed(image)
     is_valid = len({*axes}) == len(axes) == image.array.ndim and {*"YX"} <= {*axes} <= {*AXES}
-    if not is_valid or (is_scan and set(axes[:3]) != set("ZYX")):
-        first = ", with X, Y and Z first" if is_scan else ", among them Y and X"
+    if not is_valid or (is_medical and set(axes[:3]) != set("ZYX")):
+        first = ", with X, Y and Z first" if is_medical else ", among them Y and X"
         raise ValidationError(
             f"{option('axes')} is {given}, but its shape is {image.array.shape}. Give a different "
             f"letter of {AXES} for each axis{first}."
@@ -154,14 +154,14 @@ def _as_given(image: Stored, given: str) -> Stack:
     image = _with_alpha(image, image.header.has_alpha and axes.find("C") == image.axes.find("C"))
     # The image and its result keep the file's spatial order. Only the network's input is permuted.
     spatial = ("" if "Z" in axes else "Z") + "".join(name for name in axes if name in "ZYX")
-    order = (0, 1, 2) if is_scan else tuple(map(spatial.index, "ZYX"))
+    order = (0, 1, 2) if is_medical else tuple(map(spatial.index, "ZYX"))
     return replace(image.stacked(axes.translate(str.maketrans(spatial, "ZYX"))), axis_order=order)
 
 
 def _for_network(image: Stack, needs: NetworkInput) -> Stack:
     """Give the image the network's channels and, if it is 2D, set its `flat_axis`."""
-    candidates = (2, 0, 1) if image.is_scan else image.axis_order[:1]
-    is_flat = needs.rank == 2 or (needs.rank is None and not image.is_scan)
+    candidates = (2, 0, 1) if image.is_medical else image.axis_order[:1]
+    is_flat = needs.rank == 2 or (needs.rank is None and not image.is_medical)
     flat_axis = next((axis for axis in candidates if is_flat and image.size[axis] == 1), None)
     return replace(_with_channels(image, needs), flat_axis=flat_axis)
 
@@ -174,7 +174,7 @@ def _with_channels(image: Stack, needs: NetworkInput) -> Stack:
     """
     array, wanted = image.array, needs.channels
     # Three channels of a scan are three MRI sequences, and not colours.
-    is_picture = needs.rank == 2 or not image.is_scan
+    is_picture = needs.rank == 2 or not image.is_medical
     if image.header.has_alpha and wanted in (1, 3):
         opaque = 1 if array.dtype.kind == "f" else np.iinfo(array.dtype).max
         if array[:, -1].min() < opaque:

@@ -148,7 +148,7 @@ class Image:
     @property
     def _spatial_axes(self) -> list[int]:
         """The geometry's axis for each spatial axis of the array. Unnamed pages are slices."""
-        order = "XYZ" if self._stored.header.is_scan else "ZYX"
+        order = "XYZ" if self._stored.header.is_medical else "ZYX"
         axes = self.axes if "Z" in self.axes else self.axes.replace(UNNAMED, "Z", 1)
         axes = axes if "X" in axes else "ZYX"[-len(self.axes) :]
         return [order.index(name) for name in axes if name in order]

@@ -27,7 +27,7 @@ def preview(scan: Stack, result: Stack) -> Stack:
     own = scan.orientation
     turn = Reorientation.between(own, UPRIGHT) if own else Reorientation()
     below, above = (turn.apply(each.array)[0] for each in (scan, result))
-    if scan.is_scan and scan.array.dtype != np.uint8:  # Such channels are not colours.
+    if scan.is_medical and scan.array.dtype != np.uint8:  # Such channels are not colours.
         below = below[:1]
     spacing = scan.geometry.spacing[[*turn.axes]] if scan.geometry else np.ones(3)
     extent = spacing * below.shape[1:]

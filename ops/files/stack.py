@@ -41,7 +41,7 @@ class Header(NamedTuple):
     native: Any = None
 
     @property
-    def is_scan(self) -> bool:
+    def is_medical(self) -> bool:
         """Whether the format is a medical one, whose first three axes are those of space."""
         return self.format in ("nifti", "itk", "dicom")
 
@@ -110,9 +110,9 @@ class Stack:
         return [axis for axis in range(3) if axis != self.flat_axis]
 
     @property
-    def is_scan(self) -> bool:
+    def is_medical(self) -> bool:
         """Whether the image comes from a medical format."""
-        return self.header.is_scan
+        return self.header.is_medical
 
     @property
     def orientation(self) -> str | None:
@@ -140,13 +140,13 @@ class Stack:
         geometry = (self.geometry or Geometry.of_picture()).with_spacing(spacing, unit)
         header = self.header._replace(spacing=tuple(spacing[: len(self.header.spacing)]))
         # A NIfTI's header is kept, so that results lie over it, unless that has no spacing at all.
-        if self.is_scan and not (self.geometry and self.geometry.unit):
+        if self.is_medical and not (self.geometry and self.geometry.unit):
             header = header._replace(native=None)
         return replace(self, geometry=geometry, header=header)
 
     def as_scan(self) -> Self:
         """Return the image as medical formats hold it: a picture is a slice of the last axis."""
-        return self if self.is_scan else self._with_flat_axis(2)
+        return self if self.is_medical else self._with_flat_axis(2)
 
     def as_picture(self) -> Self:
         """Return the image as picture formats hold it: a single slice is a stack of one page."""
@@ -156,13 +156,13 @@ class Stack:
         """Return the image with its file's order of axes, and without a single frame or channel."""
         order = "".join(name for name in AXES if name not in self.file_axes) + self.file_axes
         spatial = {*self.file_axes} & {*"ZYX"}
-        if self.is_scan:
+        if self.is_medical:
             order = "".join(dict.fromkeys(self.file_axes + "TC"))
             spatial = {*"ZYX"[: len(self.header.spacing)]}
         array = self.array.transpose([*map(AXES.index, order)])
         sizes = zip(order, array.shape, strict=True)
         kept = {name: n for name, n in sizes if n > 1 or name in spatial}
-        axes = "".join(kept).translate(str.maketrans("ZX", "XZ") if self.is_scan else {})
+        axes = "".join(kept).translate(str.maketrans("ZX", "XZ") if self.is_medical else {})
         header = self.header._replace(guesses_axes=False, has_alpha=False)
         return Stored(array.reshape([*kept.values()]), axes, self.geometry, header)
 

@@ -128,7 +128,7 @@ class NnUNetReader(Reader):
         images = [self._image(each, len(self.channels) // len(sources)) for each in sources]
         scan = Scan(images[0], tuple(each.header for each in images), added_axes=1)
         with error_prefix(scan.name):
-            if len({(each.size, each.is_scan) for each in images}) > 1:
+            if len({(each.size, each.is_medical) for each in images}) > 1:
                 sizes = " and ".join(format_shape(each.size) for each in images)
                 raise ValidationError(
                     f"the channels lie on different grids, of {sizes}, or only some are scans. "
@@ -194,7 +194,7 @@ class NnUNetReader(Reader):
         if wanted is None and is_dicom:
             raise _asking_orientation("DICOM has no order of axes of its own")
         if wanted is None or wanted == STORED or (self.orient == STORED and not own):
-            return REVERSED if image.is_scan else Reorientation(image.axis_order)
+            return REVERSED if image.is_medical else Reorientation(image.axis_order)
         if not own:
             raise ValidationError(
                 f"it does not say how it is oriented, but this model needs its scans turned to "
@@ -219,7 +219,7 @@ class NnUNetReader(Reader):
         # Among nnU-Net's readers, only ITK's converts units, and only for NIfTI. A TIFF's unit can
         # match the plans only if the model was trained on TIFF stacks.
         heeds_unit = self._is_itk and image.header.format == "nifti"
-        may_keep_unit = not heeds_unit if image.is_scan else self.name == FOR_STACKS
+        may_keep_unit = not heeds_unit if image.is_medical else self.name == FOR_STACKS
         steps = self.spacing or stated_spacing(image, self.planned_spacing, may_keep_unit)
         return [steps[axis] for axis in turn.axes]
 

@@ -37,12 +37,12 @@ def stated_spacing(image: Stack, planned: Sequence[float], may_keep_unit: bool) 
         )
     steps = [*(image.header.spacing or geometry.spacing.tolist())]
     finest = min(steps[axis] for axis in image.spatial_axes if axis < len(steps))
-    units = [geometry.unit, *([] if image.is_scan else ["µm"])] if may_keep_unit else []
+    units = [geometry.unit, *([] if image.is_medical else ["µm"])] if may_keep_unit else []
     factors = (geometry.millimetres / MILLIMETRES[unit] for unit in units if unit in DISTINCT_UNITS)
     suitable = (each for each in factors if 1 / NEAR < finest * each / min(planned) < NEAR)
     factor = next(suitable, geometry.millimetres)
     steps = [step * factor for step in steps]
-    if is_flat and not image.is_scan:
+    if is_flat and not image.is_medical:
         return [FLAT * max(steps[1:]), *steps[1:]]
     return steps if len(steps) == 3 else [*steps, FLAT * max(steps)]
 

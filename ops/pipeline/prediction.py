@@ -85,7 +85,7 @@ class Prediction:
                     f"a result of shape {self.array.shape} is not one image, or has its channels "
                     "last. Write a .npy."
                 )
-            is_lost = self.scan.image and self.scan.image.is_scan and image.geometry is None
+            is_lost = self.scan.image and self.scan.image.is_medical and image.geometry is None
             if is_lost and formats.kind_of(path) in ("nifti", "itk"):
                 raise ValidationError(
                     f"the result is {image.size}, and the scan's affine does not fit it. Write a "

@@ -125,7 +125,9 @@ class ImageReader(Reader):
             return image
         image = image.with_spacing(self.spacing, "mm")
         # A NIfTI's own header would override the new spacing in its results.
-        return replace(image, header=image.header._replace(native=None)) if image.is_scan else image
+        return (
+            replace(image, header=image.header._replace(native=None)) if image.is_medical else image
+        )
 
 
 def is_channels_last(shape: Sequence[object]) -> bool:
@@ -141,10 +143,10 @@ def is_spacing(value: object) -> bool:
 
 def common_image(images: Sequence[Stack]) -> Stack:
     """Check that the scans share a grid, and return the image whose geometry results take."""
-    placed = [each.geometry for each in images if each.geometry and each.is_scan]
+    placed = [each.geometry for each in images if each.geometry and each.is_medical]
     if not all(each.agrees_with(placed[0], images[0].size) for each in placed):
         raise ValidationError("the scans have different affines. Resample them to one grid first.")
-    return max(images, key=lambda each: (each.is_scan, each.flat_axis is None))
+    return max(images, key=lambda each: (each.is_medical, each.flat_axis is None))
 
 
 def joined(images: Sequence[Stack]) -> Stack:

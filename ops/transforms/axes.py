@@ -64,5 +64,5 @@ class CutIntoSlices(SpatialTransform):
         if across is None and image.flat_axis is not None:
             across = inverse.reorientation.axes.index(image.flat_axis)
         if across is None and not self.keeps_volumes:
-            across = 2 if image.is_scan else 0
+            across = 2 if image.is_medical else 0
         return replace(sample, inverse=replace(inverse, sliced=across))

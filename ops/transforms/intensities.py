@@ -96,7 +96,9 @@ class Normalize(Transform):
         # float32 would lose the differences between large values, such as a 32-bit counter's.
         copy_into(scaled := np.empty(array.shape, np.result_type(array, "f4")), array)
         is_colour = array.shape[1] == 3 and array.dtype == np.uint8
-        by_channel = (scan.image and scan.image.is_scan) or (self.has_percentiles and not is_colour)
+        by_channel = (scan.image and scan.image.is_medical) or (
+            self.has_percentiles and not is_colour
+        )
         cuts = range(1, array.shape[1]) if by_channel else np.cumsum(scan.channels)[:-1]
         maps = [self._scale(part) for frame in scaled for part in np.split(frame, [*cuts])]
         if (blank := sum(each.unit == 0 for each in maps)) == len(maps):

@@ -371,8 +371,6 @@ def test_what_is_no_scan_is_refused_by_name():
 def test_progress_is_heard_while_tiles_are_finished():
     device, steps = ops.Device(limits={"max-buffer-size": 2**16}), []
     pipeline = by_sign(spacing=6, device=device)
-    pipeline(
-        ops.Image(random(60, 60, 60), AFFINE), progress=lambda *x: steps.append(x)
-    )
+    pipeline(ops.Image(random(60, 60, 60), AFFINE), progress=lambda *x: steps.append(x))
     assert len(steps) > 5
     assert steps[-1][0] == steps[-1][1]

@@ -136,7 +136,7 @@ def test_every_function_takes_out_and_progress():
         for name, function in functions.items()
         if not {"out", "progress", "device"} <= inspect.signature(function).parameters.keys()
     }
-    assert lacking == {"adapters", "default_device", "tune"}
+    assert lacking == {"adapters", "default_device", "read_image", "tune"}
 
 
 @pytest.mark.parametrize("scales", [0.25, np.linspace(0.2, 0.3, 50)], ids=["one", "by channel"])

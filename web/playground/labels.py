@@ -27,7 +27,7 @@ def shown(output: Prediction, table: LabelTable | None) -> Reply:
         notes.append("Nothing is measured: that takes one channel of labels from 0 to 65,535.")
 
     numbers, number_of = _colour_numbers(image.array[0, 0] if image else output.array)
-    if image and image.is_scan and image.geometry:
+    if image and image.is_medical and image.geometry:
         reply["labels"] = view_in_place(numbers, image.geometry)
     elif image and scan and image.size == scan.size:
         # Only the model has told which axes of a plain array are those of space.
@@ -54,7 +54,7 @@ def first_volume(image: Stored) -> Array:
             f"{image.header.name} is no image: it holds {array.dtype} of shape {array.shape}."
         )
     first = (0,) * (array.ndim - 3)
-    if image.header.is_scan:
+    if image.header.is_medical:
         return np.atleast_3d(array.T[first].T)
     return array[first] if array.ndim > 2 else array[np.newaxis]
 

@@ -45,7 +45,7 @@ def inspect_scan(*names: str) -> Reply:
     with using_vocabulary(Controls("run")):
         first, *_ = (formats.read(Path(name)) for name in names)
     volume = first_volume(first)
-    if not first.header.is_scan:
+    if not first.header.is_medical:
         return {"about": describe(first.array), "scan": view_in_place(volume, None)}
     about = describe(replace(first, array=volume).stacked("ZYX"))
     if (count := first.array.size // volume.size) > 1:

@@ -76,8 +76,8 @@ def _file_of(result: Array) -> Reply:
 def _read(path: Path) -> Volume:
     with using_vocabulary(Controls("run")):
         image = formats.read(path)
-    array, shape, is_scan = image.array, image.array.shape, image.header.is_scan
-    array = np.atleast_3d(array) if is_scan else array
+    array, shape, is_medical = image.array, image.array.shape, image.header.is_medical
+    array = np.atleast_3d(array) if is_medical else array
     array = array.squeeze() if array.ndim > 3 else array
     if array.dtype.kind not in "biuf":
         raise PlainError(f"{path} holds {array.dtype}; expected real numbers.")
@@ -88,12 +88,12 @@ def _read(path: Path) -> Volume:
             f"{path} has {array.size:,} voxels, and a filter takes {MAX_VOXELS:,} here."
         )
     own = image.geometry and image.geometry.orientation
-    turn = Reorientation.between(own or "RAS", UPRIGHT) if is_scan else Reorientation()
+    turn = Reorientation.between(own or "RAS", UPRIGHT) if is_medical else Reorientation()
     with np.errstate(over="ignore"):
         voxels = np.array(turn.apply(array[np.newaxis, np.newaxis])[0, 0], np.float32, order="C")
     if np.isinf(voxels).sum() > np.isinf(array).sum():
         raise PlainError(f"{path} holds numbers that are too large for float32.")
-    scan = replace(image, array=array).stacked("ZYX") if is_scan else None
+    scan = replace(image, array=array).stacked("ZYX") if is_medical else None
     return Volume(voxels, scan, turn)
 
 

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from pyodide.ffi import JsException, can_run_sync, run_sync, to_js
 
 from ..adapter import OPTIONAL_FEATURES, Adapter
-from ..commands import Access, BufferRange, Handle, Pipeline, Purpose
+from ..commands import Access, BufferRange, Handle, ComputePipeline, Purpose
 from ..errors import DeviceError, DeviceLostError, OutOfMemoryError
 from . import connection
 from .connection import FAILED_SUBMISSION, LOST, MAP_READ, MAP_WRITE, OUT_OF_MEMORY
@@ -146,7 +146,7 @@ class Connection(connection.Connection):
 
     def start_pipeline(
         self, label: str, source: str, accesses: Sequence[Access]
-    ) -> Callable[[], Pipeline]:
+    ) -> Callable[[], ComputePipeline]:
         """Start the browser's asynchronous compiler, and return a function that waits for it."""
         self._device.push_error_scope("validation")  # A shader's error fails the promise too.
         descriptor, layout = self._describe_pipeline(label, source, accesses)
@@ -154,15 +154,17 @@ class Connection(connection.Connection):
         outcomes = js.Promise.allSettled(to_js([promise, self._device.inner.popErrorScope()]))
 
         @functools.cache
-        def finish() -> Pipeline:
+        def finish() -> ComputePipeline:
             outcome, _ = _result_of(outcomes)
             if outcome.status == "fulfilled":
-                return Pipeline(_Object(outcome.value), layout)
+                return ComputePipeline(_Object(outcome.value), layout)
             return self.create_pipeline(label, source, accesses)  # which raises with the cause
 
         return finish
 
-    def create_pipeline(self, label: str, source: str, accesses: Sequence[Access]) -> Pipeline:
+    def create_pipeline(
+        self, label: str, source: str, accesses: Sequence[Access]
+    ) -> ComputePipeline:
         """Compile a pipeline, adding the shader compiler's messages to any error."""
         try:
             return super().create_pipeline(label, source, accesses)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..commands import Access, BufferRange, Command, Handle, Pipeline, Purpose
+from ..commands import Access, BufferRange, Command, Handle, ComputePipeline, Purpose
 from ..errors import DeviceLostError
 from ..threads import in_background
 from .encoding import encode
@@ -62,7 +62,7 @@ class Connection(ABC):
 
     def start_pipeline(
         self, label: str, source: str, accesses: Sequence[Access]
-    ) -> Callable[[], Pipeline]:
+    ) -> Callable[[], ComputePipeline]:
         """Start compiling a pipeline, and return a function that waits for it.
 
         Pipelines compile in parallel if `compiles_in_threads` is set. Otherwise each compiles when
@@ -73,11 +73,13 @@ class Connection(ABC):
             return in_background("compiler", create).result
         return functools.cache(create)
 
-    def create_pipeline(self, label: str, source: str, accesses: Sequence[Access]) -> Pipeline:
+    def create_pipeline(
+        self, label: str, source: str, accesses: Sequence[Access]
+    ) -> ComputePipeline:
         """Compile WGSL into a compute pipeline, with one buffer binding for each of `accesses`."""
         with self._checked():
             descriptor, layout = self._describe_pipeline(label, source, accesses)
-            return Pipeline(self._device.create_compute_pipeline(**descriptor), layout)
+            return ComputePipeline(self._device.create_compute_pipeline(**descriptor), layout)
 
     def _describe_pipeline(
         self, label: str, source: str, accesses: Sequence[Access]

@@ -201,7 +201,7 @@ def check(path: Path, image: Stack) -> None:
 
 def write(path: Path, image: Stack) -> None:
     """Write a compressed NRRD or MetaImage, and read it back to check that it is whole."""
-    is_flat = image.flat_axis is not None and not image.is_scan
+    is_flat = image.flat_axis is not None and not image.is_medical
     image = image.as_scan()
     rank = 4 if image.frames > 1 else 2 if is_flat or image.header.native == 2 else 3
     voxels = image.array.transpose(0, 4, 3, 2, 1)[(0,) * (4 - rank)]

@@ -27,9 +27,9 @@ def read_volume() -> tuple[NDArray[Any], Any]:
 def write_volume(result: ArrayLike) -> None:
     """Write the result as a NIfTI with the scan's geometry if its shape fits, else as a .npy."""
     array = np.asarray(result)
-    is_scan = source_scan is not None and array.shape == source_voxels.shape
-    path = sys.argv[2] if sys.argv[2:] else "filtered.nii.gz" if is_scan else "filtered.npy"
-    if is_scan:
+    is_medical = source_scan is not None and array.shape == source_voxels.shape
+    path = sys.argv[2] if sys.argv[2:] else "filtered.nii.gz" if is_medical else "filtered.npy"
+    if is_medical:
         turn = ornt_transform(UPRIGHT, io_orientation(source_scan.affine))
         voxels = apply_orientation(array.astype(np.float32), turn)
         nibabel.Nifti1Image(voxels, source_scan.affine, source_scan.header, dtype="f4").to_filename(
