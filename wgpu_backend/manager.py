@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from . import fork, internals
 from .adapter import ADAPTER_VARIABLE
 from .cache import Cache
-from .commands import Access, BufferRange, Command, Handle, ComputePipeline
+from .commands import Access, BufferRange, Command, ComputePipeline, Handle
 from .discovery import open_device
 from .errors import DeviceError, DeviceLostError, OutOfMemoryError
 from .limits import buffer_size

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from pyodide.ffi import JsException, can_run_sync, run_sync, to_js
 
 from ..adapter import OPTIONAL_FEATURES, Adapter
-from ..commands import Access, BufferRange, Handle, ComputePipeline, Purpose
+from ..commands import Access, BufferRange, ComputePipeline, Handle, Purpose
 from ..errors import DeviceError, DeviceLostError, OutOfMemoryError
 from . import connection
 from .connection import FAILED_SUBMISSION, LOST, MAP_READ, MAP_WRITE, OUT_OF_MEMORY

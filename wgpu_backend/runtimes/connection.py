@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..commands import Access, BufferRange, Command, Handle, ComputePipeline, Purpose
+from ..commands import Access, BufferRange, Command, ComputePipeline, Handle, Purpose
 from ..errors import DeviceLostError
 from ..threads import in_background
 from .encoding import encode
