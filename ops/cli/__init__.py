@@ -10,7 +10,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext, redirect_stderr, redirect_stdout
 from typing import Any
 
-from wgpu_backend.adapter import ADAPTER_VARIABLE
+from wgpu_backend.adapter import ADAPTER_VARIABLE, choose_adapter
+from wgpu_backend.discovery import adapters, choose_runtime
 from wgpu_backend.errors import Error
 
 from .. import __version__
@@ -70,10 +71,11 @@ def parse(
 
 def _run_command(arguments: Sequence[str]) -> None:
     options = parse(arguments)
-    if adapter := options.pop("adapter", None):
-        os.environ[ADAPTER_VARIABLE] = adapter  # so that a tuned script's devices follow it too
     is_a_job = "inputs" in options  # The script that `tune` runs has keywords.
     try:
+        if adapter := options.pop("adapter", None):
+            os.environ[ADAPTER_VARIABLE] = adapter  # so that a tuned script's devices follow it too
+            choose_adapter(adapters(), None, choose_runtime(None))  # which refuses a wrong one now
         with _ending_cleanly(), using_vocabulary(Flags()) if is_a_job else nullcontext():
             options.pop("command")(**options)
     except Error as error:
