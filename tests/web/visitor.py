@@ -68,6 +68,10 @@ def visiting(browser, site, script=None):
         page.goto(site.url)
         expect(page.get_by_role("progressbar")).to_be_visible()
         Filter(page, "image").settle()
+        for _ in range(300):  # On a busy machine, the mark arrives after the result is shown.
+            if MARK in site.requests:
+                break
+            page.wait_for_timeout(100)
         page.first_requests = site.requests[: site.requests.index(MARK)]
         Filter(page, "volume").settle()
         yield page
