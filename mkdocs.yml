@@ -17,6 +17,7 @@ nav:
   - If you have a scan:
       - nnunet.md
       - command.md
+      - dicom.md
       - folders.md
       - files.md
       - browser.md

@@ -8,6 +8,7 @@ import sys
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext, redirect_stderr, redirect_stdout
+from pathlib import Path
 from typing import Any
 
 from wgpu_backend.adapter import ADAPTER_VARIABLE, choose_adapter
@@ -16,11 +17,13 @@ from wgpu_backend.errors import Error
 
 from .. import __version__
 from ..core.vocabulary import using_vocabulary
+from ..files.claims import DEFAULT_MAX_GIB
 from . import run, segment
 from .bench import run_benchmark
 from .check import run_check
 from .info import print_info
 from .reports import Flags
+from .series import print_series
 from .tune import run_tuner
 
 
@@ -55,6 +58,16 @@ def parser(
     tuner.add_argument("script", nargs="?", help="by default, the benchmark's layers are tuned")
     tuner.add_argument("arguments", nargs=argparse.REMAINDER, help="the script's arguments")
     tuner.set_defaults(command=run_tuner)
+    series = commands.add_parser("series", help="list the series of a DICOM export")
+    series.add_argument("path", type=Path, metavar="EXPORT", help="a folder, zip, DICOMDIR or file")
+    series.add_argument(
+        "--max-gib",
+        type=float,
+        default=DEFAULT_MAX_GIB,
+        metavar="N",
+        help="refuse a zip of more GiB",
+    )
+    series.set_defaults(command=print_series)
     run.declare(runner := commands.add_parser("run", help="run an ONNX model on a file"))
     segment.declare(segmenter := commands.add_parser("segment", help="run a trained nnU-Net"))
     for command in check, bench, tuner, runner, segmenter:

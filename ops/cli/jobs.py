@@ -14,6 +14,7 @@ from wgpu_backend.errors import ValidationError
 from .. import __version__
 from ..files import formats
 from ..files.claims import DEFAULT_MAX_GIB
+from ..files.formats.dicom.entries import is_export
 from ..host.progress import Progress
 from ..pipeline.folders import Files, names_a_folder
 from ..pipeline.pipeline import Pipeline
@@ -32,6 +33,7 @@ class FileOptions(NamedTuple):
     """
 
     preview: Path | None = None
+    table: Path | None = None
     suffix: str | None = None
     skip_done: bool = False
     overwrite: bool = False
@@ -47,7 +49,7 @@ class FileOptions(NamedTuple):
         """Return whether the command names a folder of scans, and folders for their results."""
         has_slash = first_output.endswith(("/", os.sep))
         to_folders = has_slash or all(map(names_a_folder, given.targets.values()))
-        is_folder = given.read[0].is_dir() and to_folders
+        is_folder = is_export(Path(str(given.read[0]))) and to_folders
         if self.suffix and not is_folder:
             raise ValidationError("--suffix is for a folder of scans. Name the output as you wish.")
         return is_folder
@@ -66,7 +68,9 @@ class FileOptions(NamedTuple):
         """
         deciding = {name: x for name, x in options.items() if name not in LIMITS}
         deciding["version"], progress = __version__, self.progress or sys.stderr.isatty()
-        work = Work(pipeline, deciding, self.overwrite, self.skip_done, progress, self.listener)
+        work = Work(
+            pipeline, deciding, self.overwrite, self.skip_done, self.table, progress, self.listener
+        )
         if suffix := self.suffix and f".{self.suffix.lstrip('.')}":
             formats.writer_of(Path(f"--suffix {suffix}"))
         with printing_notes():
@@ -81,6 +85,9 @@ def declare_file_options(group: "argparse._ArgumentGroup") -> None:
     # fmt: off
     add = group.add_argument
     add("--axes", metavar="TCZYX", help="name the axes of a file that does not, such as ZCYX")
+    add("--series", metavar="N", help="the DICOM series, by its number or UID in `wgpu-ops series`")
+    add("--table", type=Path, metavar="FILE",
+        help="write each label's volume and mean value, as a .csv or a .json")
     add("--preview", type=Path, metavar="FILE", help="write a picture of the scan and its result")
     add("--suffix", metavar=".nii.gz",
         help="the format of the results in a folder (default: each scan's own)")

@@ -7,9 +7,8 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from ..core.vocabulary import Vocabulary
-from ..files.descriptions import two_spacings
+from ..files.descriptions import logger, two_spacings
 from ..pipeline.prediction import Prediction
-from ..pipeline.reading import logger
 from ..pipeline.table import LabelTable
 
 

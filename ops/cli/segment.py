@@ -28,6 +28,8 @@ examples:
   an MRI with two channels, in a hurry:
     wgpu-ops segment Dataset005_Prostate case_0000.nii.gz case_0001.nii.gz \\
       -o labels.nii.gz --folds 0 --no-mirror
+  a hospital's export, with a table of the volumes:
+    wgpu-ops segment Dataset297_Total export.zip -o results --suffix .seg.dcm --table organs.csv
   a folder of cases:
     wgpu-ops segment Dataset005_Prostate imagesTs -o labelsTs
 """
@@ -42,7 +44,7 @@ def declare(parser: argparse.ArgumentParser) -> None:
     add = (files := parser.add_argument_group("files")).add_argument
     add("folder", type=Path, metavar="MODEL_FOLDER", help="has plans.json, or a folder with it")
     add("inputs", type=Path, nargs="+", metavar="INPUT",
-        help="a file for each channel, or a folder of cases such as case_0000.nii.gz")
+        help="a file for each channel, a DICOM export, or a folder of cases")
     add("-o", "--output", required=True, metavar="OUTPUT",
         help="the file of labels or, for a folder of cases, a folder")
     add("--probabilities", type=Path, metavar="FILE",
@@ -87,7 +89,8 @@ def _segment(folder: Path, inputs: Sequence[Path], output: str, **options: Any) 
 
 def _check_kinds(given: Files, output: str, is_folder: bool) -> None:
     """Refuse a folder where a file is expected, and a file where a folder is."""
-    (first, *others), path = given.read, given.targets.get(PROBABILITIES)
+    first, *others = (Path(str(each)) for each in given.read)
+    path = given.targets.get(PROBABILITIES)
     if is_folder:
         if path and not names_a_folder(path):
             raise ValidationError("for a folder of cases, --probabilities must name a folder too.")

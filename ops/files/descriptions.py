@@ -1,10 +1,15 @@
 """Describes images in words, for the lines that say what was read and written."""
 
+import logging
+
 import numpy as np
 
 from ..core.arrays import Array
 from ..core.vocabulary import setting
 from .stack import Stack
+
+# Says at the level INFO what is read and written. The commands print that.
+logger = logging.getLogger("wgpu_ops.pipeline")
 
 
 def describe(data: Stack | Array) -> str:

@@ -20,6 +20,7 @@ from . import drafts, formats
 from .axes import as_stack
 from .claims import DEFAULT_MAX_GIB, check_max_gib
 from .formats import npy
+from .formats.dicom.series import Series, check_series
 from .geometry import Geometry
 from .stack import AXES, UNNAMED, Header, Stored
 
@@ -116,7 +117,8 @@ class Image:
         """
         if (voxels := as_array("array", array)).shape != self.array.shape:
             raise ValidationError(f"array has shape {voxels.shape}; expected {self.array.shape}.")
-        return Image._of(replace(self._stored, array=voxels))
+        header = self._stored.header._replace(labels=None)
+        return Image._of(replace(self._stored, array=voxels, header=header))
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write the image, with as much of its geometry as the format can hold.
@@ -126,7 +128,8 @@ class Image:
 
         Args:
             path: The file, whose suffix chooses the format, such as `.nii.gz`, `.nrrd`, `.tif`,
-                `.png` or `.npy`.
+                `.png` or `.npy`. Integers may also be saved as labels: `.seg.nrrd` or, on the grid
+                of a DICOM scan, `.seg.dcm` and `.rtstruct.dcm`.
 
         Raises:
             ValidationError: If the format cannot hold the image, or the path cannot be a file.
@@ -160,22 +163,26 @@ class Image:
         return image
 
 
-def read_image(path: str | PathLike[str], *, max_gib: float = DEFAULT_MAX_GIB) -> Image:
+def read_image(
+    path: str | PathLike[str], *, series: int | str | None = None, max_gib: float = DEFAULT_MAX_GIB
+) -> Image:
     """Read a scan or a picture, with its geometry. This needs no GPU.
 
     Args:
-        path: A NIfTI, Analyze, MGZ, NRRD, MetaImage, GIPL, TIFF, PNG, JPEG or `.npy` file, or a
-            folder of DICOM slices.
+        path: A NIfTI, Analyze, MGZ, NRRD, MetaImage, GIPL, TIFF, PNG, JPEG or `.npy` file. Or
+            DICOM: a file of any name, a folder of any depth, a DICOMDIR or a zip.
+        series: The number or the UID of a DICOM series, if there are several.
         max_gib: The most that the file may unpack to, in GiB.
 
     Returns:
         The image, with the file's own axes and type. A file's slope and intercept are applied.
 
     Raises:
-        ValidationError: If the file is missing, damaged, too large, or in no known format.
+        ValidationError: If the file is missing, damaged, too large, or in no known format. Also
+            if DICOM forms no volume, or holds several series; the message then lists them.
         Error: If the format's package is not installed.
     """
-    stored = formats.read(as_path(path), check_max_gib(max_gib))
+    stored = formats.read(as_path(path), check_max_gib(max_gib), series=check_series(series))
     if stored.header.format == "npy":  # A mapped array would change, or vanish, with its file.
         if stored.array.nbytes > max_gib * 2**30:
             raise ValidationError(f"{path} is over {max_gib:g} GiB. Raise max_gib, or map it.")
@@ -190,13 +197,17 @@ def as_path(given: Any) -> Path:
     return Path(given)
 
 
-def as_stored(given: Any, max_gib: float, as_in_file: bool = False) -> Stored:
+def as_stored(
+    given: Any, max_gib: float, as_in_file: bool = False, series: int | str | None = None
+) -> Stored:
     """Read a path, or convert an Image, a nibabel or SimpleITK image, or an array.
 
-    `as_in_file` is as in `formats.read`.
+    `as_in_file` and `series` are as in `formats.read`.
     """
-    if isinstance(given, str | PathLike):
-        return formats.read(Path(given), max_gib, as_in_file)
+    if isinstance(given, str | PathLike | Series):
+        return formats.read(
+            given if isinstance(given, Series) else Path(given), max_gib, as_in_file, series
+        )
     packages = {kind.__module__.partition(".")[0] for kind in type(given).__mro__}
     for package, kind in ("nibabel", "nifti"), ("SimpleITK", "itk"):
         if package in packages:

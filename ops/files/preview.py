@@ -1,10 +1,9 @@
 """Draws a scan with its result, to show at a glance whether the result is right."""
 
-import colorsys
-
 import numpy as np
 
 from ..core.arrays import Array
+from .labels import colour_of
 from .orientation import Reorientation
 from .stack import Stack
 
@@ -13,8 +12,6 @@ GAP = 8
 OPACITY = 0.45
 # The percentiles that are drawn as black and as white.
 PERCENTILES = (0.5, 99.5)
-# Steps of this fraction of the colour wheel keep the hues of any few labels apart.
-GOLDEN_ANGLE = 0.381966
 # Slices are drawn with the head up, and the patient's right on the left, as radiologists do.
 UPRIGHT = "IPL"
 
@@ -52,11 +49,6 @@ def preview(scan: Stack, result: Stack) -> Stack:
     return Stack(shades, file_axes="YXC", flat_axis=0)
 
 
-def colour_of(label: int) -> tuple[float, float, float]:
-    """Return a label's colour as red, green and blue from 0 to 1."""
-    return colorsys.hsv_to_rgb((label - 1) * GOLDEN_ANGLE % 1, 0.9, 1)
-
-
 def _fullest(labels: Array, axis: int) -> float:
     """Return the position, from 0 to 1 along an axis, of the slice with most labelled voxels.
 
@@ -89,6 +81,6 @@ def _as_rgb(plane: Array, volume: Array) -> Array:
 
 def _overlaid(picture: Array, labels: Array) -> Array:
     present, places = np.unique(labels, return_inverse=True)
-    colours = np.array([colour_of(int(label)) for label in present])
+    colours = np.array([colour_of(int(label)) for label in present]) / 255
     painted = np.moveaxis(colours[places.reshape(labels.shape)], -1, 0)
     return np.where(labels != 0, (1 - OPACITY) * picture + OPACITY * painted, picture)

@@ -1,6 +1,6 @@
 """The two forms of an image inside the library: with its file's axes, and with all five axes."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -30,6 +30,7 @@ class Header(NamedTuple):
             tifffile does.
         has_alpha: Whether the last channel is opacity.
         native: The format's own metadata, which a writer of the same format carries over.
+        labels: For a result of labels, the name of each but 0, which some writers store.
     """
 
     format: str = "npy"
@@ -39,6 +40,7 @@ class Header(NamedTuple):
     guesses_axes: bool = False
     has_alpha: bool = False
     native: Any = None
+    labels: Mapping[int, str] | None = None
 
     @property
     def is_medical(self) -> bool:

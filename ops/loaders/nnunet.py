@@ -7,6 +7,7 @@ from typing import Any
 
 from ..core.checks import flag, one_of
 from ..files.claims import DEFAULT_MAX_GIB
+from ..files.formats.dicom.series import check_series
 from ..layers.checks import FLOATS
 from ..nnunet.predictor import IMAGE, Predictor, outputs_for
 from ..nnunet.preprocessing import transforms_for
@@ -41,6 +42,7 @@ def load(
     orient: str | None = None,
     spacing: object = None,
     axes: str | None = None,
+    series: object = None,
     max_gib: float = DEFAULT_MAX_GIB,
 ) -> Blueprint:
     """Read the model, and return its blueprint. `Pipeline.load` documents the options."""
@@ -54,6 +56,7 @@ def load(
         check_scan_spacing("spacing", spacing),
         check_orient(orient),
         axes=axes,
+        series=check_series(series),
         max_gib=max_gib,
     )
     outputs = outputs_for(flag("probabilities", probabilities))

@@ -14,13 +14,14 @@ from ..core.splitting import Shape
 from ..core.tensor_info import is_integer, is_real
 from ..core.vocabulary import invalid, option, setting
 from ..files.claims import DEFAULT_MAX_GIB
+from ..files.formats.dicom.series import check_series
+from ..files.labels import MAX_LABEL
 from ..files.orientation import check_orientation
 from ..onnx.model import Model, checked_tracer
 from ..onnx.options import DEFAULT_MAX_FOLDED_GIB, LoadOptions, RunOptions
 from ..onnx.specs import Spec, listed
 from ..pipeline.blueprint import Blueprint, Input
 from ..pipeline.reading import CHANNELS_LAST, ImageReader, is_channels_last
-from ..pipeline.table import MAX_LABEL
 from ..transforms.axes import CutIntoSlices, Reorient
 from ..transforms.finishing import Finishing, Narrow, Sigmoid, Threshold
 from ..transforms.grids import PadToMultiple, Resample, Resize
@@ -63,6 +64,7 @@ def load(
     sigmoid: bool = False,
     threshold: Any = None,
     names: object = None,
+    series: object = None,
     max_gib: float = DEFAULT_MAX_GIB,
 ) -> Blueprint:
     """Read the model, and return its blueprint. `Pipeline.load` documents the options."""
@@ -96,7 +98,9 @@ def load(
             *regridding,
         ]
         own_spacing = check_scan_spacing("scan_spacing", scan_spacing)
-        reader = ImageReader(shape, own_spacing, axes=axes, max_gib=max_gib)
+        reader = ImageReader(
+            shape, own_spacing, axes=axes, series=check_series(series), max_gib=max_gib
+        )
         inputs[spec.name] = Input(reader, transforms)
 
     # The network itself takes any argmax, a tile at a time.

@@ -5,7 +5,7 @@ from typing import Any, Self
 
 from ..core.splitting import Shape
 from ..core.tensor_info import is_integer
-from ..pipeline.table import MAX_LABEL
+from ..files.labels import MAX_LABEL
 from .fields import Fields, is_list
 
 

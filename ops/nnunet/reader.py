@@ -16,7 +16,7 @@ from ..core.checks import error_prefix, one_of
 from ..core.vocabulary import option, setting
 from ..files import formats
 from ..files.axes import NetworkInput, arranged
-from ..files.image import as_stored
+from ..files.formats.dicom.series import Series
 from ..files.orientation import Reorientation, check_orientation
 from ..files.stack import Stack
 from ..pipeline.reading import Reader, joined, with_read_notes
@@ -33,6 +33,8 @@ READERS = (
 # nnU-Net's z, y and x are a scan's axes in reverse.
 REVERSED = Reorientation((2, 1, 0))
 REORIENTED, STORED = "RAS", "stored"
+# DICOM's modality, by how a dataset's name for a channel starts.
+MODALITIES = {"CT": r"ct\b", "MR": r"mri?\b|t[12]|flair|adc|dwi", "PT": r"pet\b|suv"}
 NUMBERED = re.compile(r"(.*)_([0-9]{4})")
 
 
@@ -70,9 +72,22 @@ class NnUNetReader(Reader):
                 f"set to {REORIENTED}. Leave out {setting('orient')}."
             )
 
-    def parts_of(self, scan: Path) -> list[Path]:
+    def parts_of(self, scan: Path | Series) -> list[Path]:
         """Return every file that is read for a scan."""
-        return super().parts_of(scan) + ([_spacing_file(scan)] if self.name == FOR_STACKS else [])
+        if self.name == FOR_STACKS and isinstance(scan, Path):
+            return [*super().parts_of(scan), _spacing_file(scan)]
+        return super().parts_of(scan)
+
+    def why_unsuited(self, series: Series) -> str | None:
+        """Pass over a series of another modality than the model's, or that is not one volume."""
+        if len(self.channels) > 1:  # A file may be one of them, or hold them all.
+            is_whole = len(series.files) == 1 or self.axes
+            return None if is_whole else f"the model takes {len(self.channels)} channels"
+        if series.is_flat and self.name != FOR_PICTURES:
+            return "it is a single slice"
+        if series.layout and len(series.layout.frames) > 1:
+            return f"it holds {len(series.layout.frames)} volumes"
+        return _other_modality(self.channels[0], series.first.modality)
 
     def cases_among(self, scans: Sequence[Path]) -> list[tuple[str, Sequence[Path]]]:
         """Group files such as case_0000.nii.gz and case_0001.nii.gz into named cases.
@@ -148,6 +163,9 @@ class NnUNetReader(Reader):
         scan = scan._replace(data=image, measuring_geometry=measured.geometry, archive_axes=turn)
         sample = replace(Transpose(turn).apply(Sample.of(scan)), spacing=tuple(spacings[0]))
         sample = with_read_notes(sample, ((each.header.name, each) for each in images))
+        for channel, header in zip(self.channels, scan.headers, strict=False):
+            if remark := _other_modality(channel, getattr(header.native, "modality", "")):
+                sample = sample.with_note(f"{header.name}: {remark}, so the labels may be wrong.")
         beside = images[0].header.path and _spacing_file(Path(images[0].header.name))
         if self.name == FOR_STACKS and not (self.spacing or (beside and beside.is_file())):
             steps = " × ".join(f"{step:.4g}" for step in sample.spacing)
@@ -170,7 +188,7 @@ class NnUNetReader(Reader):
 
     def _image(self, source: Any, channels: int) -> Stack:
         """Read one file or image, which must hold `channels` channels."""
-        stored = as_stored(source, self.max_gib, self.name in (FOR_PICTURES, FOR_STACKS))
+        stored = self._stored(source, self.name in (FOR_PICTURES, FOR_STACKS))
         is_tiff = stored.header.format == "tiffs"
         if self.name == FOR_STACKS and is_tiff and (stored.array.ndim, channels) == (3, 1):
             header = stored.header._replace(guesses_axes=False, has_alpha=False)
@@ -229,6 +247,14 @@ def check_orient(given: object) -> str | None:
     if given is None:
         return None
     return STORED if str(given).lower() == STORED else check_orientation(given)
+
+
+def _other_modality(channel: str, modality: str) -> str | None:
+    """Return a remark if a channel's name shows that it is meant for another modality."""
+    meant = (each for each, names in MODALITIES.items() if re.match(names, channel.lower()))
+    if modality and (wanted := next(meant, modality)) != modality:
+        return f"it is {modality}, and the model takes {wanted}"
+    return None
 
 
 def _asking_orientation(cause: str) -> ValidationError:

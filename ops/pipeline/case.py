@@ -8,13 +8,14 @@ import numpy as np
 from ..core.arrays import Array
 from ..core.device import Device
 from ..core.splitting import Shape, whole_box
+from ..files.descriptions import logger
 from ..host.progress import Progress
 from ..transforms.finishing import Finishing, OutputInfo
 from ..transforms.inverse import OutputGrid
 from ..transforms.sample import Sample
 from .blueprint import Batch, Predictor
 from .prediction import Prediction
-from .reading import common_image, logger
+from .reading import common_image
 
 
 class Case:
@@ -33,7 +34,7 @@ class Case:
         finishing: Sequence[Finishing] = (),
         names: Mapping[str, Shape] | None = None,
     ) -> None:
-        self._predictor, self._device = predictor, device
+        self._predictor, self.device = predictor, device
         self._finishing, self._names = finishing, names or {}
         main = _main_input(samples)
         self._sample, self._inverse = samples[main], samples[main].inverse
@@ -68,7 +69,7 @@ class Case:
         for name in self._infos:
             array = wholes[name] if name in wholes else self._unpadded(name, arrays[name])
             for step in self._finishing:
-                array = step.apply(array, self._device)
+                array = step.apply(array, self.device)
             outputs[name] = self._output(name, array, self.placeholders[name].info)
             self._warn_of(outputs[name])
         return outputs

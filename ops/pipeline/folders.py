@@ -1,7 +1,6 @@
 """Lists the files to read and to write: for one case, or for each case of a folder."""
 
 import os
-import re
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -10,8 +9,13 @@ from wgpu_backend.errors import ValidationError
 
 from ..core.vocabulary import option
 from ..files import formats
+from ..files.descriptions import logger
+from ..files.formats.dicom.entries import is_export, root_of
+from ..files.formats.dicom.series import Export, Series, export_at, matching, result_names
 from ..files.formats.parts import parts_of
-from .reading import Reader, logger
+from .reading import Reader
+
+MAX_NAMED = 50
 
 
 class Files(NamedTuple):
@@ -21,11 +25,13 @@ class Files(NamedTuple):
         sources: The files to read, by the name of the model's input.
         targets: The file to write, by the name of the model's output.
         preview: The file for the preview picture, if one is wanted.
+        name: The name of the case, if it is one of a folder's.
     """
 
-    sources: Mapping[str, Sequence[Path]]
+    sources: Mapping[str, Sequence[Path | Series]]
     targets: Mapping[str, Path]
     preview: Path | None
+    name: str = ""
 
     @property
     def written(self) -> list[Path]:
@@ -33,19 +39,30 @@ class Files(NamedTuple):
         return [*self.targets.values(), *filter(None, [self.preview])]
 
     @property
-    def read(self) -> list[Path]:
-        """Every path to read."""
+    def read(self) -> list[Path | Series]:
+        """Every scan to read."""
         return [path for paths in self.sources.values() for path in paths]
+
+
+def with_series_located(files: Files, readers: Mapping[str, Reader]) -> Files:
+    """Replace each DICOM export among a case's sources by the series to be read."""
+
+    def located(source: Path | Series, reader: Reader) -> Path | Series:
+        if isinstance(source, Path) and is_export(source):
+            return formats.located(source, reader.max_gib, reader.series)
+        return source
+
+    pairs = files.sources.items()
+    return files._replace(sources={n: [located(x, readers[n]) for x in own] for n, own in pairs})
 
 
 def has_scans(folder: Path) -> bool:
     """Return whether a folder holds separate scans, as opposed to DICOM slices.
 
-    It does if every visible file, JSON aside, has the suffix of a format other than DICOM.
+    It does if every visible file, JSON aside, is in a format other than DICOM.
     """
     names = {path for path in folder.glob("[!.]*") if path.suffix != ".json"}
-    names -= _data_files_of(names)
-    return bool(names) and all(formats.suffix_of(path) not in (None, ".dcm") for path in names)
+    return bool(names) and all(map(_is_a_scan, names - _data_files_of(names)))
 
 
 def cases_in(given: Files, suffixes: Mapping[str, str | None], reader: Reader) -> list[Files]:
@@ -56,28 +73,31 @@ def cases_in(given: Files, suffixes: Mapping[str, str | None], reader: Reader) -
     """
     if len(given.read) > 1:
         raise ValidationError("a folder of scans must be the model's only input.")
-    ((name, (folder,)),) = given.sources.items()
+    ((name, (source,)),) = given.sources.items()
+    folder = root_of(Path(str(source)))
     if given.preview and not names_a_folder(given.preview):
         raise ValidationError(f"for a folder of scans, {option('preview')} must name a folder too.")
+    made = {path.resolve() for path in given.written}
+    if folder.resolve() in made:
+        raise ValidationError(f"the results need another folder than {folder}.")
     try:
-        scans = _scans_in(folder)
         for path in given.written:
-            if path.resolve() == folder.resolve():
-                raise ValidationError(f"the results need another folder than {folder}.")
             path.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise ValidationError(f"{error.filename} cannot be used: {error.strerror}.") from None
-    made, cases = {path.resolve() for path in given.written}, []
-    for stem, paths in reader.cases_among([scan for scan in scans if scan.resolve() not in made]):
-        _, own = formats.stem_and_result_suffix(paths[0])
+    if not (found := _cases_at(folder, made, reader)):
+        raise ValidationError(f"{folder} holds none of {formats.FORMATS} that suits the model.")
+    cases = []
+    for stem, scans in found:
+        own = (
+            formats.stem_and_result_suffix(scans[0])[1] if isinstance(scans[0], Path) else ".nii.gz"
+        )
         targets = {
             output: path / (stem + (suffixes[output] or own))
             for output, path in given.targets.items()
         }
         preview = given.preview and given.preview / f"{stem}.preview.png"
-        cases.append(Files({name: paths}, targets, preview))
-    if not cases:
-        raise ValidationError(f"{folder} holds none of {formats.FORMATS}.")
+        cases.append(Files({name: scans}, targets, preview, stem))
     return cases
 
 
@@ -86,30 +106,59 @@ def names_a_folder(path: Path) -> bool:
     return os.path.isdir(path) or not path.suffix  # noqa: PTH112 (which is false for a bad name)
 
 
-def _scans_in(folder: Path) -> list[Path]:
-    """List the scans in a folder, and name the files that are passed over.
-
-    A folder of DICOM slices counts as one scan, be it this folder or one within it.
-    """
-    entries = sorted(folder.iterdir())
-    visible = [path for path in entries if not path.name.startswith(".")]
-    scans = [path for path in visible if _is_a_scan(path)]
-    slices = [path for path in scans if formats.suffix_of(path) == ".dcm"]
-    bare = [path for path in visible if not path.suffix and path.is_file()]
-    has_slices = len(slices) > 1 or (bare and not scans)
-    if has_slices and len(formats.module_of("itk").series_in(folder)) == 1:
-        scans, slices = [folder, *sorted({*scans} - {*slices})], slices + bare
-    data_files = _data_files_of(scans)
-    used = {*scans, *slices, *data_files}
+def _cases_at(
+    folder: Path, made: set[Path], reader: Reader
+) -> list[tuple[str, Sequence[Path | Series]]]:
+    """Return the name and the scans of each case: a folder's files, and its series at any depth."""
+    with formats.naming_faults(folder):
+        entries = sorted(folder.iterdir()) if folder.is_dir() else []
+        scans = [path for path in entries if not path.name.startswith(".") and _is_a_scan(path)]
+        data_files = _data_files_of(scans)
+        export = export_at(
+            folder, reader.max_gib, {*made, *(x.resolve() for x in (*scans, *data_files))}
+        )
+    scans = [scan for scan in scans if scan not in data_files]
+    suited = _suited(folder, export, reader)
+    names = result_names(folder, export, (formats.stem_and_result_suffix(x)[0] for x in scans))
+    cases: list[tuple[str, Sequence[Path | Series]]] = []
+    for name, series in zip(names, export.series, strict=True):
+        # A file that is a scan by itself may be one of a case's channels.
+        if series in suited and series.parts == [(path := folder / f"{name}.dcm").resolve()]:
+            scans.append(path)
+        elif series in suited:
+            cases.append((name, [series]))
+    tops = {file.entry.name.parts[0] for series in export.series for file in series.files}
+    used = {
+        *scans,
+        *data_files,
+        *(x for x in entries if {x.name, x.stem} & tops or x.resolve() in made),
+    }
     # Of hidden files, only those that look like scans are worth a word. macOS leaves many "._".
-    hidden = [x for x in entries if re.match(r"\.[^_]", x.name) and formats.suffix_of(x)]
-    if others := [path.name for path in (*visible, *hidden) if path not in used]:
-        logger.warning("passed over in %s, since they are not scans: %s", folder, ", ".join(others))
-    return [scan for scan in scans if scan not in data_files]
+    shown = (x for x in entries if x.name[0] != "." or (x.name[1] != "_" and formats.suffix_of(x)))
+    if others := [path.name for path in shown if path not in used]:
+        listed = ", ".join(others[:MAX_NAMED]) + (", and more" if others[MAX_NAMED:] else "")
+        logger.warning("passed over in %s, since they are not scans: %s", folder, listed)
+    return [*reader.cases_among(sorted(scans)), *cases]
+
+
+def _suited(folder: Path, export: Export, reader: Reader) -> list[Series]:
+    """Return the series that are to run, and log the others."""
+    suited = []
+    for series in (
+        export.scans() if reader.series is None else matching(export.series, reader.series)
+    ):
+        if reader.series is None and (reason := reader.why_unsuited(series)):
+            logger.warning("passed over %s, since %s.", series, reason)
+        else:
+            suited.append(series)
+    if export.series:
+        export.report(folder, suited)
+    return suited
 
 
 def _is_a_scan(path: Path) -> bool:
-    return not has_scans(path) if path.is_dir() else formats.suffix_of(path) is not None
+    """Return whether a path is a file in a known format other than DICOM."""
+    return formats.suffix_of(path) is not None and not formats.is_dicom(path)
 
 
 def _data_files_of(scans: Iterable[Path]) -> set[Path]:

@@ -21,11 +21,11 @@ from ..core.device import (
     opening_default_device,
     shared_device,
 )
+from ..files.descriptions import logger
 from ..host.progress import Progress, cancellable, check_progress
 from ..transforms.sample import Sample
 from .blueprint import Blueprint, Predictor
 from .case import Case
-from .reading import logger
 from .result import Result
 
 # Dask unpickles a pipeline for each task. The copies share one Pipeline, so that it compiles once.
@@ -94,8 +94,8 @@ class Pipeline:
         `spacing` decides the volumes. Only plain arrays may do without `scale`. A range is clipped
         to, and mapped to 0…1.
 
-        Both kinds take `axes`, such as "ZCYX", for files that do not name their own, and `max_gib`,
-        as in `read_image`.
+        Both kinds take `axes`, such as "ZCYX", for files that do not name their own, and `series`
+        and `max_gib`, as in `read_image`.
 
         Args:
             model: An nnU-Net's folder, an ONNX file, or a `Model`.
@@ -138,7 +138,8 @@ class Pipeline:
         with nullcontext() if self._device else opening_default_device():
             samples = self._blueprint.read(self._sources_in(scan))
         samples = {name: replace(x, scan=x.scan.in_memory()) for name, x in samples.items()}
-        return Result(self._case(samples).run(progress), self._blueprint.outputs[0])
+        case = self._case(samples)
+        return Result(case.run(progress), self._blueprint.outputs[0], case.device)
 
     def __reduce__(self) -> tuple[Any, ...]:
         settings = self._device._settings if isinstance(self._device, Device) else self._device

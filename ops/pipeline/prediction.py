@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -11,11 +12,13 @@ from wgpu_backend.errors import ValidationError
 
 from ..core.arrays import Array
 from ..core.checks import error_prefix
+from ..core.device import Device
 from ..core.splitting import Shape
 from ..core.vocabulary import setting
 from ..files import formats
 from ..files.descriptions import two_spacings
 from ..files.formats import npy
+from ..files.labels import MAX_LABEL, default_name
 from ..files.preview import preview
 from ..files.stack import Stack
 from ..transforms.finishing import OutputInfo
@@ -68,6 +71,27 @@ class Prediction:
             labels = labels.with_geometry(self.scan.measuring_geometry)
         return LabelTable.of(labels, self.names) if labels else None
 
+    @property
+    def label_names(self) -> dict[int, str]:
+        """The name of each label that the model names: that of the smallest region that has it."""
+        regions = sorted(self.names.items(), key=lambda region: -len(region[1]))
+        return dict(sorted({label: name for name, labels in regions for label in labels}.items()))
+
+    def check_measurable(self) -> None:
+        """Refuse an output that cannot hold labels for a table, whatever its values."""
+        if not (self.image and self.image.channels == 1 and self.array.dtype.kind in "iub"):
+            raise ValidationError(
+                "a table needs one channel of labels, on an image. An ONNX model gives labels with "
+                f"{setting('argmax', True)} or {setting('threshold')}."
+            )
+
+    def rows(self, table: LabelTable | None, device: Device) -> list[dict[str, Any]]:
+        """Return the rows of `Result.table`, given what `count_labels` returned."""
+        self.check_measurable()
+        if table is None or self.scan.image is None:
+            raise ValidationError(f"a table needs labels from 0 to {MAX_LABEL:,}.")
+        return table.rows(self.scan.image, device)
+
     def preview(self) -> Stack:
         """Return a picture of the scan with the output."""
         if not (self.scan.image and self.image):
@@ -114,7 +138,7 @@ class Prediction:
             return partial(npy.write_array, array=array), array
         assert self.image is not None
         image = self._in_shades(self.image, path) if self._becomes_shades(path) else self.image
-        held = image
+        image = held = replace(image, header=image.header._replace(labels=self._names_for_files()))
         if formats.kind_of(path) in ("tiffs", "pictures") and image.geometry:
             held = replace(image, geometry=replace(image.geometry, is_anatomical=False))
         return partial(formats.write, image=image), held
@@ -135,6 +159,15 @@ class Prediction:
         if has_channels and array.shape[1:2] == (1,) and is_channel_added:
             array = array[:, 0]
         return np.asarray(array[0]) if len(array) == 1 else array
+
+    def _names_for_files(self) -> dict[int, str] | None:
+        """Return a name for each label but 0 that is named or found, or None for other values."""
+        names, highest = self.label_names, self.info.highest_label
+        if highest is None or not {*range(1, highest + 1)} <= {*names}:
+            if (table := self.count_labels()) is None:
+                return None
+            names = {n: default_name(n) for n in np.flatnonzero(table.counts).tolist()} | names
+        return {label: name for label, name in sorted(names.items()) if label}
 
     def _becomes_shades(self, path: Path) -> bool:
         return formats.kind_of(path) == "pictures" and self.array.dtype.kind == "f"

@@ -17,14 +17,13 @@ from ..core.vocabulary import invalid
 from ..files import formats
 from ..files.axes import NetworkInput, arranged
 from ..files.claims import DEFAULT_MAX_GIB, check_max_gib
-from ..files.descriptions import describe
+from ..files.descriptions import describe, logger
+from ..files.formats.dicom.series import Series
 from ..files.formats.parts import parts_of
 from ..files.image import as_stored
 from ..files.stack import UNNAMED, Stack, Stored
 from ..transforms.sample import Sample, Scan
 
-# Says at the level INFO what is read and written. The commands print that.
-logger = logging.getLogger("wgpu_ops.pipeline")
 # The bounds on a spacing, in any unit. They keep the ratios of spacings finite.
 FINEST, COARSEST = 1e-12, 1e12
 CHANNELS_LAST = (
@@ -41,10 +40,12 @@ class Reader(abc.ABC):
     Attributes:
         axes: The user's names for the axes of each file, if any.
         max_gib: The most that a file may unpack to.
+        series: The number or UID of the series to read from a DICOM export, if it has several.
     """
 
     axes: str | None = None
     max_gib: float = DEFAULT_MAX_GIB
+    series: int | str | None = None
 
     def __post_init__(self) -> None:
         check_max_gib(self.max_gib)
@@ -59,9 +60,16 @@ class Reader(abc.ABC):
         """Return the name and the files of each case in a folder. By default each scan is one."""
         return [(formats.stem_and_result_suffix(scan)[0], [scan]) for scan in scans]
 
-    def parts_of(self, scan: Path) -> list[Path]:
+    def parts_of(self, scan: Path | Series) -> list[Path]:
         """Return every file that is read for a scan."""
-        return parts_of(scan)
+        return scan.parts if isinstance(scan, Series) else parts_of(scan)
+
+    def why_unsuited(self, series: Series) -> str | None:
+        """Return why a series of an export is not meant for the model, or None if it may be."""
+        return None
+
+    def _stored(self, source: Any, as_in_file: bool = False) -> Stored:
+        return as_stored(source, self.max_gib, as_in_file, self.series)
 
 
 @dataclass(frozen=True)
@@ -79,7 +87,7 @@ class ImageReader(Reader):
 
     def read(self, sources: Sequence[Any]) -> Sample:
         """Read paths or images, check that they share a grid, and join them as channels."""
-        scans = [self._scan(as_stored(each, self.max_gib), len(sources)) for each in sources]
+        scans = [self._scan(self._stored(each), len(sources)) for each in sources]
         scan = scans[0]
         if len(scans) > 1:
             scan = Scan(scan.data, tuple(each.headers[0] for each in scans), (), 1, scan.is_batch)
@@ -90,6 +98,12 @@ class ImageReader(Reader):
                 channels = tuple(each.channels for each in images)
                 scan = scan._replace(data=joined(images), channels=channels)
         return with_read_notes(Sample.of(scan), ((each.name, each.data) for each in scans))
+
+    def why_unsuited(self, series: Series) -> str | None:
+        """Pass over single slices for a 3D model, and colour for a model of one channel."""
+        if series.is_flat and len(self.shape) == 5:
+            return "it is a single slice"
+        return "it is in colour" if series.first.samples > 1 and self.shape[1:2] == (1,) else None
 
     def _scan(self, stored: Stored, files: int) -> Scan:
         """Arrange one file's axes for the model. `files` is the number of files in this input."""

@@ -32,6 +32,7 @@ LEAST_SMOOTHNESS = 0.8
 # How much one command's results may differ between GPUs, as a fraction of their standard deviation.
 SAME_RESULT = 0.01
 MAY_BE_A_SCAN = "it exists, and may be a scan rather than an earlier result."
+IS_UNKNOWN = "it exists, and is not known to be an earlier result."
 HAS_CHANGED = "it has been changed since wgpu-ops wrote it."
 MAY_BE_CORRECTED = "it differs from the new result, and may have been corrected."
 
@@ -71,13 +72,25 @@ class Replacer:
         record = records.recall(path)
         if record is None or record.job != self._jobs[path] or not path.is_file():
             return False
-        return _is_unchanged(path, record) or _values_of(path) is not None
+        return _is_unchanged(path, record) or (
+            not formats.is_dicom(path) and _values_of(path) is not None
+        )
+
+    def check_recorded(self, path: Path) -> None:
+        """Refuse to replace a table or a DICOM file, unless its record shows an earlier result."""
+        if self._overwrites or not path.is_file() or not path.stat().st_size:
+            return
+        if not ((record := records.recall(path)) and _is_unchanged(path, record)):
+            raise _refusal(f"{path}: {HAS_CHANGED if record else IS_UNKNOWN}")
 
     def check(self, path: Path, placeholder: Prediction, is_preview: bool = False) -> None:
         """Refuse, before the run, to replace a file that cannot be an earlier result.
 
         `placeholder` has the shape and type of the output that is to be written or previewed.
         """
+        if path.suffix.lower() == ".dcm":
+            self.check_recorded(path)
+            return
         if self._overwrites or not path.is_file() or path.stat().st_size < LEAST_IMAGE_BYTES:
             return
         record = records.recall(path)
@@ -88,10 +101,8 @@ class Replacer:
                 return
             raise _refusal(f"{path}: {MAY_BE_A_SCAN}")
         new = placeholder.preview().array if is_preview else placeholder.array
-        scan, highest_label = (
-            placeholder.scan,
-            None if is_preview else placeholder.info.highest_label,
-        )
+        scan = placeholder.scan
+        highest_label = None if is_preview else placeholder.info.highest_label
         if formats.suffix_of(path) == ".webp" and old.size == 3 * new.size:
             old = old[..., :1]  # WebP stores grey as three colours.
         has_same_shape = _sizes_of(old) == _sizes_of(new)

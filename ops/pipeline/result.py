@@ -8,11 +8,11 @@ from typing import Any
 
 from wgpu_backend.errors import ValidationError
 
+from ..core.device import Device, default_device
 from ..files import drafts
 from ..files.formats.parts import parts_of
 from ..files.image import Image, as_path
 from .prediction import Prediction, check_suffix
-from .table import MAX_LABEL
 
 
 class Result:
@@ -32,8 +32,11 @@ class Result:
         >>> result.preview().save("look.png")
     """
 
-    def __init__(self, outputs: Mapping[str, Prediction], name: str) -> None:
+    def __init__(
+        self, outputs: Mapping[str, Prediction], name: str, device: Device | None = None
+    ) -> None:
         self._outputs, self._name, self._output = outputs, name, outputs[name]
+        self._device = device
 
     @property
     def image(self) -> Image:
@@ -52,11 +55,10 @@ class Result:
 
         If the model's regions overlap, a label has the name of the smallest region that covers it.
         """
-        regions = sorted(self._output.names.items(), key=lambda region: -len(region[1]))
-        return dict(sorted({label: name for name, labels in regions for label in labels}.items()))
+        return self._output.label_names
 
     def table(self) -> list[dict[str, Any]]:
-        """Measure each label but the background.
+        """Measure each label but the background. The sums run on the GPU.
 
         Returns:
             A row for each label that the model names, found or not, and for any other that is
@@ -73,14 +75,7 @@ class Result:
         Raises:
             ValidationError: If the output is not an image of labels.
         """
-        table, scan = self._output.count_labels(), self._output.scan.image
-        if table is None or scan is None:
-            raise ValidationError(
-                f"a table needs one channel of labels from 0 to {MAX_LABEL:,}, but the output "
-                f"{self._name!r} is {self.image}. An ONNX model gives labels with argmax= or "
-                "threshold=."
-            )
-        return table.rows(scan)
+        return self._output.rows(self._output.count_labels(), self._device or default_device())
 
     def preview(self) -> Image:
         """Draw the scan with the output, to show at a glance whether that is right.
@@ -101,7 +96,9 @@ class Result:
 
         Args:
             path: The file, whose suffix chooses the format, such as `.nii.gz`, `.nrrd`, `.tif`,
-                `.png` or `.npy`. The output "probabilities" may also be nnU-Net's `.npz`.
+                `.png` or `.npy`. The labels' names and colours go into a NIfTI, into 3D Slicer's
+                `.seg.nrrd` and, for a DICOM scan, into a `.seg.dcm` or `.rtstruct.dcm`. The
+                output "probabilities" may also be nnU-Net's `.npz`.
 
         Raises:
             ValidationError: If the format cannot hold the output, or the path is the scan's or
@@ -120,7 +117,10 @@ class Result:
     def __getitem__(self, name: str) -> Result:
         if name not in self._outputs:
             raise KeyError(f"there is no output {name!r}; the pipeline has {[*self._outputs]}.")
-        return Result(self._outputs, name)
+        return Result(self._outputs, name, self._device)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Result, (self._outputs, self._name)  # A device stays in its process.
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._outputs)

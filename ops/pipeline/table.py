@@ -1,16 +1,18 @@
 """Counts the voxels of each label, and measures their volume and the scan's values within them."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from ..core.arrays import Array, copy_into
+from ..core.arrays import Array
+from ..core.device import Device
 from ..core.splitting import Shape
+from ..files.labels import MAX_LABEL
 from ..files.stack import Stack
+from .moments import Moments, moments_of
 
-MAX_LABEL = 2**16 - 1
 # Counting takes eight bytes for each voxel, and is fastest if those stay in the cache.
 VOXELS_AT_ONCE = 2**16
 MAX_LISTED = 256
@@ -47,7 +49,9 @@ class LabelTable:
             return None
         named = {label for labels in names.values() for label in labels}
         counts = np.zeros(max(highest, *named, 0) + 1, np.int64)
-        for part in _in_parts([array], [np.intp]):
+        flat = array.ravel("K")
+        for start in range(0, flat.size, VOXELS_AT_ONCE):
+            part = flat[start : start + VOXELS_AT_ONCE].astype(np.intp)
             counts += np.bincount(part, minlength=len(counts))
         regions = [Region(x, name, int(counts[[*{*x}]].sum())) for name, x in names.items()]
         others = (label for label in np.flatnonzero(counts).tolist() if label not in named)
@@ -65,17 +69,16 @@ class LabelTable:
         """The number of labels that are found, but left out of `listed`."""
         return sum(region.voxels > 0 for region in self.regions) - len(self.listed)
 
-    def rows(self, scan: Stack) -> list[dict[str, Any]]:
+    def rows(self, scan: Stack, device: Device) -> list[dict[str, Any]]:
         """Return a row for each region but the background, as `Result.table` documents it."""
         size = self._voxel_size("mm") if self.image.flat_axis is None else None
-        moments = self._moments(scan.array[:, :1]) if scan.size == self.image.size else None
+        moments = Moments(*np.zeros((3, len(self.counts))))
+        if scan.size == self.image.size and self.counts[1:].any():
+            moments = moments_of(scan.array[:, :1], self.image.array, len(self.counts), device)
         rows = []
         for labels, name, voxels in (each for each in self.regions if any(each.labels)):
-            mean = std = None
-            if moments and moments[0][own := [*{*labels}]].any():
-                counts, means, squares = (each[own] for each in moments)
-                mean = float(counts @ means / counts.sum())
-                std = float(np.sqrt((squares.sum() + counts @ (means - mean) ** 2) / counts.sum()))
+            count, centre, squares = Moments(*(each[[*{*labels}]] for each in moments)).pooled()
+            mean, std = (float(centre), float(np.sqrt(squares / count))) if count else (None, None)
             row = {"label": labels if len(labels) > 1 else labels[0], "name": name}
             volume = None if size is None else voxels * size / 1000
             rows.append(row | {"voxels": voxels, "volume_ml": volume, "mean": mean, "std": std})
@@ -100,33 +103,8 @@ class LabelTable:
         image, geometry = self.image, self.image.geometry
         if not (geometry and geometry.millimetres) or image.has_two_spacings:
             return None
-        if image.flat_axis is None and not geometry.knows_depth:
+        lacks_depth = not geometry.knows_depth or len(image.header.spacing) == 2
+        if image.flat_axis is None and lacks_depth:
             return None
         edges = geometry.in_unit(unit).affine[:3, image.spatial_axes]
         return float(np.sqrt(np.linalg.det(edges.T @ edges)))  # The axes may be oblique.
-
-    def _moments(self, values: Array) -> tuple[Array, Array, Array]:
-        """Return for each label the count of its values, their mean, and their squared deviations.
-
-        NaN is left out, by giving it a label past the last.
-        """
-        # In the values' order in memory, the two are several times as fast to go through.
-        labels = np.empty_like(values, np.min_scalar_type(len(self.counts)))
-        copy_into(labels, self.image.array)
-        counts, size = np.append(self.counts, 0), len(self.counts) + 1
-        if values.dtype.kind == "f":
-            counts -= np.bincount(labels[is_nan := np.isnan(values)], minlength=size)
-            labels[is_nan] = size - 1
-        sums, squares = np.zeros((2, size))
-        for own, part in _in_parts([labels, values], [np.intp, np.float64]):
-            sums += np.bincount(own, part, size)
-        means = sums / np.maximum(counts, 1)
-        for own, part in _in_parts([labels, values], [np.intp, np.float64]):
-            squares += np.bincount(own, np.square(part - means[own]), size)
-        return counts, means, squares
-
-
-def _in_parts(arrays: list[Array], types: list[Any]) -> Iterator[Any]:
-    """Iterate over matching flat parts of arrays, converted to `types`, in any order."""
-    flags: Any = ["external_loop", "buffered", "zerosize_ok"]
-    return np.nditer(arrays, flags, op_dtypes=types, casting="unsafe", buffersize=VOXELS_AT_ONCE)

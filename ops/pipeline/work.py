@@ -11,15 +11,17 @@ from wgpu_backend.threads import in_background
 
 from ..core.vocabulary import invalid, option
 from ..files import drafts, formats
-from ..files.descriptions import describe
+from ..files.descriptions import describe, logger
 from ..host.progress import Progress
 from ..transforms.sample import Sample
 from . import records
-from .folders import Files, cases_in
+from .case import Case
+from .folders import Files, cases_in, with_series_located
 from .pipeline import Pipeline
 from .prediction import NEEDS_AN_IMAGE, Prediction, check_suffix
-from .reading import logger
+from .reading import Reader
 from .replacing import Replacer
+from .spreadsheet import Row, check_suffix_of_table, read_back, write_table
 from .table import LabelTable
 
 # A function that is called with each file that has been written, its output, and any labels in it.
@@ -35,19 +37,26 @@ class Work:
             recognised.
         overwrites: Whether any file may be replaced.
         skips_done: Whether finished cases are skipped.
+        table: The file for the measurements of the first output's labels, if one is wanted.
     """
 
     pipeline: Pipeline
     options: Mapping[str, object]
     overwrites: bool
     skips_done: bool
+    table: Path | None
     progress: Progress
     listener: Listener
 
     def on_case(self, files: Files) -> None:
         """Read and run one case, unless it is done."""
-        if replacer := self._replacer_unless_done(files, self._protected([files])):
-            self._run(files, self.pipeline._blueprint.read(files.sources), replacer)
+        files = with_series_located(files, self._readers)
+        taken = self._protected([files])
+        replacer = self._replacer_unless_done(files, taken)
+        self._check_table(taken)
+        if replacer or self.table:
+            samples = self.pipeline._blueprint.read(files.sources)
+            self._write_table(self._run(files, samples, replacer), has_cases=False)
 
     def on_folder(self, folders: Files, suffixes: Mapping[str, str | None]) -> None:
         """Run the cases of a folder in turn, reading each while the previous one runs.
@@ -55,12 +64,12 @@ class Work:
         A case that fails is logged and the rest go on, unless the device is lost. If any failed, an
         Error is raised at the end. `suffixes` is as in `cases_in`.
         """
-        reader = self.pipeline._blueprint.inputs[next(iter(folders.sources))].reader
-        cases = cases_in(folders, suffixes, reader)
-        taken, due, failures = self._protected(cases), [], 0
+        cases = cases_in(folders, suffixes, self._readers[next(iter(folders.sources))])
+        taken, due, failures, rows = self._protected(cases), [], 0, []
+        self._check_table(taken)
         for files in cases:
             try:
-                if replacer := self._replacer_unless_done(files, taken):
+                if (replacer := self._replacer_unless_done(files, taken)) or self.table:
                     due.append((files, replacer))
             except Error as error:
                 logger.error("wgpu-ops: %s: %s", files.read[0], error)
@@ -73,19 +82,51 @@ class Work:
             following.exception()  # One at a time, so that at most two scans are in memory.
             reading, following = following, next(readings, None)
             try:
-                self._run(files, reading.result(), replacer)
+                rows += self._run(files, reading.result(), replacer)
             except DeviceLostError:
                 raise
             except (Error, MemoryError) as error:
                 subject = "" if str(files.read[0]) in str(error) else f"{files.read[0]}: "
                 logger.error("wgpu-ops: %s%s", subject, str(error) or "there is not enough memory.")
                 failures += 1
+        if failures < len(cases):
+            self._write_table(rows, has_cases=True)
         if failures:
             raise Error(f"{failures} of {len(cases)} scans failed.")
 
-    def _run(self, files: Files, samples: Mapping[str, Sample], replacer: Replacer) -> None:
-        """Check that a case's files can take its outputs, and then compute and write them."""
-        case = self.pipeline._case(samples)
+    @property
+    def _readers(self) -> dict[str, Reader]:
+        return {name: each.reader for name, each in self.pipeline._blueprint.inputs.items()}
+
+    def _run(
+        self, files: Files, samples: Mapping[str, Sample], replacer: Replacer | None
+    ) -> list[Row]:
+        """Compute and write a case's outputs, and return its rows if a table is wanted.
+
+        Without a `replacer` the case is done, and is only measured.
+        """
+        case, (name, path) = self.pipeline._case(samples), next(iter(files.targets.items()))
+        if self.table:
+            case.placeholders[name].check_measurable()
+        if replacer:
+            labels, table = self._write(files, case, replacer)
+        else:
+            max_gib = self._readers[next(iter(files.sources))].max_gib
+            # A SEG or a structure set is not read, so its labels are computed again.
+            is_dicom = formats.is_dicom(path)
+            labels = (
+                case.run(self.progress)[name]
+                if is_dicom
+                else read_back(path, case.placeholders[name], max_gib)
+            )
+            table = labels.count_labels()
+        rows = labels.rows(table, case.device) if self.table else []
+        return [{"case": files.name, **row} for row in rows]
+
+    def _write(
+        self, files: Files, case: Case, replacer: Replacer
+    ) -> tuple[Prediction, LabelTable | None]:
+        """Check, compute and write a case's files. Return its first output, with its counts."""
         for name, path in files.targets.items():
             case.placeholders[name].check(path)
             replacer.check(path, case.placeholders[name])
@@ -108,18 +149,32 @@ class Work:
         for path, (_, contents) in written.items():
             logger.info("wrote %s%s", path, "" if contents is None else f": {describe(contents)}")
             self.listener(path, outputs[path], tables[path].result())
+        return outputs[files.written[0]], tables[files.written[0]].result()
+
+    def _check_table(self, taken: set[Hashable]) -> None:
+        if self.table:
+            check_suffix_of_table(self.table)
+            _take(self.table, taken)
+            drafts.check_target(self.table)
+            Replacer({}, self.overwrites, False).check_recorded(self.table)
+
+    def _write_table(self, rows: list[Row], has_cases: bool) -> None:
+        if self.table:
+            replacer = Replacer({self.table: ""}, self.overwrites, False)
+            replacer.check_recorded(self.table)  # It may have been edited during a long run.
+            replacer.write({self.table: partial(write_table, rows=rows, has_cases=has_cases)})
+            logger.info("wrote %s: %d rows", self.table, len(rows))
 
     def _parts_of(self, files: Files) -> dict[str, list[list[Path]]]:
         """Return every file that is read for each channel of each input."""
-        inputs = self.pipeline._blueprint.inputs
-        return {name: [*map(inputs[name].reader.parts_of, x)] for name, x in files.sources.items()}
+        return {name: [*map(self._readers[name].parts_of, x)] for name, x in files.sources.items()}
 
     def _protected(self, cases: Sequence[Files]) -> set[Hashable]:
         """Return the identities of the model's files and the scans, which no result may replace."""
         paths = [*self.pipeline._blueprint.files]
         for files in cases:
             channels = (parts for each in self._parts_of(files).values() for parts in each)
-            paths += [*files.read, *(part for parts in channels for part in parts)]
+            paths += [part for parts in channels for part in parts]
         return {key for path in paths for key in drafts.identities(path)}
 
     def _replacer_unless_done(self, files: Files, taken: set[Hashable]) -> Replacer | None:
@@ -132,11 +187,7 @@ class Work:
             raise invalid("preview", files.preview, "a picture, such as look.png")
         for name, path in zip([*files.targets, "preview"], files.written, strict=False):
             check_suffix(path, name)
-            if not taken.isdisjoint(drafts.identities(path)):
-                raise ValidationError(
-                    f"{path} is already an input or an output. Choose another name."
-                )
-            taken.add(os.path.realpath(path))
+            _take(path, taken)
         replacer = Replacer(self._jobs_of(files), self.overwrites, self.skips_done)
         if self.skips_done and all(map(replacer.is_done, files.written)):
             logger.info("skipped %s: %s is there", files.read[0], files.written[0])
@@ -154,3 +205,10 @@ class Work:
         names = [*files.targets, ("preview", next(iter(files.targets)))]
         pairs = zip(files.written, names, strict=False)
         return {path: records.digest_of((shared, name)) for path, name in pairs}
+
+
+def _take(path: Path, taken: set[Hashable]) -> None:
+    """Add a file to be written to the identities of those in use, unless it is among them."""
+    if not taken.isdisjoint(drafts.identities(path)):
+        raise ValidationError(f"{path} is already an input or an output. Choose another name.")
+    taken.add(os.path.realpath(path))

@@ -14,6 +14,7 @@ import pytest
 
 import wgpu_ops as ops
 from examples.brain import CHECKSUMS, SOURCE
+from tests.dicom import exports
 from tests.nnunet.folders import model
 from tests.support import PUBLIC_NAMES, ROOT, run_python
 from wgpu_ops.cli import main, parse
@@ -50,6 +51,7 @@ def run_examples(page):
 def example_files(tmp_path, monkeypatch):
     """Small stand-ins, in the working folder, for the models and scans that the examples name."""
     monkeypatch.chdir(tmp_path)
+    exports.save("export", exports.slices())
     model("Dataset005_Prostate", channels=2, folds=(0, 1))
     model("Dataset297_Total")
     onnx.save(onnx.parser.parse_model(NETWORK), "unet.onnx")

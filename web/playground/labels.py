@@ -3,14 +3,12 @@
 import numpy as np
 
 from wgpu_ops.files.geometry import Geometry
-from wgpu_ops.files.preview import colour_of
+from wgpu_ops.files.labels import COLOURS, colour_of
 from wgpu_ops.files.stack import Stored
 from wgpu_ops.pipeline.prediction import Prediction
 from wgpu_ops.pipeline.table import LabelTable, Region
 
 from .replies import Array, PlainError, Reply, view_of
-
-COLOURS = 255
 
 
 def shown(output: Prediction, table: LabelTable | None) -> Reply:
@@ -35,8 +33,9 @@ def shown(output: Prediction, table: LabelTable | None) -> Reply:
     else:
         notes.append("The labels have another shape than the scan, so they are not drawn.")
     regions = [each for each in table.listed if any(each.labels)] if table else []
+    label_of = {number: label for label, number in number_of.items()}
     return reply | {
-        "colours": [[round(255 * x) for x in colour_of(n + 1)] for n in range(COLOURS)],
+        "colours": [colour_of(int(label_of.get(n, n))) for n in range(1, COLOURS + 1)],
         "repeatsColours": len(number_of) > COLOURS,
         "rows": [_row(each, table, number_of) for each in regions],
         "notes": notes,
@@ -69,9 +68,11 @@ def _colour_numbers(labels: Array) -> tuple[Array, dict[int, int]]:
     if labels.dtype == np.uint8:
         return labels, {label: label for label in range(1, COLOURS + 1)}
     present = np.unique(labels[labels != 0])
-    numbers = np.where(labels == 0, 0, np.searchsorted(present, labels) % COLOURS + 1)
-    first = enumerate(present[: COLOURS + 1].tolist())
-    return numbers.astype(np.uint8), {label: rank % COLOURS + 1 for rank, label in first}
+    if len(present) > COLOURS:  # Then labels share a number if they share a colour.
+        numbers = np.where(labels == 0, 0, (labels - 1) % COLOURS + 1).astype(np.uint8)
+        return numbers, {x: int(x - 1) % COLOURS + 1 for x in present[: COLOURS + 1].tolist()}
+    numbers = np.where(labels == 0, 0, np.searchsorted(present, labels) + 1)
+    return numbers.astype(np.uint8), {label: n for n, label in enumerate(present.tolist(), 1)}
 
 
 def _row(region: Region, table: LabelTable, number_of: dict[int, int]) -> Reply:

@@ -1,6 +1,5 @@
 """Chooses the module that reads or writes a file. Each is imported only when it is needed."""
 
-import importlib
 import os
 import threading
 from collections.abc import Iterator
@@ -13,9 +12,12 @@ from wgpu_backend.errors import Error, ValidationError
 
 from ...core.arrays import as_array
 from ...core.checks import one_line
-from ...core.vocabulary import installing
+from ...core.vocabulary import option
 from ..claims import DEFAULT_MAX_GIB
 from ..stack import Stack, Stored
+from .dicom.entries import is_dicom_file, is_export
+from .dicom.series import Series, chosen_series
+from .modules import module_of as module_of
 
 # The module of each suffix that can be written.
 WRITTEN = {
@@ -31,14 +33,14 @@ ONLY_READ = {
     ".nhdr": ("itk", ".nrrd"),
     ".mhd": ("itk", ".mha"),
     **dict.fromkeys((".gipl", ".gipl.gz"), ("itk", ".nii.gz")),
-    ".dcm": ("itk", ".nii.gz"),
+    ".dcm": ("dicom", ".nii.gz"),
     **dict.fromkeys((".lsm", ".btf", ".stk"), ("tiffs", ".tif")),
     **dict.fromkeys((".gif", ".pgm", ".ppm", ".jp2", ".avif", ".jfif"), ("pictures", ".png")),
 }
+# The module of each suffix for named labels. Such a file is read by its last suffix.
+FOR_LABELS = {".seg.nrrd": "slicer", ".seg.dcm": "dicom.seg", ".rtstruct.dcm": "dicom.rtstruct"}
 LOSSY = (".jpg", ".jpeg")
-FORMATS = (
-    "NIfTI, Analyze, MGZ, NRRD, MetaImage, GIPL, a folder of DICOM slices, TIFF, PNG, JPEG or .npy"
-)
+FORMATS = "NIfTI, Analyze, MGZ, NRRD, MetaImage, GIPL, DICOM, TIFF, PNG, JPEG or .npy"
 MINC = ".mnc", ".mnc.gz"
 TIFF_MARKS = (b"II", b"MM")
 # Reading a picture changes global settings of Pillow and tifffile.
@@ -57,7 +59,7 @@ def kind_of(path: Path) -> str:
     An unknown suffix gives "pictures", since Pillow recognises files by their contents.
     """
     suffix = suffix_of(path) or ".png"
-    return "itk" if path.is_dir() else WRITTEN.get(suffix) or ONLY_READ[suffix][0]
+    return "dicom" if path.is_dir() else WRITTEN.get(suffix) or ONLY_READ[suffix][0]
 
 
 def stem_and_result_suffix(path: Path) -> tuple[str, str]:
@@ -69,24 +71,28 @@ def stem_and_result_suffix(path: Path) -> tuple[str, str]:
     return path.name[: -len(suffix)], own
 
 
-def module_of(kind: str) -> ModuleType:
-    """Import a format's module, or raise an Error that names the extra to install."""
-    try:
-        return importlib.import_module(f".{kind}", __package__)
-    except ModuleNotFoundError as error:
-        extra = "itk" if kind == "itk" else "files"
-        raise Error(f"This format needs {error.name}. {installing(extra)}") from None
-
-
-def read(path: Path, max_gib: float = DEFAULT_MAX_GIB, as_in_file: bool = False) -> Stored:
-    """Read an image from a file in any supported format, or from a folder of DICOM slices.
+def read(
+    path: Path | Series,
+    max_gib: float = DEFAULT_MAX_GIB,
+    as_in_file: bool = False,
+    series: int | str | None = None,
+) -> Stored:
+    """Read an image from a file in any supported format, or one `series` of a DICOM export.
 
     A picture is read as a viewer shows it. With `as_in_file` it is not rotated, and a TIFF is
     neither inverted nor coloured by its palette. A file that is damaged, or that unpacks to more
     than `max_gib` GiB, raises ValidationError.
     """
-    with _naming_faults(path):
+    if isinstance(path, Series) or is_dicom(path):
+        return _read_dicom(
+            path if isinstance(path, Series) else located(path, max_gib, series), max_gib
+        )
+    with naming_faults(path):
         path.stat()
+        if series not in (None, 0):
+            raise ValueError(
+                f"it holds one image and is no DICOM, so {option('series')} must be 0."
+            )
         if path.name.lower().endswith(MINC):
             raise ValueError("MINC is not supported. Convert it to NIfTI, as mnc2nii does.")
         kind = kind_of(path)
@@ -98,14 +104,25 @@ def read(path: Path, max_gib: float = DEFAULT_MAX_GIB, as_in_file: bool = False)
         else:
             image = module_of(kind).read(path, max_gib)
         as_array("it", image.array)
-    kind = "dicom" if is_dicom(path) else kind
     header = image.header._replace(format=kind, name=str(path), path=path.absolute())
     return replace(image, header=header)
 
 
+def located(path: Path, max_gib: float, series: int | str | None) -> Series:
+    """Return the one scan in a DICOM export or file, or its `series`, without reading pixels."""
+    with naming_faults(path):
+        return chosen_series(path, max_gib, series)
+
+
+def _read_dicom(series: Series, max_gib: float) -> Stored:
+    with naming_faults(series):
+        image: Stored = module_of("dicom.pixels").read(series, max_gib)
+    return replace(image, header=image.header._replace(name=str(series), path=series.parts[0]))
+
+
 def convert(kind: str, given: object) -> Stored:
     """Convert an image of the library that the module `kind` uses: nibabel or SimpleITK."""
-    with _naming_faults("the image"):
+    with naming_faults("the image"):
         image: Stored = module_of(kind).converted(given)
         if as_array("it", image.array).size == 0:
             raise ValueError("it is empty.")
@@ -113,7 +130,8 @@ def convert(kind: str, given: object) -> Stored:
 
 
 @contextmanager
-def _naming_faults(subject: Path | str) -> Iterator[None]:
+def naming_faults(subject: object) -> Iterator[None]:
+    """Turn any error in the block into a ValidationError: `subject` cannot be read."""
     try:
         yield
     except Exception as error:  # Five libraries, each with many errors for a damaged file.
@@ -141,11 +159,16 @@ def orientation_of(path: Path) -> str | None:
 
 
 def is_dicom(path: Path) -> bool:
-    """Return whether a path is taken for DICOM: a folder, or a `.dcm` file."""
-    return path.is_dir() or suffix_of(path) == ".dcm"
+    """Return whether a path is taken for DICOM: a folder, a zip, or a file by its name or start.
+
+    A slide may be both TIFF and DICOM, and is then read as its name says.
+    """
+    return is_export(path) or (
+        WRITTEN.get(suffix_of(path) or "") != "tiffs" and is_dicom_file(path)
+    )
 
 
-def _reason(error: Exception, path: Path | str) -> str:
+def _reason(error: Exception, path: object) -> str:
     if type(error).__name__ == "UnidentifiedImageError":
         return f"it is damaged, or is none of {FORMATS}."
     if isinstance(error, MemoryError):
@@ -153,11 +176,16 @@ def _reason(error: Exception, path: Path | str) -> str:
     if isinstance(error, OSError) and error.errno:
         other = f"{error.filename}: " if str(error.filename or path) != str(path) else ""
         return f"{other}{os.strerror(error.errno)}."
-    return one_line(error) or "it is damaged or cut short."
+    # Our own errors may hold a table.
+    return (
+        str(error) if type(error) is ValueError else one_line(error)
+    ) or "it is damaged or cut short."
 
 
 def writer_of(path: Path) -> ModuleType:
     """Return the module that writes a path's format, or raise ValidationError if none does."""
+    if kind := next((x for end, x in FOR_LABELS.items() if path.name.lower().endswith(end)), None):
+        return module_of(kind)
     if (suffix := suffix_of(path)) not in WRITTEN:
-        raise ValidationError(f"{path} must end in one of {' '.join(WRITTEN)}.")
+        raise ValidationError(f"{path} must end in one of {' '.join([*WRITTEN, *FOR_LABELS])}.")
     return module_of(WRITTEN[suffix])

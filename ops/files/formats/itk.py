@@ -1,9 +1,9 @@
-"""Reads NRRD, MetaImage, GIPL and DICOM, and writes the first two, through SimpleITK."""
+"""Reads NRRD, MetaImage and GIPL, and writes the first two, through SimpleITK."""
 
 import gzip
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -12,24 +12,18 @@ from typing import Any
 import numpy as np
 import SimpleITK as sitk  # noqa: N813
 
-from ...core.arrays import Array
 from ...core.checks import one_line
 from ..claims import DEFLATE, check_declared_size
 from ..geometry import LPS_TO_RAS, MILLIMETRES, Geometry, unit_of
 from ..stack import UNNAMED, Header, Stack, Stored
 from . import headers
 
-POSITION = "0020|0032"
-# How far a slice may lie from its evenly spaced position, as a fraction of the slice spacing.
-MAX_UNEVENNESS = 0.1
 GIPL, GIPL_HEADER_BYTES = (".gipl", ".gz"), 256
 
 
 def read(path: Path, max_gib: float) -> Stored:
-    """Read a NRRD, MetaImage, GIPL or DICOM file, or a folder that holds one DICOM series."""
+    """Read a NRRD, MetaImage or GIPL file."""
     with _plain_errors():
-        if path.is_dir():
-            return _read_series(path, max_gib)
         reader = _header_of(path, max_gib)
     # For a truncated file, ITK reports whichever error the system had last.
     with _plain_errors(ValueError("its voxels are damaged, cut short or missing.")):
@@ -85,17 +79,8 @@ def _spacing_in(geometry: Geometry, stated: tuple[float, ...]) -> tuple[float, .
     return stated if np.allclose(own, stated, rtol=0.01, atol=0) else tuple(own.tolist())
 
 
-def series_in(folder: Path) -> Sequence[str]:
-    """Return the IDs of the DICOM series in a folder."""
-    with _plain_errors():
-        return list(sitk.ImageSeriesReader.GetGDCMSeriesIDs(str(folder)))
-
-
-def _header_of(path: Path, max_gib: float, copies: int = 1) -> Any:
-    """Check a file's header, and return an ITK reader that has read it.
-
-    `copies` is the number of such files that will be stacked, which counts against `max_gib`.
-    """
+def _header_of(path: Path, max_gib: float) -> Any:
+    """Check a file's header, and return an ITK reader that has read it."""
     stored, reader = path.stat().st_size, sitk.ImageFileReader()
     reader.SetFileName(str(path))
     if (suffix := path.suffix.lower()) in (*headers.NRRD, *headers.METAIMAGE):
@@ -112,65 +97,12 @@ def _header_of(path: Path, max_gib: float, copies: int = 1) -> Any:
     shape = [*reader.GetSize(), *[n for n in [reader.GetNumberOfComponents()] if n > 1]]
     if suffix in (".nrrd", ".mha") and not headers.data_files(path):
         check_declared_size(shape, dtype, max_gib, stored, DEFLATE)
-    check_declared_size([*shape, copies] if copies > 1 else shape, dtype, max_gib)
+    check_declared_size(shape, dtype, max_gib)
     if suffix in GIPL:  # ITK would make up the voxels that are missing.
         with gzip.open(path) if suffix == ".gz" else path.open("rb") as file:
             stored = file.seek(0, os.SEEK_END)
         check_declared_size(shape, dtype, max_gib, stored - GIPL_HEADER_BYTES, expansion=1)
     return reader
-
-
-def _read_series(folder: Path, max_gib: float) -> Stored:
-    series = series_in(folder)
-    if len(series) != 1:
-        raise ValueError(
-            f"it holds {len(series)} DICOM series. Give a folder with one, or each of its files "
-            "by itself, as a command does if its output is a folder."
-        )
-    names = sitk.ImageSeriesReader.GetGDCMSeriesFileNames(str(folder), series[0])
-    listed = {Path(name).name for name in names}
-    for path in sorted(folder.iterdir()):
-        if path.name not in listed and _is_a_slice(path):
-            raise ValueError(f"its slice {path.name} is damaged, or is no image.")
-    first = _header_of(Path(names[0]), max_gib, len(names))
-    if len(names) == 1:
-        return converted(first.Execute())
-    reader = sitk.ImageSeriesReader()
-    reader.SetFileNames(names)
-    reader.MetaDataDictionaryArrayUpdateOn()
-    if first.GetNumberOfComponents() == 1:
-        reader.SetOutputPixelType(sitk.sitkFloat32)  # Each slice may have its own rescale slope.
-    image = converted(reader.Execute())
-    if not all(reader.HasMetaDataKey(number, POSITION) for number in range(len(names))):
-        raise ValueError("its slices have no positions, so they make no volume.")
-    positions = [reader.GetMetaData(number, POSITION).split("\\") for number in range(len(names))]
-    return _with_slices_at(np.array(positions, np.float64), image)
-
-
-def _is_a_slice(path: Path) -> bool:
-    if path.name[0] == "." or path.name.upper() == "DICOMDIR" or not path.is_file():
-        return False
-    with path.open("rb") as file:
-        return path.suffix.lower() == ".dcm" or file.read(132)[128:] == b"DICM"
-
-
-def _with_slices_at(positions: Array, image: Stored) -> Stored:
-    """Set the affine's slice step from the slices' positions, and refuse uneven positions.
-
-    ITK would spread slices evenly over a gap, and ignore a tilted gantry.
-    """
-    step = (positions[-1] - positions[0]) / (len(positions) - 1)
-    line = positions[0] + np.arange(len(positions))[:, np.newaxis] * step
-    if np.linalg.norm(positions - line, axis=1).max() >= MAX_UNEVENNESS * np.linalg.norm(step):
-        gaps = np.linalg.norm(np.diff(positions, axis=0), axis=1)
-        raise ValueError(
-            f"its slices lie from {gaps.min():.3g} to {gaps.max():.3g} mm apart. Some are missing "
-            "or repeated, or it holds several volumes."
-        )
-    assert image.geometry is not None
-    affine = image.geometry.affine.copy()
-    affine[:3, 2] = LPS_TO_RAS[:3, :3] @ step
-    return replace(image, geometry=replace(image.geometry, affine=affine))
 
 
 def _geometry_of(scan: Any) -> Geometry:

@@ -1,12 +1,12 @@
 """Reads NIfTI, Analyze and FreeSurfer's MGZ, and writes NIfTI and MGZ, through nibabel."""
 
 import bz2
-import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
+from xml.etree import ElementTree
 
 import nibabel
 import numpy as np
@@ -19,13 +19,10 @@ from ...core.arrays import Array, copy_into
 from ..claims import DEFLATE, check_declared_size
 from ..drafts import CheckedFile
 from ..geometry import LPS_TO_RAS, Geometry, unit_of, with_steps
+from ..labels import colour_of, on_one_line
 from ..stack import UNNAMED, Header, Stack, Stored
+from .gzips import gzip, zipping
 from .parts import parts_of
-
-if sys.platform == "emscripten":
-    import gzip
-else:
-    from isal import igzip as gzip  # which is several times as fast, and compiled
 
 ZIPPED = (".gz", ".mgz")
 MGH = (".mgz", ".mgh")
@@ -41,8 +38,6 @@ SECONDS = {"sec": 1, "msec": 1e-3, "usec": 1e-6}
 MAX_NIFTI_1_SIZE = 2**15 - 1
 # Codes of a qform or an sform.
 SCANNER, ALIGNED = 1, 2
-# ISA-L's default level, and a fast one of zlib's.
-COMPRESSION = 2
 
 
 class NiftiHeader(NamedTuple):
@@ -209,9 +204,31 @@ def write(path: Path, image: Stack) -> None:
     if len(image.header.spacing) == 2 and not others:
         voxels = voxels[..., 0]
     geometry = image.geometry or Geometry(np.eye(4), None)
-    make = _as_mgh if path.suffix.lower() in MGH else _as_nifti
+    if path.suffix.lower() in MGH:
+        scan = _as_mgh(voxels, geometry, image)
+    else:
+        scan = _as_nifti(voxels, geometry, image)
+        _add_label_table(scan.header, image.header.labels)
     with _writing(path) as file:
-        make(voxels, geometry, image).to_file_map({"image": FileHolder(fileobj=file)})
+        scan.to_file_map({"image": FileHolder(fileobj=file)})
+
+
+def _add_label_table(header: Any, names: Mapping[int, str] | None) -> None:
+    """Replace the header's table of labels. It is Caret's XML, as in TotalSegmentator's files."""
+    header.extensions[:] = [x for x in header.extensions if b"<LabelTable" not in x.content]
+    if names is None:
+        return
+    root = ElementTree.Element("CaretExtension")
+    volume = ElementTree.SubElement(root, "VolumeInformation", Index="0")
+    table = ElementTree.SubElement(volume, "LabelTable")
+    for label, name in names.items():
+        shares = (f"{n / 255:.6g}" for n in colour_of(label))
+        colour = dict(zip(("Red", "Green", "Blue"), shares, strict=True))
+        entry = ElementTree.SubElement(table, "Label", {"Key": str(label), **colour, "Alpha": "1"})
+        entry.text = on_one_line(name)
+    ElementTree.SubElement(volume, "VolumeType").text = "Label"
+    text = ElementTree.tostring(root, "UTF-8", xml_declaration=True)
+    header.extensions.insert(0, nibabel.nifti1.Nifti1Extension(0, text))
 
 
 def _as_mgh(voxels: Any, geometry: Geometry, image: Stack) -> Any:
@@ -258,5 +275,5 @@ def _writing(path: Path) -> Iterator[Any]:
         if path.suffix.lower() not in ZIPPED:
             yield file
             return
-        with gzip.GzipFile("", "wb", COMPRESSION, file, mtime=0) as zipped:
+        with zipping(file) as zipped:
             yield zipped

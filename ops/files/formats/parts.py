@@ -10,10 +10,8 @@ PAIR = re.compile(r"(?i)(.*)\.(hdr|img)(\.gz)?")
 
 
 def parts_of(path: Path) -> list[Path]:
-    """Return the files of an image, with its header first. For a folder, return all its files."""
+    """Return the files of an image, with its header first."""
     with suppress(OSError, ValueError):  # Reading the image will name the cause.
-        if path.is_dir():
-            return sorted(each for each in path.iterdir() if each.is_file())
         if pair := PAIR.fullmatch(path.name):
             return [_half_of_pair(path, pair[1], suffix) for suffix in ("hdr", "img")]
         if path.suffix.lower() in (*headers.NRRD, *headers.METAIMAGE):

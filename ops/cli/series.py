@@ -1,0 +1,27 @@
+"""`wgpu-ops series`: lists the series of a DICOM export."""
+
+import sys
+from pathlib import Path
+
+from wgpu_backend.errors import ValidationError
+
+from ..core.vocabulary import using_vocabulary
+from ..files import formats
+from ..files.claims import check_max_gib
+from ..files.formats.dicom.entries import root_of
+from ..files.formats.dicom.series import export_at, format_series, result_names
+from .reports import Flags, printing_notes
+
+
+def print_series(path: Path, max_gib: float) -> None:
+    """Print a line for each series at a path, with the name that its result gets in a folder."""
+    with using_vocabulary(Flags()), formats.naming_faults(path):
+        export = export_at(path, check_max_gib(max_gib))
+    if not export.series:
+        raise ValidationError(f"{path} holds no DICOM series of images.")
+    table = format_series(export.series, result_names(root_of(path), export))
+    # A console's code page may lack a description's letters.
+    encoding = sys.stdout.encoding or "utf-8"
+    print(table.encode(encoding, "replace").decode(encoding), flush=True)
+    with printing_notes():
+        export.report(path, export.series)

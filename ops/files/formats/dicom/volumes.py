@@ -1,0 +1,162 @@
+"""Arranges the frames of a series as volumes, by their positions, or says why they form none."""
+
+import itertools
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from ....core.arrays import Array
+from ...geometry import LPS_TO_RAS, Geometry
+from .frames import Frame
+
+# How far a slice may lie from its evenly spaced position, as a fraction of the slice spacing.
+MAX_UNEVENNESS = 0.1
+# By how much equal positions (in mm), and equal directions or spacings, may differ in headers.
+SAME_POSITION, SAME_PLANE = 0.02, 2e-3
+# A gap that is so many times its neighbours' has lost a slice.
+MISSING_SLICE = 1.45
+# How many gaps of one size it takes to be a part of the scan, and not slices that are missing.
+LEAST_RUN = 3
+MAX_PLANES = 16
+
+
+class Layout(NamedTuple):
+    """The frames of a series as one or more volumes on one grid.
+
+    Attributes:
+        frames: For each volume, its slices in order along their normal.
+        places: Where each slice lies on the grid's third axis. They are fractions if the slices are
+            uneven, and must be resampled.
+        geometry: The geometry of the grid, whose axes are columns, rows and slices.
+        has_depth: False for a single slice that does not give its thickness.
+    """
+
+    frames: list[list[Frame]]
+    places: Array
+    geometry: Geometry
+    has_depth: bool = True
+
+    @property
+    def size(self) -> tuple[int, int, int]:
+        """The grid's columns, rows and slices."""
+        rows, columns = self.frames[0][0].size
+        return columns, rows, round(self.places[-1]) + 1
+
+    @property
+    def is_even(self) -> bool:
+        """Whether the slices lie on the grid as they are."""
+        return np.array_equal(self.places, np.arange(len(self.places)))
+
+
+def by_plane(frames: Sequence[Frame]) -> list[list[Frame]]:
+    """Group frames that have one size, orientation and spacing, with the largest group first.
+
+    Frames that would open more than `MAX_PLANES` groups are put with the last.
+    """
+    groups: list[tuple[tuple[float, ...], list[Frame]]] = []
+    for frame in frames:
+        plane = (*frame.size, frame.file.samples, *(frame.orientation or [9] * 6))
+        plane += frame.spacing or (0, 0)
+        for other, members in groups:
+            if plane == other or np.allclose(plane, other, rtol=0, atol=SAME_PLANE):
+                members.append(frame)
+                break
+        else:
+            if len(groups) < MAX_PLANES:
+                groups.append((plane, []))
+            groups[-1][1].append(frame)
+    return sorted((members for _, members in groups), key=len, reverse=True)
+
+
+def layout_of(frames: Sequence[Frame]) -> Layout:
+    """Arrange frames that share a plane, or raise ValueError with the reason why that fails."""
+    first = frames[0]
+    if not all(frame.position and frame.orientation for frame in frames):
+        if len(frames) > 1 and not (first.file.is_film and frames[-1].file is first.file):
+            raise ValueError("its slices do not give their positions and orientations.")
+        return _of_one_slice([[frame] for frame in frames], is_placed=False)
+    normal = np.cross(*np.reshape(first.orientation or (), (2, 3)))
+    positions = np.array([frame.position for frame in frames])
+    order = np.argsort(positions @ normal, kind="stable")
+    apart = np.linalg.norm(np.diff(positions[order], axis=0), axis=1) > SAME_POSITION
+    piles = [[frames[n] for n in each] for each in np.split(order, np.flatnonzero(apart) + 1)]
+    volumes = _as_volumes(piles)
+    if len(piles) == 1:
+        return _of_one_slice(volumes, is_placed=True)
+    if first.spacing is None:
+        raise ValueError("it does not give the size of its pixels.")
+    positions = np.array([frame.position for frame in volumes[0]])
+    places = _places(positions, normal)
+    step = (positions[-1] - positions[0]) / places[-1]
+    return Layout(volumes, places, _geometry(volumes[0][0], step, is_placed=True))
+
+
+def _of_one_slice(volumes: list[list[Frame]], is_placed: bool) -> Layout:
+    frame = volumes[0][0]
+    if not is_placed:
+        frame = frame._replace(position=(0, 0, 0), orientation=(1, 0, 0, 0, 1, 0))
+    step = np.cross(*np.reshape(frame.orientation or (), (2, 3))) * (frame.thickness or 1)
+    return Layout(volumes, np.zeros(1), _geometry(frame, step, is_placed), bool(frame.thickness))
+
+
+def _geometry(first: Frame, step: Array, is_placed: bool) -> Geometry:
+    affine = np.eye(4)
+    affine[:3, :2] = np.reshape(first.orientation or (), (2, 3)).T * (first.spacing or (1, 1))[::-1]
+    affine[:3, 2], affine[:3, 3] = step, first.position
+    return Geometry(LPS_TO_RAS @ affine, "mm" if first.spacing else None, is_placed)
+
+
+def _as_volumes(piles: list[list[Frame]]) -> list[list[Frame]]:
+    """Deal the frames at each position out to volumes: by echo, and then in the order of time."""
+    if len(counts := {*map(len, piles)}) > 1:
+        raise ValueError(
+            f"it has {min(counts)} images at some positions and {max(counts)} at others. Some are "
+            "missing, or it mixes scans."
+        )
+    for pile in piles:
+        if len({(frame.contrast, frame.time) for frame in pile}) < len(pile):
+            raise ValueError(f"it has {len(pile)} images at one position, and no tag orders them.")
+    # Some scanners number their images in no order. Only the diffusion tells those apart.
+    for traits in 2, None:
+        ordered = (sorted(pile, key=lambda x: (x.contrast[:traits], x.time)) for pile in piles)
+        volumes = [[*volume] for volume in zip(*ordered, strict=True)]
+        if len(volumes) == 1 or all(len({x.contrast for x in each}) == 1 for each in volumes):
+            return volumes
+    raise ValueError("its positions do not all have the same echoes or b-values.")
+
+
+def _places(positions: Array, normal: Array) -> Array:
+    """Return where slices lie on an even grid from the first to the last, in its steps.
+
+    A tilted gantry shears that grid. Where the slice spacing changes along the scan, as in many CTs
+    of the head, the grid has the finest of the spacings.
+    """
+    depths = (positions - positions[0]) @ normal
+    gaps, count = np.diff(depths), len(positions)
+    line = positions[0] + np.outer(
+        depths / max(depths[-1], SAME_POSITION), positions[-1] - positions[0]
+    )
+    if gaps.min() < SAME_POSITION or np.abs(positions - line).max() > MAX_UNEVENNESS * gaps.mean():
+        raise ValueError("its slices do not lie one behind another on a straight line.")
+    if np.abs(depths / gaps.mean() - np.arange(count)).max() < MAX_UNEVENNESS:
+        return np.arange(count, dtype=np.float64)
+    changes = np.flatnonzero(
+        np.abs(np.diff(gaps)) > 2 * MAX_UNEVENNESS * np.minimum(gaps[1:], gaps[:-1])
+    )
+    runs = [(run.mean(), len(run)) for run in np.split(gaps, changes + 1)]
+    parts = [gap for gap, length in runs if length >= LEAST_RUN]
+    if not parts or any(map(_has_lost_slices, itertools.repeat(runs), range(len(runs)))):
+        raise ValueError(
+            f"its slices lie from {gaps.min():.3g} to {gaps.max():.3g} mm apart. Some are missing, "
+            "or it mixes scans."
+        )
+    return np.asarray(depths / depths[-1] * round(depths[-1] / min(parts)))
+
+
+def _has_lost_slices(runs: Sequence[tuple[float, int]], index: int) -> bool:
+    """Return whether a run of equal gaps is too wide beside its neighbours to be meant."""
+    gap, length = runs[index]
+    beside = [runs[other][0] for other in (index - 1, index + 1) if 0 <= other < len(runs)]
+    is_a_part = length >= LEAST_RUN and len(beside) < 2
+    return not is_a_part and gap >= MISSING_SLICE * max(beside, default=gap)

@@ -1,0 +1,76 @@
+"""Collects the rows of the cases' labels, and writes them as one CSV or JSON file."""
+
+import csv
+import io
+import json
+import math
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from wgpu_backend.errors import ValidationError
+
+from ..core.vocabulary import invalid
+from ..files import formats
+from ..files.axes import as_stack
+from ..files.labels import MAX_LABEL
+from .prediction import Prediction
+
+COLUMNS = "label", "name", "voxels", "volume_ml", "mean", "std"
+# Spreadsheets take a cell that starts with one of these for a formula.
+FORMULA_STARTS = tuple("=+-@\t\r")
+Row = dict[str, Any]
+
+
+def check_suffix_of_table(path: Path) -> None:
+    """Refuse a table whose suffix names no format for one."""
+    if path.suffix.lower() not in (".csv", ".json"):
+        raise invalid("table", path, "a .csv or a .json")
+
+
+def write_table(path: Path, rows: list[Row], has_cases: bool) -> None:
+    """Write the rows of `Result.table`, which have a "case" too if `has_cases`."""
+    columns = ("case", *COLUMNS) if has_cases else COLUMNS
+    if path.suffix.lower() == ".json":
+        plain = [{name: _finite(row[name]) for name in columns} for row in rows]
+        path.write_text(json.dumps(plain, indent=1) + "\n", encoding="utf-8")
+        return
+    writer = csv.writer(text := io.StringIO())
+    writer.writerows([columns, *([_cell(row[name]) for name in columns] for row in rows)])
+    # Without a byte order mark, Excel takes UTF-8 for a local code page.
+    encoding = "utf-8" if text.getvalue().isascii() else "utf-8-sig"
+    path.write_bytes(text.getvalue().encode(encoding, "replace"))
+
+
+def read_back(path: Path, placeholder: Prediction, max_gib: float) -> Prediction:
+    """Return the labels in a result that was written earlier, with any corrections made since."""
+    labels, image = as_stack(formats.read(path, max_gib)), placeholder.image
+    assert image is not None
+    array, is_turned = labels.array, len({labels.orientation, image.orientation} - {None}) > 1
+    if is_turned or array.squeeze().shape != image.array.squeeze().shape:
+        raise ValidationError(
+            f"{path} no longer lies on the scan's grid, so it cannot be measured."
+        )
+    if not np.array_equal(
+        whole := np.nan_to_num(array).clip(0, MAX_LABEL).astype(np.uint16), array
+    ):
+        raise ValidationError(f"{path} no longer holds labels, so it cannot be measured.")
+    return replace(placeholder, data=replace(image, array=whole.reshape(image.array.shape)))
+
+
+def _finite(value: object) -> object:
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def _cell(value: object) -> object:
+    if isinstance(value, tuple):  # the labels of a region
+        return "+".join(map(str, value))
+    if isinstance(value, float):
+        return f"{value:.10g}"
+    return (
+        f"'{value}"
+        if isinstance(value, str) and value.lstrip(" ").startswith(FORMULA_STARTS)
+        else value
+    )
