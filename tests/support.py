@@ -179,3 +179,13 @@ def run_python(*arguments, cwd=ROOT, **environment):
         text=True,
         timeout=900,
     )
+
+
+# Dask's scheduler takes port 8787 even without a dashboard, and tests run side by side.
+LOCAL_CLUSTER = {
+    "n_workers": 2,
+    "threads_per_worker": 2,
+    "host": "127.0.0.1",
+    "dashboard_address": None,
+    "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"},
+}

@@ -90,7 +90,16 @@ class Prediction:
         self.check_measurable()
         if table is None or self.scan.image is None:
             raise ValidationError(f"a table needs labels from 0 to {MAX_LABEL:,}.")
-        return table.rows(self.scan.image, device)
+        if table.image.frames == 1:
+            return table.rows(self.scan.image, device)
+        rows = []
+        for frame in range(table.image.frames):
+            labels, scan = (
+                replace(x, array=x.array[frame : frame + 1]) for x in (table.image, self.scan.image)
+            )
+            own = LabelTable.of(labels, self.names)
+            rows += [{"frame": frame, **row} for row in own.rows(scan, device)] if own else []
+        return rows
 
     def preview(self) -> Stack:
         """Return a picture of the scan with the output."""

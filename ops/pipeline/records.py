@@ -31,6 +31,16 @@ def digest_of(facts: object) -> str:
     return hashlib.sha256(ascii(facts).encode()).hexdigest()
 
 
+def job_of(facts: object, series: str | None) -> str:
+    """Return the digest of a job, after that of its DICOM series if we have named its result."""
+    return ("" if series is None else f"{digest_of(series)}:") + digest_of(facts)
+
+
+def series_in(job: str) -> str:
+    """Return the digest of a job's series, or "" if it has none."""
+    return job.rpartition(":")[0]
+
+
 def states_of(files: Iterable[Path]) -> list[tuple[int, ...]]:
     """Return the size and dates of each file, which change whenever it does."""
     states: list[tuple[int, ...]] = []

@@ -88,12 +88,18 @@ class Replacer:
 
         `placeholder` has the shape and type of the output that is to be written or previewed.
         """
+        record = records.recall(path)
+        # Two exports may have their patients in folders of the same name, such as DICOM/S1.
+        series = {
+            records.series_in(job) for job in (self._jobs[path], record.job if record else "")
+        }
+        if len(series - {""}) > 1 and path.is_file() and not self._overwrites:
+            raise _refusal(f"{path}: it is the result of another DICOM series.")
         if path.suffix.lower() == ".dcm":
             self.check_recorded(path)
             return
         if self._overwrites or not path.is_file() or path.stat().st_size < LEAST_IMAGE_BYTES:
             return
-        record = records.recall(path)
         if (record and _is_unchanged(path, record)) or npy.is_archive_of_probabilities(path):
             return
         if (old := _values_of(path)) is None:

@@ -64,9 +64,10 @@ class Result:
             A row for each label that the model names, found or not, and for any other that is
             found. Each is a dict, as `pandas.DataFrame` and `csv.DictWriter` take them, with:
 
+            - `frame`: only if the scan has several, each of which has its own rows, from 0;
             - `label`: its number, or a tuple of them for a region of nnU-Net;
             - `name`: its name, or None;
-            - `voxels`: how many voxels have it, in all frames;
+            - `voxels`: how many voxels have it;
             - `volume_ml`: their volume, or None for a 2D image or an unknown spacing;
             - `mean`, `std`: the mean and standard deviation there of the scan's first channel,
               before any scaling, and without NaN. They are None if there are no voxels, or if the

@@ -32,7 +32,9 @@ def check_suffix_of_table(path: Path) -> None:
 
 def write_table(path: Path, rows: list[Row], has_cases: bool) -> None:
     """Write the rows of `Result.table`, which have a "case" too if `has_cases`."""
-    columns = ("case", *COLUMNS) if has_cases else COLUMNS
+    has_frames = any("frame" in row for row in rows)
+    columns = [*["case"] * has_cases, *["frame"] * has_frames, *COLUMNS]
+    rows = [{"frame": 0} | row for row in rows]
     if path.suffix.lower() == ".json":
         plain = [{name: _finite(row[name]) for name in columns} for row in rows]
         path.write_text(json.dumps(plain, indent=1) + "\n", encoding="utf-8")

@@ -12,6 +12,7 @@ from wgpu_backend.threads import in_background
 from ..core.vocabulary import invalid, option
 from ..files import drafts, formats
 from ..files.descriptions import describe, logger
+from ..files.formats.dicom.series import Series
 from ..host.progress import Progress
 from ..transforms.sample import Sample
 from . import records
@@ -203,8 +204,10 @@ class Work:
         shared = dict(sorted(self.options.items())), model, scans
         # A preview shows the first output.
         names = [*files.targets, ("preview", next(iter(files.targets)))]
+        scan = files.read[0]
+        series = scan.first.series if files.name and isinstance(scan, Series) else None
         pairs = zip(files.written, names, strict=False)
-        return {path: records.digest_of((shared, name)) for path, name in pairs}
+        return {path: records.job_of((shared, name), series) for path, name in pairs}
 
 
 def _take(path: Path, taken: set[Hashable]) -> None:

@@ -129,6 +129,23 @@ def test_a_result_in_the_export_is_no_second_series_and_no_dicom_is_replaced():
     assert pydicom.dcmread("theirs.seg.dcm").Modality == "SEG"
 
 
+def test_another_exports_result_of_the_same_name_is_not_replaced(capsys):
+    for disc in 1, 2:
+        save(f"cd{disc}/DICOM/S1", slices(CT * disc, series=disc))
+    run(f"{model('same')} cd1 -o out {LABELLING}")
+    with pytest.raises(SystemExit):
+        run(f"same.onnx cd2 -o out {LABELLING}")
+    assert "the result of another DICOM series" in capsys.readouterr().err
+    assert np.array_equal(nibabel.load("out/DICOM_S1.nii.gz").dataobj, CT > 100)
+
+
+def test_each_volume_has_its_own_rows():
+    save("mr", slices(AcquisitionNumber=1) + slices(CT + 50, AcquisitionNumber=2))
+    run(f"{model('same')} mr -o a.nii --table a.csv {LABELLING}")
+    counts = [(int(row["frame"]), int(row["voxels"])) for row in rows_of("a.csv")]
+    assert counts == [(0, np.sum(CT > 100)), (1, np.sum(CT > 50))]
+
+
 def test_names_stay_text_in_a_spreadsheet():
     names = ["background", "=1+1", 'Milz, "groß"']
     folders.model("net", dataset={"labels": {name: n for n, name in enumerate(names)}})

@@ -152,6 +152,9 @@ def test_uneven_slices_get_the_labels_at_their_own_places():
     for source in map(pydicom.dcmread, folder.iterdir()):
         frames = seg.get_pixels_by_source_instance([source.SOPInstanceUID], combine_segments=True)
         assert np.array_equal(frames[0], source.pixel_array)
+    groups = seg.PerFrameFunctionalGroupsSequence
+    thicknesses = sorted(float(each.PixelMeasuresSequence[0].SliceThickness) for each in groups)
+    assert thicknesses == pytest.approx([2, 2, 2, 3, 4, 4, 4])
 
 
 def test_nothing_found_is_a_file_too():

@@ -252,6 +252,52 @@ def test_two_thicknesses_are_resampled_to_the_finer(between, caplog):
     assert "They are resampled" in caplog.text
 
 
+def test_thick_slices_may_lie_between_thin_ones():
+    thicknesses = np.repeat([2, 4, 2], 4)
+    depths = np.cumsum(thicknesses) - thicknesses / 2
+    datasets = [
+        one_slice(CT[..., 0], x, SliceThickness=int(t))
+        for x, t in zip(depths, thicknesses, strict=True)
+    ]
+    assert ops.read_image(save("head", datasets)).spacing[2] == pytest.approx(2)
+
+
+@pytest.mark.parametrize("step", [0.45, 0.625])
+def test_rounded_positions_are_even(step, caplog):
+    image = ops.read_image(save("ct", at(*np.round(np.arange(30) * step, 1))))
+    assert (image.array.shape[2], caplog.text) == (30, "")
+
+
+def test_a_slope_of_zero_counts_unless_every_slice_has_it():
+    slopes = np.arange(7)
+    assert_is_the_ct(
+        ops.read_image(save("pet", [enhanced([*range(7)], slopes * 1.0)])), CT * slopes
+    )
+    assert_is_the_ct(ops.read_image(save("mr", slices(RescaleSlope=0, RescaleIntercept=0))))
+
+
+def test_stray_files_and_overlapping_halves_do_not_spoil_a_series():
+    datasets = slices()
+    datasets[5].PatientName = "Muller^Jorg"
+    save(
+        "export/a",
+        [*datasets[:4], *(localizer(ImageType="DERIVED", PixelSpacing=[n, n]) for n in (1, 2))],
+    )
+    save("export/b", datasets[3:])
+    Path("export/a/junk.bin").write_bytes(b"\2\0\0\0" + bytes(range(200)))
+    Path("export/DICOMDIR").write_bytes((PYDICOM / "dicomdirtests/DICOMDIR").read_bytes()[:150])
+    assert_is_the_ct(ops.read_image("export"))
+
+
+@pytest.mark.parametrize(
+    "typed", ["MUELLER JOERG", "Muller", "JörgMüller", "08MAR1957", "1957-03-08"]
+)
+def test_other_spellings_of_the_patient_are_blanked_too(typed):
+    save("export", slices() + slices(series=4, SeriesDescription=f"lung {typed} 3mm"))
+    with pytest.raises(ops.ValidationError, match=r"lung (… )+3mm"):
+        ops.read_image("export")
+
+
 def without(datasets, *keywords):
     for data in datasets:
         for keyword in keywords:
@@ -278,6 +324,10 @@ def claiming(**tags):
         (lambda: at(0, 2, 4, 6, 10, 14, 18, 26, 30, 34, 38), "Some are missing"),
         (lambda: [enhanced([0, 1, 2, 4, 5, 6])], "Some are missing"),
         (lambda: at(0, 3, 6, 0, 3), "1 images at some positions and 2 at others"),
+        (lambda: slices(EchoTime=2) + slices(depths=1.5 + 3 * np.arange(7), EchoTime=90), "echo"),
+        (lambda: [*slices()[:6], one_slice(CT[..., 6], 18, PixelSpacing=[0.76, 0.5])], "spacings"),
+        (lambda: slices()[:6] + without(slices()[6:], "ImageOrientationPatient"), "directions"),
+        (lambda: at(*np.round(np.delete(np.arange(30), 28) * 0.45, 1)), "Some are missing"),
         (lambda: slices() + slices(), "no tag orders them"),
         (lambda: slices() + slices(axes=np.eye(3), depths=range(7)) * 2, "no volume|different"),
         (

@@ -19,7 +19,7 @@ import wgpu_ops as ops
 from tests.files.commands import model, run
 from tests.nnunet import folders
 from tests.onnx_graphs import save
-from tests.support import random, spying_on
+from tests.support import LOCAL_CLUSTER, random, spying_on
 from wgpu_ops import loaders
 from wgpu_ops.cli import main
 
@@ -247,9 +247,7 @@ def test_a_cohort_on_two_workers_has_one_device_on_each():
     folders.model("net")
     paths = [str(Path(scan_at(f"{n}.nii", np.roll(T1, n))).resolve()) for n in range(6)]
     pipelines = by_sign(window=6), ops.Pipeline.load("net")
-    cluster = LocalCluster(
-        n_workers=2, threads_per_worker=2, host="127.0.0.1", dashboard_address=None
-    )
+    cluster = LocalCluster(**LOCAL_CLUSTER)
     with cluster, Client(cluster) as client:
         workers = [*client.nthreads()] * 3
         pairs = [*zip(paths, workers, strict=True)]

@@ -15,7 +15,14 @@ import wgpu_ops as ops
 from tests import reference
 from tests.conv_cases import TOLERANCE, case
 from tests.pad_cases import MODES, numpy_pad
-from tests.support import assert_same_bits, random, random_bits, run_python, spying_on
+from tests.support import (
+    LOCAL_CLUSTER,
+    assert_same_bits,
+    random,
+    random_bits,
+    run_python,
+    spying_on,
+)
 
 
 @pytest.mark.parametrize(
@@ -108,9 +115,7 @@ def test_zarr_to_zarr_on_two_processes(tmp_path):
 
         return os.getpid(), sum(type(each) is ops.Device for each in gc.get_objects())
 
-    cluster = LocalCluster(
-        n_workers=2, threads_per_worker=2, host="127.0.0.1", dashboard_address=None
-    )
+    cluster = LocalCluster(**LOCAL_CLUSTER)
     with cluster, Client(cluster) as client:
         features.to_zarr(tmp_path / "dst")
         devices = dict(client.run(count_devices).values())

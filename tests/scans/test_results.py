@@ -11,7 +11,7 @@ import zarr
 import wgpu_ops as ops
 from tests.onnx_graphs import save
 from tests.scans.networks import convolutional, oracle
-from tests.support import Stored, assert_same_bits, random, run_python
+from tests.support import LOCAL_CLUSTER, Stored, assert_same_bits, random, run_python
 
 WAYS = pytest.mark.parametrize("options", [{}, {"window": 8}], ids=["whole", "windows"])
 SCAN = random(2, 2, 40, 30)
@@ -187,7 +187,7 @@ def test_on_a_cluster_of_processes(tmp_path):
     scan, options = random(1, 1, 40, 30, 9), {"window": 6, "overlap": 0.5, "argmax": True}
     stored = zarr.create_array(tmp_path / "scan.zarr", data=scan, chunks=(1, 1, 10, 10, 9))
     lazy = model(dask.array.from_zarr(stored), lazy=True, **options)
-    with distributed.Client(n_workers=2, threads_per_worker=2, dashboard_address=None):
+    with distributed.Client(**LOCAL_CLUSTER):
         assert_same_bits(lazy.compute(), model(scan, **options))
 
 

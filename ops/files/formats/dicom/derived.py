@@ -46,8 +46,11 @@ def check(path: Path, image: Stack) -> None:
             ".seg.nrrd."
         )
     geometry = source.layout.geometry
-    if not (geometry.is_anatomical and geometry.unit):
-        raise ValidationError("this format needs a scan with positions. Write a .seg.nrrd.")
+    has_uids = all(frame.file.sop_instance for frame in source.layout.frames[0])
+    if not (geometry.is_anatomical and geometry.unit and has_uids):
+        raise ValidationError(
+            "this format needs slices with positions and UIDs. Write a .seg.nrrd."
+        )
 
 
 def item(**values: Any) -> Any:

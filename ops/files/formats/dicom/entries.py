@@ -10,6 +10,7 @@ from typing import IO, NamedTuple
 from ....core.vocabulary import setting
 
 SUFFIXES = ".dcm", ".ima", ".dicom"
+COMPRESSIONS = zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA
 MARK_START, MARK = 128, b"DICM"
 # Old files have no mark, and start at once with an early tag of group 2 or 8.
 FIRST_TAGS = tuple(bytes([group, 0, tag, 0]) for group in (2, 8) for tag in (0, 1, 2, 5, 8, 0x16))
@@ -113,8 +114,8 @@ def _members(archive: Entry, above: PurePosixPath, max_gib: float) -> list[Entry
             f"it claims to unpack to {gib:,.1f} GiB, and the limit is {max_gib:g}. If that is "
             f"right, raise {setting('max_gib')}."
         )
-    if any(info.flag_bits & 1 for info in infos):
-        raise ValueError("it has a password. Unzip it first.")
+    if any(info.flag_bits & 1 or info.compress_type not in COMPRESSIONS for info in infos):
+        raise ValueError("it has a password, or a compression that Python lacks. Unzip it first.")
     entries = []
     for info in sorted(infos, key=lambda info: info.filename):
         parts = [x for x in info.filename.replace("\\", "/").split("/") if x not in ("", ".", "..")]

@@ -58,8 +58,8 @@ class Frame(NamedTuple):
         spacing: The distance between rows, and between columns.
         thickness: The distance to the next slice as the header states it, or else its thickness.
         rescale: The slope and the intercept that give its real values.
-        contrast: What it shows, which is the same throughout a volume: the component of a complex
-            image, the echo time, and then the b-value and the gradient's direction.
+        contrast: What it shows, which is the same throughout a volume: a code for whether it is
+            derived and for its complex component, the echo time, the b-value, and the gradient.
         time: The numbers by which it is ordered among frames at the same position.
         is_tile: Whether it is a tile of a mosaic.
     """

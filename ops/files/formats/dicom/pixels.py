@@ -42,6 +42,8 @@ def read(series: Series, max_gib: float) -> Stored:
     if (layout := series.layout) is None:
         raise ValueError(series.fault)
     frames = [frame for volume in layout.frames for frame in volume]
+    if not any(frame.rescale[0] for frame in frames):  # Some writers mean no slope by 0.
+        frames = [frame._replace(rescale=(1, frame.rescale[1])) for frame in frames]
     (columns, rows, depth), samples = layout.size, frames[0].file.samples
     dtype = _type_for(frames, layout.is_even)
     counts = [n for n in (len(layout.frames), samples) if n > 1]

@@ -9,6 +9,7 @@ import numpy as np
 from pydicom import uid
 from pydicom.tag import Tag
 
+from ...geometry import LPS_TO_RAS
 from ...labels import colour_of, default_name, names_in
 from ...stack import Stack
 from .derived import (
@@ -28,6 +29,7 @@ from .derived import (
 )
 from .frames import Frame
 from .tags import quietly
+from .volumes import Layout
 
 __all__ = ["check", "write"]
 
@@ -59,8 +61,8 @@ def write(path: Path, image: Stack) -> None:
         data.update(_image_tags(rows, columns, len(frames), source))
         data.ContentDate, data.ContentTime = data.InstanceCreationDate, data.InstanceCreationTime
         data.SegmentSequence = [_segment(numbers[x], x, name) for x, name in names.items()]
-        data.SharedFunctionalGroupsSequence = [_shared_groups(sources[0], layout)]
-        add_sequence(data, "PerFrameFunctionalGroupsSequence", _frame_groups(sources, frames))
+        data.SharedFunctionalGroupsSequence = [_shared_groups(layout)]
+        add_sequence(data, "PerFrameFunctionalGroupsSequence", _frame_groups(layout, frames))
         files = {frame.file.sop_instance: frame.file.sop_class for frame in sources}
         instances = [
             item(ReferencedSOPClassUID=x, ReferencedSOPInstanceUID=own) for own, x in files.items()
@@ -126,21 +128,33 @@ def _segment(number: int, label: int, name: str) -> Any:
     )
 
 
-def _shared_groups(first: Frame, layout: Any) -> Any:
-    normal = np.cross(*np.reshape(first.orientation or (), (2, 3)))
-    step = abs(layout.geometry.affine[:3, 2] * [-1, -1, 1] @ normal)
-    measures = item(PixelSpacing=_decimals(first.spacing), SliceThickness=_decimals([step]))
+def _shared_groups(layout: Layout) -> Any:
+    first = layout.frames[0][0]
+    groups = item(
+        PlaneOrientationSequence=[item(ImageOrientationPatient=_decimals(first.orientation))]
+    )
     if layout.is_even:
+        groups.PixelMeasuresSequence = [measures := _measures(layout, 1)]
         measures.SpacingBetweenSlices = measures.SliceThickness
-    orientation = item(ImageOrientationPatient=_decimals(first.orientation))
-    return item(PixelMeasuresSequence=[measures], PlaneOrientationSequence=[orientation])
+    return groups
 
 
-def _frame_groups(sources: list[Frame], frames: list[tuple[int, int, Any]]) -> Iterator[bytes]:
+def _measures(layout: Layout, steps: float) -> Any:
+    """Return the size of the voxels of a slice that is so many steps of the grid thick."""
+    first = layout.frames[0][0]
+    normal = np.cross(*np.reshape(first.orientation or (), (2, 3)))
+    step = abs((LPS_TO_RAS @ layout.geometry.affine)[:3, 2] @ normal)
+    return item(PixelSpacing=_decimals(first.spacing), SliceThickness=_decimals([steps * step]))
+
+
+def _frame_groups(layout: Layout, frames: list[tuple[int, int, Any]]) -> Iterator[bytes]:
     """Yield the functional groups of each frame, given its segment's number and its slice."""
+    sources = layout.frames[0]
     derivations = [*map(_derivation, sources)]
     places = [item(ImagePositionPatient=_decimals(frame.position)) for frame in sources]
     positions = [encoded(PlanePositionSequence=[place]) for place in places]
+    for index, steps in enumerate(() if layout.is_even else np.gradient(layout.places)):
+        positions[index] += encoded(PixelMeasuresSequence=[_measures(layout, steps)])
     for number, index, _ in frames:
         indices = element("DimensionIndexValues", struct.pack("<2I", number, index + 1))
         segment = element("ReferencedSegmentNumber", struct.pack("<H", number))

@@ -15,13 +15,25 @@ from ....core.tensor_info import is_integer
 from ....core.vocabulary import invalid, setting
 from ...descriptions import logger
 from ..modules import module_of
-from .entries import SUFFIXES, Entry, Opener, entries_in, is_export, root_of, starts_as_dicom
+from .entries import (
+    MARK,
+    MARK_START,
+    SUFFIXES,
+    Entry,
+    Opener,
+    entries_in,
+    is_export,
+    root_of,
+    starts_as_dicom,
+)
 from .frames import SLICED, Frame, Instance
 from .volumes import Layout, by_plane, layout_of
 
 # The most slices in one direction that a localiser without its mark is taken to have.
 LOCALIZER_SLICES = 9
 MAX_NAME = 100
+# The least cosine between the normals of slices that count as parallel.
+PARALLEL = 0.99
 
 # The files of a series, each with its frames.
 Group = list[tuple[Instance, list[Frame]]]
@@ -88,7 +100,7 @@ class Export(NamedTuple):
             return series
         normals = [_normal_of(each) for each in volumes]
         flat = (each for each in series if each.is_flat and not each.first.is_derived_object)
-        parallel = [x for x in flat if np.abs(np.dot(normals, _normal_of(x))).max() > 0.99]
+        parallel = [x for x in flat if np.abs(np.dot(normals, _normal_of(x))).max() > PARALLEL]
         return [each for each in series if each in volumes or each in parallel]
 
     def report(self, path: Path, used: Collection[Series]) -> None:
@@ -215,9 +227,11 @@ def result_names(root: Path, export: Export, taken: Iterable[str] = ()) -> list[
         x.casefold() for x, each in zip(names, export.series, strict=True) if each in scans
     )
     uses.update(name.casefold() for name in taken)
-    for index, (each, home) in enumerate(zip(export.series, homes, strict=True)):
+    for index, each in enumerate(export.series):
         if uses[names[index].casefold()] > 1 or each not in scans:
-            digest = hashlib.sha256(ascii((each.first.series, str(home))).encode()).hexdigest()
+            digest = hashlib.sha256(
+                ascii((each.first.series, str(each.files[0].entry.name))).encode()
+            ).hexdigest()
             names[index] += f"_{each.first.number or 0}_{digest[:12]}"
     return names
 
@@ -231,7 +245,14 @@ def _headers(entries: Iterable[Entry]) -> list[tuple[Entry, Instance | None, lis
                 if starts_as_dicom(file) or entry.name.suffix.lower() in SUFFIXES:
                     with (tags := module_of("dicom.tags")).quietly():
                         instance, frames = tags.frames_in(entry, file)
-                    found.append((entry, instance, frames))
+                    # A file that only happens to start as DICOM does is no damaged slice.
+                    file.seek(MARK_START)
+                    is_marked = (
+                        file.read(len(MARK)) == MARK or entry.name.suffix.lower() in SUFFIXES
+                    )
+                    is_index = entry.name.name.upper() in ("DICOMDIR", "DIRFILE")
+                    is_slice = instance and (instance.series or (is_marked and not is_index))
+                    found.append((entry, instance if frames or is_slice else None, frames))
                 else:
                     found.append((entry, None, []))
     return found
@@ -249,24 +270,32 @@ def _without_copies(group: Group, passed: Counter[str]) -> list[Group]:
         own = by_folder[file.entry.name.parent]
         passed["second copies"] += identity in own
         own.setdefault(identity, (file, frames))
+    whole = {key: value for own in by_folder.values() for key, value in own.items()}
     parts = [[*own.values()] for own in by_folder.values()]
-    are_disjoint = len({key for own in by_folder.values() for key in own}) == sum(map(len, parts))
-    return [[*itertools.chain(*parts)]] if are_disjoint else parts
+    if len(whole) == sum(map(len, parts)):
+        return [[*whole.values()]]
+    if any(len(part) < len(whole) for part in parts):  # They overlap, as two halves of a scan may.
+        pairs = ((x[0], whole[key][0]) for own in by_folder.values() for key, x in own.items())
+        if all(len(_digests(pair)) == 1 for pair in pairs if pair[0] is not pair[1]):
+            passed["second copies"] += sum(map(len, parts)) - len(whole)
+            return [[*whole.values()]]
+    return parts
 
 
 def _distinct(series: list[Series]) -> list[Series]:
-    """Return the series without those whose every file is, byte for byte, one of another's."""
+    """Return the series without those whose files are, byte for byte, an earlier one's."""
     uses = Counter(each.first.series for each in series)
-    kept, seen = [], set[bytes]()
+    keys = (_digests(each.files) if uses[each.first.series] > 1 else each for each in series[::-1])
+    return [*dict(zip(keys, series[::-1], strict=True)).values()][::-1]
+
+
+def _digests(files: Iterable[Instance]) -> frozenset[bytes]:
+    digests = set()
     with Opener() as opener:
-        for each in sorted(series, key=lambda each: -len(each.files)):
-            digests = set()
-            for file in each.files if uses[each.first.series] > 1 else ():
-                with opener.open(file.entry) as opened:
-                    digests.add(hashlib.sha256(opened.read()).digest())
-            kept += [] if digests and digests <= seen else [each]
-            seen |= digests
-    return kept
+        for file in files:
+            with opener.open(file.entry) as opened:
+                digests.add(hashlib.sha256(opened.read()).digest())
+    return frozenset(digests)
 
 
 def _series(source: str, group: Group, passed: Counter[str], is_export: bool) -> Series:
@@ -277,18 +306,31 @@ def _series(source: str, group: Group, passed: Counter[str], is_export: bool) ->
         return Series(source, files, None, f"{subject} {bad.fault}.")
     unmarked = [frame for frame in frames if not frame.is_localizer]
     largest, *others = by_plane(unmarked or frames)
-    # Scanners put a picture of where a volume lies among its slices.
-    if len(others) > 2 or any(len(each) > 1 for each in others) or (others and len(largest) < 3):
-        fault = f"its slices have {1 + len(others)} different directions or sizes."
-        directions = np.array([each[0].orientation or [0] * 6 for each in (largest, *others)])
-        is_localizer = len(largest) <= LOCALIZER_SLICES and np.ptp(directions, axis=0).max() > 0.5
-        return Series(source, files, None, fault, bool(is_localizer) or not unmarked)
+    # Scanners put a few pictures of where a volume lies among its slices.
+    is_outnumbered = 2 * sum(map(len, others)) < len(largest)
+    are_pictures = all(len(each) == 1 and _is_unlike(each[0], largest[0]) for each in others)
+    if others and not (is_outnumbered and are_pictures):
+        odd = "" if len(others[-1]) > 1 else f", as {others[-1][0].file.entry.name} has"
+        fault = f"its slices have {1 + len(others)} different directions, sizes or spacings{odd}."
+        is_crossed = any(_is_unlike(each[0], largest[0]) for each in others)
+        is_localizer = is_crossed and not is_outnumbered and len(largest) <= LOCALIZER_SLICES
+        return Series(source, files, None, fault, is_localizer or not unmarked)
     passed["localisers"] += len(frames) - len(largest)
     is_localizer = not unmarked and is_export
     try:
         return Series(source, files, layout_of(largest), is_localizer=is_localizer)
     except ValueError as error:
         return Series(source, files, None, str(error), is_localizer)
+
+
+def _is_unlike(frame: Frame, other: Frame) -> bool:
+    """Return whether two frames point different ways or, without directions, differ in size."""
+    if not (frame.orientation and other.orientation):
+        return frame.size != other.size or frame.file.is_derived_object
+    normals = (
+        np.cross(*np.reshape(each, (2, 3))) for each in (frame.orientation, other.orientation)
+    )
+    return bool(abs(np.dot(*normals)) < PARALLEL)
 
 
 def _is_by_product(series: Series) -> bool:

@@ -1,8 +1,10 @@
 """Parses the header of one DICOM file into its frames, through pydicom."""
 
+import itertools
 import math
 import re
 import threading
+import unicodedata
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -23,6 +25,7 @@ COMPONENTS = {"M": 0, "MAGNITUDE": 0, "R": 1, "REAL": 1, "I": 2, "IMAGINARY": 2,
 LEAST_FRAME_BYTES = 8
 # The private sequence that describes the tiles of United Imaging's mosaics.
 UNITED_TILES = 0x00651051
+WITHOUT_UMLAUTS = str.maketrans({"ä": "ae", "ö": "oe", "ü": "ue", "ß": "ss"})
 _changing_settings = threading.RLock()
 
 
@@ -100,7 +103,7 @@ def _identified(entry: Entry, data: Any) -> Instance:
     return Instance(
         entry,
         str(series or ""),
-        hash((str(data.get("PatientID")), str(data.get("PatientName")))),
+        hash(str(data.get("PatientID"))),
         None if number is None else int(number),
         _without_the_patient(str(data.get("SeriesDescription") or ""), data),
         re.sub(r"\W", "", str(data.get("Modality") or "")),
@@ -114,16 +117,18 @@ def _without_the_patient(text: str, data: Any) -> str:
     """Return free text on one line, without the patient's name or birth date."""
     if not text:
         return text
-    words = re.findall(r"[^\W_]{2,}", str(data.get("PatientName") or ""))
+    words = re.findall(r"[^\W_]{2,}", str(data.get("PatientName") or "").lower())
+    words += map("".join, itertools.permutations(words[:3], 2))
+    plain = (unicodedata.normalize("NFKD", x).encode("ascii", "ignore").decode() for x in words)
+    spellings = {*words, *plain, *(word.translate(WITHOUT_UMLAUTS) for word in words)}
+    longest_first = sorted((x for x in spellings if len(x) > 1), key=len, reverse=True)
     # A short name is a part of many other words.
-    patterns = [x if len(x) > 3 else rf"(?<![^\W\d_]){x}(?![^\W\d_])" for x in words]
-    if date := re.match(r"(\d{4})\D?(\d\d)\D?(\d\d)", str(data.get("PatientBirthDate") or "")):
-        year, month, day = (
-            f"({date[1][:2]})?{date[1][2:]}",
-            *(f"0?{int(n)}" for n in date.groups()[1:]),
-        )
+    patterns = [x if len(x) > 3 else rf"(?<![^\W\d_]){x}(?![^\W\d_])" for x in longest_first]
+    if date := re.match(r"(\d\d)(\d\d)\D?(\d\d)\D?(\d\d)", str(data.get("PatientBirthDate") or "")):
+        year, day = f"({date[1]})?{date[2]}", f"0?{int(date[4])}"
+        month = rf"(0?{int(date[3])}|[^\W\d_]{{3,9}})"  # by its number, or by any name
         orders = (year, month, day), (day, month, year), (month, day, year)
-        patterns += [r"\D?".join(order) for order in orders]
+        patterns += [r"\W{0,2}_?".join(order) for order in orders]
     text = re.sub("|".join(patterns), "…", text, flags=re.IGNORECASE) if patterns else text
     return " ".join("".join(x if x.isprintable() else " " for x in text).split())
 
@@ -191,8 +196,9 @@ def _frame(instance: Instance, index: int, data: Any, own: Any) -> Frame:
     parts = [*_words(value("MRImageFrameType", "ComplexImageComponent")), *kinds[2:]]
     direction = _first(_first(own, "MRDiffusionSequence"), "DiffusionGradientDirectionSequence")
     gradient = _vector((direction or data).get("DiffusionGradientOrientation"), 3) or (0, 0, 0)
+    component = next((COMPONENTS[part] for part in parts if part in COMPONENTS), 0)
     contrast = (
-        next((COMPONENTS[part] for part in parts if part in COMPONENTS), 0),
+        component + len(COMPONENTS) * (kinds[:1] == ["DERIVED"]),
         number("MREcho", "EffectiveEchoTime") or number("MREcho", "EchoTime"),
         number("MRDiffusion", "DiffusionBValue"),
         *np.round(gradient, 2).tolist(),
@@ -212,7 +218,9 @@ def _frame(instance: Instance, index: int, data: Any, own: Any) -> Frame:
     thickness = number("PixelMeasures", "SpacingBetweenSlices") or number(
         "PixelMeasures", "SliceThickness"
     )
-    slope = number("", "DoseGridScaling") or number("PixelValueTransformation", "RescaleSlope") or 1
+    slope = _number(
+        data.get("DoseGridScaling") or value("PixelValueTransformation", "RescaleSlope")
+    )
     return Frame(
         instance,
         index,
@@ -222,7 +230,7 @@ def _frame(instance: Instance, index: int, data: Any, own: Any) -> Frame:
         _unit_vectors(_vector(value("PlaneOrientation", "ImageOrientationPatient"), 6)),
         spacing if spacing and min(spacing) > 0 else None,
         abs(thickness) or None,
-        (slope, number("PixelValueTransformation", "RescaleIntercept")),
+        (1 if slope is None else slope, number("PixelValueTransformation", "RescaleIntercept")),
         contrast,
         time,
         "LOCALIZER" in kinds,

@@ -1,6 +1,5 @@
 """Arranges the frames of a series as volumes, by their positions, or says why they form none."""
 
-import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -19,6 +18,8 @@ MISSING_SLICE = 1.45
 # How many gaps of one size it takes to be a part of the scan, and not slices that are missing.
 LEAST_RUN = 3
 MAX_PLANES = 16
+# By how many millimetres positions may be off, if they are rounded to one decimal.
+ROUNDING = 0.101
 
 
 class Layout(NamedTuple):
@@ -47,6 +48,14 @@ class Layout(NamedTuple):
     def is_even(self) -> bool:
         """Whether the slices lie on the grid as they are."""
         return np.array_equal(self.places, np.arange(len(self.places)))
+
+
+class Run(NamedTuple):
+    """Equal gaps between neighbouring slices, and whether the slices' thickness explains them."""
+
+    gap: float
+    length: int
+    is_explained: bool
 
 
 def by_plane(frames: Sequence[Frame]) -> list[list[Frame]]:
@@ -87,7 +96,7 @@ def layout_of(frames: Sequence[Frame]) -> Layout:
     if first.spacing is None:
         raise ValueError("it does not give the size of its pixels.")
     positions = np.array([frame.position for frame in volumes[0]])
-    places = _places(positions, normal)
+    places = _places(positions, normal, np.array([frame.thickness or 0 for frame in volumes[0]]))
     step = (positions[-1] - positions[0]) / places[-1]
     return Layout(volumes, places, _geometry(volumes[0][0], step, is_placed=True))
 
@@ -121,12 +130,19 @@ def _as_volumes(piles: list[list[Frame]]) -> list[list[Frame]]:
     for traits in 2, None:
         ordered = (sorted(pile, key=lambda x: (x.contrast[:traits], x.time)) for pile in piles)
         volumes = [[*volume] for volume in zip(*ordered, strict=True)]
-        if len(volumes) == 1 or all(len({x.contrast for x in each}) == 1 for each in volumes):
+        if all(map(_has_one_contrast, volumes)):
             return volumes
-    raise ValueError("its positions do not all have the same echoes or b-values.")
+    raise ValueError("its slices differ in their echo, b-value or type, and form no one volume.")
 
 
-def _places(positions: Array, normal: Array) -> Array:
+def _has_one_contrast(volume: list[Frame]) -> bool:
+    """Return whether slices show the same, within the rounding of their tags."""
+    contrasts = np.array([frame.contrast for frame in volume])
+    tolerances = np.abs(contrasts[0]) * [0, 0.02, 0.02, 0, 0, 0] + [0, 0, 0, 0.02, 0.02, 0.02]
+    return bool((np.ptp(contrasts, axis=0) <= tolerances).all())
+
+
+def _places(positions: Array, normal: Array, thicknesses: Array) -> Array:
     """Return where slices lie on an even grid from the first to the last, in its steps.
 
     A tilted gantry shears that grid. Where the slice spacing changes along the scan, as in many CTs
@@ -134,29 +150,32 @@ def _places(positions: Array, normal: Array) -> Array:
     """
     depths = (positions - positions[0]) @ normal
     gaps, count = np.diff(depths), len(positions)
-    line = positions[0] + np.outer(
-        depths / max(depths[-1], SAME_POSITION), positions[-1] - positions[0]
-    )
-    if gaps.min() < SAME_POSITION or np.abs(positions - line).max() > MAX_UNEVENNESS * gaps.mean():
+    shares = depths / max(depths[-1], SAME_POSITION)
+    line = positions[0] + np.outer(shares, positions[-1] - positions[0])
+    # A missing slice moves some other by at least a third of a step.
+    slack = max(MAX_UNEVENNESS * gaps.mean(), min(ROUNDING, gaps.mean() / 4))
+    if gaps.min() < SAME_POSITION or np.abs(positions - line).max() > slack:
         raise ValueError("its slices do not lie one behind another on a straight line.")
-    if np.abs(depths / gaps.mean() - np.arange(count)).max() < MAX_UNEVENNESS:
+    if np.abs(depths - gaps.mean() * np.arange(count)).max() < slack:
         return np.arange(count, dtype=np.float64)
-    changes = np.flatnonzero(
-        np.abs(np.diff(gaps)) > 2 * MAX_UNEVENNESS * np.minimum(gaps[1:], gaps[:-1])
-    )
-    runs = [(run.mean(), len(run)) for run in np.split(gaps, changes + 1)]
-    parts = [gap for gap, length in runs if length >= LEAST_RUN]
-    if not parts or any(map(_has_lost_slices, itertools.repeat(runs), range(len(runs)))):
+    is_change = np.abs(np.diff(gaps)) > 2 * MAX_UNEVENNESS * np.minimum(gaps[1:], gaps[:-1])
+    # Where the slices' own thickness changes, it explains a gap that it fills.
+    fills = gaps <= (1 + MAX_UNEVENNESS) * (thicknesses[1:] + thicknesses[:-1]) / 2
+    is_explained = fills & (np.ptp(thicknesses) > 0)
+    parts = np.split(np.arange(count - 1), np.flatnonzero(is_change) + 1)
+    runs = [Run(gaps[part].mean(), len(part), is_explained[part].mean() > 0.5) for part in parts]
+    steps = [run.gap for run in runs if run.length >= LEAST_RUN]
+    if not steps or any(_has_lost_slices(runs, index) for index in range(len(runs))):
         raise ValueError(
             f"its slices lie from {gaps.min():.3g} to {gaps.max():.3g} mm apart. Some are missing, "
             "or it mixes scans."
         )
-    return np.asarray(depths / depths[-1] * round(depths[-1] / min(parts)))
+    return np.asarray(shares * round(depths[-1] / min(steps)))
 
 
-def _has_lost_slices(runs: Sequence[tuple[float, int]], index: int) -> bool:
+def _has_lost_slices(runs: Sequence[Run], index: int) -> bool:
     """Return whether a run of equal gaps is too wide beside its neighbours to be meant."""
-    gap, length = runs[index]
-    beside = [runs[other][0] for other in (index - 1, index + 1) if 0 <= other < len(runs)]
-    is_a_part = length >= LEAST_RUN and len(beside) < 2
-    return not is_a_part and gap >= MISSING_SLICE * max(beside, default=gap)
+    run = runs[index]
+    beside = [runs[other].gap for other in (index - 1, index + 1) if 0 <= other < len(runs)]
+    is_meant = run.is_explained or (run.length >= LEAST_RUN and len(beside) < 2)
+    return not is_meant and run.gap >= MISSING_SLICE * max(beside, default=run.gap)
