@@ -15,6 +15,7 @@ from ..core.device import Device
 Progress = bool | Callable[[int, int], object]
 # A function that adds its argument to the count of finished steps.
 Advance = Callable[[int], object]
+STEPS_PER_STAGE = 100
 
 
 Arguments = ParamSpec("Arguments")
@@ -84,3 +85,21 @@ def reporting(progress: Progress, subject: str, total: int, unit: str) -> Iterat
             yield bar.update
     else:
         yield None
+
+
+@contextmanager
+def in_stages(progress: Progress, subject: str, count: int) -> Iterator[list[Progress]]:
+    """Yield a `progress=` for each of several calls in turn, which together report as one."""
+    with reporting(progress, subject, count * STEPS_PER_STAGE, "step") as advance:
+        reached = 0
+
+        def report(stage: int, done: int, total: int) -> None:
+            nonlocal reached
+            now = max(reached, stage * STEPS_PER_STAGE + STEPS_PER_STAGE * done // total)
+            if advance:
+                advance(now - reached)
+            reached = now
+
+        yield [functools.partial(report, stage) if advance else False for stage in range(count)]
+        if reached < count * STEPS_PER_STAGE:  # A stage may have had nothing to do.
+            report(count, 0, 1)

@@ -26,10 +26,12 @@ class Batch(NamedTuple):
     Attributes:
         arrays: Each input by name, as (batch, channels, ...).
         in_turns: Whether the batch is of slices or frames, which can run one at a time.
+        spacing: The spacing along the spatial axes, if the reader gives one.
     """
 
     arrays: Arrays
     in_turns: bool
+    spacing: tuple[float, ...] = ()
 
 
 class Predictor(Protocol):

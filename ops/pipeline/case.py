@@ -39,7 +39,8 @@ class Case:
         main = _main_input(samples)
         self._sample, self._inverse = samples[main], samples[main].inverse
         arrays = {name: sample.batch for name, sample in samples.items()}
-        self._batch = Batch(arrays, self._inverse is not None and not self._sample.scan.is_batch)
+        in_turns = self._inverse is not None and not self._sample.scan.is_batch
+        self._batch = Batch(arrays, in_turns, self._sample.spacing)
         self._infos = predictor.describe(self._batch)
         self._grids = {
             name: self._inverse.grid_for(
