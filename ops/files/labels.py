@@ -42,9 +42,16 @@ def names_in(image: Stack) -> dict[int, str]:
 
 def labels_in(array: Array) -> list[int]:
     """Return the different integers in an array, in order."""
-    # Labels come in runs, and sorting only their starts is many times as fast.
-    flat = array.ravel("K")
-    return [*map(int, np.unique(np.append(flat[1:][flat[1:] != flat[:-1]], flat[0])))]
+    return [*map(int, np.unique(runs_in(array.ravel("K"))[0]))]
+
+
+def runs_in(flat: Array) -> tuple[Array, Array]:
+    """Return the value and the length of each run of equal values in a vector.
+
+    Labels come in long runs, so working on those is many times as fast as on voxels.
+    """
+    lasts = np.append(np.flatnonzero(flat[1:] != flat[:-1]), flat.size - 1)
+    return flat[lasts], np.diff(lasts, prepend=-1)
 
 
 def default_name(label: int) -> str:

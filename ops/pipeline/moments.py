@@ -1,6 +1,6 @@
 """Measures a scan's values within each label, by scatters on the GPU."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -9,13 +9,15 @@ from ..core.device import Device
 from ..core.splitting import ceil_div, round_up
 from ..core.tensor import Tensor
 from ..host.sources import slab_bytes
+from ..layers import reductions
+from ..layers.arithmetic import maximum
 from ..layers.elementwise import where
 from ..layers.indexing import gather
 from ..layers.movement import cat
 from ..scattering.interface import scatter
 
-# The device sums blocks of this many voxels in float32, and the host sums the blocks in float64. So
-# the error does not grow with the size of the scan.
+# The device sums blocks of this many voxels, and then a slab's blocks as a tree, in float32. The
+# host pools the slabs in float64. So the error does not grow with the size of the scan.
 BLOCK = 1024
 # Two terms for each voxel, in float32, make the widest tensor.
 BYTES_PER_VOXEL = 8
@@ -45,12 +47,17 @@ def moments_of(values: Array, labels: Array, count: int, device: Device) -> Mome
     # With more labels than that in a block, the sums would outgrow the voxels.
     block = max(BLOCK, count)
     step = max(slab_bytes(device) // BYTES_PER_VOXEL // block, 1) * block
+    # Nothing is downloaded until all is enqueued, so the device works while the host uploads.
     slabs = [
         _of_slab(values[start : start + step], labels[start : start + step], count, block, device)
         for start in range(0, len(values), step)
     ]
+    offsets, sums = np.array([x for x, _ in slabs]), np.array([x.numpy() for _, x in slabs], float)
+    counts, centres, residues, squares = np.moveaxis(sums, -1, 0)
     with np.errstate(invalid="ignore"):  # Infinity gives NaN.
-        return Moments(*map(np.stack, zip(*slabs, strict=True))).pooled()
+        shifts = residues / np.maximum(counts, 1)
+        means = offsets[:, np.newaxis] + (centres + shifts)
+        return Moments(counts, means, np.maximum(squares - residues * shifts, 0)).pooled()
 
 
 def _flat(array: Array) -> Array:
@@ -60,9 +67,15 @@ def _flat(array: Array) -> Array:
     return array.ravel()
 
 
-def _of_slab(values: Array, labels: Array, count: int, block: int, device: Device) -> Moments:
-    """Return a slab's moments. A first pass finds the means, so that the second loses no digits."""
-    offset, has_integers = 0.0, values.dtype.kind != "f"
+def _of_slab(
+    values: Array, labels: Array, count: int, block: int, device: Device
+) -> tuple[float, Tensor]:
+    """Return an offset that was taken from a slab's values, and four numbers for each label.
+
+    They are its count, a centre near its mean, and the sums of the deviations from that and of
+    their squares. A first pass finds the centres, so that the second loses no digits.
+    """
+    offset, has_integers = 0.0, values.dtype.kind != "f" and values.itemsize <= 2
     if values.dtype.name not in ("float32", "int16", "uint16", "int8", "uint8"):
         finite = values[np.isfinite(values)].real
         offset = float(np.median(finite[:: ceil_div(finite.size, BLOCK)])) if finite.size else 0.0
@@ -83,18 +96,15 @@ def _of_slab(values: Array, labels: Array, count: int, block: int, device: Devic
     if padding:
         weights = weights * uploaded(np.ones(len(values), np.uint8), "float32")
 
-    def sums(*columns: Tensor) -> Array:
+    def sums(*columns: Tensor) -> Any:
         updates = where(weights > 0, cat(columns, -1), np.float32(0))
-        shape = blocks * count, len(columns)
-        of_blocks = scatter(None, updates, cells, "add", shape=shape).numpy()
-        return np.asarray(of_blocks.reshape(blocks, count, -1).sum(0, np.float64).T)
+        of_blocks = scatter(None, updates, cells, "add", shape=(blocks * count, len(columns)))
+        return reductions.sum(of_blocks.reshape((blocks, count, -1)), 0)
 
-    counts, totals = sums(weights, x)
-    centres = (totals / np.maximum(counts, 1)).astype(np.float32)
-    if has_integers:  # Then the deviations, and their sums, are exact.
-        centres = np.rint(centres)
-    own_centres = gather(Tensor.from_numpy(centres, device=device), 0, own.reshape(-1))
-    deviations = x - own_centres.reshape(x.shape)
-    residues, squares = sums(deviations, deviations * deviations)
-    shifts = residues / np.maximum(counts, 1)
-    return Moments(counts, offset + (centres + shifts), np.maximum(squares - residues * shifts, 0))
+    first = sums(weights, x)
+    counts = first[:, :1]
+    centres = first[:, 1:] / maximum(counts, np.float32(1))
+    if has_integers:  # Then the deviations, and their sums in a block, are exact.
+        centres = centres.astype("int32").astype("float32")
+    deviations = x - gather(centres.reshape(-1), 0, own.reshape(-1)).reshape(x.shape)
+    return offset, cat([counts, centres, sums(deviations, deviations * deviations)], -1)

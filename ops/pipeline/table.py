@@ -9,12 +9,12 @@ import numpy as np
 from ..core.arrays import Array
 from ..core.device import Device
 from ..core.splitting import Shape
-from ..files.labels import MAX_LABEL
+from ..files.labels import MAX_LABEL, runs_in
 from ..files.stack import Stack
 from .moments import Moments, moments_of
 
-# Counting takes eight bytes for each voxel, and is fastest if those stay in the cache.
-VOXELS_AT_ONCE = 2**16
+# Counting is fastest on parts that stay in the cache.
+VOXELS_AT_ONCE = 2**18
 MAX_LISTED = 256
 
 
@@ -51,8 +51,8 @@ class LabelTable:
         counts = np.zeros(max(highest, *named, 0) + 1, np.int64)
         flat = array.ravel("K")
         for start in range(0, flat.size, VOXELS_AT_ONCE):
-            part = flat[start : start + VOXELS_AT_ONCE].astype(np.intp)
-            counts += np.bincount(part, minlength=len(counts))
+            values, lengths = runs_in(flat[start : start + VOXELS_AT_ONCE])
+            counts += np.bincount(values.astype(np.intp), lengths, len(counts)).astype(np.int64)
         regions = [Region(x, name, int(counts[[*{*x}]].sum())) for name, x in names.items()]
         others = (label for label in np.flatnonzero(counts).tolist() if label not in named)
         regions += [Region((label,), None, int(counts[label])) for label in others]
