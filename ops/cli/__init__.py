@@ -18,12 +18,13 @@ from wgpu_backend.errors import Error
 from .. import __version__
 from ..core.vocabulary import using_vocabulary
 from ..files.claims import DEFAULT_MAX_GIB
-from . import run, segment
+from . import run, segment, totalsegmentator
 from .bench import run_benchmark
 from .check import run_check
 from .info import print_info
 from .reports import Flags
 from .series import print_series
+from .shims import write_shims
 from .tune import run_tuner
 
 
@@ -70,7 +71,13 @@ def parser(
     series.set_defaults(command=print_series)
     run.declare(runner := commands.add_parser("run", help="run an ONNX model on a file"))
     segment.declare(segmenter := commands.add_parser("segment", help="run a trained nnU-Net"))
-    for command in check, bench, tuner, runner, segmenter:
+    total = commands.add_parser("totalsegmentator", help="take the place of TotalSegmentator")
+    totalsegmentator.declare(total)
+    shims = commands.add_parser("shims", help="write TotalSegmentator and nnUNetv2_predict")
+    shims.add_argument("folder", type=Path, metavar="FOLDER", help="where the executables go")
+    shims.add_argument("--overwrite", action="store_true", help="replace the programs' own")
+    shims.set_defaults(command=write_shims)
+    for command in check, bench, tuner, runner, segmenter, total:
         command.add_argument("--adapter", help="the GPU: its number in `info`, or part of its name")
     return whole
 

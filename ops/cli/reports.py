@@ -31,11 +31,11 @@ class Flags(Vocabulary):
 
 
 @contextmanager
-def printing_notes() -> Iterator[None]:
+def printing_notes(least: int = logging.INFO) -> Iterator[None]:
     """Print to stderr what a pipeline reads, writes and warns of in the block."""
     handler, level, propagates = logging.StreamHandler(sys.stderr), logger.level, logger.propagate
     logger.addHandler(handler)
-    logger.setLevel(logging.INFO)
+    logger.setLevel(least)
     logger.propagate = False
     try:
         yield

@@ -72,6 +72,13 @@ def identities(path: Path) -> list[Hashable]:
     return [os.path.realpath(path)]
 
 
+def take(path: Path, taken: set[Hashable]) -> None:
+    """Add a file to be written to the `identities` of those in use, unless it is among them."""
+    if not taken.isdisjoint(identities(path)):
+        raise ValidationError(f"{path} is already an input or an output. Choose another name.")
+    taken.add(os.path.realpath(path))
+
+
 def _target_of(path: Path) -> Path:
     """Resolve symbolic links, so that a link is kept and the file it points to is replaced."""
     return Path(os.path.realpath(path))

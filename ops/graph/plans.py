@@ -20,10 +20,10 @@ class ExecutableCache:
     Only the latest keeps the memory for its intermediate tensors.
     """
 
-    def __init__(self, device: Device) -> None:
+    def __init__(self, device: Device, capacity: int = MAX_PLANS) -> None:
         self.device = device
         self.latest: Executable | None = None
-        self._executables: Cache[Hashable, Executable] = Cache(MAX_PLANS)
+        self._executables: Cache[Hashable, Executable] = Cache(capacity)
 
     def get(self, key: Hashable, graph: Callable[[], Graph], remedy: str) -> Executable:
         """Return the executable for `key`, compiling `graph()` if it is not cached.

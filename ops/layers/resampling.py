@@ -189,7 +189,11 @@ def sampling(size: int, resized: int, order: int) -> Sampling:
     if size == resized:
         return Sampling.identity(size)
     # In SciPy's order of operations, since at a tie the last bit decides which is nearest.
-    positions = (np.arange(resized) + 0.5) * (size / resized) - 0.5
+    return sampling_at((np.arange(resized) + 0.5) * (size / resized) - 0.5, size, order)
+
+
+def sampling_at(positions: NDArray[Any], size: int, order: int) -> Sampling:
+    """Return the Sampling that reads an axis of `size` at `positions`, by a spline of `order`."""
     if order == 3:
         return Sampling.around(positions, size, before=RADIUS + 1, taps=SPLINE_TAPS)
     return Sampling.at(positions if order else np.floor(positions + 0.5), size)

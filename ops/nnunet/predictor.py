@@ -46,8 +46,18 @@ class Predictor:
     outputs: tuple[str, ...] = (LABELS,)
 
     @classmethod
-    def on(cls, trained: Trained, precision: str, device: Device, **fields: Any) -> Self:
-        """Put the model on a device, or refuse it if it is too large for the device's buffers."""
+    def on(
+        cls,
+        trained: Trained,
+        precision: str,
+        device: Device,
+        plans: ExecutableCache | None = None,
+        **fields: Any,
+    ) -> Self:
+        """Put the model on a device, or refuse it if it is too large for the device's buffers.
+
+        Of the models that share `plans`, only the one that ran last keeps its working memory.
+        """
 
         def trace(batch: int | None, size: Shape) -> Traced:
             build, src, logits = trained.traced(batch or 1, size, precision)
@@ -60,7 +70,8 @@ class Predictor:
             "an adapter with more room",
         ]
         remedy = f"The model's patch is {format_shape(patch)}. Use {' or '.join(advice)}."
-        network = Network(trace, [IMAGE], patch, True, ExecutableCache(device), precision, remedy)
+        plans = plans or ExecutableCache(device)
+        network = Network(trace, [IMAGE], patch, True, plans, precision, remedy)
         network.check_sizes()
         return cls(trained, network, **fields)
 

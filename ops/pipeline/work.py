@@ -1,6 +1,5 @@
 """Runs a pipeline from files to files, on one case or on many, and skips those that are done."""
 
-import os
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -155,7 +154,7 @@ class Work:
     def _check_table(self, taken: set[Hashable]) -> None:
         if self.table:
             check_suffix_of_table(self.table)
-            _take(self.table, taken)
+            drafts.take(self.table, taken)
             drafts.check_target(self.table)
             Replacer({}, self.overwrites, False).check_recorded(self.table)
 
@@ -188,7 +187,7 @@ class Work:
             raise invalid("preview", files.preview, "a picture, such as look.png")
         for name, path in zip([*files.targets, "preview"], files.written, strict=False):
             check_suffix(path, name)
-            _take(path, taken)
+            drafts.take(path, taken)
         replacer = Replacer(self._jobs_of(files), self.overwrites, self.skips_done)
         if self.skips_done and all(map(replacer.is_done, files.written)):
             logger.info("skipped %s: %s is there", files.read[0], files.written[0])
@@ -208,10 +207,3 @@ class Work:
         series = scan.first.series if files.name and isinstance(scan, Series) else None
         pairs = zip(files.written, names, strict=False)
         return {path: records.job_of((shared, name), series) for path, name in pairs}
-
-
-def _take(path: Path, taken: set[Hashable]) -> None:
-    """Add a file to be written to the identities of those in use, unless it is among them."""
-    if not taken.isdisjoint(drafts.identities(path)):
-        raise ValidationError(f"{path} is already an input or an output. Choose another name.")
-    taken.add(os.path.realpath(path))

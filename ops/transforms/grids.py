@@ -32,7 +32,7 @@ class CropToNonzero(SpatialTransform):
         assert (inverse.crop, inverse.resampled) == (None, None)
         if len(sample.array) > 1:
             raise ValidationError(f"it holds {len(sample.array)} volumes, and the model takes one.")
-        channels = _for_device(sample.array[0])
+        channels = for_device(sample.array[0])
         occupied = [np.zeros(size, bool) for size in channels.shape[1:]]
         for number, array in enumerate(channels):
             channel = Volume(array, sample.device)
@@ -131,7 +131,7 @@ class PadToMultiple(SpatialTransform):
         return replace(sample, array=inverse.from_batch(result), inverse=inverse)
 
 
-def _for_device(image: Array) -> Array:
+def for_device(image: Array) -> Array:
     """Return the image as a dense array of a type that the device reads.
 
     The image is read several times, so any reordering or conversion is done once, here.

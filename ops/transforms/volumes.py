@@ -15,6 +15,7 @@ from ..host.evaluate import Call, evaluate
 from ..host.sources import info_of
 from ..kernels.elementwise import ElementwiseOp
 from ..kernels.expression import SRC, Expression, where
+from ..kernels.formulas import converted
 from ..kernels.reduction import reduced_shape
 from ..kernels.statistics import ReduceOp
 from ..kernels.windows import Sampling
@@ -73,6 +74,7 @@ class Volume:
         """Resample `value` into `out`, and clip it to any `bounds`.
 
         `bounds` is empty, or holds the lowest and the highest values, which broadcast to `out`.
+        If that has integers, the values are cut towards zero.
         """
         inputs = self._inputs(value) | dict(zip(BOUNDS, bounds, strict=False))
         op = PrepareOp(
@@ -101,25 +103,25 @@ class PrepareOp(ResampleOp):
 
     @property
     def tensors(self) -> Infos:
-        """The Op's tensors, plus the float32 values, which may exceed src and must fit a buffer."""
-        return {**super().tensors, "values": TensorInfo(self.inputs["src"].shape, np.float32)}
+        """The Op's tensors, plus src and dst in float32, which must fit a buffer too."""
+        shapes = {"values": self.inputs["src"].shape, "resampled": self.dst.shape}
+        return {**super().tensors, **{n: TensorInfo(x, np.float32) for n, x in shapes.items()}}
 
     def plan(self, builder: PlanBuilder) -> None:
         """Plan the Expression into scratch, then its resampling, then any clipping."""
         info = self.tensors["values"]
         values = builder.scratch("values", info.nbytes).name
         builder.run(ElementwiseOp(self.inputs, info, self.value), dst=values)
-        resampling = ResampleOp({"src": info}, self.dst, self.function, 0, self.windows)
-        if "lowest" not in self.inputs:
+        floats = self.tensors["resampled"]
+        resampling = ResampleOp({"src": info}, floats, self.function, 0, self.windows)
+        if "lowest" not in self.inputs and floats == self.dst:
             builder.run(resampling, src=values)
             return
-        resampled = builder.scratch("resampled", self.dst.nbytes).name
+        resampled = builder.scratch("resampled", floats.nbytes).name
         builder.run(resampling, src=values, dst=resampled)
-        lowest, highest = map(Expression.input, BOUNDS)
-        clipped = SRC.clip(lowest, highest)
-        builder.run(
-            ElementwiseOp({**self.inputs, "src": self.dst}, self.dst, clipped), src=resampled
-        )
+        clipped = SRC.clip(*map(Expression.input, BOUNDS)) if "lowest" in self.inputs else SRC
+        result = converted(clipped, self.dst.dtype)
+        builder.run(ElementwiseOp({**self.inputs, "src": floats}, self.dst, result), src=resampled)
 
     def sources(self, box: Box) -> dict[str, Box]:
         """Return the box of each input that a box of dst reads. The mask's is the same as src's."""

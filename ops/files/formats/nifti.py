@@ -1,6 +1,7 @@
 """Reads NIfTI, Analyze and FreeSurfer's MGZ, and writes NIfTI and MGZ, through nibabel."""
 
 import bz2
+import io
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
@@ -211,6 +212,16 @@ def write(path: Path, image: Stack) -> None:
         _add_label_table(scan.header, image.header.labels)
     with _writing(path) as file:
         scan.to_file_map({"image": FileHolder(fileobj=file)})
+
+
+def header_for_masks(image: Stack) -> bytes:
+    """Return all that comes before the voxels, in a NIfTI of a uint8 mask on an image's grid."""
+    assert image.geometry is not None
+    scan = _as_nifti(np.broadcast_to(np.uint8(0), image.size), image.geometry, image)
+    _add_label_table(header := scan.header, None)
+    header.set_slope_inter(1, 0)
+    header.write_to(file := io.BytesIO())
+    return file.getvalue().ljust(header.get_data_offset(), b"\0")
 
 
 def _add_label_table(header: Any, names: Mapping[int, str] | None) -> None:

@@ -1,5 +1,8 @@
 """Writes labels as a binary DICOM Segmentation, with a frame for each label on each slice."""
 
+import functools
+import importlib.resources
+import json
 import struct
 from collections.abc import Iterator
 from pathlib import Path
@@ -33,6 +36,7 @@ from .volumes import Layout
 
 __all__ = ["check", "write"]
 
+TISSUE = ["85756007", "SCT", "Tissue"]
 # From linear sRGB to CIE XYZ as fractions of white. That is D65, as in 3D Slicer and DCMTK.
 TO_XYZ = np.array([[0.4339, 0.3762, 0.1899], [0.2126, 0.7152, 0.0722], [0.0178, 0.1095, 0.8727]])
 
@@ -115,17 +119,31 @@ def _image_tags(rows: int, columns: int, frames: int, source: Any) -> dict[str, 
 
 
 def _segment(number: int, label: int, name: str) -> Any:
-    tissue = "85756007", "SCT", "Tissue"  # A model's names come without codes.
-    return item(
+    codes = _codes_by_name().get(name, {"category": TISSUE, "type": TISSUE})
+    segment = item(
         SegmentNumber=number,
         SegmentLabel=text(name).strip() or default_name(label),
         SegmentDescription=default_name(label),
         SegmentAlgorithmType="AUTOMATIC",
         SegmentAlgorithmName=MAKER,
-        SegmentedPropertyCategoryCodeSequence=code(*tissue),
-        SegmentedPropertyTypeCodeSequence=code(*tissue),
+        SegmentedPropertyCategoryCodeSequence=code(*codes["category"]),
+        SegmentedPropertyTypeCodeSequence=(kind := code(*codes["type"])),
         RecommendedDisplayCIELabValue=_as_cielab(colour_of(label)),
     )
+    if "type_modifier" in codes:
+        kind[0].SegmentedPropertyTypeModifierCodeSequence = code(*codes["type_modifier"])
+    if "region" in codes:
+        segment.AnatomicRegionSequence = region = code(*codes["region"])
+        if "region_modifier" in codes:
+            region[0].AnatomicRegionModifierSequence = code(*codes["region_modifier"])
+    return segment
+
+
+@functools.cache
+def _codes_by_name() -> dict[str, dict[str, list[str]]]:
+    """Return SNOMED's codes for the names that TotalSegmentator uses. A model gives no codes."""
+    table = importlib.resources.files(__package__).joinpath("codes.json")
+    return dict(json.loads(table.read_bytes())["structures"])
 
 
 def _shared_groups(layout: Layout) -> Any:

@@ -1,0 +1,54 @@
+"""Splits a volume of labels into a mask for each, and skips the slices that a label is not on."""
+
+import functools
+import itertools
+from collections import defaultdict
+from collections.abc import Collection, Iterator
+
+import numpy as np
+
+from ..core.arrays import Array, copy_into, is_dense
+from .formats import module_of
+from .labels import labels_in
+from .stack import Stack
+
+
+class Masks:
+    """The masks of one volume of labels, whose slices lie across its last axis."""
+
+    def __init__(self, image: Stack) -> None:
+        self._slices = slices = image.array[0, 0].T
+        if not is_dense(slices):
+            self._slices = np.empty(slices.shape, slices.dtype)
+            copy_into(self._slices, slices)
+        self._places: dict[int, list[int]] = defaultdict(list)
+        for index, plane in enumerate(self._slices):
+            for label in labels_in(plane):
+                self._places[label].append(index)
+        self._gzips = gzips = module_of("gzips")
+        self._header = gzips.Block.of(module_of("nifti").header_for_masks(image))
+        self._blank = gzips.Block.of(bytes(slices[0].size))
+
+    @property
+    def found(self) -> set[int]:
+        """The labels that some voxel has."""
+        return {*self._places}
+
+    def voxels_of(self, label: int) -> tuple[Array, ...]:
+        """Return the indices of the voxels of a label that is found, along each axis."""
+        places = self._places[label]
+        slices, rows, columns = np.nonzero(self._slices[places] == label)
+        return columns, rows, np.take(places, slices)
+
+    def as_nifti(self, labels: Collection[int]) -> bytes:
+        """Return the `.nii.gz` file of the mask that is 1 at any of some labels."""
+        return bytes(self._gzips.joined(itertools.chain([self._header], self._blocks(labels))))
+
+    def _blocks(self, labels: Collection[int]) -> Iterator[object]:
+        places = {index for label in labels for index in self._places.get(label, ())}
+        for index, plane in enumerate(self._slices):
+            if index in places:
+                mask = functools.reduce(np.logical_or, (plane == label for label in labels))
+                yield self._gzips.Block.of(mask)
+            else:
+                yield self._blank

@@ -1,0 +1,1 @@
+"""Runs TotalSegmentator's tasks with its published weights, and writes its outputs."""

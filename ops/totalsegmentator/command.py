@@ -1,0 +1,216 @@
+"""Does what TotalSegmentator's command does, from its scan to its files."""
+
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from wgpu_backend.errors import Error, ValidationError
+from wgpu_backend.threads import in_background
+
+from ..core.arrays import Array
+from ..core.device import Device, default_device, opening_default_device
+from ..core.vocabulary import option, setting
+from ..files import drafts, formats
+from ..files.claims import DEFAULT_MAX_GIB
+from ..files.descriptions import logger, two_spacings
+from ..files.formats.dicom.series import Series, check_series
+from ..files.preview import preview
+from ..files.stack import Stack
+from ..host.progress import Progress
+from ..pipeline.prediction import Writer
+from ..transforms.inverse import Inverse
+from ..transforms.sample import Sample
+from .cleaning import EXTREMITIES, TRUNK, skin_of
+from .outputs import NIFTI, Outputs, as_converted, write_json
+from .reader import ScanReader
+from .recipe import Options, Recipe, recipe_for
+from .segmenter import Coarse, Segmenter
+from .statistics import Statistics
+from .tasks import facts
+
+# The task that takes the place of another, for DICOM of a modality.
+SUBSTITUTES = {("total", "MR"): "total_mr", ("total_mr", "CT"): "total"}
+MAX_LISTED = 5
+
+# A scan and its labels, on one grid.
+Pair = tuple[Stack, Stack]
+
+
+@dataclass(frozen=True)
+class Command:
+    """One run of the command. The fields are named as its flags are.
+
+    Attributes:
+        options: The flags that decide the labels.
+        statistics: Whether to measure the classes, or the path of the file for that.
+        measures: What to measure then.
+    """
+
+    input: Path
+    output: Path
+    task: str
+    options: Options
+    measures: Statistics
+    output_type: Sequence[str] = (NIFTI,)
+    ml: bool = False
+    statistics: bool | Path = False
+    save_lowres: bool = False
+    skip_saving: bool = False
+    no_derived_masks: bool = False
+    preview: bool = False
+    report: Path | None = None
+    series: str | None = None
+    max_gib: float = DEFAULT_MAX_GIB
+    precision: str = "float32"
+
+    def run(self, progress: Progress) -> None:
+        """Segment the scan, and write all of the files or none."""
+        started, source = time.perf_counter(), self._located()
+        recipe = self._recipe_for(source)
+        reader = ScanReader(recipe.task.modality, max_gib=self.max_gib)
+        outputs = Outputs.at(self.output, self.output_type, self.ml, recipe.task.name)
+        # The GPU opens, and the models are read, while the scan is.
+        with opening_default_device():
+            reading = in_background("reader", partial(reader.read, [source]))
+            if not all(model.folder.exists() for model in recipe.models):
+                reading.result()  # A wrong name should not cost a download.
+            for model in recipe.models:
+                model.fetch()
+            models = {model: in_background("loader", model.read) for model in recipe.models}
+            sample = reading.result()
+        for level, text in sample.notes:
+            logger.log(level, "%s", text)
+        self._check(recipe, outputs, sample, reader.parts_of(source))
+        device = default_device()
+        logger.info("running %s, on %s", recipe, device.adapter.name)
+        segmenter = Segmenter(recipe, lambda model: models[model].result(), self.precision, device)
+        labels, coarse = segmenter.segment(sample.array[0, 0], sample.spacing, progress)
+        writers = self._results(recipe, outputs, *_grids(sample, labels, coarse), device)
+        if self.report:
+            report = self._report(recipe, writers, time.perf_counter() - started)
+            writers[self.report] = partial(write_json, contents=report)
+        drafts.write_all(writers)
+        listed = ", ".join(map(str, writers)) if len(writers) <= MAX_LISTED else outputs.folder
+        seconds = time.perf_counter() - started
+        logger.info("wrote %d file(s) after %.1f s: %s", len(writers), seconds, listed)
+
+    def _located(self) -> Path | Series:
+        if formats.is_dicom(self.input):
+            return formats.located(self.input, self.max_gib, check_series(self.series))
+        return self.input
+
+    def _recipe_for(self, source: Path | Series) -> Recipe:
+        modality = source.first.modality if isinstance(source, Series) else ""
+        if (task := SUBSTITUTES.get((self.task, modality), self.task)) != self.task:
+            logger.warning("The scan is %s, so %s runs in place of %s.", modality, task, self.task)
+        recipe = recipe_for(task, self.options)
+        is_fast = self.options.fast or self.options.fastest
+        if self.save_lowres and (recipe.crop or not is_fast or {*self.output_type} != {NIFTI}):
+            raise ValidationError(
+                f"{option('save_lowres')} needs {setting('fast', True)} or "
+                f"{setting('fastest', True)}, a NIfTI as the output, and no cropping."
+            )
+        return recipe
+
+    def _check(self, recipe: Recipe, outputs: Outputs, sample: Sample, read: list[Path]) -> None:
+        """Refuse, before the run, files that could not be written, and make their folders."""
+        scan = sample.scan.image
+        assert scan is not None
+        outputs.check(replace(scan, array=np.broadcast_to(np.uint8(0), scan.array.shape)))
+        if scan.has_two_spacings and self.statistics:
+            raise ValidationError(f"there can be no statistics, since {two_spacings(scan)}")
+        masks = [*recipe.names.values(), *(("body", "skin") if self._derives(recipe) else ())]
+        labels = [*outputs.files.values()] or [*map(outputs.path_of, masks)]
+        others = self._statistics_path(outputs), self._preview_path(recipe, outputs), self.report
+        taken = {key for path in read for key in drafts.identities(path)}
+        for path in (*(() if self.skip_saving else labels), *filter(None, others)):
+            try:
+                path.parent.mkdir(parents=True, exist_ok=True)
+            except OSError as error:
+                raise Error(f"{error.filename} cannot be a folder: {error.strerror}.") from None
+            drafts.take(path, taken)
+            drafts.check_target(path)
+
+    def _derives(self, recipe: Recipe) -> bool:
+        return recipe.task.name == "body" and not self.no_derived_masks
+
+    def _statistics_path(self, outputs: Outputs) -> Path | None:
+        return outputs.folder / "statistics.json" if self.statistics is True else self.statistics or None
+
+    def _preview_path(self, recipe: Recipe, outputs: Outputs) -> Path | None:
+        return outputs.folder / f"preview_{recipe.task.name}.png" if self.preview else None
+
+    def _results(
+        self, recipe: Recipe, outputs: Outputs, fine: Pair, coarse: Pair, device: Device
+    ) -> dict[Path, Writer]:
+        """Return the function that writes each file, given the scan and labels on both grids."""
+        is_coarse = self.save_lowres and not self.options.higher_order_resampling
+        scan, labels = coarse if is_coarse else fine
+        writers = {} if self.skip_saving else outputs.writers(labels, recipe.names)
+        if self._derives(recipe) and not (outputs.files or self.skip_saving):
+            skin = skin_of(labels.array[0, 0].T > 0, scan.array[0, 0].T, device).T
+            as_labels = replace(labels, array=skin.view(np.uint8)[np.newaxis, np.newaxis])
+            writers |= outputs.mask_writers(labels, {"body": [TRUNK, EXTREMITIES]})
+            writers |= outputs.mask_writers(as_labels, {"skin": [1]})
+        if path := self._preview_path(recipe, outputs):
+            writers[path] = partial(formats.write, image=preview(scan, labels))
+        if path := self._statistics_path(outputs):
+            scan, labels = map(as_converted, coarse if self.options.fast else fine)
+            measures = self.measures.of(scan, labels, recipe.names, device)
+            writers[path] = partial(write_json, contents=measures)
+        return writers
+
+    def _report(self, recipe: Recipe, paths: Iterable[Path], seconds: float) -> Mapping[str, object]:
+        """Return the contents of `--report`, with the keys of TotalSegmentator's."""
+        task, options, types = recipe.task, self.options, self.output_type
+        masks = (x.name for x in paths if x.parent == self.output and x.name.endswith(".nii.gz"))
+        return {
+            "totalsegmentator_version": facts()["version"],
+            "nnunetv2_version": None,
+            "torch_version": None,
+            "task": task.name,
+            "modality": task.modality,
+            "license_required": task.needs_licence,
+            "device": "gpu",
+            "fast": options.fast,
+            "fastest": options.fastest,
+            "save_lowres": self.save_lowres,
+            "multilabel": self.ml,
+            "output_type": types if len(types) > 1 else types[0],
+            "roi_subset": options.roi_subset or None,
+            "input": str(self.input.absolute()),
+            "output": str(self.output.absolute()),
+            "num_classes": len(recipe.names),
+            "classes": recipe.names,
+            "runtime_seconds": round(seconds, 2),
+            "output_files": sorted(masks),
+        }
+
+
+def _grids(sample: Sample, labels: Array, coarse: Coarse) -> tuple[Pair, Pair]:
+    """Return the scan and its labels as images: on the scan's grid, and on the models'."""
+    inverse, steps = sample.inverse, np.divide(coarse.spacing, sample.spacing)
+    assert inverse is not None
+    on_coarse_grid = _placed(inverse, coarse.scan, steps), _placed(inverse, coarse.labels, steps)
+    return (inverse.image, _placed(inverse, labels)), on_coarse_grid
+
+
+def _placed(inverse: Inverse, volume: Array, steps: Array | None = None) -> Stack:
+    """Return a volume along S, A and R as an image with the scan's axes.
+
+    With `steps`, its voxels are so many times the scan's, and the first of both coincide.
+    """
+    turn, scan = inverse.reorientation, inverse.image
+    image = replace(scan, array=turn.undo(volume[np.newaxis, np.newaxis]))
+    if steps is None or scan.geometry is None:
+        return image
+    own, firsts = [1.0] * 3, [0.0] * 3
+    for turned, axis in enumerate(turn.axes):
+        own[axis] = steps[turned]
+        if turned in turn.flipped:
+            firsts[axis] = scan.size[axis] - 1 - (image.size[axis] - 1) * own[axis]
+    return image.with_geometry(scan.geometry.regridded(own, firsts))

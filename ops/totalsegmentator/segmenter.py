@@ -1,0 +1,203 @@
+"""Follows a recipe on a scan: crops and resamples it, runs the models, and cleans their labels."""
+
+import functools
+import itertools
+import math
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from wgpu_backend.errors import ValidationError
+
+from ..core.arrays import Array, Arrays, copy_into
+from ..core.device import Device
+from ..core.splitting import Shape, shape_of
+from ..files.descriptions import logger
+from ..files.stack import Stack
+from ..graph.plans import ExecutableCache
+from ..host.evaluate import Call, evaluate
+from ..host.progress import Progress, in_stages
+from ..host.sources import info_of
+from ..kernels.elementwise import ElementwiseOp
+from ..kernels.expression import Expression, where
+from ..nnunet.predictor import IMAGE, LABELS, Predictor
+from ..nnunet.preprocessing import MAX_VALUES, transforms_for
+from ..nnunet.trained import Trained
+from ..pipeline.blueprint import Batch
+from ..pipeline.case import Case
+from ..scans.network import format_shape
+from ..scans.outputs import Grid
+from ..transforms.finishing import OutputInfo
+from ..transforms.grids import for_device
+from ..transforms.morphology import bounding_box
+from ..transforms.sample import Sample, Scan, Transform
+from .cleaning import Spacing, grown, widened
+from .recipe import Part, Recipe, Region
+from .weights import Model
+from .zooming import zoomed_labels, zoomed_scan
+
+# A scan of more voxels and slices than these runs in thirds, which overlap by so many slices.
+HUGE_VOXELS, HUGE_SLICES, OVERLAP = 512 * 512 * 900, 200, 20
+# By how many millimetres vertebrae grow before they are cut to their bodies.
+REFINING_MARGIN = 2
+
+
+class Coarse(NamedTuple):
+    """A scan and its cleaned labels, on the grid that the models were given."""
+
+    scan: Array
+    labels: Array
+    spacing: Spacing
+
+
+class Segmenter:
+    """The runner of one recipe on one device, and the network of its pipeline.
+
+    Volumes have the axes S, A and R, and spacings are in millimetres.
+
+    Args:
+        recipe: What to do.
+        read: A function that returns a model's checked contents.
+        precision: The type of the networks' floats.
+        device: The device to run on.
+    """
+
+    def __init__(
+        self, recipe: Recipe, read: Callable[[Model], Trained], precision: str, device: Device
+    ) -> None:
+        self._recipe, self._read, self._precision, self._device = recipe, read, precision, device
+        # The device holds one model at a time, so that a small card has room.
+        self._plans = ExecutableCache(device, capacity=1)
+        self._predictors: dict[Model, Predictor] = {}
+
+    def describe(self, batch: Batch) -> dict[str, OutputInfo]:
+        """Describe the labels."""
+        shape, highest = batch.arrays[IMAGE].shape, max(self._recipe.names, default=0)
+        return {LABELS: OutputInfo(shape, np.dtype(np.uint8), highest)}
+
+    def scales(self, batch: Batch, output: str) -> None:
+        """Return None, since the labels have the scan's size."""
+
+    def run(
+        self, batch: Batch, grids: Mapping[str, Grid], outs: Arrays, progress: Progress
+    ) -> Arrays:
+        """Return the labels of a pipeline's batch."""
+        labels, _ = self.segment(batch.arrays[IMAGE][0, 0], batch.spacing, progress)
+        return {LABELS: labels[np.newaxis, np.newaxis]}
+
+    def segment(self, scan: Array, spacing: Spacing, progress: Progress) -> tuple[Array, Coarse]:
+        """Return the labels on the scan's grid, and those on the models' grid."""
+        recipe = self._recipe
+        with in_stages(progress, recipe.task.name, len([*recipe.models])) as stages:
+            labels, coarse = self._segment(recipe, for_device(scan), spacing, iter(stages))
+        if recipe.renumbering:
+            table = np.uint8(recipe.renumbering)
+            return table[labels], coarse._replace(labels=table[coarse.labels])
+        return labels, coarse
+
+    def _segment(
+        self, recipe: Recipe, scan: Array, spacing: Spacing, stages: Iterator[Progress]
+    ) -> tuple[Array, Coarse]:
+        box = None
+        if recipe.rough and recipe.crop:
+            rough, _ = self._segment(recipe.rough, scan, spacing, stages)
+            margins = tuple(int(recipe.crop.margin / step) for step in spacing)
+            box = bounding_box(_mask_of(recipe.crop, rough), margins)
+            if box is None and not recipe.falls_back:
+                names = ", ".join(recipe.rough.task.classes[n - 1] for n in recipe.crop.labels)
+                logger.warning("There are no labels, since a rough model finds none of: %s.", names)
+                return (empty := np.zeros_like(rough)), Coarse(scan, empty, spacing)
+        # TotalSegmentator cuts the values of a crop to integers.
+        cropped = scan[box].astype(np.int32) if box and scan.dtype.kind == "f" else scan[box or ...]
+        coarse = self._coarse(recipe, cropped, spacing, stages)
+        labels = zoomed_labels(coarse.labels, cropped.shape, self._device)
+        if box and shape_of(box) != scan.shape:
+            labels, inside = np.zeros(scan.shape, np.uint8), labels
+            copy_into(labels[box], inside)
+        if recipe.bodies:
+            bodies, _ = self._segment(recipe.bodies, scan, spacing, stages)
+            labels = grown(labels, REFINING_MARGIN, spacing, self._device) * (bodies == 1)
+        # With a margin of less than a voxel, TotalSegmentator drops nothing.
+        if recipe.within and (steps := int(recipe.within.margin / np.mean(spacing))):
+            labels = labels * widened(_mask_of(recipe.within, rough), steps, self._device)
+        return labels, coarse
+
+    def _coarse(
+        self, recipe: Recipe, scan: Array, spacing: Spacing, stages: Iterator[Progress]
+    ) -> Coarse:
+        """Resample a scan for the recipe's models, run them, and merge and clean their labels."""
+        if recipe.spacing and recipe.spacing != tuple(spacing):
+            size = _size_at(recipe.spacing, scan.shape, spacing)
+            scan = zoomed_scan(scan, size, recipe.order, self._device)
+            spacing = np.float32(recipe.spacing).tolist()
+        is_huge = scan.size > HUGE_VOXELS and len(scan) > HUGE_SLICES
+        pieces = _pieces_of(len(scan), is_huge if recipe.splits is None else recipe.splits)
+        prepare = [_preparer(scan[read], spacing, self._device) for read, _ in pieces]
+        labels = np.zeros(scan.shape, np.uint8)
+        for part in recipe.parts:
+            predictor = self._predictor(part.model, recipe.step)
+            *shared, own = transforms_for(predictor.trained.configuration)
+            with in_stages(next(stages), "", len(pieces)) as substages:
+                for (read, kept), after, progress in zip(pieces, prepare, substages, strict=True):
+                    case = Case({IMAGE: own.apply(after(*shared))}, predictor, self._device)
+                    found = case.run(progress)[LABELS].array[0, 0]
+                    self._merge(part, found[kept.start - read.start :], labels[kept])
+        for clean in recipe.cleanings:
+            labels = clean(labels, spacing, self._device)
+        return Coarse(scan, labels, spacing)
+
+    def _predictor(self, model: Model, step: float) -> Predictor:
+        if model not in self._predictors:
+            trained = self._read(model)
+            self._predictors[model] = Predictor.on(
+                trained, self._precision, self._device, self._plans, mirrors=False, step=step
+            )
+        return self._predictors[model]
+
+    def _merge(self, part: Part, found: Array, labels: Array) -> None:
+        """Lay a part's labels over the earlier ones. Those past its classes only aid training."""
+        inputs = {"src": found[: len(labels)], "earlier": labels}
+        new, earlier = (Expression.input(name, x.dtype) for name, x in inputs.items())
+        merged = where((new > 0) & (new <= part.classes), new + part.offset, earlier)
+        infos = {name: info_of(array) for name, array in inputs.items()}
+        op = ElementwiseOp(infos, info_of(labels), merged, name="Merge")
+        evaluate(Call(op, inputs, self._device, labels))
+
+
+def _preparer(scan: Array, spacing: Spacing, device: Device) -> Callable[..., Sample]:
+    """Return a function that applies transforms to a scan, once for all models that share them."""
+    sample = Sample.of(Scan(Stack(scan[np.newaxis, np.newaxis])), tuple(spacing))
+
+    @functools.cache
+    def after(*transforms: Transform) -> Sample:
+        return replace(sample, device=device).after(transforms)
+
+    return after
+
+
+def _mask_of(region: Region, labels: Array) -> Array:
+    return np.isin(np.arange(256), region.labels)[labels]
+
+
+def _size_at(target: Spacing, size: Shape, spacing: Spacing) -> Shape:
+    """Return a volume's size at another spacing, or refuse one that cannot be meant."""
+    resized = tuple(round(n * (own / new)) for n, own, new in zip(size, spacing, target, strict=True))
+    if not 0 < math.prod(resized) <= MAX_VALUES:
+        steps = " × ".join(f"{step:.4g}" for step in spacing[::-1])
+        raise ValidationError(
+            f"{format_shape(size[::-1])} voxels of {steps} mm would be "
+            f"{format_shape(resized[::-1])} at the model's spacing. Is the scan's spacing right?"
+        )
+    return resized
+
+
+def _pieces_of(slices: int, splits: bool) -> list[tuple[slice, slice]]:
+    """Return the slices that each piece of a scan reads, and those that it gives the labels of."""
+    third = slices // 3
+    ends = [0, third, 2 * third, slices] if splits and third else [0, slices]
+    return [
+        (slice(max(start + 1 - OVERLAP, 0), stop + OVERLAP), slice(start, stop))
+        for start, stop in itertools.pairwise(ends)
+    ]
