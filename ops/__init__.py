@@ -22,6 +22,7 @@ from .core.tensor import Tensor
 from .core.tensor_info import Quantization, TensorInfo
 from .files.image import Image, read_image
 from .kernels.activation import Activation
+from .labelling.interface import label
 from .layers.arithmetic import (
     Activate,
     Arithmetic,
@@ -174,6 +175,7 @@ __all__ = [
     "group_norm",
     "instance_norm",
     "interpolate",
+    "label",
     "layer_norm",
     "linear",
     "matmul",

@@ -47,6 +47,7 @@ from wgpu_ops.kernels.expression import SIGNATURES, SRC, Expression
 from wgpu_ops.kernels.sorting import TopPositionsOp
 from wgpu_ops.kernels.statistics import ReduceOp
 from wgpu_ops.kernels.windows import Filter
+from wgpu_ops.labelling.interface import check_label
 from wgpu_ops.layers.elementwise import check_cast
 from wgpu_ops.layers.matmul import check_matmul
 from wgpu_ops.layers.quantization import check_dequantize, check_quantize
@@ -131,6 +132,11 @@ def scatter_plans(features):
         limits = Limits() if is_ordered else Limits(max_storage_buffer_binding_size=2**16)
         target = Target(limits, features=features)
         yield check_scatter(infos, info).plan_for(target)
+
+
+def label_plans():
+    for dtype in "?", "u1", "i2", "i4", "u8":
+        yield check_label({"array": ops.TensorInfo((3, 4, 5), dtype)}, 1).plan_for(Target())
 
 
 def quantisation_plans():
@@ -254,6 +260,7 @@ def variants(features):
         *convolution_plans(features),
         *pad_plans(),
         *scatter_plans(features),
+        *label_plans(),
         *quantisation_plans(),
         *layer_plans(),
         *expression_plans(),

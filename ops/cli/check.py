@@ -45,6 +45,7 @@ def run_check() -> None:
         "Convolution as chosen": cases.chosen_convolutions(device),
         "Pad": cases.pads(device),
         "Scatter": cases.scatters(device),
+        "Connected components": cases.components(device),
         "Other layers": cases.layers(device),
         "Windows and resampling": cases.windows(device),
         "NaN and infinity": cases.special_values(device),

@@ -26,6 +26,7 @@ from ..graph.plans import ExecutableCache
 from ..graph.value import Value
 from ..host.sources import new_result
 from ..kernels.sorting import TopPositionsOp
+from ..labelling.interface import label
 from ..layers.arithmetic import activate, add, maximum, mul
 from ..layers.attention import attention
 from ..layers.checks import FLOATS
@@ -171,6 +172,37 @@ def scatters(device: Device) -> Iterator[CheckCase]:
         compute = partial(scatter, src, updates, indices, function, **options)
         name = f"{function} {dtype} into {cells} rows{'' if is_ordered else ' in any order'}"
         yield CheckCase(name, compute, expected)
+
+
+def components(device: Device) -> Iterator[CheckCase]:
+    """Yield cases that label noise, whose tangled components make threads race to join them."""
+
+    def labels_of(array: Array, connectivity: int) -> Any:
+        return label(array, connectivity, device=device)[0]
+
+    noise = random(17, 30, 37)
+    arrays: list[Array] = [noise > 0.3, abs(noise[0]).astype(np.uint8), noise.astype(np.int16)]
+    for connectivity, array in enumerate(arrays, 1):
+        name = f"{array.ndim}D {array.dtype}, connectivity {connectivity}"
+        compute = partial(labels_of, array, connectivity)
+        yield CheckCase(name, compute, _flooded(array, connectivity))
+
+
+def _flooded(array: Array, connectivity: int) -> Array:
+    """Compute the reference labels, by a flood fill from each component's first voxel."""
+    framed = np.pad(array, 1)
+    moves = np.array([*itertools.product((-1, 0, 1), repeat=array.ndim)])
+    steps = moves[abs(moves).sum(1) <= connectivity] @ framed.strides // framed.itemsize
+    values, labels, count = framed.ravel(), np.zeros(framed.size, np.int32), 0
+    for first in np.flatnonzero(values):
+        if labels[first]:
+            continue
+        front, count = np.array([first]), count + 1
+        while front.size:
+            labels[front] = count
+            near = np.unique(front[:, None] + steps)
+            front = near[(values[near] == values[first]) & (labels[near] == 0)]
+    return labels.reshape(framed.shape)[(slice(1, -1),) * array.ndim]
 
 
 def layers(device: Device) -> Iterator[CheckCase]:

@@ -15,8 +15,8 @@ from ..files.orientation import Reorientation
 from ..kernels.expression import Expression
 from ..scans.network import format_shape
 from ..transforms.axes import CutIntoSlices, Transpose
+from ..transforms.components import with_holes_filled
 from ..transforms.grids import CropToNonzero
-from ..transforms.holes import with_holes_filled
 from ..transforms.inverse import Inverse
 from ..transforms.sample import Sample, SpatialTransform, Transform
 from ..transforms.volumes import Volume
@@ -97,7 +97,7 @@ def _mask(image: Array, device: Device | None) -> Array:
     for array in image:
         mask = Volume(array, device, mask).nonzero()
     assert mask is not None
-    return with_holes_filled(mask)
+    return with_holes_filled(mask, device)
 
 
 def _format_spacing(spacing: Spacing) -> str:

@@ -16,7 +16,6 @@ from wgpu_ops.files.stack import Stack
 from wgpu_ops.nnunet.preprocessing import transforms_for
 from wgpu_ops.nnunet.trained import Trained
 from wgpu_ops.scans.windows import Windows
-from wgpu_ops.transforms.holes import with_holes_filled
 from wgpu_ops.transforms.sample import Sample, Scan
 
 IMAGE = np.int16(100 * random(1, 9, 13, 11))
@@ -31,14 +30,6 @@ def preprocessed(image, spacing, configuration, device):
 @pytest.fixture
 def net():
     return ops.NnUNet.load(model())
-
-
-@pytest.mark.quick
-@pytest.mark.parametrize("shape", [(1, 9, 9), (12, 1, 7), (3, 3, 3), (20, 21, 22)])
-@pytest.mark.parametrize("threshold", [-9, -1, -0.5, 0, 9])
-def test_holes_are_filled_as_by_scipy(shape, threshold):
-    mask = random(*shape) > threshold
-    assert np.array_equal(with_holes_filled(mask), scipy.ndimage.binary_fill_holes(mask))
 
 
 @pytest.mark.quick

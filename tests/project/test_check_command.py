@@ -18,6 +18,7 @@ GROUPS = (
     "chosen_convolutions",
     "pads",
     "scatters",
+    "components",
     "layers",
     "windows",
     "special_values",

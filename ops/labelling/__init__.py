@@ -1,0 +1,1 @@
+"""Connected components, numbered by their first voxels as scikit-image numbers them."""
