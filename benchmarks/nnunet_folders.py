@@ -180,7 +180,7 @@ def in_strict_float32() -> Iterator[None]:
     import torch
     from nnunetv2.inference import predict_from_raw_data as module
 
-    gaussian = functools.partial(module.compute_gaussian, dtype=torch.float32)
+    gaussian = functools.cache(functools.partial(module.compute_gaussian, dtype=torch.float32))
     with (
         mock.patch.object(module, "compute_gaussian", gaussian),
         mock.patch.object(torch, "half", torch.float32),

@@ -59,7 +59,9 @@ def load(
         v1_order,
     )
     recipe = recipe_for(str(model).removeprefix(PREFIX), options)
-    reader = ScanReader(recipe.task.modality, axes=axes, series=check_series(series), max_gib=max_gib)
+    reader = ScanReader(
+        recipe.task.modality, axes=axes, series=check_series(series), max_gib=max_gib
+    )
     precision = one_of("precision", precision, FLOATS)
     for each in recipe.models:
         each.fetch()

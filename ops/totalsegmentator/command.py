@@ -139,7 +139,11 @@ class Command:
         return recipe.task.name == "body" and not self.no_derived_masks
 
     def _statistics_path(self, outputs: Outputs) -> Path | None:
-        return outputs.folder / "statistics.json" if self.statistics is True else self.statistics or None
+        return (
+            outputs.folder / "statistics.json"
+            if self.statistics is True
+            else self.statistics or None
+        )
 
     def _preview_path(self, recipe: Recipe, outputs: Outputs) -> Path | None:
         return outputs.folder / f"preview_{recipe.task.name}.png" if self.preview else None
@@ -164,7 +168,9 @@ class Command:
             writers[path] = partial(write_json, contents=measures)
         return writers
 
-    def _report(self, recipe: Recipe, paths: Iterable[Path], seconds: float) -> Mapping[str, object]:
+    def _report(
+        self, recipe: Recipe, paths: Iterable[Path], seconds: float
+    ) -> Mapping[str, object]:
         """Return the contents of `--report`, with the keys of TotalSegmentator's."""
         task, options, types = recipe.task, self.options, self.output_type
         masks = (x.name for x in paths if x.parent == self.output and x.name.endswith(".nii.gz"))

@@ -183,7 +183,9 @@ def _mask_of(region: Region, labels: Array) -> Array:
 
 def _size_at(target: Spacing, size: Shape, spacing: Spacing) -> Shape:
     """Return a volume's size at another spacing, or refuse one that cannot be meant."""
-    resized = tuple(round(n * (own / new)) for n, own, new in zip(size, spacing, target, strict=True))
+    resized = tuple(
+        round(n * (own / new)) for n, own, new in zip(size, spacing, target, strict=True)
+    )
     if not 0 < math.prod(resized) <= MAX_VALUES:
         steps = " × ".join(f"{step:.4g}" for step in spacing[::-1])
         raise ValidationError(

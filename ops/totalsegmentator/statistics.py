@@ -61,7 +61,9 @@ class Statistics:
             if self.extra:
                 own["n_voxels"] = count
                 own["intensity_std"] = _rounded(np.sqrt(squares[label] / count))
-                own["intensity_min"], own["intensity_max"] = map(float, (inside.min(), inside.max()))
+                own["intensity_min"], own["intensity_max"] = map(
+                    float, (inside.min(), inside.max())
+                )
                 own["centroid_vox"] = [round(float(each.mean()), 2) for each in voxels]
                 own["bbox_vox"] = [[int(each.min()), int(each.max())] for each in voxels]
         return measures

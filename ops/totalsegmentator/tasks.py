@@ -67,7 +67,9 @@ class Task:
 @functools.cache
 def facts() -> dict[str, Any]:
     """Return the contents of `tasks.json`."""
-    return dict(json.loads(importlib.resources.files(__package__).joinpath("tasks.json").read_bytes()))
+    return dict(
+        json.loads(importlib.resources.files(__package__).joinpath("tasks.json").read_bytes())
+    )
 
 
 def task_named(name: str) -> Task:
