@@ -45,6 +45,9 @@ FAST = Contender(
 WHOLE: Sequence[Workload] = SCAN, *RESIDENT_NETWORKS
 DAWN = Contender("Dawn", "ours", ("wgpudawn",), "on_dawn", (*FLOAT16, *WHOLE))
 NNUNET = Contender("nnU-Net", "peers.nnunet_cuda", ("torch", "nnunetv2"))
+TOTALSEGMENTATOR = Contender(
+    "TotalSegmentator", "peers.totalsegmentator_cuda", ("torch", "totalsegmentator")
+)
 PEERS = [
     Contender("PyTorch", "peers.pytorch", ("torch",)),
     DAWN,
@@ -55,6 +58,7 @@ PEERS = [
     Contender("compiled", "peers.pytorch", ("torch", "triton"), "compiled", UNETS),
     Contender("compiled_half", "peers.pytorch", ("torch", "triton"), "compiled_in_half", WHOLE),
     NNUNET,
+    TOTALSEGMENTATOR,
     Contender("CuPy", "peers.cupy_cuda", ("cupy",)),
     Contender("ORT", "peers.onnx_runtime", ("onnx", "onnxruntime", "onnxruntime_ep_webgpu")),
     Contender("ncnn", "peers.ncnn_vulkan", ("ncnn",)),

@@ -26,6 +26,7 @@ from .workloads.networks import ROUGH_TOLERANCE, TOLERANCE, Network, ResidentNet
 from .workloads.pad import Pad
 from .workloads.scatter import Scatter
 from .workloads.segmentation import Segmentation
+from .workloads.totalsegmentator import Total
 
 # WebGPU's default limits, except the buffer size. The other two limits are not WebGPU's.
 WEBGPU_DEFAULTS = {
@@ -210,6 +211,15 @@ def segment(workload: Segmentation) -> float:
     with workload.case() as case:
         _, *runs = (run_watched(case.command("ours.nii.gz")) for _ in range(3))
         case.labels("ours.nii.gz")
+    return Seconds(min(run.seconds for run in runs), **runs[-1].memory)
+
+
+def totalsegmentator(workload: Total) -> float:
+    """Time `wgpu-ops totalsegmentator` as `segment` is timed."""
+    output = "ours.nii.gz" if "--ml" in workload.flags else "ours"
+    with workload.case() as case:
+        _, *runs = (run_watched(workload.command(case, output)) for _ in range(3))
+        case.labels(output) if "--ml" in workload.flags else workload.check_masks(case, output)
     return Seconds(min(run.seconds for run in runs), **runs[-1].memory)
 
 

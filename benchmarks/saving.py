@@ -15,7 +15,7 @@ from .runner import NOT_TIMED, Result, Results
 PACKAGES = (
     *("numpy", "wgpu", "wgpudawn", "torch", "triton", "nvidia-cudnn-cu12", "nvidia-cudnn-cu13"),
     *("monai", "nnunetv2", "cupy-cuda12x", "cupy-cuda13x", "onnxruntime-ep-webgpu", "ncnn"),
-    "tinygrad",
+    *("tinygrad", "TotalSegmentator"),
 )
 
 

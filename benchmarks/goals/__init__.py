@@ -5,7 +5,7 @@ from statistics import geometric_mean
 from typing import NamedTuple
 
 from .. import host
-from ..contenders import DAWN, FAST, NNUNET, OURS
+from ..contenders import DAWN, FAST, NNUNET, OURS, TOTALSEGMENTATOR
 from ..report import print_table
 from ..runner import Results, speedup, speedup_of_type
 from ..scaling import FACTOR, Scaling
@@ -14,6 +14,7 @@ from ..workloads.conv import CONVOLUTIONS, NEIGHBOURS, SMALL_VOLUME, Conv
 from ..workloads.jobs import COLD, FILTER, LARGE_SCAN, LONG_SCAN, SCAN, WARM
 from ..workloads.pad import PADS
 from ..workloads.segmentation import CT
+from ..workloads.totalsegmentator import FAST_TOTAL, MASKS, ORGANS_IN_ONE, TOTAL
 
 # How many times faster than PyTorch.
 SPEEDUPS = {
@@ -138,6 +139,10 @@ def job_goals(results: Results) -> Iterator[Goal]:
     def in_all(workload: Workload) -> float | None:
         return (figure(workload, "device_bytes") or 0) + (figure(workload, "host_bytes") or 0)
 
+    def beside(workload: Workload) -> float | None:
+        return speedup(results, TOTALSEGMENTATOR.title, workload.name)
+
+    masks_over_ml = speedup(results, OURS.title, MASKS.name, on=ORGANS_IN_ONE.name)
     not_monais, not_nnunets = (
         None if share is None else (1 - share) * 1e6
         for share in (figure(SCAN, "agreement"), figure(CT, "strict_agreement", of=NNUNET.title))
@@ -153,6 +158,11 @@ def job_goals(results: Results) -> Iterator[Goal]:
         ("ct, labels in a million that are not nnU-Net's", not_nnunets, 1000, True),
         ("ct, GiB on the host", figure(CT, "host_bytes", 2**-30), 2, True),
         ("ct, GiB on the card", figure(CT, "device_bytes", 2**-30), 8, True),
+        ("total, times TotalSegmentator's speed", beside(TOTAL), 25, False),
+        ("total_fast, times TotalSegmentator's speed", beside(FAST_TOTAL), 12, False),
+        ("total_masks, times the time of --ml", masks_over_ml, 1.5, True),
+        ("total, GiB on the host", figure(TOTAL, "host_bytes", 2**-30), 2, True),
+        ("total, GiB on the card", figure(TOTAL, "device_bytes", 2**-30), 4, True),
         ("start_cold, s", seconds(COLD), 3.5, True),
         ("start_warm, s", seconds(WARM), 2, True),
         ("correlate, times CuPy's speed", speedup(results, "CuPy", FILTER.name), 1.5, False),

@@ -8,11 +8,13 @@ from .networks import NETWORKS, RESIDENT_NETWORKS
 from .pad import PADS
 from .scatter import SCATTERS
 from .segmentation import CT, MIRRORED_CT
+from .totalsegmentator import TOTALS
 
 WORKLOADS: list[Workload] = [
     *JOBS,
     CT,
     MIRRORED_CT,
+    *TOTALS,
     *RESIDENT_NETWORKS,
     *NETWORKS,
     *CONVOLUTIONS,
