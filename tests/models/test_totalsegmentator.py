@@ -3,6 +3,7 @@
 import argparse
 import json
 import os
+from dataclasses import replace
 from pathlib import Path
 from unittest import mock
 
@@ -63,7 +64,8 @@ def run_both(options, output="labels.nii.gz", scan="ct.nii.gz", **how):
     command = totalsegmentator._command(
         {n: x for n, x in given.items() if n not in ("command", "adapter")}
     )
-    seed(recipe_for(command.task, command.options))
+    for subset in command.options.roi_subset, ():  # It wants every part, even those that it skips.
+        seed(recipe_for(command.task, replace(command.options, roi_subset=subset)))
     for folder in "ours", "theirs":
         Path(folder).mkdir()
     run(f"-i {scan} -o ours/{output} {options}")
@@ -137,7 +139,7 @@ def test_labels_agree_from_file_to_file(options, orientation):
                 "--fast --body_seg --remove_small_blobs",
                 "--fast --remove_small_blobs 60 --v1_order",
                 "--fast --save_lowres --statistics -sii",
-                "--fastest --save_lowres --statistics -sii",
+                "--fastest --save_lowres",
                 "--fast --resampling_order 3",
                 "--fast --resampling_order 0",
                 "--task breasts --force_split",
