@@ -17,6 +17,13 @@ CT = np.int16(300 * random(10, 12, 7))
 OBLIQUE = Rotation.from_rotvec([0.3, -0.2, 0.5]).as_matrix()
 SPACING, ORIGIN = np.array([0.5, 0.75, 3]), np.array([-20, 11.5, 40])
 NAME, BIRTH = "Müller^Jörg", "19570308"
+PRIVATE_BLOCKS = {
+    0x004310: "GEMS_PARM_01",
+    0x200110: "Philips Imaging DD 001",
+    0x200510: "Philips MR Imaging DD 001",
+    0x200514: "Philips MR Imaging DD 005",
+    0x200515: "Philips MR Imaging DD 006",
+}
 
 
 def item(**values):
@@ -106,6 +113,14 @@ def enhanced(order, slopes=None, voxels=CT):
     return data
 
 
+def with_private(data, tags):
+    """Add the makers' private tags, each given as (VR, value), and the names of their blocks."""
+    for tag, (kind, value) in tags.items():
+        data.add_new(tag & 0xFFFF0000 | tag >> 8 & 0xFF, "LO", PRIVATE_BLOCKS[tag >> 8])
+        data.add_new(tag, kind, value)
+    return data
+
+
 def localizer(**tags):
     upright = np.array([[1, 0, 0], [0, 0, 1], [0, -1, 0]])
     tags = {"ImageType": ["ORIGINAL", "PRIMARY", "LOCALIZER"]} | tags
@@ -121,10 +136,13 @@ def save(folder, datasets, name="IM{}"):
     return Path(folder)
 
 
-def by_dcm2niix(path):
-    """Return dcm2niix's volumes, in the values that the rescale slope gives, in RAS."""
+def by_dcm2niix(path, scaling="n"):
+    """Return dcm2niix's volumes, in the values that the rescale slope gives, in RAS.
+
+    With `scaling` "y", it applies Philips's private scale, and with "n" one slope to all files.
+    """
     with tempfile.TemporaryDirectory() as folder:
-        options = "-p", "n", "-b", "n", "-s", "y" if Path(path).is_file() else "n", "-o", folder
+        options = "-p", scaling, "-b", "n", "-s", "ny"[Path(path).is_file()], "-o", folder
         subprocess.run([dcm2niix.bin, *options, path], check=True, capture_output=True)
         scans = [nibabel.load(each, mmap=False) for each in sorted(Path(folder).glob("*.nii"))]
         return [in_ras(each.get_fdata(), each.affine) for each in scans]
@@ -135,8 +153,13 @@ def in_ras(array, affine):
     return scan.get_fdata(), scan.affine
 
 
-def assert_is_dcm2niixs(image, path):
-    (ours, affine), theirs = in_ras(image.array, image.affine), by_dcm2niix(path)
+def assert_is_the_ct(image, expected=CT):
+    assert np.array_equal(image.array, expected)
+    np.testing.assert_allclose(image.affine, affine_of(), atol=1e-6)
+
+
+def assert_is_dcm2niixs(image, path, scaling="n"):
+    (ours, affine), theirs = in_ras(image.array, image.affine), by_dcm2niix(path, scaling)
     voxels = np.concatenate([x.reshape(*x.shape[:3], -1) for x, _ in theirs], -1)
     np.testing.assert_allclose(ours.reshape(voxels.shape), voxels, rtol=1e-5, atol=1e-3)
     np.testing.assert_allclose(affine, theirs[0][1], atol=2e-3)

@@ -22,8 +22,8 @@ from tests.dicom.exports import (
     CT,
     OBLIQUE,
     ORIGIN,
-    affine_of,
     assert_is_dcm2niixs,
+    assert_is_the_ct,
     decimals,
     enhanced,
     header,
@@ -40,11 +40,6 @@ pytestmark = pytest.mark.quick
 PYDICOM = Path(pydicom.__file__).parent / "data/test_files"
 STORE = Path(data_store.__file__).parent / "data"
 NIBABEL = Path(nibabel.__file__).parent / "nicom/tests/data"
-
-
-def assert_is_the_ct(image, expected=CT):
-    assert np.array_equal(image.array, expected)
-    np.testing.assert_allclose(image.affine, affine_of(), atol=1e-6)
 
 
 def test_an_oblique_series_is_dcm2niixs():
@@ -115,7 +110,8 @@ def test_public_series_are_dcm2niixs():
         assert_is_dcm2niixs(ops.read_image(path), path)
 
 
-def test_united_imagings_mosaic_is_dcm2niixs():
+@pytest.mark.parametrize("syntax", [uid.ExplicitVRLittleEndian, uid.ImplicitVRLittleEndian])
+def test_united_imagings_mosaic_is_dcm2niixs(syntax):
     tiles = CT[..., :5]
     picture = np.block([[*tiles.T[:3]], [*tiles.T[3:], 0 * tiles.T[0]]]).T
     tags = {"Manufacturer": "UIH", "Modality": "MR", "kind": uid.MRImageStorage}
@@ -124,8 +120,10 @@ def test_united_imagings_mosaic_is_dcm2niixs():
     places = [decimals(ORIGIN + 3 * n * OBLIQUE[:, 2]) for n in range(5)]
     block.add_new(0x50, "DS", 5)
     block.add_new(0x51, "SQ", [item(ImagePositionPatient=each) for each in places])
+    save("explicit", [data])
+    data.file_meta.TransferSyntaxUID = syntax
     assert_is_the_ct(image := ops.read_image(save("mr", [data])), tiles)
-    assert_is_dcm2niixs(image, "mr")
+    assert_is_dcm2niixs(image, "explicit")
 
 
 def test_values_are_in_their_real_units():
@@ -153,8 +151,8 @@ def test_compressed_files_are_their_plain_twins(packed, plain):
     assert np.array_equal(ops.read_image(packed).array, ops.read_image(plain).array)
 
 
-def as_lossless_jpeg(data, pixels):
-    packed = imagecodecs.jpeg8_encode(pixels.view("u2"), lossless=True, bitspersample=16)
+def as_lossless_jpeg(data, pixels, bits=16):
+    packed = imagecodecs.jpeg8_encode(pixels.view("u2"), lossless=True, bitspersample=bits)
     data.PixelData, data.file_meta.TransferSyntaxUID = encapsulate([packed]), uid.JPEGLosslessSV1
     data["PixelData"].VR = "OB"
     return data
@@ -164,6 +162,14 @@ def test_signed_lossless_jpeg_is_dcm2niixs():
     folder = save("ct", [as_lossless_jpeg(data, data.pixel_array) for data in slices()])
     assert_is_the_ct(image := ops.read_image(folder))
     assert_is_dcm2niixs(image, folder)
+
+
+def test_lossless_jpeg_of_twelve_bits_keeps_its_signs():
+    datasets = slices()
+    for data in datasets:
+        as_lossless_jpeg(data, data.pixel_array & 0xFFF, bits=12)
+        data.BitsStored, data.HighBit = 12, 11
+    assert_is_the_ct(ops.read_image(save("ct", datasets)))
 
 
 def test_uncompressed_files_need_no_compiled_package():
@@ -322,6 +328,7 @@ def claiming(**tags):
         (lambda: at(0, 3, 6, 9, 15, 21), "Some are missing"),
         (lambda: at(0, 3, 6, 9, 15, 21, 27, 30, 33, 36), "Some are missing"),
         (lambda: at(0, 2, 4, 6, 10, 14, 18, 26, 30, 34, 38), "Some are missing"),
+        (lambda: at(0, 3, 6, 9, 18, 30, 33, 36, 39), "Some are missing"),
         (lambda: [enhanced([0, 1, 2, 4, 5, 6])], "Some are missing"),
         (lambda: at(0, 3, 6, 0, 3), "1 images at some positions and 2 at others"),
         (lambda: slices(EchoTime=2) + slices(depths=1.5 + 3 * np.arange(7), EchoTime=90), "echo"),

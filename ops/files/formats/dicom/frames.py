@@ -60,6 +60,9 @@ class Frame(NamedTuple):
         rescale: The slope and the intercept that give its real values.
         contrast: What it shows, which is the same throughout a volume: a code for whether it is
             derived and for its complex component, the echo time, the b-value, and the gradient.
+        settings: More that may tell its volume from others, such as the inversion time. Each of
+            these may also change from slice to slice.
+        acquisition: The number of the scan that it was made in, within its series.
         time: The numbers by which it is ordered among frames at the same position.
         is_tile: Whether it is a tile of a mosaic.
     """
@@ -74,6 +77,8 @@ class Frame(NamedTuple):
     thickness: float | None
     rescale: tuple[float, float]
     contrast: Vector
+    settings: tuple[float | str, ...]
+    acquisition: float
     time: Vector
     is_localizer: bool
     is_tile: bool = False

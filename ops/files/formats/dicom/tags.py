@@ -7,12 +7,13 @@ import threading
 import unicodedata
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import IO, Any
+from contextlib import contextmanager, suppress
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 import pydicom
 from pydicom import uid
+from pydicom.values import convert_SQ
 
 from ...claims import DEFLATE
 from .entries import Entry
@@ -23,8 +24,15 @@ DERIVED_CLASSES = "Secondary Capture", "Segmentation", "RT Dose"
 COMPONENTS = {"M": 0, "MAGNITUDE": 0, "R": 1, "REAL": 1, "I": 2, "IMAGINARY": 2, "P": 3, "PHASE": 3}
 # A compressed frame has at least a header of this many bytes.
 LEAST_FRAME_BYTES = 8
-# The private sequence that describes the tiles of United Imaging's mosaics.
-UNITED_TILES = 0x00651051
+# Private tags go by their usual numbers, since anonymisers remove the names of their blocks.
+# These describe the tiles of a mosaic.
+SIEMENS_HEADER, UNITED_TILES = 0x00291010, 0x00651051
+GE_COMPONENT, GE_COMPONENTS = 0x0043102F, {1: "PHASE", 2: "REAL", 3: "IMAGINARY"}
+# Whether the spins are labelled; the numbers of the volume, the b-value and the gradient; and the
+# b-value and the gradient themselves.
+PHILIPS_LABEL = 0x20051429
+PHILIPS_ORDER = 0x20051596, 0x20051412, 0x20051413
+PHILIPS_DIFFUSION = 0x20011003, 0x200510B0, 0x200510B1, 0x200510B2
 WITHOUT_UMLAUTS = str.maketrans({"ä": "ae", "ö": "oe", "ü": "ue", "ß": "ss"})
 _changing_settings = threading.RLock()
 
@@ -178,62 +186,125 @@ def _frames_of(instance: Instance, data: Any) -> Iterator[Frame]:
         yield frame
 
 
-def _frame(instance: Instance, index: int, data: Any, own: Any) -> Frame:
-    """Describe a frame by its `own` functional groups, the shared ones, and the file's tags."""
-    groups = [each for each in (own, _first(data, "SharedFunctionalGroupsSequence")) if each]
-    detector = _first(data, "DetectorInformationSequence")  # where SPECT has its geometry
+class _FrameTags(NamedTuple):
+    """Looks up a frame's tags: in its functional groups, and then in the file's own.
 
-    def value(sequence: str, keyword: str) -> Any:
-        items = (*(_first(group, f"{sequence}Sequence") for group in groups), data, detector)
-        found = (item.get(keyword) for item in items if item is not None)
+    Attributes:
+        groups: The frame's own functional groups, and the shared ones.
+        plain: The file's tags, and those of its detector, where SPECT has its geometry.
+        maker: The maker of an MR scanner in capitals, and "" for another modality.
+    """
+
+    groups: list[Any]
+    plain: list[Any]
+    maker: str
+
+    def value(self, keyword: str, group: str = "") -> Any:
+        """Return a tag from the functional group of this name, or else from the file, or None."""
+        own = [_first(each, f"{group}Sequence") for each in self.groups if group]
+        found = (item.get(keyword) for item in (*own, *self.plain) if item is not None)
         return next((each for each in found if each is not None and each != ""), None)
 
-    def number(sequence: str, keyword: str) -> float:
-        return (_vector(value(sequence, keyword)) or (0.0,))[0]
+    def number(self, keyword: str, group: str = "") -> float:
+        """Return a tag's first number, or 0."""
+        return (_vector(self.value(keyword, group)) or (0.0,))[0]
 
-    kinds = _words(value("MRImageFrameType", "FrameType") or value("CTImageFrameType", "FrameType"))
-    kinds = kinds or _words(data.get("ImageType"))
-    parts = [*_words(value("MRImageFrameType", "ComplexImageComponent")), *kinds[2:]]
-    direction = _first(_first(own, "MRDiffusionSequence"), "DiffusionGradientDirectionSequence")
-    gradient = _vector((direction or data).get("DiffusionGradientOrientation"), 3) or (0, 0, 0)
-    component = next((COMPONENTS[part] for part in parts if part in COMPONENTS), 0)
-    contrast = (
-        component + len(COMPONENTS) * (kinds[:1] == ["DERIVED"]),
-        number("MREcho", "EffectiveEchoTime") or number("MREcho", "EchoTime"),
-        number("MRDiffusion", "DiffusionBValue"),
-        *np.round(gradient, 2).tolist(),
+    def private(self, maker: str, tag: int) -> Any:
+        """Return a private tag of this maker's MR, or None. One of an unknown type is text."""
+        data = self.plain[0]
+        value = data[tag].value if self.maker.startswith(maker) and tag in data else None
+        return value.decode("latin-1").strip() if isinstance(value, bytes) else value
+
+
+def _frame(instance: Instance, index: int, data: Any, own: Any) -> Frame:
+    """Describe a frame by its `own` functional groups, the shared ones, and the file's tags."""
+    tags = _FrameTags(
+        [each for each in (own, _first(data, "SharedFunctionalGroupsSequence")) if each],
+        [each for each in (data, _first(data, "DetectorInformationSequence")) if each],
+        str(data.get("Manufacturer")).upper() if instance.modality == "MR" else "",
     )
-    time = (
-        number("FrameContent", "TemporalPositionIndex") or number("", "TemporalPositionIdentifier"),
-        number("", "FrameReferenceTime"),
-        number("", "AcquisitionNumber"),
-        number("CardiacSynchronization", "NominalCardiacTriggerDelayTime")
-        or number("", "TriggerTime"),
-        *(_vector(value("FrameContent", "DimensionIndexValues")) or ()),
-        number("", "InstanceNumber"),
-        number("", "AcquisitionTime"),
-        number("FrameContent", "FrameAcquisitionDateTime"),
+    kinds = _words(
+        tags.value("FrameType", "MRImageFrameType")
+        or tags.value("FrameType", "CTImageFrameType")
+        or data.get("ImageType")
     )
-    spacing = _vector(value("PixelMeasures", "PixelSpacing") or data.get("ImagerPixelSpacing"), 2)
-    thickness = number("PixelMeasures", "SpacingBetweenSlices") or number(
-        "PixelMeasures", "SliceThickness"
+    spacing = _vector(
+        tags.value("PixelSpacing", "PixelMeasures") or data.get("ImagerPixelSpacing"), 2
     )
-    slope = _number(
-        data.get("DoseGridScaling") or value("PixelValueTransformation", "RescaleSlope")
-    )
+    step = tags.number("SpacingBetweenSlices", "PixelMeasures")
     return Frame(
         instance,
         index,
         (data.Rows, data.Columns),
         (0, 0),
-        _vector(value("PlanePosition", "ImagePositionPatient"), 3),
-        _unit_vectors(_vector(value("PlaneOrientation", "ImageOrientationPatient"), 6)),
+        _vector(tags.value("ImagePositionPatient", "PlanePosition"), 3),
+        _unit_vectors(_vector(tags.value("ImageOrientationPatient", "PlaneOrientation"), 6)),
         spacing if spacing and min(spacing) > 0 else None,
-        abs(thickness) or None,
-        (1 if slope is None else slope, number("PixelValueTransformation", "RescaleIntercept")),
-        contrast,
-        time,
+        abs(step or tags.number("SliceThickness", "PixelMeasures")) or None,
+        _rescale_of(tags),
+        _contrast_of(tags, kinds),
+        _settings_of(tags, kinds),
+        tags.number("AcquisitionNumber"),
+        _time_of(tags),
         "LOCALIZER" in kinds,
+    )
+
+
+def _rescale_of(tags: _FrameTags) -> tuple[float, float]:
+    group = "PixelValueTransformation"
+    slope = _number(tags.value("DoseGridScaling") or tags.value("RescaleSlope", group))
+    if slope is None and tags.maker.startswith("PHILIPS"):  # which may give only this mapping
+        mapping = tags._replace(groups=[*tags.groups, *tags.plain])
+        return (
+            mapping.number("RealWorldValueSlope", "RealWorldValueMapping") or 1,
+            mapping.number("RealWorldValueIntercept", "RealWorldValueMapping"),
+        )
+    return 1 if slope is None else slope, tags.number("RescaleIntercept", group)
+
+
+def _contrast_of(tags: _FrameTags, kinds: list[str]) -> Vector:
+    marks = _words(tags.value("ComplexImageComponent", "MRImageFrameType"))
+    marks += [GE_COMPONENTS.get(int(_number(tags.private("GE", GE_COMPONENT)) or 0), "")]
+    component = next((COMPONENTS[x] for x in (*marks, *kinds[2:]) if x in COMPONENTS), 0)
+    direction = tags.value("DiffusionGradientDirectionSequence", "MRDiffusion") or tags.plain
+    gradient = _vector(direction[0].get("DiffusionGradientOrientation"), 3) or (0, 0, 0)
+    return (
+        component + len(COMPONENTS) * (kinds[:1] == ["DERIVED"]),
+        tags.number("EffectiveEchoTime", "MREcho") or tags.number("EchoTime"),
+        tags.number("DiffusionBValue", "MRDiffusion"),
+        *(round(x, 2) for x in gradient),
+    )
+
+
+def _settings_of(tags: _FrameTags, kinds: list[str]) -> tuple[float | str, ...]:
+    return (
+        " ".join(kinds),  # which tells water from fat, for one
+        tags.number("EchoNumbers"),
+        tags.number("InversionTime"),
+        tags.number("FlipAngle", "MRTimingAndRelatedParameters"),
+        *(_number(tags.private("PHILIPS", tag)) or 0 for tag in PHILIPS_DIFFUSION),
+        tags.number("KVP", "CTXRayDetails"),
+        str(tags.value("ConvolutionKernel", "CTReconstruction")),
+    )
+
+
+def _time_of(tags: _FrameTags) -> Vector:
+    trigger, instance = tags.number("TriggerTime"), tags.number("InstanceNumber")
+    # GE and Siemens number their images in order, while a trigger time starts again with each beat.
+    is_numbered_in_order = tags.maker.startswith(("GE", "SIEMENS"))
+    moment = str(tags.value("FrameAcquisitionDateTime", "FrameContent"))
+    return (
+        tags.number("TemporalPositionIndex", "FrameContent")
+        or tags.number("TemporalPositionIdentifier"),
+        tags.number("FrameReferenceTime"),
+        tags.number("AcquisitionNumber"),
+        tags.private("PHILIPS", PHILIPS_LABEL) == "LABEL",
+        *(_number(tags.private("PHILIPS", tag)) or 0 for tag in PHILIPS_ORDER),
+        tags.number("NominalCardiacTriggerDelayTime", "CardiacSynchronization"),
+        *(_vector(tags.value("DimensionIndexValues", "FrameContent")) or ()),
+        *((instance, trigger) if is_numbered_in_order else (trigger, instance)),
+        tags.number("AcquisitionTime"),
+        _number(re.split("[+-]", moment)[0]) or 0,  # without its time zone
     )
 
 
@@ -242,6 +313,9 @@ def _siemens_tiles(mosaic: Frame, data: Any) -> Iterator[Frame]:
     from nibabel.nicom import csareader
 
     header = csareader.get_csa_header(data, "image") or {"tags": {}}
+    if not header["tags"] and SIEMENS_HEADER in data:
+        with suppress(Exception):  # The tag may be empty, or hold something else.
+            header = csareader.read(data[SIEMENS_HEADER].value)
     count, normal = csareader.get_n_mosaic(header), csareader.get_slice_normal(header)
     spacing, step = mosaic.spacing, mosaic.thickness
     if (
@@ -258,6 +332,8 @@ def _siemens_tiles(mosaic: Frame, data: Any) -> Iterator[Frame]:
 
 def _united_tiles(mosaic: Frame, items: Any) -> Iterator[Frame]:
     """Yield the slices of United Imaging's mosaic, each of which has an item with its place."""
+    if isinstance(items, bytes):  # With implicit VRs, a private sequence looks like bytes.
+        items = convert_SQ(items, is_implicit_VR=True, is_little_endian=True)
     for tile, item in zip(_tiles(mosaic, len(items), is_square=False), items, strict=True):
         orientation = _unit_vectors(_vector(item.get("ImageOrientationPatient"), 6))
         position = _vector(item.get("ImagePositionPatient"), 3)

@@ -1,7 +1,7 @@
 """Arranges the frames of a series as volumes, by their positions, or says why they form none."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -124,15 +124,30 @@ def _as_volumes(piles: list[list[Frame]]) -> list[list[Frame]]:
             "missing, or it mixes scans."
         )
     for pile in piles:
-        if len({(frame.contrast, frame.time) for frame in pile}) < len(pile):
+        if len({(frame.contrast, frame.settings, frame.time) for frame in pile}) < len(pile):
             raise ValueError(f"it has {len(pile)} images at one position, and no tag orders them.")
-    # Some scanners number their images in no order. Only the diffusion tells those apart.
-    for traits in 2, None:
-        ordered = (sorted(pile, key=lambda x: (x.contrast[:traits], x.time)) for pile in piles)
-        volumes = [[*volume] for volume in zip(*ordered, strict=True)]
-        if all(map(_has_one_contrast, volumes)):
-            return volumes
-    raise ValueError("its slices differ in their echo, b-value or type, and form no one volume.")
+    # A setting marks volumes if it has the same values at every position.
+    marking = [
+        index
+        for index in range(len(piles[0][0].settings))
+        if len({(*sorted(frame.settings[index] for frame in pile),) for pile in piles}) == 1
+    ]
+
+    def marks(frame: Frame) -> tuple[float | str, ...]:
+        return tuple(frame.settings[index] for index in marking)
+
+    def dealt(key: Callable[[Frame], Any]) -> list[list[Frame]]:
+        return [[*volume] for volume in zip(*(sorted(x, key=key) for x in piles), strict=True)]
+
+    volumes = dealt(lambda x: (x.contrast[:2], x.time, x.contrast, x.settings))
+    if not all(_has_one_contrast(each) and len({*map(marks, each)}) == 1 for each in volumes):
+        # Some scanners number their images in no order, so that only what they show sorts them.
+        volumes = dealt(lambda x: (x.contrast, marks(x), x.time, x.settings))
+    if not all(map(_has_one_contrast, volumes)):
+        raise ValueError(
+            "its slices differ in their echo, b-value or type, and form no one volume."
+        )
+    return volumes
 
 
 def _has_one_contrast(volume: list[Frame]) -> bool:
@@ -175,7 +190,9 @@ def _places(positions: Array, normal: Array, thicknesses: Array) -> Array:
 
 def _has_lost_slices(runs: Sequence[Run], index: int) -> bool:
     """Return whether a run of equal gaps is too wide beside its neighbours to be meant."""
-    run = runs[index]
-    beside = [runs[other].gap for other in (index - 1, index + 1) if 0 <= other < len(runs)]
-    is_meant = run.is_explained or (run.length >= LEAST_RUN and len(beside) < 2)
-    return not is_meant and run.gap >= MISSING_SLICE * max(beside, default=run.gap)
+    run, sides = runs[index], [runs[:index][::-1], runs[index + 1 :]]
+    if run.is_explained or (run.length >= LEAST_RUN and not all(sides)):
+        return False
+    if run.length < LEAST_RUN:  # One hole must not excuse the hole beside it.
+        sides = [[x for x in side if x.length >= LEAST_RUN or x.is_explained] for side in sides]
+    return run.gap >= MISSING_SLICE * max((x[0].gap for x in sides if x), default=run.gap)
