@@ -139,6 +139,17 @@ def test_another_exports_result_of_the_same_name_is_not_replaced(capsys):
     assert np.array_equal(nibabel.load("out/DICOM_S1.nii.gz").dataobj, CT > 100)
 
 
+def test_each_scan_within_a_series_has_its_own_result():
+    later = slices(-CT, 7 + 3 * np.arange(7), AcquisitionNumber=2)
+    save("export/ct", slices(AcquisitionNumber=1) + later)
+    run(f"{model('same')} export -o out --suffix .nii --scale none")
+    run("same.onnx export -o second.nii --scale none --series 3.2")
+    results = [*sorted(Path("out").glob("*.nii")), Path("second.nii")]
+    assert [path.name[:6] for path in results] == ["ct_3-1", "ct_3-2", "second"]
+    for path, expected in zip(results, (CT, -CT, -CT), strict=True):
+        assert np.array_equal(nibabel.load(path).dataobj, expected)
+
+
 def test_each_volume_has_its_own_rows():
     save("mr", slices(AcquisitionNumber=1) + slices(CT + 50, AcquisitionNumber=2))
     run(f"{model('same')} mr -o a.nii --table a.csv {LABELLING}")

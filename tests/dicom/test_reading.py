@@ -336,7 +336,8 @@ def claiming(**tags):
         (lambda: slices()[:6] + without(slices()[6:], "ImageOrientationPatient"), "directions"),
         (lambda: at(*np.round(np.delete(np.arange(30), 28) * 0.45, 1)), "Some are missing"),
         (lambda: slices() + slices(), "no tag orders them"),
-        (lambda: slices() + slices(axes=np.eye(3), depths=range(7)) * 2, "no volume|different"),
+        (lambda: slices() + slices(axes=np.eye(3), depths=[0, 1, 2, 4, 5]), "2 different"),
+        (lambda: slices() + slices(axes=OBLIQUE[:, [1, 2, 0]]), "only localisers"),
         (
             lambda: [*slices()[:6], one_slice(CT[..., 6], 18, ImagePositionPatient=[9, 9, 60])],
             "line",

@@ -220,6 +220,27 @@ def test_acquisitions_that_complete_each_other_are_one_volume(number_of):
     assert_is_dcm2niixs(image, "ct")
 
 
+@pytest.mark.parametrize(
+    ("start", "tags"),
+    [
+        *((start, {"AcquisitionNumber": 2}) for start in (1.5, 7.5, 6, 18)),
+        (30, {"axes": OBLIQUE @ [[1, 0, 0], [0, 0.96, -0.28], [0, 0.28, 0.96]]}),
+        (21, {"PixelSpacing": [1, 1]}),
+    ],
+)
+def test_the_scans_within_one_series_are_chosen_by_number(start, tags):
+    second = slices(-CT, start + 3 * np.arange(7), **{"AcquisitionNumber": 1} | tags)
+    for data in second:
+        data.InstanceNumber += 7
+    save("ct", slices(AcquisitionNumber=1) + second)
+    for series in None, 3:
+        with pytest.raises(ops.ValidationError, match=r"by its number:\n.*\n3\.1 .*\n3\.2 "):
+            ops.read_image("ct", series=series)
+    assert_is_the_ct(ops.read_image("ct", series="3.1"))
+    for series in "3.2", "1.2.3.3.2":
+        assert np.array_equal(ops.read_image("ct", series=series).array, -CT)
+
+
 def test_a_slice_that_is_missing_between_acquisitions_is_noticed():
     second = slices(depths=24 + 3 * np.arange(7), AcquisitionNumber=2)
     with pytest.raises(ops.ValidationError, match="Some are missing"):

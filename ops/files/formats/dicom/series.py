@@ -4,10 +4,10 @@ import hashlib
 import itertools
 import re
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
-from typing import NamedTuple
+from typing import IO, NamedTuple
 
 import numpy as np
 
@@ -27,13 +27,13 @@ from .entries import (
     starts_as_dicom,
 )
 from .frames import SLICED, Frame, Instance
-from .volumes import Layout, by_plane, layout_of
+from .volumes import LEAST_SLICES, Layout, by_plane, layout_of, normal_of, separate_scans
 
 # The most slices in one direction that a localiser without its mark is taken to have.
 LOCALIZER_SLICES = 9
 MAX_NAME = 100
-# The least cosine between the normals of slices that count as parallel.
-PARALLEL = 0.99
+# The least cosine between the normals of slices that count as parallel, and as leaning.
+PARALLEL, LEANING = 0.99, 0.6
 
 # The files of a series, each with its frames.
 Group = list[tuple[Instance, list[Frame]]]
@@ -49,6 +49,7 @@ class Series:
         layout: Its volumes, or None if it forms none.
         fault: Why it forms none.
         is_localizer: Whether it holds only localisers.
+        subseries: Which of the separate scans in its DICOM series it is, from 1, or else 0.
     """
 
     source: str
@@ -56,6 +57,22 @@ class Series:
     layout: Layout | None
     fault: str = ""
     is_localizer: bool = False
+    subseries: int = 0
+
+    @property
+    def number(self) -> str:
+        """The number that chooses it, such as "3", or "3.2" for a subseries. It may have none."""
+        number = self.first.number
+        return "" if number is None else f"{number}{self._ending}"
+
+    @property
+    def uid(self) -> str:
+        """The UID that chooses it, which ends as its number does."""
+        return self.first.series + self._ending
+
+    @property
+    def _ending(self) -> str:
+        return f".{self.subseries}" if self.subseries else ""
 
     @property
     def first(self) -> Instance:
@@ -101,7 +118,8 @@ class Export(NamedTuple):
         normals = [_normal_of(each) for each in volumes]
         flat = (each for each in series if each.is_flat and not each.first.is_derived_object)
         parallel = [x for x in flat if np.abs(np.dot(normals, _normal_of(x))).max() > PARALLEL]
-        return [each for each in series if each in volumes or each in parallel]
+        kept = {*volumes, *parallel}
+        return [each for each in series if each in kept]
 
     def report(self, path: Path, used: Collection[Series]) -> None:
         """Log what was passed over, if `used` are the series that run."""
@@ -142,7 +160,7 @@ def export_at(path: Path, max_gib: float, skipped: Collection[Path] = ()) -> Exp
         number, home = group[0][0].number, root / _home([file for file, _ in group])
         source = f"{home}" + ("" if number is None else f" (series {number})")
         source = source if len(found) > 1 else str(root)
-        export.series.append(_series(source, group, export.passed, is_export(path)))
+        export.series.extend(_series(source, group, export.passed, is_export(path)))
     return export
 
 
@@ -161,10 +179,10 @@ def chosen_series(path: Path, max_gib: float, wanted: int | str | None) -> Serie
         raise ValueError(f"it holds 0 DICOM series of images, in {len(export.others):,} file(s).")
     if fitting:
         cause = f"it holds {len(fitting)} DICOM series" + ("" if wanted is None else f" {wanted}")
-        if len({each.first.series for each in fitting}) < len(fitting):
+        if len({each.uid for each in fitting}) < len(fitting):
             cause += f". Give the folder or the file of one, such as {fitting[0]}"
         else:
-            has_numbers = len({each.first.number for each in fitting} - {None}) == len(fitting)
+            has_numbers = len({each.number for each in fitting} - {""}) == len(fitting)
             key = "number" if has_numbers else "UID"
             cause += f". Choose one with {setting('series')}, by its {key}"
     elif wanted is None:
@@ -184,14 +202,14 @@ def check_series(given: object) -> int | str | None:
 
 
 def matching(series: Iterable[Series], wanted: int | str) -> list[Series]:
-    """Return the series that have this number or UID."""
-    return [each for each in series if wanted in (each.first.number, each.first.series)]
+    """Return the series that have this number or UID, with all of their subseries."""
+    return [x for x in series if wanted in (x.first.number, x.first.series, x.number, x.uid)]
 
 
 def format_series(series: Sequence[Series], names: Sequence[str] = ()) -> str:
     """Return a table of series, with any `names` of their results, and UIDs if numbers repeat."""
     rows = [["series", "description", "modality", "size", "spacing in mm", "result", "UID", ""]]
-    has_uids = len({each.first.number for each in series} - {None}) < len(series)
+    has_uids = len({each.number for each in series} - {""}) < len(series)
     for index, each in enumerate(series):
         size = spacing = ""
         file, remark = each.first, "localiser" if each.is_localizer else each.fault
@@ -200,12 +218,11 @@ def format_series(series: Sequence[Series], names: Sequence[str] = ()) -> str:
             size = " × ".join(map(str, (*layout.size, *counts)))
             steps = layout.geometry.spacing[: 3 if layout.has_depth else 2]
             spacing = " × ".join(f"{n:.4g}" for n in steps) if layout.geometry.unit else "unknown"
-        uid = file.series if has_uids and re.fullmatch(r"[\w.-]+", file.series) else ""
-        number, name = (
-            "" if file.number is None else str(file.number),
-            names[index] if names else "",
+        uid = each.uid if has_uids and re.fullmatch(r"[\w.-]+", each.uid) else ""
+        name = names[index] if names else ""
+        rows.append(
+            [each.number, file.description, file.modality, size, spacing, name, uid, remark]
         )
-        rows.append([number, file.description, file.modality, size, spacing, name, uid, remark])
     columns = [each for n, each in enumerate(zip(*rows, strict=True)) if n < 5 or any(each[1:])]
     padded = ([cell.ljust(max(map(len, column))) for cell in column] for column in columns)
     return "\n".join("  ".join(row).rstrip() for row in zip(*padded, strict=True))
@@ -217,7 +234,7 @@ def result_names(root: Path, export: Export, taken: Iterable[str] = ()) -> list[
     A scan that has a folder or a file to itself is named after that. Any other series also gets its
     number and a digest of its UID. No other tag goes into a name.
     """
-    homes, scans = [_home(each.files) for each in export.series], export.scans()
+    homes, scans = [_home(each.files) for each in export.series], {*export.scans()}
     names = []
     for home in homes:
         parts = home.with_suffix("").parts if home.suffix.lower() in SUFFIXES else home.parts
@@ -229,33 +246,34 @@ def result_names(root: Path, export: Export, taken: Iterable[str] = ()) -> list[
     uses.update(name.casefold() for name in taken)
     for index, each in enumerate(export.series):
         if uses[names[index].casefold()] > 1 or each not in scans:
-            digest = hashlib.sha256(
-                ascii((each.first.series, str(each.files[0].entry.name))).encode()
-            ).hexdigest()
-            names[index] += f"_{each.first.number or 0}_{digest[:12]}"
+            identity = ascii((each.uid, str(each.files[0].entry.name)))
+            digest = hashlib.sha256(identity.encode()).hexdigest()
+            names[index] += f"_{each.number.replace('.', '-') or 0}_{digest[:12]}"
     return names
 
 
-def _headers(entries: Iterable[Entry]) -> list[tuple[Entry, Instance | None, list[Frame]]]:
-    """Parse the entries that are DICOM. pydicom is needed only if there are any."""
-    found: list[tuple[Entry, Instance | None, list[Frame]]] = []
+def _headers(entries: Iterable[Entry]) -> Iterator[tuple[Entry, Instance | None, list[Frame]]]:
+    """Yield each entry with its description and frames, or with None if it is no DICOM image."""
     with Opener() as opener:
         for entry in entries:
             with opener.open(entry) as file:
-                if starts_as_dicom(file) or entry.name.suffix.lower() in SUFFIXES:
-                    with (tags := module_of("dicom.tags")).quietly():
-                        instance, frames = tags.frames_in(entry, file)
-                    # A file that only happens to start as DICOM does is no damaged slice.
-                    file.seek(MARK_START)
-                    is_marked = (
-                        file.read(len(MARK)) == MARK or entry.name.suffix.lower() in SUFFIXES
-                    )
-                    is_index = entry.name.name.upper() in ("DICOMDIR", "DIRFILE")
-                    is_slice = instance and (instance.series or (is_marked and not is_index))
-                    found.append((entry, instance if frames or is_slice else None, frames))
-                else:
-                    found.append((entry, None, []))
-    return found
+                yield entry, *_header(entry, file)
+
+
+def _header(entry: Entry, file: IO[bytes]) -> tuple[Instance | None, list[Frame]]:
+    """Parse one entry. pydicom is imported only once a file looks like DICOM."""
+    is_named = entry.name.suffix.lower() in SUFFIXES
+    if not (is_named or starts_as_dicom(file)):
+        return None, []
+    with (tags := module_of("dicom.tags")).quietly():
+        instance, frames = tags.frames_in(entry, file)
+    if frames or (instance and instance.series):
+        return instance, frames
+    # A damaged index, or a file that only happens to start as DICOM does, is no damaged slice.
+    file.seek(MARK_START)
+    is_marked = is_named or file.read(len(MARK)) == MARK
+    is_index = entry.name.name.upper() in ("DICOMDIR", "DIRFILE")
+    return (instance if is_marked and not is_index else None), []
 
 
 def _without_copies(group: Group, passed: Counter[str]) -> list[Group]:
@@ -270,67 +288,90 @@ def _without_copies(group: Group, passed: Counter[str]) -> list[Group]:
         own = by_folder[file.entry.name.parent]
         passed["second copies"] += identity in own
         own.setdefault(identity, (file, frames))
-    whole = {key: value for own in by_folder.values() for key, value in own.items()}
-    parts = [[*own.values()] for own in by_folder.values()]
-    if len(whole) == sum(map(len, parts)):
-        return [[*whole.values()]]
-    if any(len(part) < len(whole) for part in parts):  # They overlap, as two halves of a scan may.
-        pairs = ((x[0], whole[key][0]) for own in by_folder.values() for key, x in own.items())
-        if all(len(_digests(pair)) == 1 for pair in pairs if pair[0] is not pair[1]):
-            passed["second copies"] += sum(map(len, parts)) - len(whole)
-            return [[*whole.values()]]
-    return parts
+    merged = {key: value for own in by_folder.values() for key, value in own.items()}
+    folders = [[*own.values()] for own in by_folder.values()]
+    copies = [
+        (file, merged[key][0])
+        for own in by_folder.values()
+        for key, (file, _) in own.items()
+        if file is not merged[key][0]
+    ]
+    if copies and all(len(folder) == len(merged) for folder in folders):
+        return folders
+    # Folders that only overlap are halves of one scan, if the files that they share are the same.
+    with Opener() as opener:
+        if any(_digest(file, opener) != _digest(kept, opener) for file, kept in copies):
+            return folders
+    passed["second copies"] += len(copies)
+    return [[*merged.values()]]
 
 
 def _distinct(series: list[Series]) -> list[Series]:
     """Return the series without those whose files are, byte for byte, an earlier one's."""
-    uses = Counter(each.first.series for each in series)
-    keys = (_digests(each.files) if uses[each.first.series] > 1 else each for each in series[::-1])
-    return [*dict(zip(keys, series[::-1], strict=True)).values()][::-1]
-
-
-def _digests(files: Iterable[Instance]) -> frozenset[bytes]:
-    digests = set()
+    uses = Counter(each.uid for each in series)
+    kept: dict[object, Series] = {}
     with Opener() as opener:
-        for file in files:
-            with opener.open(file.entry) as opened:
-                digests.add(hashlib.sha256(opened.read()).digest())
-    return frozenset(digests)
+        for each in series:
+            files = each.files if uses[each.uid] > 1 else ()
+            kept.setdefault((each.uid, frozenset(_digest(x, opener) for x in files)), each)
+    return [*kept.values()]
 
 
-def _series(source: str, group: Group, passed: Counter[str], is_export: bool) -> Series:
-    """Arrange the frames of one series, without its localisers, which are counted in `passed`."""
+def _digest(file: Instance, opener: Opener) -> bytes:
+    with opener.open(file.entry) as opened:
+        return hashlib.sha256(opened.read()).digest()
+
+
+def _series(source: str, group: Group, passed: Counter[str], is_export: bool) -> list[Series]:
+    """Arrange the frames of one series, or of each scan in it. `passed` counts its localisers."""
     files, frames = [file for file, _ in group], [frame for _, own in group for frame in own]
     if bad := next((file for file in files if file.fault), None):
         subject = f"its slice {bad.entry.name}" if is_export else "it"
-        return Series(source, files, None, f"{subject} {bad.fault}.")
+        return [Series(source, files, None, f"{subject} {bad.fault}.")]
     unmarked = [frame for frame in frames if not frame.is_localizer]
-    largest, *others = by_plane(unmarked or frames)
-    # Scanners put a few pictures of where a volume lies among its slices.
-    is_outnumbered = 2 * sum(map(len, others)) < len(largest)
-    are_pictures = all(len(each) == 1 and _is_unlike(each[0], largest[0]) for each in others)
-    if others and not (is_outnumbered and are_pictures):
-        odd = "" if len(others[-1]) > 1 else f", as {others[-1][0].file.entry.name} has"
-        fault = f"its slices have {1 + len(others)} different directions, sizes or spacings{odd}."
-        is_crossed = any(_is_unlike(each[0], largest[0]) for each in others)
-        is_localizer = is_crossed and not is_outnumbered and len(largest) <= LOCALIZER_SLICES
-        return Series(source, files, None, fault, is_localizer or not unmarked)
-    passed["localisers"] += len(frames) - len(largest)
-    is_localizer = not unmarked and is_export
+    planes = _without_pictures(by_plane(unmarked or frames))
+    passed["localisers"] += len(frames) - sum(map(len, planes))
+    is_localizer = _looks_like_a_localizer(planes) or (not unmarked and is_export)
+    if not is_localizer and (scans := separate_scans(planes)):
+        return [
+            Series(f"{source}, scan {n}", _files_of(layout), layout, subseries=n)
+            for n, layout in enumerate(scans, 1)
+        ]
+    if len(planes) > 1:
+        odd = "" if len(planes[-1]) > 1 else f", as {planes[-1][0].file.entry.name} has"
+        fault = f"its slices have {len(planes)} different directions, sizes or spacings{odd}."
+        return [Series(source, files, None, fault, is_localizer or not unmarked)]
     try:
-        return Series(source, files, layout_of(largest), is_localizer=is_localizer)
+        return [Series(source, files, layout_of(planes[0]), is_localizer=is_localizer)]
     except ValueError as error:
-        return Series(source, files, None, str(error), is_localizer)
+        return [Series(source, files, None, str(error), is_localizer)]
 
 
-def _is_unlike(frame: Frame, other: Frame) -> bool:
+def _files_of(layout: Layout) -> list[Instance]:
+    return [*dict.fromkeys(frame.file for volume in layout.frames for frame in volume)]
+
+
+def _without_pictures(planes: list[list[Frame]]) -> list[list[Frame]]:
+    """Drop the few pictures of where a volume lies, which scanners put among its slices."""
+    largest, *others = planes
+    kept = [x for x in others if len(x) > 1 or not _is_unlike(x[0], largest[0], PARALLEL)]
+    return [largest, *kept] if 2 * (len(others) - len(kept)) < len(largest) else planes
+
+
+def _looks_like_a_localizer(planes: list[list[Frame]]) -> bool:
+    """Return whether frames are a few slices in each of several directions."""
+    largest, *others = planes
+    is_balanced = len(largest) <= min(LOCALIZER_SLICES, 2 * sum(map(len, others)))
+    # Stacks through the discs of a spine also have few slices, but lean only a little.
+    least_cosine = LEANING if len(planes[-1]) >= LEAST_SLICES else PARALLEL
+    return is_balanced and any(_is_unlike(x[0], largest[0], least_cosine) for x in others)
+
+
+def _is_unlike(frame: Frame, other: Frame, least_cosine: float) -> bool:
     """Return whether two frames point different ways or, without directions, differ in size."""
     if not (frame.orientation and other.orientation):
         return frame.size != other.size or frame.file.is_derived_object
-    normals = (
-        np.cross(*np.reshape(each, (2, 3))) for each in (frame.orientation, other.orientation)
-    )
-    return bool(abs(np.dot(*normals)) < PARALLEL)
+    return bool(abs(normal_of(frame) @ normal_of(other)) < least_cosine)
 
 
 def _is_by_product(series: Series) -> bool:
@@ -341,8 +382,7 @@ def _is_by_product(series: Series) -> bool:
 
 def _normal_of(series: Series) -> np.ndarray:
     """Return the direction across a series' slices, or zeros if that is not known."""
-    frame = series.layout.frames[0][0] if series.layout else None
-    return np.cross(*np.reshape((frame and frame.orientation) or [0] * 6, (2, 3)))
+    return normal_of(series.layout.frames[0][0]) if series.layout else np.zeros(3)
 
 
 def _home(files: Sequence[Instance]) -> PurePosixPath:

@@ -1,6 +1,9 @@
 """Arranges the frames of a series as volumes, by their positions, or says why they form none."""
 
+import itertools
+from collections import defaultdict
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,6 +21,8 @@ MISSING_SLICE = 1.45
 # How many gaps of one size it takes to be a part of the scan, and not slices that are missing.
 LEAST_RUN = 3
 MAX_PLANES = 16
+# How many slices it takes to be a scan of its own within a series.
+LEAST_SLICES = 3
 # By how many millimetres positions may be off, if they are rounded to one decimal.
 ROUNDING = 0.101
 
@@ -78,6 +83,51 @@ def by_plane(frames: Sequence[Frame]) -> list[list[Frame]]:
     return sorted((members for _, members in groups), key=len, reverse=True)
 
 
+def normal_of(frame: Frame) -> Array:
+    """Return the unit vector across a slice, or zeros if it has no orientation."""
+    return np.cross(*np.reshape(frame.orientation or [0] * 6, (2, 3)))
+
+
+def separate_scans(planes: Sequence[Sequence[Frame]]) -> list[Layout]:
+    """Return the volumes of a series that holds several scans, in the order of time, or else none.
+
+    They are stacks in different planes, or the acquisitions of a CT that overlap. Each must be
+    whole, so that a series with a missing slice is never passed off as two.
+    """
+    groups = [each for plane in planes for each in _by_acquisition(plane)]
+    if len(groups) == 1 or len(planes) == MAX_PLANES:  # The last of so many may be a mixture.
+        return []
+    try:
+        layouts = [*map(layout_of, sorted(groups, key=lambda x: min(frame.time for frame in x)))]
+    except ValueError:
+        return []
+    return layouts if all(len(each.places) >= LEAST_SLICES for each in layouts) else []
+
+
+def _by_acquisition(frames: Sequence[Frame]) -> list[Sequence[Frame]]:
+    """Part the frames of a CT if its acquisitions overlap, as the phases of a contrast may.
+
+    They stay together if they repeat the same positions, or if thin slices fill each other's gaps.
+    """
+    first = frames[0]
+    by_number: dict[float, list[Frame]] = defaultdict(list)
+    for frame in frames:
+        by_number[frame.acquisition].append(frame)
+    if first.file.modality != "CT" or len(by_number) == 1 or not all(x.position for x in frames):
+        return [frames]
+    normal = normal_of(first)
+    depths = ([np.dot(x.position or (), normal) for x in each] for each in by_number.values())
+    spans = sorted((min(each), max(each)) for each in depths)
+    if all(start > end + SAME_POSITION for (_, end), (start, _) in itertools.pairwise(spans)):
+        return [frames]
+    with suppress(ValueError):
+        whole = layout_of(frames)
+        are_thin = (first.thickness or 0) <= (1 + MAX_UNEVENNESS) * whole.geometry.spacing[2]
+        if len(whole.frames) > 1 or (whole.is_even and are_thin):
+            return [frames]
+    return [*by_number.values()]
+
+
 def layout_of(frames: Sequence[Frame]) -> Layout:
     """Arrange frames that share a plane, or raise ValueError with the reason why that fails."""
     first = frames[0]
@@ -85,7 +135,7 @@ def layout_of(frames: Sequence[Frame]) -> Layout:
         if len(frames) > 1 and not (first.file.is_film and frames[-1].file is first.file):
             raise ValueError("its slices do not give their positions and orientations.")
         return _of_one_slice([[frame] for frame in frames], is_placed=False)
-    normal = np.cross(*np.reshape(first.orientation or (), (2, 3)))
+    normal = normal_of(first)
     positions = np.array([frame.position for frame in frames])
     order = np.argsort(positions @ normal, kind="stable")
     apart = np.linalg.norm(np.diff(positions[order], axis=0), axis=1) > SAME_POSITION
@@ -105,7 +155,7 @@ def _of_one_slice(volumes: list[list[Frame]], is_placed: bool) -> Layout:
     frame = volumes[0][0]
     if not is_placed:
         frame = frame._replace(position=(0, 0, 0), orientation=(1, 0, 0, 0, 1, 0))
-    step = np.cross(*np.reshape(frame.orientation or (), (2, 3))) * (frame.thickness or 1)
+    step = normal_of(frame) * (frame.thickness or 1)
     return Layout(volumes, np.zeros(1), _geometry(frame, step, is_placed), bool(frame.thickness))
 
 
