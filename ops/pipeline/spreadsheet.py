@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import math
+import re
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -21,6 +22,12 @@ from .prediction import Prediction
 COLUMNS = "label", "name", "voxels", "volume_ml", "mean", "std"
 # Spreadsheets take a cell that starts with one of these for a formula.
 FORMULA_STARTS = tuple("=+-@\t\r")
+# They rewrite these as numbers or dates: 007, 3-4, 1e5 and MAR1. A plain 7 stays as it looks.
+REWRITTEN = re.compile(
+    r"(?!(0|[1-9]\d{0,10})$)[.,]?\d[\d.,/:%-]*(e[+-]?\d+)?"
+    r"|(jan|feb|mar|march|apr|may|jun|jul|aug|sept?|oct|nov|dec)[ /-]?\d+",
+    re.IGNORECASE,
+)
 Row = dict[str, Any]
 
 
@@ -40,7 +47,7 @@ def write_table(path: Path, rows: list[Row], has_cases: bool) -> None:
         path.write_text(json.dumps(plain, indent=1) + "\n", encoding="utf-8")
         return
     writer = csv.writer(text := io.StringIO())
-    writer.writerows([columns, *([_cell(row[name]) for name in columns] for row in rows)])
+    writer.writerows([columns, *([_cell(row[name], name) for name in columns] for row in rows)])
     # Without a byte order mark, Excel takes UTF-8 for a local code page.
     encoding = "utf-8" if text.getvalue().isascii() else "utf-8-sig"
     path.write_bytes(text.getvalue().encode(encoding, "replace"))
@@ -66,13 +73,17 @@ def _finite(value: object) -> object:
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
-def _cell(value: object) -> object:
+def _cell(value: object, column: str) -> object:
+    """Return a value as a CSV holds it, with an apostrophe before text that would not stay text.
+
+    A case such as 001 is left as it is, since scripts match it with the names of their files.
+    """
     if isinstance(value, tuple):  # the labels of a region
         return "+".join(map(str, value))
     if isinstance(value, float):
         return f"{value:.10g}"
-    return (
-        f"'{value}"
-        if isinstance(value, str) and value.lstrip(" ").startswith(FORMULA_STARTS)
-        else value
-    )
+    if not isinstance(value, str):
+        return value
+    is_formula = value.lstrip(" ").startswith(FORMULA_STARTS)
+    is_rewritten = column == "name" and REWRITTEN.fullmatch(value.strip())
+    return f"'{value}" if is_formula or is_rewritten else value

@@ -19,6 +19,7 @@ from tests.nnunet import folders
 from tests.support import chosen_adapter, random
 from wgpu_ops.cli import main
 from wgpu_ops.pipeline.moments import moments_of
+from wgpu_ops.pipeline.spreadsheet import COLUMNS, write_table
 
 LABELLING = "--scale none --threshold 100"
 
@@ -168,6 +169,14 @@ def test_names_stay_text_in_a_spreadsheet():
         ("'-2+3", "'=1+1"),
         ("'-2+3", names[2]),
     ]
+
+
+def test_a_label_that_looks_like_a_date_stays_text_and_a_case_keeps_its_name():
+    marked, plain = ["007", "1e5", "3-4", "1.10", "MAR1"], ["7", "L3-4", "4th ventricle", "marrow"]
+    rows = [dict.fromkeys(COLUMNS, 1) | {"case": "001", "name": x} for x in marked + plain]
+    write_table(Path("all.csv"), rows, has_cases=True)
+    assert [row["name"] for row in rows_of("all.csv")] == [f"'{x}" for x in marked] + plain
+    assert {row["case"] for row in rows_of("all.csv")} == {"001"}
 
 
 @pytest.mark.parametrize(
