@@ -231,6 +231,10 @@ def test_a_copy_of_a_folder_is_one_series_but_another_patient_with_its_uids_is_n
         ops.read_image("export")
 
 
+def test_slices_that_were_sent_again_under_new_uids_are_copies():
+    assert_is_the_ct(ops.read_image(save("ct", slices() + slices()[2:5])))
+
+
 def test_several_series_are_listed_without_the_patient():
     save("export/a", slices())
     save("export/b", slices(-CT, series=12, SeriesDescription="MÜLLER_J\n8.3.57 lung"))
@@ -335,7 +339,7 @@ def claiming(**tags):
         (lambda: [*slices()[:6], one_slice(CT[..., 6], 18, PixelSpacing=[0.76, 0.5])], "spacings"),
         (lambda: slices()[:6] + without(slices()[6:], "ImageOrientationPatient"), "directions"),
         (lambda: at(*np.round(np.delete(np.arange(30), 28) * 0.45, 1)), "Some are missing"),
-        (lambda: slices() + slices(), "no tag orders them"),
+        (lambda: slices() + slices(-CT), "no tag orders them"),
         (lambda: slices() + slices(axes=np.eye(3), depths=[0, 1, 2, 4, 5]), "2 different"),
         (lambda: slices() + slices(axes=OBLIQUE[:, [1, 2, 0]]), "only localisers"),
         (

@@ -87,6 +87,16 @@ def test_philips_orders_its_diffusion_in_private_tags(private, is_implicit):
     assert_is_the_ct(ops.read_image(save("mr", datasets)), VOLUMES)
 
 
+def test_nonsense_in_the_tags_that_order_images_does_not_spoil_a_volume():
+    datasets = slices(FlipAngle="77.7", **PHILIPS)
+    for data in datasets:
+        with_private(data, {0x20011003: ("LO", "ANONYMOUS")})
+        data.file_meta.TransferSyntaxUID = uid.ImplicitVRLittleEndian
+    for path in save("mr", datasets).iterdir():
+        path.write_bytes(path.read_bytes().replace(b"77.7", b"none"))
+    assert_is_the_ct(ops.read_image("mr"))
+
+
 def test_philips_isotropic_volume_comes_last():
     gradients = [0.0, 0, 0], [1.0, 0, 0], [0.0, 1, 0], [0.0, 0, 0]
     tags = [

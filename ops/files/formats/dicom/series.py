@@ -282,7 +282,7 @@ def _without_copies(group: Group, passed: Counter[str]) -> list[Group]:
     Those may be copies too, or other patients to whom an anonymiser has given the same UIDs.
     """
     by_folder: dict[PurePosixPath, dict[object, tuple[Instance, list[Frame]]]] = defaultdict(dict)
-    for file, frames in group:
+    for file, frames in _without_twins(group, passed):
         # Some anonymisers give all slices one UID, so a copy must agree in more than that.
         identity = (file.sop_instance, *frames[0][1:]) if frames and file.sop_instance else file
         own = by_folder[file.entry.name.parent]
@@ -304,6 +304,22 @@ def _without_copies(group: Group, passed: Counter[str]) -> list[Group]:
             return folders
     passed["second copies"] += len(copies)
     return [[*merged.values()]]
+
+
+def _without_twins(group: Group, passed: Counter[str]) -> Group:
+    """Drop each file that repeats the frames and pixels of one in its folder, under any UID."""
+    keys = [(file.entry.name.parent, *(frame[1:] for frame in frames)) for file, frames in group]
+    uses = Counter(keys)
+    kept: dict[object, tuple[Instance, list[Frame]]] = {}
+    with Opener() as opener:
+        for key, (file, frames) in zip(keys, group, strict=True):
+            pixels = None
+            if frames and uses[key] > 1:
+                with opener.open(file.entry) as opened:
+                    pixels = module_of("dicom.tags").digest_of_pixels(opened)
+            kept.setdefault((key, pixels or file), (file, frames))
+    passed["second copies"] += len(group) - len(kept)
+    return [*kept.values()]
 
 
 def _distinct(series: list[Series]) -> list[Series]:

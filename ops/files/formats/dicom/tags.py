@@ -1,5 +1,6 @@
 """Parses the header of one DICOM file into its frames, through pydicom."""
 
+import hashlib
 import itertools
 import math
 import re
@@ -57,6 +58,13 @@ def read_dataset(file: IO[bytes], with_pixels: bool = False, only: list[int] | N
         explicit = uid.ExplicitVRLittleEndian if is_little else uid.ExplicitVRBigEndian
         data.file_meta.TransferSyntaxUID = uid.ImplicitVRLittleEndian if is_implicit else explicit
     return data
+
+
+def digest_of_pixels(file: IO[bytes]) -> bytes | None:
+    """Return a digest of a file's pixels as they are stored, or None if they cannot be read."""
+    with quietly(), suppress(Exception):
+        return hashlib.sha256(read_dataset(file, with_pixels=True).PixelData).digest()
+    return None
 
 
 def frames_in(entry: Entry, file: IO[bytes]) -> tuple[Instance | None, list[Frame]]:
@@ -211,8 +219,10 @@ class _FrameTags(NamedTuple):
 
     def private(self, maker: str, tag: int) -> Any:
         """Return a private tag of this maker's MR, or None. One of an unknown type is text."""
-        data = self.plain[0]
-        value = data[tag].value if self.maker.startswith(maker) and tag in data else None
+        data, value = self.plain[0], None
+        if self.maker.startswith(maker) and tag in data:
+            with suppress(Exception):  # An anonymiser may have filled it with anything.
+                value = data[tag].value
         return value.decode("latin-1").strip() if isinstance(value, bytes) else value
 
 
