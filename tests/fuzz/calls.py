@@ -163,6 +163,32 @@ def correlation(random, src=None):
     )
 
 
+def labelling(random, src=None):
+    if src is None or src.ndim not in (1, 2, 3) or src.dtype.kind not in "biu":
+        shape = random_shape(random, pick(random, [1, 2, 2, 3, 3, 3]), 20_000)
+        dtype = pick(random, ["?", "?", "u1", "i2", "u4", "i8"])
+        src = small_integers(random, shape, dtype, pick(random, [1, 2]))
+        src[random.random(shape) < pick(random, [0, 0.5])] = src.flat[:1].sum()
+    connectivity = int(random.integers(src.ndim)) + 1
+
+    def model(src):
+        structure = scipy.ndimage.generate_binary_structure(src.ndim, connectivity)
+        labels = np.zeros(src.shape, np.int64)
+        for value in np.unique(src[src != 0]):
+            own = scipy.ndimage.label(src == value, structure)[0]
+            labels[own > 0] = own[own > 0] + labels.max()
+        # With a zero in front, the background comes first.
+        _, firsts, ranks = np.unique(np.append(0, labels), return_index=True, return_inverse=True)
+        return np.int32(firsts.argsort().argsort()[ranks[1:]]).reshape(src.shape)
+
+    return Call(
+        f"label {connectivity}",
+        {"src": src},
+        lambda src, **options: ops.label(src, connectivity, **options)[0],
+        model,
+    )
+
+
 def pad(random, src=None):
     if src is None or src.ndim == 0:
         shape = random_shape(random, pick(random, [1, 2, 2, 3, 4, 5, 8]), 20_000)

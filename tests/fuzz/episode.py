@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import wgpu_ops as ops
-from tests.fuzz.calls import ACL_KINDS, Call, is_small, pick, small_integers
+from tests.fuzz.calls import ACL_KINDS, Call, is_small, labelling, pick, small_integers
 from tests.fuzz.layer_calls import LAYERS
 from tests.support import assert_keeps_limits, plan_of, poisoned
 from wgpu_backend.adapter import OPTIONAL_FEATURES
@@ -29,7 +29,7 @@ LOWERED = {
     "max-work-per-submission": [2**16, 2**20],
 }
 
-KINDS = [*ACL_KINDS, *LAYERS]
+KINDS = [*ACL_KINDS, *LAYERS, labelling]
 
 
 @dataclass

@@ -103,6 +103,15 @@ def correlate_in_slabs():
 
 
 @add
+def label_whole_and_in_slabs():
+    for limits in None, {"max-buffer-size": 2**14}:
+        for each in check_cases.components(ops.Device(limits=limits)):
+            assert_same_bits(each.compute(), each.expected)
+    for dtype in "i4", "i8":
+        assert ops.label(np.array([[1, 2], [1, 0]], dtype))[0].tolist() == [[1, 2], [1, 0]]
+
+
+@add
 def larger_than_a_binding_within_the_default_limits():
     limits = {**WEBGPU_DEFAULTS, "max-storage-buffer-binding-size": 2048}
     device = ops.Device(limits=limits, features=[])
