@@ -19,6 +19,7 @@ from wgpu_backend.limits import Limits
 from .host import run_watched, watching_memory
 from .timing import Seconds, best_of, seconds_for, seconds_per_call
 from .workloads.base import UnsupportedError
+from .workloads.components import Components
 from .workloads.conv import INT8_STEP, Conv, TransposedConv
 from .workloads.jobs import OVERLAP, WINDOW, Filter, Scan, Start
 from .workloads.linear import Linear
@@ -235,6 +236,17 @@ def correlate(workload: Filter) -> float:
     volume, kernel = workload.arrays()
     workload.check(volume, kernel, ops.correlate(volume, kernel))
     return best_of(lambda: ops.correlate(volume, kernel))
+
+
+def label(workload: Components) -> float:
+    """Time `label`, from a Tensor to a Tensor or from a host array to a host array."""
+    mask, connectivity = workload.mask(), workload.connectivity
+    src = mask if workload.is_on_host else ops.Tensor.from_numpy(mask)
+    labels, count = ops.label(src, connectivity)
+    workload.check(mask, np.asarray(labels), count)
+    if workload.is_on_host:
+        return best_of(lambda: ops.label(src, connectivity))
+    return seconds_per_call(lambda: ops.label(src, connectivity), ops.default_device().synchronize)
 
 
 def _exported(workload: Network) -> AbstractContextManager[Path]:

@@ -10,6 +10,7 @@ from ..report import print_table
 from ..runner import Results, speedup, speedup_of_type
 from ..scaling import FACTOR, Scaling
 from ..workloads.base import Workload
+from ..workloads.components import CT_COMPONENTS
 from ..workloads.conv import CONVOLUTIONS, NEIGHBOURS, SMALL_VOLUME, Conv
 from ..workloads.jobs import COLD, FILTER, LARGE_SCAN, LONG_SCAN, SCAN, WARM
 from ..workloads.pad import PADS
@@ -166,6 +167,10 @@ def job_goals(results: Results) -> Iterator[Goal]:
         ("start_cold, s", seconds(COLD), 3.5, True),
         ("start_warm, s", seconds(WARM), 2, True),
         ("correlate, times CuPy's speed", speedup(results, "CuPy", FILTER.name), 1.5, False),
+        *(
+            (f"{each.name}, times CuPy's speed", speedup(results, "CuPy", each.name), 1, False)
+            for each in CT_COMPONENTS
+        ),
     ):
         if measured is not None:
             yield Goal(name, measured, bound, is_ceiling)

@@ -1,6 +1,7 @@
 """The workloads that are timed, each with its data and a check that every answer must pass."""
 
 from .base import Workload
+from .components import COMPONENTS
 from .conv import CONVOLUTIONS, NARROW, NEIGHBOURS, SMALL_VOLUME, TRANSPOSED
 from .jobs import JOBS
 from .linear import LINEARS
@@ -25,4 +26,5 @@ WORKLOADS: list[Workload] = [
     *LINEARS,
     *PADS,
     *SCATTERS,
+    *COMPONENTS,
 ]

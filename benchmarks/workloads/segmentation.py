@@ -1,5 +1,6 @@
 """The segmentation of a CT by an nnU-Net model folder, from the scan's file to the labels' file."""
 
+import functools
 import os
 import sys
 import tempfile
@@ -11,10 +12,21 @@ from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from .base import UnsupportedError, WrongAnswerError
 
 CT_VARIABLE = "WGPU_OPS_CT"
+
+
+@functools.lru_cache(1)
+def zoomed_ct(size: tuple[int, ...]) -> NDArray[np.int16]:
+    """Return the CT that `CT_VARIABLE` names, zoomed to `size`."""
+    import nibabel
+    import scipy.ndimage
+
+    voxels = nibabel.load(os.environ[CT_VARIABLE]).get_fdata(dtype=np.float32)
+    return np.asarray(scipy.ndimage.zoom(voxels, np.divide(size, voxels.shape), np.int16, order=1))
 
 
 class SegmentationCase(NamedTuple):
@@ -70,12 +82,10 @@ class Segmentation:
         if not (find_spec("nnunetv2") and os.environ.get(CT_VARIABLE)):
             raise UnsupportedError(f"it needs nnunetv2, and {CT_VARIABLE} to name a CT in NIfTI")
         import nibabel
-        import scipy.ndimage
 
         from ..nnunet_folders import dataset_for, plans_for, write_model
 
-        voxels = nibabel.load(os.environ[CT_VARIABLE]).get_fdata(dtype=np.float32)
-        zoomed = scipy.ndimage.zoom(voxels, np.divide(self.size, voxels.shape), np.int16, order=1)
+        zoomed = zoomed_ct(self.size)
         plans = plans_for([self.patch] * 3, [1.5] * 3, self.widths)
         with tempfile.TemporaryDirectory() as folder:
             case = SegmentationCase(Path(folder, "model"), Path(folder, "ct_0000.nii.gz"))

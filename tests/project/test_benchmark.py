@@ -2,6 +2,7 @@
 
 from contextlib import nullcontext
 
+import numpy as np
 import onnx
 import pytest
 
@@ -14,6 +15,7 @@ from benchmarks.runner import NOT_TIMED, measure
 from benchmarks.saving import save
 from benchmarks.scaling import measure_scaling
 from benchmarks.workloads.base import WrongAnswerError
+from benchmarks.workloads.components import Components
 from benchmarks.workloads.conv import CONVOLUTIONS, Conv, NarrowConv, TransposedConv
 from benchmarks.workloads.jobs import Scan
 from benchmarks.workloads.linear import Linear
@@ -63,10 +65,20 @@ def test_an_answer_as_rough_as_tf32_is_caught():
         Pad("", (2, 3, 8, 8), "uint8", "reflect"),
         Scatter("", 99, (7, 4), True),
         Linear("", 9, 5, 7),
+        Components("", 0.6, (9, 8, 7), 2, is_noise=True),
+        Components("", 0.5, (9, 8), is_noise=True, is_on_host=True),
     ],
 )
 def test_our_column_is_measured(workload):
     assert measure(OURS, workload) > 0
+
+
+def test_components_may_be_numbered_in_any_order_but_not_joined_otherwise():
+    workload, mask = Components("", 0, (4,)), np.array([True, False, True, True])
+    workload.check(mask, np.int32([2, 0, 1, 1]), 2)
+    for labels, count in ([1, 0, 1, 2], 2), ([1, 1, 2, 2], 2), ([1, 0, 2, 3], 3):
+        with pytest.raises(WrongAnswerError, match="components"):
+            workload.check(mask, np.int32(labels), count)
 
 
 def test_our_scan_is_measured(tmp_path, monkeypatch):
