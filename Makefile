@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo brain quick test web web-build test-web test-windows test-amd test-fast-math test-opengl test-large test-dawn test-models test-nnunet test-lowest test-everywhere fuzz docs lint lint-workflow shaders benchmark adapter
+.PHONY: demo brain quick test web web-build test-web test-windows test-amd test-fast-math test-opengl test-large test-dawn test-models test-nnunet test-published test-lowest test-everywhere fuzz docs lint lint-workflow shaders benchmark adapter
 
 # make demo PHOTO=mine.jpg
 demo: .venv/with-examples adapter
@@ -28,7 +28,7 @@ test-web: .venv/with-dev adapter web-build
 
 # Under Wine: every shader through Direct3D's compiler, and the tests that touch files or processes.
 ON_WINDOWS = tests/files/test_run_command.py tests/files/test_tiffs.py tests/files/test_writing.py \
-    tests/nnunet/test_segment_command.py \
+    tests/nnunet/test_segment_command.py tests/totalsegmentator/test_shims.py \
     tests/operators/test_streaming.py tests/operators/test_out.py tests/conv/test_tuner.py
 test-windows: .windows/ready adapter
 	rm -rf build
@@ -93,12 +93,22 @@ test-everywhere:
 	.ci/run --everything
 
 # With the MRI at hand, nnU-Net first trains a model on it.
-test-models: .venv/with-test-models adapter $(if $(WGPU_OPS_BRAIN),out/nnunet/trained)
+test-models: .venv/with-test-models .venv/oracles adapter $(if $(WGPU_OPS_BRAIN),out/nnunet/trained)
 	WGPU_OPS_NNUNET=out/nnunet $(BIN)/pytest -q tests/models
 
 # The part of that which CI runs.
-test-nnunet: .venv/with-test-nnunet adapter
-	GALLIVM_PERF=$(GALLIVM_PERF) $(BIN)/pytest -q -n 2 -m "not trained" tests/models/test_nnunet*.py
+test-nnunet: .venv/with-test-nnunet .venv/oracles adapter
+	GALLIVM_PERF=$(GALLIVM_PERF) $(BIN)/pytest -q -n 2 -m "not (trained or slow)" \
+	    tests/models/test_nnunet*.py tests/models/test_totalsegmentator.py
+
+# Without the packages for its 3D previews and reports, which no test uses.
+.venv/oracles: | $(BIN)/pip
+	$(BIN)/pip install --quiet --no-deps TotalSegmentator==2.18.0
+	@touch $@
+
+# Fetches TotalSegmentator's real --fast model from GitHub, into its own folder of weights.
+test-published: .venv/with-dev adapter
+	$(BIN)/pytest -q -s tests/published/test_fast_model.py
 
 out/nnunet/trained: tests/models/train_nnunet.py | .venv/with-test-models
 	rm -rf $(@D)

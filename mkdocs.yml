@@ -15,6 +15,7 @@ nav:
   - Home: index.md
   - tutorial.md
   - If you have a scan:
+      - totalsegmentator.md
       - nnunet.md
       - command.md
       - dicom.md

@@ -25,6 +25,17 @@ jobs:
       - name: Translate the shaders to Metal and HLSL
         run: make shaders
 
+  published:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 30
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.12"
+      - name: Run TotalSegmentator's published weights
+        run: make test-published
+
   # Its runners have a software Direct3D adapter, and FXC.
   windows:
     runs-on: windows-2025

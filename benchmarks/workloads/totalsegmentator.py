@@ -6,7 +6,6 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any, ClassVar
 from unittest import mock
 
@@ -50,12 +49,7 @@ class Total:
             mock.patch.dict(os.environ, TOTALSEG_HOME_DIR=str(case.scan.parent)),
         ):
             os.environ.pop("TOTALSEG_WEIGHTS_PATH", None)
-            config = {
-                "totalseg_id": "benchmark",
-                "prediction_counter": 0,
-                "send_usage_stats": False,
-            }
-            case.scan.with_name("config.json").write_text(json.dumps(config), "utf-8")
+            stop_usage_statistics(case.scan.parent)
             self._write_models()
             if self.has_organs:
                 np.save(case.scan.with_name("organs.npy"), _organs())
@@ -93,6 +87,12 @@ class Total:
         for model, _, classes in recipe.parts:
             plans = plans_for(patch, recipe.spacing, widths, reader="NibabelIOWithReorient")
             write_model(model.folder / model.name, plans, dataset_for(1, classes + 1))
+
+
+def stop_usage_statistics(home: Path) -> None:
+    """Write the settings with which TotalSegmentator sends nothing, into its folder."""
+    config = {"totalseg_id": "offline", "prediction_counter": 0, "send_usage_stats": False}
+    (home / "config.json").write_text(json.dumps(config), "utf-8")
 
 
 def _organs() -> Any:

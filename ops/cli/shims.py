@@ -30,22 +30,17 @@ def write_shims(folder: Path, overwrite: bool) -> None:
 
     maker = ScriptMaker(None, str(folder))  # which makes launchers as pip does
     maker.variants, maker.clobber, maker.executable = {""}, True, enquote_executable(sys.executable)
+    paths = [folder / (f"{name}.exe" if sys.platform == "win32" else name) for name in COMMANDS]
     try:
-        for name in COMMANDS:
-            _check(folder / (f"{name}.exe" if sys.platform == "win32" else name), overwrite)
+        for path in paths:
+            if path.exists() and not overwrite and MARK.encode() not in path.read_bytes():
+                raise ValidationError(
+                    f"{path} is another program. Replace it with --overwrite; installing its "
+                    "package again brings it back."
+                )
         for name, command in COMMANDS.items():
             script = SCRIPT % {"python": sys.executable, "command": command}
             maker.script_template = script.replace("%", "%%")
             print("wrote", *maker.make(f"{name} = wgpu_ops.cli:main"))
     except OSError as error:
         raise Error(f"{error.filename} cannot be written: {error.strerror}.") from None
-
-
-def _check(path: Path, overwrite: bool) -> None:
-    if path.exists() and not overwrite and MARK.encode() not in path.read_bytes():
-        raise ValidationError(
-            f"{path} is another program. Replace it with --overwrite; installing its package again "
-            "brings it back."
-        )
-    if path.is_symlink():  # as pipx makes them. The file that it points to stays.
-        path.unlink()

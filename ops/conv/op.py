@@ -1,5 +1,6 @@
 """The Op that plans, tunes and splits a convolution."""
 
+import functools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -41,7 +42,7 @@ class ConvOp(ConvProblem):
 
     def can_run_on(self, device: Device) -> bool:
         """Return whether the kernel chosen on `device` can fuse the prologue and the moments."""
-        return can_fuse(self, self._tuned(device)._kernel_for, device._target)
+        return _can_fuse(self._tuned(device), device._target)
 
     def takes_band(self, name: str, width: int) -> bool:
         """Return whether src or dst may be a band of `width` channels of a concatenation."""
@@ -128,3 +129,8 @@ class ConvOp(ConvProblem):
         strides = [stride * factors.itemsize for stride in self.weight_strides]
         as_strided(factors, shape, strides)[...] = scale.reshape(self.groups, self.columns)
         return "weights", factors
+
+
+@functools.lru_cache(1024)  # Folds, and the parts of a task, repeat each other's layers.
+def _can_fuse(op: ConvOp, target: Target) -> bool:
+    return can_fuse(op, op._kernel_for, target)

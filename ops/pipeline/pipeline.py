@@ -70,6 +70,18 @@ class Pipeline:
         | `orient` | How the training set was oriented, such as "LPS", or "stored". |
         | `spacing` | Replaces the scan's own, in millimetres along its axes. |
 
+        "totalsegmentator:TASK" is a task of TotalSegmentator, whose weights are fetched if they are
+        missing. It takes `precision`, and these flags of `wgpu-ops totalsegmentator`:
+
+        | Keyword | Meaning |
+        |---|---|
+        | `fast`, `fastest`, `model_size` | Choose a coarser or a "small" model. |
+        | `roi_subset` | The names of the only classes to find. |
+        | `robust_crop`, `body_seg` | Crop by the model for 3 mm; crop to the body first. |
+        | `resampling_order`, `higher_order_resampling` | 0, 1 or 3; True resamples the scores. |
+        | `remove_small_blobs` | Drops components of at most so many mm³. True is 200. |
+        | `force_split`, `v1_order` | Run the scan in thirds; number labels as version 1 did. |
+
         An ONNX file does not say how to prepare scans, so these options do, in this order:
 
         | Keyword | Meaning |
@@ -94,11 +106,11 @@ class Pipeline:
         `spacing` decides the volumes. Only plain arrays may do without `scale`. A range is clipped
         to, and mapped to 0…1.
 
-        Both kinds take `axes`, such as "ZCYX", for files that do not name their own, and `series`
+        All kinds take `axes`, such as "ZCYX", for files that do not name their own, and `series`
         and `max_gib`, as in `read_image`.
 
         Args:
-            model: An nnU-Net's folder, an ONNX file, or a `Model`.
+            model: An nnU-Net's folder, "totalsegmentator:TASK", an ONNX file, or a `Model`.
             device: The device to run on. By default a Model's own, or else `default_device()`. A
                 copy in another process opens one with the same settings.
             **options: The keywords above.
@@ -109,7 +121,7 @@ class Pipeline:
         Raises:
             ValidationError: If an option is unknown or invalid, or the model is unreadable or
                 unsupported.
-            Error: If the model needs a package that is not installed.
+            Error: If the model needs a package that is not installed, or cannot be fetched.
         """
         device = check_device(device)
         # The loaders are built from this package, so they are imported only now.

@@ -43,7 +43,7 @@ def clean_body(labels: Array, spacing: Spacing, device: Device) -> Array:
 
 
 def clean_vertebrae(labels: Array, spacing: Spacing, device: Device) -> Array:
-    """Number the vertebral bodies anew if any has several labels, and give them their full size."""
+    """Renumber the vertebral bodies if any has several labels, and give them their full size."""
     if any(_touch(labels, axis) for axis in range(3)):
         labels = _renumbered(labels, spacing, device)
     return grown(labels, SHRINKAGE, spacing, device)

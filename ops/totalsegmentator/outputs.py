@@ -88,7 +88,7 @@ class Outputs:
     def mask_writers(
         self, labels: Stack, regions: Mapping[str, Collection[int]]
     ) -> dict[Path, Writer]:
-        """Start to compress a mask of each region's labels, and return the function for its file."""
+        """Start to compress a mask of each region's labels, and return each file's writer."""
         masks = Masks(as_converted(labels))
         return {
             self.path_of(name): partial(_write, in_background("writer", partial(masks.as_nifti, x)))

@@ -7,6 +7,7 @@ import numpy as np
 from ..core.arrays import ELEMENTS_PER_COPY, Array
 from ..core.device import Device, default_device
 from ..core.splitting import runs
+from ..files.labels import runs_in
 from ..host.sources import upload
 from ..labelling.interface import label
 from ..labelling.stream import slab_voxels
@@ -21,9 +22,7 @@ def component_sizes(labels: Array, connectivity: int, device: Device) -> tuple[A
     sizes, flat = np.zeros(count + 1, np.int64), components.reshape(-1)
     # Adding up runs is several times faster than counting single voxels.
     for start, length in runs(flat.size, ELEMENTS_PER_COPY):
-        part = flat[start : start + length]
-        ends = np.append(np.flatnonzero(part[1:] != part[:-1]), length - 1)
-        np.add.at(sizes, part[ends], np.diff(ends, prepend=-1))
+        np.add.at(sizes, *runs_in(flat[start : start + length]))
     return components, sizes
 
 

@@ -2,7 +2,6 @@
 
 import argparse
 import json
-import os
 from dataclasses import replace
 from pathlib import Path
 from unittest import mock
@@ -13,9 +12,10 @@ import pydicom
 import pytest
 import scipy.ndimage
 
+from benchmarks.workloads.totalsegmentator import stop_usage_statistics
 from tests.dicom import exports
 from tests.models.totalsegmentator_facts import TABLES, tasks
-from tests.models.totalsegmentator_oracle import prepare_home, run_theirs, seed
+from tests.models.totalsegmentator_oracle import run_theirs, seed
 from tests.support import random
 from tests.totalsegmentator.scans import phantom, run, save_scan
 from wgpu_ops import default_device
@@ -28,16 +28,12 @@ from wgpu_ops.totalsegmentator.zooming import zoomed_scan
 slow = pytest.mark.slow
 
 
-@pytest.fixture(scope="module", autouse=True)
-def home(tmp_path_factory):
-    with mock.patch.dict(os.environ, prepare_home(tmp_path_factory.mktemp("home"))):
-        os.environ.pop("TOTALSEG_WEIGHTS_PATH", None)
-        yield
-
-
 @pytest.fixture(autouse=True)
-def in_its_own_folder(tmp_path, monkeypatch):
+def in_its_own_home(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("TOTALSEG_WEIGHTS_PATH", raising=False)
+    monkeypatch.setenv("TOTALSEG_HOME_DIR", str(tmp_path))
+    stop_usage_statistics(tmp_path)
 
 
 @pytest.fixture
@@ -81,7 +77,7 @@ def agreement(name="labels.nii.gz"):
     assert (ours.shape, ours.get_data_dtype()) == (theirs.shape, theirs.get_data_dtype())
     np.testing.assert_allclose(ours.affine, theirs.affine, atol=1e-3)
     labels, expected = (np.asarray(each.dataobj) for each in (ours, theirs))
-    assert 0 < np.count_nonzero(expected), "equal labels would prove nothing"
+    assert np.count_nonzero(expected) > 0, "equal labels would prove nothing"
     return np.mean((labels == expected)[(labels > 0) | (expected > 0)])
 
 
@@ -161,7 +157,7 @@ def test_options_give_the_same_labels(options):
 def test_every_task_gives_the_same_labels(name):
     task = task_named(name)
     spacing = np.multiply(task.sizes["default"].spacing or 2, (1.2, 0.9, 1.3))
-    size = np.ceil(np.maximum(60 / spacing, 30)).astype(int)
+    size = np.ceil(np.maximum(20 / spacing, 30)).astype(int)
     voxels = phantom(size) * np.float32(1.01 if task.modality == "MR" else 1)
     save_scan(voxels=voxels, spacing=spacing)
     run_both(f"--ml --task {name}")

@@ -68,7 +68,7 @@ def size_of(task, config):
 
 def task_of(task):
     config = DEFAULT_CONFIG | TASK_CONFIGS[task]
-    assert not (config["cascade"] or config["plans"] or config["modality"])
+    assert not any(config[key] for key in ("cascade", "plans", "modality"))
     assert config["commercial"] == registry.requires_license(task)
     sizes = config.get("sub_modes", {"default": config})
     facts = {

@@ -1,7 +1,7 @@
 """Runs TotalSegmentator itself, offline and on the CPU, with seeded weights."""
 
 import contextlib
-import json
+import math
 import os
 import sys
 import warnings
@@ -12,17 +12,12 @@ import torch
 from benchmarks.nnunet_folders import dataset_for, in_strict_float32, plans_for, write_model
 
 
-def prepare_home(home):
-    """Fill TotalSegmentator's folder so that it sends no statistics, and return its variable."""
-    config = {"totalseg_id": "test", "prediction_counter": 0, "send_usage_stats": False}
-    (home / "config.json").write_text(json.dumps(config), "utf-8")
-    return {"TOTALSEG_HOME_DIR": str(home)}
-
-
-def seed(recipe):
-    """Write each of a recipe's models that is missing. Rough ones find all of their classes."""
-    for each in filter(None, (recipe.rough, recipe.bodies)):
-        seed(each)
+def seed(recipe, favoured=()):
+    """Write each of a recipe's models that is missing, so that it finds the `favoured` labels."""
+    if recipe.rough:
+        seed(recipe.rough, [*recipe.crop.labels[:1], *(recipe.within or [()])[0][-1:]])
+    if recipe.bodies:
+        seed(recipe.bodies)
     for part in recipe.parts:
         model, spacing = part.model, recipe.task.sizes["default"].spacing
         if (folder := model.folder / model.name).exists():
@@ -36,19 +31,19 @@ def seed(recipe):
         dataset = dataset_for(1, 1 + part.classes + extra)
         write_model(folder, plans, dataset, model.folds or (0, 1), mirror=(0, 1, 2))
         for path in folder.glob("*/*.pth"):
-            _favour_classes(path, model.dataset, is_part=len(recipe.task.classes) > part.classes)
+            # A part leaves room for the others.
+            is_part = len(recipe.task.classes) > part.classes
+            _change_scores(path, model.dataset, [0] if is_part else favoured)
 
 
-def _favour_classes(path, dataset, is_part):
-    """Make each dataset's scores its own, with room for other parts and for the crops' classes."""
+def _change_scores(path, dataset, favoured):
+    """Make each dataset's scores its own, and raise those of some labels."""
     checkpoint = torch.load(path, weights_only=False)
     weights = checkpoint["network_weights"]
     head, bias = (weights[f"decoder.seg_layers.0.{name}"] for name in ("weight", "bias"))
     head.copy_(head.roll(dataset, 0))
     bias.copy_(bias.roll(dataset, 0))
-    bias[0] += 0.3 * is_part
-    if len(bias) > 50:  # Of so many classes, some would never win.
-        head /= head.flatten(1).norm(dim=1).reshape(-1, 1, 1, 1, 1)
+    bias[[*favoured]] += 0.3 * math.log(len(bias))
     torch.save(checkpoint, path)
 
 

@@ -17,6 +17,7 @@ from examples.brain import CHECKSUMS, SOURCE
 from tests.dicom import exports
 from tests.nnunet.folders import model
 from tests.support import PUBLIC_NAMES, ROOT, run_python
+from tests.totalsegmentator.models import write_task
 from wgpu_ops.cli import main, parse
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
@@ -54,6 +55,8 @@ def example_files(tmp_path, monkeypatch):
     exports.save("export", exports.slices())
     model("Dataset005_Prostate", channels=2, folds=(0, 1))
     model("Dataset297_Total")
+    monkeypatch.setenv("TOTALSEG_WEIGHTS_PATH", "weights")
+    write_task(fast=True)
     onnx.save(onnx.parser.parse_model(NETWORK), "unet.onnx")
     Path("scans").mkdir()
     for seed, name in enumerate(["ct", "case_0000", "case_0001", "scans/a", "scans/b"]):

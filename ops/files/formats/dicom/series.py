@@ -15,6 +15,7 @@ from ....core.tensor_info import is_integer
 from ....core.vocabulary import invalid, setting
 from ...descriptions import logger
 from ..modules import module_of
+from .copies import Group, digest_of, without_copies
 from .entries import (
     MARK,
     MARK_START,
@@ -34,9 +35,6 @@ LOCALIZER_SLICES = 9
 MAX_NAME = 100
 # The least cosine between the normals of slices that count as parallel, and as leaning.
 PARALLEL, LEANING = 0.99, 0.6
-
-# The files of a series, each with its frames.
-Group = list[tuple[Instance, list[Frame]]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -144,7 +142,7 @@ def export_at(path: Path, max_gib: float, skipped: Collection[Path] = ()) -> Exp
             groups[entry].append((file, frames))
         else:
             groups[file.series or entry.name.parent, file.patient].append((file, frames))
-    found = [each for group in groups.values() for each in _without_copies(group, export.passed)]
+    found = [each for group in groups.values() for each in without_copies(group, export.passed)]
     # A file that is too damaged to name its series may be a slice of any in its folder.
     by_folder = defaultdict(list)
     for group in found:
@@ -276,52 +274,6 @@ def _header(entry: Entry, file: IO[bytes]) -> tuple[Instance | None, list[Frame]
     return (instance if is_marked and not is_index else None), []
 
 
-def _without_copies(group: Group, passed: Counter[str]) -> list[Group]:
-    """Drop the files that a folder has twice, and part the folders if they repeat each other's.
-
-    Those may be copies too, or other patients to whom an anonymiser has given the same UIDs.
-    """
-    by_folder: dict[PurePosixPath, dict[object, tuple[Instance, list[Frame]]]] = defaultdict(dict)
-    for file, frames in _without_twins(group, passed):
-        # Some anonymisers give all slices one UID, so a copy must agree in more than that.
-        identity = (file.sop_instance, *frames[0][1:]) if frames and file.sop_instance else file
-        own = by_folder[file.entry.name.parent]
-        passed["second copies"] += identity in own
-        own.setdefault(identity, (file, frames))
-    merged = {key: value for own in by_folder.values() for key, value in own.items()}
-    folders = [[*own.values()] for own in by_folder.values()]
-    copies = [
-        (file, merged[key][0])
-        for own in by_folder.values()
-        for key, (file, _) in own.items()
-        if file is not merged[key][0]
-    ]
-    if copies and all(len(folder) == len(merged) for folder in folders):
-        return folders
-    # Folders that only overlap are halves of one scan, if the files that they share are the same.
-    with Opener() as opener:
-        if any(_digest(file, opener) != _digest(kept, opener) for file, kept in copies):
-            return folders
-    passed["second copies"] += len(copies)
-    return [[*merged.values()]]
-
-
-def _without_twins(group: Group, passed: Counter[str]) -> Group:
-    """Drop each file that repeats the frames and pixels of one in its folder, under any UID."""
-    keys = [(file.entry.name.parent, *(frame[1:] for frame in frames)) for file, frames in group]
-    uses = Counter(keys)
-    kept: dict[object, tuple[Instance, list[Frame]]] = {}
-    with Opener() as opener:
-        for key, (file, frames) in zip(keys, group, strict=True):
-            pixels = None
-            if frames and uses[key] > 1:
-                with opener.open(file.entry) as opened:
-                    pixels = module_of("dicom.tags").digest_of_pixels(opened)
-            kept.setdefault((key, pixels or file), (file, frames))
-    passed["second copies"] += len(group) - len(kept)
-    return [*kept.values()]
-
-
 def _distinct(series: list[Series]) -> list[Series]:
     """Return the series without those whose files are, byte for byte, an earlier one's."""
     uses = Counter(each.uid for each in series)
@@ -329,13 +281,8 @@ def _distinct(series: list[Series]) -> list[Series]:
     with Opener() as opener:
         for each in series:
             files = each.files if uses[each.uid] > 1 else ()
-            kept.setdefault((each.uid, frozenset(_digest(x, opener) for x in files)), each)
+            kept.setdefault((each.uid, frozenset(digest_of(x, opener) for x in files)), each)
     return [*kept.values()]
-
-
-def _digest(file: Instance, opener: Opener) -> bytes:
-    with opener.open(file.entry) as opened:
-        return hashlib.sha256(opened.read()).digest()
 
 
 def _series(source: str, group: Group, passed: Counter[str], is_export: bool) -> list[Series]:
