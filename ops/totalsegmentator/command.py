@@ -3,7 +3,7 @@
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
@@ -31,6 +31,7 @@ from .recipe import Options, Recipe, recipe_for
 from .segmenter import Coarse, Segmenter
 from .statistics import Statistics
 from .tasks import facts
+from .weights import Model
 
 # The task that takes the place of another, for DICOM of a modality.
 SUBSTITUTES = {("total", "MR"): "total_mr", ("total_mr", "CT"): "total"}
@@ -73,21 +74,22 @@ class Command:
         recipe = self._recipe_for(source)
         reader = ScanReader(recipe.task.modality, max_gib=self.max_gib)
         outputs = Outputs.at(self.output, self.output_type, self.ml, recipe.task.name)
-        # The GPU opens, and the models are read, while the scan is.
+        # The GPU opens, and the first model is read, while the scan is.
         with opening_default_device():
             reading = in_background("reader", partial(reader.read, [source]))
-            if not all(model.folder.exists() for model in recipe.models):
+            if not all(model.is_there for model in recipe.models):
                 reading.result()  # A wrong name should not cost a download.
             for model in recipe.models:
                 model.fetch()
-            models = {model: in_background("loader", model.read) for model in recipe.models}
+            read = cache(Model.read)
+            read(next(recipe.models))
             sample = reading.result()
         for level, text in sample.notes:
             logger.log(level, "%s", text)
         self._check(recipe, outputs, sample, reader.parts_of(source))
         device = default_device()
         logger.info("running %s, on %s", recipe, device.adapter.name)
-        segmenter = Segmenter(recipe, lambda model: models[model].result(), self.precision, device)
+        segmenter = Segmenter(recipe, read, self.precision, device)
         labels, coarse = segmenter.segment(sample.array[0, 0], sample.spacing, progress)
         writers = self._results(recipe, outputs, *_grids(sample, labels, coarse), device)
         if self.report:

@@ -46,7 +46,7 @@ class ScanReader(Reader):
             if whole.array.dtype.kind not in "iub" and not _fits_integers(whole.array[0]):
                 raise ValidationError("it holds NaN, or values beyond those of a CT or an MRI.")
         image = replace(whole, array=whole.array[:1])
-        steps = np.float32(whole.geometry.in_unit("mm").spacing)  # as a NIfTI's header holds them
+        steps = whole.geometry.in_unit("mm").spacing.astype(np.float32)  # as in a NIfTI's header
         sample = Sample.of(Scan(image, (image.header,), added_axes=2), tuple(steps.tolist()))
         sample = with_read_notes(Reorient(ORIENTATION).apply(sample), [(name, whole)])
         if whole.frames > 1:

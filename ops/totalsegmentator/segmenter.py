@@ -4,12 +4,14 @@ import functools
 import itertools
 import math
 from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import Future
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from wgpu_backend.errors import ValidationError
+from wgpu_backend.threads import in_background
 
 from ..core.arrays import Array, Arrays, copy_into
 from ..core.device import Device
@@ -70,7 +72,7 @@ class Segmenter:
         self._recipe, self._read, self._precision, self._device = recipe, read, precision, device
         # The device holds one model at a time, so that a small card has room.
         self._plans = ExecutableCache(device, capacity=1)
-        self._predictors: dict[Model, Predictor] = {}
+        self._predictors: dict[Model, Future[Predictor]] = {}
 
     def describe(self, batch: Batch) -> dict[str, OutputInfo]:
         """Describe the labels."""
@@ -93,7 +95,7 @@ class Segmenter:
         with in_stages(progress, recipe.task.name, len([*recipe.models])) as stages:
             labels, coarse = self._segment(recipe, for_device(scan), spacing, iter(stages))
         if recipe.renumbering:
-            table = np.uint8(recipe.renumbering)
+            table = np.array(recipe.renumbering, np.uint8)
             return table[labels], coarse._replace(labels=table[coarse.labels])
         return labels, coarse
 
@@ -131,13 +133,13 @@ class Segmenter:
         if recipe.spacing and recipe.spacing != tuple(spacing):
             size = _size_at(recipe.spacing, scan.shape, spacing)
             scan = zoomed_scan(scan, size, recipe.order, self._device)
-            spacing = np.float32(recipe.spacing).tolist()
+            spacing = np.array(recipe.spacing, np.float32).tolist()
         is_huge = scan.size > HUGE_VOXELS and len(scan) > HUGE_SLICES
         pieces = _pieces_of(len(scan), is_huge if recipe.splits is None else recipe.splits)
         prepare = [_preparer(scan[read], spacing, self._device) for read, _ in pieces]
         labels = np.zeros(scan.shape, np.uint8)
         for part in recipe.parts:
-            predictor = self._predictor(part.model, recipe.step)
+            predictor = replace(self._predictor(part.model), step=recipe.step)
             *shared, own = transforms_for(predictor.trained.configuration)
             with in_stages(next(stages), "", len(pieces)) as substages:
                 for (read, kept), after, progress in zip(pieces, prepare, substages, strict=True):
@@ -148,12 +150,20 @@ class Segmenter:
             labels = clean(labels, spacing, self._device)
         return Coarse(scan, labels, spacing)
 
-    def _predictor(self, model: Model, step: float) -> Predictor:
-        if model not in self._predictors:
+    def _predictor(self, model: Model) -> Predictor:
+        """Return a model's predictor, and have the next model read and traced while it runs."""
+        predictor, models = self._started(model).result(), [*self._recipe.models]
+        for following in models[models.index(model) + 1 :][:1]:
+            self._started(following)
+        return predictor
+
+    def _started(self, model: Model) -> Future[Predictor]:
+        def traced() -> Predictor:
             trained = self._read(model)
-            self._predictors[model] = Predictor.on(
-                trained, self._precision, self._device, self._plans, mirrors=False, step=step
-            )
+            return Predictor.on(trained, self._precision, self._device, self._plans, mirrors=False)
+
+        if model not in self._predictors:
+            self._predictors[model] = in_background("tracer", traced)
         return self._predictors[model]
 
     def _merge(self, part: Part, found: Array, labels: Array) -> None:

@@ -42,11 +42,17 @@ class Model(NamedTuple):
         """The folder of its dataset, which may not be there yet."""
         return weights_folder() / str(facts()["datasets"][str(self.dataset)][0])
 
+    @property
+    def is_there(self) -> bool:
+        """Whether its dataset has been fetched."""
+        return self.folder.exists()
+
     def fetch(self) -> None:
         """Download its dataset unless that is there, or say where to get one that is licensed."""
-        if (folder := self.folder).exists():
+        folder, (_, release) = self.folder, facts()["datasets"][str(self.dataset)]
+        if self.is_there:
             return
-        if (release := facts()["datasets"][str(self.dataset)][1]) is None:
+        if release is None:
             raise ValidationError(
                 f"the task {self.task} needs a licence, and its weights are not in {folder}. Get "
                 f"one at {LICENCES}, and let TotalSegmentator fetch them: run totalseg_set_license "

@@ -10,10 +10,10 @@ from ..core.splitting import Box, Shape
 
 def bounding_box(mask: Array, margins: Shape = (0, 0, 0)) -> Box | None:
     """Return the box around a 3D mask with a margin along each axis, or None if it is empty."""
-    if not (rows := mask.any(2)).any():
+    if not (rows := np.asarray(mask.any(2))).any():
         return None
-    box = []
-    for occupied, margin in zip((rows.any(1), rows.any(0), mask.any((0, 1))), margins, strict=True):
+    box, along = [], map(np.asarray, (rows.any(1), rows.any(0), mask.any((0, 1))))
+    for occupied, margin in zip(along, margins, strict=True):
         first, last = np.flatnonzero(occupied)[[0, -1]].tolist()
         box.append(slice(max(first - margin, 0), min(last + 1 + margin, len(occupied))))
     return tuple(box)
@@ -32,7 +32,7 @@ def dilated(mask: Array, structure: Array, device: Device) -> Array:
 
 def eroded(mask: Array, structure: Array, device: Device) -> Array:
     """Return the voxels at which all of `structure` lies within the mask and the volume."""
-    return _covered(mask, structure, device) > structure.sum() - 0.5
+    return _covered(mask, structure, device) > np.count_nonzero(structure) - 0.5
 
 
 def _covered(mask: Array, structure: Array, device: Device) -> Array:

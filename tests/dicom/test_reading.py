@@ -1,5 +1,6 @@
 """Reading DICOM, against dcm2niix and against the arrays that the files were made from."""
 
+import copy
 import gc
 import gzip
 import shutil
@@ -233,6 +234,14 @@ def test_a_copy_of_a_folder_is_one_series_but_another_patient_with_its_uids_is_n
 
 def test_slices_that_were_sent_again_under_new_uids_are_copies():
     assert_is_the_ct(ops.read_image(save("ct", slices() + slices()[2:5])))
+
+
+def test_a_slice_with_anothers_uid_and_tags_but_its_own_pixels_is_no_copy():
+    datasets = slices()
+    datasets.append(copy.deepcopy(datasets[3]))
+    datasets[-1].PixelData = datasets[2].PixelData
+    with pytest.raises(ops.ValidationError, match="1 images at some positions and 2 at others"):
+        ops.read_image(save("ct", datasets))
 
 
 def test_several_series_are_listed_without_the_patient():
