@@ -60,6 +60,8 @@ def declare(parser: argparse.ArgumentParser) -> None:
         help="the folds to average, or 'all' (default: the numbered ones)")
     add("--checkpoint", metavar="NAME",
         help=f"the file of weights in each fold (default: {DEFAULT_CHECKPOINT})")
+    add("--ensemble", type=Path, action="append", metavar="OTHER_MODEL",
+        help="average the probabilities with those of another model; may be repeated")
     add("--trust-trainer", action="store_true",
         help="run a model whose custom trainer changes only the training, not the network")
     add("--no-mirror", dest="mirror", action="store_false",

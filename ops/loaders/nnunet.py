@@ -9,12 +9,14 @@ from ..core.checks import flag, one_of
 from ..files.claims import DEFAULT_MAX_GIB
 from ..files.formats.dicom.series import check_series
 from ..layers.checks import FLOATS
+from ..nnunet.combining.ensemble import Ensemble
+from ..nnunet.combining.stages import describe, read_members
 from ..nnunet.predictor import IMAGE, Predictor, outputs_for
 from ..nnunet.preprocessing import transforms_for
 from ..nnunet.reader import NnUNetReader, check_orient
-from ..nnunet.trained import DEFAULT_CHECKPOINT, Trained
+from ..nnunet.trained import DEFAULT_CHECKPOINT
 from ..pipeline.blueprint import Blueprint, Input
-from ._common import Match, check_scan_spacing
+from ._common import Match, check_list, check_scan_spacing
 
 KIND = "an nnU-Net model"
 
@@ -39,6 +41,7 @@ def load(
     mirror: bool = True,
     step: float = 0.5,
     probabilities: bool = False,
+    ensemble: object = None,
     orient: str | None = None,
     spacing: object = None,
     axes: str | None = None,
@@ -47,7 +50,9 @@ def load(
 ) -> Blueprint:
     """Read the model, and return its blueprint. `Pipeline.load` documents the options."""
     precision = one_of("precision", precision, FLOATS)
-    trained = Trained.read(Path(folder), folds, checkpoint, trust_trainer)
+    others = check_list("ensemble", ensemble, _is_path, "the folders of other models")
+    members = read_members([*map(Path, (folder, *others))], folds, checkpoint, trust_trainer)
+    models, trained = [stage for stages in members for stage in stages], members[0][-1]
     configuration, dataset = trained.configuration, trained.dataset
     reader = NnUNetReader(
         configuration.reader,
@@ -60,16 +65,20 @@ def load(
         max_gib=max_gib,
     )
     outputs = outputs_for(flag("probabilities", probabilities))
-    mirror, step = flag("mirror", mirror), trained.checked_step(step)
-    passes = 2 ** len(trained.mirror) if mirror else 1
-    mirroring = f"mirrored {passes} ways" if passes > 1 else "not mirrored"
+    mirror, step = flag("mirror", mirror), min(each.checked_step(step) for each in models)
+    settings = {"mirrors": mirror, "step": step, "outputs": outputs}
+    # Several models each prepare the scan in their own way, as they run.
+    is_alone = len(models) == 1
+    on = partial(Predictor.on, trained) if is_alone else partial(Ensemble.on, members)
     return Blueprint(
-        description=f"{trained.folder}: {trained}, {mirroring}",
-        inputs={IMAGE: Input(reader, transforms_for(configuration))},
-        predictor=partial(
-            Predictor.on, trained, precision, mirrors=mirror, step=step, outputs=outputs
-        ),
+        description="; averaged with ".join(describe(stages, mirror) for stages in members),
+        inputs={IMAGE: Input(reader, transforms_for(configuration) if is_alone else [])},
+        predictor=partial(on, precision, **settings),
         outputs=outputs,
         names=dataset.labels,
-        files=trained.files,
+        files=[path for each in models for path in each.files],
     )
+
+
+def _is_path(given: object) -> bool:
+    return isinstance(given, str | os.PathLike)

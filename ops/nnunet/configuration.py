@@ -7,7 +7,7 @@ from typing import Any, Self
 from ..core.splitting import Shape
 from ..pipeline.reading import is_spacing
 from .architecture import Architecture
-from .fields import Fields, is_list, is_size, shown
+from .fields import Fields, is_list, is_size
 from .normalization import Normalization
 from .resampling import NOT_AT_ALL, Resampler
 
@@ -24,6 +24,8 @@ class Configuration:
         axes: Which axes of an image the network takes first, second and third.
         spacing: The spacing that images are resampled to. It has two entries for a 2D model.
         patch: The size of the network's window. It has two entries for a 2D model.
+        previous_stage: In a cascade, the configuration whose labels are a further input.
+        label_resampler: How those labels are resampled.
     """
 
     name: str
@@ -36,17 +38,15 @@ class Configuration:
     image_resampler: Resampler
     score_resampler: Resampler
     architecture: Architecture
+    previous_stage: str | None = None
+    label_resampler: Resampler | None = None
 
     @classmethod
     def of(cls, plans: Fields, name: str, channels: int, trainer: str) -> Self:
         """Read the configuration `name` from the plans, and refuse any that cannot run here."""
         own = _with_inherited(plans.child("configurations"), name)
-        if earlier := own.values.get("previous_stage"):
-            raise own.error(
-                "previous_stage",
-                f"is {shown(earlier)}, so this is the second stage of a cascade, which wgpu-ops "
-                "cannot run. Use the model's 3d_fullres or 3d_lowres configuration.",
-            )
+        others = [each for each in plans.child("configurations").values if each != name]
+        earlier = own.choice("previous_stage", [None, *others], None)
         own.choice("preprocessor_name", ["DefaultPreprocessor"], None)
         plans.choice("label_manager", ["LabelManager"], None)
         patch = _patch(own)
@@ -65,6 +65,7 @@ class Configuration:
         for_scores = Resampler.of(own, "resampling_fn_probabilities", orders=(0, 1))
         if for_scores.function == NOT_AT_ALL != for_image.function:
             raise own.error("resampling_fn_probabilities", "does not undo resampling_fn_data.")
+        for_labels = Resampler.of(own, "resampling_fn_seg", (0, 1), True) if earlier else None
         return cls(
             name=name,
             reader=plans.get("image_reader_writer", lambda x: isinstance(x, str), "a name"),
@@ -76,6 +77,8 @@ class Configuration:
             image_resampler=for_image,
             score_resampler=for_scores,
             architecture=architecture,
+            previous_stage=earlier,
+            label_resampler=for_labels,
         )
 
 

@@ -17,12 +17,14 @@ class Dataset:
         labels: The values that each name covers in a result. A region has several.
         regions: If the network scores regions, the label that each of its channels paints.
         classes: The number of the network's output channels.
+        foreground: The labels in dataset.json but 0, for each of which a cascade has an input.
     """
 
     channels: tuple[str, ...]
     labels: dict[str, Shape]
     regions: Shape
     classes: int
+    foreground: Shape = ()
 
     @classmethod
     def of(cls, dataset: Fields) -> Self:
@@ -40,6 +42,7 @@ class Dataset:
             for name in given.values
             if name != "ignore"
         }
+        foreground = tuple(sorted({value for values in labels.values() for value in values} - {0}))
         if any(len(values) > 1 for values in labels.values()):
             count = sum(map(any, labels.values()))
             order = dataset.get(
@@ -47,7 +50,7 @@ class Dataset:
                 lambda x: is_list(x, count, _is_label),
                 f"a label for each of the {count} regions",
             )
-            return cls(channels, labels, tuple(map(int, order)), count)
+            return cls(channels, labels, tuple(map(int, order)), count, foreground)
         # nnU-Net has a channel for each label, and writes that channel's number. So with a gap, as
         # in 0, 1, 2 and 4, the labels after it move down.
         values = sorted({value for (value,) in labels.values()})
@@ -56,7 +59,7 @@ class Dataset:
         ranks: dict[str, Shape] = {
             name: (values.index(value),) for name, (value,) in labels.items()
         }
-        return cls(channels, ranks, (), len(values))
+        return cls(channels, ranks, (), len(values), foreground)
 
 
 def _as_list(value: Any) -> list[Any]:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from contextlib import nullcontext
-from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import Any, NoReturn
@@ -17,15 +16,13 @@ from wgpu_backend.errors import ValidationError
 from ..core.arrays import Array, as_array
 from ..core.checks import error_prefix, flag, one_of
 from ..core.device import Device, check_device, default_device, opening_default_device
-from ..files.stack import Stack
 from ..host.progress import Progress, cancellable, check_progress
 from ..layers.checks import FLOATS
-from ..pipeline.case import Case
 from ..pipeline.reading import is_spacing
-from ..transforms.sample import Sample, Scan
+from .combining.ensemble import Ensemble
+from .combining.stages import read_stages
 from .folder import Fold
-from .predictor import IMAGE, Predictor, outputs_for
-from .preprocessing import transforms_for
+from .predictor import outputs_for
 from .trained import DEFAULT_CHECKPOINT, Trained
 
 
@@ -42,7 +39,7 @@ class NnUNet:
         (4, 24, 24)
     """
 
-    _predictor: Predictor
+    _ensemble: Ensemble
 
     def __init__(self, *args: NoReturn, **kwargs: NoReturn) -> None:
         raise TypeError("Make an NnUNet with NnUNet.load(folder).")
@@ -62,7 +59,8 @@ class NnUNet:
 
         Args:
             folder: The folder with plans.json, or one up to six levels above it that holds no other
-                model.
+                model. A cascade runs its first stage from the folder beside it, with the same
+                folds and checkpoint.
             device: The device to run on. By default `default_device()`.
             folds: The folds to average: numbers, or "all" for the fold of that name. By default,
                 each numbered fold that has the checkpoint, or else the fold "all".
@@ -84,31 +82,31 @@ class NnUNet:
             if not isinstance(folder, str | PathLike):
                 raise ValidationError(f"folder is a {type(folder).__name__}; expected a path.")
             with nullcontext() if device else opening_default_device():
-                trained = Trained.read(Path(folder), folds, checkpoint, trust_trainer)
+                stages = read_stages(Path(folder), folds, checkpoint, trust_trainer)
             net = object.__new__(cls)
-            net._predictor = Predictor.on(trained, precision, device or default_device())
+            net._ensemble = Ensemble.on([stages], precision, device or default_device())
         return net
 
     @property
     def channels(self) -> tuple[str, ...]:
         """The names of the channels that an image must have, in order."""
-        return self._predictor.trained.dataset.channels
+        return self._ensemble.trained.dataset.channels
 
     @property
     def labels(self) -> dict[str, int | tuple[int, ...]]:
         """The label value of each name in dataset.json. A region of several labels has a tuple."""
-        labels = self._predictor.trained.dataset.labels
+        labels = self._ensemble.trained.dataset.labels
         return {name: values if len(values) > 1 else values[0] for name, values in labels.items()}
 
     @property
     def folds(self) -> tuple[Fold, ...]:
         """The folds whose predictions are averaged."""
-        return self._predictor.trained.folds
+        return self._ensemble.trained.folds
 
     @property
     def device(self) -> Device:
         """The device that the model runs on."""
-        return self._predictor.network.device
+        return self._ensemble.device
 
     @cancellable
     def predict(
@@ -144,60 +142,59 @@ class NnUNet:
             OutOfMemoryError: If the device has too little memory for one window.
         """
         with error_prefix("NnUNet"):
-            scan = Scan(Stack(self._checked_image(image)[np.newaxis]))
-            sample, trained = Sample.of(scan, _checked_spacing(spacing)), self._predictor.trained
-            predictor = replace(
-                self._predictor,
+            array, steps = checked_image(image, self._ensemble.trained), checked_spacing(spacing)
+            ensemble = self._ensemble.with_settings(
                 mirrors=flag("mirror", mirror),
-                step=trained.checked_step(step),
+                step=step,
                 outputs=outputs_for(flag("probabilities", probabilities)),
             )
-            progress = check_progress(progress)
-            sample = replace(sample, device=self.device).after(
-                transforms_for(trained.configuration)
-            )
-            outputs = Case({IMAGE: sample}, predictor, self.device).run(progress)
-        labels, *shares = (np.ascontiguousarray(each.array[0]) for each in outputs.values())
+            outputs = ensemble.segment(array, steps, check_progress(progress))
+        labels, *shares = map(np.ascontiguousarray, outputs.values())
         return (labels[0], *shares) if probabilities else labels[0]
 
     def __reduce__(self) -> NoReturn:
         raise TypeError("An NnUNet lives on its device. Load its folder in each process.")
 
     def __repr__(self) -> str:
-        return f"<NnUNet {self._predictor.trained} on {self.device.adapter.name}>"
+        return f"<NnUNet {self._ensemble.trained} on {self.device.adapter.name}>"
 
-    def _checked_image(self, image: ArrayLike) -> Array:
-        array, count = as_array("image", image), len(self.channels)
-        if array.ndim != 4 or len(array) != count or array.size == 0:
-            advice = self._advice_on_axes(array.ndim) if array.ndim in (3, 4) else ""
-            raise ValidationError(
-                f"image has shape {array.shape}; expected ({count}, z, y, x), for the channels "
-                f"{', '.join(map(repr, self.channels))}.{advice}"
-            )
-        if array.dtype.kind == "c":
-            raise ValidationError("image holds complex numbers; expected real ones.")
-        return array
 
-    def _advice_on_axes(self, rank: int) -> str:
-        """Return advice on converting arrays from common image libraries to nnU-Net's axes."""
-        reader, has_one = self._predictor.trained.configuration.reader, len(self.channels) == 1
-        if reader == "NaturalImage2DIO":
-            return " Move a picture's channels to the front, and give it a z of size 1."
-        added = "[None]" if rank == 3 and has_one else ""
-        advice = (
-            f" nibabel has the axes in reverse, so pass image.T{added} and the zooms reversed, and "
-            "take labels.T. An array of SimpleITK or tifffile is (z, y, x) already, and needs only "
-            "its channels in front."
+def checked_image(image: ArrayLike, trained: Trained) -> Array:
+    """Return a user's image as an array of (C, z, y, x) that has the model's channels."""
+    channels = trained.dataset.channels
+    array, count = as_array("image", image), len(channels)
+    if array.ndim != 4 or len(array) != count or array.size == 0:
+        advice = _advice_on_axes(trained, array.ndim) if array.ndim in (3, 4) else ""
+        raise ValidationError(
+            f"image has shape {array.shape}; expected ({count}, z, y, x), for the channels "
+            f"{', '.join(map(repr, channels))}.{advice}"
         )
-        if reader.endswith("WithReorient"):
-            advice += (
-                " This model also needs the scan turned to RAS first, as by "
-                "nibabel.as_closest_canonical, and its labels then lie on that turned scan."
-            )
-        return advice
+    if array.dtype.kind == "c":
+        raise ValidationError("image holds complex numbers; expected real ones.")
+    return array
 
 
-def _checked_spacing(spacing: ArrayLike) -> tuple[float, ...]:
+def _advice_on_axes(trained: Trained, rank: int) -> str:
+    """Return advice on converting arrays from common image libraries to nnU-Net's axes."""
+    reader, has_one = trained.configuration.reader, len(trained.dataset.channels) == 1
+    if reader == "NaturalImage2DIO":
+        return " Move a picture's channels to the front, and give it a z of size 1."
+    added = "[None]" if rank == 3 and has_one else ""
+    advice = (
+        f" nibabel has the axes in reverse, so pass image.T{added} and the zooms reversed, and "
+        "take labels.T. An array of SimpleITK or tifffile is (z, y, x) already, and needs only "
+        "its channels in front."
+    )
+    if reader.endswith("WithReorient"):
+        advice += (
+            " This model also needs the scan turned to RAS first, as by "
+            "nibabel.as_closest_canonical, and its labels then lie on that turned scan."
+        )
+    return advice
+
+
+def checked_spacing(spacing: ArrayLike) -> tuple[float, ...]:
+    """Return a user's spacing as three positive numbers."""
     steps = as_array("spacing", spacing)
     if steps.shape != (3,) or not all(map(is_spacing, steps.tolist())):
         raise ValidationError(f"spacing is {spacing!r}; expected 3 positive numbers: z, y and x.")

@@ -1,7 +1,7 @@
 """Runs a trained nnU-Net as the network of a pipeline: a job that turns scores into labels."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -23,6 +23,8 @@ from .trained import Trained
 
 # The names of the network's input, and of its logits when they become labels.
 IMAGE, LABELS = "image", "labels"
+# The name of the input for the labels of a cascade's previous stage, if they come from a file.
+EARLIER = "previous stage"
 
 
 def outputs_for(has_probabilities: bool) -> tuple[str, ...]:
@@ -37,6 +39,7 @@ class Predictor:
     Attributes:
         mirrors: Whether to average over the flips that the checkpoint allows.
         step: The largest distance between windows, as a fraction of their size.
+        blends_by_gaussian: Whether a window counts most at its centre, or the same everywhere.
     """
 
     trained: Trained
@@ -44,6 +47,7 @@ class Predictor:
     mirrors: bool = True
     step: float = 0.5
     outputs: tuple[str, ...] = (LABELS,)
+    blends_by_gaussian: bool = True
 
     @classmethod
     def on(
@@ -108,7 +112,13 @@ class Predictor:
             self.network,
             {IMAGE: src.shape},
             requests,
-            lambda size, window, _: Windows.like_nnunet(size, window, self.step, flipped),
+            lambda size, window, _: self._windows(size, window, flipped),
         )
         job.run({IMAGE: src}, {**outs, LABELS: outs[LABELS][:, 0]}, None, progress)
         return outs
+
+    def _windows(self, size: Shape, window: Shape, flipped: Shape) -> Windows:
+        windows = Windows.like_nnunet(size, window, self.step, flipped)
+        if self.blends_by_gaussian:
+            return windows
+        return replace(windows, gaussian_weights=(*map(np.ones_like, windows.gaussian_weights),))

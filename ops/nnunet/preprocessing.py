@@ -12,37 +12,52 @@ from ..core.checks import error_prefix
 from ..core.device import Device
 from ..core.splitting import Shape
 from ..files.orientation import Reorientation
-from ..kernels.expression import Expression
+from ..kernels.expression import Expression, where
 from ..scans.network import format_shape
 from ..transforms.axes import CutIntoSlices, Transpose
 from ..transforms.components import with_holes_filled
 from ..transforms.grids import CropToNonzero
 from ..transforms.inverse import Inverse
 from ..transforms.sample import Sample, SpatialTransform, Transform
-from ..transforms.volumes import Volume
+from ..transforms.volumes import MASK, Volume
 from .configuration import Configuration
-from .resampling import Spacing
+from .resampling import WITH_SKIMAGE, Spacing
 
 # Limits on the resampled image, over all channels. A larger one suggests a spacing's unit is wrong.
 MAX_VALUES = 2**32
 MAX_SIDE = 2**20
+# nnU-Net's label for the zeros around the body.
+OUTSIDE = -1
 
 
-def transforms_for(configuration: Configuration) -> list[Transform]:
-    """Return the transforms that prepare a sample on nnU-Net's (z, y, x), with its spacing."""
+def transforms_for(configuration: Configuration, earlier: Array | None = None) -> list[Transform]:
+    """Return the transforms that prepare a sample on nnU-Net's (z, y, x), with its spacing.
+
+    A cascade's later stage also needs the `earlier` stage's labels, on the image's own grid.
+    """
+    return [*cropping_for(configuration), NormalizeAndResample(configuration, earlier)]
+
+
+def cropping_for(configuration: Configuration) -> list[Transform]:
+    """Return the first of those transforms, which end with the crop."""
     return [
         Transpose(Reorientation(configuration.axes)),
         *([CutIntoSlices(across=0)] if len(configuration.patch) == 2 else []),
         CropToNonzero(),
-        NormalizeAndResample(configuration),
     ]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class NormalizeAndResample(SpatialTransform):
-    """Normalises each channel and resamples it to the network's spacing, both at once."""
+    """Normalises each channel and resamples it to the network's spacing, both at once.
+
+    Attributes:
+        earlier: In a cascade, the previous stage's labels, on the grid of the image as it was
+            read. They become one more channel.
+    """
 
     configuration: Configuration
+    earlier: Array | None = None
     needs_device = True
 
     def regrid(self, sample: Sample, inverse: Inverse) -> Sample:
@@ -59,9 +74,15 @@ class NormalizeAndResample(SpatialTransform):
                 "Are both spacings in one unit?"
             )
         normalizations = configuration.normalizations
-        mask = _mask(image, sample.device) if any(x.is_masked for x in normalizations) else None
+        earlier = self._earlier_labels(inverse)
+        needs_mask = earlier is not None or any(x.is_masked for x in normalizations)
+        mask = _mask(image, sample.device) if needs_mask else None
         separate = configuration.image_resampler.separate_axis(spacing, target)
-        result = np.empty((1, len(image), *size), np.float32)
+        result = np.empty((1, len(image) + (earlier is not None), *size), np.float32)
+        if earlier is not None:
+            mask = Volume(earlier, sample.device, mask).nonzero()
+            labels = Volume(earlier, sample.device, mask)
+            self._resample_labels(labels, spacing, target, result[0, -1])
         for number, (array, own) in enumerate(zip(image, normalizations, strict=True)):
             channel = Volume(array, sample.device, mask if own.is_masked else None)
             with error_prefix(f"channel {number}"):
@@ -71,6 +92,26 @@ class NormalizeAndResample(SpatialTransform):
         samplings = back.samplings(size, image.shape[1:], back.separate_axis(target, spacing))
         inverse = replace(inverse, resampled=size[-rank:], samplings=samplings[-rank:])
         return replace(sample, array=result, inverse=inverse, spacing=tuple(target))
+
+    def _earlier_labels(self, inverse: Inverse) -> Array | None:
+        """Return any labels of the previous stage, turned and cropped as the image has been."""
+        assert (self.earlier is None) == (self.configuration.previous_stage is None)
+        if self.earlier is None:
+            return None
+        turned = inverse.reorientation.apply(self.earlier[np.newaxis, np.newaxis])[0, 0]
+        return np.ascontiguousarray(turned[inverse.crop])
+
+    def _resample_labels(
+        self, labels: Volume, spacing: Spacing, target: Spacing, out: Array
+    ) -> None:
+        """Resample the previous stage's labels into `out`."""
+        resampler, own = self.configuration.label_resampler, labels.array.shape
+        assert resampler is not None
+        samplings = resampler.samplings(own, out.shape, resampler.separate_axis(spacing, target))
+        # nnU-Net gives the background outside the mask a label of its own, which splits its vote.
+        value = where(MASK, labels.value, OUTSIDE)
+        candidates = range(OUTSIDE, int(labels.array.max()) + 1)
+        labels.voted(value, samplings, candidates, resampler.function == WITH_SKIMAGE, out)
 
     def _resample(
         self, channel: Volume, value: Expression, separate: int | None, out: Array

@@ -38,11 +38,13 @@ class Resampler:
     anisotropy: float = ANISOTROPY
 
     @classmethod
-    def of(cls, configuration: Fields, key: str, orders: Shape) -> Self:
+    def of(
+        cls, configuration: Fields, key: str, orders: Shape, is_for_labels: bool = False
+    ) -> Self:
         """Read the resampling function at `key` and its options, allowing only these `orders`."""
         function = configuration.choice(key, (WITH_SKIMAGE, WITH_TORCH, NOT_AT_ALL))
         options = configuration.child(f"{key}_kwargs", {})
-        options.choice("is_seg", [False], False)
+        options.with_values({"is_seg": False} | options.values).choice("is_seg", [is_for_labels])
         shared = "is_seg", "force_separate_z", "separate_z_anisotropy_threshold"
         # These are the defaults of nnU-Net's two functions, though its planners always set it.
         default = False if function == WITH_SKIMAGE else None
@@ -52,11 +54,13 @@ class Resampler:
             ignored = "num_threads", "device", "memefficient_seg_resampling"
             options.only(*shared, "mode", "aniso_axis_mode", *ignored)
             options.choice("mode", ["linear"], None)
+            if is_for_labels:
+                options.choice("memefficient_seg_resampling", [False], False)
             options.choice("aniso_axis_mode", ["nearest-exact"], None)
             return cls(function, separates_z=separates_z, anisotropy=anisotropy)
         options.only(*shared, "order", "order_z")
         order = options.with_values({"order": 3} | options.values).choice("order", orders)
-        order_z = options.choice("order_z", orders, 0)
+        order_z = options.choice("order_z", (0,) if is_for_labels else orders, 0)
         return cls(function, int(order), int(order_z), separates_z, anisotropy)
 
     def size_for(self, size: Shape, spacing: Spacing, target: Spacing) -> Shape:

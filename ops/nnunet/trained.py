@@ -14,8 +14,9 @@ from ..core.splitting import Shape
 from ..core.tensor_info import TensorInfo, is_real
 from ..core.vocabulary import invalid, setting
 from ..graph.builder import GraphBuilder
+from ..graph.functions import concatenate
 from ..graph.graph import Ref
-from ..graph.value import Value
+from ..graph.value import Value, elementwise
 from .architecture import is_known_trainer
 from .checkpoint import read_checkpoint
 from .configuration import Configuration
@@ -34,6 +35,7 @@ class Trained:
     Attributes:
         weights: Each fold's weights, by the path of its checkpoint.
         mirror: The axes of the patch that may be flipped.
+        trainer: The name of the class that trained it.
     """
 
     folder: Path
@@ -42,6 +44,7 @@ class Trained:
     folds: tuple[Fold, ...]
     weights: dict[Path, Arrays]
     mirror: Shape
+    trainer: str = ""
 
     @classmethod
     def read(
@@ -80,7 +83,9 @@ class Trained:
                     f"the folds were not trained alike: the configuration, trainer and mirroring "
                     f"are {first[1:]} in {first_path}, and {(*settings,)} in {path}."
                 )
-        trained = cls(folder, dataset, configuration, (*paths,), weights, first.mirror)
+        trained = cls(
+            folder, dataset, configuration, (*paths,), weights, first.mirror, first.trainer
+        )
         is_known = is_known_trainer(first.trainer)
         try:
             trained.traced(1, configuration.patch, "float32")  # which shows whether the weights fit
@@ -103,11 +108,18 @@ class Trained:
         return [self.folder / "plans.json", self.folder / "dataset.json", *self.weights]
 
     def traced(self, batch: int, size: Shape, precision: str) -> tuple[GraphBuilder, Ref, Value]:
-        """Build the graph for `batch` windows, and return its builder, input and logits."""
+        """Build the graph for `batch` windows, and return its builder, input and logits.
+
+        In a cascade, the input has the previous stage's labels as one more channel.
+        """
         build = GraphBuilder(precision, fast_math=True)
-        src = Ref.new(TensorInfo((batch, len(self.dataset.channels), *size), np.float32))
+        is_later_stage = bool(self.configuration.previous_stage)
+        channels = len(self.dataset.channels) + is_later_stage
+        src = Ref.new(TensorInfo((batch, channels, *size), np.float32))
+        image = Value.of(build, src)
+        image = _with_one_hot(image, self.dataset.foreground) if is_later_stage else image
         architecture, classes = self.configuration.architecture, self.dataset.classes
-        return build, src, mean_of_folds(Value.of(build, src), architecture, classes, self.weights)
+        return build, src, mean_of_folds(image, architecture, classes, self.weights)
 
     def checked_step(self, step: float) -> float:
         """Check that `step` moves a window by at least a voxel and at most its size; return it."""
@@ -119,3 +131,19 @@ class Trained:
     def __str__(self) -> str:
         folds = "folds" if self.folds[1:] else "fold"
         return f"{self.configuration.name}, {folds} {format_folds(self.folds)}"
+
+
+def _with_one_hot(src: Value, labels: Shape) -> Value:
+    """Replace the last channel of a batch by a channel of 0 and 1 for each of the `labels`.
+
+    This happens for each window, so that those channels never exist for a whole scan.
+    """
+    last = src.shape[1] - 1
+    wanted = src.new_constant(np.array(labels, np.int32).reshape(1, -1, *[1] * (src.rank - 2)))
+    one_hot = elementwise(
+        lambda found, label: found.as_kind("i").equal(label).as_kind("f"),
+        src.sliced({1: slice(last, last + 1)}),
+        wanted,
+        dtype=src.dtype,
+    )
+    return concatenate([src.sliced({1: slice(0, last)}), one_hot], 1)

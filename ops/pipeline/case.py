@@ -1,6 +1,6 @@
 """Runs a pipeline's network on the samples of one case, and brings its outputs back to the scan."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
 import numpy as np
@@ -51,8 +51,13 @@ class Case:
         }
         self.placeholders = {name: self._placeholder(name) for name in self._infos}
 
-    def run(self, progress: Progress) -> dict[str, Prediction]:
-        """Run the network, and return its finished outputs by name."""
+    def run(
+        self, progress: Progress, zeros: Callable[..., Array] = np.zeros
+    ) -> dict[str, Prediction]:
+        """Run the network, and return its finished outputs by name.
+
+        `zeros` allocates the outputs of a scan that was cropped, as `numpy.zeros` does.
+        """
         grids = {name: grid for name, grid in self._grids.items() if grid}
         samplings = {name: grid.samplings for name, grid in grids.items() if grid.samplings}
         wholes, outs = {}, {}
@@ -60,7 +65,7 @@ class Case:
             # The network fills the crop in place, so that a result never exists twice.
             for name, grid in grids.items():
                 info = _with_channels(self._infos[name], grid)
-                whole = wholes[name] = np.zeros(inverse.uncropped_shape(info.shape[1]), info.dtype)
+                whole = wholes[name] = zeros(inverse.uncropped_shape(info.shape[1]), info.dtype)
                 if info.background:
                     whole[:, 0] = info.background
                 out = inverse.as_batch(whole[whole_box(whole.shape[:2]) + inverse.crop])

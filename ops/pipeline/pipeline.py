@@ -67,6 +67,7 @@ class Pipeline:
         | `folds`, `checkpoint`, `precision`, `trust_trainer` | As in `NnUNet.load`. |
         | `mirror`, `step` | As in `NnUNet.predict`. `mirror=False` is `--no-mirror`. |
         | `probabilities` | True adds the output "probabilities" to "labels". |
+        | `ensemble` | The folders of other models, whose probabilities are averaged with its own. |
         | `orient` | How the training set was oriented, such as "LPS", or "stored". |
         | `spacing` | Replaces the scan's own, in millimetres along its axes. |
 

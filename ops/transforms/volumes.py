@@ -23,6 +23,8 @@ from ..layers.windowed import ResampleOp
 
 MASK = Expression.input("mask", bool)
 BOUNDS = "lowest", "highest"
+# Interpolated masks that differ by less than this are tied. It exceeds float32's rounding.
+TIE = 1e-6
 
 
 class Volume:
@@ -82,6 +84,29 @@ class Volume:
         )
         self._run(op, inputs, out)
 
+    def voted(
+        self,
+        value: Expression,
+        samplings: Sequence[Sampling],
+        labels: Sequence[int],
+        prefers_nearest: bool,
+        out: Array,
+    ) -> None:
+        """Resample `value`, which is one of the rising `labels`, into the floats of `out`.
+
+        Each voxel gets the label whose mask interpolates highest there. A tie goes to the lowest
+        label or, with `prefers_nearest`, to that of the nearest voxel if it is among the tied.
+        """
+        inputs = self._inputs(value)
+        op = VoteOp(
+            *(_infos(inputs), info_of(out), "weigh", 0, tuple(samplings)),
+            value=value,
+            labels=tuple(labels),
+            bonus=TIE if prefers_nearest else 0,
+            name="Resample",
+        )
+        self._run(op, inputs, out)
+
     def _inputs(self, value: Expression) -> Arrays:
         if self._mask is not None and "mask" in value.inputs:
             return {"src": self.array, "mask": self._mask}
@@ -130,3 +155,49 @@ class PrepareOp(ResampleOp):
             name: broadcast_box(box, info.shape) if name in BOUNDS else source
             for name, info in self.inputs.items()
         }
+
+
+@dataclass(frozen=True, kw_only=True)
+class VoteOp(PrepareOp):
+    """An Op that resamples labels: it interpolates the mask of each, and takes the highest.
+
+    Attributes:
+        labels: Every value that the Expression may have, in rising order.
+        bonus: What is added to the mask of the nearest voxel's label, to break ties.
+    """
+
+    labels: tuple[int, ...]
+    bonus: float
+
+    def plan(self, builder: PlanBuilder) -> None:
+        """Plan the labels one after another, keeping the best so far and its share."""
+        own, dst = self.tensors["values"], self.dst
+        values = builder.scratch("values", own.nbytes).name
+        builder.run(ElementwiseOp(self.inputs, own, self.value), dst=values)
+        nearest, share = (builder.scratch(name, dst.nbytes).name for name in ("nearest", "share"))
+        steps = (each.samples for each in self.windows)
+        closest = (step["first"] + (step["fraction"] >= 0.5) for step in steps)
+        samplings = tuple(map(Sampling.at, closest, own.shape))
+        builder.run(ResampleOp({"src": own}, dst, "weigh", 0, samplings), src=values, dst=nearest)
+        buffers = {"nearest": nearest, "share": share, "best": share, "winner": nearest}
+        infos = dict.fromkeys(buffers, dst)
+        near, weight, best, winner = map(Expression.input, buffers)
+        for turn, label in enumerate(self.labels):
+            mask = PrepareOp(
+                {"src": own}, dst, "weigh", 0, self.windows, value=SRC.equal(label).as_kind("f")
+            )
+            builder.run(mask, src=values, dst=share)
+            score = weight + where(near.equal(label), self.bonus, 0)
+            wins = score > (best + TIE / 2 if turn else -1)
+            # A dispatch cannot write the buffer that it reads, so two of each take turns.
+            kept = {
+                n: builder.scratch(f"{n} {turn % 2}", dst.nbytes).name for n in ("best", "winner")
+            }
+            if turn == len(self.labels) - 1:
+                kept["winner"] = "dst"
+            for name, formula in (
+                ("best", where(wins, score, best)),
+                ("winner", where(wins, label, winner)),
+            ):
+                builder.run(ElementwiseOp(infos, dst, formula), **buffers, dst=kept[name])
+            buffers |= kept

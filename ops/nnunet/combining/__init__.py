@@ -1,0 +1,1 @@
+"""Combines trained models into cascades and ensembles, and postprocesses their labels."""
