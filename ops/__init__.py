@@ -79,6 +79,7 @@ from .layers.reductions import (
 from .layers.reductions import sum as sum
 from .layers.resampling import Interpolate, InterpolateInfo, interpolate, resample
 from .layers.warping import grid_sample
+from .nnunet.interfaces.predictor import nnUNetPredictor
 from .nnunet.model import NnUNet
 from .onnx.model import Model
 from .onnx.session import InferenceSession
@@ -185,6 +186,7 @@ __all__ = [
     "mean",
     "minimum",
     "mul",
+    "nnUNetPredictor",
     "pad",
     "permute",
     "prelu",

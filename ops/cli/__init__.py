@@ -18,7 +18,7 @@ from wgpu_backend.errors import Error
 from .. import __version__
 from ..core.vocabulary import using_vocabulary
 from ..files.claims import DEFAULT_MAX_GIB
-from . import run, segment, totalsegmentator
+from . import nnunet_predict, run, segment, totalsegmentator
 from .bench import run_benchmark
 from .check import run_check
 from .info import print_info
@@ -73,11 +73,13 @@ def parser(
     segment.declare(segmenter := commands.add_parser("segment", help="run a trained nnU-Net"))
     total = commands.add_parser("totalsegmentator", help="take the place of TotalSegmentator")
     totalsegmentator.declare(total)
+    predictor = commands.add_parser("nnunet-predict", help="take the place of nnUNetv2_predict")
+    nnunet_predict.declare(predictor)
     shims = commands.add_parser("shims", help="write TotalSegmentator and nnUNetv2_predict")
     shims.add_argument("folder", type=Path, metavar="FOLDER", help="where the executables go")
     shims.add_argument("--overwrite", action="store_true", help="replace the programs' own")
     shims.set_defaults(command=write_shims)
-    for command in check, bench, tuner, runner, segmenter, total:
+    for command in check, bench, tuner, runner, segmenter, total, predictor:
         command.add_argument("--adapter", help="the GPU: its number in `info`, or part of its name")
     return whole
 

@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 
 from wgpu_backend.errors import ValidationError
 
-from ..core.arrays import Array, as_array
+from ..core.arrays import Array, Arrays, as_array
 from ..core.checks import error_prefix, flag, one_of
 from ..core.device import Device, check_device, default_device, opening_default_device
 from ..host.progress import Progress, cancellable, check_progress
@@ -149,8 +149,7 @@ class NnUNet:
                 outputs=outputs_for(flag("probabilities", probabilities)),
             )
             outputs = ensemble.segment(array, steps, check_progress(progress))
-        labels, *shares = map(np.ascontiguousarray, outputs.values())
-        return (labels[0], *shares) if probabilities else labels[0]
+        return as_returned(outputs)
 
     def __reduce__(self) -> NoReturn:
         raise TypeError("An NnUNet lives on its device. Load its folder in each process.")
@@ -191,6 +190,12 @@ def _advice_on_axes(trained: Trained, rank: int) -> str:
             "nibabel.as_closest_canonical, and its labels then lie on that turned scan."
         )
     return advice
+
+
+def as_returned(outputs: Arrays) -> Any:
+    """Return an image's labels as (z, y, x), or a tuple of those and its probabilities."""
+    labels, *shares = map(np.ascontiguousarray, outputs.values())
+    return (labels[0], *shares) if shares else labels[0]
 
 
 def checked_spacing(spacing: ArrayLike) -> tuple[float, ...]:

@@ -127,7 +127,11 @@ class Pipeline:
         device = check_device(device)
         # The loaders are built from this package, so they are imported only now.
         blueprint = importlib.import_module("..loaders", __package__).load(model, options)
-        return _pipeline(blueprint, device or getattr(model, "device", None), uuid.uuid4().hex)
+        return cls._of(blueprint, device or getattr(model, "device", None))
+
+    @classmethod
+    def _of(cls, blueprint: Blueprint, device: Device | None) -> Pipeline:
+        return _pipeline(blueprint, device, uuid.uuid4().hex)
 
     @cancellable
     def __call__(self, scan: Any, *, progress: Progress = False) -> Result:

@@ -59,12 +59,15 @@ class Work:
             self._write_table(self._run(files, samples, replacer), has_cases=False)
 
     def on_folder(self, folders: Files, suffixes: Mapping[str, str | None]) -> None:
-        """Run the cases of a folder in turn, reading each while the previous one runs.
+        """Run the cases of a folder, as `on_cases` does. `suffixes` is as in `cases_in`."""
+        self.on_cases(cases_in(folders, suffixes, self._readers[next(iter(folders.sources))]))
+
+    def on_cases(self, cases: Sequence[Files]) -> None:
+        """Run cases in turn, reading each while the previous one runs.
 
         A case that fails is logged and the rest go on, unless the device is lost. If any failed, an
-        Error is raised at the end. `suffixes` is as in `cases_in`.
+        Error is raised at the end.
         """
-        cases = cases_in(folders, suffixes, self._readers[next(iter(folders.sources))])
         taken, due, failures, rows = self._protected(cases), [], 0, []
         self._check_table(taken)
         for files in cases:
