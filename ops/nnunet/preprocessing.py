@@ -12,22 +12,21 @@ from ..core.checks import error_prefix
 from ..core.device import Device
 from ..core.splitting import Shape
 from ..files.orientation import Reorientation
-from ..kernels.expression import Expression, where
+from ..kernels.expression import Expression
 from ..scans.network import format_shape
 from ..transforms.axes import CutIntoSlices, Transpose
 from ..transforms.components import with_holes_filled
 from ..transforms.grids import CropToNonzero
 from ..transforms.inverse import Inverse
 from ..transforms.sample import Sample, SpatialTransform, Transform
-from ..transforms.volumes import MASK, Volume
+from ..transforms.volumes import Volume
+from ..transforms.votes import Vote
 from .configuration import Configuration
 from .resampling import WITH_SKIMAGE, Spacing
 
 # Limits on the resampled image, over all channels. A larger one suggests a spacing's unit is wrong.
 MAX_VALUES = 2**32
 MAX_SIDE = 2**20
-# nnU-Net's label for the zeros around the body.
-OUTSIDE = -1
 
 
 def transforms_for(configuration: Configuration, earlier: Array | None = None) -> list[Transform]:
@@ -80,9 +79,15 @@ class NormalizeAndResample(SpatialTransform):
         separate = configuration.image_resampler.separate_axis(spacing, target)
         result = np.empty((1, len(image) + (earlier is not None), *size), np.float32)
         if earlier is not None:
-            mask = Volume(earlier, sample.device, mask).nonzero()
-            labels = Volume(earlier, sample.device, mask)
-            self._resample_labels(labels, spacing, target, result[0, -1])
+            # nnU-Net adds these labels to the mask, and gives what is outside a label of its own.
+            mask, way = (
+                Volume(earlier, sample.device, mask).nonzero(),
+                configuration.label_resampler,
+            )
+            assert way is not None
+            samplings = way.samplings(earlier.shape, size, way.separate_axis(spacing, target))
+            vote = Vote(earlier, mask, samplings, prefers_nearest=way.function == WITH_SKIMAGE)
+            vote.fill(result[0, -1], sample.device)
         for number, (array, own) in enumerate(zip(image, normalizations, strict=True)):
             channel = Volume(array, sample.device, mask if own.is_masked else None)
             with error_prefix(f"channel {number}"):
@@ -100,18 +105,6 @@ class NormalizeAndResample(SpatialTransform):
             return None
         turned = inverse.reorientation.apply(self.earlier[np.newaxis, np.newaxis])[0, 0]
         return np.ascontiguousarray(turned[inverse.crop])
-
-    def _resample_labels(
-        self, labels: Volume, spacing: Spacing, target: Spacing, out: Array
-    ) -> None:
-        """Resample the previous stage's labels into `out`."""
-        resampler, own = self.configuration.label_resampler, labels.array.shape
-        assert resampler is not None
-        samplings = resampler.samplings(own, out.shape, resampler.separate_axis(spacing, target))
-        # nnU-Net gives the background outside the mask a label of its own, which splits its vote.
-        value = where(MASK, labels.value, OUTSIDE)
-        candidates = range(OUTSIDE, int(labels.array.max()) + 1)
-        labels.voted(value, samplings, candidates, resampler.function == WITH_SKIMAGE, out)
 
     def _resample(
         self, channel: Volume, value: Expression, separate: int | None, out: Array

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import groupby
 
 import numpy as np
 
@@ -23,8 +24,6 @@ from ..layers.windowed import ResampleOp
 
 MASK = Expression.input("mask", bool)
 BOUNDS = "lowest", "highest"
-# Interpolated masks that differ by less than this are tied. It exceeds float32's rounding.
-TIE = 1e-6
 
 
 class Volume:
@@ -66,7 +65,18 @@ class Volume:
     def nonzero(self) -> Array:
         """Return the mask of the voxels that are nonzero or lie within the volume's own mask."""
         value = self.value.as_kind("?")
-        value = value if self._mask is None else value | MASK
+        return self._where(value if self._mask is None else value | MASK)
+
+    def among(self, labels: Sequence[int]) -> Array:
+        """Return the mask of the voxels that have one of the rising `labels`."""
+        value = Expression.constant(False, "?")
+        # Neighbouring labels are tested as one range, which keeps the formula short.
+        for _, pairs in groupby(enumerate(labels), lambda pair: pair[1] - pair[0]):
+            run = [label for _, label in pairs]
+            value |= (self.value > run[0] - 0.5) & (self.value < run[-1] + 0.5)
+        return self._where(value)
+
+    def _where(self, value: Expression) -> Array:
         inputs, dst = self._inputs(value), TensorInfo(self.array.shape, bool)
         return self._run(ElementwiseOp(_infos(inputs), dst, value, name="Mask"), inputs)
 
@@ -81,29 +91,6 @@ class Volume:
         inputs = self._inputs(value) | dict(zip(BOUNDS, bounds, strict=False))
         op = PrepareOp(
             _infos(inputs), info_of(out), "weigh", 0, tuple(samplings), value=value, name="Resample"
-        )
-        self._run(op, inputs, out)
-
-    def voted(
-        self,
-        value: Expression,
-        samplings: Sequence[Sampling],
-        labels: Sequence[int],
-        prefers_nearest: bool,
-        out: Array,
-    ) -> None:
-        """Resample `value`, which is one of the rising `labels`, into the floats of `out`.
-
-        Each voxel gets the label whose mask interpolates highest there. A tie goes to the lowest
-        label or, with `prefers_nearest`, to that of the nearest voxel if it is among the tied.
-        """
-        inputs = self._inputs(value)
-        op = VoteOp(
-            *(_infos(inputs), info_of(out), "weigh", 0, tuple(samplings)),
-            value=value,
-            labels=tuple(labels),
-            bonus=TIE if prefers_nearest else 0,
-            name="Resample",
         )
         self._run(op, inputs, out)
 
@@ -155,49 +142,3 @@ class PrepareOp(ResampleOp):
             name: broadcast_box(box, info.shape) if name in BOUNDS else source
             for name, info in self.inputs.items()
         }
-
-
-@dataclass(frozen=True, kw_only=True)
-class VoteOp(PrepareOp):
-    """An Op that resamples labels: it interpolates the mask of each, and takes the highest.
-
-    Attributes:
-        labels: Every value that the Expression may have, in rising order.
-        bonus: What is added to the mask of the nearest voxel's label, to break ties.
-    """
-
-    labels: tuple[int, ...]
-    bonus: float
-
-    def plan(self, builder: PlanBuilder) -> None:
-        """Plan the labels one after another, keeping the best so far and its share."""
-        own, dst = self.tensors["values"], self.dst
-        values = builder.scratch("values", own.nbytes).name
-        builder.run(ElementwiseOp(self.inputs, own, self.value), dst=values)
-        nearest, share = (builder.scratch(name, dst.nbytes).name for name in ("nearest", "share"))
-        steps = (each.samples for each in self.windows)
-        closest = (step["first"] + (step["fraction"] >= 0.5) for step in steps)
-        samplings = tuple(map(Sampling.at, closest, own.shape))
-        builder.run(ResampleOp({"src": own}, dst, "weigh", 0, samplings), src=values, dst=nearest)
-        buffers = {"nearest": nearest, "share": share, "best": share, "winner": nearest}
-        infos = dict.fromkeys(buffers, dst)
-        near, weight, best, winner = map(Expression.input, buffers)
-        for turn, label in enumerate(self.labels):
-            mask = PrepareOp(
-                {"src": own}, dst, "weigh", 0, self.windows, value=SRC.equal(label).as_kind("f")
-            )
-            builder.run(mask, src=values, dst=share)
-            score = weight + where(near.equal(label), self.bonus, 0)
-            wins = score > (best + TIE / 2 if turn else -1)
-            # A dispatch cannot write the buffer that it reads, so two of each take turns.
-            kept = {
-                n: builder.scratch(f"{n} {turn % 2}", dst.nbytes).name for n in ("best", "winner")
-            }
-            if turn == len(self.labels) - 1:
-                kept["winner"] = "dst"
-            for name, formula in (
-                ("best", where(wins, score, best)),
-                ("winner", where(wins, label, winner)),
-            ):
-                builder.run(ElementwiseOp(infos, dst, formula), **buffers, dst=kept[name])
-            buffers |= kept
