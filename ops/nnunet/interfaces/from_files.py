@@ -64,7 +64,7 @@ class FilePrediction:
             targets = self._export.targets(case.stem)
             make_folder(targets[LABELS].parent)
             listed.append(Files(self._sources_of(case), targets, None, case.name))
-            finishers[targets[LABELS]] = self._finisher(case.name, case.stem)
+            finishers[targets[LABELS]] = self._finisher(case.stem)
 
         def listen(path: Path, output: Prediction, _: object) -> None:
             if path in finishers:
@@ -80,7 +80,7 @@ class FilePrediction:
         earlier = self._earlier and self._earlier / (case.name + self._export.ending)
         return {IMAGE: case.channels} | ({EARLIER: [earlier]} if earlier else {})
 
-    def _finisher(self, name: str, stem: str) -> Callable[[Prediction], None]:
+    def _finisher(self, stem: str) -> Callable[[Prediction], None]:
         """Return the function that writes the rest of a case's files, after its outputs."""
 
         def finish(labels: Prediction) -> None:
@@ -90,6 +90,6 @@ class FilePrediction:
                 properties_of(scan, self._reader),
             )
             drafts.write_all(self._export.companions(stem, image, properties, self._device))
-            logger.info("done with %s", name)
+            logger.info("done with %s", Path(stem).name)
 
         return finish

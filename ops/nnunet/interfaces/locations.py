@@ -82,6 +82,11 @@ def cases_of(sources: Any, targets: Any, ending: str) -> list[CaseFiles]:
     if targets is None:
         stems = [None] * len(names)
     elif is_path(targets):
+        if "" in names:
+            raise ValidationError(
+                f"{channels[names.index('')][0]} is not named as case{CHANNEL_NUMBER}{ending}, so "
+                "its results have no name. Rename it, or give a path for each case's results."
+            )
         stems = [f"{as_path(targets)}{os.sep}{name}" for name in names]
     elif _is_list(targets) and len(targets) == len(names):
         stems = [str(as_path(each)) for each in targets]

@@ -85,7 +85,9 @@ def image_of(labels: Array, properties: Mapping[str, Any], reader: str) -> Image
             f"Give those that {reader} returns, with {key!r}."
         ) from None
     if key == OF_ITK and len(own["spacing"]) == 2:
-        return Image(labels[0].T, affine, "XY")
+        stored = Image(labels[0].T, affine, "XY")._stored
+        # ITK's writer keeps the number of axes that a header of ITK's has.
+        return Image._of(replace(stored, header=stored.header._replace(format="itk", native=2)))
     turn = Reorientation.between(REORIENTED, wanted) if reorients and wanted else Reorientation()
     turned = _turned(Geometry(affine, "mm"), labels.shape[::-1], turn)
     return Image(turn.apply(labels.T[np.newaxis, np.newaxis])[0, 0], turned.affine)
