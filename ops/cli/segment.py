@@ -62,6 +62,9 @@ def declare(parser: argparse.ArgumentParser) -> None:
         help=f"the file of weights in each fold (default: {DEFAULT_CHECKPOINT})")
     add("--ensemble", type=Path, action="append", metavar="OTHER_MODEL",
         help="average the probabilities with those of another model; may be repeated")
+    add("--postprocess", action="store_true",
+        help="keep the largest components, as the model's postprocessing.pkl says")
+    add("--postprocess-file", type=Path, metavar="FILE", help="postprocess as this file says")
     add("--trust-trainer", action="store_true",
         help="run a model whose custom trainer changes only the training, not the network")
     add("--no-mirror", dest="mirror", action="store_false",

@@ -6,11 +6,13 @@ from pathlib import Path
 from typing import Any
 
 from ..core.checks import flag, one_of
+from ..core.vocabulary import invalid
 from ..files.claims import DEFAULT_MAX_GIB
 from ..files.formats.dicom.series import check_series
 from ..layers.checks import FLOATS
 from ..nnunet.combining.ensemble import Ensemble
-from ..nnunet.combining.stages import describe, read_members
+from ..nnunet.combining.postprocessing import find_postprocessing, read_postprocessing
+from ..nnunet.combining.stages import Stages, describe, read_members
 from ..nnunet.predictor import IMAGE, Predictor, outputs_for
 from ..nnunet.preprocessing import transforms_for
 from ..nnunet.reader import NnUNetReader, check_orient
@@ -42,6 +44,8 @@ def load(
     step: float = 0.5,
     probabilities: bool = False,
     ensemble: object = None,
+    postprocess: bool = False,
+    postprocess_file: Any = None,
     orient: str | None = None,
     spacing: object = None,
     axes: str | None = None,
@@ -67,17 +71,31 @@ def load(
     outputs = outputs_for(flag("probabilities", probabilities))
     mirror, step = flag("mirror", mirror), min(each.checked_step(step) for each in models)
     settings = {"mirrors": mirror, "step": step, "outputs": outputs}
+    cleaning = _postprocessing_files(postprocess, postprocess_file, members)
+    steps = [step for path in cleaning for step in read_postprocessing(path, dataset)]
+    description = "; averaged with ".join(describe(stages, mirror) for stages in members)
+    description += "".join(f"; then the {len(steps)} step(s) of {path}" for path in cleaning)
     # Several models each prepare the scan in their own way, as they run.
     is_alone = len(models) == 1
     on = partial(Predictor.on, trained) if is_alone else partial(Ensemble.on, members)
     return Blueprint(
-        description="; averaged with ".join(describe(stages, mirror) for stages in members),
+        description=description,
         inputs={IMAGE: Input(reader, transforms_for(configuration) if is_alone else [])},
         predictor=partial(on, precision, **settings),
         outputs=outputs,
+        finishing=steps,
         names=dataset.labels,
-        files=[path for each in models for path in each.files],
+        files=[path for each in models for path in each.files] + cleaning,
     )
+
+
+def _postprocessing_files(is_wanted: object, given: Any, members: list[Stages]) -> list[Path]:
+    """Return the postprocessing.pkl that the options ask for, or nothing."""
+    if not (given is None or _is_path(given)):
+        raise invalid("postprocess_file", given, "the path of a postprocessing.pkl")
+    if flag("postprocess", is_wanted) and given is None:
+        return [find_postprocessing([stages[-1] for stages in members])]
+    return [] if given is None else [Path(given)]
 
 
 def _is_path(given: object) -> bool:

@@ -48,19 +48,21 @@ class Checkpoint(NamedTuple):
     mirror: Shape
 
 
-class _StandIn:
+class StandIn:
     """An inert substitute for any class or function that a pickle names, and for what it makes."""
 
     name: str
     arguments: tuple[Any, ...]
     entries: dict[Any, Any]
 
-    def __new__(cls, *arguments: Any, **_: Any) -> "_StandIn":
+    def __new__(cls, *arguments: Any, **_: Any) -> "StandIn":
+        """Record the arguments."""
         self = super().__new__(cls)
         self.arguments, self.entries = arguments, {}
         return self
 
-    def __call__(self, *_: Any) -> "_StandIn":
+    def __call__(self, *_: Any) -> "StandIn":
+        """Do nothing."""
         return self
 
     def __setitem__(self, key: Any, value: Any) -> None:
@@ -73,12 +75,17 @@ class _StandIn:
 
 
 class _Unpickler(pickle.Unpickler):
-    def find_class(self, module: str, name: str) -> type[_StandIn]:
-        return type("StandIn", (_StandIn,), {"name": f"{module}.{name}"})
+    def find_class(self, module: str, name: str) -> type[StandIn]:
+        return type("StandIn", (StandIn,), {"name": f"{module}.{name}"})
 
     def persistent_load(self, storage: Any) -> Any:
         """Return a storage's ID unchanged: ("storage", class, file name, device, length)."""
         return storage
+
+
+def unpickled(data: bytes) -> Any:
+    """Read a pickle with a StandIn for each name in it, so that nothing is imported or called."""
+    return _Unpickler(io.BytesIO(data)).load()
 
 
 def read_checkpoint(path: Path) -> Checkpoint:
@@ -121,7 +128,7 @@ def _checkpoint_in(archive: zipfile.ZipFile) -> Checkpoint:
 
     if f"{folder}/byteorder" in archive.namelist() and read("byteorder") != b"little":
         raise ValidationError("it was saved on a big-endian machine.")
-    stored = _Unpickler(io.BytesIO(read("data.pkl"))).load()
+    stored = unpickled(read("data.pkl"))
     weights = _entries(_entry(stored, "network_weights"))
     trainer = _entry(stored, "trainer_name")
     configuration = _entry(_entry(stored, "init_args"), "configuration")
@@ -135,9 +142,7 @@ def _checkpoint_in(archive: zipfile.ZipFile) -> Checkpoint:
 
 
 def _entries(stored: object) -> dict[Any, Any]:
-    return (
-        stored.entries if isinstance(stored, _StandIn) else stored if type(stored) is dict else {}
-    )
+    return stored.entries if isinstance(stored, StandIn) else stored if type(stored) is dict else {}
 
 
 def _entry(stored: object, key: str) -> Any:

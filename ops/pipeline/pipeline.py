@@ -68,6 +68,7 @@ class Pipeline:
         | `mirror`, `step` | As in `NnUNet.predict`. `mirror=False` is `--no-mirror`. |
         | `probabilities` | True adds the output "probabilities" to "labels". |
         | `ensemble` | The folders of other models, whose probabilities are averaged with its own. |
+        | `postprocess`, `postprocess_file` | True applies its postprocessing.pkl; or name one. |
         | `orient` | How the training set was oriented, such as "LPS", or "stored". |
         | `spacing` | Replaces the scan's own, in millimetres along its axes. |
 
