@@ -14,6 +14,7 @@ import numpy as np
 
 Json = dict[str, Any]
 CONFIGURATION = "3d_fullres"
+FIRST_STAGE, SECOND_STAGE = "3d_lowres", "3d_cascade_fullres"
 CT_WINDOW = {"percentile_00_5": -950.0, "percentile_99_5": 1200.0, "mean": -60.0, "std": 380.0}
 
 
@@ -86,6 +87,14 @@ def plans_for(
     }
 
 
+def with_cascade(plans: Json, coarse_spacing: Sequence[float]) -> Json:
+    """Add to plans the configurations `FIRST_STAGE` and `SECOND_STAGE`, as nnU-Net plans them."""
+    first = {"spacing": [*coarse_spacing], "next_stage": SECOND_STAGE}
+    for name, own in (FIRST_STAGE, first), (SECOND_STAGE, {"previous_stage": FIRST_STAGE}):
+        plans["configurations"][name] = {"inherits_from": CONFIGURATION} | own
+    return plans
+
+
 def dataset_for(channels: int, classes: int, **others: Any) -> Json:
     """Return the contents of a dataset.json. `others` adds or replaces entries."""
     return {
@@ -109,10 +118,11 @@ def write_model(
     folds: Sequence[int | str] = (0,),
     mirror: Sequence[int] | None = None,
     trainer: str = "nnUNetTrainer",
+    name: str = CONFIGURATION,
 ) -> Path:
     """Write a model folder with a seeded checkpoint for each fold, and return the folder.
 
-    nnU-Net builds the network, and PyTorch saves it.
+    nnU-Net builds the network of the configuration `name`, and PyTorch saves it.
     """
     import torch
 
@@ -122,9 +132,10 @@ def write_model(
         from nnunetv2.utilities.plans_handling.plans_handler import PlansManager
 
         manager = PlansManager(str(folder / "plans.json"))
-        configuration = manager.get_configuration(CONFIGURATION)
-        channels = len(configuration.normalization_schemes)
-        classes = manager.get_label_manager(dataset).num_segmentation_heads
+        configuration = manager.get_configuration(name)
+        labels = manager.get_label_manager(dataset)
+        channels, classes = len(configuration.normalization_schemes), labels.num_segmentation_heads
+        channels += len(labels.foreground_labels) if configuration.previous_stage_name else 0
         build = recursive_find_trainer_class_by_name(trainer).build_network_architecture
     for seed, fold in enumerate(folds):
         torch.manual_seed(seed)
@@ -136,7 +147,7 @@ def write_model(
         checkpoint = {
             "network_weights": network.state_dict(),
             "trainer_name": trainer,
-            "init_args": {"configuration": CONFIGURATION},
+            "init_args": {"configuration": name},
             "inference_allowed_mirroring_axes": mirror,
         }
         (folder / f"fold_{fold}").mkdir()
@@ -180,6 +191,7 @@ def in_strict_float32() -> Iterator[None]:
     import torch
     from nnunetv2.inference import predict_from_raw_data as module
 
+    # nnU-Net clears the cache of this function.
     gaussian = functools.cache(functools.partial(module.compute_gaussian, dtype=torch.float32))
     with (
         mock.patch.object(module, "compute_gaussian", gaussian),

@@ -33,11 +33,11 @@ class Expected(NamedTuple):
         return logs - logs.mean(0)
 
 
-def oracle(folder, image, spacing, folds=None, **options):
+def oracle(folder, image, spacing, folds=None, earlier=None, **options):
     predictor = predictor_for(folder, "cpu", folds, **options)
     with in_strict_float32(), warnings.catch_warnings(action="ignore"):
         results = predictor.predict_single_npy_array(
-            image, {"spacing": [*spacing]}, save_or_return_probabilities=True
+            image, {"spacing": [*spacing]}, earlier, save_or_return_probabilities=True
         )
     return Expected(*results, predictor.label_manager.has_regions)
 

@@ -11,7 +11,15 @@ from unittest import mock
 
 import numpy as np
 
-from benchmarks.nnunet_folders import CONFIGURATION, dataset_for, plans_for, write_json
+from benchmarks.nnunet_folders import (
+    CONFIGURATION,
+    FIRST_STAGE,
+    SECOND_STAGE,
+    dataset_for,
+    plans_for,
+    with_cascade,
+    write_json,
+)
 from tests.support import random
 
 STORAGES = {"float32": "Float", "float16": "Half", "float64": "Double", "uint16": "BFloat16"}
@@ -113,3 +121,14 @@ def model(name="model", rank=3, channels=1, folds=(0,), mirror=None, dataset=Non
         stored = checkpoint(weights(rank, channels, seed=20 * seed), mirror)
         save(folder / f"fold_{fold}" / "checkpoint_final.pth", stored)
     return folder
+
+
+def cascade(root="Dataset005_Prostate", **changes):
+    """Return the folders of its two stages."""
+    folders = []
+    for name, channels in (FIRST_STAGE, 1), (SECOND_STAGE, CLASSES):
+        folders.append(folder := Path(root, f"nnUNetTrainer__nnUNetPlans__{name}"))
+        write_json(folder, with_cascade(plans(**changes), [2.5] * 3), dataset_for(1, CLASSES))
+        stored = checkpoint(weights(channels=channels), init_args={"configuration": name})
+        save(folder / "fold_0/checkpoint_final.pth", stored)
+    return folders

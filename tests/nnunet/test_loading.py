@@ -129,7 +129,7 @@ def edit(name, keys, value):
 @pytest.mark.parametrize(
     ("keys", "value", "cause"),
     [
-        (f"{OWN}/previous_stage", "3d_lowres", "second stage of a cascade"),
+        (f"{OWN}/previous_stage", "3d_lowres", 'previous_stage is "3d_lowres"'),
         (f"{OWN}/inherits_from", CONFIGURATION, f'inherits_from is "{CONFIGURATION}"'),
         (f"{OWN}/inherits_from", "absent", 'inherits_from is "absent"'),
         (f"{OWN}/preprocessor_name", "Mine", 'preprocessor_name is "Mine"'),
