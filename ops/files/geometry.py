@@ -7,6 +7,7 @@ from typing import Self
 import numpy as np
 
 from ..core.arrays import Array
+from .orientation import Reorientation
 
 MILLIMETRES = {"nm": 1e-6, "µm": 1e-3, "mm": 1.0, "cm": 10.0, "inch": 25.4, "m": 1e3}
 _PREFIXES = {"nano": "nm", "micro": "µm", "milli": "mm", "centi": "cm", "": "m"}
@@ -105,6 +106,12 @@ class Geometry:
     def transposed(self, axes: Sequence[int]) -> Self:
         """Return the geometry of the image with its spatial axes permuted by `axes`."""
         return self._moved(lambda affine: affine[:, [*axes, 3]])
+
+    def reoriented(self, turn: Reorientation, size: Sequence[int]) -> Self:
+        """Return the geometry of an image of `size` after a reorientation."""
+        steps = [-1 if axis in turn.flipped else 1 for axis in range(3)]
+        firsts = [size[own] - 1 if n < 0 else 0 for own, n in zip(turn.axes, steps, strict=True)]
+        return self.transposed(turn.axes).regridded(steps, firsts)
 
     def regridded(self, steps: Sequence[float], firsts: Sequence[float]) -> Self:
         """Return the geometry of a new grid, whose voxel i lies at index `firsts + steps * i`."""

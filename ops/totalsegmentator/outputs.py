@@ -7,8 +7,6 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-import numpy as np
-
 from wgpu_backend.errors import ValidationError
 from wgpu_backend.threads import in_background
 
@@ -106,10 +104,8 @@ def as_converted(image: Stack) -> Stack:
     if image.header.format != "dicom" or not (image.geometry and image.orientation):
         return image
     turn = Reorientation.between(image.orientation, CONVERTED)
-    array, is_flipped = turn.apply(image.array), np.isin(range(3), turn.flipped)
-    steps, firsts = np.where(is_flipped, -1, 1), is_flipped * np.subtract(array.shape[2:], 1)
-    geometry = image.geometry.transposed(turn.axes).regridded(steps.tolist(), firsts.tolist())
-    return replace(image, array=array).with_geometry(geometry)
+    geometry = image.geometry.reoriented(turn, image.size)
+    return replace(image, array=turn.apply(image.array)).with_geometry(geometry)
 
 
 def _named(labels: Stack, names: Mapping[int, str]) -> Stack:

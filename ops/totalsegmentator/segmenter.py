@@ -19,10 +19,7 @@ from ..core.splitting import Shape, shape_of
 from ..files.descriptions import logger
 from ..files.stack import Stack
 from ..graph.plans import ExecutableCache
-from ..host.evaluate import Call, evaluate
 from ..host.progress import Progress, in_stages
-from ..host.sources import info_of
-from ..kernels.elementwise import ElementwiseOp
 from ..kernels.expression import Expression, where
 from ..nnunet.predictor import IMAGE, LABELS, Predictor
 from ..nnunet.preprocessing import MAX_VALUES, transforms_for
@@ -35,8 +32,9 @@ from ..transforms.finishing import OutputInfo
 from ..transforms.grids import for_device
 from ..transforms.morphology import bounding_box
 from ..transforms.sample import Sample, Scan, Transform
+from ..transforms.volumes import Volume, update
 from .cleaning import Spacing, grown, widened
-from .recipe import Part, Recipe, Region
+from .recipe import Part, Recipe
 from .weights import Model
 from .zooming import zoomed_labels, zoomed_scan
 
@@ -93,11 +91,7 @@ class Segmenter:
         """Return the labels on the scan's grid, and those on the models' grid."""
         recipe = self._recipe
         with in_stages(progress, recipe.task.name, len([*recipe.models])) as stages:
-            labels, coarse = self._segment(recipe, for_device(scan), spacing, iter(stages))
-        if recipe.renumbering:
-            table = np.array(recipe.renumbering, np.uint8)
-            return table[labels], coarse._replace(labels=table[coarse.labels])
-        return labels, coarse
+            return self._segment(recipe, for_device(scan), spacing, iter(stages))
 
     def _segment(
         self, recipe: Recipe, scan: Array, spacing: Spacing, stages: Iterator[Progress]
@@ -106,7 +100,7 @@ class Segmenter:
         if recipe.rough and recipe.crop:
             rough, _ = self._segment(recipe.rough, scan, spacing, stages)
             margins = tuple(int(recipe.crop.margin / step) for step in spacing)
-            box = bounding_box(_mask_of(recipe.crop, rough), margins)
+            box = bounding_box(Volume(rough, self._device).among(recipe.crop.labels), margins)
             if box is None and not recipe.falls_back:
                 names = ", ".join(recipe.rough.task.classes[n - 1] for n in recipe.crop.labels)
                 logger.warning("There are no labels, since a rough model finds none of: %s.", names)
@@ -123,7 +117,8 @@ class Segmenter:
             labels = grown(labels, REFINING_MARGIN, spacing, self._device) * (bodies == 1)
         # With a margin of less than a voxel, TotalSegmentator drops nothing.
         if recipe.within and (steps := int(recipe.within.margin / np.mean(spacing))):
-            labels = labels * widened(_mask_of(recipe.within, rough), steps, self._device)
+            mask = Volume(rough, self._device).among(recipe.within.labels)
+            labels = labels * widened(mask, steps, self._device)
         return labels, coarse
 
     def _coarse(
@@ -148,6 +143,8 @@ class Segmenter:
                     self._merge(part, found[kept.start - read.start :], labels[kept])
         for clean in recipe.cleanings:
             labels = clean(labels, spacing, self._device)
+        if recipe.renumbering:
+            labels = np.array(recipe.renumbering, np.uint8)[labels]
         return Coarse(scan, labels, spacing)
 
     def _predictor(self, model: Model) -> Predictor:
@@ -168,12 +165,9 @@ class Segmenter:
 
     def _merge(self, part: Part, found: Array, labels: Array) -> None:
         """Lay a part's labels over the earlier ones. Those past its classes only aid training."""
-        inputs = {"src": found[: len(labels)], "earlier": labels}
-        new, earlier = (Expression.input(name, x.dtype) for name, x in inputs.items())
+        new, earlier = Expression.input("other", found.dtype), Expression.input("src", np.uint8)
         merged = where((new > 0) & (new <= part.classes), new + part.offset, earlier)
-        infos = {name: info_of(array) for name, array in inputs.items()}
-        op = ElementwiseOp(infos, info_of(labels), merged, name="Merge")
-        evaluate(Call(op, inputs, self._device, labels))
+        update(labels, merged, found[: len(labels)], self._device)
 
 
 def _preparer(scan: Array, spacing: Spacing, device: Device) -> Callable[..., Sample]:
@@ -185,10 +179,6 @@ def _preparer(scan: Array, spacing: Spacing, device: Device) -> Callable[..., Sa
         return replace(sample, device=device).after(transforms)
 
     return after
-
-
-def _mask_of(region: Region, labels: Array) -> Array:
-    return np.isin(np.arange(256), region.labels)[labels]
 
 
 def _size_at(target: Spacing, size: Shape, spacing: Spacing) -> Shape:

@@ -68,10 +68,10 @@ class Volume:
         return self._where(value if self._mask is None else value | MASK)
 
     def among(self, labels: Sequence[int]) -> Array:
-        """Return the mask of the voxels that have one of the rising `labels`."""
+        """Return the mask of the voxels that have one of the `labels`."""
         value = Expression.constant(False, "?")
         # Neighbouring labels are tested as one range, which keeps the formula short.
-        for _, pairs in groupby(enumerate(labels), lambda pair: pair[1] - pair[0]):
+        for _, pairs in groupby(enumerate(sorted(labels)), lambda pair: pair[1] - pair[0]):
             run = [label for _, label in pairs]
             value |= (self.value > run[0] - 0.5) & (self.value < run[-1] + 0.5)
         return self._where(value)
@@ -101,6 +101,13 @@ class Volume:
 
     def _run(self, op: Op, inputs: Arrays, out: Array | None = None) -> Array:
         return np.asarray(evaluate(Call(op, inputs, self.device, out)))
+
+
+def update(array: Array, formula: Expression, other: Array, device: Device) -> None:
+    """Replace an array by a formula of it, "src", and of "other", a slab at a time."""
+    inputs = {"src": array, "other": other}
+    op = ElementwiseOp(_infos(inputs), info_of(array), formula, name="Update")
+    evaluate(Call(op, inputs, device, array))
 
 
 def _infos(arrays: Arrays) -> Infos:

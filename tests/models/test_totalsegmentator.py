@@ -165,10 +165,14 @@ def test_every_task_gives_the_same_labels(name):
 
 
 @slow
-def test_higher_order_resampling_agrees():
+@pytest.mark.parametrize(
+    ("options", "in_processes", "least"), [("--fast", False, 0.999), ("", True, 0.99)]
+)
+def test_higher_order_resampling_agrees(options, in_processes, least):
+    # Only in processes does it take its shortcut, which drops a class outside that class's box.
     save_scan()
-    run_both("--ml --fast --higher_order_resampling", in_processes=True)
-    assert agreement() >= 0.99
+    run_both(f"--ml --higher_order_resampling {options}", in_processes=in_processes)
+    assert agreement() >= least
 
 
 def assert_same_statistics(name):

@@ -1,7 +1,6 @@
 """Runs TotalSegmentator itself, offline and on the CPU, with seeded weights."""
 
 import contextlib
-import math
 import os
 import sys
 import warnings
@@ -33,17 +32,20 @@ def seed(recipe, favoured=()):
         for path in folder.glob("*/*.pth"):
             # A part leaves room for the others.
             is_part = len(recipe.task.classes) > part.classes
-            _change_scores(path, model.dataset, [0] if is_part else favoured)
+            # The original fails if the vertebrae are all one component.
+            background = 1.8 if recipe.task.name.startswith("vertebrae_pp") else 0.9 * is_part
+            _change_scores(path, model.dataset, dict.fromkeys(favoured, 5) | {0: background})
 
 
-def _change_scores(path, dataset, favoured):
+def _change_scores(path, dataset, gains):
     """Make each dataset's scores its own, and raise those of some labels."""
     checkpoint = torch.load(path, weights_only=False)
     weights = checkpoint["network_weights"]
     head, bias = (weights[f"decoder.seg_layers.0.{name}"] for name in ("weight", "bias"))
     head.copy_(head.roll(dataset, 0))
     bias.copy_(bias.roll(dataset, 0))
-    bias[[*favoured]] += 0.3 * math.log(len(bias))
+    for label, gain in gains.items():
+        bias[label] += gain
     torch.save(checkpoint, path)
 
 
@@ -65,6 +67,8 @@ def run_theirs(line, in_processes=False):
         for name in "get", "post":
             stack.enter_context(mock.patch.object(libs.requests, name, side_effect=refusal))
         stack.enter_context(mock.patch.object(python_api, "show_license_info"))
+        # For the task teeth it passes the CPU on as None, which it then refuses.
+        stack.enter_context(mock.patch.object(python_api, "convert_device_to_string", str))
         if not in_processes:
             predictor = nnunet.nnUNetPredictor
             stack.enter_context(mock.patch.object(predictor, "predict_from_files", in_turn))

@@ -9,6 +9,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import wgpu_ops as ops
+from tests.nnunet.folders import model
 from tests.support import ROOT
 from tests.totalsegmentator.models import write_task
 from tests.totalsegmentator.scans import phantom, run, save_scan, voxels_in
@@ -20,7 +22,8 @@ SUFFIX = ".exe" if sys.platform == "win32" else ""
 
 def launch(*line, **variables):
     environment = os.environ | variables
-    return subprocess.run([*map(str, line)], capture_output=True, text=True, env=environment)
+    command = [*map(str, line)]
+    return subprocess.run(command, capture_output=True, errors="replace", env=environment)
 
 
 def test_slicers_totalsegmentator_extension_gets_its_file():
@@ -42,6 +45,21 @@ def test_slicers_totalsegmentator_extension_gets_its_file():
     run(f"-i total-segmentator-input.nii -o expected.nii {options}")
     assert np.array_equal(voxels_in("my segmentation.nii"), expected := voxels_in("expected.nii"))
     assert expected.any()
+
+
+def test_slicers_nnunet_extension_gets_its_file():
+    main(["shims", str(FOLDER)])
+    folder = model("results/Dataset111_Teeth/nnUNetTrainer__nnUNetPlans__3d_fullres")
+    Path("input").mkdir()
+    scan = save_scan("input/volume_0000.nii.gz", phantom((9, 10, 11)))
+    line = (
+        "-i input -o output -d Dataset111_Teeth -tr nnUNetTrainer -p nnUNetPlans -c 3d_fullres "
+        "-f 0 -npp 1 -nps 1 -step_size 0.5 -device cpu -chk checkpoint_final.pth --disable_tta"
+    )
+    result = launch(FOLDER / f"nnUNetv2_predict{SUFFIX}", *line.split(), nnUNet_results="results")
+    assert result.returncode == 0, result.stderr
+    expected = ops.Pipeline.load(folder, mirror=False)(scan).image.array
+    assert np.array_equal(voxels_in("output/volume.nii.gz"), expected)
 
 
 @pytest.mark.quick

@@ -16,8 +16,8 @@ from ...core.splitting import Shape
 from ...graph.labels import check_labels
 from ...host.evaluate import Call, evaluate
 from ...host.sources import info_of
-from ...kernels.elementwise import ElementwiseOp
 from ...kernels.expression import SRC, Expression, where
+from ...transforms.volumes import update
 
 # Larger probabilities lie in a temporary file, of which the system keeps in RAM what it can spare.
 MAX_BYTES_IN_RAM = 2**30
@@ -39,7 +39,7 @@ def zeros(shape: Shape, dtype: np.dtype[Any]) -> Array:
 
 def add_to(total: Array, addend: Array, divisor: int, device: Device) -> None:
     """Add probabilities to `total`, and divide the sum by `divisor`, in place."""
-    _update(total, (SRC + Expression.input("other")) / divisor, addend, device)
+    update(total, (SRC + Expression.input("other")) / divisor, addend, device)
 
 
 def labels_of(probabilities: Array, regions: Shape, device: Device) -> Array:
@@ -54,14 +54,5 @@ def labels_of(probabilities: Array, regions: Shape, device: Device) -> Array:
     for channel, label in zip(probabilities, regions, strict=True):
         is_inside = Expression.input("other") > 0.5
         painted = where(is_inside, label, Expression.input("src", labels.dtype))
-        _update(labels[0], painted, channel, device)
+        update(labels[0], painted, channel, device)
     return labels
-
-
-def _update(array: Array, formula: Expression, other: Array, device: Device) -> None:
-    """Replace an array by a formula of it, "src", and of "other", a slab at a time."""
-    inputs = {"src": array, "other": other}
-    infos = {name: info_of(each) for name, each in inputs.items()}
-    evaluate(
-        Call(ElementwiseOp(infos, infos["src"], formula, name="Ensemble"), inputs, device, array)
-    )

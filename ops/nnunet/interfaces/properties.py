@@ -13,7 +13,7 @@ from wgpu_backend.errors import ValidationError
 
 from ...core.arrays import Array
 from ...core.device import Device
-from ...core.splitting import Shape, shape_of
+from ...core.splitting import shape_of
 from ...files.geometry import LPS_TO_RAS, Geometry
 from ...files.image import Image
 from ...files.orientation import Reorientation
@@ -34,7 +34,7 @@ def properties_of(scan: Scan, reader: LiteralReader) -> Properties:
     if image is None or reader.name in (FOR_PICTURES, FOR_STACKS):
         return properties
     stored, turn = reader.geometry_of(image), scan.archive_axes.then(REVERSED)
-    turned, reorients = _turned(stored, image.size, turn), reader.name.endswith("WithReorient")
+    turned, reorients = stored.reoriented(turn, image.size), reader.name.endswith("WithReorient")
     own: Properties
     if reader.name.startswith("Nibabel"):
         own = {"original_affine": stored.affine}
@@ -89,7 +89,7 @@ def image_of(labels: Array, properties: Mapping[str, Any], reader: str) -> Image
         # ITK's writer keeps the number of axes that a header of ITK's has.
         return Image._of(replace(stored, header=stored.header._replace(format="itk", native=2)))
     turn = Reorientation.between(REORIENTED, wanted) if reorients and wanted else Reorientation()
-    turned = _turned(Geometry(affine, "mm"), labels.shape[::-1], turn)
+    turned = Geometry(affine, "mm").reoriented(turn, labels.shape[::-1])
     return Image(turn.apply(labels.T[np.newaxis, np.newaxis])[0, 0], turned.affine)
 
 
@@ -99,10 +99,3 @@ def _affine_of(itk: Mapping[str, Any]) -> Array:
     affine[:rank, :rank] = np.reshape(itk["direction"], (rank, rank)) * itk["spacing"]
     affine[:rank, 3] = itk["origin"]
     return np.asarray(LPS_TO_RAS @ affine)
-
-
-def _turned(geometry: Geometry, size: Shape, turn: Reorientation) -> Geometry:
-    """Return the geometry of an image of `size` after a reorientation."""
-    steps = [-1 if axis in turn.flipped else 1 for axis in range(3)]
-    firsts = [size[own] - 1 if step < 0 else 0 for own, step in zip(turn.axes, steps, strict=True)]
-    return geometry.transposed(turn.axes).regridded(steps, firsts)
