@@ -16,6 +16,7 @@ from ..host.progress import Progress
 from ..scans.outputs import Grid
 from ..scans.windows import Scale
 from ..transforms.finishing import Finishing, OutputInfo
+from ..transforms.inverse import Inverse
 from ..transforms.sample import Sample, Transform
 from .reading import Reader
 
@@ -27,11 +28,13 @@ class Batch(NamedTuple):
         arrays: Each input by name, as (batch, channels, ...).
         in_turns: Whether the batch is of slices or frames, which can run one at a time.
         spacing: The spacing along the spatial axes, if the reader gives one.
+        inverse: What has been done to the scan, if it is an image.
     """
 
     arrays: Arrays
     in_turns: bool
     spacing: tuple[float, ...] = ()
+    inverse: Inverse | None = None
 
 
 class Predictor(Protocol):

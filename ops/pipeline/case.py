@@ -40,7 +40,7 @@ class Case:
         self._sample, self._inverse = samples[main], samples[main].inverse
         arrays = {name: sample.batch for name, sample in samples.items()}
         in_turns = self._inverse is not None and not self._sample.scan.is_batch
-        self._batch = Batch(arrays, in_turns, self._sample.spacing)
+        self._batch = Batch(arrays, in_turns, self._sample.spacing, self._inverse)
         self._infos = predictor.describe(self._batch)
         self._grids = {
             name: self._inverse.grid_for(

@@ -26,7 +26,7 @@ from ..transforms.inverse import Inverse
 from ..transforms.sample import Sample
 from .cleaning import EXTREMITIES, TRUNK, skin_of
 from .outputs import NIFTI, Outputs, as_converted, write_json
-from .reader import ScanReader
+from .reader import ScanReader, flipped_axes
 from .recipe import Options, Recipe, recipe_for
 from .segmenter import Coarse, Segmenter
 from .statistics import Statistics
@@ -90,7 +90,9 @@ class Command:
         device = default_device()
         logger.info("running %s, on %s", recipe, device.adapter.name)
         segmenter = Segmenter(recipe, read, self.precision, device)
-        labels, coarse = segmenter.segment(sample.array[0, 0], sample.spacing, progress)
+        assert sample.scan.image is not None
+        scan, flipped = sample.array[0, 0], flipped_axes(sample.scan.image)
+        labels, coarse = segmenter.segment(scan, sample.spacing, flipped, progress)
         writers = self._results(recipe, outputs, *_grids(sample, labels, coarse), device)
         if self.report:
             report = self._report(recipe, writers, time.perf_counter() - started)

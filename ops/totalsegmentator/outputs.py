@@ -18,13 +18,12 @@ from ..files.masks import Masks
 from ..files.orientation import Reorientation
 from ..files.stack import Stack
 from ..pipeline.prediction import Writer
+from .reader import CONVERTED
 
 NIFTI, SEG, RTSTRUCT = "nifti", "dicom_seg", "dicom_rtstruct"
 # What follows the name of each type's file, if a run writes several.
 ENDINGS = {NIFTI: ".nii.gz", SEG: "_seg.dcm", RTSTRUCT: "_rtstruct.dcm"}
 MODULES = {SEG: "dicom.seg", RTSTRUCT: "dicom.rtstruct"}
-# TotalSegmentator converts DICOM to NIfTI in this orientation, and scripts rely on it.
-CONVERTED = "LAS"
 
 
 @dataclass(frozen=True)

@@ -9,14 +9,19 @@ import numpy as np
 from wgpu_backend.errors import ValidationError
 
 from ..core.checks import error_prefix
+from ..core.splitting import Shape
 from ..files.axes import NetworkInput, arranged
 from ..files.formats.dicom.series import Series
+from ..files.orientation import Reorientation
+from ..files.stack import Stack
 from ..pipeline.reading import Reader, with_read_notes
 from ..transforms.axes import Reorient
 from ..transforms.sample import Sample, Scan
 
 # nnU-Net has the axes of a scan in RAS in reverse.
 ORIENTATION = "SAR"
+# TotalSegmentator converts DICOM to NIfTI in this orientation, and scripts rely on it.
+CONVERTED = "LAS"
 
 
 @dataclass(frozen=True)
@@ -58,6 +63,12 @@ class ScanReader(Reader):
     def _other(self, modality: str) -> str | None:
         is_other = modality and modality != self.modality
         return f"it is {modality}, and the task takes {self.modality}" if is_other else None
+
+
+def flipped_axes(scan: Stack) -> Shape:
+    """Return which of S, A and R run backwards in the NIfTI that TotalSegmentator would read."""
+    own = CONVERTED if scan.header.format == "dicom" else scan.orientation
+    return Reorientation.between(own or ORIENTATION, ORIENTATION).flipped
 
 
 def _fits_integers(array: Any) -> bool:

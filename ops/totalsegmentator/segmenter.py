@@ -34,6 +34,7 @@ from ..transforms.morphology import bounding_box
 from ..transforms.sample import Sample, Scan, Transform
 from ..transforms.volumes import Volume, update
 from .cleaning import Spacing, grown, widened
+from .reader import flipped_axes
 from .recipe import Part, Recipe
 from .weights import Model
 from .zooming import zoomed_labels, zoomed_scan
@@ -84,14 +85,27 @@ class Segmenter:
         self, batch: Batch, grids: Mapping[str, Grid], outs: Arrays, progress: Progress
     ) -> Arrays:
         """Return the labels of a pipeline's batch."""
-        labels, _ = self.segment(batch.arrays[IMAGE][0, 0], batch.spacing, progress)
+        assert batch.inverse is not None
+        scan, flipped = batch.arrays[IMAGE][0, 0], flipped_axes(batch.inverse.image)
+        labels, _ = self.segment(scan, batch.spacing, flipped, progress)
         return {LABELS: labels[np.newaxis, np.newaxis]}
 
-    def segment(self, scan: Array, spacing: Spacing, progress: Progress) -> tuple[Array, Coarse]:
-        """Return the labels on the scan's grid, and those on the models' grid."""
-        recipe = self._recipe
-        with in_stages(progress, recipe.task.name, len([*recipe.models])) as stages:
-            return self._segment(recipe, for_device(scan), spacing, iter(stages))
+    def segment(
+        self, scan: Array, spacing: Spacing, flipped: Shape, progress: Progress
+    ) -> tuple[Array, Coarse]:
+        """Return the labels on the scan's grid, and those on the models' grid.
+
+        `flipped` has the axes that run backwards in the scan's file.
+        """
+        recipe, scan = self._recipe, for_device(scan)
+        with in_stages(progress, recipe.task.name, len([*recipe.models])) as reports:
+            labels, coarse = self._segment(recipe, scan, spacing, stages := iter(reports))
+            if recipe.bodies:
+                bodies, _ = self._segment(recipe.bodies, scan, spacing, stages)
+                # The ball is off its centre, so it must lie as in the file.
+                as_stored = grown(np.flip(labels, flipped), REFINING_MARGIN, spacing, self._device)
+                labels = np.flip(as_stored, flipped) * (bodies == 1)
+        return labels, coarse
 
     def _segment(
         self, recipe: Recipe, scan: Array, spacing: Spacing, stages: Iterator[Progress]
@@ -112,9 +126,6 @@ class Segmenter:
         if box and shape_of(box) != scan.shape:
             labels, inside = np.zeros(scan.shape, np.uint8), labels
             copy_into(labels[box], inside)
-        if recipe.bodies:
-            bodies, _ = self._segment(recipe.bodies, scan, spacing, stages)
-            labels = grown(labels, REFINING_MARGIN, spacing, self._device) * (bodies == 1)
         # With a margin of less than a voxel, TotalSegmentator drops nothing.
         if recipe.within and (steps := int(recipe.within.margin / np.mean(spacing))):
             mask = Volume(rough, self._device).among(recipe.within.labels)
