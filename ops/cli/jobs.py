@@ -16,6 +16,7 @@ from ..files import formats
 from ..files.claims import DEFAULT_MAX_GIB
 from ..files.formats.dicom.entries import is_export
 from ..host.progress import Progress
+from ..loaders.totalsegmentator import PREFIX
 from ..pipeline.folders import Files, names_a_folder
 from ..pipeline.pipeline import Pipeline
 from ..pipeline.work import Listener, Work
@@ -78,6 +79,13 @@ class FileOptions(NamedTuple):
                 work.on_folder(given, dict.fromkeys(given.targets, suffix) | fixed_suffixes)
             else:
                 work.on_case(given)
+
+
+def refuse_a_task(model: object) -> None:
+    """Refuse a task of TotalSegmentator in place of a model, since it has options of its own."""
+    if str(model).startswith(PREFIX):
+        task = str(model).removeprefix(PREFIX)
+        raise ValidationError(f"run that with `wgpu-ops totalsegmentator --task {task}`.")
 
 
 def declare_file_options(group: "argparse._ArgumentGroup") -> None:

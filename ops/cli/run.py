@@ -18,7 +18,7 @@ from ..layers.checks import FLOATS
 from ..onnx.options import DEFAULT_MAX_FOLDED_GIB
 from ..pipeline.folders import Files
 from ..pipeline.pipeline import Pipeline
-from .jobs import FileOptions, Numbers, declare_file_options
+from .jobs import FileOptions, Numbers, declare_file_options, refuse_a_task
 
 EXAMPLES = """\
 examples:
@@ -92,6 +92,7 @@ def declare(parser: argparse.ArgumentParser) -> None:
 def _run(
     path: Path, inputs: Sequence[str], outputs: Sequence[str], profile: bool = False, **options: Any
 ) -> None:
+    refuse_a_task(path)
     files = FileOptions.taken_from(options)
     is_chosen = any("=" in word for word in outputs)
     choice: dict[str, Any] = {"outputs": lambda names: [*_paths_by_name("output", outputs, names)]}

@@ -19,7 +19,7 @@ from ..nnunet.trained import DEFAULT_CHECKPOINT
 from ..pipeline.folders import Files, has_scans, names_a_folder
 from ..pipeline.pipeline import Pipeline
 from ..pipeline.prediction import ARCHIVE, PROBABILITIES
-from .jobs import FileOptions, declare_file_options
+from .jobs import FileOptions, declare_file_options, refuse_a_task
 
 EXAMPLES = """\
 examples:
@@ -77,6 +77,7 @@ def declare(parser: argparse.ArgumentParser) -> None:
 
 
 def _segment(folder: Path, inputs: Sequence[Path], output: str, **options: Any) -> None:
+    refuse_a_task(folder)
     files, probabilities = FileOptions.taken_from(options), options.pop("probabilities", None)
     targets = {LABELS: Path(output)} | ({PROBABILITIES: probabilities} if probabilities else {})
     given = Files({IMAGE: inputs}, targets, files.preview)

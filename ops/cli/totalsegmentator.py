@@ -57,7 +57,7 @@ def declare(parser: argparse.ArgumentParser) -> None:
     # fmt: off
     add = parser.add_argument_group("files").add_argument
     add("-i", dest="input", type=Path, metavar="SCAN", help="a NIfTI, a DICOM export, or any scan")
-    add("-o", dest="output", type=Path, metavar="OUTPUT",
+    add("-o", dest="output", metavar="OUTPUT",
         help="the folder for a mask of each class, or the file for --ml or DICOM")
     add("-ml", "--ml", **on, help="write one file with a label for each class")
     add("-ot", "--output_type", nargs="+", metavar="TYPE", help=f"any of {', '.join(ENDINGS)}")
@@ -92,6 +92,7 @@ def declare(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("statistics").add_argument
     add("-s", "--statistics", nargs="?", type=Path, const=True, metavar="FILE",
         help="write each class's volume and intensity (default: statistics.json)")
+    add("--table", type=Path, metavar="FILE", help="write the table of `wgpu-ops segment` too")
     add("-sii", "--stats_include_incomplete", dest="include_incomplete", **on,
         help="measure the classes that the scan cuts off, too")
     add("-sa", "--stats_aggregation", dest="aggregation", choices=("mean", "median"),

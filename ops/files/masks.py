@@ -29,11 +29,6 @@ class Masks:
         self._header = gzips.Block.of(module_of("nifti").header_for_masks(image))
         self._blank = gzips.Block.of(bytes(slices[0].size))
 
-    @property
-    def found(self) -> set[int]:
-        """The labels that some voxel has."""
-        return {*self._places}
-
     def voxels_of(self, label: int) -> tuple[Array, ...]:
         """Return the indices of the voxels of a label that is found, along each axis."""
         places = self._places[label]

@@ -36,7 +36,7 @@ def remove_small_blobs(volume: float, labels: Array, spacing: Spacing, device: D
 
 
 def clean_body(labels: Array, spacing: Spacing, device: Device) -> Array:
-    """Keep the largest trunk, and the extremities that are large enough to be some."""
+    """Keep the largest trunk, and drop the small components of the extremities."""
     limbs = remove_small_blobs(SMALL_EXTREMITY, labels == EXTREMITIES, spacing, device)
     trunk = largest_component(labels == TRUNK, FACES, device)
     return np.asarray(labels * (trunk | limbs))

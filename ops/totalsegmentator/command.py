@@ -11,7 +11,6 @@ import numpy as np
 from wgpu_backend.errors import Error, ValidationError
 from wgpu_backend.threads import in_background
 
-from ..core.arrays import Array
 from ..core.device import Device, default_device, opening_default_device
 from ..core.vocabulary import option, setting
 from ..files import drafts, formats
@@ -19,16 +18,17 @@ from ..files.claims import DEFAULT_MAX_GIB
 from ..files.descriptions import logger, two_spacings
 from ..files.formats.dicom.series import Series, check_series
 from ..files.preview import preview
-from ..files.stack import Stack
 from ..host.progress import Progress
 from ..pipeline.prediction import Writer
-from ..transforms.inverse import Inverse
+from ..pipeline.spreadsheet import check_suffix_of_table, write_table
+from ..pipeline.table import LabelTable
 from ..transforms.sample import Sample
 from .cleaning import EXTREMITIES, TRUNK, skin_of
 from .outputs import NIFTI, Outputs, as_converted, write_json
+from .placing import Pair, on_both_grids
 from .reader import ScanReader, flipped_axes
 from .recipe import Options, Recipe, recipe_for
-from .segmenter import Coarse, Segmenter
+from .segmenter import Segmenter
 from .statistics import Statistics
 from .tasks import facts
 from .weights import Model
@@ -36,9 +36,6 @@ from .weights import Model
 # The task that takes the place of another, for DICOM of a modality.
 SUBSTITUTES = {("total", "MR"): "total_mr", ("total_mr", "CT"): "total"}
 MAX_LISTED = 5
-
-# A scan and its labels, on one grid.
-Pair = tuple[Stack, Stack]
 
 
 @dataclass(frozen=True)
@@ -52,13 +49,14 @@ class Command:
     """
 
     input: Path
-    output: Path
+    output: str
     task: str
     options: Options
     measures: Statistics
     output_type: Sequence[str] = (NIFTI,)
     ml: bool = False
     statistics: bool | Path = False
+    table: Path | None = None
     save_lowres: bool = False
     skip_saving: bool = False
     no_derived_masks: bool = False
@@ -93,7 +91,7 @@ class Command:
         assert sample.scan.image is not None
         scan, flipped = sample.array[0, 0], flipped_axes(sample.scan.image)
         labels, coarse = segmenter.segment(scan, sample.spacing, flipped, progress)
-        writers = self._results(recipe, outputs, *_grids(sample, labels, coarse), device)
+        writers = self._results(recipe, outputs, *on_both_grids(sample, labels, coarse), device)
         if self.report:
             report = self._report(recipe, writers, time.perf_counter() - started)
             writers[self.report] = partial(write_json, contents=report)
@@ -129,7 +127,10 @@ class Command:
             raise ValidationError(f"there can be no statistics, since {two_spacings(scan)}")
         masks = [*recipe.names.values(), *(("body", "skin") if self._derives(recipe) else ())]
         labels = [*outputs.files.values()] or [*map(outputs.path_of, masks)]
-        others = self._statistics_path(outputs), self._preview_path(recipe, outputs), self.report
+        others = [self._statistics_path(outputs), self._preview_path(recipe, outputs)]
+        others += self.table, self.report
+        if self.table:
+            check_suffix_of_table(self.table)
         taken = {key for path in read for key in drafts.identities(path)}
         for path in (*(() if self.skip_saving else labels), *filter(None, others)):
             try:
@@ -168,8 +169,15 @@ class Command:
             writers[path] = partial(formats.write, image=preview(scan, labels))
         if path := self._statistics_path(outputs):
             scan, labels = map(as_converted, coarse if self.options.fast else fine)
-            measures = self.measures.of(scan, labels, recipe.names, device)
+            if self.options.fast and self.measures.extra:  # They would index the coarse grid.
+                logger.warning("With %s there are no extra statistics.", setting("fast", True))
+            wanted = replace(self.measures, extra=self.measures.extra and not self.options.fast)
+            measures = wanted.of(scan, labels, recipe.names, device)
             writers[path] = partial(write_json, contents=measures)
+        if self.table:
+            counted = LabelTable.of(fine[1], {name: (n,) for n, name in recipe.names.items()})
+            rows = counted.rows(fine[0], device) if counted else []
+            writers[self.table] = partial(write_table, rows=rows, has_cases=False)
         return writers
 
     def _report(
@@ -177,7 +185,8 @@ class Command:
     ) -> Mapping[str, object]:
         """Return the contents of `--report`, with the keys of TotalSegmentator's."""
         task, options, types = recipe.task, self.options, self.output_type
-        masks = (x.name for x in paths if x.parent == self.output and x.name.endswith(".nii.gz"))
+        output = Path(self.output)
+        masks = (x.name for x in paths if x.parent == output and x.name.endswith(".nii.gz"))
         return {
             "totalsegmentator_version": facts()["version"],
             "nnunetv2_version": None,
@@ -193,34 +202,9 @@ class Command:
             "output_type": types if len(types) > 1 else types[0],
             "roi_subset": options.roi_subset or None,
             "input": str(self.input.absolute()),
-            "output": str(self.output.absolute()),
+            "output": str(output.absolute()),
             "num_classes": len(recipe.names),
             "classes": recipe.names,
             "runtime_seconds": round(seconds, 2),
             "output_files": sorted(masks),
         }
-
-
-def _grids(sample: Sample, labels: Array, coarse: Coarse) -> tuple[Pair, Pair]:
-    """Return the scan and its labels as images: on the scan's grid, and on the models'."""
-    inverse, steps = sample.inverse, np.divide(coarse.spacing, sample.spacing)
-    assert inverse is not None
-    on_coarse_grid = _placed(inverse, coarse.scan, steps), _placed(inverse, coarse.labels, steps)
-    return (inverse.image, _placed(inverse, labels)), on_coarse_grid
-
-
-def _placed(inverse: Inverse, volume: Array, steps: Array | None = None) -> Stack:
-    """Return a volume along S, A and R as an image with the scan's axes.
-
-    With `steps`, its voxels are so many times the scan's, and the first of both coincide.
-    """
-    turn, scan = inverse.reorientation, inverse.image
-    image = replace(scan, array=turn.undo(volume[np.newaxis, np.newaxis]))
-    if steps is None or scan.geometry is None:
-        return image
-    own, firsts = [1.0] * 3, [0.0] * 3
-    for turned, axis in enumerate(turn.axes):
-        own[axis] = steps[turned]
-        if turned in turn.flipped:
-            firsts[axis] = scan.size[axis] - 1 - (image.size[axis] - 1) * own[axis]
-    return image.with_geometry(scan.geometry.regridded(own, firsts))

@@ -1,6 +1,7 @@
 """Names and writes the files that TotalSegmentator's command makes of its labels."""
 
 import json
+import os
 from collections.abc import Collection, Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, replace
@@ -39,15 +40,19 @@ class Outputs:
     files: Mapping[str, Path]
 
     @classmethod
-    def at(cls, output: Path, types: Sequence[str], ml: bool, task: str) -> "Outputs":
+    def at(cls, given: str, types: Sequence[str], ml: bool, task: str) -> "Outputs":
         """Return the outputs that `-o` stands for, given `--output_type` and `--ml`."""
-        first, *others = dict.fromkeys(types)
-        if others or (first != NIFTI and output.is_dir()):
-            stem = f"{task}_segmentation" if output.is_dir() else output.name.partition(".")[0]
-            folder = output if output.is_dir() else output.parent
+        output, (first, *others) = Path(given), dict.fromkeys(types)
+        has_no_name = given.endswith(("/", os.sep)) or output.name in ("", "..")
+        is_folder = has_no_name or output.is_dir()
+        if others or (first != NIFTI and is_folder):
+            stem = f"{task}_segmentation" if is_folder else output.name.partition(".")[0]
+            folder = output if is_folder else output.parent
             return cls(folder, {kind: folder / (stem + ENDINGS[kind]) for kind in types})
         if first == NIFTI and not ml:
             return cls(output, {})
+        if output.name in ("", ".."):
+            raise ValidationError(f"with {setting('ml', True)}, the output must name a file.")
         # nibabel and rt-utils add these suffixes, and 3D Slicer counts on the first.
         if first == NIFTI and not output.suffix:
             output = output.with_suffix(".nii")
@@ -78,6 +83,7 @@ class Outputs:
                 writers[path] = partial(formats.write, image=_named(as_converted(labels), names))
             else:
                 found = {label: names[label] for label in labels_in(labels.array) if label}
+                found = found or dict([min(names.items())])  # A DICOM object needs one class.
                 write = formats.module_of(MODULES[kind]).write
                 writers[path] = partial(write, image=_named(labels, found))
         return writers

@@ -49,7 +49,10 @@ class ScanReader(Reader):
                     "right. Give the DICOM, or a NIfTI with a qform or an sform."
                 )
             if whole.array.dtype.kind not in "iub" and not _fits_integers(whole.array[0]):
-                raise ValidationError("it holds NaN, or values beyond those of a CT or an MRI.")
+                raise ValidationError(
+                    "it holds NaN, or values beyond those of a CT or an MRI. Replace them with "
+                    "that of air, as numpy.nan_to_num(scan, nan=-1024) does for a CT."
+                )
         image = replace(whole, array=whole.array[:1])
         steps = whole.geometry.in_unit("mm").spacing.astype(np.float32)  # as in a NIfTI's header
         sample = Sample.of(Scan(image, (image.header,), added_axes=2), tuple(steps.tolist()))

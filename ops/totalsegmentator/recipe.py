@@ -1,6 +1,7 @@
 """Turns a task and its options into a recipe: which models run, and every step around them."""
 
 import itertools
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -26,6 +27,7 @@ STEP_OF_TOTALS, STEP = 0.8, 0.5
 PLANS = {"big": "nnUNetPlans", "small": "nnUNetResEncUNetLPlans_8"}
 # In cubic millimetres, and in millimetres.
 SMALL_BLOB, BODY_MARGIN = 200, 3
+HUGE_VOXELS = 512 * 512 * 900
 REFINED = "vertebrae_pp_refined"
 CLEANINGS = {"body": clean_body, "vertebrae_pp": clean_vertebrae, REFINED: clean_vertebrae}
 # The rough model is older than total_v3, and has these of its classes under other names.
@@ -84,7 +86,7 @@ class Recipe:
         spacing: What the scan is resampled to along S, A and R, or None to leave that to nnU-Net.
         order: The order of that resampling.
         step: The largest distance between windows, as a fraction of their size.
-        splits: Whether the scan runs in thirds: always, or with None if it is huge.
+        split_above: The number of voxels above which a long scan runs in thirds. With 0, any does.
         cleanings: The steps on the labels, before they are resampled back.
         rough: The recipe of a rough segmentation, if the scan is cropped.
         crop: What the scan is cropped to.
@@ -100,7 +102,7 @@ class Recipe:
     spacing: tuple[float, ...] | None
     order: int
     step: float
-    splits: bool | None
+    split_above: float
     cleanings: Sequence[Cleaning]
     rough: "Recipe | None" = None
     crop: Region | None = None
@@ -160,7 +162,7 @@ def _uncropped(task: Task, options: Options) -> Recipe:
         None if spacing is None else tuple(spacing[::-1]),
         options.resampling_order,
         STEP_OF_TOTALS if task.name in TOTALS else STEP,
-        options.force_split or (None if len(size.parts) > 1 else False),
+        0 if options.force_split else HUGE_VOXELS if len(size.parts) > 1 else math.inf,
         cleanings,
     )
 
@@ -192,6 +194,8 @@ def _with_names(recipe: Recipe, options: Options) -> Recipe:
     is_old = options.v1_order and recipe.task.name == "total"
     listed = enumerate(facts()["version_1_classes"] if is_old else classes, 1)
     labels = {name: n for n, name in listed if name in options.roi_subset or not options.roi_subset}
+    if lacking := [name for name in options.roi_subset if name not in labels]:
+        raise ValidationError(f"with {setting('v1_order', True)} there is no class {lacking[0]!r}.")
     renumbering = (0, *(labels.get(name, 0) for name in classes))
     return replace(
         recipe,

@@ -39,8 +39,8 @@ from .recipe import Part, Recipe
 from .weights import Model
 from .zooming import zoomed_labels, zoomed_scan
 
-# A scan of more voxels and slices than these runs in thirds, which overlap by so many slices.
-HUGE_VOXELS, HUGE_SLICES, OVERLAP = 512 * 512 * 900, 200, 20
+# A scan of more slices than this is long. Its thirds overlap by so many slices.
+LONG, OVERLAP = 200, 20
 # By how many millimetres vertebrae grow before they are cut to their bodies.
 REFINING_MARGIN = 2
 
@@ -140,12 +140,13 @@ class Segmenter:
             size = _size_at(recipe.spacing, scan.shape, spacing)
             scan = zoomed_scan(scan, size, recipe.order, self._device)
             spacing = np.array(recipe.spacing, np.float32).tolist()
-        is_huge = scan.size > HUGE_VOXELS and len(scan) > HUGE_SLICES
-        pieces = _pieces_of(len(scan), is_huge if recipe.splits is None else recipe.splits)
+        is_huge = scan.size > recipe.split_above and len(scan) > LONG
+        pieces = _pieces_of(len(scan), is_huge or not recipe.split_above)
         prepare = [_preparer(scan[read], spacing, self._device) for read, _ in pieces]
         labels = np.zeros(scan.shape, np.uint8)
         for part in recipe.parts:
             predictor = replace(self._predictor(part.model), step=recipe.step)
+            # Each model normalises in its own way, so only the crop before that can be shared.
             *shared, own = transforms_for(predictor.trained.configuration)
             with in_stages(next(stages), "", len(pieces)) as substages:
                 for (read, kept), after, progress in zip(pieces, prepare, substages, strict=True):
@@ -170,7 +171,8 @@ class Segmenter:
             trained = self._read(model)
             return Predictor.on(trained, self._precision, self._device, self._plans, mirrors=False)
 
-        if model not in self._predictors:
+        started = self._predictors.get(model)
+        if started is None or (started.done() and started.exception()):
             self._predictors[model] = in_background("tracer", traced)
         return self._predictors[model]
 
@@ -201,7 +203,8 @@ def _size_at(target: Spacing, size: Shape, spacing: Spacing) -> Shape:
         steps = " × ".join(f"{step:.4g}" for step in spacing[::-1])
         raise ValidationError(
             f"{format_shape(size[::-1])} voxels of {steps} mm would be "
-            f"{format_shape(resized[::-1])} at the model's spacing. Is the scan's spacing right?"
+            f"{format_shape(resized[::-1])} at the model's spacing. Are the spacing and its "
+            "unit right?"
         )
     return resized
 

@@ -11,6 +11,7 @@ import numpy as np
 import pydicom
 import pytest
 import scipy.ndimage
+from totalsegmentator.nifti_ext_header import load_multilabel_nifti
 
 from benchmarks.workloads.totalsegmentator import stop_usage_statistics
 from tests.dicom import exports
@@ -118,6 +119,8 @@ def test_labels_agree_from_file_to_file(options, orientation):
     )
     run_both(f"--ml {options}")
     assert agreement() >= 0.99
+    ours, theirs = (load_multilabel_nifti(f"{top}/labels.nii.gz")[1] for top in ("ours", "theirs"))
+    assert ours == theirs
 
 
 @pytest.mark.usefixtures("with_our_resampling")

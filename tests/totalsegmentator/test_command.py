@@ -5,6 +5,7 @@ import json
 import pickle
 import zipfile
 from pathlib import Path
+from unittest import mock
 
 import highdicom
 import nibabel
@@ -18,6 +19,7 @@ from tests.dicom import exports
 from tests.totalsegmentator.models import write_task
 from tests.totalsegmentator.scans import phantom, run, save_scan, voxels_in
 from wgpu_ops.cli import main
+from wgpu_ops.nnunet.predictor import Predictor
 from wgpu_ops.totalsegmentator.tasks import task_named
 
 CLASSES = task_named("total").classes
@@ -46,14 +48,14 @@ def test_the_labels_are_those_of_scipys_steps_around_the_five_models():
     assert len({*np.searchsorted([25, 51, 69, 92], expected.ravel(), "right")}) > 2
     assert np.mean(voxels_in("labels.nii.gz") == expected) > 0.99
     table = nibabel.load("labels.nii.gz").header.extensions[0].content.decode()
-    assert all(f">{name}<" in table for name in CLASSES)
+    assert all(f"[CDATA[{name}]]" in table for name in CLASSES)
 
 
 @pytest.mark.usefixtures("fast")
 def test_each_class_gets_its_mask_and_its_statistics():
     scan = nibabel.load(save_scan(voxels=phantom(border=4), spacing=(3, 3, 3)))
     run("-i ct.nii.gz -o new/folder/labels.nii.gz --ml --fast")
-    run("-i ct.nii.gz -o masks --fast --statistics --preview --report report.json")
+    run("-i ct.nii.gz -o masks --fast --statistics --preview --report report.json --table t.json")
     labels, values = voxels_in("new/folder/labels.nii.gz"), np.asarray(scan.dataobj)
     statistics = json.loads(Path("masks/statistics.json").read_bytes())
     assert [*statistics] == CLASSES
@@ -66,16 +68,18 @@ def test_each_class_gets_its_mask_and_its_statistics():
         assert np.array_equal(mask.affine, scan.affine)
         expected = {"volume": 27 * inside.size, "intensity": inside.sum() / max(inside.size, 1)}
         assert statistics[name] == pytest.approx(expected, abs=1e-4)
+    rows = json.loads(Path("t.json").read_bytes())
+    assert [row["voxels"] for row in rows] == [np.sum(labels == row["label"]) for row in rows]
     report = json.loads(Path("report.json").read_bytes())
     assert (report["classes"]["5"], len(report["output_files"])) == ("liver", len(CLASSES))
     assert ops.read_image("masks/preview_total.png").array.any()
 
 
 def test_a_class_that_is_cut_off_is_not_measured():
-    write_task(fast=True, scores={LIVER: 99})
+    write_task(fastest=True, scores={LIVER: 99})
     save_scan(voxels=(scan := phantom()), spacing=(3, 3, 3))
     for flags, volume in ("", 0), ("-sii -sa median -sx", 27 * scan.size):
-        run(f"-i ct.nii.gz -o out --fast --skip_saving -s volumes.json {flags}")
+        run(f"-i ct.nii.gz -o out --fastest --skip_saving -s volumes.json {flags}")
         liver = json.loads(Path("volumes.json").read_bytes())["liver"]
         assert liver["volume"] == pytest.approx(volume)
     assert (liver["intensity"], liver["intensity_max"]) == (np.median(scan), scan.max())
@@ -84,12 +88,41 @@ def test_a_class_that_is_cut_off_is_not_measured():
 
 
 def test_a_subset_runs_only_its_parts_within_the_rough_models_box():
-    save_scan(voxels=np.pad(phantom((12, 12, 12)), (20, 2)), spacing=(3, 3, 3))
-    write_task(fastest=True, scores={LIVER: 99})
-    write_task(roi_subset=["liver"], scores={LIVER: 0.5})
-    result = ops.Pipeline.load("totalsegmentator:total", roi_subset="liver")("ct.nii.gz")
-    assert result.names == {LIVER: "liver"}
-    assert np.unique(result.image.array).tolist() == [0, LIVER]
+    save_scan(voxels=phantom((36, 30, 24)) | 1, spacing=(3, 3, 3))
+    write_task(fastest=True, scores=dict.fromkeys(range(1, 25), -0.5))  # so that those are rare
+    rough = ops.Pipeline.load("totalsegmentator:total", fastest=True)("ct.nii.gz").image.array
+    found, counts = np.unique(rough[(rough > 0) & (rough < 25)], return_counts=True)
+    label = int(found[counts.argmin()])
+    write_task(roi_subset=[name := CLASSES[label - 1]], scores={label: 99})
+    result = ops.Pipeline.load("totalsegmentator:total", roi_subset=name)("ct.nii.gz")
+    expected, places = np.zeros_like(rough), np.nonzero(rough == label)
+    expected[*(slice(max(x.min() - 6, 0), x.max() + 7) for x in places)] = label  # 20 mm more
+    assert (result.names, expected.all()) == ({label: name}, False)
+    assert np.array_equal(result.image.array, expected)
+
+
+def test_an_empty_result_names_a_class_that_was_asked_for_in_dicom():
+    write_task(fastest=True, scores={0: 99})
+    write_task(fast=True)
+    exports.save("export", exports.slices(phantom((40, 30, 8))))
+    run("-i export -o new/ --fast --roi_subset liver --output_type dicom_seg")
+    (segment,) = pydicom.dcmread("new/total_segmentation_seg.dcm").SegmentSequence
+    assert segment.SegmentLabel == "liver"
+
+
+@pytest.mark.usefixtures("fast")
+def test_a_pipeline_outlives_a_failure_to_place_its_model():
+    pipeline = ops.Pipeline.load("totalsegmentator:total", fast=True)
+    with mock.patch.object(Predictor, "on", side_effect=MemoryError), pytest.raises(MemoryError):
+        pipeline("ct.nii.gz")
+    assert pipeline("ct.nii.gz").image.array.any()
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize("command", ["run", "segment"])
+def test_the_other_commands_point_to_this_one(command):
+    with pytest.raises(SystemExit, match="wgpu-ops totalsegmentator --task body"):
+        main([command, "totalsegmentator:body", "ct.nii.gz", "-o", "a.nii"])
 
 
 def test_a_crop_that_is_not_found_gives_empty_masks_and_says_so(capsys):
@@ -171,6 +204,9 @@ def test_dicom_gives_its_modalitys_task_in_every_type_of_file(capsys):
         ("--model_size small", "only for the task total_v3"),
         ("--save_lowres", "--save_lowres needs --fast"),
         ("--task face", "needs a licence.*license-academic"),
+        ("-v1o -rs heart liver", "with --v1_order there is no class 'heart'"),
+        ("-i ct.nii.gz -o . --ml --fast", "must name a file"),
+        ("--fast --table a.txt", "--table is a.txt"),
         ("-ot png", "--output_type is png"),
         ("--fast -ot dicom_seg", "--output_type dicom_seg needs DICOM"),
         ("-i absent.nii -o out", "absent.nii cannot be read"),
@@ -180,7 +216,7 @@ def test_dicom_gives_its_modalitys_task_in_every_type_of_file(capsys):
         ("-i unplaced.nii -o out --fast", "does not give its orientation"),
         ("-i nan.nii -o out --fast", "holds NaN"),
         ("-i flat.nii -o out --fast", "a single slice"),
-        ("-i metres.nii -o out --fast", "Is the scan's spacing right"),
+        ("-i metres.nii -o out --fast", "Are the spacing and its unit right"),
     ],
 )
 @pytest.mark.usefixtures("fast")

@@ -7,7 +7,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
-from xml.etree import ElementTree
+from xml.dom import minidom
 
 import nibabel
 import numpy as np
@@ -18,6 +18,7 @@ from wgpu_backend.errors import ValidationError
 
 from ...core.arrays import Array, copy_into
 from ..claims import DEFLATE, check_declared_size
+from ..descriptions import logger
 from ..drafts import CheckedFile
 from ..geometry import LPS_TO_RAS, Geometry, unit_of, with_steps
 from ..labels import colour_of, on_one_line
@@ -229,16 +230,24 @@ def _add_label_table(header: Any, names: Mapping[int, str] | None) -> None:
     header.extensions[:] = [x for x in header.extensions if b"<LabelTable" not in x.content]
     if names is None:
         return
-    root = ElementTree.Element("CaretExtension")
-    volume = ElementTree.SubElement(root, "VolumeInformation", Index="0")
-    table = ElementTree.SubElement(volume, "LabelTable")
+    xml = minidom.Document()
+
+    def add(parent: Any, tag: str, **attributes: str) -> Any:
+        element = parent.appendChild(xml.createElement(tag))
+        for key, value in attributes.items():
+            element.setAttribute(key, value)
+        return element
+
+    volume = add(add(xml, "CaretExtension"), "VolumeInformation", Index="0")
+    table = add(volume, "LabelTable")
     for label, name in names.items():
-        shares = (f"{n / 255:.6g}" for n in colour_of(label))
-        colour = dict(zip(("Red", "Green", "Blue"), shares, strict=True))
-        entry = ElementTree.SubElement(table, "Label", {"Key": str(label), **colour, "Alpha": "1"})
-        entry.text = on_one_line(name)
-    ElementTree.SubElement(volume, "VolumeType").text = "Label"
-    text = ElementTree.tostring(root, "UTF-8", xml_declaration=True)
+        red, green, blue = (f"{n / 255:.6g}" for n in colour_of(label))
+        entry = add(table, "Label", Key=str(label), Red=red, Green=green, Blue=blue, Alpha="1")
+        # Scripts search for the names as CDATA, which cannot hold its own end.
+        as_node = xml.createTextNode if "]]>" in name else xml.createCDATASection
+        entry.appendChild(as_node(on_one_line(name)))
+    add(volume, "VolumeType").appendChild(xml.createCDATASection("Label"))
+    text = xml.toxml("UTF-8")
     header.extensions.insert(0, nibabel.nifti1.Nifti1Extension(0, text))
 
 
@@ -273,6 +282,8 @@ def _as_nifti(voxels: Any, geometry: Geometry, image: Stack) -> Any:
         directions = qform[:3, :3] / _steps_of(qform)
         is_square = np.allclose(directions.T @ directions, np.eye(3), atol=1e-4)
         scan.set_qform(qform, SCANNER if is_square else 0)
+        if not is_square:
+            logger.warning("The grid is sheared, so ITK may refuse this NIfTI. It opens a NRRD.")
         scan.set_sform(placed.affine, SCANNER if placed.itk_affine is None else ALIGNED)
         scan.header.set_xyzt_units("micron" if is_small else "mm", "sec")
     if geometry.frame_seconds and image.frames > 1:
