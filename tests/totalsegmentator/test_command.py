@@ -16,10 +16,11 @@ import scipy.ndimage
 
 import wgpu_ops as ops
 from tests.dicom import exports
-from tests.totalsegmentator.models import write_task
+from tests.totalsegmentator.models import write_part, write_task
 from tests.totalsegmentator.scans import phantom, run, save_scan, voxels_in
 from wgpu_ops.cli import main
 from wgpu_ops.nnunet.predictor import Predictor
+from wgpu_ops.totalsegmentator.recipe import Options, recipe_for
 from wgpu_ops.totalsegmentator.tasks import task_named
 
 CLASSES = task_named("total").classes
@@ -88,12 +89,16 @@ def test_a_class_that_is_cut_off_is_not_measured():
 
 
 def test_a_subset_runs_only_its_parts_within_the_rough_models_box():
-    save_scan(voxels=phantom((36, 30, 24)) | 1, spacing=(3, 3, 3))
-    write_task(fastest=True, scores=dict.fromkeys(range(1, 25), -0.5))  # so that those are rare
+    scan = np.full((36, 30, 24), -900, np.int16)
+    scan[8:14, 12:18, 8:14] = phantom((6, 6, 6))
+    save_scan(voxels=scan, spacing=(3, 3, 3))
+    write_task(fastest=True)
     rough = ops.Pipeline.load("totalsegmentator:total", fastest=True)("ct.nii.gz").image.array
-    found, counts = np.unique(rough[(rough > 0) & (rough < 25)], return_counts=True)
+    found, counts = np.unique(rough[rough > 0], return_counts=True)
     label = int(found[counts.argmin()])
-    write_task(roi_subset=[name := CLASSES[label - 1]], scores={label: 99})
+    name = CLASSES[label - 1]
+    (part,) = recipe_for("total", Options(roi_subset=[name])).parts
+    write_part(part, [1.5] * 3, scores={label - part.offset: 99})
     result = ops.Pipeline.load("totalsegmentator:total", roi_subset=name)("ct.nii.gz")
     expected, places = np.zeros_like(rough), np.nonzero(rough == label)
     expected[*(slice(max(x.min() - 6, 0), x.max() + 7) for x in places)] = label  # 20 mm more
