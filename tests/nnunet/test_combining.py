@@ -17,6 +17,7 @@ import wgpu_ops as ops
 from tests.nnunet.folders import cascade, model
 from tests.nnunet.test_segment_command import AFFINE, SPACING, T1, save, segment, voxels
 from tests.support import keeping_limits, random
+from wgpu_ops.graph.executable import Executable
 from wgpu_ops.layers.resampling import sampling
 from wgpu_ops.nnunet.combining import averaging
 from wgpu_ops.nnunet.combining.postprocessing import KEEP_LARGEST, KeepLargest
@@ -119,6 +120,19 @@ def test_turned_probabilities_are_averaged_and_labelled_in_slabs(device):
     assert np.array_equal(first, mean)
     assert np.array_equal(labels, mean.argmax(0))
     assert np.array_equal(regions, np.select(mean[::-1] > 0.5, [2, 300, 1]))
+
+
+def test_only_one_model_keeps_its_working_memory_and_none_is_compiled_again():
+    others = [model(name) for name in "abc"]
+    pipeline = ops.Pipeline.load(cascade()[1], ensemble=others, mirror=False)
+    with mock.patch.object(
+        Executable, "__init__", autospec=True, side_effect=Executable.__init__
+    ) as compiled:
+        first = pipeline(SCAN).image.array
+        executables = [call.args[0] for call in compiled.call_args_list]
+        assert np.array_equal(pipeline(SCAN).image.array, first)
+    assert compiled.call_count == len(executables) >= 5
+    assert sum(each._bound is not None for each in executables) == 1
 
 
 def test_an_ensemble_says_where_it_lacks_room(monkeypatch):

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -12,6 +13,7 @@ from wgpu_backend.errors import ValidationError
 from ...core.arrays import Array, Arrays
 from ...core.device import Device
 from ...files.stack import Stack
+from ...graph.plans import MAX_PLANS, ExecutableCache
 from ...host.progress import Progress, in_stages
 from ...pipeline.blueprint import Batch
 from ...pipeline.case import Case
@@ -42,9 +44,13 @@ class Ensemble:
 
     @classmethod
     def on(cls, members: Sequence[Stages], precision: str, device: Device, **settings: Any) -> Self:
-        """Put the models on a device. `settings` are those of `with_settings`."""
-        placed = (tuple(Predictor.on(x, precision, device) for x in stages) for stages in members)
-        return cls(tuple(placed)).with_settings(**settings)
+        """Put the models on a device. `settings` are those of `with_settings`.
+
+        All keep their weights there, but only the one that ran last keeps its working memory.
+        """
+        plans = ExecutableCache(device, MAX_PLANS * sum(map(len, members)))
+        place = partial(Predictor.on, precision=precision, device=device, plans=plans)
+        return cls(tuple(tuple(map(place, stages)) for stages in members)).with_settings(**settings)
 
     def with_settings(
         self, outputs: tuple[str, ...] = (LABELS,), step: float = 0.5, **fields: Any
