@@ -8,6 +8,7 @@ from pathlib import Path
 import nibabel
 import numpy as np
 import pytest
+import tifffile
 
 import wgpu_ops as ops
 from tests.nnunet.folders import cascade, model
@@ -106,6 +107,28 @@ def test_parts_are_dealt_out_by_name_and_can_be_continued(capsys):
     assert voxels("output/a.nii.gz").shape == T1.shape
 
 
+@pytest.mark.quick
+def test_no_result_replaces_the_scan_of_another_part():
+    save("input/volume_0000_0000.nii.gz", T2)
+    with pytest.raises(SystemExit, match=r"volume_0000.nii.gz is already an input"):
+        predict(f"{USUAL} -o input -num_parts 2 -part_id 1")
+    assert np.array_equal(voxels("input/volume_0000.nii.gz"), T1)
+    assert written("input").isdisjoint(JSON_FILES)
+
+
+def test_a_stack_is_unfinished_without_its_spacing_and_keeps_its_own_json():
+    model(FOLDER, reader="Tiff3DIO", dataset={"file_ending": ".tif"})
+    tifffile.imwrite("input/cells_0000.tif", T1)
+    Path("input/cells.json").write_bytes(own := b'{"spacing": [1.5, 1.5, 2], "stain": "DAPI"}')
+    predict(USUAL)
+    Path("output/cells.json").unlink()  # as if interrupted after the labels
+    predict(f"{USUAL} --continue_prediction")
+    assert json.loads(Path("output/cells.json").read_bytes()) == {"spacing": [1.5, 1.5, 2]}
+    predict(f"{USUAL} -o input")
+    assert "cells.tif" in written("input")
+    assert Path("input/cells.json").read_bytes() == own
+
+
 def test_scans_in_several_orientations_are_taken_as_stored():
     save("input/turned_0000.nii.gz", T1, AFFINE * [-1, -1, 1, 1])
     predict(f"{USUAL} --disable_tta")
@@ -196,7 +219,7 @@ def test_the_predictor_follows_its_attributes_and_pickles():
     assert (predictor.device, predictor.dataset_json["file_ending"]) == ("cuda", ".nii.gz")
     assert predictor.plans_manager.dataset_name == predictor.plans_manager.plans["dataset_name"]
     first, second = predictor.predict_from_list_of_npy_arrays(
-        [image, T2.T[None]], None, [properties] * 2, None, 2
+        (image, T2.T[None]), None, [properties] * 2, None, 2
     )
     assert np.array_equal(first, predicted(T1, folder=FOLDER, mirror=False))
     assert np.array_equal(second, predicted(T2, folder=FOLDER, mirror=False))

@@ -2,13 +2,13 @@
 
 import json
 import pickle
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from wgpu_backend.errors import Error
+from wgpu_backend.errors import Error, ValidationError
 
 from ...core.arrays import Array
 from ...core.device import Device
@@ -18,6 +18,7 @@ from ...pipeline.prediction import ARCHIVE, PROBABILITIES, Writer
 from ..configuration import Configuration
 from ..predictor import LABELS, outputs_for
 from ..reader import FOR_STACKS
+from .locations import CaseFiles
 from .properties import crop_properties, image_of
 
 PROPERTIES = ".pkl"
@@ -42,8 +43,21 @@ class Export:
 
     def is_done(self, stem: str) -> bool:
         """Return whether a case has its results, from whichever program or model."""
-        properties = [Path(stem + PROPERTIES)] if self.has_probabilities else []
-        return all(path.is_file() for path in (*self.targets(stem).values(), *properties))
+        paths = [*self.targets(stem).values()]
+        paths += [Path(stem + PROPERTIES)] if self.has_probabilities else []
+        paths += [self._spacing_file(stem)] if self.configuration.reader == FOR_STACKS else []
+        return all(path.is_file() for path in paths)
+
+    def check_spares_scans(self, due: Sequence[CaseFiles], found: Sequence[CaseFiles]) -> None:
+        """Refuse to run if a result would replace a scan, even of a case that is not `due`."""
+        scans = {key for case in found for path in case.channels for key in drafts.identities(path)}
+        for case in due:
+            for path in self.targets(case.stem).values() if case.stem else ():
+                if not scans.isdisjoint(drafts.identities(path)):
+                    raise ValidationError(
+                        f"{path} is already an input, so the result of {case.channels[0]} cannot "
+                        "go there. Choose another folder or name for the results."
+                    )
 
     def companions(
         self, stem: str, image: Array, properties: Mapping[str, Any], device: Device
@@ -54,8 +68,10 @@ class Export:
             stored = {**properties, **crop_properties(image, self.configuration, device)}
             writers[Path(stem + PROPERTIES)] = _bytes_writer(pickle.dumps(stored))
         if self.configuration.reader == FOR_STACKS:
-            beside = self.targets(stem)[LABELS].with_suffix(".json")
-            writers[beside] = _json_writer({"spacing": [*map(float, properties["spacing"])]})
+            beside, spacing = self._spacing_file(stem), [*map(float, properties["spacing"])]
+            # In the scans' own folder this is the scan's file, which may hold more than a spacing.
+            if _spacing_in(beside) != spacing:
+                writers[beside] = _json_writer({"spacing": spacing})
         return writers
 
     def write(
@@ -76,6 +92,10 @@ class Export:
             writers[targets[PROBABILITIES]] = archive
         drafts.write_all(writers)
 
+    def _spacing_file(self, stem: str) -> Path:
+        """Return the JSON file that holds the spacing of a case's labels, if they are a stack."""
+        return self.targets(stem)[LABELS].with_suffix(".json")
+
 
 def make_folder(folder: Path) -> None:
     """Create a folder for results, with its parents, unless it exists."""
@@ -89,6 +109,14 @@ def write_json_files(folder: Path, contents: Mapping[str, object]) -> None:
     """Write each value to the JSON file of its name in a folder. Paths become text."""
     make_folder(folder)
     drafts.write_all({folder / name: _json_writer(values) for name, values in contents.items()})
+
+
+def _spacing_in(path: Path) -> object:
+    """Return the "spacing" in a JSON file, or None if there is none to read."""
+    try:
+        return json.loads(path.read_bytes())["spacing"]
+    except (OSError, ValueError, LookupError, TypeError):
+        return None
 
 
 def _json_writer(values: object) -> Writer:

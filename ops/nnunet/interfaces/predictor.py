@@ -183,6 +183,7 @@ class nnUNetPredictor:  # noqa: N801 (nnU-Net's name)
         cases = due = part_of(found, num_parts, part_id)
         if not overwrite:
             due = [case for case in cases if not (case.stem and export.is_done(case.stem))]
+        export.check_spares_scans(due, found)
         logger.info("found %d cases: %d in this part, %d to run", *map(len, (found, cases, due)))
         model = self._model(save_probabilities, earlier is not None)
         if is_path(targets) or (found and found[0].stem):
@@ -227,7 +228,7 @@ class nnUNetPredictor:  # noqa: N801 (nnU-Net's name)
             ValidationError: If the lists differ in length, or as `predict_single_npy_array` does.
         """
         images = image_or_list_of_images
-        images = images if isinstance(images, list) else [images]
+        images = [*images] if isinstance(images, list | tuple) else [images]
 
         def for_each(name: str, given: Any) -> list[Any]:
             if given is None:
