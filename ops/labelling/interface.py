@@ -29,7 +29,8 @@ def label(
     numbered from 1 in the C order of their first voxels, whatever the array's layout in memory, so
     every device gives the same result. The call waits for the device, to read the count.
 
-    scikit-image departs from that order for integers of shape (m, n, 1), and this does not.
+    For integers of shape (m, n, 1) the numbers differ from scikit-image's, which there follow
+    Fortran order.
 
     Args:
         array: A mask or a label map with 1 to 3 axes, of bool or any integer type. A host array may

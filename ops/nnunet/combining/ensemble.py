@@ -64,7 +64,7 @@ class Ensemble:
 
     @property
     def trained(self) -> Trained:
-        """The last stage of the first model. All have its channels and labels."""
+        """The last stage of the first model, whose channels and labels every model shares."""
         return self.members[0][-1].trained
 
     @property
@@ -105,7 +105,7 @@ class Ensemble:
         return {name: array[np.newaxis] for name, array in outputs.items()}
 
     def _averaged(self, sample: Sample, reports: Iterator[Progress]) -> Arrays:
-        """Average the models' probabilities, of which two sets exist at most, and label them."""
+        """Average the models' probabilities, holding at most two sets, and label the mean."""
 
         def probabilities_of(stages: Sequence[Predictor]) -> Array:
             outputs = _run(stages, sample, None, outputs_for(True), reports, averaging.zeros)

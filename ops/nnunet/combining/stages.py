@@ -75,7 +75,7 @@ def _folder_beside(model: Trained, configuration: str) -> Path:
 
 
 def _check_alike(model: Trained, other: Trained) -> None:
-    """Refuse two models unless they read the same channels alike, and give the same labels."""
+    """Refuse two models that differ in their channels, labels or reader."""
 
     def facts_of(each: Trained) -> dict[str, object]:
         dataset = each.dataset

@@ -84,9 +84,8 @@ class Export:
     ) -> None:
         """Write all files for the outputs of an image that came as an array."""
         targets, writers = self.targets(stem), self.companions(stem, image, properties, device)
-        writers[targets[LABELS]] = image_of(
-            outputs[LABELS][0], properties, self.configuration.reader
-        ).save
+        labels = image_of(outputs[LABELS][0], properties, self.configuration.reader)
+        writers[targets[LABELS]] = labels.save
         if self.has_probabilities:
             archive = partial(npy.write_archive, probabilities=outputs[PROBABILITIES])
             writers[targets[PROBABILITIES]] = archive

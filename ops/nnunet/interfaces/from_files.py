@@ -70,7 +70,15 @@ class FilePrediction:
             if path in finishers:
                 finishers[path](output)
 
-        work = Work(self._pipeline, {}, True, False, None, self._progress, listen)
+        work = Work(
+            self._pipeline,
+            options={},
+            overwrites=True,
+            skips_done=False,
+            table=None,
+            progress=self._progress,
+            listener=listen,
+        )
         if len(listed) == 1:  # Its own error is then raised, and not a count of the failures.
             work.on_case(listed[0])
         else:
@@ -85,10 +93,8 @@ class FilePrediction:
 
         def finish(labels: Prediction) -> None:
             scan = labels.scan
-            image, properties = (
-                scan.archive_axes.apply(scan.array)[0],
-                properties_of(scan, self._reader),
-            )
+            image = scan.archive_axes.apply(scan.array)[0]
+            properties = properties_of(scan, self._reader)
             drafts.write_all(self._export.companions(stem, image, properties, self._device))
             logger.info("done with %s", Path(stem).name)
 

@@ -82,7 +82,7 @@ class nnUNetPredictor:  # noqa: N801 (nnU-Net's name)
         (4, 24, 24)
     """
 
-    # To accept another attribute would be to ignore it.
+    # Setting one of nnU-Net's other attributes must raise, since it would have no effect.
     __slots__ = (
         *("tile_step_size", "use_gaussian", "use_mirroring", "perform_everything_on_device"),
         *("device", "verbose", "verbose_preprocessing", "allow_tqdm"),
@@ -174,10 +174,8 @@ class nnUNetPredictor:  # noqa: N801 (nnU-Net's name)
                 cases failed. The causes are then logged.
         """
         arguments = {name: x for name, x in sorted(locals().items()) if name != "self"}
-        sources, targets = (
-            list_of_lists_or_source_folder,
-            output_folder_or_list_of_truncated_output_files,
-        )
+        sources = list_of_lists_or_source_folder
+        targets = output_folder_or_list_of_truncated_output_files
         export, earlier = self._export(save_probabilities), folder_with_segs_from_prev_stage
         found = cases_of(sources, targets, export.ending)
         cases = due = part_of(found, num_parts, part_id)
@@ -281,10 +279,8 @@ class nnUNetPredictor:  # noqa: N801 (nnU-Net's name)
         spacing = checked_spacing(image_properties["spacing"])
         labels = None if earlier is None else as_array("the previous stage's labels", earlier)
         if output_file_truncated is not None:  # Faults are found before the run.
-            export, stem = (
-                self._export(save_or_return_probabilities),
-                str(as_path(output_file_truncated)),
-            )
+            export = self._export(save_or_return_probabilities)
+            stem = str(as_path(output_file_truncated))
             check_suffix(target := export.targets(stem)[LABELS], LABELS)
             image_of(image[0], image_properties, trained.configuration.reader)
             make_folder(target.parent)
@@ -331,6 +327,7 @@ class nnUNetPredictor:  # noqa: N801 (nnU-Net's name)
                     "%s is cpu, but wgpu-ops needs no CUDA to use a GPU. It runs on %s.",
                     *(option("device"), device.adapter.name),
                 )
+            # A step of 1 suits every patch. The caller's own is checked and set below.
             return Ensemble.on([stages], "float32", device, step=1)
 
         return loaded.placed.get((device, has_earlier_labels), place).with_settings(
