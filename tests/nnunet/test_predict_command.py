@@ -252,3 +252,12 @@ def test_the_predictor_refuses_wrong_calls():
         loaded().predict_from_files([["ct.nii.gz"]], "output")
     with pytest.raises(ops.ValidationError, match="2 images, but 1 sets of properties"):
         loaded().predict_from_list_of_npy_arrays([image] * 2, None, {"spacing": SPACING}, None)
+
+
+def test_a_volume_is_not_written_by_the_properties_of_a_slice():
+    predictor = ops.nnUNetPredictor(allow_tqdm=False)
+    predictor.initialize_from_trained_model_folder(model("flat", reader="SimpleITKIO"), None)
+    flat = {"spacing": (1, 1), "origin": (0, 0), "direction": (1, 0, 0, 1)}
+    properties = {"spacing": SPACING, "sitk_stuff": flat}
+    with pytest.raises(ops.ValidationError, match="4 slices, but 'sitk_stuff' is of one"):
+        predictor.predict_single_npy_array(np.ones((1, 4, 8, 8)), properties, None, "case")

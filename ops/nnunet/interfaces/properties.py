@@ -85,6 +85,8 @@ def image_of(labels: Array, properties: Mapping[str, Any], reader: str) -> Image
             f"Give those that {reader} returns, with {key!r}."
         ) from None
     if key == OF_ITK and len(own["spacing"]) == 2:
+        if len(labels) > 1:
+            raise ValidationError(f"the image has {len(labels)} slices, but {key!r} is of one.")
         stored = Image(labels[0].T, affine, "XY")._stored
         # ITK's writer keeps the number of axes that a header of ITK's has.
         return Image._of(replace(stored, header=stored.header._replace(format="itk", native=2)))
