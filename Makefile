@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo brain quick test web web-build test-web test-windows test-amd test-fast-math test-opengl test-large test-dawn test-models test-nnunet test-published test-lowest test-everywhere fuzz docs lint lint-workflow shaders benchmark adapter
+.PHONY: demo brain quick test web web-build test-web test-windows test-amd test-metal test-fast-math test-opengl test-large test-dawn test-models test-nnunet test-published test-lowest test-everywhere fuzz docs lint lint-workflow shaders benchmark adapter
 
 # make demo PHOTO=mine.jpg
 demo: .venv/with-examples adapter
@@ -46,6 +46,11 @@ test-amd: .venv/with-dev
 	@scripts/set-up file /usr/include/vulkan/vulkan.h libvulkan-dev
 	@scripts/set-up file "/usr/share/vulkan/icd.d/radeon_icd*.json" mesa-vulkan-drivers
 	$(BIN)/pytest -q tests/platforms/test_radeon.py
+
+test-metal: .venv/with-dev
+	@scripts/set-up command npm
+	npm install --silent --no-save --ignore-scripts --prefix .naga naga-wasm@30.1.0
+	$(BIN)/pytest -q tests/platforms/test_metal.py
 
 test-fast-math: .venv/with-dev
 	@scripts/set-up command clang++ --no-install-recommends clang

@@ -61,14 +61,10 @@ KERNELS = {
     for path in ROOT.glob("shaders/**/*.wgsl")
     if re.search(r"^(fn main\(\)|\{\{ entry_point)", path.read_text("utf-8"), re.MULTILINE)
 }
-# Planned only with matrix units, which `make test-dawn` takes through Tint, or float atomics.
-NATIVE_KERNELS = {
-    "conv/matrices.wgsl",
-    "conv/matrix_patch.wgsl",
-    "conv/matrix_stem.wgsl",
-    "scatter/bucket_fill.wgsl",
-    "scatter/bucket_fold.wgsl",
-}
+# Planned only with matrix units, which `make test-dawn` takes through Tint.
+MATRIX_KERNELS = {"conv/matrices.wgsl", "conv/matrix_patch.wgsl", "conv/matrix_stem.wgsl"}
+# Those, and the ones that are planned only with float atomics.
+NATIVE_KERNELS = MATRIX_KERNELS | {"scatter/bucket_fill.wgsl", "scatter/bucket_fold.wgsl"}
 SMALL = Target(Limits(max_storage_buffer_binding_size=1024))
 
 

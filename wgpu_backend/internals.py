@@ -18,6 +18,8 @@ from .commands import Handle
 get_signal_handler, set_signal_handler = _signal.getsignal, _signal.signal
 # Plain "READ" spends a submission on flushing writes, and none go to a download buffer.
 MAP_FOR_READING = "READ_NOSYNC"
+# WGPUShaderRuntimeChecks_BoundsChecks, in wgpu.h.
+WGPU_BOUNDS_CHECKS = 1
 
 
 def is_held_by_this_thread(lock: Any) -> bool:
@@ -120,6 +122,23 @@ def wgpu_nanoseconds_per_tick(device: Handle) -> float:
     from wgpu.backends.wgpu_native._api import libf
 
     return float(libf.wgpuQueueGetTimestampPeriod(device.queue._internal))
+
+
+def wgpu_module_without_loop_counters(device: Handle, label: str, source: str) -> Handle:
+    """Create a wgpu shader module from WGSL, with bounds checks as its only checks at run time."""
+    from wgpu.backends.wgpu_native import _api
+
+    wgsl = _api.new_struct_p("WGPUShaderSourceWGSL *", code=_api.to_c_string_view(source))
+    wgsl.chain.sType = _api.lib.WGPUSType_ShaderSourceWGSL
+    descriptor = _api.new_struct_p(
+        "WGPUShaderModuleDescriptor *",
+        nextInChain=_api.ffi.cast("WGPUChainedStruct *", wgsl),
+        label=_api.to_c_string_view(label),
+    )
+    module = _api.libf.wgpuDeviceCreateShaderModuleTrusted(
+        device._internal, descriptor, WGPU_BOUNDS_CHECKS
+    )
+    return _api.GPUShaderModule(label, module, device)
 
 
 def dawn_wait(promise: Handle, seconds: float) -> None:

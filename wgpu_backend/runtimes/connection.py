@@ -90,7 +90,7 @@ class Connection(ABC):
             {"binding": slot, "visibility": COMPUTE_STAGE, "buffer": {"type": _BINDING_TYPES[kind]}}
             for slot, kind in enumerate(accesses)
         ]
-        module = self._device.create_shader_module(label=label, code=source)
+        module = self._create_shader_module(label, source)
         layout = self._device.create_bind_group_layout(entries=entries)
         descriptor = {
             "label": label,
@@ -98,6 +98,9 @@ class Connection(ABC):
             "compute": {"module": module, "entry_point": "main"},
         }
         return descriptor, layout
+
+    def _create_shader_module(self, label: str, source: str) -> Handle:
+        return self._device.create_shader_module(label=label, code=source)
 
     def create_bind_group(self, layout: Handle, ranges: Sequence[BufferRange]) -> Handle:
         """Create a bind group that binds `ranges` to consecutive slots from 0."""

@@ -9,6 +9,9 @@ from . import desktop
 
 wgpu = internals.import_runtime("wgpu")
 
+# wgpu guards against endless loops with a 64-bit counter in each, which Metal's compiler is
+# reported to optimise badly. Our loops all end.
+BACKENDS_WITHOUT_LOOP_COUNTERS = ("Metal",)
 _SECONDS_OF_SPINNING = 0.02
 _SECONDS_BETWEEN_POLLS = 0.0005
 
@@ -26,9 +29,11 @@ class Connection(desktop.Connection):
 
     def __init__(self, adapter: Handle, features: frozenset[str]) -> None:
         super().__init__(adapter, features)
+        backend = desktop.describe(adapter).backend
         self._poller = internals.WgpuPoller(self._device)
         # wgpu has a single OpenGL context, and aborts if a thread waits long for it.
-        self.compiles_in_threads = desktop.describe(adapter).backend != "OpenGL"
+        self.compiles_in_threads = backend != "OpenGL"
+        self._counts_loops = backend not in BACKENDS_WITHOUT_LOOP_COUNTERS
         # wgpu cuts buffers from blocks of 64 MiB or more, and frees a block once it is empty. If
         # our staging buffers filled all that remain, each `write_buffer` would allocate and free
         # one. Their sizes are powers of two, so they cannot fill the block that this holds on to.
@@ -37,6 +42,11 @@ class Connection(desktop.Connection):
     def seconds_per_tick(self) -> float:
         """Return the timestamp period that the driver reports, in seconds."""
         return internals.wgpu_nanoseconds_per_tick(self._device) * 1e-9
+
+    def _create_shader_module(self, label: str, source: str) -> Handle:
+        if self._counts_loops:
+            return super()._create_shader_module(label, source)
+        return internals.wgpu_module_without_loop_counters(self._device, label, source)
 
     def _waits_briefly(self, promise: Handle, is_first_time: bool) -> bool:
         began = time.perf_counter()
