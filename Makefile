@@ -97,14 +97,18 @@ ON_LOWEST = tests/files tests/nnunet tests/graphs/test_loading.py tests/graphs/t
 test-everywhere:
 	.ci/run --everything
 
+# It runs by itself, since importing TotalSegmentator patches nnU-Net.
+TOTALSEGMENTATOR = tests/models/test_totalsegmentator.py
+
 # With the MRI at hand, nnU-Net first trains a model on it.
 test-models: .venv/with-test-models .venv/oracles adapter $(if $(WGPU_OPS_BRAIN),out/nnunet/trained)
-	WGPU_OPS_NNUNET=out/nnunet $(BIN)/pytest -q tests/models
+	WGPU_OPS_NNUNET=out/nnunet $(BIN)/pytest -q tests/models --ignore $(TOTALSEGMENTATOR)
+	$(BIN)/pytest -q $(TOTALSEGMENTATOR)
 
 # The part of that which CI runs.
 test-nnunet: .venv/with-test-nnunet .venv/oracles adapter
-	GALLIVM_PERF=$(GALLIVM_PERF) $(BIN)/pytest -q -n 2 -m "not (trained or slow)" \
-	    tests/models/test_nnunet*.py tests/models/test_totalsegmentator.py
+	GALLIVM_PERF=$(GALLIVM_PERF) $(BIN)/pytest -q -n 2 -m "not trained" tests/models/test_nnunet*.py
+	GALLIVM_PERF=$(GALLIVM_PERF) $(BIN)/pytest -q -n 2 -m "not slow" $(TOTALSEGMENTATOR)
 
 # Without the packages for its 3D previews and reports, which no test uses.
 .venv/oracles: | $(BIN)/pip
