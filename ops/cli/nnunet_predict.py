@@ -47,7 +47,7 @@ def declare(parser: argparse.ArgumentParser) -> None:
     add("-i", dest="source", required=True, metavar="FOLDER",
         help="the cases, with a file such as case_0000.nii.gz for each channel")
     add("-o", dest="output", required=True, metavar="FOLDER",
-        help="where the results go; files of their names are replaced")
+        help="where the results go; earlier ones are replaced")
     add("--save_probabilities", action="store_true", help="write each case's .npz and .pkl too")
     add("--continue_prediction", action="store_true", help="skip the cases that have their results")
     add("-prev_stage_predictions", metavar="FOLDER",

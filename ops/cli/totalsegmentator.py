@@ -68,6 +68,7 @@ def declare(parser: argparse.ArgumentParser) -> None:
     add("-p", "--preview", **on, help="write a picture of three slices")
     add("-rp", "--report", type=Path, metavar="FILE", help="describe the run in a JSON file")
     add("--series", metavar="N", help="the DICOM series, by its number or UID in `wgpu-ops series`")
+    add("--overwrite", **on, help="replace any file, not only an earlier result")
     add("--max-gib", type=float, metavar="N", help="refuse a scan that unpacks to more GiB")
 
     add = parser.add_argument_group("models").add_argument

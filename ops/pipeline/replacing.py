@@ -57,12 +57,12 @@ class Replacer:
 
     Args:
         jobs: For each file to write, the digest of everything that its contents depend on.
-        overwrites: Whether any file may be replaced.
+        overwrites: Whether any file may be replaced, or None if the user has no such option.
         keeps_done: Whether the user expects finished results to stay, in which case they may hold
             corrections.
     """
 
-    def __init__(self, jobs: Mapping[Path, str], overwrites: bool, keeps_done: bool) -> None:
+    def __init__(self, jobs: Mapping[Path, str], overwrites: bool | None, keeps_done: bool) -> None:
         self._jobs, self._overwrites, self._keeps_done = jobs, overwrites, keeps_done
         # The files that are replaced only if the new result turns out like them.
         self._conditions: dict[Path, Condition] = {}
@@ -81,7 +81,7 @@ class Replacer:
         if self._overwrites or not path.is_file() or not path.stat().st_size:
             return
         if not ((record := records.recall(path)) and _is_unchanged(path, record)):
-            raise _refusal(f"{path}: {HAS_CHANGED if record else IS_UNKNOWN}")
+            raise self._refusal(f"{path}: {HAS_CHANGED if record else IS_UNKNOWN}")
 
     def check(self, path: Path, placeholder: Prediction, is_preview: bool = False) -> None:
         """Refuse, before the run, to replace a file that cannot be an earlier result.
@@ -94,7 +94,7 @@ class Replacer:
             records.series_in(job) for job in (self._jobs[path], record.job if record else "")
         }
         if len(series - {""}) > 1 and path.is_file() and not self._overwrites:
-            raise _refusal(f"{path}: it is the result of another DICOM series.")
+            raise self._refusal(f"{path}: it is the result of another DICOM series.")
         if path.suffix.lower() == ".dcm":
             self.check_recorded(path)
             return
@@ -105,7 +105,7 @@ class Replacer:
         if (old := _values_of(path)) is None:
             if record:  # The result has been damaged.
                 return
-            raise _refusal(f"{path}: {MAY_BE_A_SCAN}")
+            raise self._refusal(f"{path}: {MAY_BE_A_SCAN}")
         new = placeholder.preview().array if is_preview else placeholder.array
         scan = placeholder.scan
         highest_label = None if is_preview else placeholder.info.highest_label
@@ -113,10 +113,10 @@ class Replacer:
             old = old[..., :1]  # WebP stores grey as three colours.
         has_same_shape = _sizes_of(old) == _sizes_of(new)
         if record and not has_same_shape:
-            raise _refusal(f"{path}: {HAS_CHANGED}")
+            raise self._refusal(f"{path}: {HAS_CHANGED}")
         verdict = Verdict.IF_ALIKE if record else _judge(path, old, new, scan, highest_label)
         if verdict is Verdict.KEEP:
-            raise _refusal(f"{path}: {MAY_BE_A_SCAN}")
+            raise self._refusal(f"{path}: {MAY_BE_A_SCAN}")
         if record or (
             self._keeps_done and new.dtype.kind != "f" and _are_labels(old, highest_label or 0)
         ):
@@ -136,13 +136,12 @@ class Replacer:
         write(draft)
         condition = self._conditions.get(path)
         if condition and not _are_alike(path, draft, condition.tolerance):
-            raise _refusal(condition.refusal)
+            raise self._refusal(condition.refusal)
 
-
-def _refusal(reason: str) -> ValidationError:
-    return ValidationError(
-        f"{reason} Choose another name, or replace it with {setting('overwrite', True)}."
-    )
+    def _refusal(self, reason: str) -> ValidationError:
+        has_option = self._overwrites is not None
+        remedy = f"replace it with {setting('overwrite', True)}" if has_option else "move it away"
+        return ValidationError(f"{reason} Choose another name, or {remedy}.")
 
 
 def _judge(path: Path, old: Array, new: Array, scan: Scan, highest_label: int | None) -> Verdict:

@@ -35,14 +35,14 @@ class Work:
     Attributes:
         options: The version and the options that decide the results, by which a finished case is
             recognised.
-        overwrites: Whether any file may be replaced.
+        overwrites: Whether any file may be replaced, or None if the user has no such option.
         skips_done: Whether finished cases are skipped.
         table: The file for the measurements of the first output's labels, if one is wanted.
     """
 
     pipeline: Pipeline
     options: Mapping[str, object]
-    overwrites: bool
+    overwrites: bool | None
     skips_done: bool
     table: Path | None
     progress: Progress

@@ -19,10 +19,13 @@ from ..files.descriptions import logger, two_spacings
 from ..files.formats.dicom.series import Series, check_series
 from ..files.preview import preview
 from ..host.progress import Progress
-from ..pipeline.prediction import Writer
+from ..pipeline import records
+from ..pipeline.prediction import Prediction, Writer
+from ..pipeline.replacing import Replacer
 from ..pipeline.spreadsheet import check_suffix_of_table, write_table
 from ..pipeline.table import LabelTable
-from ..transforms.sample import Sample
+from ..transforms.finishing import OutputInfo
+from ..transforms.sample import Sample, Scan
 from .cleaning import EXTREMITIES, TRUNK, skin_of
 from .outputs import NIFTI, Outputs, as_converted, write_json
 from .placing import Pair, on_both_grids
@@ -36,6 +39,7 @@ from .weights import Model
 # The task that takes the place of another, for DICOM of a modality.
 SUBSTITUTES = {("total", "MR"): "total_mr", ("total_mr", "CT"): "total"}
 MAX_LISTED = 5
+STATISTICS = "statistics.json"
 
 
 @dataclass(frozen=True)
@@ -63,6 +67,7 @@ class Command:
     preview: bool = False
     report: Path | None = None
     series: str | None = None
+    overwrite: bool = False
     max_gib: float = DEFAULT_MAX_GIB
     precision: str = "float32"
 
@@ -85,6 +90,7 @@ class Command:
         for level, text in sample.notes:
             logger.log(level, "%s", text)
         self._check(recipe, outputs, sample, reader.parts_of(source))
+        replacer = self._replacer(recipe, outputs, sample.scan)
         device = default_device()
         logger.info("running %s, on %s", recipe, device.adapter.name)
         segmenter = Segmenter(recipe, read, self.precision, device)
@@ -95,7 +101,7 @@ class Command:
         if self.report:
             report = self._report(recipe, writers, time.perf_counter() - started)
             writers[self.report] = partial(write_json, contents=report)
-        drafts.write_all(writers)
+        replacer.write(writers)
         listed = ", ".join(map(str, writers)) if len(writers) <= MAX_LISTED else outputs.folder
         seconds = time.perf_counter() - started
         logger.info("wrote %d file(s) after %.1f s: %s", len(writers), seconds, listed)
@@ -125,14 +131,10 @@ class Command:
         outputs.check(replace(scan, array=np.broadcast_to(np.uint8(0), scan.array.shape)))
         if scan.has_two_spacings and self.statistics:
             raise ValidationError(f"there can be no statistics, since {two_spacings(scan)}")
-        masks = [*recipe.names.values(), *(("body", "skin") if self._derives(recipe) else ())]
-        labels = [*outputs.files.values()] or [*map(outputs.path_of, masks)]
-        others = [self._statistics_path(outputs), self._preview_path(recipe, outputs)]
-        others += self.table, self.report
         if self.table:
             check_suffix_of_table(self.table)
         taken = {key for path in read for key in drafts.identities(path)}
-        for path in (*(() if self.skip_saving else labels), *filter(None, others)):
+        for path in (*self._label_paths(recipe, outputs), *self._other_paths(recipe, outputs)):
             try:
                 path.parent.mkdir(parents=True, exist_ok=True)
             except OSError as error:
@@ -140,15 +142,41 @@ class Command:
             drafts.take(path, taken)
             drafts.check_target(path)
 
+    def _replacer(self, recipe: Recipe, outputs: Outputs, scan: Scan) -> Replacer:
+        """Return the guard that writes the files, or refuse to replace a scan or an edited file."""
+        labels, others = self._label_paths(recipe, outputs), self._other_paths(recipe, outputs)
+        replacer = Replacer(dict.fromkeys([*labels, *others], ""), self.overwrite, False)
+        blank = np.broadcast_to(np.uint8(0), scan.array.shape)
+        info = OutputInfo(blank.shape, blank.dtype, highest_label=len(recipe.task.classes))
+        placeholder = Prediction(blank, info, scan, True, None, {})
+        dicom = [path for kind, path in outputs.files.items() if kind != NIFTI]
+        # Under these names, a file that has no record is TotalSegmentator's own result.
+        usual = outputs.folder / STATISTICS, self._preview_path(recipe, outputs)
+        for path in labels:
+            if path in dicom:
+                replacer.check_recorded(path)
+            else:
+                replacer.check(path, placeholder)
+        for path in others:
+            if path not in usual or records.recall(path):
+                replacer.check_recorded(path)
+        return replacer
+
+    def _label_paths(self, recipe: Recipe, outputs: Outputs) -> list[Path]:
+        if self.skip_saving:
+            return []
+        masks = [*recipe.names.values(), *(("body", "skin") if self._derives(recipe) else ())]
+        return [*outputs.files.values()] or [*map(outputs.path_of, masks)]
+
+    def _other_paths(self, recipe: Recipe, outputs: Outputs) -> list[Path]:
+        paths = self._statistics_path(outputs), self._preview_path(recipe, outputs)
+        return [*filter(None, (*paths, self.table, self.report))]
+
     def _derives(self, recipe: Recipe) -> bool:
         return recipe.task.name == "body" and not self.no_derived_masks
 
     def _statistics_path(self, outputs: Outputs) -> Path | None:
-        return (
-            outputs.folder / "statistics.json"
-            if self.statistics is True
-            else self.statistics or None
-        )
+        return outputs.folder / STATISTICS if self.statistics is True else self.statistics or None
 
     def _preview_path(self, recipe: Recipe, outputs: Outputs) -> Path | None:
         return outputs.folder / f"preview_{recipe.task.name}.png" if self.preview else None

@@ -72,8 +72,8 @@ def test_the_command_lines_of_slicers_extensions(caller, tmp_path):
     assert written() == {"volume.nii.gz", *JSON_FILES}
 
 
-def test_it_writes_nnunets_files_over_any_others():
-    save("output/volume.nii.gz", T2)
+def test_it_writes_nnunets_files_over_earlier_labels():
+    save("output/volume.nii.gz", np.ones(T1.shape, np.uint8))
     predict(f"{USUAL} --save_probabilities -step_size 1 --disable_progress_bar")
     assert written() == {"volume.nii.gz", "volume.npz", "volume.pkl", *JSON_FILES}
     labels, probabilities = predicted(T1, folder=FOLDER, step=1, probabilities=True)
@@ -114,6 +114,21 @@ def test_no_result_replaces_the_scan_of_another_part():
         predict(f"{USUAL} -o input -num_parts 2 -part_id 1")
     assert np.array_equal(voxels("input/volume_0000.nii.gz"), T1)
     assert written("input").isdisjoint(JSON_FILES)
+
+
+def test_an_earlier_result_is_replaced_but_a_scan_or_a_correction_is_not():
+    line, result = f"{USUAL} --disable_tta", "output/volume.nii.gz"
+    save(result, T2)
+    with pytest.raises(SystemExit, match=r"may be a scan.*or move it away"):
+        predict(line)
+    assert np.array_equal(voxels(result), T2)
+    save(result, np.ones(T1.shape, np.uint8))  # as if nnU-Net had written it
+    predict(line)
+    assert (voxels(result) != 1).any()
+    save(result, corrected := np.uint8(voxels(result) == 0))
+    with pytest.raises(SystemExit, match="has been changed since"):
+        predict(line)
+    assert np.array_equal(voxels(result), corrected)
 
 
 def test_a_stack_is_unfinished_without_its_spacing_and_keeps_its_own_json():

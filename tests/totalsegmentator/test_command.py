@@ -236,6 +236,34 @@ def test_refusals_name_their_cause_and_write_nothing(line, message):
     assert {path: path.read_bytes() for path in Path().rglob("*") if path.is_file()} == before
 
 
+@pytest.mark.parametrize(
+    "line", ["-o other.nii.gz --ml", "-o out -s other.nii.gz", "-o out --report other.nii.gz"]
+)
+@pytest.mark.usefixtures("fast")
+def test_another_scan_is_not_replaced(line):
+    save_scan("other.nii.gz", other := phantom(seed=1))
+    with pytest.raises(SystemExit, match=r"other.nii.gz: it exists.*--overwrite"):
+        run(f"-i ct.nii.gz --fast {line}")
+    assert np.array_equal(voxels_in("other.nii.gz"), other)
+
+
+@pytest.mark.usefixtures("fast")
+def test_earlier_results_are_replaced_but_a_corrected_mask_is_not():
+    line, drawn = "-i ct.nii.gz -o out --fast --statistics", np.uint8(phantom(seed=1) > 0)
+    Path("out").mkdir()
+    save_scan("out/liver.nii.gz", drawn)  # These two stand for TotalSegmentator's own results.
+    Path("out/statistics.json").write_text("{}")
+    run(line)
+    assert not np.array_equal(liver := voxels_in("out/liver.nii.gz"), drawn)
+    assert "liver" in json.loads(Path("out/statistics.json").read_text())
+    save_scan("out/liver.nii.gz", drawn)
+    with pytest.raises(SystemExit, match=r"liver.nii.gz: it has been changed.*--overwrite"):
+        run(line)
+    assert np.array_equal(voxels_in("out/liver.nii.gz"), drawn)
+    run(f"{line} --overwrite")
+    assert np.array_equal(voxels_in("out/liver.nii.gz"), liver)
+
+
 @pytest.mark.quick
 def test_tasks_and_classes_are_listed(capsys):
     main(["totalsegmentator", "--list-tasks"])

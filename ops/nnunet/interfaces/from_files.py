@@ -57,7 +57,7 @@ class FilePrediction:
         return {name: x.scan.archive_axes.apply(x.array)[0] for name, x in outputs.items()}
 
     def write(self, cases: Sequence[CaseFiles]) -> None:
-        """Write each case's results, replacing any files of their names but the scans."""
+        """Write each case's results, which replace earlier results but no other file."""
         listed, finishers = [], {}
         for case in cases:
             assert case.stem is not None
@@ -73,7 +73,7 @@ class FilePrediction:
         work = Work(
             self._pipeline,
             options={},
-            overwrites=True,
+            overwrites=None,
             skips_done=False,
             table=None,
             progress=self._progress,

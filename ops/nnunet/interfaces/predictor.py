@@ -155,8 +155,8 @@ class nnUNetPredictor:  # noqa: N801 (nnU-Net's name)
             output_folder_or_list_of_truncated_output_files: A folder; or a path for each case, to
                 which dataset.json's `file_ending` is added; or None to return the results.
             save_probabilities: Also write each case's `.npz` and `.pkl`, or return probabilities.
-            overwrite: False skips the cases that have their results. Otherwise any file of a
-                result's name is replaced, unless it is one of the scans.
+            overwrite: False skips the cases that have their results. Otherwise those are
+                replaced, but a scan or a result that has been edited is not.
             num_processes_preprocessing: Has no effect.
             num_processes_segmentation_export: Has no effect.
             folder_with_segs_from_prev_stage: For a cascade, the labels of its previous stage.
