@@ -220,7 +220,10 @@ def totalsegmentator(workload: Total) -> float:
     output = "ours.nii.gz" if "--ml" in workload.flags else "ours"
     with workload.case() as case:
         _, *runs = (run_watched(workload.command(case, output)) for _ in range(3))
-        case.labels(output) if "--ml" in workload.flags else workload.check_masks(case, output)
+        if "--ml" in workload.flags:
+            case.labels(output)
+        else:
+            workload.check_masks(case, output)
     return Seconds(min(run.seconds for run in runs), **runs[-1].memory)
 
 

@@ -190,9 +190,14 @@ def read_image(
     return Image._of(stored)
 
 
+def is_path(given: object) -> bool:
+    """Return whether an argument is one path: a string or a path object."""
+    return isinstance(given, str | PathLike)
+
+
 def as_path(given: Any) -> Path:
     """Return a path that a user gave, refusing anything but a string or a path object."""
-    if not isinstance(given, str | PathLike):
+    if not is_path(given):
         raise ValidationError(f"path is a {type(given).__name__}; expected a path.")
     return Path(given)
 

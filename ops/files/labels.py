@@ -14,6 +14,8 @@ GOLDEN_ANGLE = 0.381966
 # Viewers index colours with a byte, so they repeat after this many labels.
 COLOURS = 255
 MAX_LABEL = 2**16 - 1
+# Counting is fastest on parts that stay in the cache.
+VOXELS_AT_ONCE = 2**18
 
 
 def colour_of(label: int) -> tuple[int, ...]:
@@ -42,10 +44,19 @@ def names_in(image: Stack) -> dict[int, str]:
 
 def labels_in(array: Array) -> list[int]:
     """Return the different integers in an array, in order."""
-    return [*map(int, np.unique(runs_in(array.ravel("K"))[0]))]
+    return [*map(int, np.unique(_runs_in(array.ravel("K"))[0]))]
 
 
-def runs_in(flat: Array) -> tuple[Array, Array]:
+def counts_in(array: Array, highest: int) -> Array:
+    """Return the number of voxels that have each label, from 0 to `highest`."""
+    counts, flat = np.zeros(highest + 1, np.int64), array.ravel("K")
+    for start in range(0, flat.size, VOXELS_AT_ONCE):
+        values, lengths = _runs_in(flat[start : start + VOXELS_AT_ONCE])
+        np.add.at(counts, values.astype(np.intp), lengths)
+    return counts
+
+
+def _runs_in(flat: Array) -> tuple[Array, Array]:
     """Return the value and the length of each run of equal values in a vector.
 
     Labels come in long runs, so working on those is many times as fast as on voxels.

@@ -36,7 +36,7 @@ class Masks:
         return columns, rows, np.take(places, slices)
 
     def as_nifti(self, labels: Collection[int]) -> bytes:
-        """Return the `.nii.gz` file of the mask that is 1 at any of some labels."""
+        """Return the bytes of a `.nii.gz` mask, which is 1 where a voxel has one of `labels`."""
         return bytes(self._gzips.joined(itertools.chain([self._header], self._blocks(labels))))
 
     def _blocks(self, labels: Collection[int]) -> Iterator[object]:

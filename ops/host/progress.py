@@ -89,7 +89,7 @@ def reporting(progress: Progress, subject: str, total: int, unit: str) -> Iterat
 
 @contextmanager
 def in_stages(progress: Progress, subject: str, count: int) -> Iterator[list[Progress]]:
-    """Yield a `progress=` for each of several calls in turn, which together report as one."""
+    """Split one progress report into `count` equal stages, and yield a callback for each."""
     with reporting(progress, subject, count * STEPS_PER_STAGE, "step") as advance:
         reached = 0
 

@@ -1,4 +1,4 @@
-"""Runs a labelling whole if it fits the device, and otherwise in slabs."""
+"""Labels the connected components of an array: at once if it fits the GPU, or else in slabs."""
 
 import math
 from dataclasses import replace

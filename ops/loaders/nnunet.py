@@ -9,6 +9,7 @@ from ..core.checks import flag, one_of
 from ..core.vocabulary import invalid
 from ..files.claims import DEFAULT_MAX_GIB
 from ..files.formats.dicom.series import check_series
+from ..files.image import is_path
 from ..layers.checks import FLOATS
 from ..nnunet.combining.ensemble import Ensemble
 from ..nnunet.combining.postprocessing import find_postprocessing, read_postprocessing
@@ -54,7 +55,7 @@ def load(
 ) -> Blueprint:
     """Read the model, and return its blueprint. `Pipeline.load` documents the options."""
     precision = one_of("precision", precision, FLOATS)
-    others = check_list("ensemble", ensemble, _is_path, "the folders of other models")
+    others = check_list("ensemble", ensemble, is_path, "the folders of other models")
     members = read_members([*map(Path, (folder, *others))], folds, checkpoint, trust_trainer)
     models, trained = [stage for stages in members for stage in stages], members[0][-1]
     configuration, dataset = trained.configuration, trained.dataset
@@ -91,12 +92,8 @@ def load(
 
 def _postprocessing_files(is_wanted: object, given: Any, members: list[Stages]) -> list[Path]:
     """Return the postprocessing.pkl that the options ask for, or nothing."""
-    if not (given is None or _is_path(given)):
+    if not (given is None or is_path(given)):
         raise invalid("postprocess_file", given, "the path of a postprocessing.pkl")
     if flag("postprocess", is_wanted) and given is None:
         return [find_postprocessing([stages[-1] for stages in members])]
     return [] if given is None else [Path(given)]
-
-
-def _is_path(given: object) -> bool:
-    return isinstance(given, str | os.PathLike)

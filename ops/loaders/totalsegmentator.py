@@ -1,11 +1,11 @@
-"""Builds the pipeline for a task of TotalSegmentator, such as "totalsegmentator:total"."""
+"""Loads a TotalSegmentator task for `Pipeline.load`, by a name like "totalsegmentator:total"."""
 
-import os
 from functools import partial
 
 from ..core.checks import one_of
 from ..files.claims import DEFAULT_MAX_GIB
 from ..files.formats.dicom.series import check_series
+from ..files.image import is_path
 from ..layers.checks import FLOATS
 from ..nnunet.predictor import IMAGE, LABELS
 from ..pipeline.blueprint import Blueprint, Input
@@ -16,9 +16,8 @@ PREFIX = "totalsegmentator:"
 
 
 def match(model: object) -> Match:
-    """Take a name that starts with the prefix."""
-    is_name = isinstance(model, str | os.PathLike)
-    return Match.YES if is_name and str(model).startswith(PREFIX) else Match.NO
+    """Return YES for a model whose name starts with "totalsegmentator:"."""
+    return Match.YES if is_path(model) and str(model).startswith(PREFIX) else Match.NO
 
 
 def load(
@@ -46,17 +45,19 @@ def load(
     from ..totalsegmentator.segmenter import Segmenter
 
     options = Options(
-        fast,
-        fastest,
-        model_size,
-        check_list("roi_subset", roi_subset, lambda x: isinstance(x, str), "names of classes"),
-        robust_crop,
-        body_seg,
-        force_split,
-        resampling_order,
-        higher_order_resampling,
-        remove_small_blobs,
-        v1_order,
+        fast=fast,
+        fastest=fastest,
+        model_size=model_size,
+        roi_subset=check_list(
+            "roi_subset", roi_subset, lambda x: isinstance(x, str), "names of classes"
+        ),
+        robust_crop=robust_crop,
+        body_seg=body_seg,
+        force_split=force_split,
+        resampling_order=resampling_order,
+        higher_order_resampling=higher_order_resampling,
+        remove_small_blobs=remove_small_blobs,
+        v1_order=v1_order,
     )
     recipe = recipe_for(str(model).removeprefix(PREFIX), options)
     reader = ScanReader(

@@ -56,13 +56,13 @@ class StandIn:
     entries: dict[Any, Any]
 
     def __new__(cls, *arguments: Any, **_: Any) -> "StandIn":
-        """Record the arguments."""
+        """Keep the arguments that the pickle passes, without running what it names."""
         self = super().__new__(cls)
         self.arguments, self.entries = arguments, {}
         return self
 
     def __call__(self, *_: Any) -> "StandIn":
-        """Do nothing."""
+        """Ignore a call that the pickle makes on this object."""
         return self
 
     def __setitem__(self, key: Any, value: Any) -> None:

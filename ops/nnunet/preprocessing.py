@@ -38,7 +38,7 @@ def transforms_for(configuration: Configuration, earlier: Array | None = None) -
 
 
 def cropping_for(configuration: Configuration) -> list[Transform]:
-    """Return the first of those transforms, which end with the crop."""
+    """Return nnU-Net's preprocessing transforms up to and including the crop to nonzero voxels."""
     return [
         Transpose(Reorientation(configuration.axes)),
         *([CutIntoSlices(across=0)] if len(configuration.patch) == 2 else []),

@@ -134,7 +134,7 @@ class Trained:
 
 
 def _with_one_hot(src: Value, labels: Shape) -> Value:
-    """Replace the last channel of a batch by a channel of 0 and 1 for each of the `labels`.
+    """One-hot encode the last input channel, which holds the previous cascade stage's labels.
 
     This happens for each window, so that those channels never exist for a whole scan.
     """

@@ -9,12 +9,10 @@ import numpy as np
 from ..core.arrays import Array
 from ..core.device import Device
 from ..core.splitting import Shape
-from ..files.labels import MAX_LABEL, runs_in
+from ..files.labels import MAX_LABEL, counts_in
 from ..files.stack import Stack
 from .moments import Moments, moments_of
 
-# Counting is fastest on parts that stay in the cache.
-VOXELS_AT_ONCE = 2**18
 MAX_LISTED = 256
 
 
@@ -48,11 +46,7 @@ class LabelTable:
         if (highest := int(array.max(initial=0))) > MAX_LABEL:
             return None
         named = {label for labels in names.values() for label in labels}
-        counts = np.zeros(max(highest, *named, 0) + 1, np.int64)
-        flat = array.ravel("K")
-        for start in range(0, flat.size, VOXELS_AT_ONCE):
-            values, lengths = runs_in(flat[start : start + VOXELS_AT_ONCE])
-            counts += np.bincount(values.astype(np.intp), lengths, len(counts)).astype(np.int64)
+        counts = counts_in(array, max(highest, *named, 0))
         regions = [Region(x, name, int(counts[[*{*x}]].sum())) for name, x in names.items()]
         others = (label for label in np.flatnonzero(counts).tolist() if label not in named)
         regions += [Region((label,), None, int(counts[label])) for label in others]

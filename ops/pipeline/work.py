@@ -59,7 +59,10 @@ class Work:
             self._write_table(self._run(files, samples, replacer), has_cases=False)
 
     def on_folder(self, folders: Files, suffixes: Mapping[str, str | None]) -> None:
-        """Run the cases of a folder, as `on_cases` does. `suffixes` is as in `cases_in`."""
+        """Find the scans in a folder, and run the pipeline on each.
+
+        `suffixes` gives the suffix of each output's files, where None means the scan's own format.
+        """
         self.on_cases(cases_in(folders, suffixes, self._readers[next(iter(folders.sources))]))
 
     def on_cases(self, cases: Sequence[Files]) -> None:

@@ -1,4 +1,4 @@
-"""TotalSegmentator's steps on labels. Volumes have the axes S, A and R, and spacings are in mm."""
+"""Postprocesses labels as TotalSegmentator does. Axes are S, A and R, and spacings are in mm."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -86,7 +86,10 @@ def _touch(labels: Array, axis: int) -> bool:
 
 
 def _renumbered(labels: Array, spacing: Spacing, device: Device) -> Array:
-    """Give each body one label, counting up from the lowest, or down from C1 if there is no L5."""
+    """Relabel the vertebral bodies so that each has one label, in anatomical order.
+
+    Counting starts at the lowest body, or at the top if the scan shows C1 but not L5.
+    """
     task = task_named("vertebrae_pp")
     first, last = task.labels_of(["vertebrae_C1", "vertebrae_L5"])
     # Along R, A and S, TotalSegmentator's order of the bodies decides between equal heights.

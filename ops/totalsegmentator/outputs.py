@@ -105,7 +105,7 @@ def write_json(path: Path, contents: object) -> None:
 
 
 def as_converted(image: Stack) -> Stack:
-    """Turn an image from DICOM as TotalSegmentator's conversion does. Any other is unchanged."""
+    """Reorient an image from DICOM to LAS, as TotalSegmentator does. Others are unchanged."""
     if image.header.format != "dicom" or not (image.geometry and image.orientation):
         return image
     turn = Reorientation.between(image.orientation, CONVERTED)

@@ -26,7 +26,7 @@ CONVERTED = "LAS"
 
 @dataclass(frozen=True)
 class ScanReader(Reader):
-    """A reader of one CT or MRI, for a task that takes the given `modality`."""
+    """A reader of the scan for a TotalSegmentator task, whose `modality` is "CT" or "MR"."""
 
     modality: str
 

@@ -125,7 +125,7 @@ class Recipe:
 
 
 def recipe_for(name: str, options: Options) -> Recipe:
-    """Return the recipe for a task, or refuse options that do not suit it."""
+    """Choose the models and steps for a task and its options, or refuse unsuitable options."""
     task = task_named(name)
     if options.model_size != "big" and name != "total_v3":
         raise ValidationError(f"{setting('model_size', 'small')} is only for the task total_v3.")

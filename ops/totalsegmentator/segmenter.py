@@ -1,4 +1,4 @@
-"""Follows a recipe on a scan: crops and resamples it, runs the models, and cleans their labels."""
+"""Segments a scan for a task: crops and resamples it, runs the models, and cleans the labels."""
 
 import functools
 import itertools
@@ -54,7 +54,7 @@ class Coarse(NamedTuple):
 
 
 class Segmenter:
-    """The runner of one recipe on one device, and the network of its pipeline.
+    """The models of one task on a device, with the steps before and after them.
 
     Volumes have the axes S, A and R, and spacings are in millimetres.
 
@@ -79,7 +79,7 @@ class Segmenter:
         return {LABELS: OutputInfo(shape, np.dtype(np.uint8), highest)}
 
     def scales(self, batch: Batch, output: str) -> None:
-        """Return None, since the labels have the scan's size."""
+        """Return no scale factors (None), because the labels are the same size as the scan."""
 
     def run(
         self, batch: Batch, grids: Mapping[str, Grid], outs: Arrays, progress: Progress
@@ -93,7 +93,7 @@ class Segmenter:
     def segment(
         self, scan: Array, spacing: Spacing, flipped: Shape, progress: Progress
     ) -> tuple[Array, Coarse]:
-        """Return the labels on the scan's grid, and those on the models' grid.
+        """Segment a scan, and return its labels at its own resolution and at the models'.
 
         `flipped` has the axes that run backwards in the scan's file.
         """
@@ -177,7 +177,7 @@ class Segmenter:
         return self._predictors[model]
 
     def _merge(self, part: Part, found: Array, labels: Array) -> None:
-        """Lay a part's labels over the earlier ones. Those past its classes only aid training."""
+        """Write one model's labels over the earlier models', except those used only in training."""
         new, earlier = Expression.input("other", found.dtype), Expression.input("src", np.uint8)
         merged = where((new > 0) & (new <= part.classes), new + part.offset, earlier)
         update(labels, merged, found[: len(labels)], self._device)

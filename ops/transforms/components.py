@@ -4,10 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from ..core.arrays import ELEMENTS_PER_COPY, Array
+from ..core.arrays import Array
 from ..core.device import Device, default_device
-from ..core.splitting import runs
-from ..files.labels import runs_in
+from ..files.labels import counts_in
 from ..host.sources import upload
 from ..labelling.interface import label
 from ..labelling.stream import slab_voxels
@@ -19,11 +18,7 @@ def component_sizes(labels: Array, connectivity: int, device: Device) -> tuple[A
     Index 0 of the sizes counts the background.
     """
     components, count = label(labels, connectivity, device=device)
-    sizes, flat = np.zeros(count + 1, np.int64), components.reshape(-1)
-    # Adding up runs is several times faster than counting single voxels.
-    for start, length in runs(flat.size, ELEMENTS_PER_COPY):
-        np.add.at(sizes, *runs_in(flat[start : start + length]))
-    return components, sizes
+    return components, counts_in(components, count)
 
 
 def largest_component(mask: Array, connectivity: int, device: Device) -> Array:

@@ -8,7 +8,7 @@ from ..core.device import Device
 from ..core.splitting import Box, Shape
 
 
-def bounding_box(mask: Array, margins: Shape = (0, 0, 0)) -> Box | None:
+def bounding_box(mask: Array, margins: Shape) -> Box | None:
     """Return the box around a 3D mask with a margin along each axis, or None if it is empty."""
     if not (rows := np.asarray(mask.any(2))).any():
         return None

@@ -122,7 +122,7 @@ class PrepareOp(ResampleOp):
 
     @property
     def tensors(self) -> Infos:
-        """The Op's tensors, plus src and dst in float32, which must fit a buffer too."""
+        """The arrays that must each fit a GPU buffer, with float32 copies of src and dst."""
         shapes = {"values": self.inputs["src"].shape, "resampled": self.dst.shape}
         return {**super().tensors, **{n: TensorInfo(x, np.float32) for n, x in shapes.items()}}
 

@@ -21,7 +21,7 @@ START, LAST_BLOCK = b"\x1f\x8b\x08\0\0\0\0\0\0\xff", b"\x03\0"
 
 
 class Block(NamedTuple):
-    """Some bytes, compressed by themselves, so that any file can repeat them at no cost."""
+    """A block of bytes that is compressed once, and can then be reused in any gzip file."""
 
     data: memoryview
     deflated: bytes
@@ -34,7 +34,7 @@ class Block(NamedTuple):
 
 
 def joined(blocks: Iterable[Block]) -> bytes:
-    """Return the gzip file of some blocks in turn."""
+    """Concatenate compressed blocks into one gzip file."""
     parts, checksum, size = [START], 0, 0
     for data, deflated in blocks:
         parts.append(deflated)

@@ -38,7 +38,7 @@ def zeros(shape: Shape, dtype: np.dtype[Any]) -> Array:
 
 
 def add_to(total: Array, addend: Array, divisor: int, device: Device) -> None:
-    """Add probabilities to `total`, and divide the sum by `divisor`, in place."""
+    """Set `total` to `(total + addend) / divisor`, on the GPU, to average probabilities."""
     update(total, (SRC + Expression.input("other")) / divisor, addend, device)
 
 

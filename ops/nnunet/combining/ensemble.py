@@ -94,7 +94,7 @@ class Ensemble:
         return replace(self.members[0][-1], outputs=self.outputs).describe(batch)
 
     def scales(self, batch: Batch, output: str) -> None:
-        """Return None. Only outputs of another size than the input's need scales."""
+        """Return no scale factors (None), because each output is the same size as the input."""
 
     def run(
         self, batch: Batch, grids: Mapping[str, Grid], outs: Arrays, progress: Progress

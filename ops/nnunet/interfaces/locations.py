@@ -14,7 +14,7 @@ from ...core.tensor_info import is_integer
 from ...core.vocabulary import invalid, option
 from ...files import formats
 from ...files.descriptions import logger
-from ...files.image import as_path
+from ...files.image import as_path, is_path
 from ...pipeline.folders import MAX_NAMED
 from ..folder import check_folder
 
@@ -103,11 +103,6 @@ def part_of(cases: list[CaseFiles], parts: Any, part: Any) -> list[CaseFiles]:
     if not (is_integer(part) and 0 <= part < parts):
         raise invalid("part_id", part, f"0 to {parts - 1}, since {option('num_parts')} is {parts}")
     return cases[part::parts]
-
-
-def is_path(given: object) -> bool:
-    """Return whether an argument is one path."""
-    return isinstance(given, str | os.PathLike)
 
 
 def _is_list(given: object) -> bool:

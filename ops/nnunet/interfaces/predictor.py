@@ -20,7 +20,7 @@ from ...core.device import Device, default_device
 from ...core.vocabulary import option
 from ...files import drafts
 from ...files.descriptions import logger
-from ...files.image import as_path
+from ...files.image import as_path, is_path
 from ...pipeline.prediction import check_suffix
 from ..combining.ensemble import Ensemble
 from ..combining.stages import describe, stages_up_to
@@ -31,7 +31,7 @@ from ..predictor import LABELS, outputs_for
 from ..trained import DEFAULT_CHECKPOINT, Trained
 from .exports import Export, make_folder, write_json_files
 from .from_files import FilePrediction
-from .locations import cases_of, is_path, part_of
+from .locations import cases_of, part_of
 from .properties import image_of
 
 AnyPath = str | PathLike[str]

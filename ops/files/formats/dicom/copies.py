@@ -13,7 +13,7 @@ Group = list[tuple[Instance, list[Frame]]]
 
 
 def without_copies(group: Group, passed: Counter[str]) -> list[Group]:
-    """Drop the files that a folder has twice, and part the folders if they repeat each other's.
+    """Drop duplicate files within a folder, and separate the folders that repeat each other.
 
     Those may be copies too, or other patients to whom an anonymiser has given the same UIDs.
     """

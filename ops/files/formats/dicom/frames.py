@@ -2,6 +2,9 @@
 
 from typing import NamedTuple
 
+import numpy as np
+
+from ....core.arrays import Array
 from .entries import Entry
 
 # The modalities whose frames are slices. Any other file without a position is a picture or a film.
@@ -82,3 +85,8 @@ class Frame(NamedTuple):
     time: Vector
     is_localizer: bool
     is_tile: bool = False
+
+    @property
+    def normal(self) -> Array:
+        """The unit vector across the slice, or zeros if it has no orientation."""
+        return np.cross(*np.reshape(self.orientation or [0] * 6, (2, 3)))

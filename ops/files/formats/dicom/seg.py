@@ -160,8 +160,7 @@ def _shared_groups(layout: Layout) -> Any:
 def _measures(layout: Layout, steps: float) -> Any:
     """Return the size of the voxels of a slice that is so many steps of the grid thick."""
     first = layout.frames[0][0]
-    normal = np.cross(*np.reshape(first.orientation or (), (2, 3)))
-    step = abs((LPS_TO_RAS @ layout.geometry.affine)[:3, 2] @ normal)
+    step = abs((LPS_TO_RAS @ layout.geometry.affine)[:3, 2] @ first.normal)
     return item(PixelSpacing=_decimals(first.spacing), SliceThickness=_decimals([steps * step]))
 
 

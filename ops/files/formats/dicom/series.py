@@ -28,7 +28,7 @@ from .entries import (
     starts_as_dicom,
 )
 from .frames import SLICED, Frame, Instance
-from .volumes import LEAST_SLICES, Layout, by_plane, layout_of, normal_of, separate_scans
+from .volumes import LEAST_SLICES, Layout, by_plane, layout_of, separate_scans
 
 # The most slices in one direction that a localiser without its mark is taken to have.
 LOCALIZER_SLICES = 9
@@ -286,7 +286,10 @@ def _distinct(series: list[Series]) -> list[Series]:
 
 
 def _series(source: str, group: Group, passed: Counter[str], is_export: bool) -> list[Series]:
-    """Arrange the frames of one series, or of each scan in it. `passed` counts its localisers."""
+    """Return a Series for the files of one DICOM series, or one for each scan that they hold.
+
+    Localisers are left out, and are added to the count in `passed`.
+    """
     files, frames = [file for file, _ in group], [frame for _, own in group for frame in own]
     if bad := next((file for file in files if file.fault), None):
         subject = f"its slice {bad.entry.name}" if is_export else "it"
@@ -315,7 +318,7 @@ def _files_of(layout: Layout) -> list[Instance]:
 
 
 def _without_pictures(planes: list[list[Frame]]) -> list[list[Frame]]:
-    """Drop the few pictures of where a volume lies, which scanners put among its slices."""
+    """Drop the few single localiser images that a series has in other planes than its volume."""
     largest, *others = planes
     kept = [x for x in others if len(x) > 1 or not _is_unlike(x[0], largest[0], PARALLEL)]
     return [largest, *kept] if 2 * (len(others) - len(kept)) < len(largest) else planes
@@ -334,7 +337,7 @@ def _is_unlike(frame: Frame, other: Frame, least_cosine: float) -> bool:
     """Return whether two frames point different ways or, without directions, differ in size."""
     if not (frame.orientation and other.orientation):
         return frame.size != other.size or frame.file.is_derived_object
-    return bool(abs(normal_of(frame) @ normal_of(other)) < least_cosine)
+    return bool(abs(frame.normal @ other.normal) < least_cosine)
 
 
 def _is_by_product(series: Series) -> bool:
@@ -345,7 +348,7 @@ def _is_by_product(series: Series) -> bool:
 
 def _normal_of(series: Series) -> np.ndarray:
     """Return the direction across a series' slices, or zeros if that is not known."""
-    return normal_of(series.layout.frames[0][0]) if series.layout else np.zeros(3)
+    return series.layout.frames[0][0].normal if series.layout else np.zeros(3)
 
 
 def _home(files: Sequence[Instance]) -> PurePosixPath:

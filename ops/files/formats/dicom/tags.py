@@ -188,8 +188,7 @@ def _frames_of(instance: Instance, data: Any) -> Iterator[Frame]:
     for index in range(instance.frames):
         frame = first._replace(number=index, time=(*first.time, index))
         if offsets and first.position and first.orientation:
-            normal = np.cross(first.orientation[:3], first.orientation[3:])
-            position = first.position + (offsets[index] - offsets[0]) * normal
+            position = first.position + (offsets[index] - offsets[0]) * first.normal
             frame = frame._replace(position=(*position.tolist(),))
         yield frame
 

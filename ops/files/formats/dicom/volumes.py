@@ -83,11 +83,6 @@ def by_plane(frames: Sequence[Frame]) -> list[list[Frame]]:
     return sorted((members for _, members in groups), key=len, reverse=True)
 
 
-def normal_of(frame: Frame) -> Array:
-    """Return the unit vector across a slice, or zeros if it has no orientation."""
-    return np.cross(*np.reshape(frame.orientation or [0] * 6, (2, 3)))
-
-
 def separate_scans(planes: Sequence[Sequence[Frame]]) -> list[Layout]:
     """Return the volumes of a series that holds several scans, in the order of time, or else none.
 
@@ -115,7 +110,7 @@ def _by_acquisition(frames: Sequence[Frame]) -> list[Sequence[Frame]]:
         by_number[frame.acquisition].append(frame)
     if first.file.modality != "CT" or len(by_number) == 1 or not all(x.position for x in frames):
         return [frames]
-    normal = normal_of(first)
+    normal = first.normal
     depths = ([np.dot(x.position or (), normal) for x in each] for each in by_number.values())
     spans = sorted((min(each), max(each)) for each in depths)
     if all(start > end + SAME_POSITION for (_, end), (start, _) in itertools.pairwise(spans)):
@@ -135,7 +130,7 @@ def layout_of(frames: Sequence[Frame]) -> Layout:
         if len(frames) > 1 and not (first.file.is_film and frames[-1].file is first.file):
             raise ValueError("its slices do not give their positions and orientations.")
         return _of_one_slice([[frame] for frame in frames], is_placed=False)
-    normal = normal_of(first)
+    normal = first.normal
     positions = np.array([frame.position for frame in frames])
     order = np.argsort(positions @ normal, kind="stable")
     apart = np.linalg.norm(np.diff(positions[order], axis=0), axis=1) > SAME_POSITION
@@ -155,7 +150,7 @@ def _of_one_slice(volumes: list[list[Frame]], is_placed: bool) -> Layout:
     frame = volumes[0][0]
     if not is_placed:
         frame = frame._replace(position=(0, 0, 0), orientation=(1, 0, 0, 0, 1, 0))
-    step = normal_of(frame) * (frame.thickness or 1)
+    step = frame.normal * (frame.thickness or 1)
     return Layout(volumes, np.zeros(1), _geometry(frame, step, is_placed), bool(frame.thickness))
 
 
