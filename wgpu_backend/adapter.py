@@ -38,12 +38,35 @@ class MatrixShape(NamedTuple):
     """The shape of the matrix product that a GPU's matrix units compute in one step.
 
     A subgroup of `threads` threads multiplies a [rows][depth] matrix by a [depth][columns] one.
+    The sums are float32.
+
+    Attributes:
+        operands: The type of the two matrices: "f16" or "f32".
+        is_pinned: Whether a shader must ask for subgroups of `threads`, since their size varies.
+        is_emulated: Whether plain WGSL stands in for the units, so that any adapter can test them.
     """
 
     rows: int
     columns: int
     depth: int
     threads: int
+    operands: Literal["f16", "f32"] = "f16"
+    is_pinned: bool = False
+    is_emulated: bool = False
+
+    @property
+    def per_word(self) -> int:
+        """The number of operands in 32 bits."""
+        return 2 if self.operands == "f16" else 1
+
+    @property
+    def per_vector(self) -> int:
+        """The number of operands in a vector of four words."""
+        return 4 * self.per_word
+
+    def takes(self, dtype: np.dtype[np.generic]) -> bool:
+        """Return whether the units can multiply floats of this type without rounding them."""
+        return dtype.name == "float16" or (dtype.name, self.operands) == ("float32", "f32")
 
 
 @dataclass(frozen=True)
@@ -85,7 +108,8 @@ class Adapter:
     @property
     def _has_few_registers(self) -> bool:
         """Whether this may be a pre-RDNA Radeon, where all waves of a SIMD share 256 registers."""
-        return self._vendor == AMD and (self.kind == "integrated" or 0 < self._chip < FIRST_RDNA)
+        may_be_old = self.kind == "integrated" or 0 < self._chip < FIRST_RDNA
+        return self._vendor == AMD and may_be_old and self._matrix_shape is None
 
 
 def rank(adapter: Adapter) -> tuple[bool, bool, int]:

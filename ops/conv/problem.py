@@ -14,6 +14,10 @@ from .requantization import Requantization
 
 # The prefix of the names of a prologue's extra inputs.
 PROLOGUE_OPERAND = "table"
+# Adding n equal terms in float32 is off by up to n / 2**25. Partial sums of these lengths keep the
+# error within 1e-5 and, for fast math, 1e-4.
+SHORT_SUM = 256
+FAST_SHORT_SUM = 2048
 
 
 @dataclass(frozen=True)
@@ -90,6 +94,12 @@ class ConvProblem(Fusable):
         """Whether each output reads just the pixel at its own position."""
         is_aligned = self.src_size == self.dst_size and self.padding == (0, 0, 0)
         return is_aligned and self.kernel == self.stride == (1, 1, 1) and self.channels > 0
+
+    @property
+    def short_sum(self) -> int | None:
+        """The most terms that one running sum may have, or None if the type is too coarse to care."""
+        most = FAST_SHORT_SUM if self.fast_math else SHORT_SUM
+        return most if self.weights.dtype.name == "float32" else None
 
     def window(self, index: int) -> Window:
         """Return the Window of one spatial axis: 0 is depth, 1 height and 2 width."""

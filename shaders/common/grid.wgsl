@@ -1,21 +1,20 @@
 {# The head of a kernel's `main`. Its body finds its workgroup with `workgroup_index(id, grid)`,
-   and its place in that as `thread`. With subgroups, it also has `subgroup_id` and `member`. #}
-$$ macro entry_point(threads, thread="thread", has_subgroups=false)
+   and its place in that as `thread`. Further `builtins` come by their own names. #}
+$$ macro entry_point(threads, thread="thread", builtins=(), attributes="")
 // A dispatch is a line of workgroups, folded over three axes because one holds only 65,535.
 // Folding may add a few past the end of the line, which must do nothing.
 fn workgroup_index(id: vec3u, grid: vec3u) -> u32 {
     return (id.z * grid.y + id.y) * grid.x + id.x;
 }
 
-@compute @workgroup_size({{ threads }})
+@compute @workgroup_size({{ threads }}){{ attributes }}
 fn main(
     @builtin(workgroup_id) id: vec3u,
     @builtin(num_workgroups) grid: vec3u,
     @builtin(local_invocation_index) {{ thread }}: u32,
-$$ if has_subgroups
-    @builtin(subgroup_id) subgroup_id: u32,
-    @builtin(subgroup_invocation_id) member: u32,
-$$ endif
+$$ for name in builtins
+    @builtin({{ name }}) {{ name }}: u32,
+$$ endfor
 ){% endmacro %}
 
 {#- Opens the body of a kernel with a thread for each of `params.count` items: declares `index`. #}

@@ -1,11 +1,13 @@
-// gemm.wgsl for float16 on matrix units: subgroups multiply whole matrices, with float32 sums.
+// gemm.wgsl on matrix units: subgroups multiply whole matrices, with float32 sums.
 //
-// Layout:  see piece.wgsl. A lane is a word of two channels, and a vector holds eight values.
+// Layout:  see piece.wgsl. A lane is a word of the units' operands: two float16 or one float32.
 //          Packed weights are a [channel of a tap][group][column] matrix, padded to whole tiles.
 // Threads: a workgroup computes one tile of positions and columns, and each subgroup a block of its
 //          matrices. All load, and all finish outputs, by way of workgroup memory.
 // Needs:   subgroups of the size that the adapter reports, and threads for whole rows of a stage.
 
+$$ set shape = tile.shape
+$$ from "common/matrices.wgsl" import matrix_entry_point with context
 $$ from "conv/parts/subgroup_sums.wgsl" import declare_stage, declare_sums, multiply_stage, finish_sums with context
 $$ include "conv/parts/subgroup_tile.wgsl"
 
@@ -18,12 +20,12 @@ $$   for load in range(tile.src_loads)
 $$   endfor
 $$   for load in range(tile.weight_loads)
             if item_{{ load }} < STAGE_WEIGHTS {
-                next_weights_{{ load }} = weights[own_weights + ({{ stage }} * 8u * STAGE_QUADS + {{ load * tile.threads // (tile.columns // 8) }}u) * COLUMN_TILES * TILE_VECTORS];
+                next_weights_{{ load }} = weights[own_weights + ({{ stage }} * STAGE_CHANNELS + {{ load * tile.threads }}u / TILE_VECTORS) * COLUMN_TILES * TILE_VECTORS];
             }
 $$   endfor
 $$ endmacro
 
-{{ entry_point(tile.threads, "invocation", has_subgroups=true) }} {
+{{ matrix_entry_point(tile.subgroups) }} {
 {{ own_workgroup() }}
     let tile_position = workgroup / COLUMN_TILES * {{ tile.rows }}u;
     let column_tile = workgroup % COLUMN_TILES;
@@ -50,11 +52,12 @@ $$ endfor
     // Given a constant count, NVIDIA's compiler takes the time to unroll the loop. Deep stages gain
     // up to a tenth by that, and shallow ones lose up to a fifth.
     for (var stage = 1u; stage <= STAGES{{ " + params.zero" if tile.blocks.steps < 4 }}; stage++) {
+        let start = stage % {{ tile.blocks.buffers }}u * {{ tile.stage_vectors }}u;
 $$ for load in range(tile.src_loads)
-        shared_vectors[(load_row + {{ load * tile.rows_per_load }}u) * SRC_STRIDE + load_quad_index] = lanes_of_quad(next_src_{{ load }});
+        shared_vectors[start + (load_row + {{ load * tile.rows_per_load }}u) * SRC_STRIDE + load_quad_index] = bitcast<vec4u>(lanes_of_quad(next_src_{{ load }}));
 $$ endfor
 $$ for load in range(tile.weight_loads)
-        stage_weights(item_{{ load }}, next_weights_{{ load }});
+        stage_weights(start, item_{{ load }}, next_weights_{{ load }});
 $$ endfor
         workgroupBarrier();
 
@@ -68,9 +71,14 @@ $$ else
 {{ fetch("min(stage, STAGES - 1u)") }}
         }
 $$ endif
-{{ multiply_stage() }}
+{{ multiply_stage("start") }}
+$$ if tile.blocks.buffers == 1
         workgroupBarrier();
     }
+$$ else
+    }
+    workgroupBarrier();
+$$ endif
 
 $$ call(row, down) finish_sums(tile.workgroup_bytes)
     tile_position + {{ row }} * {{ tile.shape.rows }}u + {{ down }}

@@ -6,15 +6,17 @@
 //          that it has loaded serves all the taps down the kernel's height.
 // Needs:   subgroups of the size that the adapter reports.
 
+$$ set shape = tile.shape
+$$ from "common/matrices.wgsl" import matrix_entry_point, load_matrix, add_product with context
 $$ from "conv/parts/subgroup_sums.wgsl" import declare_sums, finish_sums with context
-$$ set lends_memory = true
 $$ set walked = (kernel[0], 1, 1)
 $$ include "conv/parts/subgroup_tile.wgsl"
 $$ include "conv/parts/box.wgsl"
 
-$$ set shape, blocks, patch = tile.shape, tile.blocks, tile.patch(kernel, stride, dilation)
+$$ set blocks, patch = tile.blocks, tile.patch(kernel, stride, dilation)
 const PATCH = vec2u({{ patch.height }}, {{ patch.width }});
 const TAPS = KERNEL.y * KERNEL.z;
+const TAP_CHANNELS = LANE_CHANNELS * LANES;
 const CHANNEL_STRIDE = COLUMN_TILES * TILE_VECTORS;
 
 // A stage of [pixel across][row and quad of terms] and then [channel][tap and column], and in the
@@ -24,23 +26,7 @@ const SRC_STRIDE = {{ patch.src_stride }}u;
 const WEIGHT_STRIDE = {{ patch.weight_stride }}u;
 const WEIGHTS_START = {{ patch.lines }}u * SRC_STRIDE;
 
-$$ if team
-fn share_states(thread: u32, states: States) {
-$$   for field in ("mean", "variance", "count")
-    shared_vectors[3u * thread + {{ loop.index0 }}u] = bitcast<vec4u>(vec4f({% for lane in range(4) %}states[{{ lane }}].{{ field }}, {% endfor %}));
-$$   endfor
-}
-
-fn shared_states(thread: u32) -> States {
-$$   for field in ("mean", "variance", "count")
-    let {{ field }} = bitcast<vec4f>(shared_vectors[3u * thread + {{ loop.index0 }}u]);
-$$   endfor
-    return States({% for lane in "xyzw" %}State(mean.{{ lane }}, variance.{{ lane }}, count.{{ lane }}), {% endfor %});
-}
-
-$$ endif
-{#- The pixels that one tap reads lie side by side. In a function, this would hide from Tint that
-    a matrix is in range, and its check makes the driver load each element by itself. #}
+{#- The pixels that one tap reads lie side by side. It is a macro for the reason in common/matrices.wgsl. #}
 $$ macro line_of(across)
 ({{ across }} % {{ stride[2] }}u * {{ patch.lines // stride[2] }}u + {{ across }} / {{ stride[2] }}u)
 {%- endmacro %}
@@ -51,19 +37,19 @@ $$ macro fetch(stage)
 $$   for load in range(patch.src_loads)
             next_src_{{ load }} = fetch_quad(window_{{ load }}, quad);
 $$   endfor
-            let channel = {{ stage }} * 8u * STAGE_QUADS + own_channel;
-            let first = (channel + channel / (2u * LANES) * (TAPS - 1u) * 2u * LANES) * CHANNEL_STRIDE + column_tile * TILE_VECTORS;
-            let exists = WALKED_TERMS % (4u * STAGE_QUADS) == 0u || channel < 2u * WALKED_TERMS;
+            let channel = {{ stage }} * STAGE_CHANNELS + own_channel;
+            let first = (channel + channel / TAP_CHANNELS * (TAPS - 1u) * TAP_CHANNELS) * CHANNEL_STRIDE + column_tile * TILE_VECTORS;
+            let exists = WALKED_TERMS % (4u * STAGE_QUADS) == 0u || channel < LANE_CHANNELS * WALKED_TERMS;
 $$   for load in range(patch.weight_loads)
             next_weights_{{ load }} = vec4u();
             if exists && item_{{ load }} < TAPS * TILE_VECTORS {
-                next_weights_{{ load }} = weights[first + item_{{ load }} / TILE_VECTORS * 2u * LANES * CHANNEL_STRIDE + item_{{ load }} % TILE_VECTORS];
+                next_weights_{{ load }} = weights[first + item_{{ load }} / TILE_VECTORS * TAP_CHANNELS * CHANNEL_STRIDE + item_{{ load }} % TILE_VECTORS];
             }
 $$   endfor
         }
 $$ endmacro
 
-{{ entry_point(tile.threads, "invocation", has_subgroups=true) }} {
+{{ matrix_entry_point(tile.subgroups) }} {
 {{ own_workgroup() }}
     let column_tile = workgroup % COLUMN_TILES;
     let group = column_tile / GROUP_TILES;
@@ -74,7 +60,7 @@ $$ endmacro
 $$ for load in range(patch.src_loads)
     let pixel_{{ load }} = thread / STAGE_QUADS + {{ load * tile.rows_per_load }}u;
     let at_{{ load }} = vec2u(pixel_{{ load }} / PATCH.y, pixel_{{ load }} % PATCH.y);
-    let window_{{ load }} = window_from(box.window + vec3u(0u, at_{{ load }}), box.image, pixel_{{ load }} < PATCH.x * PATCH.y);
+    let window_{{ load }} = window_from(box.window + vec3u(0u, at_{{ load }}), box.image, box.plane / params.dst_size.x, pixel_{{ load }} < PATCH.x * PATCH.y);
     var next_src_{{ load }}: Fetched;
 $$ endfor
     let own_channel = thread / {{ tile.threads_per_channel }}u;
@@ -89,7 +75,7 @@ $$ endfor
     for (var stage = 0u; stage < STAGES + params.zero; stage++) {
 $$ for load in range(patch.src_loads)
         if pixel_{{ load }} < PATCH.x * PATCH.y {
-            shared_vectors[{{ line_of("at_%d.y" % load) }} * SRC_STRIDE + at_{{ load }}.x * STAGE_QUADS + thread % STAGE_QUADS] = lanes_of_quad(next_src_{{ load }});
+            shared_vectors[{{ line_of("at_%d.y" % load) }} * SRC_STRIDE + at_{{ load }}.x * STAGE_QUADS + thread % STAGE_QUADS] = bitcast<vec4u>(lanes_of_quad(next_src_{{ load }}));
         }
 $$ endfor
 $$ for load in range(patch.weight_loads)
@@ -102,17 +88,17 @@ $$ endfor
         // The last stage is fetched twice. Behind a test, the loads would be waited for at once.
 {{ fetch("min(stage + 1u, STAGES - 1u)") }}
         let lefts = block_row * {{ stride[1] }}u * STAGE_QUADS;
-        let rights = WEIGHTS_START + block_quad / 2u;
+        let rights = WEIGHTS_START + block_quad / LANE_CHANNELS;
 $$ for step, across in product(range(blocks.steps), range(kernel[2]))
         {
 $$   for tap, column in product(range(kernel[1]), range(blocks.matrices_across))
-        let right_{{ tap }}_{{ column }} = subgroupMatrixLoad<Right, row_major>(&shared_vectors, rights + {{ step * shape.depth }}u * WEIGHT_STRIDE + {{ (tap * kernel[2] + across) * tile.columns // 8 + column * shape.columns // 8 }}u, WEIGHT_STRIDE);
+        let right_{{ tap }}_{{ column }} = {{ load_matrix("Right", "rights + %du * WEIGHT_STRIDE + %du" % (step * shape.depth, ((tap * kernel[2] + across) * tile.columns + column * shape.columns) // shape.per_vector), "WEIGHT_STRIDE") }};
 $$   endfor
 $$   for row, uses in patch.schedule()
-        let left_{{ row }} = subgroupMatrixLoad<Left, row_major>(&shared_vectors, lefts + {{ line_of(across * dilation[2] ~ 'u') }} * SRC_STRIDE + {{ row }}u * STAGE_QUADS + {{ step * shape.depth // 8 }}u, SRC_STRIDE);
+        let left_{{ row }} = {{ load_matrix("Left", "lefts + %s * SRC_STRIDE + %du * STAGE_QUADS + %du" % (line_of(across * dilation[2] ~ "u"), row, step * shape.depth // shape.per_vector), "SRC_STRIDE") }};
 $$     for output, tap in uses
 $$       for column in range(blocks.matrices_across)
-        sum_{{ output }}_{{ column }} = subgroupMatrixMultiplyAccumulate(left_{{ row }}, right_{{ tap }}_{{ column }}, sum_{{ output }}_{{ column }});
+        {{ add_product("sum_%d_%d" % (output, column), "left_%d" % row, "right_%d_%d" % (tap, column)) }}
 $$       endfor
 $$     endfor
 $$   endfor
@@ -121,13 +107,7 @@ $$ endfor
         workgroupBarrier();
     }
 
-$$ call(row, down) finish_sums(patch.workgroup_bytes)
+$$ call(row, down) finish_sums(patch.workgroup_bytes, "params.dst_size.x * boxes_in_plane().x * boxes_in_plane().y")
     position_in(box, vec2u({{ row }}, {{ down }}))
 $$ endcall
-$$ if team
-    workgroupBarrier();
-    let parts = params.dst_size.x * boxes_in_plane().x * boxes_in_plane().y;
-    let in_team = (subgroup / {{ blocks.subgroups_across }}u * {{ shape.threads }}u + own) / BLOCK_QUADS;
-    store_moments(in_team * RUN + block_quad + own % BLOCK_QUADS, workgroup / COLUMN_TILES / parts, workgroup / COLUMN_TILES % parts, columns);
-$$ endif
 }

@@ -5,6 +5,8 @@
 //          knows each term's tap.
 // Needs:   subgroups of the size that the adapter reports, and rows in a multiple of the threads.
 
+$$ set shape = tile.shape
+$$ from "common/matrices.wgsl" import matrix_entry_point with context
 $$ from "conv/parts/subgroup_sums.wgsl" import declare_stage, declare_sums, multiply_stage, finish_sums with context
 $$ include "conv/parts/subgroup_tile.wgsl"
 
@@ -25,11 +27,11 @@ $$   for row, quad in product(own_rows, range(tile.depth // 2))
     let src_{{ stage }}_{{ row }}_{{ quad }} = fetch_quad(window_{{ row }}, quad_at({{ stage * tile.depth // 2 + quad }}u));
 $$   endfor
 $$   for load in range(tile.weight_loads)
-    let weights_{{ stage }}_{{ load }} = weights[(({{ stage }}u * 8u * STAGE_QUADS + item_{{ load }} / TILE_VECTORS) * COLUMN_TILES + column_tile) * TILE_VECTORS + item_{{ load }} % TILE_VECTORS];
+    let weights_{{ stage }}_{{ load }} = weights[(({{ stage }}u * STAGE_CHANNELS + item_{{ load }} / TILE_VECTORS) * COLUMN_TILES + column_tile) * TILE_VECTORS + item_{{ load }} % TILE_VECTORS];
 $$   endfor
 $$ endmacro
 
-{{ entry_point(tile.threads, "invocation", has_subgroups=true) }} {
+{{ matrix_entry_point(tile.subgroups) }} {
 {{ own_workgroup() }}
     let tile_position = workgroup / COLUMN_TILES * {{ tile.rows }}u;
     let column_tile = workgroup % COLUMN_TILES;
@@ -49,11 +51,11 @@ $$   for row, vector in product(own_rows, range(tile.depth // 4))
     shared_vectors[(thread + {{ row }}u) * SRC_STRIDE + {{ vector }}u] = vec4u(words_of(src_{{ stage }}_{{ row }}_{{ 2 * vector }}), words_of(src_{{ stage }}_{{ row }}_{{ 2 * vector + 1 }}));
 $$   endfor
 $$   for load in range(tile.weight_loads)
-    stage_weights(item_{{ load }}, weights_{{ stage }}_{{ load }});
+    stage_weights(0u, item_{{ load }}, weights_{{ stage }}_{{ load }});
 $$   endfor
     workgroupBarrier();
 {{ fetch(stage + 1) if not loop.last }}
-{{ multiply_stage() }}
+{{ multiply_stage("0u") }}
     workgroupBarrier();
 $$ endfor
 

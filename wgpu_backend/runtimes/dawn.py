@@ -1,11 +1,13 @@
 """The opt-in runtime: Dawn, through `wgpudawn`. Unlike wgpu, it can use matrix units."""
 
 import dataclasses
+import math
 import os
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 from .. import internals
 from ..adapter import Adapter, MatrixShape
@@ -31,6 +33,7 @@ _FEATURE_NAMES = {
 }
 # Needed because the garbage collector may release Dawn's objects on any thread.
 _THREAD_SAFETY = "implicit-device-synchronization"
+_PINNING = "subgroup-size-control"
 _TOGGLES = [
     # What subgroup matrices need.
     "allow_unsafe_apis",
@@ -86,18 +89,27 @@ def _describe(handle: Handle) -> Adapter:
 
 
 def _matrix_shape(handle: Handle) -> MatrixShape | None:
-    """Return the adapter's largest matrix-unit shape for float16 with float32 sums, or None.
+    configurations = extras.get_adapter_properties(handle).get("subgroup_matrix_configs", ())
+    return best_matrix_shape(configurations, _PINNING in handle.features)
 
-    Only shapes with one fixed subgroup size, and with sides that are multiples of 8, count.
+
+def best_matrix_shape(
+    configurations: Iterable[Mapping[str, Any]], can_pin: bool
+) -> MatrixShape | None:
+    """Return the largest of Dawn's matrix shapes that has float32 sums, preferring float16.
+
+    Its sides must be multiples of 8, and its subgroups must have one size, or `can_pin` one.
     """
-    shapes = [
-        MatrixShape(each["m"], each["n"], each["k"], each["max_subgroup_size"])
-        for each in extras.get_adapter_properties(handle).get("subgroup_matrix_configs", ())
-        if (each["component_type"], each["result_component_type"]) == ("f16", "f32")
-        and each["min_subgroup_size"] == each["max_subgroup_size"]
-        and each["m"] % 8 == each["n"] % 8 == each["k"] % 8 == 0
-    ]
-    return max(shapes, default=None)
+    shapes = []
+    for each in configurations:
+        sides, operands = (each["m"], each["n"], each["k"]), each["component_type"]
+        # AMD's units need subgroups of 32 and Intel's of 16, which is the least that each offers.
+        threads = each["min_subgroup_size"]
+        varies = threads != each["max_subgroup_size"]
+        has_floats = operands in ("f16", "f32") and each["result_component_type"] == "f32"
+        if has_floats and math.gcd(*sides) % 8 == 0 and (can_pin or not varies):
+            shapes.append(MatrixShape(*sides, threads, operands, varies))
+    return max(shapes, key=lambda shape: (shape.per_word, shape), default=None)
 
 
 class Connection(desktop.Connection):
@@ -107,7 +119,10 @@ class Connection(desktop.Connection):
 
     def __init__(self, number: int, features: frozenset[str]) -> None:
         names = [_THREAD_SAFETY, *(_FEATURE_NAMES[name] for name in features)]
-        super().__init__(_fresh_handles()[number], names)
+        handle = _fresh_handles()[number]
+        if "subgroup" in features and _PINNING in handle.features:
+            names.append(_PINNING)
+        super().__init__(handle, names)
 
     def create_buffer(self, size: int, purpose: Purpose) -> Handle:
         """Create a buffer. If memory runs out, make Dawn free dropped buffers and try again."""

@@ -1,10 +1,9 @@
 """The tiles of the kernels on matrix units, sized in the adapter's subgroup matrices."""
 
+import math
 from dataclasses import dataclass
 from pathlib import PurePath
 from typing import NamedTuple, Self
-
-import numpy as np
 
 from wgpu_backend.adapter import MatrixShape
 from wgpu_backend.limits import VECTOR_BYTES, Limits
@@ -17,7 +16,7 @@ class Blocks(NamedTuple):
     """The size of a tile, in subgroups and matrices.
 
     Each subgroup computes a block of `matrices_down` × `matrices_across` matrices. A stage is
-    `steps` matrices deep.
+    `steps` matrices deep. With two `buffers`, one stage is written while the last is multiplied.
     """
 
     subgroups_down: int
@@ -25,28 +24,30 @@ class Blocks(NamedTuple):
     matrices_down: int
     matrices_across: int
     steps: int
+    buffers: int = 1
 
 
 @dataclass(frozen=True)
 class SubgroupTile(StagedTile):
-    """A tile of conv/matrices.wgsl, the implicit GEMM for float16 on matrix units."""
+    """A tile of conv/matrices.wgsl, the implicit GEMM on matrix units."""
 
     blocks: Blocks
     shape: MatrixShape
 
     template = "conv/matrices.wgsl"
-    takes_planes = False
+    reads_planes = False
 
     @classmethod
     def of(cls, blocks: Blocks, shape: MatrixShape) -> Self:
         """Build the tile that arranges an adapter's matrices of `shape` as `blocks` says."""
         rows = blocks.subgroups_down * blocks.matrices_down * shape.rows
         columns = blocks.subgroups_across * blocks.matrices_across * shape.columns
-        depth = blocks.steps * shape.depth // 2  # in lanes of two channels
+        depth = blocks.steps * shape.depth // shape.per_word  # in lanes
         return cls(rows, columns, depth, blocks, shape)
 
     def __str__(self) -> str:
-        return "-".join([PurePath(self.template).stem, *map(str, self.blocks)])
+        numbers = self.blocks if self.blocks.buffers > 1 else self.blocks[:-1]
+        return "-".join([PurePath(self.template).stem, *map(str, numbers)])
 
     @property
     def subgroups(self) -> int:
@@ -66,7 +67,17 @@ class SubgroupTile(StagedTile):
     @property
     def stage_vectors(self) -> int:
         """The number of vectors in one stage of src and weights, padding included."""
-        return self.rows * (self.depth // 4 + 1) + 2 * self.depth * (self.columns // 8 + 1)
+        return self.rows * (self.depth // 4 + 1) + self.stage_channels * (self.column_vectors + 1)
+
+    @property
+    def stage_channels(self) -> int:
+        """The number of input channels in a stage."""
+        return self.shape.per_word * self.depth
+
+    @property
+    def column_vectors(self) -> int:
+        """The number of vectors that hold the tile's weights for one input channel."""
+        return self.columns // self.shape.per_vector
 
     @property
     def sums_bytes(self) -> int:
@@ -75,20 +86,29 @@ class SubgroupTile(StagedTile):
 
     @property
     def workgroup_bytes(self) -> int:
-        """The bytes of workgroup memory, which holds the stages and afterwards the sums."""
-        return max(VECTOR_BYTES * self.stage_vectors, self.sums_bytes)
+        """The bytes of workgroup memory, which holds the stages and afterwards the results."""
+        return max(VECTOR_BYTES * self.stage_vectors * self.blocks.buffers, self.result_bytes)
+
+    @property
+    def result_bytes(self) -> int:
+        """The bytes for the sums, and after them for three vectors of moments for each thread."""
+        return max(self.sums_bytes, 3 * VECTOR_BYTES * self.threads)
 
     def lane_channels(self, problem: ConvProblem) -> int:
-        """Return 2, since a lane is a word of two float16 channels."""
-        return 2
+        """Return the number of the units' operands in a word."""
+        return self.shape.per_word
 
     def suits(self, problem: ConvProblem, limits: Limits) -> bool:
-        """Return whether src is channels-last float16, and the tile divides evenly and fits."""
+        """Return whether the units take src, and the tile divides evenly and fits."""
         threads = self.shape.threads
         # A subgroup's threads must share out a row of matrices evenly.
         is_even = threads % self.block_quads == self.shape.rows * self.block_quads % threads == 0
+        # The units add all terms into one sum, whose error would outgrow float32's bounds.
+        terms = math.prod(problem.kernel) * problem.channels
+        is_short = problem.short_sum is None or terms <= problem.short_sum
         return (
-            problem.src.dtype == np.float16
+            self.shape.takes(problem.src.dtype)
+            and is_short
             and not problem.src_is_planar
             and is_even
             and self._can_stage(problem, limits)
@@ -97,7 +117,7 @@ class SubgroupTile(StagedTile):
 
     def _can_stage(self, problem: ConvProblem, limits: Limits) -> bool:
         """Return whether the threads can share the loads of a stage evenly."""
-        return self.rows % self.rows_per_load == self.threads % (self.columns // 8) == 0
+        return self.rows % self.rows_per_load == self.threads % self.column_vectors == 0
 
 
 @dataclass(frozen=True)
@@ -119,4 +139,5 @@ class MatrixStemTile(SubgroupTile):
         return 1
 
     def _can_stage(self, problem: ConvProblem, limits: Limits) -> bool:
-        return is_stem(problem.kernel, problem.channels) and self.rows % self.threads == 0
+        is_narrow = self.shape.operands == "f16" and is_stem(problem.kernel, problem.channels)
+        return is_narrow and self.rows % self.threads == 0

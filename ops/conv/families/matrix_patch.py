@@ -32,16 +32,12 @@ class MatrixPatchTile(BoxTile, SubgroupTile):
     @property
     def threads_per_channel(self) -> int:
         """The number of threads that load the weights of one input channel."""
-        return self.threads // (2 * self.depth)
+        return self.threads // self.stage_channels
 
     @property
     def workgroup_bytes(self) -> int:
-        """The least workgroup memory that the kernel needs, whatever the layer.
-
-        After the last stage, that memory holds the sums, and then three vectors of moments for each
-        thread.
-        """
-        return max(self.sums_bytes, 3 * VECTOR_BYTES * self.threads)
+        """The least workgroup memory that the kernel needs, whatever the layer."""
+        return self.result_bytes
 
     def patch(self, kernel: Shape, stride: Shape, dilation: Shape) -> "MatrixPatch":
         """Return the layout of a stage for a layer with this geometry."""
@@ -53,7 +49,7 @@ class MatrixPatchTile(BoxTile, SubgroupTile):
         return (
             patch.src_loads + patch.weight_loads <= self.MAX_LOADS
             and patch.workgroup_bytes <= limits.max_compute_workgroup_storage_size
-            and self.threads % (2 * self.depth) == 0
+            and self.threads % self.stage_channels == 0
         )
 
 
@@ -93,7 +89,7 @@ class MatrixPatch:
     @property
     def weight_stride(self) -> int:
         """The number of vectors between input channels' weights, rounded up to odd."""
-        return self.taps[0] * self.taps[1] * self.tile.columns // 8 | 1
+        return self.taps[0] * self.taps[1] * self.tile.column_vectors | 1
 
     @property
     def src_loads(self) -> int:
@@ -103,13 +99,13 @@ class MatrixPatch:
     @property
     def weight_loads(self) -> int:
         """The number of vectors of weights that each thread loads for a stage."""
-        vectors = self.taps[0] * self.taps[1] * self.tile.columns // 8
+        vectors = self.taps[0] * self.taps[1] * self.tile.column_vectors
         return ceil_div(vectors, self.tile.threads_per_channel)
 
     @property
     def workgroup_bytes(self) -> int:
         """The bytes of workgroup memory for the stage, or for the sums if they need more."""
-        vectors = self.lines * self.src_stride + 2 * self.tile.depth * self.weight_stride
+        vectors = self.lines * self.src_stride + self.tile.stage_channels * self.weight_stride
         return max(VECTOR_BYTES * vectors, self.tile.workgroup_bytes)
 
     def schedule(self) -> Iterator[tuple[int, list[tuple[int, int]]]]:

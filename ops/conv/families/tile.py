@@ -64,8 +64,8 @@ class Tile(ABC):
     template: ClassVar[str]
     # Whether the kernel treats the columns of all groups as one row, without padding between.
     joins_groups: ClassVar[bool] = False
-    # Whether the kernel can read and write channels-first tensors without a transposition.
-    takes_planes: ClassVar[bool] = True
+    # Whether the kernel can read a channels-first src without a transposition. All can write one.
+    reads_planes: ClassVar[bool] = True
 
     def __str__(self) -> str:
         """Return the tile's name in tuning files, such as gemm-64-128-16-8-8."""

@@ -68,10 +68,9 @@ def _keeping_planes(problem: ConvProblem, target: Target, choose: ChooseKernel) 
     if not (problem.channels_first and has_whole_stores and can_bind) or problem.is_transposed:
         return problem
     kernel = choose(problem, target)
-    if not tile_of(kernel).takes_planes:
-        return problem
     is_transposed = isinstance(kernel, Scheme) and kernel.transposes_dst(problem)
-    src, dst = _has_planes(problem.src), _has_planes(problem.dst) and not is_transposed
+    src = _has_planes(problem.src) and tile_of(kernel).reads_planes
+    dst = _has_planes(problem.dst) and not is_transposed
     return dataclasses.replace(problem, src_is_planar=src, dst_is_planar=dst)
 
 

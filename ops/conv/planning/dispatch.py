@@ -17,10 +17,6 @@ from .pieces import Piece, PieceSplitter
 # The workgroup size of a light pass (see `transform_pass`), small enough for any device's limits.
 PASS_THREADS = 32
 ALONE = Team(PASS_THREADS)
-# Adding n equal terms in float32 is off by up to n / 2**25. Partial sums of these lengths keep the
-# error within 1e-5 and, for fast math, 1e-4.
-SHORT_SUM = 256
-FAST_SHORT_SUM = 2048
 
 
 class DispatchBuilder:
@@ -242,10 +238,9 @@ class DispatchBuilder:
     def _describe_arithmetic(self) -> None:
         problem, requantization = self.problem, self.problem.requantization
         in_words = {4: "dot", 2: "matrix"}.get(self.tile.lane_channels(problem))
-        short_sum = FAST_SHORT_SUM if problem.fast_math else SHORT_SUM
         self.constants |= {
             "arithmetic": in_words or ("integer" if requantization else "float"),
-            "short_sum": short_sum if problem.weights.dtype.name == "float32" else None,
+            "short_sum": problem.short_sum,
             "is_fixed_point": bool(requantization and requantization.is_fixed_point),
             "always_shrinks": bool(requantization and requantization.always_shrinks),
             "has_weights_zero": bool(requantization and requantization.weights_zero),

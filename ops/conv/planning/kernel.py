@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from wgpu_backend.limits import Limits
 
 from ...core.plan import PlanBuilder
-from ...core.splitting import blocks, count_blocks
+from ...core.splitting import Shape, blocks
 from ...kernels.teams import Team
-from ..families.matrices import SubgroupTile
+from ..families.matrices import MatrixStemTile, SubgroupTile
 from ..families.matrix_patch import MatrixPatchTile
 from ..families.tile import WORD_BYTES, MatrixTile, Tile
 from ..problem import ConvProblem
@@ -99,15 +99,16 @@ def tile_of(kernel: Kernel) -> Tile:
 def takes_prologue(kernel: Kernel, splitter: PieceSplitter) -> bool:
     """Return whether a kernel can apply the convolution's prologue as it loads src.
 
-    A tile does so only if it loads each value once or twice, which is cheaper than a separate pass.
+    A tile does so only if it loads each value a few times, which is cheaper than a separate pass.
     """
     if isinstance(kernel, Scheme):
         return kernel.takes_prologue(splitter)
     problem, limits = splitter.problem, splitter.limits
     return (
         isinstance(kernel, MatrixTile)
-        and not isinstance(kernel, SubgroupTile)
-        and problem.is_pointwise
+        and not isinstance(kernel, MatrixStemTile)
+        and (problem.is_pointwise or isinstance(kernel, MatrixPatchTile))
+        and problem.channels % (4 * kernel.lane_channels(problem)) == 0
         and problem.groups * problem.columns <= MAX_LOADS_FOR_PROLOGUE * kernel.columns
         and len(problem.inputs) + 1 <= limits.max_storage_buffers_per_shader_stage
         and splitter.largest_piece().reduction == splitter.whole.reduction
@@ -117,14 +118,20 @@ def takes_prologue(kernel: Kernel, splitter: PieceSplitter) -> bool:
 def gatherer_of(kernel: Kernel, splitter: PieceSplitter) -> Gatherer | None:
     """Return the Gatherer with which a kernel computes dst's moments, or None if it cannot.
 
-    Among tiles only a MatrixPatchTile can, since it keeps each workgroup within one image and each
-    thread to one quad of columns.
+    Among tiles only those on matrix units can, since they keep each thread to one quad of columns.
+    Each workgroup must also stay within one image.
     """
     if isinstance(kernel, Scheme):
         return kernel.gatherer(splitter)
     piece = splitter.largest_piece()
-    if not isinstance(kernel, MatrixPatchTile) or piece[1:] != splitter.whole[1:]:
+    if not isinstance(kernel, SubgroupTile) or piece[1:] != splitter.whole[1:]:
         return None
-    quads, box = kernel.columns // 4, (1, *kernel.box)
+    (images, *size), quads = piece.outputs, kernel.columns // 4
+    if images > 1 and not isinstance(kernel, MatrixPatchTile) and math.prod(size) % kernel.rows:
+        return None
+
+    def parts_in(size: Shape) -> int:
+        return kernel.workgroups(splitter.problem, (1, *size), (1, 1))
+
     team = Team(kernel.threads, kernel.threads // quads, quads)
-    return Gatherer(splitter, piece.outputs, team, lambda size: count_blocks(size, box))
+    return Gatherer(splitter, piece.outputs, team, parts_in)

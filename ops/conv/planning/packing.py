@@ -30,7 +30,7 @@ def pack(builder: PlanBuilder, splitter: PieceSplitter, start: Piece, size: Piec
     if problem.requantization and splitter.tile.lane_channels(problem) == 4:
         packer.pack_bytes(problem.requantization)
         ranges["offsets"] = packer.offsets(problem.requantization)
-    elif isinstance(splitter.tile, SubgroupTile):
+    elif isinstance(splitter.tile, SubgroupTile) and splitter.tile.shape.operands == "f16":
         packer.pack_halves()
     else:
         packer.pack_words()

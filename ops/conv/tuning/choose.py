@@ -103,8 +103,17 @@ def kernels_by_name(shape: MatrixShape | None) -> dict[str, Kernel]:
 @functools.cache
 def on_matrix_units(shape: MatrixShape | None) -> tuple[Kernel, ...]:
     """Return the kernels for matrix units of this shape, if any, with the smallest tile first."""
-    tiles = [] if shape is None else [*matrix_tiles(shape)]
-    return (*tiles, *(SplitK(t, n) for n in SLICES for t in tiles if type(t) is SubgroupTile))
+    if shape is None:
+        return ()
+    tiles = [*matrix_tiles(shape)]
+    gemms = [tile for tile in tiles if type(tile) is SubgroupTile]
+    # Winograd's transforms leave float32 values, whatever the layer's type.
+    for_winograd = gemms if shape.operands == "f32" else []
+    return (
+        *tiles,
+        *(SplitK(tile, n) for n in SLICES for tile in gemms),
+        *(Winograd(tile, is_deep) for is_deep in (False, True) for tile in for_winograd),
+    )
 
 
 def _ranked_for_gpu(problem: ConvProblem, target: Target) -> Iterator[Kernel]:

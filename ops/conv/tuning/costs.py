@@ -200,8 +200,9 @@ def _stem_stage(tile: StemTile, problem: ConvProblem, lanes: int) -> StageCost:
 
 def _stage_on_matrix_units(tile: SubgroupTile, problem: ConvProblem) -> StageCost:
     # Lanes that are not in vectors are loaded alone, and in two halves if they are not aligned.
-    alone = MATRIX_LOAD_ALONE * (1 + problem.channels % 2)
-    load = MATRIX_LOAD_IN_VECTOR if problem.channels % 8 == 0 else alone
+    per_word = tile.shape.per_word
+    alone = MATRIX_LOAD_ALONE * (1 + problem.channels % per_word)
+    load = MATRIX_LOAD_IN_VECTOR if problem.channels % tile.shape.per_vector == 0 else alone
     terms, pixels, nbytes = tile.depth, tile.rows, tile.workgroup_bytes
     if isinstance(tile, MatrixPatchTile):
         patch = tile.patch(problem.kernel, problem.stride, problem.dilation)
@@ -214,10 +215,10 @@ def _stage_on_matrix_units(tile: SubgroupTile, problem: ConvProblem) -> StageCos
         speed = MATRIX_SPEEDS[tile.blocks]
     sums = tile.rows * tile.columns
     return StageCost(
-        terms * 2 // tile.lane_channels(problem),
+        terms * per_word // tile.lane_channels(problem),
         nbytes,
         sums // tile.threads,
-        busy=sums * 2 * terms / (speed * 1e6) + pixels * tile.depth * load,
+        busy=sums * per_word * terms / (speed * 1e6) + pixels * tile.depth * load,
         busy_once=sums * MATRIX_FINISH,
         alone=MATRIX_WAIT_PER_STAGE + MATRIX_WAIT_PER_PRODUCT * terms * sums / tile.threads,
     )

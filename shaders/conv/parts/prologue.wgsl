@@ -8,7 +8,7 @@ $$ endfor
 
 fn prepared(values: vec4f, image: u32, quad: u32) -> vec4f {
 $$ for name, _, repeat, is_by_image in prologue_operands
-    let {{ name }}_start = {{ "(params.first_image + image) * LANES" if is_by_image else "0u" }} + 4u * quad;
+    let {{ name }}_start = {{ "(params.first_image + image) * LANES * %du" % lane_channels if is_by_image else "0u" }} + 4u * quad;
 $$   if repeat == 1
     let {{ name }}_values = load_{{ name }}({{ name }}_start / 4u);
 $$   else
@@ -21,3 +21,18 @@ $$ for lane in "xyzw"
 $$ endfor
     );
 }
+$$ if arithmetic == "matrix"
+
+// The same for a quad of lanes, which each hold two float16 channels.
+fn prepared_halves(lanes: vec4u, image: u32, quad: u32) -> vec4u {
+    let low = prepared(vec4f(unpack2x16float(lanes.x), unpack2x16float(lanes.y)), image, 2u * quad);
+    let high = prepared(vec4f(unpack2x16float(lanes.z), unpack2x16float(lanes.w)), image, 2u * quad + 1u);
+    return vec4u(as_halves(low), as_halves(high));
+}
+
+// WGSL leaves a conversion that overflows undefined, so this makes the infinity first.
+fn as_halves(wide: vec4f) -> vec2u {
+    let narrow = vec4h(select(wide, wide * 0x1p127f, abs(wide) >= vec4f(65520.0)));
+    return vec2u(pack2x16float(vec2f(narrow.xy)), pack2x16float(vec2f(narrow.zw)));
+}
+$$ endif

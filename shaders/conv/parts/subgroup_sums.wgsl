@@ -1,19 +1,17 @@
-{#- A subgroup's block of matrices: sum_R_C is that of its row R and its column C. #}
+{#- How a convolution on matrix units stages its operands, and finishes a subgroup's block of sums. #}
 
-$$ set shape, blocks = tile.shape, tile.blocks
+$$ from "common/matrices.wgsl" import own_subgroup, declare_block, multiply_block, load_matrix, store_product with context
+$$ set blocks = tile.blocks
 
 $$ macro declare_sums()
-    // What its subgroup multiplies. The remainder tells the compiler which range checks it can drop.
-    let subgroup = subgroup_id % {{ tile.subgroups }}u;
+{{ own_subgroup(tile.subgroups) }}
     let block_row = subgroup / {{ blocks.subgroups_across }}u * {{ blocks.matrices_down }}u;
     let block_quad = subgroup % {{ blocks.subgroups_across }}u * BLOCK_QUADS;
-$$   for row, column in product(range(blocks.matrices_down), range(blocks.matrices_across))
-    var sum_{{ row }}_{{ column }} = Product();
-$$   endfor
+{{ declare_block(blocks.matrices_down, blocks.matrices_across) }}
 $$ endmacro
 
 $$ macro declare_stage()
-const STAGE_WEIGHTS = 8u * STAGE_QUADS * TILE_VECTORS;
+const STAGE_WEIGHTS = STAGE_CHANNELS * TILE_VECTORS;
 
 // A stage of [position][term] and then [term][column], and in the end each subgroup's sums. A spare
 // vector after each row puts neighbouring rows in different banks.
@@ -22,56 +20,68 @@ const SRC_STRIDE = STAGE_QUADS + 1u;
 const WEIGHT_STRIDE = TILE_VECTORS + 1u;
 const WEIGHTS_START = {{ tile.rows }}u * SRC_STRIDE;
 
-fn stage_weights(item: u32, vector: vec4u) {
+fn stage_weights(start: u32, item: u32, vector: vec4u) {
     if item < STAGE_WEIGHTS {
-        shared_vectors[WEIGHTS_START + item / TILE_VECTORS * WEIGHT_STRIDE + item % TILE_VECTORS] = vector;
+        shared_vectors[start + WEIGHTS_START + item / TILE_VECTORS * WEIGHT_STRIDE + item % TILE_VECTORS] = vector;
     }
 }
 $$ endmacro
 
-$$ macro multiply_stage()
+$$ macro multiply_stage(start)
 $$   for step in range(blocks.steps)
-        {
-        let lefts = block_row * {{ shape.rows }}u * SRC_STRIDE + {{ step * shape.depth // 8 }}u;
-        let rights = WEIGHTS_START + block_quad / 2u + {{ step * shape.depth }}u * WEIGHT_STRIDE;
-$$     for column in range(blocks.matrices_across)
-        let right_{{ column }} = subgroupMatrixLoad<Right, row_major>(&shared_vectors, rights + {{ column * shape.columns // 8 }}u, WEIGHT_STRIDE);
-$$     endfor
-$$     for row in range(blocks.matrices_down)
-        let left_{{ row }} = subgroupMatrixLoad<Left, row_major>(&shared_vectors, lefts + {{ row * shape.rows }}u * SRC_STRIDE, SRC_STRIDE);
-$$       for column in range(blocks.matrices_across)
-        sum_{{ row }}_{{ column }} = subgroupMatrixMultiplyAccumulate(left_{{ row }}, right_{{ column }}, sum_{{ row }}_{{ column }});
-$$       endfor
-$$     endfor
-        }
+$$     call(kind, number) multiply_block(blocks.matrices_down, blocks.matrices_across)
+$$       if kind == "Left"
+{{ load_matrix(kind, "%s + (block_row + %du) * %du * SRC_STRIDE + %du" % (start, number, shape.rows, step * shape.depth // shape.per_vector), "SRC_STRIDE") }}
+$$       else
+{{ load_matrix(kind, "%s + WEIGHTS_START + %du * WEIGHT_STRIDE + block_quad / LANE_CHANNELS + %du" % (start, step * shape.depth, number * shape.columns // shape.per_vector), "WEIGHT_STRIDE") }}
+$$       endif
+$$     endcall
 $$   endfor
 $$ endmacro
 
-{#- The caller gives the position of an output, from its row of matrices and its row in that. #}
-$$ macro finish_sums(workgroup_bytes)
+{#- The caller gives the position of an output, from its row of matrices and its row in that.
+    `parts` is the number of workgroups that one image has for each tile of columns. #}
+$$ macro finish_sums(workgroup_bytes, parts)
 $$   set at_once = (8, 4, 2, 1) | select('le', [workgroup_bytes // tile.sums_bytes, blocks.matrices_down] | min) | first
 $$   set step = shape.threads // tile.block_quads
     // No thread knows which sums of a matrix it holds, so they are stored first.
     let sums = subgroup * {{ at_once * shape.rows }}u * SUM_STRIDE;
-    let own = member % {{ shape.threads }}u;
-    let columns = columns_at(group, column_tile % GROUP_TILES * 2u * TILE_VECTORS + block_quad + own % BLOCK_QUADS);
+    let first_quad = column_tile % GROUP_TILES * LANE_CHANNELS * TILE_VECTORS + block_quad;
+    let columns = columns_at(group, first_quad + member % BLOCK_QUADS);
 $$   for rows in range(blocks.matrices_down) | batch(at_once)
+$$     set height = rows | length * shape.rows
 $$     set batch = [shape.rows // step * (rows | length if rows | length == at_once else 1), 8] | min
 $$     if not loop.first
     workgroupBarrier();
 $$     endif
 $$     for row, column in product(rows, range(blocks.matrices_across))
-    subgroupMatrixStore<row_major>(&shared_vectors, sums + {{ (row - rows[0]) * shape.rows }}u * SUM_STRIDE + {{ column * shape.columns // 4 }}u, sum_{{ row }}_{{ column }}, SUM_STRIDE);
+    {{ store_product("sum_%d_%d" % (row, column), "sums + %du * SUM_STRIDE + %du" % ((row - rows[0]) * shape.rows, column * shape.columns // 4), "SUM_STRIDE") }}
 $$     endfor
     workgroupBarrier();
-    for (var first = 0u; first < {{ rows | length * shape.rows }}u + params.zero; first += {{ batch * step }}u) {
-$$     for turn in range(batch)
-        let down_{{ turn }} = first + {{ turn * step }}u + own / BLOCK_QUADS;
-        let output_{{ turn }} = output_at({{ caller("(block_row + %du + (first + %du) / %du)" % (rows[0], turn * step, shape.rows), "down_%d %% %du" % (turn, shape.rows)) | trim }}, columns);
-$$     endfor
-$$     for turn in range(batch)
-        finish(output_{{ turn }}, columns, bitcast<vec4f>(shared_vectors[sums + down_{{ turn }} * SUM_STRIDE + own % BLOCK_QUADS]));
-$$     endfor
+$$     if dst_is_planar
+    // Neighbouring threads take neighbouring positions, which is how a plane lies in memory.
+    for (var item = member; item < {{ height }}u * BLOCK_QUADS + params.zero; item += {{ shape.threads }}u) {
+        let down = item % {{ height }}u;
+        let own = columns_at(group, first_quad + item / {{ height }}u);
+        let output = output_at({{ caller("(block_row + %du + down / %du)" % (rows[0], shape.rows), "down %% %du" % shape.rows) | trim }}, own);
+        finish(output, own, bitcast<vec4f>(shared_vectors[sums + down * SUM_STRIDE + item / {{ height }}u]));
     }
+$$     else
+    for (var first = 0u; first < {{ height }}u + params.zero; first += {{ batch * step }}u) {
+$$       for turn in range(batch)
+        let down_{{ turn }} = first + {{ turn * step }}u + member / BLOCK_QUADS;
+        let output_{{ turn }} = output_at({{ caller("(block_row + %du + (first + %du) / %du)" % (rows[0], turn * step, shape.rows), "down_%d %% %du" % (turn, shape.rows)) | trim }}, columns);
+$$       endfor
+$$       for turn in range(batch)
+        finish(output_{{ turn }}, columns, bitcast<vec4f>(shared_vectors[sums + down_{{ turn }} * SUM_STRIDE + member % BLOCK_QUADS]));
+$$       endfor
+    }
+$$     endif
 $$   endfor
+$$   if team
+    workgroupBarrier();
+    let parts = {{ parts | default("(params.dst_size.x * params.dst_size.y * params.dst_size.z + %du) / %du" % (tile.rows - 1, tile.rows)) }};
+    let in_team = (subgroup / {{ blocks.subgroups_across }}u * {{ shape.threads }}u + member) / BLOCK_QUADS;
+    store_moments(in_team * RUN + block_quad + member % BLOCK_QUADS, workgroup / COLUMN_TILES / parts, workgroup / COLUMN_TILES % parts, columns);
+$$   endif
 $$ endmacro
