@@ -146,7 +146,7 @@ def _timing_of_step(lap: Lap[tuple[_Run, Step]]) -> Timing:
         return Timing(name, "", lap.start, lap.seconds, 0, passes * step.range.size)
     constants = dict(step.shader.constants)
     name = str(constants.get("label", step.shader.template.removesuffix(".wgsl")))
-    name = f"conv/{constants['tile']}" if "tile" in constants else name
+    name = f"conv/{constants['tile']}" if name.startswith("conv/") and "tile" in constants else name
     shapes = f"{'x'.join(map(str, step.grid))} workgroups"
     size = sum(step.ranges[name].size for name in render(step.shader).operands)
     return Timing(name, shapes, lap.start, lap.seconds, 2 * step.products, size)

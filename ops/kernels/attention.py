@@ -2,12 +2,23 @@
 
 import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
-from wgpu_backend.limits import VECTOR_BYTES
+from wgpu_backend.adapter import MatrixShape
+from wgpu_backend.limits import VECTOR_BYTES, Limits
 
 from ..core.op import Op
 from ..core.plan import Dispatch, Memory, PlanBuilder, Shader, float_bits, fold_grid
-from ..core.splitting import Shape, blocks, ceil_div, even_size, largest_block, merged_axes, runs
+from ..core.splitting import (
+    Shape,
+    blocks,
+    ceil_div,
+    even_size,
+    largest_block,
+    merged_axes,
+    round_up,
+    runs,
+)
 from .access import Access, flattened
 from .expression import Expression
 from .strided import View, block_that_fits, strided_piece
@@ -24,6 +35,48 @@ MAX_KEYS_PER_PASS = 4096
 OWN_BINDINGS = 5
 SCORE = Expression.input("score")
 VECTORS = "query", "key", "value", "dst"
+# On matrix units: the threads that a workgroup may have, and the keys of a stage.
+MATRIX_THREADS, MATRIX_KEYS = (128, 64, 32), 16
+# A larger workgroup shares each key among more rows, unless its last threads pad them by this much.
+MAX_PADDING = 1.15
+
+
+class MatrixTile(NamedTuple):
+    """The size of a workgroup of attention/matrices.wgsl, and of its stages."""
+
+    shape: MatrixShape
+    threads: int
+    keys: int
+    depth: int
+    columns: int
+
+    @property
+    def subgroups(self) -> int:
+        """The number of subgroups in a workgroup."""
+        return self.threads // self.shape.threads
+
+    @property
+    def key_vectors(self) -> int:
+        """The vectors that hold a key, padded to whole matrices."""
+        return round_up(self.depth, self.shape.depth) // self.shape.per_vector
+
+    @property
+    def value_vectors(self) -> int:
+        """The vectors that hold a value, padded to whole matrices."""
+        return round_up(self.columns, self.shape.columns) // self.shape.per_vector
+
+    @property
+    def workgroup_vectors(self) -> int:
+        """The vectors of workgroup memory, for the scores, keys and values of a stage."""
+        staged = self.keys * (self.key_vectors + self.value_vectors + 2)
+        return self.threads * (self.keys // 4 + 1) + staged
+
+    def fits(self, limits: Limits) -> bool:
+        """Return whether it has whole subgroups and matrices, and keeps within the limits."""
+        is_whole = self.threads % self.shape.threads == self.keys % self.shape.depth == 0
+        nbytes = VECTOR_BYTES * (self.workgroup_vectors + 1)
+        has_memory = nbytes <= limits.max_compute_workgroup_storage_size
+        return is_whole and has_memory and self.threads <= limits.threads
 
 
 @dataclass(frozen=True)
@@ -93,6 +146,7 @@ class _Planner:
                 start // width,
                 beyond=(length - 1) * step // width,
             )
+        self._tile = self._matrix_tile()
 
     def plan(self) -> None:
         """Add the dispatches, cutting the rows and keys into pieces within the device's limits."""
@@ -108,8 +162,34 @@ class _Planner:
                 corner, size = first_row + first_key, own_rows + own_keys
                 self._dispatch(corner, size, resumes=number > 0, suspends=number < len(passes) - 1)
 
+    def _matrix_tile(self) -> MatrixTile | None:
+        """Return the tile for matrix units, or None if there are none or they do not suit."""
+        shape, limits = self._builder.target.matrix_shape, self._limits
+        if not (shape and self._shares_keys and self._holds_query):
+            return None
+        for name in VECTORS[:-1]:
+            if self._widths[name] < 4 or not shape.takes(self._op.inputs[name].dtype):
+                return None
+        tiles = [
+            tile
+            for threads in MATRIX_THREADS
+            if (tile := MatrixTile(shape, threads, MATRIX_KEYS, self._depth, self._columns)).fits(limits)
+        ]
+        rows = self._rows[-1]
+        filled = [tile for tile in tiles if round_up(rows, tile.threads) <= MAX_PADDING * rows]
+        return next(iter(filled or tiles[-1:]), None)
+
+    @property
+    def _shares_keys(self) -> bool:
+        """Whether the last axis of the rows has enough queries with the same keys to stage them."""
+        last = len(self._rows) - 1
+        is_shared = not any(self._views[name].strides[last] for name in ("key", "value"))
+        return is_shared and self._rows[last] >= LEAST_QUERIES_TO_STAGE
+
     @property
     def _threads(self) -> int:
+        if self._tile:
+            return self._tile.threads
         has_many = self._rows[-1] > (FEW_THREADS + MANY_THREADS) // 2
         return min(MANY_THREADS if has_many else FEW_THREADS, self._limits.threads)
 
@@ -120,12 +200,11 @@ class _Planner:
         It is 0 where each thread loads its own keys, as on a software adapter, whose barriers are
         slow.
         """
-        last = len(self._rows) - 1
-        is_shared = not any(self._views[name].strides[last] for name in ("key", "value"))
-        has_queries = is_shared and self._rows[last] >= LEAST_QUERIES_TO_STAGE
+        if self._tile:
+            return self._tile.keys
         key_bytes = VECTOR_BYTES * (ceil_div(self._depth, 4) + ceil_div(self._columns, 4))
         most = self._limits.max_compute_workgroup_storage_size // key_bytes
-        is_worth_it = has_queries and not self._builder.target.is_software
+        is_worth_it = self._shares_keys and not self._builder.target.is_software
         return min(most // 4 * 4, self._threads // 4) if is_worth_it else 0
 
     def _queries(self, size: Shape) -> int:
@@ -166,11 +245,13 @@ class _Planner:
             "rows": math.prod(size[:row_rank]),
             "queries": self._queries(size),
             "keys": math.prod(size[row_rank:]),
+            "zero": 0,
             "if_empty": float_bits(op.if_empty),
             "if_undefined": float_bits(op.if_undefined),
         }
         shader = Shader.of(
-            "attention.wgsl",
+            f"attention/{'matrices' if self._tile else 'plain'}.wgsl",
+            tile=self._tile,
             dtypes=tuple((n, op.tensors[v.memory.name].dtype.name) for n, v in self._views.items()),
             widths=tuple(self._widths.items()),
             operands=tuple(name for name in self._views if name not in VECTORS),

@@ -1,10 +1,12 @@
 """The kernel for batched matrix products, which reads both operands through strided views."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from wgpu_backend.limits import WORK_PER_BYTE
+from wgpu_backend.adapter import MatrixShape
+from wgpu_backend.limits import VECTOR_BYTES, WORK_PER_BYTE, Limits
 
 from ..core.op import Op
 from ..core.plan import Dispatch, Memory, PlanBuilder, Shader, Target, fold_grid
@@ -48,15 +50,51 @@ class ProductTile(NamedTuple):
         """The number of threads in a workgroup."""
         return self.threads_down * self.threads_across
 
-    def counts(self, size: Shape) -> Shape:
-        """Count the tiles down and across a box of (batch axes, rows, columns, terms)."""
-        return tuple(map(ceil_div, size[-3:-1], self.size))
 
-    def workgroups(self, size: Shape) -> int:
-        """Count the workgroups that cover a box of (batch axes, rows, columns, terms)."""
-        return math.prod(size[:-3] + self.counts(size))
+class MatrixProductTile(NamedTuple):
+    """The square block that a workgroup of 2 × 2 subgroups computes on matrix units."""
+
+    shape: MatrixShape
+    side: int
+
+    @property
+    def size(self) -> Shape:
+        """The rows and columns of dst that the tile covers."""
+        return self.side, self.side
+
+    @property
+    def depth(self) -> int:
+        """The terms of one stage, which fill four vectors."""
+        return 4 * self.shape.per_vector
+
+    @property
+    def threads(self) -> int:
+        """The number of threads in a workgroup."""
+        return 4 * self.shape.threads
+
+    @property
+    def stage_vectors(self) -> int:
+        """The most vectors in a stage of one operand, with a spare one after each line."""
+        return 4 * self.side + max(self.side, self.depth)
+
+    @property
+    def workgroup_vectors(self) -> int:
+        """The vectors of workgroup memory, which holds the stages and afterwards some sums."""
+        return max(2 * self.stage_vectors, 4 * self.shape.rows * (self.side // 8 + 1))
+
+    def fits(self, limits: Limits) -> bool:
+        """Return whether it keeps within the limits, and a thread's sums within its registers."""
+        # NVIDIA's and AMD's threads have 256 registers. Apple's and Intel's have at most 128.
+        most_sums = 128 if self.shape.operands == "f16" and self.shape.threads >= 32 else 64
+        return (
+            self.side**2 <= most_sums * self.threads
+            and self.threads <= limits.threads
+            and VECTOR_BYTES * self.workgroup_vectors <= limits.max_compute_workgroup_storage_size
+        )
 
 
+Tile = ProductTile | MatrixProductTile
+MATRIX_SIDES = 128, 64, 32
 TILES = ProductTile(16, 16, 2, 8), ProductTile(16, 16, 1, 16), ProductTile(8, 8, 1, 8)
 # The fallback, which fits the lowest device limits.
 LEAST_TILE = ProductTile(4, 4, 1, 4)
@@ -96,21 +134,10 @@ class ProductOp(Op):
             builder.run(ElementwiseOp({}, self.dst, zero))
             return
         limits, (shape, views) = builder.limits, self._views(builder)
-        tile = _tile_for(shape, builder.target)
-        most_terms = min(MAX_TERMS_PER_PASS, tile.depth * (limits.max_loop_iterations // 2))
-
-        def work(size: Shape) -> int:
-            return math.prod(size[:-1]) * (size[-1] + 4 * WORK_PER_BYTE)
-
-        def fits(size: Shape) -> bool:
-            carried_bytes = 0 if size[-1] == self.terms else 4 * math.prod(size[:-1])
-            return (
-                tile.workgroups(size) <= limits.workgroups
-                and work(size) <= limits.max_work_per_submission
-                and carried_bytes <= limits.binding_bytes
-            )
-
-        block = block_that_fits((*shape[:-1], min(self.terms, most_terms)), views.values(), fits)
+        tile: Tile | None = self._matrix_tile(shape, builder.target)
+        if not (tile and _takes_vectors(block := _block(shape, views, tile, limits), shape, views)):
+            tile = _tile_for(shape, builder.target)
+            block = _block(shape, views, tile, limits)
         expression, constants = self.epilogue.for_shader(["result"])
         for outputs, count in blocks(shape[:-1], block[:-1]):
             for first, terms in runs(self.terms, block[-1]):
@@ -119,7 +146,7 @@ class ProductOp(Op):
                 if terms < self.terms:
                     ranges["carried"] = builder.scratch("carried", math.prod(count), 4).everything
                 shader = Shader.of(
-                    "product.wgsl",
+                    "product.wgsl" if isinstance(tile, ProductTile) else "matrix_product.wgsl",
                     tile=tile,
                     rank=len(shape),
                     dtypes=tuple(self.tensors[name].dtype.name for name in views),
@@ -130,10 +157,22 @@ class ProductOp(Op):
                     suspends=first + terms < self.terms,
                     expression=expression,
                 )
-                workgroups = tile.workgroups(size)
-                params.update(constants=constants, workgroups=workgroups, tiles=tile.counts(size))
+                workgroups, tiles = _workgroups(tile, size), _counts(tile, size)
+                params.update(constants=constants, workgroups=workgroups, tiles=tiles, zero=0)
                 grid = fold_grid(workgroups, limits)
-                builder.add(Dispatch(shader, ranges, params, grid, work(size), math.prod(size)))
+                builder.add(Dispatch(shader, ranges, params, grid, _work(size), math.prod(size)))
+
+    def _matrix_tile(self, shape: Shape, target: Target) -> MatrixProductTile | None:
+        """Return the largest tile for matrix units that the product fills, or None."""
+        units, limits = target.matrix_shape, target.limits
+        if not (units and all(units.takes(info.dtype) for info in self.inputs.values())):
+            return None
+        # The units add all terms into one sum, whose error would outgrow float32's bounds.
+        if self.dst.dtype.name == "float32" and self.terms > SHORT_SUM:
+            return None
+        tiles = [MatrixProductTile(units, s) for s in MATRIX_SIDES if s <= 2 * min(shape[-3:-1])]
+        tiles = [tile for tile in tiles if tile.fits(limits)]
+        return next(iter([tile for tile in tiles if _is_filled(tile, shape)] or tiles[-1:]), None)
 
     def _views(self, builder: PlanBuilder) -> tuple[Shape, dict[str, View]]:
         """Return the shape (batch axes, rows, columns, terms), and each tensor's View along it.
@@ -167,7 +206,53 @@ def _tile_for(shape: Shape, target: Target) -> ProductTile:
 
     allowed = [*filter(is_allowed, (*TILES, LEAST_TILE))]
     for tile in allowed[:2]:
-        is_full = tile.workgroups(shape) * math.prod(tile.size) <= 1.4 * math.prod(shape[:-1])
-        if is_full and tile.workgroups(shape) >= ENOUGH_WORKGROUPS:
+        if _is_filled(tile, shape):
             return tile
     return allowed[-2] if allowed[1:] else allowed[0]
+
+
+def _is_filled(tile: Tile, shape: Shape) -> bool:
+    """Return whether a product's tiles are mostly full, and enough to fill a GPU."""
+    workgroups = _workgroups(tile, shape)
+    is_full = workgroups * math.prod(tile.size) <= 1.4 * math.prod(shape[:-1])
+    return is_full and workgroups >= ENOUGH_WORKGROUPS
+
+
+def _counts(tile: Tile, size: Shape) -> Shape:
+    """Count the tiles down and across a box of (batch axes, rows, columns, terms)."""
+    return tuple(map(ceil_div, size[-3:-1], tile.size))
+
+
+def _workgroups(tile: Tile, size: Shape) -> int:
+    return math.prod(size[:-3] + _counts(tile, size))
+
+
+def _work(size: Shape) -> int:
+    return math.prod(size[:-1]) * (size[-1] + 4 * WORK_PER_BYTE)
+
+
+def _block(shape: Shape, views: Mapping[str, View], tile: Tile, limits: Limits) -> Shape:
+    """Return the size of the pieces that each fit one dispatch."""
+    most_terms = min(MAX_TERMS_PER_PASS, tile.depth * (limits.max_loop_iterations // 2))
+
+    def fits(size: Shape) -> bool:
+        carried_bytes = 0 if size[-1] == shape[-1] else 4 * math.prod(size[:-1])
+        return (
+            _workgroups(tile, size) <= limits.workgroups
+            and _work(size) <= limits.max_work_per_submission
+            and carried_bytes <= limits.binding_bytes
+        )
+
+    return block_that_fits((*shape[:-1], min(shape[-1], most_terms)), views.values(), fits)
+
+
+def _takes_vectors(block: Shape, shape: Shape, views: Mapping[str, View]) -> bool:
+    """Return whether pieces have whole sums, and each tensor has aligned runs of four in them."""
+    rows, columns, terms = range(len(shape) - 3, len(shape))
+    own_axes = {"src": rows, "other": columns, "dst": columns}
+    for name, (_, strides, start, _) in views.items():
+        dense = terms if strides[terms] == 1 else own_axes[name]
+        others = strides[:dense] + strides[dense + 1 :]
+        if strides[dense] != 1 or math.gcd(start, block[dense], shape[dense], *others) % 4:
+            return False
+    return block[terms] == shape[terms]

@@ -10,6 +10,7 @@
 {#- Goes before every declaration. #}
 $$ macro enable_matrices()
 $$   if not shape.is_emulated
+enable f16;
 enable subgroups;
 enable chromium_experimental_subgroup_matrix;
 $$     if shape.is_pinned
@@ -91,5 +92,27 @@ $$     for column in range(columns)
             {{ add_product("%s_%d_%d" % (name, row, column), "left_%d" % row, "right_%d" % column) }}
 $$     endfor
 $$   endfor
+        }
+$$ endmacro
+
+{#- The body of a function that returns one vector of the units' operands, from an input that is declared
+    four elements wide. It is number `vector` of a line of `quads` loads that starts at `base`. Past the
+    end, it has zeros. Choosing those after the load would wait for it. #}
+$$ macro staged_vector(name, base, vector, quads)
+$$   for part in range(shape.per_word)
+$$     set quad = "%du * %s + %du" % (shape.per_word, vector, part)
+    var part_{{ part }} = vec{{ 4 // shape.per_word }}u();
+    if {{ quad }} < {{ quads }} {
+        part_{{ part }} = {{ ("fetch_%s(%s + %s)" if shape.operands == "f16" else "bitcast<vec4u>(load_%s(%s + %s))") % (name, base, quad) }};
+    }
+$$   endfor
+    return vec4u({% for part in range(shape.per_word) %}part_{{ part }}, {% endfor %});
+$$ endmacro
+
+{#- Goes into a loop over stages. NVIDIA's compiler would unroll an innermost one eight times, which
+    overflows the instruction cache, and moves each load down to its use. #}
+$$ macro keep_rolled()
+        for (var never = 0u; never < params.zero; never++) {
+            workgroupBarrier();
         }
 $$ endmacro
