@@ -15,6 +15,7 @@ from .elementwise import ElementwiseOp
 from .expression import Expression, kind_of
 from .formulas import checked, converted, reversed_order
 from .reduction import FIELDS, Plane, plan_reduction, reduced_shape
+from .rows import in_one_pass
 
 # The minimum is computed as the maximum of values whose order is reversed.
 OPPOSITES = {"min": "max", "argmin": "argmax"}
@@ -136,11 +137,15 @@ class NormalizeOp(Op):
         return self.axes
 
     def plan(self, builder: PlanBuilder) -> None:
-        """Plan the reduction into scratch, and then the elementwise pass."""
-        states = plan_reduction(builder, self.function, self.inputs["src"], self.axes)
+        """Plan one pass if it can, or else the reduction into scratch and an elementwise pass."""
         shape = reduced_shape(self.dst.shape, self.axes, keepdim=True)
         fields = {name: TensorInfo(shape, dtype) for name, dtype in FIELDS[self.function].items()}
-        builder.run(ElementwiseOp({**self.inputs, **fields}, self.dst, self.expression), **states)
+        apply = ElementwiseOp({**self.inputs, **fields}, self.dst, self.expression)
+        if dispatch := in_one_pass(apply, self.function, self.axes, builder):
+            builder.add(dispatch)
+            return
+        states = plan_reduction(builder, self.function, self.inputs["src"], self.axes)
+        builder.run(apply, **states)
 
     def sources(self, box: Box) -> dict[str, Box]:
         """Return the box of each input that broadcasts to a box of dst."""

@@ -1,0 +1,84 @@
+"""The kernel that normalises rows in one pass, since a team of threads can hold a whole row."""
+
+import math
+from collections.abc import Mapping
+
+from wgpu_backend.limits import WORK_PER_BYTE
+
+from ..core.plan import DENSE, Dispatch, Memory, PlanBuilder, Shader, fold_grid
+from ..core.splitting import Shape, ceil_div, merged_axes
+from .elementwise import ElementwiseOp, broadcast_strides
+from .reduction import FIELD_BYTES, FIELDS
+from .strided import View, strided_piece
+from .teams import Team
+
+# The loads of four elements that each thread holds: usually, and for the longest rows.
+USUAL_QUADS, MAX_QUADS = 4, 16
+
+
+def in_one_pass(
+    op: ElementwiseOp, function: str, axes: Shape, builder: PlanBuilder
+) -> Dispatch | None:
+    """Return one dispatch that reduces src's last axes and then applies `op`, or None if none can.
+
+    `op` reads the `FIELDS` of the reduction `function` as inputs.
+    """
+    limits, shape, fields = builder.limits, op.dst.shape, FIELDS[function]
+    first = len(shape) - len(axes)
+    quads, rest = divmod(math.prod(shape[first:]), 4)
+    threads = limits.usual_threads
+    team = Team(threads, min(1 << (ceil_div(quads, USUAL_QUADS) - 1).bit_length(), threads))
+    is_last = sorted(axes) == [*range(first, len(shape))]
+    state_bytes = (threads + team.outputs) * FIELD_BYTES * len(fields)
+    has_room = state_bytes <= limits.max_compute_workgroup_storage_size
+    # On a software adapter a barrier costs more than the second pass.
+    if rest or not (is_last and has_room) or builder.target.is_software or op.is_checked:
+        return None
+    names = ["src", *(name for name in op.expression.inputs if name not in ("src", *fields))]
+    found = _views({n: builder.memory(n, op.tensors[n], 4) for n in (*names, "dst")}, op, first)
+    if found is None or quads > team.size * MAX_QUADS:
+        return None
+    rows, views = found
+    size, workgroups = (*rows, quads), ceil_div(math.prod(rows), team.outputs)
+    work = WORK_PER_BYTE * sum(op.tensors[name].nbytes for name in views)
+    fits = workgroups <= limits.workgroups and work <= limits.max_work_per_submission
+    if not (fits and all(view.fits(size) for view in views.values())):
+        return None
+    bindings = (*(f"input_{number}" for number in range(len(names))), "dst")
+    ranges, params = strided_piece(
+        dict(zip(bindings, views.values(), strict=True)), (0,) * len(size), size
+    )
+    expression, params["constants"] = op.expression.for_shader([*names, *fields])
+    params["rows"] = math.prod(rows)
+    shader = Shader.of(
+        "normalize_rows.wgsl",
+        algebra=function,
+        fields=tuple(fields),
+        expression=expression,
+        dtypes=tuple(zip(bindings, (op.tensors[name].dtype.name for name in views), strict=True)),
+        rank=len(size),
+        team=team,
+        quads=ceil_div(quads, team.size),
+    )
+    return Dispatch(shader, ranges, params, fold_grid(workgroups, limits), work)
+
+
+def _views(
+    memories: Mapping[str, Memory], op: ElementwiseOp, first: int
+) -> tuple[Shape, dict[str, View]] | None:
+    """Return the shape of the rows, and each tensor's View along it and along a row's quads.
+
+    The result is None unless all are floats that have whole rows, which start at the axis `first`.
+    """
+    shape, all_strides = op.dst.shape, []
+    for name, memory in memories.items():
+        info = op.tensors[name]
+        has_rows = info.dtype.kind == "f" and info.shape[first - len(shape) :] == shape[first:]
+        if not has_rows or memory.band != DENSE:
+            return None
+        all_strides.append(broadcast_strides(info.shape, shape)[:first])
+    rows, all_strides = merged_axes(shape[:first], all_strides)
+    return rows, {
+        name: View(memory, (*(stride // 4 for stride in strides), 1))
+        for (name, memory), strides in zip(memories.items(), all_strides, strict=True)
+    }
