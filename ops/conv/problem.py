@@ -97,7 +97,7 @@ class ConvProblem(Fusable):
 
     @property
     def short_sum(self) -> int | None:
-        """The most terms that one running sum may have, or None if the type is too coarse to care."""
+        """The most terms that one running sum may have, or None for a coarser type."""
         most = FAST_SHORT_SUM if self.fast_math else SHORT_SUM
         return most if self.weights.dtype.name == "float32" else None
 

@@ -52,12 +52,11 @@ $$ endfor
     // Given a constant count, NVIDIA's compiler takes the time to unroll the loop. Deep stages gain
     // up to a tenth by that, and shallow ones lose up to a fifth.
     for (var stage = 1u; stage <= STAGES{{ " + params.zero" if tile.blocks.steps < 4 }}; stage++) {
-        let start = stage % {{ tile.blocks.buffers }}u * {{ tile.stage_vectors }}u;
 $$ for load in range(tile.src_loads)
-        shared_vectors[start + (load_row + {{ load * tile.rows_per_load }}u) * SRC_STRIDE + load_quad_index] = bitcast<vec4u>(lanes_of_quad(next_src_{{ load }}));
+        shared_vectors[(load_row + {{ load * tile.rows_per_load }}u) * SRC_STRIDE + load_quad_index] = bitcast<vec4u>(lanes_of_quad(next_src_{{ load }}));
 $$ endfor
 $$ for load in range(tile.weight_loads)
-        stage_weights(start, item_{{ load }}, next_weights_{{ load }});
+        stage_weights(item_{{ load }}, next_weights_{{ load }});
 $$ endfor
         workgroupBarrier();
 
@@ -71,14 +70,9 @@ $$ else
 {{ fetch("min(stage, STAGES - 1u)") }}
         }
 $$ endif
-{{ multiply_stage("start") }}
-$$ if tile.blocks.buffers == 1
+{{ multiply_stage() }}
         workgroupBarrier();
     }
-$$ else
-    }
-    workgroupBarrier();
-$$ endif
 
 $$ call(row, down) finish_sums(tile.workgroup_bytes)
     tile_position + {{ row }} * {{ tile.shape.rows }}u + {{ down }}

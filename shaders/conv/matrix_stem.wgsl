@@ -51,11 +51,11 @@ $$   for row, vector in product(own_rows, range(tile.depth // 4))
     shared_vectors[(thread + {{ row }}u) * SRC_STRIDE + {{ vector }}u] = vec4u(words_of(src_{{ stage }}_{{ row }}_{{ 2 * vector }}), words_of(src_{{ stage }}_{{ row }}_{{ 2 * vector + 1 }}));
 $$   endfor
 $$   for load in range(tile.weight_loads)
-    stage_weights(0u, item_{{ load }}, weights_{{ stage }}_{{ load }});
+    stage_weights(item_{{ load }}, weights_{{ stage }}_{{ load }});
 $$   endfor
     workgroupBarrier();
 {{ fetch(stage + 1) if not loop.last }}
-{{ multiply_stage("0u") }}
+{{ multiply_stage() }}
     workgroupBarrier();
 $$ endfor
 

@@ -16,7 +16,7 @@ class Blocks(NamedTuple):
     """The size of a tile, in subgroups and matrices.
 
     Each subgroup computes a block of `matrices_down` × `matrices_across` matrices. A stage is
-    `steps` matrices deep. With two `buffers`, one stage is written while the last is multiplied.
+    `steps` matrices deep.
     """
 
     subgroups_down: int
@@ -24,7 +24,6 @@ class Blocks(NamedTuple):
     matrices_down: int
     matrices_across: int
     steps: int
-    buffers: int = 1
 
 
 @dataclass(frozen=True)
@@ -46,8 +45,7 @@ class SubgroupTile(StagedTile):
         return cls(rows, columns, depth, blocks, shape)
 
     def __str__(self) -> str:
-        numbers = self.blocks if self.blocks.buffers > 1 else self.blocks[:-1]
-        return "-".join([PurePath(self.template).stem, *map(str, numbers)])
+        return "-".join([PurePath(self.template).stem, *map(str, self.blocks)])
 
     @property
     def subgroups(self) -> int:
@@ -87,7 +85,7 @@ class SubgroupTile(StagedTile):
     @property
     def workgroup_bytes(self) -> int:
         """The bytes of workgroup memory, which holds the stages and afterwards the results."""
-        return max(VECTOR_BYTES * self.stage_vectors * self.blocks.buffers, self.result_bytes)
+        return max(VECTOR_BYTES * self.stage_vectors, self.result_bytes)
 
     @property
     def result_bytes(self) -> int:

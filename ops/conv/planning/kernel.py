@@ -99,7 +99,7 @@ def tile_of(kernel: Kernel) -> Tile:
 def takes_prologue(kernel: Kernel, splitter: PieceSplitter) -> bool:
     """Return whether a kernel can apply the convolution's prologue as it loads src.
 
-    A tile does so only if it loads each value a few times, which is cheaper than a separate pass.
+    A tile does so only if it loads each value once or twice, which is cheaper than a separate pass.
     """
     if isinstance(kernel, Scheme):
         return kernel.takes_prologue(splitter)
@@ -107,7 +107,7 @@ def takes_prologue(kernel: Kernel, splitter: PieceSplitter) -> bool:
     return (
         isinstance(kernel, MatrixTile)
         and not isinstance(kernel, MatrixStemTile)
-        and (problem.is_pointwise or isinstance(kernel, MatrixPatchTile))
+        and problem.is_pointwise
         and problem.channels % (4 * kernel.lane_channels(problem)) == 0
         and problem.groups * problem.columns <= MAX_LOADS_FOR_PROLOGUE * kernel.columns
         and len(problem.inputs) + 1 <= limits.max_storage_buffers_per_shader_stage

@@ -57,6 +57,7 @@ MATRIX_SPEEDS: dict[Blocks, float] = {
     Blocks(2, 2, 4, 4, steps=2): 262,
     Blocks(2, 4, 4, 2, steps=2): 287,
     Blocks(4, 2, 2, 4, steps=4): 290,
+    Blocks(2, 4, 3, 2, steps=4): 230,
 }
 MATRIX_PATCH_SPEEDS: dict[Blocks, float] = {
     Blocks(4, 1, 4, 1, steps=1): 180,

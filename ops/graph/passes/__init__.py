@@ -7,6 +7,7 @@ from wgpu_backend.limits import Limits
 from ...core.device import Device
 from ..graph import Graph
 from .attention import fuse_attention, read_through_copies
+from .classifier import write_results_in_place
 from .concatenation import concatenate_in_place
 from .folding import fold_into_weights
 from .fusion import fuse_elementwise, fuse_epilogues, fuse_product_epilogues, inline_scalars
@@ -30,6 +31,7 @@ PASSES: tuple[Callable[[Graph, Context], Graph], ...] = (
     check_sizes,  # The passes from here on commit the graph to one device.
     fuse_norms_into_convolutions,
     concatenate_in_place,
+    write_results_in_place,  # Last, since it leaves a tensor in another order than its shape says.
 )
 
 

@@ -3,7 +3,7 @@
 The convolution before a norm gathers its statistics. The one after applies the norm and its
 activation as it reads src, or any other arithmetic by channel, such as a squeeze-and-excitation.
 
-Winograd's method and the patch kernel on matrix units can gather statistics. They merge their sums
+Winograd's method and the kernels on matrix units can gather statistics. They merge their sums
 in a fixed order, so each run gives the same bits. Winograd's method and pointwise layers with few
 output channels can apply a norm, if they are its only reader. Both fusions need channels in fours.
 """

@@ -21,9 +21,6 @@ $$ endif
 struct Term {
     offset: u32,
     needs: u32,
-$$ if prologue is not none
-    lane: u32,
-$$ endif
 $$ if has_half_lane
     // A tap's last lane has one channel. The value beside it could be NaN, so it is masked off.
     mask: u32,
@@ -34,14 +31,14 @@ $$ endif
 alias Quad = array<Term, {{ 4 // src_width }}>;
 
 // `start` is that of its image and group.
-fn window_from(corner: vec3u, start: u32, image: u32, exists: bool) -> Window {
+fn window_from(corner: vec3u, start: u32, exists: bool) -> Window {
     var inside = 0u;
 $$ for axis in range(3)
 $$   for tap in range(walked[axis])
     inside |= select(0u, {{ 2 ** (walked[:axis] | sum + tap) }}u, corner[{{ axis }}] + {{ tap * dilation[axis] }}u < params.src_size[{{ axis }}]);
 $$   endfor
 $$ endfor
-    return Window(start + dot(corner, params.src_strides), select(0u, inside, exists){{ ", image" if prologue is not none }});
+    return Window(start + dot(corner, params.src_strides), select(0u, inside, exists){{ ", 0u" if prologue is not none }});
 }
 
 fn window_at(position: u32, group: u32) -> Window {
@@ -52,21 +49,21 @@ $$ if is_pointwise
     return Window(start + row * params.src_strides.z, 7u{{ ", coordinates_of(row).w" if prologue is not none }});
 $$ else
     let at = coordinates_of(position);
-    return window_from(params.origin + at.xyz * STRIDE, start + at.w * params.src_image_stride, at.w, position < params.positions);
+    return window_from(params.origin + at.xyz * STRIDE, start + at.w * params.src_image_stride, position < params.positions);
 $$ endif
 }
 
 fn term_at(index: u32) -> Term {
 $$ if is_pointwise and tile.granules[0] > 1 and lanes % tile.granules[0] == 0 and not has_half_lane
     // The stages end with the terms, so none needs a test.
-    return Term(index / {{ src_width }}u * load_stride(), 0u{{ ", index" if prologue is not none }});
+    return Term(index / {{ src_width }}u * load_stride(), 0u);
 $$ else
     let tap = index / LANES;
     let at = vec3u(tap / (WALKED.y * WALKED.z), tap / WALKED.z % WALKED.y, tap % WALKED.z);
     let bits = vec3u(1u) << (at + vec3u(0u, WALKED.x, WALKED.x + WALKED.y));
     let offset = dot(at * DILATION, params.src_strides) + index % LANES / {{ src_width }}u * load_stride();
     let needs = select(NEVER_INSIDE, bits.x | bits.y | bits.z, index < WALKED_TERMS);
-    return Term(offset, needs{{ ", index % LANES" if prologue is not none }}{{ ", select(~0u, 0xffffu, index % LANES == LANES - 1u)" if has_half_lane }});
+    return Term(offset, needs{{ ", select(~0u, 0xffffu, index % LANES == LANES - 1u)" if has_half_lane }});
 $$ endif
 }
 
@@ -98,9 +95,9 @@ $$ if has_half_lane
     mask: vec4u,
 $$ endif
 $$ if prologue is not none
+    // Only a pointwise layer has one here, so a term's offset is its quad of channels.
     image: u32,
-    quad: u32,  // of lanes
-    is_inside: bool,
+    term: Term,
 $$ endif
 }
 
@@ -115,8 +112,7 @@ $$   endif
 $$ endfor
 $$ if prologue is not none
     fetched.image = window.image;
-    fetched.quad = quad[0].lane / 4u;
-    fetched.is_inside = (window.inside & quad[0].needs) == quad[0].needs;
+    fetched.term = quad[0];
 $$ endif
     return fetched;
 }
@@ -128,8 +124,8 @@ $$ for part in range(4 // src_width)
 $$ endfor
     ){{ " & fetched.mask" if has_half_lane }};
 $$ if prologue is not none
-    let values = prepared{{ "_halves" if arithmetic == "matrix" }}(lanes, fetched.image, fetched.quad);
-    return bitcast<Lanes>(select(vec4u(), bitcast<vec4u>(values), fetched.is_inside));
+    let values = prepared{{ "_halves" if arithmetic == "matrix" }}(lanes, fetched.image, fetched.term.offset % (LANES / 4u));
+    return bitcast<Lanes>(select(bitcast<vec4u>(values), vec4u(), fetched.term.needs == NEVER_INSIDE));
 $$ else
     return lanes;
 $$ endif

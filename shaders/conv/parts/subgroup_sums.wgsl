@@ -20,20 +20,20 @@ const SRC_STRIDE = STAGE_QUADS + 1u;
 const WEIGHT_STRIDE = TILE_VECTORS + 1u;
 const WEIGHTS_START = {{ tile.rows }}u * SRC_STRIDE;
 
-fn stage_weights(start: u32, item: u32, vector: vec4u) {
+fn stage_weights(item: u32, vector: vec4u) {
     if item < STAGE_WEIGHTS {
-        shared_vectors[start + WEIGHTS_START + item / TILE_VECTORS * WEIGHT_STRIDE + item % TILE_VECTORS] = vector;
+        shared_vectors[WEIGHTS_START + item / TILE_VECTORS * WEIGHT_STRIDE + item % TILE_VECTORS] = vector;
     }
 }
 $$ endmacro
 
-$$ macro multiply_stage(start)
+$$ macro multiply_stage()
 $$   for step in range(blocks.steps)
 $$     call(kind, number) multiply_block(blocks.matrices_down, blocks.matrices_across)
 $$       if kind == "Left"
-{{ load_matrix(kind, "%s + (block_row + %du) * %du * SRC_STRIDE + %du" % (start, number, shape.rows, step * shape.depth // shape.per_vector), "SRC_STRIDE") }}
+{{ load_matrix(kind, "(block_row + %du) * %du * SRC_STRIDE + %du" % (number, shape.rows, step * shape.depth // shape.per_vector), "SRC_STRIDE") }}
 $$       else
-{{ load_matrix(kind, "%s + WEIGHTS_START + %du * WEIGHT_STRIDE + block_quad / LANE_CHANNELS + %du" % (start, step * shape.depth, number * shape.columns // shape.per_vector), "WEIGHT_STRIDE") }}
+{{ load_matrix(kind, "WEIGHTS_START + %du * WEIGHT_STRIDE + block_quad / LANE_CHANNELS + %du" % (step * shape.depth, number * shape.columns // shape.per_vector), "WEIGHT_STRIDE") }}
 $$       endif
 $$     endcall
 $$   endfor
@@ -60,11 +60,16 @@ $$     endfor
     workgroupBarrier();
 $$     if dst_is_planar
     // Neighbouring threads take neighbouring positions, which is how a plane lies in memory.
-    for (var item = member; item < {{ height }}u * BLOCK_QUADS + params.zero; item += {{ shape.threads }}u) {
-        let down = item % {{ height }}u;
-        let own = columns_at(group, first_quad + item / {{ height }}u);
-        let output = output_at({{ caller("(block_row + %du + down / %du)" % (rows[0], shape.rows), "down %% %du" % shape.rows) | trim }}, own);
-        finish(output, own, bitcast<vec4f>(shared_vectors[sums + down * SUM_STRIDE + item / {{ height }}u]));
+$$       set run = shape.threads if height % shape.threads == 0 else shape.rows
+    for (var down = member % {{ run }}u; down < {{ height }}u; down += {{ run }}u) {
+        let position = {{ caller("(block_row + %du + down / %du)" % (rows[0], shape.rows), "down %% %du" % shape.rows) | trim }};
+$$       for first in range(0, tile.block_quads, shape.threads // run)
+        {
+            let quad = {{ first }}u + member / {{ run }}u;
+            let own = columns_at(group, first_quad + quad);
+            finish(output_at(position, own), own, bitcast<vec4f>(shared_vectors[sums + down * SUM_STRIDE + quad]));
+        }
+$$       endfor
     }
 $$     else
     for (var first = 0u; first < {{ height }}u + params.zero; first += {{ batch * step }}u) {
