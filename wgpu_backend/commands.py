@@ -26,6 +26,10 @@ class Dispatch(NamedTuple):
     grid: Grid
 
 
+class Tick(Dispatch):
+    """A dispatch that advances the count of `tally.py`."""
+
+
 class Copy(NamedTuple):
     """A command that copies `size` bytes from one buffer to another."""
 

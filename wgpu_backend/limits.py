@@ -28,6 +28,7 @@ VECTOR_BYTES = 16
 WORK_PER_BYTE = 4
 
 # Under a second on the slowest adapter of each kind; desktop watchdogs reset a GPU after about two.
+# This bounds one dispatch, and so shapes plans. `pace.py` keeps batches of dispatches shorter.
 _WORK_PER_SUBMISSION: dict[Kind, int] = {
     "discrete": 2**36,
     "integrated": 2**34,

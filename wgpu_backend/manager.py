@@ -20,7 +20,7 @@ from .errors import DeviceError, DeviceLostError, OutOfMemoryError
 from .limits import buffer_size
 from .memory import Buffer, Pool
 from .queue import Queue
-from .runtimes.connection import CLOSED
+from .runtimes.connection import CLOSED, HEADER_BYTES
 from .transfer import Transfers
 
 MAX_PIPELINES = 256
@@ -56,7 +56,7 @@ class DeviceManager:
         is_discrete = self.adapter.kind == "discrete"
         idle_bytes, staging_bytes = (2**30, 2**26) if is_discrete else (2**27, 2**24)
         self.pool = Pool(self.connection, self._queue, idle_bytes, forget)
-        chunk = min(staging_bytes, self.limits.max_buffer_size // 4 * 4)
+        chunk = min(staging_bytes, (self.limits.max_buffer_size - HEADER_BYTES) // 4 * 4)
         self.transfers = Transfers(self.connection, self._queue, self.pool, chunk)
 
     @property
@@ -169,7 +169,7 @@ class DeviceManager:
         """Free surplus idle buffers, submit the enqueued commands, and wait for all of them."""
         with self.lock, self._reentry_guard():
             self.pool.trim()
-            self._queue.wait()
+            self.transfers.synchronize()
 
     def close(self) -> None:
         """Mark the device as closed, and destroy its buffers.
@@ -182,5 +182,5 @@ class DeviceManager:
                 self.connection.loss = CLOSED
                 return
             with self._lock:
-                buffers = [self._queue.inbox, *self.pool.handles(), *self.transfers.handles()]
+                buffers = [*self._queue.handles(), *self.pool.handles(), *self.transfers.handles()]
                 self.connection.close(buffers)

@@ -1,5 +1,6 @@
 """Device buffers, and a pool that reuses the ones that were dropped."""
 
+import math
 import weakref
 from collections import deque
 from collections.abc import Callable
@@ -7,9 +8,13 @@ from collections.abc import Callable
 from .commands import Handle, Purpose
 from .errors import OutOfMemoryError
 from .queue import Queue
-from .runtimes.connection import Connection
+from .runtimes.connection import OUT_OF_MEMORY, Connection
 
 MAX_IDLE_BUFFERS = 64
+# What the pool leaves of a card's memory for the desktop, the driver and the staging buffers.
+RESERVED_BYTES = 2**29
+# Idle buffers may take this share of the rest.
+IDLE_SHARE = 1 / 8
 # The callback that drops released buffers from any cache, which would keep them alive.
 Forget = Callable[[set[Handle]], None]
 
@@ -40,12 +45,17 @@ class Pool:
 
     A dropped buffer can be reused at once, since commands take effect in order. `forget` is called
     with the buffers that the pool releases, so that no cache keeps them alive.
+
+    The pool keeps within the card's memory, if the size of that is known. Past it, some drivers
+    page buffers to the host instead of failing, which makes every kernel crawl.
     """
 
     def __init__(self, connection: Connection, queue: Queue, capacity: int, forget: Forget) -> None:
         self._connection = connection
         self._queue = queue
-        self._capacity = capacity
+        card = connection.card_bytes or math.inf
+        self._room = max(card - RESERVED_BYTES, card / 2)
+        self._capacity = min(capacity, self._room * IDLE_SHARE)
         self._forget = forget
         # The pool also holds the handles in use. Otherwise the garbage collector could free one
         # that is part of a reference cycle just as it returns to the pool.
@@ -61,9 +71,14 @@ class Pool:
         for index in reversed(range(len(self._idle))):
             if self._idle[index][1] == size:
                 return self._lend(*self._idle.pop(index))
-        self.trim()
+        self.trim(size)
+        if size > self.spare_bytes():
+            raise OutOfMemoryError(
+                f"{OUT_OF_MEMORY} Its card has room for {self._room / 2**20:,.0f} MiB, and "
+                f"{math.ceil((self.lent_bytes + size) / 2**20):,} MiB or more are needed."
+            )
         buffer = self._lend(self.create(size, "device"), size)
-        self.peak_bytes = max(self.peak_bytes, self.lent_bytes + sum(n for _, n in self._idle))
+        self.peak_bytes = max(self.peak_bytes, self.lent_bytes + self._idle_bytes())
         return buffer
 
     def create(self, size: int, purpose: Purpose) -> Handle:
@@ -79,11 +94,17 @@ class Pool:
         """Return the handles of all the pool's buffers, whether in use or idle."""
         return [handle for handle, _ in (*self._lent.values(), *self._idle)]
 
-    def trim(self) -> None:
-        """Release the oldest idle buffers until the rest are within the pool's limits."""
-        self._release_down_to(self._capacity)
+    def spare_bytes(self) -> float:
+        """Return how many more bytes the card has room for, or infinity if that is unknown."""
+        self._collect()
+        return self._room - self.lent_bytes
+
+    def trim(self, needed: int = 0) -> None:
+        """Release the oldest idle buffers, to keep the pool's limits and leave `needed` bytes."""
+        spare = max(self.spare_bytes() - needed, 0)
+        self._release_down_to(min(self._capacity, spare))
         # Queued work keeps released buffers alive. Don't run so far ahead that they pile up.
-        if self._released_bytes > self._capacity:
+        if self._released_bytes > min(self._capacity, spare - self._idle_bytes()):
             self._queue.wait()
             self._released_bytes = 0
 
@@ -100,9 +121,12 @@ class Pool:
             self._idle.append(self._lent.pop(self._returned.popleft()))
             self.lent_bytes -= self._idle[-1][1]
 
-    def _release_down_to(self, capacity: int) -> None:
+    def _idle_bytes(self) -> int:
+        return sum(size for _, size in self._idle)
+
+    def _release_down_to(self, capacity: float) -> None:
         self._collect()
-        idle_bytes = sum(size for _, size in self._idle)
+        idle_bytes = self._idle_bytes()
         released = set()
         while idle_bytes > capacity or len(self._idle) > MAX_IDLE_BUFFERS:
             handle, size = self._idle.pop(0)

@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 from .commands import Copy, Handle
 from .limits import WORK_PER_BYTE
 from .memory import Pool
-from .queue import Queue
-from .runtimes.connection import Connection
+from .queue import Queue, Receipt
+from .runtimes.connection import HEADER_BYTES, Connection
 
 LEAST_STAGING_BYTES = 2**20
 MAX_IDLE_CHUNKS = 4
@@ -19,10 +19,17 @@ Direction = Literal["upload", "download"]
 
 
 class Staging(NamedTuple):
-    """A buffer that the host can map for an upload or a download, with its size in bytes."""
+    """A buffer that the host can map for an upload or a download, with its room in bytes."""
 
     handle: Handle
     size: int
+
+
+class Fetch(NamedTuple):
+    """A chunk on its way into a staging buffer."""
+
+    staging: Staging
+    receipt: Receipt
 
 
 class Transfers:
@@ -55,7 +62,8 @@ class Transfers:
             chunk = data[offset : offset + self._chunk]
             staging = self._take("upload", len(chunk))
             self._connection.write_staging(staging.handle, chunk)
-            self._copy(staging.handle, 0, buffer, offset, len(chunk))
+            size = len(chunk) + -len(chunk) % 4
+            self._queue.record(Copy(staging.handle, 0, buffer, offset, size), size * WORK_PER_BYTE)
             self._queue.submit()
             self._idle["upload"].append(staging)
 
@@ -65,32 +73,37 @@ class Transfers:
         fetches = (self._fetch(buffer, offset, len(data)) for offset in offsets)
         following = next(fetches, None)
         for offset in offsets:
-            staging, following = following, next(fetches, None)
-            assert staging is not None
-            self.finish_download([staging], data[offset:])
+            fetch, following = following, next(fetches, None)
+            assert fetch is not None
+            self.finish_download([fetch], data[offset:])
 
-    def start_download(self, buffer: Handle, size: int) -> list[Staging]:
+    def synchronize(self) -> None:
+        """Wait for all recorded commands. An empty download shows whether any was aborted."""
+        if self._queue.has_unchecked_work:
+            self.finish_download([self._fetch(None, 0, 0)], np.empty(0, np.uint8))
+        else:
+            self._queue.wait()
+
+    def start_download(self, buffer: Handle, size: int) -> list[Fetch]:
         """Submit copies of a buffer's first `size` bytes to staging buffers, and return those.
 
         Unlike `download`, this holds host memory for all the bytes at once.
         """
         return [self._fetch(buffer, offset, size) for offset in range(0, size, self._chunk)]
 
-    def finish_download(self, chunks: list[Staging], data: NDArray[np.uint8]) -> None:
+    def finish_download(self, chunks: list[Fetch], data: NDArray[np.uint8]) -> None:
         """Wait for the staging buffers from `start_download`, and copy them into `data`."""
         idle = self._idle["download"]
-        for number, staging in enumerate(chunks):
+        for number, (staging, receipt) in enumerate(chunks):
             start = number * self._chunk
-            self._connection.read_staging(staging.handle, data[start : start + self._chunk])
+            self._queue.finish_download(receipt, data[start : start + self._chunk])
             if sum(each.size for each in idle) < MAX_IDLE_CHUNKS * self._chunk:
                 idle.append(staging)
 
-    def _fetch(self, buffer: Handle, offset: int, end: int) -> Staging:
+    def _fetch(self, buffer: Handle, offset: int, end: int) -> Fetch:
         size = min(self._chunk, end - offset)
         staging = self._take("download", size)
-        self._copy(buffer, offset, staging.handle, 0, size)
-        self._queue.submit()
-        return staging
+        return Fetch(staging, self._queue.start_download(buffer, offset, size, staging.handle))
 
     def _take(self, direction: Direction, size: int) -> Staging:
         idle = self._idle[direction]
@@ -104,8 +117,5 @@ class Transfers:
             return staging
         # Buffers grow with the transfers, so that small ones never pin much of the host's memory.
         size = min(max(1 << (size - 1).bit_length(), LEAST_STAGING_BYTES), self._chunk)
-        return Staging(self._pool.create(size, direction), size)
-
-    def _copy(self, source: Handle, start: int, destination: Handle, to: int, size: int) -> None:
-        size += -size % 4
-        self._queue.record(Copy(source, start, destination, to, size), size * WORK_PER_BYTE)
+        header = HEADER_BYTES if direction == "download" else 0
+        return Staging(self._pool.create(header + size, direction), size)

@@ -21,8 +21,10 @@ from .outputs import Output, Request, TileLimits
 from .sums import Sums
 from .windows import SPATIAL_AXES, Extent, Scale, Windows, three_axes
 
-# The default bytes for the sums. They are fixed, since WebGPU does not report a device's memory.
+# The default bytes for the sums, if the device has room for them.
 DISCRETE_BUDGET, SHARED_BUDGET = 2**32, 2**30
+# The sums' share of the room beside the network. The rest is for the scan and the results.
+SHARE_FOR_SUMS = 3 / 4
 LEAST_BATCH = 8
 # Past the budget, the scan is split into parts, down to 1 / PARTS_PER_WINDOW of a window's width.
 PARTS_PER_WINDOW = 2
@@ -114,8 +116,9 @@ class Job:
             return
         with self.device._manager.lock, out_of_memory_advice(self.network.remedy):
             self.network.executable(self.batch).in_place()
-        is_discrete = self.device.adapter.kind == "discrete"
-        budget = budget or (DISCRETE_BUDGET if is_discrete else SHARED_BUDGET)
+            spare = self.device._manager.pool.spare_bytes()
+        most = DISCRETE_BUDGET if self.device.adapter.kind == "discrete" else SHARED_BUDGET
+        budget = budget or int(min(most, SHARE_FOR_SUMS * spare))
         while True:
             parts = self._parts(boxes, outs, budget)
             try:

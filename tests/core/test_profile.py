@@ -101,17 +101,25 @@ def test_more_steps_than_one_set_of_timestamps(device):
 
 def test_passes_have_a_dispatch_and_are_done_before_they_are_resolved(device):
     """Metal needs both."""
+    connection = device._manager.connection
+    read = connection.read_staging
+
+    def wait(*arguments):
+        read(*arguments)
+        submit.call_args_list.append(mock.call(None, ["waited"]))
+
     with (
         mock.patch.object(encoding, "_encode_pass", side_effect=encoding._encode_pass) as passes,
         spying_on("submit") as submit,
-        mock.patch.object(device._manager.connection, "wait") as wait,
+        mock.patch.object(connection, "read_staging", wait),
         device.profile(),
     ):
-        wait.side_effect = lambda: submit.call_args_list.append(mock.call(None, ["waited"]))
         assert ops.scatter(np.arange(3, dtype="i4"), 5, [1], "add").tolist() == [0, 6, 2]
         ops.pad(ops.Tensor.from_numpy([1]), 1)
-    assert [len(call.args[1]) for call in passes.call_args_list] == [1] * 4
+    timed = [call for call in passes.call_args_list if "timestamp_writes" in call.kwargs]
+    assert [len(call.args[1]) for call in timed] == [1] * 4
     kinds = [type(command) for call in submit.call_args_list for command in call.args[1]]
+    kinds = [kind for kind in kinds if kind in (Timed, str, Resolve)]
     assert kinds[kinds.index(Resolve) - 2 :][:2] == [Timed, str]
 
 

@@ -12,6 +12,7 @@ import pytest
 from tests.shader_variants import KERNELS, MATRIX_KERNELS, benchmark_shaders, sources_of, variants
 from tests.support import ROOT
 from wgpu_backend.adapter import OPTIONAL_FEATURES
+from wgpu_backend.tally import TICK_SOURCE
 from wgpu_ops.core.plan import Target
 
 FEATURES = OPTIONAL_FEATURES - {"subgroup-matrix"}
@@ -46,6 +47,10 @@ def test_it_translates(translations, kernel):
     assert own
     for result in own:
         assert "kernel void main_(" in result.get("metal", ""), result
+
+
+def test_the_backends_own_shader_translates():
+    assert "kernel void main_(" in to_metal([TICK_SOURCE])[0].get("metal", "")
 
 
 def test_what_metal_lacks_is_noticed():

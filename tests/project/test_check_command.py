@@ -57,7 +57,9 @@ def test_a_sound_adapter_passes_and_no_kernel_is_left_out(device, capsys):
 )
 def test_a_planted_fault_is_reported(monkeypatch, capsys, group, right, wrong, fault):
     def faulty(connection, label, source, accesses):
-        return create_pipeline(connection, label, source.replace(right, wrong), accesses)
+        if label != "tick":  # Without that shader, the device does not open.
+            source = source.replace(right, wrong)
+        return create_pipeline(connection, label, source, accesses)
 
     create_pipeline = Connection.create_pipeline
     monkeypatch.setattr(Connection, "create_pipeline", faulty)

@@ -4,6 +4,7 @@ import gc
 import itertools
 from contextlib import contextmanager
 from functools import partial
+from unittest import mock
 
 import numpy as np
 
@@ -203,6 +204,18 @@ def an_invalid_submission_is_never_read_past():
         tensor.numpy()
     with raising(ops.DeviceLostError, "submission failed"):
         tensor.numpy()
+
+
+@add
+def a_silently_dropped_submission_is_never_read_past():
+    for use in ops.Tensor.numpy, lambda tensor: tensor.device.synchronize():
+        tensor = ops.Tensor.from_numpy([1], device=ops.Device())
+        assert tensor.numpy().tolist() == [1]
+        tensor.write([2])
+        with mock.patch("wgpu_backend.runtimes.connection.encode"):
+            tensor.device._manager.submit()
+        with raising(ops.DeviceLostError, "aborted"):
+            use(tensor)
 
 
 @add

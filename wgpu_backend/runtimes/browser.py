@@ -16,7 +16,15 @@ from ..adapter import OPTIONAL_FEATURES, Adapter
 from ..commands import Access, BufferRange, ComputePipeline, Handle, Purpose
 from ..errors import DeviceError, DeviceLostError, OutOfMemoryError
 from . import connection
-from .connection import FAILED_SUBMISSION, LOST, MAP_READ, MAP_WRITE, OUT_OF_MEMORY
+from .connection import (
+    FAILED_SUBMISSION,
+    HEADER_BYTES,
+    LOST,
+    MAP_READ,
+    MAP_WRITE,
+    OUT_OF_MEMORY,
+    CountCheck,
+)
 
 _FEATURE_NAMES = {name: name for name in OPTIONAL_FEATURES} | {"subgroup": "subgroups"}
 # A failed allocation makes the calls after it invalid, so its error is reported first.
@@ -195,10 +203,12 @@ class Connection(connection.Connection):
         with self._mapped(staging, MAP_WRITE, len(data)) as mapped:
             mapped.assign(data)
 
-    def read_staging(self, staging: Handle, data: NDArray[np.uint8]) -> None:
+    def read_staging(self, staging: Handle, check: CountCheck, data: NDArray[np.uint8]) -> None:
         """Map a download buffer, and copy it into `data` in Python's memory."""
-        with self._mapped(staging, MAP_READ, len(data)) as mapped:
-            mapped.assign_to(data)
+        with self._mapped(staging, MAP_READ, HEADER_BYTES + len(data)) as mapped:
+            check(int.from_bytes(mapped.subarray(0, 4).to_bytes(), "little"))
+            if len(data):
+                mapped.subarray(HEADER_BYTES).assign_to(data)
 
     @contextmanager
     def _mapped(self, staging: Handle, mode: int, size: int) -> Iterator[Any]:

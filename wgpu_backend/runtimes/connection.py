@@ -2,8 +2,8 @@
 
 import functools
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
@@ -28,6 +28,9 @@ _USAGES = {
 _BINDING_TYPES = {"uniform": "uniform", "read": "read-only-storage", "read_write": "storage"}
 # A device that has no room for such a buffer cannot go on anyway.
 SMALL_BUFFER_BYTES = 2**20
+# A download buffer starts with the 32-bit count of `tally.py`, padded to keep the data aligned.
+HEADER_BYTES = 128
+CountCheck = Callable[[int], None]
 
 LOST = "The device was lost, with its tensors; open a new Device."
 CLOSED = "The device is closed. Open a new Device."
@@ -41,6 +44,7 @@ class Connection(ABC):
     Attributes:
         _device: The runtime's device object, which has wgpu-py's methods.
         loss: Why the device was lost or closed, or None while it works.
+        card_bytes: The size of a discrete GPU's memory, or None if it is shared or unknown.
         compiles_in_threads: Whether pipelines may be compiled on background threads.
         defers_error_checks: Whether checking a call for errors means a wait. If so, small buffers
             and bind groups, of which a network has hundreds, are checked only at the next wait.
@@ -48,6 +52,7 @@ class Connection(ABC):
 
     _device: Handle
     loss: str | None = None
+    card_bytes: int | None = None
     compiles_in_threads = False
     defers_error_checks = False
 
@@ -156,8 +161,11 @@ class Connection(ABC):
         """Wait until the device is done with an upload buffer, then fill it."""
 
     @abstractmethod
-    def read_staging(self, staging: Handle, data: NDArray[np.uint8]) -> None:
-        """Wait until the device has filled a download buffer, then copy from it into `data`."""
+    def read_staging(self, staging: Handle, check: CountCheck, data: NDArray[np.uint8]) -> None:
+        """Wait until the device has filled a download buffer, then copy from it into `data`.
+
+        First call `check`, which may raise, with the count in the buffer's header.
+        """
 
     def seconds_per_tick(self) -> float:
         """Return the length of one timestamp tick in seconds, which in WebGPU is a nanosecond."""
@@ -170,8 +178,6 @@ class Connection(ABC):
         They are raised at once or, if `may_defer` is set, at the latest by the next wait.
         """
 
-    @contextmanager
-    def _checked(self, may_defer: bool = False) -> Iterator[None]:
+    def _checked(self, may_defer: bool = False) -> AbstractContextManager[None]:
         self.raise_if_lost()  # A loss is final: submitting to a lost device aborts the process.
-        with self._translating_errors(may_defer):
-            yield
+        return self._translating_errors(may_defer)

@@ -21,8 +21,8 @@ from ..commands import Handle, Purpose
 from ..errors import DeviceError, DeviceLostError, OutOfMemoryError
 from ..interrupts import holding_back_interrupts
 from ..threads import in_parallel
-from . import connection
-from .connection import LOST, OUT_OF_MEMORY
+from . import connection, vulkan
+from .connection import HEADER_BYTES, LOST, OUT_OF_MEMORY, CountCheck
 
 _KINDS: dict[str, Kind] = {
     "DiscreteGPU": "discrete",
@@ -70,6 +70,12 @@ def describe(handle: Handle) -> Adapter:
     )
 
 
+@functools.cache
+def _card_bytes(vendor: int, chip: int) -> int | None:
+    with _quiet_discovery():
+        return vulkan.memory_size(vendor, chip)
+
+
 @contextmanager
 def _quiet_discovery() -> Iterator[None]:
     """Silence the drivers that wgpu probes, which warn needlessly when there is no desktop."""
@@ -98,7 +104,10 @@ class Connection(connection.Connection):
     _api: ClassVar[Any]
 
     def __init__(self, adapter: Handle, features: Iterable[str]) -> None:
-        self._uses_host_memory = describe(adapter).kind == "software"
+        kind = describe(adapter).kind
+        self._uses_host_memory = kind == "software"
+        if kind == "discrete":
+            self.card_bytes = _card_bytes(adapter.info["vendor_id"], adapter.info["device_id"])
         # Keeps promises alive: the library calls back into them even after Ctrl-C ended the wait.
         self._promises: list[Handle] = []
         with self._checked():
@@ -132,13 +141,15 @@ class Connection(connection.Connection):
         _in_threads(copy, data)
         staging.unmap()
 
-    def read_staging(self, staging: Handle, data: NDArray[np.uint8]) -> None:
+    def read_staging(self, staging: Handle, check: CountCheck, data: NDArray[np.uint8]) -> None:
         """Map a download buffer and copy it into `data`, on several threads if it is large."""
-        self._wait_for(lambda: staging.map_async(internals.MAP_FOR_READING))
+        size = HEADER_BYTES + len(data) + -len(data) % 4
+        self._wait_for(lambda: staging.map_async(internals.MAP_FOR_READING, 0, size))
+        mapped = staging.read_mapped(0, size, copy=False)
+        check(int.from_bytes(mapped[:4], "little"))
 
-        def copy(start: int, part: NDArray[np.uint8]) -> None:
-            mapped = staging.read_mapped(start, len(part) + -len(part) % 4, copy=False)
-            part[:] = np.frombuffer(mapped, np.uint8, len(part))
+        def copy(start: int, part: NDArray[np.uint8], _keeps_alive: Handle = staging) -> None:
+            part[:] = np.frombuffer(mapped, np.uint8, len(part), HEADER_BYTES + start)
 
         _in_threads(copy, data)
         staging.unmap()

@@ -9,8 +9,8 @@ from ..commands import Clear, Command, Copy, Dispatch, Handle, Resolve, Timed
 
 def encode(encoder: Handle, commands: Iterable[Command]) -> None:
     """Write commands into an encoder. Consecutive dispatches share one compute pass."""
-    for kind, run in groupby(commands, type):
-        if kind is Dispatch:
+    for is_pass, run in groupby(commands, lambda command: isinstance(command, Dispatch)):
+        if is_pass:
             _encode_pass(encoder, run)
             continue
         for command in run:
