@@ -45,9 +45,10 @@ class Device:
     out of range gives its range. One process may use both runtimes.
 
     A device keeps up to 64 dropped buffers for reuse, of 1 GiB in all on a discrete GPU and 128 MiB
-    on others, and frees the rest at its next allocation or `synchronize`. On the host it keeps
-    about six staging buffers, each of 64 MiB for a discrete GPU and 16 MiB for others. It also
-    keeps the 128 plans, 256 pipelines and 1,024 bind groups that were used last.
+    on others, and frees the rest at its next allocation or `synchronize`. A card of 8 GiB or less
+    keeps fewer bytes. On the host it keeps about six staging buffers, each of 64 MiB for a discrete
+    GPU and 16 MiB for others. It also keeps the 128 plans, 256 pipelines and 1,024 bind groups that
+    were used last.
 
     Args:
         adapter: An entry of `adapters()`, its index, or part of its name. The default is
@@ -118,7 +119,7 @@ class Device:
         """Submit all queued work and wait until it is done.
 
         Raises:
-            DeviceLostError: If the device was lost or closed.
+            DeviceLostError: If the device was lost or closed, or its driver aborted any work.
         """
         self._manager.synchronize()
 

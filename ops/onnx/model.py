@@ -218,8 +218,8 @@ class Model:
             argmax: Turn scores, (N, C, ...), into labels, (N, ...), of the smallest unsigned type.
             mirror: Average over all flips of these spatial axes, which are counted from 0.
             memory_budget: The bytes of device memory for the sums that blend the windows: by
-                default 4 GiB on a discrete GPU, and else 1 GiB. With less than it needs, a scan
-                takes longer and gives the same result.
+                default 4 GiB on a discrete GPU that has room, and 1 GiB on other kinds. With less
+                than it needs, a scan takes longer and gives the same result.
             out: Arrays, memmaps, Zarr arrays, HDF5 datasets or Tensors to fill, by output name.
             on_device: Return Tensors, without waiting for them.
             lazy: Return Dask arrays, which compute on the workers' own devices. It cannot be
