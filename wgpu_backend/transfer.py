@@ -69,6 +69,9 @@ class Transfers:
 
     def download(self, buffer: Handle, data: NDArray[np.uint8]) -> None:
         """Fill `data` from the start of a buffer, fetching each chunk while the last is read."""
+        if 0 < len(data) <= self._chunk:  # A small call would feel the cost of the generator.
+            self.finish_download([self._fetch(buffer, 0, len(data))], data)
+            return
         offsets = range(0, len(data), self._chunk)
         fetches = (self._fetch(buffer, offset, len(data)) for offset in offsets)
         following = next(fetches, None)
