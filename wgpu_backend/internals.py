@@ -10,6 +10,7 @@ import importlib
 import logging
 import re
 import sys
+import threading
 from types import ModuleType
 from typing import Any, Self
 
@@ -139,6 +140,33 @@ def wgpu_module_without_loop_counters(device: Handle, label: str, source: str) -
         device._internal, descriptor, WGPU_BOUNDS_CHECKS
     )
     return _api.GPUShaderModule(label, module, device)
+
+
+class _ErrorsByThread:
+    """A stand-in for wgpudawn's list of pending errors, in which a thread sees only its own."""
+
+    def __init__(self, shared: list[tuple[int, Any]]) -> None:
+        self._shared = shared  # Each of wgpudawn's calls tests this very list for being empty.
+
+    def append(self, error: Any) -> None:
+        self._shared.append((threading.get_ident(), error))
+
+    def __getitem__(self, part: slice) -> list[Any]:
+        return [error for thread, error in self._shared[:] if thread == threading.get_ident()][part]
+
+    def clear(self) -> None:
+        for error in self[:]:
+            self._shared.remove((threading.get_ident(), error))
+
+
+def keep_dawn_errors_in_their_threads() -> None:
+    """Make wgpudawn raise each error in the thread whose call caused it.
+
+    Otherwise it is raised by whichever call ends next, and the call that failed seems to succeed.
+    """
+    from wgpudawn.backends.dawn._api import error_handler
+
+    error_handler.pending = _ErrorsByThread(error_handler.pending)
 
 
 def dawn_wait(promise: Handle, seconds: float) -> None:
