@@ -1,4 +1,4 @@
-"""The opt-in runtime: Dawn, through `wgpudawn`. Unlike wgpu, it can use matrix units."""
+"""The optional runtime: Dawn, through `wgpudawn`. Unlike wgpu, it can use matrix units."""
 
 import dataclasses
 import math
@@ -31,7 +31,8 @@ _FEATURE_NAMES = {
     "subgroup-matrix": "chromium-experimental-subgroup-matrix",
     "timestamp-query": "timestamp-query",
 }
-# Needed because the garbage collector may release Dawn's objects on any thread.
+# Needed because pipelines compile on several threads, and the garbage collector may release
+# Dawn's objects on any thread.
 _THREAD_SAFETY = "implicit-device-synchronization"
 _PINNING = "subgroup-size-control"
 _TOGGLES = [
@@ -44,18 +45,22 @@ _TOGGLES = [
 ]
 _STDERR = 2
 _stderr_lock = threading.Lock()
+_unused_handles: dict[int, Handle] = {}
+
+internals.keep_dawn_errors_in_their_threads()
 
 
 def discover() -> list[tuple[Adapter, Handle]]:
     """Return Dawn's adapters, each with its index in place of a handle.
 
-    A Dawn adapter handle can open only one device, so each connection looks up a fresh one.
+    A Dawn adapter handle can open only one device, so later connections look up a fresh one.
     """
     with _without_stderr():
         extras.set_instance_extras(
             enable_toggles=_TOGGLES, disable_toggles=["timestamp_quantization"]
         )
-    return [(_describe(handle), number) for number, handle in enumerate(_fresh_handles())]
+    _unused_handles.update(enumerate(_fresh_handles()))
+    return [(_describe(handle), number) for number, handle in _unused_handles.items()]
 
 
 def _fresh_handles() -> list[Handle]:
@@ -116,10 +121,11 @@ class Connection(desktop.Connection):
     """An open Dawn device."""
 
     _api = wgpudawn
+    compiles_in_threads = True
 
     def __init__(self, number: int, features: frozenset[str]) -> None:
         names = [_THREAD_SAFETY, *(_FEATURE_NAMES[name] for name in features)]
-        handle = _fresh_handles()[number]
+        handle = _unused_handles.pop(number, None) or _fresh_handles()[number]
         if "subgroup" in features and _PINNING in handle.features:
             names.append(_PINNING)
         super().__init__(handle, names)
