@@ -1,7 +1,6 @@
 """Arm Compute Library's GPU operators as WGSL compute shaders. Only the names here are public."""
 
 from wgpu_backend.adapter import Adapter
-from wgpu_backend.discovery import adapters
 from wgpu_backend.errors import (
     DeviceError,
     DeviceLostError,
@@ -20,6 +19,7 @@ from .core.device import Device, default_device
 from .core.profiling import Profile
 from .core.tensor import Tensor
 from .core.tensor_info import Quantization, TensorInfo
+from .core.verdicts.choice import adapters
 from .files.image import Image, read_image
 from .kernels.activation import Activation
 from .labelling.interface import label

@@ -6,6 +6,7 @@ import hypothesis
 import pytest
 
 import wgpu_ops as ops
+from wgpu_ops.core.verdicts.processes import MODE_VARIABLE
 
 pytest.register_assert_rewrite(
     "tests.conv_cases",
@@ -17,6 +18,9 @@ pytest.register_assert_rewrite(
 )
 
 from tests.support import SMALL_BUFFER, chosen_adapter  # noqa: E402 (its asserts are now rewritten)
+
+# A verdict must not change the runtime or the kernels under test. Its own tests switch it on.
+os.environ[MODE_VARIABLE] = "off"
 
 hypothesis.settings.register_profile(
     "seeded",

@@ -112,6 +112,11 @@ class Adapter:
         return self._vendor == AMD and may_be_old and self._matrix_shape is None
 
 
+def are_alike(one: Adapter, other: Adapter) -> bool:
+    """Return whether two adapters, perhaps of two runtimes, are the same model on one interface."""
+    return (one.name, one.backend) == (other.name, other.backend)
+
+
 def rank(adapter: Adapter) -> tuple[bool, bool, int]:
     """Return a sort key that puts real GPUs first, and among those OpenGL last.
 

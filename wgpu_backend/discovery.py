@@ -10,37 +10,34 @@ from collections.abc import Iterable, Mapping
 from types import ModuleType
 
 from . import fork
-from .adapter import Adapter, choose_adapter, choose_features, rank
+from .adapter import Adapter, are_alike, choose_adapter, choose_features, rank
 from .commands import Handle
 from .errors import DeviceError, ValidationError
 from .limits import Limits, choose_limits
 from .runtimes.connection import LOST, Connection
+
+RUNTIME_VARIABLE = "WGPU_OPS_RUNTIME"
 
 # Re-entrant, because in a browser the one thread runs other tasks during a wait.
 _discovery_lock = threading.RLock()
 
 
 def adapters(runtime: str | None = None) -> list[Adapter]:
-    """List the GPUs and software adapters of this machine, best first.
-
-    Args:
-        runtime: "wgpu" or "dawn". The default is `WGPU_OPS_RUNTIME`, or else "wgpu". In a browser,
-            the only runtime is "browser".
-
-    Returns:
-        The Adapters, in the order by which a `Device` with the same runtime indexes them.
-
-    Raises:
-        ValidationError: If the runtime is unknown.
-        DeviceError: If the runtime is unavailable, or this process was forked after using a GPU.
-
-    Example:
-        >>> ops.default_device().adapter in ops.adapters()
-        True
-    """
+    """List the adapters of a runtime, best first. The default is `WGPU_OPS_RUNTIME`, or wgpu."""
     fork.raise_if_forked()
     with _discovery_lock:
         return [adapter for adapter, _ in _discover(choose_runtime(runtime))]
+
+
+def twin_of(index: int, runtime: str, other: str) -> int | None:
+    """Return the index at which the `other` runtime lists a runtime's adapter, if it has it.
+
+    Both list identical cards in the driver's order.
+    """
+    own = adapters(runtime)
+    place = sum(are_alike(each, own[index]) for each in own[:index])
+    twins = [number for number, each in enumerate(adapters(other)) if are_alike(each, own[index])]
+    return twins[place] if place < len(twins) else None
 
 
 def open_device(
@@ -50,9 +47,7 @@ def open_device(
     runtime: str | None,
 ) -> tuple[Adapter, Limits, frozenset[str], Connection]:
     """Open the adapter that was asked for or, if none was, the best one that will open."""
-    if runtime is None and isinstance(wanted, Adapter):
-        runtime = wanted.runtime
-    runtime = choose_runtime(runtime)
+    runtime = runtime_for(wanted, runtime)
     index = choose_adapter(adapters(runtime), wanted, runtime)
     candidates = _discover(runtime) if index is None else [_discover(runtime)[index]]
     failures: list[str] = []
@@ -81,12 +76,24 @@ def open_device(
     raise type(last_error)(" ".join([*failures, advice])) from last_error
 
 
+def is_named(runtime: object) -> bool:
+    """Return whether the user has named a runtime, in this argument or in `WGPU_OPS_RUNTIME`."""
+    return runtime is not None or bool(os.environ.get(RUNTIME_VARIABLE))
+
+
+def runtime_for(adapter: object, runtime: str | None) -> str:
+    """Return the runtime whose list has the `adapter` that a user gave with `runtime`."""
+    if runtime is None and isinstance(adapter, Adapter):
+        runtime = adapter.runtime
+    return choose_runtime(runtime)
+
+
 def choose_runtime(wanted: object) -> str:
     """Return the checked name of a runtime: `wanted`, or `WGPU_OPS_RUNTIME`, or the default."""
     known = ["browser"] if sys.platform == "emscripten" else ["wgpu", "dawn"]
     origin = "runtime"
     if wanted is None:
-        origin, wanted = "WGPU_OPS_RUNTIME", os.environ.get("WGPU_OPS_RUNTIME") or known[0]
+        origin, wanted = RUNTIME_VARIABLE, os.environ.get(RUNTIME_VARIABLE) or known[0]
     if not isinstance(wanted, str) or wanted not in known:
         raise ValidationError(f"{origin} is {wanted!r}; expected {' or '.join(map(repr, known))}.")
     return wanted

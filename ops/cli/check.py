@@ -12,13 +12,14 @@ from pathlib import Path
 import numpy as np
 
 from wgpu_backend.adapter import choose_adapter
-from wgpu_backend.discovery import adapters, choose_runtime
+from wgpu_backend.discovery import choose_runtime
 from wgpu_backend.errors import DeviceError
 
 from .. import __version__
 from ..conv.functions import conv2d
 from ..core.device import Device
 from ..core.tensor import Tensor
+from ..core.verdicts.choice import adapters, see_to_trial, verdict_on
 from . import check_cases as cases
 from .check_cases import CheckCase
 
@@ -30,10 +31,14 @@ PLEA = "Please paste this report into a bug report."
 def run_check() -> None:
     """Check the chosen adapter and print the report. Exit with an error if any check fails."""
     # Not `Device()`, which would pass over a GPU that does not open.
-    adapter = adapters()[choose_adapter(adapters(), None, choose_runtime(None)) or 0]
+    index = choose_adapter(adapters(), None, runtime := choose_runtime(None)) or 0
+    see_to_trial(index, runtime, waits=True)
+    adapter = adapters()[index]
     print(f"wgpu-ops {__version__}, Python {platform.python_version()}, NumPy {np.__version__}")
     print(f"{platform.system()} on {platform.machine()}")
     print(f"{adapter}, driver {adapter.driver}, through {adapter.runtime}")
+    if verdict := verdict_on(adapter):
+        print(f"Verdict: {_without_folders(str(verdict))}")
     try:
         device, bare = Device(adapter), Device(adapter, features=[])
     except DeviceError as error:
@@ -95,11 +100,13 @@ def fault_of(case: CheckCase) -> str | None:
 
 
 def _described(error: DeviceError) -> str:
-    """Return an error's message without the library's advice, and with folder names removed.
+    """Return an error's message without the library's advice, and with folder names removed."""
+    cause = error.__cause__ if isinstance(error.__cause__, DeviceError) else error
+    return _without_folders(str(cause))
 
-    Shader compilers name the user's folders in their messages.
-    """
-    text = str(error.__cause__ if isinstance(error.__cause__, DeviceError) else error)
+
+def _without_folders(text: str) -> str:
+    """Shorten a message, and remove the user's folders, which shader compilers name."""
     for folder in Path.cwd(), Path(tempfile.gettempdir()), Path.home():
         text = text.replace(str(folder), "...") if folder.name else text
     # Any other absolute path, whose folders may have spaces.

@@ -96,7 +96,7 @@ def _predict(**options: Any) -> None:
             device=given.device,
             allow_tqdm=not given.disable_progress_bar,
         )
-        with opening_default_device():
+        with opening_default_device("float32"):
             predictor.initialize_from_trained_model_folder(
                 folder, given.folds, given.checkpoint, trust_trainer=given.trust_trainer
             )

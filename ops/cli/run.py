@@ -97,7 +97,7 @@ def _run(
     is_chosen = any("=" in word for word in outputs)
     choice: dict[str, Any] = {"outputs": lambda names: [*_paths_by_name("output", outputs, names)]}
     # The GPU opens while the model and the first case are read.
-    with opening_default_device():
+    with opening_default_device(options.get("precision")):
         pipeline = Pipeline.load(path, **options, **(choice if is_chosen else {}))
         targets = _paths_by_name("output", outputs, pipeline._blueprint.outputs)
         if repeated := [name for name, paths in targets.items() if len(paths) > 1]:

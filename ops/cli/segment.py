@@ -87,7 +87,7 @@ def _segment(folder: Path, inputs: Sequence[Path], output: str, **options: Any) 
     if "folds" in options:
         options["folds"] = ",".join(options["folds"]).split(",")
     # The GPU opens while the model and the first case are read.
-    with opening_default_device():
+    with opening_default_device(options.get("precision")):
         pipeline = Pipeline.load(folder, probabilities=bool(probabilities), **options)
         print(f"loaded {pipeline._blueprint.description}", file=sys.stderr, flush=True)
         files.run(pipeline, options, given, is_folder, probabilities=ARCHIVE)

@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Hashable, Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cached_property
 from typing import NamedTuple, NoReturn, Self
 
@@ -11,13 +11,14 @@ from wgpu_backend.adapter import Adapter
 from wgpu_backend.cache import Cache
 from wgpu_backend.discovery import adapters
 from wgpu_backend.errors import Error, ValidationError
-from wgpu_backend.manager import DeviceManager
 from wgpu_backend.threads import in_background
 
 from .faults import FaultLog
 from .plan import Target
 from .profiling import Profile
 from .program import Program
+from .verdicts.choice import expect_model, open_by_verdict
+from .verdicts.processes import abandoning_on_error
 
 MAX_PROGRAMS = 128
 
@@ -59,7 +60,8 @@ class Device:
             `[]` is none. Matrix units need "subgroup-matrix", "subgroup" and "shader-f16" together.
         runtime: "wgpu", or "dawn", which needs the extra of that name and runs float16
             convolutions on matrix units. The default is the runtime of an Adapter given as
-            `adapter`, or else `WGPU_OPS_RUNTIME`, or else "wgpu".
+            `adapter`, or else `WGPU_OPS_RUNTIME`. Without those it is "dawn" where matrix units
+            have won this GPU's trial and `features` allows them, and "wgpu" elsewhere.
 
     Raises:
         ValidationError: If an argument is malformed, or a limit is unknown or out of range.
@@ -79,13 +81,18 @@ class Device:
         *,
         runtime: str | None = None,
     ) -> None:
-        self._manager = DeviceManager(adapter, limits, features, runtime)
+        # A verdict that came later could change the adapters, which the default device is among.
+        may_wait = not _is_open(DeviceSettings())
+        opened = open_by_verdict(adapter, limits, features, runtime, may_wait)
+        self._manager, self._verdict = opened.manager, opened.verdict
+        has_units = self.features >= MATRIX_FEATURES and not self._verdict.fault
         self._target = Target(
             self._manager.limits,
             self.adapter.kind == "software",
             self.features,
-            self.adapter._matrix_shape if self.features >= MATRIX_FEATURES else None,
+            self.adapter._matrix_shape if has_units else None,
             self.adapter._has_few_registers,
+            self._verdict.slowness,
         )
         self._programs: Cache[Hashable, Program] = Cache(MAX_PROGRAMS)
         self._profile: Profile | None = None
@@ -93,7 +100,8 @@ class Device:
             str(self.adapter) if isinstance(adapter, Adapter) else adapter,
             tuple((limits or {}).items()),
             None if features is None else self.features,
-            self.adapter.runtime,
+            # Another machine follows its own verdict, and may lack Dawn.
+            None if opened.is_by_verdict and features is None else self.adapter.runtime,
         )
 
     @property
@@ -186,9 +194,10 @@ def default_device() -> Device:
 
 
 @contextmanager
-def opening_default_device() -> Iterator[None]:
+def opening_default_device(precision: str | None) -> Iterator[None]:
     """Open the default GPU on another thread while the block runs.
 
+    `precision` is that of the model that is to run, which decides whether a trial is worth a wait.
     A failure to open is ignored here, and raised when the device is first used.
     """
 
@@ -199,11 +208,11 @@ def opening_default_device() -> Iterator[None]:
                 default_device()
 
     fork.raise_if_forked()
-    opened = in_background("device", open_unless_software)
-    try:
+    expect_model(precision)
+    with ExitStack() as stack, abandoning_on_error():
+        stack.callback((opened := in_background("device", open_unless_software)).result)
         yield
-    finally:
-        opened.result()
+        opened.result()  # Within the block, so that Ctrl-C in this wait ends a trial too.
 
 
 def shared_device(settings: DeviceSettings) -> Device:

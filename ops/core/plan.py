@@ -27,6 +27,17 @@ def float_bits(*numbers: float) -> tuple[int, ...]:
     return struct.unpack(f"{len(numbers)}I", struct.pack(f"{len(numbers)}f", *numbers))
 
 
+class Slowness(NamedTuple):
+    """The factors by which kinds of tiles take longer on a device than the cost model expects.
+
+    They are relative to light plain tiles. A heavy tile on matrix units gets both of the last two.
+    """
+
+    heavy_plain: float = 1.0
+    matrix: float = 1.0
+    heavy_matrix: float = 1.0
+
+
 @dataclass(frozen=True)
 class Target:
     """The properties of a device that planning depends on."""
@@ -36,6 +47,7 @@ class Target:
     features: frozenset[str] = frozenset()
     matrix_shape: MatrixShape | None = None
     has_few_registers: bool = False
+    slowness: Slowness = field(default_factory=Slowness)
 
 
 class Range(NamedTuple):

@@ -87,6 +87,7 @@ def load(
         finishing=steps,
         names=dataset.labels,
         files=[path for each in models for path in each.files] + cleaning,
+        precision=precision,
     )
 
 

@@ -120,6 +120,7 @@ def load(
         names=_checked_names(names),
         files=graph.files,
         needs_an_image=any(each is not None for each in (orient, spacing, resize, pad_to)),
+        precision=loading.precision,
     )
 
 

@@ -74,4 +74,5 @@ def load(
         outputs=[LABELS],
         names={name: (label,) for label, name in recipe.names.items()},
         files=[path for trained in models.values() for path in trained.files],
+        precision=precision,
     )

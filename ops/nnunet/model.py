@@ -81,7 +81,7 @@ class NnUNet:
             device, precision = check_device(device), one_of("precision", precision, FLOATS)
             if not isinstance(folder, str | PathLike):
                 raise ValidationError(f"folder is a {type(folder).__name__}; expected a path.")
-            with nullcontext() if device else opening_default_device():
+            with nullcontext() if device else opening_default_device(precision):
                 stages = read_stages(Path(folder), folds, checkpoint, trust_trainer)
             net = object.__new__(cls)
             net._ensemble = Ensemble.on([stages], precision, device or default_device())

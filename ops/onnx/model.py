@@ -86,7 +86,7 @@ class Model:
         with error_prefix("Model"):
             device = check_device(device)
             options = LoadOptions(precision, fast_math, max_folded_gib)
-            with nullcontext() if device else opening_default_device():
+            with nullcontext() if device else opening_default_device(precision):
                 tracer = checked_tracer(path, options)
         return cls._of(tracer, device or default_device())
 

@@ -88,6 +88,7 @@ class Blueprint:
         files: The model's files.
         needs_an_image: Whether a case of only plain arrays is refused, since the user asked for
             a spatial transform that would pass over them.
+        precision: The type of the network's floats, as the user chose it.
     """
 
     description: str
@@ -98,6 +99,7 @@ class Blueprint:
     names: Mapping[str, Shape] = field(default_factory=dict)
     files: Sequence[Path] = ()
     needs_an_image: bool = False
+    precision: str | None = None
 
     def read(self, sources: Mapping[str, Sequence[Any]]) -> dict[str, Sample]:
         """Read the channels of each input. This needs no GPU, so it can overlap another run."""

@@ -21,6 +21,7 @@ from ..core.device import (
     opening_default_device,
     shared_device,
 )
+from ..core.verdicts.choice import expect_model
 from ..files.descriptions import logger
 from ..host.progress import Progress, cancellable, check_progress
 from ..transforms.sample import Sample
@@ -153,7 +154,7 @@ class Pipeline:
             OutOfMemoryError: If the device has too little memory for the scan or for one window.
         """
         progress = check_progress(progress)
-        with nullcontext() if self._device else opening_default_device():
+        with nullcontext() if self._device else opening_default_device(self._blueprint.precision):
             samples = self._blueprint.read(self._sources_in(scan))
         samples = {name: replace(x, scan=x.scan.in_memory()) for name, x in samples.items()}
         case = self._case(samples)
@@ -189,6 +190,7 @@ class Pipeline:
 
 
 def _pipeline(blueprint: Blueprint, device: Device | DeviceSettings | None, token: str) -> Pipeline:
+    expect_model(blueprint.precision)
     pipeline = object.__new__(Pipeline)
     pipeline._blueprint, pipeline._device, pipeline._token = blueprint, device, token
     pipeline._predictors = Cache(1)  # A device that is lost is replaced by another.

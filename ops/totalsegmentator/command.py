@@ -78,7 +78,7 @@ class Command:
         reader = ScanReader(recipe.task.modality, max_gib=self.max_gib)
         outputs = Outputs.at(self.output, self.output_type, self.ml, recipe.task.name)
         # The GPU opens, and the first model is read, while the scan is.
-        with opening_default_device():
+        with opening_default_device(self.precision):
             reading = in_background("reader", partial(reader.read, [source]))
             if not all(model.is_there for model in recipe.models):
                 reading.result()  # A wrong name should not cost a download.

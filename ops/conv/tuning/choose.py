@@ -13,6 +13,7 @@ from ..families.direct import DepthwiseTile, DirectTile
 from ..families.gemm import GemmTile, RegisterTile
 from ..families.matrices import SubgroupTile
 from ..families.patch import PatchTile
+from ..families.stem import StemTile
 from ..families.tile import WORD_BYTES, MatrixTile, StripTile, Tile
 from ..planning.kernel import Kernel, tile_of
 from ..problem import ConvProblem
@@ -45,6 +46,8 @@ CPU_COST_OF_A_PASS = 1e5
 CPU_COST_OF_A_WORD = 0.5
 # The vectors that a thread of a patch may fetch ahead, on a GPU with few registers.
 MAX_LIGHT_LOADS = 10
+# The most sums of a thread, and matrices of sums of a subgroup, in a tile that counts as light.
+MAX_LIGHT_SUMS, MAX_LIGHT_MATRICES = 32, 4
 # The number of GPU kernels that the tuner tries, from the top of the cost model's ranking.
 SHORTLIST = 10
 # A graph asks several times for each layer, and ranking its kernels takes milliseconds.
@@ -124,12 +127,31 @@ def _ranked_for_gpu(problem: ConvProblem, target: Target) -> Iterator[Kernel]:
     limits, times = target.limits, {}
     for kernel in *FOR_GPUS, *on_matrix_units(target.matrix_shape):
         if kernel.takes(problem) if isinstance(kernel, Winograd) else kernel.suits(problem, limits):
-            times[kernel] = microseconds(kernel, problem)
+            times[kernel] = microseconds(kernel, problem, _slowness(tile_of(kernel), target))
     plain = min((t for k, t in times.items() if not isinstance(k, Winograd)), default=0)
     for kernel in sorted(times, key=times.__getitem__):
         gain = max(plain / times[kernel], 1)
         if kernel.suits(problem, limits) and _waste(kernel, problem, limits) <= gain:
             yield kernel
+
+
+def is_heavy(tile: Tile) -> bool:
+    """Return whether a tile's threads hold so many sums that some GPUs run out of registers."""
+    if isinstance(tile, SubgroupTile):
+        return tile.blocks.matrices_down * tile.blocks.matrices_across > MAX_LIGHT_MATRICES
+    if isinstance(tile, StemTile):
+        return 4 * tile.thread_rows > MAX_LIGHT_SUMS
+    if isinstance(tile, GemmTile | PatchTile):
+        return tile.thread_rows * tile.thread_columns > MAX_LIGHT_SUMS
+    return False
+
+
+def _slowness(tile: Tile, target: Target) -> float:
+    """Return the factor for a tile's time that the adapter's trial found."""
+    factors = target.slowness
+    if isinstance(tile, SubgroupTile):
+        return factors.matrix * (factors.heavy_matrix if is_heavy(tile) else 1)
+    return factors.heavy_plain if is_heavy(tile) else 1
 
 
 def _waste(kernel: Kernel, problem: ConvProblem, limits: Limits) -> float:

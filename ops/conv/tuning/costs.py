@@ -109,11 +109,14 @@ def matrix_tiles(shape: MatrixShape) -> Iterator[SubgroupTile]:
     yield from (MatrixStemTile.of(blocks, shape) for blocks in MATRIX_STEM_SPEEDS)
 
 
-def microseconds(kernel: Kernel, problem: ConvProblem) -> float:
-    """Estimate how long a kernel takes on a convolution, including the host's overhead."""
+def microseconds(kernel: Kernel, problem: ConvProblem, slowness: float = 1) -> float:
+    """Estimate how long a kernel takes on a convolution, including the host's overhead.
+
+    `slowness` multiplies the time of its tile, but not of a scheme's light passes.
+    """
     tile, inner, passes = parts_of(kernel, problem)
     moving = sum(DISPATCH + nbytes / BYTES_PER_MICROSECOND for nbytes in passes)
-    on_gpu = moving + _tile_microseconds(tile, inner)
+    on_gpu = moving + slowness * _tile_microseconds(tile, inner)
     # Where the host is the limit, the GPU's time still breaks ties.
     return max(on_gpu, on_gpu / 10 + HOST_PER_DISPATCH * (1 + len(passes)))
 

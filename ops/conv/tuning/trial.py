@@ -20,16 +20,21 @@ ROUNDINGS = 8
 # Winograd's sums are not exact: they may be off by this fraction of a typical sum.
 FAST_MATH_ERROR = 1e-4
 
+Draw = Callable[[TensorInfo, np.random.Generator], NDArray[Any]]
+
 
 class Trial:
-    """Random operands for one convolution, on which programs are compared and timed."""
+    """Random operands for one convolution, on which programs are compared and timed.
 
-    def __init__(self, problem: ConvProblem, device: Device) -> None:
-        self._device = device
+    `draw` gives an operand's values. By default they are small integers, which `agrees` needs.
+    """
+
+    def __init__(self, problem: ConvProblem, device: Device, draw: Draw | None = None) -> None:
+        self._device, draw = device, draw or _random_operand
         typical_sum = 4 * math.sqrt(math.prod(problem.kernel) * problem.channels)
         self._error = FAST_MATH_ERROR * typical_sum if problem.fast_math else 1e-12
         random = np.random.default_rng(0)
-        arrays = {name: _random_operand(info, random) for name, info in problem.inputs.items()}
+        arrays = {name: draw(info, random) for name, info in problem.inputs.items()}
         self._tensors = {name: Tensor.from_numpy(x, device=device) for name, x in arrays.items()}
         self._tensors["dst"] = Tensor.empty(problem.dst, device)
 
@@ -51,6 +56,10 @@ class Trial:
 
     def seconds_of(self, program: Program) -> float:
         """Return the seconds per run, timed over a batch long enough to hide the final wait."""
+        return self.timer(program, BATCH_SECONDS)()
+
+    def timer(self, program: Program, batch_seconds: float) -> Callable[[], float]:
+        """Return a function that gives the seconds per run, over a batch of at least this long."""
         run, runs = self._prepare(program), 1
 
         def batch() -> float:
@@ -61,9 +70,13 @@ class Trial:
             self._device.synchronize()
             return time.perf_counter() - start
 
-        while (seconds := batch()) < BATCH_SECONDS:
-            runs *= 4
-        return seconds / runs
+        def seconds_per_run() -> float:
+            nonlocal runs
+            while (seconds := batch()) < batch_seconds:
+                runs *= 4
+            return seconds / runs
+
+        return seconds_per_run
 
     def _prepare(self, program: Program) -> Callable[[], object]:
         """Pack the weights, and return a function that enqueues one run of the program.

@@ -6,8 +6,11 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
+from wgpu_backend.adapter import Adapter
+
 from ...core.device import Device
 from ...core.program import Program
+from ...core.verdicts.choice import as_wgpu_sees
 from ..planning.kernel import Kernel
 from ..planning.phases import phases
 from ..problem import ConvProblem
@@ -26,7 +29,7 @@ ROUNDS = 3
 Compile = Callable[[Kernel | None], Program]
 
 _is_tuning = ContextVar("is_tuning", default=False)
-_winners: weakref.WeakKeyDictionary[Device, Winners] = weakref.WeakKeyDictionary()
+_winners: weakref.WeakKeyDictionary[Device, list[Winners]] = weakref.WeakKeyDictionary()
 
 
 @contextmanager
@@ -49,7 +52,8 @@ def tune() -> Iterator[None]:
     layer the name of a kernel and its tile, or "built-in". Several processes may tune at once: each
     adds its winners under a lock, and replaces the file in one step. A file that is damaged, or is
     of another version or driver, is ignored with a warning, and the next tuning renames it to
-    `.old`.
+    `.old`. Where Dawn has become the default, wgpu's winners still apply to each layer until it
+    is tuned again.
 
     Returns:
         A context manager, which yields None.
@@ -68,11 +72,14 @@ def tuned_kernel(problem: ConvProblem, device: Device, compile_with: Compile) ->
     device's lock.
     """
     if device not in _winners:
-        _winners[device] = Winners(device.adapter)
-    winners, is_tuning = _winners[device], _is_tuning.get()
-    if not (winners.kernels or is_tuning) or problem.dst.nbytes == 0:
+        _winners[device] = [*map(Winners, _adapters_of(device))]
+    is_tuning = _is_tuning.get()
+    # Tuning passes over wgpu's winners, which never raced the matrix units.
+    files = _winners[device][: 1 if is_tuning else None]
+    if not (is_tuning or any(each.kernels for each in files)) or problem.dst.nbytes == 0:
         return None
     key = key_of(problem, device)
+    winners = next((each for each in files if key in each.kernels), files[0])
     known = kernels_by_name(device._target.matrix_shape)
     if winners.kernels.get(key, BUILT_IN) not in (BUILT_IN, *known):
         unknown = winners.kernels.pop(key)
@@ -80,6 +87,13 @@ def tuned_kernel(problem: ConvProblem, device: Device, compile_with: Compile) ->
     if key not in winners.kernels and is_tuning:
         winners.add(key, _fastest(problem, device, compile_with))
     return known.get(winners.kernels.get(key, BUILT_IN))
+
+
+def _adapters_of(device: Device) -> list[Adapter]:
+    """Return a device's adapter, and then wgpu's if the trial has put Dawn in its place."""
+    is_in_place = device.adapter.runtime == "dawn" and device._verdict.units_win
+    replaced = as_wgpu_sees(device.adapter) if is_in_place else None
+    return [device.adapter, *([replaced] if replaced else [])]
 
 
 def key_of(problem: ConvProblem, device: Device) -> str:

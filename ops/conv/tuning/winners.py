@@ -1,23 +1,12 @@
 """The file that keeps an adapter's tuned choices."""
 
-import json
 import logging
-import os
-import re
-import time
-from collections.abc import Callable
-from contextlib import suppress
-from typing import TypeVar
 
 from wgpu_backend.adapter import Adapter
 
-from ...core.cache_folder import cache_folder
+from ...core.cache_folder import cache_folder, file_name, read_json, when_free, write_json
 
 VERSION = 1
-RETRIES = 200 if os.name == "nt" else 0
-SECONDS_BETWEEN_RETRIES = 0.01
-
-Result = TypeVar("Result")
 
 logger = logging.getLogger("wgpu_ops")
 
@@ -33,8 +22,7 @@ class Winners:
 
     def __init__(self, adapter: Adapter) -> None:
         runtime = " dawn" if adapter.runtime == "dawn" else ""
-        name = re.sub(r"\W+", "-", f"{adapter.name} {adapter.backend}{runtime}")
-        self.path = cache_folder() / f"tuning-{name}.json"
+        self.path = cache_folder() / file_name(f"tuning {adapter.name} {adapter.backend}{runtime}")
         self._header = {"version": VERSION, "adapter": str(adapter), "driver": adapter.driver}
         try:
             self.kernels = self._read()
@@ -53,17 +41,9 @@ class Winners:
 
     def _read(self) -> dict[str, str]:
         try:
-            stored = json.loads(_when_free(self.path.read_bytes))
+            kernels = read_json(self.path, self._header).get("winners")
         except FileNotFoundError:
             return {}
-        except RecursionError:
-            raise ValueError("it is nested too deeply") from None
-        if not isinstance(stored, dict):
-            raise ValueError("it holds no JSON object")
-        for field, expected in self._header.items():
-            if stored.get(field) != expected:
-                raise ValueError(f"its {field} is {stored.get(field)!r}, not {expected!r}")
-        kernels = stored.get("winners")
         if not isinstance(kernels, dict) or not all(type(k) is str for k in kernels.values()):
             raise ValueError("its winners are not a table of names")
         return kernels
@@ -80,21 +60,6 @@ class Winners:
             try:
                 kernels = self._read()
             except ValueError:
-                _when_free(lambda: self.path.replace(self.path.with_suffix(".old")))
+                when_free(lambda: self.path.replace(self.path.with_suffix(".old")))
                 kernels = {}
-            contents = json.dumps({**self._header, "winners": kernels | {key: kernel}}, indent=1)
-            draft = self.path.with_suffix(".new")
-            draft.write_text(contents, encoding="utf-8")
-            _when_free(lambda: draft.replace(self.path))
-
-
-def _when_free(action: Callable[[], Result]) -> Result:
-    """Call `action`, retrying on Windows while the file is in use.
-
-    Windows refuses to replace a file that is being read, and to read one that is being replaced.
-    """
-    for _ in range(RETRIES):
-        with suppress(PermissionError):
-            return action()
-        time.sleep(SECONDS_BETWEEN_RETRIES)
-    return action()
+            write_json(self.path, {**self._header, "winners": kernels | {key: kernel}})

@@ -1,0 +1,1 @@
+"""The trial of an adapter, and what its verdict decides."""
