@@ -22,6 +22,10 @@ Arrays = dict[str, Array]
 ELEMENTS_PER_COPY = 2**20
 
 
+class Float16OverflowError(ValidationError):
+    """The error for weights or scores that float16 cannot hold, which float32 may avoid."""
+
+
 def as_array(name: str, data: Any, python_dtype: DTypeLike | None = None) -> NDArray[Any]:
     """Return `data` as an array of numbers, without a copy if it already is one.
 
@@ -101,7 +105,8 @@ def converted(name: str, array: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[A
         result = array.astype(dtype)
         changed = np.isinf(result) != np.isinf(array) if dtype.kind in "fc" else result != array
     if np.any(changed):
-        raise ValidationError(f"{name} holds {array[changed][0]}, which {dtype} cannot hold.")
+        kind = Float16OverflowError if dtype == np.float16 else ValidationError
+        raise kind(f"{name} holds {array[changed][0]}, which {dtype} cannot hold.")
     return result
 
 

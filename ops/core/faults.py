@@ -14,7 +14,7 @@ from wgpu_backend.errors import ValidationError
 from wgpu_backend.manager import DeviceManager
 from wgpu_backend.memory import Buffer
 
-from .arrays import Array
+from .arrays import Array, Float16OverflowError
 from .plan import FAULTS, Fault
 
 # A chain of Tensors that is never read waits for the device once it has more reports than this.
@@ -109,4 +109,5 @@ def merged(sets: Iterable[Reports]) -> Reports:
 def raise_faults(reports: Reports) -> None:
     """Raise a ValidationError for the first kind of fault that any of the runs found."""
     if found := [fault for report in reports for fault in report.read()]:
-        raise ValidationError(MESSAGES[min(found)])
+        kind = Float16OverflowError if min(found) == Fault.FLOAT16_SCORES else ValidationError
+        raise kind(MESSAGES[min(found)])
