@@ -21,6 +21,7 @@ nav:
       - dicom.md
       - folders.md
       - files.md
+      - matrix-units.md
       - browser.md
       - troubleshooting.md
   - If you write Python:

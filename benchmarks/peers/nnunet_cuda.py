@@ -19,19 +19,27 @@ STEPS = "preparing", "network", "labelling", "writing"
 
 
 def segment(workload: Segmentation) -> float:
-    """Time nnU-Net, and compare our labels with its default ones and its strict float32 ones."""
+    """Time nnU-Net, and compare our labels with its default ones and its strict float32 ones.
+
+    `stock_agreement` and `strict_agreement` are of our float32. The figures that end in
+    `_with_strict` hold our float16 and our default against nnU-Net's own half precision.
+    """
     if not torch.cuda.is_available():
         raise UnsupportedError("it has no CUDA device")
     with workload.case() as case:
         command = [sys.executable, "-m", __name__, str(case.model), str(case.scan)]
         stock = run_watched([*command, "stock.nii.gz"])
         subprocess.run([*command, "strict.nii.gz"], check=True, capture_output=True)
-        subprocess.run(case.command("ours.nii.gz"), check=True, capture_output=True)
-        ours = case.labels("ours.nii.gz")
-        agreements = {
-            f"{kind}_agreement": float(np.mean(ours == case.labels(f"{kind}.nii.gz")))
-            for kind in ("stock", "strict")
-        }
+        for precision in "float32", "float16", "auto":
+            ours = [*case.command(f"{precision}.nii.gz"), "--precision", precision]
+            subprocess.run(ours, check=True, capture_output=True)
+
+        def share(one: str, other: str) -> float:
+            return float(np.mean(case.labels(f"{one}.nii.gz") == case.labels(f"{other}.nii.gz")))
+
+        agreements = {f"{kind}_agreement": share("float32", kind) for kind in ("stock", "strict")}
+        for kind in "stock", "float16", "auto":
+            agreements[f"{kind}_with_strict"] = share(kind, "strict")
     steps = dict(zip(STEPS, map(float, stock.output.split()[-len(STEPS) :]), strict=True))
     return Seconds(sum(steps.values()), **steps, **agreements, **stock.memory)
 

@@ -24,6 +24,7 @@ from .reports import print_labels, printing_notes
 
 # The keywords of a pipeline that decide only what is refused, and not the results.
 LIMITS = "max_gib", "max_folded_gib", "trust_trainer"
+PRECISION_HELP = "the type of floats on the GPU (default: auto, float16 where that is faster)"
 
 
 class FileOptions(NamedTuple):

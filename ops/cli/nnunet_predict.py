@@ -11,7 +11,9 @@ from ..core.vocabulary import using_vocabulary
 from ..files.descriptions import logger
 from ..nnunet.interfaces.locations import RESULTS_VARIABLE, model_folder
 from ..nnunet.interfaces.predictor import nnUNetPredictor
+from ..nnunet.predictor import AUTO, PRECISIONS
 from ..nnunet.trained import DEFAULT_CHECKPOINT
+from .jobs import PRECISION_HELP
 from .reports import Flags, printing_notes
 
 EXAMPLES = f"""\
@@ -71,6 +73,7 @@ def declare(parser: argparse.ArgumentParser) -> None:
     add("-step_size", type=float, default=0.5, metavar="X",
         help="the distance between windows, as a fraction of their size (default: %(default)s)")
     add("--disable_tta", action="store_true", help="do not average over flips")
+    add("--precision", choices=PRECISIONS, default=AUTO, help=PRECISION_HELP)
     add("--disable_progress_bar", action="store_true", help="show no bar")
     add("-device", default="cuda", help="has no effect: even with cpu, the GPU is used")
     for flag in "-npp", "-nps":
@@ -95,8 +98,9 @@ def _predict(**options: Any) -> None:
             use_mirroring=not given.disable_tta,
             device=given.device,
             allow_tqdm=not given.disable_progress_bar,
+            precision=given.precision,
         )
-        with opening_default_device("float32"):
+        with opening_default_device(given.precision):
             predictor.initialize_from_trained_model_folder(
                 folder, given.folds, given.checkpoint, trust_trainer=given.trust_trainer
             )

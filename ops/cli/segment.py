@@ -12,14 +12,13 @@ from wgpu_backend.errors import ValidationError
 from ..core.device import opening_default_device
 from ..files import formats
 from ..files.formats import FORMATS
-from ..layers.checks import FLOATS
 from ..nnunet.folder import check_folder
-from ..nnunet.predictor import IMAGE, LABELS
+from ..nnunet.predictor import AUTO, IMAGE, LABELS, PRECISIONS
 from ..nnunet.trained import DEFAULT_CHECKPOINT
 from ..pipeline.folders import Files, has_scans, names_a_folder
 from ..pipeline.pipeline import Pipeline
 from ..pipeline.prediction import ARCHIVE, PROBABILITIES
-from .jobs import FileOptions, declare_file_options, refuse_a_task
+from .jobs import PRECISION_HELP, FileOptions, declare_file_options, refuse_a_task
 
 EXAMPLES = """\
 examples:
@@ -71,7 +70,7 @@ def declare(parser: argparse.ArgumentParser) -> None:
         help="do not average over flips: up to 8 times as fast")
     add("--step", type=float, metavar="X",
         help="the distance between windows, as a fraction of their size (default: 0.5)")
-    add("--precision", choices=FLOATS, help="the type of floats on the GPU (default: float32)")
+    add("--precision", choices=PRECISIONS, help=PRECISION_HELP)
     # fmt: on
     parser.set_defaults(command=_segment)
 
@@ -87,7 +86,7 @@ def _segment(folder: Path, inputs: Sequence[Path], output: str, **options: Any) 
     if "folds" in options:
         options["folds"] = ",".join(options["folds"]).split(",")
     # The GPU opens while the model and the first case are read.
-    with opening_default_device(options.get("precision")):
+    with opening_default_device(options.get("precision", AUTO)):
         pipeline = Pipeline.load(folder, probabilities=bool(probabilities), **options)
         print(f"loaded {pipeline._blueprint.description}", file=sys.stderr, flush=True)
         files.run(pipeline, options, given, is_folder, probabilities=ARCHIVE)

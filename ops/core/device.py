@@ -119,6 +119,14 @@ class Device:
         """The optional features that are switched on."""
         return self._manager.features
 
+    @property
+    def _is_faster_in_float16(self) -> bool:
+        """Whether the trial found float16 faster than float32, with this device's features."""
+        if self._target.matrix_shape:
+            return self._verdict.float16_wins_on_units
+        lacks_f16 = "shader-f16" in self.adapter.features - self.features
+        return self._verdict.float16_wins_plain and not lacks_f16
+
     @cached_property
     def _fault_log(self) -> FaultLog:
         return FaultLog(self._manager)

@@ -87,6 +87,24 @@ def reporting(progress: Progress, subject: str, total: int, unit: str) -> Iterat
         yield None
 
 
+def over_attempts(progress: Progress) -> Iterator[Progress]:
+    """Yield a progress for each attempt at one job. A function never sees its count go back.
+
+    Each later attempt counts through what the earlier ones left of the first one's total.
+    """
+    reached = whole = 0
+
+    def report(start: int, done: int, total: int) -> None:
+        nonlocal reached, whole
+        assert callable(progress)
+        whole = whole or total
+        reached = max(reached, start + (whole - start) * done // total)
+        progress(reached, whole)
+
+    while True:
+        yield functools.partial(report, reached) if callable(progress) else progress
+
+
 @contextmanager
 def in_stages(progress: Progress, subject: str, count: int) -> Iterator[list[Progress]]:
     """Split one progress report into `count` equal stages, and yield a callback for each."""

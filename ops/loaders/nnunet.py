@@ -10,11 +10,10 @@ from ..core.vocabulary import invalid
 from ..files.claims import DEFAULT_MAX_GIB
 from ..files.formats.dicom.series import check_series
 from ..files.image import is_path
-from ..layers.checks import FLOATS
 from ..nnunet.combining.ensemble import Ensemble
 from ..nnunet.combining.postprocessing import find_postprocessing, read_postprocessing
 from ..nnunet.combining.stages import Stages, describe, read_members
-from ..nnunet.predictor import IMAGE, Predictor, outputs_for
+from ..nnunet.predictor import AUTO, IMAGE, PRECISIONS, Predictor, outputs_for
 from ..nnunet.preprocessing import transforms_for
 from ..nnunet.reader import NnUNetReader, check_orient
 from ..nnunet.trained import DEFAULT_CHECKPOINT
@@ -39,7 +38,7 @@ def load(
     *,
     folds: object = None,
     checkpoint: str = DEFAULT_CHECKPOINT,
-    precision: str = "float32",
+    precision: str = AUTO,
     trust_trainer: bool = False,
     mirror: bool = True,
     step: float = 0.5,
@@ -54,7 +53,7 @@ def load(
     max_gib: float = DEFAULT_MAX_GIB,
 ) -> Blueprint:
     """Read the model, and return its blueprint. `Pipeline.load` documents the options."""
-    precision = one_of("precision", precision, FLOATS)
+    precision = one_of("precision", precision, PRECISIONS)
     others = check_list("ensemble", ensemble, is_path, "the folders of other models")
     members = read_members([*map(Path, (folder, *others))], folds, checkpoint, trust_trainer)
     models, trained = [stage for stages in members for stage in stages], members[0][-1]

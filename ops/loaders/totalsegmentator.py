@@ -6,8 +6,7 @@ from ..core.checks import one_of
 from ..files.claims import DEFAULT_MAX_GIB
 from ..files.formats.dicom.series import check_series
 from ..files.image import is_path
-from ..layers.checks import FLOATS
-from ..nnunet.predictor import IMAGE, LABELS
+from ..nnunet.predictor import AUTO, IMAGE, LABELS, PRECISIONS
 from ..pipeline.blueprint import Blueprint, Input
 from ._common import Match, check_list
 
@@ -34,7 +33,7 @@ def load(
     higher_order_resampling: bool = False,
     remove_small_blobs: float = False,
     v1_order: bool = False,
-    precision: str = "float32",
+    precision: str = AUTO,
     axes: str | None = None,
     series: object = None,
     max_gib: float = DEFAULT_MAX_GIB,
@@ -63,7 +62,7 @@ def load(
     reader = ScanReader(
         recipe.task.modality, axes=axes, series=check_series(series), max_gib=max_gib
     )
-    precision = one_of("precision", precision, FLOATS)
+    precision = one_of("precision", precision, PRECISIONS)
     for each in recipe.models:
         each.fetch()
     models = {each: each.read() for each in recipe.models}

@@ -17,12 +17,11 @@ from ..core.arrays import Array, Arrays, as_array
 from ..core.checks import error_prefix, flag, one_of
 from ..core.device import Device, check_device, default_device, opening_default_device
 from ..host.progress import Progress, cancellable, check_progress
-from ..layers.checks import FLOATS
 from ..pipeline.reading import is_spacing
 from .combining.ensemble import Ensemble
 from .combining.stages import read_stages
 from .folder import Fold
-from .predictor import outputs_for
+from .predictor import AUTO, PRECISIONS, outputs_for
 from .trained import DEFAULT_CHECKPOINT, Trained
 
 
@@ -51,7 +50,7 @@ class NnUNet:
         device: Device | None = None,
         folds: Fold | Iterable[Fold] | None = None,
         checkpoint: str = DEFAULT_CHECKPOINT,
-        precision: str = "float32",
+        precision: str = AUTO,
         *,
         trust_trainer: bool = False,
     ) -> NnUNet:
@@ -65,7 +64,9 @@ class NnUNet:
             folds: The folds to average: numbers, or "all" for the fold of that name. By default,
                 each numbered fold that has the checkpoint, or else the fold "all".
             checkpoint: The name of the checkpoint file in each fold.
-            precision: The type of the network's floats on the device: "float32" or "float16".
+            precision: The type of the network's floats on the device: "float32", "float16" or
+                "auto". That is float16 where the GPU's trial found it faster, and float32
+                elsewhere. With "auto", a network that overflows runs again in float32.
             trust_trainer: Accept a model whose trainer is not a known one. The trainer's code is
                 not in the folder, so this asserts that it changes only the training, and not the
                 network.
@@ -78,7 +79,7 @@ class NnUNet:
                 unsupported or too large for the device's buffers.
         """
         with error_prefix("NnUNet"):
-            device, precision = check_device(device), one_of("precision", precision, FLOATS)
+            device, precision = check_device(device), one_of("precision", precision, PRECISIONS)
             if not isinstance(folder, str | PathLike):
                 raise ValidationError(f"folder is a {type(folder).__name__}; expected a path.")
             with nullcontext() if device else opening_default_device(precision):

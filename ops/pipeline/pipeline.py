@@ -74,7 +74,7 @@ class Pipeline:
         | `spacing` | Replaces the scan's own, in millimetres along its axes. |
 
         "totalsegmentator:TASK" is a task of TotalSegmentator, whose weights are fetched if they are
-        missing. It takes `precision`, and these flags of `wgpu-ops totalsegmentator`:
+        missing. It takes the same `precision`, and these flags of `wgpu-ops totalsegmentator`:
 
         | Keyword | Meaning |
         |---|---|

@@ -19,6 +19,7 @@ from ..files.descriptions import logger, two_spacings
 from ..files.formats.dicom.series import Series, check_series
 from ..files.preview import preview
 from ..host.progress import Progress
+from ..nnunet.predictor import AUTO
 from ..pipeline import records
 from ..pipeline.prediction import Prediction, Writer
 from ..pipeline.replacing import Replacer
@@ -69,7 +70,7 @@ class Command:
     series: str | None = None
     overwrite: bool = False
     max_gib: float = DEFAULT_MAX_GIB
-    precision: str = "float32"
+    precision: str = AUTO
 
     def run(self, progress: Progress) -> None:
         """Segment the scan, and write all of the files or none."""

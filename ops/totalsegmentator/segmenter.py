@@ -61,7 +61,7 @@ class Segmenter:
     Args:
         recipe: What to do.
         read: A function that returns a model's checked contents.
-        precision: The type of the networks' floats.
+        precision: The type of the networks' floats, or "auto".
         device: The device to run on.
     """
 

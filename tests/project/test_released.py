@@ -16,7 +16,11 @@ from wgpu_ops.conv.tuning.winners import Winners
 INTERFACE = json.loads((ROOT / "tests/data/interface-0.1.0.json").read_bytes())
 TUNING = json.loads((ROOT / "tests/data/tuning-version-1.json").read_bytes())
 # CHANGELOG.md has the upgrade step for each.
-CHANGED_DEFAULTS = {("Model.load", "precision"): "None", ("InferenceSession", "precision"): "None"}
+CHANGED_DEFAULTS = {
+    ("NnUNet.load", "precision"): "'auto'",
+    ("Model.load", "precision"): "None",
+    ("InferenceSession", "precision"): "None",
+}
 
 
 @pytest.mark.quick

@@ -15,8 +15,9 @@ from wgpu_backend.cache import Cache
 from wgpu_backend.errors import ValidationError
 
 from ...core.arrays import as_array
-from ...core.checks import unexpected
+from ...core.checks import one_of, unexpected
 from ...core.device import Device, default_device
+from ...core.verdicts.choice import expect_model
 from ...core.vocabulary import option
 from ...files import drafts
 from ...files.descriptions import logger
@@ -27,7 +28,7 @@ from ..combining.stages import describe, stages_up_to
 from ..fields import Fields
 from ..folder import Fold
 from ..model import as_returned, checked_image, checked_spacing
-from ..predictor import LABELS, outputs_for
+from ..predictor import AUTO, LABELS, PRECISIONS, outputs_for
 from ..trained import DEFAULT_CHECKPOINT, Trained
 from .exports import Export, make_folder, write_json_files
 from .from_files import FilePrediction
@@ -45,7 +46,7 @@ class _Loaded:
     folds: object
     checkpoint: str
     trusts_trainer: bool
-    placed: Cache[tuple[Device, bool], Ensemble] = field(default_factory=lambda: Cache(1))
+    placed: Cache[tuple[Device, str, bool], Ensemble] = field(default_factory=lambda: Cache(1))
 
     def __reduce__(self) -> tuple[Any, ...]:  # A device stays in its process.
         return _Loaded, (self.trained, self.folds, self.checkpoint, self.trusts_trainer)
@@ -68,6 +69,7 @@ class nnUNetPredictor:  # noqa: N801 (nnU-Net's name)
         verbose: Has no effect.
         verbose_preprocessing: Has no effect.
         allow_tqdm: Show a progress bar on stderr.
+        precision: As in `NnUNet.load`. nnU-Net has no such argument.
 
     Attributes:
         dataset_json: The contents of dataset.json, once a model is loaded.
@@ -85,7 +87,7 @@ class nnUNetPredictor:  # noqa: N801 (nnU-Net's name)
     # Setting one of nnU-Net's other attributes must raise, since it would have no effect.
     __slots__ = (
         *("tile_step_size", "use_gaussian", "use_mirroring", "perform_everything_on_device"),
-        *("device", "verbose", "verbose_preprocessing", "allow_tqdm"),
+        *("device", "verbose", "verbose_preprocessing", "allow_tqdm", "precision"),
         *("dataset_json", "plans_manager", "_loaded"),
     )
 
@@ -99,11 +101,14 @@ class nnUNetPredictor:  # noqa: N801 (nnU-Net's name)
         verbose: bool = False,
         verbose_preprocessing: bool = False,
         allow_tqdm: bool = True,
+        *,
+        precision: str = AUTO,
     ) -> None:
         self.tile_step_size, self.use_gaussian = tile_step_size, use_gaussian
         self.use_mirroring, self.allow_tqdm = use_mirroring, allow_tqdm
         self.perform_everything_on_device, self.device = perform_everything_on_device, device
         self.verbose, self.verbose_preprocessing = verbose, verbose_preprocessing
+        self.precision = one_of("precision", precision, PRECISIONS)
         self.dataset_json: Any = None
         self.plans_manager: Any = None
         self._loaded: _Loaded | None = None
@@ -313,6 +318,7 @@ class nnUNetPredictor:  # noqa: N801 (nnU-Net's name)
                 f"{loaded.trained.folder} is no later stage of a cascade, so it takes no labels. "
                 f"Leave out {option('folder_with_segs_from_prev_stage')} or such labels."
             )
+        expect_model(precision := one_of("precision", self.precision, PRECISIONS))
         device = self.device if isinstance(self.device, Device) else default_device()
 
         def place() -> Ensemble:
@@ -328,9 +334,9 @@ class nnUNetPredictor:  # noqa: N801 (nnU-Net's name)
                     *(option("device"), device.adapter.name),
                 )
             # A step of 1 suits every patch. The caller's own is checked and set below.
-            return Ensemble.on([stages], "float32", device, step=1)
+            return Ensemble.on([stages], precision, device, step=1)
 
-        return loaded.placed.get((device, has_earlier_labels), place).with_settings(
+        return loaded.placed.get((device, precision, has_earlier_labels), place).with_settings(
             outputs_for(bool(has_probabilities)),
             self.tile_step_size,
             mirrors=bool(self.use_mirroring),
