@@ -12,12 +12,13 @@ from wgpu_backend.errors import ValidationError
 
 from ..core.vocabulary import invalid, using_vocabulary
 from ..files.descriptions import logger
-from ..layers.checks import FLOATS
+from ..nnunet.predictor import PRECISIONS
 from ..totalsegmentator.command import Command
 from ..totalsegmentator.outputs import ENDINGS, RTSTRUCT
 from ..totalsegmentator.recipe import PLANS, Options
 from ..totalsegmentator.statistics import Statistics
 from ..totalsegmentator.tasks import facts, task_named
+from .jobs import PRECISION_HELP
 from .reports import Flags, printing_notes
 
 DESCRIPTION = """\
@@ -88,7 +89,7 @@ def declare(parser: argparse.ArgumentParser) -> None:
         help="resample scores in place of labels, for smooth borders")
     add("-rmb", "--remove_small_blobs", nargs="?", type=float, const=True, metavar="MM3",
         help="drop components of at most this volume (default: 200)")
-    add("--precision", choices=FLOATS, help="the type of floats on the GPU (default: float32)")
+    add("--precision", choices=PRECISIONS, help=PRECISION_HELP)
 
     add = parser.add_argument_group("statistics").add_argument
     add("-s", "--statistics", nargs="?", type=Path, const=True, metavar="FILE",
