@@ -33,9 +33,11 @@ def planted(monkeypatch, fault=""):
     `fault` is run before each shader on matrix units compiles, and may change its `source`.
     """
     program = f"""
-import os, runpy, time
+import os, runpy, threading, time
 from wgpu_backend.runtimes.connection import Connection
 from wgpu_ops.trial import race
+
+ONCE = threading.Lock()
 
 def faulty(connection, label, source, accesses, create=Connection.create_pipeline):
     if "subgroupMatrix" in source:

@@ -59,17 +59,23 @@ def test_a_planted_fault_leaves_plain_kernels_and_one_message(
 def test_a_planted_hang_leaves_plain_kernels_and_one_message(
     file, new_process, monkeypatch, tmp_path, caplog
 ):
-    """The clock jumps past the limit once the trial has reached the planted hang."""
-    hung, clock = tmp_path / "hung", processes.time.monotonic
-    planted(monkeypatch, f"open({str(hung)!r}, 'w').close(); time.sleep(600)")
-    late = {"monotonic": lambda: clock() + 600 * hung.exists()}
-    monkeypatch.setattr(processes, "time", type("Clock", (), late))
+    """The time is up as soon as the trial has reached the planted hang."""
+
+    def poll():
+        processes.TIME_LIMIT = 0.01 if hung.exists() else 600
+        if processes.TIME_LIMIT < 1:
+            hung.unlink()
+
+    hung = tmp_path / "hung"
+    planted(monkeypatch, f"ONCE.acquire(); open({str(hung)!r}, 'w').close(); time.sleep(600)")
+    monkeypatch.setattr(processes, "_raise_if_abandoned", poll)
     for _ in range(2):
         assert ops.Device(runtime="dawn")._target.matrix_shape is None
         assert ops.default_device().adapter.runtime == "wgpu"
         new_process()
     (message,) = caplog.messages
-    assert "hung for 600 seconds" in message
+    assert "hung for" in message
+    assert len(file.read().microseconds) == 4
 
 
 def test_one_wrong_value_in_any_family_is_found(device, monkeypatch):
@@ -120,6 +126,22 @@ def test_if_dawn_no_longer_opens_wgpu_takes_over(file, monkeypatch, caplog):
     monkeypatch.setattr(discovery._module_of("dawn"), "Connection", refuse)
     assert ops.default_device().adapter in ops.adapters()
     assert (ops.Device().adapter.runtime, len(caplog.messages)) == ("wgpu", 1)
+
+
+def test_the_next_gpu_follows_its_verdict_if_the_best_will_not_open(file, monkeypatch):
+    def refusing(adapter, features):
+        if adapter is None:
+            raise ops.DeviceError("It is broken")
+        return connect(adapter, features)
+
+    file.write(UNITS)
+    discover, module = discovery._discover, discovery._module_of("wgpu")
+    broken, connect = replace(discover("wgpu")[0][0], name="Broken"), module.Connection
+    found = {"wgpu": [(broken, None), *discover("wgpu")], "dawn": discover("dawn")}
+    monkeypatch.setattr(discovery, "_discover", found.get)
+    monkeypatch.setattr(module, "Connection", refusing)
+    monkeypatch.delenv("WGPU_OPS_ADAPTER")
+    assert ops.default_device().adapter == ops.adapters()[1] == ops.adapters("dawn")[0]
 
 
 def test_dawn_is_not_imported_unless_it_won(file):

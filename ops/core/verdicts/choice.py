@@ -108,10 +108,12 @@ def open_by_verdict(
     # Only Apple's matrix units take float32.
     gaining = {"auto", "float16", *["float32"] * (found[index].backend == "Metal")}
     see_to_trial(index, listed, waits=may_wait and (listed == "dawn" or bool(_expected & gaining)))
-    manager = _opened_twin(index, found[index], limits, features) if is_free else None
-    is_by_verdict = manager is not None
-    manager = manager or DeviceManager(wanted, limits, features, runtime)
-    return Opened(manager, verdict_on(manager.adapter) or Verdict(), is_by_verdict)
+    twin = _opened_twin(index, found[index], limits, features) if is_free else None
+    manager = twin or DeviceManager(wanted, limits, features, runtime)
+    if is_free and not twin and manager.adapter != found[index]:  # The best one did not open.
+        twin = _opened_twin(found.index(manager.adapter), manager.adapter, limits, features)
+    manager = twin or manager
+    return Opened(manager, verdict_on(manager.adapter) or Verdict(), twin is not None)
 
 
 def see_to_trial(index: int, runtime: str, waits: bool) -> None:

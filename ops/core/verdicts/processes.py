@@ -138,10 +138,12 @@ def _outcome(*arguments: str) -> Verdict:
         child = _start(*PROGRAM, *arguments, stdout=subprocess.PIPE)
     except OSError as error:
         return Verdict(fault=f"could not start: {error.strerror}", is_provisional=True)
-    deadline, printed = time.monotonic() + TIME_LIMIT, None
+    # Polls are counted in place of a clock, which would take a suspended process for a hang.
+    waited, printed = 0.0, None
     try:
-        while printed is None and time.monotonic() < deadline:
+        while printed is None and waited < TIME_LIMIT:
             _raise_if_abandoned()
+            waited += SECONDS_BETWEEN_POLLS
             with suppress(subprocess.TimeoutExpired):
                 printed, _ = child.communicate(timeout=SECONDS_BETWEEN_POLLS)
     finally:
