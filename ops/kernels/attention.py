@@ -170,11 +170,9 @@ class _Planner:
         for name in VECTORS[:-1]:
             if self._widths[name] < 4 or not shape.takes(self._op.inputs[name].dtype):
                 return None
-        tiles = [
-            tile
-            for threads in MATRIX_THREADS
-            if (tile := MatrixTile(shape, threads, MATRIX_KEYS, self._depth, self._columns)).fits(limits)
-        ]
+        sizes = MATRIX_KEYS, self._depth, self._columns
+        tiles = [MatrixTile(shape, threads, *sizes) for threads in MATRIX_THREADS]
+        tiles = [tile for tile in tiles if tile.fits(limits)]
         rows = self._rows[-1]
         filled = [tile for tile in tiles if round_up(rows, tile.threads) <= MAX_PADDING * rows]
         return next(iter(filled or tiles[-1:]), None)
