@@ -193,6 +193,11 @@ def efficientnet() -> Any:
     return import_module("torchvision.models").efficientnet_b0()
 
 
+def convnext() -> Any:
+    """Build torchvision's ConvNeXt-T."""
+    return import_module("torchvision.models").convnext_tiny()
+
+
 def vit() -> Any:
     """Build torchvision's ViT-B/16, with PyTorch's fused attention turned off."""
     # The legacy exporter cannot follow the fused path of its attention.

@@ -8,6 +8,7 @@ from fnmatch import fnmatch
 from pathlib import Path
 
 import wgpu_ops as ops
+from wgpu_ops.core.verdicts.choice import expect_model
 
 from .contenders import FAST, OURS, PEERS
 from .report import print_scalings, print_times, print_types
@@ -38,8 +39,9 @@ def run(command_line: Sequence[str] | None = None) -> tuple[Results, list[Scalin
         sys.exit(f"No workload matches. They are {', '.join(names)}.")
     peers = [peer for peer in PEERS if peer.title in arguments.peers]
 
+    expect_model("auto")  # The GPU's trial then runs first, so that every row follows its verdict.
     adapter = ops.default_device().adapter
-    print(f"wgpu-ops {ops.__version__} on {adapter}, driver {adapter.driver}")
+    print(f"wgpu-ops {ops.__version__} on {adapter} through {adapter.runtime}, {adapter.driver}")
     if missing := [peer.title for peer in peers if not peer.is_installed]:
         print(f"Not installed: {', '.join(missing)}")
     results = {}

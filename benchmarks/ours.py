@@ -18,10 +18,11 @@ from wgpu_backend.limits import Limits
 
 from .host import run_watched, watching_memory
 from .timing import Seconds, best_of, seconds_for, seconds_per_call
+from .workloads.attention import Attention
 from .workloads.base import UnsupportedError
 from .workloads.components import Components
 from .workloads.conv import INT8_STEP, Conv, TransposedConv
-from .workloads.jobs import OVERLAP, WINDOW, Filter, Scan, Start
+from .workloads.jobs import OVERLAP, WINDOW, Filter, Scan, Start, without_compiled_shaders
 from .workloads.linear import Linear
 from .workloads.networks import ROUGH_TOLERANCE, TOLERANCE, Network, ResidentNetwork
 from .workloads.pad import Pad
@@ -79,9 +80,10 @@ def on_dawn(workload: Conv | Scan | ResidentNetwork) -> float:
 
 
 def convolve_narrow(workload: Conv, device: ops.Device | None = None) -> float:
-    """Time a convolution in float16 or int8."""
+    """Time a convolution in int8, or in float16 without matrix units."""
     if workload.dtype == "float16":
-        return convolve(workload, device)
+        with ops.Device(runtime="wgpu") as plain:
+            return convolve(workload, device or plain)
     src, weights = workload.arrays()
     # As frameworks quantise: a zero point for activations, and symmetric weights by channel.
     scales = np.abs(weights).reshape(-1, workload.columns).max(axis=0) / 127
@@ -139,6 +141,14 @@ def linear(workload: Linear) -> float:
     dst = operator.run()
     workload.check(*arrays, dst.numpy())
     return seconds_per_call(operator.run, dst.device.synchronize)
+
+
+def attention(workload: Attention) -> float:
+    """Time attention, from Tensors to a Tensor."""
+    arrays = workload.arrays()
+    call = functools.partial(ops.attention, *uploaded(arrays, None))
+    workload.check(arrays, call().numpy())
+    return seconds_per_call(call, ops.default_device().synchronize)
 
 
 def pad(workload: Pad, device: ops.Device | None = None) -> float:
@@ -208,11 +218,14 @@ def scan(workload: Scan, runtime: str | None = None, precision: str = "float32")
 
 
 def segment(workload: Segmentation) -> float:
-    """Time `wgpu-ops segment` as a whole process. The first of three runs only warms the caches."""
-    with workload.case() as case:
-        _, *runs = (run_watched(case.command("ours.nii.gz")) for _ in range(3))
+    """Time `wgpu-ops segment` as a whole process, by the best of its second and third runs.
+
+    The first run finds the driver's shader cache empty, and its time is the figure `first_run`.
+    """
+    with workload.case() as case, without_compiled_shaders():
+        first, *runs = (run_watched(case.command("ours.nii.gz")) for _ in range(3))
         case.labels("ours.nii.gz")
-    return Seconds(min(run.seconds for run in runs), **runs[-1].memory)
+    return Seconds(min(run.seconds for run in runs), first_run=first.seconds, **runs[-1].memory)
 
 
 def totalsegmentator(workload: Total) -> float:

@@ -14,7 +14,7 @@ from ..workloads.components import CT_COMPONENTS
 from ..workloads.conv import CONVOLUTIONS, NEIGHBOURS, SMALL_VOLUME, Conv
 from ..workloads.jobs import COLD, FILTER, LARGE_SCAN, LONG_SCAN, SCAN, WARM
 from ..workloads.pad import PADS
-from ..workloads.segmentation import CT
+from ..workloads.segmentation import CT, MIRRORED_CT
 from ..workloads.totalsegmentator import FAST_TOTAL, MASKS, ORGANS_IN_ONE, TOTAL
 
 # How many times faster than PyTorch.
@@ -39,13 +39,17 @@ SPEEDUPS = {
     "net_unet3d": 1.0,
     "net_vit": 1.0,
     "linear_4096": 0.9,
+    "linear_4096_float16": 0.5,
+    "attention_float16": 0.4,
 }
 ORT_SPEEDUPS = {"net_mesh_int64": 3.0, "net_resnet18_1": 2.0, "net_resnet18_32": 2.0}
 # Against PyTorch as it is really run: the workload, our column, the peer's, and how many times.
 REAL_SPEEDUPS = [
     (SCAN.name, OURS.title, "autocast", 1.0),
-    ("net_nnunet", OURS.title, "TF32", 1.3),
-    ("net_nnunet", DAWN.title, "compiled", 1.1),
+    ("net_nnunet", OURS.title, "TF32", 1.6),
+    ("net_nnunet", DAWN.title, "compiled_half", 1.1),
+    ("net_nnunet2d", OURS.title, "TF32", 1.1),
+    ("net_vit", DAWN.title, "half", 0.7),
     ("net_resnet50", DAWN.title, "half", 1.0),
     ("net_efficientnet", OURS.title, "TF32", 1.0),
     ("net_swinunetr", OURS.title, "TF32", 1.3),
@@ -143,6 +147,9 @@ def job_goals(results: Results) -> Iterator[Goal]:
     def beside(workload: Workload) -> float | None:
         return speedup(results, TOTALSEGMENTATOR.title, workload.name)
 
+    first, second = figure(MIRRORED_CT, "first_run"), seconds(MIRRORED_CT)
+    first_over_second = first / second if first and second else None
+    mirrored_speedup = speedup(results, NNUNET.title, MIRRORED_CT.name)
     masks_over_ml = speedup(results, OURS.title, MASKS.name, on=ORGANS_IN_ONE.name)
     not_monais, not_nnunets = (
         None if share is None else (1 - share) * 1e6
@@ -159,6 +166,8 @@ def job_goals(results: Results) -> Iterator[Goal]:
         ("ct, labels in a million that are not nnU-Net's", not_nnunets, 1000, True),
         ("ct, GiB on the host", figure(CT, "host_bytes", 2**-30), 2, True),
         ("ct, GiB on the card", figure(CT, "device_bytes", 2**-30), 8, True),
+        ("ct_mirrored, times nnU-Net's speed", mirrored_speedup, 28, False),
+        ("ct_mirrored, its first run over its second", first_over_second, 1.5, True),
         ("total, times TotalSegmentator's speed", beside(TOTAL), 25, False),
         ("total_fast, times TotalSegmentator's speed", beside(FAST_TOTAL), 12, False),
         ("total_masks, times the time of --ml", masks_over_ml, 1.5, True),

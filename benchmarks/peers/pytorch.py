@@ -18,6 +18,7 @@ import numpy as np
 import torch
 
 from ..timing import Seconds, best_of, seconds_per_call
+from ..workloads.attention import Attention
 from ..workloads.base import UnsupportedError
 from ..workloads.conv import TOLERANCES, Conv, TransposedConv, channels_first
 from ..workloads.jobs import Scan, Start
@@ -95,6 +96,15 @@ def linear(workload: Linear) -> float:
     tensors = (torch.from_numpy(array).cuda() for array in arrays)
     call = functools.partial(torch.nn.functional.linear, *tensors)
     workload.check(*arrays, call().cpu().numpy())
+    return seconds_in_graph(call)
+
+
+def attention(workload: Attention) -> float:
+    """Time attention with the kernel that PyTorch chooses."""
+    arrays = workload.arrays()
+    tensors = (torch.from_numpy(array).cuda() for array in arrays)
+    call = functools.partial(torch.nn.functional.scaled_dot_product_attention, *tensors)
+    workload.check(arrays, call().cpu().numpy())
     return seconds_in_graph(call)
 
 

@@ -1,5 +1,6 @@
 """The workloads that are timed, each with its data and a check that every answer must pass."""
 
+from .attention import ATTENTIONS
 from .base import Workload
 from .components import COMPONENTS
 from .conv import CONVOLUTIONS, NARROW, NEIGHBOURS, SMALL_VOLUME, TRANSPOSED
@@ -24,6 +25,7 @@ WORKLOADS: list[Workload] = [
     *NARROW,
     *TRANSPOSED,
     *LINEARS,
+    *ATTENTIONS,
     *PADS,
     *SCATTERS,
     *COMPONENTS,

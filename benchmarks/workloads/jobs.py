@@ -5,13 +5,18 @@ import os
 import subprocess
 import sys
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, ClassVar
+from unittest import mock
 
 import numpy as np
 from numpy.typing import NDArray
+
+from wgpu_ops.core.cache_folder import cache_folder
 
 from .base import WrongAnswerError
 from .networks import Network
@@ -99,6 +104,15 @@ class Scan:
         return share
 
 
+@contextmanager
+def without_compiled_shaders() -> Iterator[None]:
+    """Give the processes that start in the block empty shader caches, but the GPU's verdict."""
+    with tempfile.TemporaryDirectory() as folder:
+        empty = dict.fromkeys(CACHE_VARIABLES, folder)
+        with mock.patch.dict(os.environ, empty, WGPU_OPS_CACHE=str(cache_folder())):
+            yield
+
+
 @dataclass(frozen=True)
 class Start:
     """A new process, from its first import to its first result. A cold one has no shader cache."""
@@ -121,12 +135,11 @@ class Start:
             f"path, src = sys.argv[1], np.load('src.npy')\n{statements}\n"
             "print(time.perf_counter() - began)\nnp.save('result.npy', result)"
         )
-        with tempfile.TemporaryDirectory() as folder:
+        with tempfile.TemporaryDirectory() as folder, without_compiled_shaders():
             np.save(Path(folder, "src.npy"), self.network.array())
-            environment = os.environ | dict.fromkeys(CACHE_VARIABLES, folder)
             command = [sys.executable, "-c", program, str(model)]
             times = [
-                float(subprocess.check_output(command, cwd=folder, env=environment))
+                float(subprocess.check_output(command, cwd=folder))
                 for _ in range(3 if self.is_warm else 1)
             ]
             self.network.check(np.load(Path(folder, "result.npy")), tolerance)

@@ -1,4 +1,4 @@
-"""Fully connected layers without bias, in float32."""
+"""Fully connected layers without bias."""
 
 from dataclasses import dataclass
 from typing import ClassVar
@@ -17,6 +17,7 @@ class Linear:
     rows: int
     terms: int
     columns: int
+    dtype: str = "float32"
 
     operator: ClassVar[str] = "linear"
     rate_unit: ClassVar[str] = "TFLOP/s"
@@ -29,21 +30,21 @@ class Linear:
     def arrays(self) -> tuple[Array, Array]:
         """Return a seeded src of (rows, terms), and a weight of (columns, terms)."""
         normal = np.random.default_rng(0).standard_normal
-        return normal((self.rows, self.terms), np.float32), normal(
-            (self.columns, self.terms), np.float32
-        )
+        src, weight = (normal((n, self.terms), np.float32) for n in (self.rows, self.columns))
+        return src.astype(self.dtype), weight.astype(self.dtype)
 
     def check(self, src: Array, weight: Array, dst: Array) -> None:
         """Compare evenly spaced rows of `dst`, from the first to the last, with float64."""
         rows = np.linspace(0, self.rows - 1, SAMPLES).astype(int)
         expected = src[rows].astype(np.float64) @ weight.T
         error = np.linalg.norm(dst[rows] - expected) / np.linalg.norm(expected)
-        if not error <= TOLERANCES["float32"]:
+        if not error <= TOLERANCES[self.dtype]:
             raise WrongAnswerError(f"relative error {error:.1e}")
 
 
 LINEARS = [
     Linear("linear_4096", 4096, 4096, 4096),
+    Linear("linear_4096_float16", 4096, 4096, 4096, "float16"),
     Linear("linear_vit", 1576, 768, 3072),
     Linear("linear_thin", 117649, 48, 144),
 ]

@@ -112,6 +112,7 @@ RESIDENT_NETWORKS = [
     *UNETS,
     ResidentNetwork("net_resnet50", (32, 3, 224, 224), "resnet50", needs=("torchvision",)),
     ResidentNetwork("net_efficientnet", (32, 3, 224, 224), "efficientnet", needs=("torchvision",)),
+    ResidentNetwork("net_convnext", (32, 3, 224, 224), "convnext", needs=("torchvision",)),
     ResidentNetwork("net_vit", (8, 3, 224, 224), "vit", needs=("torchvision",)),
     ResidentNetwork("net_swinunetr", (1, 1, 96, 96, 96), "swinunetr", (), ("monai",), False),
 ]

@@ -14,6 +14,7 @@ from benchmarks.pages.saved import SavedRuns
 from benchmarks.runner import NOT_TIMED, measure
 from benchmarks.saving import save
 from benchmarks.scaling import measure_scaling
+from benchmarks.workloads.attention import Attention
 from benchmarks.workloads.base import WrongAnswerError
 from benchmarks.workloads.components import Components
 from benchmarks.workloads.conv import CONVOLUTIONS, Conv, NarrowConv, TransposedConv
@@ -65,6 +66,8 @@ def test_an_answer_as_rough_as_tf32_is_caught():
         Pad("", (2, 3, 8, 8), "uint8", "reflect"),
         Scatter("", 99, (7, 4), True),
         Linear("", 9, 5, 7),
+        Linear("", 9, 5, 7, "float16"),
+        Attention("", (1, 2, 9, 8), "float16"),
         Components("", 0.6, (9, 8, 7), 2, is_noise=True),
         Components("", 0.5, (9, 8), is_noise=True, is_on_host=True),
     ],
@@ -124,7 +127,7 @@ def test_each_network_is_held_against_the_peer_of_its_own_precision():
         "Dawn": {"net_nnunet": 5.0},
         "PyTorch": {"net_nnunet": 40.0},
         "TF32": {"net_nnunet": 12.0},
-        "compiled": {"net_nnunet": 6.0},
+        "compiled_half": {"net_nnunet": 6.0},
     }
     goals = [(goal.measured, goal.is_met) for goal in workload_goals(results)]
     assert goals == [(1.2, False), (1.2, True)]
