@@ -48,7 +48,7 @@ class ConvOp(ConvProblem):
         """Return whether src or dst may be a band of `width` channels of a concatenation."""
         # Epilogue operands of several axes are addressed like dst, so dst must then be dense.
         has_operands = any(len(info.shape) > 1 for info in self.operands.values())
-        is_own = name == "src" or (name == "dst" and not has_operands)
+        is_own = name == "src" or (name == "dst" and not (has_operands or self.dst_is_planar))
         return is_own and self.is_channels_last and self.tensors[name].shape[-1] == width
 
     def _kernel_for(self, phase: ConvProblem, target: Target) -> Kernel:

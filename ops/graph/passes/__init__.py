@@ -30,8 +30,8 @@ PASSES: tuple[Callable[[Graph, Context], Graph], ...] = (
     recognize_gelus,
     check_sizes,  # The passes from here on commit the graph to one device.
     fuse_norms_into_convolutions,
-    concatenate_in_place,
-    write_results_in_place,  # Last, since it leaves a tensor in another order than its shape says.
+    write_results_in_place,  # After the fusions, which would not expect a planar result.
+    concatenate_in_place,  # Last, since the other passes expect one node to write each slot.
 )
 
 
