@@ -60,7 +60,7 @@ $$ endmacro
 $$ for load in range(patch.src_loads)
     let pixel_{{ load }} = thread / STAGE_QUADS + {{ load * tile.rows_per_load }}u;
     let at_{{ load }} = vec2u(pixel_{{ load }} / PATCH.y, pixel_{{ load }} % PATCH.y);
-    let window_{{ load }} = window_from(box.window + vec3u(0u, at_{{ load }}), box.image, pixel_{{ load }} < PATCH.x * PATCH.y);
+    let window_{{ load }} = window_from(box.window + vec3u(0u, at_{{ load }}), box.image, box.plane / params.dst_size.x, pixel_{{ load }} < PATCH.x * PATCH.y);
     var next_src_{{ load }}: Fetched;
 $$ endfor
     let own_channel = thread / {{ tile.threads_per_channel }}u;

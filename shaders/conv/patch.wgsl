@@ -75,7 +75,7 @@ $$ endmacro
     let load_pixel = thread / LOADERS;
     let loaded = strip_at(first_strip + load_pixel % STRIPS);
     let loads_src = loaded.position < params.positions && load_quad < CHUNK_QUADS;
-    let top = window_from(loaded.corner * vec3u(1, 0, 1), loaded.image + group * params.src_group_stride, loads_src);
+    let top = window_from(loaded.corner * vec3u(1, 0, 1), loaded.image + group * params.src_group_stride, 0u, loads_src);
 $$ for load in range(patch.src_loads)
     let row_{{ load }} = (load_pixel / STRIPS + {{ load // 4 * patch.bundles_per_load }}u) * 4u + {{ load % 4 }}u;
     let window_{{ load }} = lowered(top, loaded.corner.y + row_{{ load }} * DILATION.y, row_{{ load }} < ROWS);

@@ -30,15 +30,15 @@ $$ endif
 // Four consecutive terms: a Term for each load, which names its first.
 alias Quad = array<Term, {{ 4 // src_width }}>;
 
-// `start` is that of its image and group.
-fn window_from(corner: vec3u, start: u32, exists: bool) -> Window {
+// `start` is where its image and group begin in src. Only a prologue needs the number of the `image`.
+fn window_from(corner: vec3u, start: u32, image: u32, exists: bool) -> Window {
     var inside = 0u;
 $$ for axis in range(3)
 $$   for tap in range(walked[axis])
     inside |= select(0u, {{ 2 ** (walked[:axis] | sum + tap) }}u, corner[{{ axis }}] + {{ tap * dilation[axis] }}u < params.src_size[{{ axis }}]);
 $$   endfor
 $$ endfor
-    return Window(start + dot(corner, params.src_strides), select(0u, inside, exists){{ ", 0u" if prologue is not none }});
+    return Window(start + dot(corner, params.src_strides), select(0u, inside, exists){{ ", image" if prologue is not none }});
 }
 
 fn window_at(position: u32, group: u32) -> Window {
@@ -49,7 +49,7 @@ $$ if is_pointwise
     return Window(start + row * params.src_strides.z, 7u{{ ", coordinates_of(row).w" if prologue is not none }});
 $$ else
     let at = coordinates_of(position);
-    return window_from(params.origin + at.xyz * STRIDE, start + at.w * params.src_image_stride, position < params.positions);
+    return window_from(params.origin + at.xyz * STRIDE, start + at.w * params.src_image_stride, at.w, position < params.positions);
 $$ endif
 }
 
@@ -95,7 +95,7 @@ $$ if has_half_lane
     mask: vec4u,
 $$ endif
 $$ if prologue is not none
-    // Only a pointwise layer has one here, so a term's offset is its quad of channels.
+    // Only a pointwise layer has a prologue here, so a term's offset is its quad of channels.
     image: u32,
     term: Term,
 $$ endif
