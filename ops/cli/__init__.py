@@ -1,6 +1,8 @@
 """The `wgpu-ops` command."""
 
 import argparse
+import atexit
+import gc
 import io
 import os
 import signal
@@ -98,7 +100,9 @@ def _run_command(arguments: Sequence[str]) -> None:
         if adapter := options.pop("adapter", None):
             os.environ[ADAPTER_VARIABLE] = adapter  # so that a tuned script's devices follow it too
             choose_adapter(adapters(), None, choose_runtime(None))  # which refuses a wrong one now
-        with _ending_cleanly(), using_vocabulary(Flags()) if is_a_job else nullcontext():
+        vocabulary = using_vocabulary(Flags()) if is_a_job else nullcontext()
+        tuning = nullcontext() if options["command"] is run_tuner else _in_a_hurry()
+        with _ending_cleanly(), tuning, vocabulary:
             options.pop("command")(**options)
     except Error as error:
         sys.exit(f"wgpu-ops: {error}")
@@ -108,6 +112,22 @@ def _run_command(arguments: Sequence[str]) -> None:
         print("wgpu-ops: interrupted.", file=sys.stderr)
         number = interrupt.args[0] if isinstance(interrupt, _Ended) else signal.SIGINT
         sys.exit(128 + number)  # as shells report a signal
+
+
+@contextmanager
+def _in_a_hurry() -> Iterator[None]:
+    """Tune the interpreter for a short process, in which threads read while others import."""
+    interval = sys.getswitchinterval()
+    # A thread that decompresses needs the GIL after each chunk, and would wait 5 ms for it.
+    sys.setswitchinterval(2e-4)
+    # The garbage collector need not search the modules again and again, or anything at exit.
+    gc.freeze()
+    atexit.register(gc.freeze)
+    try:
+        yield
+    finally:
+        gc.unfreeze()
+        sys.setswitchinterval(interval)
 
 
 @contextmanager

@@ -101,6 +101,12 @@ def converted(name: str, array: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[A
         return array
     if array.dtype.kind == "c" and dtype.kind != "c":
         raise ValidationError(f"{name} holds complex numbers, which {dtype} cannot hold.")
+    if array.dtype.kind == dtype.kind == "f" and array.size > ELEMENTS_PER_COPY:
+        # NumPy is slow to convert a network's weights to float16, and to test the results.
+        most = float(np.finfo(dtype).max)
+        if -most <= float(array.min()) and float(array.max()) <= most:
+            copy_into(result := np.empty_like(array, dtype), array)
+            return result
     with np.errstate(all="ignore"):
         result = array.astype(dtype)
         changed = np.isinf(result) != np.isinf(array) if dtype.kind in "fc" else result != array

@@ -8,9 +8,13 @@ from collections.abc import Collection, Iterator
 import numpy as np
 
 from ..core.arrays import Array, copy_into, is_dense
+from ..core.splitting import ceil_div
 from .formats import module_of
 from .labels import labels_in
 from .stack import Stack
+
+# Slices are compressed in slabs of about this size, so that threads seldom wait for the GIL.
+SLAB_BYTES = 2**21
 
 
 class Masks:
@@ -27,7 +31,7 @@ class Masks:
                 self._places[label].append(index)
         self._gzips = gzips = module_of("gzips")
         self._header = gzips.Block.of(module_of("nifti").header_for_masks(image))
-        self._blank = gzips.Block.of(bytes(slices[0].size))
+        self._blank = functools.cache(lambda size: gzips.Block.of(bytes(size)))
 
     def voxels_of(self, label: int) -> tuple[Array, ...]:
         """Return the indices of the voxels of a label that is found, along each axis."""
@@ -40,10 +44,12 @@ class Masks:
         return bytes(self._gzips.joined(itertools.chain([self._header], self._blocks(labels))))
 
     def _blocks(self, labels: Collection[int]) -> Iterator[object]:
-        places = {index for label in labels for index in self._places.get(label, ())}
-        for index, plane in enumerate(self._slices):
-            if index in places:
-                mask = functools.reduce(np.logical_or, (plane == label for label in labels))
+        step = ceil_div(SLAB_BYTES, self._slices[0].size)
+        found = {index // step for label in labels for index in self._places.get(label, ())}
+        for first in range(0, len(self._slices), step):
+            slab = self._slices[first : first + step]
+            if first // step in found:
+                mask = functools.reduce(np.logical_or, (slab == label for label in labels))
                 yield self._gzips.Block.of(mask)
             else:
-                yield self._blank
+                yield self._blank(slab.size)

@@ -78,7 +78,10 @@ class Command:
         recipe = self._recipe_for(source)
         reader = ScanReader(recipe.task.modality, max_gib=self.max_gib)
         outputs = Outputs.at(self.output, self.output_type, self.ml, recipe.task.name)
-        # The GPU opens, and the first model is read, while the scan is.
+        # The GPU opens, and the first model is read, while the scan is. Imports would take turns
+        # for the GIL, so that of the scan's format comes first.
+        if isinstance(source, Path):
+            formats.module_of(formats.kind_of(source))
         with opening_default_device(self.precision):
             reading = in_background("reader", partial(reader.read, [source]))
             if not all(model.is_there for model in recipe.models):

@@ -7,6 +7,7 @@ import pytest
 
 import wgpu_ops as ops
 from tests.support import random, spying_on
+from wgpu_ops.core.arrays import converted
 
 pytestmark = pytest.mark.driver
 
@@ -183,3 +184,15 @@ def test_equal_descriptions_are_equal_however_they_are_spelt():
 def test_bad_descriptions(make, cause):
     with pytest.raises(ops.ValidationError, match=cause):
         make()
+
+
+@pytest.mark.parametrize("special", [0, 65519, -np.inf, np.nan, 65520, -1e9])
+def test_a_large_array_is_narrowed_as_a_small_one_is(special):
+    array = random(1100, 1000).T
+    array[5, 7] = special
+    if special in (65520, -1e9):
+        with pytest.raises(ops.ValidationError, match="float16 cannot hold"):
+            converted("it", array, np.dtype("f2"))
+    else:
+        narrow = converted("it", array, np.dtype("f2"))
+        np.testing.assert_array_equal(narrow, array.astype("f2"), strict=True)

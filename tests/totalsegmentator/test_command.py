@@ -19,6 +19,7 @@ from tests.dicom import exports
 from tests.totalsegmentator.models import write_part, write_task
 from tests.totalsegmentator.scans import phantom, run, save_scan, voxels_in
 from wgpu_ops.cli import main
+from wgpu_ops.files import masks
 from wgpu_ops.nnunet.predictor import Predictor
 from wgpu_ops.totalsegmentator.recipe import Options, recipe_for
 from wgpu_ops.totalsegmentator.tasks import task_named
@@ -53,7 +54,9 @@ def test_the_labels_are_those_of_scipys_steps_around_the_five_models():
 
 
 @pytest.mark.usefixtures("fast")
-def test_each_class_gets_its_mask_and_its_statistics():
+def test_each_class_gets_its_mask_and_its_statistics(monkeypatch):
+    # Several slabs, of which the last is thinner.
+    monkeypatch.setattr(masks, "SLAB_BYTES", 7 * phantom(border=4)[..., 0].size)
     scan = nibabel.load(save_scan(voxels=phantom(border=4), spacing=(3, 3, 3)))
     run("-i ct.nii.gz -o new/folder/labels.nii.gz --ml --fast")
     run("-i ct.nii.gz -o masks --fast --statistics --preview --report report.json --table t.json")
