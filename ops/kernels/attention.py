@@ -37,12 +37,21 @@ SCORE = Expression.input("score")
 VECTORS = "query", "key", "value", "dst"
 # On matrix units: the threads that a workgroup may have, and the keys of a stage.
 MATRIX_THREADS, MATRIX_KEYS = (128, 64, 32), 16
-# A larger workgroup shares each key among more rows, unless its last threads pad them by this much.
+# A larger workgroup shares each key among more rows. It is chosen if padding the rows to whole
+# workgroups multiplies them by at most this.
 MAX_PADDING = 1.15
 
 
 class MatrixTile(NamedTuple):
-    """The size of a workgroup of attention/matrices.wgsl, and of its stages."""
+    """The size of a workgroup of attention/matrices.wgsl, and of its stages.
+
+    Attributes:
+        shape: The shape of the adapter's matrices.
+        threads: The threads of a workgroup, which each have one query.
+        keys: The keys of one stage, which workgroup memory holds at a time with their values.
+        depth: The length of a query or key.
+        columns: The length of a value.
+    """
 
     shape: MatrixShape
     threads: int
@@ -72,8 +81,10 @@ class MatrixTile(NamedTuple):
         return self.threads * (self.keys // 4 + 1) + staged
 
     def fits(self, limits: Limits) -> bool:
-        """Return whether it has whole subgroups and matrices, and keeps within the limits."""
-        is_whole = self.threads % self.shape.threads == self.keys % self.shape.depth == 0
+        """Return whether the tile has whole subgroups and matrices, and fits the limits."""
+        shape = self.shape
+        has_whole_rows = self.threads % shape.threads == shape.threads % shape.rows == 0
+        is_whole = has_whole_rows and self.keys % shape.depth == self.keys % shape.columns == 0
         nbytes = VECTOR_BYTES * (self.workgroup_vectors + 1)
         has_memory = nbytes <= limits.max_compute_workgroup_storage_size
         return is_whole and has_memory and self.threads <= limits.threads

@@ -1,4 +1,4 @@
-"""The kernel for batched matrix products, which reads both operands through strided views."""
+"""The kernels for batched matrix products, which read both operands through strided views."""
 
 import math
 from collections.abc import Mapping
@@ -10,7 +10,7 @@ from wgpu_backend.limits import VECTOR_BYTES, WORK_PER_BYTE, Limits
 
 from ..core.op import Op
 from ..core.plan import Dispatch, Memory, PlanBuilder, Shader, Target, fold_grid
-from ..core.splitting import Shape, blocks, ceil_div, dense_strides, runs
+from ..core.splitting import Shape, blocks, ceil_div, dense_strides, largest_block, runs
 from .access import Access, flattened
 from .elementwise import RESULT, ElementwiseOp
 from .expression import Expression
@@ -52,7 +52,12 @@ class ProductTile(NamedTuple):
 
 
 class MatrixProductTile(NamedTuple):
-    """The square block that a workgroup of 2 × 2 subgroups computes on matrix units."""
+    """The square block that a workgroup of 2 × 2 subgroups computes on matrix units.
+
+    Attributes:
+        shape: The shape of the adapter's matrices.
+        side: The number of rows, and of columns, in the block.
+    """
 
     shape: MatrixShape
     side: int
@@ -83,11 +88,18 @@ class MatrixProductTile(NamedTuple):
         return max(2 * self.stage_vectors, 4 * self.shape.rows * (self.side // 8 + 1))
 
     def fits(self, limits: Limits) -> bool:
-        """Return whether it keeps within the limits, and a thread's sums within its registers."""
+        """Return whether the tile divides evenly, and fits the limits and a thread's registers."""
+        shape, block = self.shape, self.side // 2
+        has_whole_matrices = block % shape.rows == block % shape.columns == 0
+        has_whole_steps = self.depth % shape.depth == 0
+        has_equal_loads = 4 * self.side % self.threads == 0
         # NVIDIA's and AMD's threads have 256 registers. Apple's and Intel's have at most 128.
-        most_sums = 128 if self.shape.operands == "f16" and self.shape.threads >= 32 else 64
+        most_sums = 128 if shape.operands == "f16" and shape.threads >= 32 else 64
         return (
-            self.side**2 <= most_sums * self.threads
+            has_whole_matrices
+            and has_whole_steps
+            and has_equal_loads
+            and self.side**2 <= most_sums * self.threads
             and self.threads <= limits.threads
             and VECTOR_BYTES * self.workgroup_vectors <= limits.max_compute_workgroup_storage_size
         )
@@ -135,7 +147,7 @@ class ProductOp(Op):
             return
         limits, (shape, views) = builder.limits, self._views(builder)
         tile: Tile | None = self._matrix_tile(shape, builder.target)
-        if not (tile and _takes_vectors(block := _block(shape, views, tile, limits), shape, views)):
+        if not (tile and (block := _matrix_block(shape, views, tile, limits))):
             tile = _tile_for(shape, builder.target)
             block = _block(shape, views, tile, limits)
         expression, constants = self.epilogue.for_shader(["result"])
@@ -163,7 +175,10 @@ class ProductOp(Op):
                 builder.add(Dispatch(shader, ranges, params, grid, _work(size), math.prod(size)))
 
     def _matrix_tile(self, shape: Shape, target: Target) -> MatrixProductTile | None:
-        """Return the largest tile for matrix units that the product fills, or None."""
+        """Return the tile for matrix units, or None if there are none or they do not suit.
+
+        That is the largest tile that the product fills, or else the smallest.
+        """
         units, limits = target.matrix_shape, target.limits
         if not (units and all(units.takes(info.dtype) for info in self.inputs.values())):
             return None
@@ -231,28 +246,56 @@ def _work(size: Shape) -> int:
     return math.prod(size[:-1]) * (size[-1] + 4 * WORK_PER_BYTE)
 
 
+def _most_terms(tile: Tile, limits: Limits) -> int:
+    """Return the most terms that one dispatch may add to a sum."""
+    return min(MAX_TERMS_PER_PASS, tile.depth * (limits.max_loop_iterations // 2))
+
+
+def _fits_a_dispatch(tile: Tile, size: Shape, limits: Limits) -> bool:
+    is_brief = _work(size) <= limits.max_work_per_submission
+    return is_brief and _workgroups(tile, size) <= limits.workgroups
+
+
 def _block(shape: Shape, views: Mapping[str, View], tile: Tile, limits: Limits) -> Shape:
     """Return the size of the pieces that each fit one dispatch."""
-    most_terms = min(MAX_TERMS_PER_PASS, tile.depth * (limits.max_loop_iterations // 2))
 
     def fits(size: Shape) -> bool:
         carried_bytes = 0 if size[-1] == shape[-1] else 4 * math.prod(size[:-1])
-        return (
-            _workgroups(tile, size) <= limits.workgroups
-            and _work(size) <= limits.max_work_per_submission
-            and carried_bytes <= limits.binding_bytes
-        )
+        return _fits_a_dispatch(tile, size, limits) and carried_bytes <= limits.binding_bytes
 
-    return block_that_fits((*shape[:-1], min(shape[-1], most_terms)), views.values(), fits)
+    terms = min(shape[-1], _most_terms(tile, limits))
+    return block_that_fits((*shape[:-1], terms), views.values(), fits)
 
 
-def _takes_vectors(block: Shape, shape: Shape, views: Mapping[str, View]) -> bool:
-    """Return whether pieces have whole sums, and each tensor has aligned runs of four in them."""
+def _matrix_block(
+    shape: Shape, views: Mapping[str, View], tile: Tile, limits: Limits
+) -> Shape | None:
+    """Return the size of the pieces for matrix units, or None if they cannot take the product.
+
+    Their kernel carries no sums over, so a piece is some whole tiles with all their terms.
+    """
+
+    def size_of(tiles: Shape) -> Shape:
+        covered = (count * side for count, side in zip(tiles[-2:], tile.size, strict=True))
+        return (*tiles[:-2], *map(min, covered, shape[-3:-1]), shape[-1])
+
+    def fits(tiles: Shape) -> bool:
+        size = size_of(tiles)
+        return _fits_a_dispatch(tile, size, limits) and all(v.fits(size) for v in views.values())
+
+    if shape[-1] > _most_terms(tile, limits) or not _has_vectors(shape, views):
+        return None
+    tiles = largest_block(shape[:-3] + _counts(tile, shape), fits)
+    return size_of(tiles) if fits(tiles) else None
+
+
+def _has_vectors(shape: Shape, views: Mapping[str, View]) -> bool:
+    """Return whether each tensor lies in aligned runs of four, along its terms or its own axis."""
     rows, columns, terms = range(len(shape) - 3, len(shape))
     own_axes = {"src": rows, "other": columns, "dst": columns}
     for name, (_, strides, start, _) in views.items():
         dense = terms if strides[terms] == 1 else own_axes[name]
         others = strides[:dense] + strides[dense + 1 :]
-        if strides[dense] != 1 or math.gcd(start, block[dense], shape[dense], *others) % 4:
+        if strides[dense] != 1 or math.gcd(start, shape[dense], *others) % 4:
             return False
-    return block[terms] == shape[terms]
+    return True
