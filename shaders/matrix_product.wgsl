@@ -40,7 +40,8 @@ const {{ name }}_start = {{ loop.index0 * tile.stage_vectors }}u;
 const {{ name }}_vectors = {{ (tile.depth if has_terms else tile.side) // shape.per_vector }}u;
 const {{ name }}_stride = {{ name }}_vectors + 1u;
 
-// One vector of the stage that starts at `first`, along its own axis, and at `term`. Past the ends, it has zeros.
+// Returns vector number `item` of the stage that starts at the row or column `first`, and at `term`. Past
+// the operand's edges, the vector has zeros.
 fn {{ name }}_vector(base: u32, first: u32, term: u32, item: u32) -> vec4u {
 $$   set between, along = (axis, term_axis) if has_terms else (term_axis, axis)
     let line = {{ "first" if has_terms else "term" }} + item / {{ name }}_vectors;

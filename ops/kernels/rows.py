@@ -12,7 +12,7 @@ from .reduction import FIELD_BYTES, FIELDS
 from .strided import View, strided_piece
 from .teams import Team
 
-# The loads of four elements that each thread holds: usually, and for the longest rows.
+# A thread usually holds this many quads (loads of four elements), and at most this many.
 USUAL_QUADS, MAX_QUADS = 4, 16
 
 
@@ -68,7 +68,8 @@ def _views(
 ) -> tuple[Shape, dict[str, View]] | None:
     """Return the shape of the rows, and each tensor's View along it and along a row's quads.
 
-    The result is None unless all are floats that have whole rows, which start at the axis `first`.
+    A row spans the axes from `first` on. The result is None unless every tensor is dense, holds
+    floats, and is not broadcast within a row.
     """
     shape, all_strides = op.dst.shape, []
     for name, memory in memories.items():

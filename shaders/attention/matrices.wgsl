@@ -1,12 +1,13 @@
-// plain.wgsl on matrix units, which compute both query · key and weights × value.
+// The attention of plain.wgsl on matrix units, which compute both query · key and weights × value.
 //
 // Layout:  see operands.wgsl. Query, key and value are loaded four elements at a time.
 // Threads: one for each row, all of one head. A subgroup keeps its rows' queries and sums as matrices.
 //          Only workgroup memory leads into a matrix or out of it, so for each stage of keys a thread
 //          reads its row of scores from there, and writes their weights over them.
 //
-// Scaling the sums takes the same detour. So the `base` of a row's weights only has to be near its
-// largest score, and moves when a weight would leave the range of float16.
+// A weight is exp(score − base). Moving a row's `base` means scaling its sums, which takes the same
+// detour through workgroup memory. So `base` only stays near the row's largest score, and moves when
+// a weight would leave the range of float16.
 
 $$ set shape = tile.shape
 $$ from "common/matrices.wgsl" import enable_matrices, declare_matrices, matrix_entry_point, own_subgroup, load_matrix, store_product, declare_block, multiply_block, staged_vector, keep_rolled with context
@@ -43,12 +44,14 @@ fn weights_of(scores: vec4f, base: f32) -> vec4f {
 }
 
 $$ for name, length in (("query", depth), ("key", depth), ("value", columns))
-// Past the end, it has zeros.
+// Returns one vector of a {{ name }} as the units' operands, with zeros past its end.
 fn {{ name }}_vector(base: u32, vector: u32) -> vec4u {
 {{ staged_vector(name, "base", "vector", "%du" % (length // 4)) }}
 }
 
 $$ endfor
+{#- Goes through the vectors of a stage that this thread loads. The caller gets the operand's name, the
+    variable that holds the vector, and its place in workgroup memory. #}
 $$ macro each_load(sides)
 $$   for name, upper, vectors, _ in sides
 $$     for first_item in range(0, tile.keys * vectors, threads)
@@ -61,6 +64,7 @@ $$     endfor
 $$   endfor
 $$ endmacro
 
+{#- Loads the stage that starts at the key `first` into variables. Past the last key, it repeats that. #}
 $$ macro fetch(sides, first)
 $$   call(name, next, _) each_load(sides)
 {{ coordinates("min(%s + line, params.keys - 1u)" % first, row_rank, rank, "key") }}
@@ -68,6 +72,7 @@ $$   call(name, next, _) each_load(sides)
 $$   endcall
 $$ endmacro
 
+{#- Stores the fetched vectors in workgroup memory. #}
 $$ macro stage(sides)
 $$   call(_, next, place) each_load(sides)
             shared_vectors[{{ place }}] = {{ next }};

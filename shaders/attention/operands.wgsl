@@ -1,9 +1,9 @@
 // The params and operands of both attention kernels.
 //
 // The box is (row axes, key axes), and each operand has a stride for each. Query and key then run
-// along their depth, and value and dst along their columns, by a `step`. Those four count loads, of
-// one element or four. Keys that are too many for one dispatch take several, which carry their
-// states over.
+// along their depth, and value and dst along their columns, by a `step`. The strides of these
+// four count loads, each of one element or four. Keys that are too many for one dispatch take
+// several, which carry their states over.
 
 $$ from "common/elements.wgsl" import declare_input, declare_output with context
 $$ from "common/strided.wgsl" import strided_params
@@ -13,7 +13,7 @@ $$ set dtypes, widths = dict(dtypes), dict(widths)
 struct Params {
     constants: array<vec4u, {{ expression.constant_vectors }}>,
     rows: u32,
-    queries: u32,  // the rows of which a workgroup may have any
+    queries: u32,  // in a run of rows; no workgroup spans two runs
     keys: u32,
     zero: u32,  // hides a loop's count from the compiler
     // As bits: the result of a row whose keys are all masked, and of one that has a NaN.
@@ -40,7 +40,7 @@ $$ if not suspends
 $$ endif
 
 $$ for name, length in (("query", depth), ("key", depth), ("value", columns))
-// Past the end, it has zeros.
+// Returns four elements of a {{ name }}, with zeros past its end.
 fn {{ name }}_quad(base: u32, quad: u32) -> vec4f {
 $$   if widths[name] == 4
     return load_{{ name }}(base + quad);

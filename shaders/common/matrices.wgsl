@@ -4,8 +4,8 @@
     runs anywhere at any vendor's shape, slowly, for the tests.
 
     Matrices lie in the kernel's `var<workgroup> shared_vectors: array<vec4u>`, and offsets and
-    strides count its vectors. They are macros since a function would hide from Tint that a matrix is
-    in range, and its check makes the driver load each element by itself. #}
+    strides count its vectors. These are macros since a function would hide from Tint that a matrix is
+    in range, and Tint's check makes the driver load each element by itself. #}
 
 {#- Goes before every declaration. #}
 $$ macro enable_matrices()
@@ -97,7 +97,7 @@ $$ endmacro
 
 {#- The body of a function that returns one vector of the units' operands, from an input that is declared
     four elements wide. It is number `vector` of a line of `quads` loads that starts at `base`. Past the
-    end, it has zeros. Choosing those after the load would wait for it. #}
+    line's end the vector has zeros. A branch gives them, since a `select` would wait for the load. #}
 $$ macro staged_vector(name, base, vector, quads)
 $$   for part in range(shape.per_word)
 $$     set quad = "%du * %s + %du" % (shape.per_word, vector, part)
@@ -109,8 +109,8 @@ $$   endfor
     return vec4u({% for part in range(shape.per_word) %}part_{{ part }}, {% endfor %});
 $$ endmacro
 
-{#- Goes into a loop over stages. NVIDIA's compiler would unroll an innermost one eight times, which
-    overflows the instruction cache, and moves each load down to its use. #}
+{#- An inner loop that never runs, for the body of a loop over stages. NVIDIA's compiler would unroll an
+    innermost loop eight times, which overflows the instruction cache, and moves each load down to its use. #}
 $$ macro keep_rolled()
         for (var never = 0u; never < params.zero; never++) {
             workgroupBarrier();

@@ -17,6 +17,9 @@ $$ set stages = range(0, terms, 2 * tile.depth) | length
 fn words_of(quad: Fetched) -> vec2u {
 $$ if src_width == 4
     return quad.raw[0];
+$$ elif shape.is_emulated
+    // naga has no bitcast from vec2h.
+    return vec2u(pack2x16float(vec2f(vec2h(quad.raw[0], quad.raw[1]))), pack2x16float(vec2f(vec2h(quad.raw[2], quad.raw[3]))));
 $$ else
     return vec2u(bitcast<u32>(vec2h(quad.raw[0], quad.raw[1])), bitcast<u32>(vec2h(quad.raw[2], quad.raw[3])));
 $$ endif

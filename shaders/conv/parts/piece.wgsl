@@ -2,9 +2,9 @@
 //
 // A piece computes consecutive output positions and a range of output channels ("columns") in each
 // of a few groups, from a box of taps and a range of input channels. A "lane" is one of those
-// channels or a word of them: four for an 8-bit dot product, and two for matrix units. The taps and
-// their lanes are the piece's "terms". Packed weights are a [term][group][column] matrix, padded
-// with the weight of zero.
+// channels or a word of them: four for an 8-bit dot product, and two for float16 matrix units. The
+// taps and their lanes are the piece's "terms". Packed weights are a [term][group][column] matrix,
+// padded with the weight of zero.
 //
 // Coordinates are (depth, height, width). They are unsigned and wrap, so one comparison with
 // src_size finds the padding on both sides.
