@@ -232,6 +232,7 @@ def layers(device: Device) -> Iterator[CheckCase]:
         for function, arguments, expected in calls:
             compute = partial(function, src, *arguments, device=device)
             yield CheckCase(f"{function.__name__} {dtype}", compute, expected, TOLERANCES[dtype])
+    yield from transformer_layers(device)
     ranks = np.int32(100 * random(3, 700))
     top = TopPositionsOp({"src": TensorInfo(ranks.shape, np.int32)}, TensorInfo((3, 50), np.int32))
 
@@ -239,6 +240,27 @@ def layers(device: Device) -> Iterator[CheckCase]:
         return top.run({"src": Tensor.from_numpy(ranks, device=device)}, device)
 
     yield CheckCase("top positions", top_positions, np.argsort(-ranks, kind="stable")[:, :50])
+
+
+def transformer_layers(device: Device) -> Iterator[CheckCase]:
+    """Yield cases of the sizes that a GPU computes on its matrix units, or a row in one pass."""
+    for dtype in FLOATS:
+        tokens = random(3, 2, 60, 24).astype(dtype)
+        # Later keys have larger scores, so that attention must scale the sums that it has so far.
+        tokens[1] *= np.linspace(0.1, 6, 60, dtype=dtype)[:, None]
+        query, key, value = tokens.astype(np.float64)
+        scores = query @ key.swapaxes(1, 2)
+        weights = np.exp(scores / 24**0.5)
+        centred = query - query.mean(-1, keepdims=True)
+        calls: list[tuple[Callable[..., Any], tuple[Any, ...], Array]] = [
+            (attention, tuple(tokens[1:]), weights / weights.sum(-1, keepdims=True) @ value),
+            (matmul, (tokens[1].swapaxes(1, 2),), scores),
+            (layer_norm, (24,), centred / np.sqrt(query.var(-1, keepdims=True) + 1e-5)),
+        ]
+        for function, arguments, expected in calls:
+            compute = partial(function, tokens[0], *arguments, device=device)
+            name = f"{function.__name__} of tokens {dtype}"
+            yield CheckCase(name, compute, expected, TOLERANCES[dtype])
 
 
 def windows(device: Device) -> Iterator[CheckCase]:
