@@ -34,6 +34,8 @@ from tests.pad_cases import MODES
 from tests.scatter_cases import DTYPES, FUNCTIONS
 from tests.support import ROOT, dispatches
 from wgpu_backend.limits import Limits
+from wgpu_ops.conv.families.matrices import Blocks, MatrixStemTile, SubgroupTile
+from wgpu_ops.conv.families.matrix_patch import MatrixPatchTile
 from wgpu_ops.conv.planning.convolution import plan_convolution
 from wgpu_ops.conv.schemes.split_k import SplitK
 from wgpu_ops.conv.schemes.winograd import Winograd
@@ -48,21 +50,31 @@ from wgpu_ops.kernels.sorting import TopPositionsOp
 from wgpu_ops.kernels.statistics import ReduceOp
 from wgpu_ops.kernels.windows import Filter
 from wgpu_ops.labelling.interface import check_label
+from wgpu_ops.layers.attention import AttentionInfo, check_attention
 from wgpu_ops.layers.elementwise import check_cast
+from wgpu_ops.layers.layer_norm import check_layer_norm
 from wgpu_ops.layers.matmul import check_matmul
 from wgpu_ops.layers.quantization import check_dequantize, check_quantize
+from wgpu_ops.layers.reductions import check_softmax
 from wgpu_ops.layers.resampling import check_resampling, labelling, sampling
 from wgpu_ops.layers.windowed import WindowOp
 from wgpu_ops.scans.operators import BlendOp, CutOp, WindowInTile
 from wgpu_ops.scattering.check import check_scatter
 
+MAIN = re.compile(r"^(fn main\(\)|\{\{ (matrix_)?entry_point).*\{$", re.MULTILINE)
 KERNELS = {
     path.relative_to(ROOT / "shaders").as_posix()
     for path in ROOT.glob("shaders/**/*.wgsl")
-    if re.search(r"^(fn main\(\)|\{\{ entry_point)", path.read_text("utf-8"), re.MULTILINE)
+    if MAIN.search(path.read_text("utf-8"))
 }
-# Planned only with matrix units, which `make test-dawn` takes through Tint.
-MATRIX_KERNELS = {"conv/matrices.wgsl", "conv/matrix_patch.wgsl", "conv/matrix_stem.wgsl"}
+# Planned only with matrix units. See `matrix_plans`, and tests/core/test_matrix_dialect.py.
+MATRIX_KERNELS = {
+    "attention/matrices.wgsl",
+    "conv/matrices.wgsl",
+    "conv/matrix_patch.wgsl",
+    "conv/matrix_stem.wgsl",
+    "matrix_product.wgsl",
+}
 # Those, and the ones that are planned only with float atomics.
 NATIVE_KERNELS = MATRIX_KERNELS | {"scatter/bucket_fill.wgsl", "scatter/bucket_fold.wgsl"}
 SMALL = Target(Limits(max_storage_buffer_binding_size=1024))
@@ -181,6 +193,38 @@ def neighbour_plans():
         op = problem_of(case((2, 5, 9, 9, 8), taps, 12, dtype=dtype, fast_math=True))
         fused = {"prologue": prologue, "gathered_groups": 3 if taps == 3 else 0}
         yield plan_on(kernel, replace(op, inputs=op.inputs | tables, **fused), Target())
+
+
+def row_plans(target):
+    """Rows that are normalised in one pass: the shortest, a transformer's, and the longest."""
+    for length, dtype in itertools.product((4, 768, 16_384), ("f4", "f2")):
+        src, row = ops.TensorInfo((9, length), dtype), ops.TensorInfo(length, dtype)
+        infos = {"src": src, "weight": row, "bias": row}
+        yield check_layer_norm(infos, (length, 1e-5)).plan_for(target)
+        yield check_softmax({"src": src}, None).plan_for(target)
+
+
+def matrix_plans(shape):
+    """Each kernel for matrix units of this shape, with and without what it can take over."""
+    target = Target(features=frozenset({"shader-f16"}), matrix_shape=shape)
+    dtype = "f4" if shape.operands == "f32" else "f2"
+    operands = dict.fromkeys(("query", "key", "value"), ops.TensorInfo((2, 20, 8), dtype))
+    yield check_attention(operands, AttentionInfo(True, None, False)).plan_for(target)
+    operands = dict.fromkeys(("src", "other"), ops.TensorInfo((2, 20, 20), dtype))
+    yield check_matmul(operands, None).plan_for(target)
+    table = {"table 0": ops.TensorInfo((1, 8), "f4")}
+    pointwise = problem_of(case((1, 9, 9, 8), 1, 12, dtype=dtype))
+    prologue = SRC - Expression.input("table 0")
+    fused = replace(pointwise, inputs=pointwise.inputs | table, prologue=prologue)
+    first = problem_of(case((1, 9, 9, 3), (1, 2), 12, dtype=dtype))
+    for family, op in [
+        (SubgroupTile, replace(fused, dst_is_planar=True)),
+        (MatrixPatchTile, replace(fused, gathered_groups=3)),
+        (MatrixStemTile, first),
+    ]:
+        tile = family.of(Blocks(2, 1, 4, 2, steps=1), shape)
+        if tile.suits(op, target.limits):
+            yield plan_on(tile, op, target)
 
 
 def model_plans():

@@ -17,6 +17,7 @@ import wgpu_ops as ops
 from wgpu_backend.adapter import choose_adapter
 from wgpu_backend.discovery import choose_runtime
 from wgpu_backend.runtimes.connection import Connection
+from wgpu_ops.core.op import Instance
 from wgpu_ops.core.plan import Dispatch
 from wgpu_ops.core.program import Program
 from wgpu_ops.core.templates import render
@@ -156,6 +157,33 @@ def keeping_limits(device):
 
     with mock.patch.object(Program, "__init__", checking):
         yield
+
+
+@contextmanager
+def noting_shaders():
+    """Yield a list of the shaders of the operators set up in the block, whose limits it checks."""
+    set_up, shaders = Instance.__init__, []
+
+    def noting(instance, name, infos, program, device):
+        assert_keeps_limits(program.plan, device._manager.limits)
+        shaders.extend(step.shader for step in program.plan.steps if isinstance(step, Dispatch))
+        set_up(instance, name, infos, program, device)
+
+    with mock.patch.object(Instance, "__init__", noting):
+        yield shaders
+
+
+@contextmanager
+def running_only(*expected):
+    """Check that the block runs these templates and no others, and yield its list of shaders."""
+    with noting_shaders() as shaders:
+        yield shaders
+    assert {shader.template for shader in shaders} == set(expected)
+
+
+def values_of(constant, shaders):
+    """The values that a template constant has in those shaders that have it."""
+    return {value for shader in shaders for name, value in shader.constants if name == constant}
 
 
 @contextmanager

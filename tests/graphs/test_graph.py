@@ -51,7 +51,7 @@ def test_ops_run_ops_on_their_own_scratch(device):
 def test_only_what_comes_from_an_operand_is_packed_ahead():
     infos = {"src": MATRICES, "other": MATRICES}
     inline, ahead = Attention(infos, MATRICES), check_matmul(infos, None)
-    plan = inline.plan_for(Target())
+    plan = inline.plan_for(Target(is_software=True))  # A GPU's softmax needs no scratch.
     assert (plan.packing, plan.packed, plan.packed_from) == ([], {}, set())
     # The two softmaxes share their scratch.
     assert sum(name.startswith("others") for name in plan.scratch) == 1

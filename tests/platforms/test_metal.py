@@ -1,7 +1,8 @@
 """Translates every shader to Metal's language: `make test-metal`.
 
 The translator is naga 30.1.0, as built for npm's naga-wasm. That is one version after the naga in
-wgpu. No compiler for Metal exists outside macOS, so the translations are not compiled.
+wgpu. No compiler for Metal exists outside macOS, so the translations are not compiled. naga lacks
+Dawn's dialect for matrix units, so their kernels are translated in the emulated form.
 """
 
 import json
@@ -9,7 +10,15 @@ import subprocess
 
 import pytest
 
-from tests.shader_variants import KERNELS, MATRIX_KERNELS, benchmark_shaders, sources_of, variants
+from tests.matrix_shapes import EMULATED
+from tests.shader_variants import (
+    KERNELS,
+    benchmark_shaders,
+    matrix_plans,
+    shaders_of,
+    sources_of,
+    variants,
+)
 from tests.support import ROOT
 from wgpu_backend.adapter import OPTIONAL_FEATURES
 from wgpu_backend.tally import TICK_SOURCE
@@ -37,11 +46,12 @@ def translations():
         for features in (frozenset(), FEATURES)
         for shader in (*variants(features), *benchmark_shaders(Target(features=features)))
     ]
+    shaders += shaders_of(plan for shape in EMULATED.values() for plan in matrix_plans(shape))
     sources = sources_of(dict.fromkeys(shaders))
     return [*zip(sources.values(), to_metal(sources), strict=True)]
 
 
-@pytest.mark.parametrize("kernel", sorted(KERNELS - MATRIX_KERNELS))
+@pytest.mark.parametrize("kernel", sorted(KERNELS))
 def test_it_translates(translations, kernel):
     own = [result for template, result in translations if template == kernel]
     assert own

@@ -1,4 +1,4 @@
-"""What AMD's compiler in Mesa makes of the benchmark's layers: `make test-amd`. Nothing runs."""
+"""What AMD's compiler in Mesa makes of typical layers: `make test-amd`. Nothing runs."""
 
 import functools
 import json
@@ -12,12 +12,12 @@ from tests.support import run_python
 
 COMPILE = """
 import sys, wgpu_ops as ops
-from tests.shader_variants import benchmark_shaders
+from tests.shader_variants import benchmark_shaders, row_plans, shaders_of
 from wgpu_ops.core.templates import render
 {fault}
 device = ops.Device("RADV")
 is_trusted = device.adapter._converts_to_nearest
-shaders = benchmark_shaders(device._target)
+shaders = benchmark_shaders(device._target) + shaders_of(row_plans(device._target))
 for shader in {{render(each, is_trusted).wgsl: each for each in shaders}}.values():
     name = dict(shader.constants).get("tile", "")
     print("\\nKERNEL", shader.template, name, file=sys.stderr, flush=True)

@@ -8,8 +8,9 @@ from unittest import mock
 import pytest
 
 import wgpu_ops as ops
-from tests.shader_variants import KERNELS
-from tests.support import spying_on
+from tests.matrix_shapes import device_with
+from tests.shader_variants import KERNELS, MATRIX_KERNELS
+from tests.support import running_only, spying_on
 from wgpu_backend.runtimes.connection import Connection
 from wgpu_ops.cli import check, check_cases, main
 
@@ -38,12 +39,22 @@ def test_a_sound_adapter_passes_and_no_kernel_is_left_out(device, capsys):
     assert platform.node() not in report.split()
     lacking = set()
     if device._target.matrix_shape is None:
-        lacking |= {"conv/matrices.wgsl", "conv/matrix_patch.wgsl", "conv/matrix_stem.wgsl"}
+        lacking |= MATRIX_KERNELS
+    elif device._target.matrix_shape.operands == "f32":
+        lacking.add("conv/matrix_stem.wgsl")
+    if device.adapter.kind == "software":
+        lacking.add("normalize_rows.wgsl")
     if "shader-float32-atomic" not in device.features or device.adapter.kind == "software":
         lacking |= {"scatter/bucket_fill.wgsl", "scatter/bucket_fold.wgsl"}
     if "timestamp-query" not in device.features:
         lacking.add("marker.wgsl")
     assert KERNELS - {call.args[1] for call in compiled.call_args_list} <= lacking
+
+
+def test_a_gpu_is_also_checked_on_the_kernels_that_only_it_plans():
+    cases = check_cases.transformer_layers(device_with("intel"))
+    with running_only("attention/matrices.wgsl", "matrix_product.wgsl", "normalize_rows.wgsl"):
+        assert [check.fault_of(case) for case in cases if "float16" in case.name] == [None] * 3
 
 
 @pytest.mark.parametrize(
