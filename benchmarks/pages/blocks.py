@@ -1,13 +1,16 @@
 """The tables and sentences that the pages take from saved runs, each named after its marker."""
 
+import itertools
+import re
 from collections.abc import Iterable, Sequence
 from statistics import geometric_mean
 
-from ..contenders import DAWN, FAST, OURS
+from ..contenders import DAWN, FAST, NNUNET, OURS, TOTALSEGMENTATOR
 from ..goals import FOR_MATRIX_UNITS
 from ..workloads.conv import CONVOLUTIONS, Conv
 from ..workloads.pad import PADS
 from ..workloads.scatter import SCATTERS
+from ..workloads.totalsegmentator import TOTALS
 from .saved import NETWORKS, RIVALS, SavedRuns, three_digits
 
 PAD_NAMES = [pad.name for pad in PADS if pad.margin]
@@ -15,13 +18,16 @@ PAD_NAMES = [pad.name for pad in PADS if pad.margin]
 
 def headlines(runs: SavedRuns) -> str:
     """Return the README's table, which compares each network with its fastest peer."""
-    ours, nnunet = runs.entries[OURS.title, "ct"], runs.entries["nnU-Net", "ct"]
-    ct_times = (
-        f"**{ours['seconds']:.1f} s**, {ours['host_bytes'] / 2**30:.1f} GiB of RAM",
-        f"nnU-Net: {_span(nnunet['seconds_range'])} s, {nnunet['host_gib']:.0f} GiB",
-    )
-    job = "A 512 × 512 × 300 CT through one fold of an nnU-Net without mirroring, file to file"
-    rows = [[job, *ct_times, "", ""]]
+    rows = []
+    for name, peer, job in (
+        ("total", TOTALSEGMENTATOR, "TotalSegmentator's `--ml` on a 512 × 512 × 300 CT"),
+        ("total_fast", TOTALSEGMENTATOR, "The same with `--fast`"),
+        ("ct_mirrored", NNUNET, "That CT through one fold of an nnU-Net, with mirroring"),
+    ):
+        ours, theirs = (runs.entries[each.title, name] for each in (OURS, peer))
+        own = f"**{ours['seconds']:.1f} s**, {ours['host_bytes'] / 2**30:.1f} GiB of RAM"
+        other = f"{peer.title}: {theirs['seconds']:.0f} s, {theirs['host_bytes'] / 2**30:.0f} GiB"
+        rows.append([job, own, other, "", ""])
     for name, job in (
         ("net_nnunet", "Its 3D U-Net on 128³"),
         ("scan", "That U-Net in windows over 420 × 256 × 256, from array to labels"),
@@ -59,35 +65,54 @@ def cudnn_float16(runs: SavedRuns) -> str:
 
 def machine(runs: SavedRuns) -> str:
     """Return the hardware, versions and dates of the measured runs."""
-    card, backend, driver, host, date = (
-        _distinct(run[key] for run in runs.measured)
-        for key in ("card", "backend", "driver", "host", "date")
+    card, backend, host, date = (
+        _distinct(run[key] for run in runs.measured) for key in ("card", "backend", "host", "date")
     )
+    # Each runtime words the driver's version in its own way.
+    driver = _distinct(re.findall(r"\d[\d.]*", run["driver"])[0] for run in runs.measured)
     torch = _distinct(run["versions"]["torch"] for run in runs.measured)
     return f"{card} ({backend}, driver {driver}; {host}), beside PyTorch {torch}, on {date}"
 
 
 def ct(runs: SavedRuns) -> str:
-    """Return the table of the CT's times and memory."""
-    rows = []
-    for name in "ct", "ct_mirrored":
-        ours = runs.entries[OURS.title, name]
-        figures = ours["seconds"], ours["host_bytes"] / 2**30, ours["device_bytes"] / 2**30
-        rows.append([name, "wgpu-ops", *(f"{figure:.2f}" for figure in figures)])
-    nnunet = runs.entries["nnU-Net", "ct"]
-    memory = three_digits(nnunet["host_gib"]), three_digits(nnunet["device_gib"])
-    rows.append(["ct", "nnU-Net on CUDA", _span(nnunet["seconds_range"]), *memory])
-    return _table(["Workload", "Program", "Seconds", "Host GiB", "Card GiB"], rows)
+    """Return the table of the CT's times and memory, through nnU-Net."""
+    return _jobs(runs, ["ct", "ct_mirrored"], NNUNET.title)
 
 
-def nnunet_details(runs: SavedRuns) -> str:
-    """Return the sentences on where nnU-Net's time goes, and on how well our labels agree."""
-    nnunet = runs.entries["nnU-Net", "ct"]
+def ct_details(runs: SavedRuns) -> str:
+    """Return the sentences on a first run, on nnU-Net's time, and on how well the labels agree."""
+    ours, nnunet = (runs.entries[each.title, "ct_mirrored"] for each in (OURS, NNUNET))
     return (
-        f"It resamples and labels the scores in {_span(nnunet['labelling_seconds_range'])} s.\n"
-        f"At least {nnunet['strict_agreement']:.3%} of our labels equal its labels in strict "
-        f"float32, and {nnunet['stock_agreement']:.2%} equal its default ones"
+        f"With an empty shader cache, `ct_mirrored` takes {ours['first_run']:.1f} s. nnU-Net "
+        f"spends {nnunet['network']:.0f} s on the network, and {nnunet['labelling']:.0f} s on "
+        f"resampling and labelling the scores.\nOf its labels in strict float32, "
+        f"{nnunet['strict_agreement']:.3%} equal ours in float32, "
+        f"{nnunet['auto_with_strict']:.2%} our default ones, and "
+        f"{nnunet['stock_with_strict']:.2%} its own default ones"
     )
+
+
+def totals(runs: SavedRuns) -> str:
+    """Return the table of the times and memory of TotalSegmentator's command."""
+    return _jobs(runs, [each.name for each in TOTALS], TOTALSEGMENTATOR.title)
+
+
+def totals_agreement(runs: SavedRuns) -> str:
+    """Return the shares of our labels that equal TotalSegmentator's."""
+    full, fast = (runs.entries[TOTALSEGMENTATOR.title, n] for n in ("total", "total_fast"))
+    return f"{full['agreement']:.2%} of the labels agree, and {fast['agreement']:.2%} with `--fast`"
+
+
+def _jobs(runs: SavedRuns, workloads: Sequence[str], peer: str) -> str:
+    """Format the time and memory of whole processes, with the peer's wherever it was timed."""
+    rows = []
+    for name, title in itertools.product(workloads, (OURS.title, peer)):
+        if "seconds" in (entry := runs.entries.get((title, name), {})):
+            time = three_digits(entry["seconds"])
+            time += f" ({runs.speedup(OURS.title, peer, name):.1f}×)" if title == peer else ""
+            sizes = (f"{entry[kind] / 2**30:.1f}" for kind in ("host_bytes", "device_bytes"))
+            rows.append([name, title, time, *sizes])
+    return _table(["Workload", "Program", "Seconds", "Host GiB", "Card GiB"], rows)
 
 
 def starts(runs: SavedRuns) -> str:
@@ -122,6 +147,21 @@ def convolutions(runs: SavedRuns) -> str:
         means = (f"{_mean(runs, each, *pair):.2f}×" for each in (CONVOLUTIONS, FOR_MATRIX_UNITS))
         rows.append([our_title, peer_title, *means, _speedups(_ratios(runs, CONVOLUTIONS, *pair))])
     return _table(["wgpu-ops", "cuDNN", "All layers", "Wide layers", "Range"], rows)
+
+
+def layers(runs: SavedRuns) -> str:
+    """Return the table of the products, attention and connected components."""
+    rows = [
+        [name, title, peer, *_compared(runs, name, OURS.title, peer)]
+        for name, title, peer in (
+            ("linear_4096", "`linear`, 4096³", "PyTorch"),
+            ("linear_4096_float16", "The same in float16", "PyTorch"),
+            ("attention_float16", "`attention` on 8 × 16 × 1024 × 64 in float16", "PyTorch"),
+            ("label_bone", "`label` on the CT above 300 HU", "CuPy"),
+            ("label_body", "The same above −500 HU", "CuPy"),
+        )
+    ]
+    return _table(["Workload", "Call", "Peer", "wgpu-ops", "The peer"], rows)
 
 
 def pad_and_scatter(runs: SavedRuns) -> str:
@@ -159,10 +199,6 @@ def _mean(runs: SavedRuns, layers: Sequence[Conv], ours: str, peer: str, suffix:
 def _speedups(ratios: Iterable[float]) -> str:
     ordered = sorted(ratios)
     return f"{ordered[0]:.2f}× to {ordered[-1]:.2f}×"
-
-
-def _span(bounds: Sequence[float]) -> str:
-    return " to ".join(map(three_digits, bounds))
 
 
 def _distinct(values: Iterable[str]) -> str:

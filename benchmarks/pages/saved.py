@@ -14,6 +14,7 @@ NETWORKS = {
     "net_resenc": "Residual 3D U-Net, 128³",
     "net_nnunet2d": "2D U-Net, 8 × 512²",
     "net_resnet50": "ResNet-50, 32 × 224²",
+    "net_convnext": "ConvNeXt-T, 32 × 224²",
     "net_vit": "ViT-B/16, 8 × 224²",
 }
 # Each of our two ways to run a network, and the peers that it is compared with.
@@ -24,10 +25,9 @@ class SavedRuns:
     """The results in a folder of JSON files.
 
     Each workload may be in only one measured run, so that it is compared with peers from that run.
-    A file with the key `carried_over` holds earlier figures, and is exempt.
 
     Attributes:
-        measured: The contents of each file that is not carried over.
+        measured: The contents of each file.
         entries: The seconds and other figures, by contender and workload.
     """
 
@@ -36,8 +36,7 @@ class SavedRuns:
         self.entries: dict[tuple[str, str], dict[str, Any]] = {}
         for path in sorted(folder.glob("*.json")):
             run = json.loads(path.read_text(encoding="utf-8"))
-            if "carried_over" not in run:
-                self.measured.append(run)
+            self.measured.append(run)
             for contender, column in run["results"].items():
                 for workload, entry in column.items():
                     if (contender, workload) in self.entries:
