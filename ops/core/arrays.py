@@ -105,7 +105,8 @@ def converted(name: str, array: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[A
         # NumPy is slow to convert a network's weights to float16, and to test the results.
         most = float(np.finfo(dtype).max)
         if -most <= float(array.min()) and float(array.max()) <= most:
-            copy_into(result := np.empty_like(array, dtype), array)
+            with np.errstate(under="ignore"):
+                copy_into(result := np.empty_like(array, dtype), array)
             return result
     with np.errstate(all="ignore"):
         result = array.astype(dtype)

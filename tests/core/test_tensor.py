@@ -196,3 +196,8 @@ def test_a_large_array_is_narrowed_as_a_small_one_is(special):
     else:
         narrow = converted("it", array, np.dtype("f2"))
         np.testing.assert_array_equal(narrow, array.astype("f2"), strict=True)
+
+
+def test_a_large_array_may_underflow_where_numpy_is_set_to_raise():
+    with np.errstate(all="raise"):
+        assert not converted("it", np.full(2**21, 1e-9, "f4"), np.dtype("f2")).any()
