@@ -1,7 +1,11 @@
 """A device keeps within its card's memory, and says so when that is too little."""
 
 import dataclasses
+import functools
 import sys
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
 from unittest import mock
 
 import numpy as np
@@ -107,3 +111,31 @@ def test_vulkan_gives_the_size_of_a_card(device):
 def test_without_vulkan_the_size_is_unknown():
     with mock.patch.object(vulkan, "_load", side_effect=OSError):
         assert vulkan.memory_size(0x10DE, 0x2330) is None
+
+
+def test_a_card_is_asked_once_and_not_while_another_thread_loads_drivers(device, monkeypatch):
+    describe, loading, overlaps = desktop.describe, threading.Event(), []
+
+    def load_drivers():
+        loading.set()
+        time.sleep(0.2)
+        loading.clear()
+        return []
+
+    def memory_size(*_):
+        overlaps.append(loading.is_set())
+        time.sleep(0.05)
+
+    monkeypatch.setattr(
+        desktop, "describe", lambda x: dataclasses.replace(describe(x), kind="discrete")
+    )
+    monkeypatch.setattr(desktop, "_watch_forks", lambda _: None)
+    monkeypatch.setattr(desktop, "_card_bytes", functools.cache(desktop._card_bytes.__wrapped__))
+    monkeypatch.setattr(vulkan, "memory_size", memory_size)
+    with ThreadPoolExecutor(3) as pool:
+        pool.submit(
+            desktop.find_adapters, mock.Mock(**{"gpu.enumerate_adapters_sync": load_drivers})
+        )
+        assert loading.wait(60)
+        [*pool.map(ops.Device, [device.adapter] * 2)]
+    assert overlaps == [False]

@@ -6,6 +6,7 @@ import logging
 import os
 import platform
 import re
+import threading
 import traceback
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator
@@ -33,12 +34,14 @@ SECONDS_BETWEEN_INTERRUPTS = 0.05
 _BYTES_PER_THREAD = 4 * 2**20
 # For the blocks that wgpu allocates buffers from, the shader compiler and Python itself.
 _HOST_RESERVE_BYTES = 2**29
+# Two threads must not load drivers at once, nor one change the environment that a driver reads.
+_probing_lock = threading.Lock()
 
 
 def find_adapters(api: Any) -> list[Handle]:
     """Return the adapter handles of `api` (wgpu or wgpudawn), and start watching for forks."""
     _watch_forks(api)
-    with _quiet_discovery():
+    with _probing_lock, _quiet_discovery():
         return list(api.gpu.enumerate_adapters_sync())
 
 
@@ -107,7 +110,8 @@ class Connection(connection.Connection):
         kind = describe(adapter).kind
         self._uses_host_memory = kind == "software"
         if kind == "discrete":
-            self.card_bytes = _card_bytes(adapter.info["vendor_id"], adapter.info["device_id"])
+            with _probing_lock:  # Outside the cache, so that two threads ask only once.
+                self.card_bytes = _card_bytes(adapter.info["vendor_id"], adapter.info["device_id"])
         # Keeps promises alive: the library calls back into them even after Ctrl-C ended the wait.
         self._promises: list[Handle] = []
         with self._checked():
