@@ -190,3 +190,23 @@ def test_a_compilers_error_stays_in_its_thread(monkeypatch):
         resumed.set()
     with pytest.raises(ops.DeviceError, match="no WGSL"):
         finish()
+
+
+def test_what_other_threads_print_while_dawn_starts_is_kept_and_its_notes_are_not():
+    program = """
+import sys, threading, wgpu_ops as ops
+from wgpu_backend.runtimes import desktop
+
+def find_adapters(api, find=desktop.find_adapters):
+    handles = find(api)
+    print("Warning: a note.\\n - While probing\\n    at Probe (a.cpp:1)\\n", file=sys.stderr)
+    thread = threading.Thread(target=lambda: print("loaded\\n  label 1", file=sys.stderr))
+    thread.start()
+    thread.join()
+    return handles
+
+desktop.find_adapters = find_adapters
+ops.adapters("dawn")
+"""
+    result = run_python("-c", program)
+    assert (result.returncode, result.stderr) == (0, "loaded\n  label 1\n")

@@ -3,11 +3,13 @@
 import dataclasses
 import math
 import os
+import re
+import sys
+import tempfile
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
-from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from .. import internals
 from ..adapter import Adapter, MatrixShape
@@ -44,6 +46,8 @@ _TOGGLES = [
     "disable_workgroup_init",
 ]
 _STDERR = 2
+# One of Dawn's notes: a line with its severity, and any lines that say where it arose.
+_NOTE = re.compile(rb"^(Info|Warning|Error): .*\n( - While .*\n| +at \S+ \(.*\n|\r?\n)*", re.M)
 _stderr_lock = threading.Lock()
 _unused_handles: dict[int, Handle] = {}
 
@@ -55,7 +59,7 @@ def discover() -> list[tuple[Adapter, Handle]]:
 
     A Dawn adapter handle can open only one device, so later connections look up a fresh one.
     """
-    with _without_stderr():
+    with _without_notes():
         extras.set_instance_extras(
             enable_toggles=_TOGGLES, disable_toggles=["timestamp_quantization"]
         )
@@ -64,22 +68,35 @@ def discover() -> list[tuple[Adapter, Handle]]:
 
 
 def _fresh_handles() -> list[Handle]:
-    with _without_stderr():
+    with _without_notes():
         handles = desktop.find_adapters(wgpudawn)
     # Dawn may also list an adapter that computes nothing.
     return [handle for handle in handles if handle.info["backend_type"] != "Null"]
 
 
 @contextmanager
-def _without_stderr() -> Iterator[None]:
-    """Silence stderr, where Dawn prints notes on the drivers that it probes with no off switch."""
+def _without_notes() -> Iterator[None]:
+    """Drop the notes that Dawn prints to stderr, with no off switch, on the drivers that it probes.
+
+    All threads share stderr, so whatever else they write meanwhile is passed on afterwards.
+    """
+    # On Windows, Python's writes to a console fail while its descriptor leads elsewhere.
+    is_unsafe = sys.platform == "win32" and os.isatty(_STDERR) and threading.active_count() > 1
     with _stderr_lock, ExitStack() as stack:
-        with suppress(OSError):  # A daemon may have closed it.
-            saved = os.dup(_STDERR)
-            stack.callback(os.close, saved)
-            stack.callback(os.dup2, saved, _STDERR)
-            os.dup2(stack.enter_context(Path(os.devnull).open("wb")).fileno(), _STDERR)
+        with suppress(OSError):  # A daemon may have closed it, or have no temporary folder.
+            if not is_unsafe:
+                stack.callback(os.close, saved := os.dup(_STDERR))
+                stack.callback(_pass_on, held := stack.enter_context(tempfile.TemporaryFile()))
+                stack.callback(os.dup2, saved, _STDERR)
+                os.dup2(held.fileno(), _STDERR)
         yield
+
+
+def _pass_on(held: IO[bytes]) -> None:
+    """Write a file's contents to stderr, except for Dawn's notes."""
+    held.seek(0)
+    with suppress(OSError), open(_STDERR, "wb", closefd=False) as stderr:
+        stderr.write(_NOTE.sub(b"", held.read()))
 
 
 def _describe(handle: Handle) -> Adapter:
