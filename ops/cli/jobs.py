@@ -45,7 +45,9 @@ class FileOptions(NamedTuple):
     @classmethod
     def taken_from(cls, options: dict[str, Any]) -> "FileOptions":
         """Remove these options from a command's, and return them."""
-        return cls(**{name: options.pop(name) for name in cls._fields if name in options})
+        given = cls(**{name: options.pop(name) for name in cls._fields if name in options})
+        # Decided now, since stderr is no terminal while Dawn starts on another thread.
+        return given._replace(progress=given.progress or sys.stderr.isatty())
 
     def is_for_a_folder(self, given: Files, first_output: str) -> bool:
         """Return whether the command names a folder of scans, and folders for their results."""
@@ -69,7 +71,7 @@ class FileOptions(NamedTuple):
         In a folder, the outputs in `fixed_suffixes` get those in place of `--suffix`.
         """
         deciding = {name: x for name, x in options.items() if name not in LIMITS}
-        deciding["version"], progress = __version__, self.progress or sys.stderr.isatty()
+        deciding["version"], progress = __version__, self.progress
         work = Work(
             pipeline, deciding, self.overwrite, self.skip_done, self.table, progress, self.listener
         )

@@ -15,6 +15,7 @@ from wgpu_backend.errors import ValidationError
 from ..core.device import default_device, opening_default_device
 from ..files.formats import FORMATS
 from ..layers.checks import FLOATS
+from ..nnunet.predictor import AUTO
 from ..onnx.options import DEFAULT_MAX_FOLDED_GIB
 from ..pipeline.folders import Files
 from ..pipeline.pipeline import Pipeline
@@ -96,8 +97,8 @@ def _run(
     files = FileOptions.taken_from(options)
     is_chosen = any("=" in word for word in outputs)
     choice: dict[str, Any] = {"outputs": lambda names: [*_paths_by_name("output", outputs, names)]}
-    # The GPU opens while the model and the first case are read.
-    with opening_default_device(options.get("precision")):
+    # The GPU opens while the model and the first case are read. A folder is an nnU-Net.
+    with opening_default_device(options.get("precision", AUTO if path.is_dir() else None)):
         pipeline = Pipeline.load(path, **options, **(choice if is_chosen else {}))
         targets = _paths_by_name("output", outputs, pipeline._blueprint.outputs)
         if repeated := [name for name, paths in targets.items() if len(paths) > 1]:

@@ -1,7 +1,9 @@
 """`precision="auto"`, with a planted verdict and planted overflows."""
 
+import sys
 from dataclasses import replace
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -90,6 +92,25 @@ def test_every_way_in_defaults_to_auto_and_has_a_way_back(runs, monkeypatch):
     assert runs == ["float16"] * 4 + ["float32"] * 4
     with pytest.raises(ops.ValidationError, match=r"expected .*auto"):
         ops.nnUNetPredictor(precision="half")
+
+
+def test_the_run_command_expects_auto_before_it_opens_a_device_for_a_folder(runs, monkeypatch):
+    expected = []
+    monkeypatch.setattr("wgpu_ops.core.device.expect_model", expected.append)
+    save_scan("a.nii", np.int16(99 * IMAGE[0]), SPACING)
+    main(["run", str(folders.model()), "a.nii", "-o", "labels.nii"])
+    assert (expected[0], runs) == ("auto", ["float16"])
+
+
+def test_a_terminal_gets_its_bar_although_stderr_is_held_while_the_device_opens(monkeypatch):
+    def hold_stderr(_):
+        monkeypatch.setattr(sys.stderr, "isatty", lambda: False)
+
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    monkeypatch.setattr("wgpu_ops.core.device.expect_model", hold_stderr)
+    monkeypatch.setattr("wgpu_ops.cli.jobs.Work", work := mock.Mock())
+    main(["segment", str(folders.model()), save_scan(), "-o", "labels.nii"])
+    assert work.call_args.args[5] is True
 
 
 @pytest.mark.parametrize(
