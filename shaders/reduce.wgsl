@@ -81,7 +81,7 @@ $$ endfor
     return States(
 $$ for lane in range(width)
 $$   if inputs[0][0] == "src"
-        state_of({{ ("src_values[%d]" if is_integer else "gated(src_values[%d], weight)") % lane }}, position),
+        state_of({{ ("src_values[%d]" if is_integer else "gated(f32(src_values[%d]), weight)") % lane }}, position),
 $$   else
         State({% for name, _ in inputs %}{{ name }}_values[{{ lane }}], {% endfor %}),
 $$   endif

@@ -23,7 +23,7 @@ def onnx_runtime(path, inputs):
 
 def save(path, signature, body, opset=18, **constants):
     """A constant is an array, a list of integers, or the shape of random numbers."""
-    header = f'<ir_version: 9, opset_import: ["" : {opset}, "vendor" : 1]>'
+    header = f'<ir_version: 9, opset_import: ["" : {opset}, "vendor" : 1, "com.microsoft" : 1]>'
     model = onnx.parser.parse_model(f"{header} graph {signature} {{ {body} }}")
     for seed, (name, value) in enumerate(constants.items()):
         array = random(*value, seed=seed) if isinstance(value, tuple) else np.asarray(value)
@@ -59,3 +59,12 @@ def memory_over_live_set(model):
         for step in range(len(plan.nodes) + 2)
     )
     return sum(arena.nbytes for arena in plan.layout.arenas) / live
+
+
+def optimized_by_onnx_runtime(path):
+    """Replace a model by what ONNX Runtime's optimiser makes of it, and return its operators."""
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
+    options.optimized_model_filepath = str(path)
+    onnxruntime.InferenceSession(path.read_bytes(), options, ["CPUExecutionProvider"])
+    return {node.op_type for node in onnx.load(path).graph.node}

@@ -82,9 +82,10 @@ class Pass:
     def width(self) -> int:
         """The number of adjacent outputs that a thread computes: 4 or 1.
 
-        It is 1 for integers, whose type may not be storable as a vector.
+        It is 1 for integers of over 8 bits, whose type may not be storable as a vector.
         """
-        has_vectors = self.function != "argmax" and not self.is_integer
+        has_bytes = "src" in self.inputs and self.inputs["src"].dtype.endswith("int8")
+        has_vectors = self.function != "argmax" and (has_bytes or not self.is_integer)
         return 4 if self.inner % 4 == 0 and has_vectors else 1
 
     @property
@@ -147,7 +148,7 @@ def plan_reduction(
         axis = max(reduced, key=shape.__getitem__)
         outer, inner = math.prod(shape[:axis]), math.prod(shape[axis + 1 :])
         whole = Pass(function, outer, _runs_of(shape[axis]), inner, inputs, {}, divisor)
-        whole = replace(whole, is_integer=src.dtype.kind != "f")
+        whole = replace(whole, is_integer=src.dtype.kind != "f" and function != "mean")
         windows = _runs_of(shape[axis], _taps_of_a_pass(shape[axis], whole.team(builder)))
         shape[axis] = windows[-1].dst_size
         is_last = all(shape[axis] == 1 for axis in reduced)

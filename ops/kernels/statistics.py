@@ -40,8 +40,9 @@ class ReduceOp(Op):
     @property
     def _is_direct(self) -> bool:
         """Whether the kernel can read src and write dst as they are."""
-        is_float = self.inputs["src"].dtype.kind == "f"
-        return is_float and self.value is None and self.function not in OPPOSITES
+        src = self.inputs["src"].dtype
+        is_read = src.kind == "f" or (self.function == "mean" and src.name.endswith("int8"))
+        return is_read and self.value is None and self.function not in OPPOSITES
 
     @property
     def tensors(self) -> Infos:

@@ -32,12 +32,10 @@ class QuantizeOp(Op):
     Attributes:
         quantization: The scale or scales, and the zero point.
         axis: The axis along which several scales run, or None if there is one scale.
-        ties_to_even: Whether halves round to even, as in ONNX, or away from zero, as in ACL.
     """
 
     quantization: Quantization
     axis: int | None
-    ties_to_even: bool = False
 
     @property
     def whole_axes(self) -> Shape:
@@ -56,7 +54,7 @@ class QuantizeOp(Op):
             value = (src - zero).as_kind("f") * scale
         else:
             bounds = np.iinfo(self.dst.dtype)
-            steps = src.apply("quantize_to_even" if self.ties_to_even else "quantize", scale)
+            steps = src.apply("quantize", scale)
             value = (steps + zero).clip(bounds.min, bounds.max)
         scale_info = TensorInfo(() if self.axis is None else scales.shape, np.float32)
         inputs = {**self.inputs, "scale": scale_info}

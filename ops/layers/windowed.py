@@ -34,10 +34,10 @@ class WindowOp(Op):
 
     def plan(self, builder: PlanBuilder) -> None:
         """Plan one pass of the reduce shader, with trivial windows to make up its three axes."""
-        shape, dtype, count = self.dst.shape, self.dst.dtype.name, len(self.windows)
+        shape, count = self.dst.shape, len(self.windows)
         outer, inner = shape[: self.first_axis], shape[self.first_axis + count :]
         windows = (type(self.windows[0])(),) * (3 - count) + self.windows
-        src, dst = ({name: Plane(name, dtype)} for name in ("src", "dst"))
+        src, dst = ({n: Plane(n, self.tensors[n].dtype.name)} for n in ("src", "dst"))
         reduction = Pass(self.function, math.prod(outer), windows, math.prod(inner), src, dst)
         plan_pass(builder, dataclasses.replace(reduction, is_integer=self.dst.dtype.kind != "f"))
 

@@ -13,6 +13,10 @@ from ..core.arrays import Arrays
 from .specs import Metadata, Spec
 
 STANDARD_DOMAINS = ("", "ai.onnx")
+# The domain of ONNX Runtime's own operators.
+CONTRIB = "com.microsoft"
+# ONNX Runtime's optimiser writes these into models of any opset, older than the one that has them.
+ADDED_EARLY = {"LayerNormalization": 17}
 MOVES = ("Reshape", "Squeeze", "Unsqueeze", "Transpose", "Slice")
 THRESHOLDS = ("Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Round")
 SCORING = ("Conv", "ConvTranspose", "Sigmoid", "Softmax")
@@ -31,15 +35,18 @@ class OnnxNode:
         proto: The NodeProto.
         schema: The operator's schema, or None if the standard has no such operator.
         guards: The conditions under which the node runs, one for each enclosing If.
+        extras: Attributes that the standard lacks, of a node that stands for several.
     """
 
     proto: Any
     schema: Any
     guards: tuple[Guard, ...] = ()
+    extras: Mapping[str, Any] = dataclasses.field(default_factory=dict)
 
     @classmethod
     def of(cls, proto: Any, opset: int, guards: tuple[Guard, ...] = ()) -> Self:
         """Wrap a NodeProto, looking up its schema in the given opset."""
+        opset = max(opset, ADDED_EARLY.get(proto.op_type, 0))
         is_known = proto.domain in STANDARD_DOMAINS and onnx.defs.has(proto.op_type, opset)
         return cls(proto, onnx.defs.get_schema(proto.op_type, opset) if is_known else None, guards)
 
@@ -48,6 +55,11 @@ class OnnxNode:
         """The operator's name, prefixed by its domain unless that is the standard one."""
         prefix = "" if self.proto.domain in STANDARD_DOMAINS else f"{self.proto.domain}."
         return f"{prefix}{self.proto.op_type}"
+
+    @property
+    def version(self) -> int:
+        """The opset in which the operator last changed, or 1 if it is not the standard's."""
+        return int(self.schema.since_version) if self.schema else 1
 
     @cached_property
     def inputs(self) -> Sequence[str]:
@@ -62,12 +74,13 @@ class OnnxNode:
     @property
     def attributes(self) -> dict[str, Any]:
         """The node's attributes by name, with the standard's defaults filled in."""
-        defaults = [each.default_value for each in self.schema.attributes.values()]
+        declared = self.schema.attributes.values() if self.schema else ()
+        defaults = [each.default_value for each in declared]
         named = (each for each in (*defaults, *self.proto.attribute) if each.name)
         values = {each.name: onnx.helper.get_attribute_value(each) for each in named}
         return {
             name: value.decode(errors="replace") if isinstance(value, bytes) else value
-            for name, value in values.items()
+            for name, value in (values | dict(self.extras)).items()
         }
 
     def __reduce__(self) -> tuple[Any, ...]:

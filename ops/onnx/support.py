@@ -1,5 +1,6 @@
 """Finds the nodes that are folded on the host and those that are unsupported, for any shapes."""
 
+import inspect
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -10,7 +11,7 @@ import onnx
 
 from ..core.checks import one_line
 from .folding import NEVER_FOLDED, TRUSTED
-from .nodes import OnnxGraph, OnnxNode
+from .nodes import STANDARD_DOMAINS, OnnxGraph, OnnxNode
 from .rules.table import RULES, Rule
 
 # Older opsets broadcast differently, and newer ones may have attributes that would be ignored.
@@ -20,6 +21,7 @@ VALUES_READ = {"Shape": 0, "Size": 0, "EyeLike": 0, "CastLike": 1}
 RANDOM = ("Random", "Bernoulli", "Multinomial")
 LOOPS = ("Loop", "Scan", "LSTM", "GRU", "RNN")
 SHAPED_BY_DATA = ("NonZero", "NonMaxSuppression", "Unique", "Compress", "Range", "ConstantOfShape")
+FOR_ONE_CPU = ("com.microsoft.nchwc", "com.ms.internal.nhwc")
 
 
 @dataclass(frozen=True)
@@ -124,6 +126,11 @@ def _why_absent(node: OnnxNode) -> str:
         return _cut_before(node, "sequences do not run here")
     if node.kind in SHAPED_BY_DATA:
         return _cut_before(node, "the shape of its result depends on the data")
+    if node.proto.domain in FOR_ONE_CPU or node.proto.op_type.startswith("Nhwc"):
+        return (
+            "ONNX Runtime made it for one CPU. Use the original model, or optimise that with "
+            "ORT_ENABLE_EXTENDED."
+        )
     return "there is no such operator here."
 
 
@@ -137,8 +144,11 @@ def _cut_before(node: OnnxNode, reason: str) -> str:
 
 
 def _why_invalid(node: OnnxNode, graph: OnnxGraph) -> str | None:
+    if node.schema is None:
+        return _why_unlike_its_rule(node)
     context = onnx.checker.C.CheckerContext()
-    context.ir_version, context.opset_imports = onnx.IR_VERSION, {"": graph.opset}
+    opset = max(graph.opset, node.version)
+    context.ir_version, context.opset_imports = onnx.IR_VERSION, {"": opset}
     try:
         onnx.checker.check_node(node.proto, context)
     except onnx.checker.ValidationError as error:
@@ -146,11 +156,25 @@ def _why_invalid(node: OnnxNode, graph: OnnxGraph) -> str | None:
     return None
 
 
+def _why_unlike_its_rule(node: OnnxNode) -> str | None:
+    """Check the inputs of a node that has no schema, against the arguments of its rule."""
+    rule = RULES[node.kind]
+    if node.proto.domain in STANDARD_DOMAINS and onnx.defs.has(node.kind):
+        return "the model's opset does not have it."
+    data = [name for at, name in enumerate(node.inputs) if at not in rule.parameters]
+    _, *formals = inspect.signature(rule.lower).parameters.values()
+    needed = [x for x in formals if x.default is x.empty and x.kind is not x.VAR_POSITIONAL]
+    takes_all = len(data) <= len(formals) or formals[-1].kind is formals[-1].VAR_POSITIONAL
+    if not (takes_all and len(data) >= len(needed) and all(data[: len(needed)])):
+        return "it has too few or too many inputs."
+    return None
+
+
 def _why_unsupported(
     node: OnnxNode, graph: OnnxGraph, on_host: set[str], used: set[str]
 ) -> str | None:
     rule = RULES[node.kind]
-    if node.schema.since_version < rule.since:
+    if node.version < rule.since:
         return f"it needs opset {rule.since} or later."
     for name, value in node.attributes.items():
         if name in rule.only and value not in rule.only[name]:

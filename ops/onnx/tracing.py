@@ -22,6 +22,7 @@ from ..layers.checks import FLOATS
 from .folding import fold
 from .nodes import OnnxGraph, OnnxNode
 from .options import LoadOptions
+from .qdq import in_8_bits
 from .rules.table import RULES, Options
 from .support import OPSETS, listed, survey, why_mistyped
 
@@ -40,14 +41,21 @@ class Lowered(NamedTuple):
 
 
 class Tracer:
-    """A converter of one ONNX graph to Graphs of Ops, one for each set of input shapes."""
+    """A converter of one ONNX graph to Graphs of Ops, one for each set of input shapes.
+
+    Attributes:
+        graph: The graph as it was given.
+        rewritten: The graph that is lowered, in which quantised layers stay in 8 bits.
+    """
 
     def __init__(self, graph: OnnxGraph, options: LoadOptions) -> None:
         if graph.opset not in OPSETS:
             raise ValidationError(
                 f"the model has opset {graph.opset}; expected {OPSETS[0]} to {OPSETS[-1]}."
             )
-        self.graph, self.survey, self.options = graph, survey(graph), options
+        self.graph, self.options = graph, options
+        self.rewritten = in_8_bits(graph, options.max_folded_gib * 2**30)
+        self.survey = survey(self.rewritten)
 
     def check(self) -> None:
         """Raise one ValidationError that lists every unsupported node.
@@ -64,7 +72,7 @@ class Tracer:
         found = _Visit(self, shapes, {}).refusals
         found |= {node: reason for node, reason in self.survey.refusals.items() if not node.guards}
         if found:
-            raise ValidationError(listed({x: found[x] for x in self.graph.nodes if x in found}))
+            raise ValidationError(listed({x: found[x] for x in self.rewritten.nodes if x in found}))
 
     def trace(
         self, shapes: Mapping[str, Shape], host_inputs: Mapping[str, Array], argmax: bool = False
@@ -105,7 +113,7 @@ class _Visit:
     def __init__(
         self, tracer: Tracer, shapes: Mapping[str, Shape], host_inputs: Mapping[str, Array]
     ) -> None:
-        graph, options, self._survey = tracer.graph, tracer.options, tracer.survey
+        graph, options, self._survey = tracer.rewritten, tracer.options, tracer.survey
         self.build = GraphBuilder(options.device_precision, options.fast_math)
         self._thresholds = graph.last_thresholds
         self._may_narrow = options.precision is not None
@@ -193,7 +201,7 @@ class _Visit:
         options = Options(
             node.attributes,
             kind=node.kind,
-            version=node.schema.since_version,
+            version=node.version,
             outputs=node.outputs,
             types=types,
             type=declared[0],
@@ -218,7 +226,10 @@ class _Visit:
         result = rule.lower(options, *data)
         results = [result] if isinstance(result, Value) else result
         for name, value, dtype in zip(node.outputs, results, declared, strict=False):
-            self._types[name] = value.dtype if dtype is None else dtype
+            if dtype is None:  # A float is as wide as the floats that it comes from.
+                floats = (each for each in types if each and each.kind == value.dtype.kind == "f")
+                dtype = next(floats, value.dtype)
+            self._types[name] = dtype
         return results
 
     def _narrows_float64(self, node: OnnxNode, result: np.dtype[Any] | None) -> bool:
@@ -247,7 +258,8 @@ class _Visit:
 
 def _declared_types(node: OnnxNode, inputs: Sequence[np.dtype[Any] | None]) -> list[Any]:
     """Return the type of each of a node's outputs, or None where its schema does not tell."""
-    schema = node.schema
+    if (schema := node.schema) is None:
+        return [None] * len(node.outputs)
     if node.kind == "Cast":
         return [onnx.helper.tensor_dtype_to_np_dtype(node.attributes["to"])]
     known = {"tensor(int64)": np.dtype(np.int64), "tensor(bool)": np.dtype(bool)}

@@ -21,7 +21,7 @@ FOLDED = ("Shape", "Size", "Constant", "If")
 TYPES = {*COMPUTED_TYPES, "float64"}
 # Each other test that is refused matches one of these, and its message names that cause.
 REFUSED = {
-    r"quantizelinear_(axis|blocked)": "several scales|needed to plan|output_dtype",
+    r"quantizelinear_blocked": "block_size|output_dtype",
     r"quantizelinear_.*int16": "expected",
     r"batchnorm.*training_mode": "training_mode",
     r"dropout.*mask": "only its first output",

@@ -2,12 +2,14 @@
 
 from . import (  # noqa: F401
     attention,
+    contrib,
     convolution,
     elementwise,
     indexing,
     norms,
     pooling,
     products,
+    quantization,
     reductions,
     resizing,
     shapes,

@@ -9,6 +9,7 @@ import numpy as np
 from wgpu_backend.errors import ValidationError
 
 from ...core.arrays import Array
+from ...core.tensor_info import TensorInfo
 from ...graph.functions import broadcast, concatenate
 from ...graph.indexing import scatter_flat, take
 from ...graph.labels import labels_of
@@ -21,9 +22,10 @@ from .table import REAL, Options, lowers
 from .windows import SPATIAL, NodeWindows
 
 
-@lowers("MaxPool", "AveragePool", types=(*REAL, "int8", "uint8"), has_many_outputs=True, **SPATIAL)
-@lowers("LpPool", **SPATIAL)
+@lowers("MaxPool", types=(*REAL, "int8", "uint8"), has_many_outputs=True, **SPATIAL)
+@lowers("AveragePool", "LpPool", **SPATIAL)
 def _pool(options: Options, src: Value) -> list[Value]:
+    """Pool floats or 8-bit integers. The average of those is a float32."""
     geometry, kind = NodeWindows(options, src, tuple(options["kernel_shape"])), options["kind"]
     info = PoolInfo(
         "max" if kind == "MaxPool" else "average",
@@ -34,15 +36,16 @@ def _pool(options: Options, src: Value) -> list[Value]:
         ceil_mode=bool(options.get("ceil_mode")),
         count_include_pad=bool(options.get("count_include_pad")),
     )
-    terms = src if src.dtype.kind == "f" else src.astype(np.float32)
+    terms = src
     if kind == "LpPool":
         terms = elementwise(lambda x: abs(x) ** options["p"], src, dtype=np.float32)
     terms = geometry.expand(terms).channels_last()
-    op = (check_pool3d if geometry.is_3d else check_pool2d)({"src": terms.ref.info}, info)
+    floats = TensorInfo(terms.ref.info.shape, terms.dtype if src.dtype.kind == "f" else np.float32)
+    op = (check_pool3d if geometry.is_3d else check_pool2d)({"src": floats}, info)
     assert isinstance(op, WindowOp | ReduceOp)  # One window over everything is a reduction.
     op = replace(op, function="sum") if kind == "LpPool" else op
-    result = geometry.result(terms.apply_op(op))
-    result = result if src.dtype.kind == "f" else result.astype(src.dtype)
+    dst = TensorInfo(op.dst.shape, src.dtype) if kind == "MaxPool" else op.dst
+    result = geometry.result(terms.apply_op(replace(op, inputs={"src": terms.ref.info}, dst=dst)))
     if kind == "LpPool":
         return [elementwise(lambda x: x ** (1 / options["p"]), result, dtype=src.dtype)]
     if not any(options["outputs"][1:]):

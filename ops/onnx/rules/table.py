@@ -2,13 +2,17 @@
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 import numpy as np
+import onnx
+
+from wgpu_backend.errors import ValidationError
 
 from ...graph.value import Value
 from ...kernels.formulas import COMPUTED_TYPES
 from ...layers.checks import FLOATS
+from ..nodes import OnnxNode
 
 # As a model declares them. A float64 is computed in float32, if the caller asks for that.
 REAL, COMPUTED = (*FLOATS, "float64"), (*COMPUTED_TYPES, "float64")
@@ -22,6 +26,9 @@ class Options(dict[str, Any]):
 
     "types" are those that the model declares for its inputs, and "type" that of its first output.
     """
+
+    def __missing__(self, name: str) -> NoReturn:
+        raise ValidationError(f"its {name} is missing.")
 
     def integers(self, name: str, default: Sequence[int] = ()) -> list[int]:
         """Return an attribute or parameter as a list of integers."""
@@ -67,3 +74,15 @@ def lowers(*kinds: str, **limits: Any) -> Callable[[Function], Function]:
         return function
 
     return register
+
+
+def lowered_as(kind: str, /, *inputs: Value | None, **given: Any) -> Value:
+    """Apply the rule of a standard operator on floats, as a step of another rule.
+
+    `given` replaces the defaults of its attributes. The result is its first output.
+    """
+    node = OnnxNode.of(onnx.helper.make_node(kind, [], []), onnx.defs.onnx_opset_version())
+    options = Options(node.attributes | {"version": node.version} | given)
+    options.update(kind=kind, type=np.dtype(np.float32), outputs=["result"])
+    result = RULES[kind].lower(options, *inputs)
+    return result if isinstance(result, Value) else result[0]

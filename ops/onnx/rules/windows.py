@@ -5,12 +5,13 @@ from typing import Any
 from wgpu_backend.errors import ValidationError
 
 from ...conv.geometry import same_padding
+from ...conv.info import ConvInfo
 from ...core.splitting import Shape
 from ...graph.value import Value
 from .table import Options
 
 AUTO_PADS = ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")
-SPATIAL = {"ranks": (3, 4, 5), "only": {"auto_pad": AUTO_PADS}}
+SPATIAL: dict[str, Any] = {"ranks": (3, 4, 5), "only": {"auto_pad": AUTO_PADS}}
 
 
 class NodeWindows:
@@ -46,6 +47,16 @@ class NodeWindows:
             return self.explicit_padding()
         pairs = map(same_padding, self.sizes, self.strides, self.extents)
         return [(b, a) if self.options["auto_pad"] == "SAME_LOWER" else (a, b) for a, b in pairs]
+
+    def conv_info(self) -> ConvInfo:
+        """Return the options of a convolution with these windows."""
+        return ConvInfo(
+            stride=self.strides,
+            padding=self.padding(),
+            dilation=self.dilations,
+            groups=self.options["group"],
+            weights_layout=f"OI{self.axes}",
+        )
 
     def expand(self, value: Value) -> Value:
         """Give an operand with one spatial axis a second."""
