@@ -65,6 +65,6 @@ def optimized_by_onnx_runtime(path):
     """Replace a model by what ONNX Runtime's optimiser makes of it, and return its operators."""
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
-    options.optimized_model_filepath = str(path)
+    options.log_severity_level, options.optimized_model_filepath = 4, str(path)
     onnxruntime.InferenceSession(path.read_bytes(), options, ["CPUExecutionProvider"])
     return {node.op_type for node in onnx.load(path).graph.node}

@@ -48,7 +48,7 @@ from wgpu_ops.kernels.elementwise import RESULT, ElementwiseOp
 from wgpu_ops.kernels.expression import SIGNATURES, SRC, Expression
 from wgpu_ops.kernels.sorting import TopPositionsOp
 from wgpu_ops.kernels.statistics import ReduceOp
-from wgpu_ops.kernels.windows import Filter
+from wgpu_ops.kernels.windows import Filter, Window
 from wgpu_ops.labelling.interface import check_label
 from wgpu_ops.layers.attention import AttentionInfo, check_attention
 from wgpu_ops.layers.elementwise import check_cast
@@ -246,6 +246,16 @@ def model_plans():
         yield check_matmul(matrices, None).plan_for(Target())
 
 
+def eight_bit_plans():
+    """Of pooling on 8 bits, and of convolutions that give their int32 sums."""
+    src = {"src": ops.TensorInfo((9, 4), "i1")}
+    for function, dtype in ("max", "i1"), ("average", "f4"):
+        op = WindowOp.of(src, function, 0, [Window(9, 7, 3)])
+        yield replace(op, dst=ops.TensorInfo(op.dst.shape, dtype)).plan_for(Target())
+    op = benchmark_op(next(layer for layer in NARROW if layer.dtype == "int8"))
+    yield replace(op, dst=ops.TensorInfo(op.dst.shape, "i4")).plan_for(Target())
+
+
 def scan_plans():
     members = (WindowInTile(0, (0, -1, 0, 2), (1, 3)), WindowInTile(1, (0, 0, 0, 0), ()))
     common = {"window": (1, 4, 4, 4), "members": members, "clears": True}
@@ -306,6 +316,7 @@ def variants(features):
         *expression_plans(),
         *neighbour_plans(),
         *model_plans(),
+        *eight_bit_plans(),
         *scan_plans(),
     ]
     return shaders_of(plans)

@@ -38,8 +38,8 @@ EXACT = {"reduce_range": True}
 
 
 class Calibration(quantization.CalibrationDataReader):
-    def __init__(self):
-        self._feeds = [{"x": X}]
+    def __init__(self, x):
+        self._feeds = [{"x": x}]
 
     def get_next(self):
         return self._feeds.pop() if self._feeds else None
@@ -64,7 +64,7 @@ def results_of(model):
 def test_a_static_quantisation_stays_in_8_bits(path, form, activations, per_channel):
     options = {"per_channel": per_channel, "activation_type": activations, **EXACT}
     quantization.quantize_static(
-        path, path, Calibration(), quantization.QuantFormat[form], **options
+        path, path, Calibration(X), quantization.QuantFormat[form], **options
     )
     model, (expected,) = ops.Model.load(path), onnx_runtime(path, {"x": X})
     step = np.diff(np.unique(expected)).min()
