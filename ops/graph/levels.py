@@ -45,6 +45,11 @@ class Levels(NamedTuple):
 
     def real(self, src: Value) -> Value:
         """Return the floats that integers stand for."""
+        if src.dtype.kind not in "iu" or self.zero.dtype.kind not in "iu":
+            raise ValidationError(
+                f"a quantised input is {src.dtype} and its zero point is {self.zero.dtype}; "
+                "expected integers."
+            )
         return elementwise(dequantized, src, *self._beside(src), name="Dequantize")
 
     def nearest(self, src: Value) -> Value:
@@ -58,10 +63,11 @@ class Levels(NamedTuple):
         return elementwise(formula, src, *self._beside(src), dtype=dtype, name="Quantize")
 
     def for_kernel(self) -> Quantization:
-        """Return the Quantization for a convolution, whose weights have their columns first."""
+        """Return the Quantization for a convolution. Several scales run along the first axis."""
+        zeros: Any = self.zero.ravel().tolist()  # Quantization accepts a list of equal ones.
         if self.scale.size == 1:
-            return Quantization(self.scale.item(), self.zero.tolist())
-        return Quantization(self.scale.tolist(), self.zero.tolist(), axis=0)
+            return Quantization(self.scale.item(), zeros)
+        return Quantization(self.scale.ravel().tolist(), zeros, axis=0)
 
     def _beside(self, src: Value) -> tuple[Value, Value]:
         """Return the scale and the zero point as constants that broadcast against `src`."""
@@ -104,7 +110,7 @@ class Quantized(NamedTuple):
         return self.value if self.levels.equals(levels) else levels.nearest(self.real())
 
     def astype(self, dtype: np.dtype[Any]) -> "Quantized":
-        """Return the same real numbers in the other 8-bit type, if `dtype` is that."""
+        """Return the same real numbers as uint8 or int8, by shifting integers and zero point."""
         value, shift = self.value, 128 if dtype == np.uint8 else -128
         if value.dtype == dtype:
             return self
@@ -151,7 +157,8 @@ def convolve(
     assert op.requantization is not None
     rounding = replace(op.requantization, is_fixed_point=False)
     if result:
-        steps = np.rint(np.array(bounds, np.float32) / result.scale.astype(np.float32).ravel())
+        with np.errstate(over="ignore"):  # An open end of a Clip may be the largest float.
+            steps = np.rint(np.array(bounds, np.float32) / result.scale.astype(np.float32).ravel())
         low, high = np.clip(steps + result.zero.item(), *rounding.dst_bounds).astype(int).tolist()
         rounding = replace(rounding, dst_bounds=(low, high))
     dst = op.dst if result else TensorInfo(op.dst.shape, np.int32)
@@ -166,7 +173,7 @@ def multiply(
     result: Levels | None,
     bounds: Bounds = UNBOUNDED,
 ) -> Value:
-    """Multiply (..., terms) by (terms, columns) as `convolve` does, which has the arguments."""
+    """Multiply (..., terms) by (terms, columns). The other arguments are as in `convolve`."""
     shape, of_matrix = src.value.shape, matrix.value.shape
     if len(of_matrix) != 2 or shape[-1:] != of_matrix[:1]:
         raise ValidationError(

@@ -35,7 +35,7 @@ class OnnxNode:
         proto: The NodeProto.
         schema: The operator's schema, or None if the standard has no such operator.
         guards: The conditions under which the node runs, one for each enclosing If.
-        extras: Attributes that the standard lacks, of a node that stands for several.
+        extras: Attributes that the proto lacks, such as the bounds of a Clip merged into a layer.
     """
 
     proto: Any
@@ -86,7 +86,7 @@ class OnnxNode:
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickle the node without its schema, which cannot be pickled and is looked up again."""
         opset = self.schema.since_version if self.schema else 0
-        return self.of, (self.proto, opset, self.guards)
+        return self.of, (self.proto, opset, self.guards), {"extras": self.extras}
 
     def __str__(self) -> str:
         return f"{self.kind} {self.proto.name or ', '.join(self.outputs)!r}"

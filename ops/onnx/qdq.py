@@ -25,6 +25,7 @@ from ..graph.levels import UNBOUNDED, Bounds, Levels
 from ..layers.quantization import QUANTIZED_TYPES
 from .folding import RESHAPES, fold
 from .nodes import CONTRIB, OnnxGraph, OnnxNode
+from .support import why_invalid
 
 # Operators whose result has only elements of their first input.
 PICKING = (*RESHAPES, "Identity", "Transpose", "Slice", "DepthToSpace", "SpaceToDepth", "MaxPool")
@@ -33,6 +34,8 @@ AVERAGES = ("AveragePool", "GlobalAveragePool")
 EVALUATED = ("Cast", "ConstantOfShape", "DequantizeLinear", "Identity", "QuantizeLinear")
 # A QuantizeLinear goes ahead of at most this many nodes.
 MAX_MOVES = 16
+# The most that rounding a float bias may move a layer's result, in steps of that result.
+MAX_BIAS_ERROR = 1 / 16
 
 
 class Operand(NamedTuple):
@@ -63,11 +66,17 @@ def in_8_bits(graph: OnnxGraph, room: float) -> OnnxGraph:
 
 
 class _Rewriter:
-    """A writer of the nodes that replace a graph's QuantizeLinears, and of their constants."""
+    """Builds the nodes that replace a graph's QuantizeLinears, and the constants they need."""
 
     def __init__(self, graph: OnnxGraph, room: float) -> None:
         self._graph, self._room, self.constants = graph, room, dict(graph.constants)
         self._names = {*graph.constants, *graph.producers, *(spec.name for spec in graph.inputs)}
+        # An invalid node stays in the graph, to be refused later.
+        self._mergeable = {
+            node
+            for node in graph.nodes
+            if node.schema and not node.guards and not why_invalid(node, graph)
+        }
 
     def in_place_of(self, node: OnnxNode) -> list[OnnxNode]:
         """Return the nodes that compute a QuantizeLinear's result in 8 bits, if there are any."""
@@ -103,7 +112,7 @@ class _Rewriter:
         return []
 
     def _moved(self, node: OnnxNode, result: Operand, moves: int) -> list[OnnxNode]:
-        """Return a node that only picks elements, on integers, after the nodes that give those."""
+        """Return the nodes that quantise a picking node's inputs, then that node on integers."""
         count = len(node.inputs) if node.kind == "Concat" else 1
         nodes, inputs = [], [*node.inputs]
         for place, floats in enumerate(node.inputs[:count]):
@@ -131,7 +140,7 @@ class _Rewriter:
         if not ((is_conv or is_matrix) and has_scales and has_one_zero and is_plain):
             return []
         bias, scales = "", src.levels.scale.ravel() * weights.levels.scale.ravel()
-        if any(node.inputs[2:]) and not (bias := self._in_sums(node.inputs[2], scales)):
+        if any(node.inputs[2:]) and not (bias := self._in_sums(node.inputs[2], scales, result)):
             return []
         operands, last = (*src.names, *weights.names), (result.scale, result.zero)
         inputs = (*operands, *last, bias) if is_conv else (*operands, bias, *last)
@@ -139,14 +148,18 @@ class _Rewriter:
         merged = self._node(kind, inputs, result.name, like=node)
         return [replace(merged, extras={"bounds": bounds})]
 
-    def _in_sums(self, bias: str, scales: Array) -> str:
-        """Add a bias as the int32 that sums of these scales need, and return its name, or ""."""
+    def _in_sums(self, bias: str, scales: Array, result: Operand) -> str:
+        """Round a bias to int32 steps of `scales`, and return the name of that new constant.
+
+        Return "" if the bias is not constant, is too large, or would lose too much for `result`.
+        """
         real = self._value(bias)
         if real is None or real.ndim != 1 or scales.size not in (1, real.size):
             return ""
         with np.errstate(all="ignore"):
             steps = np.rint(real.astype(np.float64) / scales)
-        if not np.all(np.abs(steps) < 2**30):
+            error = np.abs(steps * scales - real) / result.levels.scale.item()
+        if not np.all((np.abs(steps) < 2**30) & (error <= MAX_BIAS_ERROR)):
             return ""
         self.constants[name := self._new_name(bias)] = steps.astype(np.int32)
         return name
@@ -170,7 +183,7 @@ class _Rewriter:
 
     def _operand(self, node: OnnxNode, kind: str) -> Operand | None:
         """Return the first input and the levels of a node of this kind, if they are constant."""
-        if node.kind != kind or node.schema is None or node.guards or len(node.inputs) < 2:
+        if node.kind != kind or node not in self._mergeable:
             return None
         name, scale, zero, *_ = *node.inputs, ""
         if not zero:  # It is then 0, in the type of the integers.
@@ -189,13 +202,12 @@ class _Rewriter:
         return Operand(name, scale, zero, Levels(scales, zeros, options.get("axis", 1)))
 
     def _producer(self, name: str) -> OnnxNode | None:
-        """Return the standard node that always runs and has this as its only result, if any."""
+        """Return the valid, standard node that always runs and has only this result, if any."""
         node = self._graph.producers.get(name)
-        is_plain = node and node.schema and not node.guards and node.outputs == [name]
-        return node if is_plain and node and len(node.inputs) >= node.schema.min_input else None
+        return node if node and node in self._mergeable and node.outputs == [name] else None
 
     def _value(self, name: str, depth: int = 4) -> Array | None:
-        """Return a constant, which may be `depth` of the nodes in `EVALUATED` from initializers."""
+        """Return a constant's value or None, evaluating up to `depth` nodes of `EVALUATED`."""
         node = self._producer(name)
         if node is None or node.kind not in EVALUATED or not depth:
             return self.constants.get(name)
@@ -216,7 +228,7 @@ class _Rewriter:
     def _node(
         self, kind: str, inputs: Sequence[str], output: str, like: OnnxNode | None = None
     ) -> OnnxNode:
-        """Return a new node, which has the name and the attributes of any node that it is like."""
+        """Return a new node, with the name and the attributes of `like` if that is given."""
         domain, _, kind = kind.rpartition(".")
         name = like and (like.proto.name or like.outputs[0])
         proto: Any = onnx.helper.make_node(kind, inputs, [output], name, domain=domain)

@@ -22,6 +22,16 @@ RANDOM = ("Random", "Bernoulli", "Multinomial")
 LOOPS = ("Loop", "Scan", "LSTM", "GRU", "RNN")
 SHAPED_BY_DATA = ("NonZero", "NonMaxSuppression", "Unique", "Compress", "Range", "ConstantOfShape")
 FOR_ONE_CPU = ("com.microsoft.nchwc", "com.ms.internal.nhwc")
+# The types of the attributes that rules read from nodes without a schema.
+ATTRIBUTE_TYPES = {
+    **dict.fromkeys(("alpha", "beta", "epsilon"), "FLOAT"),
+    **dict.fromkeys(("activation_alpha", "activation_beta", "activation_gamma"), "FLOAT"),
+    **dict.fromkeys(("activation_min", "activation_max"), "FLOAT"),
+    **dict.fromkeys(("axis", "group", "opset", "ceil_mode", "count_include_pad"), "INT"),
+    **dict.fromkeys(("transA", "transB", "transBatchA", "transBatchB"), "INT"),
+    **dict.fromkeys(("kernel_shape", "strides", "dilations", "pads"), "INTS"),
+    "activation_params": "FLOATS",
+}
 
 
 @dataclass(frozen=True)
@@ -59,13 +69,13 @@ def survey(graph: OnnxGraph) -> Survey:
             reason = None if is_known else _cut_before(node, "its condition depends on the data")
             on_host.update(node.outputs if on_host.issuperset(node.inputs) else ())
         elif on_host.issuperset(_values_read(node)) and is_trusted and _can_fold(node):
-            reason = _why_invalid(node, graph)
+            reason = why_invalid(node, graph)
             on_host.update(node.outputs)
             folded.add(node)
         elif node.kind not in RULES:
             reason = _why_absent(node)
         else:
-            reason = _why_invalid(node, graph) or _why_unsupported(node, graph, on_host, used)
+            reason = why_invalid(node, graph) or _why_unsupported(node, graph, on_host, used)
         if reason:
             refusals[node] = reason
     return Survey(host_inputs, frozenset(folded), refusals)
@@ -143,7 +153,8 @@ def _cut_before(node: OnnxNode, reason: str) -> str:
     )
 
 
-def _why_invalid(node: OnnxNode, graph: OnnxGraph) -> str | None:
+def why_invalid(node: OnnxNode, graph: OnnxGraph) -> str | None:
+    """Return why a node's inputs or attributes do not suit its operator, or None if they do."""
     if node.schema is None:
         return _why_unlike_its_rule(node)
     context = onnx.checker.C.CheckerContext()
@@ -157,10 +168,14 @@ def _why_invalid(node: OnnxNode, graph: OnnxGraph) -> str | None:
 
 
 def _why_unlike_its_rule(node: OnnxNode) -> str | None:
-    """Check the inputs of a node that has no schema, against the arguments of its rule."""
+    """Check a node without a schema: its attributes' types, and its inputs against its rule."""
     rule = RULES[node.kind]
     if node.proto.domain in STANDARD_DOMAINS and onnx.defs.has(node.kind):
         return "the model's opset does not have it."
+    for each in node.proto.attribute:
+        found = onnx.AttributeProto.AttributeType.Name(each.type)
+        if (expected := ATTRIBUTE_TYPES.get(each.name, found)) != found:
+            return f"its {each.name} has the type {found}; expected {expected}."
     data = [name for at, name in enumerate(node.inputs) if at not in rule.parameters]
     _, *formals = inspect.signature(rule.lower).parameters.values()
     needed = [x for x in formals if x.default is x.empty and x.kind is not x.VAR_POSITIONAL]

@@ -120,3 +120,24 @@ def test_what_cannot_run_is_refused_by_name(tmp_path, body, message):
     path = save(tmp_path / "m.onnx", f"({IMAGE}) => (float[] y)", body, **CONSTANTS)
     with pytest.raises(ops.ValidationError, match=message):
         ops.Model.load(path)
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        ("QLinearAveragePool<kernel_shape=3>(x, s, z, t, u)", "type INT; expected INTS"),
+        ("QLinearAveragePool(x, s, z, t, u)", "its kernel_shape is missing"),
+        ("QLinearGlobalAveragePool(x, ws, z, t, u)", "must have one scale"),
+        ('QLinearLeakyRelu<alpha="a">(x, s, z, t, u)', "type STRING; expected FLOAT"),
+        ("QLinearConcat<axis=1.0>(t, u, x, s, z)", "type FLOAT; expected INT"),
+        ("QLinearConcat<axis=1>(t, u, x, s)", "needs a constant scale and zero point"),
+        ("QLinearAdd(x, s, z, ws, s, z, t, u)", "input is float32 .* expected integers"),
+        ("QLinearAdd(x, z, s, x, s, z, t, u)", "zero point is float32; expected integers"),
+        ("QGemm(x, s, z, w, ws, wz, , t)", "both a scale and a zero point"),
+    ],
+)
+def test_a_malformed_quantised_operator_is_refused(tmp_path, call, message):
+    signature = "(uint8[1,8,8] x) => (uint8[] y)"
+    path = save(tmp_path / "m.onnx", signature, f"y = {MS}.{call}", **LEVELS)
+    with pytest.raises(ops.ValidationError, match=message):
+        ops.Model.load(path)

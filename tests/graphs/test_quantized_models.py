@@ -1,11 +1,16 @@
 """Models that ONNX Runtime's quantiser writes, and how much of them stays in 8 bits."""
 
+import dataclasses
+import pickle
+
 import numpy as np
+import onnx
 import pytest
 
 import wgpu_ops as ops
 from tests.onnx_graphs import onnx_runtime, optimized_by_onnx_runtime, save, stages_of
 from tests.support import planning_as_a_gpu, random
+from wgpu_ops.onnx.nodes import OnnxNode
 
 # After tests.onnx_graphs, which switches its telemetry off.
 from onnxruntime import quantization  # isort: skip
@@ -121,6 +126,7 @@ BOUNDS = {"low": np.float32(-1.125), "high": np.float32(5.875)}
         (f"r = {SAME}(a, b, c)", IMAGE, BIAS),
         (f"s = {SAME}(a, b)  r = Relu(s)", IMAGE, {"yz": np.int8(-20)}),
         (f"s = {SAME}(a, b)  r = Clip(s, low, high)", IMAGE, BOUNDS),
+        (f"s = {SAME}(a, b)  r = Clip(s, low, high)", IMAGE, BOUNDS | {"high": np.finfo("f4").max}),
         (f"s = {SAME}(a, b)  r = MaxPool<kernel_shape=[2,2]>(s)", IMAGE, {}),
         ("r = Gemm<transB=1>(a, b, c)", (9, 12), MATRIX | BIAS),
         ("r = MatMul(a, b)", (2, 5, 8), MATRIX | {"ws": np.float32(2**-5), "wz": np.int8(3)}),
@@ -148,6 +154,53 @@ def test_a_layer_in_8_bits_rounds_as_its_floats_would(tmp_path, layer, shape, co
 )
 def test_what_the_kernels_cannot_take_computes_in_floats(tmp_path, layer, shape, constants):
     assert quantized_layer(tmp_path, layer, shape, **constants)
+
+
+def test_a_bias_finer_than_the_sums_is_not_rounded_to_them(tmp_path):
+    coarse = {"xs": np.float32(1), "ws": np.ones(8, "f4"), "w": np.eye(8, 12, dtype="i1")}
+    assert quantized_layer(tmp_path, "r = Gemm<transB=1>(a, b, c)", (9, 12), **coarse, **BIAS)
+
+
+@pytest.mark.parametrize(
+    ("layer", "message"),
+    [
+        ("r = AveragePool(a)", "AveragePool 'r': Required attribute 'kernel_shape'"),
+        ('s = Conv(a, b)  r = Clip<min="none">(s)', "Clip 'r': Unrecognized attribute: min"),
+    ],
+)
+def test_an_invalid_node_is_refused_and_not_merged(tmp_path, layer, message):
+    with pytest.raises(ops.ValidationError, match=message):
+        quantized_layer(tmp_path, layer, IMAGE)
+
+
+def test_a_merged_node_keeps_its_bounds_when_pickled():
+    proto = onnx.helper.make_node("QLinearConv", [], ["y"])
+    node = dataclasses.replace(OnnxNode.of(proto, 18), extras={"bounds": (0, 6)})
+    assert pickle.loads(pickle.dumps(node)).attributes["bounds"] == (0, 6)
+
+
+def test_a_product_whose_scales_are_a_row_of_a_matrix(tmp_path):
+    levels = {"s": np.float32(2**-4), "z": np.uint8(131), "wz": np.zeros((1, 12), "i1")}
+    scales = np.float32(2) ** -np.arange(12, dtype="f4").clip(4, 6)[None]
+    body = "y = QLinearMatMul(x, s, z, w, ws, wz, s, z)"
+    path = save(tmp_path / "m.onnx", "(uint8[3,8] x) => (y)", body, ws=scales, **levels, **MATRIX)
+    x = (131 + 30 * random(3, 8)).astype("u1")
+    np.testing.assert_array_equal(ops.Model.load(path)(x), onnx_runtime(path, {"x": x})[0])
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int8"])
+def test_a_linear_resize_of_8_bits_rounds_as_onnx_runtimes(tmp_path, dtype):
+    def resizing(*scales):
+        signature, body = f"({dtype}[1,3,9,10] x) => (y)", 'y = Resize<mode="linear">(x, , by)'
+        return save(tmp_path / "m.onnx", signature, body, by=np.float32([1, 1, *scales]))
+
+    x = np.random.default_rng(0).integers(0, 256, (1, 3, 9, 10), "u1").view(dtype)
+    (expected,) = onnx_runtime(path := resizing(2, 4), {"x": x})
+    np.testing.assert_array_equal(ops.Model.load(path)(x), expected, strict=True)
+    # These weights are inexact in float32, which must not lower a flat region by one.
+    flat = np.broadcast_to(np.uint8([255, 129, 127]).view(dtype)[:, None, None], x.shape)
+    resized = ops.Model.load(resizing(7, 3))(flat)
+    np.testing.assert_array_equal(resized, np.broadcast_to(flat[..., :1, :1], resized.shape))
 
 
 @pytest.mark.parametrize("is_a_gpu", [False, True])

@@ -3,6 +3,8 @@
 ONNX has no schemas for them, so each rule gives the defaults of its attributes.
 """
 
+from itertools import zip_longest
+
 import numpy as np
 
 from wgpu_backend.errors import ValidationError
@@ -110,6 +112,8 @@ def _skip_norm(
 )
 def _quantized_gemm(options: Options, src: Value, other: Value, bias: Value | None = None) -> Value:
     """Multiply, and add an int32 bias to the sums. Without a scale, the result is a float."""
+    if ("y_scale" in options) != ("y_zero" in options):
+        raise ValidationError("its result needs both a scale and a zero point, or neither.")
     x = operand(options, "x", src.moveaxis(-1, -2) if options.get("transA") else src)
     w = operand(options, "w", other.moveaxis(-1, -2) if options.get("transB") else other, -1)
     result = levels_of(options, "y", src.dtype) if "y_scale" in options else None
@@ -187,7 +191,11 @@ def _quantized_function(options: Options, src: Value) -> Value:
     only=CHANNELS_FIRST | SPATIAL["only"],
 )
 def _quantized_average(options: Options, src: Value) -> Value:
-    x, given = operand(options, "x", src), {"kernel_shape": src.shape[2:]} | _own(options)
+    x, given = operand(options, "x", src), _own(options)
+    if options["kind"].endswith("GlobalAveragePool"):
+        given["kernel_shape"] = src.shape[2:]
+    if not x.levels.is_uniform:
+        raise ValidationError("its input must have one scale and one zero point.")
     if options.get("count_include_pad") and x.levels.zero.any():  # The kernel pads with 0.
         real = lowered_as("AveragePool", x.real(), **given)
     else:
@@ -198,7 +206,7 @@ def _quantized_average(options: Options, src: Value) -> Value:
 
 @lowers(f"{CONTRIB}.QLinearConcat", parameters={0: "y_scale", 1: "y_zero"}, types=None)
 def _quantized_concat(options: Options, first: Value, *others: Value) -> Value:
-    """Join tensors, of which each is followed by its scale and its zero point."""
+    """Concatenate tensors. Each is followed among the inputs by its scale and its zero point."""
     parts, result = _triples([first, *others]), levels_of(options, "y", first.dtype)
     return concatenate([part.at(result) for part in parts], options["axis"])
 
@@ -211,9 +219,9 @@ def _quantized_where(options: Options, condition: Value, first: Value, *others: 
 
 
 def _triples(values: list[Value]) -> list[Quantized]:
-    """Group inputs of which each is followed by its constant scale and zero point."""
+    """Group a list of inputs into threes: a tensor, its constant scale and its zero point."""
     parts = []
-    for value, scale, zero in zip(values[::3], values[1::3], values[2::3], strict=True):
+    for value, scale, zero in zip_longest(values[::3], values[1::3], values[2::3]):
         if not (value and scale and zero) or scale.data is None or zero.data is None:
             raise ValidationError("each of its inputs needs a constant scale and zero point.")
         parts.append(Quantized(value, Levels(scale.data, zero.data)))

@@ -25,7 +25,7 @@ from .windows import SPATIAL, NodeWindows
 @lowers("MaxPool", types=(*REAL, "int8", "uint8"), has_many_outputs=True, **SPATIAL)
 @lowers("AveragePool", "LpPool", **SPATIAL)
 def _pool(options: Options, src: Value) -> list[Value]:
-    """Pool floats or 8-bit integers. The average of those is a float32."""
+    """Pool floats or 8-bit integers. An average of integers is a float32."""
     geometry, kind = NodeWindows(options, src, tuple(options["kernel_shape"])), options["kind"]
     info = PoolInfo(
         "max" if kind == "MaxPool" else "average",

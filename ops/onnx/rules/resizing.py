@@ -12,7 +12,9 @@ from wgpu_backend.errors import ValidationError
 from ...core.arrays import Array
 from ...graph.indexing import take
 from ...graph.value import Value, elementwise
+from ...kernels.formulas import converted
 from ...kernels.windows import Filter, Sampling
+from ...layers.quantization import QUANTIZED_TYPES
 from ...layers.resampling import check_lengths, check_model_resize
 from ...layers.warping import MODES, GridSampleInfo, check_grid_sample
 from ...layers.windowed import WindowOp
@@ -30,6 +32,8 @@ TRANSFORMATIONS = (
 )
 # A float32 scale stands for the fraction that rounds to it, if its denominator is no larger.
 MAX_DENOMINATOR = 2**12
+# An interpolation of 8-bit integers in float32 may fall short of a whole number by this much.
+FLOAT_NOISE = 2**-13
 
 
 @lowers("Upsample", parameters={1: "scales"}, only={"mode": ("nearest", "linear")}, since=7)
@@ -51,12 +55,22 @@ def _upsample(options: Options, src: Value) -> Value:
     since=11,
 )
 def _resize(options: Options, src: Value) -> Value:
+    is_linear = options["mode"] == "linear" and not options.get("antialias")
+    if is_linear and src.dtype.name in QUANTIZED_TYPES:
+        # ONNX Runtime's quantiser writes this, and ONNX Runtime rounds the result towards zero.
+        real = _resize(options, src.astype(np.float32))
+        return elementwise(
+            lambda x: converted(x + x.sign() * FLOAT_NOISE, src.dtype), real, dtype=src.dtype
+        )
     sizes = src.ref.info.shape
     targets = {a: x for a, x in _targets(options, src).items() if x != (sizes[a], Fraction(1))}
     places = {axis: _positions(options, sizes[axis], *target) for axis, target in targets.items()}
     if src.dtype.kind != "f":
         if options["mode"] != "nearest":
-            raise ValidationError(f"its input is {options['type']}, so its mode must be nearest.")
+            others = ", or linear without antialias" if src.dtype.name in QUANTIZED_TYPES else ""
+            raise ValidationError(
+                f"its input is {options['type']}, so its mode must be nearest{others}."
+            )
         for axis, own in places.items():
             indices = src.new_constant(own.clip(0, sizes[axis] - 1).astype(np.int32))
             src = take(src, indices, src.order[axis])
