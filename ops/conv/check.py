@@ -1,14 +1,12 @@
 """Validation of the operands and options of ordinary and transposed convolutions."""
 
-import functools
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any
 
 from wgpu_backend.errors import ValidationError
 
 from ..core.checks import check_info, flag, float32_advice, one_of, require, unexpected
-from ..core.op import Checker, Op
+from ..core.op import Checker
 from ..core.splitting import dense_strides
 from ..core.tensor_info import Infos, Quantization, TensorInfo, has_channel_scales, is_integer
 from ..kernels.activation import check_activation
@@ -32,31 +30,8 @@ TYPES = {
 }
 
 
-@dataclass(frozen=True)
-class ConvChecker(Checker):
-    """A Checker that caches its results, since checking is much of a small call's time."""
-
-    def __call__(self, inputs: Infos, options: Any) -> Op:
-        """Return the checked Op, from the cache if equal arguments are sure to act alike.
-
-        That holds if no input is quantised and every option is an int, str, bool or None.
-        """
-        values = vars(options)
-        are_plain = all(each is None or type(each) in (int, str, bool) for each in values.values())
-        if are_plain and not any(each.quantization for each in inputs.values()):
-            return _remembered(self, tuple(inputs.items()), options.__class__, **values)
-        return super().__call__(inputs, options)
-
-
-@functools.lru_cache(256, typed=True)
-def _remembered(checker: Checker, inputs: Any, kind: type[Info], **values: Any) -> Op:
-    return Checker.__call__(checker, dict(inputs), kind(**values))
-
-
 def _checker(name: str, axes: str, kind: type[Info]) -> Checker:
-    return ConvChecker(
-        name, lambda infos, info: check_convolution(axes, infos, check_info(info, kind))
-    )
+    return Checker(name, lambda infos, info: check_convolution(axes, infos, check_info(info, kind)))
 
 
 check_conv2d = _checker("DirectConv2d", "HW", ConvInfo)

@@ -16,6 +16,7 @@ from ..core.tensor import Tensor, common_device, tensors_among
 from .evaluate import Call, evaluate
 from .out import check_no_overlap, check_out
 from .progress import Progress, cancellable, check_progress
+from .remembering import checked
 from .sources import Source, as_source, info_of, is_dask
 
 # Chooses the dtype of an input that is a Python number or list. It takes the input's name, its
@@ -67,7 +68,7 @@ def call(
     """
     with error_prefix(checker.name):
         inputs = _as_sources({n: data for n, data in given.items() if data is not None}, list_type)
-        op = checker({name: info_of(data) for name, data in inputs.items()}, options)
+        op = checked(checker, {name: info_of(data) for name, data in inputs.items()}, options)
         progress, device = check_progress(progress), check_device(device)
         leading = (x for x in given.values() if returns == "like src" or not _is_python(x))
         first = next(leading, None)

@@ -1,7 +1,8 @@
 """Elementwise functions of floats, integers and booleans: `where`, and a Tensor's operators."""
 
+import functools
 import operator
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -125,14 +126,21 @@ def _common_type(given: Mapping[str, TensorInfo | float]) -> np.dtype[Any]:
 def operate(symbol: str, *operands: Tensor | float) -> Tensor:
     """Apply one of Python's operators to Tensors and plain numbers."""
     named = dict(zip(("src", "other"), operands, strict=False))
+    tensors = {name: each for name, each in named.items() if isinstance(each, Tensor)}
+    numbers = tuple((name, None if name in tensors else each) for name, each in named.items())
+    result: Tensor = call(_checker_of(symbol), tensors, numbers, None, False, None)
+    return result
 
-    def check(infos: Infos, _: None) -> Op:
-        given = {name: x.info if isinstance(x, Tensor) else x for name, x in named.items()}
+
+@functools.cache
+def _checker_of(symbol: str) -> Checker:
+    """Return an operator's Checker. Its options name each operand, with its value if a number."""
+
+    def check(infos: Infos, numbers: Sequence[tuple[str, float | None]]) -> Op:
+        given = {name: infos[name] if number is None else number for name, number in numbers}
         return check_elementwise(infos, _result_of(symbol, given))
 
-    tensors = {name: each for name, each in named.items() if isinstance(each, Tensor)}
-    result: Tensor = call(Checker(f"Tensor {symbol}", check), tensors, None, None, False, None)
-    return result
+    return Checker(f"Tensor {symbol}", check)
 
 
 def _result_of(symbol: str, given: Mapping[str, TensorInfo | float]) -> Computed:

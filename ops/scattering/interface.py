@@ -12,7 +12,7 @@ from wgpu_backend.errors import ValidationError
 from ..core.arrays import converted, is_untyped
 from ..core.checks import error_prefix, flag
 from ..core.device import Device
-from ..core.op import Checker, Op
+from ..core.op import Op, checker
 from ..core.operator import Operand, Operator
 from ..core.tensor import Tensor, tensors_among
 from ..core.tensor_info import Infos, TensorInfo
@@ -131,12 +131,16 @@ def scatter(
     if out is src and out is not None:
         given["src"] = out
 
-    def check(infos: Infos, info: ScatterInfo) -> Op:
-        return check_scatter.check({**infos, "dst": _describe_result(infos, shape)}, info)
-
     info = ScatterInfo(function, src is None, negative, deterministic)
     run = functools.partial(_run, info=info, skip_invalid=skip_invalid)
-    return call(Checker(check_scatter.name, check), given, info, out, progress, device, run=run)
+    return call(_check_call, given, (info, shape), out, progress, device, run=run)
+
+
+@checker(check_scatter.name)
+def _check_call(infos: Infos, options: tuple[ScatterInfo, Any]) -> Op:
+    """Check a call of `scatter`, whose options come with the shape of a new result."""
+    info, shape = options
+    return check_scatter.check({**infos, "dst": _describe_result(infos, shape)}, info)
 
 
 def _run(call: Call, info: ScatterInfo, skip_invalid: bool) -> Any:

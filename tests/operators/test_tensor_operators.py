@@ -161,3 +161,18 @@ def test_astype_in_its_own_type_copies_every_bit(dtype):
     x = random_bits((2, 3), dtype)
     for key in 0, (1, 2):
         assert_same_bits(on_device(x)[key].astype(dtype).numpy(), np.asarray(x[key]))
+
+
+def test_a_call_is_not_mistaken_for_an_earlier_one_with_equal_arguments():
+    integers, ones = ops.Tensor.from_numpy(np.int32([3])), ops.Tensor.from_numpy(np.float32([1]))
+    assert [(integers + one).dtype for one in (1, 1.0, 1)] == [np.int32, np.float32, np.int32]
+    padded = [ops.pad(ones, 1, value=zero).numpy()[0] for zero in (0.0, -0.0)]
+    assert np.signbit(padded).tolist() == [False, True]
+    amounts = [[1, 1]]
+    assert ops.pad(ones, amounts).shape == (3,)
+    amounts[0][1] = 2
+    assert ops.pad(ones, amounts).shape == (4,)
+    image = np.ones((1, 2, 2, 1), "f4")
+    ops.conv2d(image, image.reshape(2, 2, 1, 1), groups=1)
+    with pytest.raises(ops.ValidationError, match="groups"):
+        ops.conv2d(image, image.reshape(2, 2, 1, 1), groups=1.0)
