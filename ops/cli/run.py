@@ -75,7 +75,7 @@ def declare(parser: argparse.ArgumentParser) -> None:
     add("--mirror", nargs="*", action=Numbers, metavar="AXIS",
         help="average over flips: of all axes, or as in 0,2")
     add("--precision", choices=FLOATS,
-        help="the type of floats on the GPU (default: float32, but float64 models are refused)")
+        help="the type of floats on the GPU (default for ONNX: float32; float64 is refused)")
     add("--fast-math", action="store_true", help="use faster kernels, which round a little more")
     add("--max-folded-gib", type=float, metavar="N",
         help=f"the most GiB that computed constants may take (default: {DEFAULT_MAX_FOLDED_GIB})")

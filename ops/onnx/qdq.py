@@ -10,6 +10,7 @@ Elementwise nodes need nothing here, since they are fused with the conversions a
 Any other node, and one whose scales are not constant, computes in floats.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -34,6 +35,8 @@ AVERAGES = ("AveragePool", "GlobalAveragePool")
 EVALUATED = ("Cast", "ConstantOfShape", "DequantizeLinear", "Identity", "QuantizeLinear")
 # A QuantizeLinear goes ahead of at most this many nodes.
 MAX_MOVES = 16
+# A sum of this many products, and a bias under 2**30, cannot overflow int32.
+MAX_TERMS = 2**30 // 255**2
 # The most that rounding a float bias may move a layer's result, in steps of that result.
 MAX_BIAS_ERROR = 1 / 16
 
@@ -130,14 +133,17 @@ class _Rewriter:
         if not (src and weights and src.levels.is_uniform):
             return []
         options, is_conv = node.attributes, node.kind == "Conv"
-        known = self._graph.inferred.get(node.inputs[1])
-        is_matrix = node.kind == "Gemm" or (known and known.shape and len(known.shape) == 2)
+        shape: Any = getattr(self._graph.inferred.get(node.inputs[1]), "shape", None) or ()
+        is_known = len(shape) > 1 and all(isinstance(size, int) for size in shape)
+        if not (is_known and (is_conv or len(shape) == 2)):
+            return []
         # The axis of the output channels, from either end.
         columns = (0,) if is_conv else (0, -2) if options.get("transB") else (1, -1)
         has_scales = weights.levels.scale.size == 1 or weights.levels.axis in columns
         is_plain = options.get("alpha", 1) == options.get("beta", 1) == 1
         has_one_zero = len(np.unique(weights.levels.zero)) == 1
-        if not ((is_conv or is_matrix) and has_scales and has_one_zero and is_plain):
+        is_short = math.prod(shape) <= MAX_TERMS * shape[columns[0]]
+        if not (has_scales and has_one_zero and is_plain and is_short):
             return []
         bias, scales = "", src.levels.scale.ravel() * weights.levels.scale.ravel()
         if any(node.inputs[2:]) and not (bias := self._in_sums(node.inputs[2], scales, result)):

@@ -156,6 +156,12 @@ def test_what_the_kernels_cannot_take_computes_in_floats(tmp_path, layer, shape,
     assert quantized_layer(tmp_path, layer, shape, **constants)
 
 
+def test_a_sum_that_could_overflow_int32_computes_in_floats(tmp_path):
+    long = {"w": np.full((8, 70_000), 127, "i1"), "wz": np.full(8, -128, "i1"), "xz": np.uint8(0)}
+    scales = {"ws": np.arange(8, 16, dtype="f4") / 2**13, "ys": np.float32(2**11)}
+    assert quantized_layer(tmp_path, "r = Gemm<transB=1>(a, b)", (3, 70_000), **long, **scales)
+
+
 def test_a_bias_finer_than_the_sums_is_not_rounded_to_them(tmp_path):
     coarse = {"xs": np.float32(1), "ws": np.ones(8, "f4"), "w": np.eye(8, 12, dtype="i1")}
     assert quantized_layer(tmp_path, "r = Gemm<transB=1>(a, b, c)", (9, 12), **coarse, **BIAS)
