@@ -10,6 +10,7 @@ import wgpu_ops as ops
 from tests.onnx_graphs import save
 from tests.scans.networks import convolutional
 from tests.support import assert_same_bits, random, spying_on
+from wgpu_ops.host.progress import over_attempts
 
 IMAGE, SCAN = random(60, 50), random(2, 2, 40, 30)
 DEEP = "a = Conv<pads=[1,1,1,1]>(x, k) b = Relu(a) c = Conv<pads=[1,1,1,1]>(b, k) y = Softmax(c)"
@@ -148,3 +149,14 @@ def test_a_model_without_layers_still_finishes(tmp_path):
 def test_anything_else_is_refused():
     with pytest.raises(ops.ValidationError, match=r"progress is 'yes'; .* \(done, total\)"):
         ops.pad([1], 1, progress="yes")
+
+
+@pytest.mark.quick
+def test_a_second_attempt_counts_through_what_is_left():
+    reports = []
+    attempts = over_attempts(lambda *report: reports.append(report))
+    next(attempts)(4, 10)
+    second = next(attempts)
+    for done in range(4):
+        second(done, 3)
+    assert reports == [(4, 10), (4, 10), (6, 10), (8, 10), (10, 10)]

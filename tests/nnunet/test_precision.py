@@ -16,7 +16,6 @@ from tests.totalsegmentator.scans import run, save_scan, voxels_in
 from wgpu_ops.cli import main
 from wgpu_ops.core.verdicts import choice
 from wgpu_ops.core.verdicts.verdict import Verdict
-from wgpu_ops.host.progress import over_attempts
 from wgpu_ops.nnunet.predictor import Predictor
 
 FASTER = Verdict(float16_wins_plain=True, float16_wins_on_units=True)
@@ -190,14 +189,3 @@ def test_nothing_is_written_if_float32_overflows_too(runs):
     with pytest.raises(SystemExit, match="Some scores are NaN, so"):
         main(["segment", "model", "a.nii", "-o", "labels.nii"])
     assert (runs, [*Path().glob("*labels*")]) == (["float16", "float32"], [])
-
-
-@pytest.mark.quick
-def test_a_second_attempt_counts_through_what_is_left():
-    reports = []
-    attempts = over_attempts(lambda *report: reports.append(report))
-    next(attempts)(4, 10)
-    second = next(attempts)
-    for done in range(4):
-        second(done, 3)
-    assert reports == [(4, 10), (4, 10), (6, 10), (8, 10), (10, 10)]
