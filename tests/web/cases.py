@@ -173,7 +173,7 @@ def the_profiler_and_the_tuner():
     src, weights = random(1, 8, 8, 1), np.float32([[[[2]]]])
     with ops.Device() as device, ops.tune(), device.profile() as profile:
         assert_same_bits(ops.conv2d(src, weights, device=device), 2 * src)
-        assert len(tuner._winners[device].kernels) == 1
+        assert len(tuner._winners[device][0].kernels) == 1
     (run,) = profile.operators
     assert (run.name, run.flops) == ("DirectConv2d", 128)
     assert 0 <= run.seconds < 60
