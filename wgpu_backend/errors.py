@@ -28,3 +28,8 @@ class OutOfMemoryError(DeviceError):
 
 class DeviceLostError(DeviceError):
     """A use of a device that was lost or closed. Its tensors are gone, so open a new Device."""
+
+
+def without_advice(error: DeviceError) -> str:
+    """Return the message of the DeviceError that `error` adds advice to, or else its own."""
+    return str(error.__cause__ if isinstance(error.__cause__, DeviceError) else error)

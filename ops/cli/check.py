@@ -13,7 +13,7 @@ import numpy as np
 
 from wgpu_backend.adapter import choose_adapter
 from wgpu_backend.discovery import choose_runtime
-from wgpu_backend.errors import DeviceError
+from wgpu_backend.errors import DeviceError, without_advice
 
 from .. import __version__
 from ..conv.functions import conv2d
@@ -101,8 +101,7 @@ def fault_of(case: CheckCase) -> str | None:
 
 def _described(error: DeviceError) -> str:
     """Return an error's message without the library's advice, and with folder names removed."""
-    cause = error.__cause__ if isinstance(error.__cause__, DeviceError) else error
-    return _without_folders(str(cause))
+    return _without_folders(without_advice(error))
 
 
 def _without_folders(text: str) -> str:

@@ -71,9 +71,15 @@ class FileOptions(NamedTuple):
         In a folder, the outputs in `fixed_suffixes` get those in place of `--suffix`.
         """
         deciding = {name: x for name, x in options.items() if name not in LIMITS}
-        deciding["version"], progress = __version__, self.progress
+        deciding["version"] = __version__
         work = Work(
-            pipeline, deciding, self.overwrite, self.skip_done, self.table, progress, self.listener
+            pipeline,
+            deciding,
+            self.overwrite,
+            self.skip_done,
+            self.table,
+            self.progress,
+            self.listener,
         )
         if suffix := self.suffix and f".{self.suffix.lstrip('.')}":
             formats.writer_of(Path(f"--suffix {suffix}"))

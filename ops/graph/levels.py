@@ -14,6 +14,7 @@ from ..conv.op import ConvOp
 from ..core.arrays import Array
 from ..core.tensor_info import Quantization, TensorInfo
 from ..kernels.expression import Expression
+from ..kernels.formulas import dequantized, quantized
 from ..layers.quantization import QUANTIZED_TYPES
 from .graph import infos_of
 from .value import Value, elementwise
@@ -24,7 +25,7 @@ UNBOUNDED: Bounds = -np.inf, np.inf
 
 
 class Levels(NamedTuple):
-    """The meaning of a tensor's integers: each stands for `scale * (integer - zero)`.
+    """A quantised tensor's scale and zero point: an integer means `scale * (integer - zero)`.
 
     The integers have the type of `zero`. Several scales or zero points run along `axis`.
     """
@@ -38,8 +39,13 @@ class Levels(NamedTuple):
         """Whether all elements share one scale and one zero point."""
         return self.scale.size == self.zero.size == 1
 
+    @property
+    def has_one_zero(self) -> bool:
+        """Whether all zero points are equal, as the convolution's kernels need."""
+        return len(np.unique(self.zero)) == 1
+
     def equals(self, other: "Levels") -> bool:
-        """Return whether both are uniform, and give each integer the same meaning."""
+        """Return whether both are uniform, with the same scale, zero point and type."""
         is_alike = self.is_uniform and other.is_uniform and self.zero.dtype == other.zero.dtype
         return is_alike and bool(self.scale == other.scale and self.zero == other.zero)
 
@@ -58,7 +64,7 @@ class Levels(NamedTuple):
             raise ValidationError(f"the result is {dtype}; expected uint8 or int8.")
 
         def formula(x: Expression, scale: Expression, zero: Expression) -> Expression:
-            return quantized(x, scale, zero, dtype)
+            return quantized(x, scale, zero, dtype, ties_to_even=True)
 
         return elementwise(formula, src, *self._beside(src), dtype=dtype, name="Quantize")
 
@@ -84,19 +90,8 @@ class Levels(NamedTuple):
         return src.new_constant(scale).astype(np.float32), src.new_constant(zero)
 
 
-def dequantized(x: Expression, scale: Expression, zero: Expression) -> Expression:
-    """Return the float that an integer stands for."""
-    return (x - zero).as_kind("f") * scale
-
-
-def quantized(x: Expression, scale: Expression, zero: Expression, dtype: Any) -> Expression:
-    """Return the integer of type `dtype` that is nearest to a float, with ties to even."""
-    bounds = np.iinfo(dtype)
-    return (x.apply("quantize_to_even", scale) + zero).clip(bounds.min, bounds.max)
-
-
 class Quantized(NamedTuple):
-    """A Value of 8-bit integers, with their meaning."""
+    """A Value of 8-bit integers, with its scale and zero point."""
 
     value: Value
     levels: Levels
@@ -106,7 +101,7 @@ class Quantized(NamedTuple):
         return self.levels.real(self.value)
 
     def at(self, levels: Levels) -> Value:
-        """Return the nearest integers under other levels."""
+        """Requantise the integers to another scale and zero point."""
         return self.value if self.levels.equals(levels) else levels.nearest(self.real())
 
     def astype(self, dtype: np.dtype[Any]) -> "Quantized":

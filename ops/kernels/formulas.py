@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from .expression import Expression, kind_of, where
+from .expression import Expression, Operand, kind_of, where
 
 INTEGER_TYPES = ("int64", "int32", "int16", "uint16", "int8", "uint8")
 # The types that shaders can read and write.
@@ -61,6 +61,20 @@ def in_type(
     if dtype == np.int64:
         return checked(result, function(*(each.as_kind("f") for each in x)))
     return wrapped(result, dtype)
+
+
+def dequantized(x: Expression, scale: Expression, zero: Operand) -> Expression:
+    """Return the float that a quantised integer stands for."""
+    return (x - zero).as_kind("f") * scale
+
+
+def quantized(
+    x: Expression, scale: Expression, zero: Operand, dtype: Any, *, ties_to_even: bool
+) -> Expression:
+    """Quantise a float to `dtype`. Ties go to even as in ONNX, or away from zero as in ACL."""
+    steps = x.apply("quantize_to_even" if ties_to_even else "quantize", scale)
+    bounds = np.iinfo(dtype)
+    return (steps + zero).clip(bounds.min, bounds.max)
 
 
 def tanh_gelu(x: Expression) -> Expression:

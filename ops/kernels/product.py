@@ -257,7 +257,7 @@ def _fits_a_dispatch(tile: Tile, size: Shape, limits: Limits) -> bool:
 
 
 def _block(shape: Shape, views: Mapping[str, View], tile: Tile, limits: Limits) -> Shape:
-    """Return the size of the pieces that each fit one dispatch."""
+    """Return the largest box of (batch axes, rows, columns, terms) that one dispatch can take."""
 
     def fits(size: Shape) -> bool:
         carried_bytes = 0 if size[-1] == shape[-1] else 4 * math.prod(size[:-1])

@@ -134,7 +134,10 @@ def operate(symbol: str, *operands: Tensor | float) -> Tensor:
 
 @functools.cache
 def _checker_of(symbol: str) -> Checker:
-    """Return an operator's Checker. Its options name each operand, with its value if a number."""
+    """Return the Checker of a Python operator on Tensors, such as "+".
+
+    Its options are a pair for each operand: its name, and its value if it is a number, or None.
+    """
 
     def check(infos: Infos, numbers: Sequence[tuple[str, float | None]]) -> Op:
         given = {name: infos[name] if number is None else number for name, number in numbers}

@@ -20,6 +20,7 @@ from ..host.progress import Progress
 from ..host.sources import Data
 from ..kernels.elementwise import ElementwiseOp
 from ..kernels.expression import Expression
+from ..kernels.formulas import dequantized, quantized
 from .checks import check_floats
 
 QUANTIZED_TYPES = ("uint8", "int8")
@@ -51,11 +52,9 @@ class QuantizeOp(Op):
         scales, zero = scales_of(self.quantization), self.quantization.zero_point
         src, scale = Expression.input("src", self.inputs["src"].dtype), Expression.input("scale")
         if self.dst.dtype.kind == "f":
-            value = (src - zero).as_kind("f") * scale
+            value = dequantized(src, scale, zero)
         else:
-            bounds = np.iinfo(self.dst.dtype)
-            steps = src.apply("quantize", scale)
-            value = (steps + zero).clip(bounds.min, bounds.max)
+            value = quantized(src, scale, zero, self.dst.dtype, ties_to_even=False)
         scale_info = TensorInfo(() if self.axis is None else scales.shape, np.float32)
         inputs = {**self.inputs, "scale": scale_info}
         inner_axes = 0 if self.axis is None else len(self.dst.shape) - 1 - self.axis

@@ -141,9 +141,8 @@ class _Rewriter:
         columns = (0,) if is_conv else (0, -2) if options.get("transB") else (1, -1)
         has_scales = weights.levels.scale.size == 1 or weights.levels.axis in columns
         is_plain = options.get("alpha", 1) == options.get("beta", 1) == 1
-        has_one_zero = len(np.unique(weights.levels.zero)) == 1
         is_short = math.prod(shape) <= MAX_TERMS * shape[columns[0]]
-        if not (has_scales and has_one_zero and is_plain and is_short):
+        if not (has_scales and weights.levels.has_one_zero and is_plain and is_short):
             return []
         bias, scales = "", src.levels.scale.ravel() * weights.levels.scale.ravel()
         if any(node.inputs[2:]) and not (bias := self._in_sums(node.inputs[2], scales, result)):

@@ -1,9 +1,9 @@
-"""The course of a trial: open both runtimes, check the matrix units, and race."""
+"""Runs a GPU's trial: checks its matrix units' answers, and times them beside plain kernels."""
 
 import importlib.util
 
 from wgpu_backend.discovery import adapters, twin_of
-from wgpu_backend.errors import DeviceError, OutOfMemoryError
+from wgpu_backend.errors import DeviceError, OutOfMemoryError, without_advice
 from wgpu_backend.threads import in_background
 
 from ..core.device import Device
@@ -81,5 +81,4 @@ def _matrix_entries(index: int) -> tuple[Device, dict[tuple[str, int], Entry]] |
 
 def _brief(error: DeviceError) -> str:
     """Return an error's message on one line, without the library's advice."""
-    cause = error.__cause__ if isinstance(error.__cause__, DeviceError) else error
-    return " ".join(str(cause).split())[:MESSAGE_LENGTH].removesuffix(".")
+    return " ".join(without_advice(error).split())[:MESSAGE_LENGTH].removesuffix(".")

@@ -59,7 +59,7 @@ def expect_model(precision: str | None) -> None:
 
 
 def as_wgpu_sees(adapter: Adapter) -> Adapter | None:
-    """Return wgpu's entry for an adapter of any runtime, or None if it has no trial."""
+    """Return the same GPU as wgpu lists it, or None if trials do not apply to this adapter."""
     mode = os.environ.get(MODE_VARIABLE)
     is_left_out = adapter.kind == "software" and mode != "software"
     if is_left_out or mode == "off" or adapter.runtime == "browser":

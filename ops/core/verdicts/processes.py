@@ -133,7 +133,7 @@ def _tried(index: int) -> Verdict:
 
 
 def _outcome(*arguments: str) -> Verdict:
-    """Run the trial's process once, and return its verdict, or one that says how it ended."""
+    """Run the trial in a child process. Return its verdict, or one that names its crash or hang."""
     try:
         child = _start(*PROGRAM, *arguments, stdout=subprocess.PIPE)
     except OSError as error:

@@ -44,7 +44,7 @@ def _fused_conv(
     bias: Value | None = None,
     addend: Value | None = None,
 ) -> Value:
-    result = lowered_as("Conv", src, weights, bias, **_own(options))
+    result = lowered_as("Conv", src, weights, bias, **options)
     result = result + addend if addend else result
     if "activation" not in options:
         return result
@@ -56,7 +56,7 @@ def _fused_conv(
 def _fused_gemm(options: Options, src: Value, other: Value, addend: Value | None = None) -> Value:
     names = (name for name in FUSED[options["activation"]] if f"activation_{name}" in options)
     numbers = {name: options[f"activation_{name}"] for name in names}
-    product = lowered_as("Gemm", src, other, addend, **_own(options))
+    product = lowered_as("Gemm", src, other, addend, **options)
     return lowered_as(options["activation"], product, **numbers)
 
 
@@ -98,7 +98,7 @@ def _skip_norm(
     shift: Value | None = None,
     bias: Value | None = None,
 ) -> list[Value]:
-    """Add and normalise. The fourth output is the sum, and those between are for training."""
+    """Return the layer norm of `src + skip + bias`, and as the fourth output that sum itself."""
     if any(options["outputs"][1:3]):
         raise ValidationError("its mean and deviation cannot be used.")
     total, epsilon = src + skip + bias if bias else src + skip, options.get("epsilon", 1e-12)
@@ -111,16 +111,16 @@ def _skip_norm(
     types=QUANTIZED_TYPES,
 )
 def _quantized_gemm(options: Options, src: Value, other: Value, bias: Value | None = None) -> Value:
-    """Multiply, and add an int32 bias to the sums. Without a scale, the result is a float."""
+    """Multiply 8-bit matrices, and add an int32 bias. Without y_scale, the result is floats."""
     if ("y_scale" in options) != ("y_zero" in options):
         raise ValidationError("its result needs both a scale and a zero point, or neither.")
     x = operand(options, "x", src.moveaxis(-1, -2) if options.get("transA") else src)
     w = operand(options, "w", other.moveaxis(-1, -2) if options.get("transB") else other, -1)
     result = levels_of(options, "y", src.dtype) if "y_scale" in options else None
-    factor, zeros = np.float32(options.get("alpha", 1)), np.unique(w.levels.zero)
+    factor = np.float32(options.get("alpha", 1))
     bounds = options.get("bounds", UNBOUNDED)
     has_list = bias is None or bias.shape == w.value.shape[-1:]
-    if result and factor > 0 and len(zeros) == 1 and has_list:
+    if result and factor > 0 and w.levels.has_one_zero and has_list:
         x = x._replace(levels=x.levels._replace(scale=factor * x.levels.scale))
         return levels.multiply(x, w, bias, result, bounds)
     known = (src.new_constant(each.levels.zero) for each in (x, w))
@@ -177,7 +177,7 @@ def _quantized_arithmetic(options: Options, src: Value, other: Value) -> Value:
     types=QUANTIZED_TYPES,
 )
 def _quantized_function(options: Options, src: Value) -> Value:
-    given = _own(options) | {"version": options.get("opset", 13)}
+    given = options | {"version": options.get("opset", 13)}
     real = lowered_as(_standard(options), operand(options, "x", src).real(), **given)
     return levels_of(options, "y", src.dtype).nearest(real)
 
@@ -191,7 +191,7 @@ def _quantized_function(options: Options, src: Value) -> Value:
     only=CHANNELS_FIRST | SPATIAL["only"],
 )
 def _quantized_average(options: Options, src: Value) -> Value:
-    x, given = operand(options, "x", src), _own(options)
+    x, given = operand(options, "x", src), dict(options)
     if options["kind"].endswith("GlobalAveragePool"):
         given["kernel_shape"] = src.shape[2:]
     if not x.levels.is_uniform:
@@ -231,8 +231,3 @@ def _triples(values: list[Value]) -> list[Quantized]:
 def _standard(options: Options) -> str:
     """Return the operator on floats that a quantised one stands for."""
     return str(options["kind"].removeprefix(f"{CONTRIB}.QLinear"))
-
-
-def _own(options: Options) -> dict[str, object]:
-    """Return a node's options, for a standard operator whose attributes it shares."""
-    return {name: value for name, value in options.items() if name != "version"}

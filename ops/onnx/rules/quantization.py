@@ -16,6 +16,7 @@ from ...graph.levels import UNBOUNDED, Levels, Quantized
 from ...graph.products import matmul
 from ...graph.value import Value, elementwise
 from ...kernels.expression import Expression, where
+from ...kernels.formulas import quantized
 from ...layers.quantization import QUANTIZED_TYPES
 from .table import Options, lowers
 from .windows import SPATIAL, NodeWindows
@@ -27,13 +28,13 @@ OUTPUT_TYPES = {0: np.uint8, 2: np.uint8, 3: np.int8}
 
 
 def levels_of(options: Options, name: str, dtype: DTypeLike, axis: int = 0) -> Levels:
-    """Return the levels from the parameters of an operand. `dtype` is for an absent zero point."""
+    """Return the scale and zero point of the operand `name`. An absent zero is 0 in `dtype`."""
     zero = options.get(f"{name}_zero", np.zeros((), dtype))
     return Levels(options[f"{name}_scale"], zero, axis)
 
 
 def operand(options: Options, name: str, value: Value, axis: int = 0) -> Quantized:
-    """Return an 8-bit input with the levels from its parameters."""
+    """Pair an 8-bit input with the scale and zero point that the node gives for `name`."""
     return Quantized(value, levels_of(options, name, value.dtype, axis))
 
 
@@ -72,15 +73,14 @@ def _multiply(options: Options, src: Value, other: Value) -> Value:
     """Multiply by one matrix in integers, and by a batch of them in floats."""
     x, w = operand(options, "x", src, -2), operand(options, "w", other, -1)
     result = levels_of(options, "y", src.dtype, -2)
-    has_one_zero = len(np.unique(w.levels.zero)) == 1
-    if other.rank == 2 and has_one_zero and x.levels.is_uniform and result.is_uniform:
+    if other.rank == 2 and w.levels.has_one_zero and x.levels.is_uniform and result.is_uniform:
         return levels.multiply(x, w, None, result)
     return result.nearest(matmul(x.real(), w.real()))
 
 
 @lowers("DynamicQuantizeLinear", has_many_outputs=True)
 def quantize_by_range(_: Options, src: Value) -> tuple[Value, Value, Value]:
-    """Quantise to uint8 by the range of the values and 0. Return that, its scale and its zero."""
+    """Quantise floats to uint8 over their own range. Return that, the scale and the zero point."""
 
     def scale_of(low: Expression, high: Expression) -> Expression:
         # As in ONNX Runtime, a tensor of zeros gets the scale 1.
@@ -88,21 +88,21 @@ def quantize_by_range(_: Options, src: Value) -> tuple[Value, Value, Value]:
         return where(width.equal(0), 1, width / 255)
 
     def zero_of(low: Expression, scale: Expression) -> Expression:
-        return levels.quantized(-low, scale, Expression.constant(0, "i"), np.uint8)
+        return to_uint8(-low, scale, 0)
 
+    to_uint8 = functools.partial(quantized, dtype=np.uint8, ties_to_even=True)
     axes = [*range(src.rank)]
     low, high = (src.reduce(function, axes).squeeze(axes) for function in ("min", "max"))
     scale = elementwise(scale_of, low, high, dtype=np.float32)
     zero = elementwise(zero_of, low, scale, dtype=np.uint8)
-    formula = functools.partial(levels.quantized, dtype=np.uint8)
-    return elementwise(formula, src, scale, zero, dtype=np.uint8, name="Quantize"), scale, zero
+    return elementwise(to_uint8, src, scale, zero, dtype=np.uint8, name="Quantize"), scale, zero
 
 
 @lowers("MatMulInteger", types=QUANTIZED_TYPES)
 def integer_product(
     _: Options, src: Value, other: Value, zero: Value | None = None, other_zero: Value | None = None
 ) -> Value:
-    """Return the exact int32 product of 8-bit integers, each less its zero point."""
+    """Return the matrix product `(src - zero) @ (other - other_zero)`, exactly, in int32."""
     if zero and zero.rank == 1 and src.rank > 1:  # It has one for each row.
         zero = zero.reshape(zero.shape[0], 1)
     ones = (*[1] * (src.rank - 1), src.shape[-1])
