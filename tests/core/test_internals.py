@@ -35,7 +35,7 @@ def private_uses(path):
 def test_no_other_file_reaches_into_a_runtime():
     found = {path.name: set(private_uses(path)) for path in ROOT.glob("wgpu_backend/**/*.py")}
     assert "_poller" in found.pop("internals.py")
-    assert set().union(*found.values()) == {"__traceback__"}
+    assert set().union(*found.values()) == {"__cause__", "__traceback__"}  # Both are public.
 
 
 @pytest.mark.quick
