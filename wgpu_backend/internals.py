@@ -11,6 +11,7 @@ import logging
 import re
 import sys
 import threading
+from contextlib import suppress
 from types import ModuleType
 from typing import Any, Self
 
@@ -97,8 +98,13 @@ class WgpuPoller:
     """A stand-in for a wgpu device's polling thread, so that promises do not wake that thread."""
 
     def __init__(self, device: Handle) -> None:
-        self._thread, self.stop = device._poller, device._poller.stop
+        self._thread = device._poller
         device._poller = self
+
+    def stop(self) -> None:
+        """End the polling thread, even from itself, where the collector may free the device."""
+        with suppress(RuntimeError):  # A thread cannot join itself, but it has been told to end.
+            self._thread.stop()
 
     def get_token(self) -> Self:
         """Return this object as a dummy token. A real token would wake the polling thread."""

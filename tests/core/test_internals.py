@@ -5,6 +5,7 @@ import os
 import re
 import signal
 import threading
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -72,6 +73,14 @@ def test_what_is_replaced_exists():
     connection._poller.get_token = lambda: asked.append(True) or connection._poller
     connection.wait()
     assert asked
+
+
+def test_a_device_may_be_freed_on_its_own_polling_thread():
+    poller = ops.Device(runtime="wgpu")._manager.connection._poller
+    with mock.patch("threading.current_thread", return_value=poller._thread):
+        poller.stop()
+    poller._thread.join(10)
+    assert not poller._thread.is_alive()
 
 
 @pytest.mark.parametrize("level", [0, 10])
