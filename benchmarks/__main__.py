@@ -10,6 +10,7 @@ if __name__ == "__main__":
             *goals.job_goals(results),
             *goals.workload_goals(results),
             *goals.convolution_goals(results),
+            *goals.call_goals(results),
             *goals.scaling_goals(scalings),
             *goals.host_goals(),
         ]

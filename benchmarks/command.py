@@ -11,12 +11,14 @@ import wgpu_ops as ops
 from wgpu_ops.core.verdicts.choice import expect_model
 
 from .contenders import FAST, OURS, PEERS
-from .report import print_scalings, print_times, print_types
+from .host import copy_speed
+from .report import print_calls, print_scalings, print_times, print_types
 from .runner import Results, measure, measure_apart
 from .saving import save
 from .scaling import SIZED, Scaling, measure_scaling
 from .workloads import WORKLOADS
 from .workloads.base import Workload
+from .workloads.calls import Call
 from .workloads.conv import FLOAT16, NarrowConv
 
 
@@ -58,6 +60,8 @@ def run(command_line: Sequence[str] | None = None) -> tuple[Results, list[Scalin
         if operator == NarrowConv.operator:
             print_types(results)
             print_times([workload for workload in group if workload in FLOAT16], results)
+        elif operator == Call.operator:
+            print_calls(list(group), results, copy_speed())
         else:
             print_times(list(group), results)
     if scalings := [measure_scaling(sized) for sized in growing]:

@@ -35,6 +35,13 @@ def transfer_speeds() -> tuple[float, float]:
     return array.nbytes / best_of(upload) / 1e9, array.nbytes / best_of(tensor.numpy) / 1e9
 
 
+def copy_speed() -> float:
+    """Measure the GB/s that a copy on the device reads and writes, which is about its bandwidth."""
+    tensor = ops.Tensor.empty(ops.TensorInfo(TRANSFER_BYTES // 4, "float32"))
+    seconds = seconds_per_call(lambda: ops.pad(tensor, 0), tensor.device.synchronize)
+    return 2 * TRANSFER_BYTES / seconds / 1e9
+
+
 @contextmanager
 def _sampling(measure: Callable[[], int]) -> Iterator[list[int]]:
     """Yield a list that gets a measurement now, and every 10 ms until the block ends."""

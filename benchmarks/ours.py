@@ -3,7 +3,7 @@
 import functools
 import os
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager
 from importlib.util import find_spec
 from pathlib import Path
@@ -17,9 +17,10 @@ import wgpu_ops as ops
 from wgpu_backend.limits import Limits
 
 from .host import run_watched, watching_memory
-from .timing import Seconds, best_of, seconds_for, seconds_per_call
+from .timing import SHORT_BATCH_SECONDS, Seconds, best_of, seconds_for, seconds_per_call
 from .workloads.attention import Attention
 from .workloads.base import UnsupportedError
+from .workloads.calls import Call, Node
 from .workloads.components import Components
 from .workloads.conv import INT8_STEP, Conv, TransposedConv
 from .workloads.jobs import OVERLAP, WINDOW, Filter, Scan, Start, without_compiled_shaders
@@ -28,6 +29,7 @@ from .workloads.networks import ROUGH_TOLERANCE, TOLERANCE, Network, ResidentNet
 from .workloads.pad import Pad
 from .workloads.scatter import Scatter
 from .workloads.segmentation import Segmentation
+from .workloads.sizes import NewSizes
 from .workloads.totalsegmentator import Total
 
 # WebGPU's default limits, except the buffer size. The other two limits are not WebGPU's.
@@ -170,6 +172,33 @@ def scatter(workload: Scatter, device: ops.Device | None = None) -> float:
     return seconds_per_call(operator.run, dst.device.synchronize)
 
 
+def call(workload: Call) -> float:
+    """Time a single call, and count the bytes of its operands and its result."""
+    arrays = workload.arrays()
+    run = bound_call(workload, arrays)
+    workload.check(arrays, result := np.asarray(run()))
+    seconds = seconds_per_call(run, ops.default_device().synchronize, SHORT_BATCH_SECONDS)
+    return Seconds(seconds, moved_bytes=sum(array.nbytes for array in (*arrays, result)))
+
+
+def bound_call(workload: Call, arrays: Sequence[NDArray[Any]]) -> Callable[[], Any]:
+    """Return the function that makes a call on these operands, once they are where it wants."""
+    row, operands = workload.row, list[Any](arrays)
+    if not workload.is_on_host:
+        operands = [ops.Tensor.from_numpy(arrays[0], row.quantization), *uploaded(arrays[1:], None)]
+    if isinstance(row.ours, Node):
+        proto = row.ours.model(arrays, workload.images)
+        model = ops.Model.load(proto, precision=workload.dtype)
+        feeds = {spec.name: each for spec, each in zip(model.inputs, operands, strict=True)}
+        name, on_device = model.outputs[0].name, not workload.is_on_host
+        return lambda: model.run(feeds, on_device=on_device)[name]
+    options = dict(row.options)
+    if row.images:
+        axes = "DHW"[5 - arrays[0].ndim :]
+        options["layout"] = f"N{axes}C" if workload.is_channels_last else f"NC{axes}"
+    return functools.partial(row.ours, *operands, **options)
+
+
 def network(workload: Network) -> float:
     """Time a network from a host array to a host array."""
     with _exported(workload) as path:
@@ -188,6 +217,13 @@ def resident_network(
     (src,) = uploaded([workload.array()], device)
     workload.check(model(src), TOLERANCE if precision == "float32" else ROUGH_TOLERANCE)
     return seconds_per_call(lambda: model(src, on_device=True), model.device.synchronize)
+
+
+def new_sizes(workload: NewSizes) -> float:
+    """Time a network's first result at each new size, which includes planning and compiling."""
+    free = {"x": {axis: f"size_{axis}" for axis in range(2, len(workload.network.shape))}}
+    with _exported(workload.network, input_names=["x"], dynamic_axes=free) as path:
+        return workload.seconds_of(ops.Model.load(path, fast_math=True), TOLERANCE)
 
 
 def scan(workload: Scan, runtime: str | None = None, precision: str = "float32") -> float:
@@ -265,10 +301,10 @@ def label(workload: Components) -> float:
     return seconds_per_call(lambda: ops.label(src, connectivity), ops.default_device().synchronize)
 
 
-def _exported(workload: Network) -> AbstractContextManager[Path]:
+def _exported(workload: Network, **options: Any) -> AbstractContextManager[Path]:
     if not (find_spec("torch") and find_spec("onnx")):
         raise UnsupportedError("the networks are exported by PyTorch, with onnx")
-    return workload.exported()
+    return workload.exported(**options)
 
 
 def uploaded(arrays: Iterable[NDArray[Any]], device: ops.Device | None) -> list[ops.Tensor]:

@@ -1,6 +1,8 @@
 """Prints the results as Markdown tables."""
 
 import itertools
+import math
+from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
@@ -42,6 +44,25 @@ def print_times(workloads: Sequence[Workload], results: Results) -> None:
         figures = getattr(results[title][workload.name], "figures", {}).items()
         if shown := [_figure(name, value) for name, value in figures if value is not None]:
             print(f"- {title} on {workload.name}: {', '.join(shown)}")
+
+
+def print_calls(calls: Sequence[Workload], results: Results, copy_speed: float) -> None:
+    """Print the single calls, the worst beside PyTorch first, with their share of `copy_speed`.
+
+    A share counts each operand and the result once.
+    """
+    rows, reasons = [], []
+    for call in sorted(calls, key=lambda each: speedup(results, "PyTorch", each.name) or math.inf):
+        ours = results[OURS.title][call.name]
+        theirs = results.get("PyTorch", {}).get(call.name, NOT_TIMED)
+        moved = getattr(ours, "figures", {}).get("moved_bytes", 0)
+        share = "–" if isinstance(ours, str) else f"{moved / ours / copy_speed / 1e9:.0%}"
+        ratio = speedup(results, "PyTorch", call.name)
+        rows.append([call.name, _milliseconds(ours), share, _compared(theirs, ratio)])
+        reasons += [each for each in (ours, theirs) if isinstance(each, str) and each != NOT_TIMED]
+    print_table(["Call", "wgpu-ops ms", f"Share of {copy_speed:.3g} GB/s", "PyTorch ms"], rows)
+    for reason, count in Counter(reasons).items():
+        print(f"- {count} without a time: {reason}")
 
 
 def _figure(name: str, value: float) -> str:

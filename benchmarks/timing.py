@@ -5,6 +5,8 @@ from collections.abc import Callable, Mapping
 from typing import Self
 
 BATCH_SECONDS = 0.1
+# For the single calls, of which there are over a thousand.
+SHORT_BATCH_SECONDS = 0.01
 BATCHES = 3
 # Two times that differ by less than this fraction may differ only by noise.
 LEAST_SHARE = 0.1
@@ -35,10 +37,12 @@ def best_of(action: Callable[[], object], tries: int = BATCHES) -> float:
     return min(seconds_for(action) for _ in range(tries))
 
 
-def seconds_per_call(enqueue: Callable[[], object], wait: Callable[[], object]) -> float:
+def seconds_per_call(
+    enqueue: Callable[[], object], wait: Callable[[], object], least: float = BATCH_SECONDS
+) -> float:
     """Return the time per call of `enqueue`, from the fastest of several batches.
 
-    Each batch is long enough to hide the single `wait` at its end.
+    Each batch takes `least` seconds or more, to hide the single `wait` at its end.
     """
     calls = 1
 
@@ -48,7 +52,7 @@ def seconds_per_call(enqueue: Callable[[], object], wait: Callable[[], object]) 
         wait()
 
     batch()
-    while seconds_for(batch) < BATCH_SECONDS:
+    while seconds_for(batch) < least:
         calls *= 2
     return min(seconds_for(batch) for _ in range(BATCHES)) / calls
 

@@ -10,6 +10,7 @@ from ..report import print_table
 from ..runner import Results, speedup, speedup_of_type
 from ..scaling import FACTOR, Scaling
 from ..workloads.base import Workload
+from ..workloads.call_table import CALLS
 from ..workloads.components import CT_COMPONENTS
 from ..workloads.conv import CONVOLUTIONS, NEIGHBOURS, SMALL_VOLUME, Conv
 from ..workloads.jobs import COLD, FILTER, LARGE_SCAN, LONG_SCAN, SCAN, WARM
@@ -38,6 +39,7 @@ SPEEDUPS = {
     "net_resnet18_32": 0.8,
     "net_unet3d": 1.0,
     "net_vit": 1.0,
+    "new_sizes": 0.4,
     "linear_4096": 0.9,
     "linear_4096_float16": 0.5,
     "attention_float16": 0.4,
@@ -237,6 +239,27 @@ def convolution_goals(results: Results) -> Iterator[Goal]:
 
 def _ratios(ratio: Ratio, layers: Sequence[Conv]) -> dict[str, float]:
     return {layer.name: value for layer in layers if (value := ratio(layer.name))}
+
+
+def call_goals(results: Results) -> Iterator[Goal]:
+    """Yield the goals for single calls on Tensors, over those that were timed beside PyTorch."""
+    large, small = (
+        {
+            call: ratio
+            for call in CALLS
+            if call.size == size and not call.is_on_host
+            if (ratio := speedup(results, "PyTorch", call.name))
+        }
+        for size in ("large", "small")
+    )
+    for size, ratios, bound in ("large", large, 1.6), ("small", small, 0.4):
+        if ratios:
+            title = f"{len(ratios)} {size} calls, times PyTorch's speed, geometric mean"
+            yield Goal(title, geometric_mean(ratios.values()), bound)
+    # Attention in float16 has a goal of its own.
+    if held := [c for c in large if c.dtype == "float32" or "attention" not in c.name.lower()]:
+        worst = min(held, key=large.__getitem__)
+        yield Goal(f"The worst large call ({worst.name})", large[worst], 0.8)
 
 
 def scaling_goals(scalings: Sequence[Scaling]) -> Iterator[Goal]:

@@ -17,15 +17,17 @@ from unittest import mock
 import numpy as np
 import torch
 
-from ..timing import Seconds, best_of, seconds_per_call
+from ..timing import SHORT_BATCH_SECONDS, Seconds, best_of, seconds_per_call
 from ..workloads.attention import Attention
 from ..workloads.base import UnsupportedError
+from ..workloads.calls import Call
 from ..workloads.conv import TOLERANCES, Conv, TransposedConv, channels_first
 from ..workloads.jobs import Scan, Start
 from ..workloads.linear import Linear
 from ..workloads.networks import ROUGH_TOLERANCE, TOLERANCE, Network, ResidentNetwork
 from ..workloads.pad import Pad
 from ..workloads.scatter import Scatter
+from ..workloads.sizes import NewSizes
 
 CALLS_PER_GRAPH = 8
 
@@ -142,6 +144,21 @@ def scatter(workload: Scatter) -> float:
     return min(times)
 
 
+def call(workload: Call) -> float:
+    """Time a single eager call, with its transfers if the operands are on the host."""
+    arrays, peer = workload.arrays(), workload.peer()
+    on_host = workload.channels_first([torch.from_numpy(array) for array in arrays])
+
+    def from_host() -> Any:
+        return peer(*(each.cuda() for each in on_host)).cpu()
+
+    from_device = functools.partial(peer, *(each.cuda() for each in on_host))
+    with torch.inference_mode():
+        workload.check(arrays, workload.as_ours(from_host()).numpy())
+        run = from_host if workload.is_on_host else from_device
+        return seconds_per_call(run, torch.cuda.synchronize, SHORT_BATCH_SECONDS)
+
+
 def seconds_in_graph(call: Callable[[], object], calls: int = CALLS_PER_GRAPH) -> float:
     """Return the time per call when replayed in a CUDA graph, which hides the launch overhead."""
     graph = torch.cuda.CUDAGraph()
@@ -179,6 +196,16 @@ def resident_network(
             if workload.can_be_captured:
                 times.append(seconds_in_graph(run, calls=1))
     return min(times)
+
+
+def new_sizes(workload: NewSizes) -> float:
+    """Time the first result at each new size, without the search of `cudnn.benchmark`."""
+    module = _module(workload.network, torch.contiguous_format)
+    flags = torch.backends.cudnn.flags(enabled=True, benchmark=False, allow_tf32=False)
+    with flags, torch.inference_mode():
+        return workload.seconds_of(
+            lambda src: module(torch.from_numpy(src).cuda()).cpu().numpy(), TOLERANCE
+        )
 
 
 def in_half(workload: ResidentNetwork) -> float:

@@ -2,6 +2,7 @@
 
 from .attention import ATTENTIONS
 from .base import Workload
+from .call_table import CALLS
 from .components import COMPONENTS
 from .conv import CONVOLUTIONS, NARROW, NEIGHBOURS, SMALL_VOLUME, TRANSPOSED
 from .jobs import JOBS
@@ -10,6 +11,7 @@ from .networks import NETWORKS, RESIDENT_NETWORKS
 from .pad import PADS
 from .scatter import SCATTERS
 from .segmentation import CT, MIRRORED_CT
+from .sizes import NEW_SIZES
 from .totalsegmentator import TOTALS
 
 WORKLOADS: list[Workload] = [
@@ -19,6 +21,7 @@ WORKLOADS: list[Workload] = [
     *TOTALS,
     *RESIDENT_NETWORKS,
     *NETWORKS,
+    NEW_SIZES,
     *CONVOLUTIONS,
     *NEIGHBOURS,
     SMALL_VOLUME,
@@ -29,4 +32,5 @@ WORKLOADS: list[Workload] = [
     *PADS,
     *SCATTERS,
     *COMPONENTS,
+    *CALLS,
 ]

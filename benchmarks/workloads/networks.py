@@ -54,12 +54,13 @@ class Network:
         return architectures.untrained(getattr(architectures, self.architecture)(*self.arguments))
 
     @contextmanager
-    def exported(self) -> Iterator[Path]:
+    def exported(self, **options: Any) -> Iterator[Path]:
         """Export the network to a temporary ONNX file, and yield its path."""
         from ..architectures import export
 
         with tempfile.TemporaryDirectory() as folder:
-            yield export(self.module(), self.array(), Path(folder, "net.onnx"), dynamo=False)
+            path = Path(folder, "net.onnx")
+            yield export(self.module(), self.array(), path, dynamo=False, **options)
 
     @functools.cached_property
     def _expected(self) -> Any:

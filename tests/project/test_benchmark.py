@@ -1,14 +1,23 @@
 """The benchmark's checks and tables. Nothing here depends on how fast anything is."""
 
+import inspect
+import operator
 from contextlib import nullcontext
 
 import numpy as np
 import onnx
 import pytest
 
+import wgpu_ops as ops
 from benchmarks import ours, report, timing
 from benchmarks.contenders import DAWN, FAST, OURS, PEERS
-from benchmarks.goals import convolution_goals, print_goals, scaling_goals, workload_goals
+from benchmarks.goals import (
+    call_goals,
+    convolution_goals,
+    print_goals,
+    scaling_goals,
+    workload_goals,
+)
 from benchmarks.pages import render_pages
 from benchmarks.pages.saved import SavedRuns
 from benchmarks.runner import NOT_TIMED, measure
@@ -16,6 +25,7 @@ from benchmarks.saving import save
 from benchmarks.scaling import measure_scaling
 from benchmarks.workloads.attention import Attention
 from benchmarks.workloads.base import WrongAnswerError
+from benchmarks.workloads.call_table import CALLS, ROWS_BY_NAME
 from benchmarks.workloads.components import Components
 from benchmarks.workloads.conv import CONVOLUTIONS, Conv, NarrowConv, TransposedConv
 from benchmarks.workloads.jobs import Scan
@@ -23,6 +33,8 @@ from benchmarks.workloads.linear import Linear
 from benchmarks.workloads.pad import Pad
 from benchmarks.workloads.scatter import Scatter
 from tests import reference
+from tests.support import PUBLIC_NAMES
+from wgpu_ops.onnx.rules.table import RULES
 
 SMALL = Conv("small", 2, (9, 8), 3, 4, stride=2, dilation=2)
 
@@ -32,6 +44,53 @@ def test_the_published_figures_are_those_of_the_saved_runs():
     pages = render_pages().items()
     stale = [path.name for path, text in pages if path.read_text(encoding="utf-8") != text]
     assert not stale, "run `python -m benchmarks.pages`"
+
+
+def has_a_row(function):
+    """It is a row's call, or is named in the lambda that is."""
+    return any(
+        row.ours is function or function.__name__ in names_in(row.ours)
+        for row in ROWS_BY_NAME.values()
+    )
+
+
+def names_in(call):
+    return call.__code__.co_names if getattr(call, "__name__", "") == "<lambda>" else ()
+
+
+@pytest.mark.quick
+def test_every_public_function_has_a_row():
+    functions = [each for name in PUBLIC_NAMES if inspect.isfunction(each := getattr(ops, name))]
+    # PyTorch has no `label`, which has workloads of its own. The others compute nothing.
+    expected = {"label", "adapters", "default_device", "read_image", "tune"}
+    assert {each.__name__ for each in functions if not has_a_row(each)} == expected
+
+
+@pytest.mark.quick
+def test_every_tensor_operator_has_a_row():
+    names = [name.strip("_") for name in vars(ops.Tensor) if hasattr(operator, name)]
+    assert {name for name in names if f"operator_{name}" not in ROWS_BY_NAME} == {"doc"}
+
+
+@pytest.mark.quick
+def test_every_family_of_onnx_operators_has_a_row():
+    kinds = [row.ours.kind for row in ROWS_BY_NAME.values() if hasattr(row.ours, "kind")]
+    families = {rule.lower.__module__ for kind, rule in RULES.items() if "." not in kind}
+    timed = {RULES[kind].lower.__module__ for kind in kinds}
+    assert families - timed == {"wgpu_ops.onnx.rules.contrib"}  # It is built from the others.
+
+
+def test_calls_are_listed_worst_first_with_their_share_of_the_bandwidth(capsys):
+    calls = [each for each in CALLS if each.size == "large" and not each.is_on_host][:2]
+    first, second = (each.name for each in calls)
+    results = {
+        "wgpu-ops": dict.fromkeys((first, second), timing.Seconds(0.002, moved_bytes=1e6)),
+        "PyTorch": {first: 0.016, second: 0.001},
+    }
+    report.print_calls(calls, results, 2.0)
+    printed = " ".join(capsys.readouterr().out.split())
+    assert f"| {second} | 2 | 25% | 1 (0.50×) | | {first} | 2 | 25% | 16 (8.00×) |" in printed
+    assert [goal.measured for goal in call_goals(results)] == pytest.approx([2, 0.5])
 
 
 def test_a_saved_run_is_read_back_and_never_mixed_with_another(tmp_path):
