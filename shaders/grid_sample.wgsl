@@ -3,7 +3,8 @@
 // Layout:  src is (sample, spatial axes, channels). The box is (samples, positions, channels), and
 //          the grid has the coordinates of a position side by side, the last axis's first.
 //          Those of src and dst count loads, of one element or four.
-// Threads: one for each load of dst.
+// Threads: one for each load of dst, or with channels first for those of several `turns`.
+//          Neighbouring threads write neighbouring loads.
 //
 // A sample that is larger than a binding takes a dispatch for each part, which carry their sums over.
 
@@ -18,6 +19,7 @@ struct Params {
     // The part of src that is bound: how far its first element lies from the piece's, and its size.
     part_start: u32,
     part_length: u32,
+    turn_strides: vec2u,  // from one of a thread's channels to the next, in src and dst
 $$ for axis in range(axes)
     spatial_{{ axis }}: vec2u,  // its size and stride in src
 $$ endfor
@@ -95,22 +97,31 @@ fn weighted(source: u32, weight: f32) -> {{ wide }} {
 
 {{ entry_point(threads) }} {
 {{ own_index(threads) }}
+$$ if is_planar
+    let at_0 = index / params.size_1 / params.size_2;
+    let at_1 = index % params.size_1;
+    let at_2 = index / params.size_1 % params.size_2;
+$$ else
 {{ coordinates("index", 0, 3) }}
+$$ endif
     let place = params.places_base + {{ offset("places", 0, 3) }};
-    let source = {{ offset("src", 0, 3) }} - params.part_start;
+    var source = {{ offset("src", 0, 3) }} - params.part_start;
 $$ for axis in range(axes)
     let taps_{{ axis }} = taps_at(load_places(place + {{ axes - 1 - axis }}u), params.spatial_{{ axis }});
 $$ endfor
-    var sum = {{ "carried[index]" if resumes else wide ~ "(0)" }};
+    for (var turn = 0u; turn < {{ turns }}u; turn++) {
+        var sum = {{ "carried[index]" if resumes else wide ~ "(0)" }};
 $$ for corner in range(taps ** axes)
-    sum += weighted(
-        source{% for axis in range(axes) %} + taps_{{ axis }}.offsets[{{ corner // taps ** axis % taps }}]{% endfor %},
-        1.0{% for axis in range(axes) %} * taps_{{ axis }}.weights[{{ corner // taps ** axis % taps }}]{% endfor %},
-    );
+        sum += weighted(
+            source{% for axis in range(axes) %} + taps_{{ axis }}.offsets[{{ corner // taps ** axis % taps }}]{% endfor %},
+            1.0{% for axis in range(axes) %} * taps_{{ axis }}.weights[{{ corner // taps ** axis % taps }}]{% endfor %},
+        );
 $$ endfor
 $$ if suspends
-    carried[index] = sum;
+        carried[index] = sum;
 $$ else
-    store_dst(params.dst_base + {{ offset("dst", 0, 3) }}, sum);
+        store_dst(params.dst_base + {{ offset("dst", 0, 3) }} + turn * params.turn_strides.y, sum);
 $$ endif
+        source += params.turn_strides.x;
+    }
 }

@@ -1,9 +1,10 @@
 // Reduces each row of input_0 to a state, and computes dst from its fields and the inputs.
 //
-// Layout:  the box is (row axes, quads of a row), and each tensor has a stride for each.
-// Threads: one team for each row. Its members share out the quads, and hold them until the end.
+// Layout:  the box is (row axes, loads of a row), and each tensor has a stride for each.
+//          A load has one element or four.
+// Threads: one team for each row. Its members share out the loads, and hold them until the end.
 
-$$ from "common/elements.wgsl" import declare_input, declare_output with context
+$$ from "common/elements.wgsl" import declare_input, declare_output, wide_type with context
 $$ from "common/strided.wgsl" import strided_params, coordinates, offset
 $$ include "common/expression.wgsl"
 $$ set dtypes, width = dict(dtypes), 1
@@ -27,12 +28,16 @@ var<workgroup> row_states: array<States, {{ team.outputs }}>;
 
 @group(0) @binding({{ slot() }}) var<uniform> params: Params;
 $$ for name in inputs
-{{ declare_input(name, dtypes[name], 4) }}
+{{ declare_input(name, dtypes[name], load_width) }}
 $$ endfor
-{{ declare_output("dst", dtypes.dst, 4) }}
+{{ declare_output("dst", dtypes.dst, load_width) }}
 
-fn state_of_quad(quad: vec4f) -> State {
-    return merge(merge(state_of(quad.x, 0u), state_of(quad.y, 0u)), merge(state_of(quad.z, 0u), state_of(quad.w, 0u)));
+fn state_of_load(own: {{ wide_type("float32", load_width) }}) -> State {
+$$ if load_width == 4
+    return merge(merge(state_of(own.x, 0u), state_of(own.y, 0u)), merge(state_of(own.z, 0u), state_of(own.w, 0u)));
+$$ else
+    return state_of(own, 0u);
+$$ endif
 }
 
 {{ entry_point(team.threads) }} {
@@ -43,14 +48,14 @@ $$ for name in dtypes
     let {{ name }}_base = params.{{ name }}_base + {{ offset(name, 0, rank - 1) }};
 $$ endfor
     let length = params.size_{{ rank - 1 }};
-$$ for turn in range(quads)
-    let quad_{{ turn }} = member_of(thread) + {{ turn }}u * TEAM;
-    let own_{{ turn }} = load_input_0(input_0_base + min(quad_{{ turn }}, length - 1u));
+$$ for turn in range(loads)
+    let place_{{ turn }} = member_of(thread) + {{ turn }}u * TEAM;
+    let own_{{ turn }} = load_input_0(input_0_base + min(place_{{ turn }}, length - 1u));
 $$ endfor
-    var own = state_of_quad(own_0);
-$$ for turn in range(1, quads)
-    if quad_{{ turn }} < length {
-        own = merge(own, state_of_quad(own_{{ turn }}));
+    var own = state_of_load(own_0);
+$$ for turn in range(1, loads)
+    if place_{{ turn }} < length {
+        own = merge(own, state_of_load(own_{{ turn }}));
     }
 $$ endfor
     let states = merged_in_team(thread, States(own));
@@ -61,15 +66,15 @@ $$ endfor
 
     let state = row_states[team_of(thread)][0];
 $$ set read = expression.terms | selectattr("function", "eq", "input") | map(attribute="value") | sort
-$$ for turn in range(quads)
-    if row < params.rows && quad_{{ turn }} < length {
+$$ for turn in range(loads)
+    if row < params.rows && place_{{ turn }} < length {
         let values_0 = own_{{ turn }};
 $$   for name in inputs[1:]
-        let values_{{ loop.index }} = load_{{ name }}({{ name }}_base + quad_{{ turn }});
+        let values_{{ loop.index }} = load_{{ name }}({{ name }}_base + place_{{ turn }});
 $$   endfor
-        store_dst(dst_base + quad_{{ turn }}, vec4f(
-$$   for lane in "xyzw"
-            evaluate({% for number in read %}{{ "values_%d.%s" % (number, lane) if number < inputs | length else "state." ~ fields[number - inputs | length] }}, {% endfor %}),
+        store_dst(dst_base + place_{{ turn }}, {{ wide_type("float32", load_width) }}(
+$$   for lane in ((".x", ".y", ".z", ".w") if load_width == 4 else ("",))
+            evaluate({% for number in read %}{{ "values_%d%s" % (number, lane) if number < inputs | length else "state." ~ fields[number - inputs | length] }}, {% endfor %}),
 $$   endfor
         ));
     }

@@ -7,11 +7,17 @@
 //
 // A window too large for one dispatch takes several, which carry their states over. Each
 // starts afresh, so that no sum grows long.
+//
+// With an `expression`, that is reduced instead of src. It may also read a factor for each tap.
 
 $$ from "common/elements.wgsl" import declare_input, declare_output with context
-$$ include "common/floats.wgsl"
+$$ include "common/floats.wgsl" if expression is none else "common/expression.wgsl"
 
 struct Params {
+$$ if expression is not none
+    constants: array<vec4u, {{ expression.constant_vectors }}>,
+    factor_base: u32,
+$$ endif
     src_size: vec3u,  // of the part of src that the piece may read
     src_strides: vec3u,
     src_outer_stride: u32,
@@ -53,6 +59,9 @@ $$ include "common/team.wgsl"
 $$ for name, dtype in inputs
 {{ declare_input(name, dtype, width) }}
 $$ endfor
+$$ if factor_dtype
+{{ declare_input("factor", factor_dtype, 1) }}
+$$ endif
 $$ if resumes or suspends
 @group(0) @binding({{ slot() }}) var<storage, read_write> carried: array<States>;
 $$ endif
@@ -78,9 +87,14 @@ fn states_at(index: u32, position: u32, weight: f32) -> States {
 $$ for name, _ in inputs
     let {{ name }}_values = vec4(load_{{ name }}(index + params.{{ name }}_base));
 $$ endfor
+$$ if factor_dtype
+    let own_factor = load_factor(params.factor_base + position - params.first_position);
+$$ endif
     return States(
 $$ for lane in range(width)
-$$   if inputs[0][0] == "src"
+$$   if expression is not none
+        state_of(Number(evaluate(src_values[{{ lane }}]{{ " != 0" if inputs[0][1] == "bool" }}{{ ", own_factor" if factor_dtype }})), position),
+$$   elif inputs[0][0] == "src"
         state_of({{ ("src_values[%d]" if is_integer else "gated(f32(src_values[%d]), weight)") % lane }}, position),
 $$   else
         State({% for name, _ in inputs %}{{ name }}_values[{{ lane }}], {% endfor %}),

@@ -149,6 +149,8 @@ CASES = [
     case("matmul", A(16), A(2, 5, 16, 8)),
     case("matmul", A(2, 30, 25), A(25)),
     case("matmul", A(2, 3, 300), A(2, 300, 2)),
+    case("matmul", A(3, 101, 219), A(219)),
+    case("matmul", A(219), A(219, 304)),
     case("where", N(9, 1, 8, bound=0), A(7, 8), A(9, 7, 1)),
     case(
         "where", N(50, 13, bound=0), N(13, bound=99, dtype="int8"), N(50, 1, bound=9, dtype="int16")
@@ -164,6 +166,7 @@ CASES = [
     case("gather", N(300, 3, bound=2**60), 0, N(50, 3, bound=300, dtype="int16")),
     case("gather", N(9, 31, bound=99, dtype="int8"), -1, N(9, 77, bound=31, dtype="int32")),
     case("grid_sample", A(2, 9, 8, 8), A(2, 5, 11, 2)),
+    case("grid_sample", A(2, 8, 5, 4), A(2, 3, 7, 2), layout="NCHW"),
     case("grid_sample", A(1, 3, 20, 17), A(1, 9, 9, 2), "bicubic", "reflection", layout="NCHW"),
     case("grid_sample", A(1, 7, 6, 9, 3), A(1, 4, 5, 6, 3), "bilinear", "border", True),
     case(
@@ -181,11 +184,16 @@ CASES = [
         "attention", A(2, 4, 6, 4), A(2, 2, 9, 4), A(2, 2, 9, 4), N(6, 9, bound=0), enable_gqa=True
     ),
     case("attention", A(5, 84), A(7, 84), A(7, 90)),
+    case("linear", A(1, 219), A(303, 219), A(303), activation="relu"),
     case("linear", A(2, 3, 40), A(36, 40), A(36), activation="relu"),
 ]
 
 # On a GPU, the threads of a workgroup work together on these.
 SHARED_OUT = [
+    case("matmul", A(33, 2001), A(2001)),
+    case("matmul", A(3, 8300), A(8300, 2)),
+    case("matmul", A(2, 3, 8193), A(2, 8193, 2)),
+    case("linear", A(2, 8192), A(3, 8192), A(3), activation="relu"),
     case("instance_norm", A(2, 41, 37, 36), weight=A(36), bias=A(36)),
     case("group_norm", A(1, 6, 50, 60), 2, layout="NCHW"),
     case("layer_norm", A(3, 11, 40), 40, A(40), A(40)),

@@ -46,6 +46,7 @@ from wgpu_ops.graph.labels import check_labels
 from wgpu_ops.kernels.activation import DEFAULTS
 from wgpu_ops.kernels.elementwise import RESULT, ElementwiseOp
 from wgpu_ops.kernels.expression import SIGNATURES, SRC, Expression
+from wgpu_ops.kernels.running_sum import RunningSumOp
 from wgpu_ops.kernels.sorting import TopPositionsOp
 from wgpu_ops.kernels.statistics import ReduceOp
 from wgpu_ops.kernels.windows import Filter, Window
@@ -197,7 +198,7 @@ def neighbour_plans():
 
 def row_plans(target):
     """Rows that are normalised in one pass: the shortest, a transformer's, and the longest."""
-    for length, dtype in itertools.product((4, 768, 16_384), ("f4", "f2")):
+    for length, dtype in itertools.product((4, 768, 1003, 16_384), ("f4", "f2")):
         src, row = ops.TensorInfo((9, length), dtype), ops.TensorInfo(length, dtype)
         infos = {"src": src, "weight": row, "bias": row}
         yield check_layer_norm(infos, (length, 1e-5)).plan_for(target)
@@ -236,6 +237,9 @@ def model_plans():
         yield ReduceOp({"src": ops.TensorInfo((3, 9), dtype)}, dst, function, (1,)).plan_for(
             Target()
         )
+    for length, dtype in (5, "f2"), (9001, "f4"), (9001, "i4"):
+        info = ops.TensorInfo((2, length, 3), dtype)
+        yield RunningSumOp({"src": info}, info).plan_for(Target())
     window = Filter.from_weights(np.arange(8).reshape(2, 4), np.ones((2, 4)), 9)
     yield WindowOp.of({"src": ops.TensorInfo((9, 4), "f2")}, "filter", 0, [window]).plan_for(
         Target()

@@ -2,8 +2,10 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
+
+import numpy as np
 
 from wgpu_backend.adapter import MatrixShape
 from wgpu_backend.limits import VECTOR_BYTES, WORK_PER_BYTE, Limits
@@ -11,15 +13,19 @@ from wgpu_backend.limits import VECTOR_BYTES, WORK_PER_BYTE, Limits
 from ..core.op import Op
 from ..core.plan import Dispatch, Memory, PlanBuilder, Shader, Target, fold_grid
 from ..core.splitting import Shape, blocks, ceil_div, dense_strides, largest_block, runs
-from .access import Access, flattened
+from ..core.tensor_info import TensorInfo
+from .access import Access, Mode, flattened
 from .elementwise import RESULT, ElementwiseOp
 from .expression import Expression
+from .reduction import Plane, plan_reduction
 from .strided import View, block_that_fits, strided_piece
 
 # As in a convolution, these keep the rounding of a sum within 1e-5.
 SHORT_SUM, MAX_TERMS_PER_PASS = 256, 2**14
 # With fewer workgroups than this, a large tile leaves much of a GPU idle.
 ENOUGH_WORKGROUPS = 256
+# Up to so many sums of at least so many terms are cut into slices, which run as a batch.
+FEW_SUMS, MANY_TERMS, SLICE_TERMS = 2**16, 2**13, 2**10
 
 
 class ProductTile(NamedTuple):
@@ -146,6 +152,12 @@ class ProductOp(Op):
             builder.run(ElementwiseOp({}, self.dst, zero))
             return
         limits, (shape, views) = builder.limits, self._views(builder)
+        *batch, rows, columns, terms = shape
+        slice_sums = 4 * math.prod(shape) // SLICE_TERMS
+        is_idle = has_few_long_sums(math.prod(batch) * rows, columns, terms)
+        if is_idle and slice_sums <= limits.binding_bytes:
+            self._plan_in_slices(builder)
+            return
         tile: Tile | None = self._matrix_tile(shape, builder.target)
         if not (tile and (block := _matrix_block(shape, views, tile, limits))):
             tile = _tile_for(shape, builder.target)
@@ -173,6 +185,35 @@ class ProductOp(Op):
                 params.update(constants=constants, workgroups=workgroups, tiles=tiles, zero=0)
                 grid = fold_grid(workgroups, limits)
                 builder.add(Dispatch(shader, ranges, params, grid, _work(size), math.prod(size)))
+
+    def _plan_in_slices(self, builder: PlanBuilder) -> None:
+        """Plan slices of the terms as a batch and any other terms alone, and add up their sums."""
+        count, rest = divmod(self.terms, SLICE_TERMS)
+        sums = TensorInfo(self.dst.shape, np.float32)
+        buffers = {"result": builder.scratch("result", sums.nbytes).name}
+        batch = self._sliced(0, count, SLICE_TERMS)
+        slices = builder.scratch("slices", batch.dst.nbytes).name
+        builder.run(batch, dst=slices)
+        plane = Plane(buffers["result"], "float32")
+        plan_reduction(builder, "sum", batch.dst, [0], plane, buffer=slices)
+        if rest:
+            buffers["rest"] = builder.scratch("rest", sums.nbytes).name
+            builder.run(self._sliced(self.terms - rest, 1, rest), dst=buffers["rest"])
+        total = RESULT + Expression.input("rest") if rest else RESULT
+        finished = self.epilogue.substitute({"result": total})
+        builder.run(ElementwiseOp(dict.fromkeys(buffers, sums), self.dst, finished), **buffers)
+
+    def _sliced(self, first: int, count: int, terms: int) -> Self:
+        """Return the Op that sums `count` slices of so many terms each, along a new first axis."""
+
+        def sliced(access: Access) -> Access:
+            *outputs, ((_, stride),) = access.axes
+            axes = (Mode(count, terms * stride),), *outputs, (Mode(terms, stride),)
+            return Access(axes, access.start + first * stride)
+
+        of_src, of_other = map(sliced, self.accesses)
+        dst = TensorInfo((count, math.prod(self.dst.shape)), np.float32)
+        return replace(self, dst=dst, accesses=(of_src, of_other), epilogue=RESULT)
 
     def _matrix_tile(self, shape: Shape, target: Target) -> MatrixProductTile | None:
         """Return the tile for matrix units, or None if there are none or they do not suit.
@@ -207,6 +248,11 @@ class ProductOp(Op):
         starts = *(each.start for each in self.accesses), 0
         memories = [Memory.of(n, self.tensors[n], builder.limits) for n in ("src", "other", "dst")]
         return shape, {view.memory.name: view for view in map(View, memories, all_strides, starts)}
+
+
+def has_few_long_sums(rows: int, columns: int, terms: int) -> bool:
+    """Return whether a product would leave a GPU idle, unless its terms are cut into slices."""
+    return rows * columns <= FEW_SUMS and terms >= MANY_TERMS
 
 
 def _tile_for(shape: Shape, target: Target) -> ProductTile:

@@ -19,6 +19,7 @@ from ..core.splitting import (
     span,
 )
 from ..core.tensor_info import TensorInfo
+from .expression import Expression
 from .strided import View
 from .teams import Team
 from .windows import Filter, Window
@@ -54,7 +55,8 @@ class Plane(NamedTuple):
 class Pass:
     """One pass of the reduce shader, over a tensor of (outer, three windowed axes, inner).
 
-    `inputs` and `outputs` are keyed by the names of the shader's bindings.
+    `inputs` and `outputs` are keyed by the names of the shader's bindings. A `term` is reduced
+    instead of src's elements. It reads "src", and perhaps "factor", a vector along the last window.
     """
 
     function: str
@@ -66,6 +68,8 @@ class Pass:
     divisor: int = 1
     score_fault: Fault = Fault.NONE  # what an argmax records where its highest score is NaN
     is_integer: bool = False
+    term: Expression | None = None
+    factor: Plane | None = None
 
     @property
     def fields(self) -> dict[str, str]:
@@ -115,6 +119,8 @@ def plan_reduction(
     states: Mapping[str, Plane] | None = None,
     into: Mapping[str, str] | None = None,
     buffer: str = "src",
+    term: Expression | None = None,
+    factor: Plane | None = None,
 ) -> dict[str, str]:
     """Plan the reduction of whole axes of src, in as many passes as it needs.
 
@@ -128,6 +134,8 @@ def plan_reduction(
         states: Partial states to merge instead of reading src, by field. Each has src's shape.
         into: Buffers to use instead of scratch for some fields of the final states.
         buffer: The name of the buffer that holds src.
+        term: What to reduce instead of src's elements. It reads "src", and must not be checked.
+        factor: A vector along the only reduced axis, which `term` reads as "factor".
 
     Returns:
         The names of the result's buffers. Without `dst`, each of the function's `FIELDS` has one,
@@ -142,14 +150,15 @@ def plan_reduction(
     divisor = math.prod(shape[axis] for axis in reduced)
     inputs = {f"src_{name}": plane for name, plane in (states or {}).items()}
     inputs = inputs or {"src": Plane(buffer, src.dtype.name)}
+    is_integer = (src.dtype if term is None else term).kind != "f" and function != "mean"
     turn, is_last = 0, False
     while not is_last:
         # Reducing the longest axis first leaves the fewest states.
         axis = max(reduced, key=shape.__getitem__)
         outer, inner = math.prod(shape[:axis]), math.prod(shape[axis + 1 :])
-        whole = Pass(function, outer, _runs_of(shape[axis]), inner, inputs, {}, divisor)
-        whole = replace(whole, is_integer=src.dtype.kind != "f" and function != "mean")
-        windows = _runs_of(shape[axis], _taps_of_a_pass(shape[axis], whole.team(builder)))
+        whole = Pass(function, outer, runs_of(shape[axis]), inner, inputs, {}, divisor)
+        whole = replace(whole, is_integer=is_integer, term=term, factor=factor)
+        windows = runs_of(shape[axis], _taps_of_a_pass(shape[axis], whole.team(builder)))
         shape[axis] = windows[-1].dst_size
         is_last = all(shape[axis] == 1 for axis in reduced)
         if is_last and dst:
@@ -164,6 +173,7 @@ def plan_reduction(
         fault = score_fault if is_last else Fault.NONE
         plan_pass(builder, replace(whole, windows=windows, outputs=outputs, score_fault=fault))
         inputs, turn = {f"src_{name}": plane for name, plane in outputs.items()}, turn + 1
+        term = factor = None  # Later passes merge states.
     return {name: plane.buffer for name, plane in outputs.items()}
 
 
@@ -175,7 +185,7 @@ def _taps_of_a_pass(length: int, team: Team) -> int:
     return min(team.size * TAPS_PER_PASS, round_up(2 * math.isqrt(length), 4 * team.size))
 
 
-def _runs_of(length: int, taps: int | None = None) -> tuple[Window, ...]:
+def runs_of(length: int, taps: int | None = None) -> tuple[Window, ...]:
     """Return windows that cut the last axis into consecutive runs of `taps`, by default one run."""
     taps = taps or length
     return Window(), Window(), Window(length, ceil_div(length, taps), taps, stride=taps)
@@ -201,6 +211,12 @@ class _PassPlanner:
         self.shape = (reduction.outer, *(window.dst_size for window in self.windows), inner)
         src_shape = (reduction.outer, *(window.src_size for window in self.windows), inner)
         self.inputs = self._views(reduction.inputs, src_shape)
+        if factor := reduction.factor:
+            memory = builder.memory(factor.buffer, TensorInfo(src_shape[3], factor.dtype))
+            self.inputs["factor"] = View(memory, (0, 0, 0, 1, 0))
+        self.term, self.constants = None, ()
+        if reduction.term is not None:
+            self.term, self.constants = reduction.term.for_shader([*self.inputs])
         self.outputs = self._views(reduction.outputs, self.shape)
         self.useful_taps = [window.useful_taps() for window in self.windows]
         self.all_taps = tuple(map(len, self.useful_taps))
@@ -282,6 +298,8 @@ class _PassPlanner:
             suspends=suspends,
             score_fault=0 if suspends else int(self.reduction.score_fault),
             team=self.team,
+            expression=self.term,
+            factor_dtype=self.reduction.factor and self.reduction.factor.dtype,
         )
 
     def _dispatch(
@@ -295,6 +313,8 @@ class _PassPlanner:
         bound = ((0,) * 5, (1,) * 5) if 0 in src_size else (src_corner, src_size)
         count, ranges = math.prod(size), {}
         params: Params = {
+            "constants": self.constants,
+            "factor_base": 0,
             "src_size": src_size[1:4],
             "dst_size": size[1:4],
             "count": count,
@@ -317,7 +337,8 @@ class _PassPlanner:
         params |= {name: tuple(axis[name] for axis in for_axes) for name in for_axes[0]}
         for name, view in self.inputs.items():
             ranges[name], params[f"{name}_base"] = view.bind(*bound)
-            params |= {"src_outer_stride": view.strides[0], "src_strides": view.strides[1:4]}
+        strides = next(iter(self.inputs.values())).strides
+        params |= {"src_outer_stride": strides[0], "src_strides": strides[1:4]}
         # The planes of a state have the same layout, so they share a base.
         for name, view in self.outputs.items():
             ranges[name], params["dst_base"] = view.bind(corner, size)

@@ -12,8 +12,8 @@ from .reduction import FIELD_BYTES, FIELDS
 from .strided import View, strided_piece
 from .teams import Team
 
-# A thread usually holds this many quads (loads of four elements), and at most this many.
-USUAL_QUADS, MAX_QUADS = 4, 16
+# A thread usually holds this many elements, and at most this many loads of one element or four.
+USUAL_ELEMENTS, MAX_LOADS = 16, 16
 
 
 def in_one_pass(
@@ -25,21 +25,24 @@ def in_one_pass(
     """
     limits, shape, fields = builder.limits, op.dst.shape, FIELDS[function]
     first = len(shape) - len(axes)
-    quads, rest = divmod(math.prod(shape[first:]), 4)
+    length = math.prod(shape[first:])
+    width = 1 if length % 4 else 4
+    loads = length // width
     threads = limits.usual_threads
-    team = Team(threads, min(1 << (ceil_div(quads, USUAL_QUADS) - 1).bit_length(), threads))
+    team = Team(threads, min(1 << (ceil_div(length, USUAL_ELEMENTS) - 1).bit_length(), threads))
     is_last = sorted(axes) == [*range(first, len(shape))]
     state_bytes = (threads + team.outputs) * FIELD_BYTES * len(fields)
     has_room = state_bytes <= limits.max_compute_workgroup_storage_size
     # On a software adapter a barrier costs more than the second pass.
-    if rest or not (is_last and has_room) or builder.target.is_software or op.is_checked:
+    if not (is_last and has_room) or builder.target.is_software or op.is_checked:
         return None
     names = ["src", *(name for name in op.expression.inputs if name not in ("src", *fields))]
-    found = _views({n: builder.memory(n, op.tensors[n], 4) for n in (*names, "dst")}, op, first)
-    if found is None or quads > team.size * MAX_QUADS:
+    memories = {name: builder.memory(name, op.tensors[name], width) for name in (*names, "dst")}
+    found = _views(memories, op, first, width)
+    if found is None or loads > team.size * MAX_LOADS:
         return None
     rows, views = found
-    size, workgroups = (*rows, quads), ceil_div(math.prod(rows), team.outputs)
+    size, workgroups = (*rows, loads), ceil_div(math.prod(rows), team.outputs)
     work = WORK_PER_BYTE * sum(op.tensors[name].nbytes for name in views)
     fits = workgroups <= limits.workgroups and work <= limits.max_work_per_submission
     if not (fits and all(view.fits(size) for view in views.values())):
@@ -58,15 +61,16 @@ def in_one_pass(
         dtypes=tuple(zip(bindings, (op.tensors[name].dtype.name for name in views), strict=True)),
         rank=len(size),
         team=team,
-        quads=ceil_div(quads, team.size),
+        load_width=width,
+        loads=ceil_div(loads, team.size),
     )
     return Dispatch(shader, ranges, params, fold_grid(workgroups, limits), work)
 
 
 def _views(
-    memories: Mapping[str, Memory], op: ElementwiseOp, first: int
+    memories: Mapping[str, Memory], op: ElementwiseOp, first: int, width: int
 ) -> tuple[Shape, dict[str, View]] | None:
-    """Return the shape of the rows, and each tensor's View along it and along a row's quads.
+    """Return the shape of the rows, and each tensor's View along it and along a row's loads.
 
     A row spans the axes from `first` on. The result is None unless every tensor is dense, holds
     floats, and is not broadcast within a row.
@@ -80,6 +84,6 @@ def _views(
         all_strides.append(broadcast_strides(info.shape, shape)[:first])
     rows, all_strides = merged_axes(shape[:first], all_strides)
     return rows, {
-        name: View(memory, (*(stride // 4 for stride in strides), 1))
+        name: View(memory, (*(stride // width for stride in strides), 1))
         for (name, memory), strides in zip(memories.items(), all_strides, strict=True)
     }

@@ -45,13 +45,20 @@ class ReduceOp(Op):
         return is_read and self.value is None and self.function not in OPPOSITES
 
     @property
+    def _is_fused(self) -> bool:
+        """Whether the kernel can compute the values as it loads src, and so needs no scratch."""
+        value, src = self.value, self.inputs["src"]
+        is_plain = value is None or ([*value.inputs] == ["src"] and not value.is_checked)
+        return is_plain and src.dtype.itemsize <= 4
+
+    @property
     def tensors(self) -> Infos:
         """Everything that must fit a buffer, including any scratch for the values to reduce."""
         values = TensorInfo(self.inputs["src"].shape, np.float32)
-        return {**super().tensors, **({} if self._is_direct else {"values": values})}
+        return {**super().tensors, **({} if self._is_fused else {"values": values})}
 
     def plan(self, builder: PlanBuilder) -> None:
-        """Plan the reduction, with elementwise passes around it unless the kernel can read src."""
+        """Plan the reduction, and a pass that converts its result unless the kernel can."""
         src, dtype = self.inputs["src"], self.dst.dtype
         if not src.nbytes:
             builder.run(ElementwiseOp({}, self.dst, _empty_reduction(self.function, dtype)))
@@ -84,11 +91,14 @@ class ReduceOp(Op):
     def _plan_values(
         self, builder: PlanBuilder, function: str, value: Expression, dst: TensorInfo, buffer: str
     ) -> None:
-        """Compute `value` into scratch, and reduce that into the named buffer."""
-        values = TensorInfo(self.inputs["src"].shape, np.float32 if value.kind == "f" else np.int32)
+        """Reduce `value` into the named buffer, by way of scratch unless it is fused."""
+        src, plane = self.inputs["src"], Plane(buffer, dst.dtype.name)
+        if self._is_fused:
+            plan_reduction(builder, function, src, self.axes, plane, self.score_fault, term=value)
+            return
+        values = TensorInfo(src.shape, np.float32 if value.kind == "f" else np.int32)
         scratch = builder.scratch("values", values.nbytes).name
         builder.run(ElementwiseOp(self.inputs, values, value), dst=scratch)
-        plane = Plane(buffer, dst.dtype.name)
         plan_reduction(
             builder, function, values, self.axes, plane, self.score_fault, buffer=scratch
         )

@@ -1,4 +1,4 @@
-"""How the threads of a workgroup share long reductions: see shaders/common/team.wgsl."""
+"""How the threads of a workgroup share long reductions: see shaders/common/members.wgsl."""
 
 from typing import NamedTuple, Self
 

@@ -1,4 +1,4 @@
-"""Matrix products. A product with one matrix runs as a 1 × 1 convolution, and others as a batch."""
+"""Matrix products, which run as a reduction, as a 1 × 1 convolution or as a batch."""
 
 import math
 from dataclasses import dataclass, replace
@@ -25,11 +25,15 @@ from ..host.progress import Progress
 from ..host.sources import Data
 from ..kernels.access import Access
 from ..kernels.activation import Activation, check_activation
-from ..kernels.elementwise import RESULT, Fusable, broadcast_strides
-from ..kernels.product import ProductOp
+from ..kernels.elementwise import RESULT, ElementwiseOp, Fusable, broadcast_strides
+from ..kernels.expression import SRC, Expression
+from ..kernels.product import ProductOp, has_few_long_sums
+from ..kernels.reduction import Plane, plan_reduction
 from .checks import check_floats
 
 WHOLE = slice(None)
+# A smaller matrix times a vector takes less time than the reduction's extra dispatches.
+LEAST_REDUCED = 2**16
 
 
 @dataclass(frozen=True)
@@ -57,18 +61,51 @@ class MatMulOp(Fusable):
     def plan(self, builder: PlanBuilder) -> None:
         """Plan a convolution if all rows share one second matrix, and else a batched product.
 
-        The convolution packs that matrix as it does its weights.
+        The convolution packs that matrix as it does its weights. It would leave most of a GPU idle
+        on a product with a vector, or on a few long sums.
         """
         src, other, dst = self._as_matrices()
-        if math.prod(other[:-2]) == 1:
-            conv = self._as_convolution(math.prod(dst[:-1]), src[-1], dst[-1])
-            builder.run(conv, weights=self.second)
+        rows, terms, columns = math.prod(dst[:-1]), src[-1], dst[-1]
+        if math.prod(other[:-2]) > 1:
+            builder.run(self._as_batch(self.dst, self.epilogue))
             return
+        is_by_vector = 1 in (rows, columns) and rows * terms * columns >= LEAST_REDUCED
+        if not (is_by_vector or has_few_long_sums(rows, columns, terms)):
+            builder.run(self._as_convolution(rows, terms, columns), weights=self.second)
+            return
+        sums = TensorInfo(self.dst.shape, np.float32)
+        scratch = builder.scratch("sums", sums.nbytes).name
+        if is_by_vector:
+            self._plan_by_vector(builder, rows, terms, columns, Plane(scratch, "float32"))
+        else:
+            builder.run(self._as_batch(sums, RESULT), other=self.second, dst=scratch)
+        total = RESULT + Expression.input("bias") if "bias" in self.inputs else RESULT
+        finished = self.epilogue.substitute({"result": total})
+        builder.run(
+            ElementwiseOp({**self.inputs, "result": sums}, self.dst, finished), result=scratch
+        )
+
+    def _plan_by_vector(
+        self, builder: PlanBuilder, rows: int, terms: int, columns: int, sums: Plane
+    ) -> None:
+        """Plan the product of a matrix and a vector as a reduction, which reads the matrix once."""
+        matrix, vector = ("src", self.second) if columns == 1 else (self.second, "src")
+        axis, dtype = 0 if matrix == "other" else 1, self.inputs["src"].dtype
+        info = TensorInfo((rows * columns, terms) if axis else (terms, columns), dtype)
+        term, factor = SRC * Expression.input("factor"), Plane(vector, dtype.name)
+        plan_reduction(builder, "sum", info, [axis], sums, buffer=matrix, term=term, factor=factor)
+
+    def _as_batch(self, result: TensorInfo, epilogue: Expression) -> ProductOp:
+        """Return the batched product, which reads both operands in place."""
+        src, other, dst = self._as_matrices()
         *left, row, term = broadcast_strides(src, (*dst[:-1], src[-1]))
         *right, other_term, column = broadcast_strides(other, (*dst[:-2], *other[-2:]))
+        if self.second == "weight":
+            other_term, column = 1, src[-1]
         of_src = Access.of((*dst, src[-1]), (*left, row, 0, term))
         of_other = Access.of((*dst, src[-1]), (*right, 0, column, other_term))
-        builder.run(ProductOp(self.inputs, self.dst, (of_src, of_other), self.epilogue))
+        operands = {"src": self.inputs["src"], "other": self.inputs[self.second]}
+        return ProductOp(operands, result, (of_src, of_other), epilogue)
 
     def _as_convolution(self, rows: int, terms: int, columns: int) -> ConvOp:
         """Return the 1 × 1 convolution that multiplies (rows, terms) by (terms, columns)."""

@@ -23,6 +23,7 @@ from .resampling import check_lengths
 MODES = dict.fromkeys(("bilinear", "trilinear", "linear"), "linear")
 MODES |= {"bicubic": "cubic", "cubic": "cubic", "nearest": "nearest"}
 TAPS = {"nearest": 1, "linear": 2, "cubic": 4}
+MAX_PLANES = 4
 
 
 class GridSampleInfo(NamedTuple):
@@ -60,20 +61,28 @@ class GridSampleOp(Op):
 
         (_, *sizes, loads), (per_sample, *strides, per_load) = in_loads(src)
         _, dst_strides = in_loads(self.dst)
-        shape, source = (samples, math.prod(positions), loads), Memory.of("src", src, limits, width)
+        source = Memory.of("src", src, limits, width)
+        result = Memory.of("dst", self.dst, limits, width)
+        is_planar = self.channel_axis == 1
+        turns = _channels_per_thread(loads, source, result) if is_planar else 1
+        shape = samples, math.prod(positions), loads // turns
         places = View(Memory.of("grid", grid, limits), (shape[1] * axes, axes, 0), 0, axes - 1)
-        dst = View(Memory.of("dst", self.dst, limits, width), (dst_strides[0], *dst_strides[-2:]))
-        views = {"places": places, "dst": dst}
-        work = 4 * width * WORK_PER_BYTE * (self.work_per_output + 1)
+        turn_strides, per_load = (per_load, dst_strides[-1]), turns * per_load
+        *_, per_position, per_channel = dst_strides
+        by_thread = dst_strides[0], per_position, turns * per_channel
+        views = {"places": places, "dst": View(result, by_thread, 0, (turns - 1) * per_channel)}
+        work = 4 * width * turns * WORK_PER_BYTE * (self.work_per_output + 1)
         most = limits.most_threads(work)
         if not source.fits_one_binding:
             most = min(most, limits.binding_bytes // (4 * width))
         for corner, size in pieces_of(shape, views, most):
             ranges, params = strided_piece(views, corner, size)
             params |= {"src_stride_0": per_sample, "src_stride_1": 0, "src_stride_2": per_load}
+            params["turn_strides"] = turn_strides
             params |= {f"spatial_{a}": (n, strides[a]) for a, n in enumerate(sizes)}
             count, first = math.prod(size), corner[0] * per_sample + corner[2] * per_load
             reachable = span((size[0], *sizes, size[2]), (per_sample, *strides, per_load))
+            reachable += (turns - 1) * turn_strides[0]
             if reachable > source.bindable_length:
                 ranges["carried"] = builder.scratch("carried", count, 4 * width).everything
             for start, length in runs(reachable, source.bindable_length):
@@ -86,6 +95,8 @@ class GridSampleOp(Op):
                     aligns_corners=self.aligns_corners,
                     axes=axes,
                     width=width,
+                    is_planar=is_planar,
+                    turns=turns,
                     resumes=start > 0,
                     suspends=start + length < reachable,
                     threads=limits.usual_threads,
@@ -107,6 +118,13 @@ class GridSampleOp(Op):
         src = tuple(part if axis in own else slice(None) for axis, part in enumerate(box))
         grid = (*(part for axis, part in enumerate(box) if axis != self.channel_axis), slice(None))
         return {"src": src, "grid": grid}
+
+
+def _channels_per_thread(channels: int, *memories: Memory) -> int:
+    """Return how many planes one thread samples, with the taps that it has worked out once."""
+    if not all(memory.fits_one_binding for memory in memories):
+        return 1
+    return next(count for count in range(MAX_PLANES, 0, -1) if channels % count == 0)
 
 
 @checker("GridSample")

@@ -1,20 +1,8 @@
-// A team is the threads of a workgroup that reduce one output together. A run of neighbouring
-// threads has neighbouring outputs, so that their loads are consecutive, and the next run has the
-// next members of the same teams.
+// Merges the states of a team's members.
 //
 // Needs: `States` and `merge`, as reduce.wgsl has them.
 
-const TEAM = {{ team.size }}u;
-const RUN = {{ team.run }}u;
-
-// Among the workgroup's.
-fn team_of(thread: u32) -> u32 {
-    return thread / (TEAM * RUN) * RUN + thread % RUN;
-}
-
-fn member_of(thread: u32) -> u32 {
-    return thread / RUN % TEAM;
-}
+$$ include "common/members.wgsl"
 
 // A kernel that is short of workgroup memory `lends_memory`, by these two functions of its own.
 $$ if team.size > 1 and lends_memory is undefined

@@ -28,6 +28,8 @@ def gpu():
         (case("layer_norm", A(4100), 4100, A(4100), eps=0.1), "float32", 256),
         (case("softmax", A(2, 131, 12)), "float16", 1),
         (case("softmax", A(7, 768)), "float32", 64),
+        (case("softmax", A(301, 3)), "float16", 1),
+        (case("layer_norm", A(5, 1003), 1003, A(1003), A(1003)), "float32", 64),
     ],
     ids=str,
 )
@@ -89,7 +91,7 @@ def test_a_models_rms_norm_with_weights_that_vary_by_row(gpu, dtype, tmp_path):
 @pytest.mark.parametrize(
     ("each", "limits"),
     [
-        (case("softmax", A(7, 42)), {}),
+        (case("softmax", A(2, 4099)), {}),
         (case("softmax", A(2, 8, 12), 1), {}),
         (case("softmax", A(2, 16_388)), {}),
         (case("softmax", A(70, 40)), {"max-storage-buffer-binding-size": 2**12}),

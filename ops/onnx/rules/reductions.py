@@ -1,6 +1,7 @@
 """Rules for reductions, running sums, and the positions of the largest elements."""
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -12,11 +13,10 @@ from ...graph.labels import labels_of
 from ...graph.value import Value, elementwise, float_type
 from ...kernels import formulas
 from ...kernels.expression import Expression, where
+from ...kernels.running_sum import RunningSumOp
 from ...kernels.sorting import TopPositionsOp
-from ...kernels.windows import Window
 from ...layers.elementwise import Formula
 from ...layers.indexing import check_gather
-from ...layers.windowed import WindowOp
 from .table import COMPUTED, Options, lowers
 
 # The function, and any formulas before and after it.
@@ -34,8 +34,6 @@ REDUCTIONS: dict[str, tuple[str, Formula | None, Formula | None]] = {
     "GlobalMaxPool": ("max", None, None),
 }
 OF_INTEGERS = [f"Reduce{name}" for name in ("Sum", "Mean", "Prod", "Max", "Min", "L1", "SumSquare")]
-# Each pass of a running sum adds so many of the sums of the pass before.
-TAPS = 16
 
 
 def _axes_of(options: Options, src: Value) -> list[int]:
@@ -99,25 +97,23 @@ def _position_of_extreme(options: Options, src: Value) -> Value:
 
 @lowers("CumSum", parameters={1: "axis"}, types=COMPUTED)
 def _running_sum(options: Options, src: Value) -> Value:
-    axis, declared = src.stored_axis(options.number("axis")), options["type"]
-    size, is_exclusive = src.ref.info.shape[axis], int(options["exclusive"])
+    axis, declared = src.axis(options.number("axis")), options["type"]
+    direction = {axis: slice(None, None, -1 if options["reverse"] else 1)}
+    src = src.sliced(direction)
+    stored, at = src.ref.info.shape, src.stored_axis(axis)
+    shape = math.prod(stored[:at]), stored[at], math.prod(stored[at + 1 :])
 
-    def summed(value: Value) -> Value:
-        step = 1
-        while step < size or step == 1:
-            taps = min(TAPS, max(math.ceil(size / step), 1))
-            shift = is_exclusive if step == 1 else 0
-            padding = -shift if options["reverse"] else (taps - 1) * step + shift
-            window = Window(size, size, taps, dilation=step, padding=padding)
-            op = WindowOp.of({"src": value.ref.info}, "sum", axis, [window])
-            value, step = value.apply_op(op.named("CumSum")), step * TAPS
-        return value
+    def summed(value: Value, dtype: Any) -> Value:
+        ref, dst = value.ref.viewed(shape), TensorInfo(shape, dtype)
+        op = RunningSumOp({"src": ref.info}, dst, bool(options["exclusive"]), name="CumSum")
+        return Value(src.build, src.build.add(op, src=ref).viewed(stored), src.order)
 
-    rough = summed(src.astype(np.float32))
     if declared.kind == "f":
-        return rough.astype(float_type(src))
-    exact = summed(elementwise(lambda x: x, src))
-    return overflow_checked(exact, rough) if declared == np.int64 else exact
+        return summed(src, float_type(src)).sliced(direction)
+    sums = summed(src.astype(np.int32), np.int32)
+    if declared == np.int64:
+        sums = overflow_checked(sums, summed(src.astype(np.float32), np.float32))
+    return sums.sliced(direction)
 
 
 @lowers("TopK", parameters={1: "k"}, types=COMPUTED, has_many_outputs=True)

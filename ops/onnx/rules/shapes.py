@@ -62,22 +62,22 @@ def _concat(options: Options, *values: Value) -> Value:
 
 @lowers("DepthToSpace", "SpaceToDepth", only={"mode": ("DCR", "CRD")}, types=None, ranks=(4,))
 def _shuffle(options: Options, src: Value) -> Value:
-    """Move elements between channels and blocks of pixels, in one copy with channels last."""
+    """Move elements between channels and blocks of pixels, in one copy that keeps the layout."""
     (batch, channels, height, width), block = src.shape, options["blocksize"]
     is_by_channel = options.get("mode") == "CRD"
-    pixels = src.channels_last().transpose((0, 2, 3, 1))
     if options["kind"] == "DepthToSpace":
         depth = channels // block**2
         inner = (depth, block, block) if is_by_channel else (block, block, depth)
-        axes = (0, 1, 4, 2, 5, 3) if is_by_channel else (0, 1, 3, 2, 4, 5)
-        before = (batch, height, width, *inner)
-        after = (batch, height * block, width * block, depth)
+        parts = src.reshape(batch, *inner, height, width)
+        moved = parts.transpose((0, 1, 4, 2, 5, 3) if is_by_channel else (0, 3, 4, 1, 5, 2))
+        shape, channels_last = (depth, height * block, width * block), (0, 2, 3, 4, 5, 1)
     else:
-        axes = (0, 1, 3, 5, 2, 4) if is_by_channel else (0, 1, 3, 2, 4, 5)
-        before = (batch, height // block, block, width // block, block, channels)
-        after = (batch, height // block, width // block, channels * block**2)
-    shuffled = pixels.reshape(*before).transpose(axes).contiguous()
-    return shuffled.reshape(*after).transpose((0, 3, 1, 2))
+        parts = src.reshape(batch, channels, height // block, block, width // block, block)
+        moved = parts.transpose((0, 1, 3, 5, 2, 4) if is_by_channel else (0, 3, 5, 1, 2, 4))
+        shape = channels * block**2, height // block, width // block
+        channels_last = 0, 4, 5, 1, 2, 3
+    stored = moved.stored_as(channels_last) if src.order[-1] == 1 else moved.contiguous()
+    return stored.reshape(batch, *shape)
 
 
 @lowers("Slice", parameters={1: "starts", 2: "ends", 3: "axes", 4: "steps"}, types=None)
