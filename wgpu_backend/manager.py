@@ -151,8 +151,8 @@ class DeviceManager:
     def bind_group(self, layout: Handle, ranges: tuple[BufferRange, ...]) -> Handle:
         """Return a cached bind group that binds `ranges` to consecutive slots from 0."""
         with self.lock, self._reentry_guard():
-            create = functools.partial(self.connection.create_bind_group, layout, ranges)
-            return self._bind_groups.get((layout, ranges), create)
+            key = layout, ranges
+            return self._bind_groups.get(key, lambda: self.connection.create_bind_group(*key))
 
     def record(self, batch: Iterable[tuple[Command, int]]) -> None:
         """Enqueue commands, each paired with its cost in multiply-adds."""

@@ -1,6 +1,7 @@
 """Compiles a plan's shaders, and binds its steps to buffers as commands for the queue."""
 
 from collections.abc import Mapping
+from contextvars import ContextVar
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +13,9 @@ from wgpu_backend.memory import Buffer
 
 from .plan import FAULTS, Clear, Copy, Dispatch, Plan, Range, Shader, Step
 from .templates import render
+
+# Inside `tune()`, an Op may get another program than it had before.
+IS_TUNING = ContextVar("is_tuning", default=False)
 
 
 class CompiledDispatch(NamedTuple):

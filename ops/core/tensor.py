@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 from collections.abc import Callable, Mapping, Sequence, Sized
@@ -83,6 +84,14 @@ def _is_foreign_data(operand: object) -> bool:
     return isinstance(operand, Number | Sized)
 
 
+@functools.cache
+def _operate() -> Callable[..., Tensor]:
+    """Return the function behind a Tensor's operators, which is imported only once it is needed."""
+    from ..layers.elementwise import operate
+
+    return operate
+
+
 def _operator(symbol: str, is_reflected: bool = False) -> Callable[..., Any]:
     """Return the Tensor method for an operator symbol, such as `__add__` for "+".
 
@@ -90,19 +99,17 @@ def _operator(symbol: str, is_reflected: bool = False) -> Callable[..., Any]:
     """
 
     def method(self: Tensor, *others: Any) -> Any:
-        from ..layers.elementwise import operate
-
-        if any(map(_is_foreign_data, others)):  # Or else == would silently compare identities.
-            raise TypeError(
-                f"Tensor {symbol} takes a Tensor, an int or a float, not a "
-                f"{type(others[0]).__name__}. Tensor.from_numpy makes one."
-            )
-        if any(
-            isinstance(x, np.generic) or not isinstance(x, Tensor | int | float) for x in others
-        ):
+        for other in others:
+            if isinstance(other, (Tensor, int, float)) and not isinstance(other, np.generic):
+                continue
+            if _is_foreign_data(other):  # Or else == would silently compare identities.
+                raise TypeError(
+                    f"Tensor {symbol} takes a Tensor, an int or a float, not a "
+                    f"{type(other).__name__}. Tensor.from_numpy makes one."
+                )
             return NotImplemented
         operands = (*others, self) if is_reflected else (self, *others)
-        return operate(symbol, *operands)
+        return _operate()(symbol, *operands)
 
     return method
 

@@ -12,6 +12,8 @@ from numpy.typing import DTypeLike, NDArray
 from wgpu_backend.errors import ValidationError
 
 MAX_RANK = 8
+# NumPy can make no larger array, even an empty one.
+MAX_ELEMENTS = 2**59
 # Scales are applied in float32, so they must lie in its normal range.
 SMALLEST_SCALE, LARGEST_FLOAT32 = 2.0**-126, float(np.finfo(np.float32).max)
 
@@ -169,14 +171,17 @@ def is_integer(value: object) -> bool:
 
 
 def _checked_shape(shape: Any) -> tuple[int, ...]:
+    # Planning makes thousands of TensorInfos, nearly all of such plain shapes.
+    is_plain = type(shape) is tuple and {*map(type, shape)} == {int} and len(shape) <= MAX_RANK
+    if is_plain and min(shape) > 0 and math.prod(shape) < MAX_ELEMENTS:
+        return tuple(shape)
     given = shape.tolist() if isinstance(shape, np.ndarray) else shape
     sizes = tuple(given) if isinstance(given, list | tuple | range) else (given,)
     if not all(is_integer(size) and size >= 0 for size in sizes):
         raise ValidationError(f"The shape is {shape!r}; expected integers of at least 0.")
     if len(sizes) > MAX_RANK:
         raise ValidationError(f"The shape {sizes} has {len(sizes)} axes; the most is {MAX_RANK}.")
-    # NumPy can make no larger array, even an empty one.
-    if math.prod(max(int(size), 1) for size in sizes) >= 2**59:
+    if math.prod(max(int(size), 1) for size in sizes) >= MAX_ELEMENTS:
         raise ValidationError(f"The shape {sizes} is too large for any array.")
     return tuple(map(int, sizes))
 

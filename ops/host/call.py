@@ -16,7 +16,7 @@ from ..core.tensor import Tensor, common_device, tensors_among
 from .evaluate import Call, evaluate
 from .out import check_no_overlap, check_out
 from .progress import Progress, cancellable, check_progress
-from .remembering import checked
+from .remembering import checked, run_on_tensors
 from .sources import Source, as_source, info_of, is_dask
 
 # Chooses the dtype of an input that is a Python number or list. It takes the input's name, its
@@ -66,6 +66,9 @@ def call(
     Returns:
         `out`, or else a new result of the kind that `returns` chooses.
     """
+    is_plain = out is None and progress is False and device is None and run is evaluate
+    if is_plain and (result := run_on_tensors(checker, given, options)) is not None:
+        return result
     with error_prefix(checker.name):
         inputs = _as_sources({n: data for n, data in given.items() if data is not None}, list_type)
         op = checked(checker, {name: info_of(data) for name, data in inputs.items()}, options)

@@ -150,6 +150,8 @@ def widened(tensor: Tensor, dtype: np.dtype[Any]) -> Tensor:
 
     A tensor of any other kind must have that dtype already.
     """
+    if tensor.dtype == dtype and tensor.info.quantization is None:
+        return tensor
     value = Expression.input("src", tensor.dtype)
     is_refused = dtype.name in ("bool", "float64") or dtype.itemsize < tensor.dtype.itemsize
     if is_refused and tensor.dtype != dtype:

@@ -176,3 +176,16 @@ def test_a_call_is_not_mistaken_for_an_earlier_one_with_equal_arguments():
     ops.conv2d(image, image.reshape(2, 2, 1, 1), groups=1)
     with pytest.raises(ops.ValidationError, match="groups"):
         ops.conv2d(image, image.reshape(2, 2, 1, 1), groups=1.0)
+
+
+def test_a_repeated_call_follows_its_operands_and_options(device):
+    """Equal calls share what the first has set up, such as a convolution's packed weights."""
+    src, weights = (
+        ops.Tensor.from_numpy(np.ones(shape, np.float32), device=device)
+        for shape in ((1, 2, 2, 4), (1, 1, 4, 20))
+    )
+    first = ops.conv2d(src, weights)
+    weights.write(np.full(weights.shape, 2, np.float32))
+    second, third = ops.conv2d(src, weights), ops.conv2d(src, -weights)
+    assert [each.numpy().mean() for each in (first, second, third)] == [4, 8, -8]
+    assert [np.signbit(ops.pad(src, 1, value=x).numpy().flat[0]) for x in (0.0, -0.0)] == [0, 1]

@@ -68,8 +68,10 @@ def test_every_public_function_has_a_row():
 
 @pytest.mark.quick
 def test_every_tensor_operator_has_a_row():
-    names = [name.strip("_") for name in vars(ops.Tensor) if hasattr(operator, name)]
-    assert {name for name in names if f"operator_{name}" not in ROWS_BY_NAME} == {"doc"}
+    names = {name.strip("_") for name in vars(ops.Tensor) if name.startswith("__")}
+    names &= {name.strip("_") for name in operator.__all__}
+    assert {"add", "and", "getitem"} < names
+    assert not [name for name in names if f"operator_{name}" not in ROWS_BY_NAME]
 
 
 @pytest.mark.quick

@@ -1,6 +1,7 @@
 """Split-K: spreads a long reduction over more workgroups, where outputs are too few for a GPU."""
 
 import dataclasses
+import functools
 import math
 from dataclasses import dataclass
 
@@ -29,13 +30,7 @@ class SplitK(Scheme):
 
     def inner(self, problem: ConvProblem) -> ConvProblem:
         """Return the grouped convolution that computes the partial sums of each slice."""
-        channels = problem.channels // self.slices
-        *tap_strides, channel_stride, _, column_stride = problem.weight_strides
-        return dataclasses.replace(
-            problem.as_plain_sums(self.slices, problem.columns, problem.dst_size),
-            channels=channels,
-            weight_strides=(*tap_strides, channel_stride, channels * channel_stride, column_stride),
-        )
+        return _in_slices(problem, self.slices)
 
     def suits(self, problem: ConvProblem, limits: Limits) -> bool:
         """Return whether the layer is float and ungrouped, splits into quads, and fits."""
@@ -60,3 +55,15 @@ class SplitK(Scheme):
         scratch = {"slices": sums}
         step = last.transform_pass("conv/add_slices.wgsl", threads, scratch, slices=self.slices)
         builder.add(step)
+
+
+# The choice of a kernel asks for it twice with each tile.
+@functools.lru_cache(16)
+def _in_slices(problem: ConvProblem, slices: int) -> ConvProblem:
+    channels = problem.channels // slices
+    *tap_strides, channel_stride, _, column_stride = problem.weight_strides
+    return dataclasses.replace(
+        problem.as_plain_sums(slices, problem.columns, problem.dst_size),
+        channels=channels,
+        weight_strides=(*tap_strides, channel_stride, channels * channel_stride, column_stride),
+    )

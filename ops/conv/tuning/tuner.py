@@ -4,12 +4,11 @@ import math
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from contextvars import ContextVar
 
 from wgpu_backend.adapter import Adapter
 
 from ...core.device import Device
-from ...core.program import Program
+from ...core.program import IS_TUNING, Program
 from ...core.verdicts.choice import as_wgpu_sees
 from ..planning.kernel import Kernel
 from ..planning.phases import phases
@@ -28,7 +27,6 @@ ROUNDS = 3
 # Compiles the problem for a kernel, or for the built-in rule.
 Compile = Callable[[Kernel | None], Program]
 
-_is_tuning = ContextVar("is_tuning", default=False)
 _winners: weakref.WeakKeyDictionary[Device, list[Winners]] = weakref.WeakKeyDictionary()
 
 
@@ -58,11 +56,11 @@ def tune() -> Iterator[None]:
     Returns:
         A context manager, which yields None.
     """
-    token = _is_tuning.set(True)
+    token = IS_TUNING.set(True)
     try:
         yield
     finally:
-        _is_tuning.reset(token)
+        IS_TUNING.reset(token)
 
 
 def tuned_kernel(problem: ConvProblem, device: Device, compile_with: Compile) -> Kernel | None:
@@ -73,7 +71,7 @@ def tuned_kernel(problem: ConvProblem, device: Device, compile_with: Compile) ->
     """
     if device not in _winners:
         _winners[device] = [*map(Winners, _adapters_of(device))]
-    is_tuning = _is_tuning.get()
+    is_tuning = IS_TUNING.get()
     # Tuning passes over wgpu's winners, which never raced the matrix units.
     files = _winners[device][: 1 if is_tuning else None]
     if not (is_tuning or any(each.kernels for each in files)) or problem.dst.nbytes == 0:
@@ -86,6 +84,7 @@ def tuned_kernel(problem: ConvProblem, device: Device, compile_with: Compile) ->
         logger.warning("wgpu-ops ignores the unknown kernel %s in %s.", unknown, winners.path)
     if key not in winners.kernels and is_tuning:
         winners.add(key, _fastest(problem, device, compile_with))
+        device._calls.discard(lambda _: True)
     return known.get(winners.kernels.get(key, BUILT_IN))
 
 
