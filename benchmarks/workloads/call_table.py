@@ -288,9 +288,9 @@ ONNX_OPERATORS = [
     *(node(Node("TopK", [5], outputs=2), sizes, lambda _, x: x.topk(5).values, kind)
       for kind, sizes in (("rows", ROWS), ("long", LONG_ROWS))),
 
-    node(Node("Resize", None, np.float32([1, 1, 2, 2]), mode="cubic"), IMAGE,
+    node(Node("Resize", None, np.array([1, 1, 2, 2], "f"), mode="cubic"), IMAGE,
          functional("interpolate", scale_factor=2, mode="bicubic"), "cubic", images=1),
-    node(Node("Resize", None, np.float32([1, 1, 0.5, 0.5]), mode="linear", antialias=1,
+    node(Node("Resize", None, np.array([1, 1, 0.5, 0.5], "f"), mode="linear", antialias=1,
               exclude_outside=1),
          IMAGE, functional("interpolate", scale_factor=0.5, mode="bilinear", antialias=True),
          "antialias", images=1),
@@ -302,7 +302,7 @@ ONNX_OPERATORS = [
          functional("pad", (2, 2, 3, 3), "reflect"), images=1),
     node(Node("Tile", [2, 3]), ROWS, method("repeat", 2, 3)),
     node(Node("Trilu"), ROWS, method("triu")),
-    node(Node("OneHot", 7, np.float32([0, 1])), Sizes((5, 9), (2003, 1501)),
+    node(Node("OneHot", 7, np.array([0, 1], "f")), Sizes((5, 9), (2003, 1501)),
          lambda t, x: t.nn.functional.one_hot(x, 7).float(), operands=lambda d: [d.indices(7)],
          dtypes=FLOAT32),
     node(Node("Gather"), ROWS, lambda _, x, at: x.index_select(0, at), operands=with_rows),

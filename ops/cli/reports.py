@@ -3,8 +3,9 @@
 import logging
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
+from typing import TextIO
 
 from ..core.vocabulary import Vocabulary
 from ..files.descriptions import logger, two_spacings
@@ -30,10 +31,24 @@ class Flags(Vocabulary):
         return self.option(name) + ("" if is_alone else f" {self.value(value)}")
 
 
+class _AboveBars(logging.StreamHandler[TextIO]):
+    """A handler that does not print into the line of a progress bar."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        with _without_bars():
+            super().emit(record)
+
+
+def _without_bars() -> AbstractContextManager[object]:
+    """Return a context that hides any progress bar, without the slow import of tqdm."""
+    bars = getattr(sys.modules.get("tqdm"), "tqdm", None)
+    return bars.external_write_mode(sys.stderr) if bars else nullcontext()
+
+
 @contextmanager
 def printing_notes(least: int = logging.INFO) -> Iterator[None]:
     """Print to stderr what a pipeline reads, writes and warns of in the block."""
-    handler, level, propagates = logging.StreamHandler(sys.stderr), logger.level, logger.propagate
+    handler, level, propagates = _AboveBars(sys.stderr), logger.level, logger.propagate
     logger.addHandler(handler)
     logger.setLevel(least)
     logger.propagate = False
@@ -47,8 +62,9 @@ def printing_notes(least: int = logging.INFO) -> Iterator[None]:
 
 def print_labels(path: Path, output: Prediction, table: LabelTable | None) -> None:
     """Print to stderr each label's volume, or its area in 2D, if the file holds labels."""
-    for line in _lines(table) if table else ():
-        print(line, file=sys.stderr, flush=True)
+    with _without_bars():
+        for line in _lines(table) if table else ():
+            print(line, file=sys.stderr, flush=True)
 
 
 def _lines(table: LabelTable) -> Iterator[str]:

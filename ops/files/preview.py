@@ -32,21 +32,23 @@ def preview(scan: Stack, result: Stack) -> Stack:
     cuts = [axis for axis in range(3) if below.shape[1 + axis] == 1][:1] or [0, 1, 2]
     shown = extent if len(cuts) == 3 else np.delete(extent, cuts)
     pixels = np.maximum(np.rint(extent * LONGEST_SIDE / shown.max()), 1).astype(int)
+    # Colouring a small scan's slices before they are enlarged gives the same pixels sooner.
+    coloured = np.minimum(pixels, below.shape[1:]) if below.shape[1:] == above.shape[1:] else pixels
     columns = []
     for axis in cuts:
         share = _fullest(above[0], axis) if is_labels else 0.5
-        grey, cut = (_slice(each, axis, share, np.delete(pixels, axis)) for each in (below, above))
+        grey, cut = (_slice(x, axis, share, np.delete(coloured, axis)) for x in (below, above))
         grey = _as_rgb(grey, below)
-        column = _overlaid(grey, cut[0]) if is_labels else np.hstack([grey, _as_rgb(cut, above)])
-        columns.append(column)
-    height = max(each.shape[1] for each in columns)
-    sheet, left = np.zeros((3, height, sum(each.shape[2] + GAP for each in columns) - GAP)), 0
+        parts = [_overlaid(grey, cut[0])] if is_labels else [grey, _as_rgb(cut, above)]
+        in_bytes = (np.rint(255 * part.astype(np.float64)).astype(np.uint8) for part in parts)
+        columns.append(np.hstack([_resized(part, np.delete(pixels, axis)) for part in in_bytes]))
+    height, width = max(x.shape[1] for x in columns), sum(x.shape[2] + GAP for x in columns) - GAP
+    sheet, left = np.zeros((3, height, width), np.uint8), 0
     for column in columns:
         top = (height - column.shape[1]) // 2
         sheet[:, top : top + column.shape[1], left : left + column.shape[2]] = column
         left += column.shape[2] + GAP
-    shades = np.rint(255 * sheet).astype(np.uint8)[np.newaxis, :, np.newaxis]
-    return Stack(shades, file_axes="YXC", flat_axis=0)
+    return Stack(sheet[np.newaxis, :, np.newaxis], file_axes="YXC", flat_axis=0)
 
 
 def _fullest(labels: Array, axis: int) -> float:
@@ -62,11 +64,16 @@ def _fullest(labels: Array, axis: int) -> float:
 def _slice(volume: Array, axis: int, share: float, size: Array) -> Array:
     """Cut the slice at the fraction `share` of `axis`, as (channels, rows, columns) of `size`."""
     plane = volume[(slice(None),) * (1 + axis) + (int(share * volume.shape[1 + axis]),)]
+    return _resized(plane, size)
+
+
+def _resized(plane: Array, size: Array) -> Array:
+    """Resize (channels, rows, columns) to `size`, by the nearest pixels."""
     rows, columns = (
         ((np.arange(n) + 0.5) * own / n).astype(int)
         for n, own in zip(size, plane.shape[1:], strict=True)
     )
-    return np.asarray(plane[:, rows[:, np.newaxis], columns])
+    return np.asarray(plane[:, rows][:, :, columns])
 
 
 def _as_rgb(plane: Array, volume: Array) -> Array:

@@ -214,7 +214,8 @@ class _PassPlanner:
         if factor := reduction.factor:
             memory = builder.memory(factor.buffer, TensorInfo(src_shape[3], factor.dtype))
             self.inputs["factor"] = View(memory, (0, 0, 0, 1, 0))
-        self.term, self.constants = None, ()
+        self.term: Expression | None = None
+        self.constants: tuple[int, ...] = ()
         if reduction.term is not None:
             self.term, self.constants = reduction.term.for_shader([*self.inputs])
         self.outputs = self._views(reduction.outputs, self.shape)

@@ -1,7 +1,7 @@
 """Runs a graph on inputs of any shapes: whole, a scan at a time, or in windows."""
 
 import functools
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Hashable, Mapping
 from typing import Any
 
 from wgpu_backend.cache import Cache
@@ -31,6 +31,7 @@ class Runner:
         self.tracer, self.graph, self.device = tracer, tracer.graph, device
         self.plans = ExecutableCache(device)
         self.slider = Slider(tracer, self.plans)
+        self._output_infos: Cache[Hashable, Infos] = Cache(MAX_PLANS)
         self._variants: Cache[tuple[Spec, ...], Runner] = Cache(MAX_PLANS)
 
     def with_inputs(self, names: Collection[str]) -> "Runner":
@@ -57,8 +58,14 @@ class Runner:
         """Describe what `run` would return, without compiling."""
         if options.has_windows:
             return self.slider.infos(self.slider.job(feeds, options), options)
-        graph = self.tracer.trace(feeds.checked_shapes(), feeds.on_host, options.argmax)
-        return self._as_declared(graph.output_infos, feeds, options)
+        trace = functools.partial(
+            self.tracer.trace, feeds.checked_shapes(), feeds.on_host, options.argmax
+        )
+        with self.device._manager.lock:
+            stored = self._output_infos.get(
+                (options.argmax, feeds.key), lambda: trace().output_infos
+            )
+        return self._as_declared(stored, feeds, options)
 
     def scales(self, feeds: InputSignature, output: str) -> list[Scale] | None:
         """Return how an output's spatial size follows the input's, or None if that is unknown."""

@@ -1,6 +1,9 @@
 """Runs a pipeline from files to files, on one case or on many, and skips those that are done."""
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+import operator
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from concurrent.futures import Future
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -23,6 +26,7 @@ from .reading import Reader
 from .replacing import Replacer
 from .spreadsheet import Row, check_suffix_of_table, read_back, write_table
 from .table import LabelTable
+from .writer import BackgroundWriter
 
 # A function that is called with each file that has been written, its output, and any labels in it.
 Listener = Callable[[Path, Prediction, LabelTable | None], object]
@@ -56,7 +60,7 @@ class Work:
         self._check_table(taken)
         if replacer or self.table:
             samples = self.pipeline._blueprint.read(files.sources)
-            self._write_table(self._run(files, samples, replacer), has_cases=False)
+            self._write_table(self._run(files, samples, replacer, operator.call), has_cases=False)
 
     def on_folder(self, folders: Files, suffixes: Mapping[str, str | None]) -> None:
         """Find the scans in a folder, and run the pipeline on each.
@@ -66,48 +70,65 @@ class Work:
         self.on_cases(cases_in(folders, suffixes, self._readers[next(iter(folders.sources))]))
 
     def on_cases(self, cases: Sequence[Files]) -> None:
-        """Run cases in turn, reading each while the previous one runs.
+        """Run cases in turn, each while the next one is read and the previous one written.
 
         A case that fails is logged and the rest go on, unless the device is lost. If any failed, an
         Error is raised at the end.
         """
-        taken, due, failures, rows = self._protected(cases), [], 0, []
+        taken, due = self._protected(cases), []
+        failed: set[int] = set()
+        rows: dict[int, list[Row]] = {}
         self._check_table(taken)
-        for files in cases:
+
+        @contextmanager
+        def attempt(number: int) -> Iterator[None]:
             try:
-                if (replacer := self._replacer_unless_done(files, taken)) or self.table:
-                    due.append((files, replacer))
-            except Error as error:
-                logger.error("wgpu-ops: %s: %s", files.read[0], error)
-                failures += 1
-        reads = (partial(self.pipeline._blueprint.read, files.sources) for files, _ in due)
-        readings = (in_background("reader", read) for read in reads)
-        following = next(readings, None)
-        for files, replacer in due:
-            assert following is not None
-            following.exception()  # One at a time, so that at most two scans are in memory.
-            reading, following = following, next(readings, None)
-            try:
-                rows += self._run(files, reading.result(), replacer)
+                yield
             except DeviceLostError:
                 raise
             except (Error, MemoryError) as error:
-                subject = "" if str(files.read[0]) in str(error) else f"{files.read[0]}: "
+                scan = cases[number].read[0]
+                subject = "" if str(scan) in str(error) else f"{scan}: "
                 logger.error("wgpu-ops: %s%s", subject, str(error) or "there is not enough memory.")
-                failures += 1
-        if failures < len(cases):
-            self._write_table(rows, has_cases=True)
-        if failures:
-            raise Error(f"{failures} of {len(cases)} scans failed.")
+                failed.add(number)
+
+        for number, files in enumerate(cases):
+            with attempt(number):
+                if (replacer := self._replacer_unless_done(files, taken)) or self.table:
+                    due.append((number, files, replacer))
+        reads = (partial(self.pipeline._blueprint.read, files.sources) for _, files, _ in due)
+        readings = (in_background("reader", read) for read in reads)
+        following = next(readings, None)
+        with BackgroundWriter() as writer:
+
+            def hand_over(number: int, write: Callable[[], None]) -> None:
+                writer.start(attempt(number)(write))
+
+            for number, files, replacer in due:
+                assert following is not None
+                following.exception()  # One at a time, so that few scans are in memory.
+                reading, following = following, next(readings, None)
+                with attempt(number):
+                    start = partial(hand_over, number)
+                    rows[number] = self._run(files, reading.result(), replacer, start)
+        if len(failed) < len(cases):
+            kept = [row for number, own in rows.items() if number not in failed for row in own]
+            self._write_table(kept, has_cases=True)
+        if failed:
+            raise Error(f"{len(failed)} of {len(cases)} scans failed.")
 
     @property
     def _readers(self) -> dict[str, Reader]:
         return {name: each.reader for name, each in self.pipeline._blueprint.inputs.items()}
 
     def _run(
-        self, files: Files, samples: Mapping[str, Sample], replacer: Replacer | None
+        self,
+        files: Files,
+        samples: Mapping[str, Sample],
+        replacer: Replacer | None,
+        start: Callable[[Callable[[], None]], object],
     ) -> list[Row]:
-        """Compute and write a case's outputs, and return its rows if a table is wanted.
+        """Compute a case's outputs, `start` their writing, and return any rows for the table.
 
         Without a `replacer` the case is done, and is only measured.
         """
@@ -115,7 +136,11 @@ class Work:
         if self.table:
             case.placeholders[name].check_measurable()
         if replacer:
-            labels, table = self._write(files, case, replacer)
+            results = self._computed(files, case, replacer)
+            # Counting takes about as long as writing, so the two overlap.
+            tables = {n: in_background("counter", results[n].count_labels) for n in files.targets}
+            start(partial(self._write, files, results, tables, replacer))
+            labels, table = results[name], tables[name].result() if self.table else None
         else:
             max_gib = self._readers[next(iter(files.sources))].max_gib
             # A SEG or a structure set is not read, so its labels are computed again.
@@ -129,33 +154,37 @@ class Work:
         rows = labels.rows(table, case.device) if self.table else []
         return [{"case": files.name, **row} for row in rows]
 
-    def _write(
-        self, files: Files, case: Case, replacer: Replacer
-    ) -> tuple[Prediction, LabelTable | None]:
-        """Check, compute and write a case's files. Return its first output, with its counts."""
+    def _computed(self, files: Files, case: Case, replacer: Replacer) -> dict[str, Prediction]:
+        """Check that a case's files can be written, and then compute its outputs."""
         for name, path in files.targets.items():
             case.placeholders[name].check(path)
             replacer.check(path, case.placeholders[name])
-        shown = max(files.targets, key=lambda name: case.placeholders[name].image is not None)
         if files.preview:
-            if case.placeholders[shown].image is None:
+            if (shown := _previewed(files, case.placeholders)).image is None:
                 raise ValidationError(f"{option('preview')} {NEEDS_AN_IMAGE}")
-            replacer.check(files.preview, case.placeholders[shown], is_preview=True)
-        results = case.run(self.progress)
-        outputs = {path: results[name] for name, path in files.targets.items()}
-        # Counting takes about as long as writing, so the two overlap.
-        tables = {path: in_background("counter", x.count_labels) for path, x in outputs.items()}
-        written = {path: output.for_file(path) for path, output in outputs.items()}
-        writers = {path: write for path, (write, _) in written.items()}
+            replacer.check(files.preview, shown, is_preview=True)
+        return case.run(self.progress)
+
+    def _write(
+        self,
+        files: Files,
+        results: Mapping[str, Prediction],
+        tables: Mapping[str, Future[LabelTable | None]],
+        replacer: Replacer,
+    ) -> None:
+        """Write a case's files, and report on each."""
+        written = {name: results[name].for_file(path) for name, path in files.targets.items()}
+        writers = {files.targets[name]: write for name, (write, _) in written.items()}
         if files.preview:
-            writers[files.preview] = partial(formats.write, image=results[shown].preview())
+            picture = _previewed(files, results).preview()
+            writers[files.preview] = partial(formats.write, image=picture)
         replacer.write(writers)
         if files.preview:
             logger.info("drew %s", files.preview)
-        for path, (_, contents) in written.items():
+        for name, (_, contents) in written.items():
+            path = files.targets[name]
             logger.info("wrote %s%s", path, "" if contents is None else f": {describe(contents)}")
-            self.listener(path, outputs[path], tables[path].result())
-        return outputs[files.written[0]], tables[files.written[0]].result()
+            self.listener(path, results[name], tables[name].result())
 
     def _check_table(self, taken: set[Hashable]) -> None:
         if self.table:
@@ -213,3 +242,8 @@ class Work:
         series = scan.first.series if files.name and isinstance(scan, Series) else None
         pairs = zip(files.written, names, strict=False)
         return {path: records.job_of((shared, name), series) for path, name in pairs}
+
+
+def _previewed(files: Files, outputs: Mapping[str, Prediction]) -> Prediction:
+    """Return the output that a preview shows: the first written one that is an image, if any is."""
+    return max((outputs[name] for name in files.targets), key=lambda x: x.image is not None)
