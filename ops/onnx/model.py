@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import importlib.util
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
@@ -18,6 +19,7 @@ from .options import DEFAULT_MAX_FOLDED_GIB, LoadOptions, RunOptions
 from .specs import Spec, check_inputs, check_outs, listed
 
 if TYPE_CHECKING:
+    from .nodes import OnnxGraph
     from .runner import Runner
     from .tracing import Tracer
 
@@ -91,16 +93,27 @@ class Model:
         return cls._of(tracer, device or default_device())
 
     @classmethod
-    def from_torch(cls, module: Any, example: Any, *args: Any, **options: Any) -> Model:
+    def from_torch(
+        cls,
+        module: Any,
+        example: Any,
+        *args: Any,
+        free_axes: bool | Sequence[int] = False,
+        **options: Any,
+    ) -> Model:
         """Export a PyTorch module to ONNX in memory, in evaluation mode, and load it.
 
-        This tries the dynamo exporter if `onnxscript` is installed, and then TorchScript's.
+        This tries the dynamo exporter if `onnxscript` is installed, and then TorchScript's. If the
+        module returns a dict, its keys name the outputs, joined by dots where they are nested.
 
         Args:
             module: A `torch.nn.Module`. It is left unchanged.
             example: An array or a torch tensor, or a tuple of the module's arguments. The model
-                takes inputs of these shapes and types.
+                takes inputs of these types and, except along `free_axes`, of these shapes.
             *args: The positional arguments of `load` that follow `path`.
+            free_axes: The axes of the inputs that may have other sizes, or True for all. An axis
+                that the module fixes, such as the channels, stays fixed. A size for which its code
+                would take another branch is refused. This needs `onnxscript`.
             **options: The keyword arguments of `load`.
 
         Returns:
@@ -115,8 +128,12 @@ class Model:
         from .pytorch import exported
 
         with error_prefix("Model"):
-            model = exported(module, example)
-        return cls.load(model, *args, **options)
+            proto, condition = exported(module, example, free_axes)
+        model = cls.load(proto, *args, **options)
+        if not condition.places:
+            return model
+        graph = dataclasses.replace(model._runner.graph, suits=condition.holds_for_shapes)
+        return model._with_graph(graph)
 
     @staticmethod
     def validate(
@@ -331,11 +348,13 @@ class Model:
 
     def _with_outputs(self, names: Sequence[str]) -> Model:
         """Return the model with only these outputs, in this order."""
+        specs = {spec.name: spec for spec in self.outputs}
+        return self._with_graph(self._runner.graph.with_outputs(specs[name] for name in names))
+
+    def _with_graph(self, graph: OnnxGraph) -> Model:
         from .tracing import Tracer
 
-        tracer, specs = self._runner.tracer, {spec.name: spec for spec in self.outputs}
-        graph = tracer.graph.with_outputs(specs[name] for name in names)
-        return self._of(Tracer(graph, tracer.options), self.device)
+        return self._of(Tracer(graph, self._runner.tracer.options), self.device)
 
 
 def _require_onnx() -> None:

@@ -1,7 +1,7 @@
 """An ONNX graph, as a flat list of nodes."""
 
 import dataclasses
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -10,6 +10,7 @@ from typing import Any, Self
 import onnx
 
 from ..core.arrays import Arrays
+from ..core.splitting import Shape
 from .specs import Metadata, Spec
 
 STANDARD_DOMAINS = ("", "ai.onnx")
@@ -100,6 +101,7 @@ class OnnxGraph:
         defaults: The inputs that have an initializer, and are constants unless a run gives them.
         inferred: The shapes and types of the graph's values, as far as inference can tell.
         files: The model's file, and any files of external weights.
+        suits: Whether the graph is right for inputs of given shapes, if it is not for all.
     """
 
     opset: int
@@ -111,6 +113,7 @@ class OnnxGraph:
     inferred: Mapping[str, Spec]
     metadata: Metadata
     files: Sequence[Path]
+    suits: Callable[[Mapping[str, Shape]], bool] | None = None
 
     @cached_property
     def producers(self) -> dict[str, OnnxNode]:
@@ -133,6 +136,11 @@ class OnnxGraph:
         names = {spec.name for spec in defaults}
         constants = {name: array for name, array in self.constants.items() if name not in names}
         return dataclasses.replace(self, inputs=self.inputs + defaults, constants=constants)
+
+    def with_constants(self, arrays: Arrays) -> Self:
+        """Return the graph with some of its inputs as constants."""
+        inputs = tuple(spec for spec in self.inputs if spec.name not in arrays)
+        return dataclasses.replace(self, inputs=inputs, constants={**self.constants, **arrays})
 
     def holds_scores(self, output: Spec) -> bool:
         """Return whether an output holds scores: floats that do not come from an ArgMax."""

@@ -97,9 +97,15 @@ class Tracer:
     def lower(self, shapes: Mapping[str, Shape], host_inputs: Mapping[str, Array]) -> Lowered:
         """Lower every node to Ops, or raise ValidationError for the first node that fails."""
         visit = _Visit(self, shapes, host_inputs)
+        given = ", ".join(f"{name!r} of shape {shape}" for name, shape in shapes.items())
         for node, reason in visit.refusals.items():
-            given = ", ".join(f"{name!r} of shape {shape}" for name, shape in shapes.items())
             raise ValidationError(f"with {given}, {node} fails: {reason}")
+        all_shapes = {**shapes, **{name: array.shape for name, array in host_inputs.items()}}
+        if self.graph.suits and not self.graph.suits(all_shapes):
+            raise ValidationError(
+                f"with {given}, the module's code may do otherwise than it did for the example. "
+                "Give from_torch an example of this size."
+            )
         return Lowered(visit.build, visit.inputs, visit.known)
 
 

@@ -155,3 +155,52 @@ def test_rapidocr_reads_a_line_of_text(monkeypatch):
     assert ours.txts == theirs.txts == (text,)
     assert np.array_equal(ours.boxes, theirs.boxes)
     np.testing.assert_allclose(ours.scores, theirs.scores, atol=1e-4)
+
+
+class Heads(torch.nn.Module):
+    def forward(self, x):
+        y = x.relu()
+        return {"relu": y + 1, "x": y, "deep": [y * 2, None, y * 3]}
+
+
+@pytest.mark.parametrize("has_onnxscript", [True, False])
+def test_from_torch_names_outputs_by_their_keys(has_onnxscript, monkeypatch):
+    if not has_onnxscript:
+        monkeypatch.setitem(sys.modules, "onnxscript", None)
+    model = ops.Model.from_torch(Heads(), x := np.ones(2, np.float32))
+    results = model.run({model.inputs[0].name: x})
+    # An output cannot have the name of an input.
+    same = "x_" if model.inputs[0].name == "x" else "x"
+    assert {name: y[0] for name, y in results.items()} == {
+        "relu": 2,
+        same: 1,
+        "deep.0": 2,
+        "deep.2": 3,
+    }
+
+
+@pytest.mark.parametrize("free_axes", [True, (0, 2, -1)])
+def test_from_torch_takes_other_sizes_along_free_axes(free_axes):
+    module = torch.nn.Sequential(torch.nn.Conv2d(3, 4, 3, 2), torch.nn.Upsample(scale_factor=2))
+    model = ops.Model.from_torch(module, torch.rand(1, 3, 8, 8), free_axes=free_axes)
+    assert model.inputs[0].shape[1] == 3
+    for x in torch.rand(3, 3, 9, 14), torch.rand(1, 3, 3, 30):
+        np.testing.assert_allclose(model(x.numpy()), module(x).detach(), atol=1e-5)
+
+
+class Branching(torch.nn.Module):
+    def forward(self, x):
+        return x + 1 if x.shape[0] % 2 else x - 1
+
+
+def test_from_torch_refuses_a_size_that_takes_another_branch():
+    model = ops.Model.from_torch(Branching(), np.zeros(3, np.float32), free_axes=True)
+    assert model(np.zeros(5, np.float32)).tolist() == [1] * 5
+    with pytest.raises(ops.ValidationError, match="an example of this size"):
+        model(np.zeros(4, np.float32))
+
+
+def test_from_torch_never_drops_an_argument():
+    module, x = torch.nn.AvgPool2d(2, divisor_override=1), np.ones((1, 1, 2, 2), np.float32)
+    with pytest.raises(ops.ValidationError, match="could not export"):
+        ops.Model.from_torch(module, x)

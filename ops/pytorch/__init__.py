@@ -1,0 +1,1 @@
+"""The backend of `torch.compile`, which PyTorch finds through an entry point."""

@@ -1,0 +1,152 @@
+"""`torch.compile(net, backend="wgpu")`: takes each graph that TorchDynamo captures.
+
+The graph is exported and made free of mutation (`functional.py`), and cut around what the device
+cannot run (`splitting.py`). Each part then goes through ONNX to a `Model` (`models.py`).
+"""
+
+import importlib.util
+import operator
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import torch
+from torch.utils._pytree import tree_leaves
+
+from wgpu_backend.errors import Error, ValidationError
+
+from ..core.checks import error_prefix
+from ..core.device import check_device
+from ..core.vocabulary import installing
+from ..onnx.options import LoadOptions
+from ..onnx.pytorch import SizeCondition, cause_of
+from . import notes
+from .exports import Exports, Runnable, exported
+from .functional import FunctionalGraph, without_mutation
+from .models import Settings
+from .splitting import split
+
+OPTIONS = "precision", "fast_math", "device"
+ARITHMETIC = operator.add, operator.sub, operator.mul, operator.truediv
+
+
+def wgpu(
+    graph: Any, examples: Sequence[Any], options: Mapping[str, Any] | None = None, mode: str = ""
+) -> Runnable:
+    """Return the function that runs a graph of TorchDynamo. `mode` is Inductor's, and ignored."""
+    with error_prefix('torch.compile(backend="wgpu")'):
+        settings = _settings_of(options or {})
+    if not all(map(importlib.util.find_spec, ("onnx", "onnxscript"))):
+        raise Error(f"The backend needs onnx and onnxscript. {installing('torch')}")
+    if reason := _why_not_exported(graph, examples):
+        notes.left_to_pytorch("this call", reason)
+        return graph.forward  # type: ignore[no-any-return]
+    return _CompiledGraph(graph, examples, settings).run
+
+
+wgpu.reset = notes.forget  # type: ignore[attr-defined]  # `torch.compiler.reset` calls it.
+
+
+def _settings_of(options: Mapping[str, Any]) -> Settings:
+    if unknown := [name for name in options if name not in OPTIONS]:
+        raise ValidationError(f"there is no option {unknown[0]!r}; it takes {', '.join(OPTIONS)}.")
+    loading = LoadOptions(options.get("precision"), options.get("fast_math", False))
+    return Settings(loading.checked(), check_device(options.get("device")))
+
+
+def _why_not_exported(graph: Any, examples: Sequence[Any]) -> str | None:
+    """Return why all of a graph must run in PyTorch, if it must.
+
+    TorchDynamo captures another graph for a call that differs in any of these.
+    """
+    written = zip(graph.graph.find_nodes(op="placeholder"), examples, strict=True)
+    results = graph.graph.output_node().all_input_nodes
+    # An input that is changed in place may come to need gradients too.
+    results += [node for node, given in written if not getattr(given, "requires_grad", False)]
+    if any(each.requires_grad for each in _tensors_of(results)):
+        return "it needs gradients. If you need none, call it under torch.no_grad()."
+    for tensor in _tensors_of(graph.graph.nodes):
+        if tensor.device.type != "cpu":
+            return f"it has tensors on {tensor.device}. Keep the module and its inputs on the CPU."
+        if tensor.layout != torch.strided or tensor.is_quantized or tensor.is_nested:
+            return "it has sparse, nested or quantised tensors."
+        if tensor.dtype == torch.bfloat16 or torch.is_autocast_enabled("cpu"):
+            return "it uses bfloat16 or autocast. Use float32, or the option precision='float16'."
+    return None
+
+
+def _tensors_of(nodes: Any) -> list[Any]:
+    values = tree_leaves([node.meta.get("example_value") for node in nodes])
+    return [each for each in values if isinstance(each, torch.Tensor)]
+
+
+class _CompiledGraph:
+    """A graph of TorchDynamo, which is exported on its first call."""
+
+    def __init__(self, graph: Any, examples: Sequence[Any], settings: Settings) -> None:
+        self._graph, self._settings, self._exports = graph, settings, Exports()
+        inputs = graph.graph.find_nodes(op="placeholder")
+        self._traced = [node.meta["example_value"] for node in inputs]
+        self._weights = {at for at, x in enumerate(inputs) if _is_weight(x, examples[at])}
+        floats = {at: node for at, node in enumerate(inputs) if _is_python_float(node)}
+        self._operands = {at for at, node in floats.items() if _is_only_an_operand(node)}
+        self._constants = sorted(floats.keys() - self._operands)
+        # An export would lose a switch that outlasts the graph.
+        switches = graph.graph.find_nodes(op="call_function", target=torch._C._set_grad_enabled)
+        self._last_switch = switches[-1:]
+
+    def run(self, *arguments: Any) -> Sequence[Any]:
+        """Run the graph, after exporting it if no earlier export suits these arguments."""
+        constants = {at: arguments[at].item() for at in self._constants}
+        build = partial(self._build, arguments, constants)
+        with torch._C.DisableTorchFunctionSubclass():
+            results = self._exports.get(arguments, repr(constants), build)(*arguments)
+        for node in self._last_switch:
+            torch.set_grad_enabled(*node.args)
+        return results
+
+    def _build(
+        self, arguments: Sequence[Any], constants: Mapping[int, float]
+    ) -> tuple[SizeCondition, Runnable]:
+        def with_floats(*given: Any) -> Any:
+            items = {at: given[at].float() for at in self._operands} | dict(constants)
+            return self._graph(
+                *(_Item(items[at]) if at in items else x for at, x in enumerate(given))
+            )
+
+        try:
+            program = without_mutation(exported(with_floats, arguments, self._traced))
+        except Exception as error:  # PyTorch's errors have no common class.
+            notes.left_to_pytorch("this call", f"it cannot be exported. {cause_of(error)}")
+            return SizeCondition(), self._graph.forward
+        functional = FunctionalGraph(program, self._weights)
+        run = partial(functional.run, split(functional.module, self._settings), self._graph.forward)
+        return SizeCondition.of(program), run
+
+
+class _Item:
+    """Stands in for the tensor in which TorchDynamo passes a Python float."""
+
+    def __init__(self, value: Any) -> None:
+        self.item = lambda: value
+
+
+def _is_weight(node: Any, example: Any) -> bool:
+    """Return whether an input is a parameter or a buffer of a module."""
+    return isinstance(example, torch.nn.Parameter) or "_buffers_" in node.name
+
+
+def _is_python_float(node: Any) -> bool:
+    value = node.meta["example_value"]
+    is_number = isinstance(value, torch.Tensor) and (value.ndim, value.dtype) == (0, torch.float64)
+    return is_number and all(user.target == "item" for user in node.users)
+
+
+def _is_only_an_operand(node: Any) -> bool:
+    """Return whether a float is only combined with float32 tensors, so that it can be one too."""
+    uses = [use for item in node.users for use in item.users]
+    return all(
+        use.target in ARITHMETIC
+        and [x.dtype for x in _tensors_of([use, *use.all_input_nodes])] == [torch.float32] * 2
+        for use in uses
+    )

@@ -1,0 +1,168 @@
+"""Runs a graph of PyTorch's operators as a `Model`, with the weights that each call gives it."""
+
+import weakref
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch.export.graph_signature import ConstantArgument
+from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
+
+from wgpu_backend.errors import OutOfMemoryError, ValidationError
+from wgpu_backend.threads import in_background
+
+from ..core.arrays import Arrays
+from ..core.device import Device, default_device
+from ..onnx.model import Model
+from ..onnx.options import LoadOptions
+from ..onnx.pytorch import OPSET, SizeCondition, cause_of
+from ..onnx.reader import read_graph
+from ..onnx.tracing import Tracer
+from . import notes
+from .exports import blank_like, exported
+from .functional import IS_WEIGHT
+
+
+class Settings(NamedTuple):
+    """The options of the backend."""
+
+    loading: LoadOptions
+    device: Device | None
+
+
+class _Loaded:
+    """An ONNX graph with a copy of some weights, and its Model once that has run."""
+
+    def __init__(self, tracer: Tracer, weights: Mapping[str, Any]) -> None:
+        self.tracer, self._weights = tracer, weights
+        self.model: Model | None = None
+
+    def has(self, weights: Mapping[str, Any]) -> bool:
+        """Return whether these weights have the bits of the copy.
+
+        PyTorch's count of changes would not do, since it misses those made through `.data`.
+        """
+        return all(_have_same_bits(weights[name], own) for name, own in self._weights.items())
+
+
+class ExportedModel:
+    """A GraphModule in ONNX, whose weights are among its arguments.
+
+    Attributes:
+        condition: What the sizes of later arguments must meet.
+
+    Raises:
+        ValidationError: If PyTorch cannot export the module, or `Model` refuses it.
+    """
+
+    def __init__(self, module: Any, arguments: Sequence[Any], settings: Settings) -> None:
+        self._module, self._settings = module, settings
+        inputs = module.graph.find_nodes(op="placeholder")
+        results, self._structure = tree_flatten(module.graph.output_node().args[0])
+        self._traced_results = [node.meta["val"] for node in results]
+        try:
+            program = exported(self._to_tensors, arguments, [x.meta["val"] for x in inputs])
+            # The optimiser is slow, and takes constants that are nearly 0 or 1 for exactly that.
+            converted = torch.onnx.export(
+                program, dynamo=True, opset_version=OPSET, optimize=False, verbose=False
+            )
+        except Exception as error:  # PyTorch's errors have no common class.
+            raise ValidationError(f"it cannot be exported. {cause_of(error)}") from error
+        self.condition = SizeCondition.of(converted.exported_program)
+        self._graph = read_graph(converted.model_proto)
+        # A number that the export has fixed is no input.
+        given = program.graph_signature.input_specs[-len(inputs) :]
+        kept = [at for at, each in enumerate(given) if not isinstance(each.arg, ConstantArgument)]
+        places = {spec.name: at for spec, at in zip(self._graph.inputs, kept, strict=True)}
+        self._weights = {name: at for name, at in places.items() if inputs[at].meta.get(IS_WEIGHT)}
+        self._data = {name: at for name, at in places.items() if name not in self._weights}
+        # Modules of one class share their graph, so each has an entry, by its weights' identities.
+        self._loaded: dict[tuple[int, ...], _Loaded] = {}
+        self._load({name: arguments[at] for name, at in self._weights.items()})
+
+    def run(self, *arguments: Any) -> Any:
+        """Return the module's results. PyTorch takes a call that the device refuses."""
+        weights = {name: arguments[at] for name, at in self._weights.items()}
+        inputs = {name: _as_array(arguments[at]) for name, at in self._data.items()}
+        try:
+            arrays = self._run_if_unchanged(weights, inputs)
+            arrays = arrays or self._run(self._load(weights), inputs)
+            pairs = zip(self._graph.outputs, self._traced_results, strict=True)
+            results = [_like(arrays[spec.name], traced) for spec, traced in pairs]
+        except (ValidationError, OutOfMemoryError) as error:
+            notes.left_to_pytorch("a part of this call", str(error))
+            return self._module(*arguments)
+        return tree_unflatten(results, self._structure)
+
+    def _to_tensors(self, *arguments: Any) -> list[Any]:
+        """Run the module, and wrap the sizes among its results, since ONNX has only tensors."""
+        return [
+            x if isinstance(x, torch.Tensor) else torch.scalar_tensor(x, dtype=torch.float64)
+            for x in tree_leaves(self._module(*arguments))
+        ]
+
+    def _run_if_unchanged(self, weights: Mapping[str, Any], inputs: Arrays) -> Arrays | None:
+        """Run with the weights as last loaded, and meanwhile check that they have not changed."""
+        if (loaded := self._loaded.get(tuple(map(id, weights.values())))) is None:
+            return None
+        is_current = in_background("weights", partial(loaded.has, weights))
+        try:
+            arrays = self._run(loaded, inputs)
+        except ValidationError:
+            if is_current.result():
+                raise
+        return arrays if is_current.result() else None
+
+    def _run(self, loaded: _Loaded, inputs: Arrays) -> Arrays:
+        device = self._settings.device or default_device()
+        if loaded.model is None or loaded.model.device is not device:
+            loaded.model = Model._of(loaded.tracer, device)
+        return loaded.model.run(inputs)
+
+    def _load(self, weights: Mapping[str, Any]) -> _Loaded:
+        """Make a copy of the weights the graph's constants, and keep it as long as they exist."""
+        key = tuple(map(id, weights.values()))
+        if self._loaded.pop(key, None) is None:
+            for tensor in weights.values():
+                weakref.finalize(tensor, _unload, weakref.ref(self), key)
+        arrays = {name: np.array(_as_array(tensor), order="C") for name, tensor in weights.items()}
+        tracer = Tracer(self._graph.with_constants(arrays), self._settings.loading)
+        tracer.check()
+        copies = {name: torch.from_numpy(array) for name, array in arrays.items()}
+        loaded = self._loaded[key] = _Loaded(tracer, copies)
+        return loaded
+
+
+def _unload(owner: weakref.ref[ExportedModel], key: tuple[int, ...]) -> None:
+    if model := owner():
+        model._loaded.pop(key, None)
+
+
+def _as_array(value: Any) -> Any:
+    return value.numpy(force=True) if isinstance(value, torch.Tensor) else np.array(value)
+
+
+def _have_same_bits(first: Any, second: Any) -> bool:
+    """Compare two tensors in the widest words that they allow, which is several times as fast."""
+    first, second = (_as_array(each).reshape(-1) for each in (first, second))
+    words = f"i{np.gcd(first.nbytes, 8)}"
+    return bool(torch.equal(*(torch.from_numpy(each.view(words)) for each in (first, second))))
+
+
+def _like(array: Any, traced: Any) -> Any:
+    """Return a result as a number, or with its axes in PyTorch's order in memory.
+
+    Later code may count on that order, as `Tensor.view` does.
+    """
+    if not isinstance(traced, torch.Tensor):
+        return type(blank_like(traced))(array.item())
+    result = torch.from_numpy(array)
+    if (result.ndim, result.dtype) != (traced.ndim, traced.dtype):
+        raise ValidationError("its export gives a result of another shape or type.")
+    strides = [blank_like(stride) or np.inf for stride in traced.stride()]
+    order = sorted(range(result.ndim), key=lambda axis: -strides[axis])
+    if result.permute(order).is_contiguous():
+        return result
+    return torch.empty_permuted(result.shape, order, dtype=result.dtype).copy_(result)
