@@ -238,6 +238,8 @@ class _FollowingData(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **(kwargs or {}))
+        if func.__name__.startswith("avg_pool") and (kwargs or {}).get(IGNORED[0], any(args[6:])):
+            raise ValidationError("it would ignore divisor_override.")
         if any(each in self._data for each in _tensors_in((args, kwargs))):
             if func.__name__ in READS:
                 raise ValidationError(

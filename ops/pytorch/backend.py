@@ -70,8 +70,8 @@ def _why_not_exported(graph: Any, examples: Sequence[Any]) -> str | None:
             return f"it has tensors on {tensor.device}. Keep the module and its inputs on the CPU."
         if tensor.layout != torch.strided or tensor.is_quantized or tensor.is_nested:
             return "it has sparse, nested or quantised tensors."
-        if tensor.dtype == torch.bfloat16 or torch.is_autocast_enabled("cpu"):
-            return "it uses bfloat16 or autocast. Use float32, or the option precision='float16'."
+    if torch.is_autocast_enabled("cpu"):
+        return "it is under autocast. Use the option precision='float16' instead."
     return None
 
 

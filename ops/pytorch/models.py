@@ -63,7 +63,8 @@ class ExportedModel:
         results, self._structure = tree_flatten(module.graph.output_node().args[0])
         self._traced_results = [node.meta["val"] for node in results]
         try:
-            program = exported(self._to_tensors, arguments, [x.meta["val"] for x in inputs])
+            examples = [_widened(blank_like(each)) for each in arguments]
+            program = exported(self._to_tensors, examples, [x.meta["val"] for x in inputs])
             # The optimiser is slow, and takes constants that are nearly 0 or 1 for exactly that.
             converted = torch.onnx.export(
                 program, dynamo=True, opset_version=OPSET, optimize=False, verbose=False
@@ -97,10 +98,10 @@ class ExportedModel:
         return tree_unflatten(results, self._structure)
 
     def _to_tensors(self, *arguments: Any) -> list[Any]:
-        """Run the module, and wrap the sizes among its results, since ONNX has only tensors."""
+        """Run the module as it is exported. Sizes among its results become tensors, for ONNX."""
         return [
             x if isinstance(x, torch.Tensor) else torch.scalar_tensor(x, dtype=torch.float64)
-            for x in tree_leaves(self._module(*arguments))
+            for x in tree_leaves(_InFloat32(self._module).run(*arguments))
         ]
 
     def _run_if_unchanged(self, weights: Mapping[str, Any], inputs: Arrays) -> Arrays | None:
@@ -127,12 +128,27 @@ class ExportedModel:
         if self._loaded.pop(key, None) is None:
             for tensor in weights.values():
                 weakref.finalize(tensor, _unload, weakref.ref(self), key)
-        arrays = {name: np.array(_as_array(tensor), order="C") for name, tensor in weights.items()}
+        dense = torch.contiguous_format
+        copies = {name: x.detach().clone(memory_format=dense) for name, x in weights.items()}
+        arrays = {name: _as_array(tensor) for name, tensor in copies.items()}
         tracer = Tracer(self._graph.with_constants(arrays), self._settings.loading)
         tracer.check()
-        copies = {name: torch.from_numpy(array) for name, array in arrays.items()}
         loaded = self._loaded[key] = _Loaded(tracer, copies)
         return loaded
+
+
+class _InFloat32(torch.fx.Interpreter):  # type: ignore[misc]
+    """Runs a graph with float32 in place of bfloat16, which WebGPU lacks."""
+
+    def call_function(self, target: Any, args: Any, kwargs: Any) -> Any:
+        return super().call_function(target, *torch.fx.node.map_aggregate((args, kwargs), _widened))
+
+
+def _widened(value: Any) -> Any:
+    """Return a tensor or a type as float32 if it is bfloat16, and anything else as it is."""
+    if isinstance(value, torch.Tensor) and value.dtype == torch.bfloat16:
+        return value.float()
+    return torch.float32 if value is torch.bfloat16 else value
 
 
 def _unload(owner: weakref.ref[ExportedModel], key: tuple[int, ...]) -> None:
@@ -141,14 +157,16 @@ def _unload(owner: weakref.ref[ExportedModel], key: tuple[int, ...]) -> None:
 
 
 def _as_array(value: Any) -> Any:
-    return value.numpy(force=True) if isinstance(value, torch.Tensor) else np.array(value)
+    return _widened(value).numpy(force=True) if isinstance(value, torch.Tensor) else np.array(value)
 
 
 def _have_same_bits(first: Any, second: Any) -> bool:
     """Compare two tensors in the widest words that they allow, which is several times as fast."""
-    first, second = (_as_array(each).reshape(-1) for each in (first, second))
+    first, second = (x.detach().contiguous().view(-1).view(torch.uint8) for x in (first, second))
     words = f"i{np.gcd(first.nbytes, 8)}"
-    return bool(torch.equal(*(torch.from_numpy(each.view(words)) for each in (first, second))))
+    return bool(
+        torch.equal(*(torch.from_numpy(each.numpy().view(words)) for each in (first, second)))
+    )
 
 
 def _like(array: Any, traced: Any) -> Any:
@@ -159,10 +177,10 @@ def _like(array: Any, traced: Any) -> Any:
     if not isinstance(traced, torch.Tensor):
         return type(blank_like(traced))(array.item())
     result = torch.from_numpy(array)
-    if (result.ndim, result.dtype) != (traced.ndim, traced.dtype):
+    if (result.ndim, result.dtype) != (traced.ndim, _widened(traced.dtype)):
         raise ValidationError("its export gives a result of another shape or type.")
     strides = [blank_like(stride) or np.inf for stride in traced.stride()]
     order = sorted(range(result.ndim), key=lambda axis: -strides[axis])
     if result.permute(order).is_contiguous():
-        return result
-    return torch.empty_permuted(result.shape, order, dtype=result.dtype).copy_(result)
+        return result.to(traced.dtype)
+    return torch.empty_permuted(result.shape, order, dtype=traced.dtype).copy_(result)

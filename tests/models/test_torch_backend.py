@@ -289,7 +289,14 @@ def test_a_switch_of_gradients_outlasts_the_call():
         assert not torch.is_grad_enabled()
 
 
-def test_bfloat16_stays_in_pytorch(notes):
+def test_bfloat16_is_computed_in_float32(notes):
+    net, x = network().bfloat16(), torch.rand(2, 3, 8, 8)
+    actual = compiled(lambda x: net(x.bfloat16()) * 2)(x)
+    torch.testing.assert_close(actual, (net.float()(x) * 2).bfloat16())
+    assert not notes()
+
+
+def test_autocast_stays_in_pytorch(notes):
     net, x = nn.Linear(3, 2), torch.rand(4, 3)
     with torch.autocast("cpu"):
         assert torch.equal(compiled(net)(x), net(x))
