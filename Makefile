@@ -107,7 +107,8 @@ test-models: .venv/with-test-models .venv/oracles adapter $(if $(WGPU_OPS_BRAIN)
 
 # The part of that which CI runs.
 test-nnunet: .venv/with-test-nnunet .venv/oracles adapter
-	GALLIVM_PERF=$(GALLIVM_PERF) $(BIN)/pytest -q -n 2 -m "not trained" tests/models/test_nnunet*.py
+	GALLIVM_PERF=$(GALLIVM_PERF) $(BIN)/pytest -q -n 2 -m "not trained" tests/models/test_nnunet*.py \
+	    tests/models/test_torch_backend.py
 	GALLIVM_PERF=$(GALLIVM_PERF) $(BIN)/pytest -q -n 2 -m "not slow" $(TOTALSEGMENTATOR)
 
 # Without the packages for its 3D previews and reports, which no test uses.

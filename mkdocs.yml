@@ -26,6 +26,7 @@ nav:
       - troubleshooting.md
   - If you write Python:
       - pipeline.md
+      - pytorch.md
       - progress.md
       - cluster.md
       - models.md

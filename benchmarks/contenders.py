@@ -59,6 +59,8 @@ PEERS = [
     Contender("compiled_half", "peers.pytorch", ("torch", "triton"), "compiled_in_half", WHOLE),
     NNUNET,
     TOTALSEGMENTATOR,
+    Contender("CPU", "peers.pytorch_cpu", ("torch",)),
+    Contender("libraries", "peers.libraries", ("nibabel", "SimpleITK", "tifffile")),
     Contender("CuPy", "peers.cupy_cuda", ("cupy",)),
     Contender("ORT", "peers.onnx_runtime", ("onnx", "onnxruntime", "onnxruntime_ep_webgpu")),
     Contender("ncnn", "peers.ncnn_vulkan", ("ncnn",)),

@@ -1,10 +1,12 @@
 """Times wgpu-ops as its users call it. Each function checks an answer, then returns seconds."""
 
 import functools
+import io
+import itertools
 import os
 import tempfile
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, redirect_stderr
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -15,17 +17,26 @@ from numpy.typing import NDArray
 
 import wgpu_ops as ops
 from wgpu_backend.limits import Limits
+from wgpu_ops.cli import main
 
 from .host import run_watched, watching_memory
 from .timing import SHORT_BATCH_SECONDS, Seconds, best_of, seconds_for, seconds_per_call
 from .workloads.attention import Attention
-from .workloads.base import UnsupportedError
+from .workloads.base import UnsupportedError, WrongAnswerError
 from .workloads.calls import Call, Node
 from .workloads.components import Components
 from .workloads.conv import INT8_STEP, Conv, TransposedConv
+from .workloads.files import AFFINE, File, Folder
 from .workloads.jobs import OVERLAP, WINDOW, Filter, Scan, Start, without_compiled_shaders
 from .workloads.linear import Linear
-from .workloads.networks import ROUGH_TOLERANCE, TOLERANCE, Network, ResidentNetwork
+from .workloads.networks import (
+    ROUGH_TOLERANCE,
+    TOLERANCE,
+    CompiledNetwork,
+    Network,
+    QuantizedNetwork,
+    ResidentNetwork,
+)
 from .workloads.pad import Pad
 from .workloads.scatter import Scatter
 from .workloads.segmentation import Segmentation
@@ -217,6 +228,57 @@ def resident_network(
     (src,) = uploaded([workload.array()], device)
     workload.check(model(src), TOLERANCE if precision == "float32" else ROUGH_TOLERANCE)
     return seconds_per_call(lambda: model(src, on_device=True), model.device.synchronize)
+
+
+def quantized_network(workload: QuantizedNetwork) -> float:
+    """Time a quantised network on the device, and its float32 original without `fast_math`."""
+    (src,), times = uploaded([workload.array()], None), []
+    with _exported(workload) as path:
+        original, model = ops.Model.load(path), ops.Model.load(narrow := workload.quantize(path))
+        workload.check(original(src))
+        workload.check_as_onnx_runtime(narrow, model(src))
+    for each in model, original:
+        run = functools.partial(each, src, on_device=True)
+        times.append(seconds_per_call(run, model.device.synchronize))
+    return Seconds(times[0], float32_seconds=times[1])
+
+
+def compiled_network(workload: CompiledNetwork) -> float:
+    """Time a module under `torch.compile`, its first result, and a `Model` from array to array."""
+    as_model = network(workload)
+    import torch
+
+    module = torch.compile(workload.module(), backend="wgpu", options={"fast_math": True})
+    run = functools.partial(module, torch.from_numpy(workload.array()))
+    with torch.inference_mode():
+        first = seconds_for(run)
+        with ops.default_device().profile() as profile:
+            workload.check(run().numpy())
+        if "Conv" not in str(profile):
+            raise WrongAnswerError("it did not run on the device")
+        return Seconds(seconds_per_call(run, lambda: None), first_run=first, model_seconds=as_model)
+
+
+def file(workload: File) -> float:
+    """Time `read_image` into memory, or `Image.save`, which waits for the disk."""
+    with workload.saved() as (path, voxels):
+        workload.check(voxels, ops.read_image(path).array)
+        if not workload.is_written:
+            return best_of(lambda: np.require(ops.read_image(path).array, requirements="W"))
+        paths = (path.with_name(f"{number}{path.name}") for number in itertools.count())
+        return best_of(lambda: ops.Image(voxels, AFFINE).save(next(paths)))
+
+
+def folder(workload: Folder) -> float:
+    """Time the second `wgpu-ops run` of this process, which loads and plans the model again."""
+    with _exported(workload.network) as path, workload.written() as root:
+        flags = ["--scale", "zscore", "--argmax", "--fast-math", "--overwrite"]
+        flags += [flag.format(root) for flag in workload.flags]
+        command = ["run", str(path), str(root / "scans"), "-o", str(root / "labels"), *flags]
+        with redirect_stderr(io.StringIO()):
+            seconds = best_of(lambda: main(command), tries=1)
+        workload.check(root)
+    return seconds
 
 
 def new_sizes(workload: NewSizes) -> float:

@@ -14,6 +14,7 @@ from ..workloads.call_table import CALLS
 from ..workloads.components import CT_COMPONENTS
 from ..workloads.conv import CONVOLUTIONS, NEIGHBOURS, SMALL_VOLUME, Conv
 from ..workloads.jobs import COLD, FILTER, LARGE_SCAN, LONG_SCAN, SCAN, WARM
+from ..workloads.networks import COMPILED, QUANTIZED
 from ..workloads.pad import PADS
 from ..workloads.segmentation import CT, MIRRORED_CT
 from ..workloads.totalsegmentator import FAST_TOTAL, MASKS, ORGANS_IN_ONE, TOTAL
@@ -149,6 +150,10 @@ def job_goals(results: Results) -> Iterator[Goal]:
     def beside(workload: Workload) -> float | None:
         return speedup(results, TOTALSEGMENTATOR.title, workload.name)
 
+    def over(workload: Workload, name: str) -> float | None:
+        own, other = seconds(workload), figure(workload, name)
+        return own / other if own and other else None
+
     first, second = figure(MIRRORED_CT, "first_run"), seconds(MIRRORED_CT)
     first_over_second = first / second if first and second else None
     mirrored_speedup = speedup(results, NNUNET.title, MIRRORED_CT.name)
@@ -175,6 +180,9 @@ def job_goals(results: Results) -> Iterator[Goal]:
         ("total_masks, times the time of --ml", masks_over_ml, 1.5, True),
         ("total, GiB on the host", figure(TOTAL, "host_bytes", 2**-30), 2, True),
         ("total, GiB on the card", figure(TOTAL, "device_bytes", 2**-30), 4, True),
+        ("torch_nnunet, times a Model's time", over(COMPILED, "model_seconds"), 1.15, True),
+        ("torch_nnunet, times the CPU's speed", speedup(results, "CPU", COMPILED.name), 40, False),
+        ("int8_resnet50, times float32's time", over(QUANTIZED, "float32_seconds"), 1 / 1.6, True),
         ("start_cold, s", seconds(COLD), 3.5, True),
         ("start_warm, s", seconds(WARM), 2, True),
         ("correlate, times CuPy's speed", speedup(results, "CuPy", FILTER.name), 1.5, False),

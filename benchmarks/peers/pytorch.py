@@ -17,11 +17,12 @@ from unittest import mock
 import numpy as np
 import torch
 
-from ..timing import SHORT_BATCH_SECONDS, Seconds, best_of, seconds_per_call
+from ..timing import SHORT_BATCH_SECONDS, Seconds, best_of, seconds_for, seconds_per_call
 from ..workloads.attention import Attention
 from ..workloads.base import UnsupportedError
 from ..workloads.calls import Call
 from ..workloads.conv import TOLERANCES, Conv, TransposedConv, channels_first
+from ..workloads.files import Folder
 from ..workloads.jobs import Scan, Start
 from ..workloads.linear import Linear
 from ..workloads.networks import ROUGH_TOLERANCE, TOLERANCE, Network, ResidentNetwork
@@ -206,6 +207,28 @@ def new_sizes(workload: NewSizes) -> float:
         return workload.seconds_of(
             lambda src: module(torch.from_numpy(src).cuda()).cpu().numpy(), TOLERANCE
         )
+
+
+def folder(workload: Folder) -> float:
+    """Time a loop over the scans with nibabel, once the network is warm. It has no other files."""
+    if workload.flags:
+        raise UnsupportedError("it writes no table or preview")
+    import nibabel
+
+    module = _module(workload.network, torch.contiguous_format)
+
+    def run() -> None:
+        for path in root.glob("scans/*"):
+            scan = nibabel.load(path)
+            labels = workload.labels_of(module, torch.from_numpy(np.asarray(scan.dataobj)).cuda())
+            image = nibabel.Nifti1Image(labels.cpu().numpy(), scan.affine)
+            nibabel.save(image, root / "labels" / path.name)
+
+    with workload.written() as root, torch.inference_mode():
+        workload.labels_of(module, torch.rand(workload.size, device="cuda"))
+        seconds = seconds_for(run)
+        workload.check(root)
+    return seconds
 
 
 def in_half(workload: ResidentNetwork) -> float:

@@ -5,9 +5,10 @@ from .base import Workload
 from .call_table import CALLS
 from .components import COMPONENTS
 from .conv import CONVOLUTIONS, NARROW, NEIGHBOURS, SMALL_VOLUME, TRANSPOSED
+from .files import FILES, FOLDERS
 from .jobs import JOBS
 from .linear import LINEARS
-from .networks import NETWORKS, RESIDENT_NETWORKS
+from .networks import COMPILED, NETWORKS, QUANTIZED, RESIDENT_NETWORKS
 from .pad import PADS
 from .scatter import SCATTERS
 from .segmentation import CT, MIRRORED_CT
@@ -19,8 +20,12 @@ WORKLOADS: list[Workload] = [
     CT,
     MIRRORED_CT,
     *TOTALS,
+    *FOLDERS,
+    *FILES,
     *RESIDENT_NETWORKS,
     *NETWORKS,
+    COMPILED,
+    QUANTIZED,
     NEW_SIZES,
     *CONVOLUTIONS,
     *NEIGHBOURS,

@@ -1,12 +1,14 @@
 """Whole networks, built by PyTorch and timed either from host to host or on the device."""
 
 import functools
+import os
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -96,6 +98,42 @@ class ResidentNetwork(Network):
         return calibrated(super().module(), self.array()[:CALIBRATION_SAMPLES])
 
 
+@dataclass(frozen=True)
+class CompiledNetwork(Network):
+    """A module that is timed as a PyTorch program calls it, from a CPU tensor to a CPU tensor."""
+
+    operator: ClassVar[str] = "compiled_network"
+
+
+@dataclass(frozen=True)
+class QuantizedNetwork(ResidentNetwork):
+    """A network that ONNX Runtime's tools have quantised to 8 bits, in their QDQ form."""
+
+    operator: ClassVar[str] = "quantized_network"
+
+    def quantize(self, path: Path) -> Path:
+        """Quantise the exported network on its own input, and return the path of the result."""
+        if not find_spec("onnxruntime"):
+            raise UnsupportedError("onnxruntime is not installed")
+        os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+        import onnx
+        from onnxruntime import quantization
+
+        batches = iter([{onnx.load(path).graph.input[0].name: self.array()}])
+        reader = SimpleNamespace(get_next=lambda: next(batches, None))
+        quantization.quantize_static(path, dst := path.with_stem("int8"), reader, per_channel=True)
+        return dst
+
+    def check_as_onnx_runtime(self, path: Path, result: NDArray[Any]) -> None:
+        """Compare a result with ONNX Runtime's, whose roundings differ by a level here and there."""
+        import onnxruntime
+
+        session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
+        (expected,) = session.run(None, {session.get_inputs()[0].name: self.array()})
+        if not (error := np.linalg.norm(result - expected) / np.linalg.norm(expected)) <= 0.1:
+            raise WrongAnswerError(f"it differs from ONNX Runtime's by {error:.2g}")
+
+
 SCAN = (1, 1, 256, 256, 256)
 NETWORKS = [
     Network("net_mesh_int64", SCAN, "MeshNet", ("int64",)),
@@ -104,6 +142,8 @@ NETWORKS = [
     Network("net_resnet18_32", (32, 3, 224, 224), "resnet18"),
     Network("net_unet3d", (1, 1, 128, 128, 128), "unet3d"),
 ]
+COMPILED = CompiledNetwork("torch_nnunet", (1, 1, 128, 128, 128), "nnunet", (25,))
+QUANTIZED = QuantizedNetwork("int8_resnet50", (32, 3, 224, 224), "resnet50", needs=("torchvision",))
 UNETS = [
     ResidentNetwork("net_nnunet", (1, 1, 128, 128, 128), "nnunet", (25,)),
     ResidentNetwork("net_resenc", (1, 1, 128, 128, 128), "resenc", (25,)),

@@ -38,6 +38,8 @@ def wgpu(
         settings = _settings_of(options or {})
     if not all(map(importlib.util.find_spec, ("onnx", "onnxscript"))):
         raise Error(f"The backend needs onnx and onnxscript. {installing('torch')}")
+    if not any(isinstance(each, torch.Tensor) for each in examples):  # It only makes constants.
+        return graph.forward  # type: ignore[no-any-return]
     if reason := _why_not_exported(graph, examples):
         notes.left_to_pytorch("this call", reason)
         return graph.forward  # type: ignore[no-any-return]
@@ -91,6 +93,10 @@ class _CompiledGraph:
         floats = {at: node for at, node in enumerate(inputs) if _is_python_float(node)}
         self._operands = {at for at, node in floats.items() if _is_only_an_operand(node)}
         self._constants = sorted(floats.keys() - self._operands)
+        for node in graph.graph.nodes:
+            if getattr(node.target, "__name__", "") == "_get_data_attr":  # `x.data` has no export.
+                node.target = torch.detach
+                graph.recompile()
         # An export would lose a switch that outlasts the graph.
         switches = graph.graph.find_nodes(op="call_function", target=torch._C._set_grad_enabled)
         self._last_switch = switches[-1:]

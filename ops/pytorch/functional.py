@@ -17,13 +17,14 @@ IS_WEIGHT, STAYS = "wgpu_ops_is_weight", "wgpu_ops_stays"
 
 
 def without_mutation(program: Any) -> Any:
-    """Return an ExportedProgram without operators that work in place, or that split a tensor.
+    """Return an ExportedProgram without operators that work in place, or that ONNX's exporter spoils.
 
-    The exporter would make a sequence of a split, which `Model` does not run.
+    That makes a sequence of a split, which `Model` does not run, and gives a conv3d without a bias
+    one of the wrong shape.
     """
     aten, defaults = torch.ops.aten, torch.export.default_decompositions()
     splits = aten.split.Tensor, aten.split.sizes, aten.chunk.default, aten.unbind.int
-    table = {each: defaults[each] for each in splits if each in defaults}
+    table = {each: defaults[each] for each in (*splits, aten.conv3d.default) if each in defaults}
     return program.run_decompositions(table | {aten.split_with_sizes.default: _as_slices})
 
 

@@ -12,6 +12,6 @@ except RuntimeError:
         torch.library.define(f"torchvision::{name}", "(Tensor a, Tensor b, float c) -> Tensor")
 
 with warnings.catch_warnings(action="ignore"):  # They use what PyTorch has deprecated.
-    for name in "spandrel", "timm":
+    for name in "ignite", "spandrel", "timm":
         if importlib.util.find_spec(name):
             importlib.import_module(name)

@@ -35,17 +35,16 @@ def compiled(network):
 
 @pytest.fixture
 def on_the_device(caplog):
-    """A context whose profile must show an operator, and which leaves only `others` to PyTorch."""
+    """A context whose profile must show an operator, and which leaves nothing to PyTorch."""
     torch.compiler.reset()
     torch.manual_seed(0)
 
     @contextmanager
-    def expecting(operator, others=()):
+    def expecting(operator):
         with caplog.at_level(logging.WARNING), ops.default_device().profile() as profile:
             yield
         assert operator in str(profile)
-        notes = [note for note in caplog.messages if "to PyTorch" in note]
-        assert [note.split()[2] for note in notes] == [*others], notes
+        assert not [note for note in caplog.messages if "to PyTorch" in note]
 
     return expecting
 
@@ -146,7 +145,7 @@ def test_cellpose(use_bfloat16, on_the_device, tmp_path, monkeypatch):
         masks, flows, _ = model.eval(image, flow_threshold=0)
         return masks, flows[1]
 
-    with on_the_device("Attention", ["aten::randn"]):
+    with on_the_device("Attention"):
         masks, flows = segment(compiled, use_bfloat16)
     own_masks, own_flows = segment(lambda net: net, use_bfloat16)
     assert own_masks.max() > 20
@@ -157,8 +156,9 @@ def test_cellpose(use_bfloat16, on_the_device, tmp_path, monkeypatch):
 
 def write_nnunet(folder, channels, folds, trainer):
     """Write a model folder with a small residual U-Net, of seeded weights."""
+    unets = "dynamic_network_architectures.architectures.unet"
     architecture = {
-        "network_class_name": "dynamic_network_architectures.architectures.unet.ResidualEncoderUNet",
+        "network_class_name": f"{unets}.ResidualEncoderUNet",
         "arch_kwargs": {
             "n_stages": 3,
             "features_per_stage": [8, 16, 32],
@@ -195,7 +195,7 @@ def test_an_nninteractive_session(on_the_device, tmp_path):
     (tmp_path / "inference_session_class.json").write_text(json.dumps(session_class))
 
     def after_each_click(change):
-        session = nnInteractiveInferenceSession(torch.device("cpu"), torch_n_threads=2)
+        session = nnInteractiveInferenceSession(torch.device("cpu"), do_autozoom=False)
         session.initialize_from_trained_model_folder(str(tmp_path))
         session.network = change(session.network)
         session.set_image(blobs(1, 30, 32, 28))

@@ -12,7 +12,8 @@ from torch import nn
 from torch.nn import functional as F  # noqa: N812
 
 import wgpu_ops as ops
-from tests.support import run_python
+from tests.project.test_docs import blocks
+from tests.support import ROOT, run_python
 from wgpu_ops.core.tensor import Storage
 from wgpu_ops.onnx.model import Model
 
@@ -68,6 +69,11 @@ assert "wgpu_ops.onnx.runner" in sys.modules
     result = run_python("-c", program, CXX="/none")
     assert result.returncode == 0, result.stderr
     assert not [line for line in result.stderr.splitlines() if "found no GPU" not in line]
+
+
+def test_the_guides_examples_run(notes, runs):
+    exec("".join(blocks(ROOT / "docs/pytorch.md", "py")), {})
+    assert (runs.call_count, notes()) == (3, [])
 
 
 def test_results_keep_their_structure_and_come_from_the_device(notes):
@@ -189,6 +195,21 @@ def test_splits_and_the_statistics_of_a_batch_run_on_the_device(notes):
     fast = compiled(function)
     for x in torch.rand(2, 6, 5), torch.rand(3, 6, 7):
         assert_close(fast(x), function(x))
+    assert not notes()
+
+
+def test_a_convolution_without_bias_on_a_weights_data(notes):
+    layer, x = nn.Conv3d(3, 2, 1), torch.rand(1, 2, 3, 4, 5)
+
+    def function(x):
+        return F.conv3d(x, layer.weight.data[:, :2])
+
+    assert_close(compiled(function)(x), function(x))
+    assert not notes()
+
+
+def test_a_graph_without_inputs_needs_no_word(notes):
+    assert compiled(lambda: torch.arange(3) * 2)().tolist() == [0, 2, 4]
     assert not notes()
 
 

@@ -28,6 +28,7 @@ from benchmarks.workloads.base import WrongAnswerError
 from benchmarks.workloads.call_table import CALLS, ROWS_BY_NAME
 from benchmarks.workloads.components import Components
 from benchmarks.workloads.conv import CONVOLUTIONS, Conv, NarrowConv, TransposedConv
+from benchmarks.workloads.files import File
 from benchmarks.workloads.jobs import Scan
 from benchmarks.workloads.linear import Linear
 from benchmarks.workloads.pad import Pad
@@ -126,6 +127,8 @@ def test_an_answer_as_rough_as_tf32_is_caught():
         TransposedConv("", 1, (3, 3, 3), 4, 4, stride=2),
         Pad("", (2, 3, 8, 8), "uint8", "reflect"),
         Scatter("", 99, (7, 4), True),
+        File(".nii.gz", False, (9, 8, 7)),
+        File(".tif", True, (9, 8, 7)),
         Linear("", 9, 5, 7),
         Linear("", 9, 5, 7, "float16"),
         Attention("", (1, 2, 9, 8), "float16"),
