@@ -99,7 +99,7 @@ class Folder:
             yield folder
 
     def labels_of(self, module: Any, scan: Any) -> Any:
-        """Return the labels of a torch tensor of (x, y, z). A 2D module takes one slice at a time."""
+        """Return the labels of a torch tensor of (x, y, z). A 2D module takes a slice at a time."""
         import torch
 
         scaled = (scan.float() - scan.float().mean()) / scan.float().std(correction=0)

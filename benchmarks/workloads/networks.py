@@ -125,7 +125,7 @@ class QuantizedNetwork(ResidentNetwork):
         return dst
 
     def check_as_onnx_runtime(self, path: Path, result: NDArray[Any]) -> None:
-        """Compare a result with ONNX Runtime's, whose roundings differ by a level here and there."""
+        """Compare a result with ONNX Runtime's, whose roundings differ here and there."""
         import onnxruntime
 
         session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])

@@ -6,7 +6,7 @@ import io
 import itertools
 import logging
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, redirect_stderr
 from typing import Any, NamedTuple, Self
 
@@ -127,7 +127,7 @@ def exported(module: Any, example: Any, free_axes: object) -> tuple[Any, SizeCon
     arguments = tuple(_as_argument(each, place) for each in examples)
     modes = {each: each.training for each in module.modules()}
     # Each exporter takes modules that the other cannot. The newer needs onnxscript.
-    exporters: list[Any] = [
+    exporters: list[Callable[..., tuple[Any, SizeCondition]]] = [
         *([_with_dynamo] if importlib.util.find_spec("onnxscript") else []),
         _by_tracing,
     ]

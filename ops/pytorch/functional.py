@@ -17,7 +17,7 @@ IS_WEIGHT, STAYS = "wgpu_ops_is_weight", "wgpu_ops_stays"
 
 
 def without_mutation(program: Any) -> Any:
-    """Return an ExportedProgram without operators that work in place, or that ONNX's exporter spoils.
+    """Return an ExportedProgram without operators that work in place, or that the exporter spoils.
 
     That makes a sequence of a split, which `Model` does not run, and gives a conv3d without a bias
     one of the wrong shape.

@@ -42,7 +42,8 @@ def split(module: Any, settings: Settings, refused: Collection[Any] = ()) -> Run
         if names := {_name_of(x): 0 for x in nodes if reasons[x] == reason and _is_operator(x)}:
             notes.left_to_pytorch(", ".join(names), reason)
     # Even parts are PyTorch's, and odd ones the device's.
-    part, parts = 0, {}
+    part = 0
+    parts: dict[Any, int] = {}
     for node in nodes:
         stays = reasons[node] or node.meta.get(STAYS) or node.op != "call_function"
         if stays or _is_operator(node):
