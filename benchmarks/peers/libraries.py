@@ -34,6 +34,6 @@ def _write(path: Path, voxels: Any) -> None:
     if path.suffix in (".nrrd", ".mha"):
         sitk.WriteImage(sitk.GetImageFromArray(voxels.T), str(path), True, 1)
     elif path.suffix == ".tif":
-        tifffile.imwrite(path, voxels.T, photometric="minisblack")
+        tifffile.imwrite(path, voxels, photometric="minisblack")
     else:
         nibabel.save(nibabel.Nifti1Image(voxels, AFFINE), path)

@@ -1,5 +1,6 @@
 """Reads the text headers of NRRD and MetaImage, for what ITK ignores or does not report."""
 
+import io
 import itertools
 import re
 from pathlib import Path
@@ -21,8 +22,11 @@ def read_fields(path: Path) -> dict[str, str]:
     If the data files are given as a LIST, that field's value holds their names as further lines.
     """
     is_nrrd, fields = path.suffix.lower() in NRRD, {}
-    with path.open(encoding="utf-8", errors="surrogateescape") as file:
-        lines = iter(file.read(MAX_HEADER_BYTES).split("\n"))
+    with path.open("rb") as file:
+        start = io.BytesIO(file.read(MAX_HEADER_BYTES))
+    # Line by line, since decoding the voxels that follow would take as long as reading them.
+    text = io.TextIOWrapper(start, encoding="utf-8", errors="surrogateescape")
+    lines = (line.removesuffix("\n") for line in text)
     for line in itertools.takewhile(bool, lines) if is_nrrd else lines:
         name, _, value = line.partition(": " if is_nrrd else "=")
         name, value = name.replace(" ", "").lower() if is_nrrd else name.strip(), value.strip()

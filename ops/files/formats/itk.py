@@ -138,7 +138,7 @@ def write(path: Path, image: Stack) -> None:
     rank = 4 if image.frames > 1 else 2 if is_flat or image.header.native == 2 else 3
     voxels = image.array.transpose(0, 4, 3, 2, 1)[(0,) * (4 - rank)]
     dtype = {"float16": "f4", "bool": "u1"}.get(voxels.dtype.name, voxels.dtype)
-    voxels = voxels.astype(dtype, "C")
+    voxels = voxels.astype(dtype, "C", copy=False)
     voxels = voxels if image.channels > 1 else voxels[..., 0]
     geometry = (image.geometry or Geometry(np.eye(4), None)).as_itk_places_it()
     # ITK's viewers ignore the units of these formats, so between them the numbers are kept.
@@ -160,7 +160,7 @@ def write(path: Path, image: Stack) -> None:
             _name_unit(path, geometry.unit.replace("µ", "u"), rank)
         # ITK's writers do not notice every full disk.
         written = sitk.GetArrayFromImage(sitk.ReadImage(str(path)))
-    if written.tobytes() != voxels.tobytes():
+    if not np.array_equal(*(each.reshape(-1).view(np.uint8) for each in (written, voxels))):
         raise failure
 
 
