@@ -191,9 +191,9 @@ CASES = [
 # On a GPU, the threads of a workgroup work together on these.
 SHARED_OUT = [
     case("matmul", A(33, 2001), A(2001)),
-    case("matmul", A(3, 8300), A(8300, 2)),
-    case("matmul", A(2, 3, 8193), A(2, 8193, 2)),
-    case("linear", A(2, 8192), A(3, 8192), A(3), activation="relu"),
+    case("matmul", A(3, 16_500), A(16_500, 2)),
+    case("matmul", A(2, 3, 16_385), A(2, 16_385, 2)),
+    case("linear", A(2, 17_408), A(3, 17_408), A(3), activation="relu"),
     case("instance_norm", A(2, 41, 37, 36), weight=A(36), bias=A(36)),
     case("group_norm", A(1, 6, 50, 60), 2, layout="NCHW"),
     case("layer_norm", A(3, 11, 40), 40, A(40), A(40)),

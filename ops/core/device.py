@@ -50,7 +50,7 @@ class Device:
     on others, and frees the rest at its next allocation or `synchronize`. A card of 8 GiB or less
     keeps fewer bytes. On the host it keeps about six staging buffers, each of 64 MiB for a discrete
     GPU and 16 MiB for others. It also keeps the 128 plans, 256 pipelines and 1,024 bind groups that
-    were used last.
+    were used last, and the packed weights of the last 64 calls, if each has at most 512 KiB.
 
     Args:
         adapter: An entry of `adapters()`, its index, or part of its name. The default is

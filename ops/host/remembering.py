@@ -47,7 +47,8 @@ def checked(checker: Checker, infos: Infos, options: object) -> Op:
 def run_on_tensors(checker: Checker, given: Mapping[str, object], options: object) -> Tensor | None:
     """Run a call with what an equal one has set up, or return None if it needs the long way.
 
-    It does unless its operands are plain Tensors of one device.
+    The long way is for operands other than unquantised Tensors of one device, for options without
+    a key, for large weights, and for tuning.
     """
     infos, storages = {}, {}
     for name, operand in given.items():
@@ -77,7 +78,10 @@ def run_on_tensors(checker: Checker, given: Mapping[str, object], options: objec
 def _set_up(
     checker: Checker, infos: Infos, options: object, device: Device
 ) -> tuple[Instance | None]:
-    """Check and compile a call. Its Instance is None if it would keep too much memory."""
+    """Check and compile a call. Its Instance is None if it would keep too much memory.
+
+    The tuple lets a Cache, which takes None for a miss, remember that too.
+    """
     with error_prefix(checker.name):
         op = checked(checker, infos, options)
         op.check_size(device)

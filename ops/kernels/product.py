@@ -24,8 +24,8 @@ from .strided import View, block_that_fits, strided_piece
 SHORT_SUM, MAX_TERMS_PER_PASS = 256, 2**14
 # With fewer workgroups than this, a large tile leaves much of a GPU idle.
 ENOUGH_WORKGROUPS = 256
-# Up to so many sums of at least so many terms are cut into slices, which run as a batch.
-FEW_SUMS, MANY_TERMS, SLICE_TERMS = 2**16, 2**13, 2**10
+# Up to so many sums that need several passes are cut into slices instead, which run as a batch.
+FEW_SUMS, SLICE_TERMS = 2**16, 2**10
 
 
 class ProductTile(NamedTuple):
@@ -152,9 +152,8 @@ class ProductOp(Op):
             builder.run(ElementwiseOp({}, self.dst, zero))
             return
         limits, (shape, views) = builder.limits, self._views(builder)
-        *batch, rows, columns, terms = shape
         slice_sums = 4 * math.prod(shape) // SLICE_TERMS
-        is_idle = has_few_long_sums(math.prod(batch) * rows, columns, terms)
+        is_idle = math.prod(shape[:-1]) <= FEW_SUMS and self.terms > MAX_TERMS_PER_PASS
         if is_idle and slice_sums <= limits.binding_bytes:
             self._plan_in_slices(builder)
             return
@@ -248,11 +247,6 @@ class ProductOp(Op):
         starts = *(each.start for each in self.accesses), 0
         memories = [Memory.of(n, self.tensors[n], builder.limits) for n in ("src", "other", "dst")]
         return shape, {view.memory.name: view for view in map(View, memories, all_strides, starts)}
-
-
-def has_few_long_sums(rows: int, columns: int, terms: int) -> bool:
-    """Return whether a product would leave a GPU idle, unless its terms are cut into slices."""
-    return rows * columns <= FEW_SUMS and terms >= MANY_TERMS
 
 
 def _tile_for(shape: Shape, target: Target) -> ProductTile:

@@ -46,7 +46,7 @@ class ReduceOp(Op):
 
     @property
     def _is_fused(self) -> bool:
-        """Whether the kernel can compute the values as it loads src, and so needs no scratch."""
+        """Whether the kernel loads or computes the values itself, and so needs no scratch."""
         value, src = self.value, self.inputs["src"]
         is_plain = value is None or ([*value.inputs] == ["src"] and not value.is_checked)
         return is_plain and src.dtype.itemsize <= 4

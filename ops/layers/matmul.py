@@ -27,13 +27,15 @@ from ..kernels.access import Access
 from ..kernels.activation import Activation, check_activation
 from ..kernels.elementwise import RESULT, ElementwiseOp, Fusable, broadcast_strides
 from ..kernels.expression import SRC, Expression
-from ..kernels.product import ProductOp, has_few_long_sums
+from ..kernels.product import MAX_TERMS_PER_PASS, ProductOp
 from ..kernels.reduction import Plane, plan_reduction
 from .checks import check_floats
 
 WHOLE = slice(None)
 # A smaller matrix times a vector takes less time than the reduction's extra dispatches.
 LEAST_REDUCED = 2**16
+# About the sums that one workgroup of a convolution takes.
+ONE_TILE = 64 * 64
 
 
 @dataclass(frozen=True)
@@ -69,8 +71,9 @@ class MatMulOp(Fusable):
         if math.prod(other[:-2]) > 1:
             builder.run(self._as_batch(self.dst, self.epilogue))
             return
-        is_by_vector = 1 in (rows, columns) and rows * terms * columns >= LEAST_REDUCED
-        if not (is_by_vector or has_few_long_sums(rows, columns, terms)):
+        is_by_vector = 1 in (rows, columns) and terms > 1
+        is_by_vector &= rows * terms * columns >= LEAST_REDUCED
+        if not (is_by_vector or (rows * columns <= ONE_TILE and terms > MAX_TERMS_PER_PASS)):
             builder.run(self._as_convolution(rows, terms, columns), weights=self.second)
             return
         sums = TensorInfo(self.dst.shape, np.float32)

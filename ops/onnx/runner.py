@@ -1,6 +1,7 @@
 """Runs a graph on inputs of any shapes: whole, a scan at a time, or in windows."""
 
 import functools
+import threading
 from collections.abc import Collection, Hashable, Mapping
 from typing import Any
 
@@ -31,6 +32,7 @@ class Runner:
         self.tracer, self.graph, self.device = tracer, tracer.graph, device
         self.plans = ExecutableCache(device)
         self.slider = Slider(tracer, self.plans)
+        self._describing = threading.Lock()
         self._output_infos: Cache[Hashable, Infos] = Cache(MAX_PLANS)
         self._variants: Cache[tuple[Spec, ...], Runner] = Cache(MAX_PLANS)
 
@@ -61,7 +63,7 @@ class Runner:
         trace = functools.partial(
             self.tracer.trace, feeds.checked_shapes(), feeds.on_host, options.argmax
         )
-        with self.device._manager.lock:
+        with self._describing:
             stored = self._output_infos.get(
                 (options.argmax, feeds.key), lambda: trace().output_infos
             )

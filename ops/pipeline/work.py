@@ -29,6 +29,7 @@ from .table import LabelTable
 from .writer import BackgroundWriter
 
 # A function that is called with each file that has been written, its output, and any labels in it.
+# In a folder it is called on the writer's thread.
 Listener = Callable[[Path, Prediction, LabelTable | None], object]
 
 

@@ -4,6 +4,7 @@ import logging
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
+from contextlib import ExitStack
 from functools import partial
 from typing import Self
 
@@ -29,10 +30,10 @@ class BackgroundWriter:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        try:
+        with ExitStack() as then:
+            then.callback(logger.removeFilter, self._is_due)
+            then.callback(self._wait)  # Ctrl-C may end the first wait.
             self._wait()
-        finally:
-            logger.removeFilter(self._is_due)
 
     def start(self, write: Callable[[], object]) -> None:
         """Wait for the previous function and raise any error of it, and then start this one."""

@@ -1,6 +1,7 @@
 """In a folder, one case is written while the next one runs."""
 
 import threading
+from concurrent.futures import Future
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +10,7 @@ import pytest
 from tests.files.commands import model, run
 from wgpu_ops.pipeline.case import Case
 from wgpu_ops.pipeline.replacing import Replacer
+from wgpu_ops.pipeline.writer import BackgroundWriter
 
 
 @pytest.fixture
@@ -70,3 +72,17 @@ def test_ctrl_c_keeps_the_case_that_is_being_written(scans, monkeypatch):
     with pytest.raises(SystemExit):
         run("net.onnx in -o out/")
     assert [path.name for path in Path("out").glob("*.npy")] == ["a.npy"]
+
+
+def test_ctrl_c_during_the_last_write_waits_for_it(monkeypatch):
+    is_interrupted, written = threading.Event(), []
+
+    def interrupted_once(future):
+        threading.Timer(0.1, is_interrupted.set).start()
+        monkeypatch.undo()
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(Future, "exception", interrupted_once)
+    with pytest.raises(KeyboardInterrupt), BackgroundWriter() as writer:
+        writer.start(lambda: written.append(is_interrupted.wait(60)))
+    assert written == [True]
