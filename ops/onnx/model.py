@@ -104,7 +104,7 @@ class Model:
         """Export a PyTorch module to ONNX in memory, in evaluation mode, and load it.
 
         This tries the dynamo exporter if `onnxscript` is installed, and then TorchScript's. If the
-        module returns a dict, its keys name the outputs, joined by dots where they are nested.
+        module returns a dict or named tuple, its keys name the outputs, joined by dots if nested.
 
         Args:
             module: A `torch.nn.Module`. It is left unchanged.
@@ -125,10 +125,10 @@ class Model:
             Error: If the `onnx` package is not installed.
         """
         _require_onnx()
-        from .pytorch import exported
+        from .pytorch import export_module
 
         with error_prefix("Model"):
-            proto, condition = exported(module, example, free_axes)
+            proto, condition = export_module(module, example, free_axes)
         model = cls.load(proto, *args, **options)
         if not condition.places:
             return model

@@ -24,13 +24,12 @@ from ..core.splitting import Shape
 from ..core.tensor import Tensor
 from ..core.tensor_info import is_integer
 from ..core.vocabulary import installing
+from .aten import is_mistranslated, mended
 
 # The first opset with 3D GridSample, AffineGrid and Gelu, and the last of the older exporter.
 OPSET = 20
 # The methods by which Python gets at a tensor's elements.
 READS = ("__bool__", "__int__", "__float__", "__index__", "__array__", "item", "tolist", "numpy")
-# The arguments of ATen's operators that change the result, and that the exporter ignores.
-IGNORED = "divisor_override", "label_smoothing", "scales", "scales_d", "scales_h", "scales_w"
 NOISY = "torch.onnx", "torch._subclasses", "onnxscript", "onnx_ir"
 
 
@@ -99,18 +98,11 @@ def quietly() -> Iterator[None]:
             logger.setLevel(level)
 
 
-def is_mistranslated(node: Any) -> bool:
-    """Return whether the exporter would silently give a graph's node another meaning."""
-    given = arguments_of(node)
-    updates_statistics = given.get("training") and given.get("running_mean") is not None
-    return bool(updates_statistics or any(map(given.get, IGNORED)))
-
-
-def arguments_of(node: Any) -> dict[str, Any]:
-    """Return all arguments of an ATen operator's node by name. Any other node has none."""
-    formals = node.target._schema.arguments if hasattr(node.target, "_schema") else ()
-    defaults = {each.name: each.default_value for each in formals}
-    return defaults | dict(zip(defaults, node.args, strict=False)) | dict(node.kwargs)
+def to_onnx(program: Any) -> Any:
+    """Return the ONNXProgram of an ExportedProgram that has been `mended`."""
+    # The optimiser is slow, and takes constants that are nearly 0 or 1 for exactly that.
+    options = {"opset_version": OPSET, "optimize": False, "verbose": False}
+    return torch.onnx.export(program, dynamo=True, **options)
 
 
 def cause_of(error: BaseException) -> str:
@@ -118,7 +110,7 @@ def cause_of(error: BaseException) -> str:
     return cause_of(error.__cause__) if error.__cause__ else str(error).strip().partition("\n")[0]
 
 
-def exported(module: Any, example: Any, free_axes: object) -> tuple[Any, SizeCondition]:
+def export_module(module: Any, example: Any, free_axes: object) -> tuple[Any, SizeCondition]:
     """Export a module to a ModelProto, with the condition on its sizes. It is left unchanged."""
     if not isinstance(module, torch.nn.Module):
         raise ValidationError(f"module is a {type(module).__name__}; expected a torch.nn.Module.")
@@ -164,6 +156,9 @@ def _free_sizes(arguments: tuple[Any, ...], axes: Any) -> Any:
         axes is True or (isinstance(axes, list | tuple | range) and all(map(is_integer, axes)))
     ):
         raise unexpected("free_axes", axes, "True, False or some axes, such as (0, 2, 3)")
+    most = max((tensor.ndim for tensor in _tensors_in(arguments)), default=0)
+    if axes is not True and not all(-most <= axis < most for axis in axes):
+        raise unexpected("free_axes", axes, f"axes of the inputs, which have up to {most}")
     free = torch.export.ShapesCollection()
     for tensor in _tensors_in(arguments):
         own = range(tensor.ndim) if axes is True else axes
@@ -175,15 +170,17 @@ def _free_sizes(arguments: tuple[Any, ...], axes: Any) -> Any:
 def _with_dynamo(
     module: Any, arguments: tuple[Any, ...], free: Any = None
 ) -> tuple[Any, SizeCondition]:
-    if free is not None:
-        # ONNX's exporter would forget the branches. The setting lets a size of 1 be free.
-        with torch.fx.experimental._config.patch(backed_size_oblivious=True):
-            sizes = free.dynamic_shapes(module, arguments)
-            module = torch.export.export(module, arguments, dynamic_shapes=sizes, strict=False)
-    program = torch.onnx.export(module, arguments, dynamo=True, opset_version=OPSET, verbose=False)
-    captured = program.exported_program
-    for node in filter(is_mistranslated, captured.graph.nodes):
+    from onnxscript import optimizer
+
+    # ONNX's exporter would forget the branches. The setting lets a size of 1 be free.
+    with torch.fx.experimental._config.patch(backed_size_oblivious=True):
+        sizes = None if free is None else free.dynamic_shapes(module, arguments)
+        whole = mended(torch.export.export(module, arguments, dynamic_shapes=sizes, strict=False))
+    for node in filter(is_mistranslated, whole.graph.nodes):
         raise ValidationError(f"it would change the meaning of {node.target}.")
+    program = to_onnx(whole)
+    optimizer.fold_constants(program.model)
+    captured = program.exported_program
     leaves = [
         spec.arg.name or None for spec in captured.graph_signature.output_specs if not spec.target
     ]
@@ -238,7 +235,9 @@ class _FollowingData(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **(kwargs or {}))
-        if func.__name__.startswith("avg_pool") and (kwargs or {}).get(IGNORED[0], any(args[6:])):
+        if func.__name__.startswith("avg_pool") and (kwargs or {}).get(
+            "divisor_override", any(args[6:])
+        ):
             raise ValidationError("it would ignore divisor_override.")
         if any(each in self._data for each in _tensors_in((args, kwargs))):
             if func.__name__ in READS:

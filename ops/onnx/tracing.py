@@ -164,8 +164,8 @@ class _Visit:
         elif all(name in self.known for name in node.inputs if name):
             try:
                 results = self._fold(node) if node in self._survey.folded else self._lower(node)
-            # These come from a bad parameter.
-            except (ValueError, IndexError, ZeroDivisionError) as error:
+            # These come from a bad parameter, or from arithmetic on booleans.
+            except (ValueError, IndexError, TypeError, ZeroDivisionError) as error:
                 self.refusals[node] = one_line(error)
             else:
                 self.known.update(zip(node.outputs, results, strict=False))

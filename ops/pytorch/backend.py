@@ -11,6 +11,8 @@ from functools import partial
 from typing import Any
 
 import torch
+from torch.fx.experimental.symbolic_shapes import has_free_symbols
+from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 from torch.utils._pytree import tree_leaves
 
 from wgpu_backend.errors import Error, ValidationError
@@ -18,16 +20,21 @@ from wgpu_backend.errors import Error, ValidationError
 from ..core.checks import error_prefix
 from ..core.device import check_device
 from ..core.vocabulary import installing
+from ..onnx.aten import mended
 from ..onnx.options import LoadOptions
 from ..onnx.pytorch import SizeCondition, cause_of
 from . import notes
-from .exports import Exports, Runnable, exported
-from .functional import FunctionalGraph, without_mutation
+from .exports import Condition, Exports, Runnable, any_sizes, exported, sizes_like
+from .functional import FunctionalGraph
 from .models import Settings
 from .splitting import split
 
 OPTIONS = "precision", "fast_math", "device"
-ARITHMETIC = operator.add, operator.sub, operator.mul, operator.truediv
+BINARY = (
+    *(operator.add, operator.sub, operator.mul, operator.truediv),
+    *(operator.iadd, operator.isub, operator.imul, operator.itruediv),
+    *(operator.lt, operator.le, operator.gt, operator.ge),
+)
 
 
 def wgpu(
@@ -65,14 +72,18 @@ def _why_not_exported(graph: Any, examples: Sequence[Any]) -> str | None:
     results = graph.graph.output_node().all_input_nodes
     # An input that is changed in place may come to need gradients too.
     results += [node for node, given in written if not getattr(given, "requires_grad", False)]
-    if any(each.requires_grad for each in _tensors_of(results)):
+    # A view of a weight claims to need them even if it was made without.
+    if any(x.requires_grad and (x.grad_fn or x._base is None) for x in _tensors_of(results)):
         return "it needs gradients. If you need none, call it under torch.no_grad()."
+    if any(map(is_traceable_wrapper_subclass, examples)):
+        return "it has tensors of a subclass that holds its own data."
     for tensor in _tensors_of(graph.graph.nodes):
         if tensor.device.type != "cpu":
             return f"it has tensors on {tensor.device}. Keep the module and its inputs on the CPU."
         if tensor.layout != torch.strided or tensor.is_quantized or tensor.is_nested:
             return "it has sparse, nested or quantised tensors."
-    if torch.is_autocast_enabled("cpu"):
+    inner = graph.graph.find_nodes(op="call_function", target=torch.amp._enter_autocast)
+    if torch.is_autocast_enabled("cpu") or any(x.args[0] == "cpu" and x.args[2] for x in inner):
         return "it is under autocast. Use the option precision='float16' instead."
     return None
 
@@ -90,6 +101,7 @@ class _CompiledGraph:
         inputs = graph.graph.find_nodes(op="placeholder")
         self._traced = [node.meta["example_value"] for node in inputs]
         self._weights = {at for at, x in enumerate(inputs) if _is_weight(x, examples[at])}
+        self._sizes = _sizes_among(self._traced)
         floats = {at: node for at, node in enumerate(inputs) if _is_python_float(node)}
         self._operands = {at for at, node in floats.items() if _is_only_an_operand(node)}
         self._constants = sorted(floats.keys() - self._operands)
@@ -103,6 +115,9 @@ class _CompiledGraph:
 
     def run(self, *arguments: Any) -> Sequence[Any]:
         """Run the graph, after exporting it if no earlier export suits these arguments."""
+        if torch.autograd.forward_ad._current_level >= 0:
+            notes.left_to_pytorch("this call", "it may need forward-mode gradients.")
+            return self._graph(*arguments)  # type: ignore[no-any-return]
         constants = {at: arguments[at].item() for at in self._constants}
         build = partial(self._build, arguments, constants)
         with torch._C.DisableTorchFunctionSubclass():
@@ -113,21 +128,40 @@ class _CompiledGraph:
 
     def _build(
         self, arguments: Sequence[Any], constants: Mapping[int, float]
-    ) -> tuple[SizeCondition, Runnable]:
-        def with_floats(*given: Any) -> Any:
-            items = {at: given[at].float() for at in self._operands} | dict(constants)
-            return self._graph(
-                *(_Item(items[at]) if at in items else x for at, x in enumerate(given))
-            )
+    ) -> tuple[Condition, Runnable]:
+        """Export the graph with its free sizes, or else for these sizes alone."""
 
-        try:
-            program = without_mutation(exported(with_floats, arguments, self._traced))
-        except Exception as error:  # PyTorch's errors have no common class.
-            notes.left_to_pytorch("this call", f"it cannot be exported. {cause_of(error)}")
-            return SizeCondition(), self._graph.forward
-        functional = FunctionalGraph(program, self._weights)
-        run = partial(functional.run, split(functional.module, self._settings), self._graph.forward)
-        return SizeCondition.of(program), run
+        def with_numbers(*given: Any) -> Any:
+            floats = {at: given[at].float() for at in self._operands} | dict(constants)
+            numbers = {at: _Item(value) for at, value in floats.items()}
+            numbers |= {at: given[own].size(axis) for at, (own, axis) in self._sizes.items()}
+            return self._graph(*(numbers.get(at, each) for at, each in enumerate(given)))
+
+        is_free = any(map(has_free_symbols, self._traced))
+        for traced in [self._traced] * is_free + [arguments]:
+            try:
+                program = mended(exported(with_numbers, arguments, traced))
+            except Exception as error:  # PyTorch's errors have no common class.
+                reason = f"it cannot be exported. {cause_of(error)}"
+                continue
+            functional = FunctionalGraph(program, self._weights)
+            on_device = split(functional.module, self._settings)
+            is_fixed = is_free and traced is arguments
+            suits = sizes_like(arguments) if is_fixed else SizeCondition.of(program).holds_for
+            return suits, partial(functional.run, on_device, self._graph.forward)
+        notes.left_to_pytorch("this call", reason)
+        return any_sizes, self._graph.forward
+
+
+def _sizes_among(traced: Sequence[Any]) -> dict[int, tuple[int, int]]:
+    """Return the argument and the axis of each integer argument that is a tensor's size.
+
+    Read from the tensor, such a size is known when the model is planned.
+    """
+    tensors = {at: x for at, x in enumerate(traced) if isinstance(x, torch.Tensor)}
+    axes = {str(n): (at, axis) for at, x in tensors.items() for axis, n in enumerate(x.shape)}
+    integers = {at: str(x) for at, x in enumerate(traced) if isinstance(x, torch.SymInt)}
+    return {at: axes[name] for at, name in integers.items() if name in axes}
 
 
 class _Item:
@@ -151,8 +185,5 @@ def _is_python_float(node: Any) -> bool:
 def _is_only_an_operand(node: Any) -> bool:
     """Return whether a float is only combined with float32 tensors, so that it can be one too."""
     uses = [use for item in node.users for use in item.users]
-    return all(
-        use.target in ARITHMETIC
-        and [x.dtype for x in _tensors_of([use, *use.all_input_nodes])] == [torch.float32] * 2
-        for use in uses
-    )
+    others = ([x.dtype for x in _tensors_of(use.all_input_nodes)] for use in uses)
+    return all(use.target in BINARY for use in uses) and all(x == [torch.float32] for x in others)

@@ -1,20 +1,20 @@
 """Exports graphs with free sizes, and keeps what was made of each for the sizes that it suits."""
 
-import threading
-from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
+from torch._dynamo.convert_frame import compile_lock
 from torch.export import Dim
 
-from ..onnx.pytorch import SizeCondition, quietly
+from ..onnx.pytorch import quietly
+from . import notes
 
 Runnable = Callable[..., Sequence[Any]]
+# Whether an export is right for a call's arguments.
+Condition = Callable[[Sequence[Any]], bool]
 # Each holds its own copy of the weights.
 MAX_EXPORTS = 8
-# PyTorch's tracing is not safe in threads.
-_lock = threading.RLock()
 
 
 class _Call(torch.nn.Module):  # type: ignore[misc]
@@ -52,24 +52,44 @@ def blank_like(value: Any) -> Any:
     return value.node.hint if is_symbolic else value
 
 
+def sizes_like(arguments: Sequence[Any]) -> Condition:
+    """Return the condition that a call has the very sizes and numbers of these arguments."""
+
+    def sizes_of(given: Sequence[Any]) -> list[object]:
+        return [(x.shape, x.stride()) if isinstance(x, torch.Tensor) else x for x in given]
+
+    sizes = sizes_of(arguments)
+    return lambda given: sizes_of(given) == sizes
+
+
+def any_sizes(arguments: Sequence[Any]) -> bool:
+    """Accept every call. This is a Condition."""
+    return True
+
+
 class Exports:
     """The functions that have been built for one graph, each with the calls that it suits."""
 
     def __init__(self) -> None:
-        self._built: deque[tuple[object, SizeCondition, Runnable]] = deque(maxlen=MAX_EXPORTS)
+        self._built: list[tuple[object, Condition, Runnable]] = []
 
     def get(
         self,
         arguments: Sequence[Any],
         constants: object,
-        build: Callable[[], tuple[SizeCondition, Runnable]],
+        build: Callable[[], tuple[Condition, Runnable]],
     ) -> Runnable:
         """Return a function that suits these arguments and `constants`, or else build one."""
-        with _lock:
-            for own, condition, function in self._built:
-                if own == constants and condition.holds_for(arguments):
-                    return function
-            with quietly(), torch.inference_mode(False), torch.no_grad():
-                condition, function = build()
-            self._built.appendleft((constants, condition, function))
-            return function
+        for own, suits, function in self._built:
+            if own == constants and suits(arguments):
+                return function
+        if len(self._built) == MAX_EXPORTS:
+            notes.say(
+                "wgpu-ops keeps exporting a graph again, which is slow. If a Python number in it "
+                "changes from call to call, pass that as a tensor."
+            )
+        # An export patches PyTorch's classes, which TorchDynamo must not see on another thread.
+        with compile_lock, quietly(), torch.inference_mode(False), torch.no_grad():
+            suits, function = build()
+            self._built = [(constants, suits, function), *self._built[: MAX_EXPORTS - 1]]
+        return function

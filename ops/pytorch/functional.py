@@ -1,6 +1,5 @@
 """Runs an exported graph that is free of mutation, and restores its effects on the inputs."""
 
-import itertools
 import operator
 from collections import Counter
 from collections.abc import Collection, Sequence
@@ -16,23 +15,6 @@ from .exports import Runnable
 IS_WEIGHT, STAYS = "wgpu_ops_is_weight", "wgpu_ops_stays"
 
 
-def without_mutation(program: Any) -> Any:
-    """Return an ExportedProgram without operators that work in place, or that the exporter spoils.
-
-    That makes a sequence of a split, which `Model` does not run, and gives a conv3d without a bias
-    one of the wrong shape.
-    """
-    aten, defaults = torch.ops.aten, torch.export.default_decompositions()
-    splits = aten.split.Tensor, aten.split.sizes, aten.chunk.default, aten.unbind.int
-    table = {each: defaults[each] for each in (*splits, aten.conv3d.default) if each in defaults}
-    return program.run_decompositions(table | {aten.split_with_sizes.default: _as_slices})
-
-
-def _as_slices(tensor: Any, sizes: Sequence[int], dim: int = 0) -> list[Any]:
-    ends = itertools.pairwise(itertools.accumulate(sizes, initial=0))
-    return [torch.ops.aten.slice(tensor, dim, start, end) for start, end in ends]
-
-
 class FunctionalGraph:
     """The graph of an ExportedProgram, with its results in the memory that PyTorch gives them.
 
@@ -40,7 +22,7 @@ class FunctionalGraph:
     with an input or with another result is then made as a view of that.
 
     Args:
-        program: The ExportedProgram, from `without_mutation`.
+        program: The ExportedProgram, once it is `mended`.
         weights: The positions of the arguments that are weights.
 
     Attributes:

@@ -17,11 +17,11 @@ from ..core.arrays import Arrays
 from ..core.device import Device, default_device
 from ..onnx.model import Model
 from ..onnx.options import LoadOptions
-from ..onnx.pytorch import OPSET, SizeCondition, cause_of
+from ..onnx.pytorch import SizeCondition, cause_of, to_onnx
 from ..onnx.reader import read_graph
 from ..onnx.tracing import Tracer
 from . import notes
-from .exports import blank_like, exported
+from .exports import Condition, blank_like, exported, sizes_like
 from .functional import IS_WEIGHT
 
 
@@ -51,27 +51,28 @@ class ExportedModel:
     """A GraphModule in ONNX, whose weights are among its arguments.
 
     Attributes:
-        condition: What the sizes of later arguments must meet.
+        suits: Whether it is right for a later call's sizes. With `fixes_sizes`, no others do.
 
     Raises:
         ValidationError: If PyTorch cannot export the module, or `Model` refuses it.
     """
 
-    def __init__(self, module: Any, arguments: Sequence[Any], settings: Settings) -> None:
+    def __init__(
+        self, module: Any, arguments: Sequence[Any], settings: Settings, fixes_sizes: bool = False
+    ) -> None:
         self._module, self._settings = module, settings
         inputs = module.graph.find_nodes(op="placeholder")
         results, self._structure = tree_flatten(module.graph.output_node().args[0])
         self._traced_results = [node.meta["val"] for node in results]
+        examples = [_widened(blank_like(each)) for each in arguments]
+        traced = examples if fixes_sizes else [node.meta["val"] for node in inputs]
         try:
-            examples = [_widened(blank_like(each)) for each in arguments]
-            program = exported(self._to_tensors, examples, [x.meta["val"] for x in inputs])
-            # The optimiser is slow, and takes constants that are nearly 0 or 1 for exactly that.
-            converted = torch.onnx.export(
-                program, dynamo=True, opset_version=OPSET, optimize=False, verbose=False
-            )
+            program = exported(self._to_tensors, examples, traced)
+            converted = to_onnx(program)
         except Exception as error:  # PyTorch's errors have no common class.
             raise ValidationError(f"it cannot be exported. {cause_of(error)}") from error
-        self.condition = SizeCondition.of(converted.exported_program)
+        free = SizeCondition.of(converted.exported_program)
+        self.suits: Condition = sizes_like(arguments) if fixes_sizes else free.holds_for
         self._graph = read_graph(converted.model_proto)
         # A number that the export has fixed is no input.
         given = program.graph_signature.input_specs[-len(inputs) :]
@@ -177,7 +178,9 @@ def _like(array: Any, traced: Any) -> Any:
     if not isinstance(traced, torch.Tensor):
         return type(blank_like(traced))(array.item())
     result = torch.from_numpy(array)
-    if (result.ndim, result.dtype) != (traced.ndim, _widened(traced.dtype)):
+    sizes = zip(traced.shape, result.shape, strict=False)
+    has_sizes = all(own == size for size, own in sizes if isinstance(size, int))
+    if not has_sizes or (result.ndim, result.dtype) != (traced.ndim, _widened(traced.dtype)):
         raise ValidationError("its export gives a result of another shape or type.")
     strides = [blank_like(stride) or np.inf for stride in traced.stride()]
     order = sorted(range(result.ndim), key=lambda axis: -strides[axis])

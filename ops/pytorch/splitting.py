@@ -6,22 +6,22 @@ from functools import partial
 from typing import Any
 
 import torch
-from torch.fx.experimental.symbolic_shapes import has_free_unbacked_symbols
+from torch.fx.experimental.symbolic_shapes import has_free_symbols, has_free_unbacked_symbols
 from torch.fx.passes.split_module import split_module
 from torch.utils._pytree import tree_leaves
 
 from wgpu_backend.errors import ValidationError
 
-from ..onnx.pytorch import SizeCondition, arguments_of, is_mistranslated
+from ..onnx.aten import arguments_of, is_mistranslated
 from . import notes
-from .exports import Exports, Runnable, blank_like
+from .exports import Condition, Exports, Runnable, any_sizes, blank_like
 from .functional import IS_WEIGHT, STAYS, is_view
 from .models import ExportedModel, Settings
 
 aten = torch.ops.aten
 RANDOM = "the numbers must come from its generator."
 TRAINING = "the module is in training mode. If it should not be, call its eval()."
-NO_KERNEL = "the GPU has no kernel for that, with these options and types."
+NO_KERNEL = "the GPU does not run that, with these options and types."
 # An operator that may draw random numbers draws none if one of these arguments is false.
 SWITCHES = "train", "training", "dropout_p"
 # These read their input's memory, which the device arranges in its own way.
@@ -42,7 +42,7 @@ def split(module: Any, settings: Settings, refused: Collection[Any] = ()) -> Run
         if names := {_name_of(x): 0 for x in nodes if reasons[x] == reason and _is_operator(x)}:
             notes.left_to_pytorch(", ".join(names), reason)
     # Even parts are PyTorch's, and odd ones the device's.
-    part = 0
+    part = 1
     parts: dict[Any, int] = {}
     for node in nodes:
         stays = reasons[node] or node.meta.get(STAYS) or node.op != "call_function"
@@ -63,20 +63,38 @@ class _DevicePart(torch.nn.Module):  # type: ignore[misc]
         super().__init__()
         self._module, self._settings, self._may_split = module, settings, may_split
         self._exports = Exports()
+        inputs = module.graph.find_nodes(op="placeholder")
+        is_free = any(has_free_symbols(node.meta["val"]) for node in inputs)
+        # Whether each attempt at an export fixes the sizes.
+        self._attempts = [True] if _rounds_sizes(module.graph) else [False] + [True] * is_free
 
     def forward(self, *arguments: Any) -> Any:
         constants = repr([each for each in arguments if isinstance(each, float | bool)])
         return self._exports.get(arguments, constants, partial(self._build, arguments))(*arguments)
 
-    def _build(self, arguments: Sequence[Any]) -> tuple[SizeCondition, Runnable]:
-        try:
-            model = ExportedModel(self._module, arguments, self._settings)
-        except ValidationError as error:
-            if self._may_split and (refused := _refused_nodes(self._module, self._settings)):
-                return SizeCondition(), split(self._module, self._settings, refused)
-            notes.left_to_pytorch("a part of this call", str(error))
-            return SizeCondition(), self._module.forward
-        return model.condition, model.run
+    def _build(self, arguments: Sequence[Any]) -> tuple[Condition, Runnable]:
+        """Export the part with free sizes, or else split it, or else export it for these sizes."""
+        module, settings = self._module, self._settings
+        attempts = self._attempts
+        for fixes_sizes in attempts:
+            try:
+                model = ExportedModel(module, arguments, settings, fixes_sizes)
+            except ValidationError as error:
+                reason, may_split = str(error), self._may_split and fixes_sizes == attempts[0]
+                if may_split and (refused := _refused_nodes(module, settings)):
+                    return any_sizes, split(module, settings, refused)
+            else:
+                self._attempts = attempts[attempts.index(fixes_sizes) :]
+                return model.suits, model.run
+        notes.left_to_pytorch("a part of this call", reason)
+        return any_sizes, module.forward
+
+
+def _rounds_sizes(graph: Any) -> bool:
+    """Return whether a graph returns or rounds floats of sizes, which ONNX has only in float32."""
+    floats = [node for node in graph.nodes if isinstance(node.meta.get("val"), torch.SymFloat)]
+    users = (user for node in floats for user in node.users)
+    return any(x.op == "output" or isinstance(x.meta.get("val"), torch.SymInt) for x in users)
 
 
 def _is_operator(node: Any) -> bool:
@@ -85,7 +103,8 @@ def _is_operator(node: Any) -> bool:
 
 
 def _name_of(node: Any) -> str:
-    return str(node.target.name()).partition(".")[0]
+    is_wrapper = node.target.name().startswith("auto_functionalized")  # of a custom operator
+    return str((node.args[0] if is_wrapper else node.target).name()).partition(".")[0]
 
 
 def _computes(graph: Any) -> bool:

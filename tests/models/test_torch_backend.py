@@ -4,11 +4,13 @@ import copy
 import gc
 import logging
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 from unittest import mock
 
 import pytest
 import torch
 from torch import nn
+from torch.autograd import forward_ad
 from torch.nn import functional as F  # noqa: N812
 
 import wgpu_ops as ops
@@ -211,6 +213,85 @@ def test_a_convolution_without_bias_on_a_weights_data(notes):
 def test_a_graph_without_inputs_needs_no_word(notes):
     assert compiled(lambda: torch.arange(3) * 2)().tolist() == [0, 2, 4]
     assert not notes()
+
+
+def written_through_views(x):
+    y = x.sin()
+    torch.einsum("ii->i", y[:2, :2]).add_(1)
+    y.type_as(x).mul_(2)
+    return y
+
+
+def fully_masked(x):
+    is_seen = torch.ones(len(x), len(x), dtype=torch.bool).tril(-1) & (x[:, 0] < 2)
+    bias = torch.zeros(is_seen.shape).masked_fill(~is_seen, -torch.inf)
+    return [F.scaled_dot_product_attention(*[x[None, None]] * 3, mask) for mask in (is_seen, bias)]
+
+
+WEIGHT = nn.Parameter(torch.ones(3, 4))
+
+
+@pytest.mark.parametrize(
+    ("function", "most_exports"),
+    [
+        (lambda x: x + torch.arange(len(x))[:, None], 2),
+        (lambda x: x.sin().squeeze(0), 2),
+        (lambda x: (x.sin(), WEIGHT[:2]), 2),
+        (fully_masked, 2),
+        (lambda x: x.sin() + int(x.shape[0] * 0.7), 3),
+        (lambda x: x.sin().roll(len(x) // 2, 0), 5),
+    ],
+    ids=["positions", "squeeze", "view of a weight", "masks", "rounding", "roll"],
+)
+def test_everyday_code_runs_on_the_device_at_each_size(
+    function, most_exports, exports, runs, notes
+):
+    fast = compiled(function)
+    for size in 3, 90, 170:
+        x = torch.rand(size, 4)
+        assert_close(fast(x), function(x))
+    assert (runs.call_count, notes()) == (3, [])
+    assert exports.call_count <= most_exports
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: F.interpolate(x[None, None].sin(), scale_factor=0.7).sum(),
+        lambda x: (x > 0.3) + (x < 0.1),
+        lambda x: written_through_views(x.view(9, 10)),
+    ],
+    ids=["a scale beyond float32", "a sum of booleans", "writes through views"],
+)
+def test_what_onnx_means_otherwise_gets_pytorchs_answer(function):
+    x = torch.rand(90)
+    assert_close(compiled(function)(x), function(x))
+
+
+@pytest.mark.parametrize("is_norm_first", [False, True])
+def test_pytorchs_own_transformer_runs_on_the_device(is_norm_first, notes):
+    options = {"batch_first": True, "norm_first": is_norm_first}
+    layer = nn.TransformerEncoderLayer(
+        8, 2, 12, activation="gelu" if is_norm_first else "relu", **options
+    )
+    x, is_padding = torch.rand(2, 5, 8), torch.arange(5) > torch.tensor([[4], [2]])
+    given = {"src_key_padding_mask": is_padding if is_norm_first else None}
+    assert_close(compiled(layer.eval())(x, **given), layer(x, **given))
+    assert not notes()
+
+
+def test_threads_may_share_a_compiled_module():
+    net = nn.Linear(4, 4)
+    fast, inputs = torch.no_grad()(compiled(net)), [torch.rand(n, 4) for n in (2, 3, 5)]
+    with ThreadPoolExecutor(3) as pool:
+        assert_close([*pool.map(fast, inputs)], [*map(net, inputs)])
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit.script.* is deprecated")
+def test_forward_mode_gradients_come_from_pytorch():
+    with forward_ad.dual_level():
+        result = compiled(lambda x: x * 3)(forward_ad.make_dual(torch.ones(2), torch.ones(2)))
+        assert forward_ad.unpack_dual(result).tangent.tolist() == [3, 3]
 
 
 def test_a_split_graph_takes_new_sizes(runs):

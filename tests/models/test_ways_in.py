@@ -204,3 +204,13 @@ def test_from_torch_never_drops_an_argument():
     module, x = torch.nn.AvgPool2d(2, divisor_override=1), np.ones((1, 1, 2, 2), np.float32)
     with pytest.raises(ops.ValidationError, match="could not export"):
         ops.Model.from_torch(module, x)
+
+
+class Shares(torch.nn.Module):
+    def forward(self, x):
+        return x / (x.sum() + 1e-8)
+
+
+def test_from_torch_keeps_a_small_constant():
+    x = np.zeros(2, np.float32)
+    assert ops.Model.from_torch(Shares(), x)(x).tolist() == [0, 0]

@@ -1,0 +1,118 @@
+"""Mends the ATen operators that PyTorch's exporter gets wrong, or writes as `Model` cannot run."""
+
+import itertools
+import math
+from collections.abc import Sequence
+from contextvars import ContextVar
+from typing import Any
+
+import numpy as np
+import torch
+from torch.nn import functional
+
+aten = torch.ops.aten
+# The arguments that change an operator's result, and that the exporter ignores.
+IGNORED = "divisor_override", "label_smoothing", "scales", "scales_d", "scales_h", "scales_w"
+# PyTorch's own decomposition of each is used.
+DECOMPOSED = (
+    # These would become sequences.
+    *(aten.split.Tensor, aten.split.sizes, aten.chunk.default, aten.unbind.int),
+    # These may return views, and a write through one would be lost.
+    *(aten.type_as.default, aten.broadcast_tensors.default),
+    aten.conv3d.default,  # Without a bias, it would get one of the wrong shape.
+)
+_is_in_attention = ContextVar("is_in_attention", default=False)
+
+
+def mended(program: Any) -> Any:
+    """Return an ExportedProgram that is ready for the exporter, and works nowhere in place."""
+    defaults = torch.export.default_decompositions()
+    einsum = defaults[aten.einsum.default]
+
+    def diagonal(equation: str, operands: Sequence[Any], **options: Any) -> Any:
+        return einsum(equation, operands, **options) if len(operands) == 1 else NotImplemented
+
+    table = {each: defaults[each] for each in DECOMPOSED if each in defaults}
+    table[aten.einsum.default] = diagonal  # It is a view too.
+    table[aten.split_with_sizes.default] = _as_slices
+    table[aten.squeeze.dim] = _squeeze
+    table[aten.scaled_dot_product_attention.default] = _attention
+    table[aten._transformer_encoder_layer_fwd.default] = _encoder_layer
+    return program.run_decompositions(table)
+
+
+def is_mistranslated(node: Any) -> bool:
+    """Return whether the exporter would silently give a graph's node another meaning."""
+    given = arguments_of(node)
+    updates_statistics = given.get("training") and given.get("running_mean") is not None
+    factors = given.get("scale_factors") or ()
+    sizes = given["input"].meta["val"].shape[2:] if factors else ()
+    is_resized_otherwise = any(map(_needs_float64, sizes, factors))
+    return bool(updates_statistics or is_resized_otherwise or any(map(given.get, IGNORED)))
+
+
+def arguments_of(node: Any) -> dict[str, Any]:
+    """Return all arguments of an ATen operator's node by name. Any other node has none."""
+    formals = node.target._schema.arguments if hasattr(node.target, "_schema") else ()
+    defaults = {each.name: each.default_value for each in formals}
+    return defaults | dict(zip(defaults, node.args, strict=False)) | dict(node.kwargs)
+
+
+def _needs_float64(size: Any, factor: Any) -> bool:
+    """Return whether a size may be scaled to another in ONNX, where the factor is a float32."""
+    if not isinstance(factor, float) or (narrow := float(np.float32(factor))) == factor:
+        return False
+    if not isinstance(size, int):
+        return True
+    return {int(size * narrow), int(np.float32(size * narrow))} != {int(size * factor)}
+
+
+def _as_slices(tensor: Any, sizes: Sequence[int], dim: int = 0) -> list[Any]:
+    ends = itertools.pairwise(itertools.accumulate(sizes, initial=0))
+    return [aten.slice(tensor, dim, start, end) for start, end in ends]
+
+
+def _squeeze(tensor: Any, dim: int) -> Any:
+    """Leave a longer axis as it is, where ONNX would fail."""
+    return NotImplemented if tensor.ndim and tensor.shape[dim] == 1 else aten.alias(tensor)
+
+
+def _attention(
+    query: Any, key: Any, value: Any, attn_mask: Any = None, *others: Any, **options: Any
+) -> Any:
+    """Give zeros for a query whose keys are all masked, as PyTorch does."""
+    if attn_mask is None or _is_in_attention.get():
+        return NotImplemented
+    token = _is_in_attention.set(True)
+    try:
+        result = aten.scaled_dot_product_attention(query, key, value, attn_mask, *others, **options)
+    finally:
+        _is_in_attention.reset(token)
+    if attn_mask.dtype == torch.bool:
+        return result.masked_fill(~attn_mask.any(-1, keepdim=True), 0)
+    return result.masked_fill(attn_mask.amax(-1, keepdim=True) == -math.inf, 0)
+
+
+def _encoder_layer(x: Any, width: int, heads: int, *given: Any) -> Any:
+    """Write out the fused form that `nn.TransformerEncoderLayer` takes after `eval()`."""
+    qkv, projection, (is_gelu, is_norm_first, eps) = given[:2], given[2:4], given[4:7]
+    first_norm, second_norm, widen, narrow = (given[at : at + 2] for at in range(7, 15, 2))
+    mask, mask_type, *_ = *given[15:], None, None
+    if mask is not None:  # Type 1 is of padding, for each sample.
+        mask = ~(mask[:, None, None] if mask_type == 1 else mask).bool()
+
+    def attend(x: Any) -> Any:
+        parts = functional.linear(x, *qkv).unflatten(-1, (3, heads, -1)).permute(2, 0, 3, 1, 4)
+        mixed = functional.scaled_dot_product_attention(parts[0], parts[1], parts[2], mask)
+        return functional.linear(mixed.transpose(1, 2).flatten(2), *projection)
+
+    def feed_forward(x: Any) -> Any:
+        activation = functional.gelu if is_gelu else functional.relu
+        return functional.linear(activation(functional.linear(x, *widen)), *narrow)
+
+    for step, norm in (attend, first_norm), (feed_forward, second_norm):
+        if is_norm_first:
+            x = x + step(functional.layer_norm(x, [width], *norm, eps))
+        else:
+            x = functional.layer_norm(x + step(x), [width], *norm, eps)
+    return x
