@@ -110,9 +110,9 @@ def _encoder_layer(x: Any, width: int, heads: int, *given: Any) -> Any:
         activation = functional.gelu if is_gelu else functional.relu
         return functional.linear(activation(functional.linear(x, *widen)), *narrow)
 
-    for step, norm in (attend, first_norm), (feed_forward, second_norm):
+    for step, (weight, bias) in (attend, first_norm), (feed_forward, second_norm):
         if is_norm_first:
-            x = x + step(functional.layer_norm(x, [width], *norm, eps))
+            x = x + step(functional.layer_norm(x, [width], weight, bias, eps))
         else:
-            x = functional.layer_norm(x + step(x), [width], *norm, eps)
+            x = functional.layer_norm(x + step(x), [width], weight, bias, eps)
     return x

@@ -21,6 +21,7 @@ from .models import ExportedModel, Settings
 aten = torch.ops.aten
 RANDOM = "the numbers must come from its generator."
 TRAINING = "the module is in training mode. If it should not be, call its eval()."
+FLOAT64 = "that is in float64, which the GPU lacks. The option precision='float32' narrows it."
 NO_KERNEL = "the GPU does not run that, with these options and types."
 # An operator that may draw random numbers draws none if one of these arguments is false.
 SWITCHES = "train", "training", "dropout_p"
@@ -37,8 +38,10 @@ def split(module: Any, settings: Settings, refused: Collection[Any] = ()) -> Run
     for node in graph.find_nodes(op="call_function", target=aten._assert_tensor_metadata.default):
         graph.erase_node(node)  # TorchDynamo has checked the types.
     nodes = [node for node in graph.nodes if node.op not in ("placeholder", "output")]
-    reasons = {node: NO_KERNEL if node in refused else _why_in_pytorch(node) for node in nodes}
-    for reason in TRAINING, RANDOM, NO_KERNEL:
+    reasons = {
+        node: _why_refused(node) if node in refused else _why_in_pytorch(node) for node in nodes
+    }
+    for reason in TRAINING, RANDOM, FLOAT64, NO_KERNEL:
         if names := {_name_of(x): 0 for x in nodes if reasons[x] == reason and _is_operator(x)}:
             notes.left_to_pytorch(", ".join(names), reason)
     # Even parts are PyTorch's, and odd ones the device's.
@@ -114,11 +117,21 @@ def _computes(graph: Any) -> bool:
     return has_data and any(_is_operator(x) and not is_view(x) for x in graph.nodes)
 
 
+def _values_of(node: Any) -> list[Any]:
+    """Return the symbolic tensors and numbers that a node reads and gives."""
+    return [*tree_leaves([each.meta.get("val") for each in (node, *node.all_input_nodes)])]
+
+
+def _why_refused(node: Any) -> str:
+    is_wide = any(getattr(value, "dtype", None) == torch.float64 for value in _values_of(node))
+    return FLOAT64 if is_wide else NO_KERNEL
+
+
 def _why_in_pytorch(node: Any) -> str | None:
     """Return why a node must run in PyTorch, even if it could be exported."""
     if node.meta.get(STAYS) or node.target is operator.getitem:
         return None
-    values = tree_leaves([each.meta.get("val") for each in (node, *node.all_input_nodes)])
+    values = _values_of(node)
     symbolic = [x for x in values if isinstance(x, (torch.Tensor, *torch.types.py_sym_types))]
     is_complex = any(isinstance(x, torch.Tensor) and x.is_complex() for x in values)
     if is_complex or has_free_unbacked_symbols(symbolic):

@@ -35,16 +35,17 @@ def compiled(network):
 
 @pytest.fixture
 def on_the_device(caplog):
-    """A context whose profile must show an operator, and which leaves nothing to PyTorch."""
+    """A context whose profile must show an operator, and which leaves PyTorch only `causes`."""
     torch.compiler.reset()
     torch.manual_seed(0)
 
     @contextmanager
-    def expecting(operator):
+    def expecting(operator, causes=()):
         with caplog.at_level(logging.WARNING), ops.default_device().profile() as profile:
             yield
         assert operator in str(profile)
-        assert not [note for note in caplog.messages if "to PyTorch" in note]
+        notes = [note for note in caplog.messages if "to PyTorch" in note]
+        assert not [note for note in notes if not any(cause in note for cause in causes)]
 
     return expecting
 
@@ -228,7 +229,7 @@ def test_segment_anything_with_a_point(on_the_device):
         x.from_pretrained(name) for x in (transformers.SamModel, transformers.SamProcessor)
     )
     inputs = processor(PHOTO, input_points=[[[220, 120]]], return_tensors="pt")
-    with on_the_device("Attention"):
+    with on_the_device("Attention", ["float64"]):  # The processor gives the point in that.
         actual = compiled(model)(**inputs)
     expected = model(**inputs)
     assert expected.iou_scores.max() > 0.9
