@@ -40,7 +40,8 @@ def exported(function: Runnable, arguments: Sequence[Any], traced: Sequence[Any]
         return [Dim.STATIC if isinstance(n, int) else Dim.AUTO for n in value.shape]
 
     examples, free = tuple(map(blank_like, arguments)), tuple(map(free_sizes, traced))
-    return torch.export.export(_Call(function), examples, dynamic_shapes=(free,), strict=False)
+    sizes = (free,) if free else None
+    return torch.export.export(_Call(function), examples, dynamic_shapes=sizes, strict=False)
 
 
 def blank_like(value: Any) -> Any:

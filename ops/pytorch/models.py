@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from torch.export.graph_signature import ConstantArgument
+from torch.export.graph_signature import ConstantArgument, InputKind
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
 
 from wgpu_backend.errors import OutOfMemoryError, ValidationError
@@ -75,7 +75,7 @@ class ExportedModel:
         self.suits: Condition = sizes_like(arguments) if fixes_sizes else free.holds_for
         self._graph = read_graph(converted.model_proto)
         # A number that the export has fixed is no input.
-        given = program.graph_signature.input_specs[-len(inputs) :]
+        given = [x for x in program.graph_signature.input_specs if x.kind == InputKind.USER_INPUT]
         kept = [at for at, each in enumerate(given) if not isinstance(each.arg, ConstantArgument)]
         places = {spec.name: at for spec, at in zip(self._graph.inputs, kept, strict=True)}
         self._weights = {name: at for name, at in places.items() if inputs[at].meta.get(IS_WEIGHT)}

@@ -3,6 +3,7 @@
 import copy
 import gc
 import logging
+import re
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 from unittest import mock
@@ -179,13 +180,13 @@ def test_options(runs):
 )
 def test_an_unknown_operator_stays_in_pytorch_with_one_message(step, name, runs, notes):
     def function(x):
-        return step(x.sin() + 1).cos()
+        return step(x.sin() + torch.ones(4)).cos()
 
     fast, x = compiled(function), torch.rand(3, 4)
     assert_close([fast(x), fast(x)], [function(x)] * 2)
     (note,) = notes()
     assert f"aten::{name}" in note
-    assert "sin" not in note
+    assert not re.search("::(sin|ones)", note)
     assert runs.call_count == 4
 
 
