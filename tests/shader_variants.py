@@ -32,7 +32,7 @@ from tests.layer_cases import CASES as LAYERS
 from tests.layer_cases import SHARED_OUT
 from tests.pad_cases import MODES
 from tests.scatter_cases import DTYPES, FUNCTIONS
-from tests.support import ROOT, dispatches
+from tests.support import ROOT, dispatches, setting_up_every_call
 from wgpu_backend.limits import Limits
 from wgpu_ops.conv.families.matrices import Blocks, MatrixStemTile, SubgroupTile
 from wgpu_ops.conv.families.matrix_patch import MatrixPatchTile
@@ -161,7 +161,7 @@ def layer_plans():
     for each, (dtype, target) in itertools.product(
         [*LAYERS, *SHARED_OUT], [("f4", Target()), ("f2", tight)]
     ):
-        with mock.patch.object(Op, "run", lambda op, *_: op):
+        with mock.patch.object(Op, "run", lambda op, *_: op), setting_up_every_call():
             op = each.call(getattr(ops, each.function), dtype, ops.Tensor.from_numpy)
         yield op.plan_for(target)
 

@@ -159,6 +159,11 @@ def keeping_limits(device):
         yield
 
 
+def setting_up_every_call():
+    """A context in which no call on Tensors repeats an earlier one."""
+    return mock.patch("wgpu_ops.host.call.run_on_tensors", return_value=None)
+
+
 @contextmanager
 def noting_shaders():
     """Yield a list of the shaders of the operators set up in the block, whose limits it checks."""
@@ -169,7 +174,7 @@ def noting_shaders():
         shaders.extend(step.shader for step in program.plan.steps if isinstance(step, Dispatch))
         set_up(instance, name, infos, program, device)
 
-    with mock.patch.object(Instance, "__init__", noting):
+    with mock.patch.object(Instance, "__init__", noting), setting_up_every_call():
         yield shaders
 
 

@@ -25,6 +25,7 @@ from ..graph.graph import Ref
 from ..graph.plans import ExecutableCache
 from ..graph.value import Value
 from ..host.sources import new_result
+from ..kernels.running_sum import RunningSumOp
 from ..kernels.sorting import TopPositionsOp
 from ..labelling.interface import label
 from ..layers.arithmetic import activate, add, maximum, mul
@@ -240,6 +241,13 @@ def layers(device: Device) -> Iterator[CheckCase]:
         return top.run({"src": Tensor.from_numpy(ranks, device=device)}, device)
 
     yield CheckCase("top positions", top_positions, np.argsort(-ranks, kind="stable")[:, :50])
+    rows = TensorInfo((1, ranks.size, 1), np.int32)
+
+    def running_sum() -> Any:
+        src = Tensor.from_numpy(ranks.reshape(rows.shape), device=device)
+        return RunningSumOp({"src": rows}, rows).run({"src": src}, device)
+
+    yield CheckCase("running sum", running_sum, ranks.reshape(rows.shape).cumsum(1))
 
 
 def transformer_layers(device: Device) -> Iterator[CheckCase]:

@@ -116,7 +116,7 @@ def plan_for(shape, limits=None, dtype="f2", batch=4, rows=1024, terms=64, colum
         ("nvidia", {"terms": 62}),
         ("nvidia", {"columns": 1022}),
         ("nvidia", {"rows": 15}),
-        ("nvidia", {"rows": 32, "columns": 32, "terms": 2**14 + 4}),
+        ("nvidia", {"rows": 512, "columns": 512, "terms": 2**14 + 4}),
         ("apple", {"dtype": "f4", "terms": 260}),
     ],
     ids=str,
