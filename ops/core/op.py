@@ -42,11 +42,8 @@ class Instance:
         Scratch that is not among them is borrowed from the buffer pool and returned at once.
         Commands that use such scratch are valid only until the next allocation.
         """
-        buffers = self._buffers(storages)
-        for name, size in self.program.plan.scratch.items():
-            if name not in buffers:
-                buffers[name] = self.device._manager.allocate(size)
-        return self.program.bind(buffers)
+        scratch = {n: size for n, size in self.program.plan.scratch.items() if n not in storages}
+        return self.program.bind(self._buffers(storages) | self.program.allocate(scratch))
 
     def run(self, storages: Storages, commands: Commands | None = None) -> None:
         """Enqueue a run, and give dst the fault reports of the inputs and of the run itself."""
@@ -110,11 +107,8 @@ class Instance:
         self.device._manager.record(filter(None, commands))
 
     def _buffers(self, storages: Storages) -> dict[str, Buffer]:
-        buffers = {name: storage.buffer for name, storage in storages.items()}
-        buffers.update(self.packed)
-        if self._fault_log:
-            buffers[FAULTS.name] = self._fault_log.buffer
-        return buffers
+        log = {FAULTS.name: self._fault_log.buffer} if self._fault_log else {}
+        return {name: storage.buffer for name, storage in storages.items()} | self.packed | log
 
 
 @dataclass(frozen=True)
