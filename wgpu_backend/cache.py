@@ -2,10 +2,11 @@
 
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 Key = TypeVar("Key", bound=Hashable)
 Value = TypeVar("Value")
+_ABSENT: Any = object()
 
 
 class Cache(Generic[Key, Value]):
@@ -20,8 +21,8 @@ class Cache(Generic[Key, Value]):
 
     def get(self, key: Key, create: Callable[[], Value]) -> Value:
         """Return the value for `key`, calling `create` and storing its result if there is none."""
-        value = self._values.get(key)
-        if value is not None:
+        value: Value = self._values.get(key, _ABSENT)
+        if value is not _ABSENT:
             self._values.move_to_end(key)
             return value
         value = self._values[key] = create()

@@ -20,7 +20,7 @@ from .program import Program
 from .verdicts.choice import expect_model, open_by_verdict
 from .verdicts.processes import abandoning_on_error
 
-MAX_CALLS = 64
+MAX_INSTANCES = 64
 MAX_PROGRAMS = 128
 
 MATRIX_FEATURES = {"shader-f16", "subgroup", "subgroup-matrix"}
@@ -96,7 +96,7 @@ class Device:
             self._verdict.slowness,
         )
         self._programs: Cache[Hashable, Program] = Cache(MAX_PROGRAMS)
-        self._calls: Cache[Hashable, Any] = Cache(MAX_CALLS)  # See host/remembering.py.
+        self._calls: Cache[Hashable, Any] = Cache(MAX_INSTANCES)  # See host/remembering.py.
         self._profile: Profile | None = None
         self._settings = DeviceSettings(
             str(self.adapter) if isinstance(adapter, Adapter) else adapter,

@@ -45,10 +45,10 @@ def checked(checker: Checker, infos: Infos, options: object) -> Op:
 
 
 def run_on_tensors(checker: Checker, given: Mapping[str, object], options: object) -> Tensor | None:
-    """Run a call with what an equal one has set up, or return None if it needs the long way.
+    """Run a call on the Instance that an equal call has compiled, and return its result.
 
-    The long way is for operands other than unquantised Tensors of one device, for options without
-    a key, for large weights, and for tuning.
+    Return None for a call that is not cached: one with operands other than unquantised Tensors of
+    one device, with options that have no key, with large weights, or inside `tune()`.
     """
     infos, storages = {}, {}
     for name, operand in given.items():
@@ -65,8 +65,7 @@ def run_on_tensors(checker: Checker, given: Mapping[str, object], options: objec
         return None
     (device,) = devices
     with device._manager.lock:
-        found = device._calls.get(key, lambda: _set_up(checker, infos, options, device))
-        instance: Instance | None = found[0]
+        instance = device._calls.get(key, lambda: _set_up(checker, infos, options, device))
         if instance is None:
             return None
         dst = instance.infos["dst"]
@@ -75,21 +74,16 @@ def run_on_tensors(checker: Checker, given: Mapping[str, object], options: objec
     return view_of(storages["dst"], dst)
 
 
-def _set_up(
-    checker: Checker, infos: Infos, options: object, device: Device
-) -> tuple[Instance | None]:
-    """Check and compile a call. Its Instance is None if it would keep too much memory.
-
-    The tuple lets a Cache, which takes None for a miss, remember that too.
-    """
+def _set_up(checker: Checker, infos: Infos, options: object, device: Device) -> Instance | None:
+    """Check and compile a call, or return None if its packed weights are too large to keep."""
     with error_prefix(checker.name):
         op = checked(checker, infos, options)
         op.check_size(device)
         program = op.program(device)
         if sum(program.plan.packed.values()) > MAX_PACKED_BYTES:
-            return (None,)
+            return None
         # Weakly, since the device keeps the Instance, and must go when its user drops it.
-        return (Instance(op.name, op.tensors, program, weakref.proxy(device)),)
+        return Instance(op.name, op.tensors, program, weakref.proxy(device))
 
 
 @functools.lru_cache(MAX_CALLS)
