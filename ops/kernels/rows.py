@@ -70,7 +70,7 @@ def in_one_pass(
 def _views(
     memories: Mapping[str, Memory], op: ElementwiseOp, first: int, width: int
 ) -> tuple[Shape, dict[str, View]] | None:
-    """Return the shape of the rows, and each tensor's View along it and along a row's loads.
+    """Return the shape that indexes the rows, and each tensor's View of (rows, loads in a row).
 
     A row spans the axes from `first` on. The result is None unless every tensor is dense, holds
     floats, and is not broadcast within a row.

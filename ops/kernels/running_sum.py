@@ -1,4 +1,4 @@
-"""The kernel for running sums, which scans segments of an axis after it has scanned their sums."""
+"""The kernel for cumulative sums along an axis, as a scan over segments of that axis."""
 
 import math
 from dataclasses import dataclass
@@ -39,9 +39,9 @@ class RunningSumOp(Op):
             self._plan_transposed(builder)
             return
         team = Team.of(longest, inner, FIELD_BYTES, builder.target)
-        share = min(
-            MAX_SHARE, (longest if longest < length else length + team.size - 1) // team.size
-        )
+        # A segment may overhang the end of the axis, but not what a binding holds.
+        most_each = longest // team.size if longest < length else ceil_div(length, team.size)
+        share = min(MAX_SHARE, most_each)
         segment = team.size * share
         shape = outer, ceil_div(length, segment), inner
         strides = length * inner, segment * inner, 1
@@ -86,7 +86,7 @@ class RunningSumOp(Op):
         return before
 
     def _plan_transposed(self, builder: PlanBuilder) -> None:
-        """Plan the sums on a copy with the axis last, as no binding holds two of its elements."""
+        """Plan the sums on a transposed copy, for an axis whose stride exceeds a binding."""
         outer, length, inner = shape = self.dst.shape
         plain, transposed = (length * inner, inner, 1), (length * inner, 1, length)
         rows = {n: TensorInfo((outer * inner, length, 1), i.dtype) for n, i in self.tensors.items()}

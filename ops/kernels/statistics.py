@@ -91,7 +91,7 @@ class ReduceOp(Op):
     def _plan_values(
         self, builder: PlanBuilder, function: str, value: Expression, dst: TensorInfo, buffer: str
     ) -> None:
-        """Reduce `value` into the named buffer, by way of scratch unless it is fused."""
+        """Plan the reduction of `value` into `buffer`. An unfused value goes to scratch first."""
         src, plane = self.inputs["src"], Plane(buffer, dst.dtype.name)
         if self._is_fused:
             plan_reduction(builder, function, src, self.axes, plane, self.score_fault, term=value)

@@ -1,4 +1,4 @@
-"""Mends the ATen operators that PyTorch's exporter gets wrong, or writes as `Model` cannot run."""
+"""Rewrites the ATen operators whose export to ONNX would be wrong, or unsupported by `Model`."""
 
 import itertools
 import math
@@ -59,7 +59,7 @@ def arguments_of(node: Any) -> dict[str, Any]:
 
 
 def _needs_float64(size: Any, factor: Any) -> bool:
-    """Return whether a size may be scaled to another in ONNX, where the factor is a float32."""
+    """Return whether rounding a scale factor to float32, as ONNX does, may change the new size."""
     if not isinstance(factor, float) or (narrow := float(np.float32(factor))) == factor:
         return False
     if not isinstance(size, int):

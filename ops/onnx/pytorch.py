@@ -85,7 +85,7 @@ def _compiled(code: str) -> Any:
 
 @contextmanager
 def quietly() -> Iterator[None]:
-    """Hide what PyTorch's exporters print, warn of and log in the block."""
+    """Hide the warnings and log messages of PyTorch's exporters in the block."""
     loggers = [logging.getLogger(name) for name in NOISY]
     levels = [logger.level for logger in loggers]
     try:
@@ -186,14 +186,19 @@ def _with_dynamo(
     ]
     results = tree_unflatten(leaves, captured.call_spec.out_spec)
     model = _with_names_of(results, program.model_proto)
-    traced = {node.name: node.meta["val"] for node in captured.graph.find_nodes(op="placeholder")}
-    for given in model.graph.input if free is not None else ():
-        for dim, size in zip(
-            given.type.tensor_type.shape.dim, traced[given.name].shape, strict=True
-        ):
-            if not has_free_symbols(size):  # It keeps its symbol, although the module has fixed it.
-                dim.dim_value = int(size)
+    if free is not None:
+        _declare_fixed_sizes(model, captured)
     return model, SizeCondition.of(captured)
+
+
+def _declare_fixed_sizes(model: Any, program: Any) -> None:
+    """Replace an input's symbolic size by its number, where the module takes no other."""
+    traced = {node.name: node.meta["val"] for node in program.graph.find_nodes(op="placeholder")}
+    for given in model.graph.input:
+        dims = given.type.tensor_type.shape.dim
+        for dim, size in zip(dims, traced[given.name].shape, strict=True):
+            if not has_free_symbols(size):
+                dim.dim_value = int(size)
 
 
 def _by_tracing(module: Any, arguments: tuple[Any, ...]) -> tuple[Any, SizeCondition]:

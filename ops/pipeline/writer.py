@@ -1,4 +1,4 @@
-"""Writes one case's files while the next case runs, and keeps the notes on both in order."""
+"""Writes one case's files while the next case runs, and keeps their log messages in order."""
 
 import logging
 import threading

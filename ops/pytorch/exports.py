@@ -1,4 +1,4 @@
-"""Exports graphs with free sizes, and keeps what was made of each for the sizes that it suits."""
+"""Runs `torch.export` with dynamic shapes, and caches the results by their valid sizes."""
 
 from collections.abc import Callable, Sequence
 from typing import Any

@@ -124,7 +124,7 @@ class ExportedModel:
         return loaded.model.run(inputs)
 
     def _load(self, weights: Mapping[str, Any]) -> _Loaded:
-        """Make a copy of the weights the graph's constants, and keep it as long as they exist."""
+        """Copy the weights into the ONNX graph as constants, and cache it while they exist."""
         key = tuple(map(id, weights.values()))
         if self._loaded.pop(key, None) is None:
             for tensor in weights.values():
@@ -162,7 +162,7 @@ def _as_array(value: Any) -> Any:
 
 
 def _have_same_bits(first: Any, second: Any) -> bool:
-    """Compare two tensors in the widest words that they allow, which is several times as fast."""
+    """Return whether two tensors are bitwise equal. Comparing up to 8 bytes at once is faster."""
     first, second = (x.detach().contiguous().view(-1).view(torch.uint8) for x in (first, second))
     words = f"i{np.gcd(first.nbytes, 8)}"
     return bool(
