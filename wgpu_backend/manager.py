@@ -5,8 +5,9 @@ from __future__ import annotations
 import functools
 import sys
 import threading
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from contextlib import AbstractContextManager, nullcontext, suppress
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -25,6 +26,8 @@ from .transfer import Transfers
 
 MAX_PIPELINES = 256
 MAX_BIND_GROUPS = 1024
+
+Bound = TypeVar("Bound")
 
 
 class DeviceManager:
@@ -47,10 +50,13 @@ class DeviceManager:
         self._pipelines: Cache[str, Callable[[], ComputePipeline]] = Cache(MAX_PIPELINES)
         bind_groups: Cache[tuple[Handle, tuple[BufferRange, ...]], Handle] = Cache(MAX_BIND_GROUPS)
         self._bind_groups = bind_groups
+        bound: Cache[tuple[Hashable, tuple[Handle, ...]], Any] = Cache(MAX_BIND_GROUPS)
+        self._bound = bound
 
         # Not a method: without a cycle, a dropped manager frees its device at once.
         def forget(buffers: set[Handle]) -> None:
             bind_groups.discard(lambda key: any(buffer in buffers for buffer, _, _ in key[1]))
+            bound.discard(lambda key: not buffers.isdisjoint(key[1]))
 
         # Only a discrete GPU has memory of its own, and a bus to keep busy.
         is_discrete = self.adapter.kind == "discrete"
@@ -154,11 +160,20 @@ class DeviceManager:
             key = layout, ranges
             return self._bind_groups.get(key, lambda: self.connection.create_bind_group(*key))
 
+    def bound(self, key: Hashable, buffers: tuple[Handle, ...], bind: Callable[[], Bound]) -> Bound:
+        """Return the commands that `bind` makes, cached until one of their buffers is released.
+
+        Hold the lock.
+        """
+        commands: Bound = self._bound.get((key, buffers), bind)
+        return commands
+
     def record(self, batch: Iterable[tuple[Command, int]]) -> None:
         """Enqueue commands, each paired with its cost in multiply-adds."""
         with self.lock, self._reentry_guard():
             for command, work in batch:
                 self._queue.record(command, work)
+            self._queue.submit_early()
 
     def submit(self) -> None:
         """Submit the enqueued commands, without waiting for them to finish."""

@@ -13,8 +13,8 @@ from .runtimes.connection import OUT_OF_MEMORY, Connection
 MAX_IDLE_BUFFERS = 64
 # What the pool leaves of a card's memory for the desktop, the driver and the staging buffers.
 RESERVED_BYTES = 2**29
-# Idle buffers may take this share of the rest.
-IDLE_SHARE = 1 / 8
+# The shares of the rest between which the limit on idle buffers lies.
+IDLE_SHARES = 1 / 32, 1 / 8
 # The callback that drops released buffers from any cache, which would keep them alive.
 Forget = Callable[[set[Handle]], None]
 
@@ -55,7 +55,11 @@ class Pool:
         self._queue = queue
         card = connection.card_bytes or math.inf
         self._room = max(card - RESERVED_BYTES, card / 2)
-        self._capacity = min(capacity, self._room * IDLE_SHARE)
+        if connection.card_bytes:
+            least, most = (self._room * share for share in IDLE_SHARES)
+            self._capacity = min(max(capacity, least), most)
+        else:
+            self._capacity = capacity
         self._forget = forget
         # The pool also holds the handles in use. Otherwise the garbage collector could free one
         # that is part of a reference cycle just as it returns to the pool.

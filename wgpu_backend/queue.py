@@ -16,6 +16,9 @@ from .tally import Tally
 # Enough to share out the cost of a submission, and few enough that the GPU starts early.
 MAX_COMMANDS = 128
 INBOX_BYTES = 2**20
+# The least work that is submitted early. A fast GPU needs about as long for it as the host needs
+# for a submission.
+LEAST_EARLY_WORK = 2**29
 
 # How many full submissions the host may run ahead. Ctrl-C cannot cancel them, and lavapipe blocks
 # a submission until the previous one is done, in a wait that Ctrl-C cannot interrupt.
@@ -65,6 +68,14 @@ class Queue:
         self._make_room(work)
         self._commands.append(command)
         self._work += work
+
+    def submit_early(self) -> None:
+        """Submit the current batch if the device may soon be idle without it.
+
+        The batches after a wait grow with the work since then, so they stay few.
+        """
+        if self._work >= max(LEAST_EARLY_WORK, (self._pace.submitted - self._pace.finished) // 3):
+            self.submit()
 
     def write(self, buffer: Handle, data: NDArray[np.uint8]) -> None:
         """Upload at most `inbox_size` bytes to the start of a buffer, without waiting.

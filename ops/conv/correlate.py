@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -80,6 +80,8 @@ class CorrelateOp(Op):
     """
 
     pad: Op
+
+    has_plan: ClassVar[bool] = False
 
     def plan(self, builder: PlanBuilder) -> None:
         """Raise NotImplementedError, since `run` plans the pad and the convolution apart."""

@@ -145,3 +145,8 @@ def is_dense(array: object) -> bool:
     Transfers can use the memory of such an array directly.
     """
     return isinstance(array, np.ndarray) and array.flags.c_contiguous and array.dtype.isnative
+
+
+def without_memory(shape: tuple[int, ...]) -> Array:
+    """Return an array of this shape that takes no memory, to apply NumPy's rules for shapes to."""
+    return np.ndarray(shape, bool, b"\0", strides=(0,) * len(shape))

@@ -10,7 +10,7 @@ from wgpu_backend.errors import ValidationError
 from wgpu_backend.memory import Buffer
 
 from .device import Device
-from .faults import merged
+from .faults import NO_REPORTS, merged
 from .plan import FAULTS, Band, Dispatch, Plan, PlanBuilder, Step, Target
 from .program import Commands, Program
 from .splitting import Box, Region, Shape, slices_of
@@ -28,6 +28,8 @@ class Instance:
         program.compiled()
         self.packed = program.allocate(program.plan.packed)
         self._fault_log = device._fault_log if program.finds_faults else None
+        log = {FAULTS.name: self._fault_log.buffer} if self._fault_log else {}
+        self._own_buffers = self.packed | log
         self._packed_from = program.plan.packed_from
         self._packed_versions: list[int] | None = None
 
@@ -42,18 +44,20 @@ class Instance:
         Scratch that is not among them is borrowed from the buffer pool and returned at once.
         Commands that use such scratch are valid only until the next allocation.
         """
-        scratch = {n: size for n, size in self.program.plan.scratch.items() if n not in storages}
-        return self.program.bind(self._buffers(storages) | self.program.allocate(scratch))
+        buffers = self._buffers(storages)
+        if scratch := self.program.plan.scratch:
+            buffers |= self.program.allocate({n: scratch[n] for n in scratch if n not in storages})
+        return self.program.bind_again(buffers)
 
     def run(self, storages: Storages, commands: Commands | None = None) -> None:
         """Enqueue a run, and give dst the fault reports of the inputs and of the run itself."""
-        reports = [each.reports for name, each in storages.items() if name != "dst"]
+        reports = [x.reports for name, x in storages.items() if x.reports and name != "dst"]
         if self._fault_log:
             self._fault_log.start()
         self.enqueue(storages, commands)
         if self._fault_log:
             reports.append(self._fault_log.report())
-        storages["dst"].reports = merged(reports)
+        storages["dst"].reports = merged(reports) if reports else NO_REPORTS
 
     def enqueue(
         self,
@@ -107,8 +111,10 @@ class Instance:
         self.device._manager.record(filter(None, commands))
 
     def _buffers(self, storages: Storages) -> dict[str, Buffer]:
-        log = {FAULTS.name: self._fault_log.buffer} if self._fault_log else {}
-        return {name: storage.buffer for name, storage in storages.items()} | self.packed | log
+        buffers = self._own_buffers.copy()
+        for name, storage in storages.items():
+            buffers[name] = storage.buffer
+        return buffers
 
 
 @dataclass(frozen=True)
@@ -132,6 +138,8 @@ class Op(ABC):
 
     # The inputs that dst may share its memory with.
     may_overwrite: ClassVar[tuple[str, ...]] = ()
+    # False for an Op that has no plan, since its `run` runs other Ops.
+    has_plan: ClassVar[bool] = True
 
     @abstractmethod
     def plan(self, builder: PlanBuilder) -> None:

@@ -1,5 +1,6 @@
 """Compiles a plan's shaders, and binds its steps to buffers as commands for the queue."""
 
+import operator
 from collections.abc import Mapping
 from contextvars import ContextVar
 from typing import NamedTuple
@@ -16,6 +17,7 @@ from .templates import render
 
 # Inside `tune()`, an Op may get another program than it had before.
 IS_TUNING = ContextVar("is_tuning", default=False)
+_HANDLE, _OFFSET = operator.attrgetter("handle"), operator.attrgetter("offset")
 
 
 class CompiledDispatch(NamedTuple):
@@ -46,6 +48,8 @@ class Program:
         self.plan = plan
         self._manager = manager
         self._constants = {name: self._upload(data) for data, name in plan.constants.items()}
+        self._constant_handles = tuple(map(_HANDLE, self._constants.values()))
+        self._identity = object()  # A cache key that does not keep the constants alive.
         self._compiled: tuple[list[CompiledStep], list[CompiledStep]] | None = None
         dispatches = [step for step in (*plan.packing, *plan.steps) if isinstance(step, Dispatch)]
         self.finds_faults = any(FAULTS in step.ranges.values() for step in dispatches)
@@ -67,6 +71,12 @@ class Program:
         """Return the commands for the plan's steps, or for its `packing`, on these buffers."""
         buffers = {**buffers, **self._constants}
         return [self._bind(step, buffers) for step in self.compiled()[0 if packing else 1]]
+
+    def bind_again(self, buffers: Mapping[str, Buffer]) -> Commands:
+        """Return the commands that `bind` gave for the same buffers, as in a loop, or bind anew."""
+        key = self._identity, *buffers, *map(_OFFSET, buffers.values())
+        handles = *map(_HANDLE, buffers.values()), *self._constant_handles
+        return self._manager.bound(key, handles, lambda: self.bind(buffers))
 
     def _upload(self, data: bytes) -> Buffer:
         buffer = self._manager.allocate(len(data))

@@ -16,7 +16,7 @@ from wgpu_backend.errors import ValidationError
 from wgpu_backend.limits import buffer_size
 from wgpu_backend.memory import Buffer
 
-from .arrays import as_array, as_bytes
+from .arrays import as_array, as_bytes, without_memory
 from .checks import error_prefix
 from .device import Device, check_device, default_device
 from .faults import NO_REPORTS, raise_faults
@@ -275,8 +275,7 @@ class Tensor:
         """
         with error_prefix("Tensor.reshape"):
             try:
-                # An array without memory, so that NumPy's rules apply.
-                sizes = np.broadcast_to(False, self.shape).reshape(shape).shape
+                sizes = without_memory(self.shape).reshape(shape).shape
             except (TypeError, ValueError) as error:
                 raise ValidationError(f"{self.shape} cannot become {shape!r}: {error}") from None
             quantization = _quantization_for(sizes, self._info)

@@ -16,7 +16,7 @@ from ..core.op import Instance, Storages
 from ..core.plan import Dispatch, Step
 from ..core.program import Commands, Program
 from ..core.splitting import ceil_div
-from ..core.tensor import Storage, Tensor, allocate, tensors_among, view_of
+from ..core.tensor import Storage, Tensor, allocate, view_of
 from ..host.progress import Advance, Progress, reporting, work_per_step
 from ..host.results import ResultQueue
 from ..host.sources import new_result, store, upload
@@ -99,6 +99,8 @@ class Executable:
         plans = [node.instance.program.plan for node in self.nodes]
         self._work = sum(_work_of(step) for plan in plans for step in plan.steps)
         self.is_paused = False
+        refs = (ref for ref in graph.outputs.values() if isinstance(ref, Ref))
+        self._results = {ref.slot: ref.info.nbytes for ref in refs}.items()
 
     def run(self, inputs: Mapping[str, Tensor | Array], steps: Steps | None = None) -> Arrays:
         """Run the graph on arrays or this device's Tensors, and return arrays.
@@ -119,13 +121,14 @@ class Executable:
         self, inputs: Mapping[str, Tensor | Array], steps: Steps | None = None
     ) -> dict[str, Tensor]:
         """Run the graph, and return Tensors without waiting. No later run overwrites them."""
-        refs = {name: ref for name, ref in self._outputs.items() if isinstance(ref, Ref)}
-        fresh = {ref.slot: allocate(ref.info, self._device)._storage for ref in refs.values()}
+        device = self._device
+        fresh = {slot: Storage(device, device._manager.allocate(n)) for slot, n in self._results}
         memory, reports = self._enqueue(inputs, fresh, steps)
         for storage in fresh.values():
             storage.reports = reports
-        for name, given in tensors_among(inputs).items():
-            if (slot := self._inputs[name].slot) in fresh:  # This input is an output too.
+        for name, given in inputs.items():
+            # An input may be an output too.
+            if (slot := self._inputs[name].slot) in fresh and isinstance(given, Tensor):
                 memory[slot] = given.astype(given.dtype)._storage
         return {
             name: view_of(memory[each.slot], each.info)
@@ -191,13 +194,15 @@ class Executable:
         Slots lie in the arenas, except for those in `outside` and for inputs that are Tensors.
         """
         own, bound = self._bound = self._bound or self._bind()
-        tensors = tensors_among(inputs).items()
-        outside = {**outside, **{self._inputs[name].slot: each._storage for name, each in tensors}}
+        outside, reports = dict(outside), [self._constant_reports]
+        for name, given in inputs.items():
+            slot = self._inputs[name].slot
+            if isinstance(given, Tensor):
+                outside[slot] = given._storage
+                reports.append(given._storage.reports)
+            else:
+                outside.get(slot, own[slot]).write(as_bytes(given))
         memory = own | outside
-        for name, array in inputs.items():
-            if not isinstance(array, Tensor):
-                memory[self._inputs[name].slot].write(as_bytes(array))
-        reports = [self._constant_reports, *(each._storage.reports for _, each in tensors)]
         if self._fault_log:
             self._fault_log.start()
         if not (outside or steps) and all(node.instance.only_enqueues for node in self.nodes):

@@ -46,6 +46,7 @@ def call(
     list_type: ListType | None = like_arrays,
     returns: Literal["like first array", "like src", "tensor"] = "like first array",
     run: Callable[[Call], Any] = evaluate,
+    always_run: bool = False,
 ) -> Any:
     """Check a function's arguments, and run its Op whole, in slabs or lazily.
 
@@ -62,11 +63,12 @@ def call(
             first operand that has a dtype is one, and otherwise an array. "like src" follows the
             first operand, and keeps a Dask array lazy. "tensor" always gives a Tensor.
         run: A replacement for `evaluate`, for an Op that streams large arrays in its own way.
+        always_run: Whether `run` is needed even if all the operands are Tensors.
 
     Returns:
         `out`, or else a new result of the kind that `returns` chooses.
     """
-    is_plain = out is None and progress is False and device is None and run is evaluate
+    is_plain = out is None and progress is False and device is None and not always_run
     if is_plain and (result := run_on_tensors(checker, given, options)) is not None:
         return result
     with error_prefix(checker.name):

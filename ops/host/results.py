@@ -13,7 +13,7 @@ from wgpu_backend.errors import ValidationError
 from ..core.arrays import as_bytes, copy_into, is_dense
 from ..core.device import Device
 from ..core.faults import NO_REPORTS, Reports, merged, raise_faults
-from ..core.op import Op
+from ..core.op import Op, checker
 from ..core.plan import PlanBuilder
 from ..core.splitting import Box, Shape, dense_strides, dot, shape_of
 from ..core.tensor import Tensor, allocate, common_device, tensors_among, view_of
@@ -23,6 +23,7 @@ from ..kernels.expression import Expression
 from ..kernels.strided import Placement, plan_move
 from .out import check_no_overlap, check_out
 from .progress import Advance
+from .remembering import run_on_tensor
 from .sources import new_result, slab_bytes, view
 
 # The most host memory that pending downloads may take, in slabs.
@@ -152,20 +153,21 @@ def widened(tensor: Tensor, dtype: np.dtype[Any]) -> Tensor:
     """
     if tensor.dtype == dtype and tensor.info.quantization is None:
         return tensor
-    value = Expression.input("src", tensor.dtype)
     is_refused = dtype.name in ("bool", "float64") or dtype.itemsize < tensor.dtype.itemsize
     if is_refused and tensor.dtype != dtype:
         raise ValidationError(f"a result cannot become {dtype} on the device. Take it on the host.")
-    if dtype.kind == "f" and value.kind != "f":
-        tensor = _cast(tensor, value.as_kind("f"), dtype)
+    if dtype.kind == "f" and tensor.dtype.kind != "f":
+        tensor = run_on_tensor(_check_widening, tensor, dtype)
     elif tensor.dtype.itemsize < dtype.itemsize:
-        tensor = _cast(tensor, value, np.dtype(f"i{dtype.itemsize}"))
+        tensor = run_on_tensor(_check_widening, tensor, np.dtype(f"i{dtype.itemsize}"))
     return view_of(tensor._storage, TensorInfo(tensor.shape, dtype))
 
 
-def _cast(tensor: Tensor, value: Expression, dtype: np.dtype[Any]) -> Tensor:
-    op = ElementwiseOp({"src": tensor.info}, TensorInfo(tensor.shape, dtype), value, name="Cast")
-    return op.run({"src": tensor}, tensor.device)
+@checker("Cast")
+def _check_widening(infos: Infos, dtype: np.dtype[Any]) -> Op:
+    value = Expression.input("src", infos["src"].dtype)
+    value = value.as_kind("f") if dtype.kind == "f" else value
+    return ElementwiseOp(infos, TensorInfo(infos["src"].shape, dtype), value)
 
 
 @dataclass(frozen=True)

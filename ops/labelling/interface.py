@@ -58,7 +58,7 @@ def label(
         2
     """
     arguments = {"array": array}, connectivity, out, progress, device
-    labels, count = call(check_label, *arguments, list_type=None, run=run_labelling)
+    labels, count = call(check_label, *arguments, list_type=None, run=run_labelling, always_run=True)
     return labels, count
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from wgpu_backend.errors import ValidationError
 
 from ..core.arrays import as_array
-from ..core.checks import broadcast_shape, error_prefix, require
+from ..core.checks import broadcast_shape, require
 from ..core.device import Device
 from ..core.op import Checker, Op, checker
 from ..core.splitting import Shape
@@ -18,6 +18,7 @@ from ..core.tensor import Tensor
 from ..core.tensor_info import LARGEST_FLOAT32, Infos, TensorInfo
 from ..host.call import call
 from ..host.progress import Progress
+from ..host.remembering import run_on_tensor
 from ..host.sources import Data
 from ..kernels import expression, formulas
 from ..kernels.elementwise import ElementwiseOp
@@ -26,6 +27,7 @@ from .checks import check_computed
 from .movement import SliceInfo, check_slice
 
 Formula = Callable[..., Expression]
+OPERANDS = "src", "other"
 
 ARITHMETIC: dict[str, Formula] = {
     "+": operator.add,
@@ -125,9 +127,11 @@ def _common_type(given: Mapping[str, TensorInfo | float]) -> np.dtype[Any]:
 
 def operate(symbol: str, *operands: Tensor | float) -> Tensor:
     """Apply one of Python's operators to Tensors and plain numbers."""
-    named = dict(zip(("src", "other"), operands, strict=False))
-    tensors = {name: each for name, each in named.items() if isinstance(each, Tensor)}
-    numbers = tuple((name, None if name in tensors else each) for name, each in named.items())
+    tensors, numbers = {}, []
+    for name, each in zip(OPERANDS, operands, strict=False):
+        if isinstance(each, Tensor):
+            tensors[name] = each
+        numbers.append(None if name in tensors else each)
     result: Tensor = call(_checker_of(symbol), tensors, numbers, None, False, None)
     return result
 
@@ -136,11 +140,12 @@ def operate(symbol: str, *operands: Tensor | float) -> Tensor:
 def _checker_of(symbol: str) -> Checker:
     """Return the Checker of a Python operator on Tensors, such as "+".
 
-    Its options are a pair for each operand: its name, and its value if it is a number, or None.
+    Its options have the value of each operand that is a number, and None for each Tensor.
     """
 
-    def check(infos: Infos, numbers: Sequence[tuple[str, float | None]]) -> Op:
-        given = {name: infos[name] if number is None else number for name, number in numbers}
+    def check(infos: Infos, numbers: Sequence[float | None]) -> Op:
+        named = zip(OPERANDS, numbers, strict=False)
+        given = {name: infos[name] if number is None else number for name, number in named}
         return check_elementwise(infos, _result_of(symbol, given))
 
     return Checker(f"Tensor {symbol}", check)
@@ -175,18 +180,18 @@ def _result_of(symbol: str, given: Mapping[str, TensorInfo | float]) -> Computed
 
 def cast(tensor: Tensor, dtype: Any) -> Tensor:
     """Return a copy of a Tensor converted to `dtype`. A cast to the same type keeps every bit."""
-    with error_prefix("Tensor.astype"):
-        wanted = TensorInfo((), dtype).dtype
-        if tensor.dtype == np.float64 and wanted.kind != "f":
-            raise ValidationError(
-                f"a float64 can be read only as a float32, which may give another {wanted}. "
-                "Convert it with NumPy, or call .astype('float32') first."
-            )
-        if wanted == tensor.dtype:
-            op = check_slice({"src": tensor.info}, SliceInfo(()))
-        else:
-            op = check_cast({"src": tensor.info}, dtype)
-    return op.run({"src": tensor}, tensor.device)
+    return run_on_tensor(_check_astype, tensor, dtype)
+
+
+@checker("Tensor.astype")
+def _check_astype(infos: Infos, dtype: Any) -> Op:
+    src, wanted = infos["src"].dtype, TensorInfo((), dtype).dtype
+    if src == np.float64 and wanted.kind != "f":
+        raise ValidationError(
+            f"a float64 can be read only as a float32, which may give another {wanted}. "
+            "Convert it with NumPy, or call .astype('float32') first."
+        )
+    return check_slice(infos, SliceInfo(())) if wanted == src else check_cast(infos, dtype)
 
 
 @checker("Where")

@@ -7,6 +7,7 @@ import numpy as np
 
 from wgpu_backend.errors import ValidationError
 
+from ..core.arrays import without_memory
 from ..core.checks import require
 from ..core.device import Device
 from ..core.op import Op, checker
@@ -132,11 +133,10 @@ def indexed(tensor: Tensor, key: Any) -> Tensor:
             "Tensor: an index takes integers, slices, None and ... For arrays of positions use "
             "gather(), and for a mask where()."
         )
-    # An array without memory, so that NumPy's rules and its IndexError apply.
-    shape = np.shape(np.broadcast_to(False, tensor.shape)[parts])
+    shape = without_memory(tensor.shape)[parts].shape  # NumPy's rules and its IndexError apply.
     slices = [
         slice(int(x), int(x) + 1 or None) if is_integer(x) else x for x in parts if x is not None
     ]
     result: Tensor = strided_slice(tensor, slices)
     result._storage.is_selection = True
-    return result.reshape(shape)
+    return result if result.shape == shape else result.reshape(shape)

@@ -2,17 +2,18 @@
 
 import functools
 import threading
-from collections.abc import Collection, Hashable, Mapping
-from typing import Any
+from collections.abc import Callable, Collection, Hashable, Mapping
+from typing import Any, NamedTuple, cast
 
 from wgpu_backend.cache import Cache
-from wgpu_backend.errors import ValidationError
+from wgpu_backend.errors import OutOfMemoryError, ValidationError
 
 from ..core.device import Device
 from ..core.splitting import whole_box
 from ..core.tensor import Tensor
 from ..core.tensor_info import Infos, TensorInfo
 from ..core.vocabulary import setting
+from ..graph.executable import Executable
 from ..graph.labels import unsigned
 from ..graph.plans import MAX_PLANS, ExecutableCache, out_of_memory_advice
 from ..host.results import ResultQueue, results_for, widened
@@ -25,6 +26,14 @@ from .specs import InputSignature, Spec
 from .tracing import Tracer
 
 
+class _LastCall(NamedTuple):
+    """What a run from Tensors to Tensors found out, which holds for all inputs like its own."""
+
+    inputs: list[tuple[str, TensorInfo]]
+    executable: Callable[[], Executable]
+    outputs: Infos
+
+
 class Runner:
     """An ONNX graph on one device, with the executables cached for its input shapes."""
 
@@ -35,6 +44,7 @@ class Runner:
         self._describing = threading.Lock()
         self._output_infos: Cache[Hashable, Infos] = Cache(MAX_PLANS)
         self._variants: Cache[tuple[Spec, ...], Runner] = Cache(MAX_PLANS)
+        self._last_call: _LastCall | None = None
 
     def with_inputs(self, names: Collection[str]) -> "Runner":
         """Return the runner for these inputs, some of which may replace initializers."""
@@ -92,6 +102,28 @@ class Runner:
         with out_of_memory_advice(_try_windows()):
             return self._run_whole(inputs, feeds, options, given)
 
+    def run_again(self, inputs: object) -> dict[str, Tensor] | None:
+        """Run from Tensors to Tensors without any checks, if they are like those of the last run.
+
+        Otherwise return None. The run has no options but `on_device`.
+        """
+        if (last := self._last_call) is None or self._described(inputs) != last.inputs:
+            return None
+        try:
+            with self.device._manager.lock:
+                tensors = last.executable().run_on_device(cast(Mapping[str, Tensor], inputs))
+        except (OutOfMemoryError, ValidationError):  # `run` will raise these with its advice.
+            return None
+        return {name: widened(tensors[name], info.dtype) for name, info in last.outputs.items()}
+
+    def _described(self, inputs: object) -> list[tuple[str, TensorInfo]] | None:
+        """Return each input's name and TensorInfo, or None unless all are this device's Tensors."""
+        if not isinstance(inputs, dict):
+            return None
+        device = self.device
+        own = [(n, x._info) for n, x in inputs.items() if type(x) is Tensor and x.device is device]
+        return own if len(own) == len(inputs) else None
+
     def _run_whole(
         self,
         inputs: Mapping[str, Source],
@@ -116,6 +148,8 @@ class Runner:
             with reporting as (steps, _), manager.lock:
                 if on_device:
                     tensors = executable().run_on_device(shared, steps)
+                    described = None if feeds.on_host or options.argmax else self._described(inputs)
+                    self._last_call = _LastCall(described, executable, infos) if described else None
                     return {n: widened(tensors[n], info.dtype) for n, info in infos.items()}
                 arrays = executable().run(shared, steps)
             return {n: arrays[n].astype(info.dtype, copy=False) for n, info in infos.items()}
