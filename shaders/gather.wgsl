@@ -2,7 +2,7 @@
 //
 // Layout:  src, indices and dst have a stride for each axis of the box. The indices of one element
 //          lie side by side, and each moves it along an axis of src's own.
-// Threads: one for each element of dst.
+// Threads: one for `turns` elements of dst, whose loads wait for memory together.
 //
 // A src that is larger than a binding takes a dispatch for each part, which skips what lies elsewhere.
 
@@ -22,6 +22,7 @@ $$ endfor
 
 @group(0) @binding({{ slot() }}) var<uniform> params: Params;
 var<private> has_overflowed: bool = false;
+var<private> has_bad_index: bool = false;
 {{ declare_input("src", dtype, 1) }}
 {{ declare_input("indices", index_dtype, 1) }}
 {{ declare_output("dst", dtype, 1) }}
@@ -29,8 +30,8 @@ $$ if not indices_in_range
 $$   include "common/faults.wgsl"
 $$ endif
 
-{{ entry_point(threads) }} {
-{{ own_index(threads) }}
+// Where an element of dst comes from within the bound part of src, and where it goes.
+fn places_of(index: u32) -> vec2u {
 {{ coordinates("index", 0, rank) }}
     let first = params.indices_base + {{ offset("indices", 0, rank) }};
     var source = {{ offset("src", 0, rank) }} - params.part_start;
@@ -43,10 +44,27 @@ $$ for number in range(tuple_length)
         source += position * params.chosen_{{ number }}.y;
     }
 $$ endfor
-$$ if not indices_in_range
-    record_fault({{ Fault.BAD_INDEX | int }}u, !is_inside || has_overflowed);
-$$ endif
-    if is_inside && source < params.part_length {
-        store_dst(params.dst_base + {{ offset("dst", 0, rank) }}, load_src(params.src_base + source));
+    has_bad_index = has_bad_index || !is_inside;
+    return vec2u(select(params.part_length, source, is_inside), params.dst_base + {{ offset("dst", 0, rank) }});
+}
+
+{{ entry_point(threads) }} {
+    let first = workgroup_index(id, grid) * {{ turns * threads }}u + thread;
+    if first >= params.count {
+        return;
     }
+$$ for turn in range(turns)
+    let places_{{ turn }} = places_of(min(first + {{ turn * threads }}u, params.count - 1u));
+$$ endfor
+$$ for turn in range(turns)
+    let value_{{ turn }} = load_src(params.src_base + min(places_{{ turn }}.x, params.part_length - 1u));
+$$ endfor
+$$ for turn in range(turns)
+    if first + {{ turn * threads }}u < params.count && places_{{ turn }}.x < params.part_length {
+        store_dst(places_{{ turn }}.y, value_{{ turn }});
+    }
+$$ endfor
+$$ if not indices_in_range
+    record_fault({{ Fault.BAD_INDEX | int }}u, has_bad_index || has_overflowed);
+$$ endif
 }

@@ -7,7 +7,7 @@
 $$ from "common/elements.wgsl" import declare_input, declare_output, wide_type with context
 $$ from "common/strided.wgsl" import strided_params, coordinates, offset
 $$ include "common/expression.wgsl"
-$$ set dtypes, width = dict(dtypes), 1
+$$ set dtypes, lanes = dict(dtypes), 1
 $$ set inputs = dtypes | reject("eq", "dst") | list
 
 struct Params {
@@ -32,14 +32,6 @@ $$ for name in inputs
 $$ endfor
 {{ declare_output("dst", dtypes.dst, load_width) }}
 
-fn state_of_load(own: {{ wide_type("float32", load_width) }}) -> State {
-$$ if load_width == 4
-    return merge(merge(state_of(own.x, 0u), state_of(own.y, 0u)), merge(state_of(own.z, 0u), state_of(own.w, 0u)));
-$$ else
-    return state_of(own, 0u);
-$$ endif
-}
-
 {{ entry_point(team.threads) }} {
     // A team past the last must still meet the barriers.
     let row = workgroup_index(id, grid) * {{ team.outputs }}u + team_of(thread);
@@ -50,13 +42,16 @@ $$ endfor
     let length = params.size_{{ rank - 1 }};
 $$ for turn in range(loads)
     let place_{{ turn }} = member_of(thread) + {{ turn }}u * TEAM;
-    let own_{{ turn }} = load_input_0(input_0_base + min(place_{{ turn }}, length - 1u));
+    let is_inside_{{ turn }} = place_{{ turn }} < length;
+    let own_{{ turn }} = load_input_0(input_0_base + select(place_0, place_{{ turn }}, is_inside_{{ turn }}));
 $$ endfor
-    var own = state_of_load(own_0);
-$$ for turn in range(1, loads)
-    if place_{{ turn }} < length {
-        own = merge(own, state_of_load(own_{{ turn }}));
-    }
+    var own = no_state();
+$$ for turns in range(loads) | batch(4 // load_width)
+    own = merge(own, state_of_four(
+        vec4({% for turn in turns %}own_{{ turn }}, {% endfor %}{{ "own_0, " * (4 - turns | length) if load_width == 1 }}),
+        vec4u(0),
+        vec4({% for turn in turns %}is_inside_{{ turn }}, {% endfor %}{{ "false, " * (4 - turns | length) if load_width == 1 }}),
+    ));
 $$ endfor
     let states = merged_in_team(thread, States(own));
     if member_of(thread) == 0u {
@@ -67,7 +62,7 @@ $$ endfor
     let state = row_states[team_of(thread)][0];
 $$ set read = expression.terms | selectattr("function", "eq", "input") | map(attribute="value") | sort
 $$ for turn in range(loads)
-    if row < params.rows && place_{{ turn }} < length {
+    if row < params.rows && is_inside_{{ turn }} {
         let values_0 = own_{{ turn }};
 $$   for name in inputs[1:]
         let values_{{ loop.index }} = load_{{ name }}({{ name }}_base + place_{{ turn }});

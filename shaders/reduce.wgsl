@@ -3,7 +3,8 @@
 //
 // Layout:  tensors are (outer, depth, height, width, inner). A state has a tensor for each field.
 //          Strides and bases count loads, of one element or four.
-// Threads: one team for `width` neighbouring outputs along inner. Its members share out the width's taps.
+// Threads: one team for `width` neighbouring outputs along inner, or for one output in each of
+//          `planes` parts of outer. Its members share out the width's taps, and load them in batches.
 //
 // A window too large for one dispatch takes several, which carry their states over. Each
 // starts afresh, so that no sum grows long.
@@ -12,6 +13,7 @@
 
 $$ from "common/elements.wgsl" import declare_input, declare_output with context
 $$ include "common/floats.wgsl" if expression is none else "common/expression.wgsl"
+$$ set lanes, reads_elements = width * planes, inputs[0][0] == "src"
 
 struct Params {
 $$ if expression is not none
@@ -35,6 +37,10 @@ $$ endfor
     first_position: u32,  // where along the whole width the piece's part of src starts
     taps: vec3u,
     divisor: u32,  // as bits
+$$ if planes > 1
+    outer: u32,
+    part_outer: u32,  // the length of each part of outer
+$$ endif
 $$ if function == "average"
     // The box in which taps count towards the divisor.
     counted_origin: vec3u,
@@ -43,7 +49,8 @@ $$ if function == "average"
 $$ endif
 }
 
-// Each function gives no_state, state_of an element, merge, and the result_of a state.
+// Each function gives no_state, state_of_four elements, merge, and the result_of a state. Those of
+// the four that are not inside the window repeat an element that is.
 struct State {
 $$ for field, dtype in fields
     {{ field }}: {{ dtype[0] }}32,
@@ -51,7 +58,7 @@ $$ endfor
 }
 alias Number = {{ "i32" if is_integer else "f32" }};
 const LOWEST_RANK = -2147483647i - 1i;
-alias States = array<State, {{ width }}>;
+alias States = array<State, {{ lanes }}>;
 $$ include "reduce/" ~ algebra ~ ".wgsl"
 $$ include "common/team.wgsl"
 
@@ -80,31 +87,63 @@ $$ endif
 
 // How many taps of a window lie before a coordinate at this distance from its start.
 fn taps_before(distance: vec3i, taps: vec3u) -> vec3u {
-    return min((vec3u(max(distance, vec3i(0))) + params.dilation - 1u) / params.dilation, taps);
+    let length = vec3u(max(distance, vec3i(0)));
+    return min({{ "(length + params.dilation - 1u) / params.dilation" if is_dilated else "length" }}, taps);
 }
 
-fn states_at(index: u32, position: u32, weight: f32) -> States {
-$$ for name, _ in inputs
-    let {{ name }}_values = vec4(load_{{ name }}(index + params.{{ name }}_base));
-$$ endfor
-$$ if factor_dtype
-    let own_factor = load_factor(params.factor_base + position - params.first_position);
+$$ if not reads_elements
+fn if_inside(state: State, is_inside: bool) -> State {
+    if is_inside {
+        return state;
+    }
+    return no_state();
+}
+
 $$ endif
+// The states of up to four taps. `bases` has the start of their row in each plane, and `start` the
+// coordinate of tap 0 there.
+fn states_of_taps(bases: vec4u, start: u32, taps: vec4u, is_inside: vec4<bool>, filter_base: u32) -> States {
+    let coordinates = start + taps{{ " * params.dilation.z" if is_dilated }};
+$$ for tap in range(4)
+{# The compiler drops the loads that repeat the first. #}
+$$   set loaded = tap if tap < batch else 0
+$$   for name, _ in inputs
+    let {{ name }}_{{ tap }} = vec4(
+$$     for plane in range(planes)
+        load_{{ name }}(bases[{{ plane }}] + params.{{ name }}_base + coordinates[{{ loaded }}] * params.src_strides.z),
+$$     endfor
+    );
+$$   endfor
+    let weight_{{ tap }} = {{ "filters[filter_base + taps[%d]]" % loaded if function == "filter" else "1.0" }};
+$$   if factor_dtype
+    let factor_{{ tap }} = load_factor(params.factor_base + coordinates[{{ loaded }}]);
+$$   endif
+$$ endfor
     return States(
-$$ for lane in range(width)
-$$   if expression is not none
-        state_of(Number(evaluate(src_values[{{ lane }}]{{ " != 0" if inputs[0][1] == "bool" }}{{ ", own_factor" if factor_dtype }})), position),
-$$   elif inputs[0][0] == "src"
-        state_of({{ ("src_values[%d]" if is_integer else "gated(f32(src_values[%d]), weight)") % lane }}, position),
+$$ for lane in range(lanes)
+$$   if reads_elements
+        state_of_four(vec4<Number>(
+$$     for tap in range(4)
+$$       set element = "src_%d[%d]" % (tap, lane)
+$$       if expression is not none
+            Number(evaluate({{ element }}{{ " != 0" if inputs[0][1] == "bool" }}{{ ", factor_%d" % tap if factor_dtype }})),
+$$       else
+            {{ element if is_integer else "gated(f32(%s), weight_%d)" % (element, tap) }},
+$$       endif
+$$     endfor
+        ), params.first_position + coordinates, is_inside),
 $$   else
-        State({% for name, _ in inputs %}{{ name }}_values[{{ lane }}], {% endfor %}),
+        merge(merge(merge(
+$$     for tap in range(4)
+            if_inside(State({% for name, _ in inputs %}{{ name }}_{{ tap }}[{{ lane }}], {% endfor %}), is_inside[{{ tap }}]){{ ")" if tap }},
+$$     endfor
 $$   endif
 $$ endfor
     );
 }
 
 $$ if not suspends
-fn finish(index: u32, states: States, at: vec3u) {
+fn finish(position: u32, inner: u32, states: array<State, {{ width }}>, at: vec3u) {
 $$   if function == "average"
     let start = bitcast<vec3i>(params.counted_origin + at * params.stride);
     let counted = vec3f(taps_before(vec3i(params.counted_size) - start, params.all_taps) - taps_before(-start, params.all_taps));
@@ -117,7 +156,7 @@ $$   if score_fault
 $$   endif
 $$   for name, _ in outputs
 $$     set value = "result_of(states[%d], divisor)" if name == "dst" else "states[%d]." ~ name
-    store_{{ name }}(params.dst_base + index / params.inner * params.dst_stride + index % params.inner, {{ "vec4" if width == 4 }}(
+    store_{{ name }}(params.dst_base + position * params.dst_stride + inner, {{ "vec4" if width == 4 }}(
 $$     for lane in range(width)
         {{ value % lane }}{{ "," if not loop.last }}
 $$     endfor
@@ -130,11 +169,19 @@ $$ endif
     // A team past the last must still meet the barriers.
     let wanted = workgroup_index(id, grid) * {{ team.outputs }}u + team_of(thread);
     let index = min(wanted, params.count - 1u);
-    let position = index / params.inner;
-    let row = position / params.dst_size.z;
-    let plane = row / params.dst_size.y;
-    let at = vec3u(plane, row, position) % params.dst_size;
-    let base = plane / params.dst_size.x * params.src_outer_stride + index % params.inner;
+    // A division takes longer than a load, so those by 1 are left out.
+    let position = index{{ " / params.inner" if has_outputs_along[3] }};
+    let row = position{{ " / params.dst_size.z" if has_outputs_along[2] }};
+    let plane = row{{ " / params.dst_size.y" if has_outputs_along[1] }};
+    let outer = plane{{ " / params.dst_size.x" if has_outputs_along[0] }};
+    let at = vec3u(plane, row, position) - vec3u(outer, plane, row) * params.dst_size;
+    let inner = index - position * params.inner;
+$$ if planes > 1
+    let outers = outer + vec4u(0, 1, 2, 3) * params.part_outer;
+    let bases = min(outers, vec4u(params.outer - 1u)) * params.src_outer_stride + inner;
+$$ else
+    let bases = vec4u(outer * params.src_outer_stride + inner);
+$$ endif
 
 $$ if function == "filter"
     let start = bitcast<vec3i>(params.origin) + vec3i(0, 0, first_taps[at.z]);
@@ -144,26 +191,20 @@ $$ endif
     let first = taps_before(-start, params.taps);
     let end = taps_before(vec3i(params.src_size) - start, params.taps);
 
-    var states = States({{ "no_state(), " * width }});
+    var states = States({{ "no_state(), " * lanes }});
     for (var z = first.x; z < end.x; z++) {
         for (var y = first.y; y < end.y; y++) {
-            let row = bitcast<vec3u>(start) + vec3u(z, y, 0u) * params.dilation;
-            let row_base = base + dot(row, params.src_strides);
-            var x = first.z + member_of(thread);
-$$ if team.size > 1
-            // Whole batches first, so that their loads wait for memory together.
-            for (; x + 3u * TEAM < end.z; x += 4u * TEAM) {
-$$   for turn in range(4)
-                let distance_{{ turn }} = (x + {{ turn }}u * TEAM) * params.dilation.z;
-                let states_{{ turn }} = states_at(row_base + distance_{{ turn }} * params.src_strides.z, params.first_position + row.z + distance_{{ turn }}, 1.0);
-$$   endfor
-                states = merged(states, merged(merged(states_0, states_1), merged(states_2, states_3)));
-            }
-$$ endif
-            for (; x < end.z; x += TEAM) {
-                let weight = {{ "filters[at.z * params.taps.z + x]" if function == "filter" else "1.0" }};
-                let distance = x * params.dilation.z;
-                states = merged(states, states_at(row_base + distance * params.src_strides.z, params.first_position + row.z + distance, weight));
+            let corner = bitcast<vec3u>(start) + vec3u(z, y, 0u) * params.dilation;
+            let row_bases = bases + dot(corner.xy, params.src_strides.xy);
+            // A batch's loads wait for memory together.
+            for (var x = first.z + member_of(thread); x < end.z; x += {{ batch }}u * TEAM) {
+$$ for turn in range(0, batch, 4)
+                let turns_{{ turn }} = {{ turn }}u + vec4u(0, 1, 2, 3);
+                let taps_{{ turn }} = x + turns_{{ turn }} * TEAM;
+                let is_inside_{{ turn }} = select(vec4(false), taps_{{ turn }} < vec4(end.z), turns_{{ turn }} < vec4({{ batch }}u));
+                let states_{{ turn }} = states_of_taps(row_bases, corner.z, select(vec4(x), taps_{{ turn }}, is_inside_{{ turn }}), is_inside_{{ turn }}, at.z * params.taps.z);
+$$ endfor
+                states = merged(states, {{ "merged(states_0, states_4)" if batch > 4 else "states_0" }});
             }
         }
     }
@@ -172,6 +213,17 @@ $$ endif
 $$ if resumes
         states = merged(carried[index], states);
 $$ endif
-        {{ "carried[index] = states" if suspends else "finish(index, states, at)" }};
+$$ if suspends
+        carried[index] = states;
+$$ elif planes == 1
+        finish(position, inner, states, at);
+$$ else
+        let part_positions = params.part_outer * params.dst_size.x * params.dst_size.y * params.dst_size.z;
+$$   for plane in range(planes)
+        if outers[{{ plane }}] < params.outer {
+            finish(position + {{ plane }}u * part_positions, inner, array(states[{{ plane }}]), at);
+        }
+$$   endfor
+$$ endif
     }
 }

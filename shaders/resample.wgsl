@@ -1,10 +1,10 @@
 // Resamples up to three axes. Each has one tap, two linear ones, or those of a cubic spline.
 //
 // Layout:  tensors are (outer, depth, height, width, channels). Taps past an edge take the edge.
-// Threads: one for `width` neighbouring channels of dst. Strides and bases count such loads. For
-//          labels, dst has one channel: the largest of src's, so the resampled scores are never
-//          stored. If src's channels are regions, which may overlap, the last one with a positive
-//          score gives the label.
+// Threads: one for `width` neighbouring channels of dst, in each of `planes` parts of outer,
+//          which are `part_outer` long. Strides and bases count such loads. For labels, dst has one
+//          channel: the largest of src's, so the resampled scores are never stored. If src's channels
+//          are regions, which may overlap, the last one with a positive score gives the label.
 
 $$ from "common/elements.wgsl" import declare_input, declare_output, wide_type with context
 $$ include "common/floats.wgsl"
@@ -20,6 +20,8 @@ struct Params {
     dst_stride: u32,  // of a position
     src_channels: u32,
     count: u32,
+    outer: u32,
+    part_outer: u32,
 }
 
 struct Sample {
@@ -86,14 +88,16 @@ $$ endfor
     let position = index / params.dst_channels;
     let row = position / params.dst_size.z;
     let plane = row / params.dst_size.y;
-    let at = vec3u(plane, row, position) % params.dst_size;
-    let base = params.src_base + plane / params.dst_size.x * params.src_outer_stride + index % params.dst_channels;
+    let outer = plane / params.dst_size.x;
+    let at = vec3u(plane, row, position) - vec3u(outer, plane, row) * params.dst_size;
+    let channel = index - position * params.dst_channels;
     let depth = samples[at.x];
     let height = samples[params.dst_size.x + at.y];
     let width = samples[params.dst_size.x + params.dst_size.y + at.z];
 $$ if labels
     var best = RANK_OF_LOWEST - 1;
     var label = 0u;
+    let base = params.src_base + outer * params.src_outer_stride;
     for (var channel = 0u; channel < params.src_channels; channel++) {
         let rank = rank_of(along_0(base + channel, depth, height, width));
 $$   if has_regions
@@ -106,6 +110,15 @@ $$   endif
     check_score(best);
     store_dst(params.dst_base + index, i32(label));
 $$ else
-    store_dst(params.dst_base + position * params.dst_stride + index % params.dst_channels, along_0(base, depth, height, width));
+$$   for plane in range(planes)
+    let outer_{{ plane }} = outer + {{ plane }}u * params.part_outer;
+    let value_{{ plane }} = along_0(params.src_base + min(outer_{{ plane }}, params.outer - 1u) * params.src_outer_stride + channel, depth, height, width);
+$$   endfor
+    let part_positions = params.count / params.dst_channels;
+$$   for plane in range(planes)
+    if outer_{{ plane }} < params.outer {
+        store_dst(params.dst_base + (position + {{ plane }}u * part_positions) * params.dst_stride + channel, value_{{ plane }});
+    }
+$$   endfor
 $$ endif
 }

@@ -22,16 +22,9 @@ struct Params {
 }
 
 @group(0) @binding({{ slot() }}) var<uniform> params: Params;
-{{ declare_input("src", src_dtype, 1) }}
-{{ declare_output("dst", dst_dtype, 1) }}
-
-fn copy(source: u32, destination: u32) {
-    var value = load_src(source);
-$$ for part in range(1, gathered)
-    value |= load_src(source + {{ part }}u * params.gather_stride) << {{ part * 32 // gathered }}u;
-$$ endfor
-    store_dst(destination, value);
-}
+$$ set copies_f16 = is_float16 and has_f16 is defined
+{{ declare_input("src", "float16" if copies_f16 else src_dtype, 1) }}
+{{ declare_output("dst", "float16" if copies_f16 else dst_dtype, 1) }}
 
 {{ entry_point(threads) }} {
 {{ own_workgroup() }}
@@ -45,13 +38,20 @@ $$ endfor
     }
 
     let column_bits = params.patch_bits.y;
+    // All loads come first, so that they wait for memory together.
 $$ for turn in range(elements_per_thread)
-    {
-        let element = thread + {{ turn * threads }}u;
-        let at = corner + vec2u(element >> column_bits, element & ((1u << column_bits) - 1u));
-        if all(at < params.size) {
-            copy(plane.x + dot(at, params.src_strides), plane.y + dot(at, params.dst_strides));
-        }
+    let element_{{ turn }} = thread + {{ turn * threads }}u;
+    let at_{{ turn }} = corner + vec2u(element_{{ turn }} >> column_bits, element_{{ turn }} & ((1u << column_bits) - 1u));
+    let source_{{ turn }} = plane.x + dot(min(at_{{ turn }}, params.size - 1u), params.src_strides);
+    var value_{{ turn }} = {{ "fetch" if copies_f16 else "load" }}_src(source_{{ turn }});
+$$   for part in range(1, gathered)
+    value_{{ turn }} |= load_src(source_{{ turn }} + {{ part }}u * params.gather_stride) << {{ part * 32 // gathered }}u;
+$$   endfor
+$$ endfor
+$$ for turn in range(elements_per_thread)
+    if all(at_{{ turn }} < params.size) {
+        let destination = plane.y + dot(at_{{ turn }}, params.dst_strides);
+        {{ ("dst[destination] = value_%d" if copies_f16 else "store_dst(destination, value_%d)") % turn }};
     }
 $$ endfor
 }

@@ -155,6 +155,11 @@ CASES = [
     case(
         "where", N(50, 13, bound=0), N(13, bound=99, dtype="int8"), N(50, 1, bound=9, dtype="int16")
     ),
+    case("where", N(7, 3, bound=0), A(5, 7, 3), A(3)),
+    case("where", N(9, 1, bound=0), A(5, 9, 2), A(5, 1, 2)),
+    case("sum", A(19, 7), 1),
+    case("max_pool2d", A(3, 7, 9, 10), 3, 2, padding=1, layout="NCHW"),
+    case("interpolate", A(3, 7, 6, 5), (9, 7), mode="bilinear", layout="NCHW"),
     case("sum", A(3, 70, 5, 4), (1, 2)),
     case("sum", N(70, 9, bound=2**20), 0, True),
     case("sum", N(9, 130, bound=0), 1),
@@ -199,6 +204,8 @@ SHARED_OUT = [
     case("layer_norm", A(3, 11, 40), 40, A(40), A(40)),
     case("softmax", A(7, 1201)),
     case("softmax", A(2, 70, 5), 1),
+    case("softmax", A(333, 35), 0),
+    case("layer_norm", A(3, 1001), 1001, A(1001), A(1001)),
     case("argmax", A(2, 3000, 12), 1, True),
     case("mean", A(3, 14, 14, 20), (1, 2)),
     case("sum", N(170, 9, bound=2**20), 0, True),

@@ -239,6 +239,13 @@ class Memory:
         return [Range(self.name, *run) for run in runs(self.nbytes, most - most % VECTOR_BYTES)]
 
 
+def _with_f16(step: Step) -> Step:
+    if not isinstance(step, Dispatch):
+        return step
+    template, constants = step.shader
+    return replace(step, shader=Shader(template, (*constants, ("has_f16", True))))
+
+
 class Plannable(Protocol):
     """The part of `Op` that `PlanBuilder.run` needs."""
 
@@ -266,14 +273,22 @@ class PlanBuilder:
         self._depth = 0
 
     def add(self, *steps: Step) -> None:
-        """Append steps to the plan."""
+        """Append steps to the plan. Shaders get the constant `has_f16` if the target has f16."""
+        if "shader-f16" in self.target.features:
+            steps = tuple(map(_with_f16, steps))
         self._steps.extend(map(self._in_plan, steps) if self._buffers else steps)
 
     def dispatch(
-        self, shader: Shader, ranges: Ranges, params: Params, count: int, work_each: int
+        self,
+        shader: Shader,
+        ranges: Ranges,
+        params: Params,
+        count: int,
+        work_each: int,
+        per_thread: int = 1,
     ) -> None:
-        """Add a dispatch of `count` threads, for a shader that starts with `own_index`."""
-        grid = fold_grid(ceil_div(count, self.limits.usual_threads), self.limits)
+        """Add a dispatch for `count` items. With one `per_thread`, `own_index` finds that item."""
+        grid = fold_grid(ceil_div(count, per_thread * self.limits.usual_threads), self.limits)
         self.add(Dispatch(shader, ranges, params | {"count": count}, grid, count * work_each))
 
     def run(self, op: Plannable, **buffers: str) -> None:

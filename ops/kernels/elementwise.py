@@ -2,6 +2,7 @@
 
 import math
 from abc import abstractmethod
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import ClassVar
 
@@ -9,7 +10,7 @@ from wgpu_backend.limits import WORK_PER_BYTE
 
 from ..core.arrays import Array
 from ..core.op import Op
-from ..core.plan import FAULTS, PlanBuilder, Shader
+from ..core.plan import DENSE, FAULTS, PlanBuilder, Shader
 from ..core.splitting import Box, Shape, broadcast_box, ceil_div, dense_strides, merged_axes, split
 from ..core.tensor_info import Infos, TensorInfo
 from .expression import Expression, kind_of
@@ -78,40 +79,83 @@ def _plan_pieces(op: ElementwiseOp, inputs: Infos, builder: PlanBuilder) -> None
     is_wide = op.is_checked or any(info.dtype.itemsize > 4 for info in infos.values())
     has_vectors = dst.dtype.name not in ("int16", "uint16") and not is_wide
     width = 4 if has_vectors and (len(shape) == 1 or shape[-1] % 4 == 0) else 1
+    if has_vectors and width == 1 and _plan_across_rows(op, infos, shape, all_strides, builder):
+        return
     shape = (*shape[:-1], ceil_div(shape[-1], width))
     views, widths = {}, {}
     for (name, info), strides in zip(infos.items(), all_strides, strict=True):
         own = widths[name] = width if strides[-1] or name == "dst" else 1
         memory = builder.memory(name, info, own)
         views[name] = View(memory, (*(stride // own for stride in strides[:-1]), strides[-1]))
-
-    compiled, constants = op.expression.for_shader([*inputs])
-    names = tuple(f"input_{number}" for number in range(len(inputs)))
-    shader = Shader.of(
-        "elementwise.wgsl",
-        label=op.label,
-        expression=compiled,
-        is_checked=op.is_checked,
-        names=names,
-        inputs=tuple((info.dtype.name, widths[name]) for name, info in inputs.items()),
-        dst_dtype=dst.dtype.name,
-        width=width,
-        rank=len(shape),
-        threads=limits.usual_threads,
-    )
     work_per_thread = WORK_PER_BYTE * sum(view.memory.itemsize for view in views.values())
     most_threads = limits.most_threads(work_per_thread)
 
     def fits(size: Shape) -> bool:
         return math.prod(size) <= most_threads and all(view.fits(size) for view in views.values())
 
-    bound = dict(zip((*names, "dst"), views.values(), strict=True))
+    shader, constants = _shader(op, widths, len(shape), builder)
+    bound = dict(zip(_bindings(views), views.values(), strict=True))
     for corner, size in split(shape, fits):
         ranges, params = strided_piece(bound, corner, size)
-        params["constants"] = constants
+        params.update(constants=constants, last_row=0)
         if op.is_checked:
             ranges["faults"] = FAULTS
         builder.dispatch(shader, ranges, params, math.prod(size), work_per_thread)
+
+
+def _plan_across_rows(
+    op: ElementwiseOp, infos: Infos, shape: Shape, strides: Sequence[Shape], builder: PlanBuilder
+) -> bool:
+    """Add one dispatch whose threads take four elements, of rows of any length, if that can be.
+
+    Returns:
+        Whether it could: dst must be dense, and the dispatch must fit the limits.
+    """
+    dense, count = dense_strides(shape), ceil_div(math.prod(shape), 4)
+    widths = {name: 4 if own == dense else 1 for name, own in zip(infos, strides, strict=True)}
+    memories = [builder.memory(name, info) for name, info in infos.items()]
+    work_per_thread = 4 * WORK_PER_BYTE * sum(memory.itemsize for memory in memories)
+    fits = count <= builder.limits.most_threads(work_per_thread)
+    is_plain = all(memory.band == DENSE and memory.fits_one_binding for memory in memories)
+    if not (fits and is_plain):
+        return False
+    views = dict(zip(_bindings(infos), map(View, memories, strides), strict=True))
+    ranges, params = strided_piece(views, (0,) * len(shape), shape)
+    shader, params["constants"] = _shader(op, widths, len(shape), builder, crosses_rows=True)
+    params["last_row"] = math.prod(shape[:-1]) - 1
+    builder.dispatch(shader, ranges, params, count, work_per_thread)
+    return True
+
+
+def _bindings(tensors: Collection[str]) -> tuple[str, ...]:
+    """Return the shader's names for the inputs and for dst, which comes last."""
+    return (*(f"input_{number}" for number in range(len(tensors) - 1)), "dst")
+
+
+def _shader(
+    op: ElementwiseOp,
+    widths: Mapping[str, int],
+    rank: int,
+    builder: PlanBuilder,
+    crosses_rows: bool = False,
+) -> tuple[Shader, Shape]:
+    """Return the shader and its expression's constants. `widths` has each tensor's load width."""
+    *inputs, _ = widths
+    compiled, constants = op.expression.for_shader(inputs)
+    shader = Shader.of(
+        "elementwise.wgsl",
+        label=op.label,
+        expression=compiled,
+        is_checked=op.is_checked,
+        names=_bindings(widths)[:-1],
+        inputs=tuple((op.inputs[name].dtype.name, widths[name]) for name in inputs),
+        dst_dtype=op.dst.dtype.name,
+        width=widths["dst"],
+        rank=rank,
+        crosses_rows=crosses_rows,
+        threads=builder.limits.usual_threads,
+    )
+    return shader, constants
 
 
 def broadcast_strides(shape: Shape, whole: Shape) -> Shape:

@@ -10,7 +10,7 @@ from ..core.op import Op
 from ..core.plan import FAULTS, Memory, PlanBuilder, Shader
 from ..core.splitting import Shape, dense_strides, dot, merged_axes, runs, span
 from .access import Mode
-from .strided import PLAIN_TYPES, View, pieces_of, strided_piece
+from .strided import ELEMENTS_PER_THREAD, PLAIN_TYPES, View, pieces_of, strided_piece
 
 
 @dataclass(frozen=True)
@@ -52,6 +52,7 @@ class GatherOp(Op):
             tuple_length=len(chosen),
             indices_in_range=self.indices_in_range,
             rank=len(shape),
+            turns=ELEMENTS_PER_THREAD,
             threads=limits.usual_threads,
         )
         for corner, size in pieces_of(shape, views, limits.most_threads(work)):
@@ -65,7 +66,10 @@ class GatherOp(Op):
                 bound, base = source.bind(dot(corner, src_strides) + start, length)
                 part = {"src_base": base, "part_start": start, "part_length": length}
                 own_ranges = ranges | {"src": bound}
-                builder.dispatch(shader, own_ranges, params | part, math.prod(size), work)
+                count = math.prod(size)
+                builder.dispatch(
+                    shader, own_ranges, params | part, count, work, ELEMENTS_PER_THREAD
+                )
 
 
 def check_not_empty(src_shape: Shape, dst_shape: Shape) -> None:

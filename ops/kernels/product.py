@@ -25,7 +25,7 @@ SHORT_SUM, MAX_TERMS_PER_PASS = 256, 2**14
 # With fewer workgroups than this, a large tile leaves much of a GPU idle.
 ENOUGH_WORKGROUPS = 256
 # Up to so many sums that need several passes are cut into slices instead, which run as a batch.
-FEW_SUMS, SLICE_TERMS = 2**16, 2**10
+FEW_SUMS, SLICE_TERMS = 2**16, 2**8
 
 
 class ProductTile(NamedTuple):
@@ -187,10 +187,12 @@ class ProductOp(Op):
 
     def _plan_in_slices(self, builder: PlanBuilder) -> None:
         """Plan slices of the terms as a batch and any other terms alone, and add up their sums."""
-        count, rest = divmod(self.terms, SLICE_TERMS)
+        # The other terms have a dispatch of few workgroups, so they should be few.
+        length = min(range(SLICE_TERMS, 2 * SLICE_TERMS, 8), key=lambda n: self.terms % n)
+        count, rest = divmod(self.terms, length)
         sums = TensorInfo(self.dst.shape, np.float32)
         buffers = {"result": builder.scratch("result", sums.nbytes).name}
-        batch = self._sliced(0, count, SLICE_TERMS)
+        batch = self._sliced(0, count, length)
         slices = builder.scratch("slices", batch.dst.nbytes).name
         builder.run(batch, dst=slices)
         plane = Plane(buffers["result"], "float32")

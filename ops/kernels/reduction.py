@@ -21,7 +21,7 @@ from ..core.splitting import (
 from ..core.tensor_info import TensorInfo
 from .expression import Expression
 from .strided import View
-from .teams import Team
+from .teams import Team, planes_for
 from .windows import Filter, Window
 
 # The taps of one thread. Short sums stay accurate, and leave many threads even for one output.
@@ -30,6 +30,8 @@ MAX_TAPS_PER_DISPATCH = 512
 # The loop iterations that one tap may cost, counting the exit tests of three nested loops.
 LOOP_STEPS_PER_TAP = 8
 FIELD_BYTES = 4
+# The loads that a thread has under way at once.
+MAX_BATCH = 8
 
 # The fields of each reduction's running state, as the files in shaders/reduce define them.
 FIELDS = {
@@ -101,7 +103,8 @@ class Pass:
         """Choose the team that shares the last axis's taps. Weighted taps are never shared."""
         window = self.windows[-1]
         length = len(window.useful_taps()) if type(window) is Window else 1
-        return Team.of(length, self.inner // self.width, self.state_bytes, builder.target)
+        width = self.width
+        return Team.of(length, self.inner // width, width, self.state_bytes, builder.target)
 
 
 def plan_pass(builder: PlanBuilder, reduction: Pass) -> None:
@@ -222,9 +225,14 @@ class _PassPlanner:
         self.useful_taps = [window.useful_taps() for window in self.windows]
         self.all_taps = tuple(map(len, self.useful_taps))
         self.team = reduction.team(builder)
+        # Finding a small window takes longer than reducing it, so several planes share that.
+        is_brief = self.team.size == 1 and math.prod(self.all_taps) <= TAPS_PER_PASS // 2
+        self.planes = planes_for(reduction.outer, self.width) if is_brief else 1
 
     def plan(self) -> None:
         taps = largest_block(self.all_taps, self._taps_fit)
+        if taps != self.all_taps:
+            self.planes = 1  # Only one plane's states are carried over.
         parts = [
             (tuple(map(range.__getitem__, self.useful_taps, first)), size)
             for first, size in blocks(self.all_taps, taps)
@@ -286,6 +294,7 @@ class _PassPlanner:
         )
 
     def _shader(self, resumes: bool, suspends: bool) -> Shader:
+        most = MAX_BATCH if self.width == self.planes == 1 else MAX_BATCH // 2
         return Shader.of(
             "reduce.wgsl",
             function=self.reduction.function,
@@ -295,6 +304,10 @@ class _PassPlanner:
             inputs=tuple((name, plane.dtype) for name, plane in self.reduction.inputs.items()),
             outputs=tuple((name, plane.dtype) for name, plane in self.reduction.outputs.items()),
             width=self.width,
+            planes=self.planes,
+            batch=min(ceil_div(self.all_taps[2], self.team.size), most),
+            is_dilated=any(window.dilation > 1 for window in self.windows),
+            has_outputs_along=tuple(size > 1 for size in self.shape[1:]),
             resumes=resumes,
             suspends=suspends,
             score_fault=0 if suspends else int(self.reduction.score_fault),
@@ -312,13 +325,16 @@ class _PassPlanner:
         src_size = (size[0], *map(len, covered), size[-1])
         # Windows that lie wholly in the padding read nothing, but a binding cannot be empty.
         bound = ((0,) * 5, (1,) * 5) if 0 in src_size else (src_corner, src_size)
-        count, ranges = math.prod(size), {}
+        part_outer = ceil_div(size[0], self.planes)
+        count, ranges = part_outer * math.prod(size[1:]), {}
         params: Params = {
             "constants": self.constants,
             "factor_base": 0,
             "src_size": src_size[1:4],
             "dst_size": size[1:4],
             "count": count,
+            "outer": size[0],
+            "part_outer": part_outer,
             "inner": size[-1],
             "first_position": src_corner[3],
             "taps": taps,

@@ -8,10 +8,11 @@ import numpy as np
 from wgpu_backend.limits import WORK_PER_BYTE
 
 from ..core.plan import FAULTS, Fault, Params, PlanBuilder, Shader
-from ..core.splitting import Shape, box_at, dense_strides, dot, span, split
+from ..core.splitting import Shape, box_at, ceil_div, dense_strides, dot, span, split
 from ..core.tensor_info import TensorInfo
 from .reduction import Plane
 from .strided import View, plan_copy
+from .teams import planes_for
 from .windows import SAMPLE, Sampling
 
 # The recursive filter that makes a cubic spline's coefficients is √3 (√3 − 2)^|k|. Beyond this
@@ -73,11 +74,13 @@ def plan_resampling(
             and (box_bytes <= limits.binding_bytes if gathers else source.fits(box))
         )
 
+    planes = 1 if labels or max(taps) > 2 else planes_for(outer, width)
     shader = Shader.of(
         "resample.wgsl",
         src_dtype=src.dtype,
         dst_dtype=dst.dtype,
         width=width,
+        planes=planes,
         taps=taps,
         prefilter=PREFILTER,
         labels=labels,
@@ -108,7 +111,10 @@ def plan_resampling(
             "dst_channels": size[-1],
             "dst_stride": destination.strides[3],
             "src_channels": channels,
+            "outer": size[0],
+            "part_outer": (part_outer := ceil_div(size[0], planes)),
         }
         ranges["src"], params["src_base"] = view.bind((0,) * len(shape), src_size)
         ranges["dst"], params["dst_base"] = destination.bind(corner, size)
-        builder.dispatch(shader, ranges, params, math.prod(size), work_per_output)
+        count = part_outer * math.prod(size[1:])
+        builder.dispatch(shader, ranges, params, count, work_per_output * size[0] // part_outer)

@@ -38,7 +38,7 @@ class RunningSumOp(Op):
         if longest < min(length, 2):
             self._plan_transposed(builder)
             return
-        team = Team.of(longest, inner, FIELD_BYTES, builder.target)
+        team = Team.of(longest, inner, 1, FIELD_BYTES, builder.target)
         # A segment may overhang the end of the axis, but not what a binding holds.
         most_each = longest // team.size if longest < length else ceil_div(length, team.size)
         share = min(MAX_SHARE, most_each)

@@ -16,6 +16,8 @@ RANK = 7
 ELEMENTS_PER_THREAD = 4
 # Eight words fill a 32-byte sector of memory.
 SECTOR_BITS = 3
+# A copy that transposes nothing takes 64 elements of a row together, since few rows start a sector.
+ROW_BITS = 6
 # An axis of at least this many elements can fill one side of a workgroup's patch.
 LONG = 16
 # The types that carry bits unchanged, by size.
@@ -87,11 +89,18 @@ def pieces_of(shape: Shape, views: Mapping[str, View], most: int) -> Iterator[tu
 
 
 def plan_copy(
-    shape: Shape, src: View, dst: View, limits: Limits, *, widen: str | None = None
+    shape: Shape,
+    src: View,
+    dst: View,
+    limits: Limits,
+    *,
+    widen: str | None = None,
+    is_float16: bool = False,
 ) -> list[Dispatch]:
     """Return the dispatches that copy a box of up to seven axes from one View to another.
 
-    If dst holds src's elements widened to 32 bits, `widen` names src's type.
+    If dst holds src's elements widened to 32 bits, `widen` names src's type. With `is_float16`,
+    a device that has f16 stores single elements without atomics.
     """
     if 0 in shape:
         return []
@@ -106,10 +115,12 @@ def plan_copy(
         src_dtype=widen or PLAIN_TYPES[src.memory.itemsize],
         dst_dtype="float32" if widen and "float" in widen else PLAIN_TYPES[dst.memory.itemsize],
         gathered=gathered,
+        is_float16=is_float16 and dst.memory.itemsize == 2,
         threads=threads,
         elements_per_thread=ELEMENTS_PER_THREAD,
     )
-    patch_bits = _patch_bits(shape[-2], shape[-1], threads * ELEMENTS_PER_THREAD)
+    least_bits = ROW_BITS if abs(src.strides[-1]) <= abs(src.strides[-2]) else SECTOR_BITS
+    patch_bits = _patch_bits(shape[-2], shape[-1], threads * ELEMENTS_PER_THREAD, least_bits)
 
     def patches(size: Shape) -> Shape:
         return tuple(ceil_div(n, 1 << bits) for n, bits in zip(size[-2:], patch_bits, strict=True))
@@ -182,7 +193,8 @@ def plan_move(shape: Shape, src: Placement, dst: Placement, limits: Limits) -> l
             )
             for side, strides, start in zip((src, dst), all_strides, starts, strict=True)
         )
-        steps += plan_copy(shape[spare:], source, destination, limits)
+        is_float16 = src.info.dtype.name == "float16"
+        steps += plan_copy(shape[spare:], source, destination, limits, is_float16=is_float16)
     return steps
 
 
@@ -221,11 +233,11 @@ def _in_words(shape: Shape, src: View, dst: View, count: int) -> tuple[Shape, Vi
     return (*shape[:-1], shape[-1] // count), src, dst
 
 
-def _patch_bits(rows: int, columns: int, elements: int) -> Shape:
+def _patch_bits(rows: int, columns: int, elements: int, least_bits: int) -> Shape:
     """Return log2 of the rows and of the columns of the patch that one workgroup copies.
 
-    A patch is one sector wide, or as much wider as it takes to keep its threads busy.
+    A patch has `least_bits` for its columns, or as many more as it takes to keep its threads busy.
     """
     bits = elements.bit_length() - 1
-    column_bits = min((columns - 1).bit_length(), max(SECTOR_BITS, bits - (rows - 1).bit_length()))
+    column_bits = min((columns - 1).bit_length(), max(least_bits, bits - (rows - 1).bit_length()))
     return bits - column_bits, column_bits

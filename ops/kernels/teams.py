@@ -4,10 +4,12 @@ from typing import NamedTuple, Self
 
 from ..core.plan import Target
 
-# This many loads of four floats fill a cache line.
-MAX_RUN = 8
-# With fewer elements than this for each thread, most of its work is merging partial results.
+# So many floats fill a cache line.
+LINE = 32
+# With fewer loads than this for each thread, most of its work is merging partial results.
 LEAST_SHARE = 8
+# Once a team spans a line, its threads take this many elements each before it grows further.
+USUAL_SHARE = 24
 LEAST_SIZE = 4
 
 
@@ -25,11 +27,12 @@ class Team(NamedTuple):
     run: int = 1
 
     @classmethod
-    def of(cls, length: int, inner: int, state_bytes: int, target: Target) -> Self:
-        """Choose a team for `length` elements per output, where `inner` outputs are adjacent."""
+    def of(cls, length: int, inner: int, width: int, state_bytes: int, target: Target) -> Self:
+        """Choose a team for `length` loads of `width` elements, of which `inner` are adjacent."""
         threads = target.limits.usual_threads
-        run = _power_of_two(min(inner, MAX_RUN))
-        size = min(_power_of_two(length // LEAST_SHARE), threads // run)
+        run = _power_of_two(min(inner, LINE // width, threads // LEAST_SIZE))
+        wanted = max(length * width // USUAL_SHARE, LINE // run, LEAST_SIZE)
+        size = _power_of_two(min(wanted, length // LEAST_SHARE, threads // run))
         has_room = threads * state_bytes <= target.limits.max_compute_workgroup_storage_size
         # On a software adapter a barrier costs more than the threads gain.
         is_alone = target.is_software or size < LEAST_SIZE or not has_room
@@ -39,6 +42,14 @@ class Team(NamedTuple):
     def outputs(self) -> int:
         """The number of outputs that one workgroup reduces."""
         return self.threads // self.size
+
+
+def planes_for(outer: int, width: int) -> int:
+    """Return in how many of `outer` planes a thread computes the same output: 1 or 4.
+
+    A thread that takes `width` channels at once has enough to do.
+    """
+    return 4 if width == 1 and (outer % 4 == 0 or outer > 16) else 1
 
 
 def _power_of_two(most: int) -> int:

@@ -58,7 +58,9 @@ def label(
         2
     """
     arguments = {"array": array}, connectivity, out, progress, device
-    labels, count = call(check_label, *arguments, list_type=None, run=run_labelling, always_run=True)
+    labels, count = call(
+        check_label, *arguments, list_type=None, run=run_labelling, always_run=True
+    )
     return labels, count
 
 

@@ -75,6 +75,9 @@ fn is_whole(x: f32) -> bool {
 
 // Small whole exponents are multiplied out, so that 2³ is 8.
 fn power(x: f32, a: f32) -> f32 {
+    if rank_of(x) > 0 && is_finite(x) && !is_whole(a) {
+        return exponential(a * logarithm(x));
+    }
     let count = i32(min(abs(a), 64.0));
     var product = 1.0;
     var square = select_bits(magnitude_of(x), quotient(1.0, magnitude_of(x)), has_sign(a));

@@ -1,6 +1,6 @@
 // Merges the states of a team's members.
 //
-// Needs: `States` and `merge`, as reduce.wgsl has them.
+// Needs: `States` of so many `lanes`, and `merge`, as reduce.wgsl has them.
 
 $$ include "common/members.wgsl"
 
@@ -18,7 +18,7 @@ fn shared_states(thread: u32) -> States {
 $$ endif
 
 fn merged(a: States, b: States) -> States {
-    return States({% for lane in range(width) %}merge(a[{{ lane }}], b[{{ lane }}]), {% endfor %});
+    return States({% for lane in range(lanes) %}merge(a[{{ lane }}], b[{{ lane }}]), {% endfor %});
 }
 
 // Every thread must call it, and each team's first member gets the result. The order is fixed.

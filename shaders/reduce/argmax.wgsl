@@ -4,8 +4,11 @@ fn no_state() -> State {
     return State(LOWEST_RANK, 0);
 }
 
-fn state_of(value: Number, position: u32) -> State {
-    return State({{ "value" if is_integer else "rank_of(value)" }}, i32(position));
+fn state_of_four(values: vec4<Number>, positions: vec4u, is_inside: vec4<bool>) -> State {
+    let ranks = {{ "values" if is_integer else "ranks_of(values)" }};
+    let top = max(max(ranks.x, ranks.y), max(ranks.z, ranks.w));
+    let found = select(vec4u(0xffffffffu), positions, ranks == vec4(top));
+    return State(top, i32(min(min(found.x, found.y), min(found.z, found.w))));
 }
 
 fn merge(a: State, b: State) -> State {

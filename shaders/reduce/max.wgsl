@@ -4,8 +4,9 @@ fn no_state() -> State {
     return State(LOWEST_RANK);
 }
 
-fn state_of(value: Number, position: u32) -> State {
-    return State({{ "value" if is_integer else "rank_of(value)" }});
+fn state_of_four(values: vec4<Number>, positions: vec4u, is_inside: vec4<bool>) -> State {
+    let ranks = {{ "values" if is_integer else "ranks_of(values)" }};
+    return State(max(max(ranks.x, ranks.y), max(ranks.z, ranks.w)));
 }
 
 fn merge(a: State, b: State) -> State {

@@ -4,8 +4,12 @@ fn no_state() -> State {
     return State(0.0, 0.0, 0.0);
 }
 
-fn state_of(value: f32, position: u32) -> State {
-    return State(value, 0.0, 1.0);
+fn state_of_four(values: vec4f, positions: vec4u, is_inside: vec4<bool>) -> State {
+    let count = dot(vec4f(is_inside), vec4f(1));
+    let shares = vec4f(is_inside) / max(count, 1.0);
+    let distances = values - values.x;
+    let offset = dot(distances, shares);
+    return State(values.x + offset, dot((distances - offset) * shares, distances - offset), count);
 }
 
 fn merge(a: State, b: State) -> State {

@@ -5,8 +5,17 @@ fn no_state() -> State {
     return State(0.0, -1.0);
 }
 
-fn state_of(value: f32, position: u32) -> State {
-    return State(value, 0.0);
+fn state_of_four(values: vec4f, positions: vec4u, is_inside: vec4<bool>) -> State {
+    let ranks = select(vec4(RANK_OF_LOWEST), ranks_of(values), is_inside);
+    let top = max(max(ranks.x, ranks.y), max(ranks.z, ranks.w));
+    let is_top = ranks == vec4(top);
+    let shares = vec4f(
+$$ for lane in "xyzw"
+        select_bits(exp_of_negative(values.{{ lane }} - ranked(top)), 0.0, is_top.{{ lane }} || !is_inside.{{ lane }}),
+$$ endfor
+    );
+    let ties = dot(vec4i(is_top), vec4i(is_inside)) - 1;
+    return State(ranked(top), dot(shares, vec4f(1)) + f32(ties));
 }
 
 fn merge(a: State, b: State) -> State {

@@ -92,4 +92,5 @@ def _in_kernel_layout(
     scratch = builder.scratch(f"{name}, channels last", tensor.length, tensor.itemsize)
     first, last = View(tensor, (pixels * channels, 1, pixels)), View(scratch, dense_strides(shape))
     source, destination = (first, last) if name == "src" else (last, first)
-    return scratch, plan_copy(shape, source, destination, limits)
+    is_float16 = info.dtype.name == "float16"
+    return scratch, plan_copy(shape, source, destination, limits, is_float16=is_float16)

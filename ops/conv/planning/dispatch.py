@@ -26,7 +26,6 @@ class DispatchBuilder:
         self.splitter, self.problem, self.tile = splitter, splitter.problem, splitter.tile
         self.start, self.size = start, size
         groups, columns = self.tile.kernel_filters(self.problem, size.filters)
-        has_halves = self.problem.weights.dtype.name == "float16"
         self.ranges: Ranges = {}
         self.params: Params = {
             "positions": math.prod(size.outputs),
@@ -47,7 +46,6 @@ class DispatchBuilder:
             "columns": columns,
             "group_columns": size.filters[1],
             "packed_columns": splitter.packed_shape(size)[-1],
-            "has_f16": has_halves and "shader-f16" in target.features,
         }
         self._bind_src()
         self._bind_prologue()

@@ -26,7 +26,7 @@ from wgpu_backend.limits import WORK_PER_BYTE, Limits
 from ...core.plan import Clear, Dispatch, Memory, Params, PlanBuilder, Range, Shader, fold_grid
 from ...core.splitting import Shape, blocks, ceil_div, largest_block, round_up
 from ...core.tensor_info import TensorInfo
-from ...kernels.teams import MAX_RUN, Team
+from ...kernels.teams import LINE, Team
 from ..families.tile import WORD_BYTES, count_interleaved
 from ..planning.dispatch import ALONE, PASS_THREADS, DispatchBuilder
 from ..planning.gathering import STATE_BYTES, Gatherer
@@ -155,7 +155,7 @@ class Winograd(Scheme):
         plane of a block.
         """
         problem, limits, quads = splitter.problem, splitter.limits, splitter.problem.columns // 4
-        threads, run = min(TEAM_THREADS, limits.threads), math.gcd(quads, MAX_RUN)
+        threads, run = min(TEAM_THREADS, limits.threads), math.gcd(quads, LINE // 4)
         team, largest = Team(threads, threads // run, run), self._largest(splitter)
 
         def parts_in(size: Shape) -> int:

@@ -9,9 +9,10 @@ struct State {
     count: f32,
 }
 alias States = array<State, 4>;
-$$ set width = 4
 $$ include "reduce/moments.wgsl"
-$$ include "common/team.wgsl"
+$$ with lanes = 4
+$$   include "common/team.wgsl"
+$$ endwith
 
 @group(0) @binding({{ slot() }}) var<storage, read_write> moments: array<vec4f>;
 

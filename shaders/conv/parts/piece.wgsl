@@ -9,10 +9,6 @@
 // Coordinates are (depth, height, width). They are unsigned and wrap, so one comparison with
 // src_size finds the padding on both sides.
 
-$$ if has_f16
-enable f16;
-$$ endif
-
 const KERNEL = vec3u{{ kernel }};
 const STRIDE = vec3u{{ stride }};
 const DILATION = vec3u{{ dilation }};
