@@ -4,6 +4,7 @@ import itertools
 import math
 from collections.abc import Sequence
 from contextvars import ContextVar
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -21,7 +22,15 @@ DECOMPOSED = (
     *(aten.type_as.default, aten.broadcast_tensors.default),
     aten.conv3d.default,  # Without a bias, it would get one of the wrong shape.
 )
-_is_in_attention = ContextVar("is_in_attention", default=False)
+# The position of the indices among the arguments. A negative one is an error, and in ONNX is not.
+INDICES = {
+    aten.embedding.default: 1,
+    **dict.fromkeys((aten.gather.default, aten.index_select.default), 2),
+    **dict.fromkeys((aten.scatter.src, aten.scatter.value, aten.scatter_add.default), 2),
+    **dict.fromkeys((aten.scatter_reduce.two, aten.index_add.default, aten.index_copy.default), 2),
+}
+OUT_OF_RANGE = 2**31 - 1
+_is_in_rewrite = ContextVar("is_in_rewrite", default=False)
 
 
 def mended(program: Any) -> Any:
@@ -38,6 +47,8 @@ def mended(program: Any) -> Any:
     table[aten.squeeze.dim] = _squeeze
     table[aten.scaled_dot_product_attention.default] = _attention
     table[aten._transformer_encoder_layer_fwd.default] = _encoder_layer
+    table[aten.one_hot.default] = _one_hot
+    table |= {each: partial(_refusing_negatives, each, at) for each, at in INDICES.items()}
     return program.run_decompositions(table)
 
 
@@ -77,17 +88,39 @@ def _squeeze(tensor: Any, dim: int) -> Any:
     return NotImplemented if tensor.ndim and tensor.shape[dim] == 1 else aten.alias(tensor)
 
 
+def _unchanged(operator: Any, *arguments: Any, **options: Any) -> Any:
+    """Call an operator from within its own rewrite, which must not apply again."""
+    token = _is_in_rewrite.set(True)
+    try:
+        return operator(*arguments, **options)
+    finally:
+        _is_in_rewrite.reset(token)
+
+
+def _refusing_negatives(operator: Any, at: int, *arguments: Any, **options: Any) -> Any:
+    """Put negative indices out of range, so that the device reports them."""
+    if _is_in_rewrite.get():
+        return NotImplemented
+    indices = arguments[at].masked_fill(arguments[at] < 0, OUT_OF_RANGE)
+    return _unchanged(operator, *arguments[:at], indices, *arguments[at + 1 :], **options)
+
+
+def _one_hot(labels: Any, num_classes: int = -1) -> Any:
+    """Look the labels up among the classes first, so that the device reports any other."""
+    if num_classes < 0:
+        return NotImplemented
+    classes = torch.arange(num_classes, device=labels.device)
+    return (functional.embedding(labels, classes[:, None]) == classes).long()
+
+
 def _attention(
     query: Any, key: Any, value: Any, attn_mask: Any = None, *others: Any, **options: Any
 ) -> Any:
     """Give zeros for a query whose keys are all masked, as PyTorch does."""
-    if attn_mask is None or _is_in_attention.get():
+    if attn_mask is None or _is_in_rewrite.get():
         return NotImplemented
-    token = _is_in_attention.set(True)
-    try:
-        result = aten.scaled_dot_product_attention(query, key, value, attn_mask, *others, **options)
-    finally:
-        _is_in_attention.reset(token)
+    operands = query, key, value, attn_mask, *others
+    result = _unchanged(aten.scaled_dot_product_attention, *operands, **options)
     if attn_mask.dtype == torch.bool:
         return result.masked_fill(~attn_mask.any(-1, keepdim=True), 0)
     return result.masked_fill(attn_mask.amax(-1, keepdim=True) == -math.inf, 0)

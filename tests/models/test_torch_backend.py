@@ -2,6 +2,7 @@
 
 import copy
 import gc
+import itertools
 import logging
 import re
 import weakref
@@ -313,6 +314,23 @@ def test_data_that_the_device_refuses_gets_pytorchs_answer(notes):
     assert "int64" in notes()[0]
     with pytest.raises(IndexError):
         fast(torch.tensor([1, 2]), torch.tensor([5]))
+
+
+def test_an_index_that_pytorch_refuses_is_refused(notes):
+    def function(x, rows, columns, picked, labels, places):
+        found = F.embedding(rows, x) + x.gather(1, columns[None]).T + x.index_select(0, picked)
+        return found + F.one_hot(labels, 3) + x.scatter_add(0, places.expand(3, 3), x)
+
+    x, good, fast = (
+        torch.rand(3, 3),
+        [torch.tensor([2, 0, 1]) for _ in range(5)],
+        compiled(function),
+    )
+    assert_close(fast(x, *good), function(x, *good))
+    assert not notes()
+    for at, bad in itertools.product(range(5), (-1, 3)):
+        with pytest.raises((IndexError, RuntimeError), match=r"(?i)index|class values"):
+            fast(x, *good[:at], torch.tensor([2, bad, 1]), *good[at + 1 :])
 
 
 def test_gradients_come_from_pytorch_which_is_said_once(runs, notes):
