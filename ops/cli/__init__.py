@@ -117,16 +117,18 @@ def _run_command(arguments: Sequence[str]) -> None:
 @contextmanager
 def _in_a_hurry() -> Iterator[None]:
     """Tune the interpreter for a short process, in which threads read while others import."""
-    interval = sys.getswitchinterval()
+    interval, thresholds = sys.getswitchinterval(), gc.get_threshold()
     # A thread that decompresses needs the GIL after each chunk, and would wait 5 ms for it.
     sys.setswitchinterval(2e-4)
     # The garbage collector need not search the modules again and again, or anything at exit.
     gc.freeze()
+    gc.set_threshold(20_000)
     atexit.register(gc.freeze)
     try:
         yield
     finally:
         gc.unfreeze()
+        gc.set_threshold(*thresholds)
         sys.setswitchinterval(interval)
 
 

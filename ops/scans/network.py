@@ -2,12 +2,14 @@
 
 import functools
 from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from fractions import Fraction
 from typing import NamedTuple
 
 from wgpu_backend.errors import ValidationError
 
+from ..core.arrays import converted
 from ..core.splitting import Shape
 from ..graph.builder import GraphBuilder
 from ..graph.executable import Executable
@@ -124,6 +126,13 @@ class Network:
     def check_sizes(self) -> None:
         """Refuse a tensor that is too large for the device, without compiling."""
         check_sizes(self._single, Context(self.device._manager.limits, remedy=self.remedy))
+
+    def convert_weights(self) -> None:
+        """Convert the weights to their types on the device now, which needs no lock on it."""
+        for ref in (ref for node in self._single.nodes for ref in node.inputs.values()):
+            if ref.slot.data is not None:
+                with suppress(ValidationError):  # Compiling raises it again, with the node's name.
+                    ref.slot.data = converted("", ref.slot.data, ref.info.dtype)
 
     def executable(self, batch: int) -> Executable:
         """Return the executable for a batch of windows. Use it under the device's lock.

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cache, partial
+from functools import lru_cache, partial
 from pathlib import Path
 
 import numpy as np
@@ -88,7 +88,7 @@ class Command:
                 reading.result()  # A wrong name should not cost a download.
             for model in recipe.models:
                 model.fetch()
-            read = cache(Model.read)
+            read = lru_cache(1)(Model.read)
             read(next(recipe.models))
             sample = reading.result()
         for level, text in sample.notes:
@@ -97,7 +97,7 @@ class Command:
         replacer = self._replacer(recipe, outputs, sample.scan)
         device = default_device()
         logger.info("running %s, on %s", recipe, device.adapter.name)
-        segmenter = Segmenter(recipe, read, self.precision, device)
+        segmenter = Segmenter(recipe, read, self.precision, device, runs_once=True)
         assert sample.scan.image is not None
         scan, flipped = sample.array[0, 0], flipped_axes(sample.scan.image)
         labels, coarse = segmenter.segment(scan, sample.spacing, flipped, progress)

@@ -1,6 +1,7 @@
 """Segments a scan for a task: crops and resamples it, runs the models, and cleans the labels."""
 
 import functools
+import gc
 import itertools
 import math
 from collections.abc import Callable, Iterator, Mapping
@@ -63,11 +64,18 @@ class Segmenter:
         read: A function that returns a model's checked contents.
         precision: The type of the networks' floats, or "auto".
         device: The device to run on.
+        runs_once: Whether there is only one scan, so that each model is dropped once it has run.
     """
 
     def __init__(
-        self, recipe: Recipe, read: Callable[[Model], Trained], precision: str, device: Device
+        self,
+        recipe: Recipe,
+        read: Callable[[Model], Trained],
+        precision: str,
+        device: Device,
+        runs_once: bool = False,
     ) -> None:
+        self._runs_once = runs_once
         self._recipe, self._read, self._precision, self._device = recipe, read, precision, device
         # The device holds one model at a time, so that a small card has room.
         self._plans = ExecutableCache(device, capacity=1)
@@ -97,6 +105,7 @@ class Segmenter:
 
         `flipped` has the axes that run backwards in the scan's file.
         """
+        self._started(next(self._recipe.models))
         recipe, scan = self._recipe, for_device(scan)
         with in_stages(progress, recipe.task.name, len([*recipe.models])) as reports:
             labels, coarse = self._segment(recipe, scan, spacing, stages := iter(reports))
@@ -164,12 +173,19 @@ class Segmenter:
         predictor, models = self._started(model).result(), [*self._recipe.models]
         for following in models[models.index(model) + 1 :][:1]:
             self._started(following)
+        if self._runs_once:
+            del self._predictors[model]
         return predictor
 
     def _started(self, model: Model) -> Future[Predictor]:
         def traced() -> Predictor:
+            if self._runs_once:
+                gc.collect()  # A Network refers to itself, and would keep its weights for long.
             trained = self._read(model)
-            return Predictor.on(trained, self._precision, self._device, self._plans, mirrors=False)
+            own = Predictor.on(trained, self._precision, self._device, self._plans, mirrors=False)
+            if self._runs_once:  # Otherwise the host would keep every model's weights twice.
+                own.network.convert_weights()
+            return own
 
         started = self._predictors.get(model)
         if started is None or (started.done() and started.exception()):
