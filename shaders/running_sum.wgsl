@@ -2,7 +2,8 @@
 //
 // Layout:  the box is (outer, segments of the axis, inner). `step` leads from one element of a
 //          segment to the next, and `before` has the sum of all earlier segments.
-// Threads: one team for each segment. Each member takes `share` consecutive elements.
+// Threads: one team for each segment. Each member takes `share` consecutive elements. If
+//          they are adjacent in memory, the sums are staged, so that neighbours store neighbours.
 
 $$ from "common/elements.wgsl" import declare_input, declare_output, wide_type with context
 $$ from "common/strided.wgsl" import strided_params, coordinates, offset
@@ -18,6 +19,11 @@ alias Number = {{ wide_type(dst_dtype, 1) }};
 $$ include "common/members.wgsl"
 $$ if team.size > 1
 var<workgroup> totals: array<Number, {{ team.threads }}>;
+$$ endif
+$$ if is_staged
+// An odd pitch puts the members' sums in different banks.
+$$   set pitch = share + 1 - share % 2
+var<workgroup> stage: array<Number, {{ team.threads * pitch }}>;
 $$ endif
 
 @group(0) @binding({{ slot() }}) var<uniform> params: Params;
@@ -56,7 +62,7 @@ $$ endif
     let first = member_of(thread) * {{ share }}u;
     let end = select(0u, params.length - at_1 * TEAM * {{ share }}u, wanted < params.count);
     let source = params.src_base + {{ offset("src", 0, 3) }} + first * params.step;
-    let destination = params.dst_base + {{ offset("dst", 0, 3) }} + first * params.step;
+    let destination = params.dst_base + {{ offset("dst", 0, 3) }};
 
     let sum_0 = Number(0);
 $$ for turn in range(share)
@@ -70,8 +76,20 @@ $$ if has_segments
     start += load_before(params.before_base + {{ offset("before", 0, 3) }});
 $$ endif
 $$ for turn in range(share)
+$$   set sum = "start + sum_%d" % (turn if is_exclusive else turn + 1)
+$$   if is_staged
+    stage[thread * {{ pitch }}u + {{ turn }}u] = {{ sum }};
+$$   else
     if first + {{ turn }}u < end {
-        store_dst(destination + {{ turn }}u * params.step, start + sum_{{ turn if is_exclusive else turn + 1 }});
+        store_dst(destination + (first + {{ turn }}u) * params.step, {{ sum }});
     }
+$$   endif
 $$ endfor
+$$ if is_staged
+    workgroupBarrier();
+    for (var place = member_of(thread); place < min(end, TEAM * {{ share }}u); place += TEAM) {
+        let holder = thread - member_of(thread) + place / {{ share }}u;
+        store_dst(destination + place, stage[holder * {{ pitch }}u + place % {{ share }}u]);
+    }
+$$ endif
 }

@@ -156,7 +156,7 @@ def quantisation_plans():
         yield check_dequantize({"src": dst}, None).plan_for(Target())
 
 
-def layer_plans():
+def layer_plans(features):
     tight = Target(Limits(max_loop_iterations=64))
     for each, (dtype, target) in itertools.product(
         [*LAYERS, *SHARED_OUT], [("f4", Target()), ("f2", tight)]
@@ -164,6 +164,8 @@ def layer_plans():
         with mock.patch.object(Op, "run", lambda op, *_: op), setting_up_every_call():
             op = each.call(getattr(ops, each.function), dtype, ops.Tensor.from_numpy)
         yield op.plan_for(target)
+        if dtype == "f2" and each.options.get("layout", "").startswith("NC"):
+            yield op.plan_for(replace(target, features=features))  # which stores single halves
 
 
 def expression_plans():
@@ -230,15 +232,16 @@ def matrix_plans(shape):
 
 def model_plans():
     """Of the kernels that only models use, and of those that a large problem would choose."""
-    rows = ops.TensorInfo((3, 9), "i4")
-    yield TopPositionsOp({"src": rows}, ops.TensorInfo((3, 2), "i4")).plan_for(Target())
+    for wanted in 2, 9:
+        rows, found = (ops.TensorInfo((3, length), "i4") for length in (70, wanted))
+        yield TopPositionsOp({"src": rows}, found).plan_for(Target())
     for function, dtype in itertools.product(("product", "argmin"), ("f4", "i4")):
         dst = ops.TensorInfo((3, 1), "i4" if function == "argmin" else dtype)
         yield ReduceOp({"src": ops.TensorInfo((3, 9), dtype)}, dst, function, (1,)).plan_for(
             Target()
         )
-    for length, dtype in (5, "f2"), (9001, "f4"), (9001, "i4"):
-        info = ops.TensorInfo((2, length, 3), dtype)
+    for length, inner, dtype in (5, 3, "f2"), (9001, 1, "f4"), (9001, 3, "i4"):
+        info = ops.TensorInfo((2, length, inner), dtype)
         yield RunningSumOp({"src": info}, info).plan_for(Target())
     window = Filter.from_weights(np.arange(8).reshape(2, 4), np.ones((2, 4)), 9)
     yield WindowOp.of({"src": ops.TensorInfo((9, 4), "f2")}, "filter", 0, [window]).plan_for(
@@ -316,7 +319,7 @@ def variants(features):
         *scatter_plans(features),
         *label_plans(),
         *quantisation_plans(),
-        *layer_plans(),
+        *layer_plans(features),
         *expression_plans(),
         *neighbour_plans(),
         *model_plans(),

@@ -235,12 +235,15 @@ def layers(device: Device) -> Iterator[CheckCase]:
             yield CheckCase(f"{function.__name__} {dtype}", compute, expected, TOLERANCES[dtype])
     yield from transformer_layers(device)
     ranks = np.int32(100 * random(3, 700))
-    top = TopPositionsOp({"src": TensorInfo(ranks.shape, np.int32)}, TensorInfo((3, 50), np.int32))
 
-    def top_positions() -> Any:
-        return top.run({"src": Tensor.from_numpy(ranks, device=device)}, device)
+    def top_positions(count: int) -> Any:
+        src = Tensor.from_numpy(ranks, device=device)
+        top = TopPositionsOp({"src": src.info}, TensorInfo((3, count), np.int32))
+        return top.run({"src": src}, device)
 
-    yield CheckCase("top positions", top_positions, np.argsort(-ranks, kind="stable")[:, :50])
+    for count in 5, 50:
+        expected = np.argsort(-ranks, kind="stable")[:, :count]
+        yield CheckCase(f"top {count} positions", partial(top_positions, count), expected)
     rows = TensorInfo((1, ranks.size, 1), np.int32)
 
     def running_sum() -> Any:

@@ -116,7 +116,7 @@ def _key_of(value: object) -> Hashable:
     if isinstance(value, dict) and len(value) <= MAX_ITEMS:
         return kind, *map(_key_of, value.items())
     if isinstance(value, Quantization):  # Those that differ in their axis compare equal.
-        return value, value.axis, type(value.scale)
+        return value, value.axis, isinstance(value.scale, float)
     if isinstance(value, slice):
         return kind, *map(_key_of, (value.start, value.stop, value.step))
     if dataclasses.is_dataclass(kind):

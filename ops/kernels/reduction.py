@@ -182,7 +182,7 @@ def plan_reduction(
 
 def _taps_of_a_pass(length: int, team: Team) -> int:
     """Choose how many elements of an axis of `length` one pass merges into each state."""
-    if team.size == 1 or length <= team.size * TAPS_PER_PASS // 2:
+    if team.size == 1 or length <= team.size * TAPS_PER_PASS * 3 // 4:
         return min(length, team.size * TAPS_PER_PASS)
     # With two passes of similar length, each has many teams, and each team little to do.
     return min(team.size * TAPS_PER_PASS, round_up(2 * math.isqrt(length), 4 * team.size))

@@ -29,7 +29,7 @@ def in_one_pass(
     width = 1 if length % 4 else 4
     loads = length // width
     threads = limits.usual_threads
-    team = Team(threads, min(1 << (ceil_div(length, USUAL_ELEMENTS) - 1).bit_length(), threads))
+    team = Team.for_row(length, USUAL_ELEMENTS, threads)
     is_last = sorted(axes) == [*range(first, len(shape))]
     state_bytes = (threads + team.outputs) * FIELD_BYTES * len(fields)
     has_room = state_bytes <= limits.max_compute_workgroup_storage_size

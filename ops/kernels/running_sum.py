@@ -15,6 +15,8 @@ from .teams import Team
 
 # The most elements that one thread takes.
 MAX_SHARE = 16
+# The same for a row, whose sums pass through workgroup memory.
+ROW_SHARE = 8
 
 
 @dataclass(frozen=True)
@@ -39,9 +41,13 @@ class RunningSumOp(Op):
             self._plan_transposed(builder)
             return
         team = Team.of(longest, inner, 1, FIELD_BYTES, builder.target)
+        staged_bytes = team.threads * (ROW_SHARE + 2) * FIELD_BYTES
+        has_room = staged_bytes <= limits.max_compute_workgroup_storage_size
+        if is_staged := inner == 1 and team.size > 1 and longest == length and has_room:
+            team = Team.for_row(length, ROW_SHARE, team.threads)
         # A segment may overhang the end of the axis, but not what a binding holds.
         most_each = longest // team.size if longest < length else ceil_div(length, team.size)
-        share = min(MAX_SHARE, most_each)
+        share = min(ROW_SHARE if is_staged else MAX_SHARE, most_each)
         segment = team.size * share
         shape = outer, ceil_div(length, segment), inner
         strides = length * inner, segment * inner, 1
@@ -58,6 +64,7 @@ class RunningSumOp(Op):
             is_exclusive=self.is_exclusive,
             team=team,
             share=share,
+            is_staged=is_staged,
         )
         work = 2 * FIELD_BYTES * segment * WORK_PER_BYTE
         most = min(team.outputs * limits.workgroups, limits.max_work_per_submission // work)

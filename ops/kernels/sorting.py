@@ -2,13 +2,17 @@
 
 import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from wgpu_backend.limits import WORK_PER_BYTE
 
 from ..core.op import Op
-from ..core.plan import Clear, Memory, PlanBuilder, Shader
-from ..core.splitting import ceil_div, dense_strides
+from ..core.plan import Memory, PlanBuilder, Shader
+from ..core.splitting import Shape, ceil_div, dense_strides
 from .strided import View, pieces_of, strided_piece
+
+# For up to this many elements, one pass over segments replaces the first five merges.
+FEW, SEGMENT = 8, 32
 
 
 @dataclass(frozen=True)
@@ -21,29 +25,64 @@ class TopPositionsOp(Op):
 
     def plan(self, builder: PlanBuilder) -> None:
         """Plan a merge sort whose passes keep only the first k elements of each sorted run."""
-        limits, wanted = builder.limits, self.dst.shape[1]
-        rows, count = self.inputs["src"].shape
-        if count == 1:
-            builder.add(*map(Clear, Memory.of("dst", self.dst, limits).in_short_ranges()))
-        work = 16 * WORK_PER_BYTE * wanted.bit_length()
-        ranks, positions, length, turn = Memory.of("src", self.inputs["src"], limits), "", 1, 0
-        while count > 1:
-            shape = rows, ceil_div(count, 2), min(2 * length, wanted)
-            merged = builder.scratch(f"ranks {turn % 2}", math.prod(shape), 4)
-            found = "dst"
-            if shape[1] > 1:  # Another pass follows.
-                found = builder.scratch(f"positions {turn % 2}", merged.length, 4).name
-            views = {
-                "ranks": View(ranks, (count * length, 2 * length, 0), 0, 2 * length - 1),
-                "dst_ranks": View(merged, dense_strides(shape)),
-            }
-            shader = Shader.of("merge.wgsl", is_first=not positions, threads=limits.usual_threads)
-            for corner, size in pieces_of(shape, views, limits.most_threads(work)):
-                ranges, params = strided_piece(views, corner, size)
-                ranges["dst_positions"] = ranges["dst_ranks"]._replace(name=found)
-                if positions:
-                    ranges["positions"] = ranges["ranks"]._replace(name=positions)
-                params |= {"first_pair": corner[1], "first_place": corner[2]}
-                params |= {"runs": count, "run_length": length}
-                builder.dispatch(shader, ranges, params, math.prod(size), work)
-            ranks, positions, (_, count, length), turn = merged, found, shape, turn + 1
+        (rows, count), wanted = self.inputs["src"].shape, self.dst.shape[1]
+        runs = _Runs(Memory.of("src", self.inputs["src"], builder.limits), "", (rows, count, 1))
+        if wanted <= FEW:
+            runs = _plan_segments(builder, runs, wanted)
+        while runs.shape[1] > 1:
+            runs = _plan_merge(builder, runs, wanted)
+
+
+class _Runs(NamedTuple):
+    """Sorted runs, as (rows, runs, length). `positions` names a buffer, or is empty for src."""
+
+    ranks: Memory
+    positions: str
+    shape: Shape
+    turn: int = 0
+
+    def next(self, builder: PlanBuilder, count: int, length: int) -> "_Runs":
+        """Return the runs that the next pass writes. The positions of a single run go to dst."""
+        shape, turn = (self.shape[0], count, length), 1 - self.turn
+        ranks = builder.scratch(f"ranks {turn}", math.prod(shape), 4)
+        found = builder.scratch(f"positions {turn}", ranks.length, 4).name if count > 1 else "dst"
+        return _Runs(ranks, found, shape, turn)
+
+
+def _plan_segments(builder: PlanBuilder, src: _Runs, wanted: int) -> _Runs:
+    """Plan the pass that makes a run of the largest elements of each segment of src."""
+    limits, (_, length, _) = builder.limits, src.shape
+    runs = src.next(builder, ceil_div(length, SEGMENT), wanted)
+    views = {
+        "ranks": View(src.ranks, (length, SEGMENT), 0, SEGMENT - 1),
+        "dst_ranks": View(runs.ranks, dense_strides(runs.shape)[:2], 0, wanted - 1),
+    }
+    threads, work = limits.usual_threads, 4 * WORK_PER_BYTE * (SEGMENT + 2 * wanted)
+    shader = Shader.of("top_of_segments.wgsl", wanted=wanted, segment=SEGMENT, threads=threads)
+    for corner, size in pieces_of(runs.shape[:2], views, limits.most_threads(work)):
+        ranges, params = strided_piece(views, corner, size)
+        ranges["dst_positions"] = ranges["dst_ranks"]._replace(name=runs.positions)
+        params |= {"first_segment": corner[1], "length": length}
+        builder.dispatch(shader, ranges, params, math.prod(size), work)
+    return runs
+
+
+def _plan_merge(builder: PlanBuilder, runs: _Runs, wanted: int) -> _Runs:
+    """Plan the pass that merges pairs of runs."""
+    limits, (_, count, length) = builder.limits, runs.shape
+    merged = runs.next(builder, ceil_div(count, 2), min(2 * length, wanted))
+    views = {
+        "ranks": View(runs.ranks, (count * length, 2 * length, 0), 0, 2 * length - 1),
+        "dst_ranks": View(merged.ranks, dense_strides(merged.shape)),
+    }
+    work = 16 * WORK_PER_BYTE * wanted.bit_length()
+    shader = Shader.of("merge.wgsl", is_first=not runs.positions, threads=limits.usual_threads)
+    for corner, size in pieces_of(merged.shape, views, limits.most_threads(work)):
+        ranges, params = strided_piece(views, corner, size)
+        ranges["dst_positions"] = ranges["dst_ranks"]._replace(name=merged.positions)
+        if runs.positions:
+            ranges["positions"] = ranges["ranks"]._replace(name=runs.positions)
+        params |= {"first_pair": corner[1], "first_place": corner[2]}
+        params |= {"runs": count, "run_length": length}
+        builder.dispatch(shader, ranges, params, math.prod(size), work)
+    return merged

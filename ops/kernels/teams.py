@@ -38,6 +38,11 @@ class Team(NamedTuple):
         is_alone = target.is_software or size < LEAST_SIZE or not has_room
         return cls(threads) if is_alone else cls(threads, size, run)
 
+    @classmethod
+    def for_row(cls, length: int, share: int, threads: int) -> Self:
+        """Return the smallest team, or else the largest, whose members hold `share` of a row."""
+        return cls(threads, min(1 << ((length - 1) // share).bit_length(), threads))
+
     @property
     def outputs(self) -> int:
         """The number of outputs that one workgroup reduces."""

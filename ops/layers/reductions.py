@@ -29,7 +29,8 @@ POSITION_TYPES = ("int64", "int32", "uint16", "uint8")
 
 
 _LARGEST, _OTHERS = Expression.input("largest"), Expression.input("others")
-_SHARE = (SRC - _LARGEST).apply("exp_of_negative") / (_OTHERS + 1)
+# A thread that holds several elements of a row then divides only once.
+_SHARE = (SRC - _LARGEST).apply("exp_of_negative") * (1 / (_OTHERS + 1))
 # If the largest element is an infinity or a NaN, the whole softmax is undefined.
 SOFTMAX = where(_LARGEST.isfinite(), _SHARE, np.nan)
 # For attention: a query whose keys are all masked by -∞ gives each of them the weight 0.

@@ -253,7 +253,7 @@ class Model:
             OutOfMemoryError: If the device has too little memory for the input or the window.
             Error: If `lazy` is set and Dask is not installed.
         """
-        is_plain = window is mirror is memory_budget is out is None
+        is_plain = window is None and mirror is None and memory_budget is None and out is None
         is_plain = is_plain and progress is argmax is lazy is False and on_device is True
         if is_plain and (results := self._runner.run_again(inputs)) is not None:
             return results

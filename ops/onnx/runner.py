@@ -29,7 +29,7 @@ from .tracing import Tracer
 class _LastCall(NamedTuple):
     """What a run from Tensors to Tensors found out, which holds for all inputs like its own."""
 
-    inputs: list[tuple[str, TensorInfo]]
+    inputs: Infos
     executable: Callable[[], Executable]
     outputs: Infos
 
@@ -116,12 +116,12 @@ class Runner:
             return None
         return {name: widened(tensors[name], info.dtype) for name, info in last.outputs.items()}
 
-    def _described(self, inputs: object) -> list[tuple[str, TensorInfo]] | None:
-        """Return each input's name and TensorInfo, or None unless all are this device's Tensors."""
+    def _described(self, inputs: object) -> Infos | None:
+        """Return the inputs' TensorInfos, or None unless all are Tensors of this device."""
         if not isinstance(inputs, dict):
             return None
         device = self.device
-        own = [(n, x._info) for n, x in inputs.items() if type(x) is Tensor and x.device is device]
+        own = {n: x._info for n, x in inputs.items() if type(x) is Tensor and x.device is device}
         return own if len(own) == len(inputs) else None
 
     def _run_whole(

@@ -60,6 +60,19 @@ def test_a_slow_gpu_gets_short_submissions_within_its_first_job(monkeypatch, kin
     assert LONGEST / 2 < max(batches[8:]) / rate <= LONGEST
 
 
+def test_a_gpu_works_while_the_host_makes_further_calls(monkeypatch):
+    gpu, calls, work = Gpu(monkeypatch, "discrete", 1e13), 60, 2**30
+    gpu.run(2**12, work)  # which measures the rate
+    gpu.batches, began = [], gpu.now
+    for _ in range(calls):
+        gpu.now += work / gpu.rate / 2
+        gpu.queue.record(Dispatch(work, None, None), work)
+        gpu.queue.submit_early()
+    gpu.queue.wait()
+    assert gpu.now - began < 1.1 * calls * work / gpu.rate
+    assert len(gpu.batches) <= calls / 3
+
+
 @pytest.mark.parametrize("rate", [3e13, 9e13])
 @pytest.mark.parametrize("work", [2**30, 2**33, 2**35])
 def test_a_large_gpu_gets_full_submissions_after_one_short_wait(monkeypatch, rate, work):

@@ -259,3 +259,20 @@ def test_a_second_run_plans_nothing_and_reads_back_once(chain):
     assert traced.call_count == 0
     assert compiled.call_count == 0
     assert submitted.call_count <= 3
+
+
+def test_a_repeated_run_on_tensors_follows_their_shapes_and_types(tmp_path):
+    body = "y = Gather(x, at)"
+    model = ops.Model.load(save(tmp_path / "net.onnx", "(float[n] x, int32[1] at) => (y)", body))
+
+    def run(x, at):
+        inputs = {"x": ops.Tensor.from_numpy(x), "at": ops.Tensor.from_numpy(np.int32([at]))}
+        return model.run(inputs, on_device=True)["y"]
+
+    first, second = run(np.float32([1, 2]), -1), run(np.float32([3, 4]), -1)
+    faulty, longer = run(np.float32([3, 4]), 2), run(np.float32([5, 6, 7]), -1)
+    assert [each.numpy().item() for each in (first, second, longer)] == [2, 4, 7]
+    with pytest.raises(ops.ValidationError, match="out of range"):
+        faulty.numpy()
+    with pytest.raises(ops.ValidationError, match="expected float32"):
+        run(np.int32([5, 6, 7]), 0)

@@ -113,3 +113,12 @@ def test_an_index_is_checked_against_its_own_axis(path):
 def test_a_constant_index_out_of_range_is_refused(path):
     save(path, "(float[3] x) => (y)", "y = Gather(x, i)", i=[0, 3])
     assert "lies outside the shape (3,)" in ops.Model.validate(path).message
+
+
+@pytest.mark.parametrize(("length", "count"), [(1, 1), (32, 8), (33, 2), (70, 8), (70, 9)])
+def test_top_k_keeps_the_first_of_equals_even_at_the_lowest_integer(length, count, path):
+    save(path, f"(int32[3, {length}] x) => (y, at)", "y, at = TopK(x, k)", k=[count])
+    src = np.random.default_rng(0).choice(np.int32([-(2**31), 0, 5]), (3, length))
+    src[0] = -(2**31)
+    expected = np.argsort(-src.astype(np.int64), kind="stable")[:, :count]
+    np.testing.assert_array_equal(ops.Model.load(path).run({"x": src})["at"], expected)

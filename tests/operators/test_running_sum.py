@@ -23,6 +23,7 @@ def running_sum(folder, src, axis, device=None, flags=""):
         ((5, 1003), 1, "float32", {}),
         ((2, 9001), 1, "int64", {}),
         ((3, 601, 10), 1, "float16", {}),
+        ((37, 43), 1, "float16", {}),
         ((7, 1), 1, "float32", {}),
         ((2, 3001), 1, "float32", SMALL),
         ((2, 70, 45), 1, "int32", SMALL),

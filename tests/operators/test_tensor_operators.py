@@ -1,12 +1,16 @@
 """Python's operators on a Tensor, `astype` and indexing, against NumPy."""
 
 import operator
+from dataclasses import replace
 from fractions import Fraction
 
 import numpy as np
 import pytest
 
 import wgpu_ops as ops
+from benchmarks.ours import bound_call
+from benchmarks.workloads.call_table import CALLS
+from benchmarks.workloads.calls import Node
 from tests.support import assert_same_bits, random, random_bits
 
 ARITHMETIC = ["add", "sub", "mul", "truediv", "floordiv", "mod"]
@@ -189,3 +193,29 @@ def test_a_repeated_call_follows_its_operands_and_options(device):
     second, third = ops.conv2d(src, weights), ops.conv2d(src, -weights)
     assert [each.numpy().mean() for each in (first, second, third)] == [4, 8, -8]
     assert [np.signbit(ops.pad(src, 1, value=x).numpy().flat[0]) for x in (0.0, -0.0)] == [0, 1]
+
+
+def test_a_repeated_call_follows_the_axis_of_a_quantisation(device):
+    for axis, expected in (0, [[1, 1], [2, 2]]), (1, [[1, 2], [1, 2]]):
+        src = ops.Tensor.from_numpy(
+            np.ones((2, 2), "i1"), ops.Quantization([1, 2], axis=axis), device
+        )
+        assert ops.dequantize(src).numpy().tolist() == expected
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        x
+        for x in CALLS
+        if x.is_on_host and (x.size, x.dtype, x.images) == ("small", "float32", 0)
+        if not isinstance(x.row.ours, Node)
+    ],
+    ids=lambda call: call.row_name,
+)
+def test_a_call_on_tensors_gives_what_it_gives_on_arrays(call):
+    arrays = call.arrays()
+    on_tensors = bound_call(replace(call, is_on_host=False), arrays)
+    expected = bound_call(call, arrays)()
+    for _ in range(2):
+        np.testing.assert_array_equal(on_tensors(), expected)
