@@ -108,6 +108,9 @@ def _run_command(arguments: Sequence[str]) -> None:
         sys.exit(f"wgpu-ops: {error}")
     except MemoryError as error:
         sys.exit(f"wgpu-ops: there is not enough memory. {error}")
+    except BrokenPipeError:  # as in `wgpu-ops check | head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the exit flushes again
+        sys.exit(1)
     except KeyboardInterrupt as interrupt:
         print("wgpu-ops: interrupted.", file=sys.stderr)
         number = interrupt.args[0] if isinstance(interrupt, _Ended) else signal.SIGINT

@@ -64,11 +64,15 @@ $$     endfor
 $$   endfor
 $$ endmacro
 
-{#- Loads the stage that starts at the key `first` into variables. Past the last key, it repeats that. #}
+{#- Loads the stage that starts at the key `first` into variables. Past the last key, it repeats
+    that key, with a value of zeros, since an infinity would make NaN of a weight of 0. #}
 $$ macro fetch(sides, first)
 $$   call(name, next, _) each_load(sides)
 {{ coordinates("min(%s + line, params.keys - 1u)" % first, row_rank, rank, "key") }}
             {{ next }} = {{ name }}_vector({{ name }}_base + {{ offset(name, row_rank, rank, "key") }}, vector);
+$$     if name == "value"
+            {{ next }} = select(vec4u(0), {{ next }}, {{ first }} + line < params.keys);
+$$     endif
 $$   endcall
 $$ endmacro
 

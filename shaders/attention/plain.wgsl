@@ -75,12 +75,16 @@ $$ endif
         let before = largest;
 $$ for lane in range(4)
         let given_{{ lane }} = {{ score_of(lane, "dot(products_%d, vec4f(1))" % lane) }};
-        let counts_{{ lane }} = is_finite(given_{{ lane }}) && first + {{ lane }}u < params.keys;
+        let counts_{{ lane }} = is_finite(given_{{ lane }});
         let score_{{ lane }} = select_bits(LOWEST, given_{{ lane }}, counts_{{ lane }});
         is_defined = is_defined && is_score(given_{{ lane }});
         largest = max(largest, score_{{ lane }});
 $$ endfor
-        let weights = vec4f({% for lane in range(4) %}select(0.0, weight_of(score_{{ lane }}, largest), counts_{{ lane }}), {% endfor %});
+        // The lanes past the last key repeat it, and share its weight. A weight of 0 would make NaN
+        // of an infinite value.
+        let last = min(params.keys - 1u - first, 3u);
+        let shares = select(vec4f(1), vec4f(1.0 / f32(4u - last)), vec4u(0, 1, 2, 3) >= vec4(last));
+        let weights = shares * vec4f({% for lane in range(4) %}select(0.0, weight_of(score_{{ lane }}, largest), counts_{{ lane }}), {% endfor %});
         let kept = weight_of(before, largest);
         total = total * kept + dot(weights, vec4f(1));
 $$ for quad in range(column_quads)

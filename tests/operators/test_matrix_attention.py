@@ -96,8 +96,15 @@ def test_a_row_whose_keys_are_all_masked_is_zero(device):
 @pytest.mark.parametrize("number", [np.nan, np.inf])
 @pytest.mark.parametrize(
     ("operand", "index"),
-    [(0, (0, 7, 0)), (1, (1, 0, 0)), (1, (0, 74, 19)), (2, (1, 0, 0)), (3, (0, 57, 74))],
-    ids=["query", "first key", "last key", "value", "mask"],
+    [
+        (0, (0, 7, 0)),
+        (1, (1, 0, 0)),
+        (1, (0, 74, 19)),
+        (2, (1, 0, 0)),
+        (2, (1, 74, 0)),
+        (3, (0, 57, 74)),
+    ],
+    ids=["query", "first key", "last key", "value", "last value", "mask"],
 )
 def test_nan_and_infinity_spread_as_in_numpy(device, operand, index, number):
     arrays = [*operands(widest_type(device)), random(HEADS, QUERIES, KEYS)]
@@ -199,3 +206,10 @@ def test_a_workgroup_is_as_large_as_the_queries_fill(queries, threads):
 )
 def test_limits_are_kept(vendor, limits, template):
     assert set(templates(plan_for(SHAPES[vendor], limits))) == {template}
+
+
+@pytest.mark.parametrize("keys", [5, 6, 7])
+def test_an_infinite_last_value_gives_infinity_on_the_plain_kernel(keys):
+    value = random(keys, 4)
+    value[-1, 0] = np.inf
+    assert ops.attention(random(3, 4), random(keys, 4), value)[:, 0].tolist() == [np.inf] * 3
