@@ -51,6 +51,9 @@ def parser(
     info = commands.add_parser("info", help="list the adapters, with their features and limits")
     info.set_defaults(command=print_info)
     check = commands.add_parser("check", help="test the adapter against NumPy, and print a report")
+    check.add_argument(
+        "package", nargs="?", type=Path, help="a bioimage.io package, whose own test runs instead"
+    )
     check.set_defaults(command=run_check)
     bench = commands.add_parser("bench", help="check and time the benchmark's workloads")
     bench.add_argument(
@@ -61,7 +64,7 @@ def parser(
     tuner.add_argument("script", nargs="?", help="by default, the benchmark's layers are tuned")
     tuner.add_argument("arguments", nargs=argparse.REMAINDER, help="the script's arguments")
     tuner.set_defaults(command=run_tuner)
-    series = commands.add_parser("series", help="list the series of a DICOM export")
+    series = commands.add_parser("series", help="list the series of DICOM, a TIFF or an OME-Zarr")
     series.add_argument("path", type=Path, metavar="EXPORT", help="a folder, zip, DICOMDIR or file")
     series.add_argument(
         "--max-gib",
@@ -71,7 +74,9 @@ def parser(
         help="refuse a zip of more GiB",
     )
     series.set_defaults(command=print_series)
-    run.declare(runner := commands.add_parser("run", help="run an ONNX model on a file"))
+    run.declare(
+        runner := commands.add_parser("run", help="run an ONNX model or a bioimage.io package")
+    )
     segment.declare(segmenter := commands.add_parser("segment", help="run a trained nnU-Net"))
     total = commands.add_parser("totalsegmentator", help="take the place of TotalSegmentator")
     totalsegmentator.declare(total)
@@ -95,7 +100,9 @@ def parse(
 
 def _run_command(arguments: Sequence[str]) -> None:
     options = parse(arguments)
-    is_a_job = "inputs" in options  # The script that `tune` runs has keywords.
+    is_a_job = (
+        "inputs" in options or "package" in options
+    )  # The script that `tune` runs has keywords.
     try:
         if adapter := options.pop("adapter", None):
             os.environ[ADAPTER_VARIABLE] = adapter  # so that a tuned script's devices follow it too

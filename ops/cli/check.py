@@ -17,9 +17,10 @@ from wgpu_backend.errors import DeviceError, without_advice
 
 from .. import __version__
 from ..conv.functions import conv2d
-from ..core.device import Device
+from ..core.device import Device, default_device
 from ..core.tensor import Tensor
 from ..core.verdicts.choice import adapters, see_to_trial, verdict_on
+from ..files.formats.modules import needing
 from . import check_cases as cases
 from .check_cases import CheckCase
 
@@ -28,8 +29,11 @@ MESSAGE_LENGTH = 600
 PLEA = "Please paste this report into a bug report."
 
 
-def run_check() -> None:
-    """Check the chosen adapter and print the report. Exit with an error if any check fails."""
+def run_check(package: Path | None = None) -> None:
+    """Check the chosen adapter, or a package on it. Print the report, and exit on a failure."""
+    if package:
+        _check_package(package)
+        return
     # Not `Device()`, which would pass over a GPU that does not open.
     index = choose_adapter(adapters(), None, runtime := choose_runtime(None)) or 0
     see_to_trial(index, runtime, waits=True)
@@ -69,6 +73,18 @@ def run_check() -> None:
         wrong += 1
     if wrong:
         sys.exit(f"\nWRONG: {wrong}. {PLEA}")
+    print("\nAll is right.")
+
+
+def _check_package(path: Path) -> None:
+    """Run a bioimage.io package's own test, and print how each output compares."""
+    with needing("A bioimage.io package", "microscopy"):
+        from ..bioimageio.testing import outcomes_of
+
+    outcomes = outcomes_of(path, device := default_device())
+    print(f"{path} on {device.adapter}", *outcomes, sep="\n")
+    if not all(each.is_right for each in outcomes):
+        sys.exit("\nWRONG. If `wgpu-ops check` alone is right, the package may be at fault.")
     print("\nAll is right.")
 
 

@@ -102,9 +102,10 @@ def declare_file_options(group: "argparse._ArgumentGroup") -> None:
     # fmt: off
     add = group.add_argument
     add("--axes", metavar="TCZYX", help="name the axes of a file that does not, such as ZCYX")
-    add("--series", metavar="N", help="the DICOM series, by its number or UID in `wgpu-ops series`")
+    add("--series", metavar="N",
+        help="the series, well or position, by its number, UID or name in `wgpu-ops series`")
     add("--table", type=Path, metavar="FILE",
-        help="write each label's volume and mean value, as a .csv or a .json")
+        help="write each label's or object's size and mean value, as a .csv or a .json")
     add("--preview", type=Path, metavar="FILE", help="write a picture of the scan and its result")
     add("--suffix", metavar=".nii.gz",
         help="the format of the results in a folder (default: each scan's own)")

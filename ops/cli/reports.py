@@ -61,9 +61,10 @@ def printing_notes(least: int = logging.INFO) -> Iterator[None]:
 
 
 def print_labels(path: Path, output: Prediction, table: LabelTable | None) -> None:
-    """Print to stderr each label's volume, or its area in 2D, if the file holds labels."""
+    """Print to stderr each label's volume, or its area in 2D, or the number of objects."""
+    counted = [f"  {sum(output.objects.counts):,} object(s)"] if output.objects else []
     with _without_bars():
-        for line in _lines(table) if table else ():
+        for line in _lines(table) if table else counted:
             print(line, file=sys.stderr, flush=True)
 
 

@@ -12,6 +12,7 @@ from typing import Any
 
 from wgpu_backend.errors import ValidationError
 
+from ..bioimageio.folder import is_package
 from ..core.device import default_device, opening_default_device
 from ..files.formats import FORMATS
 from ..layers.checks import FLOATS
@@ -29,6 +30,9 @@ examples:
   a microscope's stack, with a 2D model over its slices:
     wgpu-ops run nuclei.onnx stack.ome.tif -o mask.ome.tif --scale 1%:99.8% \\
       --pad-to 16 --sigmoid --threshold
+  nuclei, counted by a bioimage.io package:
+    wgpu-ops run bioimageio.yaml well.ome.tif -o nuclei.ome.zarr --channel DAPI \\
+      --threshold --instances --table nuclei.csv
   a photograph:
     wgpu-ops run resnet18.onnx cup.jpg -o scores.npy --scale 0:255 \\
       --mean .485,.456,.406 --std .229,.224,.225 --resize
@@ -39,23 +43,27 @@ TAKE_NEGATIVES = ("--scale", "--mean", "--nan", "--threshold")
 def declare(parser: argparse.ArgumentParser) -> None:
     """Add the options of `wgpu-ops run` to its parser."""
     parser.formatter_class, parser.epilog = argparse.RawDescriptionHelpFormatter, EXAMPLES
-    parser.description = f"Run an ONNX model on files:\n{FORMATS}."
+    parser.description = f"Run an ONNX model or a bioimage.io package on files:\n{FORMATS}."
     parser.argument_default = argparse.SUPPRESS  # The pipeline has the defaults.
     # fmt: off
     add = (files := parser.add_argument_group("files")).add_argument
-    add("path", type=Path, metavar="MODEL", help="an ONNX file")
+    add("path", type=Path, metavar="MODEL", help="an ONNX file, or a bioimage.io package")
     add("inputs", nargs="+", metavar="INPUT",
         help="a file, a file for each channel, or a folder of them; NAME=FILE for several inputs")
     add("-o", "--output", dest="outputs", action="append", required=True, metavar="OUTPUT",
         help="a file or, for a folder of scans, a folder; repeat NAME=FILE for several outputs")
     add("--scan-spacing", type=float, nargs=3, metavar="MM",
         help="the scan's spacing along its axes, if its file gives none or two")
+    add("--channel", action="append", metavar="NAME",
+        help="the channel for the model, by name or by number from 0; or several, as in DAPI,GFP")
+    add("--layout", choices=("channels-first", "channels-last"),
+        help="where the model has its channels, if its shapes leave that open")
     declare_file_options(files)
 
     add = parser.add_argument_group("intensities, in this order").add_argument
     add("--nan", type=float, metavar="VALUE", help="replace NaN")
     add("--scale", metavar="none|minmax|zscore|LO:HI",
-        help="scale as in training, such as 0:255 or 1%%:99.8%%; required but for .npy")
+        help="scale as in training, such as 0:255 or 1%%:99.8%%; an ONNX file needs it for images")
     add("--mean", nargs="+", action=Numbers, metavar="X", help="subtract these from the channels")
     add("--std", nargs="+", action=Numbers, metavar="X", help="divide the channels by these")
 
@@ -86,6 +94,8 @@ def declare(parser: argparse.ArgumentParser) -> None:
     add("--sigmoid", action="store_true", help="turn logits into probabilities, from 0 to 1")
     add("--threshold", nargs="?", type=float, const=True, metavar="X",
         help="write 1 where a single channel is above X (default: 0.5, for scores from 0 to 1)")
+    add("--instances", nargs="?", type=int, const=True, metavar="N",
+        help="number the connected objects, without those of fewer than N voxels")
     # fmt: on
     parser.set_defaults(command=_run)
 
@@ -97,8 +107,9 @@ def _run(
     files = FileOptions.taken_from(options)
     is_chosen = any("=" in word for word in outputs)
     choice: dict[str, Any] = {"outputs": lambda names: [*_paths_by_name("output", outputs, names)]}
-    # The GPU opens while the model and the first case are read. A folder is an nnU-Net.
-    with opening_default_device(options.get("precision", AUTO if path.is_dir() else None)):
+    # The GPU opens while the model and the first case are read.
+    is_nnunet = path.is_dir() and not is_package(path)
+    with opening_default_device(options.get("precision", AUTO if is_nnunet else None)):
         pipeline = Pipeline.load(path, **options, **(choice if is_chosen else {}))
         targets = _paths_by_name("output", outputs, pipeline._blueprint.outputs)
         if repeated := [name for name, paths in targets.items() if len(paths) > 1]:

@@ -2,7 +2,8 @@
 
 import itertools
 import math
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -11,6 +12,8 @@ import numpy as np
 from wgpu_backend.errors import ValidationError
 
 from ..core.vocabulary import option, setting
+from ..streaming.blocks import is_lazy
+from .choices import chosen, listing
 from .stack import AXES, UNNAMED, Stack, Stored
 
 
@@ -47,6 +50,21 @@ def arranged(image: Stored, needs: NetworkInput, given: str | None = None) -> St
     except ValidationError as error:
         advice = f" If its axes mean something else, name them with {setting('axes')}."
         raise ValidationError(f"{error}{advice if image.header.guesses_axes else ''}") from None
+
+
+def with_chosen_channels(image: Stack, wanted: Sequence[int | str], needs: NetworkInput) -> Stack:
+    """Return the channels that the user chose by name or number, if they suit the network.
+
+    A text that is no name may hold several choices, with commas between them.
+    """
+    names = image.channel_names
+    lists = ([x] if x in names or isinstance(x, int) else re.split(r"\s*,\s*", x) for x in wanted)
+    numbers = [chosen("channel", each, names) for own in lists for each in own]
+    if (takes := needs.channels) not in (None, len(numbers)) and (len(numbers), takes) != (1, 3):
+        raise ValidationError(
+            f"{option('channel')} gives {len(numbers)} channel(s), and the model takes {takes}."
+        )
+    return _with_channels(image.with_channels(numbers), needs)
 
 
 def as_stack(image: Stored) -> Stack:
@@ -152,9 +170,16 @@ def _as_given(image: Stored, given: str) -> Stack:
             f"letter of {AXES} for each axis{first}."
         )
     image = _with_alpha(image, image.header.has_alpha and axes.find("C") == image.axes.find("C"))
-    # The image and its result keep the file's spatial order. Only the network's input is permuted.
+    return with_named_axes(image, axes)
+
+
+def with_named_axes(image: Stored, axes: str) -> Stack:
+    """Arrange an image by a letter for each axis.
+
+    The image and its result keep the file's spatial order. Only the network's input is permuted.
+    """
     spatial = ("" if "Z" in axes else "Z") + "".join(name for name in axes if name in "ZYX")
-    order = (0, 1, 2) if is_medical else tuple(map(spatial.index, "ZYX"))
+    order = (0, 1, 2) if image.header.is_medical else tuple(map(spatial.index, "ZYX"))
     return replace(image.stacked(axes.translate(str.maketrans(spatial, "ZYX"))), axis_order=order)
 
 
@@ -182,12 +207,19 @@ def _with_channels(image: Stack, needs: NetworkInput) -> Stack:
                 "it is partly transparent, and the model has no channel for that."
             )
         array = array[:, :-1]
-    if (array.shape[1], wanted) == (3, 1):
-        if np.any(array != array[:, :1]):
-            raise ValidationError("it is in colour, and the model takes grey. Convert it first.")
+    if (array.shape[1], wanted) == (3, 1) and not is_lazy(array) and np.all(array == array[:, :1]):
         array = array[:, :1]
+    elif (array.shape[1], wanted) == (3, 1) and not image.header.channel_names:
+        raise ValidationError(
+            "it is in colour, and the model takes grey. Convert it first, or choose one of its "
+            f"channels 0, 1 and 2 with {setting('channel')}."
+        )
     elif (array.shape[1], wanted) == (1, 3) and is_picture:
         array = np.broadcast_to(array, (image.frames, 3, *image.size))
     if wanted not in (None, array.shape[1]):
-        raise ValidationError(f"it has {array.shape[1]} channel(s), and the model takes {wanted}.")
+        advice = f" Choose with {setting('channel')} among: {listing(image.channel_names)}."
+        raise ValidationError(
+            f"it has {array.shape[1]} channel(s), and the model takes {wanted}."
+            + advice * (array.shape[1] > (wanted or 0))
+        )
     return replace(image, array=array, header=image.header._replace(has_alpha=False))

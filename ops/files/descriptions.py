@@ -6,6 +6,7 @@ import numpy as np
 
 from ..core.arrays import Array
 from ..core.vocabulary import setting
+from ..streaming.blocks import is_lazy
 from .stack import Stack
 
 # Says at the level INFO what is read and written. The commands print that.
@@ -51,7 +52,7 @@ def _both_spacings(image: Stack) -> str:
 
 
 def _range_of(array: Array) -> str:
-    if array.size == 0 or array.dtype.kind == "c":
+    if array.size == 0 or array.dtype.kind == "c" or is_lazy(array):
         return ""
     low, high = (float(extreme.reduce(array, None)) for extreme in (np.fmin, np.fmax))
     return f", from {low:.6g} to {high:.6g}"

@@ -6,14 +6,18 @@ import shutil
 import tempfile
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 from wgpu_backend.errors import Error, ValidationError
 from wgpu_backend.interrupts import holding_back_interrupts
+from wgpu_backend.threads import in_parallel
 
 from ..core.checks import error_prefix
+from .zarr_folders import SUFFIX, is_ours
 
 PREFIX = ".wgpu-ops-"
+LITTER = ".DS_Store", "Thumbs.db", "desktop.ini"
 
 
 class CheckedFile(io.BufferedWriter):
@@ -34,7 +38,10 @@ def check_target(path: Path) -> None:
     """Raise if `path` cannot be written, so that a command fails before it does its work."""
     with _naming(path):
         target = _target_of(path)
-        if not target.parent.is_dir() or (target.exists() and not target.is_file()):
+        is_folder = path.suffix.lower() == SUFFIX and target.is_dir()
+        if is_folder:
+            _check_folder(path)
+        elif not target.parent.is_dir() or (target.exists() and not target.is_file()):
             raise ValidationError(f"{path} must name a file in a folder that exists.")
         # A rename would replace a read-only file. The mode is tested since root passes os.access.
         if target.exists() and not (target.stat().st_mode & 0o222 and os.access(target, os.W_OK)):
@@ -54,14 +61,53 @@ def write_all(writers: Mapping[Path, Callable[[Path], None]]) -> None:
                 # Libraries go by the suffix, and know it only in lower case.
                 drafts[path] = Path(folders.enter_context(folder), path.name.lower())
                 write(drafts[path])
-                with drafts[path].open("r+b") as file:
-                    os.fsync(file.fileno())
+                in_parallel("transfer", [partial(_sync, file) for file in files_in(drafts[path])])
         with holding_back_interrupts():
             for path, draft in drafts.items():
                 with _naming(path):
+                    if draft.is_dir():
+                        _replace_by_folder(path, draft)
+                        continue
                     if path.exists():
                         shutil.copymode(path, draft)
                     draft.replace(_target_of(path))
+
+
+def files_in(path: Path) -> list[Path]:
+    """Return a file itself, or the files at any depth of a folder but those that viewers leave."""
+    if not path.is_dir():
+        return [path]
+    found = (Path(folder, name) for folder, _, names in os.walk(path) for name in names)
+    return sorted(file for file in found if file.name not in LITTER)
+
+
+def _sync(path: Path) -> None:
+    with path.open("r+b") as file:
+        os.fsync(file.fileno())
+
+
+def _check_folder(path: Path) -> None:
+    """Refuse to replace a folder, unless it is empty or an OME-Zarr that we wrote."""
+    if not (is_ours(path) or all(each.name in LITTER for each in path.iterdir())):
+        raise ValidationError(
+            f"{path} is a folder that is not an earlier result, and is never replaced. Choose "
+            "another name, or move it away."
+        )
+
+
+def _replace_by_folder(path: Path, draft: Path) -> None:
+    """Rename a folder to `path`. What was there goes beside the draft, and is removed with that."""
+    target, old = _target_of(path), draft.with_name("old")
+    if target.is_dir():
+        _check_folder(path)  # It may have appeared during a long run.
+    if target.exists():
+        target.rename(old)
+    try:
+        draft.rename(target)
+    except OSError:
+        if old.exists():
+            old.rename(target)
+        raise
 
 
 def identities(path: Path) -> list[Hashable]:

@@ -103,6 +103,12 @@ class Image:
             steps[0] = steps[0] if geometry.knows_depth else None
         return tuple(steps[axis] for axis in self._spatial_axes)
 
+    @property
+    def channel_names(self) -> tuple[str, ...]:
+        """The name of each channel of an OME-TIFF or an OME-Zarr, or () if there are no names."""
+        names = self._stored.header.channel_names
+        return names if any(names) else ()
+
     def with_array(self, array: ArrayLike) -> Image:
         """Return an image with other voxels, and all else as in this one.
 
@@ -123,13 +129,13 @@ class Image:
     def save(self, path: str | PathLike[str]) -> None:
         """Write the image, with as much of its geometry as the format can hold.
 
-        The file appears whole or not at all, and replaces any of that name. Only a `.npy` keeps
-        axes of size 1 for time and channels.
+        The file appears whole or not at all, and replaces any of that name. A folder is replaced
+        only if wgpu-ops wrote it. Only a `.npy` keeps axes of size 1 for time and channels.
 
         Args:
             path: The file, whose suffix chooses the format, such as `.nii.gz`, `.nrrd`, `.tif`,
-                `.png` or `.npy`. Integers may also be saved as labels: `.seg.nrrd` or, on the grid
-                of a DICOM scan, `.seg.dcm` and `.rtstruct.dcm`.
+                `.ome.zarr`, `.png` or `.npy`. Integers may also be saved as labels: `.seg.nrrd` or,
+                on the grid of a DICOM scan, `.seg.dcm` and `.rtstruct.dcm`.
 
         Raises:
             ValidationError: If the format cannot hold the image, or the path cannot be a file.
@@ -169,9 +175,11 @@ def read_image(
     """Read a scan or a picture, with its geometry. This needs no GPU.
 
     Args:
-        path: A NIfTI, Analyze, MGZ, NRRD, MetaImage, GIPL, TIFF, PNG, JPEG or `.npy` file. Or
-            DICOM: a file of any name, a folder of any depth, a DICOMDIR or a zip.
-        series: The number or the UID of a DICOM series, if there are several.
+        path: A NIfTI, Analyze, MGZ, NRRD, MetaImage, GIPL, TIFF, PNG, JPEG or `.npy` file, or
+            the folder of an OME-Zarr. Or DICOM: a file of any name, a folder of any depth, a
+            DICOMDIR or a zip.
+        series: The image to read, if there are several. For DICOM it is a series' number or UID.
+            For a TIFF or an OME-Zarr it is a number from 0, or a name such as "B/3/0".
         max_gib: The most that the file may unpack to, in GiB.
 
     Returns:
@@ -179,7 +187,7 @@ def read_image(
 
     Raises:
         ValidationError: If the file is missing, damaged, too large, or in no known format. Also
-            if DICOM forms no volume, or holds several series; the message then lists them.
+            if DICOM forms no volume, or there are several series; the message then lists them.
         Error: If the format's package is not installed.
     """
     stored = formats.read(as_path(path), check_max_gib(max_gib), series=check_series(series))
@@ -203,15 +211,19 @@ def as_path(given: Any) -> Path:
 
 
 def as_stored(
-    given: Any, max_gib: float, as_in_file: bool = False, series: int | str | None = None
+    given: Any,
+    max_gib: float,
+    as_in_file: bool = False,
+    series: int | str | None = None,
+    lazily: bool = False,
 ) -> Stored:
     """Read a path, or convert an Image, a nibabel or SimpleITK image, or an array.
 
-    `as_in_file` and `series` are as in `formats.read`.
+    `as_in_file`, `series` and `lazily` are as in `formats.read`.
     """
     if isinstance(given, str | PathLike | Series):
         return formats.read(
-            given if isinstance(given, Series) else Path(given), max_gib, as_in_file, series
+            given if isinstance(given, Series) else Path(given), max_gib, as_in_file, series, lazily
         )
     packages = {kind.__module__.partition(".")[0] for kind in type(given).__mro__}
     for package, kind in ("nibabel", "nifti"), ("SimpleITK", "itk"):

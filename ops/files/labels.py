@@ -7,6 +7,8 @@ import numpy as np
 from wgpu_backend.errors import ValidationError
 
 from ..core.arrays import Array
+from ..core.splitting import runs
+from ..streaming.blocks import in_blocks, is_lazy
 from .stack import Stack
 
 # Steps of this fraction of the colour wheel keep the hues of any few labels apart.
@@ -49,9 +51,13 @@ def labels_in(array: Array) -> list[int]:
 
 def counts_in(array: Array, highest: int) -> Array:
     """Return the number of voxels that have each label, from 0 to `highest`."""
-    counts, flat = np.zeros(highest + 1, np.int64), array.ravel("K")
-    for start in range(0, flat.size, VOXELS_AT_ONCE):
-        values, lengths = _runs_in(flat[start : start + VOXELS_AT_ONCE])
+    counts = np.zeros(highest + 1, np.int64)
+    if is_lazy(array):
+        found = in_blocks(lambda _, part: _runs_in(part.ravel()), array)
+    else:
+        flat = array.ravel("K")
+        found = (_runs_in(flat[at : at + n]) for at, n in runs(flat.size, VOXELS_AT_ONCE))
+    for values, lengths in found:
         np.add.at(counts, values.astype(np.intp), lengths)
     return counts
 

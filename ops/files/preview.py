@@ -1,8 +1,15 @@
 """Draws a scan with its result, to show at a glance whether the result is right."""
 
+import itertools
+from collections import defaultdict
+from dataclasses import replace
+
 import numpy as np
 
 from ..core.arrays import Array
+from ..core.splitting import ceil_div
+from ..streaming.blocks import in_memory, is_lazy
+from .geometry import Geometry
 from .labels import colour_of
 from .orientation import Reorientation
 from .stack import Stack
@@ -14,13 +21,18 @@ OPACITY = 0.45
 PERCENTILES = (0.5, 99.5)
 # Slices are drawn with the head up, and the patient's right on the left, as radiologists do.
 UPRIGHT = "IPL"
+# Objects that come within about so many pixels of each other are neighbours.
+NEAR = 6
+OBJECT_COLOURS = 8
 
 
-def preview(scan: Stack, result: Stack) -> Stack:
+def preview(scan: Stack, result: Stack, has_objects: bool = False) -> Stack:
     """Draw three orthogonal slices of a scan's first frame, or the only slice of a 2D image.
 
-    Labels are drawn over the slices in colour. Any other result is drawn below them.
+    Labels are drawn over the slices in colour. Any other result is drawn below them. Numbered
+    objects get a few colours, of which neighbours have different ones.
     """
+    scan, result = _thinned(scan), _thinned(result)
     own = scan.orientation
     turn = Reorientation.between(own, UPRIGHT) if own else Reorientation()
     below, above = (turn.apply(each.array)[0] for each in (scan, result))
@@ -39,7 +51,7 @@ def preview(scan: Stack, result: Stack) -> Stack:
         share = _fullest(above[0], axis) if is_labels else 0.5
         grey, cut = (_slice(x, axis, share, np.delete(coloured, axis)) for x in (below, above))
         grey = _as_rgb(grey, below)
-        parts = [_overlaid(grey, cut[0])] if is_labels else [grey, _as_rgb(cut, above)]
+        parts = [_overlaid(grey, cut[0], has_objects)] if is_labels else [grey, _as_rgb(cut, above)]
         in_bytes = (np.rint(255 * part.astype(np.float64)).astype(np.uint8) for part in parts)
         columns.append(np.hstack([_resized(part, np.delete(pixels, axis)) for part in in_bytes]))
     height, width = max(x.shape[1] for x in columns), sum(x.shape[2] + GAP for x in columns) - GAP
@@ -49,6 +61,17 @@ def preview(scan: Stack, result: Stack) -> Stack:
         sheet[:, top : top + column.shape[1], left : left + column.shape[2]] = column
         left += column.shape[2] + GAP
     return Stack(sheet[np.newaxis, :, np.newaxis], file_axes="YXC", flat_axis=0)
+
+
+def _thinned(image: Stack) -> Stack:
+    """Read a lazy image's first frame, with no more voxels than a picture needs."""
+    if not is_lazy(image.array):
+        return image
+    longest = 2 * LONGEST_SIDE if 1 in image.size else LONGEST_SIDE // 2
+    steps = [ceil_div(size, longest) for size in image.size]
+    array = in_memory(image.array[:1, :, :: steps[0], :: steps[1], :: steps[2]])
+    geometry = (image.geometry or Geometry.of_picture()).regridded(steps, [0] * 3)
+    return replace(image, array=array, geometry=geometry)
 
 
 def _fullest(labels: Array, axis: int) -> float:
@@ -86,8 +109,29 @@ def _as_rgb(plane: Array, volume: Array) -> Array:
     return np.asarray(np.broadcast_to(shades.clip(0, 1), (3, *plane.shape[1:])))
 
 
-def _overlaid(picture: Array, labels: Array) -> Array:
+def _overlaid(picture: Array, labels: Array, has_objects: bool) -> Array:
     present, places = np.unique(labels, return_inverse=True)
+    places = places.reshape(labels.shape)
+    if has_objects:
+        present = _colours_apart(np.where(labels != 0, places, -1), len(present))
     colours = np.array([colour_of(int(label)) for label in present]) / 255
-    painted = np.moveaxis(colours[places.reshape(labels.shape)], -1, 0)
+    painted = np.moveaxis(colours[places], -1, 0)
     return np.where(labels != 0, (1 - OPACITY) * picture + OPACITY * painted, picture)
+
+
+def _colours_apart(objects: Array, count: int) -> Array:
+    """Give each of a slice's objects, 0 to before `count`, a colour that its neighbours lack."""
+    neighbours, (height, width) = defaultdict(set), objects.shape
+    padded = np.pad(objects, NEAR, constant_values=-1)
+    for down, across in itertools.product(range(NEAR, 2 * NEAR + 1), range(2 * NEAR + 1)):
+        others = padded[down : down + height, across : across + width]
+        is_pair = (objects >= 0) & (others >= 0) & (objects != others)
+        for pair in np.unique(objects[is_pair] * count + others[is_pair]).tolist():
+            earlier, later = sorted(divmod(pair, count))
+            neighbours[later].add(earlier)
+    colours: list[int] = []
+    for number in range(count):
+        taken = {colours[other] for other in neighbours[number]}
+        choices = [(number + turn) % OBJECT_COLOURS + 1 for turn in range(OBJECT_COLOURS)]
+        colours.append(next((each for each in choices if each not in taken), choices[0]))
+    return np.array(colours)

@@ -31,6 +31,7 @@ class Header(NamedTuple):
         has_alpha: Whether the last channel is opacity.
         native: The format's own metadata, which a writer of the same format carries over.
         labels: For a result of labels, the name of each but 0, which some writers store.
+        channel_names: A microscope's name for each channel, which may be "". Colours have none.
     """
 
     format: str = "npy"
@@ -41,6 +42,7 @@ class Header(NamedTuple):
     has_alpha: bool = False
     native: Any = None
     labels: Mapping[int, str] | None = None
+    channel_names: tuple[str, ...] = ()
 
     @property
     def is_medical(self) -> bool:
@@ -102,6 +104,12 @@ class Stack:
         return int(self.array.shape[1])
 
     @property
+    def channel_names(self) -> tuple[str, ...]:
+        """The name of each channel, or "" where it has none."""
+        names = self.header.channel_names
+        return names if len(names) == self.channels else ("",) * self.channels
+
+    @property
     def size(self) -> Shape:
         """The depth, height and width."""
         return self.array.shape[2:]
@@ -130,6 +138,21 @@ class Stack:
         stated = [self.header.spacing[axis] for axis in axes]
         return not np.allclose(stated, self.geometry.spacing[axes], rtol=0.01, atol=0)
 
+    def voxel_size(self, unit: str) -> float | None:
+        """Return a voxel's volume or a pixel's area in a unit, or None if that is not known."""
+        geometry = self.geometry
+        if (
+            not (geometry and (geometry.millimetres or geometry.unit == unit))
+            or self.has_two_spacings
+        ):
+            return None
+        lacks_depth = not geometry.knows_depth or len(self.header.spacing) == 2
+        if self.flat_axis is None and lacks_depth:
+            return None
+        own = geometry.in_unit(unit) if geometry.millimetres else geometry
+        edges = own.affine[:3, self.spatial_axes]
+        return float(np.sqrt(np.linalg.det(edges.T @ edges)))  # The axes may be oblique.
+
     def with_geometry(self, geometry: Geometry | None) -> Self:
         """Return the image on another grid. The file's metadata is for the old one, so it goes."""
         steps = geometry.spacing.tolist() if geometry else self.header.spacing
@@ -145,6 +168,14 @@ class Stack:
         if self.is_medical and not (self.geometry and self.geometry.unit):
             header = header._replace(native=None)
         return replace(self, geometry=geometry, header=header)
+
+    def with_channels(self, numbers: Sequence[int]) -> Self:
+        """Return the image with only these channels, in this order."""
+        names = tuple(self.channel_names[number] for number in numbers)
+        parts = [self.array[:, number : number + 1] for number in numbers]
+        array = parts[0] if len(parts) == 1 else np.concatenate(parts, axis=1)
+        header = self.header._replace(channel_names=names, has_alpha=False)
+        return replace(self, array=array, header=header)
 
     def as_scan(self) -> Self:
         """Return the image as medical formats hold it: a picture is a slice of the last axis."""

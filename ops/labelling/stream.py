@@ -17,7 +17,7 @@ from ..core.tensor import Tensor, check_fits
 from ..core.tensor_info import TensorInfo
 from ..host.evaluate import Call
 from ..host.progress import reporting
-from ..host.sources import Sliceable, loaded, new_result, read, store, upload
+from ..host.sources import Sliceable, is_stored, loaded, new_result, read, store, upload
 from .op import LABEL_TYPE, LabelOp, label_tensor, most_voxels
 from .seams import Renumbering, Seams
 
@@ -25,6 +25,8 @@ from .seams import Renumbering, Seams
 # are far larger than those of other operators.
 SLAB_VOXELS = 2**25
 DISCRETE_SLAB_VOXELS = 2**27
+# For a stored result, which may be larger than the host's memory.
+STORED_SLAB_VOXELS = 2**24
 MAX_COMPONENTS = int(np.iinfo(LABEL_TYPE).max)
 
 
@@ -42,6 +44,7 @@ def run_labelling(call: Call) -> tuple[Any, int]:
         room = most_voxels(array.dtype, device._manager.limits)
     else:
         room = slab_voxels(array.dtype, device)
+        room = min(room, STORED_SLAB_VOXELS) if is_stored(call.out) else room
     if math.prod(array.shape) <= room:
         with reporting(call.progress, op.name, 1, "slab") as advance:
             data = loaded("array", array)
@@ -56,16 +59,16 @@ def run_labelling(call: Call) -> tuple[Any, int]:
     if is_for_device:
         check_fits("dst", op.dst, device)
     out = new_result(op.dst) if call.out is None or is_for_device else call.out
-    count = _in_slabs(call, array.numpy() if isinstance(array, Tensor) else array, out)
+    count = _in_slabs(call, array.numpy() if isinstance(array, Tensor) else array, out, room)
     if dst is not None:
         dst.write(out)
         return dst, count
     return upload(out, device) if is_for_device else out, count
 
 
-def _in_slabs(call: Call, array: Sliceable, out: Any) -> int:
+def _in_slabs(call: Call, array: Sliceable, out: Any, room: int) -> int:
     """Label each slab into `out`, then renumber them across their seams. Return the count."""
-    op, room = cast(LabelOp, call.op), slab_voxels(array.dtype, call.device)
+    op, room = cast(LabelOp, call.op), min(room, slab_voxels(array.dtype, call.device))
     slab = largest_block(op.dst.shape, lambda block: math.prod(block) <= room)
     boxes = [box_at(*each) for each in blocks(op.dst.shape, slab)]
     with reporting(call.progress, op.name, 3 * len(boxes), "step") as advance:

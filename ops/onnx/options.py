@@ -14,7 +14,7 @@ from ..core.vocabulary import invalid
 from ..host.progress import Progress
 from ..layers.checks import FLOATS
 from ..scans.outputs import Grid
-from ..scans.windows import spatial_axes
+from ..scans.windows import Halo, spatial_axes
 
 DEFAULT_MAX_FOLDED_GIB = 1
 
@@ -47,6 +47,7 @@ class RunOptions:
         in_turns: Whether the samples are slices or frames, which run one at a time if there are no
             windows.
         grids: For each output whose scores are resampled before labelling, the target grid.
+        halo: The margins by which windows overlap, in place of `overlap`.
     """
 
     window: int | Sequence[int] | None = None
@@ -58,6 +59,7 @@ class RunOptions:
     progress: Progress = False
     in_turns: bool = False
     grids: Mapping[str, Grid] | None = None
+    halo: Halo | None = None
 
     def __post_init__(self) -> None:
         for name in "argmax", "on_device":

@@ -1,7 +1,9 @@
 """Runs an ONNX graph as the network of a pipeline."""
 
-from collections.abc import Mapping
+import copy
+from collections.abc import Collection, Mapping
 from dataclasses import replace
+from typing import Self
 
 import numpy as np
 
@@ -16,6 +18,7 @@ from ..host.progress import Progress
 from ..pipeline.blueprint import Batch
 from ..scans.outputs import Grid
 from ..scans.windows import Scale
+from ..streaming.blocks import Computed, Subarray, is_lazy
 from ..transforms.finishing import OutputInfo
 from .nodes import OnnxGraph
 from .options import LoadOptions, RunOptions
@@ -23,12 +26,16 @@ from .runner import Runner
 from .specs import InputSignature, check_inputs
 from .tracing import Tracer
 
+# The bytes for the sums of an image that is read in parts. A GPU's memory may be the host's.
+STREAMING_BUDGET = 2**29
+
 
 class Predictor:
     """An ONNX graph with its windows, on one device. Labels from scores keep a channel axis.
 
     Args:
         mirrors_all: Whether to mirror along all spatial axes, however many the inputs have.
+        channels_last: The outputs whose channels the model itself has last.
     """
 
     def __init__(
@@ -37,12 +44,19 @@ class Predictor:
         loading: LoadOptions,
         running: RunOptions,
         mirrors_all: bool,
+        channels_last: Collection[str],
         device: Device,
     ) -> None:
         self._graph, self._runner = graph, Runner(Tracer(graph, loading), device)
         self._running, self._mirrors_all = running, mirrors_all
+        self._channels_last = channels_last
         scores = [spec.name for spec in graph.outputs if graph.holds_scores(spec)]
         self._labelled = scores if running.argmax else []
+
+    def with_options(self, running: RunOptions) -> Self:
+        """Return a predictor with other windows, which shares this one's weights and shaders."""
+        (other := copy.copy(self))._running = running
+        return other
 
     def describe(self, batch: Batch) -> dict[str, OutputInfo]:
         """Check the inputs, and describe each output without computing it."""
@@ -58,7 +72,10 @@ class Predictor:
                 described[spec.name] = OutputInfo((shape[0], 1, *shape[2:]), dtype, highest)
             else:
                 is_probability = self._graph.gives_probabilities(spec)
-                described[spec.name] = OutputInfo(shape, dtype, None, is_probability)
+                info = OutputInfo(shape, dtype, None, is_probability)
+                described[spec.name] = info._replace(
+                    has_channels_last=spec.name in self._channels_last
+                )
         return described
 
     def scales(self, batch: Batch, output: str) -> list[Scale] | None:
@@ -71,22 +88,27 @@ class Predictor:
         """Return the outputs. Those in `grids` are resampled, and those in `outs` fill them."""
         argmax = bool(self._labelled)
         options = replace(self._options(batch), argmax=argmax, grids=grids, progress=progress)
-        outs = {name: out[:, 0] if name in self._labelled else out for name, out in outs.items()}
+        own = {n: Subarray.of(x, 1, 0) if n in self._labelled else x for n, x in outs.items()}
         with error_prefix("Model"):
-            arrays = self._runner.run(batch.arrays, options, outs)
-        return {
-            name: x[:, np.newaxis] if name in self._labelled else x for name, x in arrays.items()
-        }
+            arrays = self._runner.run(_sources_of(batch), options, own)
+        made = {name: array for name, array in arrays.items() if name not in outs}
+        return outs | {n: x[:, np.newaxis] if n in self._labelled else x for n, x in made.items()}
 
     def _options(self, batch: Batch) -> RunOptions:
         """Return the options that give the scores."""
         rank = max((array.ndim for array in batch.arrays.values()), default=0) - 2
         mirror = range(max(rank, 1)) if self._mirrors_all else self._running.mirror
-        return replace(self._running, mirror=mirror, argmax=False, in_turns=batch.in_turns)
+        options = replace(self._running, mirror=mirror, argmax=False, in_turns=batch.in_turns)
+        is_streamed = any(map(is_lazy, batch.arrays.values()))
+        return replace(options, memory_budget=STREAMING_BUDGET) if is_streamed else options
 
     def _feeds(self, batch: Batch) -> InputSignature:
-        sources = check_inputs(batch.arrays, self._graph.inputs, self._runner.device)
+        sources = check_inputs(_sources_of(batch), self._graph.inputs, self._runner.device)
         return self._runner.feeds(sources, self._options(batch))
+
+
+def _sources_of(batch: Batch) -> Arrays:
+    return {name: Computed.if_lazy(array) for name, array in batch.arrays.items()}
 
 
 def _check_scores(shape: Shape, src_shape: Shape) -> None:

@@ -45,7 +45,9 @@ class Slider:
             feeds.checked_shapes()  # which may have a better message
         window = _check_window(options.window, scans, self._graph.inputs)
         overlap, mirror = options.checked_overlap(), options.mirrored_axes(len(window))
-        place = functools.partial(Windows.like_monai, overlap=overlap, mirror=mirror)
+        place = functools.partial(
+            Windows.like_monai, overlap=overlap, mirror=mirror, halo=options.halo
+        )
         cut = {name: shape[:2] + window for name, shape in scans.items()}
         patches = feeds._replace(shapes={**feeds.shapes, **cut})
         patches.checked_shapes(feeds.shapes)

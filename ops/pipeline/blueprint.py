@@ -16,6 +16,7 @@ from ..host.progress import Progress
 from ..scans.outputs import Grid
 from ..scans.windows import Scale
 from ..transforms.finishing import Finishing, OutputInfo
+from ..transforms.instances import Instances
 from ..transforms.inverse import Inverse
 from ..transforms.sample import Sample, Transform
 from .reading import Reader
@@ -89,6 +90,7 @@ class Blueprint:
         needs_an_image: Whether a case of only plain arrays is refused, since the user asked for
             a spatial transform that would pass over them.
         precision: The type of the network's floats, as the user chose it.
+        instances: The step that numbers the objects of the first output, if that is wanted.
     """
 
     description: str
@@ -100,6 +102,7 @@ class Blueprint:
     files: Sequence[Path] = ()
     needs_an_image: bool = False
     precision: str | None = None
+    instances: Instances | None = None
 
     def read(self, sources: Mapping[str, Sequence[Any]]) -> dict[str, Sample]:
         """Read the channels of each input. This needs no GPU, so it can overlap another run."""

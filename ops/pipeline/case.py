@@ -1,7 +1,11 @@
 """Runs a pipeline's network on the samples of one case, and brings its outputs back to the scan."""
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
+from contextlib import ExitStack
+from dataclasses import replace
+from functools import partial, reduce
+from itertools import takewhile
+from typing import Any
 
 import numpy as np
 
@@ -9,8 +13,13 @@ from ..core.arrays import Array
 from ..core.device import Device
 from ..core.splitting import Shape, whole_box
 from ..files.descriptions import logger
+from ..files.spool import Spool
+from ..files.stack import Stack
 from ..host.progress import Progress
+from ..streaming.blocks import Subarray, is_lazy
+from ..streaming.sink import Sink
 from ..transforms.finishing import Finishing, OutputInfo
+from ..transforms.instances import Instances
 from ..transforms.inverse import OutputGrid
 from ..transforms.sample import Sample
 from .blueprint import Batch, Predictor
@@ -33,6 +42,7 @@ class Case:
         device: Device,
         finishing: Sequence[Finishing] = (),
         names: Mapping[str, Shape] | None = None,
+        instances: Instances | None = None,
     ) -> None:
         self._predictor, self.device = predictor, device
         self._finishing, self._names = finishing, names or {}
@@ -50,6 +60,10 @@ class Case:
             if self._inverse
         }
         self.placeholders = {name: self._placeholder(name) for name in self._infos}
+        self._instances, first = instances, next(iter(self._infos))
+        if instances:
+            instances.check(first, (own := self.placeholders[first]).data)
+            self.placeholders[first] = own.with_objects(own.data, ())
 
     def run(
         self, progress: Progress, zeros: Callable[..., Array] = np.zeros
@@ -60,7 +74,8 @@ class Case:
         """
         grids = {name: grid for name, grid in self._grids.items() if grid}
         samplings = {name: grid.samplings for name, grid in grids.items() if grid.samplings}
-        wholes, outs = {}, {}
+        wholes: dict[str, Array] = {}
+        outs: dict[str, Any] = {}
         if (inverse := self._inverse) and inverse.crop:
             # The network fills the crop in place, so that a result never exists twice.
             for name, grid in grids.items():
@@ -69,16 +84,50 @@ class Case:
                 if info.background:
                     whole[:, 0] = info.background
                 out = inverse.as_batch(whole[whole_box(whole.shape[:2]) + inverse.crop])
-                outs[name] = out if self._has_channels(name) else out[:, 0]
-        arrays = self._predictor.run(self._batch, samplings, outs, progress)
+                outs[name] = out
+        spools = {}
+        with ExitStack() as sinks:
+            for name, grid in grids.items() if is_lazy(self._sample.array) else ():
+                spools[name], sink = self._spooled(name, _with_channels(self._infos[name], grid))
+                outs[name] = sinks.enter_context(sink)
+            outs = {
+                n: x if self._has_channels(n) else Subarray.of(x, 1, 0) for n, x in outs.items()
+            }
+            arrays = self._predictor.run(self._batch, samplings, outs, progress)
         outputs = {}
         for name in self._infos:
-            array = wholes[name] if name in wholes else self._unpadded(name, arrays[name])
-            for step in self._finishing:
-                array = step.apply(array, self.device)
-            outputs[name] = self._output(name, array, self.placeholders[name].info)
+            steps = self._finishing
+            if name in spools and inverse:
+                array, steps = (
+                    inverse.from_batch(spools[name].lazily()),
+                    steps[len(self._on_tiles) :],
+                )
+            else:
+                array = wholes[name] if name in wholes else self._unpadded(name, arrays[name])
+            outputs[name] = self._finished(name, self._after(steps, array))
             self._warn_of(outputs[name])
         return outputs
+
+    @property
+    def _on_tiles(self) -> list[Finishing]:
+        return [*takewhile(lambda step: step.takes_tiles, self._finishing)]
+
+    def _after(self, steps: Sequence[Finishing], array: Array) -> Array:
+        return reduce(lambda values, step: step.apply(values, self.device), steps, array)
+
+    def _spooled(self, name: str, info: OutputInfo) -> tuple[Spool, Sink]:
+        """Return the store for an output of a lazy scan, and the Sink that the network fills."""
+        kept = reduce(lambda own, step: step.describe(name, own), self._on_tiles, info)
+        spool = Spool(kept.shape, kept.dtype)
+        return spool, Sink(info.shape, info.dtype, spool, partial(self._after, self._on_tiles))
+
+    def _finished(self, name: str, array: Array) -> Prediction:
+        """Place an output on the scan, and number its objects if it is to have them."""
+        placeholder = self.placeholders[name]
+        output = self._output(name, array, placeholder.info)
+        if not (self._instances and placeholder.objects and output.image):
+            return output
+        return output.with_objects(*self._instances.apply(output.image, self.device))
 
     def _has_channels(self, name: str) -> bool:
         grid = self._grids.get(name)
@@ -106,6 +155,8 @@ class Case:
     def _output(self, name: str, array: Array, info: OutputInfo) -> Prediction:
         grid, sample = self._grids.get(name), self._sample
         data = self._inverse.placed(array, grid.scales) if self._inverse and grid else array
+        if isinstance(data, Stack):
+            data = replace(data, header=data.header._replace(channel_names=info.channel_names))
         ends = None if info.holds_probabilities else sample.black_and_white
         return Prediction(data, info, sample.scan, self._has_channels(name), ends, self._names)
 

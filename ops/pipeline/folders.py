@@ -13,6 +13,7 @@ from ..files.descriptions import logger
 from ..files.formats.dicom.entries import is_export, root_of
 from ..files.formats.dicom.series import Export, Series, export_at, matching, result_names
 from ..files.formats.parts import parts_of
+from ..files.zarr_folders import is_zarr
 from .reading import Reader
 
 MAX_NAMED = 50
@@ -102,8 +103,9 @@ def cases_in(given: Files, suffixes: Mapping[str, str | None], reader: Reader) -
 
 
 def names_a_folder(path: Path) -> bool:
-    """Return whether a path is an existing folder, or has no suffix."""
-    return os.path.isdir(path) or not path.suffix  # noqa: PTH112 (which is false for a bad name)
+    """Return whether a path is an existing folder other than a Zarr, or has no suffix."""
+    is_folder = os.path.isdir(path)  # noqa: PTH112 (which is false for a bad name)
+    return (is_folder and not is_zarr(path)) or not path.suffix
 
 
 def _cases_at(

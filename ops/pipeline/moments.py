@@ -15,6 +15,7 @@ from ..layers.elementwise import where
 from ..layers.indexing import gather
 from ..layers.movement import cat
 from ..scattering.interface import scatter
+from ..streaming.blocks import in_blocks, is_lazy
 
 # The device sums blocks of this many voxels, and then a slab's blocks as a tree, in float32. The
 # host pools the slabs in float64. So the error does not grow with the size of the scan.
@@ -41,6 +42,13 @@ class Moments(NamedTuple):
 
 def moments_of(values: Array, labels: Array, count: int, device: Device) -> Moments:
     """Return the moments of the values under each of `count` labels, leaving out NaN."""
+    if is_lazy(values) or is_lazy(labels):
+        total = Moments(*np.zeros((3, count)))
+        for parts in in_blocks(lambda _, *own: own, values, labels):
+            own = moments_of(parts[0], parts[1], count, device)
+            with np.errstate(invalid="ignore"):  # Infinity gives NaN.
+                total = Moments(*np.stack([total, own], axis=1)).pooled()
+        return total
     # Both in the values' order in memory, so that flattening them copies the least.
     order = np.argsort([-abs(stride) for stride in values.strides], kind="stable")
     values, labels = (_flat(each.transpose(order)) for each in (values, labels))

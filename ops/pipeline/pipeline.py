@@ -186,7 +186,8 @@ class Pipeline:
         for level, text in (note for sample in samples.values() for note in sample.notes):
             logger.log(level, "%s", text)
         prepared = {name: blueprint.inputs[name].prepare(x, device) for name, x in samples.items()}
-        return Case(prepared, predictor, device, blueprint.finishing, blueprint.names)
+        steps = blueprint.finishing, blueprint.names, blueprint.instances
+        return Case(prepared, predictor, device, *steps)
 
 
 def _pipeline(blueprint: Blueprint, device: Device | DeviceSettings | None, token: str) -> Pipeline:

@@ -1,10 +1,11 @@
 """One output of a pipeline, and its conversion to the form that each kind of file stores."""
 
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -21,8 +22,11 @@ from ..files.formats import npy
 from ..files.labels import MAX_LABEL, default_name
 from ..files.preview import preview
 from ..files.stack import Stack
+from ..streaming.blocks import in_memory, is_lazy
 from ..transforms.finishing import OutputInfo
+from ..transforms.instances import Objects
 from ..transforms.sample import Scan
+from .objects import object_rows
 from .table import LabelTable
 
 Writer = Callable[[Path], None]
@@ -46,6 +50,7 @@ class Prediction:
         has_channel_axis: False if the model gave an image without one, as a `.npy` then does too.
         black_and_white: The values of black and white, if the output has the input's scale.
         names: The labels that each name covers.
+        objects: What is known of its objects, if it holds their numbers in place of labels.
     """
 
     data: Stack | Array
@@ -54,6 +59,7 @@ class Prediction:
     has_channel_axis: bool
     black_and_white: Array | None
     names: Mapping[str, Shape]
+    objects: Objects | None = None
 
     @property
     def image(self) -> Stack | None:
@@ -65,8 +71,31 @@ class Prediction:
         """The values."""
         return self.data.array if isinstance(self.data, Stack) else self.data
 
+    def with_objects(self, numbers: Stack | Array, counts: Shape) -> Self:
+        """Return the output with the numbers of its objects, of which each frame has a count."""
+        has_classes = self.info.highest_label not in (None, 1) or any(map(any, self.names.values()))
+        return replace(
+            self, data=numbers, objects=Objects(counts, self.array if has_classes else None)
+        )
+
+    def in_memory(self) -> Self:
+        """Return the output with its values in memory, or refuse if they are too many for that."""
+        if not (self.image and is_lazy(self.array)):
+            return self
+        self._check_fits_memory()
+        return replace(self, data=replace(self.image, array=in_memory(self.array)))
+
+    def _check_fits_memory(self) -> None:
+        if is_lazy(self.scan.array) and (gib := self.array.nbytes / 2**30) > self.scan.max_gib:
+            raise ValidationError(
+                f"the result takes {gib:.3g} GiB, and only an .ome.zarr is written without holding "
+                f"it whole. Write that, or give {setting('max_gib', math.ceil(gib))}."
+            )
+
     def count_labels(self) -> LabelTable | None:
         """Count its labels, or return None if it holds none that can be counted."""
+        if self.objects:
+            return None
         if (labels := self.image) and self.scan.measuring_geometry:
             labels = labels.with_geometry(self.scan.measuring_geometry)
         return LabelTable.of(labels, self.names) if labels else None
@@ -88,6 +117,8 @@ class Prediction:
     def rows(self, table: LabelTable | None, device: Device) -> list[dict[str, Any]]:
         """Return the rows of `Result.table`, given what `count_labels` returned."""
         self.check_measurable()
+        if self.objects and self.image and (scan := self.scan.all_channels or self.scan.image):
+            return object_rows(self.image, self.objects, scan, self.label_names)
         if table is None or self.scan.image is None:
             raise ValidationError(f"a table needs labels from 0 to {MAX_LABEL:,}.")
         if table.image.frames == 1:
@@ -105,19 +136,19 @@ class Prediction:
         """Return a picture of the scan with the output."""
         if not (self.scan.image and self.image):
             raise ValidationError(f"a preview {NEEDS_AN_IMAGE}")
-        return preview(self.scan.image, self.image)
+        return preview(self.scan.image, self.image, has_objects=bool(self.objects))
 
     def check(self, path: Path) -> None:
         """Refuse a file that cannot hold an output of this shape and type, whatever its values."""
+        if formats.kind_of(path) != "zarrs":
+            self._check_fits_memory()
         if _is_archive(path) or formats.kind_of(path) == "npy":
             return
         image, suffix = self.image, formats.suffix_of(path)
         with error_prefix(str(path)):
             if image is None:
-                raise ValidationError(
-                    f"a result of shape {self.array.shape} is not one image, or has its channels "
-                    "last. Write a .npy."
-                )
+                shape = self.array.shape
+                raise ValidationError(f"a result of shape {shape} is not one image. Write a .npy.")
             is_lost = self.scan.image and self.scan.image.is_medical and image.geometry is None
             if is_lost and formats.kind_of(path) in ("nifti", "itk"):
                 raise ValidationError(
@@ -139,6 +170,9 @@ class Prediction:
 
     def for_file(self, path: Path) -> tuple[Writer, Stack | Array | None]:
         """Return a function that writes a draft of `path`, and its contents unless it is a .npz."""
+        is_zarr = formats.kind_of(path) == "zarrs"
+        if is_lazy(self.array) and not is_zarr:
+            return self.in_memory().for_file(path)
         if _is_archive(path):
             array = self.scan.archive_axes.apply(self.array)[0] if self.image else self.array
             return partial(npy.write_archive, probabilities=array), None
@@ -147,8 +181,9 @@ class Prediction:
             return partial(npy.write_array, array=array), array
         assert self.image is not None
         image = self._in_shades(self.image, path) if self._becomes_shades(path) else self.image
-        image = held = replace(image, header=image.header._replace(labels=self._names_for_files()))
-        if formats.kind_of(path) in ("tiffs", "pictures") and image.geometry:
+        names = {} if is_zarr and self.objects else self._names_for_files()
+        image = held = replace(image, header=image.header._replace(labels=names))
+        if formats.kind_of(path) in ("tiffs", "pictures", "zarrs") and image.geometry:
             held = replace(image, geometry=replace(image.geometry, is_anatomical=False))
         return partial(formats.write, image=image), held
 
@@ -162,16 +197,20 @@ class Prediction:
         else:
             is_flat = scan.image is not None and scan.image.flat_axis is not None
             has_channels = array.ndim in (2, scan.array.ndim - is_flat)
-        if not scan.added_axes or array.ndim == 0 or (len(array) != 1 and scan.is_batch):
-            return array
-        is_channel_added = scan.added_axes == 2 or array.dtype.kind != "f"
-        if has_channels and array.shape[1:2] == (1,) and is_channel_added:
+        is_last = self.info.has_channels_last
+        is_whole = not scan.added_axes or array.ndim == 0 or (len(array) != 1 and scan.is_batch)
+        is_channel_added = scan.added_axes == 2 or (array.dtype.kind != "f" and not is_last)
+        if has_channels and array.shape[1:2] == (1,) and is_channel_added and not is_whole:
             array = array[:, 0]
-        return np.asarray(array[0]) if len(array) == 1 else array
+        elif is_last:
+            array = np.moveaxis(array, 1, -1)
+        return np.asarray(array[0]) if not is_whole and len(array) == 1 else array
 
     def _names_for_files(self) -> dict[int, str] | None:
         """Return a name for each label but 0 that is named or found, or None for other values."""
         names, highest = self.label_names, self.info.highest_label
+        if self.objects:
+            return None
         if highest is None or not {*range(1, highest + 1)} <= {*names}:
             if (table := self.count_labels()) is None:
                 return None

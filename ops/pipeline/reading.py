@@ -12,10 +12,11 @@ import numpy as np
 from wgpu_backend.errors import ValidationError
 
 from ..core.checks import error_prefix
+from ..core.splitting import Shape
 from ..core.tensor_info import is_real
-from ..core.vocabulary import invalid
+from ..core.vocabulary import invalid, option, setting
 from ..files import formats
-from ..files.axes import NetworkInput, arranged
+from ..files.axes import NetworkInput, arranged, with_chosen_channels, with_named_axes
 from ..files.claims import DEFAULT_MAX_GIB, check_max_gib
 from ..files.descriptions import describe, logger
 from ..files.formats.dicom.series import Series
@@ -26,11 +27,6 @@ from ..transforms.sample import Sample, Scan
 
 # The bounds on a spacing, in any unit. They keep the ratios of spacings finite.
 FINEST, COARSEST = 1e-12, 1e12
-CHANNELS_LAST = (
-    "the model's input has shape {}, which looks channels last. Scans, images, percentiles and the "
-    "options for channels and grids need channels on axis 1: export the model that way, or use "
-    "plain arrays without those options."
-)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,7 +36,7 @@ class Reader(abc.ABC):
     Attributes:
         axes: The user's names for the axes of each file, if any.
         max_gib: The most that a file may unpack to.
-        series: The number or UID of the series to read from a DICOM export, if it has several.
+        series: The series to read from a DICOM export, a TIFF or an OME-Zarr that has several.
     """
 
     axes: str | None = None
@@ -68,8 +64,8 @@ class Reader(abc.ABC):
         """Return why a series of an export is not meant for the model, or None if it may be."""
         return None
 
-    def _stored(self, source: Any, as_in_file: bool = False) -> Stored:
-        return as_stored(source, self.max_gib, as_in_file, self.series)
+    def _stored(self, source: Any, as_in_file: bool = False, lazily: bool = False) -> Stored:
+        return as_stored(source, self.max_gib, as_in_file, self.series, lazily)
 
 
 @dataclass(frozen=True)
@@ -80,14 +76,25 @@ class ImageReader(Reader):
         shape: The shape of the input, with other values than integers for its free sizes. It is
             empty if the number of axes is unknown.
         spacing: The scan's spacing in millimetres, if it is to replace the file's.
+        channel: The names or numbers of the channels to take, if not all.
+        model_axes: The letters of the model's own axes, with T for the batch, if they are not
+            those of `shape`. It is None if the model leaves open where it has its channels.
+        is_lazy: Whether an OME-Zarr is only opened, to be read a block at a time.
     """
 
     shape: tuple[object, ...]
     spacing: Sequence[float] = ()
+    channel: Sequence[int | str] = ()
+    model_axes: str | None = ""
+    is_lazy: bool = False
 
     def read(self, sources: Sequence[Any]) -> Sample:
         """Read paths or images, check that they share a grid, and join them as channels."""
-        scans = [self._scan(self._stored(each), len(sources)) for each in sources]
+        if self.channel and len(sources) > 1:
+            raise ValidationError(
+                f"{option('channel')} chooses within one file, not among several."
+            )
+        scans = [self._scan(self._stored(x, lazily=self.is_lazy), len(sources)) for x in sources]
         scan = scans[0]
         if len(scans) > 1:
             scan = Scan(scan.data, tuple(each.headers[0] for each in scans), (), 1, scan.is_batch)
@@ -97,13 +104,15 @@ class ImageReader(Reader):
                     raise ValidationError("as channels of one input, they must be of one size.")
                 channels = tuple(each.channels for each in images)
                 scan = scan._replace(data=joined(images), channels=channels)
-        return with_read_notes(Sample.of(scan), ((each.name, each.data) for each in scans))
+        read = ((each.name, each.all_channels or each.data) for each in scans)
+        return with_read_notes(Sample.of(scan._replace(max_gib=self.max_gib)), read)
 
     def why_unsuited(self, series: Series) -> str | None:
         """Pass over single slices for a 3D model, and colour for a model of one channel."""
         if series.is_flat and len(self.shape) == 5:
             return "it is a single slice"
-        return "it is in colour" if series.first.samples > 1 and self.shape[1:2] == (1,) else None
+        takes_grey = self.shape[1:2] == (1,) and not self.channel
+        return "it is in colour" if series.first.samples > 1 and takes_grey else None
 
     def _scan(self, stored: Stored, files: int) -> Scan:
         """Arrange one file's axes for the model. `files` is the number of files in this input."""
@@ -111,28 +120,56 @@ class ImageReader(Reader):
         channels = shape[1] if len(shape) > 1 and isinstance(shape[1], int) else None
         if files > 1:
             channels = 1 if channels == files else None
+        needs = NetworkInput(len(shape) - 2 if shape else None, channels)
         with error_prefix(stored.header.name):
             if stored.header.format == "npy" and {*stored.axes} <= {UNNAMED} and not self.axes:
                 scan = self._in_the_models_axes(stored)
+                if scan.image and self.channel:
+                    return self._with_chosen(scan, needs)
                 if scan.image is None or channels in (None, scan.image.channels):
                     return scan
-            if is_channels_last(shape):
-                raise ValidationError(CHANNELS_LAST.format(shape))
-            needs = NetworkInput(len(shape) - 2 if shape else None, channels)
+            if self.model_axes is None:
+                raise ValidationError(
+                    f"the model's input has shape {shape}, which leaves open where its channels "
+                    f"are. Say so with {setting('layout', 'channels-first')}, as in PyTorch, or "
+                    f"{setting('layout', 'channels-last')}, as in Keras."
+                )
+            if self.channel:
+                image = self._with_spacing(
+                    arranged(stored, needs._replace(channels=None), self.axes)
+                )
+                return self._with_chosen(Scan(image, headers), needs)
             image = self._with_spacing(arranged(stored, needs, self.axes))
         return Scan(image, headers, added_axes=2 if image.channels == 1 else 1)
+
+    def _with_chosen(self, scan: Scan, needs: NetworkInput) -> Scan:
+        """Keep only the channels that the user chose for the network, and all for the table."""
+        assert scan.image is not None
+        image = with_chosen_channels(scan.image, self.channel, needs)
+        added = scan.added_axes if scan.is_batch else 2 if image.channels == 1 else 1
+        return scan._replace(data=image, all_channels=scan.image, added_axes=added)
 
     def _in_the_models_axes(self, stored: Stored) -> Scan:
         """Take a plain array's axes for the model's, adding a missing batch and channel."""
         lacking = len(self.shape) - stored.array.ndim
         added = lacking if lacking in (1, 2) else 0
         array = stored.array.reshape((1,) * added + stored.array.shape)
+        whole = self.model_axes or ""
+        order: Shape = (0, 1, 2)
+        for axes in whole, whole.replace("T", ""), whole.replace("T", "").replace("C", ""):
+            if axes and len(axes) == stored.array.ndim:
+                named = with_named_axes(stored, axes)
+                array, order = (
+                    named.array if "Z" in axes else named.array[:, :, 0],
+                    named.axis_order,
+                )
+                break
         is_image = array.ndim in (4, 5) and array.size and len(self.shape) in (0, array.ndim)
-        if not is_image or is_channels_last(self.shape):
+        if not is_image:
             return Scan(array, (stored.header,), added_axes=added)
         image = replace(stored, array=array).stacked("TCYX" if array.ndim == 4 else "TCZYX")
-        image = self._with_spacing(replace(image, flat_axis=0 if array.ndim == 4 else None))
-        return Scan(image, (stored.header,), added_axes=added, is_batch=True)
+        image = replace(image, flat_axis=0 if array.ndim == 4 else None, axis_order=order)
+        return Scan(self._with_spacing(image), (stored.header,), added_axes=added, is_batch=True)
 
     def _with_spacing(self, image: Stack) -> Stack:
         if not self.spacing:
@@ -142,12 +179,6 @@ class ImageReader(Reader):
         return (
             replace(image, header=image.header._replace(native=None)) if image.is_medical else image
         )
-
-
-def is_channels_last(shape: Sequence[object]) -> bool:
-    """Return whether a shape looks channels last: after the batch, only its last size is ≤ 4."""
-    is_few = [isinstance(size, int) and size <= 4 for size in shape]
-    return len(is_few) > 3 and is_few[-1] and not any(is_few[1:-1])
 
 
 def is_spacing(value: object) -> bool:
@@ -168,13 +199,15 @@ def joined(images: Sequence[Stack]) -> Stack:
     like = common_image(images)
     if len(images) == 1:
         return like
-    return replace(like, array=np.concatenate([each.array for each in images], axis=1))
+    header = like.header._replace(channel_names=sum((x.channel_names for x in images), ()))
+    return replace(like, array=np.concatenate([x.array for x in images], axis=1), header=header)
 
 
 def with_read_notes(sample: Sample, files: Iterable[tuple[str, Any]]) -> Sample:
     """Add a note for each name and image that was read, if anyone listens: ranges take time."""
     for name, data in files if logger.isEnabledFor(logging.INFO) else ():
-        is_repeated = isinstance(data, Stack) and data.array.strides[1] == 0  # grey as colours
+        # Grey may be repeated as colours.
+        is_repeated = isinstance(data, Stack) and getattr(data.array, "strides", (1, 1))[1] == 0
         as_read = replace(data, array=data.array[:, :1]) if is_repeated else data
         sample = sample.with_note(f"read {name}: {describe(as_read)}", logging.INFO)
     return sample

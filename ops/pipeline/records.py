@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..core.cache_folder import cache_folder
+from ..files.drafts import files_in
 
 VERSION = 1
 # Reading a larger result again would slow its job, so it is identified by its size and date.
@@ -44,7 +45,10 @@ def series_in(job: str) -> str:
 def states_of(files: Iterable[Path]) -> list[tuple[int, ...]]:
     """Return the size and dates of each file, which change whenever it does."""
     states: list[tuple[int, ...]] = []
-    for path in files:
+    paths = [*files]
+    # Of a folder, only the first counts: the others are those that an OME-Zarr's image lies in.
+    inside = files_in(paths[0]) if paths and paths[0].is_dir() else []
+    for path in inside or paths:
         with suppress(OSError):  # Reading it will name the cause.
             status = path.stat()
             states.append((status.st_size, status.st_mtime_ns, status.st_ctime_ns))
@@ -53,6 +57,9 @@ def states_of(files: Iterable[Path]) -> list[tuple[int, ...]]:
 
 def contents_of(path: Path) -> str:
     """Return a digest that tells whether a result has changed."""
+    if path.is_dir():
+        states = ((file.relative_to(path).as_posix(), file.stat()) for file in files_in(path))
+        return digest_of([(name, status.st_size, status.st_mtime_ns) for name, status in states])
     if (status := path.stat()).st_size > MAX_HASHED_BYTES:
         return digest_of((status.st_size, status.st_mtime_ns))
     with path.open("rb") as file:

@@ -19,6 +19,8 @@ from ..core.arrays import Array
 from ..core.vocabulary import setting
 from ..files import drafts, formats
 from ..files.formats import npy
+from ..files.zarr_folders import is_ours
+from ..streaming.blocks import in_memory, is_lazy
 from ..transforms.sample import Scan
 from . import records
 from .prediction import Prediction, Writer
@@ -70,15 +72,20 @@ class Replacer:
     def is_done(self, path: Path) -> bool:
         """Return whether the same job has already written the file, even if it was edited since."""
         record = records.recall(path)
-        if record is None or record.job != self._jobs[path] or not path.is_file():
+        if record is None or record.job != self._jobs[path] or not path.exists():
             return False
+        if path.is_dir():
+            return is_ours(path)
         return _is_unchanged(path, record) or (
             not formats.is_dicom(path) and _values_of(path) is not None
         )
 
     def check_recorded(self, path: Path) -> None:
-        """Refuse to replace a table or a DICOM file, unless its record shows an earlier result."""
-        if self._overwrites or not path.is_file() or not path.stat().st_size:
+        """Refuse to replace a table, DICOM or a folder, unless its record shows it unchanged."""
+        is_filled = (
+            drafts.files_in(path) if path.is_dir() else path.is_file() and path.stat().st_size
+        )
+        if self._overwrites or not is_filled:
             return
         if not ((record := records.recall(path)) and _is_unchanged(path, record)):
             raise self._refusal(f"{path}: {HAS_CHANGED if record else IS_UNKNOWN}")
@@ -93,9 +100,9 @@ class Replacer:
         series = {
             records.series_in(job) for job in (self._jobs[path], record.job if record else "")
         }
-        if len(series - {""}) > 1 and path.is_file() and not self._overwrites:
+        if len(series - {""}) > 1 and path.exists() and not self._overwrites:
             raise self._refusal(f"{path}: it is the result of another DICOM series.")
-        if path.suffix.lower() == ".dcm":
+        if path.suffix.lower() in (".dcm", ".zarr"):
             self.check_recorded(path)
             return
         if self._overwrites or not path.is_file() or path.stat().st_size < LEAST_IMAGE_BYTES:
@@ -148,6 +155,8 @@ def _judge(path: Path, old: Array, new: Array, scan: Scan, highest_label: int | 
     """Tell by its contents whether a file without a record is an earlier result like `new`."""
     has_same_shape = _sizes_of(old) == _sizes_of(new)
     own = scan.array
+    is_small = not is_lazy(own) or own.nbytes <= old.nbytes * 8
+    own = in_memory(own) if is_small else np.broadcast_to(np.float32(0), own.shape)
     if new.dtype.kind != "f" and _are_labels(old, highest_label or 0):
         if _are_labels(own, highest_label or 0):  # Then other scans may look like labels too.
             return Verdict.IF_ALIKE if has_same_shape else Verdict.KEEP

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
+from functools import cached_property
 from os import PathLike
 from typing import Any
 
@@ -44,21 +45,27 @@ class Result:
 
         It has an axis for time or channels only if there are several. An output that is no image of
         the scan, such as a classifier's scores, has the model's axes and no geometry. Prefer `save`
-        to the image's own, since it also refuses formats that would spoil labels.
+        to the image's own, since it also refuses formats that would spoil labels. The result of an
+        OME-Zarr stays in a temporary folder until this reads it whole.
         """
-        image = self._output.image
-        return Image._of(image.unstacked()) if image else Image(self._output.as_array())
+        image = self._loaded.image
+        return Image._of(image.unstacked()) if image else Image(self._loaded.as_array())
+
+    @cached_property
+    def _loaded(self) -> Prediction:
+        return self._output.in_memory()
 
     @property
     def names(self) -> dict[int, str]:
         """The name of each label that the model names, with the background if it names that.
 
         If the model's regions overlap, a label has the name of the smallest region that covers it.
+        Numbered objects have none.
         """
-        return self._output.label_names
+        return {} if self._output.objects else self._output.label_names
 
     def table(self) -> list[dict[str, Any]]:
-        """Measure each label but the background. The sums run on the GPU.
+        """Measure each label but the background, or each object.
 
         Returns:
             A row for each label that the model names, found or not, and for any other that is
@@ -72,6 +79,16 @@ class Result:
             - `mean`, `std`: the mean and standard deviation there of the scan's first channel,
               before any scaling, and without NaN. They are None if there are no voxels, or if the
               labels have another size than the scan.
+
+            With `instances`, there is a row for each object instead, with `frame`, `label` and
+            `voxels` as above, and:
+
+            - `name`: that of its class, only if the model has several classes or names one;
+            - `size`, `unit`: its area or volume in the image's own unit, such as "µm²", or None;
+            - `centre_x` and so on: the mean index of its voxels along each axis;
+            - `start_x`, `stop_x` and so on: its bounding box, as the ends of a slice;
+            - `mean_DAPI` and so on: the mean there of each of the file's channels, without NaN.
+              Channels that lack distinct names have numbers from 0, and a single one is `mean`.
 
         Raises:
             ValidationError: If the output is not an image of labels.
@@ -94,12 +111,13 @@ class Result:
         """Write the output as the commands do, so that it lies over the scan in a viewer.
 
         The file appears whole or not at all, and replaces any of that name but the scan itself.
+        A folder is replaced only if wgpu-ops wrote it.
 
         Args:
             path: The file, whose suffix chooses the format, such as `.nii.gz`, `.nrrd`, `.tif`,
-                `.png` or `.npy`. The labels' names and colours go into a NIfTI, into 3D Slicer's
-                `.seg.nrrd` and, for a DICOM scan, into a `.seg.dcm` or `.rtstruct.dcm`. The
-                output "probabilities" may also be nnU-Net's `.npz`.
+                `.ome.zarr`, `.png` or `.npy`. The labels' names and colours go into a NIfTI, an
+                OME-Zarr, 3D Slicer's `.seg.nrrd` and, for a DICOM scan, a `.seg.dcm` or
+                `.rtstruct.dcm`. The output "probabilities" may also be nnU-Net's `.npz`.
 
         Raises:
             ValidationError: If the format cannot hold the output, or the path is the scan's or
@@ -127,4 +145,5 @@ class Result:
         return iter(self._outputs)
 
     def __repr__(self) -> str:
-        return f"<Result {self._name!r}: {self.image}>"
+        image = self._output.image
+        return f"<Result {self._name!r}: {Image._of(image.unstacked()) if image else self.image}>"

@@ -13,10 +13,15 @@ import numpy as np
 
 from wgpu_backend.errors import ValidationError
 
+from ..core.arrays import Array
 from ..core.vocabulary import invalid
 from ..files import formats
 from ..files.axes import as_stack
 from ..files.labels import MAX_LABEL
+from ..streaming.blocks import blockwise
+from ..streaming.statistics import extremes
+from ..transforms.instances import Objects
+from . import objects
 from .prediction import Prediction
 
 COLUMNS = "label", "name", "voxels", "volume_ml", "mean", "std"
@@ -37,11 +42,18 @@ def check_suffix_of_table(path: Path) -> None:
         raise invalid("table", path, "a .csv or a .json")
 
 
-def write_table(path: Path, rows: list[Row], has_cases: bool) -> None:
-    """Write the rows of `Result.table`, which have a "case" too if `has_cases`."""
-    has_frames = any("frame" in row for row in rows)
-    columns = [*["case"] * has_cases, *["frame"] * has_frames, *COLUMNS]
-    rows = [{"frame": 0} | row for row in rows]
+def write_table(path: Path, rows: list[Row], has_cases: bool, has_objects: bool = False) -> None:
+    """Write the rows of `Result.table`, which have a "case" too if `has_cases`.
+
+    The cases may differ in their columns, as they do in their channels.
+    """
+    found = dict.fromkeys(name for names in dict.fromkeys(map(tuple, rows)) for name in names)
+    own = [x for x in found if x not in ("case", "frame")] or (
+        objects.COLUMNS if has_objects else COLUMNS
+    )
+    columns = [*["case"] * has_cases, *["frame"] * ("frame" in found), *own]
+    blank = dict.fromkeys(columns) | {"frame": 0}
+    rows = [blank | row for row in rows]
     if path.suffix.lower() == ".json":
         plain = [{name: _finite(row[name]) for name in columns} for row in rows]
         path.write_text(json.dumps(plain, indent=1) + "\n", encoding="utf-8")
@@ -55,18 +67,24 @@ def write_table(path: Path, rows: list[Row], has_cases: bool) -> None:
 
 def read_back(path: Path, placeholder: Prediction, max_gib: float) -> Prediction:
     """Return the labels in a result that was written earlier, with any corrections made since."""
-    labels, image = as_stack(formats.read(path, max_gib)), placeholder.image
+    labels, image = as_stack(formats.read(path, max_gib, lazily=True)), placeholder.image
     assert image is not None
     array, is_turned = labels.array, len({labels.orientation, image.orientation} - {None}) > 1
     if is_turned or array.squeeze().shape != image.array.squeeze().shape:
         raise ValidationError(
             f"{path} no longer lies on the scan's grid, so it cannot be measured."
         )
-    if not np.array_equal(
-        whole := np.nan_to_num(array).clip(0, MAX_LABEL).astype(np.uint16), array
-    ):
-        raise ValidationError(f"{path} no longer holds labels, so it cannot be measured.")
-    return replace(placeholder, data=replace(image, array=whole.reshape(image.array.shape)))
+    most = np.iinfo(np.int32).max if placeholder.objects else MAX_LABEL
+
+    def as_labels(values: Array) -> Array:
+        if not np.array_equal(whole := np.nan_to_num(values).clip(0, most).astype(dtype), values):
+            raise ValidationError(f"{path} no longer holds labels, so it cannot be measured.")
+        return np.asarray(whole)
+
+    dtype = np.min_scalar_type(most)
+    array = blockwise(as_labels, array, dtype).reshape(image.array.shape)
+    found = placeholder.objects and Objects(tuple(int(extremes(frame)[1]) for frame in array))
+    return replace(placeholder, data=replace(image, array=array), objects=found)
 
 
 def _finite(value: object) -> object:
@@ -78,10 +96,10 @@ def _cell(value: object, column: str) -> object:
 
     A case such as 001 is left as it is, since scripts match it with the names of their files.
     """
-    if isinstance(value, tuple):  # the labels of a region
-        return "+".join(map(str, value))
     if isinstance(value, float):
         return f"{value:.10g}"
+    if isinstance(value, tuple):  # the labels of a region
+        return "+".join(map(str, value))
     if not isinstance(value, str):
         return value
     is_formula = value.lstrip(" ").startswith(FORMULA_STARTS)

@@ -11,6 +11,7 @@ from ..core.device import Device
 from ..core.splitting import Shape
 from ..files.labels import MAX_LABEL, counts_in
 from ..files.stack import Stack
+from ..streaming.statistics import extremes
 from .moments import Moments, moments_of
 
 MAX_LISTED = 256
@@ -41,9 +42,10 @@ class LabelTable:
     def of(cls, image: Stack, names: Mapping[str, Shape]) -> Self | None:
         """Count the labels, or return None unless the image is one channel of 0 to `MAX_LABEL`."""
         array = image.array
-        if array.dtype.kind not in "iub" or image.channels > 1 or array.min(initial=0) < 0:
+        if array.dtype.kind not in "iub" or image.channels > 1:
             return None
-        if (highest := int(array.max(initial=0))) > MAX_LABEL:
+        lowest, highest = map(int, extremes(array)) if array.size else (0, 0)
+        if lowest < 0 or highest > MAX_LABEL:
             return None
         named = {label for labels in names.values() for label in labels}
         counts = counts_in(array, max(highest, *named, 0))
@@ -65,7 +67,7 @@ class LabelTable:
 
     def rows(self, scan: Stack, device: Device) -> list[dict[str, Any]]:
         """Return a row for each region but the background, as `Result.table` documents it."""
-        size = self._voxel_size("mm") if self.image.flat_axis is None else None
+        size = self.image.voxel_size("mm") if self.image.flat_axis is None else None
         moments = Moments(*np.zeros((3, len(self.counts))))
         if scan.size == self.image.size and self.counts[1:].any():
             moments = moments_of(scan.array[:, :1], self.image.array, len(self.counts), device)
@@ -86,19 +88,8 @@ class LabelTable:
         """Format the volume of some voxels, or their area in 2D. None if the spacing is unknown."""
         geometry, is_volume = self.image.geometry, self.image.flat_axis is None
         unit = "µm" if geometry and (geometry.millimetres or 1) < 1 else "mm"
-        if (size := self._voxel_size(unit)) is None:
+        if (size := self.image.voxel_size(unit)) is None:
             return None
         if is_volume and unit == "mm":
             return f"{voxels * size / 1000:,.6g} ml"
         return f"{voxels * size:,.7g} {unit}{'³' if is_volume else '²'}"
-
-    def _voxel_size(self, unit: str) -> float | None:
-        """Return a voxel's volume or a pixel's area, or None if the spacing is not known."""
-        image, geometry = self.image, self.image.geometry
-        if not (geometry and geometry.millimetres) or image.has_two_spacings:
-            return None
-        lacks_depth = not geometry.knows_depth or len(image.header.spacing) == 2
-        if image.flat_axis is None and lacks_depth:
-            return None
-        edges = geometry.in_unit(unit).affine[:3, image.spatial_axes]
-        return float(np.sqrt(np.linalg.det(edges.T @ edges)))  # The axes may be oblique.

@@ -144,16 +144,18 @@ class Work:
             labels, table = results[name], tables[name].result() if self.table else None
         else:
             max_gib = self._readers[next(iter(files.sources))].max_gib
-            # A SEG or a structure set is not read, so its labels are computed again.
-            is_dicom = formats.is_dicom(path)
+            # A SEG or a structure set is not read, and a file of objects lacks their classes.
+            objects = case.placeholders[name].objects
             labels = (
                 case.run(self.progress)[name]
-                if is_dicom
+                if formats.is_dicom(path) or (objects and objects.classes is not None)
                 else read_back(path, case.placeholders[name], max_gib)
             )
             table = labels.count_labels()
         rows = labels.rows(table, case.device) if self.table else []
-        return [{"case": files.name, **row} for row in rows]
+        for row in rows:
+            row["case"] = files.name
+        return rows
 
     def _computed(self, files: Files, case: Case, replacer: Replacer) -> dict[str, Prediction]:
         """Check that a case's files can be written, and then compute its outputs."""
@@ -198,7 +200,9 @@ class Work:
         if self.table:
             replacer = Replacer({self.table: ""}, self.overwrites, False)
             replacer.check_recorded(self.table)  # It may have been edited during a long run.
-            replacer.write({self.table: partial(write_table, rows=rows, has_cases=has_cases)})
+            has_objects = bool(self.pipeline._blueprint.instances)
+            write = partial(write_table, rows=rows, has_cases=has_cases, has_objects=has_objects)
+            replacer.write({self.table: write})
             logger.info("wrote %s: %d rows", self.table, len(rows))
 
     def _parts_of(self, files: Files) -> dict[str, list[list[Path]]]:

@@ -22,6 +22,8 @@ SPATIAL_AXES = (1, 2, 3)
 SIGMA_PER_SIZE = 0.125
 # MONAI's lowest weight, so that results agree with its sliding_window_inference(mode="gaussian").
 LEAST_WEIGHT = 1e-3
+# It vanishes beside 1, and float32 still holds a product of three.
+HALO_WEIGHT = 2**-30
 # Slabs across an earlier axis are read faster, so a later one is swept only if this much longer.
 LONGER = 1.5
 
@@ -42,6 +44,18 @@ class Extent(NamedTuple):
 
     size: Shape
     scales: Sequence[Scale]
+
+
+class Halo(NamedTuple):
+    """The margin of a window in which a network's results are poor, along each spatial axis.
+
+    Attributes:
+        sizes: The margin's width, in elements of the input.
+        multiples: Windows start at multiples of these, so that all pool the same elements.
+    """
+
+    sizes: Shape
+    multiples: Shape
 
 
 class PlacedWindow(NamedTuple):
@@ -67,6 +81,7 @@ class Windows:
         order: The axes, starting with the one along which the windows advance slowest. The first
             spatial axis in it is called the swept axis.
         ignored: For each axis, the numbers of the windows that run only for other outputs.
+        halo: The margins that count only where no other window's middle covers them, if any.
     """
 
     size: Shape
@@ -77,22 +92,35 @@ class Windows:
     mirror: Shape
     order: Shape
     ignored: tuple[Shape, ...] = ((),) * 4
+    halo: Shape = ()
 
     @classmethod
     def like_monai(
-        cls, size: Shape, window: Shape, outputs: Sequence[Extent], overlap: float, mirror: Shape
+        cls,
+        size: Shape,
+        window: Shape,
+        outputs: Sequence[Extent],
+        overlap: float,
+        mirror: Shape,
+        halo: Halo | None = None,
     ) -> Self:
         """Place windows as MONAI does: at a fixed step, with the last one at the scan's end.
 
         The starts are adjusted so that the windows' results start at whole elements of each of the
-        `outputs`, leave no gaps, and reach the output's end.
+        `outputs`, leave no gaps, and reach the output's end. With a `halo`, the windows' middles
+        adjoin, and are not blended.
         """
+        margins = (0, 0, 0, *halo.sizes)[-3:] if halo else ()
         starts = [tuple(range(0, size[0], window[0]))]
         for axis in SPATIAL_AXES:
             own = [each.scales[axis] for each in outputs]
             covered = min(Fraction(window[axis]), *(s.of(window[axis]) / s.factor for s in own))
             multiple = math.lcm(*(each.factor.denominator for each in own))
-            step = max(int(float(covered) * (1 - overlap)) // multiple, 1) * multiple
+            advance = int(float(covered) * (1 - overlap))
+            if halo:
+                multiple = math.lcm(multiple, three_axes(halo.multiples)[axis - 1])
+                advance = int(covered) - 2 * margins[axis - 1]
+            step = max(advance // multiple, 1) * multiple
             # The last window ends with the scan. A window larger than the scan is centred on it.
             spare = size[axis] - window[axis]
             last = (spare if spare > 0 else -(-spare // 2)) // multiple * multiple
@@ -104,7 +132,10 @@ class Windows:
                 starts.append((max(last, round_up(max(ends), multiple)),))
         gaussian_weights = tuple(_gaussian(n, centre=(n - 1) / 2) for n in window[1:])
         order = sweeping_order(size, window)
-        return cls(size, window, tuple(starts), gaussian_weights, LEAST_WEIGHT, mirror, order)
+        least = 0 if halo else LEAST_WEIGHT
+        return cls(
+            size, window, tuple(starts), gaussian_weights, least, mirror, order, halo=margins
+        )
 
     @classmethod
     def like_nnunet(cls, size: Shape, window: Shape, step: float, mirror: Shape) -> Self:
@@ -130,16 +161,20 @@ class Windows:
         axes = zip(scales, self.starts, strict=True)
         starts = tuple(tuple(int(start * scale.factor) for start in own) for scale, own in axes)
         ignored = (), *(self._ignored_by(output, axis) for axis in SPATIAL_AXES)
+        weights = tuple(
+            gaussian[(2 * np.arange(n) + 1) * len(gaussian) // (2 * n)]
+            for gaussian, n in zip(self.gaussian_weights, window[1:], strict=True)
+        )
+        if self.halo:
+            margins = (math.floor(n * s.factor) for n, s in zip(self.halo, scales[1:], strict=True))
+            weights = tuple(map(_plateau, window[1:], margins))
         return replace(
             self,
             ignored=ignored,
             size=output.size,
             window=window,
             starts=starts,
-            gaussian_weights=tuple(
-                gaussian[(2 * np.arange(n) + 1) * len(gaussian) // (2 * n)]
-                for gaussian, n in zip(self.gaussian_weights, window[1:], strict=True)
-            ),
+            gaussian_weights=weights,
         )
 
     def _ignored_by(self, output: Extent, axis: int) -> Shape:
@@ -231,6 +266,12 @@ def _last_start(output: Extent, axis: int, window: int) -> int:
 def _gaussian(size: int, centre: float) -> Array:
     deviations = (np.arange(size) - centre) / (SIGMA_PER_SIZE * size)
     return np.asarray(np.exp(-0.5 * deviations**2), np.float32)
+
+
+def _plateau(size: int, margin: int) -> Array:
+    weights = np.full(size, HALO_WEIGHT, np.float32)
+    weights[margin : size - margin] = 1
+    return weights
 
 
 def three_axes(size: Shape) -> Shape:

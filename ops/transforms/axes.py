@@ -66,3 +66,17 @@ class CutIntoSlices(SpatialTransform):
         if across is None and not self.keeps_volumes:
             across = 2 if image.is_medical else 0
         return replace(sample, inverse=replace(inverse, sliced=across))
+
+
+@dataclass(frozen=True)
+class ByAxisNames(SpatialTransform):
+    """Gives a network of `rank` spatial axes an image's z, y and x. A scan stores x first."""
+
+    rank: int
+
+    def regrid(self, sample: Sample, inverse: Inverse) -> Sample:
+        """Return a view of the sample with those axes, and in slices across z for a 2D network."""
+        image = inverse.image
+        turn = Transpose(Reorientation((2, 1, 0) if image.is_medical else image.axis_order))
+        slicing = [CutIntoSlices(0 if image.flat_axis is None else None)] if self.rank == 2 else []
+        return sample.after([turn, *slicing])

@@ -2,7 +2,7 @@
 
 import abc
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -15,6 +15,8 @@ from ..core.plan import Fault
 from ..core.splitting import Shape
 from ..core.vocabulary import setting
 from ..layers.arithmetic import activate
+from ..streaming.blocks import blockwise
+from ..streaming.statistics import extremes
 
 # By how much blending and float16 may take a probability past 0 or 1.
 ROUNDING = 1e-3
@@ -28,6 +30,8 @@ class OutputInfo(NamedTuple):
         highest_label: The highest possible label, if scores are turned into labels.
         holds_probabilities: Whether its values are probabilities.
         background: The value of its first channel outside a crop. The others are 0 there.
+        has_channels_last: Whether the model has the channels last, as a `.npy` then does too.
+        channel_names: The model's names for the channels, if it has any.
     """
 
     shape: Shape
@@ -35,10 +39,19 @@ class OutputInfo(NamedTuple):
     highest_label: int | None = None
     holds_probabilities: bool = False
     background: float = 0
+    has_channels_last: bool = False
+    channel_names: tuple[str, ...] = ()
 
 
 class Finishing(abc.ABC):
-    """A step on each of a network's outputs. It passes over those that it is not meant for."""
+    """A step on each of a network's outputs. It passes over those that it is not meant for.
+
+    Attributes:
+        takes_tiles: Whether it can work on each tile as that arrives, on the host. Any other step
+            must also take a lazy array.
+    """
+
+    takes_tiles: ClassVar[bool] = False
 
     @abc.abstractmethod
     def describe(self, name: str, info: OutputInfo) -> OutputInfo:
@@ -68,40 +81,49 @@ class Sigmoid(Finishing):
         """Return the sigmoid of scores, in float32."""
         if array.dtype.kind != "f":
             return array
-        if self.refuses_probabilities and array.size and 0 <= array.min() <= array.max() <= 1:
+        if self.refuses_probabilities and array.size and all(0 <= n <= 1 for n in extremes(array)):
             raise ValidationError(
                 f"the scores lie in 0 to 1 already. Leave out {setting('sigmoid', True)}."
             )
-        return np.asarray(activate(array.astype(np.float32, copy=False), "sigmoid", device=device))
+
+        def sigmoid(logits: Array) -> Array:
+            return np.asarray(activate(logits.astype("f4", copy=False), "sigmoid", device=device))
+
+        probabilities: Array = blockwise(sigmoid, array, np.float32)
+        return probabilities
 
 
 @dataclass(frozen=True)
 class Threshold(Finishing):
     """Labels with 1 the voxels whose single channel of scores is above `value`.
 
-    None cuts at 0.5, and refuses scores that are no probabilities. A model whose channels come
-    last has none on axis 1 to check.
+    None cuts at 0.5, and refuses scores that are no probabilities.
     """
 
     value: float | None
-    has_channels_first: bool = True
+    takes_tiles = True
 
     def describe(self, name: str, info: OutputInfo) -> OutputInfo:
-        """Describe scores of one channel as labels of 0 and 1, and refuse those of several."""
+        """Describe scores of one channel as labels of 0 and 1, and refuse those of several.
+
+        A model with its channels last gets a mask for each.
+        """
         if info.dtype.kind != "f":
             return info
-        if self.has_channels_first and info.shape[1:2] != (1,):
+        if not info.has_channels_last and info.shape[1:2] != (1,):
             raise ValidationError(
                 f"{setting('threshold')} needs one channel, but the output {name!r} has shape "
                 f"{info.shape}. {setting('argmax', True)} takes several."
             )
-        return OutputInfo(info.shape, np.dtype(np.uint8), highest_label=1)
+        return OutputInfo(
+            info.shape, np.dtype(np.uint8), 1, has_channels_last=info.has_channels_last
+        )
 
     def apply(self, array: Array, device: Device) -> Array:
         """Return the labels for scores, and refuse NaN."""
         if array.dtype.kind != "f":
             return array
-        lowest, highest = array.min(initial=np.inf), array.max(initial=-np.inf)
+        lowest, highest = extremes(array) if array.size else (0, 0)
         if np.isnan(lowest):
             raise ValidationError(MESSAGES[Fault.NAN_SCORES])
         if self.value is None and (lowest < -ROUNDING or highest > 1 + ROUNDING):
@@ -114,6 +136,32 @@ class Threshold(Finishing):
 
 
 @dataclass(frozen=True)
+class Argmax(Finishing):
+    """Labels each voxel with its highest channel, for scores that steps on the host have made."""
+
+    takes_tiles = True
+
+    def describe(self, name: str, info: OutputInfo) -> OutputInfo:
+        """Describe scores of several channels as labels, and refuse those of one."""
+        if info.dtype.kind != "f":
+            return info
+        if len(info.shape) < 2 or (highest := info.shape[1] - 1) < 1:
+            raise ValidationError(
+                f"{setting('argmax', True)} needs several channels, but the output {name!r} has "
+                f"shape {info.shape}. {setting('threshold')} takes one."
+            )
+        return OutputInfo((info.shape[0], 1, *info.shape[2:]), np.min_scalar_type(highest), highest)
+
+    def apply(self, array: Array, device: Device) -> Array:
+        """Return the labels for scores, and refuse NaN."""
+        if array.dtype.kind != "f":
+            return array
+        if np.isnan(extremes(array)[0]):
+            raise ValidationError(MESSAGES[Fault.NAN_SCORES])
+        return np.asarray(array.argmax(1, keepdims=True), np.min_scalar_type(array.shape[1] - 1))
+
+
+@dataclass(frozen=True)
 class Narrow(Finishing):
     """Converts non-negative integers to the smallest unsigned type that holds them."""
 
@@ -123,6 +171,7 @@ class Narrow(Finishing):
 
     def apply(self, array: Array, device: Device) -> Array:
         """Return labels in their narrowest type."""
-        if array.dtype.kind not in "iub" or array.min(initial=0) < 0:
+        if array.dtype.kind not in "iub" or array.dtype == np.uint8:
             return array
-        return array.astype(np.min_scalar_type(int(array.max(initial=0))), copy=False)
+        lowest, highest = extremes(array) if array.size else (0, 0)
+        return array if lowest < 0 else array.astype(np.min_scalar_type(int(highest)), copy=False)

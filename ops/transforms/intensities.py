@@ -1,8 +1,11 @@
 """The transforms that bring an input's values to the range and type that a model was trained on."""
 
+import itertools
 import math
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +14,8 @@ from wgpu_backend.errors import ValidationError
 
 from ..core.arrays import Array, converted, copy_into
 from ..core.vocabulary import invalid, option, setting
+from ..streaming.blocks import blockwise, in_blocks, is_lazy
+from ..streaming.statistics import extremes, mean_and_std, percentiles
 from .sample import Sample, Scan, Transform
 
 METHODS = ("none", "minmax", "zscore")
@@ -26,11 +31,25 @@ class Bound(NamedTuple):
 class IntensityMap(NamedTuple):
     """The map `(value - origin) / unit` that scaled some values.
 
-    A `unit` of 0 means that the values were all equal.
+    A `unit` of 0 means that the values were all equal. `clips` is any range that they were first
+    clipped to.
     """
 
     origin: float = 0.0
     unit: float = 1.0
+    clips: tuple[float, float] | None = None
+
+    def applied(self, values: Array) -> Array:
+        """Return some values after the map, as floats."""
+        # float32 would lose the differences between large values, such as a 32-bit counter's.
+        copy_into(scaled := np.empty(values.shape, np.result_type(values, "f4")), values)
+        if self.unit == 0:
+            return np.zeros_like(scaled)
+        if self.clips:
+            scaled.clip(*self.clips, out=scaled)
+        scaled -= self.origin
+        scaled /= self.unit
+        return scaled
 
 
 @dataclass(frozen=True)
@@ -43,7 +62,15 @@ class ReplaceNan(Transform):
     def apply(self, sample: Sample) -> Sample:
         """Return the sample without NaN, or with a warning that it has some."""
         array = sample.array
-        if array.dtype.kind != "f" or not (count := np.count_nonzero(is_nan := np.isnan(array))):
+        if array.dtype.kind != "f":
+            return sample
+        is_nan = np.isnan(array)
+        counts = (
+            in_blocks(lambda _, x: x.sum(), is_nan)
+            if is_lazy(array)
+            else [np.count_nonzero(is_nan)]
+        )
+        if not (count := sum(counts)):
             return sample
         if self.value is not None:
             return replace(sample, array=np.where(is_nan, array.dtype.type(self.value), array))
@@ -93,14 +120,14 @@ class Normalize(Transform):
             return replace(sample, black_and_white=self._black_and_white(IntensityMap(), scan))
         if array.ndim < 2 or array.size == 0 or array.dtype.kind == "c":
             raise ValidationError(f"{array.dtype} of shape {array.shape} cannot be scaled.")
-        # float32 would lose the differences between large values, such as a 32-bit counter's.
-        copy_into(scaled := np.empty(array.shape, np.result_type(array, "f4")), array)
         is_colour = array.shape[1] == 3 and array.dtype == np.uint8
         by_channel = (scan.image and scan.image.is_medical) or (
             self.has_percentiles and not is_colour
         )
         cuts = range(1, array.shape[1]) if by_channel else np.cumsum(scan.channels)[:-1]
-        maps = [self._scale(part) for frame in scaled for part in np.split(frame, [*cuts])]
+        ends = [*itertools.pairwise([0, *cuts, None])]
+        parts = [[frame[start:stop] for start, stop in ends] for frame in array]
+        maps = [self._measured(part) for frame in parts for part in frame]
         if (blank := sum(each.unit == 0 for each in maps)) == len(maps):
             raise ValidationError(
                 f"that {option('scale')} needs values that are not all equal, or nearly so."
@@ -109,20 +136,21 @@ class Normalize(Transform):
             sample = sample.with_note(
                 f"{blank} of its channels or frames hold one value, or nearly, and become zero."
             )
-        self._standardize(scaled)
+        dtype, each_map = np.result_type(array.dtype, "f4"), iter(maps)
+        frames = [
+            _joined([blockwise(next(each_map).applied, x, dtype) for x in own]) for own in parts
+        ]
+        scaled = self._standardized(_joined([frame[np.newaxis] for frame in frames]))
         first = next(each for each in maps if each.unit)
         return replace(sample, array=scaled, black_and_white=self._black_and_white(first, scan))
 
-    def _scale(self, part: Array) -> IntensityMap:
-        """Scale a float array in place by `method`, and return the map that was applied.
-
-        If the values span no range, they all become 0.
-        """
+    def _measured(self, part: Array) -> IntensityMap:
+        """Return the map that scales an array by `method`."""
         if self.method in (None, "none"):
             return IntensityMap()
         bounds = self.method if isinstance(self.method, tuple) else ()
         is_fixed = bounds and not self.has_percentiles
-        low, high = (0, 1) if is_fixed else (part.min(), part.max())
+        low, high = (0, 1) if is_fixed else map(float, extremes(part))
         if not (np.isfinite(low) and np.isfinite(high)):
             raise ValidationError(
                 f"that {option('scale')} needs finite values. {setting('nan', ...)} replaces NaN, "
@@ -130,29 +158,29 @@ class Normalize(Transform):
             )
         if bounds and low < high:
             shares = [bound.number for bound in bounds if bound.is_percentile]
-            found = iter(np.percentile(part, shares).tolist() if shares else ())
+            found = iter(percentiles(part, shares) if shares else ())
             low, high = (next(found) if each.is_percentile else each.number for each in bounds)
-            part.clip(low, high, out=part)
         if low >= high:
-            part.fill(0)
             return IntensityMap(low, 0)
         if self.method == "zscore":
-            applied = IntensityMap(part.mean(dtype=np.float64), part.std(dtype=np.float64))
-        else:
-            applied = IntensityMap(low, high - low)
-        part -= applied.origin
-        part /= applied.unit
-        return applied
+            return IntensityMap(*mean_and_std(part))
+        return IntensityMap(low, high - low, (low, high) if bounds else None)
 
-    def _standardize(self, array: Array) -> None:
-        """Subtract `mean` from an array of (N, C, ...) and divide it by `std`, in place."""
+    def _standardized(self, array: Array) -> Array:
+        """Subtract `mean` from an array of (N, C, ...), and divide it by `std`."""
         for name, numbers, use in ("mean", self.mean, np.subtract), ("std", self.std, np.divide):
             if len(numbers) not in (0, 1, array.shape[1]):
                 raise ValidationError(
                     f"{option(name)} has {len(numbers)} numbers, for {array.shape[1]} channels."
                 )
             if numbers:
-                use(array, np.reshape(numbers, (-1,) + (1,) * (array.ndim - 2)), out=array)
+                by_channel = np.reshape(numbers, (-1,) + (1,) * (array.ndim - 2))
+                array = (
+                    use(array, by_channel).astype(array.dtype)
+                    if is_lazy(array)
+                    else use(array, by_channel, out=array)
+                )
+        return array
 
     def _black_and_white(self, applied: IntensityMap, scan: Scan) -> Array:
         """Return the values that the scan's black and white have after scaling by `applied`."""
@@ -174,10 +202,15 @@ class Cast(Transform):
         array = sample.array
         if array.dtype == self.dtype:
             return sample
-        if not np.can_cast(array.dtype, self.dtype) or array.size == 0:
-            return replace(sample, array=converted("it", array, self.dtype))
+        if not np.can_cast(array.dtype, self.dtype) or array.size == 0 or is_lazy(array):
+            convert = partial(converted, "it", dtype=self.dtype)
+            return replace(sample, array=blockwise(convert, array, self.dtype))
         copy_into(result := np.empty(array.shape, self.dtype), array)
         return replace(sample, array=result)
+
+
+def _joined(arrays: Sequence[Array]) -> Array:
+    return arrays[0] if len(arrays) == 1 else np.concatenate(arrays)
 
 
 def check_scale(given: object) -> str | tuple[Bound, ...] | None:

@@ -12,6 +12,7 @@ import numpy as np
 from ..core.arrays import Array
 from ..core.device import Device
 from ..core.splitting import Shape
+from ..files.claims import DEFAULT_MAX_GIB
 from ..files.geometry import Geometry
 from ..files.orientation import Reorientation
 from ..files.stack import Header, Stack
@@ -29,6 +30,8 @@ class Scan(NamedTuple):
         is_batch: Whether the frames are the batch of a plain array, and so run together.
         measuring_geometry: The geometry by which volumes are measured, if it is not the image's.
         archive_axes: The reorientation to the axes of nnU-Net's `.npz` of probabilities.
+        all_channels: The image with every channel, if the user chose some.
+        max_gib: The most that a result of a lazy scan may take in memory, as most formats need it.
     """
 
     data: Stack | Array
@@ -38,6 +41,8 @@ class Scan(NamedTuple):
     is_batch: bool = False
     measuring_geometry: Geometry | None = None
     archive_axes: Reorientation = Reorientation()
+    all_channels: Stack | None = None
+    max_gib: float = DEFAULT_MAX_GIB
 
     @property
     def image(self) -> Stack | None:

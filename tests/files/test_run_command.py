@@ -177,10 +177,6 @@ def test_several_inputs_and_outputs_go_by_name():
         ("colour.onnx photo.png -o out.npy --scale none --axes TZCYX", "a different letter"),
         ("colour.onnx photo.png -o out.jpg --scale none --argmax", "would change the labels"),
         ("volume.onnx ct.nii.gz moved.nii -o out.nii --scale none", "different affines"),
-        ("keras.onnx photo.png -o out.npy --scale none", "channels last"),
-        ("keras.onnx photo.npy -o out.npy --argmax", "channels last"),
-        ("keras.onnx photo.npy -o out.png", "channels last"),
-        ("wide-keras.onnx wide.npy -o out.npy --argmax", "channels on axis 1"),
         ("pair.onnx a=ct.nii.gz b=moved.nii -o out.nii --scale none", "different affines"),
         (f"grey.onnx list.npy -o {'n' * 300}.npy", f"cannot be written: {NAME_TOO_LONG}"),
         ("colour.onnx clear.png -o out.npy --scale none", "transparent"),
@@ -203,8 +199,6 @@ def test_a_failure_is_one_line_and_leaves_no_file(line, cause):
     stored[-100] ^= 1
     Path("flipped-bit.nii.gz").write_bytes(stored)
     Path("net.pth").write_bytes(b"PK\x03\x04 an archive")
-    save("wide-keras.onnx", "(float[1,h,w,6] x) => (float[] y)", "y = MatMul(x, k)", k=(6, 2))
-    np.save("wide.npy", random(7, 8, 6))
     nibabel.save(nibabel.Nifti1Image(CT, np.eye(4)), "moved.nii")
     save("pair.onnx", "(float[1,1,d,h,w] a, float[1,1,d,h,w] b) => (float[] y)", "y = Add(a, b)")
     Path("cut.nii.gz").write_bytes(Path("ct.nii.gz").read_bytes()[:-200])

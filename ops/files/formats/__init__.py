@@ -8,13 +8,17 @@ from dataclasses import replace
 from pathlib import Path
 from types import ModuleType
 
+import numpy as np
+
 from wgpu_backend.errors import Error, ValidationError
 
 from ...core.arrays import as_array
 from ...core.checks import one_line
 from ...core.vocabulary import option
-from ..claims import DEFAULT_MAX_GIB
+from ...streaming.blocks import in_memory
+from ..claims import DEFAULT_MAX_GIB, check_declared_size
 from ..stack import Stack, Stored
+from ..zarr_folders import images_in, is_zarr
 from .dicom.entries import is_dicom_file, is_export
 from .dicom.series import Series, chosen_series
 from .modules import module_of as module_of
@@ -25,6 +29,7 @@ WRITTEN = {
     **dict.fromkeys((".nrrd", ".mha"), "itk"),
     **dict.fromkeys((".ome.tif", ".ome.tiff", ".tif", ".tiff"), "tiffs"),
     **dict.fromkeys((".png", ".jpg", ".jpeg", ".bmp", ".webp"), "pictures"),
+    **dict.fromkeys((".ome.zarr", ".zarr"), "zarrs"),
     ".npy": "npy",
 }
 # For each suffix that can only be read: its module, and the suffix that its results get.
@@ -39,8 +44,9 @@ ONLY_READ = {
 }
 # The module of each suffix for named labels. Such a file is read by its last suffix.
 FOR_LABELS = {".seg.nrrd": "slicer", ".seg.dcm": "dicom.seg", ".rtstruct.dcm": "dicom.rtstruct"}
+WITH_SERIES = "tiffs", "zarrs"
 LOSSY = (".jpg", ".jpeg")
-FORMATS = "NIfTI, Analyze, MGZ, NRRD, MetaImage, GIPL, DICOM, TIFF, PNG, JPEG or .npy"
+FORMATS = "NIfTI, Analyze, MGZ, NRRD, MetaImage, GIPL, DICOM, TIFF, OME-Zarr, PNG, JPEG or .npy"
 MINC = ".mnc", ".mnc.gz"
 TIFF_MARKS = (b"II", b"MM")
 # Reading a picture changes global settings of Pillow and tifffile.
@@ -59,13 +65,15 @@ def kind_of(path: Path) -> str:
     An unknown suffix gives "pictures", since Pillow recognises files by their contents.
     """
     suffix = suffix_of(path) or ".png"
+    if is_zarr(path):
+        return "zarrs"
     return "dicom" if path.is_dir() else WRITTEN.get(suffix) or ONLY_READ[suffix][0]
 
 
 def stem_and_result_suffix(path: Path) -> tuple[str, str]:
     """Return a scan's name without its suffix, and the default suffix for its result."""
     suffix = suffix_of(path)
-    if path.is_dir() or suffix is None:
+    if suffix is None or (path.is_dir() and not is_zarr(path)):
         return path.resolve().name, ".nii.gz"
     own = ".png" if suffix in LOSSY else suffix if suffix in WRITTEN else ONLY_READ[suffix][1]
     return path.name[: -len(suffix)], own
@@ -76,12 +84,14 @@ def read(
     max_gib: float = DEFAULT_MAX_GIB,
     as_in_file: bool = False,
     series: int | str | None = None,
+    lazily: bool = False,
 ) -> Stored:
-    """Read an image from a file in any supported format, or one `series` of a DICOM export.
+    """Read an image in any supported format, or one `series` of DICOM, a TIFF or an OME-Zarr.
 
     A picture is read as a viewer shows it. With `as_in_file` it is not rotated, and a TIFF is
     neither inverted nor coloured by its palette. A file that is damaged, or that unpacks to more
-    than `max_gib` GiB, raises ValidationError.
+    than `max_gib` GiB, raises ValidationError. With `lazily`, an OME-Zarr of any size is opened as
+    a Dask array.
     """
     if isinstance(path, Series) or is_dicom(path):
         return _read_dicom(
@@ -89,23 +99,40 @@ def read(
         )
     with naming_faults(path):
         path.stat()
-        if series not in (None, 0):
-            raise ValueError(
-                f"it holds one image and is no DICOM, so {option('series')} must be 0."
-            )
         if path.name.lower().endswith(MINC):
             raise ValueError("MINC is not supported. Convert it to NIfTI, as mnc2nii does.")
         kind = kind_of(path)
         if kind in ("tiffs", "pictures"):
             with path.open("rb") as file:
                 kind = "tiffs" if file.read(2) in TIFF_MARKS else "pictures"
+        if series not in (None, 0) and kind not in WITH_SERIES:
+            raise ValueError(
+                f"it holds one image and is no DICOM, so {option('series')} must be 0."
+            )
+        if kind == "zarrs":
+            image: Stored = module_of(kind).read(path, series)
+            if not lazily:
+                check_declared_size(image.array.shape, image.array.dtype, max_gib)
+                image = replace(image, array=in_memory(image.array))
+        elif kind in ("tiffs", "pictures"):
+            chosen = [series] if kind == "tiffs" else []
             with _reading_a_picture:
-                image: Stored = module_of(kind).read(path, max_gib, as_in_file)
+                image = module_of(kind).read(path, max_gib, as_in_file, *chosen)
         else:
             image = module_of(kind).read(path, max_gib)
-        as_array("it", image.array)
+        as_array("it", np.empty(0, image.array.dtype))
     header = image.header._replace(format=kind, name=str(path), path=path.absolute())
     return replace(image, header=header)
+
+
+def series_names(path: Path) -> list[str]:
+    """Return the name of each image in a TIFF or an OME-Zarr. A name may be empty."""
+    with naming_faults(path):
+        path.stat()
+        if is_zarr(path):
+            return [name for name, _ in images_in(path)]
+        with _reading_a_picture:
+            return [*module_of("tiffs").series_names(path)]
 
 
 def located(path: Path, max_gib: float, series: int | str | None) -> Series:
@@ -134,8 +161,8 @@ def naming_faults(subject: object) -> Iterator[None]:
     """Turn any error in the block into a ValidationError: `subject` cannot be read."""
     try:
         yield
-    except Exception as error:  # Five libraries, each with many errors for a damaged file.
-        if type(error) is Error:
+    except Exception as error:  # Many libraries, each with many errors for a damaged file.
+        if type(error) is Error or str(error).startswith(f"{subject} cannot be read"):
             raise
         raise ValidationError(f"{subject} cannot be read: {_reason(error, subject)}") from error
 
@@ -178,7 +205,7 @@ def _reason(error: Exception, path: object) -> str:
         return f"{other}{os.strerror(error.errno)}."
     # Our own errors may hold a table.
     return (
-        str(error) if type(error) is ValueError else one_line(error)
+        str(error) if type(error) in (ValueError, ValidationError) else one_line(error)
     ) or "it is damaged or cut short."
 
 

@@ -1,9 +1,11 @@
 """Finds the files that one image is made of, where a header and its voxels are stored apart."""
 
+import os
 import re
 from contextlib import suppress
 from pathlib import Path
 
+from ..zarr_folders import SUFFIX, is_zarr
 from . import headers
 
 PAIR = re.compile(r"(?i)(.*)\.(hdr|img)(\.gz)?")
@@ -16,7 +18,9 @@ def parts_of(path: Path) -> list[Path]:
             return [_half_of_pair(path, pair[1], suffix) for suffix in ("hdr", "img")]
         if path.suffix.lower() in (*headers.NRRD, *headers.METAIMAGE):
             return [path, *headers.data_files(path)]
-    return [path]
+    # An image within a plate is a part of that plate.
+    around = Path(os.path.realpath(path)).parents if is_zarr(path) else ()
+    return [path, *(folder for folder in around if folder.suffix.lower() == SUFFIX)]
 
 
 def _half_of_pair(path: Path, stem: str, suffix: str) -> Path:

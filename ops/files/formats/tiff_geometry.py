@@ -1,5 +1,6 @@
 """Reads and writes a TIFF's geometry: resolution tags, ImageJ or OME metadata, and GeoTIFF tags."""
 
+from contextlib import suppress
 from typing import Any, NamedTuple
 from xml.etree import ElementTree
 
@@ -28,15 +29,24 @@ def map_tags_of(page: Any) -> MapTags:
     return MapTags([(tag.code, tag.dtype, tag.count, tag.value, True) for tag in found])
 
 
-def geometry_of(file: Any, page: Any) -> Geometry:
-    """Return a TIFF's geometry, from its OME metadata, ImageJ metadata or resolution tags.
+def channel_names_of(file: Any, image: int, count: int) -> tuple[str, ...]:
+    """Return the names of an image's `count` channels, which are "" without OME's metadata."""
+    names = []
+    if file.is_ome:
+        with suppress(IndexError, ElementTree.ParseError):
+            names = [x.get("Name", "") for x in _pixels_of(file, image).iterfind("{*}Channel")]
+    return tuple(names) if len(names) == max(count, 1) else ("",) * count
+
+
+def geometry_of(file: Any, page: Any, image: int) -> Geometry:
+    """Return an image's geometry, from its OME metadata, ImageJ metadata or resolution tags.
 
     Invalid numbers leave the spacing unknown, so that the pixels can still be read.
     """
     try:
         with np.errstate(all="raise"):
-            geometry = _of_ome(file.ome_metadata) if file.is_ome else _of_tags(file, page)
-    except (ArithmeticError, TypeError, ValueError, ElementTree.ParseError):
+            geometry = _of_ome(_pixels_of(file, image)) if file.is_ome else _of_tags(file, page)
+    except (ArithmeticError, IndexError, TypeError, ValueError, ElementTree.ParseError):
         return Geometry.of_picture()
     is_sane = np.isfinite(geometry.affine).all() and geometry.spacing.all()
     return geometry if is_sane else Geometry.of_picture()
@@ -58,8 +68,11 @@ def _of_tags(file: Any, page: Any) -> Geometry:
     return Geometry.of_picture(spacing.tolist(), unit, origin.tolist(), seconds or None)
 
 
-def _of_ome(text: str) -> Geometry:
-    pixels = next(ElementTree.fromstring(text).iterfind(".//{*}Pixels"))
+def _pixels_of(file: Any, image: int) -> ElementTree.Element:
+    return ElementTree.fromstring(file.ome_metadata).findall(".//{*}Pixels")[image]
+
+
+def _of_ome(pixels: ElementTree.Element) -> Geometry:
     plane = next(pixels.iterfind("{*}Plane"), ElementTree.Element("Plane"))
     unit = pixels.get("PhysicalSizeXUnit", "µm") if "PhysicalSizeX" in pixels.attrib else None
 

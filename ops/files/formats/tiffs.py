@@ -19,26 +19,37 @@ import tifffile
 from wgpu_backend.errors import ValidationError
 
 from ...core.arrays import Array
+from ..choices import chosen_series
 from ..claims import DEFLATE, check_declared_size
 from ..drafts import CheckedFile
+from ..labels import on_one_line
 from ..stack import UNNAMED, Header, Stack, Stored
 from .pictures import upright
-from .tiff_geometry import MapTags, geometry_of, imagej_options, map_tags_of, ome_options
+from .tiff_geometry import (
+    MapTags,
+    channel_names_of,
+    geometry_of,
+    imagej_options,
+    map_tags_of,
+    ome_options,
+)
 
 # The highest compression ratio by TIFF's code: for none, LZW, Deflate (twice) and PackBits.
 EXPANSIONS = {1: 1, 5: 4096, 8: DEFLATE, 32946: DEFLATE, 32773: 64}
 IMAGEJ_TYPES = ("uint8", "uint16", "int16", "float32")
 
 
-def read(path: Path, max_gib: float, as_in_file: bool) -> Stored:
-    """Read a TIFF. Unless `as_in_file`, convert it to grey or RGB and turn it upright."""
+def read(path: Path, max_gib: float, as_in_file: bool, wanted: int | str | None) -> Stored:
+    """Read a TIFF's image. Unless `as_in_file`, convert it to grey or RGB and turn it upright."""
     with _refusing_damage(), _open(path) as file:
-        series = [each for each in file.series if not each.keyframe.is_reduced]
-        if not series:
-            raise ValueError("it holds no image.")
+        images = _images_in(file)
+        series = images[number := chosen_series(wanted, [*map(_name_of, images)])]
         page = series[0].keyframe
         _check_size(series, path.stat().st_size, max_gib)
-        pixels, axes = _one_image(series, file.is_ome)
+        pixels, axes = series[0].asarray(), series[0].axes
+        if len(series) > 1:
+            pixels, axes = np.stack([pixels, *(x.asarray() for x in series[1:])]), f"I{axes}"
+        channels = pixels.shape[axes.index("C")] if "C" in axes and "S" not in axes else 0
         if not as_in_file:
             pixels, axes = _in_plain_colours(pixels, axes, page, file.is_imagej)
         is_cmyk = page.photometric == tifffile.PHOTOMETRIC.SEPARATED
@@ -46,10 +57,17 @@ def read(path: Path, max_gib: float, as_in_file: bool) -> Stored:
             guesses_axes=bool(file.is_shaped and "axes" not in file.shaped_metadata[0]),
             has_alpha=any(page.extrasamples[-1:]) and not is_cmyk,  # 0 marks a plain channel.
             native=map_tags_of(page),
+            channel_names=channel_names_of(file, number, channels),
         )
         axes = re.sub("[^TCZYX]", UNNAMED, axes.replace("S", "C"))
-        image = Stored(pixels, axes, geometry_of(file, page), header)
+        image = Stored(pixels, axes, geometry_of(file, page, number), header)
         return image if as_in_file else upright(image, page.tags.valueof("Orientation"))
+
+
+def series_names(path: Path) -> list[str]:
+    """Return the name of each separate image in a TIFF."""
+    with _refusing_damage(), _open(path) as file:
+        return [*map(_name_of, _images_in(file))]
 
 
 def _open(path: Path) -> Any:
@@ -84,17 +102,20 @@ def _check_size(series: Sequence[Any], stored: int, max_gib: float) -> None:
     check_declared_size(shape, first.dtype, max_gib, stored, expansion)
 
 
-def _one_image(series: Sequence[Any], is_ome: bool) -> tuple[Array, str]:
-    """Return the pixels and axes of a TIFF's series, stacked if there are several.
+def _images_in(file: Any) -> list[list[Any]]:
+    """Return tifffile's series for each separate image.
 
-    A stack that was written page by page has a series for each page.
+    A stack that was written page by page is one image, with a series for each page.
     """
-    first, *rest = series
-    if not rest:
-        return first.asarray(), first.axes
-    if is_ome or any((each.shape, each.dtype) != (first.shape, first.dtype) for each in rest):
-        raise ValueError(f"it holds {len(series)} separate images. Save one of them.")
-    return np.stack([each.asarray() for each in series]), f"I{first.axes}"
+    series = [each for each in file.series if not each.keyframe.is_reduced]
+    if not series:
+        raise ValueError("it holds no image.")
+    are_pages = not file.is_ome and len({(each.shape, each.dtype) for each in series}) == 1
+    return [series] if are_pages else [[each] for each in series]
+
+
+def _name_of(image: Sequence[Any]) -> str:
+    return str(image[0].name or "")
 
 
 def _in_plain_colours(pixels: Array, axes: str, page: Any, is_imagej: bool) -> tuple[Array, str]:
@@ -173,6 +194,8 @@ def write(path: Path, image: Stack) -> None:
     # For ImageJ, tifffile would take a width of 1 for the samples. For OME, it refuses 1 sample.
     pages = pages[..., 0] if is_ome and not is_colour else pages
     options["metadata"]["axes"] = "TZCYXS"[: pages.ndim]
+    if is_ome and not is_colour and any(image.channel_names):
+        options["metadata"]["Channel"] = {"Name": [*map(on_one_line, image.channel_names)]}
     tags = image.header.native.tags if isinstance(image.header.native, MapTags) else ()
     with CheckedFile(path) as file:
         photometric = "rgb" if is_colour else "minisblack"

@@ -8,6 +8,7 @@ from pathlib import Path, PurePosixPath
 from typing import IO, NamedTuple
 
 from ....core.vocabulary import setting
+from ...zarr_folders import is_zarr
 
 SUFFIXES = ".dcm", ".ima", ".dicom"
 COMPRESSIONS = zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA
@@ -56,8 +57,8 @@ def starts_as_dicom(file: IO[bytes]) -> bool:
 
 
 def is_export(path: Path) -> bool:
-    """Return whether a path stands for many files: it is a folder, a DICOMDIR or a zip."""
-    return path.is_dir() or path.name.upper() == "DICOMDIR" or _is_zip(path)
+    """Return whether a path stands for many files: a folder but no Zarr, a DICOMDIR or a zip."""
+    return (path.is_dir() and not is_zarr(path)) or path.name.upper() == "DICOMDIR" or _is_zip(path)
 
 
 def is_dicom_file(path: Path) -> bool:

@@ -1,0 +1,133 @@
+"""Visits and maps the blocks of an array, which may be lazy: a Dask array that is not yet read.
+
+Everything here computes in this process, even where a Dask cluster is the default scheduler.
+"""
+
+import math
+import os
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, wait
+from functools import partial
+from typing import Any, TypeVar
+
+import numpy as np
+
+from wgpu_backend.threads import in_background
+
+from ..core.arrays import Array
+from ..core.splitting import Box, Shape, blocks, box_at, ceil_div
+from ..host.sources import chunk_of
+from ..host.sources import is_dask as is_lazy
+
+__all__ = ["Computed", "Subarray", "blockwise", "grown", "in_blocks", "in_memory", "is_lazy"]
+
+Result = TypeVar("Result")
+# A block of about so many elements takes far longer than its overheads, and little memory.
+BLOCK = 2**21
+THREADS = min(os.cpu_count() or 1, 8)
+
+
+def grown(chunk: Shape, shape: Shape, elements: int) -> Shape:
+    """Double a chunk's shortest sides, among the last three, until it has so many elements."""
+    block = [*map(min, chunk, shape)]
+    while 2 * math.prod(block) <= elements:
+        if not (axes := [a for a in range(len(shape))[-3:] if block[a] < shape[a]]):
+            break
+        axis = min(reversed(axes), key=block.__getitem__)
+        block[axis] = min(2 * block[axis], shape[axis])
+    return tuple(block)
+
+
+def in_blocks(
+    function: Callable[..., Result], *arrays: Any, grain: Shape = (), threads: int = THREADS
+) -> Iterator[Result]:
+    """Yield `function(box, *parts)` for each block of the first array, computed on threads.
+
+    The other arrays may have further axes in front, which their parts keep whole. Blocks are
+    multiples of `grain`, and otherwise follow the arrays' chunks.
+    """
+    shape = arrays[0].shape
+
+    def call(box: Box) -> Result:
+        return function(box, *(in_memory(each[(..., *box)], "synchronous") for each in arrays))
+
+    pending: deque[Future[Result]] = deque()
+    try:
+        for corner, size in blocks(shape, grown(grain or _grain_of(arrays), shape, BLOCK)):
+            if len(pending) == threads:
+                yield pending.popleft().result()
+            pending.append(in_background("blocks", partial(call, box_at(corner, size))))
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        wait(pending)  # They may be writing to a folder that is about to be removed.
+
+
+def _grain_of(arrays: Sequence[Any]) -> Shape:
+    """Return a block that spans a chunk of each array, halved while it is far too large."""
+    shape = arrays[0].shape
+    rows = (1,) * (len(shape) - 1) + shape[-1:]  # An array in memory is read fastest by rows.
+    chunks = [(chunk_of(each) or rows)[-len(shape) :] for each in arrays]
+    grain = [max(sides) for sides in zip(*chunks, strict=True)]
+    while math.prod(grain) > 4 * BLOCK:
+        grain[grain.index(max(grain))] = ceil_div(max(grain), 2)
+    return tuple(grain)
+
+
+def in_memory(array: Any, scheduler: str = "threads") -> Array:
+    """Return a lazy array's values. Any other array is returned as it is."""
+    values: Array = array.compute(scheduler=scheduler) if is_lazy(array) else array
+    return values
+
+
+def blockwise(function: Callable[[Array], Array], array: Any, dtype: Any) -> Any:
+    """Apply an elementwise function, whose result has `dtype`. A lazy array stays lazy."""
+    if not is_lazy(array):
+        return function(array)
+    # Without a name, Dask would hash all that `function` holds.
+    name = f"map-{os.urandom(16).hex()}"
+    return array.map_blocks(function, name=name, meta=np.empty((0,) * array.ndim, dtype))
+
+
+class Computed:
+    """A lazy array as the operators take a stored one: a slice of it is a NumPy array."""
+
+    def __init__(self, array: Any) -> None:
+        self._array = array
+        self.shape, self.dtype, self.chunks = array.shape, array.dtype, chunk_of(array)
+        self.ndim = array.ndim
+
+    @classmethod
+    def if_lazy(cls, array: Any) -> Any:
+        """Wrap a lazy array, and return any other as it is."""
+        return cls(array) if is_lazy(array) else array
+
+    def __getitem__(self, box: Box) -> Array:
+        return in_memory(self._array[box])
+
+
+class Subarray:
+    """One index along an axis of a stored array, as a view that can be read and written."""
+
+    def __init__(self, array: Any, axis: int, index: int) -> None:
+        self._array, self._axis, self._part = array, axis, slice(index, index + 1)
+        self.shape, self.chunks = (x[:axis] + x[axis + 1 :] for x in (array.shape, array.chunks))
+        self.dtype = array.dtype
+
+    @classmethod
+    def of(cls, array: Any, axis: int, index: int) -> Any:
+        """Return the view of a stored array, or NumPy's own view of an array in memory."""
+        if isinstance(array, np.ndarray):
+            return array[(slice(None),) * axis + (index,)]
+        return cls(array, axis, index)
+
+    def __getitem__(self, box: Box) -> Array:
+        return np.asarray(self._array[self._widened(box)]).squeeze(self._axis)
+
+    def __setitem__(self, box: Box, values: Array) -> None:
+        self._array[self._widened(box)] = np.expand_dims(values, self._axis)
+
+    def _widened(self, box: Any) -> Box:
+        box = tuple(map(slice, (0,) * len(self.shape), self.shape)) if box is ... else box
+        return (*box[: self._axis], self._part, *box[self._axis :])
