@@ -48,6 +48,7 @@ NNUNET = Contender("nnU-Net", "peers.nnunet_cuda", ("torch", "nnunetv2"))
 TOTALSEGMENTATOR = Contender(
     "TotalSegmentator", "peers.totalsegmentator_cuda", ("torch", "totalsegmentator")
 )
+MONAI = Contender("MONAI", "peers.monai_cuda", ("torch", "monai", "skimage", "ngff_zarr"))
 PEERS = [
     Contender("PyTorch", "peers.pytorch", ("torch",)),
     DAWN,
@@ -59,6 +60,7 @@ PEERS = [
     Contender("compiled_half", "peers.pytorch", ("torch", "triton"), "compiled_in_half", WHOLE),
     NNUNET,
     TOTALSEGMENTATOR,
+    MONAI,
     Contender("CPU", "peers.pytorch_cpu", ("torch",)),
     Contender("libraries", "peers.libraries", ("nibabel", "SimpleITK", "tifffile")),
     Contender("CuPy", "peers.cupy_cuda", ("cupy",)),

@@ -29,6 +29,7 @@ from .workloads.conv import INT8_STEP, Conv, TransposedConv
 from .workloads.files import AFFINE, File, Folder
 from .workloads.jobs import OVERLAP, WINDOW, Filter, Scan, Start, without_compiled_shaders
 from .workloads.linear import Linear
+from .workloads.microscopy import Nuclei
 from .workloads.networks import (
     ROUGH_TOLERANCE,
     TOLERANCE,
@@ -39,7 +40,7 @@ from .workloads.networks import (
 )
 from .workloads.pad import Pad
 from .workloads.scatter import Scatter
-from .workloads.segmentation import Segmentation
+from .workloads.segmentation import WGPU_OPS, Segmentation
 from .workloads.sizes import NewSizes
 from .workloads.totalsegmentator import Total
 
@@ -279,6 +280,17 @@ def folder(workload: Folder) -> float:
             seconds = best_of(lambda: main(command), tries=1)
         workload.check(root)
     return seconds
+
+
+def count_nuclei(workload: Nuclei) -> float:
+    """Time `wgpu-ops run` as `folder` does, and as a whole process for the figure `process`."""
+    with workload.written() as (image, table), redirect_stderr(io.StringIO()):
+        files = workload.package, image, "-o", image.with_name("nuclei.ome.zarr"), "--table", table
+        command = ["run", *map(str, files), "--threshold", "--instances", "--fast-math"]
+        seconds = best_of(lambda: main(command), tries=1)
+        whole = run_watched([*WGPU_OPS, *command])
+        count = workload.count_in(table, "voxels")
+    return Seconds(seconds, process=whole.seconds, objects=count, **whole.memory)
 
 
 def new_sizes(workload: NewSizes) -> float:

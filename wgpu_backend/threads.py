@@ -5,8 +5,9 @@ import functools
 import os
 import sys
 import threading
-from collections.abc import Callable, Iterable
-from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Executor, Future, ThreadPoolExecutor, wait
 from typing import TypeVar
 
 Result = TypeVar("Result")
@@ -34,6 +35,20 @@ def in_parallel(pool: str, functions: Iterable[Callable[[], object]]) -> None:
     finally:
         for future in futures:
             future.cancel()
+
+
+def in_order(pool: str, functions: Iterable[Callable[[], Result]], most: int) -> Iterator[Result]:
+    """Yield the functions' results in order, while up to `most` of them run on the named pool."""
+    pending: deque[Future[Result]] = deque()
+    try:
+        for function in functions:
+            if len(pending) == most:
+                yield pending.popleft().result()
+            pending.append(in_background(pool, function))
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        wait(pending)  # They may be writing to a folder that is about to be removed.
 
 
 @functools.cache

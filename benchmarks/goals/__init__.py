@@ -5,7 +5,7 @@ from statistics import geometric_mean
 from typing import NamedTuple
 
 from .. import host
-from ..contenders import DAWN, FAST, NNUNET, OURS, TOTALSEGMENTATOR
+from ..contenders import DAWN, FAST, MONAI, NNUNET, OURS, TOTALSEGMENTATOR
 from ..report import print_table
 from ..runner import Results, speedup, speedup_of_type
 from ..scaling import FACTOR, Scaling
@@ -14,6 +14,7 @@ from ..workloads.call_table import CALLS
 from ..workloads.components import CT_COMPONENTS
 from ..workloads.conv import CONVOLUTIONS, NEIGHBOURS, SMALL_VOLUME, Conv
 from ..workloads.jobs import COLD, FILTER, LARGE_SCAN, LONG_SCAN, SCAN, WARM
+from ..workloads.microscopy import NUCLEI
 from ..workloads.networks import COMPILED, QUANTIZED
 from ..workloads.pad import PADS
 from ..workloads.segmentation import CT, MIRRORED_CT
@@ -180,6 +181,7 @@ def job_goals(results: Results) -> Iterator[Goal]:
         ("total_masks, times the time of --ml", masks_over_ml, 1.5, True),
         ("total, GiB on the host", figure(TOTAL, "host_bytes", 2**-30), 2, True),
         ("total, GiB on the card", figure(TOTAL, "device_bytes", 2**-30), 4, True),
+        ("nuclei, times MONAI's speed", speedup(results, MONAI.title, NUCLEI.name), 5, False),
         ("torch_nnunet, times a Model's time", over(COMPILED, "model_seconds"), 1.15, True),
         ("torch_nnunet, times the CPU's speed", speedup(results, "CPU", COMPILED.name), 40, False),
         ("int8_resnet50, times float32's time", over(QUANTIZED, "float32_seconds"), 1 / 1.6, True),

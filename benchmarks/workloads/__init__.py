@@ -8,6 +8,7 @@ from .conv import CONVOLUTIONS, NARROW, NEIGHBOURS, SMALL_VOLUME, TRANSPOSED
 from .files import FILES, FOLDERS
 from .jobs import JOBS
 from .linear import LINEARS
+from .microscopy import NUCLEI, SMALL_NUCLEI
 from .networks import COMPILED, NETWORKS, QUANTIZED, RESIDENT_NETWORKS
 from .pad import PADS
 from .scatter import SCATTERS
@@ -20,6 +21,8 @@ WORKLOADS: list[Workload] = [
     CT,
     MIRRORED_CT,
     *TOTALS,
+    NUCLEI,
+    SMALL_NUCLEI,
     *FOLDERS,
     *FILES,
     *RESIDENT_NETWORKS,

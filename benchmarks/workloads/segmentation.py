@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 from .base import UnsupportedError, WrongAnswerError
 
 CT_VARIABLE = "WGPU_OPS_CT"
+WGPU_OPS = sys.executable, "-c", "from wgpu_ops.cli import main; main()"
 
 
 @functools.lru_cache(1)
@@ -37,9 +38,8 @@ class SegmentationCase(NamedTuple):
 
     def command(self, output: str) -> list[str]:
         """Return the `wgpu-ops segment` command that writes `output` beside the scan."""
-        program = "from wgpu_ops.cli import main; main()"
         arguments = "segment", self.model, self.scan, "-o", self.scan.with_name(output)
-        return [sys.executable, "-c", program, *map(str, arguments)]
+        return [*WGPU_OPS, *map(str, arguments)]
 
     def labels(self, output: str) -> Any:
         """Read the labels in `output`, and check that they vary and lie on the scan's grid."""

@@ -1,5 +1,6 @@
 """Reads what running and testing need of a package's YAML file, and refuses what cannot run."""
 
+import difflib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -11,6 +12,7 @@ from bioimageio.spec import ValidationContext
 from bioimageio.spec.model import v0_4, v0_5
 from ruamel.yaml import YAML, YAMLError
 from ruamel.yaml.reader import ReaderError
+from ruamel.yaml.resolver import VersionedResolver
 
 from wgpu_backend.errors import ValidationError
 
@@ -45,11 +47,17 @@ class Description:
     stated: Mapping[str, Any]
 
 
+class _Resolver(VersionedResolver):  # type: ignore[misc]
+    """Reads scalars as YAML 1.2 does, whatever a file declares. In 1.1, the axis y means true."""
+
+    processing_version = (1, 2)
+
+
 def read_description(path: Path) -> Description:
     """Read a package's YAML file."""
     stated = _document(path)
     version = str(stated.get("format_version", "missing"))
-    if stated.get("type", "model") != "model":
+    if str(stated.get("type", "model")).lower() != "model":
         raise ValidationError(f"it describes a {stated['type']}, and not a model.")
     if (module := FORMATS.get(".".join(version.strip().split(".")[:2]))) is None:
         raise ValidationError(
@@ -106,7 +114,8 @@ def _document(path: Path) -> Mapping[str, Any]:
     if path.stat().st_size > MAX_BYTES:
         raise ValidationError(f"{path.name} has over {MAX_BYTES:,} bytes, as no description does.")
     try:
-        found = [*filter(None, YAML(typ="safe", pure=True).load_all(path.read_bytes()))]
+        (parser := YAML(typ="safe", pure=True)).Resolver = _Resolver
+        found = [*filter(None, parser.load_all(path.read_bytes()))]
     except ReaderError as error:
         raise ValidationError(
             f"it is not text in UTF-8, or has a control character, at position {error.position}. "
@@ -124,16 +133,20 @@ def _document(path: Path) -> Mapping[str, Any]:
 
 
 def _weights(stated: Any) -> tuple[Source, ...]:
-    kinds = [str(key) for key in stated if stated[key]] if isinstance(stated, Mapping) else []
-    if "onnx" not in kinds:
+    given = stated if isinstance(stated, Mapping) else {}
+    entries = {str(key).lower(): entry for key, entry in given.items() if entry}
+    if "onnx" not in entries:
         raise ValidationError(
-            f"it has {'weights only as ' + ', '.join(kinds) if kinds else 'no weights'}, and onnx "
-            "is needed. `bioimageio add-weights` of bioimageio.core converts PyTorch's, and "
+            f"it has {'weights only as ' + ', '.join(entries) if entries else 'no weights'}, and "
+            "onnx is needed. `bioimageio add-weights` of bioimageio.core converts PyTorch's, and "
             "tf2onnx TensorFlow's."
         )
-    entry = stated["onnx"]
-    external = entry.get("external_data") if isinstance(entry, Mapping) else None
-    return tuple(source_of(each, "weights.onnx") for each in (entry, external) if each)
+    own = entry if isinstance(entry := entries["onnx"], Mapping) else {}
+    # A checksum under a wrong key would go unverified.
+    known = {key for each in FORMATS.values() for key in each.OnnxWeightsDescr.model_fields}
+    if stray := [*(x for x in entries if x in known), *(x for x in own if x not in known)]:
+        raise ValidationError(f"{stray[0]} under weights is misspelt, or wrongly indented.")
+    return tuple(source_of(x, "weights.onnx") for x in (entry, own.get("external_data")) if x)
 
 
 def _validated(stated: Mapping[str, Any], key: str, kind: Any) -> Iterator[tuple[str, Any]]:
@@ -143,15 +156,25 @@ def _validated(stated: Mapping[str, Any], key: str, kind: Any) -> Iterator[tuple
     for number, entry in enumerate(entries):
         with validating(f"{key}.{number}"):
             entry = {k: x for k, x in entry.items() if k not in UNUSED and x is not None}
-            steps = [{k: x for k, x in s.items() if x} for s in entry.get(STEPS[key], [])]
-            for step in steps:
-                if (name := step.get("id", step.get("name"))) and name not in STANDARD:
-                    raise ValidationError(
-                        f"its step {name} is none of the standard ones, {', '.join(STANDARD)}, and "
-                        f"no code of a package is run. {_without_steps()}"
-                    )
+            steps = _checked_steps(entry.get(STEPS[key], []), f"{key}.{number}.{STEPS[key]}")
             tensor = kind.model_validate(entry | {STEPS[key]: steps})
         yield str(getattr(tensor, "id", None) or tensor.name), tensor
+
+
+def _checked_steps(stated: object, where: str) -> list[dict[str, Any]]:
+    """Return steps without their empty entries, and refuse any that is not a standard one."""
+    if not (isinstance(stated, list) and all(isinstance(each, Mapping) for each in stated)):
+        raise ValidationError(
+            f"{where} must list its steps as `- id: sigmoid`, or `- name: sigmoid` in format 0.4."
+        )
+    for step in stated:
+        if (name := step.get("id", step.get("name"))) and name not in STANDARD:
+            close = difflib.get_close_matches(str(name).lower(), STANDARD, 1, 0.8)
+            raise ValidationError(
+                f"its step {name} is none of the standard ones, and no code of a package is run. "
+                + (f"Did you mean {close[0]}?" if close else _without_steps())
+            )
+    return [{key: value for key, value in step.items() if value} for step in stated]
 
 
 def _without_steps() -> str:

@@ -45,6 +45,13 @@ class Package:
                 f"it describes {len(inputs)} input(s) and {len(outputs)} output(s), but "
                 f"{files[0].name} has {len(graph.inputs)} and {len(graph.outputs)}."
             )
+        for specs, tensors in (graph.inputs, inputs), (graph.outputs, outputs):
+            own, stated = ([each.name for each in x] for x in (specs, tensors))
+            if {*stated} <= {*own} and stated != own[: len(stated)]:
+                raise ValidationError(
+                    f"it lists {', '.join(stated)}, but {files[0].name} has them in the order "
+                    f"{', '.join(own)}. Tensors go by their order, so make the two agree."
+                )
         graph = graph.with_outputs(graph.outputs[: len(outputs)])
         pairs = [*zip((*graph.inputs, *graph.outputs), (*inputs, *outputs), strict=True)]
         for spec, tensor in pairs:

@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from wgpu_backend.errors import ValidationError
+
 from ..core.arrays import Array, Arrays
 from ..core.device import Device
 from ..core.splitting import Shape, whole_box
@@ -17,6 +19,7 @@ from ..onnx.options import RunOptions
 from ..onnx.predictor import Predictor
 from ..onnx.specs import Spec
 from ..pipeline.blueprint import Batch
+from ..scans.network import format_shape
 from ..scans.outputs import Grid
 from ..scans.windows import Scale
 from ..streaming.sink import Sink
@@ -90,7 +93,17 @@ class PackagePredictor:
     def _network_for(self, batch: Batch) -> Predictor:
         """Return the network with the tiles for this batch, or with none if it runs whole."""
         tiling, size = self._package.tiling, _size_of(batch)
-        if (tile := tiling.tile_for(size)) == tiling.padded_size(size):
+        if len(sizes := {array.shape[2:] for array in batch.arrays.values()}) > 1:
+            shown = " and ".join(map(format_shape, sorted(sizes)))
+            raise ValidationError(f"the inputs must be of one size, and not {shown}.")
+        tile = tiling.tile_for(size)
+        others = [each.name for each in self._package.outputs if len(each.space) != len(size)]
+        if others and tile != size:
+            raise ValidationError(
+                f"the output {others[0]!r} is no image, so the input cannot be tiled or padded. "
+                f"Crop or resize it from {format_shape(size)} to {format_shape(tile)}."
+            )
+        if tile == tiling.padded_size(size):
             return self._network
         halo = tiling.halo_for(tile)
         running = replace(self._running, window=tile, halo=halo if any(halo.sizes) else None)

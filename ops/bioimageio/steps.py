@@ -7,7 +7,7 @@ statistic is that of a tensor before any of its steps.
 import abc
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import partial, reduce
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -53,12 +53,15 @@ class Step(abc.ABC):
     """One step. Its arrays have the tensor's number of axes, and broadcast to it."""
 
     @property
+    def arrays(self) -> list[Array]:
+        """The numbers that the package states for it."""
+        return [each for each in vars(self).values() if isinstance(each, np.ndarray)]
+
+    @property
     def takes_tiles(self) -> bool:
         """Whether the step does the same to every voxel, and needs only that voxel's channels."""
-        values = vars(self).values()
-        arrays = [each for each in values if isinstance(each, np.ndarray)]
-        has_statistics = any(isinstance(each, Over) for each in values)
-        return not has_statistics and all(each.size == each.shape[1] for each in arrays)
+        has_statistics = any(isinstance(each, Over) for each in vars(self).values())
+        return not has_statistics and all(each.size == each.shape[1] for each in self.arrays)
 
     @abc.abstractmethod
     def apply(self, array: Array, tensors: Arrays) -> Any:
@@ -67,7 +70,15 @@ class Step(abc.ABC):
 
 def after(steps: Iterable[Step], tensors: Arrays, array: Array) -> Array:
     """Return an array after each of the steps in turn."""
-    return reduce(lambda values, step: step.apply(values, tensors), steps, array)
+    for step in steps:
+        for numbers in step.arrays:
+            if any(own not in (1, n) for own, n in zip(numbers.shape, array.shape, strict=True)):
+                raise ValidationError(
+                    f"a step of the package has {numbers.size} numbers along an axis, and the "
+                    f"image has the shape {array.shape}."
+                )
+        array = step.apply(array, tensors)
+    return array
 
 
 @dataclass(frozen=True)

@@ -56,25 +56,39 @@ class Tiling:
     def tile_for(self, size: Shape) -> Shape:
         """Return the size of the tiles for an image."""
         whole = self._at_least(size)
-        wanted = self.window or [max(SIDES[len(size)], 4 * axis.halo) for axis in self.axes]
+        # Tiles start at multiples of the step, so their middles must span one.
+        least = [2 * axis.halo + max(axis.step, 1) for axis in self.axes]
+        sides = (
+            max(SIDES[len(size)], 4 * x.halo, n) for x, n in zip(self.axes, least, strict=True)
+        )
         is_small = not self.window and math.prod(whole) <= WHOLE
-        tile = whole if is_small else self._at_least([*map(min, wanted, size)])
-        for axis, side, n in zip(self.axes, tile, size, strict=True):
-            if side < n and side <= 2 * axis.halo:
-                raise ValidationError(f"a halo of {axis.halo} leaves nothing of a tile of {side}.")
+        tile = whole if is_small else self._at_least([*map(min, self.window or sides, size)])
+        for axis, side, needed, n in zip(self.axes, tile, least, size, strict=True):
+            if side < min(n, needed):
+                raise ValidationError(
+                    f"tiles of {side} along {axis.name} would leave gaps. The package's halo and "
+                    f"step need at least {needed}."
+                )
         return tile
 
     def halo_for(self, tile: Shape) -> Halo:
         """Return the halo, with multiples at which every tile pools the same elements."""
-        pairs = zip(self.axes, tile, strict=True)
-        multiples = (x.step or math.gcd(POOLING, side, side - 2 * x.halo) for x, side in pairs)
+        multiples = []
+        for axis, side in zip(self.axes, tile, strict=True):
+            most = max(min(side - 2 * axis.halo, side // 2, POOLING), 1)
+            multiples.append(axis.step or math.gcd(side, 2 ** int(math.log2(most))))
         return Halo(tuple(axis.halo for axis in self.axes), tuple(multiples))
 
     def padded_size(self, size: Shape) -> Shape:
         """Return the least size from `size` up at which a last tile ends."""
-        tile = self.tile_for(size)
-        axes = zip(size, tile, self.halo_for(tile).multiples, strict=True)
-        return tuple(side + round_up(max(n - side, 0), multiple) for n, side, multiple in axes)
+        tile, sizes = self.tile_for(size), []
+        for n, side, halo, multiple in zip(size, tile, *self.halo_for(tile), strict=True):
+            advance = max((side - 2 * halo) // multiple, 1) * multiple
+            steps, last = divmod(round_up(max(n - side, 0), multiple), advance)
+            # A last tile that followed any closer would share the image's edge with a halo.
+            last = max(last, min(round_up(halo, multiple), advance)) if last else 0
+            sizes.append(side + steps * advance + last)
+        return tuple(sizes)
 
     def _at_least(self, size: Sequence[int]) -> Shape:
         """Return the least size that the network takes from `size` up, or else its fixed one."""

@@ -30,11 +30,14 @@ def chosen(kind: str, wanted: int | str, names: Sequence[str]) -> int:
         [n for n, name in enumerate(names) if _words(name.rpartition("/")[0]) == words],
     )
     found = next(filter(None, ways), []) if words else []
-    if (number := str(wanted)).isdecimal() and int(number) < len(names):
-        found = [int(number)] if isinstance(wanted, int) else sorted({int(number), *found})
+    is_number = isinstance(wanted, int) or str(wanted).startswith("#")
+    if (number := str(wanted).removeprefix("#")).isdecimal() and int(number) < len(names):
+        found = [int(number)] if is_number else sorted({int(number), *found})
     if len(found) != 1:
         how = f"fits {' and '.join(map(str, found[:MAX_LISTED]))}" if found else "fits none"
-        raise ValidationError(f"{option(kind)} {wanted} {how} of these: {listing(names)}.")
+        advice = "" if any(names) else " They have no names."
+        advice = f" '#{found[0]}' chooses by number alone." if found else advice
+        raise ValidationError(f"{option(kind)} {wanted} {how} of these: {listing(names)}.{advice}")
     return found[0]
 
 

@@ -14,7 +14,7 @@ from wgpu_backend.interrupts import holding_back_interrupts
 from wgpu_backend.threads import in_parallel
 
 from ..core.checks import error_prefix
-from .zarr_folders import SUFFIX, is_ours
+from .zarr_folders import SUFFIX, added_to, is_ours
 
 PREFIX = ".wgpu-ops-"
 LITTER = ".DS_Store", "Thumbs.db", "desktop.ini"
@@ -87,11 +87,14 @@ def _sync(path: Path) -> None:
 
 
 def _check_folder(path: Path) -> None:
-    """Refuse to replace a folder, unless it is empty or an OME-Zarr that we wrote."""
-    if not (is_ours(path) or all(each.name in LITTER for each in path.iterdir())):
+    """Refuse to replace a folder, unless it holds nothing but an OME-Zarr that we wrote."""
+    is_result = is_ours(path)
+    others = map(Path, added_to(path)) if is_result else path.iterdir()
+    if found := [each for each in others if each.name not in LITTER]:
+        state = f"has gained {found[0]}" if is_result else "is not an earlier result"
         raise ValidationError(
-            f"{path} is a folder that is not an earlier result, and is never replaced. Choose "
-            "another name, or move it away."
+            f"{path} is a folder that {state}, and is never replaced. Choose another name, or move "
+            "it away."
         )
 
 
@@ -119,10 +122,21 @@ def identities(path: Path) -> list[Hashable]:
 
 
 def take(path: Path, taken: set[Hashable]) -> None:
-    """Add a file to be written to the `identities` of those in use, unless it is among them."""
+    """Add a file to be written to the `identities` of those in use, unless it is among them.
+
+    Neither may lie within an OME-Zarr that the other is.
+    """
     if not taken.isdisjoint(identities(path)):
         raise ValidationError(f"{path} is already an input or an output. Choose another name.")
-    taken.add(os.path.realpath(path))
+    target = _target_of(path)
+    around = [x for x in target.parents if x.suffix.lower() == SUFFIX and str(x) in taken]
+    if around:
+        raise ValidationError(
+            f"{path} lies in {around[0].name}, an input or an output. Put it beside."
+        )
+    if path.suffix.lower() == SUFFIX and any(str(x).startswith(f"{target}{os.sep}") for x in taken):
+        raise ValidationError(f"{path} holds an input or an output. Choose another name.")
+    taken.add(str(target))
 
 
 def _target_of(path: Path) -> Path:

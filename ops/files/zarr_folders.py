@@ -9,7 +9,7 @@ from typing import Any
 
 SUFFIX = ".zarr"
 METADATA = "zarr.json", ".zattrs", ".zgroup", ".zarray"
-# The root attribute of a folder that we wrote. It holds the version of that folder's layout.
+# The root attribute of a folder that we wrote. It holds its layout's version, and its entries.
 MARK = "wgpu-ops"
 
 
@@ -22,9 +22,22 @@ def is_zarr(path: Path) -> bool:
 def is_ours(folder: Path) -> bool:
     """Return whether a folder is an OME-Zarr that wgpu-ops wrote."""
     try:
-        return MARK in attributes_of(folder)
+        return isinstance(attributes_of(folder).get(MARK), dict)
     except (OSError, ValueError, TypeError, AttributeError):
         return False
+
+
+def entries_of(folder: Path) -> list[str]:
+    """Return the names in an image's folder, and in its group of labels."""
+    return sorted(
+        x.relative_to(folder).as_posix() for at in ("*", "labels/*") for x in folder.glob(at)
+    )
+
+
+def added_to(folder: Path) -> list[str]:
+    """Return what has been put into an OME-Zarr that wgpu-ops wrote."""
+    written = attributes_of(folder)[MARK].get("entries", ())
+    return [name for name in entries_of(folder) if name not in written]
 
 
 def attributes_of(folder: Path) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from typing import Any, cast
 import numpy as np
 
 from wgpu_backend.errors import ValidationError
-from wgpu_backend.threads import in_parallel
+from wgpu_backend.threads import in_order, in_parallel
 
 from ..core.arrays import ELEMENTS_PER_COPY, Array
 from ..core.device import Device
@@ -27,6 +27,8 @@ SLAB_VOXELS = 2**25
 DISCRETE_SLAB_VOXELS = 2**27
 # For a stored result, which may be larger than the host's memory.
 STORED_SLAB_VOXELS = 2**24
+# A stored array decodes whole chunks for a face, which takes long.
+FACES_AT_ONCE = 4
 MAX_COMPONENTS = int(np.iinfo(LABEL_TYPE).max)
 
 
@@ -80,8 +82,9 @@ def _in_slabs(call: Call, array: Sliceable, out: Any, room: int) -> int:
 
         seams = Seams(array, out, slab, counts, op.connectivity)
         pairs: list[Array] = []
-        for box in boxes:
-            pairs.extend(seams.pairs(box))
+        faces = (partial(list[Array], seams.pairs(box)) for box in boxes)
+        for found in in_order("seams", faces, FACES_AT_ONCE):
+            pairs += found
             advance(1)
         renumbering = Renumbering(np.concatenate(pairs, axis=1))
         if (total := sum(counts) - len(renumbering.merged)) > MAX_COMPONENTS:

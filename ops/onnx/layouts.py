@@ -81,11 +81,16 @@ def with_channels_first(graph: OnnxGraph, inputs: Sequence[Spec]) -> tuple[OnnxG
 
 
 def _has_channels_first(graph: OnnxGraph, output: Spec) -> bool:
-    """Return whether an output comes from a layer that takes channels first, with no move since."""
+    """Return whether an output last had its channels first, in a layer or after a Transpose."""
     node = graph.producers.get(output.name)
     while node and node.inputs and node.kind not in (*TAKE_CHANNELS_FIRST, *MIX_AXES):
         node = graph.producers.get(node.inputs[0])
-    return node is not None and node.kind in TAKE_CHANNELS_FIRST
+    if node is None:
+        return False
+    order = tuple(node.attributes.get("perm", ())) if node.kind == "Transpose" else (0,)
+    return node.kind in TAKE_CHANNELS_FIRST or (
+        len(order) > 3 and order == channels_last(len(order))
+    )
 
 
 def _with_argmax_on_axis_1(graph: OnnxGraph, node: OnnxNode, rank: int) -> OnnxGraph:

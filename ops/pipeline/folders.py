@@ -49,9 +49,13 @@ def with_series_located(files: Files, readers: Mapping[str, Reader]) -> Files:
     """Replace each DICOM export among a case's sources by the series to be read."""
 
     def located(source: Path | Series, reader: Reader) -> Path | Series:
-        if isinstance(source, Path) and is_export(source):
-            return formats.located(source, reader.max_gib, reader.series)
-        return source
+        if not (isinstance(source, Path) and is_export(source)):
+            return source
+        if source.is_dir() and has_scans(source):
+            raise ValidationError(
+                f"{source} is a folder of scans. Name one of them, or a folder for their results."
+            )
+        return formats.located(source, reader.max_gib, reader.series)
 
     pairs = files.sources.items()
     return files._replace(sources={n: [located(x, readers[n]) for x in own] for n, own in pairs})

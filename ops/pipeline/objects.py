@@ -1,7 +1,7 @@
 """Measures each numbered object of a result: its size, centre, bounding box and mean values."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,9 +12,6 @@ from ..files.labels import default_name
 from ..files.stack import Stack
 from ..streaming.blocks import in_blocks
 from ..transforms.instances import Objects
-
-# The columns that every table of objects starts with.
-COLUMNS = "label", "voxels", "size", "unit"
 
 
 class _Measures(NamedTuple):
@@ -34,11 +31,10 @@ class _Measures(NamedTuple):
     stops: Array
 
 
-def object_rows(
+def object_columns(
     image: Stack, objects: Objects, scan: Stack, names: Mapping[int, str]
-) -> list[dict[str, Any]]:
-    """Return a row for each object, as `Result.table` documents it. `names` are the classes'."""
-    rows: list[dict[str, Any]] = []
+) -> Iterator[dict[str, list[Any]]]:
+    """Yield the columns of `Result.table` for each frame's objects. `names` are the classes'."""
     letters = "xyz" if image.is_medical else "zyx"
     axes = {letters[axis]: axis for axis in image.spatial_axes}
     unit = image.geometry.unit if image.geometry else None
@@ -61,10 +57,7 @@ def object_rows(
             columns |= {f"{title}_{letter}": figures[at].tolist() for letter, at in axes.items()}
         titles = _mean_columns(scan)
         columns |= dict(zip(titles, means or [[None] * count] * len(titles), strict=True))
-        rows += (
-            dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)
-        )
-    return rows
+        yield columns
 
 
 def _means(sums: Array, counts: Array) -> list[list[float | None]]:
@@ -85,7 +78,7 @@ def _measured(count: int, labels: Array, values: Array, *classes: Array) -> _Mea
     """Measure the objects 1 to `count` of a volume, in `values` of (channels, ...)."""
     sums = np.zeros((4 + 2 * len(values), count))
     starts, stops = np.full((3, count), np.iinfo(np.int64).max), np.zeros((4, count), np.int64)
-    for block in in_blocks(_of_block, labels, values, *classes):
+    for block in in_blocks(_of_block, labels, values, *classes) if count else ():
         at = block.labels.astype(np.intp) - 1
         with np.errstate(invalid="ignore"):  # Infinities of both signs give NaN.
             sums[:, at] += block.sums

@@ -1,7 +1,7 @@
 """One output of a pipeline, and its conversion to the form that each kind of file stores."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -26,7 +26,7 @@ from ..streaming.blocks import in_memory, is_lazy
 from ..transforms.finishing import OutputInfo
 from ..transforms.instances import Objects
 from ..transforms.sample import Scan
-from .objects import object_rows
+from .objects import object_columns
 from .table import LabelTable
 
 Writer = Callable[[Path], None]
@@ -117,8 +117,13 @@ class Prediction:
     def rows(self, table: LabelTable | None, device: Device) -> list[dict[str, Any]]:
         """Return the rows of `Result.table`, given what `count_labels` returned."""
         self.check_measurable()
-        if self.objects and self.image and (scan := self.scan.all_channels or self.scan.image):
-            return object_rows(self.image, self.objects, scan, self.label_names)
+        if self.objects:
+            frames = self._object_columns(self.objects)
+            return [
+                dict(zip(own, row, strict=True))
+                for own in frames
+                for row in zip(*own.values(), strict=True)
+            ]
         if table is None or self.scan.image is None:
             raise ValidationError(f"a table needs labels from 0 to {MAX_LABEL:,}.")
         if table.image.frames == 1:
@@ -131,6 +136,19 @@ class Prediction:
             own = LabelTable.of(labels, self.names)
             rows += [{"frame": frame, **row} for row in own.rows(scan, device)] if own else []
         return rows
+
+    @property
+    def object_titles(self) -> list[str]:
+        """The columns of its table if it has objects, known without measuring any."""
+        if not self.objects:
+            return []
+        return [*next(self._object_columns(self.objects._replace(counts=(0,))))]
+
+    def _object_columns(self, objects: Objects) -> Iterator[dict[str, list[Any]]]:
+        scan = self.scan.all_channels or self.scan.image
+        assert self.image is not None
+        assert scan is not None
+        return object_columns(self.image, objects, scan, self.label_names)
 
     def preview(self) -> Stack:
         """Return a picture of the scan with the output."""

@@ -19,7 +19,6 @@ from ..core.arrays import Array
 from ..core.vocabulary import setting
 from ..files import drafts, formats
 from ..files.formats import npy
-from ..files.zarr_folders import is_ours
 from ..streaming.blocks import in_memory, is_lazy
 from ..transforms.sample import Scan
 from . import records
@@ -74,11 +73,9 @@ class Replacer:
         record = records.recall(path)
         if record is None or record.job != self._jobs[path] or not path.exists():
             return False
-        if path.is_dir():
-            return is_ours(path)
-        return _is_unchanged(path, record) or (
-            not formats.is_dicom(path) and _values_of(path) is not None
-        )
+        # An OME-Zarr that has lost chunks reads without an error, so it must be unchanged.
+        is_readable = not (path.is_dir() or formats.is_dicom(path))
+        return _is_unchanged(path, record) or (is_readable and _values_of(path) is not None)
 
     def check_recorded(self, path: Path) -> None:
         """Refuse to replace a table, DICOM or a folder, unless its record shows it unchanged."""

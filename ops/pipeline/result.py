@@ -111,7 +111,7 @@ class Result:
         """Write the output as the commands do, so that it lies over the scan in a viewer.
 
         The file appears whole or not at all, and replaces any of that name but the scan itself.
-        A folder is replaced only if wgpu-ops wrote it.
+        A folder is replaced only if wgpu-ops wrote it, and nothing has been added.
 
         Args:
             path: The file, whose suffix chooses the format, such as `.nii.gz`, `.nrrd`, `.tif`,

@@ -5,6 +5,7 @@ import io
 import json
 import math
 import re
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -21,7 +22,6 @@ from ..files.labels import MAX_LABEL
 from ..streaming.blocks import blockwise
 from ..streaming.statistics import extremes
 from ..transforms.instances import Objects
-from . import objects
 from .prediction import Prediction
 
 COLUMNS = "label", "name", "voxels", "volume_ml", "mean", "std"
@@ -42,15 +42,15 @@ def check_suffix_of_table(path: Path) -> None:
         raise invalid("table", path, "a .csv or a .json")
 
 
-def write_table(path: Path, rows: list[Row], has_cases: bool, has_objects: bool = False) -> None:
+def write_table(path: Path, rows: list[Row], has_cases: bool, titles: Iterable[str] = ()) -> None:
     """Write the rows of `Result.table`, which have a "case" too if `has_cases`.
 
-    The cases may differ in their columns, as they do in their channels.
+    The cases may differ in their columns, as they do in their channels. Those in `titles` are
+    written even if no row has them.
     """
-    found = dict.fromkeys(name for names in dict.fromkeys(map(tuple, rows)) for name in names)
-    own = [x for x in found if x not in ("case", "frame")] or (
-        objects.COLUMNS if has_objects else COLUMNS
-    )
+    lists = tuple(titles), *dict.fromkeys(map(tuple, rows))
+    found = dict.fromkeys(name for names in lists for name in names)
+    own = [x for x in found if x not in ("case", "frame")] or COLUMNS
     columns = [*["case"] * has_cases, *["frame"] * ("frame" in found), *own]
     blank = dict.fromkeys(columns) | {"frame": 0}
     rows = [blank | row for row in rows]

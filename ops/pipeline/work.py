@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 from wgpu_backend.errors import DeviceLostError, Error, ValidationError
 from wgpu_backend.threads import in_background
@@ -31,6 +32,13 @@ from .writer import BackgroundWriter
 # A function that is called with each file that has been written, its output, and any labels in it.
 # In a folder it is called on the writer's thread.
 Listener = Callable[[Path, Prediction, LabelTable | None], object]
+
+
+class Sheet(NamedTuple):
+    """One case's rows of the table, and the columns that it has even without rows."""
+
+    rows: list[Row]
+    titles: list[str]
 
 
 @dataclass(frozen=True)
@@ -61,7 +69,7 @@ class Work:
         self._check_table(taken)
         if replacer or self.table:
             samples = self.pipeline._blueprint.read(files.sources)
-            self._write_table(self._run(files, samples, replacer, operator.call), has_cases=False)
+            self._write_table([self._run(files, samples, replacer, operator.call)], has_cases=False)
 
     def on_folder(self, folders: Files, suffixes: Mapping[str, str | None]) -> None:
         """Find the scans in a folder, and run the pipeline on each.
@@ -78,7 +86,7 @@ class Work:
         """
         taken, due = self._protected(cases), []
         failed: set[int] = set()
-        rows: dict[int, list[Row]] = {}
+        sheets: dict[int, Sheet] = {}
         self._check_table(taken)
 
         @contextmanager
@@ -111,9 +119,9 @@ class Work:
                 reading, following = following, next(readings, None)
                 with attempt(number):
                     start = partial(hand_over, number)
-                    rows[number] = self._run(files, reading.result(), replacer, start)
+                    sheets[number] = self._run(files, reading.result(), replacer, start)
         if len(failed) < len(cases):
-            kept = [row for number, own in rows.items() if number not in failed for row in own]
+            kept = [sheet for number, sheet in sheets.items() if number not in failed]
             self._write_table(kept, has_cases=True)
         if failed:
             raise Error(f"{len(failed)} of {len(cases)} scans failed.")
@@ -128,20 +136,24 @@ class Work:
         samples: Mapping[str, Sample],
         replacer: Replacer | None,
         start: Callable[[Callable[[], None]], object],
-    ) -> list[Row]:
-        """Compute a case's outputs, `start` their writing, and return any rows for the table.
+    ) -> Sheet:
+        """Compute a case's outputs, `start` their writing, and return its part of the table.
 
         Without a `replacer` the case is done, and is only measured.
         """
         case, (name, path) = self.pipeline._case(samples), next(iter(files.targets.items()))
         if self.table:
             case.placeholders[name].check_measurable()
+        measuring = None
         if replacer:
             results = self._computed(files, case, replacer)
             # Counting takes about as long as writing, so the two overlap.
             tables = {n: in_background("counter", results[n].count_labels) for n in files.targets}
+            labels = results[name]
+            if self.table and labels.objects:  # They are measured without the device.
+                measuring = in_background("counter", partial(labels.rows, None, case.device))
             start(partial(self._write, files, results, tables, replacer))
-            labels, table = results[name], tables[name].result() if self.table else None
+            table = tables[name].result() if self.table else None
         else:
             max_gib = self._readers[next(iter(files.sources))].max_gib
             # A SEG or a structure set is not read, and a file of objects lacks their classes.
@@ -152,10 +164,12 @@ class Work:
                 else read_back(path, case.placeholders[name], max_gib)
             )
             table = labels.count_labels()
-        rows = labels.rows(table, case.device) if self.table else []
+        if not self.table:
+            return Sheet([], [])
+        rows = measuring.result() if measuring else labels.rows(table, case.device)
         for row in rows:
             row["case"] = files.name
-        return rows
+        return Sheet(rows, labels.object_titles)
 
     def _computed(self, files: Files, case: Case, replacer: Replacer) -> dict[str, Prediction]:
         """Check that a case's files can be written, and then compute its outputs."""
@@ -196,12 +210,13 @@ class Work:
             drafts.check_target(self.table)
             Replacer({}, self.overwrites, False).check_recorded(self.table)
 
-    def _write_table(self, rows: list[Row], has_cases: bool) -> None:
+    def _write_table(self, sheets: Sequence[Sheet], has_cases: bool) -> None:
         if self.table:
             replacer = Replacer({self.table: ""}, self.overwrites, False)
             replacer.check_recorded(self.table)  # It may have been edited during a long run.
-            has_objects = bool(self.pipeline._blueprint.instances)
-            write = partial(write_table, rows=rows, has_cases=has_cases, has_objects=has_objects)
+            rows = [row for sheet in sheets for row in sheet.rows]
+            titles = [title for sheet in sheets for title in sheet.titles]
+            write = partial(write_table, rows=rows, has_cases=has_cases, titles=titles)
             replacer.write({self.table: write})
             logger.info("wrote %s: %d rows", self.table, len(rows))
 

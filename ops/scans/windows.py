@@ -22,8 +22,9 @@ SPATIAL_AXES = (1, 2, 3)
 SIGMA_PER_SIZE = 0.125
 # MONAI's lowest weight, so that results agree with its sliding_window_inference(mode="gaussian").
 LEAST_WEIGHT = 1e-3
-# It vanishes beside 1, and float32 still holds a product of three.
-HALO_WEIGHT = 2**-30
+# The weights in a halo, from its outer edge inwards. They vanish beside 1, and float32 still holds
+# a product of three. Where only halos cover the scan's edge, the innermost decides.
+HALO_WEIGHTS = 2**-36, 2**-20
 # Slabs across an earlier axis are read faster, so a later one is swept only if this much longer.
 LONGER = 1.5
 
@@ -269,9 +270,9 @@ def _gaussian(size: int, centre: float) -> Array:
 
 
 def _plateau(size: int, margin: int) -> Array:
-    weights = np.full(size, HALO_WEIGHT, np.float32)
-    weights[margin : size - margin] = 1
-    return weights
+    depths = np.minimum(np.arange(size), np.arange(size)[::-1])
+    rising = np.append(np.geomspace(*HALO_WEIGHTS, margin), 1)
+    return np.asarray(rising[np.minimum(depths, margin)], np.float32)
 
 
 def three_axes(size: Shape) -> Shape:

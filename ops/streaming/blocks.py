@@ -5,15 +5,13 @@ Everything here computes in this process, even where a Dask cluster is the defau
 
 import math
 import os
-from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, wait
 from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
 
-from wgpu_backend.threads import in_background
+from wgpu_backend.threads import in_order
 
 from ..core.arrays import Array
 from ..core.splitting import Box, Shape, blocks, box_at, ceil_div
@@ -24,7 +22,9 @@ __all__ = ["Computed", "Subarray", "blockwise", "grown", "in_blocks", "in_memory
 
 Result = TypeVar("Result")
 # A block of about so many elements takes far longer than its overheads, and little memory.
-BLOCK = 2**21
+BLOCK = 2**22
+# The temporary arrays of so many elements stay in the processor's cache.
+PIECE = 2**18
 THREADS = min(os.cpu_count() or 1, 8)
 
 
@@ -52,16 +52,9 @@ def in_blocks(
     def call(box: Box) -> Result:
         return function(box, *(in_memory(each[(..., *box)], "synchronous") for each in arrays))
 
-    pending: deque[Future[Result]] = deque()
-    try:
-        for corner, size in blocks(shape, grown(grain or _grain_of(arrays), shape, BLOCK)):
-            if len(pending) == threads:
-                yield pending.popleft().result()
-            pending.append(in_background("blocks", partial(call, box_at(corner, size))))
-        while pending:
-            yield pending.popleft().result()
-    finally:
-        wait(pending)  # They may be writing to a folder that is about to be removed.
+    block = grown(grain or _grain_of(arrays), shape, BLOCK)
+    calls = (partial(call, box_at(*each)) for each in blocks(shape, block))
+    return in_order("blocks", calls, threads)
 
 
 def _grain_of(arrays: Sequence[Any]) -> Shape:
@@ -77,7 +70,9 @@ def _grain_of(arrays: Sequence[Any]) -> Shape:
 
 def in_memory(array: Any, scheduler: str = "threads") -> Array:
     """Return a lazy array's values. Any other array is returned as it is."""
-    values: Array = array.compute(scheduler=scheduler) if is_lazy(array) else array
+    values: Array = np.empty(array.shape, array.dtype) if is_lazy(array) else array
+    if is_lazy(array):  # `compute` would join the blocks afterwards, on one thread.
+        array.store(values, lock=False, scheduler=scheduler)
     return values
 
 

@@ -12,10 +12,7 @@ from wgpu_backend.threads import in_background, in_parallel
 from ..core.arrays import Array
 from ..core.splitting import Box, Shape, runs, shape_of, whole_box
 from ..host.sources import chunk_of
-from .blocks import in_blocks
-
-# The temporary arrays of so many elements stay in the processor's cache.
-PIECE = 2**18
+from .blocks import PIECE, in_blocks
 
 
 class Sink:

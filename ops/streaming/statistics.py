@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from ..core.arrays import Array
-from ..core.splitting import Shape
-from .blocks import BLOCK, in_blocks, in_memory, is_lazy
+from ..core.splitting import Shape, ceil_div
+from .blocks import BLOCK, PIECE, in_blocks, in_memory, is_lazy
 
 # A lazy array's percentiles are found from histograms, of so many bits of its values at a time.
 BITS = 16
@@ -25,13 +25,16 @@ def extremes(array: Any) -> tuple[Any, Any]:
 def mean_and_std(array: Any) -> tuple[float, float]:
     """Return the mean and the standard deviation, computed in float64."""
 
-    def moments(_: object, part: Array) -> tuple[int, float, float]:
-        deviations = part.astype(np.float64).ravel()
+    def moments(piece: Array) -> tuple[int, float, float]:
+        deviations = piece.astype(np.float64)
         with np.errstate(invalid="ignore"):  # Infinity gives NaN.
             deviations -= (mean := deviations.mean())
-        return part.size, mean, np.einsum("i,i", deviations, deviations)
+        return piece.size, mean, np.einsum("i,i", deviations, deviations)
 
-    counts, means, squares = np.array([*in_blocks(moments, array)]).T
+    def in_pieces(_: object, part: Array) -> list[tuple[int, float, float]]:
+        return [*map(moments, np.array_split(part.ravel("K"), ceil_div(part.size, PIECE)))]
+
+    counts, means, squares = np.concatenate([*in_blocks(in_pieces, array)]).T
     with np.errstate(invalid="ignore"):
         mean = np.average(means, weights=counts)
         return mean, np.sqrt((squares + counts * (means - mean) ** 2).sum() / counts.sum())

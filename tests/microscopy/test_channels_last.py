@@ -63,3 +63,11 @@ def test_many_channels_are_known_by_the_layer_that_mixes_them():
     np.save("a.npy", pixels := random(7, 8, 6))
     run("wide.onnx a.npy -o out.npy --argmax")
     np.testing.assert_array_equal(np.load("out.npy"), (pixels @ random(6, 2)).argmax(-1))
+
+
+def test_an_output_may_have_its_channels_first():
+    body = "a = Transpose<perm = [0, 3, 1, 2]>(x) b = Conv(a, k) y = Add(a, b)"
+    save("mixed.onnx", "(float[n,h,w,3] x) => (float[] y)", body, k=np.zeros((3, 3, 1, 1), "f4"))
+    Image.fromarray(pixels := random_bits((11, 13, 3), "u1")).save("a.png")
+    run("mixed.onnx a.png -o out.npy --scale none --argmax")
+    np.testing.assert_array_equal(np.load("out.npy"), pixels.argmax(-1))

@@ -66,7 +66,9 @@ def test_an_image_without_objects_gives_an_empty_table():
     tifffile.imwrite("a.tif", WELL[0])
     run(f"{model('same', sizes='h,w')} a.tif -o n.tif --scale none --threshold 1e9 --instances "
         "--table n.csv")  # fmt: skip
-    assert rows_of("n.csv") == []
+    assert Path("n.csv").read_text().split() == [
+        "label,voxels,size,unit,centre_y,centre_x,start_y,start_x,stop_y,stop_x,mean"
+    ]
     assert not tifffile.imread("n.tif").any()
 
 

@@ -118,6 +118,46 @@ def test_a_folder_that_is_no_result_is_never_replaced(flag):
     np.testing.assert_array_equal([level("a.zarr"), level("theirs.zarr")], WELL)
 
 
+@pytest.mark.parametrize("added", ["raw.tif", "labels/by-hand/0"])
+def test_a_result_that_has_gained_files_is_never_replaced(added):
+    ome_zarr("a.zarr", WELL[0], "yx")
+    run(line := "same.onnx a.zarr -o out.zarr --scale none --threshold 9 --overwrite")
+    (path := Path("out.zarr", added)).parent.mkdir(exist_ok=True), path.write_text("mine")
+    with pytest.raises(SystemExit, match="has gained"):
+        run(line)
+    with pytest.raises(ops.ValidationError, match="has gained"):
+        ops.Image(WELL[0], axes="YX").save("out.zarr")
+    assert path.read_text() == "mine"
+
+
+def test_no_file_of_a_run_lies_within_another():
+    ome_zarr("a.zarr", WELL[0], "yx")
+    run("same.onnx a.zarr -o out.zarr --scale none --threshold 9")
+    for files, message in (
+        ("a.zarr -o a.zarr/inner.zarr", "lies in a.zarr"),
+        ("a.zarr -o out.zarr --preview out.zarr/p.png", "lies in out.zarr"),
+        ("out.zarr/labels/out -o out.zarr", "an input or an output"),
+    ):
+        with pytest.raises(SystemExit, match=message):
+            run(f"same.onnx {files} --scale none --overwrite")
+
+
+def test_a_result_that_has_lost_a_chunk_is_not_done():
+    ome_zarr("a.zarr", WELL[0], "yx")
+    run(line := "same.onnx a.zarr -o out.zarr --scale none --threshold 9 --table t.csv --skip-done")
+    shutil.rmtree("out.zarr/0/0")
+    with pytest.raises(SystemExit, match="has been changed"):
+        run(line)
+
+
+def test_a_name_that_is_another_channels_number_is_asked_about():
+    ome_tiff("a.ome.tif", WELL, channels=("1", "2"))
+    with pytest.raises(SystemExit, match="'#0' chooses by number"):
+        run("same.onnx a.ome.tif -o out.npy --scale none --channel 1")
+    run("same.onnx a.ome.tif -o out.npy --scale none --channel #1")
+    np.testing.assert_array_equal(np.load("out.npy"), WELL[1])
+
+
 def test_a_result_is_replaced_whole_or_not_at_all():
     ome_zarr("a.zarr", WELL[0], "yx")
     run("same.onnx a.zarr -o out.zarr --scale none --threshold 999")
@@ -148,6 +188,8 @@ def test_a_folder_of_ome_zarrs_runs_each():
     Path("wells").mkdir()
     ome_zarr("wells/a.ome.zarr", WELL[0], "yx"), shutil.copytree("wells/a.ome.zarr", "wells/b.zarr")
     tifffile.imwrite("wells/c.tif", WELL[1])
+    with pytest.raises(SystemExit, match="a folder for their results"):
+        run("same.onnx wells -o out.zarr --scale none")
     run("same.onnx wells -o out --scale none")
     np.testing.assert_array_equal([level("out/a.ome.zarr"), level("out/b.zarr")], WELL[[0, 0]])
     np.testing.assert_array_equal(tifffile.imread("out/c.tif"), WELL[1])

@@ -26,6 +26,7 @@ from tests.microscopy.packages import (
     step,
     unet,
 )
+from tests.onnx_graphs import save
 from tests.support import random
 from wgpu_ops.cli import main
 
@@ -170,6 +171,55 @@ def test_tiles_leave_no_seams(source, options, window):
     np.testing.assert_allclose(np.load("out.npy"), expected, atol=1e-5 * np.abs(expected).max())
 
 
+@pytest.mark.parametrize("halo", [7, 9])
+def test_fixed_tiles_pool_alike_whatever_the_halo(halo):
+    folder, image = unet(size=32, halo=halo), random(1, 2, 64, 64)
+    expected = ops.Model.load(folder / "w.onnx")(image)
+    np.testing.assert_allclose(predicted(folder, image), expected, atol=1e-4 * expected.max())
+
+
+def test_the_edge_of_an_image_comes_from_one_tile():
+    folder, image = unet(halo=8), random(1, 2, 32, 36)
+    whole = np.pad(image, [(0, 0)] * 3 + [(0, 4)], "symmetric")
+    expected = ops.Model.load(folder / "w.onnx")(whole)[..., :36]
+    np.testing.assert_allclose(predicted(folder, image, window=32), expected, atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("size", "halo"), [({"min": 32, "step": 32}, 8), ({"min": 32, "step": 64}, 1)]
+)
+def test_tiles_that_would_leave_gaps_are_refused(size, halo):
+    with pytest.raises(ops.ValidationError, match=f"at least {size['step'] + 2 * halo}"):
+        predicted(unet(size=size, halo=halo), random(1, 2, 96, 96), window=32)
+
+
+def test_several_tensors_go_by_their_order_unless_their_names_contradict_it():
+    stated = described()
+    stated["inputs"].append(stated["inputs"][0] | {"id": "mask", "preprocessing": [SHRINK]})
+    folder = package(stated | {"weights": {"onnx": {"source": "two.onnx"}}})
+    signature = "(float[n,2,h,w] {}, float[n,2,h,w] {}) => (float[] y)"
+    save(folder / "two.onnx", signature.format("a", "b"), "y = Sub(a, b)")
+    np.save("a.npy", IMAGE), np.save("b.npy", IMAGE[..., :8])
+    run("net raw=a.npy mask=a.npy -o out.npy")
+    np.testing.assert_allclose(np.load("out.npy"), IMAGE * 0.998 + 1, 1e-6)
+    with pytest.raises(SystemExit, match="of one size"):
+        run("net raw=a.npy mask=b.npy -o out.npy")
+    save(folder / "two.onnx", signature.format("mask", "raw"), "y = Sub(raw, mask)")
+    with pytest.raises(ops.ValidationError, match="in the order mask, raw"):
+        ops.Pipeline.load(folder)
+
+
+def test_a_classifier_takes_only_its_own_size():
+    stated = described(size=8)
+    del stated["outputs"][0]["axes"][2:]
+    folder = package(stated, "y = ReduceMax<keepdims = 0>(x, over)", over=np.int64([2, 3]))
+    image = IMAGE[..., :8, :8]
+    np.testing.assert_array_equal(predicted(folder, image), image.max((2, 3)))
+    for other in IMAGE, image[..., :7]:
+        with pytest.raises(ops.ValidationError, match=r"Crop or resize it .* to 8 × 8"):
+            predicted(folder, other)
+
+
 def test_format_0_4_has_its_halo_too():
     folder, image = package(described_in_0_4(halo=8), UNET, **UNET_WEIGHTS), random(1, 2, 60, 72)
     whole = predicted(folder, image)
@@ -272,6 +322,10 @@ def test_external_data_is_verified_in_a_zip():
         (described([step("scale_range", min_percentil=1)]), "min_percentil: Extra"),
         (described([step("clip", min="0,5")]), "clip.kwargs.min: .* valid number"),
         (described([step("scale_linear", gain=[1, 2, 3], axis="channel")]), "for 2 channels"),
+        ({"weights": {"onnx": {"source": "w.onnx", "sha265": "0"}}}, "sha265 .* misspelt"),
+        ({"weights": {"onnx": {"source": "w.onnx"}, "sha256": "0"}}, "sha256 .* indented"),
+        (described(after=["sigmoid"]), "- id: sigmoid"),
+        (described(after=[step("Sigmoid")]), "Did you mean sigmoid"),
         (described(channels=3), "do not fit the shape"),
         (described(letters="bcx"), "2 or 3 space axes"),
     ],
@@ -282,11 +336,13 @@ def test_what_cannot_run_is_refused_by_name(changes, message):
         ops.Pipeline.load(package(described() | changes))
 
 
-def test_values_that_the_stated_type_cannot_hold_are_refused():
+def test_an_image_that_does_not_suit_the_steps_is_refused():
     stated = described()
     stated["inputs"][0]["data"] = {"type": "uint8"}
     with pytest.raises(ops.ValidationError, match="which uint8 cannot hold"):
         predicted(package(stated), IMAGE)
+    with pytest.raises(ops.ValidationError, match="2 numbers along an axis"):
+        predicted(package(described([step("scale_linear", gain=[1, 2], axis="x")])), IMAGE)
     with pytest.raises(ops.ValidationError, match="NaN or infinity"):
         predicted(package(described([ZSCORE])), IMAGE * np.float32("inf"))
 
@@ -322,9 +378,10 @@ weights:
         TYPED.encode("utf-16"),
         TYPED.replace("\n", " \r\n").encode(),
         f"---\n{TYPED}---\n".encode(),
+        f"%YAML 1.1\n---\n{TYPED}".encode(),
         TYPED.replace(".\\w.onnx", "https://example.com/files/w.onnx/content").encode(),
     ],
-    ids=["plain", "BOM", "UTF-16", "Windows", "markers", "URL"],
+    ids=["plain", "BOM", "UTF-16", "Windows", "markers", "1.1", "URL"],
 )
 def test_a_description_reads_alike_however_it_is_saved(data):
     (package(described()) / "Bioimageio.YML").write_bytes(data)

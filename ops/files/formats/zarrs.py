@@ -28,7 +28,7 @@ from ..choices import chosen_series
 from ..geometry import MILLIMETRES, Geometry, unit_of
 from ..labels import colour_of
 from ..stack import UNNAMED, Header, Stack, Stored
-from ..zarr_folders import MARK, attributes_of, images_in
+from ..zarr_folders import MARK, attributes_of, entries_of, images_in
 
 # Every viewer of OME-Zarr opens this version.
 VERSION, LAYOUT_VERSION = "0.4", 1
@@ -174,7 +174,7 @@ def write(path: Path, image: Stack) -> None:
         _nest_as_labels(path, labels)
     if any(names):
         _add_attributes(path, {"omero": _display_of(names, levels[-1], dims.index("c"))})
-    _add_attributes(path, {MARK: {"version": LAYOUT_VERSION}})
+    _add_attributes(path, {MARK: {"version": LAYOUT_VERSION, "entries": entries_of(path)}})
 
 
 def create(
