@@ -18,6 +18,7 @@ nav:
       - totalsegmentator.md
       - nnunet.md
       - command.md
+      - microscopy.md
       - dicom.md
       - folders.md
       - files.md

@@ -89,6 +89,8 @@ class Pipeline:
 
         | Keyword | Meaning |
         |---|---|
+        | `channel` | The file's channel for the model, by name or number, or a list of them. |
+        | `layout` | "channels-first" or "channels-last", if the model leaves that open. |
         | `scan_spacing` | The scan's own, in millimetres along its axes, if it has none or two. |
         | `orient` | Where the network's axes point, such as "RAS". |
         | `nan` | A number that replaces NaN. |
@@ -103,7 +105,11 @@ class Pipeline:
         | `argmax` | True gives the label of the highest channel. |
         | `sigmoid` | True turns logits into probabilities. |
         | `threshold` | Gives 1 where one channel is above it. True is 0.5, for probabilities. |
+        | `instances` | True numbers the connected objects. A number is the least size in voxels. |
         | `names` | The name of each label, such as `{1: "liver"}`. |
+
+        A bioimage.io package states how to prepare images. Of those options it takes `channel`,
+        `scan_spacing`, `nan`, and all from `window` on but `overlap`.
 
         An nnU-Net's result keeps any spacing in the scan's file, so as to lie over it, although
         `spacing` decides the volumes. Only plain arrays may do without `scale`. A range is clipped
@@ -113,7 +119,8 @@ class Pipeline:
         and `max_gib`, as in `read_image`.
 
         Args:
-            model: An nnU-Net's folder, "totalsegmentator:TASK", an ONNX file, or a `Model`.
+            model: An nnU-Net's folder, "totalsegmentator:TASK", an ONNX file, a `Model`, or a
+                bioimage.io package as a folder, a YAML file or a zip.
             device: The device to run on. By default a Model's own, or else `default_device()`. A
                 copy in another process opens one with the same settings.
             **options: The keywords above.

@@ -1,10 +1,8 @@
 """bioimage.io packages, beside bioimageio.core."""
 
-import os
 import pickle
 import shutil
 import zipfile
-from pathlib import Path
 
 import nibabel
 import numpy as np
@@ -428,8 +426,7 @@ def test_check_runs_the_packages_own_test(version, capsys):
     main(["check", "net"])
 
 
-@pytest.mark.skipif("WGPU_OPS_NUCLEI" not in os.environ, reason="WGPU_OPS_NUCLEI is not set")
-def test_the_published_nuclei_network_gives_its_test_output():
-    folder = Path(os.environ["WGPU_OPS_NUCLEI"])
+def test_the_published_nuclei_network_gives_its_test_output(brain):
+    folder = brain.parent / "nuclei"
     actual = predicted(folder, np.load(folder / "test_input.npy"))
     np.testing.assert_allclose(actual, np.load(folder / "test_output.npy"), atol=1e-4)

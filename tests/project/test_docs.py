@@ -15,6 +15,8 @@ import pytest
 import wgpu_ops as ops
 from examples.brain import CHECKSUMS, SOURCE
 from tests.dicom import exports
+from tests.microscopy.images import ome_tiff
+from tests.microscopy.packages import described, package, step
 from tests.nnunet.folders import model
 from tests.support import PUBLIC_NAMES, ROOT, run_python
 from tests.totalsegmentator.models import write_task
@@ -58,6 +60,12 @@ def example_files(tmp_path, monkeypatch):
     monkeypatch.setenv("TOTALSEG_WEIGHTS_PATH", "weights")
     write_task(fast=True)
     onnx.save(onnx.parser.parse_model(NETWORK), "unet.onnx")
+    steps = [step("zero_mean_unit_variance")], [step("sigmoid")]
+    package(described(*steps, channels=1), shape="1,1,h,w", folder=".")
+    Path("rdf.yaml").rename("bioimageio.yaml")
+    y, x = np.ogrid[:32, :48]
+    two_discs = np.minimum(np.hypot(y - 16, x - 16), np.hypot(y - 16, x - 32)) < 10
+    ome_tiff("well.ome.tif", np.stack([two_discs] * 2).astype(np.uint16))
     Path("scans").mkdir()
     for seed, name in enumerate(["ct", "case_0000", "case_0001", "scans/a", "scans/b"]):
         voxels = np.random.default_rng(seed).integers(0, 400, (24, 24, 8), np.int16)
@@ -70,6 +78,12 @@ def example_files(tmp_path, monkeypatch):
 )
 def test_examples_run(page):
     run_examples(page)
+
+
+@pytest.mark.usefixtures("example_files")
+def test_the_watershed_splits_two_discs():
+    names = run_examples(ROOT / "docs/microscopy.md")
+    assert (ops.label(names["mask"])[1], names["objects"].max()) == (1, 2)
 
 
 def test_the_tutorial_runs_on_a_crop_of_its_mri(brain, tmp_path, monkeypatch):
