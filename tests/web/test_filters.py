@@ -104,6 +104,7 @@ def test_the_histogram(image):
         ("1 2\n3", "one length"),
         ("", "rows"),
         ("0,5 0,5", "with a point"),
+        ("0,25\n0,5\n0,25", "may be decimal"),
         ("1/0", '"1/0"'),
         ("1/", '"1/"'),
     ],
@@ -230,6 +231,23 @@ def test_an_outlier_leaves_the_contrast_and_the_visitor_can_change_it(volume):
     volume.section.get_by_label("White at").press("Control+a")
     volume.page.keyboard.type("100")
     assert volume.screen().mean() < plain / 3
+
+
+def test_a_setting_keeps_the_visitors_contrast(volume):
+    volume.viewer().get_by_label("White at").fill("12")
+    volume.choose("Pad mode", "edge")
+    assert volume.viewer().get_by_label("White at").input_value() == "12"
+
+
+@pytest.mark.chromium
+def test_a_large_scan_has_a_crosshair(volume):
+    volume.run(
+        "result = volume[:1, :1, :1].repeat(256, 0).repeat(256, 1).repeat(256, 2).astype('u1')"
+    )
+    red, _, blue = np.int16(volume.screen()).transpose(2, 0, 1)
+    is_blue = blue - red > 40
+    assert min(is_blue.sum(0).max(), is_blue.sum(1).max()) > 100
+    volume.run("result = volume")
 
 
 def test_zooming_into_a_volume(volume):
@@ -370,6 +388,36 @@ def test_a_setting_can_be_undone_and_each_edit_brought_back(image):
         image.choose("Stride", "1")
     image.choose("Bring back an edit", "result = image // 2")
     assert image.code == "result = image // 2"
+
+
+def test_typing_key_by_key_takes_one_place_among_the_edits(image):
+    def kept():
+        return image.page.evaluate("JSON.parse(localStorage['wgpu-ops image']).edits")
+
+    image.choose("Stride", "2")
+    image.run(first := "result = image // 5")
+    image.choose("Stride", "1")
+    image.part("cm-content").press("Control+End")
+    for name in "abcd":
+        image.page.keyboard.type(f'{name} = print(("{name}"), [1][0], {{"k": 2}})\n')
+    second, *others = (each["code"] for each in kept())
+    assert second.endswith('d = print(("d"), [1][0], {"k": 2})\n')
+    assert others[0] == first
+
+
+def test_a_result_of_another_shape_keeps_the_scans_sides(volume):
+    voxels = np.zeros((8, 6, 6), "f4")
+    voxels[0] = 7  # The patient's right, since the first axis points left.
+    volume.open("right.nii", nifti(voxels, np.diag([-1, 1, 1, 1])))
+    volume.run("result = volume + 0")
+    letters = volume.screen()
+    volume.run("result = volume[1:]")
+    assert (volume.at(7, 3, 2), volume.at(0, 3, 2)) == ("7", "0")
+    sides = [
+        np.sign(np.diff(x.reshape(len(x), 2, -1).sum((0, 2), int)))
+        for x in (letters, volume.screen())
+    ]
+    assert sides[0] == sides[1]
 
 
 @pytest.mark.parametrize("has_file", [True, False])

@@ -68,6 +68,17 @@ def test_an_edit_outlasts_a_reload_and_going_back(page, site):
 
 
 @pytest.mark.chromium
+def test_a_volume_without_a_result_is_shown_as_before(page):
+    (volume := Filter(page, "volume")).type("result = -volume")
+    page.reload()
+    expect(volume.part("before-size")).to_contain_text("96")
+    expect(volume.section.get_by_label("Before")).to_be_checked()
+    volume.run("result = volume")
+    expect(volume.section.get_by_label("After")).to_be_checked()
+    volume.choose("Pad mode", "edge")
+
+
+@pytest.mark.chromium
 def test_a_crash_and_a_restart_that_fails_leave_the_page_usable(page, tmp_path):
     image = Filter(page, "image")
     page.context.route("**/numpy*.whl", lambda route: route.fulfill(status=404))

@@ -263,7 +263,19 @@ def test_a_zip_from_windows_with_two_models_and_another_checkpoint(segment):
     segment.open("scan", written("t1.nii", nifti(T1, AFFINE)))
     assert "That fold has checkpoint_best.pth." in segment.run(folder="3d")
     assert segment.run(more="--checkpoint checkpoint_best.pth") == ""
-    segment.assert_labels_are_the_desktops()
+    assert segment.run(folder="2d", more="") == ""
+    of_2d = voxels_of(segment.assert_labels_are_the_desktops())
+    of_3d = voxels_of(segment.saved("saved", "earlier button:first-child"))
+    main(shlex.split("segment all/3d t1.nii -o 3d.nii --checkpoint checkpoint_best.pth"))
+    assert np.array_equal(of_3d, voxels_of("3d.nii"))
+    assert not np.array_equal(of_3d, of_2d)
+
+
+@pytest.mark.chromium
+def test_files_of_two_cases_are_asked_about(segment):
+    segment.open("scan", *(written(f"{x}.nii", nifti(T1)) for x in ("anna_0000", "bob_0001")))
+    assert segment.text("channels").startswith("Are anna and bob one case?")
+    assert segment.run() == "Give each channel a file of its own."
 
 
 def claiming(*shape):
@@ -290,7 +302,8 @@ def claiming(*shape):
 def test_a_file_that_cannot_be_used_leaves_the_last(segment, source, name, contents, message):
     segment.offer({name: contents}, source)
     segment.settle()
-    assert message in segment.text(f"{source} .of-file")
+    assert message in (shown := segment.text(f"{source} .of-file"))
+    assert shown.endswith(f"Still open: {'sign.onnx' if source == 'model' else 'sides.nii'}.")
     assert (segment.run(), len(segment.rows())) == ("", 2)
 
 
@@ -331,6 +344,7 @@ def test_windows_show_progress_and_can_be_stopped(segment):
         expect(segment.page.locator(":focus")).to_contain_text(name)
     segment.page.keyboard.press("Enter")
     expect(segment.error).to_have_text("Stopped.")
+    assert segment.text("scan .of-file") == ""
     assert "read sides.nii" in segment.text("printed")
     assert voxels_of(segment.saved(".")).max() == 2  # of the run before
     assert segment.run(window="32", more="") == ""
@@ -401,4 +415,4 @@ def test_one_click_runs_the_sample(page, site, brain):
     section.part("sample").click()
     expect(section.part("save")).to_have_text("Save t1_crop_labels.nii.gz")
     assert [name for name, _ in section.rows()] == ["white matter", "grey matter"]
-    assert section.text("command").endswith("--scale=minmax --argmax")
+    assert section.text("command").endswith("--scale=minmax --spacing=1 --orient=LIA --argmax")

@@ -5,6 +5,7 @@ import { made } from "./section.js";
 
 /** As nnU-Net numbers them: case_0000.nii.gz is the first. */
 const numberOf = (file) => stemOf(file).match(/_(\d{4})$/)?.[1];
+const caseOf = (file) => stemOf(file).replace(/_\d{4}$/, "");
 
 export class Channels {
   #element;
@@ -16,7 +17,9 @@ export class Channels {
 
   /** Asks, unless the files' names say. `names` are the model's for its channels, if it has any. */
   ask(files, names = []) {
-    const isClear = files.length === 1 || files.every(numberOf);
+    const cases = [...new Set(files.filter(numberOf).map(caseOf))];
+    const numbers = new Set(files.map(numberOf).filter(Boolean));
+    const isClear = files.length === 1 || (cases.length === 1 && numbers.size === files.length);
     this.#files = files.toSorted((a, b) => (isClear ? numberOf(a) - numberOf(b) : 0));
     const menuFor = (_, channel) => {
       const menu = made("select");
@@ -27,6 +30,10 @@ export class Channels {
       return label;
     };
     this.#element.replaceChildren(...(isClear ? [] : files.map(menuFor)));
+    if (cases.length > 1) {
+      const question = `Are ${cases.join(" and ")} one case? If so, choose each channel's file.`;
+      this.#element.prepend(made("p", { className: "error wide", textContent: question }));
+    }
   }
 
   /** In the model's order. Null, until each channel has a file of its own. */

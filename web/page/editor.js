@@ -14,7 +14,7 @@ export class Editor {
   #menu;
   #key;
   #written;
-  // When the edit under way began.
+  // When the edit under way began. It takes one place in the list, until the code is replaced.
   #time = null;
   #unstored = { edits: [] };
 
@@ -65,7 +65,6 @@ export class Editor {
     const { code } = this;
     let { edits } = this.#stored();
     const isOpen = code !== this.#written;
-    if (!isOpen || edits.some((edit) => edit.code === code)) this.#time = null;
     if (isOpen) {
       const same = edits.find((edit) => edit.code === code);
       const edit = same ?? { time: (this.#time ??= Date.now()), code };

@@ -10,6 +10,7 @@ const KERNELS = {
   Edges: "-1 0 1\n-2 0 2\n-1 0 1",
   Identity: "1",
 };
+const LONE_COMMA = /^\s*([-+]?\d+,\d+)?\s*$/;
 const CHANNEL_COLOURS = ["#ff5a52", "#3ddc84", "#4d9fff"];
 
 function valueOf(word) {
@@ -28,6 +29,12 @@ function readKernel(text) {
   if (bad) throw new Error(`The kernel holds "${bad}", which is not a number.`);
   if (lines.some((line) => /\d,\d/.test(line) && /\d\s+[-\d]/.test(line))) {
     throw new Error("The kernel has commas inside its numbers. Write decimals with a point.");
+  }
+  // As 0,25 on a line of its own may be one number or two.
+  if (!text.includes("[") && words.length && lines.every((line) => LONE_COMMA.test(line))) {
+    throw new Error(
+      "The kernel's commas may be decimal. Write decimals with a point, or a space after a comma.",
+    );
   }
   if (!words.length || words.some((row) => row.length !== words[0].length)) {
     throw new Error("The kernel needs rows of numbers, all of one length.");

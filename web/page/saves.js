@@ -6,6 +6,7 @@ const TIME_FORMAT = new Intl.DateTimeFormat(undefined, { timeStyle: "medium" });
 
 export class Saves {
   #part;
+  #command = null;
   #current = [];
   #earlier = [];
   #saved = new WeakSet();
@@ -19,16 +20,18 @@ export class Saves {
     return [...this.#current, ...this.#earlier].every((file) => this.#saved.has(file));
   }
 
-  /** The labels come first. They replace those of the same model and scan. */
-  offer(files) {
-    this.#current = files;
+  /** The labels come first. They replace only those that the same `command` gave. */
+  offer(files, command) {
+    if (command !== this.#command) this.setAside();
+    [this.#current, this.#command] = [files, command];
     this.#show();
   }
 
-  /** For a new model or scan, whose labels these are not. */
+  /** For a new model, scan or setting, whose labels these are not. */
   setAside() {
     this.#earlier = [...this.#current, ...this.#earlier].filter((file) => !this.#saved.has(file));
-    this.offer([]);
+    this.#current = [];
+    this.#show();
   }
 
   #save(file) {

@@ -101,7 +101,7 @@ export class Source {
 
   /** Files with a `fault` are refused at once. */
   offer(files, fault) {
-    this.#section.complain(this.#part("of-file"), fault);
+    this.#complain(fault);
     if (fault) return;
     this.#offered = files;
     this.#section.refresh();
@@ -114,13 +114,23 @@ export class Source {
     const reply = await this.#section.ask(request, { id: this.id + 1, files }, `Reading ${name}…`);
     if (this.#offered === files) this.#offered = null;
     const message = reply.isStopped ? `Stopped reading ${name}.` : reply.error;
-    this.#section.complain(this.#part("of-file"), message);
+    this.#complain(message);
     if (!reply.error) {
       [this.files, this.id] = [files, this.id + 1];
       this.#part("name").textContent = name;
       this.#part("about").textContent = reply.about ?? "";
     }
     return reply;
+  }
+
+  /** Takes back a `fault` that has passed, if it is the one shown. */
+  withdraw(fault) {
+    if (this.#part("of-file").textContent.startsWith(fault)) this.#complain();
+  }
+
+  #complain(message) {
+    const kept = this.files.length ? ` Still open: ${this.#part("name").textContent}.` : "";
+    this.#section.complain(this.#part("of-file"), message && message + kept);
   }
 }
 

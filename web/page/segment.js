@@ -9,7 +9,14 @@ import { fetchFile, Section, Source } from "./section.js";
 import { Viewer } from "./viewer.js";
 
 const SAMPLE = { model: "sample/model.onnx", scan: "sample/t1_crop.nii.gz" };
-const SAMPLE_SETTINGS = { scale: "minmax", names: "white matter, grey matter" };
+// How the sample's network was trained, which holds for any scan that is opened after it.
+const SAMPLE_SETTINGS = {
+  scale: "minmax",
+  orient: "LIA",
+  spacing: "1",
+  names: "white matter, grey matter",
+};
+const BUSY = "A segmentation is under way. Stop it, or wait for it.";
 
 const byName = (a, b) => a.name.localeCompare(b.name, "en", { numeric: true });
 const isModel = (file) => /\.(onnx|zip)$/i.test(file.name);
@@ -70,8 +77,7 @@ export class SegmentSection extends Section {
   /** A run that was asked for before was meant for other files. */
   #offer(kind, files, fault) {
     this.#wantsRun = false;
-    const busy = "A segmentation is under way. Stop it, or wait for it.";
-    this.#sources[kind].offer(files, this.#isRunning ? busy : fault);
+    this.#sources[kind].offer(files, this.#isRunning ? BUSY : fault);
   }
 
   async #trySample() {
@@ -137,9 +143,11 @@ export class SegmentSection extends Section {
     this.#isRunning = true;
     const reply = await this.run("segment", { ...job, files }, "Segmenting…");
     this.#isRunning = false;
+    for (const source of Object.values(this.#sources)) source.withdraw(BUSY);
     if (reply.error) return this.#showSettings();
     this.part("printed").textContent = reply.printed;
-    this.#saves.offer(reply.files.map(({ name, contents }) => new File([contents], name)));
+    const written = reply.files.map(({ name, contents }) => new File([contents], name));
+    this.#saves.offer(written, job.command);
     this.#result = { ...reply, files: null, command: job.command };
     this.#showSettings();
     this.#showResult();

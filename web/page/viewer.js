@@ -5,6 +5,8 @@ const NIFTI_LABELS = 1002;
 const NO_WEBGL =
   "This browser gives no WebGL2, so scans can't be shown. Running and saving still work.";
 const RETRY_MS = 1000;
+// A line under a pixel wide is not drawn, and a plane may have as few as 150.
+const CROSSHAIRS_PER_SIDE = 150;
 
 const rounded = (value) => Number(value.toPrecision(5));
 
@@ -25,6 +27,7 @@ export class Viewer {
   #wanted = null;
   #drawing = Promise.resolve();
   #images = new WeakMap();
+  #chosenRanges = new WeakMap();
 
   constructor(element) {
     this.element = element;
@@ -48,6 +51,13 @@ export class Viewer {
     });
   }
 
+  /** A view that takes the place of an `old` one keeps any contrast that the visitor chose. */
+  carryContrast(old, view) {
+    const image = this.#images.get(old);
+    const range = image ? [image.cal_min, image.cal_max] : this.#chosenRanges.get(old);
+    if (range && `${range}` !== `${old.range}`) this.#chosenRanges.set(view, range);
+  }
+
   setOpacity(opacity) {
     if (this.#wanted?.labels) this.#wanted.labels.opacity = opacity;
     if (this.#niivue?.volumes[1]) this.#niivue.setOpacity(1, opacity);
@@ -65,7 +75,7 @@ export class Viewer {
       throw new Error(`This browser shows at most ${niivue.uiData.max3D} voxels along an axis.`);
     }
     if (!this.#images.has(view)) {
-      const [black, white] = view.range;
+      const [black, white] = this.#chosenRanges.get(view) ?? view.range;
       const contrast = { cal_min: black, robust_min: black, cal_max: white, robust_max: white };
       this.#images.set(view, Object.assign(await imageOf(NVImage, view), contrast));
     }
@@ -83,7 +93,7 @@ export class Viewer {
       niivue.scene.crosshairPos = [0.5, 0.5, 0.5];
     // Letters for left and right would be made up, for an array that has none.
     niivue.opts.isOrientationTextVisible = niivue.opts.isRadiologicalConvention = view.isOriented;
-    niivue.opts.crosshairWidth = Math.max(...view.shape) / 400;
+    niivue.opts.crosshairWidth = Math.max(...view.shape) / CROSSHAIRS_PER_SIDE;
     for (const old of niivue.volumes.toReversed()) niivue.removeVolume(old);
     for (const image of images) niivue.addVolume(image);
     this.#slices.forEach((slider, axis) => (slider.max = images[0].dimsRAS[1 + axis] - 1));

@@ -16,10 +16,14 @@ export class VolumeSection extends FilterSection {
   #viewer = new Viewer(this.part("viewer"));
   #views = {};
   #result = null;
+  #wantsAfter = true;
 
   constructor(element, python) {
     super(element, python, "A generated phantom, with noise", Object.keys(KERNELS));
-    this.part("shown").oninput = () => this.#draw();
+    this.part("shown").oninput = ({ target }) => {
+      this.#wantsAfter = target.value === "after";
+      this.#draw();
+    };
   }
 
   faultOf(files) {
@@ -45,6 +49,7 @@ result = ops.correlate(volume, kernel, mode)
 
   showResult(reply) {
     this.#result = reply;
+    if (reply) this.#viewer.carryContrast(this.#views.after, reply.after);
     this.#keep("after", reply?.after);
     if (reply) this.#draw();
   }
@@ -63,7 +68,8 @@ result = ops.correlate(volume, kernel, mode)
 
   #draw() {
     const { before, after } = this.#views;
-    const isAfter = after && this.part("shown :checked").value === "after";
+    const isAfter = after && this.#wantsAfter;
+    this.part(`shown [value=${isAfter ? "after" : "before"}]`).checked = true;
     this.part("viewer").classList.toggle("outcome", Boolean(isAfter));
     if (before) this.#viewer.show(isAfter ? after : before);
   }

@@ -13,7 +13,7 @@ from wgpu_ops.files.stack import Stack
 
 from .controls import Controls
 from .filtering import array_named, compare, run_code
-from .replies import PLAIN_AFFINE, Array, PlainError, Reply, view_of
+from .replies import Array, PlainError, Reply, view_of
 
 # Pyodide has 4 GiB in all, and a run holds several float32 copies.
 MAX_VOXELS = 2**26
@@ -33,11 +33,9 @@ class Volume(NamedTuple):
         return np.asarray(self.turn.undo(array[np.newaxis, np.newaxis]))
 
     def view(self, array: Array) -> Reply:
-        """Return a 3D array for the viewer, placed as the scan is if it has the scan's shape."""
+        """Return a 3D array for the viewer, with its axes pointing as the scan's do."""
         if not (self.scan and (geometry := self.scan.geometry)):
             return view_of(array)
-        if array.shape != self.voxels.shape:
-            return view_of(array, PLAIN_AFFINE * [*geometry.spacing[[*self.turn.axes]], 1])
         return view_of(self.as_stored(array)[0, 0], geometry.affine, geometry.is_anatomical)
 
 
