@@ -5,8 +5,9 @@ import re
 from collections.abc import Iterable, Sequence
 from statistics import geometric_mean
 
-from ..contenders import DAWN, FAST, NNUNET, OURS, TOTALSEGMENTATOR
+from ..contenders import DAWN, FAST, MONAI, NNUNET, OURS, TOTALSEGMENTATOR
 from ..goals import FOR_MATRIX_UNITS
+from ..workloads.call_table import CALLS
 from ..workloads.conv import CONVOLUTIONS, Conv
 from ..workloads.pad import PADS
 from ..workloads.scatter import SCATTERS
@@ -27,7 +28,9 @@ def headlines(runs: SavedRuns) -> str:
         ours, theirs = (runs.entries[each.title, name] for each in (OURS, peer))
         own = f"**{ours['seconds']:.1f} s**, {ours['host_bytes'] / 2**30:.1f} GiB of RAM"
         other = f"{peer.title}: {theirs['seconds']:.0f} s, {theirs['host_bytes'] / 2**30:.0f} GiB"
-        rows.append([job, own, other, "", ""])
+        card = runs.cards[name]
+        where = "" if card == runs.cards["net_nnunet"] else f", on an {card}"
+        rows.append([job + where, own, other, "", ""])
     for name, job in (
         ("net_nnunet", "Its 3D U-Net on 128³"),
         ("scan", "That U-Net in windows over 420 × 256 × 256, from array to labels"),
@@ -47,7 +50,7 @@ def headlines(runs: SavedRuns) -> str:
     for job, names in ("Pad", PAD_NAMES), ("Deterministic scatter", ordered):
         speedups = _speedups(runs.speedup(OURS.title, "PyTorch", name) for name in names)
         rows.append([job, f"{speedups} as fast", "PyTorch", "", ""])
-    card = _distinct(run["card"] for run in runs.measured)
+    card = runs.cards["net_nnunet"]
     in_half = "wgpu-ops in float16, on matrix units", "`torch.compile` in half"
     corner = f"On an {card} ([all figures and the method](docs/performance.md))"
     return _table([corner, "wgpu-ops", "With CUDA", *in_half], rows)
@@ -65,8 +68,9 @@ def cudnn_float16(runs: SavedRuns) -> str:
 
 def machine(runs: SavedRuns) -> str:
     """Return the hardware, versions and dates of the measured runs."""
-    card, backend, host, date = (
-        _distinct(run[key] for run in runs.measured) for key in ("card", "backend", "host", "date")
+    card = _distinct(runs.cards.values())
+    backend, host, date = (
+        _distinct(run[key] for run in runs.measured) for key in ("backend", "host", "date")
     )
     # Each runtime words the driver's version in its own way.
     driver = _distinct(re.findall(r"\d[\d.]*", run["driver"])[0] for run in runs.measured)
@@ -112,7 +116,51 @@ def _jobs(runs: SavedRuns, workloads: Sequence[str], peer: str) -> str:
             time += f" ({runs.speedup(OURS.title, peer, name):.1f}×)" if title == peer else ""
             sizes = (f"{entry[kind] / 2**30:.1f}" for kind in ("host_bytes", "device_bytes"))
             rows.append([name, title, time, *sizes])
-    return _table(["Workload", "Program", "Seconds", "Host GiB", "Card GiB"], rows)
+    return _table([_corner(runs, workloads[0]), "Program", "Seconds", "Host GiB", "Card GiB"], rows)
+
+
+def nuclei(runs: SavedRuns) -> str:
+    """Return the table of the times from an OME-Zarr to a table of nuclei."""
+    rows = []
+    for name, image in ("nuclei", "16,384²"), ("nuclei_small", "2,048²"):
+        entry, peer = runs.entries[OURS.title, name], runs.seconds(MONAI.title, name)
+        beside = f"{three_digits(peer)} ({runs.speedup(OURS.title, MONAI.title, name):.2f}×)"
+        whole = f"{three_digits(entry['process'])}, {entry['host_bytes'] / 2**30:.1f} GiB"
+        rows.append(
+            [name, image, f"{entry['objects']:,}", three_digits(entry["seconds"]), beside, whole]
+        )
+    columns = "Image", "Nuclei", "wgpu-ops", "MONAI and scikit-image", "As a whole process"
+    return _table([_corner(runs, "nuclei"), *columns], rows)
+
+
+def torch_backend(runs: SavedRuns) -> str:
+    """Return the sentence on the backend of `torch.compile`."""
+    entry = runs.entries[OURS.title, name := "torch_nnunet"]
+    return (
+        f"On an {runs.cards[name]} it takes {runs.milliseconds(OURS.title, name)} ms from tensor "
+        f"to tensor, and `Model` {three_digits(entry['model_seconds'] * 1e3)} ms on arrays. "
+        f"That is {runs.speedup(OURS.title, 'CPU', name):.0f} times as fast as PyTorch on the "
+        f"host's cores. The first result takes {entry['first_run']:.1f} s"
+    )
+
+
+def calls(runs: SavedRuns) -> str:
+    """Return the table of our speedups on single calls, beside eager PyTorch."""
+    rows = []
+    for size in "large", "small":
+        names = (x.name for x in CALLS if x.size == size and x.name in runs.cards)
+        ratios = {name: runs.speedup(OURS.title, "PyTorch", name) for name in names}
+        worst, mean = min(ratios, key=ratios.__getitem__), geometric_mean(ratios.values())
+        slower = sum(ratio < 1 for ratio in ratios.values())
+        figures = f"{mean:.2f}×", str(slower), f"{ratios[worst]:.2f}×, `{worst}`"
+        rows.append([f"{len(ratios)} {size} calls", *figures])
+    return _table([f"On an {runs.cards[worst]}", "Geometric mean", "Slower", "The worst"], rows)
+
+
+def new_sizes(runs: SavedRuns) -> str:
+    """Return the times to a model's first result at a new input size."""
+    ours, theirs = (runs.milliseconds(each, "new_sizes") for each in (OURS.title, "PyTorch"))
+    return f"{ours} ms on an {runs.cards['new_sizes']}, and PyTorch's {theirs} ms"
 
 
 def starts(runs: SavedRuns) -> str:
@@ -121,7 +169,7 @@ def starts(runs: SavedRuns) -> str:
         [name, caches, *(f"{runs.seconds(each, name):.2f} s" for each in (OURS.title, "PyTorch"))]
         for name, caches in (("start_cold", "Empty"), ("start_warm", "Full"))
     ]
-    return _table(["Workload", "Shader caches", "wgpu-ops", "PyTorch"], rows)
+    return _table([_corner(runs, "start_cold"), "Shader caches", "wgpu-ops", "PyTorch"], rows)
 
 
 def networks(runs: SavedRuns) -> str:
@@ -131,7 +179,7 @@ def networks(runs: SavedRuns) -> str:
         cells = [cell for ours in RIVALS for cell in _compared(runs, name, ours, *RIVALS[ours])]
         rows.append([name, title, *cells])
     columns = "float32", "TF32", "float16 on Dawn", "autocast", "compiled_half"
-    return _table(["Workload", "Network", *columns], rows)
+    return _table([_corner(runs, "net_nnunet"), "Network", *columns], rows)
 
 
 def convolutions(runs: SavedRuns) -> str:
@@ -146,7 +194,8 @@ def convolutions(runs: SavedRuns) -> str:
     ):
         means = (f"{_mean(runs, each, *pair):.2f}×" for each in (CONVOLUTIONS, FOR_MATRIX_UNITS))
         rows.append([our_title, peer_title, *means, _speedups(_ratios(runs, CONVOLUTIONS, *pair))])
-    return _table(["wgpu-ops", "cuDNN", "All layers", "Wide layers", "Range"], rows)
+    corner = f"wgpu-ops, on an {runs.cards[CONVOLUTIONS[0].name]}"
+    return _table([corner, "cuDNN", "All layers", "Wide layers", "Range"], rows)
 
 
 def layers(runs: SavedRuns) -> str:
@@ -161,14 +210,18 @@ def layers(runs: SavedRuns) -> str:
             ("label_body", "The same above −500 HU", "CuPy"),
         )
     ]
-    return _table(["Workload", "Call", "Peer", "wgpu-ops", "The peer"], rows)
+    return _table([_corner(runs, "linear_4096"), "Call", "Peer", "wgpu-ops", "The peer"], rows)
 
 
 def pad_and_scatter(runs: SavedRuns) -> str:
     """Return the table of the pads and the scatters."""
     names = [*PAD_NAMES, *(scatter.name for scatter in SCATTERS)]
     rows = [[name, *_compared(runs, name, OURS.title, "PyTorch")] for name in names]
-    return _table(["Workload", "wgpu-ops", "PyTorch"], rows)
+    return _table([_corner(runs, names[0]), "wgpu-ops", "PyTorch"], rows)
+
+
+def _corner(runs: SavedRuns, workload: str) -> str:
+    return f"On an {runs.cards[workload]}"
 
 
 def _compared(runs: SavedRuns, workload: str, ours: str, *peers: str) -> list[str]:

@@ -28,11 +28,13 @@ class SavedRuns:
 
     Attributes:
         measured: The contents of each file.
+        cards: The maker and the model of the card that each workload ran on.
         entries: The seconds and other figures, by contender and workload.
     """
 
     def __init__(self, folder: Path) -> None:
         self.measured: list[dict[str, Any]] = []
+        self.cards: dict[str, str] = {}
         self.entries: dict[tuple[str, str], dict[str, Any]] = {}
         for path in sorted(folder.glob("*.json")):
             run = json.loads(path.read_text(encoding="utf-8"))
@@ -42,6 +44,7 @@ class SavedRuns:
                     if (contender, workload) in self.entries:
                         raise ValueError(f"{path.name} repeats {workload}. Keep one run of it.")
                     self.entries[contender, workload] = entry
+                    self.cards[workload] = " ".join(run["card"].split()[:2])
 
     def seconds(self, contender: str, workload: str) -> float:
         """Return a contender's time on a workload."""
