@@ -1,11 +1,13 @@
 """The two filters, as a visitor uses them."""
 
+import re
+
 import nibabel
 import numpy as np
 import pytest
 import scipy.ndimage
 import skimage.data
-from PIL import Image
+from PIL import Image, ImageCms
 from playwright.sync_api import expect
 
 from tests.support import random_bits, run_python
@@ -425,6 +427,7 @@ def test_a_result_of_another_shape_keeps_the_scans_sides(volume):
 def test_the_scripts_run_on_the_desktop(image, volume, tmp_path, has_file):
     (on_its_side := Image.Exif())[0x0112] = 6
     levels, deep = np.int16(100 * VOLUME), 257 * np.uint16(PHOTO[..., 0])
+    formless = nibabel.Nifti1Image(levels, None).to_bytes()
     volume.choose("Filter", "Slope across")
     for panel, name, contents, result, read in (
         (
@@ -436,6 +439,8 @@ def test_the_scripts_run_on_the_desktop(image, volume, tmp_path, has_file):
         ),
         (image, "deep.png", encoded(deep), "out.png", lambda x: rgb(x.read_bytes())),
         (volume, "in.nii", nifti(levels, AFFINE), "out.nii.gz", voxels_of),
+        (volume, "formless.nii", formless, "out.mgz", voxels_of),
+        (volume, "flat.nii", nifti(levels[0], AFFINE), "out.nii", lambda x: voxels_of(x).squeeze()),
         (volume, "in.npy", npy(levels), "out.npy", np.load),
     ):
         panel.open(name, contents)
@@ -448,3 +453,17 @@ def test_the_scripts_run_on_the_desktop(image, volume, tmp_path, has_file):
             np.testing.assert_allclose(read(written), read(panel.saved(tmp_path)), atol=1e-4)
         else:
             assert written.stat().st_size > 10_000
+    assert run_python(script, "--help").stdout.startswith("usage:")
+
+
+@pytest.mark.chromium
+def test_the_script_converts_a_pictures_colours_as_the_browser_does(image, tmp_path):
+    # A profile of sRGB, with red and green exchanged.
+    plain = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
+    profile = re.sub(rb"[rg]XYZ", lambda tag: b"gXYZ" if tag[0] == b"rXYZ" else b"rXYZ", plain)
+    (tmp_path / "in.png").write_bytes(contents := encoded(PHOTO, icc_profile=profile))
+    image.open("in.png", contents)
+    image.run("result = image")
+    assert run_python(image.saved(tmp_path, "script"), "in.png", cwd=tmp_path).returncode == 0
+    for pixels in image.pixels("after"), rgb((tmp_path / "filtered.png").read_bytes()):
+        np.testing.assert_allclose(pixels, np.int16(PHOTO[..., [1, 0, 2]]), atol=2)

@@ -108,6 +108,8 @@ def test_a_browser_that_lacks_something_can_take_the_wheel(browser, site, sabota
         expect(page.locator("#problem")).to_contain_text(message)
         expect(page.locator("#image .cm-content")).to_contain_text("conv2d")
         expect(page.get_by_role("progressbar")).to_be_hidden()
+        page.get_by_role("link", name="install the wheel").click()
+        expect(page.locator("#wheel")).to_be_in_viewport()
         wheel = site.folder / page.locator("#wheel").get_attribute("href")
         assert "wgpu_ops/__init__.py" in zipfile.ZipFile(wheel).namelist()
         assert page.locator("#install").inner_text() == f'pip install "{wheel.name}[onnx]"'

@@ -18,7 +18,7 @@ from tests.files.commands import model
 from tests.nnunet import folders
 from tests.onnx_graphs import save
 from tests.support import random
-from tests.web.visitor import MARKUP, Section, nifti, npy, visiting, voxels_of
+from tests.web.visitor import MARKUP, Filter, Section, nifti, npy, visiting, voxels_of
 from wgpu_ops.cli import main
 
 AFFINE = nibabel.affines.from_matvec(np.diag([-1.25, 1, 2]), (30, -20, 5))
@@ -416,3 +416,16 @@ def test_one_click_runs_the_sample(page, site, brain):
     expect(section.part("save")).to_have_text("Save t1_crop_labels.nii.gz")
     assert [name for name, _ in section.rows()] == ["white matter", "grey matter"]
     assert section.text("command").endswith("--scale=minmax --spacing=1 --orient=LIA --argmax")
+
+
+@pytest.mark.chromium
+def test_stop_also_ends_a_segmentation_that_is_waiting(segment):
+    (image := Filter(segment.page, "image")).type("while True: pass")
+    image.part("run").click()
+    expect(image.status).to_contain_text("Filtering the image")
+    segment.part("run").click()
+    image.stop()
+    segment.settle()
+    assert segment.text("of-run") == "Stopped."
+    expect(segment.part("save")).to_be_disabled()
+    assert segment.run() == ""

@@ -11,6 +11,7 @@ ondragover = ondrop = (event) => {
 const missing = await whatIsMissing();
 const python = new Python(missing);
 element("problem").textContent = missing ?? "";
+element("way-out").hidden = !missing;
 python.started.then(({ name, isSoftware }) => {
   const note = isSoftware ? " (software: much slower than a GPU)" : "";
   element("adapter").textContent = `Running on ${name}${note}`;
@@ -33,5 +34,5 @@ if (modules) {
     new VolumeSection(element("volume"), python),
   ];
   await python.started;
-  for (const section of sections) await section.begin();
+  for (const section of sections) if (!python.stops) await section.begin();
 }

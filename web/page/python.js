@@ -4,6 +4,7 @@ import * as status from "./status.js";
 
 // A download is called stuck when nothing has arrived for so long.
 const STUCK_MS = 20_000;
+const STOPPED = { error: "Stopped.", isStopped: true };
 
 export async function whatIsMissing() {
   if (!isSecureContext) return "WebGPU needs this page to come over HTTPS, or from localhost.";
@@ -30,6 +31,9 @@ export class Python {
   /** Resolves to the adapter, once Python has started for the first time. */
   started = this.#firstStart.promise;
 
+  /** How often the visitor has pressed Stop, which also ends waiting runs. Files still load. */
+  stops = 0;
+
   /** With a `missing` feature, that is the error of every request. */
   constructor(missing) {
     this.#missing = missing;
@@ -37,8 +41,10 @@ export class Python {
   }
 
   /** Resolves to the reply, which has an `error` if the request failed or `isStopped`. */
-  ask(request, argument, { text, control, onPrint }) {
+  ask(request, argument, { text, control, onPrint, isRun }) {
+    const { stops } = this;
     return this.#inTurn(async () => {
+      if (isRun && stops !== this.stops) return STOPPED;
       status.follow(control);
       const failure = await this.#start();
       if (failure) return failure;
@@ -85,7 +91,10 @@ export class Python {
   async #send(message, ownText, onPrint) {
     const isStart = message.request === "start";
     // Nothing short of a new worker ends a loop in Python, or a download of Pyodide's.
-    const stop = () => this.#end({ error: "Stopped.", isStopped: true });
+    const stop = () => {
+      if (!isStart) this.stops += 1;
+      this.#end(STOPPED);
+    };
     let stage, timer;
     const enter = (text = ownText, isDownload = false) => {
       stage = [text, isDownload];

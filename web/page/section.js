@@ -23,6 +23,10 @@ export class Section {
     });
   }
 
+  get stops() {
+    return this.#python.stops;
+  }
+
   part(name) {
     return this.element.querySelector(`.${name}`);
   }
@@ -47,8 +51,8 @@ export class Section {
     }
   }
 
-  ask(request, argument, text, onPrint) {
-    return this.#python.ask(request, argument, { text, onPrint, control: this.part("run") });
+  ask(request, argument, text, options = {}) {
+    return this.#python.ask(request, argument, { text, control: this.part("run"), ...options });
   }
 
   /** Like `ask`, and shows what is printed as it comes, and any error. */
@@ -56,7 +60,8 @@ export class Section {
     const printed = this.part("printed");
     printed.textContent = "";
     this.complain(this.part("of-run"));
-    const reply = await this.ask(request, argument, text, (more) => printed.append(more));
+    const onPrint = (more) => printed.append(more);
+    const reply = await this.ask(request, argument, text, { onPrint, isRun: true });
     this.complain(this.part("of-run"), reply.error);
     this.element.classList.toggle("is-outdated", Boolean(reply.error));
     return reply;

@@ -36,12 +36,13 @@ export class SegmentSection extends Section {
   #result = null;
   #sampleModel = null;
   #wantsRun = false;
+  #stopsWhenAsked = 0;
   #isRunning = false;
 
   constructor(element, python) {
     super(element, python);
     this.part("run").onclick = () => {
-      this.#wantsRun = !this.#isRunning;
+      [this.#wantsRun, this.#stopsWhenAsked] = [!this.#isRunning, this.stops];
       this.refresh();
     };
     this.part("sample")?.addEventListener("click", () => this.#trySample());
@@ -85,6 +86,7 @@ export class SegmentSection extends Section {
     const title = button.textContent;
     if (button.ariaDisabled === "true") return;
     Object.assign(button, { ariaDisabled: "true", textContent: "Fetching it…" });
+    this.#stopsWhenAsked = this.stops;
     try {
       const files = await Promise.all(Object.values(SAMPLE).map(fetchFile));
       [this.#sampleModel] = files;
@@ -100,7 +102,7 @@ export class SegmentSection extends Section {
     const { model, scan } = this.#sources;
     const scanError = scan.offered && (await this.#loadScan());
     const modelError = model.offered && (await this.#loadModel());
-    if (scanError || modelError) this.#wantsRun = false;
+    if (scanError || modelError || this.#stopsWhenAsked !== this.stops) this.#wantsRun = false;
     if (!this.#wantsRun || model.offered || scan.offered) return;
     this.#wantsRun = false;
     if (this.#job()) return this.#segment();

@@ -1,6 +1,6 @@
-"""Usage: python filter_volume.py [SCAN [RESULT]]. Without a NIfTI or a .npy, it filters noise."""
+"""Filters a NIfTI, an MGZ or a .npy as the page does. Without one, it filters noise."""
 
-import sys
+import argparse
 from typing import Any
 
 import nibabel
@@ -8,41 +8,54 @@ import numpy as np
 from nibabel.orientations import apply_orientation, axcodes2ornt, io_orientation, ornt_transform
 from numpy.typing import ArrayLike, NDArray
 
+import wgpu_ops as ops
+
 # Slices run from the feet up, with the face at the top and the subject's right on the right.
 UPRIGHT = axcodes2ornt("SPR")
 
 
-def read_volume() -> tuple[NDArray[Any], Any]:
-    """Return the voxels, oriented as the page has them, and the NIfTI image if there is one."""
-    if not sys.argv[1:]:
-        return np.random.default_rng(0).standard_normal((96, 96, 96)), None
-    if sys.argv[1].lower().endswith(".npy"):
-        voxels = np.load(sys.argv[1])
-        return voxels.squeeze() if voxels.ndim > 3 else voxels, None
-    scan = nibabel.squeeze_image(nibabel.load(sys.argv[1]))
-    turn = ornt_transform(io_orientation(scan.affine), UPRIGHT)
-    return apply_orientation(scan.get_fdata(), turn), scan
+def read_volume(path: str | None) -> NDArray[Any]:
+    """Return the voxels, oriented as the page has them."""
+    if path is None:
+        return np.random.default_rng(0).standard_normal((96, 96, 96))
+    voxels = np.atleast_3d(ops.read_image(path).array) if is_scan(path) else np.load(path)
+    voxels = voxels.squeeze() if voxels.ndim > 3 else voxels
+    if is_scan(path):
+        voxels = apply_orientation(voxels, ornt_transform(orientation_of(path), UPRIGHT))
+    return np.asarray(voxels)
 
 
-def write_volume(result: ArrayLike) -> None:
-    """Write the result as a NIfTI with the scan's geometry if its shape fits, else as a .npy."""
+def write_volume(result: ArrayLike, source: str | None, path: str | None) -> None:
+    """Write the result with the scan's geometry if its shape fits, and else as a .npy."""
     array = np.asarray(result)
-    is_medical = source_scan is not None and array.shape == source_voxels.shape
-    path = sys.argv[2] if sys.argv[2:] else "filtered.nii.gz" if is_medical else "filtered.npy"
-    if is_medical:
-        turn = ornt_transform(UPRIGHT, io_orientation(source_scan.affine))
-        voxels = apply_orientation(array.astype(np.float32), turn)
-        nibabel.Nifti1Image(voxels, source_scan.affine, source_scan.header, dtype="f4").to_filename(
-            path
-        )
+    if source and is_scan(source) and array.shape == source_shape:
+        scan, turn = ops.read_image(source), ornt_transform(UPRIGHT, orientation_of(source))
+        voxels = apply_orientation(array.astype(np.float32), turn).reshape(scan.array.shape)
+        scan.with_array(voxels).save(path := path or "filtered.nii.gz")
     else:
-        np.save(path := path.removesuffix(".npy") + ".npy", array)
+        np.save(path := (path or "filtered").removesuffix(".npy") + ".npy", array)
     print("wrote", path)
 
 
-source_voxels, source_scan = read_volume()
-volume = np.array(source_voxels, np.float32)
+def is_scan(path: str) -> bool:
+    """Return whether a file has a geometry, as a .npy does not."""
+    return not path.lower().endswith(".npy")
+
+
+def orientation_of(path: str) -> Any:
+    """Return where a scan's axes point. A NIfTI that does not say is taken as RAS."""
+    scan: Any = nibabel.load(path)
+    is_stated = "sform_code" not in scan.header or any(scan.header[f"{x}form_code"] for x in "sq")
+    return io_orientation(scan.affine) if is_stated else axcodes2ornt("RAS")
+
+
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("scan", nargs="?")
+parser.add_argument("result", nargs="?")
+paths = parser.parse_args()
+volume = np.array(read_volume(paths.scan), np.float32)
+source_shape = volume.shape
 
 result = volume  # The page puts its code here.
 
-write_volume(result)
+write_volume(result, paths.scan, paths.result)
