@@ -39,16 +39,20 @@ class Folder:
 
     def __init__(self, path: Path, stack: ExitStack, max_gib: float) -> None:
         self._zip, self._max_gib = None, max_gib
+        if not path.exists():
+            raise ValidationError("there is no such file.")
         if path.suffix.lower() in SUFFIXES and not path.is_dir():
             self._root, name = path.parent, path.name
         elif path.is_dir():
             self._root, name = path, _the_description(os.listdir(path))  # noqa: PTH208
+        elif path.suffix.lower() != ".zip":
+            raise ValidationError("a bioimage.io package is a folder, a YAML file or a zip.")
         else:
             self._zip = stack.enter_context(zipfile.ZipFile(path))
             self._root = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="wgpu-ops-")))
             self._inner, name = posixpath.split(_the_description(self._zip.namelist()))
         if not (description := self._local(name)):
-            raise ValidationError("there is no such file.")
+            raise ValidationError(f"{name} is no file.")
         self.description = description
 
     def verified(self, source: Source) -> Path:

@@ -27,7 +27,7 @@ from .plan import Fault, Param, Shader
 _BINDING = re.compile(r"@binding\(\d+\) var<(?:storage, )?(uniform|read|read_write)> (\w+)")
 _PARAMS = re.compile(r"struct Params \{(.*?)\}", re.DOTALL)
 _FIELD = re.compile(r"^\s*(\w+): (?:u32|vec(\d)u|array<vec4u, (\d+)>),", re.MULTILINE)
-_ENABLE_F16 = "enable f16;"
+_ENABLE_F16, _USES_OF_F16 = "enable f16;", (" = f16;", "vec4h(")
 # Jinja detects a changed template or Python, but not changed options: bump this number for those.
 _CACHED_TEMPLATE = "wgpu-ops-1-%s.cache"
 
@@ -69,7 +69,8 @@ def render(shader: Shader, converts_to_nearest: bool = False) -> RenderedShader:
     grid = _environment().get_template("common/grid.wgsl").module
     shared |= {name: getattr(grid, name) for name in ("entry_point", "own_index", "own_workgroup")}
     wgsl = _environment().get_template(shader.template).render(dict(shader.constants), **shared)
-    if " = f16;" in wgsl and _ENABLE_F16 not in wgsl:  # A directive must precede all declarations.
+    # A directive must precede all declarations.
+    if any(use in wgsl for use in _USES_OF_F16) and _ENABLE_F16 not in wgsl:
         wgsl = f"{_ENABLE_F16}\n{wgsl}"
     (params,) = _PARAMS.findall(wgsl)
     fields = {

@@ -23,7 +23,7 @@ from wgpu_backend.errors import ValidationError
 from ...core.arrays import Array
 from ...core.checks import one_line
 from ...core.splitting import Box, Shape, ceil_div, count_blocks
-from ...streaming.blocks import BLOCK, grown, in_blocks
+from ...streaming.blocks import grown, in_blocks
 from ..choices import chosen_series
 from ..geometry import MILLIMETRES, Geometry, unit_of
 from ..labels import colour_of
@@ -37,6 +37,8 @@ SIDE = 1024  # of a chunk
 SMALLEST_LEVEL = 256
 # Dask keeps a little for each block, so an image with more is refused. That is over 10¹¹ voxels.
 MAX_BLOCKS = 2**18
+# With twice as many elements in a block, reading for windows takes three times as long.
+DASK_BLOCK = 2**20
 COMPRESSOR = Blosc("lz4", 5, Blosc.SHUFFLE)
 SECONDS = {"microsecond": 1e-6, "millisecond": 1e-3, "second": 1, "minute": 60, "hour": 3600}
 UNITS = {"nm": "nanometer", "µm": "micrometer", "mm": "millimeter", "cm": "centimeter"}
@@ -72,7 +74,7 @@ def lazily(stored: Any, axes: str) -> Any:
     chunk, most = zip(*((a, n) if x in "ZYX" else (1, 1) for x, a, n in own), strict=True)
     if 0 in stored.shape:
         raise ValueError("it is empty.")
-    if count_blocks(stored.shape, block := grown(chunk, most, BLOCK // 2)) > MAX_BLOCKS:
+    if count_blocks(stored.shape, block := grown(chunk, most, DASK_BLOCK)) > MAX_BLOCKS:
         raise ValueError(
             f"it claims {' × '.join(map(str, stored.shape))} values, which are too many."
         )
