@@ -24,10 +24,6 @@ fn rank_of(x: f32) -> i32 {
     return select(select(magnitude, -magnitude, bitcast<i32>(x) < 0), RANK_OF_NAN, is_nan(x));
 }
 
-fn ranks_of(x: vec4f) -> vec4i {
-    return vec4i(rank_of(x.x), rank_of(x.y), rank_of(x.z), rank_of(x.w));
-}
-
 fn ranked(rank: i32) -> f32 {
     return bitcast<f32>(u32(abs(rank)) | (bitcast<u32>(rank) & 0x80000000u));
 }

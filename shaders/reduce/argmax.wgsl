@@ -4,6 +4,8 @@ fn no_state() -> State {
     return State(LOWEST_RANK, 0);
 }
 
+$$ include "reduce/ranks.wgsl"
+
 fn state_of_four(values: vec4<Number>, positions: vec4u, is_inside: vec4<bool>) -> State {
     let ranks = {{ "values" if is_integer else "ranks_of(values)" }};
     let top = max(max(ranks.x, ranks.y), max(ranks.z, ranks.w));

@@ -5,6 +5,8 @@ fn no_state() -> State {
     return State(0.0, -1.0);
 }
 
+$$ include "reduce/ranks.wgsl"
+
 fn state_of_four(values: vec4f, positions: vec4u, is_inside: vec4<bool>) -> State {
     let ranks = select(vec4(RANK_OF_LOWEST), ranks_of(values), is_inside);
     let top = max(max(ranks.x, ranks.y), max(ranks.z, ranks.w));
