@@ -236,7 +236,8 @@ def test_an_outlier_leaves_the_contrast_and_the_visitor_can_change_it(volume):
 
 
 def test_a_setting_keeps_the_visitors_contrast(volume):
-    volume.viewer().get_by_label("White at").fill("12")
+    volume.viewer().get_by_label("White at").press("Control+a")
+    volume.page.keyboard.type("12")
     volume.choose("Pad mode", "edge")
     assert volume.viewer().get_by_label("White at").input_value() == "12"
 
