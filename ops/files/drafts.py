@@ -6,12 +6,10 @@ import shutil
 import tempfile
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
-from functools import partial
 from pathlib import Path
 
 from wgpu_backend.errors import Error, ValidationError
 from wgpu_backend.interrupts import holding_back_interrupts
-from wgpu_backend.threads import in_parallel
 
 from ..core.checks import error_prefix
 from .zarr_folders import SUFFIX, added_to, is_ours
@@ -61,7 +59,9 @@ def write_all(writers: Mapping[Path, Callable[[Path], None]]) -> None:
                 # Libraries go by the suffix, and know it only in lower case.
                 drafts[path] = Path(folders.enter_context(folder), path.name.lower())
                 write(drafts[path])
-                in_parallel("transfer", [partial(_sync, file) for file in files_in(drafts[path])])
+                # On this thread: Ctrl-C while it waits for a pool may leave that pool locked.
+                for file in files_in(drafts[path]):
+                    _sync(file)
         with holding_back_interrupts():
             for path, draft in drafts.items():
                 with _naming(path):
