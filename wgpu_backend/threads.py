@@ -39,6 +39,9 @@ def in_parallel(pool: str, functions: Iterable[Callable[[], object]]) -> None:
 
 def in_order(pool: str, functions: Iterable[Callable[[], Result]], most: int) -> Iterator[Result]:
     """Yield the functions' results in order, while up to `most` of them run on the named pool."""
+    if most == 1:
+        yield from (function() for function in functions)
+        return
     pending: deque[Future[Result]] = deque()
     try:
         for function in functions:

@@ -116,6 +116,17 @@ def whole_box(shape: Shape) -> Box:
     return tuple(slice(0, size) for size in shape)
 
 
+def overlap(one: Box, other: Box) -> tuple[Box, Box]:
+    """Return where two boxes overlap, relative to each. Both are empty if they do not."""
+    ends = [(max(a.start, b.start), min(a.stop, b.stop)) for a, b in zip(one, other, strict=True)]
+
+    def within(box: Box) -> Box:
+        pairs = zip(ends, (part.start for part in box), strict=True)
+        return tuple(slice(start - at, max(start, stop) - at) for (start, stop), at in pairs)
+
+    return within(one), within(other)
+
+
 def with_axis(box: Box, axis: int, part: slice) -> Box:
     """Return `box` with its slice along `axis` replaced by `part`."""
     return (*box[:axis], part, *box[axis + 1 :])

@@ -1,5 +1,6 @@
 """Labels the connected components of an array: at once if it fits the GPU, or else in slabs."""
 
+import itertools
 import math
 from dataclasses import replace
 from functools import partial
@@ -12,12 +13,22 @@ from wgpu_backend.threads import in_order, in_parallel
 
 from ..core.arrays import ELEMENTS_PER_COPY, Array
 from ..core.device import Device
-from ..core.splitting import Box, blocks, box_at, largest_block, split
+from ..core.splitting import Box, blocks, box_at, ceil_div, largest_block, overlap, shape_of, split
 from ..core.tensor import Tensor, check_fits
 from ..core.tensor_info import TensorInfo
 from ..host.evaluate import Call
-from ..host.progress import reporting
-from ..host.sources import Sliceable, is_stored, loaded, new_result, read, store, upload
+from ..host.progress import Advance, reporting
+from ..host.sources import (
+    Sliceable,
+    chunk_of,
+    info_of,
+    is_stored,
+    loaded,
+    new_result,
+    read,
+    store,
+    upload,
+)
 from .op import LABEL_TYPE, LabelOp, label_tensor, most_voxels
 from .seams import Renumbering, Seams
 
@@ -71,36 +82,80 @@ def run_labelling(call: Call) -> tuple[Any, int]:
 def _in_slabs(call: Call, array: Sliceable, out: Any, room: int) -> int:
     """Label each slab into `out`, then renumber them across their seams. Return the count."""
     op, room = cast(LabelOp, call.op), min(room, slab_voxels(array.dtype, call.device))
-    slab = largest_block(op.dst.shape, lambda block: math.prod(block) <= room)
-    boxes = [box_at(*each) for each in blocks(op.dst.shape, slab)]
-    with reporting(call.progress, op.name, 3 * len(boxes), "step") as advance:
+    slabs = Slabs(op, out, room)
+    with reporting(call.progress, op.name, 3 * len(slabs.boxes), "step") as advance:
         advance = advance or (lambda _: None)
-        counts = []
-        for box in boxes:
-            counts.append(_label_slab(op, upload(read("array", array, box), call.device), out, box))
+        slabs.label(array, call.device, advance)
+        for box, table in zip(slabs.boxes, slabs.tables, strict=True):
+            if not np.array_equal(table, np.arange(len(table))):
+                _renumber(out, box, table)
+            advance(1)
+    return slabs.count
+
+
+class Slabs:
+    """The labels of an array's slabs, each numbered on its own, and a view of their final numbers.
+
+    Args:
+        op: The labelling of the whole array.
+        out: The array, in memory or stored, that holds each slab's own numbers.
+        room: The most voxels of a slab.
+
+    Attributes:
+        tables: For each slab, the final number of each of its own.
+        count: The number of components.
+    """
+
+    def __init__(self, op: LabelOp, out: Any, room: int) -> None:
+        self._op, self._out = op, out
+        self.shape, self.dtype, self.chunks = op.dst.shape, op.dst.dtype, chunk_of(out)
+        self.ndim = len(self.shape)
+        self._slab = largest_block(self.shape, lambda block: math.prod(block) <= room)
+        self.boxes = [box_at(*each) for each in blocks(self.shape, self._slab)]
+        self.tables: list[Array] = []
+        self.count = 0
+
+    def label(self, array: Sliceable, device: Device, advance: Advance = lambda _: None) -> None:
+        """Label each slab and follow the seams between them, advancing twice for each."""
+        op, out, counts = self._op, self._out, []
+        for box in self.boxes:
+            counts.append(_label_slab(op, upload(read("array", array, box), device), out, box))
             advance(1)
 
-        seams = Seams(array, out, slab, counts, op.connectivity)
-        pairs: list[Array] = []
-        faces = (partial(list[Array], seams.pairs(box)) for box in boxes)
+        seams = Seams(array, out, self._slab, counts, op.connectivity)
+        pairs: list[Array] = [np.empty((2, 0), np.int64)]
+        faces = (partial(list[Array], seams.pairs(box)) for box in self.boxes)
         for found in in_order("seams", faces, FACES_AT_ONCE):
             pairs += found
             advance(1)
         renumbering = Renumbering(np.concatenate(pairs, axis=1))
-        if (total := sum(counts) - len(renumbering.merged)) > MAX_COMPONENTS:
+        self.count = sum(counts) - len(renumbering.merged)
+        if self.count > MAX_COMPONENTS:
             raise ValidationError(
-                f"array has {total:,} components; {LABEL_TYPE} numbers at most "
+                f"array has {self.count:,} components; {LABEL_TYPE} numbers at most "
                 f"{MAX_COMPONENTS:,}. Label it in parts."
             )
+        runs = zip(itertools.accumulate(counts, initial=0), counts, strict=False)
+        self.tables = [renumbering.table(*run).astype(LABEL_TYPE) for run in runs]
 
-        earlier = 0
-        for box, count in zip(boxes, counts, strict=True):
-            table = renumbering.table(earlier, count).astype(LABEL_TYPE)
-            if not np.array_equal(table, np.arange(count + 1)):
-                _renumber(out, box, table)
-            earlier += count
-            advance(1)
-    return total
+    def __getitem__(self, box: Box) -> Array:
+        own, final = read("out", self._out, box), np.empty(shape_of(box), LABEL_TYPE)
+        axes = zip(box, self._slab, strict=True)
+        touched = (range(part.start // n, ceil_div(part.stop, n)) for part, n in axes)
+        grid = [*map(ceil_div, self.shape, self._slab)]
+        for index in itertools.product(*touched):
+            number = np.ravel_multi_index(index, grid)
+            part, _ = overlap(box, self.boxes[number])
+            final[part] = self.tables[number].take(own[part])
+        return final
+
+
+def label_stored(array: Sliceable, out: Any, device: Device) -> Slabs:
+    """Label an array by faces, and return a view that renumbers the stored `out` as it is read."""
+    op = LabelOp({"array": info_of(array)}, TensorInfo(array.shape, LABEL_TYPE), 1)
+    slabs = Slabs(op, out, min(slab_voxels(array.dtype, device), STORED_SLAB_VOXELS))
+    slabs.label(array, device)
+    return slabs
 
 
 def _label_slab(op: LabelOp, src: Tensor, out: Any, box: Box) -> int:

@@ -18,7 +18,8 @@ from ..host.progress import Progress
 from ..pipeline.blueprint import Batch
 from ..scans.outputs import Grid
 from ..scans.windows import Scale
-from ..streaming.blocks import Computed, Subarray, is_lazy
+from ..streaming.blocks import is_lazy
+from ..streaming.views import Computed, Subarray
 from ..transforms.finishing import OutputInfo
 from .nodes import OnnxGraph
 from .options import LoadOptions, RunOptions

@@ -16,8 +16,9 @@ from ..files.descriptions import logger
 from ..files.spool import Spool
 from ..files.stack import Stack
 from ..host.progress import Progress
-from ..streaming.blocks import Subarray, is_lazy
+from ..streaming.blocks import is_lazy
 from ..streaming.sink import Sink
+from ..streaming.views import Subarray
 from ..transforms.finishing import Finishing, OutputInfo
 from ..transforms.instances import Instances
 from ..transforms.inverse import OutputGrid

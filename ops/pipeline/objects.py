@@ -95,14 +95,18 @@ def _of_block(box: Box, labels: Array, values: Array, classes: Array | None = No
     all_firsts = np.flatnonzero(begins_a_run)
     own = labels.ravel()[all_firsts]
     runs = np.flatnonzero(own)
-    runs = runs[np.argsort(own[runs], kind="stable")]
-    firsts, lengths = all_firsts[runs], np.diff(all_firsts, append=labels.size)[runs]
+    lengths = np.diff(all_firsts, append=labels.size)[runs]
+    # Only the objects' voxels are summed, since `reduceat` holds the GIL.
+    inside, offsets = labels.ravel() != 0, np.cumsum(lengths) - lengths
+    order = np.argsort(own[runs], kind="stable")
+    runs, lengths = runs[order], lengths[order]
+    firsts = all_firsts[runs]
     starts = np.array(np.unravel_index(firsts, labels.shape)) + [[part.start] for part in box]
     extents = np.stack([np.ones_like(lengths), np.ones_like(lengths), lengths])
     kinds = np.zeros_like(lengths) if classes is None else classes.ravel()[firsts]
 
     def run_sums(array: Array) -> Array:
-        return np.asarray(np.add.reduceat(array.real.ravel(), all_firsts, dtype=np.float64)[runs])
+        return np.asarray(np.add.reduceat(array.real.ravel()[inside].astype(float), offsets))[order]
 
     sums = [lengths, *(lengths * (starts + (extents - 1) / 2))]
     objects = np.flatnonzero(np.diff(own[runs], prepend=0))

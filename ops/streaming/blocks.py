@@ -14,18 +14,18 @@ import numpy as np
 from wgpu_backend.threads import in_order
 
 from ..core.arrays import Array
-from ..core.splitting import Box, Shape, blocks, box_at, ceil_div
+from ..core.splitting import Box, Shape, blocks, box_at, ceil_div, whole_box
 from ..host.sources import chunk_of
 from ..host.sources import is_dask as is_lazy
+from .views import THREADS, Computed
 
-__all__ = ["Computed", "Subarray", "blockwise", "grown", "in_blocks", "in_memory", "is_lazy"]
+__all__ = ["blockwise", "grown", "in_blocks", "in_memory", "is_lazy"]
 
 Result = TypeVar("Result")
 # A block of about so many elements takes far longer than its overheads, and little memory.
 BLOCK = 2**22
 # The temporary arrays of so many elements stay in the processor's cache.
 PIECE = 2**18
-THREADS = min(os.cpu_count() or 1, 8)
 
 
 def grown(chunk: Shape, shape: Shape, elements: int) -> Shape:
@@ -39,22 +39,22 @@ def grown(chunk: Shape, shape: Shape, elements: int) -> Shape:
     return tuple(block)
 
 
-def in_blocks(
-    function: Callable[..., Result], *arrays: Any, grain: Shape = (), threads: int = THREADS
-) -> Iterator[Result]:
+def in_blocks(function: Callable[..., Result], *arrays: Any, grain: Shape = ()) -> Iterator[Result]:
     """Yield `function(box, *parts)` for each block of the first array, computed on threads.
 
     The other arrays may have further axes in front, which their parts keep whole. Blocks are
     multiples of `grain`, and otherwise follow the arrays' chunks.
     """
     shape = arrays[0].shape
+    sources = [Computed.if_lazy(each, threads=1) for each in arrays]
 
     def call(box: Box) -> Result:
-        return function(box, *(in_memory(each[(..., *box)], "synchronous") for each in arrays))
+        parts = (each[whole_box(each.shape[: -len(box)]) + box] for each in sources)
+        return function(box, *parts)
 
     block = grown(grain or _grain_of(arrays), shape, BLOCK)
     calls = (partial(call, box_at(*each)) for each in blocks(shape, block))
-    return in_order("blocks", calls, threads)
+    return in_order("blocks", calls, THREADS)
 
 
 def _grain_of(arrays: Sequence[Any]) -> Shape:
@@ -68,12 +68,9 @@ def _grain_of(arrays: Sequence[Any]) -> Shape:
     return tuple(grain)
 
 
-def in_memory(array: Any, scheduler: str = "threads") -> Array:
+def in_memory(array: Any) -> Array:
     """Return a lazy array's values. Any other array is returned as it is."""
-    values: Array = np.empty(array.shape, array.dtype) if is_lazy(array) else array
-    if is_lazy(array):  # `compute` would join the blocks afterwards, on one thread.
-        array.store(values, lock=False, scheduler=scheduler)
-    return values
+    return Computed(array)[whole_box(array.shape)] if is_lazy(array) else array
 
 
 def blockwise(function: Callable[[Array], Array], array: Any, dtype: Any) -> Any:
@@ -83,46 +80,3 @@ def blockwise(function: Callable[[Array], Array], array: Any, dtype: Any) -> Any
     # Without a name, Dask would hash all that `function` holds.
     name = f"map-{os.urandom(16).hex()}"
     return array.map_blocks(function, name=name, meta=np.empty((0,) * array.ndim, dtype))
-
-
-class Computed:
-    """A lazy array as the operators take a stored one: a slice of it is a NumPy array."""
-
-    def __init__(self, array: Any) -> None:
-        self._array = array
-        self.shape, self.dtype, self.chunks = array.shape, array.dtype, chunk_of(array)
-        self.ndim = array.ndim
-
-    @classmethod
-    def if_lazy(cls, array: Any) -> Any:
-        """Wrap a lazy array, and return any other as it is."""
-        return cls(array) if is_lazy(array) else array
-
-    def __getitem__(self, box: Box) -> Array:
-        return in_memory(self._array[box])
-
-
-class Subarray:
-    """One index along an axis of a stored array, as a view that can be read and written."""
-
-    def __init__(self, array: Any, axis: int, index: int) -> None:
-        self._array, self._axis, self._part = array, axis, slice(index, index + 1)
-        self.shape, self.chunks = (x[:axis] + x[axis + 1 :] for x in (array.shape, array.chunks))
-        self.dtype = array.dtype
-
-    @classmethod
-    def of(cls, array: Any, axis: int, index: int) -> Any:
-        """Return the view of a stored array, or NumPy's own view of an array in memory."""
-        if isinstance(array, np.ndarray):
-            return array[(slice(None),) * axis + (index,)]
-        return cls(array, axis, index)
-
-    def __getitem__(self, box: Box) -> Array:
-        return np.asarray(self._array[self._widened(box)]).squeeze(self._axis)
-
-    def __setitem__(self, box: Box, values: Array) -> None:
-        self._array[self._widened(box)] = np.expand_dims(values, self._axis)
-
-    def _widened(self, box: Any) -> Box:
-        box = tuple(map(slice, (0,) * len(self.shape), self.shape)) if box is ... else box
-        return (*box[: self._axis], self._part, *box[self._axis :])

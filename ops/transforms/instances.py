@@ -1,7 +1,7 @@
 """Numbers the connected objects of a result, which may be larger than memory."""
 
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,12 +10,15 @@ from wgpu_backend.errors import ValidationError
 from ..core.arrays import Array
 from ..core.device import Device
 from ..core.vocabulary import setting
+from ..files.formats.modules import module_of
 from ..files.labels import counts_in
 from ..files.spool import Spool
 from ..files.stack import Stack
 from ..labelling.interface import label
 from ..labelling.op import LABEL_TYPE
-from ..streaming.blocks import Computed, Subarray, blockwise, is_lazy
+from ..labelling.stream import label_stored
+from ..streaming.blocks import blockwise, is_lazy
+from ..streaming.views import Computed, Subarray
 
 
 class Objects(NamedTuple):
@@ -51,13 +54,7 @@ class Instances:
 
     def apply(self, image: Stack, device: Device) -> tuple[Stack, tuple[int, ...]]:
         """Return the numbers in the narrowest type that holds them, and each frame's count."""
-        labels = image.array
-        out: Any = (Spool if is_lazy(labels) else np.empty)(labels.shape, LABEL_TYPE)
-        found = [
-            label(Computed.if_lazy(labels[frame, 0]), out=_volume_of(out, frame), device=device)[1]
-            for frame in range(image.frames)
-        ]
-        numbers = out.lazily() if is_lazy(labels) else out
+        numbers, found = (_stored if is_lazy(image.array) else _held)(image.array, device)
         if self.least <= 1:
             array = numbers.astype(np.min_scalar_type(max(found)))
             return replace(image, array=array), tuple(found)
@@ -76,5 +73,19 @@ class Instances:
         return np.asarray(np.cumsum(is_kept) * is_kept)
 
 
-def _volume_of(out: Any, frame: int) -> Any:
-    return Subarray.of(Subarray.of(out, 0, frame), 0, 0)
+def _held(labels: Array, device: Device) -> tuple[Array, list[int]]:
+    """Return the objects' numbers in a Stack's array that is in memory, and each frame's count."""
+    out = np.empty(labels.shape, LABEL_TYPE)
+    pairs = zip(labels[:, 0], out[:, 0], strict=True)
+    return out, [label(frame, out=own, device=device)[1] for frame, own in pairs]
+
+
+def _stored(labels: Array, device: Device) -> tuple[Array, list[int]]:
+    """Return the objects' numbers in a Stack's lazy array, as another, and each frame's count."""
+    spool = Spool(labels.shape, LABEL_TYPE)
+    frames = [
+        label_stored(Computed(frame), Subarray(Subarray(spool, 0, at), 0, 0), device)
+        for at, frame in enumerate(labels[:, 0])
+    ]
+    numbers = np.stack([module_of("zarrs").lazily(each, "ZYX") for each in frames])
+    return numbers[:, np.newaxis], [each.count for each in frames]

@@ -8,7 +8,7 @@ import functools
 import json
 import math
 import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -19,11 +19,13 @@ import numpy as np
 from numcodecs import Blosc
 
 from wgpu_backend.errors import ValidationError
+from wgpu_backend.threads import in_order
 
 from ...core.arrays import Array
 from ...core.checks import one_line
 from ...core.splitting import Box, Shape, ceil_div, count_blocks
 from ...streaming.blocks import grown, in_blocks
+from ...streaming.views import THREADS
 from ..choices import chosen_series
 from ..geometry import MILLIMETRES, Geometry, unit_of
 from ..labels import colour_of
@@ -234,7 +236,15 @@ def _halved(array: Array) -> Array:
 def _nest_as_labels(path: Path, names: Mapping[int, str]) -> None:
     """Copy an image into its own group of labels, with the names and colours of any named ones."""
     group, name = path / "labels", _stem_of(path)
-    shutil.copytree(path, group / name, ignore=lambda at, _: ["labels"] * (Path(at) == path))
+    copies: list[Callable[[], object]] = []
+    shutil.copytree(
+        path,
+        group / name,
+        ignore=lambda at, _: ["labels"] * (Path(at) == path),
+        copy_function=lambda *ends: copies.append(functools.partial(shutil.copyfile, *ends)),
+    )
+    for _ in in_order("blocks", copies, THREADS):
+        pass
     shutil.copy(path / ".zgroup", group)
     _add_attributes(group, {"labels": [name]})
     described: dict[str, Any] = {"version": VERSION, "source": {"image": "../../"}}

@@ -1,0 +1,100 @@
+"""Views that let the operators read lazy arrays, and read and write parts of stored ones."""
+
+import itertools
+import os
+import threading
+from bisect import bisect_left, bisect_right
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from wgpu_backend.threads import in_order
+
+from ..core.arrays import Array
+from ..core.splitting import Box, Shape, overlap, shape_of
+from ..host.sources import chunk_of, is_dask
+
+THREADS = min(os.cpu_count() or 1, 8)
+
+
+class Computed:
+    """A lazy array as the operators take a stored one: a box of it is a NumPy array.
+
+    It runs each block's tasks itself, since Dask's optimiser and schedulers hold the GIL for longer
+    than a block takes to read.
+    """
+
+    def __init__(self, array: Any, threads: int = THREADS) -> None:
+        self._array, self._threads = array, threads
+        self.shape, self.dtype, self.chunks = array.shape, array.dtype, chunk_of(array)
+        self.ndim = array.ndim
+        self._edges = [[0, *itertools.accumulate(sizes)] for sizes in array.chunks]
+        self._tasks: dict[Any, Any] = {}
+        self._lock = threading.Lock()
+
+    @classmethod
+    def if_lazy(cls, array: Any, threads: int = THREADS) -> Any:
+        """Wrap a lazy array, and return any other as it is."""
+        return cls(array, threads) if is_dask(array) else array
+
+    def __getitem__(self, box: Box) -> Array:
+        parts = itertools.zip_longest(box, self.shape, fillvalue=slice(None))
+        box = tuple(slice(*part.indices(size)[:2]) for part, size in parts)
+        values = np.empty(shape_of(box), self.dtype)
+        with self._lock:
+            self._tasks = self._tasks or _tasks_of(self._array)
+
+        def fill(index: Shape) -> None:
+            own = tuple(slice(*x[n : n + 2]) for x, n in zip(self._edges, index, strict=True))
+            to, of = overlap(box, own)
+            values[to] = np.asarray(self._block((self._array.name, *index), {}))[of]
+
+        ranges = [
+            range(bisect_right(edges, part.start) - 1, bisect_left(edges, part.stop))
+            for edges, part in zip(self._edges, box, strict=True)
+        ]
+        fills = (partial(fill, index) for index in itertools.product(*ranges))
+        for _ in in_order("computed", fills, self._threads):
+            pass
+        return values
+
+    def _block(self, key: Any, known: dict[Any, Any]) -> Any:
+        """Run a task, after those that it depends on and that are not `known` yet."""
+        if key not in known:
+            task = self._tasks[key]
+            known[key] = task({each: self._block(each, known) for each in task.dependencies})
+        return known[key]
+
+
+def _tasks_of(array: Any) -> dict[Any, Any]:
+    """Return the tasks of a Dask array by their keys, all in the form that can be called."""
+    from dask._task_spec import convert_legacy_graph
+
+    return dict(convert_legacy_graph(dict(array.__dask_graph__())))
+
+
+class Subarray:
+    """One index along an axis of a stored array, as a view that can be read and written."""
+
+    def __init__(self, array: Any, axis: int, index: int) -> None:
+        self._array, self._axis, self._part = array, axis, slice(index, index + 1)
+        self.shape, self.chunks = (x[:axis] + x[axis + 1 :] for x in (array.shape, array.chunks))
+        self.dtype = array.dtype
+
+    @classmethod
+    def of(cls, array: Any, axis: int, index: int) -> Any:
+        """Return the view of a stored array, or NumPy's own view of an array in memory."""
+        if isinstance(array, np.ndarray):
+            return array[(slice(None),) * axis + (index,)]
+        return cls(array, axis, index)
+
+    def __getitem__(self, box: Box) -> Array:
+        return np.asarray(self._array[self._widened(box)]).squeeze(self._axis)
+
+    def __setitem__(self, box: Box, values: Array) -> None:
+        self._array[self._widened(box)] = np.expand_dims(values, self._axis)
+
+    def _widened(self, box: Any) -> Box:
+        box = tuple(map(slice, (0,) * len(self.shape), self.shape)) if box is ... else box
+        return (*box[: self._axis], self._part, *box[self._axis :])
