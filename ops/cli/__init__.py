@@ -9,7 +9,7 @@ import signal
 import sys
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext, redirect_stderr, redirect_stdout
+from contextlib import contextmanager, nullcontext, redirect_stderr, redirect_stdout, suppress
 from pathlib import Path
 from typing import Any
 
@@ -108,7 +108,7 @@ def _run_command(arguments: Sequence[str]) -> None:
             os.environ[ADAPTER_VARIABLE] = adapter  # so that a tuned script's devices follow it too
             choose_adapter(adapters(), None, choose_runtime(None))  # which refuses a wrong one now
         vocabulary = using_vocabulary(Flags()) if is_a_job else nullcontext()
-        tuning = nullcontext() if options["command"] is run_tuner else _in_a_hurry()
+        tuning = nullcontext() if options["command"] is run_tuner else _in_a_hurry(arguments)
         with _ending_cleanly(), tuning, vocabulary:
             options.pop("command")(**options)
     except Error as error:
@@ -124,8 +124,19 @@ def _run_command(arguments: Sequence[str]) -> None:
         sys.exit(128 + number)  # as shells report a signal
 
 
+def _import_nibabel_alone() -> None:
+    """Import nibabel without pydicom, which takes 0.2 s and only parses NIfTI's extensions."""
+    if "pydicom" not in sys.modules:
+        sys.modules["pydicom"] = None  # type: ignore[assignment]  # Its import then fails.
+        try:
+            with suppress(ImportError):  # The reader says what to install.
+                import nibabel  # noqa: F401
+        finally:
+            del sys.modules["pydicom"]
+
+
 @contextmanager
-def _in_a_hurry() -> Iterator[None]:
+def _in_a_hurry(arguments: Sequence[str]) -> Iterator[None]:
     """Tune the interpreter for a short process, in which threads read while others import."""
     interval, thresholds = sys.getswitchinterval(), gc.get_threshold()
     # A thread that decompresses needs the GIL after each chunk, and would wait 5 ms for it.
@@ -135,6 +146,8 @@ def _in_a_hurry() -> Iterator[None]:
     gc.set_threshold(20_000)
     atexit.register(gc.freeze)
     try:
+        if any(".nii" in each for each in arguments):
+            _import_nibabel_alone()
         yield
     finally:
         gc.unfreeze()

@@ -16,6 +16,7 @@ from ..core.vocabulary import invalid, option, setting
 from ..files.labels import MAX_LABEL
 from ..onnx.options import RunOptions
 from ..pipeline.reading import is_spacing
+from ..transforms.finishing import Finishing, Narrow, Sigmoid, Threshold
 from ..transforms.instances import Instances
 
 
@@ -72,6 +73,14 @@ def check_threshold(threshold: float | None, argmax: bool, sigmoid: bool) -> Non
         raise ValidationError(
             f"after {setting('sigmoid', True)}, {option('threshold')} must lie between 0 and 1."
         )
+
+
+def finishing_for(sigmoid: bool, threshold: float | None) -> list[Finishing]:
+    """Return the steps on the scores that the checked options ask for, and the final narrowing."""
+    steps: list[Finishing] = [Sigmoid(threshold is True)] if sigmoid else []
+    if threshold is not None:
+        steps.append(Threshold(None if threshold is True else threshold))
+    return [*steps, Narrow()]
 
 
 def check_nan(given: float | None) -> float | None:

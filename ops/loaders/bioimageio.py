@@ -17,7 +17,7 @@ from ..onnx.options import DEFAULT_MAX_FOLDED_GIB, LoadOptions
 from ..pipeline.blueprint import Blueprint, Input
 from ..pipeline.reading import ImageReader
 from ..transforms.axes import ByAxisNames
-from ..transforms.finishing import Argmax, Finishing, Narrow, Sigmoid, Threshold
+from ..transforms.finishing import Argmax
 from ..transforms.intensities import ReplaceNan
 from . import _common as common
 from ._common import Match
@@ -93,18 +93,13 @@ def load(
         transforms = ByAxisNames(len(tensor.space)), ReplaceNan(common.check_nan(nan), gives_labels)
         inputs[tensor.name] = Input(reader, transforms)
 
-    finishing: list[Finishing] = [Argmax()] if argmax else []
-    if sigmoid:
-        finishing.append(Sigmoid(threshold is True))
-    if threshold is not None:
-        finishing.append(Threshold(None if threshold is True else threshold))
     outs = [each.name for each in package.outputs]
     return Blueprint(
         description=f"{path.name}: {', '.join(inputs)} -> {', '.join(outs)}",
         inputs=inputs,
         predictor=partial(PackagePredictor, package, replace(running, window=None), mirror is True),
         outputs=outs,
-        finishing=[*finishing, Narrow()],
+        finishing=[*[Argmax()] * argmax, *common.finishing_for(sigmoid, threshold)],
         names=common.check_names(names),
         files=[x for x in (path, folder.description, *package.graph.files) if x.is_file()],
         precision=package.loading.precision,

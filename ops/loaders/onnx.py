@@ -19,7 +19,6 @@ from ..onnx.specs import Spec, listed
 from ..pipeline.blueprint import Blueprint, Input
 from ..pipeline.reading import ImageReader
 from ..transforms.axes import CutIntoSlices, Reorient
-from ..transforms.finishing import Finishing, Narrow, Sigmoid, Threshold
 from ..transforms.grids import PadToMultiple, Resample, Resize
 from ..transforms.intensities import Cast, Normalize, ReplaceNan, check_scale
 from ..transforms.sample import Transform
@@ -34,6 +33,7 @@ from ._common import (
     check_scan_spacing,
     check_threshold,
     check_windows,
+    finishing_for,
     is_finite,
     is_size,
 )
@@ -117,11 +117,6 @@ def load(
         )
         inputs[spec.name] = Input(reader, transforms)
 
-    # The network itself takes any argmax, a tile at a time.
-    finishing: list[Finishing] = [Sigmoid(threshold is True)] if sigmoid else []
-    if threshold is not None:
-        finishing.append(Threshold(None if threshold is True else threshold))
-
     from ..onnx.predictor import Predictor
 
     return Blueprint(
@@ -129,7 +124,7 @@ def load(
         inputs=inputs,
         predictor=partial(Predictor, graph, loading, running, mirror is True, moved),
         outputs=[spec.name for spec in graph.outputs],
-        finishing=[*finishing, Narrow()],
+        finishing=finishing_for(sigmoid, threshold),  # The network itself takes any argmax.
         names=check_names(names),
         files=graph.files,
         needs_an_image=any(each is not None for each in (orient, spacing, resize, pad_to)),

@@ -1,5 +1,6 @@
 """Does what TotalSegmentator's command does, from its scan to its files."""
 
+import gc
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -95,6 +96,7 @@ class Command:
             logger.log(level, "%s", text)
         self._check(recipe, outputs, sample, reader.parts_of(source))
         replacer = self._replacer(recipe, outputs, sample.scan)
+        gc.freeze()  # The Segmenter collects after each model, and need not search the modules.
         device = default_device()
         logger.info("running %s, on %s", recipe, device.adapter.name)
         segmenter = Segmenter(recipe, read, self.precision, device, runs_once=True)
