@@ -15,6 +15,8 @@ from PIL import Image
 
 from examples import brain
 
+from .tasks import tasks
+
 WEB = Path(__file__).parent
 
 # package.json pins Pyodide, which these go with, and the page's JavaScript libraries.
@@ -39,6 +41,8 @@ WHEELS = {
     ],
     "nifti": ["nibabel==5.5.0", "packaging==26.4", "typing-extensions==4.16.0"],
     "onnx": ["onnx==1.24.0", "protobuf==7.37.1"],
+    "dicom": ["pydicom==3.0.2"],
+    "codecs": ["imagecodecs==2027.1.1"],
 }
 # MarkupSafe has no wheel for Pyodide, and works without its compiled part.
 MARKUPSAFE = "markupsafe==3.0.4"
@@ -59,6 +63,7 @@ def build(site: Path) -> None:
     for path in (sample := brain.sample_at_hand()):
         (site / "sample").mkdir(exist_ok=True)
         shutil.copyfile(path, site / "sample" / path.name)
+    (site / "tasks.json").write_text(json.dumps([*tasks()]), encoding="utf-8")
     page = site / "index.html"
     template = jinja2.Template(page.read_text(encoding="utf-8"), undefined=jinja2.StrictUndefined)
     page.write_text(template.render(wheel=wheel, has_sample=bool(sample)), encoding="utf-8")

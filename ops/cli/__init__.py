@@ -18,13 +18,12 @@ from wgpu_backend.discovery import adapters, choose_runtime
 from wgpu_backend.errors import Error
 
 from .. import __version__
-from ..core.vocabulary import using_vocabulary
+from ..core.vocabulary import Flags, using_vocabulary
 from ..files.claims import DEFAULT_MAX_GIB
 from . import nnunet_predict, run, segment, totalsegmentator
 from .bench import run_benchmark
 from .check import run_check
 from .info import print_info
-from .reports import Flags
 from .series import print_series
 from .shims import write_shims
 from .tune import run_tuner

@@ -19,7 +19,7 @@ from ..host.progress import Progress
 from ..loaders.totalsegmentator import PREFIX
 from ..pipeline.folders import Files, names_a_folder
 from ..pipeline.pipeline import Pipeline
-from ..pipeline.work import Listener, Work
+from ..pipeline.work import Work
 from .reports import print_labels, printing_notes
 
 # The keywords of a pipeline that decide only what is refused, and not the results.
@@ -28,11 +28,7 @@ PRECISION_HELP = "the type of floats on the GPU (default: auto, float16 where th
 
 
 class FileOptions(NamedTuple):
-    """The options that `run` and `segment` share, and that are not the pipeline's.
-
-    The page sets `progress` and `listener`. By default a terminal gets a progress bar, and the
-    labels' volumes are printed.
-    """
+    """The options that `run` and `segment` share, and that are not the pipeline's."""
 
     preview: Path | None = None
     table: Path | None = None
@@ -40,14 +36,13 @@ class FileOptions(NamedTuple):
     skip_done: bool = False
     overwrite: bool = False
     progress: Progress = False
-    listener: Listener = print_labels
 
     @classmethod
     def taken_from(cls, options: dict[str, Any]) -> "FileOptions":
         """Remove these options from a command's, and return them."""
         given = cls(**{name: options.pop(name) for name in cls._fields if name in options})
         # Decided now, since stderr is no terminal while Dawn starts on another thread.
-        return given._replace(progress=given.progress or sys.stderr.isatty())
+        return given._replace(progress=sys.stderr.isatty())
 
     def is_for_a_folder(self, given: Files, first_output: str) -> bool:
         """Return whether the command names a folder of scans, and folders for their results."""
@@ -79,7 +74,7 @@ class FileOptions(NamedTuple):
             self.skip_done,
             self.table,
             self.progress,
-            self.listener,
+            print_labels,
         )
         if suffix := self.suffix and f".{self.suffix.lstrip('.')}":
             formats.writer_of(Path(f"--suffix {suffix}"))

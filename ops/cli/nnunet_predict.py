@@ -7,14 +7,14 @@ import sys
 from typing import Any
 
 from ..core.device import opening_default_device
-from ..core.vocabulary import using_vocabulary
+from ..core.vocabulary import Flags, using_vocabulary
 from ..files.descriptions import logger
 from ..nnunet.interfaces.locations import RESULTS_VARIABLE, model_folder
 from ..nnunet.interfaces.predictor import nnUNetPredictor
 from ..nnunet.predictor import AUTO, PRECISIONS
 from ..nnunet.trained import DEFAULT_CHECKPOINT
 from .jobs import PRECISION_HELP
-from .reports import Flags, printing_notes
+from .reports import printing_notes
 
 EXAMPLES = f"""\
 examples, with {RESULTS_VARIABLE} set to the folder that holds the datasets' folders:

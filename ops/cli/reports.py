@@ -1,4 +1,4 @@
-"""What the commands print: flags in messages, the library's notes, and the labels' volumes."""
+"""What the commands print: the library's notes, and the labels' volumes."""
 
 import logging
 import sys
@@ -7,28 +7,9 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import TextIO
 
-from ..core.vocabulary import Vocabulary
 from ..files.descriptions import logger, two_spacings
 from ..pipeline.prediction import Prediction
 from ..pipeline.table import LabelTable
-
-
-class Flags(Vocabulary):
-    """The words for options on the command line."""
-
-    def option(self, name: str) -> str:
-        """Return an option's flag."""
-        return f"--{name.replace('_', '-')}"
-
-    def value(self, value: object) -> str:
-        """Return a value as it is typed, with commas between several."""
-        words = value if isinstance(value, list | tuple) else ["VALUE" if value is ... else value]
-        return ",".join(map(str, words))
-
-    def setting(self, name: str, value: object) -> str:
-        """Return an option's flag, followed by any value that it takes."""
-        is_alone = value is None or value is True
-        return self.option(name) + ("" if is_alone else f" {self.value(value)}")
 
 
 class _AboveBars(logging.StreamHandler[TextIO]):

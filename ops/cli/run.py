@@ -106,15 +106,15 @@ def _run(
     refuse_a_task(path)
     files = FileOptions.taken_from(options)
     is_chosen = any("=" in word for word in outputs)
-    choice: dict[str, Any] = {"outputs": lambda names: [*_paths_by_name("output", outputs, names)]}
+    choice: dict[str, Any] = {"outputs": lambda names: [*paths_by_name("output", outputs, names)]}
     # The GPU opens while the model and the first case are read.
     is_nnunet = path.is_dir() and not is_package(path)
     with opening_default_device(options.get("precision", AUTO if is_nnunet else None)):
         pipeline = Pipeline.load(path, **options, **(choice if is_chosen else {}))
-        targets = _paths_by_name("output", outputs, pipeline._blueprint.outputs)
+        targets = paths_by_name("output", outputs, pipeline._blueprint.outputs)
         if repeated := [name for name, paths in targets.items() if len(paths) > 1]:
             raise ValidationError(f"the output {repeated[0]!r} is given two files.")
-        sources = _paths_by_name("input", inputs, [*pipeline._blueprint.inputs])
+        sources = paths_by_name("input", inputs, [*pipeline._blueprint.inputs])
         given = Files(sources, {name: path for name, (path,) in targets.items()}, files.preview)
         with default_device().profile() if profile else nullcontext() as times:
             files.run(pipeline, options, given, files.is_for_a_folder(given, outputs[0]))
@@ -122,7 +122,7 @@ def _run(
         sys.stdout.write(f"{times}\n")
 
 
-def _paths_by_name(role: str, words: Sequence[str], names: Sequence[str]) -> dict[str, list[Path]]:
+def paths_by_name(role: str, words: Sequence[str], names: Sequence[str]) -> dict[str, list[Path]]:
     """Group the arguments NAME=FILE by the name of the model's input or output.
 
     `role` is "input" or "output". A plain FILE is allowed if the model has only one of those.

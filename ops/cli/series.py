@@ -5,13 +5,13 @@ from pathlib import Path
 
 from wgpu_backend.errors import ValidationError
 
-from ..core.vocabulary import using_vocabulary
+from ..core.vocabulary import Flags, using_vocabulary
 from ..files import formats
 from ..files.claims import check_max_gib
 from ..files.formats.dicom.entries import root_of
 from ..files.formats.dicom.series import export_at, format_series, result_names
 from ..files.labels import on_one_line
-from .reports import Flags, printing_notes
+from .reports import printing_notes
 
 
 def print_series(path: Path, max_gib: float) -> None:

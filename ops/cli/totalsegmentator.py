@@ -10,7 +10,7 @@ from typing import Any
 
 from wgpu_backend.errors import ValidationError
 
-from ..core.vocabulary import invalid, using_vocabulary
+from ..core.vocabulary import Flags, invalid, using_vocabulary
 from ..files.descriptions import logger
 from ..nnunet.predictor import PRECISIONS
 from ..totalsegmentator.command import Command
@@ -19,7 +19,7 @@ from ..totalsegmentator.recipe import PLANS, Options
 from ..totalsegmentator.statistics import Statistics
 from ..totalsegmentator.tasks import facts, task_named
 from .jobs import PRECISION_HELP
-from .reports import Flags, printing_notes
+from .reports import printing_notes
 
 DESCRIPTION = """\
 Run a task of TotalSegmentator, with its flags, weights and outputs. If you publish the results,

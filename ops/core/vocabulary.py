@@ -31,6 +31,24 @@ class Vocabulary:
         return f"Install wgpu-ops with its extra: wgpu-ops[{extra}]."
 
 
+class Flags(Vocabulary):
+    """The words for options on the command line."""
+
+    def option(self, name: str) -> str:
+        """Return an option's flag."""
+        return f"--{name.replace('_', '-')}"
+
+    def value(self, value: object) -> str:
+        """Return a value as it is typed, with commas between several."""
+        words = value if isinstance(value, list | tuple) else ["VALUE" if value is ... else value]
+        return ",".join(map(str, words))
+
+    def setting(self, name: str, value: object) -> str:
+        """Return an option's flag, followed by any value that it takes."""
+        is_alone = value is None or value is True
+        return self.option(name) + ("" if is_alone else f" {self.value(value)}")
+
+
 _KEYWORDS = Vocabulary()
 _spoken = ContextVar("vocabulary", default=_KEYWORDS)
 

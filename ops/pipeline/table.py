@@ -84,12 +84,19 @@ class LabelTable:
         """Format a number of voxels, or of pixels in 2D."""
         return f"{voxels:,} {'voxels' if self.image.flat_axis is None else 'pixels'}"
 
-    def format_size(self, voxels: int) -> str | None:
-        """Format the volume of some voxels, or their area in 2D. None if the spacing is unknown."""
+    def size_of(self, voxels: int) -> tuple[float, str] | None:
+        """Return the volume of some voxels, or their area in 2D, and its unit, if that is known."""
         geometry, is_volume = self.image.geometry, self.image.flat_axis is None
         unit = "µm" if geometry and (geometry.millimetres or 1) < 1 else "mm"
         if (size := self.image.voxel_size(unit)) is None:
             return None
         if is_volume and unit == "mm":
-            return f"{voxels * size / 1000:,.6g} ml"
-        return f"{voxels * size:,.7g} {unit}{'³' if is_volume else '²'}"
+            return voxels * size / 1000, "ml"
+        return voxels * size, f"{unit}{'³' if is_volume else '²'}"
+
+    def format_size(self, voxels: int) -> str | None:
+        """Format the volume of some voxels, or their area in 2D. None if the spacing is unknown."""
+        if (found := self.size_of(voxels)) is None:
+            return None
+        size, unit = found
+        return f"{size:,.{6 if unit == 'ml' else 7}g} {unit}"

@@ -39,7 +39,7 @@ class Computed:
         return cls(array, threads) if is_dask(array) else array
 
     def __getitem__(self, box: Box) -> Array:
-        parts = itertools.zip_longest(box, self.shape, fillvalue=slice(None))
+        parts = zip(box + (slice(None),) * (self.ndim - len(box)), self.shape, strict=True)
         box = tuple(slice(*part.indices(size)[:2]) for part, size in parts)
         values = np.empty(shape_of(box), self.dtype)
         with self._lock:

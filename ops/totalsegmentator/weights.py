@@ -47,19 +47,25 @@ class Model(NamedTuple):
         """Whether its dataset has been fetched."""
         return self.folder.exists()
 
+    def address(self, releases: str = RELEASES) -> str | None:
+        """Return the URL of its dataset's zip, or None if that needs a licence."""
+        _, release = facts()["datasets"][str(self.dataset)]
+        return (
+            None if release is None else f"{releases.rstrip('/')}/{release}/{self.folder.name}.zip"
+        )
+
     def fetch(self) -> None:
         """Download its dataset unless that is there, or say where to get one that is licensed."""
-        folder, (_, release) = self.folder, facts()["datasets"][str(self.dataset)]
+        folder, url = self.folder, self.address(os.environ.get(MIRROR_VARIABLE) or RELEASES)
         if self.is_there:
             return
-        if release is None:
+        if url is None:
             raise ValidationError(
                 f"the task {self.task} needs a licence, and its weights are not in {folder}. Get "
                 f"one at {LICENCES}, and let TotalSegmentator fetch them: run totalseg_set_license "
                 f"-l KEY, and then totalseg_download_weights -t {self.task}."
             )
-        releases = os.environ.get(MIRROR_VARIABLE) or RELEASES
-        _download(f"{releases.rstrip('/')}/{release}/{folder.name}.zip", folder)
+        _download(url, folder)
 
     def read(self) -> Trained:
         """Read and check the model, which must have been fetched."""

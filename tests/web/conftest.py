@@ -1,8 +1,9 @@
 import pytest
 
-pytest.register_assert_rewrite("tests.web.visitor")
+pytest.register_assert_rewrite("tests.web.segmenting", "tests.web.visitor")
 
 from tests.support import ROOT  # noqa: E402
+from tests.web.segmenting import sides  # noqa: E402
 from tests.web.visitor import visiting  # noqa: E402
 from web.browsers import COMMANDS, launching, serving  # noqa: E402
 
@@ -35,6 +36,16 @@ def browser(request):
 def page(browser, site):
     with visiting(browser, site) as page:
         yield page
+
+
+@pytest.fixture
+def segment(page):
+    return sides(page)
+
+
+@pytest.fixture(autouse=True)
+def in_a_folder_of_its_own(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
 
 
 @pytest.fixture(scope="module")

@@ -112,7 +112,10 @@ def test_a_browser_that_lacks_something_can_take_the_wheel(browser, site, sabota
         expect(page.locator("#wheel")).to_be_in_viewport()
         wheel = site.folder / page.locator("#wheel").get_attribute("href")
         assert "wgpu_ops/__init__.py" in zipfile.ZipFile(wheel).namelist()
-        assert page.locator("#install").inner_text() == f'pip install "{wheel.name}[onnx]"'
+        assert (
+            page.locator("#install").inner_text()
+            == f'pip install "{wheel.name}[onnx,totalsegmentator]"'
+        )
 
 
 @pytest.mark.chromium  # In Firefox, Playwright cannot answer for a worker's imports.

@@ -1,10 +1,8 @@
 """Segmenting a scan on the page, against the same command on the desktop."""
 
 import gzip
-import io
 import re
 import shlex
-import zipfile
 from pathlib import Path
 
 import nibabel
@@ -12,108 +10,54 @@ import numpy as np
 import onnx
 import pytest
 from playwright.sync_api import expect
-from scipy.ndimage import binary_closing
 
 from tests.files.commands import model
 from tests.nnunet import folders
 from tests.onnx_graphs import save
-from tests.support import random
-from tests.web.visitor import MARKUP, Filter, Section, nifti, npy, visiting, voxels_of
+from tests.web.segmenting import AFFINE, BY_SIGN, SIDES, T1, T2, Segment, sides, written, zipped
+from tests.web.visitor import MARKUP, Filter, nifti, npy, visiting, voxels_of
 from wgpu_ops.cli import main
-
-AFFINE = nibabel.affines.from_matvec(np.diag([-1.25, 1, 2]), (30, -20, 5))
-T1, T2 = np.int16(100 * random(2, 11, 13, 9))
-# Label 1 lies on the patient's right, where the first index is low, and label 2 on the left.
-SIDES = np.zeros((40, 40, 20), "i2")
-SIDES[4:14, 10:30, 5:15], SIDES[26:34, 10:30, 5:15] = 100, -100
-# Its scores are 1, x and -x.
-BY_SIGN = {"w": np.float32([0, 1, -1]).reshape(3, 1, 1, 1, 1), "b": np.float32([1, 0, 0])}
-
-
-class Segment(Section):
-    def __init__(self, page):
-        super().__init__(page, "segment")
-
-    def open(self, source, *paths):
-        self.offer({Path(path).name: Path(path).read_bytes() for path in paths}, source)
-        self.settle()
-
-    def fill(self, **settings):
-        for name, value in settings.items():
-            control = self.part(f"settings .{name}")
-            is_menu = name in ("scale", "mirror", "folder")
-            (control.select_option if is_menu else control.fill)(value)
-
-    def run(self, **settings):
-        self.fill(**settings)
-        self.part("run").click()
-        self.settle()
-        return self.text("of-run")
-
-    def rows(self):
-        return [row.locator("td").all_inner_texts() for row in self.part("legend tbody tr").all()]
-
-    def assert_labels_are_the_desktops(self):
-        Path("saved").mkdir(exist_ok=True)
-        saved = self.saved("saved")
-        main(shlex.split(self.text("command"))[1:])
-        read = np.load if saved.suffix == ".npy" else voxels_of
-        assert len(np.unique(read(saved))) > 1
-        assert np.array_equal(read(saved), read(saved.name))
-        return saved
-
-
-@pytest.fixture(autouse=True)
-def in_a_folder_of_its_own(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-
-def sides(page):
-    """Return the section, ready to label the two sides."""
-    section = Segment(page)
-    section.open("model", model("sign", "y = Conv(x, w, b)", **BY_SIGN))
-    section.open("scan", written("sides.nii", nifti(SIDES, AFFINE)))
-    section.fill(scale="none")
-    return section
-
-
-@pytest.fixture
-def segment(page):
-    return sides(page)
-
-
-def written(name, contents):
-    Path(name).write_bytes(contents)
-    return name
-
-
-def zipped(folder, spelling=str):
-    with zipfile.ZipFile(file := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
-        for path in Path(folder).rglob("*.*"):
-            archive.writestr(spelling(path.relative_to(folder).as_posix()), path.read_bytes())
-        archive.writestr("__MACOSX/._plans.json", b"\0")
-    return written(f"{folder}.zip", file.getvalue())
 
 
 def test_an_nnunet_folder_with_two_channels_needs_no_onnx(page, site):
     names = {"background": 0, MARKUP: 1, "Milz: groß, 2": 2}
-    folders.model("my net/Dataset1/model", 3, 2, (0, 1), (0, 2), {"labels": names})
+    folders.model(
+        "my net/Dataset1/model",
+        3,
+        2,
+        (0, 1),
+        (0, 2),
+        {"labels": names, "channel_names": {"0": "T2", "1": "ADC"}},
+    )
     section = Segment(page)
+    assert section.settings() == []
     assert section.run() == "Open a model first."
     scans = [written(f"case_000{n}.nii.gz", nifti(x, AFFINE, True)) for n, x in enumerate((T1, T2))]
     files = zipped("my net"), *scans[::-1]
     section.drop({name: Path(name).read_bytes() for name in files})
+    assert section.text("model .about") == (
+        "An nnU-Net that takes T2 and ADC, at 1.5 × 1.5 × 1.5 mm. "
+        f"It finds 2 labels: {MARKUP} and Milz: groß, 2."
+    )
+    assert section.settings() == ["orient", "folds", "mirror", "more"]
     assert section.run() == ""
     assert "folds 0, 1, mirrored 4 ways" in section.text("printed")
     labels = voxels_of(section.assert_labels_are_the_desktops())
     assert section.rows() == [
-        [name, f"{np.sum(labels == n) * 2.5 / 1000:g} ml\n{np.sum(labels == n):,} voxels"]
+        [name, f"{np.sum(labels == n) * 2.5 / 1000:.3g} ml\n{np.sum(labels == n):,} voxels"]
         for name, n in [*names.items()][1:]
     ]
     assert section.run(folds="1", mirror="None: faster") == ""
     assert "fold 1, not mirrored" in section.text("printed")
     section.assert_labels_are_the_desktops()
-    assert not any("onnx" in line for line in site.requests)
+    assert not any(x in line for line in site.requests for x in ("onnx", "dicom", "codecs"))
+
+
+NOTING_PROGRESS = """() => {
+    const bar = document.querySelector("#segment progress");
+    self.positions = [];
+    new MutationObserver(() => positions.push(bar.position)).observe(bar, { attributes: true });
+}"""
 
 
 def test_a_crop_of_the_mri_gets_the_desktops_labels(page, brain):
@@ -122,31 +66,15 @@ def test_a_crop_of_the_mri_gets_the_desktops_labels(page, brain):
     section = Segment(page)
     section.open("model", written("net.onnx", (brain / "meshnet.onnx").read_bytes()))
     section.open("scan", "crop.nii.gz")
-    assert "it to be scaled, with “Scaling”" in section.run()
+    assert section.text("model .about").startswith("A 3D network that takes 1 channel")
+    assert section.run().startswith("Choose the scaling")
+    assert section.marked() == "scale"
+    section.page.evaluate(NOTING_PROGRESS)
     assert section.run(scale="range", range="0 : 255", names="white, grey") == ""
+    assert len({x for x in section.page.evaluate("positions") if 0 < x < 1}) > 5
     saved = section.assert_labels_are_the_desktops()
     assert np.array_equal(nibabel.load(saved).affine, crop.affine)
     assert [name for name, _ in section.rows()] == ["white", "grey"]
-
-
-def test_the_labels_lie_over_the_scan_with_their_names_and_volumes(segment):
-    assert segment.run(names=f"{MARKUP}, left") == ""
-    assert segment.rows() == [[MARKUP, "5 ml\n2,000 voxels"], ["left", "4 ml\n1,600 voxels"]]
-    assert segment.at(10, 20, 10) == "-100, in left"
-    assert segment.at(30, 20, 10) == f"100, in {MARKUP}"
-    red, green, blue = np.int16(segment.screen()).transpose(2, 0, 1)
-    is_red, is_green = red - green > 60, green - np.maximum(red, blue) > 30
-    # The crosshair is in label 1, so all three planes cut it. Radiologists have it on the left.
-    columns = (binary_closing(each.sum(0) > 20, iterations=3) for each in (is_red, is_green))
-    runs = [np.flatnonzero(np.diff(np.int8(each)) == 1) for each in columns]
-    assert [len(each) for each in runs] == [3, 2]
-    assert runs[0][0] < runs[1][0] < runs[0][1]
-    segment.section.get_by_label("Opacity").fill("0")
-    red, green, _ = np.int16(segment.screen()).transpose(2, 0, 1)
-    assert not (red - green > 60).any()
-    segment.section.get_by_label("Opacity").fill("0.5")
-    segment.fill(names="right")
-    assert segment.text("place").endswith("in right")
 
 
 @pytest.mark.chromium
@@ -175,7 +103,7 @@ def test_unsaved_labels_are_kept_apart_from_those_of_the_next_scan(segment):
     assert np.array_equal(voxels_of(segment.saved(".", newest)), (SIDES > 0) + 2 * (SIDES < 0))
     count = segment.part("earlier button").count()
     segment.open("scan", "sides.nii")
-    assert segment.part("earlier button").count() == count - 1
+    assert segment.part("earlier button").count() == count - 3  # labels in two formats, and a table
 
 
 @pytest.mark.chromium
@@ -191,7 +119,7 @@ def test_the_visitor_says_which_file_is_which_channel(segment):
     assert segment.run(more="-o mine.nii --probabilities p.npz") == ""
     assert " t2.nii adc.nii " in segment.text("command")
     assert segment.assert_labels_are_the_desktops().name == "mine.nii"
-    saved = np.load(segment.saved("saved", "other-files button"))["probabilities"]
+    saved = np.load(segment.saved_as(".npz"))["probabilities"]
     np.testing.assert_allclose(saved, np.load("p.npz")["probabilities"], atol=1e-4)
 
 
@@ -261,9 +189,9 @@ def test_a_zip_from_windows_with_two_models_and_another_checkpoint(segment):
     last.rename(last.with_stem("checkpoint_best"))
     segment.open("model", zipped("all", lambda name: name.replace("/", "\\")))
     segment.open("scan", written("t1.nii", nifti(T1, AFFINE)))
-    assert "That fold has checkpoint_best.pth." in segment.run(folder="3d")
+    assert "That fold has checkpoint_best.pth." in segment.run(folder="all/3d")
     assert segment.run(more="--checkpoint checkpoint_best.pth") == ""
-    assert segment.run(folder="2d", more="") == ""
+    assert segment.run(folder="all/2d", more="") == ""
     of_2d = voxels_of(segment.assert_labels_are_the_desktops())
     of_3d = voxels_of(segment.saved("saved", "earlier button:first-child"))
     main(shlex.split("segment all/3d t1.nii -o 3d.nii --checkpoint checkpoint_best.pth"))
@@ -274,6 +202,9 @@ def test_a_zip_from_windows_with_two_models_and_another_checkpoint(segment):
 @pytest.mark.chromium
 def test_files_of_two_cases_are_asked_about(segment):
     segment.open("scan", *(written(f"{x}.nii", nifti(T1)) for x in ("anna_0000", "bob_0001")))
+    assert segment.run().startswith("The model takes one channel, and there are 2 files.")
+    assert segment.text("scan .of-run")
+    segment.open("model", model("pair", channels=2))
     assert segment.text("channels").startswith("Are anna and bob one case?")
     assert segment.run() == "Give each channel a file of its own."
 
@@ -290,9 +221,10 @@ def claiming(*shape):
     ("source", "name", "contents", "message"),
     [
         ("model", f"{MARKUP}.onnx", b"text", f"{MARKUP}.onnx is not an ONNX model"),
-        ("model", "net.pth", b"PK", "Export it to one"),
-        ("model", "net.zip", b"text", "net.zip is cut short or damaged"),
-        ("scan", "slice.dcm", b"", "On the desktop, wgpu-ops also reads DICOM"),
+        ("model", "net.pth", b"PK", "Export any other network to one"),
+        ("model", "net.zip", b"text", "it is no zip, or is cut short"),
+        ("scan", "ct.nrrd", b"NRRD0004", "On the desktop, wgpu-ops also reads NRRD"),
+        ("scan", "slice.dcm", b"", "slice.dcm cannot be read"),
         ("scan", "cut.nii", nifti(T1)[:999], "It is damaged or cut short."),
         ("scan", "vast.nii.gz", claiming(1200, 1200, 1000), "an array holds less than 2 GiB"),
         ("scan", "list.npy", npy(np.arange(3)), "list.npy is no image"),
@@ -318,6 +250,10 @@ def test_a_run_that_fails_says_why_and_the_next_works(segment):
         ({"more": "--pad-to 480"}, "smaller, as with 128,128,128 under “Window”"),
     ):
         assert message in segment.run(**settings)
+    halving = "a = MaxPool<kernel_shape = [3, 3, 3], strides = [3, 3, 3]>(x) y = Add(x, a)"
+    segment.open("model", model("odd", halving))
+    assert segment.run(scale="none").startswith("The network cannot take a scan of this size.")
+    assert segment.marked() == "pad_to"
     assert segment.run(more="--help") == "To segment, take out --help."
     assert segment.text("printed").startswith("usage: wgpu-ops run")
     segment.open("model", model("pair", channels=2))
@@ -327,7 +263,7 @@ def test_a_run_that_fails_says_why_and_the_next_works(segment):
     assert segment.run(more="--resize 8") == "That needs PIL. Only the desktop has it."
     Path("empty").mkdir()
     segment.open("model", zipped("empty"))
-    assert "empty holds no nnU-Net model" in segment.run()
+    assert segment.text("model .of-file").startswith("There are no files in that.")
     assert sides(segment.page).run() == ""
 
 
@@ -335,16 +271,18 @@ def test_windows_show_progress_and_can_be_stopped(segment):
     assert segment.run() == ""
     segment.fill(window="4", more="--overlap 0.75 --mirror")
     segment.part("run").press("Enter")
-    expect(segment.status).to_contain_text(re.compile(f"[1-9]\\d* of {8 * 37 * 37 * 17}, .* left"))
+    expect(segment.status).to_contain_text(re.compile(r"\d+%, \d+:\d\d left"))
     assert 0 < segment.status.locator("progress").evaluate("(bar) => bar.position") < 1
     segment.offer({"other.nii": nifti(T1)}, "scan")
     assert "is under way" in segment.text("scan .of-file")
-    for name in "Save", "Stop":
+    worker = segment.page.workers[-1]
+    for name in ".nii.gz", ".nrrd", ".csv", "Stop":
         segment.page.keyboard.press("Tab")
         expect(segment.page.locator(":focus")).to_contain_text(name)
     segment.page.keyboard.press("Enter")
     expect(segment.error).to_have_text("Stopped.")
     assert segment.text("scan .of-file") == ""
+    assert segment.page.workers[-1] is worker  # which still has the model
     assert "read sides.nii" in segment.text("printed")
     assert voxels_of(segment.saved(".")).max() == 2  # of the run before
     assert segment.run(window="32", more="") == ""
@@ -381,7 +319,7 @@ def test_after_a_lost_device(segment):
     )
     expect(segment.part("notice")).to_contain_text("starts again")
     segment.page.workers[-1].evaluate(LOSING_THE_DEVICE)
-    assert "The device was lost" in segment.run()
+    assert "The device was lost" in segment.run(window="24")
     assert segment.run() == ""
     expect(segment.part("notice")).to_be_hidden()
     assert segment.at(10, 20, 10) == "-100, in label 2"
@@ -419,13 +357,36 @@ def test_one_click_runs_the_sample(page, site, brain):
 
 
 @pytest.mark.chromium
-def test_stop_also_ends_a_segmentation_that_is_waiting(segment):
+def test_a_filter_never_holds_up_a_segmentation(segment):
     (image := Filter(segment.page, "image")).type("while True: pass")
     image.part("run").click()
     expect(image.status).to_contain_text("Filtering the image")
-    segment.part("run").click()
+    assert (segment.run(), len(segment.rows())) == ("", 2)
     image.stop()
+
+
+@pytest.mark.chromium
+def test_after_stopping_at_once_the_files_are_read_again(segment):
+    segment.fill(window="4", more="--overlap 0.75 --mirror")
+    segment.part("run").click()
+    expect(segment.status).to_contain_text("%")
+    segment.status.get_by_role("button").evaluate("(stop) => { stop.click(); stop.click(); }")
     segment.settle()
     assert segment.text("of-run") == "Stopped."
-    expect(segment.part("save")).to_be_disabled()
+    assert segment.run(window="", more="") == ""
+    segment.assert_labels_are_the_desktops()
+
+
+@pytest.mark.chromium
+def test_a_model_folder_need_not_be_zipped(segment):
+    folder = folders.model("Dataset1/net")
+    (folder / "fold_0/validation").mkdir()
+    written(folder / "fold_0/validation/case.nii", nifti(T2))
+    segment.part("model .tree").set_input_files("Dataset1")
+    expect(segment.part("model .name")).to_have_text("Dataset1")
+    segment.settle()
+    assert (segment.settings(), segment.text("scan .name")) == (["orient", "more"], "sides.nii")
+    segment.drag_in(folder, written("t1.nii", nifti(T1, AFFINE)))
     assert segment.run() == ""
+    folder.rename("net")
+    segment.assert_labels_are_the_desktops()

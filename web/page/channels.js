@@ -39,7 +39,7 @@ export class Channels {
   /** In the model's order. Null, until each channel has a file of its own. */
   get files() {
     const chosen = [...this.#element.querySelectorAll("select")].map((menu) => menu.value);
-    if (!chosen.length) return this.#files;
+    if (!chosen.length) return this.#files.length ? this.#files : null;
     const isWhole = new Set(chosen.filter(Boolean)).size === chosen.length;
     return isWhole ? chosen.map((index) => this.#files[index]) : null;
   }

@@ -1,8 +1,4 @@
-// The command that a segmentation's settings stand for. The page runs it as it is shown.
-
-import { nameOf, stemOf } from "./names.js";
-
-export const isZip = (file) => /\.zip$/i.test(file.name);
+// The command that a segmentation's settings stand for. The page does just what it says.
 
 /** Double quotes suit Windows too, but there a POSIX shell would still expand some characters. */
 function quoted(word) {
@@ -12,39 +8,44 @@ function quoted(word) {
 
 const option = (name, value) => value && `--${name}=${value}`;
 const listed = (text) => text.replace(/[\s,×]+/g, ",");
+const path = (name) => name.replace(/^-/, "./-");
 
-function nnunetWords({ files: [zip], models }, inputs, target, setting) {
-  const inner = models.length > 1 ? `/${setting("folder")}` : "";
-  const folder = nameOf(zip).slice(0, -".zip".length) + inner;
-  const folds = option("folds", listed(setting("folds")));
-  return ["segment", folder, ...inputs, "-o", target, folds, setting("mirror")];
-}
+// The words of each kind of model's command.
+const WORDS = {
+  nnunet({ models }, inputs, target, setting) {
+    const folder = models.length > 1 ? setting("folder") : models[0].path.split("/")[0];
+    const folds = option("folds", listed(setting("folds")));
+    const options = [folds, setting("mirror"), option("orient", setting("orient"))];
+    return ["segment", path(folder), ...inputs, "-o", target, ...options];
+  },
 
-function onnxWords({ files: [file], output, labelling }, inputs, target, setting) {
-  const range = setting("range").replace(/\s/g, "").replaceAll("−", "-");
-  const threshold = setting("threshold") ? `--threshold=${setting("threshold")}` : "--threshold";
-  return [
-    ...["run", nameOf(file), ...inputs, "-o", output ? `${output}=${target}` : target],
-    option("scale", setting("scale") === "range" ? range : setting("scale")),
-    option("window", listed(setting("window"))),
-    option("spacing", listed(setting("spacing"))),
-    option("orient", setting("orient")),
-    { argmax: "--argmax", threshold }[labelling],
-  ];
-}
+  onnx({ path: file, output, labelling }, inputs, target, setting) {
+    const range = setting("range").replace(/\s/g, "").replaceAll("−", "-");
+    const threshold = setting("threshold") ? `--threshold=${setting("threshold")}` : "--threshold";
+    return [
+      ...["run", path(file), ...inputs, "-o", output ? `${output}=${target}` : target],
+      option("scale", setting("scale") === "range" ? range : setting("scale")),
+      option("window", listed(setting("window"))),
+      option("spacing", listed(setting("spacing"))),
+      option("orient", setting("orient")),
+      option("pad-to", setting("pad_to")),
+      { argmax: "--argmax", threshold }[labelling],
+    ];
+  },
+
+  totalsegmentator({ task: { name, speed } }, [input], target) {
+    const task = option("task", name);
+    return ["totalsegmentator", "-i", input, "-o", target, "--ml", task, speed && `--${speed}`];
+  },
+};
 
 /**
- * `model` has its `files`, and what Python found in them. `setting(name)` gives a control's text.
- * Returns the command, with the name of any zip that it needs.
+ * `model` is what Python found, with any `task`. `scan` has the names of its `inputs`, a `stem` for
+ * its results, and any `series`. `setting(name)` gives a control's text.
  */
-export function commandFor(model, scans, setting) {
-  const [file] = model.files;
-  const suffix = /\.npy$/i.test(scans[0].name) ? ".npy" : ".nii.gz";
-  const target = nameOf({ name: `${stemOf(scans[0])}_labels${suffix}` });
-  const inputs = scans.map(nameOf);
-  const words = (isZip(file) ? nnunetWords : onnxWords)(model, inputs, target, setting);
-  const command = ["wgpu-ops", ...words.filter(Boolean).map(quoted), setting("more")]
-    .join(" ")
-    .trim();
-  return { command, archive: isZip(file) ? nameOf(file) : undefined };
+export function commandFor(model, { inputs, stem, series }, setting) {
+  const target = path(`${stem}_labels${/\.npy$/i.test(inputs[0]) ? ".npy" : ".nii.gz"}`);
+  const words = [...WORDS[model.kind](model, inputs.map(path), target, setting)];
+  words.push(option("series", series));
+  return ["wgpu-ops", ...words.filter(Boolean).map(quoted), setting("more")].join(" ").trim();
 }

@@ -70,7 +70,7 @@ export class FilterSection extends Section {
   async update() {
     const [kind, source] = [this.element.id, this.#source];
     const isChosen = source.id > 0 || source.offered?.length > 0;
-    const input = source.offered && (await source.load(`${kind}.load`, this.#builtIn));
+    const input = source.offered && (await source.load(`${kind}.load`, { builtIn: this.#builtIn }));
     if (input && !input.error) {
       this.#wantsRun ||= isChosen;
       this.part("built-in").hidden = !source.files.length;

@@ -1,5 +1,6 @@
 import { Python, whatIsMissing } from "./python.js";
 import { SegmentSection } from "./segment.js";
+import { Status } from "./status.js";
 
 const element = (id) => document.getElementById(id);
 
@@ -9,14 +10,21 @@ ondragover = ondrop = (event) => {
 };
 
 const missing = await whatIsMissing();
-const python = new Python(missing);
 element("problem").textContent = missing ?? "";
 element("way-out").hidden = !missing;
-python.started.then(({ name, isSoftware }) => {
+
+// The filters have a Python of their own, so that a segmentation never waits for them.
+const forFilters = new Python(missing, new Status(element("status")));
+const forSegmenting = new Python(missing, new Status(element("segment-status")));
+forFilters.warmUp();
+Promise.race([forFilters.started, forSegmenting.started]).then(({ name, isSoftware }) => {
   const note = isSoftware ? " (software: much slower than a GPU)" : "";
   element("adapter").textContent = `Running on ${name}${note}`;
 });
-new SegmentSection(element("segment"), python);
+new SegmentSection(element("segment"), forSegmenting);
+for (const sign of ["dragenter", "focusin", "pointerdown"]) {
+  element("segment").addEventListener(sign, () => forSegmenting.warmUp(), { once: true });
+}
 
 // These bring the editor, for which neither Python nor a segmentation should wait.
 const PATIENCE_MS = 20_000;
@@ -30,9 +38,10 @@ if (modules) {
   const [{ ImageSection }, { VolumeSection }] = modules;
   element("problem").textContent = missing ?? "";
   const sections = [
-    new ImageSection(element("image"), python),
-    new VolumeSection(element("volume"), python),
+    new ImageSection(element("image"), forFilters),
+    new VolumeSection(element("volume"), forFilters),
   ];
-  await python.started;
-  for (const section of sections) if (!python.stops) await section.begin();
+  await forFilters.started;
+  for (const section of sections) if (!forFilters.stops) await section.begin();
+  forSegmenting.warmUp();
 }

@@ -1,7 +1,5 @@
 // The page's end of the worker. Requests take turns, and a worker that has ended is replaced.
 
-import * as status from "./status.js";
-
 // A download is called stuck when nothing has arrived for so long.
 const STUCK_MS = 20_000;
 const STOPPED = { error: "Stopped.", isStopped: true };
@@ -22,6 +20,7 @@ export async function whatIsMissing() {
 
 export class Python {
   #missing;
+  #status;
   #worker = null;
   #queue = Promise.resolve();
   #settle = () => {};
@@ -35,24 +34,31 @@ export class Python {
   stops = 0;
 
   /** With a `missing` feature, that is the error of every request. */
-  constructor(missing) {
-    this.#missing = missing;
-    this.#startInTurn();
+  constructor(missing, status) {
+    [this.#missing, this.#status] = [missing, status];
   }
 
-  /** Resolves to the reply, which has an `error` if the request failed or `isStopped`. */
-  ask(request, argument, { text, control, onPrint, isRun }) {
+  /** Starts Python ahead of its first request, unless it runs already. */
+  warmUp() {
+    this.#inTurn(() => this.#start());
+  }
+
+  /**
+   * Resolves to the reply, which has an `error` if the request failed or `isStopped`. A request that
+   * `canBeAsked` to stop does so at its next report of progress, and Python keeps all that it holds.
+   */
+  ask(request, argument, { text, control, onPrint, isRun, canBeAsked }) {
     const { stops } = this;
     return this.#inTurn(async () => {
       if (isRun && stops !== this.stops) return STOPPED;
-      status.follow(control);
+      this.#status.follow(control);
       const failure = await this.#start();
       if (failure) return failure;
-      const reply = await this.#send({ request, argument }, text, onPrint);
-      status.hide();
+      const reply = await this.#send({ request, argument }, text, { onPrint, canBeAsked });
+      this.#status.hide();
       if (!this.#worker) {
         this.#whyRestarted = `${reply.isStopped ? "Stopped" : "That failed"}, so Python starts again. `;
-        this.#startInTurn();
+        this.warmUp();
       }
       return reply;
     });
@@ -60,10 +66,6 @@ export class Python {
 
   #inTurn(work) {
     return (this.#queue = this.#queue.then(work));
-  }
-
-  #startInTurn() {
-    this.#inTurn(() => this.#start());
   }
 
   /** Returns a reply only if it fails. */
@@ -76,40 +78,48 @@ export class Python {
       if (reply.isStopped) continue;
       if (reply.error) {
         this.#end(reply);
-        status.show(reply.error, {
-          action: ["Try again", () => this.#startInTurn()],
+        this.#status.show(reply.error, {
+          action: ["Try again", () => this.warmUp()],
           isError: true,
         });
         return reply;
       }
       this.#whyRestarted = "";
       this.#firstStart.resolve(reply);
-      status.hide();
+      this.#status.hide();
     }
   }
 
-  async #send(message, ownText, onPrint) {
+  async #send(message, ownText, { onPrint, canBeAsked } = {}) {
     const isStart = message.request === "start";
     // Nothing short of a new worker ends a loop in Python, or a download of Pyodide's.
     const stop = () => {
       if (!isStart) this.stops += 1;
       this.#end(STOPPED);
     };
-    let stage, timer;
+    const askToStop = () => {
+      this.stops += 1;
+      this.#worker.postMessage({ request: "stop" });
+      isStopping = true;
+      enter();
+    };
+    let stage, timer, isStopping;
     const enter = (text = ownText, isDownload = false) => {
       stage = [text, isDownload];
-      status.show(this.#whyRestarted + text, { action: isStart ? null : ["Stop", stop] });
+      const action = isStart ? null : ["Stop", canBeAsked && !isDownload ? askToStop : stop];
+      if (isStopping) this.#status.show("Stopping…", { action: ["Stop at once", stop] });
+      else this.#status.show(this.#whyRestarted + text, { action });
       clearTimeout(timer);
       if (isDownload) timer = setTimeout(callStuck, STUCK_MS);
     };
     const callStuck = () => {
       const text = `A download seems stuck: nothing has arrived for ${STUCK_MS / 1000} seconds.`;
-      status.show(text, { action: [isStart ? "Try again" : "Stop", stop], isError: true });
+      this.#status.show(text, { action: [isStart ? "Try again" : "Stop", stop], isError: true });
     };
     const listeners = {
       stage: enter,
       arrived: () => stage[1] && enter(...stage),
-      steps: status.count,
+      steps: (...steps) => isStopping || this.#status.count(...steps),
       print: (text) => onPrint?.(text),
       reply: (reply) => this.#settle(reply),
       crash: (error) => this.#end({ error }),

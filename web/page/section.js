@@ -1,6 +1,9 @@
 // What the page's sections share: files that go in, work that takes turns, and files that come out.
 
-/** A subclass has `update()`, which does all that is due, and `drop(files)`. */
+import { titleOf } from "./names.js";
+import { filesOfDrop, filesOfInput } from "./picking.js";
+
+/** A subclass has `update()`, which does all that is due, and `drop(files, target)`. */
 export class Section {
   #python;
   #work = null;
@@ -19,8 +22,15 @@ export class Section {
       event.preventDefault();
       event.stopPropagation();
       element.classList.remove("is-target");
-      if (event.dataTransfer.files.length) this.drop([...event.dataTransfer.files]);
+      this.#receive(filesOfDrop(event.dataTransfer), event.target);
     });
+  }
+
+  async #receive(listing, target) {
+    const complain = (message) => this.complain(this.part("of-file"), message);
+    const files = await listing.catch(() => complain("The browser could not read that folder."));
+    if (files?.length) this.drop(files, target);
+    else if (files) complain("There are no files in that.");
   }
 
   get stops() {
@@ -56,15 +66,19 @@ export class Section {
   }
 
   /** Like `ask`, and shows what is printed as it comes, and any error. */
-  async run(request, argument, text) {
+  async run(request, argument, text, options = {}) {
     const printed = this.part("printed");
     printed.textContent = "";
     this.complain(this.part("of-run"));
     const onPrint = (more) => printed.append(more);
-    const reply = await this.ask(request, argument, text, { onPrint, isRun: true });
-    this.complain(this.part("of-run"), reply.error);
+    const reply = await this.ask(request, argument, text, { onPrint, isRun: true, ...options });
+    this.showError(reply);
     this.element.classList.toggle("is-outdated", Boolean(reply.error));
     return reply;
+  }
+
+  showError({ error }) {
+    this.complain(this.part("of-run"), error);
   }
 
   /** Each message stands beside its cause, and stays until that changes. */
@@ -93,11 +107,12 @@ export class Source {
   constructor(section, kind, offer) {
     this.#section = section;
     this.#part = (name) => section.part(kind).querySelector(`.${name}`);
-    const input = this.#part("file");
-    input.onchange = () => {
-      if (input.files.length) offer([...input.files]);
-      input.value = "";
-    };
+    for (const input of section.part(kind).querySelectorAll("[type=file]")) {
+      input.onchange = () => {
+        if (input.files.length) offer(filesOfInput(input));
+        input.value = "";
+      };
+    }
   }
 
   get offered() {
@@ -112,20 +127,32 @@ export class Source {
     this.#section.refresh();
   }
 
-  /** Has Python read what was offered. `builtIn` is the name of no files at all. */
-  async load(request, builtIn) {
+  /** Has Python read what was offered, with `more` arguments. `builtIn` names no files at all. */
+  async load(request, { builtIn, ...more } = {}) {
     const files = this.#offered;
-    const name = files.map((file) => file.name).join(", ") || builtIn;
-    const reply = await this.#section.ask(request, { id: this.id + 1, files }, `Reading ${name}…`);
+    const name = titleOf(files) || builtIn;
+    const argument = { id: this.id + 1, files, ...more };
+    const reply = await this.#section.ask(request, argument, `Reading ${name}…`);
     if (this.#offered === files) this.#offered = null;
     const message = reply.isStopped ? `Stopped reading ${name}.` : reply.error;
     this.#complain(message);
     if (!reply.error) {
       [this.files, this.id] = [files, this.id + 1];
       this.#part("name").textContent = name;
-      this.#part("about").textContent = reply.about ?? "";
+      this.describe(reply.about);
+      this.#part("warnings").textContent = reply.warnings?.join(" ") ?? "";
     }
     return reply;
+  }
+
+  /** Keeps these earlier files too. */
+  add(files) {
+    this.files = [...files, ...this.files];
+    this.#part("name").textContent = titleOf(this.files);
+  }
+
+  describe(text = "") {
+    this.#part("about").textContent = text;
   }
 
   /** Takes back a `fault` that has passed, if it is the one shown. */

@@ -1,40 +1,41 @@
 // Segment a scan: a model and a scan go in, and labels come out, to be seen, measured and saved.
 
-import { Channels } from "./channels.js";
-import { commandFor, isZip } from "./command.js";
-import { Legend } from "./legend.js";
-import { isScan, whyNoVolume } from "./names.js";
+import { commandFor } from "./command.js";
+import { Findings } from "./findings.js";
+import { Model } from "./model.js";
+import { itemOf, titleOf } from "./names.js";
 import { Saves } from "./saves.js";
-import { fetchFile, Section, Source } from "./section.js";
-import { Viewer } from "./viewer.js";
+import { Scan } from "./scan.js";
+import { fetchFile, Section } from "./section.js";
 
-const SAMPLE = { model: "sample/model.onnx", scan: "sample/t1_crop.nii.gz" };
+const SAMPLE_FILES = ["sample/model.onnx", "sample/t1_crop.nii.gz"];
 // How the sample's network was trained, which holds for any scan that is opened after it.
-const SAMPLE_SETTINGS = {
-  scale: "minmax",
-  orient: "LIA",
-  spacing: "1",
-  names: "white matter, grey matter",
+const SAMPLE = {
+  about:
+    "A network that takes a T1-weighted MRI of the head, at 1 × 1 × 1 mm. " +
+    "It finds 2 labels: white matter and grey matter.",
+  settings: { scale: "minmax", orient: "LIA", spacing: "1", names: "white matter, grey matter" },
 };
 const BUSY = "A segmentation is under way. Stop it, or wait for it.";
-
-const byName = (a, b) => a.name.localeCompare(b.name, "en", { numeric: true });
-const isModel = (file) => /\.(onnx|zip)$/i.test(file.name);
+const UNSCALED =
+  "Choose the scaling that the model was trained with. A wrong one gives labels that only look right.";
 
 export class SegmentSection extends Section {
-  #viewer = new Viewer(this.part("viewer"));
-  #legend = new Legend(this.part("legend"));
-  #channels = new Channels(this.part("channels"));
+  #findings = new Findings(this);
   #saves = new Saves(this);
-  #sources = {
-    model: new Source(this, "model", (files) => this.#offerModel(files)),
-    scan: new Source(this, "scan", (files) => this.#offerScan(files)),
-  };
-  // The replies of Python.
-  #model = null;
-  #scan = null;
-  #result = null;
+  #scan = new Scan(this, {
+    pick: (files) => this.#pick(files, "scan"),
+    onChange: () => this.#showCommand(),
+  });
+  #model = new Model(this, {
+    pick: (files) => this.#pick(files, "model"),
+    onChange: (control) => this.#onSetting(control),
+  });
+  #sources = { model: this.#model.source, scan: this.#scan.source };
+  #unsorted = [];
   #sampleModel = null;
+  // Python's reply, with the `command` and the `names` that it was for.
+  #result = null;
   #wantsRun = false;
   #stopsWhenAsked = 0;
   #isRunning = false;
@@ -46,39 +47,23 @@ export class SegmentSection extends Section {
       this.refresh();
     };
     this.part("sample")?.addEventListener("click", () => this.#trySample());
-    this.part("opacity").oninput = ({ target }) => this.#viewer.setOpacity(target.valueAsNumber);
-    this.part("channels").oninput = () => this.#showSettings();
-    this.part("settings").oninput = ({ target }) => {
-      if (target === this.part("names")) return this.#listLabels();
-      if (target === this.part("folder")) this.#askForChannels();
-      this.#showSettings();
-    };
+    // A run that was asked for before was meant for another series.
+    this.part("series").addEventListener("input", () => (this.#wantsRun = false));
     addEventListener("beforeunload", (event) => {
       if (this.#isRunning || !this.#saves.areAllSaved) event.preventDefault();
     });
-    this.#showSettings();
   }
 
-  drop(files) {
-    const { true: scans, false: others } = Object.groupBy(files, isScan);
-    if (others) this.#offerModel(others);
-    if (scans) this.#offerScan(scans);
+  drop(files, target) {
+    this.#pick(files, target?.closest(".model, .tasks") ? "model" : "scan");
   }
 
-  #offerScan(files) {
-    this.#offer("scan", files.toSorted(byName), whyNoVolume(files));
-  }
-
-  #offerModel(files) {
-    const { true: models = [], false: weights = [] } = Object.groupBy(files, isModel);
-    const fault = models.length > 1 ? "Open one model at a time." : undefined;
-    this.#offer("model", [...models, ...weights], fault);
-  }
-
-  /** A run that was asked for before was meant for other files. */
-  #offer(kind, files, fault) {
-    this.#wantsRun = false;
-    this.#sources[kind].offer(files, this.#isRunning ? BUSY : fault);
+  /** Files are told apart by their contents, and `meantFor` decides only where those do not. */
+  #pick(files, meantFor) {
+    this.#wantsRun = false; // A run that was asked for before was meant for other files.
+    if (this.#isRunning) return this.#sources[meantFor].offer(files, BUSY);
+    this.#unsorted.push({ files, meantFor });
+    this.refresh();
   }
 
   async #trySample() {
@@ -88,131 +73,138 @@ export class SegmentSection extends Section {
     Object.assign(button, { ariaDisabled: "true", textContent: "Fetching it…" });
     this.#stopsWhenAsked = this.stops;
     try {
-      const files = await Promise.all(Object.values(SAMPLE).map(fetchFile));
+      const files = await Promise.all(SAMPLE_FILES.map(fetchFile));
       [this.#sampleModel] = files;
       this.drop(files);
       this.#wantsRun = !this.#isRunning;
     } catch (error) {
-      this.complain(this.part("of-run"), error.message);
+      this.showError({ error: error.message });
     }
     Object.assign(button, { ariaDisabled: "false", textContent: title });
   }
 
   async update() {
     const { model, scan } = this.#sources;
-    const scanError = scan.offered && (await this.#loadScan());
-    const modelError = model.offered && (await this.#loadModel());
-    if (scanError || modelError || this.#stopsWhenAsked !== this.stops) this.#wantsRun = false;
-    if (!this.#wantsRun || model.offered || scan.offered) return;
+    const errors = [
+      this.#unsorted.length && (await this.#sort(this.#unsorted.shift())),
+      scan.offered && this.#startAfreshUnless(await this.#scan.load()),
+      model.offered && this.#startAfreshUnless(await this.#loadModel()),
+    ];
+    if (errors.some(Boolean) || this.#stopsWhenAsked !== this.stops) this.#wantsRun = false;
+    if (this.#unsorted.length || model.offered || scan.offered) return void this.refresh();
+    const wantsRun = this.#wantsRun;
     this.#wantsRun = false;
-    if (this.#job()) return this.#segment();
-    const lacking = (!this.#model && "model") || (!this.#scan && "scan");
-    const message = lacking ? `Open a ${lacking} first.` : "Give each channel a file of its own.";
-    this.complain(this.part("of-run"), message);
+    await (wantsRun ? this.#segment() : this.#rename());
   }
 
-  /** Returns any error, as does `#loadModel`. */
-  async #loadScan() {
-    const reply = await this.#sources.scan.load("scan.load");
-    if (reply.error) return reply.error;
-    this.#scan = reply.scan;
-    this.#startAfresh();
+  /** Offers each file as the model or the scan. Returns any error. */
+  async #sort({ files, meantFor }) {
+    const reply = await this.ask("sort", { files, meantFor }, `Reading ${titleOf(files)}…`);
+    if (reply.error) this.#sources[meantFor].offer(files, reply.error);
+    const { model, scan, dicom } = Object.groupBy(files, (file) => reply.kinds?.[itemOf(file)]);
+    if (model) this.#model.source.offer(model);
+    if (scan || dicom) this.#scan.offer(scan ?? dicom, !scan);
+    return reply.error || ((scan || dicom) && !this.#scan.source.offered);
   }
 
-  async #loadModel() {
-    const source = this.#sources.model;
-    const [file] = source.offered;
-    const reply = await source.load(isZip(file) ? "zip.load" : "onnx.load");
-    if (reply.error) return reply.error;
-    const isSample = file === this.#sampleModel;
-    // The settings of one model would be silently wrong for the next.
-    if (this.#model || isSample) this.part("settings").reset();
-    const settings = {
-      // A model of a fixed size takes any scan in windows of that size.
-      ...(reply.window?.length ? { window: reply.window.join(",") } : {}),
-      ...(isSample ? SAMPLE_SETTINGS : {}),
-    };
-    for (const name in settings) this.part(`settings .${name}`).value = settings[name];
-    const folders = (reply.models ?? []).map(({ folder }) => new Option(folder, folder));
-    this.part("folder").replaceChildren(...folders);
-    this.#model = { ...reply, files: source.files };
-    this.#startAfresh();
+  #loadModel() {
+    return this.#model.load(this.#model.source.offered[0] === this.#sampleModel ? SAMPLE : {});
   }
 
-  async #segment() {
-    const job = this.#job();
-    const files = [...this.#model.files, ...this.#sources.scan.files];
-    this.#isRunning = true;
-    const reply = await this.run("segment", { ...job, files }, "Segmenting…");
-    this.#isRunning = false;
-    for (const source of Object.values(this.#sources)) source.withdraw(BUSY);
-    if (reply.error) return this.#showSettings();
-    this.part("printed").textContent = reply.printed;
-    const written = reply.files.map(({ name, contents }) => new File([contents], name));
-    this.#saves.offer(written, job.command);
-    this.#result = { ...reply, files: null, command: job.command };
-    this.#showSettings();
-    this.#showResult();
-    this.bringIntoView(this.part("stage"));
-  }
-
-  #job() {
-    const setting = (name) => this.part(`settings .${name}`).value.trim();
-    const scans = this.#scan && this.#channels.files;
-    return this.#model && scans && commandFor(this.#model, scans, setting);
-  }
-
-  #startAfresh() {
+  /** Puts away the last result, once a new model or scan has opened without an `error`. */
+  #startAfreshUnless(error) {
+    if (error) return error;
     this.#result = null;
     this.#saves.setAside();
     this.part("printed").textContent = "";
-    this.complain(this.part("of-run"));
-    this.#askForChannels();
-    this.#showSettings();
-    this.#showResult();
+    this.showError({});
+    this.#scan.askForChannels(this.#model.channels);
+    this.#showCommand();
+    this.#findings.show(this.#scan.views, null);
   }
 
-  #askForChannels() {
-    const model = this.#model?.models?.[this.part("folder").selectedIndex];
-    this.#channels.ask(this.#sources.scan.files, model?.channels);
+  #onSetting(control) {
+    if (control.ariaInvalid) this.showError({});
+    if (control.matches(".folder")) this.#scan.askForChannels(this.#model.channels);
+    if (control.matches(".names")) this.refresh();
+    this.#showCommand();
   }
 
-  #showSettings() {
-    const isNnunet = Boolean(this.#model?.models);
-    const applies = {
-      "for-onnx": !isNnunet,
-      "for-nnunet": isNnunet,
-      "for-range": this.part("scale").value === "range",
-      "for-threshold": this.#model?.labelling === "threshold",
-      "for-several": this.#model?.models?.length > 1,
-    };
-    for (const label of this.part("settings").children) {
-      label.hidden = [...label.classList].some((name) => applies[name] === false);
-    }
-    const job = this.#job();
-    this.part("desktop").hidden = !job;
-    this.part("unzip").hidden = !isNnunet;
-    this.part("command").textContent = job?.command ?? "";
-    const isOutdated = Boolean(this.#result) && this.#result.command !== job?.command;
+  async #segment() {
+    const fault = this.#fault();
+    this.showError(fault ?? {});
+    if (fault) return;
+    const [command, names] = [this.#command(), this.#model.setting("names")];
+    const { id, kind, files } = this.#model.found;
+    const job = { command, names, model: { id, kind, files }, scan: this.#scan.request };
+    job.series = this.#scan.words.series;
+    this.#isRunning = this.#scan.isLocked = true;
+    const reply = await this.run("segment", job, "Segmenting…", { canBeAsked: true });
+    this.#isRunning = this.#scan.isLocked = false;
+    for (const source of Object.values(this.#sources)) source.withdraw(BUSY);
+    if (!reply.error) this.#keep({ ...reply, command, names });
+    this.#showCommand();
+    if (reply.error) return;
+    this.#findings.show(this.#scan.views, this.#result);
+    this.bringIntoView(this.part("stage"));
+  }
+
+  /** Has Python name the labels anew, in the table and in the files, if the visitor has. */
+  async #rename() {
+    const [result, names] = [this.#result, this.#model.setting("names")];
+    if (!result || result.names === names) return;
+    const reply = await this.ask("rename", { names }, "Naming the labels…");
+    if (reply.error) return this.showError(reply);
+    this.#keep({ ...result, ...reply, warnings: result.warnings, names });
+    this.#findings.list(this.#result);
+  }
+
+  #keep(result) {
+    this.#saves.offer(result, result.command);
+    this.#result = { ...result, files: null };
+  }
+
+  /** Returns the `error` that keeps a run from starting, and any `control` that mends it. */
+  #fault() {
+    const [model, scan] = [this.#model, this.#scan];
+    if (!model.found) return { error: "Open a model first." };
+    if (!scan.source.id) return { error: "Open a scan first." };
+    if (!scan.views.length) return { error: "Choose one of the series.", control: "series" };
+    const unfit = scan.whyUnfit(model.channels);
+    if (unfit) return { error: unfit, control: "scan .file" };
+    if (!scan.words) return { error: "Give each channel a file of its own." };
+    const needsScale = model.found.kind === "onnx" && !/\.npy$/i.test(scan.words.inputs[0]);
+    const hasScale = model.setting("scale") || model.setting("more").includes("--scale");
+    return needsScale && !hasScale ? { error: UNSCALED, control: "scale" } : null;
+  }
+
+  /** The message goes beside its `control`, if that is in view, and else below the buttons. */
+  showError({ error, control }) {
+    const [message, input] = [this.part("of-run"), control && this.part(control)];
+    for (const each of this.element.querySelectorAll("[aria-invalid]")) each.ariaInvalid = null;
+    const isShown = input?.checkVisibility();
+    if (isShown) input.ariaInvalid = "true";
+    (isShown ? (input.closest(".row") ?? input.closest("label")) : this.part("earlier")).after(
+      message,
+    );
+    this.complain(message, error);
+  }
+
+  #command() {
+    const [model, scan] = [this.#model.found, this.#scan.words];
+    return model && scan && commandFor(model, scan, (name) => this.#model.setting(name));
+  }
+
+  #showCommand() {
+    const command = this.#command();
+    const isZipped = this.#sources.model.files.some((file) => /\.zip$/i.test(file.name));
+    this.part("desktop").hidden = !command;
+    this.part("unzip").hidden = !(isZipped && this.#model.found?.kind === "nnunet");
+    this.part("gather").hidden = !this.#scan.isGathered;
+    this.part("command").textContent = command ?? "";
+    const isOutdated = Boolean(this.#result) && this.#result.command !== command;
     this.element.classList.toggle("is-outdated", isOutdated);
     this.part("outdated").hidden = !isOutdated;
     this.part("outdated code").textContent = this.#result?.command ?? "";
-  }
-
-  #showResult() {
-    this.part("stage").hidden = !this.#scan;
-    this.#listLabels();
-    const labels = this.#result?.labels && {
-      view: this.#result.labels,
-      colours: this.#result.colours,
-      opacity: this.part("opacity").valueAsNumber,
-      nameOf: (number) => this.#legend.nameOf(number),
-    };
-    if (this.#scan) this.#viewer.show(this.#result?.scan ?? this.#scan, labels);
-  }
-
-  #listLabels() {
-    this.#legend.show(this.#result, this.part("names").value.split(","));
-    this.#viewer.describePlace();
   }
 }

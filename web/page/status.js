@@ -1,39 +1,48 @@
-// The bar at the foot of the screen, which says what Python is doing.
+// A bar at the foot of the screen, which says what one Python is doing.
 
-const bar = document.getElementById("status");
-const [progress, button] = ["progress", "button"].map((name) => bar.querySelector(name));
-const [words, steps] = ["#status-text", ".steps"].map((name) => bar.querySelector(name));
-let neighbour = null;
+export class Status {
+  #bar;
+  #part;
+  #neighbour = null;
 
-/** `action` is the text of a button, and what it does. */
-export function show(text, { action = null, isError = false } = {}) {
-  bar.hidden = false;
-  bar.classList.toggle("is-error", isError);
-  [words.textContent, steps.textContent] = [text, ""];
-  progress.hidden = isError;
-  progress.removeAttribute("value");
-  if (!action) giveBackFocus();
-  button.hidden = !action;
-  [button.textContent, button.onclick] = action ?? ["", null];
-}
+  constructor(bar) {
+    this.#bar = bar;
+    this.#part = (selector) => bar.querySelector(selector);
+  }
 
-export function count(done, total, timeLeft) {
-  Object.assign(progress, { max: total, value: done });
-  steps.textContent = `${done} of ${total}${timeLeft && `, ${timeLeft} left`}`;
-}
+  /** `action` is the text of a button, and what it does. */
+  show(text, { action = null, isError = false } = {}) {
+    const [progress, button] = ["progress", "button"].map(this.#part);
+    this.#bar.hidden = false;
+    this.#bar.classList.toggle("is-error", isError);
+    this.#part("[role=status]").textContent = text;
+    this.#part(".steps").textContent = "";
+    progress.hidden = isError;
+    progress.removeAttribute("value");
+    if (!action) this.#giveBackFocus();
+    button.hidden = !action;
+    [button.textContent, button.onclick] = action ?? ["", null];
+  }
 
-/** It stays where it is on the screen, but Tab reaches it next after `element`. */
-export function follow(element) {
-  if (element === neighbour) return;
-  giveBackFocus();
-  (neighbour = element).parentElement.after(bar);
-}
+  count(done, total, timeLeft) {
+    Object.assign(this.#part("progress"), { max: total, value: done });
+    const percent = Math.floor((100 * done) / total);
+    this.#part(".steps").textContent = `${percent}%${timeLeft && `, ${timeLeft} left`}`;
+  }
 
-export function hide() {
-  giveBackFocus();
-  bar.hidden = true;
-}
+  /** The bar stays where it is on the screen, but Tab reaches it next after `element`'s row. */
+  follow(element) {
+    if (element === this.#neighbour) return;
+    this.#giveBackFocus();
+    (this.#neighbour = element).parentElement.after(this.#bar);
+  }
 
-function giveBackFocus() {
-  if (bar.contains(document.activeElement)) neighbour?.focus({ preventScroll: true });
+  hide() {
+    this.#giveBackFocus();
+    this.#bar.hidden = true;
+  }
+
+  #giveBackFocus() {
+    if (this.#bar.contains(document.activeElement)) this.#neighbour?.focus({ preventScroll: true });
+  }
 }

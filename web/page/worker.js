@@ -1,4 +1,4 @@
-// Hosts Python, so that the page stays responsive. Requests arrive one at a time.
+// Hosts Python, so that the page stays responsive. Requests arrive one at a time, but for Stop.
 
 import { decodePicture } from "./pictures.js";
 import { loadPyodide } from "./pyodide/pyodide.mjs";
@@ -7,12 +7,18 @@ import { nameOf, Refusal } from "./names.js";
 const FOLDER = "/tmp/files";
 
 let pyodide, wheels;
-// Of each filter, the id of the source that Python holds.
+// Of the scan and of each filter, the id of the source that Python holds.
 const held = {};
+let isAskedToStop = false;
 const loadedGroups = new Set(["start"]);
 
 const address = (path) => new URL(path, location.href).href;
-const send = (...message) => postMessage(message);
+
+/** Returns whether the visitor has pressed Stop since the request began. */
+function send(...message) {
+  postMessage(message);
+  return isAskedToStop;
+}
 
 // Pyodide only logs a download that fails, and may then wait for ever.
 const plainFetch = fetch;
@@ -55,26 +61,51 @@ async function python(module, name, ...values) {
   return copy;
 }
 
+const unreadable = (file) => () => {
+  throw new Refusal(`The browser could not read ${file.name}. It has changed, or is too large.`);
+};
+
 /** Does `work` in a folder that holds these files, and gives it their names. */
 async function withFiles(files, work) {
-  pyodide.runPython(`import os; os.mkdir("${FOLDER}"); os.chdir("${FOLDER}")`);
+  const { FS } = pyodide;
+  // Mounted files are read only where they are needed. But they cannot be mapped, as a .npy is.
+  const areMounted = files.length && !files.some((file) => /\.npy$/i.test(file.name));
+  const read = (file) =>
+    (areMounted ? file.slice(0, 1) : file).arrayBuffer().catch(unreadable(file));
+  const contents = await Promise.all(files.map(read));
+  const blobs = files.map((file) => ({ name: nameOf(file), data: file }));
+  FS.mkdir(FOLDER);
+  if (areMounted) FS.mount(FS.filesystems.WORKERFS, { blobs }, FOLDER);
+  FS.chdir(FOLDER);
   try {
-    for (const file of files) {
-      const bytes = await file.arrayBuffer().catch(() => {
-        throw new Refusal(
-          `The browser could not read ${file.name}. It has changed, or is too large.`,
-        );
-      });
-      pyodide.FS.writeFile(nameOf(file), new Uint8Array(bytes), { canOwn: true });
+    for (const [index, { name }] of areMounted ? [] : blobs.entries()) {
+      FS.mkdirTree(pyodide.PATH.dirname(`${FOLDER}/${name}`));
+      FS.writeFile(name, new Uint8Array(contents[index]), { canOwn: true });
     }
-    return await work(...files.map(nameOf));
+    return await work(blobs.map(({ name }) => name));
   } finally {
-    pyodide.runPython(`import os, shutil; os.chdir("/home/pyodide"); shutil.rmtree("${FOLDER}")`);
+    FS.chdir("/home/pyodide");
+    if (areMounted) FS.unmount(FOLDER);
+    pyodide.runPython(`import shutil; shutil.rmtree("${FOLDER}")`);
   }
 }
 
 const needNifti = () => need(["nifti"], "files.formats.nifti", "cli", "loaders.nnunet");
 const needOnnx = () => needNifti().then(() => need(["onnx"], "onnx.reader", "onnx.predictor"));
+const needDicom = () => needNifti().then(() => need(["dicom"], "files.formats.dicom.pixels"));
+
+/** Lists an export's series, and reads the one numbered `chosen`, or else its only scan. */
+async function loadDicom({ listing, chosen }) {
+  const found = await python("playground.scans", "list_series", listing);
+  chosen ??= found.chosen;
+  if (found.error || chosen == null) return found;
+  if (found.series[chosen].isCompressed) await need(["codecs"], "files.formats.dicom.codecs");
+  return {
+    ...found,
+    chosen,
+    ...(await python("playground.scans", "open_series", listing, chosen)),
+  };
+}
 
 /** A new worker has none of the data of the last. */
 async function runFilter(kind, { source, code }) {
@@ -103,9 +134,7 @@ const requests = {
 
   async "volume.load"({ id, files }) {
     if (files.some((file) => !/\.npy$/i.test(file.name))) await needNifti();
-    const reply = await withFiles(files, (...names) =>
-      python("playground.volume", "load", ...names),
-    );
+    const reply = await withFiles(files, (names) => python("playground.volume", "load", ...names));
     if (!reply.error) held.volume = id;
     return reply;
   },
@@ -113,22 +142,38 @@ const requests = {
   "image.run": (argument) => runFilter("image", argument),
   "volume.run": (argument) => runFilter("volume", argument),
 
-  async "onnx.load"({ files }) {
-    await needOnnx();
-    return withFiles(files, (name) => python("playground.segment", "inspect_onnx", name));
+  sort: ({ files, meantFor }) =>
+    withFiles(files, () => python("playground.picked", "sort", meantFor)),
+
+  "model.load": ({ files }) =>
+    withFiles(files, async () => {
+      await need([], "cli", "loaders.nnunet", "totalsegmentator.segmenter");
+      const model = await python("playground.models", "identify");
+      if (model.kind !== "onnx") return model;
+      await needOnnx();
+      return { ...model, ...(await python("playground.models", "describe_onnx", model.path)) };
+    }),
+
+  async "scan.load"({ id, files, dicom }) {
+    await (dicom ? needDicom() : needNifti());
+    const own = dicom?.isGathered ? files.map((x) => new File([x], `dicom/${x.name}`)) : files;
+    const reply = await withFiles(own, (names) =>
+      dicom ? loadDicom(dicom) : python("playground.scans", "open_files", ...names),
+    );
+    if (!reply.error) held.scan = id;
+    return reply;
   },
 
-  "zip.load": ({ files }) => withFiles(files, (name) => python("playground.zips", "inspect", name)),
-
-  async "scan.load"({ files }) {
-    await needNifti();
-    return withFiles(files, (...names) => python("playground.segment", "inspect_scan", ...names));
+  async segment({ command, model, scan, series, names }) {
+    const loaded = held.scan === scan.id ? {} : await requests["scan.load"](scan);
+    if (loaded.error) return loaded;
+    await (model.kind === "onnx" ? needOnnx() : need([], "totalsegmentator.segmenter"));
+    return withFiles(model.files, () =>
+      python("playground.segment", "run", command, model.id, series, names),
+    );
   },
 
-  async segment({ files, command, archive }) {
-    await (archive ? needNifti() : needOnnx());
-    return withFiles(files, () => python("playground.segment", "run", command, archive));
-  },
+  rename: ({ names }) => python("playground.segment", "rename", names),
 };
 
 /** Those of large arrays are handed over, and not copied. */
@@ -140,6 +185,8 @@ const buffersIn = (value) =>
       : [];
 
 onmessage = async ({ data: { request, argument } }) => {
+  isAskedToStop = request === "stop";
+  if (isAskedToStop) return; // This alone arrives while Python waits for the GPU.
   try {
     const reply = await requests[request](argument);
     postMessage(["reply", reply], buffersIn(reply));

@@ -5,6 +5,8 @@ import time
 from collections.abc import Callable
 from typing import NoReturn
 
+from .replies import StoppedError
+
 MAX_PRINTED = 40_000
 
 
@@ -14,7 +16,7 @@ class Console(io.TextIOBase):
     Text is sent as it comes, since the Stop button leaves no time to flush it.
     """
 
-    def __init__(self, send: Callable[..., None]) -> None:
+    def __init__(self, send: Callable[..., bool]) -> None:
         self._send, self._start, self.text = send, 0.0, ""
 
     def write(self, text: str) -> int:
@@ -26,14 +28,19 @@ class Console(io.TextIOBase):
         return len(text)
 
     def show_progress(self, done: int, total: int) -> None:
-        """Send the steps that are done, their total and the time left. It suits `progress=`."""
+        """Send the steps that are done, their total and the time left. It suits `progress=`.
+
+        Raises:
+            StoppedError: If `send` answers that the visitor has pressed Stop.
+        """
         left = ""
         if done:
             seconds = round((time.monotonic() - self._start) * (total - done) / done)
             left = f"{seconds // 60}:{seconds % 60:02}"
         else:
             self._start = time.monotonic()
-        self._send("steps", done, total, left)
+        if self._send("steps", done, total, left):
+            raise StoppedError
 
 
 class NoInput(io.TextIOBase):

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 import wgpu_ops as ops
+from wgpu_ops.core.vocabulary import Vocabulary, using_vocabulary
 
 from .replies import Array, PlainError, Reply, reason_for
 
@@ -22,7 +23,8 @@ def run_code(code: str, **given: Array) -> tuple[Names, float]:
     names = {"__name__": "__main__", **{name: array.copy() for name, array in given.items()}}
     start = time.perf_counter()
     try:
-        exec(compile(code, CODE_NAME, "exec"), names)
+        with using_vocabulary(Vocabulary()):  # The visitor writes keywords here.
+            exec(compile(code, CODE_NAME, "exec"), names)
         ops.default_device().synchronize()
     except SyntaxError as error:
         raise PlainError(f"Line {error.lineno}: SyntaxError: {error.msg}") from None

@@ -1,85 +1,95 @@
 """Prepares a segmentation for the page: the labels to draw over the scan, and a table of them."""
 
+from collections.abc import Sequence
+from typing import Any
+
 import numpy as np
 
-from wgpu_ops.files.geometry import Geometry
-from wgpu_ops.files.labels import COLOURS, colour_of
-from wgpu_ops.files.stack import Stored
+from wgpu_ops.files.labels import COLOURS, colour_of, default_name
 from wgpu_ops.pipeline.prediction import Prediction
 from wgpu_ops.pipeline.table import LabelTable, Region
 
-from .replies import Array, PlainError, Reply, view_of
+from .replies import MAX_CHANNELS_SHOWN, Array, Reply, view_in_place, view_of
 
 
-def shown(output: Prediction, table: LabelTable | None) -> Reply:
-    """Return the overlay, colours, table rows and notes that show a segmentation."""
+def overlay(output: Prediction) -> Reply:
+    """Return the labels as numbers of colours, with each number's colour, label and place.
+
+    They have no view if they cannot be drawn over the scan.
+    """
     image, scan = output.image, output.scan.image
-    notes, reply = [], dict[str, Reply | None](labels=None)
-    if table and table.image.frames > 1:
-        notes.append(f"These are sums over all {table.image.frames} frames.")
-    if table and table.unlisted:
-        notes.append(f"{table.unlisted:,} more labels are not listed.")
+    if not (image and scan and (image.size == scan.size or (image.is_medical and image.geometry))):
+        return {"overlay": None}
+    numbers, labels = _colour_numbers(image.array[0, 0])
+    own: Reply = {
+        "view": view_in_place(numbers, image.geometry if image.is_medical else None),
+        "labels": labels,
+        "colours": [colour_of(label) for label in labels or range(1, COLOURS + 1)],
+        "places": _places(numbers),
+    }
+    if not image.is_medical:  # Only the model has told which of the array's axes are of space.
+        own["channels"] = [view_of(each) for each in scan.array[0, :MAX_CHANNELS_SHOWN]]
+    return {"overlay": own}
+
+
+def listed(output: Prediction, rows: Sequence[dict[str, Any]]) -> Reply:
+    """Return a row for each label that is found, and notes. `rows` are `Result.table`'s."""
+    table, notes = output.count_labels(), []
     if not output.array.any():
         notes.append("It found nothing but background.")
+    elif output.objects:
+        notes.append(f"It found {sum(output.objects.counts):,} objects, which the table lists.")
     elif not table:
         notes.append("Nothing is measured: that takes one channel of labels from 0 to 65,535.")
-
-    numbers, number_of = _colour_numbers(image.array[0, 0] if image else output.array)
-    if image and image.is_medical and image.geometry:
-        reply["labels"] = view_in_place(numbers, image.geometry)
-    elif image and scan and image.size == scan.size:
-        # Only the model has told which axes of a plain array are those of space.
-        reply |= {"labels": view_of(numbers), "scan": view_of(scan.array[0, 0])}
-    else:
-        notes.append("The labels have another shape than the scan, so they are not drawn.")
-    regions = [each for each in table.listed if any(each.labels)] if table else []
-    label_of = {number: label for label, number in number_of.items()}
-    return reply | {
-        "colours": [colour_of(int(label_of.get(n, n))) for n in range(1, COLOURS + 1)],
-        "repeatsColours": len(number_of) > COLOURS,
-        "rows": [_row(each, table, number_of) for each in regions],
-        "notes": notes,
-    }
+    if not table:
+        return {"rows": [], "notes": notes}
+    if table.image.frames > 1:
+        notes.append(f"These are sums over all {table.image.frames} frames.")
+    if table.unlisted:
+        notes.append(f"{table.unlisted:,} more labels are not listed.")
+    measures = {row["label"]: row for row in rows if "frame" not in row}
+    regions = (each for each in table.listed if any(each.labels))
+    return {"rows": [_row(each, table, measures) for each in regions], "notes": notes}
 
 
-def first_volume(image: Stored) -> Array:
-    """Return the first frame and channel of an image, as a 3D array.
-
-    A scan has its frames and channels last, and a .npy has them first.
-    """
-    array: Array = image.array
-    if array.ndim < 2 or array.size == 0 or array.dtype.kind not in "biuf":
-        raise PlainError(
-            f"{image.header.name} is no image: it holds {array.dtype} of shape {array.shape}."
-        )
-    first = (0,) * (array.ndim - 3)
-    if image.header.is_medical:
-        return np.atleast_3d(array.T[first].T)
-    return array[first] if array.ndim > 2 else array[np.newaxis]
-
-
-def view_in_place(volume: Array, geometry: Geometry | None) -> Reply:
-    """Return a volume for the viewer, placed by its geometry if it has one."""
-    return view_of(volume, geometry.affine, geometry.is_anatomical) if geometry else view_of(volume)
-
-
-def _colour_numbers(labels: Array) -> tuple[Array, dict[int, int]]:
-    """Return each voxel's colour number, with 0 for background, and each label's number."""
-    if labels.dtype == np.uint8:
-        return labels, {label: label for label in range(1, COLOURS + 1)}
-    present = np.unique(labels[labels != 0])
-    if len(present) > COLOURS:  # Then labels share a number if they share a colour.
-        numbers = np.where(labels == 0, 0, (labels - 1) % COLOURS + 1).astype(np.uint8)
-        return numbers, {x: int(x - 1) % COLOURS + 1 for x in present[: COLOURS + 1].tolist()}
-    numbers = np.where(labels == 0, 0, np.searchsorted(present, labels) + 1)
-    return numbers.astype(np.uint8), {label: n for n, label in enumerate(present.tolist(), 1)}
-
-
-def _row(region: Region, table: LabelTable, number_of: dict[int, int]) -> Reply:
+def _row(region: Region, table: LabelTable, measures: dict[object, dict[str, Any]]) -> Reply:
+    labels = region.labels
+    own = measures.get(labels if len(labels) > 1 else labels[0], {})
+    size, unit = table.size_of(region.voxels) or (None, None)
     return {
-        "labels": region.labels,
-        "numbers": [number_of[label] for label in region.labels if label in number_of],
-        "name": region.name,
+        "labels": labels,
+        "name": region.name or default_name(labels[0]),
         "count": table.format_count(region.voxels),
-        "size": table.format_size(region.voxels),
+        "size": size,
+        "unit": unit,
+        "mean": own.get("mean"),
+        "std": own.get("std"),
     }
+
+
+def _colour_numbers(labels: Array) -> tuple[Array, list[int] | None]:
+    """Return each voxel's colour number, with 0 for background, and the label of each from 1 on.
+
+    With more labels than colours, several share a number, and the list is None.
+    """
+    if labels.dtype == np.uint8:
+        return labels, [*range(1, COLOURS + 1)]
+    present = np.unique(labels[labels != 0])
+    if len(present) > COLOURS or labels.dtype.kind == "f":
+        return np.where(labels == 0, 0, (labels - 1) % COLOURS + 1).astype(np.uint8), None
+    numbers = np.where(labels == 0, 0, np.searchsorted(present, labels) + 1)
+    return numbers.astype(np.uint8), present.tolist()
+
+
+def _places(numbers: Array) -> list[Reply]:
+    """Return a voxel of each number, the commonest first: near the middle of its largest slice."""
+    axis = int(np.argmax(np.abs(numbers.strides)))
+    slices = np.moveaxis(numbers, axis, 0)
+    counts = np.array([np.bincount(each.ravel("K"), minlength=COLOURS + 1) for each in slices])
+    totals, places = counts.sum(0), []
+    for number in sorted(np.flatnonzero(totals[1:]) + 1, key=lambda each: -totals[each]):
+        largest = np.flatnonzero(counts[:, number] == counts[:, number].max())
+        voxels = np.argwhere(slices[at := largest[len(largest) // 2]] == number)
+        middle = voxels[np.square(voxels - voxels.mean(0)).sum(1).argmin()]
+        places.append({"number": int(number), "voxel": np.insert(middle, axis, at).tolist()})
+    return places

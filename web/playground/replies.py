@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 import wgpu_ops as ops
+from wgpu_ops.files.geometry import Geometry
 
 Array = NDArray[Any]
 Reply = dict[str, Any]
@@ -16,10 +17,20 @@ VIEWED_TYPES = ("uint8", "int16", "uint16")
 # The fraction of the values, at each end, that is drawn as black or as white.
 CLIPPED = 0.005
 MAX_SORTED = 2**18
+# The viewer holds a copy of each channel that it can show.
+MAX_CHANNELS_SHOWN = 8
 
 
 class PlainError(Exception):
-    """An error whose message is shown to the visitor as it is, without a type or a traceback."""
+    """An error whose message is shown to the visitor as it is, at any `control` that mends it."""
+
+    def __init__(self, message: str, control: str | None = None) -> None:
+        super().__init__(message)
+        self.control = control
+
+
+class StoppedError(Exception):
+    """The visitor has pressed Stop."""
 
 
 def reason_for(error: BaseException) -> str:
@@ -50,6 +61,11 @@ def view_of(volume: Array, affine: Array = PLAIN_AFFINE, is_oriented: bool = Fal
         "isOriented": is_oriented,
         "range": (black, white),
     }
+
+
+def view_in_place(volume: Array, geometry: Geometry | None) -> Reply:
+    """Return a volume for the viewer, placed by its geometry if it has one."""
+    return view_of(volume, geometry.affine, geometry.is_anatomical) if geometry else view_of(volume)
 
 
 def _black_and_white(voxels: Array) -> tuple[float, float]:

@@ -6,12 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from wgpu_ops.core.vocabulary import using_vocabulary
 from wgpu_ops.files import formats
 from wgpu_ops.files.orientation import Reorientation
 from wgpu_ops.files.stack import Stack
 
-from .controls import Controls
 from .filtering import array_named, compare, run_code
 from .replies import Array, PlainError, Reply, view_of
 
@@ -72,8 +70,7 @@ def _file_of(result: Array) -> Reply:
 
 
 def _read(path: Path) -> Volume:
-    with using_vocabulary(Controls("run")):
-        image = formats.read(path)
+    image = formats.read(path)
     array, shape, is_medical = image.array, image.array.shape, image.header.is_medical
     array = np.atleast_3d(array) if is_medical else array
     array = array.squeeze() if array.ndim > 3 else array
