@@ -1,7 +1,7 @@
-// product.wgsl on matrix units, for operands that can be loaded four elements at a time.
+// product.wgsl on matrix units.
 //
-// Layout:  as in product.wgsl. Each operand is dense along its terms or along its own axis, and dst
-//          along its columns. A stage has an operand as it lies in memory, in lines.
+// Layout:  as in product.wgsl. A stage has an operand in lines, along its terms if it is dense along
+//          those, and else along its own axis. `widths` is 4 for a tensor whose lines are whole vectors.
 // Threads: a workgroup computes one tile of one product, and each of its 2 × 2 subgroups a block of
 //          matrices. All load, and all finish outputs, by way of workgroup memory.
 
@@ -25,9 +25,9 @@ struct Params {
 }
 
 @group(0) @binding({{ slot() }}) var<uniform> params: Params;
-{{ declare_input("src", dtypes[0], 4) }}
-{{ declare_input("other", dtypes[1], 4) }}
-{{ declare_output("dst", dtypes[2], 4) }}
+{{ declare_input("src", dtypes[0], widths[0]) }}
+{{ declare_input("other", dtypes[1], widths[1]) }}
+{{ declare_output("dst", dtypes[2], widths[2]) }}
 {{ declare_matrices() }}
 
 // A stage of each operand, and in the end a row of matrices of each subgroup. A spare vector after each
@@ -46,9 +46,26 @@ fn {{ name }}_vector(base: u32, first: u32, term: u32, item: u32) -> vec4u {
 $$   set between, along = (axis, term_axis) if has_terms else (term_axis, axis)
     let line = {{ "first" if has_terms else "term" }} + item / {{ name }}_vectors;
     let vector = {{ "term" if has_terms else "first" }} / {{ shape.per_vector }}u + item % {{ name }}_vectors;
+$$   if widths[loop.index0] == 4
     let quads = select(0u, params.size_{{ along }} / 4u, line < params.size_{{ between }});
     let start = (base + line * params.{{ name }}_stride_{{ between }}) / 4u;
 {{ staged_vector(name, "start", "vector", "quads") }}
+$$   else
+    let length = select(0u, params.size_{{ along }}, line < params.size_{{ between }});
+    let start = base + line * params.{{ name }}_stride_{{ between }};
+$$     for element in range(shape.per_vector)
+    let place_{{ element }} = {{ shape.per_vector }}u * vector + {{ element }}u;
+    var element_{{ element }} = 0.0;
+    if place_{{ element }} < length {
+        element_{{ element }} = load_{{ name }}(start + place_{{ element }} * params.{{ name }}_stride_{{ along }});
+    }
+$$     endfor
+    return vec4u(
+$$     for word in range(shape.per_vector) | batch(shape.per_word)
+        {{ "pack2x16float(vec2f(element_%d, element_%d))" % (word[0], word[1]) if word[1:] else "bitcast<u32>(element_%d)" % word[0] }},
+$$     endfor
+    );
+$$   endif
 }
 $$ endfor
 
@@ -106,9 +123,16 @@ $$   endfor
     for (var item = member; item < {{ shape.rows }}u * BLOCK_QUADS; item += {{ shape.threads }}u) {
         let at = corner + vec2u(block_row, block_column) * {{ tile.side // 2 }}u + vec2u({{ row * shape.rows }}u + item / BLOCK_QUADS, item % BLOCK_QUADS * 4u);
         let sum = bitcast<vec4f>(shared_vectors[sums + item + item / BLOCK_QUADS]);
-        if all(at < vec2u(params.size_{{ row_axis }}, params.size_{{ column_axis }})) {
-            store_dst((dst_base + at.x * params.dst_stride_{{ row_axis }} + at.y) / 4u, vec4f({% for lane in "xyzw" %}evaluate(sum.{{ lane }}), {% endfor %}));
+        let place = dst_base + at.x * params.dst_stride_{{ row_axis }} + at.y * params.dst_stride_{{ column_axis }};
+$$   for lane in range(0, 4, widths[2])
+        if all(at + vec2u(0, {{ lane }}) < vec2u(params.size_{{ row_axis }}, params.size_{{ column_axis }})) {
+$$     if widths[2] == 4
+            store_dst(place / 4u, vec4f({% for lane in "xyzw" %}evaluate(sum.{{ lane }}), {% endfor %}));
+$$     else
+            store_dst(place + {{ lane }}u * params.dst_stride_{{ column_axis }}, evaluate(sum[{{ lane }}]));
+$$     endif
         }
+$$   endfor
     }
 $$   if not loop.last
     workgroupBarrier();

@@ -5,6 +5,7 @@
 //          Strides and bases count loads, of one element or four.
 // Threads: one team for `width` neighbouring outputs along inner, or for one output in each of
 //          `planes` parts of outer. Its members share out the width's taps, and load them in batches.
+//          With `has_quads`, they take four adjacent taps in each load.
 //
 // A window too large for one dispatch takes several, which carry their states over. Each
 // starts afresh, so that no sum grows long.
@@ -64,7 +65,7 @@ $$ include "common/team.wgsl"
 
 @group(0) @binding({{ slot() }}) var<uniform> params: Params;
 $$ for name, dtype in inputs
-{{ declare_input(name, dtype, width) }}
+{{ declare_input(name, dtype, 4 if has_quads else width) }}
 $$ endfor
 $$ if factor_dtype
 {{ declare_input("factor", factor_dtype, 1) }}
@@ -104,10 +105,16 @@ $$ endif
 // coordinate of tap 0 there.
 fn states_of_taps(bases: vec4u, start: u32, taps: vec4u, is_inside: vec4<bool>, filter_base: u32) -> States {
     let coordinates = start + taps{{ " * params.dilation.z" if is_dilated }};
+$$ if has_quads
+    let quad = load_src((bases.x + params.src_base + coordinates.x) / 4u);
+$$ endif
 $$ for tap in range(4)
 {# The compiler drops the loads that repeat the first. #}
 $$   set loaded = tap if tap < batch else 0
-$$   for name, _ in inputs
+$$   if has_quads
+    let src_{{ tap }} = vec4(quad[{{ tap }}]);
+$$   endif
+$$   for name, _ in inputs if not has_quads
     let {{ name }}_{{ tap }} = vec4(
 $$     for plane in range(planes)
         load_{{ name }}(bases[{{ plane }}] + params.{{ name }}_base + coordinates[{{ loaded }}] * params.src_strides.z),
@@ -197,14 +204,21 @@ $$ endif
             let corner = bitcast<vec3u>(start) + vec3u(z, y, 0u) * params.dilation;
             let row_bases = bases + dot(corner.xy, params.src_strides.xy);
             // A batch's loads wait for memory together.
-            for (var x = first.z + member_of(thread); x < end.z; x += {{ batch }}u * TEAM) {
+            for (var x = first.z + {{ "4u * " if has_quads }}member_of(thread); x < end.z; x += {{ batch }}u * TEAM) {
 $$ for turn in range(0, batch, 4)
+$$   if has_quads
+                let is_inside_{{ turn }} = vec4(x + {{ turn }}u * TEAM < end.z);
+                let taps_{{ turn }} = x + select(0u, {{ turn }}u * TEAM, is_inside_{{ turn }}.x) + vec4u(0, 1, 2, 3);
+$$   else
                 let turns_{{ turn }} = {{ turn }}u + vec4u(0, 1, 2, 3);
-                let taps_{{ turn }} = x + turns_{{ turn }} * TEAM;
-                let is_inside_{{ turn }} = select(vec4(false), taps_{{ turn }} < vec4(end.z), turns_{{ turn }} < vec4({{ batch }}u));
-                let states_{{ turn }} = states_of_taps(row_bases, corner.z, select(vec4(x), taps_{{ turn }}, is_inside_{{ turn }}), is_inside_{{ turn }}, at.z * params.taps.z);
+                let is_inside_{{ turn }} = select(vec4(false), x + turns_{{ turn }} * TEAM < vec4(end.z), turns_{{ turn }} < vec4({{ batch }}u));
+                let taps_{{ turn }} = select(vec4(x), x + turns_{{ turn }} * TEAM, is_inside_{{ turn }});
+$$   endif
+                let states_{{ turn }} = states_of_taps(row_bases, corner.z, taps_{{ turn }}, is_inside_{{ turn }}, at.z * params.taps.z);
 $$ endfor
-                states = merged(states, {{ "merged(states_0, states_4)" if batch > 4 else "states_0" }});
+$$ for turns in range(0, batch, 4) | batch(2)
+                states = merged(states, {{ "merged(states_%d, states_%d)" % (turns[0], turns[1]) if turns[1:] else "states_%d" % turns[0] }});
+$$ endfor
             }
         }
     }

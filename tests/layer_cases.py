@@ -214,4 +214,11 @@ SHARED_OUT = [
     case("attention", A(2, 3, 19, 8), A(2, 3, 41, 8), A(2, 3, 41, 12)),
     case("attention", A(3, 70, 5), A(1, 70, 5), A(70, 3), A(3, 1, 70), is_causal=True, scale=0.7),
     case("attention", A(17, 84), A(7, 84), A(7, 90)),
+    # These load four taps at a time, and end within a batch.
+    case("argmax", A(3, 20_004), 1),
+    case("mean", A(5, 1004), 1),
+    case("softmax", A(2, 16_388)),
+    case("layer_norm", A(2, 16_388), 16_388),
+    case("amin", A(3, 132), 1),
+    case("matmul", A(33, 2004), A(2004)),
 ]

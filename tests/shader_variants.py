@@ -330,9 +330,9 @@ def variants(features):
 
 
 def sources_of(shaders):
-    """Each one's WGSL, with its template. The profiler's marker is in no plan."""
+    """Each one's WGSL, with its template. The profiler's and the fault log's are in no plan."""
     rendered = {render(shader).wgsl: shader.template for shader in shaders}
-    return {**rendered, plain_wgsl("marker.wgsl"): "marker.wgsl"}
+    return rendered | {plain_wgsl(name): name for name in ("marker.wgsl", "take_faults.wgsl")}
 
 
 def main(folder):

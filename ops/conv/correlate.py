@@ -19,6 +19,7 @@ from ..core.tensor import Tensor, allocate
 from ..core.tensor_info import Infos, TensorInfo
 from ..host.call import call, in_float32
 from ..host.progress import Progress
+from ..host.remembering import checked
 from ..host.sources import Data
 from ..padding.check import PadInfo, check_pad
 from .check import TYPES, check_conv2d, check_conv3d
@@ -95,7 +96,7 @@ class CorrelateOp(Op):
             weights = tensors["kernel"].reshape((*tensors["kernel"].shape, 1, 1))
             src, result = (each.reshape((1, *each.shape, 1)) for each in (padded, dst))
             check = check_conv2d if len(dst.shape) == 2 else check_conv3d
-            conv = check({"src": src.info, "weights": weights.info}, ConvInfo())
+            conv = checked(check, {"src": src.info, "weights": weights.info}, ConvInfo())
             conv.run({"src": src, "weights": weights, "dst": result}, device)
         return dst
 

@@ -16,7 +16,9 @@ from wgpu_backend.memory import Buffer
 
 from .arrays import Array, Float16OverflowError
 from .plan import FAULTS, Fault
+from .templates import plain_wgsl
 
+TAKE = "take_faults.wgsl"
 # A chain of Tensors that is never read waits for the device once it has more reports than this.
 MAX_UNREAD_REPORTS = 64
 
@@ -80,17 +82,24 @@ class FaultLog:
 
     def __init__(self, manager: DeviceManager) -> None:
         self._manager, self.buffer = manager, manager.allocate(FAULTS.size)
+        accesses: tuple[commands.Access, ...] = "read_write", "read_write"
+        self._take = manager.pipeline(TAKE, plain_wgsl(TAKE), accesses)
+        self._is_clear = False
 
     def start(self) -> None:
-        """Clear the faults of earlier runs."""
-        self._manager.record([(commands.Clear(self.buffer.handle, 0, FAULTS.size), 0)])
+        """Clear the faults of any earlier run that was cut short before its report."""
+        if not self._is_clear:
+            self._manager.record([(commands.Clear(self.buffer.handle, 0, FAULTS.size), 0)])
+        self._is_clear = False
 
     def report(self) -> Reports:
-        """Return a set of one Report, which holds the faults recorded since `start`."""
-        copy = self._manager.allocate(FAULTS.size)
-        command = commands.Copy(self.buffer.handle, 0, copy.handle, 0, FAULTS.size)
-        self._manager.record([(command, 0)])
-        return frozenset([Report(self._manager, copy)])
+        """Return a set of one Report, which takes the faults recorded since `start`."""
+        own = self._manager.allocate(FAULTS.size)
+        ranges = (self.buffer.handle, 0, FAULTS.size), (own.handle, 0, FAULTS.size)
+        group = self._manager.bind_group(self._take.layout, ranges)
+        self._manager.record([(commands.Dispatch(self._take.handle, group, (1, 1, 1)), 0)])
+        self._is_clear = True
+        return frozenset([Report(self._manager, own)])
 
 
 def merged(sets: Iterable[Reports]) -> Reports:

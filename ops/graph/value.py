@@ -34,6 +34,7 @@ LARGEST_FLOAT16 = float(np.finfo(np.float16).max)
 # What errors and profiles call each reduction.
 REDUCTION_NAMES = {
     "mean": "Mean",
+    "logsumexp": "LogSumExp",
     "max": "Largest",
     "min": "Smallest",
     "product": "Product",

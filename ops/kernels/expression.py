@@ -209,6 +209,10 @@ class Expression:
             return self * self if number == 2 else self * self * self
         return self.apply("pow", exponent)
 
+    def root(self, degree: float) -> "Expression":
+        """Return the root of this degree, of a value that is not negative."""
+        return self if degree == 1 else self.sqrt() if degree == 2 else self ** (1 / degree)
+
     def __mod__(self, divisor: "Expression") -> "Expression":
         rest = self.fmod(divisor)
         return where(rest._opposes(divisor), rest + divisor, rest)

@@ -173,6 +173,7 @@ class ProductOp(Op):
                     tile=tile,
                     rank=len(shape),
                     dtypes=tuple(self.tensors[name].dtype.name for name in views),
+                    widths=_widths(shape, views),
                     has_dense_terms=tuple(views[n].strides[-1] == 1 for n in ("src", "other")),
                     is_long=terms > SHORT_SUM,
                     short_sum=SHORT_SUM,
@@ -325,19 +326,22 @@ def _matrix_block(
         size = size_of(tiles)
         return _fits_a_dispatch(tile, size, limits) and all(v.fits(size) for v in views.values())
 
-    if shape[-1] > _most_terms(tile, limits) or not _has_vectors(shape, views):
+    if shape[-1] > _most_terms(tile, limits):
         return None
     tiles = largest_block(shape[:-3] + _counts(tile, shape), fits)
     return size_of(tiles) if fits(tiles) else None
 
 
-def _has_vectors(shape: Shape, views: Mapping[str, View]) -> bool:
-    """Return whether each tensor lies in aligned runs of four, along its terms or its own axis."""
+def _widths(shape: Shape, views: Mapping[str, View]) -> Shape:
+    """Return 4 for each tensor that lies in aligned runs of four, and 1 for any other.
+
+    Those runs lie along its terms, or else along its own axis.
+    """
     rows, columns, terms = range(len(shape) - 3, len(shape))
-    own_axes = {"src": rows, "other": columns, "dst": columns}
+    own_axes, widths = {"src": rows, "other": columns, "dst": columns}, []
     for name, (_, strides, start, _) in views.items():
         dense = terms if strides[terms] == 1 else own_axes[name]
         others = strides[:dense] + strides[dense + 1 :]
-        if strides[dense] != 1 or math.gcd(start, shape[dense], *others) % 4:
-            return False
-    return True
+        is_aligned = math.gcd(start, shape[dense], *others) % 4 == 0
+        widths.append(4 if strides[dense] == 1 and is_aligned else 1)
+    return tuple(widths)

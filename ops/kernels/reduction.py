@@ -7,7 +7,17 @@ from typing import NamedTuple
 
 from wgpu_backend.limits import WORK_PER_BYTE
 
-from ..core.plan import FAULTS, Dispatch, Fault, Params, PlanBuilder, Shader, float_bits, fold_grid
+from ..core.plan import (
+    DENSE,
+    FAULTS,
+    Dispatch,
+    Fault,
+    Params,
+    PlanBuilder,
+    Shader,
+    float_bits,
+    fold_grid,
+)
 from ..core.splitting import (
     Shape,
     blocks,
@@ -238,10 +248,21 @@ class _PassPlanner:
             for first, size in blocks(self.all_taps, taps)
         ]
         block = largest_block(self.shape, lambda size: self._fits(size, taps))
+        has_quads = taps == self.all_taps and self._has_quads
         for corner, size in blocks(self.shape, block):
             for index, (first_tap, own_taps) in enumerate(parts):
-                shader = self._shader(resumes=index > 0, suspends=index < len(parts) - 1)
+                shader = self._shader(index > 0, index < len(parts) - 1, has_quads)
                 self.builder.add(self._dispatch(shader, corner, size, first_tap, own_taps))
+
+    @property
+    def _has_quads(self) -> bool:
+        """Whether a team's taps are adjacent floats, in aligned runs of four."""
+        window, src = self.windows[-1], self.inputs.get("src")
+        if not (src and self.team.size > 1 and self.reduction.inner == 1 and window.is_plain):
+            return False
+        is_float = self.reduction.inputs["src"].dtype in ("float32", "float16")
+        is_aligned = math.gcd(src.start, window.src_size, window.taps, window.stride) % 4 == 0
+        return is_float and is_aligned and src.memory.band == DENSE
 
     def _views(self, planes: Mapping[str, Plane], shape: Shape) -> dict[str, View]:
         views = {}
@@ -293,8 +314,9 @@ class _PassPlanner:
             and all(view.fits(self._src_box(size, taps)) for view in self.inputs.values())
         )
 
-    def _shader(self, resumes: bool, suspends: bool) -> Shader:
+    def _shader(self, resumes: bool, suspends: bool, has_quads: bool) -> Shader:
         most = MAX_BATCH if self.width == self.planes == 1 else MAX_BATCH // 2
+        batch = ceil_div(self.all_taps[2], self.team.size)
         return Shader.of(
             "reduce.wgsl",
             function=self.reduction.function,
@@ -305,7 +327,8 @@ class _PassPlanner:
             outputs=tuple((name, plane.dtype) for name, plane in self.reduction.outputs.items()),
             width=self.width,
             planes=self.planes,
-            batch=min(ceil_div(self.all_taps[2], self.team.size), most),
+            batch=min(round_up(batch, 4), 2 * most) if has_quads else min(batch, most),
+            has_quads=has_quads,
             is_dilated=any(window.dilation > 1 for window in self.windows),
             has_outputs_along=tuple(size > 1 for size in self.shape[1:]),
             resumes=resumes,

@@ -11,8 +11,10 @@ from ..core.plan import Memory, PlanBuilder, Shader
 from ..core.splitting import Shape, ceil_div, dense_strides
 from .strided import View, pieces_of, strided_piece
 
-# For up to this many elements, one pass over segments replaces the first five merges.
-FEW, SEGMENT = 8, 32
+# Up to this many elements are found in a few passes over segments, in place of many merges.
+FEW, SEGMENT = 8, 64
+# So many threads load a sector of memory together, and each has so many loads under way.
+LANES, BATCH = 8, 4
 
 
 @dataclass(frozen=True)
@@ -24,13 +26,13 @@ class TopPositionsOp(Op):
     """
 
     def plan(self, builder: PlanBuilder) -> None:
-        """Plan a merge sort whose passes keep only the first k elements of each sorted run."""
+        """Plan passes that keep the first k of each segment, or of each run of a merge sort."""
         (rows, count), wanted = self.inputs["src"].shape, self.dst.shape[1]
         runs = _Runs(Memory.of("src", self.inputs["src"], builder.limits), "", (rows, count, 1))
         if wanted <= FEW:
             runs = _plan_segments(builder, runs, wanted)
         while runs.shape[1] > 1:
-            runs = _plan_merge(builder, runs, wanted)
+            runs = (_plan_segments if wanted <= FEW else _plan_merge)(builder, runs, wanted)
 
 
 class _Runs(NamedTuple):
@@ -51,18 +53,27 @@ class _Runs(NamedTuple):
 
 def _plan_segments(builder: PlanBuilder, src: _Runs, wanted: int) -> _Runs:
     """Plan the pass that makes a run of the largest elements of each segment of src."""
-    limits, (_, length, _) = builder.limits, src.shape
-    runs = src.next(builder, ceil_div(length, SEGMENT), wanted)
+    limits, length = builder.limits, math.prod(src.shape[1:])
+    has_room = src.ranks.bindable_length >= min(LANES * SEGMENT, length)
+    lanes = LANES if length > SEGMENT and has_room else 1
+    groups = ceil_div(length, lanes * SEGMENT if has_room else SEGMENT // 2)
+    segment = ceil_div(length, lanes * groups)
+    runs = src.next(builder, groups * lanes, wanted)
+    shape = src.shape[0], groups, lanes
     views = {
-        "ranks": View(src.ranks, (length, SEGMENT), 0, SEGMENT - 1),
-        "dst_ranks": View(runs.ranks, dense_strides(runs.shape)[:2], 0, wanted - 1),
+        "ranks": View(src.ranks, (length, lanes * segment, 0), 0, lanes * segment - 1),
+        "dst_ranks": View(runs.ranks, dense_strides((*shape, wanted))[:3], 0, wanted - 1),
     }
-    threads, work = limits.usual_threads, 4 * WORK_PER_BYTE * (SEGMENT + 2 * wanted)
-    shader = Shader.of("top_of_segments.wgsl", wanted=wanted, segment=SEGMENT, threads=threads)
-    for corner, size in pieces_of(runs.shape[:2], views, limits.most_threads(work)):
+    work = 4 * WORK_PER_BYTE * (segment + 2 * wanted)
+    constants = {"wanted": wanted, "batch": BATCH, "is_first": not src.positions}
+    shader = Shader.of("top_of_segments.wgsl", threads=limits.usual_threads, **constants)
+    for corner, size in pieces_of(shape, views, limits.most_threads(work)):
         ranges, params = strided_piece(views, corner, size)
         ranges["dst_positions"] = ranges["dst_ranks"]._replace(name=runs.positions)
-        params |= {"first_segment": corner[1], "length": length}
+        if src.positions:
+            ranges["positions"] = ranges["ranks"]._replace(name=src.positions)
+        params |= {"first_group": corner[1], "first_lane": corner[2]}
+        params |= {"lanes": lanes, "segment": segment, "length": length}
         builder.dispatch(shader, ranges, params, math.prod(size), work)
     return runs
 

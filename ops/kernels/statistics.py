@@ -26,15 +26,15 @@ class ReduceOp(Op):
     """An Op that reduces whole axes of src, or of an Expression of its inputs.
 
     Attributes:
-        function: "mean", "sum", "product", "max", "min", "argmax" or "argmin".
+        function: "mean", "sum", "product", "max", "min", "argmax", "argmin" or "logsumexp".
         axes: The axes to reduce.
-        value: An Expression to reduce instead of src. Its inputs all have src's shape.
+        term: An Expression to reduce instead of src. Its inputs all have src's shape.
         score_fault: What "argmax" and "argmin" record where they find the position of a NaN.
     """
 
     function: str
     axes: Shape
-    value: Expression | None = None
+    term: Expression | None = None
     score_fault: Fault = Fault.NONE
 
     @property
@@ -42,12 +42,12 @@ class ReduceOp(Op):
         """Whether the kernel can read src and write dst as they are."""
         src = self.inputs["src"].dtype
         is_read = src.kind == "f" or (self.function == "mean" and src.name.endswith("int8"))
-        return is_read and self.value is None and self.function not in OPPOSITES
+        return is_read and self.term is None and self.function not in OPPOSITES
 
     @property
     def _is_fused(self) -> bool:
         """Whether the kernel loads or computes the values itself, and so needs no scratch."""
-        value, src = self.value, self.inputs["src"]
+        value, src = self.term, self.inputs["src"]
         is_plain = value is None or ([*value.inputs] == ["src"] and not value.is_checked)
         return is_plain and src.dtype.itemsize <= 4
 
@@ -63,11 +63,17 @@ class ReduceOp(Op):
         if not src.nbytes:
             builder.run(ElementwiseOp({}, self.dst, _empty_reduction(self.function, dtype)))
             return
+        if self.function == "logsumexp":
+            states = plan_reduction(builder, "softmax", src, self.axes)
+            fields = dict.fromkeys(states, TensorInfo(self.dst.shape, np.float32))
+            largest, others = map(Expression.input, FIELDS["softmax"])
+            builder.run(ElementwiseOp(fields, self.dst, largest + others.log1p()), **states)
+            return
         if self._is_direct:
             dst = Plane("dst", dtype.name)
             plan_reduction(builder, self.function, src, self.axes, dst, self.score_fault)
             return
-        value = Expression.input("src", src.dtype) if self.value is None else self.value
+        value = Expression.input("src", src.dtype) if self.term is None else self.term
         value = value.as_kind("i") if value.kind == "?" else value
         function = OPPOSITES.get(self.function, self.function)
         value = value if function == self.function else reversed_order(value)
@@ -124,8 +130,8 @@ def _empty_reduction(function: str, dtype: np.dtype[Any]) -> Expression:
         min(np.iinfo(dtype).max, 2**31 - 1),
     )
     mean = np.nan if dtype.kind == "f" else 0
-    number = {"sum": 0, "product": 1, "mean": mean, "max": lowest, "min": highest}[function]
-    return Expression.constant(number, kind_of(dtype))
+    numbers = {"sum": 0, "product": 1, "mean": mean, "min": highest}
+    return Expression.constant(numbers.get(function, lowest), kind_of(dtype))
 
 
 @dataclass(frozen=True)

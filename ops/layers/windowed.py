@@ -10,6 +10,7 @@ from ..core.op import Op
 from ..core.plan import Fault, PlanBuilder
 from ..core.splitting import Box, Shape, ceil_div
 from ..core.tensor_info import Infos, TensorInfo
+from ..kernels.expression import Expression
 from ..kernels.reduction import Pass, Plane, plan_pass
 from ..kernels.resample import SPLINE_TAPS, plan_resampling
 from ..kernels.strided import PLAIN_TYPES
@@ -18,11 +19,15 @@ from ..kernels.windows import Sampling, Window
 
 @dataclass(frozen=True)
 class WindowOp(Op):
-    """An Op that reduces a window for each output, along up to three axes from `first_axis`."""
+    """An Op that reduces a window for each output, along up to three axes from `first_axis`.
+
+    With a `term`, which reads "src", it reduces that in place of src's elements.
+    """
 
     function: str
     first_axis: int
     windows: tuple[Window, ...]
+    term: Expression | None = dataclasses.field(default=None, kw_only=True)
 
     @classmethod
     def of(cls, infos: Infos, function: str, first_axis: int, windows: Sequence[Window]) -> Self:
@@ -39,7 +44,8 @@ class WindowOp(Op):
         windows = (type(self.windows[0])(),) * (3 - count) + self.windows
         src, dst = ({n: Plane(n, self.tensors[n].dtype.name)} for n in ("src", "dst"))
         reduction = Pass(self.function, math.prod(outer), windows, math.prod(inner), src, dst)
-        plan_pass(builder, dataclasses.replace(reduction, is_integer=self.dst.dtype.kind != "f"))
+        is_integer = self.dst.dtype.kind != "f"
+        plan_pass(builder, dataclasses.replace(reduction, is_integer=is_integer, term=self.term))
 
     def takes_band(self, name: str, width: int) -> bool:
         """Accept a band if exactly one axis follows the windowed ones, and has the band's width."""

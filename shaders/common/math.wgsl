@@ -172,8 +172,9 @@ fn error_function(x: f32) -> f32 {
 // fmod, exactly: a long division of the mantissas, eight bits at a time.
 fn remainder_of(x: f32, a: f32) -> f32 {
     let divisor = max(mantissa_of(a), 1u);
-    var rest = mantissa_of(x) % divisor;
-    for (var left = exponent_of(x) - exponent_of(a); left > 0; left -= 8) {
+    let gap = exponent_of(x) - exponent_of(a);
+    var rest = (mantissa_of(x) << u32(clamp(gap, 0, 8))) % divisor;
+    for (var left = gap - 8; left > 0; left -= 8) {
         rest = (rest << u32(min(left, 8))) % divisor;
     }
     let n = exponent_of(a) - 150;

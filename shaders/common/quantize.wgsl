@@ -1,5 +1,5 @@
 // |real / scale|, rounded to float32 and then half up or to even. A GPU's own division may be some
-// units off in the last place, which would move ties, so this divides the significands as integers.
+// units off in the last place, which would move ties, so near one this divides the significands as integers.
 fn steps_of(real: u32, scale: u32, ties_to_even: bool) -> i32 {
     let divisor = (scale & 0x7fffffu) | 0x800000u;
     var rest = (real & 0x7fffffu) | 0x800000u;
@@ -10,7 +10,12 @@ fn steps_of(real: u32, scale: u32, ties_to_even: bool) -> i32 {
     if real == 0x7f800000u || exponent > 8 {
         return 512;
     }
-    rest = (rest << u32(rest < divisor)) - divisor;
+    rest <<= u32(rest < divisor);
+    let rough = f32(rest) / f32(divisor) * bitcast<f32>(u32(exponent + 127) << 23u);
+    if abs(rough - round(rough)) < 0.499 {
+        return i32(round(rough));
+    }
+    rest -= divisor;
     var quotient = 1u;
     for (var digit = 0; digit < 3; digit++) {
         quotient = (quotient << 8u) | ((rest << 8u) / divisor);

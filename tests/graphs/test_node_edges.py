@@ -115,10 +115,14 @@ def test_a_constant_index_out_of_range_is_refused(path):
     assert "lies outside the shape (3,)" in ops.Model.validate(path).message
 
 
-@pytest.mark.parametrize(("length", "count"), [(1, 1), (32, 8), (33, 2), (70, 8), (70, 9)])
-def test_top_k_keeps_the_first_of_equals_even_at_the_lowest_integer(length, count, path):
+@pytest.mark.parametrize(
+    ("length", "count"), [(1, 1), (64, 8), (65, 8), (513, 2), (9001, 5), (70, 9)]
+)
+@pytest.mark.parametrize("limits", [{}, {"max-storage-buffer-binding-size": 1024}], ids=str)
+def test_top_k_keeps_the_first_of_equals_even_at_the_lowest_integer(length, count, limits, path):
     save(path, f"(int32[3, {length}] x) => (y, at)", "y, at = TopK(x, k)", k=[count])
     src = np.random.default_rng(0).choice(np.int32([-(2**31), 0, 5]), (3, length))
-    src[0] = -(2**31)
+    src[0], src[2, -1], src[2, length // 2] = -(2**31), 9, 7
     expected = np.argsort(-src.astype(np.int64), kind="stable")[:, :count]
-    np.testing.assert_array_equal(ops.Model.load(path).run({"x": src})["at"], expected)
+    found = ops.Model.load(path, ops.Device(limits=limits)).run({"x": src})["at"]
+    np.testing.assert_array_equal(found, expected)

@@ -1,13 +1,14 @@
 """An overflow or a bad index is an error for the results that it spoils, and for no others."""
 
 from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 
 import numpy as np
 import pytest
 
 import wgpu_ops as ops
 from tests.onnx_graphs import save
-from wgpu_ops.core.faults import MAX_UNREAD_REPORTS
+from wgpu_ops.core.faults import MAX_UNREAD_REPORTS, FaultLog
 
 pytestmark = pytest.mark.runtime
 on_device = ops.Tensor.from_numpy
@@ -45,6 +46,16 @@ def test_a_fault_goes_with_its_tensor_and_all_that_comes_from_it(device):
             read()
     assert out == 7
     assert (sound + 1).numpy() == 300_001
+
+
+def test_a_run_that_is_cut_short_leaves_no_fault_for_the_next(device):
+    src, bad, good = (ops.Tensor.from_numpy(np.int32(x), device=device) for x in ([5], [3], [0]))
+    with (
+        mock.patch.object(FaultLog, "report", side_effect=KeyboardInterrupt),
+        pytest.raises(KeyboardInterrupt),
+    ):
+        ops.gather(src, 0, bad)
+    assert ops.gather(src, 0, good).numpy().tolist() == [5]
 
 
 def test_new_contents_clear_a_fault():

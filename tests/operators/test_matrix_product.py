@@ -46,15 +46,18 @@ def check(device, src, other):
 
 
 @pytest.mark.parametrize(
-    "sizes", [(37, 76, 44), (64, 64, 32), (16, 4, 100), (67, 252, 20)], ids=str
+    "sizes",
+    [(37, 76, 44), (64, 64, 32), (16, 4, 100), (67, 252, 20), (35, 37, 41), (33, 40, 35)],
+    ids=str,
 )
 def test_ragged_and_whole_sizes(device, sizes):
     check(device, *operands(widest_type(device), *sizes))
 
 
-def test_nan_and_infinity_stay_in_their_rows_and_columns(device):
+@pytest.mark.parametrize("terms", [20, 21])
+def test_nan_and_infinity_stay_in_their_rows_and_columns(device, terms):
     """Each lies just past the end of another line, where a stage must have zeros."""
-    src, other = operands(widest_type(device), 37, 20, 44)
+    src, other = operands(widest_type(device), 37, terms, 44)
     src[0, 5, 0], src[1, 0, 0], other[1, 0, 0], other[0, 7, 1] = np.nan, np.inf, np.nan, -np.inf
     actual, expected, _ = multiply(device, src, other)
     is_finite = np.isfinite(expected)
@@ -113,8 +116,6 @@ def plan_for(shape, limits=None, dtype="f2", batch=4, rows=1024, terms=64, colum
     ("vendor", "unsuitable"),
     [
         ("nvidia", {"dtype": "f4"}),
-        ("nvidia", {"terms": 62}),
-        ("nvidia", {"columns": 1022}),
         ("nvidia", {"rows": 15}),
         ("nvidia", {"rows": 512, "columns": 512, "terms": 2**14 + 4}),
         ("apple", {"dtype": "f4", "terms": 260}),

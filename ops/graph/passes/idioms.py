@@ -93,7 +93,7 @@ def _centring_of(ref: Ref, shape_of_mean: Shape, producers: Producers) -> tuple[
 
 def _is_mean(node: Node) -> bool:
     op = node.op
-    is_plain = isinstance(op, ReduceOp) and (op.function, op.value) == ("mean", None)
+    is_plain = isinstance(op, ReduceOp) and (op.function, op.term) == ("mean", None)
     return is_plain and len(op.dst.shape) == len(op.inputs["src"].shape)
 
 

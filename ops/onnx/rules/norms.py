@@ -1,11 +1,14 @@
 """Rules for normalisation and softmax."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from wgpu_backend.errors import ValidationError
 
 from ...core.op import Checker
 from ...core.splitting import Shape
+from ...core.tensor_info import TensorInfo
 from ...graph.graph import Ref, infos_of
 from ...graph.value import Value, elementwise
 from ...kernels.expression import SRC, Expression, where
@@ -123,11 +126,11 @@ def _lp_norm(options: Options, src: Value) -> Value:
 @lowers("LRN")
 def _local_response_norm(options: Options, src: Value) -> Value:
     size, channels = options["size"], src.shape[1]
-    squares = elementwise(lambda x: x * x, src, dtype=np.float32)
     window = Window(channels, channels, size, padding=(size - 1) // 2)
-    op = WindowOp.of({"src": squares.ref.info}, "sum", squares.stored_axis(1), [window])
+    op = WindowOp.of({"src": src.ref.info}, "sum", src.stored_axis(1), [window])
+    floats = TensorInfo(op.dst.shape, np.float32)
+    totals = src.apply_op(replace(op, dst=floats, term=SRC * SRC, name="LRN"))
     factor, bias, power = options["alpha"] / size, options["bias"], -options["beta"]
-    totals = squares.apply_op(op.named("LRN"))
     return elementwise(
         lambda x, total: x * (factor * total + bias) ** power, src, totals, dtype=src.dtype
     )

@@ -14,6 +14,7 @@ from ...graph.functions import broadcast, concatenate
 from ...graph.indexing import scatter_flat, take
 from ...graph.labels import labels_of
 from ...graph.value import Value, elementwise
+from ...kernels.expression import SRC
 from ...kernels.statistics import ReduceOp
 from ...kernels.windows import Window
 from ...layers.pooling import PoolInfo, check_pool2d, check_pool3d, check_windows
@@ -27,6 +28,8 @@ from .windows import SPATIAL, NodeWindows
 def _pool(options: Options, src: Value) -> list[Value]:
     """Pool floats or 8-bit integers. An average of integers is a float32."""
     geometry, kind = NodeWindows(options, src, tuple(options["kernel_shape"])), options["kind"]
+    # Pooling is as fast with the channels first, and leaves less to transpose afterwards.
+    is_planar = src.order == tuple(range(src.rank)) and geometry.rank > 1
     info = PoolInfo(
         "max" if kind == "MaxPool" else "average",
         geometry.kernel,
@@ -35,19 +38,18 @@ def _pool(options: Options, src: Value) -> list[Value]:
         dilation=geometry.dilations,
         ceil_mode=bool(options.get("ceil_mode")),
         count_include_pad=bool(options.get("count_include_pad")),
+        layout=f"NC{geometry.axes}" if is_planar else None,
     )
-    terms = src
-    if kind == "LpPool":
-        terms = elementwise(lambda x: abs(x) ** options["p"], src, dtype=np.float32)
-    terms = geometry.expand(terms).channels_last()
-    floats = TensorInfo(terms.ref.info.shape, terms.dtype if src.dtype.kind == "f" else np.float32)
+    terms = src if is_planar else geometry.expand(src).channels_last()
+    keeps_type = src.dtype.kind == "f" and kind != "LpPool"
+    floats = TensorInfo(terms.ref.info.shape, src.dtype if keeps_type else np.float32)
     op = (check_pool3d if geometry.is_3d else check_pool2d)({"src": floats}, info)
     assert isinstance(op, WindowOp | ReduceOp)  # One window over everything is a reduction.
-    op = replace(op, function="sum") if kind == "LpPool" else op
+    op = replace(op, function="sum", term=abs(SRC) ** options["p"]) if kind == "LpPool" else op
     dst = TensorInfo(op.dst.shape, src.dtype) if kind == "MaxPool" else op.dst
     result = geometry.result(terms.apply_op(replace(op, inputs={"src": terms.ref.info}, dst=dst)))
     if kind == "LpPool":
-        return [elementwise(lambda x: x ** (1 / options["p"]), result, dtype=src.dtype)]
+        return [elementwise(lambda x: x.root(options["p"]), result, dtype=src.dtype)]
     if not any(options["outputs"][1:]):
         return [result]
     windows = [*check_windows(terms.shape[2:], geometry.kernel, info)]

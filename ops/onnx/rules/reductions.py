@@ -12,7 +12,7 @@ from ...graph.functions import overflow_checked, stored_type
 from ...graph.labels import labels_of
 from ...graph.value import Value, elementwise, float_type
 from ...kernels import formulas
-from ...kernels.expression import Expression, where
+from ...kernels.expression import Expression
 from ...kernels.running_sum import RunningSumOp
 from ...kernels.sorting import TopPositionsOp
 from ...layers.elementwise import Formula
@@ -71,17 +71,13 @@ def _reduce(options: Options, src: Value) -> Value:
 def _global_norm(options: Options, src: Value) -> Value:
     power = options["p"]
     total = src.reduce("sum", _axes_of(options, src), lambda x: abs(x) ** power, np.float32)
-    return elementwise(lambda x: x ** (1 / power), total, dtype=src.dtype)
+    return elementwise(lambda x: x.root(power), total, dtype=src.dtype)
 
 
 @lowers("ReduceLogSumExp", parameters={1: "axes"})
 def _log_sum_exp(options: Options, src: Value) -> Value:
     axes = _axes_of(options, src)
-    shift = elementwise(lambda x: where(x.isfinite(), x, 0), src.reduce("max", axes))
-    terms = elementwise(lambda x, by: (x - by).exp(), src, shift, dtype=np.float32)
-    total = terms.reduce("sum", axes)
-    result = elementwise(lambda x, by: x.log() + by, total, shift, dtype=src.dtype)
-    return _squeezed(result, axes, options)
+    return _squeezed(src.reduce("logsumexp", axes), axes, options)
 
 
 @lowers("ArgMax", "ArgMin", types=COMPUTED)
