@@ -94,6 +94,33 @@ def mapped_range(buffer: Handle, start: int, size: int) -> Any:
     return buffer._experimental_get_mapped_range(start, size)
 
 
+class WgpuPass:
+    """A wgpu compute pass without the wrapper that looks for an error after each command.
+
+    That takes most of a dispatch's time on the host, and a pass reports errors only once it ends.
+    """
+
+    def __init__(self, compute_pass: Handle) -> None:
+        from wgpu.backends.wgpu_native._ffi import ffi, lib
+
+        self._id, self._lib, self._null = compute_pass._internal, lib, ffi.NULL
+        self.end = compute_pass.end  # which also keeps the pass alive
+
+    def set_pipeline(self, pipeline: Handle) -> None:
+        """Choose the pipeline of the dispatches that follow."""
+        self._lib.wgpuComputePassEncoderSetPipeline(self._id, pipeline._internal)
+
+    def set_bind_group(self, index: int, group: Handle) -> None:
+        """Choose a bind group of the dispatches that follow."""
+        self._lib.wgpuComputePassEncoderSetBindGroup(
+            self._id, index, group._internal, 0, self._null
+        )
+
+    def dispatch_workgroups(self, x: int, y: int, z: int) -> None:
+        """Add a dispatch of this grid."""
+        self._lib.wgpuComputePassEncoderDispatchWorkgroups(self._id, x, y, z)
+
+
 class WgpuPoller:
     """A stand-in for a wgpu device's polling thread, so that promises do not wake that thread."""
 

@@ -204,7 +204,13 @@ class Sigmoid(Step):
 
     def apply(self, array: Array, tensors: Arrays) -> Any:
         """Return the probabilities."""
-        return 1 / (1 + np.exp(np.minimum(array * np.float32(-1), MAX_EXPONENT)))
+        return blockwise(_sigmoid, array, np.result_type(array.dtype, np.float32))
+
+
+def _sigmoid(logits: Array) -> Array:
+    values = np.asarray(logits * np.float32(-1))  # The rest is in place: fresh pages are slow.
+    np.exp(np.minimum(values, MAX_EXPONENT, out=values), out=values)
+    return np.reciprocal(np.add(values, 1, out=values), out=values)
 
 
 @dataclass(frozen=True)

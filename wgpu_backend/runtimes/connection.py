@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from ..commands import Access, BufferRange, Command, ComputePipeline, Handle, Purpose
 from ..errors import DeviceLostError
 from ..threads import in_background
-from .encoding import encode
+from .encoding import Wrapper, encode
 
 # WebGPU's flags.
 MAP_READ, MAP_WRITE, COPY_SRC, COPY_DST = 0x1, 0x2, 0x4, 0x8
@@ -51,6 +51,7 @@ class Connection(ABC):
     """
 
     _device: Handle
+    _faster_pass: Wrapper | None = None
     loss: str | None = None
     card_bytes: int | None = None
     compiles_in_threads = False
@@ -126,7 +127,7 @@ class Connection(ABC):
         try:
             with self._checked(may_defer=True):
                 encoder = self._device.create_command_encoder()
-                encode(encoder, commands)
+                encode(encoder, commands, self._faster_pass)
                 self._device.queue.submit([encoder.finish()])
         except BaseException:
             # Earlier calls are undone, so no tensor can be trusted again.

@@ -1,17 +1,22 @@
 """Writes commands into a command encoder that has wgpu-py's methods."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from itertools import groupby
 from typing import Any
 
 from ..commands import Clear, Command, Copy, Dispatch, Handle, Resolve, Timed
 
+Wrapper = Callable[[Handle], Handle]
 
-def encode(encoder: Handle, commands: Iterable[Command]) -> None:
-    """Write commands into an encoder. Consecutive dispatches share one compute pass."""
+
+def encode(encoder: Handle, commands: Iterable[Command], wrap: Wrapper | None = None) -> None:
+    """Write commands into an encoder. Consecutive dispatches share one compute pass.
+
+    `wrap` turns that pass into a faster one with the same methods.
+    """
     for is_pass, run in groupby(commands, lambda command: isinstance(command, Dispatch)):
         if is_pass:
-            _encode_pass(encoder, run)
+            _encode_pass(encoder, run, wrap)
             continue
         for command in run:
             match command:
@@ -25,8 +30,11 @@ def encode(encoder: Handle, commands: Iterable[Command]) -> None:
                     encoder.resolve_query_set(queries, 0, timestamps, buffer, 0)
 
 
-def _encode_pass(encoder: Handle, dispatches: Iterable[Any], **options: object) -> None:
+def _encode_pass(
+    encoder: Handle, dispatches: Iterable[Any], wrap: Wrapper | None = None, **options: object
+) -> None:
     compute_pass = encoder.begin_compute_pass(**options)
+    compute_pass = wrap(compute_pass) if wrap else compute_pass
     set_pipeline = set_bind_group = None
     for pipeline, bind_group, grid in dispatches:
         if pipeline is not set_pipeline:

@@ -26,6 +26,7 @@ class Connection(desktop.Connection):
     """An open wgpu device, which is polled by the thread that waits for it."""
 
     _api = wgpu
+    _faster_pass = internals.WgpuPass
 
     def __init__(self, adapter: Handle, features: frozenset[str]) -> None:
         super().__init__(adapter, features)
