@@ -41,7 +41,7 @@ def take_picture(folder: Path, path: Path) -> None:
         page.locator("#segment .viewer[aria-busy=false]").wait_for()
         page.locator("#status").wait_for(state="hidden")
         print(page.locator("#segment tbody").inner_text())
-        page.screenshot(path=path)
+        page.locator("#segment").screenshot(path=path)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Measures a scan's values within each label, by scatters on the GPU."""
+"""Measures a scan's values within each label, by scatters on the GPU if there is one."""
 
 from typing import Any, NamedTuple
 
@@ -6,7 +6,7 @@ import numpy as np
 
 from ..core.arrays import Array, copy_into
 from ..core.device import Device
-from ..core.splitting import ceil_div, round_up
+from ..core.splitting import ceil_div, round_up, runs
 from ..core.tensor import Tensor
 from ..host.sources import slab_bytes
 from ..layers import reductions
@@ -22,6 +22,7 @@ from ..streaming.blocks import in_blocks, is_lazy
 BLOCK = 1024
 # Two terms for each voxel, in float32, make the widest tensor.
 BYTES_PER_VOXEL = 8
+HOST_VOXELS = 2**20
 
 
 class Moments(NamedTuple):
@@ -52,6 +53,12 @@ def moments_of(values: Array, labels: Array, count: int, device: Device) -> Mome
     # Both in the values' order in memory, so that flattening them copies the least.
     order = np.argsort([-abs(stride) for stride in values.strides], kind="stable")
     values, labels = (_flat(each.transpose(order)) for each in (values, labels))
+    if device._target.is_software:  # There the scatters take a hundred times as long.
+        parts = (slice(at, at + n) for at, n in runs(len(values), HOST_VOXELS))
+        with np.errstate(invalid="ignore"):  # Infinity gives NaN.
+            return Moments(
+                *np.stack([_on_host(values[x], labels[x], count) for x in parts], 1)
+            ).pooled()
     # With more labels than that in a block, the sums would outgrow the voxels.
     block = max(BLOCK, count)
     step = max(slab_bytes(device) // BYTES_PER_VOXEL // block, 1) * block
@@ -66,6 +73,14 @@ def moments_of(values: Array, labels: Array, count: int, device: Device) -> Mome
         shifts = residues / np.maximum(counts, 1)
         means = offsets[:, np.newaxis] + (centres + shifts)
         return Moments(counts, means, np.maximum(squares - residues * shifts, 0)).pooled()
+
+
+def _on_host(values: Array, labels: Array, count: int) -> Moments:
+    is_number = ~np.isnan(values)
+    numbers, own = values.real[is_number].astype(float), labels[is_number].astype(np.intp)
+    counts = np.bincount(own, minlength=count)
+    means = np.bincount(own, numbers, count) / np.maximum(counts, 1)
+    return Moments(counts, means, np.bincount(own, np.square(numbers - means[own]), count))
 
 
 def _flat(array: Array) -> Array:

@@ -4,7 +4,9 @@ import csv
 import json
 import shutil
 import zipfile
+from dataclasses import replace
 from pathlib import Path
+from unittest import mock
 
 import nibabel
 import numpy as np
@@ -18,6 +20,7 @@ from tests.files.commands import model, run
 from tests.nnunet import folders
 from tests.support import chosen_adapter, random
 from wgpu_ops.cli import main
+from wgpu_ops.pipeline import moments
 from wgpu_ops.pipeline.moments import moments_of
 from wgpu_ops.pipeline.spreadsheet import COLUMNS, write_table
 
@@ -198,8 +201,11 @@ def test_refusals_come_before_any_file(options, message):
 
 @pytest.mark.driver
 @pytest.mark.parametrize(("dtype", "labels"), [("i2", 3), ("f4", 3), (">f8", 3), ("u1", 3000)])
-def test_the_sums_are_exact_over_many_slabs(dtype, labels):
+@pytest.mark.parametrize("is_software", [False, True])
+@mock.patch.object(moments, "HOST_VOXELS", 2**17)
+def test_the_sums_are_exact_over_many_slabs(dtype, labels, is_software):
     device = ops.Device(chosen_adapter(), {"max-buffer-size": 2**19})
+    device._target = replace(device._target, is_software=is_software)
     values = (200 + 20 * random(70, 80, 90) + (dtype != "u1") * 30_000).astype(dtype)
     image = np.asfortranarray(np.arange(values.size).reshape(values.shape) // 100 % labels, "u2")
     counts, means, squares = moments_of(values, image, labels, device)
@@ -207,3 +213,14 @@ def test_the_sums_are_exact_over_many_slabs(dtype, labels):
     assert np.array_equal(counts, np.bincount(image.ravel()))
     np.testing.assert_allclose(means, scipy.ndimage.mean(wide, image, indices), rtol=1e-7)
     np.testing.assert_allclose(squares / counts, scipy.ndimage.variance(wide, image, indices), 1e-5)
+
+
+@pytest.mark.driver
+@pytest.mark.parametrize("is_software", [False, True])
+def test_the_sums_leave_out_nan_and_keep_infinity_to_its_label(is_software):
+    device = ops.Device(chosen_adapter())
+    device._target = replace(device._target, is_software=is_software)
+    values, labels = np.float32([1, np.nan, 3, np.inf, 5, np.nan]), np.uint8([0, 0, 0, 1, 1, 2])
+    counts, means, squares = moments_of(values, labels, 3, device)
+    assert (counts.tolist(), means[0], squares[0]) == ([2, 2, 0], 2, 2)
+    assert not np.isfinite(means[1])

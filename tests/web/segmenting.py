@@ -71,7 +71,7 @@ class Segment(Section):
         event["data"] = {"items": [], "files": files, "dragOperationsMask": 1}
         for kind in "dragEnter", "dragOver", "drop":
             session.send("Input.dispatchDragEvent", {"type": kind, **event})
-        expect(self.part("name").filter(has_text=Path(paths[0]).name)).to_be_visible()
+        expect(self.part("name").filter(has_text=Path(paths[0]).name).first).to_be_visible()
         self.settle()
 
     def assert_labels_are_the_desktops(self):

@@ -33,8 +33,8 @@ def assert_is_the_desktops_table(section):
     np.testing.assert_allclose(*figures, rtol=1e-6)
 
 
-def compressed(syntax, encode):
-    datasets = slices()
+def compressed(syntax, encode, **tags):
+    datasets = slices(**tags)
     for data in datasets:
         data.PixelData = encapsulate([bytes(encode(data.pixel_array.view("u2")))])
         data.file_meta.TransferSyntaxUID, data["PixelData"].VR = syntax, "OB"
@@ -63,9 +63,9 @@ def test_the_series_of_a_zip_are_offered_and_it_leaves_the_model(segment):
     segment.open("model", zipped("export"))
     assert (segment.text("model .name"), segment.text("scan .name")) == ("sign.onnx", "export.zip")
     assert segment.part("series option:enabled").all_text_contents() == [
-        "1: Chest, CT, 8 × 8 × 1, a localiser",
-        "3: Chest, CT, 10 × 12 × 7",
-        f"4: {MARKUP}, CT, 10 × 12 × 5",
+        "1: Chest, CT, 8 × 8 × 1, 2020-01-02, a localiser",
+        "3: Chest, CT, 10 × 12 × 7, 2020-01-02",
+        f"4: {MARKUP}, CT, 10 × 12 × 5, 2020-01-02",
     ]
     assert (segment.run(), segment.marked()) == ("Choose one of the series.", "series")
     for index, depth in (3, 5), (2, 7):
@@ -74,6 +74,23 @@ def test_the_series_of_a_zip_are_offered_and_it_leaves_the_model(segment):
         assert segment.run() == ""
         assert voxels_of(segment.assert_labels_are_the_desktops()).shape == (10, 12, depth)
     assert segment.run(more="--series 4").startswith("Choose the scan and its series above")
+
+
+@pytest.mark.chromium
+def test_patients_are_told_apart_and_the_keys_get_past_a_series_that_fails(segment):
+    save("export/a", slices())
+    save("export/b", compressed(uid.MPEG2MPML, np.ndarray.tobytes, series=4))
+    save("export/c", slices(SeriesInstanceUID="1.9", PatientID="8", StudyDate="20240506"))
+    segment.open("scan", zipped("export"))
+    first, last, _ = segment.part("series option:enabled").all_text_contents()
+    assert first.endswith("2020-01-02, patient 1 of 2, in a")
+    assert last.endswith("2024-05-06, patient 2 of 2, in c")
+    for key, is_open in ("ArrowDown", True), ("End", False), ("ArrowUp", True):
+        segment.part("series").press(key)
+        segment.settle()
+        assert segment.part("stage").is_visible() == is_open
+    segment.open("scan", "export/a/IM0", "sides.nii")
+    assert segment.text("scan .of-file").startswith("That is both DICOM and sides.nii.")
 
 
 @pytest.mark.chromium

@@ -18,6 +18,8 @@ from tests.web.segmenting import AFFINE, BY_SIGN, SIDES, T1, T2, Segment, sides,
 from tests.web.visitor import MARKUP, Filter, nifti, npy, visiting, voxels_of
 from wgpu_ops.cli import main
 
+NEWEST = "earlier-runs p:first-child button:first-of-type"
+
 
 def test_an_nnunet_folder_with_two_channels_needs_no_onnx(page, site):
     names = {"background": 0, MARKUP: 1, "Milz: groß, 2": 2}
@@ -99,11 +101,33 @@ def test_unsaved_labels_are_kept_apart_from_those_of_the_next_scan(segment):
     expect(segment.part("save")).to_be_disabled()
     segment.run()
     assert voxels_of(segment.saved(".")).shape == T1.shape
-    newest = "earlier button:first-child"
-    assert np.array_equal(voxels_of(segment.saved(".", newest)), (SIDES > 0) + 2 * (SIDES < 0))
-    count = segment.part("earlier button").count()
+    assert np.array_equal(voxels_of(segment.saved(".", NEWEST)), (SIDES > 0) + 2 * (SIDES < 0))
+    segment.saved(".", "earlier-runs p:first-child button:has-text('.csv')")
     segment.open("scan", "sides.nii")
-    assert segment.part("earlier button").count() == count - 3  # labels in two formats, and a table
+    # The labels of the second are saved, but not its table.
+    assert segment.text("earlier-runs p:first-child bdi").startswith("next_labels")
+    count = (runs := segment.part("earlier-runs p")).count()
+    runs.first.get_by_role("button", name="Discard").click()
+    assert runs.count() == count - 1
+
+
+@pytest.mark.chromium
+def test_a_run_that_fails_leaves_the_last_result_to_be_named(segment):
+    assert segment.run() == ""
+    assert segment.run(scale="minmax", names="a, a") == "Give each label a name of its own."
+    assert segment.run(names="", orient="xyz")
+    segment.fill(scale="none", orient="", names="a, b")
+    assert segment.rows() == [["a", "5 ml\n2,000 voxels"], ["b", "4 ml\n1,600 voxels"]]
+    segment.assert_labels_are_the_desktops()
+
+
+@pytest.mark.chromium
+def test_a_channels_last_model_of_a_fixed_size(segment):
+    signature = "(float[1,8,8,8,1] x) => (float[1,8,8,8,1] y)"
+    segment.open("model", save("keras.onnx", signature, "y = Sigmoid(x)"))
+    assert segment.text("model .about").startswith("A 3D network that takes 1 channel, and finds 1")
+    assert segment.run(scale="none", threshold="0.9") == ""
+    assert np.array_equal(voxels_of(segment.saved(".")), SIDES > 0)
 
 
 @pytest.mark.chromium
@@ -175,7 +199,7 @@ def test_models_as_people_have_them(segment):
     two.graph.output.append(onnx.helper.make_tensor_value_info("z", 1, None))
     onnx.save(two, "two.onnx", save_as_external_data=True, location="a.data", size_threshold=0)
     segment.open("model", "two.onnx")
-    assert "A file of external weights" in segment.text("model .of-file")
+    assert "together with its file of external weights" in segment.text("model .of-file")
     segment.open("model", "a.data", "two.onnx")
     segment.open("scan", written("t1.nii", nifti(T1, AFFINE)))
     assert segment.run(scale="none", spacing="1.5", orient="ras", more="--mirror 0") == ""
@@ -193,7 +217,7 @@ def test_a_zip_from_windows_with_two_models_and_another_checkpoint(segment):
     assert segment.run(more="--checkpoint checkpoint_best.pth") == ""
     assert segment.run(folder="all/2d", more="") == ""
     of_2d = voxels_of(segment.assert_labels_are_the_desktops())
-    of_3d = voxels_of(segment.saved("saved", "earlier button:first-child"))
+    of_3d = voxels_of(segment.saved("saved", NEWEST))
     main(shlex.split("segment all/3d t1.nii -o 3d.nii --checkpoint checkpoint_best.pth"))
     assert np.array_equal(of_3d, voxels_of("3d.nii"))
     assert not np.array_equal(of_3d, of_2d)
@@ -221,7 +245,7 @@ def claiming(*shape):
     ("source", "name", "contents", "message"),
     [
         ("model", f"{MARKUP}.onnx", b"text", f"{MARKUP}.onnx is not an ONNX model"),
-        ("model", "net.pth", b"PK", "Export any other network to one"),
+        ("model", "net.pth", b"PK", "Export any other network to ONNX"),
         ("model", "net.zip", b"text", "it is no zip, or is cut short"),
         ("scan", "ct.nrrd", b"NRRD0004", "On the desktop, wgpu-ops also reads NRRD"),
         ("scan", "slice.dcm", b"", "slice.dcm cannot be read"),
@@ -242,8 +266,10 @@ def test_a_file_that_cannot_be_used_leaves_the_last(segment, source, name, conte
 @pytest.mark.chromium
 def test_a_run_that_fails_says_why_and_the_next_works(segment):
     for settings, message in (
-        ({"window": "big"}, "“Window” is big; expected sizes"),
-        ({"window": "", "more": "--nonsense"}, "unrecognized arguments: --nonsense"),
+        ({"window": "big"}, "Enter whole numbers of voxels"),
+        ({"window": "8 8"}, "Enter one size for the window, or 3."),
+        ({"window": "", "spacing": "0,8"}, "with a decimal point"),
+        ({"spacing": "", "more": "--nonsense"}, "unrecognized arguments: --nonsense"),
         ({"more": "--axes 'ZYX"}, "quotation mark"),
         ({"more": "--preview look.png"}, "Only the desktop has it."),
         ({"more": "--pad-to 1000"}, "memory"),
@@ -386,7 +412,8 @@ def test_a_model_folder_need_not_be_zipped(segment):
     expect(segment.part("model .name")).to_have_text("Dataset1")
     segment.settle()
     assert (segment.settings(), segment.text("scan .name")) == (["orient", "more"], "sides.nii")
-    segment.drag_in(folder, written("t1.nii", nifti(T1, AFFINE)))
+    written("Dataset1/t1.nii", nifti(T1, AFFINE))
+    segment.drag_in(Path("Dataset1").rename("both"))
     assert segment.run() == ""
-    folder.rename("net")
+    assert " both both/t1.nii " in segment.text("command")
     segment.assert_labels_are_the_desktops()

@@ -1,4 +1,5 @@
-// The command that a segmentation's settings stand for. The page does just what it says.
+// The command that a segmentation's settings stand for. The page does what it says, and
+// adds only the visitor's names for the labels.
 
 /** Double quotes suit Windows too, but there a POSIX shell would still expand some characters. */
 function quoted(word) {

@@ -4,9 +4,12 @@ import { Status } from "./status.js";
 
 const element = (id) => document.getElementById(id);
 
-// A file that misses its target would otherwise replace the page.
+// A file that is dropped outside the sections would otherwise replace the page.
+let segmenting = null;
 ondragover = ondrop = (event) => {
-  if (event.dataTransfer.types.includes("Files")) event.preventDefault();
+  if (!event.dataTransfer.types.includes("Files")) return;
+  event.preventDefault();
+  if (event.type === "drop") segmenting?.receive(event);
 };
 
 const missing = await whatIsMissing();
@@ -21,7 +24,7 @@ Promise.race([forFilters.started, forSegmenting.started]).then(({ name, isSoftwa
   const note = isSoftware ? " (software: much slower than a GPU)" : "";
   element("adapter").textContent = `Running on ${name}${note}`;
 });
-new SegmentSection(element("segment"), forSegmenting);
+segmenting = new SegmentSection(element("segment"), forSegmenting);
 for (const sign of ["dragenter", "focusin", "pointerdown"]) {
   element("segment").addEventListener(sign, () => forSegmenting.warmUp(), { once: true });
 }

@@ -63,6 +63,17 @@ export class Model {
     return this.#found?.models?.[this.#part("folder").selectedIndex];
   }
 
+  /** The `error` in a setting that is not what its `control` asks for, if there is one. */
+  get fault() {
+    const { rank } = this.#found;
+    const sizes = this.setting("window").match(/\d+/g)?.length ?? 1;
+    if (rank && ![1, rank].includes(sizes)) {
+      return { error: `Enter one size for the window, or ${rank}.`, control: "window" };
+    }
+    const input = this.#part("settings label:not([hidden]) :invalid");
+    return input && { error: input.title, control: input.className };
+  }
+
   setting(name) {
     return this.#part(`settings .${name}`).value.trim();
   }

@@ -17,11 +17,9 @@ export const stemOf = (file) =>
     .at(-1)
     .replace(/(\.nii\.gz|\.[^.]*)$/i, "");
 
-export const isVolume = (file) => READ.test(nameOf(file));
-
 /** Returns why one of these files can't be read as a volume here, if one can't. */
 export function whyNoVolume(files) {
-  const other = files.find((file) => !isVolume(file));
+  const other = files.find((file) => !READ.test(nameOf(file)));
   return (
     other &&
     `${other.name} does not end in .nii, .nii.gz, .mgz or .npy. ` +

@@ -1,28 +1,40 @@
 // The buttons that save a segmentation's files. Labels take long, so unsaved ones are kept.
 
+import { stemOf } from "./names.js";
 import { made, save } from "./section.js";
 
 const TIME_FORMAT = new Intl.DateTimeFormat(undefined, { timeStyle: "medium" });
+
+const isSegments = (file) => file.name.endsWith(".seg.nrrd");
 
 /** The files of one run: those that its command names, labels first, and then other forms. */
 class Run {
   time = new Date();
   #unsaved;
+  #wanted;
 
   constructor({ files, wanted }, command) {
     this.command = command;
     this.files = files.map(({ name, contents }) => new File([contents], name));
-    this.#unsaved = new Set(this.files.slice(0, wanted));
+    this.#wanted = this.files.slice(0, wanted);
+    const others = this.files.slice(wanted).filter((file) => !isSegments(file));
+    this.#unsaved = new Set([...this.#wanted, ...others]);
   }
 
+  /** Whether the files that its command names are saved. */
   get isSaved() {
+    return !this.#wanted.some((file) => this.#unsaved.has(file));
+  }
+
+  /** Whether its table is too. */
+  get isDone() {
     return this.#unsaved.size === 0;
   }
 
   save(file) {
     save(file.name, file);
     this.#unsaved.delete(file);
-    if (file.name.endsWith(".seg.nrrd")) this.#unsaved.delete(this.files[0]);
+    if (isSegments(file)) this.#unsaved.delete(this.files[0]);
   }
 }
 
@@ -49,23 +61,38 @@ export class Saves {
 
   /** For a new model, scan or setting, whose labels these are not. */
   setAside() {
-    this.#earlier = [this.#current, ...this.#earlier].filter((run) => run && !run.isSaved);
+    this.#earlier = [this.#current, ...this.#earlier].filter((run) => run && !run.isDone);
     this.#current = null;
     this.#show();
   }
 
   #show() {
-    const buttons = (run, more = "") =>
-      run.files.map((file) =>
-        made("button", { textContent: `Save ${file.name}${more}`, onclick: () => run.save(file) }),
-      );
-    const current = this.#current;
-    this.#part("save").disabled = !current;
-    this.#part("save").textContent = `Save ${current?.files[0].name ?? "the labels"}`;
-    this.#part("other-files").replaceChildren(...(current ? buttons(current).slice(1) : []));
+    const run = this.#current;
+    const button = (file) =>
+      made("button", { textContent: `Save ${file.name}`, onclick: () => run.save(file) });
+    this.#part("save").disabled = !run;
+    this.#part("save").textContent = `Save ${run?.files[0].name ?? "the labels"}`;
+    this.#part("other-files").replaceChildren(...(run?.files.slice(1).map(button) ?? []));
     this.#part("earlier").hidden = !this.#earlier.length;
-    this.#part("earlier-files").replaceChildren(
-      ...this.#earlier.flatMap((run) => buttons(run, `, of ${TIME_FORMAT.format(run.time)}`)),
+    this.#part("earlier-runs").replaceChildren(...this.#earlier.map((each) => this.#rowFor(each)));
+  }
+
+  #rowFor(run) {
+    const [row, stem] = [made("p", { className: "row", title: run.command }), stemOf(run.files[0])];
+    const button = (file) => {
+      const textContent = `Save ${file.name.replace(stem, () => "")}`;
+      return made("button", { textContent, onclick: () => run.save(file) });
+    };
+    const discard = () => {
+      this.#earlier = this.#earlier.filter((each) => each !== run);
+      this.#part("run").focus({ preventScroll: true });
+      this.#show();
+    };
+    row.append(made("bdi", { textContent: `${stem}, ${TIME_FORMAT.format(run.time)}` }));
+    row.append(
+      ...run.files.map(button),
+      made("button", { textContent: "Discard", onclick: discard }),
     );
+    return row;
   }
 }

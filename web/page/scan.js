@@ -1,7 +1,7 @@
 // The scan that is open: its files or its DICOM series, and which file is which channel.
 
 import { Channels } from "./channels.js";
-import { isVolume, itemOf, nameOf, stemOf, whyNoVolume } from "./names.js";
+import { itemOf, nameOf, stemOf, whyNoVolume } from "./names.js";
 import { Source } from "./section.js";
 
 const byName = (a, b) => a.name.localeCompare(b.name, "en", { numeric: true });
@@ -59,28 +59,37 @@ export class Scan {
     this.#menu.disabled = isLocked;
   }
 
+  /** Returns why the files are refused at once, if they are. */
   offer(files, isDicom) {
-    // A folder may hold more than its scan, such as a JSON file beside it.
-    const inUse = (file) => isVolume(file) || itemOf(file) === nameOf(file);
-    const own = isDicom || !files.some(inUse) ? files : files.filter(inUse).sort(byName);
-    const fault = isDicom ? undefined : whyNoVolume(own);
+    const why = !isDicom && whyNoVolume(files);
+    const fault = why ? `That is no DICOM, and ${why}` : undefined;
     const isGathered = new Set(files.map(itemOf)).size > 1;
     if (!fault) this.#offeredDicom = isDicom ? { listing: ++this.#listings, isGathered } : null;
-    this.source.offer(own, fault && `That is no DICOM, and ${fault}`);
+    this.source.offer(files.toSorted(byName), fault);
+    return fault;
   }
 
-  /** Reads what was offered, and returns any error. */
+  /** Reads what was offered, and returns any error that has left the last scan open. */
   async load() {
     const dicom = this.#offeredDicom;
     const reply = await this.source.load("scan.load", { dicom });
     if (!reply.error)
       [this.#found, this.#dicom] = [reply, dicom && { ...dicom, chosen: reply.chosen }];
+    // A series that fails stays chosen, so that the arrow keys get past it, and none is open.
+    const hasFailed = reply.error && dicom?.chosen !== undefined && !reply.isStopped;
+    if (hasFailed) this.#close(dicom.chosen);
     const { series = [], chosen } = this.#found ?? {};
-    const prompt = Object.assign(new Option("Choose one", ""), { disabled: true });
-    this.#menu.replaceChildren(prompt, ...series.map(({ title }, at) => new Option(title, at)));
+    const option = (text, value, disabled) => Object.assign(new Option(text, value), { disabled });
+    const options = series.map(({ title, isReadable }, at) => option(title, at, !isReadable));
+    this.#menu.replaceChildren(option("Choose one", "", true), ...options);
     this.#menu.value = chosen ?? "";
     this.#menu.parentElement.hidden = series.length < 2;
-    return reply.error;
+    return hasFailed ? null : reply.error;
+  }
+
+  #close(chosen) {
+    this.#found = { ...this.#found, chosen, channels: [] };
+    this.source.describe();
   }
 
   /** Asks which file is which of the channels with these `names`, unless that is clear. */
@@ -92,8 +101,11 @@ export class Scan {
   /** Returns why its files cannot be the channels with these `names`, if they cannot. */
   whyUnfit(names) {
     const count = this.#dicom ? 1 : this.source.files.length;
+    const takes = names?.length > 1 ? `${names.length} channels` : "one channel";
+    if (this.#dicom && this.views.length === 1 && names?.length > 1) {
+      return `The model takes ${takes}, and a series is one. Open a NIfTI file for each.`;
+    }
     if (!names || count <= names.length) return null;
-    const takes = names.length > 1 ? `${names.length} channels` : "one channel";
     return `The model takes ${takes}, and there are ${count} files. Open one for each channel.`;
   }
 }

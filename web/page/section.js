@@ -22,11 +22,12 @@ export class Section {
       event.preventDefault();
       event.stopPropagation();
       element.classList.remove("is-target");
-      this.#receive(filesOfDrop(event.dataTransfer), event.target);
+      this.receive(event);
     });
   }
 
-  async #receive(listing, target) {
+  async receive({ dataTransfer, target }) {
+    const listing = filesOfDrop(dataTransfer);
     const complain = (message) => this.complain(this.part("of-file"), message);
     const files = await listing.catch(() => complain("The browser could not read that folder."));
     if (files?.length) this.drop(files, target);
@@ -135,7 +136,7 @@ export class Source {
     const reply = await this.#section.ask(request, argument, `Reading ${name}…`);
     if (this.#offered === files) this.#offered = null;
     const message = reply.isStopped ? `Stopped reading ${name}.` : reply.error;
-    this.#complain(message);
+    this.#complain(message, files === this.files);
     if (!reply.error) {
       [this.files, this.id] = [files, this.id + 1];
       this.#part("name").textContent = name;
@@ -160,8 +161,9 @@ export class Source {
     if (this.#part("of-file").textContent.startsWith(fault)) this.#complain();
   }
 
-  #complain(message) {
-    const kept = this.files.length ? ` Still open: ${this.#part("name").textContent}.` : "";
+  #complain(message, isOfSame = false) {
+    const kept =
+      this.files.length && !isOfSame ? ` Still open: ${this.#part("name").textContent}.` : "";
     this.#section.complain(this.#part("of-file"), message && message + kept);
   }
 }

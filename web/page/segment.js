@@ -3,7 +3,7 @@
 import { commandFor } from "./command.js";
 import { Findings } from "./findings.js";
 import { Model } from "./model.js";
-import { itemOf, titleOf } from "./names.js";
+import { nameOf, titleOf } from "./names.js";
 import { Saves } from "./saves.js";
 import { Scan } from "./scan.js";
 import { fetchFile, Section } from "./section.js";
@@ -84,27 +84,34 @@ export class SegmentSection extends Section {
   }
 
   async update() {
+    const isOpen = await this.#openWhatIsOffered();
+    if (!isOpen || this.#stopsWhenAsked !== this.stops) this.#wantsRun = false;
     const { model, scan } = this.#sources;
-    const errors = [
-      this.#unsorted.length && (await this.#sort(this.#unsorted.shift())),
-      scan.offered && this.#startAfreshUnless(await this.#scan.load()),
-      model.offered && this.#startAfreshUnless(await this.#loadModel()),
-    ];
-    if (errors.some(Boolean) || this.#stopsWhenAsked !== this.stops) this.#wantsRun = false;
     if (this.#unsorted.length || model.offered || scan.offered) return void this.refresh();
     const wantsRun = this.#wantsRun;
     this.#wantsRun = false;
     await (wantsRun ? this.#segment() : this.#rename());
   }
 
+  /** Returns whether nothing was refused. */
+  async #openWhatIsOffered() {
+    const errors = [];
+    if (this.#unsorted.length) errors.push(await this.#sort(this.#unsorted.shift()));
+    if (this.#scan.source.offered) errors.push(this.#startAfreshUnless(await this.#scan.load()));
+    if (this.#model.source.offered) errors.push(this.#startAfreshUnless(await this.#loadModel()));
+    return !errors.some(Boolean);
+  }
+
   /** Offers each file as the model or the scan. Returns any error. */
   async #sort({ files, meantFor }) {
     const reply = await this.ask("sort", { files, meantFor }, `Reading ${titleOf(files)}…`);
     if (reply.error) this.#sources[meantFor].offer(files, reply.error);
-    const { model, scan, dicom } = Object.groupBy(files, (file) => reply.kinds?.[itemOf(file)]);
+    const [model, scan, dicom] = [reply.model, reply.scan, reply.dicom].map((paths) => {
+      const own = new Set(paths);
+      return paths && files.filter((file) => own.has(nameOf(file)));
+    });
     if (model) this.#model.source.offer(model);
-    if (scan || dicom) this.#scan.offer(scan ?? dicom, !scan);
-    return reply.error || ((scan || dicom) && !this.#scan.source.offered);
+    return scan || dicom ? this.#scan.offer(scan ?? dicom, !scan) : reply.error;
   }
 
   #loadModel() {
@@ -173,6 +180,7 @@ export class SegmentSection extends Section {
     const unfit = scan.whyUnfit(model.channels);
     if (unfit) return { error: unfit, control: "scan .file" };
     if (!scan.words) return { error: "Give each channel a file of its own." };
+    if (model.fault) return model.fault;
     const needsScale = model.found.kind === "onnx" && !/\.npy$/i.test(scan.words.inputs[0]);
     const hasScale = model.setting("scale") || model.setting("more").includes("--scale");
     return needsScale && !hasScale ? { error: UNSCALED, control: "scale" } : null;
@@ -184,9 +192,8 @@ export class SegmentSection extends Section {
     for (const each of this.element.querySelectorAll("[aria-invalid]")) each.ariaInvalid = null;
     const isShown = input?.checkVisibility();
     if (isShown) input.ariaInvalid = "true";
-    (isShown ? (input.closest(".row") ?? input.closest("label")) : this.part("earlier")).after(
-      message,
-    );
+    if (isShown) (input.closest(".row") ?? input.closest("label")).after(message);
+    else this.part("outdated").before(message);
     this.complain(message, error);
   }
 

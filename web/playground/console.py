@@ -27,6 +27,10 @@ class Console(io.TextIOBase):
             self.text += new
         return len(text)
 
+    def show_stage(self, text: str) -> None:
+        """Say what is being done now, in place of any progress."""
+        self._send("stage", text)
+
     def show_progress(self, done: int, total: int) -> None:
         """Send the steps that are done, their total and the time left. It suits `progress=`.
 

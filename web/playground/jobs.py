@@ -13,8 +13,10 @@ from wgpu_ops import cli
 from wgpu_ops.cli.jobs import FileOptions
 from wgpu_ops.cli.run import paths_by_name
 from wgpu_ops.loaders.totalsegmentator import PREFIX
+from wgpu_ops.pipeline.prediction import check_suffix
+from wgpu_ops.pipeline.spreadsheet import check_suffix_of_table
 
-from .controls import DESKTOP_ONLY
+from .controls import DESKTOP_ONLY, OF_NNUNET, OF_ONNX, Controls
 from .replies import PlainError
 
 
@@ -29,6 +31,7 @@ class Job(NamedTuple):
         table: The file for the table, if one is named.
         series: The DICOM series, if one is named.
         profiles: Whether to print each operator's time.
+        controls: The words for its options on the page.
     """
 
     model: str
@@ -38,6 +41,7 @@ class Job(NamedTuple):
     table: Path | None
     series: str | None
     profiles: bool
+    controls: Controls
 
     @classmethod
     def of(cls, command: str) -> Self:
@@ -66,13 +70,18 @@ class Job(NamedTuple):
             model, inputs, outputs = PREFIX + take("task"), [take("input")], [take("output")]
         series, profiles = take("series", None), take("profile", False)
         inputs = [str(Path(each)) for each in inputs]
-        return cls(str(model), options, inputs, outputs, files.table, series, profiles)
+        controls = Controls(OF_ONNX if arguments[0] == "run" else OF_NNUNET)
+        return cls(str(model), options, inputs, outputs, files.table, series, profiles, controls)
 
     def targets(self, names: Sequence[str]) -> dict[str, Path]:
         """Return the file for each of the wanted outputs, among those of these `names`."""
         targets = {name: x[-1] for name, x in paths_by_name("output", self.outputs, names).items()}
         if any(path.parent != Path() for path in filter(None, (*targets.values(), self.table))):
             raise PlainError("Here, a result takes the name of a file, without a folder.", "more")
+        if self.table:
+            check_suffix_of_table(self.table)
+        for name, path in targets.items():
+            check_suffix(path, name)
         return targets
 
 

@@ -12,14 +12,14 @@ from wgpu_ops.pipeline.table import LabelTable, Region
 from .replies import MAX_CHANNELS_SHOWN, Array, Reply, view_in_place, view_of
 
 
-def overlay(output: Prediction) -> Reply:
+def overlay(output: Prediction) -> Reply | None:
     """Return the labels as numbers of colours, with each number's colour, label and place.
 
-    They have no view if they cannot be drawn over the scan.
+    The result is None if they cannot be drawn over the scan.
     """
     image, scan = output.image, output.scan.image
     if not (image and scan and (image.size == scan.size or (image.is_medical and image.geometry))):
-        return {"overlay": None}
+        return None
     numbers, labels = _colour_numbers(image.array[0, 0])
     own: Reply = {
         "view": view_in_place(numbers, image.geometry if image.is_medical else None),
@@ -29,7 +29,7 @@ def overlay(output: Prediction) -> Reply:
     }
     if not image.is_medical:  # Only the model has told which of the array's axes are of space.
         own["channels"] = [view_of(each) for each in scan.array[0, :MAX_CHANNELS_SHOWN]]
-    return {"overlay": own}
+    return own
 
 
 def listed(output: Prediction, rows: Sequence[dict[str, Any]]) -> Reply:

@@ -38,40 +38,52 @@ def identify() -> Reply:
         raise PlainError("That is a model of nnU-Net v1. Only those of v2 can run.")
     trained = {each.name.parent.parent for each in entries if each.name.suffix == ".pth"}
     planned = {each.name.parent for each in entries if each.name.name == "plans.json"}
-    if folders := sorted(planned & trained):
-        return {"kind": "nnunet", "models": [_nnunet(folder, entries) for folder in folders]}
-    files = [each for each in entries if picked.is_onnx(each)]
-    if len(files) > 1:
+    folders = sorted(planned & trained)
+    outside = (x for x in entries if not any(map(x.name.is_relative_to, folders)))
+    files = [each for each in outside if picked.is_onnx(each)]
+    if len(files) + bool(folders) > 1:
         raise PlainError("Open one model at a time.")
+    if folders:
+        return {"kind": "nnunet", "models": [_nnunet(folder, entries) for folder in folders]}
     if files and files[0].member:
         raise PlainError(f"Unzip {files[0].name.name} first.")
     if not files:
         raise PlainError(
             "That is no model that can run here. Open an nnU-Net's folder, with its plans.json, "
-            "dataset.json and fold_0, or an ONNX file. Export any other network to one."
+            "dataset.json and fold_0, or an ONNX file together with any external weights. "
+            "Export any other network to ONNX."
         )
     return {"kind": "onnx", "path": str(files[0].name)}
 
 
 def describe_onnx(path: str) -> Reply:
     """Load an ONNX model, and return the facts from which the page fills in its settings."""
-    model = ops.Model.load(path)
+    from wgpu_ops.onnx import layouts  # which needs the package onnx
+
+    try:
+        model = ops.Model.load(path)
+    except ops.ValidationError as error:
+        if "external weights" in str(error):
+            raise PlainError(f"Open {path} together with its file of external weights.") from None
+        raise
     if len(model.inputs) != 1:
         raise PlainError(f"{path} has {len(model.inputs)} inputs, and this page gives it one scan.")
     (src,), dst = model.inputs, model.outputs[0]
-    own, shape = [*(src.shape or ())], [*(dst.shape or ())]
+    # Both as (batch, channels, ...), with None for a size that is free.
+    own, shape = ([n if isinstance(n, int) else None for n in x.shape or ()] for x in (src, dst))
+    layout = layouts.layout_of(model._runner.tracer.graph, src)
+    if layout == layouts.LAST:
+        own, shape = ([*x[:1], x[-1], *x[1:-1]] if len(x) == len(own) else x for x in (own, shape))
     is_single = shape[1:2] == [1] or 0 < len(shape) < len(own)
-    is_image = len(own) in (4, 5) and len(shape) in (len(own), len(own) - 1)
-    # Only channels that come first can be told from the shape alone.
-    channels, classes = (x[1] if is_image and isinstance(x[1], int) else None for x in (own, shape))
-    is_plain = channels is not None and not (isinstance(own[-1], int) and own[-1] < channels)
+    is_image, gives_scores = layout and len(own) in (4, 5), dst.dtype.kind == "f"
+    classes = shape[1] if len(shape) == len(own) > 1 else None
     return {
         "shapes": [_format_shape(src.shape), _format_shape(dst.shape)],
-        "rank": len(own) - 2,
-        "channels": channels if is_plain else None,
-        "labels": None if dst.dtype.kind != "f" else 1 if is_single else classes and classes - 1,
-        "window": own[2:] if is_plain and all(isinstance(n, int) for n in own[2:]) else (),
-        "labelling": None if dst.dtype.kind != "f" else "threshold" if is_single else "argmax",
+        "rank": len(own) - 2 if is_image else None,
+        "channels": own[1] if is_image else None,
+        "labels": (1 if is_single else classes and classes - 1) if gives_scores else None,
+        "window": own[2:] if is_image and all(own[2:]) else (),
+        "labelling": ("threshold" if is_single else "argmax") if gives_scores else None,
         "output": dst.name if len(model.outputs) > 1 else None,
     }
 

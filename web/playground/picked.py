@@ -13,7 +13,8 @@ from .replies import PlainError, Reply
 MAX_ZIP_GIB = 64
 MODEL, SCAN, DICOM = "model", "scan", "dicom"
 PLANS = "plans.json", "plans.pkl"
-WEIGHTS = ".onnx", ".pth", ".pt", ".ckpt", ".h5", ".keras", ".safetensors"
+WEIGHTS = ".onnx", ".pth", ".pt", ".ckpt", ".h5", ".keras", ".safetensors", ".data"
+VOLUMES = ".nii", ".nii.gz", ".mgz", ".mgh", ".npy"
 # An ONNX file starts with its version, and then a field that is a string or the graph.
 ONNX_MARK, ONNX_FIELDS = 0x08, (0x12, 0x1A, 0x22, 0x28, 0x32, 0x3A, 0x42)
 
@@ -22,7 +23,7 @@ def entries() -> list[Entry]:
     """Return the picked files, with the members of a zip as if it were a folder of its name."""
     found = [*entries_in(Path(), MAX_ZIP_GIB)]
     for entry in found:
-        if entry.name.suffix.lower() == ".zip" and len(entry.name.parts) == 1 and not entry.member:
+        if entry.name.suffix.lower() == ".zip" and _is_loose(entry) and not entry.member:
             with formats.naming_faults(entry.name):  # It has not opened, and this raises why.
                 next(entries_in(entry.path, MAX_ZIP_GIB), None)
     return found
@@ -38,35 +39,44 @@ def is_onnx(entry: Entry) -> bool:
 
 
 def sort(meant_for: str) -> Reply:
-    """Say for each file, folder and zip whether it is a model, a scan or DICOM.
+    """Return the paths of the picked files that are of a model, of a scan, and DICOM.
 
-    What is none of those goes with a model if there is one, as its external weights do. Beside
-    DICOM it is left out, and otherwise it is taken for what the visitor `meant_for`.
+    A zip may be of several. Any other file goes with a model, as its external weights do, and is
+    left out beside a scan. Alone, it is taken for what the visitor `meant_for`.
     """
-    items: dict[str, list[Entry]] = defaultdict(list)
-    for entry in entries():
-        items[entry.path.relative_to(Path.cwd()).parts[0]].append(entry)
-    if not items:
+    if not (found := entries()):
         raise PlainError("There are no files in that.")
-    kinds = {name: _kind_of(own) for name, own in items.items()}
-    found = {*kinds.values()}
-    rest = MODEL if MODEL in found else None if DICOM in found else meant_for
-    # Scans beside a model's plans are its training data, and those beside DICOM its derivatives.
-    if DICOM in found or not items.keys().isdisjoint(PLANS):
-        kinds = {name: None if kind == SCAN else kind for name, kind in kinds.items()}
-    return {"kinds": {name: kind or rest for name, kind in kinds.items()}}
-
-
-def _kind_of(item: list[Entry]) -> str | None:
-    if any(each.name.name in PLANS for each in item):
-        return MODEL
+    models = [each.name.parent for each in found if each.name.name in PLANS]
+    kinds: dict[str | None, list[Entry]] = defaultdict(list)
     with Opener() as opener:
-        for entry in item:
-            with formats.naming_faults(entry.name), opener.open(entry) as file:
-                if entry.name.suffix.lower() in SUFFIXES or is_dicom(file):
-                    return DICOM
-    if any(each.name.suffix.lower() in WEIGHTS for each in item):
-        return MODEL
-    if any(formats.suffix_of(Path(each.name)) for each in item):
+        for entry in found:
+            # Scans within a model's folder are those that it was validated on.
+            is_of_model = any(map(entry.name.is_relative_to, models))
+            kinds[MODEL if is_of_model else _kind_of(entry, opener)].append(entry)
+    others, scans = kinds.pop(None, []), kinds.get(SCAN, [])
+    if DICOM in kinds:
+        if loose := next((each.name for each in scans if _is_loose(each)), None):
+            raise PlainError(f"That is both DICOM and {loose}. Open one scan at a time.")
+        kinds.pop(SCAN, None)  # They were made from it.
+    elif zipped := next((each.name.name for each in scans if each.member), None):
+        raise PlainError(f"Unzip {zipped} first.")
+    if MODEL in kinds or not kinds:
+        kinds[MODEL if kinds else meant_for] += others
+    here = Path.cwd()
+    return {kind: [*{str(x.path.relative_to(here)) for x in own}] for kind, own in kinds.items()}
+
+
+def _kind_of(entry: Entry, opener: Opener) -> str | None:
+    with formats.naming_faults(entry.name), opener.open(entry) as file:
+        if entry.name.suffix.lower() in SUFFIXES or is_dicom(file):
+            return DICOM
+    # A folder may hold pictures too. One that was picked by itself is told that it cannot be read.
+    suffix = formats.suffix_of(Path(entry.name))
+    if suffix in VOLUMES or (suffix and _is_loose(entry)):
         return SCAN
-    return MODEL if len(item) == 1 and is_onnx(item[0]) else None
+    is_weights = entry.name.suffix.lower() in WEIGHTS
+    return MODEL if is_weights or (_is_loose(entry) and is_onnx(entry)) else None
+
+
+def _is_loose(entry: Entry) -> bool:
+    return len(entry.name.parts) == 1

@@ -2,7 +2,9 @@
 
 import functools
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
+from datetime import date
 from pathlib import Path
 
 import numpy as np
@@ -11,11 +13,14 @@ import wgpu_ops as ops
 from wgpu_ops.files import formats
 from wgpu_ops.files.claims import DEFAULT_MAX_GIB
 from wgpu_ops.files.descriptions import describe
+from wgpu_ops.files.formats.dicom.entries import Entry, Opener
 from wgpu_ops.files.formats.dicom.series import Export, Series, export_at
 from wgpu_ops.files.stack import Stored
 
 from .picked import MAX_ZIP_GIB
 from .replies import MAX_CHANNELS_SHOWN, Array, PlainError, Reply, view_in_place
+
+STUDY_DATE = 0x00080020
 
 # The image of each input, by its name in the command.
 held: dict[str, ops.Image] = {}
@@ -62,13 +67,28 @@ def _listed(series: Series, among: Sequence[Series]) -> Reply:
     file, layout = series.first, series.layout
     size = " × ".join(map(str, layout.size)) if layout else ""
     remark = "a localiser" if series.is_localizer else series.fault.rstrip(".")
-    facts = ", ".join(filter(None, (file.description, file.modality, size, remark)))
+    facts = [file.description, file.modality, size, _date_of(file.entry)]
+    if len(patients := [*dict.fromkeys(each.first.patient for each in among)]) > 1:
+        facts.append(f"patient {patients.index(file.patient) + 1} of {len(patients)}")
     is_unique = series.number and sum(each.number == series.number for each in among) == 1
+    if not is_unique and file.entry.name.parent.name:
+        facts.append(f"in {file.entry.name.parent}")
+    title = ", ".join(filter(None, (*facts, remark)))
     return {
-        "title": f"{series.number}: {facts}" if series.number else facts,
+        "title": f"{series.number}: {title}" if series.number else title,
         "key": series.number if is_unique else series.uid,
+        "isReadable": layout is not None,
         "isCompressed": any(each.is_compressed for each in series.files),
     }
+
+
+def _date_of(entry: Entry) -> str:
+    """Return the date of a slice's study, which tells it from a prior one, or else ""."""
+    tags = formats.module_of("dicom.tags")
+    # The series' own fault tells of a damaged file.
+    with suppress(Exception), tags.quietly(), Opener() as opener, opener.open(entry) as file:
+        return str(date.fromisoformat(tags.read_dataset(file, False, [STUDY_DATE]).StudyDate))
+    return ""
 
 
 def _hold(images: dict[str, Stored]) -> Reply:
