@@ -21,6 +21,7 @@ from .planning.convolution import can_fuse, plan_convolution
 from .planning.kernel import Kernel
 from .problem import ConvProblem, spatial_fields
 from .tuning.choose import choose_kernel
+from .tuning.nearby import kernel_for_nearby_sizes
 from .tuning.tuner import tuned_kernel
 
 
@@ -29,6 +30,7 @@ class ConvOp(ConvProblem):
     """A checked convolution. Each of its parts is a smaller convolution with adjusted padding."""
 
     kernel_choice: Kernel | None = None  # None lets `choose_kernel` decide.
+    has_free_size: bool = False  # Whether its network may well run at other sizes too.
 
     other_bindings = 2  # dst, and either the sums that a split reduction carries, or moments
 
@@ -54,7 +56,8 @@ class ConvOp(ConvProblem):
     def _kernel_for(self, phase: ConvProblem, target: Target) -> Kernel:
         if self.kernel_choice is not None and self.kernel_choice.suits(phase, target.limits):
             return self.kernel_choice
-        return choose_kernel(phase, target)
+        shared = kernel_for_nearby_sizes(phase, target) if self.has_free_size else None
+        return shared or choose_kernel(phase, target)
 
     def _tuned(self, device: Device) -> Self:
         """Return this Op with the tuner's kernel as its `kernel_choice`, if there is one."""

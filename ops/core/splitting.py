@@ -3,6 +3,7 @@
 import bisect
 import itertools
 import math
+import operator
 from collections.abc import Callable, Iterator, Sequence
 
 Shape = tuple[int, ...]
@@ -23,12 +24,12 @@ def round_up(number: int, multiple: int) -> int:
 
 def dot(index: Sequence[int], strides: Sequence[int]) -> int:
     """Return the offset of the element at `index`: the dot product of index and strides."""
-    return sum(position * stride for position, stride in zip(index, strides, strict=True))
+    return sum(itertools.starmap(operator.mul, zip(index, strides, strict=True)))
 
 
 def dense_strides(shape: Sequence[int]) -> Shape:
     """Return the strides, in elements, of a dense row-major array."""
-    return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+    return (*itertools.accumulate(reversed(shape), operator.mul, initial=1),)[-2::-1]
 
 
 def span(shape: Sequence[int], strides: Sequence[int]) -> int:

@@ -317,6 +317,8 @@ class _PassPlanner:
     def _shader(self, resumes: bool, suspends: bool, has_quads: bool) -> Shader:
         most = MAX_BATCH if self.width == self.planes == 1 else MAX_BATCH // 2
         batch = ceil_div(self.all_taps[2], self.team.size)
+        if self.team.size > 1:  # Nearby lengths then share a shader.
+            batch = round_up(batch, 4)
         return Shader.of(
             "reduce.wgsl",
             function=self.reduction.function,
@@ -327,7 +329,7 @@ class _PassPlanner:
             outputs=tuple((name, plane.dtype) for name, plane in self.reduction.outputs.items()),
             width=self.width,
             planes=self.planes,
-            batch=min(round_up(batch, 4), 2 * most) if has_quads else min(batch, most),
+            batch=min(batch, 2 * most if has_quads else most),
             has_quads=has_quads,
             is_dilated=any(window.dilation > 1 for window in self.windows),
             has_outputs_along=tuple(size > 1 for size in self.shape[1:]),

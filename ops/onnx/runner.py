@@ -14,6 +14,8 @@ from ..core.tensor import Tensor
 from ..core.tensor_info import Infos, TensorInfo
 from ..core.vocabulary import setting
 from ..graph.executable import Executable
+from ..graph.free_size import with_free_size
+from ..graph.graph import Graph
 from ..graph.labels import unsigned
 from ..graph.plans import MAX_PLANS, ExecutableCache, out_of_memory_advice
 from ..host.results import ResultQueue, results_for, widened
@@ -133,7 +135,11 @@ class Runner:
     ) -> dict[str, Any]:
         """Run the graph without windows: once, or once for each scan of the batch."""
         shapes, manager = feeds.checked_shapes(), self.device._manager
-        trace = functools.partial(self.tracer.trace, shapes, feeds.on_host, options.argmax)
+
+        def trace() -> Graph:
+            graph = self.tracer.trace(shapes, feeds.on_host, options.argmax)
+            return with_free_size(graph) if feeds.has_free_size else graph
+
         key = options.argmax, feeds.key
         executable = functools.partial(self.plans.get, key, trace, _try_windows())
         with manager.lock:

@@ -94,6 +94,12 @@ class InputSignature(NamedTuple):
         return cls(specs, shapes, on_host, [], 1)
 
     @property
+    def has_free_size(self) -> bool:
+        """Whether the model leaves an input's size open along an axis other than the batch."""
+        shapes = (spec.shape for spec in self.specs if spec.name in self.shapes)
+        return any(s is None or not all(isinstance(n, int) for n in s[1:]) for s in shapes)
+
+    @property
     def _turn_shapes(self) -> dict[str, Shape]:
         return {n: (1, *s[1:]) if n in self.in_turns else s for n, s in self.shapes.items()}
 

@@ -196,21 +196,8 @@ class Winograd(Scheme):
             gatherer.finish(builder)
 
     def _largest(self, splitter: PieceSplitter) -> Shape:
-        """Return the size of the largest box of outputs that fits in one piece.
-
-        Pieces are cut between bands of whole blocks, unless even one band is too large.
-        """
-        problem, whole = splitter.problem, splitter.whole.outputs
-
-        def outputs_in(counts: Shape, band: Shape) -> Shape:
-            return tuple(map(min, map(operator.mul, counts, band), whole))
-
-        band = (1, *map(operator.mul, self._block(problem), self._spacing(problem)))
-        if not self._fits(splitter, outputs_in(ONE_OUTPUT, band)):
-            band = ONE_OUTPUT
-        counts = tuple(map(ceil_div, whole, band))
-        most = largest_block(counts, lambda each: self._fits(splitter, outputs_in(each, band)))
-        return outputs_in(most, band)
+        """Return the size of the largest box of outputs that fits in one piece."""
+        return _largest(self, dataclasses.replace(splitter, problem=splitter.problem.alone()))
 
     def _block(self, problem: ConvProblem) -> Shape:
         """Return the number of outputs in a block, along depth, height and width."""
@@ -228,7 +215,7 @@ class Winograd(Scheme):
         return POINTS if self.is_deep else problem.kernel[0]
 
     def _splitter(self, problem: ConvProblem, limits: Limits) -> PieceSplitter:
-        src, dst = (Memory.of("", info, limits) for info in (problem.src, problem.dst))
+        src, dst = (Memory.of(name, problem.tensors[name], limits) for name in ("src", "dst"))
         return PieceSplitter(problem, self.tile, src, dst, limits)
 
     def _inner_for(self, splitter: PieceSplitter, outputs: Shape) -> PieceSplitter:
@@ -300,6 +287,27 @@ class Winograd(Scheme):
         grid = fold_grid(ceil_div(filters, PASS_THREADS), limits)
         builder.add(Clear(packed), Dispatch(shader, ranges, params, grid, work))
         return packed
+
+
+@functools.lru_cache(1024)  # A graph asks for each fusion that it tries, and then for the plan.
+def _largest(scheme: Winograd, splitter: PieceSplitter) -> Shape:
+    """Search for the largest box of outputs that fits in one piece.
+
+    Pieces are cut between bands of whole blocks, unless even one band is too large.
+    """
+    problem, whole = splitter.problem, splitter.whole.outputs
+    if scheme._fits(splitter, whole):
+        return whole
+
+    def outputs_in(counts: Shape, band: Shape) -> Shape:
+        return tuple(map(min, map(operator.mul, counts, band), whole))
+
+    band = (1, *map(operator.mul, scheme._block(problem), scheme._spacing(problem)))
+    if not scheme._fits(splitter, outputs_in(ONE_OUTPUT, band)):
+        band = ONE_OUTPUT
+    counts = tuple(map(ceil_div, whole, band))
+    most = largest_block(counts, lambda each: scheme._fits(splitter, outputs_in(each, band)))
+    return outputs_in(most, band)
 
 
 def _threads(scratch: Memory) -> int:

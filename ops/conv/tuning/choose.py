@@ -79,7 +79,7 @@ def _chosen(problem: ConvProblem, target: Target) -> Kernel:
         return next((k for k in kernels if is_roomy or _fits_128_registers(k, problem)), fastest)
     return min(
         _suitable(FOR_CPUS, problem, target),
-        key=lambda kernel: _cpu_cost(kernel, problem) * _waste(kernel, problem, limits),
+        key=lambda kernel: _cpu_cost(kernel, problem) * waste_of(kernel, problem, limits),
     )
 
 
@@ -131,7 +131,7 @@ def _ranked_for_gpu(problem: ConvProblem, target: Target) -> Iterator[Kernel]:
     plain = min((t for k, t in times.items() if not isinstance(k, Winograd)), default=0)
     for kernel in sorted(times, key=times.__getitem__):
         gain = max(plain / times[kernel], 1)
-        if kernel.suits(problem, limits) and _waste(kernel, problem, limits) <= gain:
+        if kernel.suits(problem, limits) and waste_of(kernel, problem, limits) <= gain:
             yield kernel
 
 
@@ -154,7 +154,8 @@ def _slowness(tile: Tile, target: Target) -> float:
     return factors.heavy_plain if is_heavy(tile) else 1
 
 
-def _waste(kernel: Kernel, problem: ConvProblem, limits: Limits) -> float:
+def waste_of(kernel: Kernel, problem: ConvProblem, limits: Limits) -> float:
+    """Return the factor by which cutting a convolution into pieces adds to a kernel's work."""
     return kernel.waste(problem, limits) if isinstance(kernel, Winograd) else 1
 
 

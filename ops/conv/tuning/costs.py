@@ -109,6 +109,11 @@ def matrix_tiles(shape: MatrixShape) -> Iterator[SubgroupTile]:
     yield from (MatrixStemTile.of(blocks, shape) for blocks in MATRIX_STEM_SPEEDS)
 
 
+def has_cost(tile: Tile) -> bool:
+    """Return whether the model covers a tile. The others are chosen by simpler rules."""
+    return isinstance(tile, GemmTile | PatchTile | StemTile | SubgroupTile)
+
+
 def microseconds(kernel: Kernel, problem: ConvProblem, slowness: float = 1) -> float:
     """Estimate how long a kernel takes on a convolution, including the host's overhead.
 
