@@ -23,9 +23,10 @@ $$ endfor
 @group(0) @binding({{ slot() }}) var<uniform> params: Params;
 var<private> has_overflowed: bool = false;
 var<private> has_bad_index: bool = false;
-{{ declare_input("src", dtype, 1) }}
+$$ set copies_f16 = is_float16 and has_f16 is defined
+{{ declare_input("src", "float16" if copies_f16 else dtype, 1) }}
 {{ declare_input("indices", index_dtype, 1) }}
-{{ declare_output("dst", dtype, 1) }}
+{{ declare_output("dst", "float16" if copies_f16 else dtype, 1) }}
 $$ if not indices_in_range
 $$   include "common/faults.wgsl"
 $$ endif
@@ -57,11 +58,11 @@ $$ for turn in range(turns)
     let places_{{ turn }} = places_of(min(first + {{ turn * threads }}u, params.count - 1u));
 $$ endfor
 $$ for turn in range(turns)
-    let value_{{ turn }} = load_src(params.src_base + min(places_{{ turn }}.x, params.part_length - 1u));
+    let value_{{ turn }} = {{ "fetch" if copies_f16 else "load" }}_src(params.src_base + min(places_{{ turn }}.x, params.part_length - 1u));
 $$ endfor
 $$ for turn in range(turns)
     if first + {{ turn * threads }}u < params.count && places_{{ turn }}.x < params.part_length {
-        store_dst(places_{{ turn }}.y, value_{{ turn }});
+        {{ ("dst[places_{0}.y] = value_{0}" if copies_f16 else "store_dst(places_{0}.y, value_{0})").format(turn) }};
     }
 $$ endfor
 $$ if not indices_in_range

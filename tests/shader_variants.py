@@ -129,6 +129,11 @@ def scatter_plans(features):
     infos = {name: ops.TensorInfo(*each) for name, each in rows.items()}
     problem = ops.Scatter._checker(infos, ops.ScatterInfo("add", deterministic=False))
     yield problem.plan_for(Target(features=features))
+    for dtype, (block, group) in itertools.product(("f2", "f4"), [((), 30), ((131,), 0)]):
+        shapes = {"src": (99, *block), "updates": (300, *block)}
+        infos |= {name: ops.TensorInfo(shape, dtype) for name, shape in shapes.items()}
+        problem = replace(check_scatter(infos, ops.ScatterInfo("add")), group_tuples=group)
+        yield problem.plan_for(Target(features=features))
     for function, dtype, (shape, block, index_dtype), is_ordered in itertools.product(
         FUNCTIONS, DTYPES, layouts, (True, False)
     ):

@@ -45,6 +45,7 @@ from ..scans.job import Job
 from ..scans.network import Network, Traced
 from ..scans.outputs import Request
 from ..scans.windows import Windows
+from ..scattering.check import ScatterInfo, ScatterOp, check_scatter
 from ..scattering.interface import scatter
 
 # Allowed errors, relative to the largest value. float32's catches a driver that multiplies in TF32.
@@ -150,7 +151,7 @@ def pads(device: Device) -> Iterator[CheckCase]:
 
 
 def scatters(device: Device) -> Iterator[CheckCase]:
-    """Yield cases for each scatter method: last update wins, in order, atomics, and buckets."""
+    """Yield cases for each scatter method: last update wins, in order, atomics, buckets, groups."""
     for function, dtype, cells, is_ordered in [
         ("update", "uint8", 300, True),
         ("max", "int16", 300, True),
@@ -173,6 +174,25 @@ def scatters(device: Device) -> Iterator[CheckCase]:
         compute = partial(scatter, src, updates, indices, function, **options)
         name = f"{function} {dtype} into {cells} rows{'' if is_ordered else ' in any order'}"
         yield CheckCase(name, compute, expected)
+    yield _scatter_by_groups(device)
+
+
+def _scatter_by_groups(device: Device) -> CheckCase:
+    """Return the case that adds within each row of a matrix, as ONNX's ScatterElements does."""
+    rows, length, count = 9, 50, 700
+    columns = np.random.default_rng(0).integers(0, length, (rows, count))
+    indices = (columns + length * np.arange(rows)[:, None]).ravel()
+    (src, expected), updates = np.zeros((2, rows * length), np.float32), random(indices.size)
+    np.add.at(expected, indices, updates)
+
+    def compute() -> Any:
+        arrays = {"src": src, "updates": updates, "indices": indices}
+        tensors = {name: Tensor.from_numpy(each, device=device) for name, each in arrays.items()}
+        op = check_scatter({name: each.info for name, each in tensors.items()}, ScatterInfo("add"))
+        assert isinstance(op, ScatterOp)
+        return replace(op, group_tuples=count).run(tensors, device)
+
+    return CheckCase("add float32 along rows", compute, expected)
 
 
 def components(device: Device) -> Iterator[CheckCase]:

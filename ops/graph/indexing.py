@@ -68,11 +68,17 @@ def take(src: Value, indices: Value, axis: int) -> Value:
 
 
 def scatter(
-    src: Value, indices: Value, updates: Value, reduction: str, declared: np.dtype[Any]
+    src: Value,
+    indices: Value,
+    updates: Value,
+    reduction: str,
+    declared: np.dtype[Any],
+    group_tuples: int = 0,
 ) -> Value:
     """Combine `updates` with the blocks of `src` that the tuples along the indices' last axis name.
 
     `declared` is the type that the network gives `src`, which may be wider than that on the device.
+    If `group_tuples` is given, each run of that many tuples must name blocks that no other does.
     """
     blocks, build = src.shape[: indices.shape[-1]], src.build
     if indices.data is None and 0 not in indices.shape:
@@ -84,7 +90,8 @@ def scatter(
         refs = {"src": src.contiguous().ref, "updates": updates.contiguous().ref, "indices": tuples}
         op = check_scatter(infos_of(refs), info)
         assert isinstance(op, ScatterOp)
-        return Value.of(build, build.add(replace(op, keeps_nan=True), **refs))
+        op = replace(op, keeps_nan=True, group_tuples=group_tuples)
+        return Value.of(build, build.add(op, **refs))
 
     def in_type(dtype: object) -> Value:
         return once(src.astype(dtype), updates.astype(dtype))
@@ -109,11 +116,17 @@ def scatter(
 
 
 def scatter_flat(
-    src: Value, places: Value, updates: Value, reduction: str, declared: np.dtype[Any]
+    src: Value,
+    places: Value,
+    updates: Value,
+    reduction: str,
+    declared: np.dtype[Any],
+    group_tuples: int = 0,
 ) -> Value:
     """Scatter single elements. `places` has the row-major position in `src` of each update."""
     count, flat = math.prod(updates.shape), src.reshape(math.prod(src.shape))
-    result = scatter(flat, places.reshape(count, 1), updates.reshape(count), reduction, declared)
+    tuples, updates = places.reshape(count, 1), updates.reshape(count)
+    result = scatter(flat, tuples, updates, reduction, declared, group_tuples)
     return result.reshape(*src.shape)
 
 

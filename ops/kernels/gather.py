@@ -48,6 +48,7 @@ class GatherOp(Op):
         shader = Shader.of(
             "gather.wgsl",
             dtype=PLAIN_TYPES[unit],
+            is_float16=src.dtype.name == "float16",
             index_dtype=indices.dtype.name,
             tuple_length=len(chosen),
             indices_in_range=self.indices_in_range,

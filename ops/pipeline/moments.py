@@ -54,11 +54,10 @@ def moments_of(values: Array, labels: Array, count: int, device: Device) -> Mome
     order = np.argsort([-abs(stride) for stride in values.strides], kind="stable")
     values, labels = (_flat(each.transpose(order)) for each in (values, labels))
     if device._target.is_software:  # There the scatters take a hundred times as long.
-        parts = (slice(at, at + n) for at, n in runs(len(values), HOST_VOXELS))
+        cuts = (slice(at, at + n) for at, n in runs(len(values), HOST_VOXELS))
         with np.errstate(invalid="ignore"):  # Infinity gives NaN.
-            return Moments(
-                *np.stack([_on_host(values[x], labels[x], count) for x in parts], 1)
-            ).pooled()
+            moments = [_on_host(values[cut], labels[cut], count) for cut in cuts]
+            return Moments(*np.stack(moments, axis=1)).pooled()
     # With more labels than that in a block, the sums would outgrow the voxels.
     block = max(BLOCK, count)
     step = max(slab_bytes(device) // BYTES_PER_VOXEL // block, 1) * block

@@ -11,6 +11,7 @@ from wgpu_backend.limits import buffer_size
 
 from ..core.plan import Clear, Param, PlanBuilder, Range, Step
 from ..core.splitting import ceil_div
+from ..kernels.teams import LINE
 from .piece import Operands, ScatterPiece
 
 # The work of one atomic on a slow GPU in the worst case, where all updates go to the same cell.
@@ -194,6 +195,7 @@ class InOrder(Method):
 
     MAX_TURNS = 16
     LONG_RUN = 1024
+    FOLDED_COLUMNS = 4
     # The words of workgroup memory that a thread of sort_move.wgsl needs besides one per turn.
     OTHER_WORDS = 3
     # A wait for memory, in the units of `max_work_per_submission`.
@@ -264,9 +266,12 @@ class InOrder(Method):
         """Yield the dispatch that folds each run of sorted updates into its block."""
         width, scratch = self.operands.vector_width(piece), self.scratch_ranges(piece)
         scratch["sorted"] = scratch[f"pairs {(self._passes(piece) - 1) % 2}"]
-        workgroups = ceil_div(piece.tuples * piece.columns // width, self.threads)
-        work, batch = self.work(piece), self._batch
-        yield self.dispatch("fold", piece, workgroups, work, scratch, batch=batch, width=width)
+        # Finding a run takes two waits for memory, which several columns of a wide row can share.
+        is_wide = width == 1 and piece.columns >= self.FOLDED_COLUMNS * LINE
+        turns = self.FOLDED_COLUMNS if is_wide else 1
+        workgroups = ceil_div(piece.tuples * ceil_div(piece.columns, width * turns), self.threads)
+        constants = {"batch": self._batch, "width": width, "turns": turns}
+        yield self.dispatch("fold", piece, workgroups, self.work(piece), scratch, {}, **constants)
 
 
 class Bucketed(AnyOrder):

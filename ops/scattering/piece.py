@@ -37,6 +37,8 @@ class ScatterProblem(Op):
     wraps_negative: bool
     is_deterministic: bool
     keeps_nan: bool = False  # Max and min propagate NaN, as in ONNX. ACL's ignore it.
+    # If nonzero, each run of this many tuples selects blocks that no other run does.
+    group_tuples: int = 0
 
     may_overwrite = ("src",)
 

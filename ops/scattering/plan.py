@@ -5,6 +5,8 @@
 - Float add, sub and mul in order: a stable radix sort by block, then a thread for each run of equal
   blocks. The scratch is under 17 bytes a tuple, plus 2 KiB. Without float atomics, this is also
   faster for unordered sums of rows into over 4,096 cells.
+- The same along an axis, as in ONNX's ScatterElements: a workgroup for each position on the axes
+  before it, with no scratch.
 - Unordered float32 sums of shared blocks of 16 elements or more, with float atomics: tuples join a
   small bucket of their block, which is added up and stored once. Those that find it full use
   atomics. The scratch is at most 20 bytes a tuple.
@@ -17,6 +19,7 @@ under WebGPU's default limits. Beyond that, all indices are read again for each 
 
 from ..core.plan import Clear, Copy, Memory, PlanBuilder
 from ..core.splitting import largest_count, runs
+from .groups import ByGroups
 from .methods import AnyOrder, Bucketed, InOrder, LastWins, Method
 from .piece import Operands, ScatterPiece, ScatterProblem
 
@@ -33,7 +36,8 @@ def choose_method(problem: ScatterProblem, builder: PlanBuilder) -> Method:
     bucketed = Bucketed(operands, builder)
     whole = ScatterPiece(problem.tuples, problem.blocks, problem.columns)
     if order_matters and (not may_regroup or bucketed.loses_to_sorting(whole)):
-        return InOrder(operands, builder)
+        by_groups = ByGroups(operands, builder)
+        return by_groups if by_groups.suits else InOrder(operands, builder)
     return bucketed if bucketed.bucket_size(whole) else AnyOrder(operands, builder)
 
 

@@ -1,7 +1,8 @@
 // Applies sorted updates in their order. See sort_input.wgsl for the pairs.
 //
-// Threads: one for each pair and column, or vector of columns. That of the first pair of a run of
-//          equal keys walks the whole run, and the others have nothing to do.
+// Threads: one for each pair and a vector of columns, or `turns` single columns that lie apart.
+//          Those of the first pair of a run of equal keys walk the whole run, and the others have
+//          nothing to do.
 // Needs:   few enough pairs that one run of them all keeps the limit on loops.
 
 $$ include "scatter/piece.wgsl"
@@ -24,8 +25,17 @@ fn reaches(end: u32, key: u32) -> bool {
 }
 
 {{ entry_point("THREADS") }} {
-    let at = row_and_column(workgroup_index(id, grid) * THREADS + thread);
-    let column = at.y;
+    let item = workgroup_index(id, grid) * THREADS + thread;
+$$ if turns == 1
+    let at = row_and_column(item);
+    let column_0 = at.y;
+$$ else
+    let per_row = (params.columns + {{ turns - 1 }}u) / {{ turns }}u;
+    let at = vec2u(item / per_row, item % per_row);
+$$   for turn in range(turns)
+    let column_{{ turn }} = min(at.y + {{ turn }}u * per_row, params.columns - 1u);
+$$   endfor
+$$ endif
     let end = kept;
     var position = at.x;
     if position >= end {
@@ -36,19 +46,28 @@ fn reaches(end: u32, key: u32) -> bool {
         return;
     }
 
-    var value = load_cell(key, column);
+$$ for turn in range(turns)
+    var value_{{ turn }} = load_cell(key, column_{{ turn }});
+$$ endfor
     // Whole batches first, so that their loads wait for memory together.
     for (var is_whole = reaches(position + BATCH, key); is_whole; position += BATCH) {
         is_whole = reaches(position + 2u * BATCH, key);
-$$ for step in range(batch)
-        let update_{{ step }} = update_at(position + {{ step }}u, column);
+$$ for step, turn in product(range(batch), range(turns))
+        let update_{{ step }}_{{ turn }} = update_at(position + {{ step }}u, column_{{ turn }});
 $$ endfor
-$$ for step in range(batch)
-        value = combine(value, update_{{ step }});
+$$ for step, turn in product(range(batch), range(turns))
+        value_{{ turn }} = combine(value_{{ turn }}, update_{{ step }}_{{ turn }});
 $$ endfor
     }
     for (; position < end && sorted[position].x == key; position++) {
-        value = combine(value, update_at(position, column));
+$$ for turn in range(turns)
+        value_{{ turn }} = combine(value_{{ turn }}, update_at(position, column_{{ turn }}));
+$$ endfor
     }
-    store_cell(key, column, value);
+    store_cell(key, column_0, value_0);
+$$ for turn in range(1, turns)
+    if at.y + {{ turn }}u * per_row < params.columns {
+        store_cell(key, column_{{ turn }}, value_{{ turn }});
+    }
+$$ endfor
 }

@@ -232,3 +232,10 @@ def test_a_comparison_that_needs_the_digits_of_float64_is_refused(path, nodes):
     save(path, "(float[2] x, double[2] z) => (bool[2] y)", f"wide = Cast<to=11>(x) {nodes}")
     with pytest.raises(ops.ValidationError, match="float64"):
         ops.Model.load(path)
+
+
+@pytest.mark.parametrize("repeats", [[2, 3], [1, 2, 1, 3], [2, 1, 2, 2, 3, 1, 2], [2, 0]])
+def test_tile_repeats_any_number_of_axes(path, repeats):
+    shape = [3, 1, 2, 5, 1, 2, 3][: len(repeats)]
+    save(path, f"(float{shape} x) => (y)", "y = Tile(x, repeats)", repeats=repeats)
+    assert_as_in_onnx_runtime(path, x=random(*shape))

@@ -41,6 +41,12 @@ def test_every_function_and_type(device, shape, tuples, dtype, function):
     check(shape, random_indices(shape, (tuples,), 1), dtype, function, device)
 
 
+@pytest.mark.driver
+@pytest.mark.parametrize(("dtype", "columns"), [("f4", 129), ("f4", 131), ("f2", 132), ("f2", 133)])
+def test_wide_rows_that_are_no_whole_vectors(device, dtype, columns):
+    check((9, columns), random_indices((9,), (70,), 1), dtype, "add", device)
+
+
 @each_method
 @pytest.mark.parametrize("length", [2, 5, 8])
 def test_long_tuples_in_batches(device, length, dtype, function):

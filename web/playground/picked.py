@@ -47,13 +47,15 @@ def sort(meant_for: str) -> Reply:
     if not (found := entries()):
         raise PlainError("There are no files in that.")
     models = [each.name.parent for each in found if each.name.name in PLANS]
-    kinds: dict[str | None, list[Entry]] = defaultdict(list)
+    kinds: dict[str, list[Entry]] = defaultdict(list)
+    others: list[Entry] = []
     with Opener() as opener:
         for entry in found:
             # Scans within a model's folder are those that it was validated on.
             is_of_model = any(map(entry.name.is_relative_to, models))
-            kinds[MODEL if is_of_model else _kind_of(entry, opener)].append(entry)
-    others, scans = kinds.pop(None, []), kinds.get(SCAN, [])
+            kind = MODEL if is_of_model else _kind_of(entry, opener)
+            (kinds[kind] if kind else others).append(entry)
+    scans = kinds.get(SCAN, [])
     if DICOM in kinds:
         if loose := next((each.name for each in scans if _is_loose(each)), None):
             raise PlainError(f"That is both DICOM and {loose}. Open one scan at a time.")

@@ -8,6 +8,7 @@ import numpy as np
 from wgpu_backend.errors import ValidationError
 
 from ...core.splitting import dense_strides
+from ...core.tensor_info import MAX_RANK
 from ...graph.functions import broadcast, positions, stored_type
 from ...graph.indexing import SCATTER_FUNCTIONS, check_indices, gather, scatter, scatter_flat, take
 from ...graph.value import Value, elementwise
@@ -79,7 +80,8 @@ def _scatter_elements(options: Options, src: Value, indices: Value, updates: Val
     for other in (a for a in range(src.rank) if a != axis and indices.shape[a] > 1):
         formula = partial(along_other, strides[other])
         places = elementwise(formula, places, positions(indices, other))
-    return scatter_flat(src, places, updates, options.get("reduction", "none"), options["type"])
+    reduction, group_tuples = options.get("reduction", "none"), math.prod(indices.shape[axis:])
+    return scatter_flat(src, places, updates, reduction, options["type"], group_tuples)
 
 
 @lowers("Expand", parameters={1: "shape"}, types=COMPUTED)
@@ -89,13 +91,17 @@ def _expand(options: Options, src: Value) -> Value:
 
 @lowers("Tile", parameters={1: "repeats"}, types=COMPUTED, since=6)
 def _tile(options: Options, src: Value) -> Value:
-    """Repeat one axis at a time, in their order in memory."""
+    """Repeat a few axes at a time, in their order in memory. Each needs two axes for that."""
     repeats = options.integers("repeats")
     result, shape = Value.of(src.build, src.ref), [*src.ref.info.shape]
-    for axis, count in reversed([*enumerate(repeats[own] for own in src.order)]):
-        outer, inner = math.prod(shape[:axis]), math.prod(shape[axis:])
-        result = broadcast(result.reshape(outer, 1, inner), (outer, count, inner))
-        shape[axis] *= count
+    counts, most = [repeats[own] for own in src.order], (MAX_RANK - 2) // 2
+    for end in range(src.rank, 0, -most):
+        axes = range(max(end - most, 0), end)
+        outer, inner = math.prod(shape[: axes.start]), math.prod(shape[end:])
+        once = (size for axis in axes for size in (1, shape[axis]))
+        repeated = (size for axis in axes for size in (counts[axis], shape[axis]))
+        result = broadcast(result.reshape(outer, *once, inner), (outer, *repeated, inner))
+        shape[axes.start : end] = (counts[axis] * shape[axis] for axis in axes)
     return Value(src.build, result.contiguous().ref.viewed(shape), src.order)
 
 
