@@ -8,7 +8,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor, Future, ThreadPoolExecutor, wait
-from typing import TypeVar
+from typing import Self, TypeVar
 
 Result = TypeVar("Result")
 
@@ -52,6 +52,35 @@ def in_order(pool: str, functions: Iterable[Callable[[], Result]], most: int) ->
             yield pending.popleft().result()
     finally:
         wait(pending)  # They may be writing to a folder that is about to be removed.
+
+
+class OneAtATime:
+    """A context that runs functions in turn on the named pool, and ends only after the last."""
+
+    def __init__(self, pool: str) -> None:
+        self._pool = pool
+        self._pending: Future[object] | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        try:
+            self.wait()
+        finally:
+            self.wait()  # Ctrl-C may have ended the first wait.
+
+    def start(self, function: Callable[[], object]) -> None:
+        """Wait for the previous function, and then start this one."""
+        self.wait()
+        self._pending = in_background(self._pool, function)
+
+    def wait(self) -> None:
+        """Wait for the function that runs, and raise any error of it."""
+        if pending := self._pending:
+            pending.exception()  # Ctrl-C here leaves it pending, so the exit waits for it.
+            self._pending = None
+            pending.result()
 
 
 @functools.cache

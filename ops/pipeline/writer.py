@@ -3,17 +3,15 @@
 import logging
 import threading
 from collections.abc import Callable
-from concurrent.futures import Future
-from contextlib import ExitStack
 from functools import partial
 from typing import Self
 
-from wgpu_backend.threads import in_background
+from wgpu_backend.threads import OneAtATime
 
 from ..files.descriptions import logger
 
 
-class BackgroundWriter:
+class BackgroundWriter(OneAtATime):
     """A context in which functions run on another thread, one at a time.
 
     While one runs, the calling thread's notes are held back, so that the log reads as if the
@@ -21,31 +19,25 @@ class BackgroundWriter:
     """
 
     def __init__(self) -> None:
+        super().__init__("writer")
         self._caller, self._lock = threading.get_ident(), threading.Lock()
-        self._pending: Future[None] | None = None
         self._held: list[logging.LogRecord] | None = None
 
     def __enter__(self) -> Self:
         logger.addFilter(self._is_due)
         return self
 
-    def __exit__(self, *exception: object) -> None:
-        with ExitStack() as then:
-            then.callback(logger.removeFilter, self._is_due)
-            then.callback(self._wait)  # Ctrl-C may end the first wait.
-            self._wait()
+    def __exit__(self, *_: object) -> None:
+        try:
+            super().__exit__()
+        finally:
+            logger.removeFilter(self._is_due)
 
-    def start(self, write: Callable[[], object]) -> None:
+    def start(self, function: Callable[[], object]) -> None:
         """Wait for the previous function and raise any error of it, and then start this one."""
-        self._wait()
+        self.wait()
         self._held = []
-        self._pending = in_background("writer", partial(self._run, write))
-
-    def _wait(self) -> None:
-        if pending := self._pending:
-            pending.exception()  # Ctrl-C here leaves it pending, so the exit waits for it.
-            self._pending = None
-            pending.result()
+        super().start(partial(self._run, function))
 
     def _run(self, write: Callable[[], object]) -> None:
         if threading.get_ident() == self._caller:  # There are no threads.

@@ -1,13 +1,12 @@
 """Takes a network's tiles as they come, and finishes and stores them on other threads."""
 
 from collections.abc import Callable
-from concurrent.futures import Future, wait
 from functools import partial, reduce
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
-from wgpu_backend.threads import in_background, in_parallel
+from wgpu_backend.threads import OneAtATime, in_parallel
 
 from ..core.arrays import Array
 from ..core.splitting import Box, Shape, runs, shape_of, whole_box
@@ -15,8 +14,11 @@ from ..host.sources import chunk_of
 from .blocks import PIECE, in_blocks
 
 
-class Sink:
-    """A context that stands in for an output of (samples, channels, ...), and fills another.
+class Sink(OneAtATime):
+    """An array to write a network's output to, which converts each tile and stores it in `target`.
+
+    Its axes are (samples, channels, ...). Use it as a context, whose end waits for the last tile.
+    Tiles are stored one at a time, since two may share a chunk.
 
     Args:
         shape: The shape of the output. What lies beyond the target's spatial size is dropped.
@@ -28,26 +30,14 @@ class Sink:
     def __init__(
         self, shape: Shape, dtype: np.dtype[Any], target: Any, function: Callable[[Array], Array]
     ) -> None:
+        super().__init__("sink")
         self.shape, self.dtype, self.chunks = shape, dtype, chunk_of(target) or (1,) * len(shape)
         self._target, self._functions = target, [function]
         if isinstance(target, Sink):  # One pass does the work of both.
             self._target, self._functions = target._target, [function, *target._functions]
-        self._pending: Future[None] | None = None
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, kind: object, *_: object) -> None:
-        if self._pending:
-            wait([self._pending])
-            if kind is None:
-                self._pending.result()
 
     def __setitem__(self, box: Box, tile: Array) -> None:
-        # One at a time, since two tiles may share a chunk.
-        if self._pending:
-            self._pending.result()
-        self._pending = in_background("sink", partial(self._store, box, tile))
+        self.start(partial(self._store, box, tile))
 
     def fill_from(self, array: Any) -> None:
         """Take all the values of an array of the output's shape, which may be lazy."""

@@ -21,7 +21,7 @@ THREADS = min(os.cpu_count() or 1, 8)
 class Computed:
     """A lazy array as the operators take a stored one: a box of it is a NumPy array.
 
-    It runs each block's tasks itself, since Dask's optimiser and schedulers hold the GIL for longer
+    It computes each block directly, since Dask's optimiser and schedulers hold the GIL for longer
     than a block takes to read.
     """
 
@@ -43,12 +43,12 @@ class Computed:
         box = tuple(slice(*part.indices(size)[:2]) for part, size in parts)
         values = np.empty(shape_of(box), self.dtype)
         with self._lock:
-            self._tasks = self._tasks or _tasks_of(self._array)
+            self._tasks = self._tasks or dict(self._array.__dask_graph__())
 
         def fill(index: Shape) -> None:
             own = tuple(slice(*x[n : n + 2]) for x, n in zip(self._edges, index, strict=True))
             to, of = overlap(box, own)
-            values[to] = np.asarray(self._block((self._array.name, *index), {}))[of]
+            values[to] = np.asarray(self._block(index))[of]
 
         ranges = [
             range(bisect_right(edges, part.start) - 1, bisect_left(edges, part.stop))
@@ -59,19 +59,13 @@ class Computed:
             pass
         return values
 
-    def _block(self, key: Any, known: dict[Any, Any]) -> Any:
-        """Run a task, after those that it depends on and that are not `known` yet."""
-        if key not in known:
-            task = self._tasks[key]
-            known[key] = task({each: self._block(each, known) for each in task.dependencies})
-        return known[key]
+    def _block(self, index: Shape) -> Any:
+        """Run the tasks of one block, on this thread."""
+        from dask import core, optimization
 
-
-def _tasks_of(array: Any) -> dict[Any, Any]:
-    """Return the tasks of a Dask array by their keys, all in the form that can be called."""
-    from dask._task_spec import convert_legacy_graph
-
-    return dict(convert_legacy_graph(dict(array.__dask_graph__())))
+        keys = [(self._array.name, *index)]
+        tasks, _ = optimization.cull(self._tasks, keys)
+        return core.get(tasks, keys)[0]
 
 
 class Subarray:
