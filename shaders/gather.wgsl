@@ -23,6 +23,7 @@ $$ endfor
 @group(0) @binding({{ slot() }}) var<uniform> params: Params;
 var<private> has_overflowed: bool = false;
 var<private> has_bad_index: bool = false;
+{#- Halves that are stored as such need no atomics. #}
 $$ set copies_f16 = is_float16 and has_f16 is defined
 {{ declare_input("src", "float16" if copies_f16 else dtype, 1) }}
 {{ declare_input("indices", index_dtype, 1) }}
@@ -62,7 +63,11 @@ $$ for turn in range(turns)
 $$ endfor
 $$ for turn in range(turns)
     if first + {{ turn * threads }}u < params.count && places_{{ turn }}.x < params.part_length {
-        {{ ("dst[places_{0}.y] = value_{0}" if copies_f16 else "store_dst(places_{0}.y, value_{0})").format(turn) }};
+$$   if copies_f16
+        dst[places_{{ turn }}.y] = value_{{ turn }};
+$$   else
+        store_dst(places_{{ turn }}.y, value_{{ turn }});
+$$   endif
     }
 $$ endfor
 $$ if not indices_in_range

@@ -62,16 +62,20 @@ $$ endfor
     let state = row_states[team_of(thread)][0];
 $$ set read = expression.terms | selectattr("function", "eq", "input") | map(attribute="value") | sort
 $$ for turn in range(loads)
-    if row < params.rows && is_inside_{{ turn }} {
+    {
+        // Outside the branch, so that all turns share what depends on the state alone.
         let values_0 = own_{{ turn }};
 $$   for name in inputs[1:]
-        let values_{{ loop.index }} = load_{{ name }}({{ name }}_base + place_{{ turn }});
+        let values_{{ loop.index }} = load_{{ name }}({{ name }}_base + min(place_{{ turn }}, length - 1u));
 $$   endfor
-        store_dst(dst_base + place_{{ turn }}, {{ wide_type("float32", load_width) }}(
+        let result = {{ wide_type("float32", load_width) }}(
 $$   for lane in ((".x", ".y", ".z", ".w") if load_width == 4 else ("",))
             evaluate({% for number in read %}{{ "values_%d%s" % (number, lane) if number < inputs | length else "state." ~ fields[number - inputs | length] }}, {% endfor %}),
 $$   endfor
-        ));
+        );
+        if row < params.rows && is_inside_{{ turn }} {
+            store_dst(dst_base + place_{{ turn }}, result);
+        }
     }
 $$ endfor
 }

@@ -118,6 +118,12 @@ FAST = [
     case((2, 11, 9, 6), 5, 12, padding=2, dilation=(1, 2), fast_math=True),
     case((1, 6, 9, 8, 8), (2, 5, 5), 7, padding=(0, 2, 1), layout="NCDHW", fast_math=True),
 ]
+# For the patch that applies Winograd's method down its strips.
+FAST_STRIPS = [
+    *(FAST[number] for number in (0, 1, 3, 4)),
+    case((2, 27, 9, 12), 3, 80, groups=2, stride=(1, 2), layout="NCHW", fast_math=True),
+    case((1, 7, 9, 4), 6, 4, stride=2, padding=1, transposed=True, fast_math=True),
+]
 DEEP = [
     case((2, 7, 9, 6, 8), 3, 12, padding=1, activation="relu", fast_math=True),
     case((1, 13, 6, 11, 5), 3, 7, padding=((3, 0), 1, 0), dilation=(2, 1, 3), fast_math=True),

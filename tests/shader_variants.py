@@ -18,6 +18,7 @@ from tests.conv_cases import (
     DEEP,
     FAMILIES,
     FAST,
+    FAST_STRIPS,
     FORCED,
     OTHER_TYPES,
     PLANAR,
@@ -39,6 +40,7 @@ from wgpu_ops.conv.families.matrix_patch import MatrixPatchTile
 from wgpu_ops.conv.planning.convolution import plan_convolution
 from wgpu_ops.conv.schemes.split_k import SplitK
 from wgpu_ops.conv.schemes.winograd import Winograd
+from wgpu_ops.conv.tuning.costs import WINOGRAD_PATCH_SPEEDS
 from wgpu_ops.core.op import Op
 from wgpu_ops.core.plan import Fault, PlanBuilder, Target
 from wgpu_ops.core.templates import plain_wgsl, render
@@ -89,6 +91,7 @@ def convolution_plans(features):
     variants += [(FAMILIES[0], case((1, 3, 3, 4), 1, 4, activation=a), Limits()) for a in DEFAULTS]
     variants += [(Winograd(FAMILIES[0]), each, Limits()) for each in FAST]
     variants += [(Winograd(FAMILIES[0], True), each, Limits()) for each in DEEP]
+    variants += [(t, each, Limits()) for t in WINOGRAD_PATCH_SPEEDS for each in FAST_STRIPS[::2]]
     variants += [(SplitK(FAMILIES[0], 2), each, Limits()) for each in SLICEABLE]
     variants += [(tile, PLANAR[0], Limits()) for tile in ALL_FAMILIES]
     for tile, each, limits in variants:

@@ -22,7 +22,7 @@ from .planning.kernel import Kernel
 from .problem import ConvProblem, spatial_fields
 from .tuning.choose import choose_kernel
 from .tuning.nearby import kernel_for_nearby_sizes
-from .tuning.tuner import tuned_kernel
+from .tuning.tuner import winner_for
 
 
 @dataclass(frozen=True)
@@ -60,16 +60,17 @@ class ConvOp(ConvProblem):
         return shared or choose_kernel(phase, target)
 
     def _tuned(self, device: Device) -> Self:
-        """Return this Op with the tuner's kernel as its `kernel_choice`, if there is one."""
+        """Return this Op with the kernel that the tuner has chosen, if it has tuned this layer."""
         # Tune without the epilogue, which could magnify a correct kernel's rounding errors.
-        plain = self.alone()
+        plain = replace(self, has_free_size=False).alone()
 
         def candidate(kernel: Kernel | None) -> Program:
             plan = replace(plain, kernel_choice=kernel).plan_for(device._target)
             return Program(device._manager, plan)
 
-        kernel = tuned_kernel(plain, device, candidate)
-        return replace(self, kernel_choice=kernel) if kernel else self
+        if (winner := winner_for(plain, device, candidate)) is None:
+            return self
+        return replace(self, kernel_choice=winner.kernel, has_free_size=False)
 
     @property
     def whole_axes(self) -> Shape:

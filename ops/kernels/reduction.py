@@ -317,8 +317,8 @@ class _PassPlanner:
     def _shader(self, resumes: bool, suspends: bool, has_quads: bool) -> Shader:
         most = MAX_BATCH if self.width == self.planes == 1 else MAX_BATCH // 2
         batch = ceil_div(self.all_taps[2], self.team.size)
-        if self.team.size > 1:  # Nearby lengths then share a shader.
-            batch = round_up(batch, 4)
+        if self.team.size > 1:
+            batch = round_up(batch, 4)  # so that nearby lengths share a shader
         return Shader.of(
             "reduce.wgsl",
             function=self.reduction.function,

@@ -54,6 +54,7 @@ class _Runs(NamedTuple):
 def _plan_segments(builder: PlanBuilder, src: _Runs, wanted: int) -> _Runs:
     """Plan the pass that makes a run of the largest elements of each segment of src."""
     limits, length = builder.limits, math.prod(src.shape[1:])
+    # Where a binding cannot hold the segments of all lanes, there is one lane, of half segments.
     has_room = src.ranks.bindable_length >= min(LANES * SEGMENT, length)
     lanes = LANES if length > SEGMENT and has_room else 1
     groups = ceil_div(length, lanes * SEGMENT if has_room else SEGMENT // 2)

@@ -47,8 +47,8 @@ class ReduceOp(Op):
     @property
     def _is_fused(self) -> bool:
         """Whether the kernel loads or computes the values itself, and so needs no scratch."""
-        value, src = self.term, self.inputs["src"]
-        is_plain = value is None or ([*value.inputs] == ["src"] and not value.is_checked)
+        term, src = self.term, self.inputs["src"]
+        is_plain = term is None or ([*term.inputs] == ["src"] and not term.is_checked)
         return is_plain and src.dtype.itemsize <= 4
 
     @property
@@ -64,6 +64,7 @@ class ReduceOp(Op):
             builder.run(ElementwiseOp({}, self.dst, _empty_reduction(self.function, dtype)))
             return
         if self.function == "logsumexp":
+            assert self.term is None
             states = plan_reduction(builder, "softmax", src, self.axes)
             fields = dict.fromkeys(states, TensorInfo(self.dst.shape, np.float32))
             largest, others = map(Expression.input, FIELDS["softmax"])
@@ -130,8 +131,9 @@ def _empty_reduction(function: str, dtype: np.dtype[Any]) -> Expression:
         min(np.iinfo(dtype).max, 2**31 - 1),
     )
     mean = np.nan if dtype.kind == "f" else 0
-    numbers = {"sum": 0, "product": 1, "mean": mean, "min": highest}
-    return Expression.constant(numbers.get(function, lowest), kind_of(dtype))
+    numbers = {"sum": 0, "product": 1, "mean": mean, "min": highest, "max": lowest}
+    numbers["logsumexp"] = lowest
+    return Expression.constant(numbers[function], kind_of(dtype))
 
 
 @dataclass(frozen=True)

@@ -96,6 +96,8 @@ def _in_slabs(call: Call, array: Sliceable, out: Any, room: int) -> int:
 class Slabs:
     """The labels of an array's slabs, each numbered on its own, and a view of their final numbers.
 
+    Call `label` first. Indexing with a box then gives the final numbers.
+
     Args:
         op: The labelling of the whole array.
         out: The array, in memory or stored, that holds each slab's own numbers.
@@ -151,8 +153,8 @@ class Slabs:
 
 
 def label_stored(array: Sliceable, out: Any, device: Device) -> Slabs:
-    """Label an array by faces, and return a view that renumbers the stored `out` as it is read."""
-    op = LabelOp({"array": info_of(array)}, TensorInfo(array.shape, LABEL_TYPE), 1)
+    """Label an array with connectivity 1. Return a view that renumbers `out` as it is read."""
+    op = LabelOp({"array": info_of(array)}, TensorInfo(array.shape, LABEL_TYPE), connectivity=1)
     slabs = Slabs(op, out, min(slab_voxels(array.dtype, device), STORED_SLAB_VOXELS))
     slabs.label(array, device)
     return slabs

@@ -94,12 +94,13 @@ def load(
         inputs[tensor.name] = Input(reader, transforms)
 
     outs = [each.name for each in package.outputs]
+    finishing = common.finishing_for(sigmoid, threshold)
     return Blueprint(
         description=f"{path.name}: {', '.join(inputs)} -> {', '.join(outs)}",
         inputs=inputs,
         predictor=partial(PackagePredictor, package, replace(running, window=None), mirror is True),
         outputs=outs,
-        finishing=[*[Argmax()] * argmax, *common.finishing_for(sigmoid, threshold)],
+        finishing=[Argmax(), *finishing] if argmax else finishing,
         names=common.check_names(names),
         files=[x for x in (path, folder.description, *package.graph.files) if x.is_file()],
         precision=package.loading.precision,

@@ -19,7 +19,7 @@ from ..pipeline.blueprint import Batch
 from ..scans.outputs import Grid
 from ..scans.windows import Scale
 from ..streaming.blocks import is_lazy
-from ..streaming.views import Computed, Subarray
+from ..streaming.views import LazyReader, Subarray
 from ..transforms.finishing import OutputInfo
 from .nodes import OnnxGraph
 from .options import LoadOptions, RunOptions
@@ -109,7 +109,7 @@ class Predictor:
 
 
 def _sources_of(batch: Batch) -> Arrays:
-    return {name: Computed.if_lazy(array) for name, array in batch.arrays.items()}
+    return {name: LazyReader.if_lazy(array) for name, array in batch.arrays.items()}
 
 
 def _check_scores(shape: Shape, src_shape: Shape) -> None:

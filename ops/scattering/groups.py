@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from ..core.plan import Step
 from ..core.splitting import ceil_div
-from .methods import InOrder, Method
+from .methods import Method
 from .piece import ScatterPiece
 
 
@@ -14,20 +14,22 @@ class ByGroups(Method):
     A scatter along an axis has such groups: one for each position on the axes before it.
     """
 
-    # A workgroup takes its tuples in turns, each of which waits for memory. More turns than this
-    # pay only if there are as many workgroups.
-    FEW_TURNS = 16
+    # A workgroup takes its tuples in turns, each of which waits for memory. Small groups are joined
+    # to fill the usual turns. Beyond the most, a sort is faster unless there are as many groups.
+    USUAL_TURNS, MOST_TURNS = 4, 16
     # The loop iterations of a turn, for each thread of the workgroup, if all tuples share a block.
     LOOP_STEPS = 3
+    # A step along a list in workgroup memory, in the units of `max_work_per_submission`.
+    WORK_PER_LINK = 2**13
 
     def _workgroup_bytes(self) -> int:
-        return 24 * self.threads
+        return 6 * 4 * self.threads  # two heads, a link and a chain of two words each
 
     @property
     def _span(self) -> int:
-        """The tuples of one workgroup: a group, or as many as fit a few turns."""
+        """The tuples of one workgroup: a group, or as many as fit the usual turns."""
         group = self.problem.group_tuples
-        return max(4 * self.threads // group, 1) * group
+        return max(self.USUAL_TURNS * self.threads // group, 1) * group
 
     @property
     def suits(self) -> bool:
@@ -36,13 +38,13 @@ class ByGroups(Method):
         if not problem.group_tuples or problem.columns > 1:
             return False
         turns = ceil_div(problem.group_tuples, self.threads)
-        is_parallel = turns <= max(self.FEW_TURNS, problem.tuples // problem.group_tuples)
+        is_parallel = turns <= max(self.MOST_TURNS, problem.tuples // problem.group_tuples)
         return is_parallel and self.fits(ScatterPiece(min(self._span, problem.tuples), 1, 1))
 
     def work(self, piece: ScatterPiece) -> int:
         """Estimate a piece's work, allowing for a workgroup whose tuples all share a block."""
-        waits = min(self._span, piece.tuples) * InOrder.WORK_PER_WAIT // 8
-        return max(super().work(piece), waits)
+        in_series = min(self._span, piece.tuples) * self.WORK_PER_LINK
+        return max(super().work(piece), in_series)
 
     def fits(self, piece: ScatterPiece) -> bool:
         """Return whether a piece fits, and a workgroup can loop over all its tuples."""

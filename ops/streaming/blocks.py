@@ -17,7 +17,7 @@ from ..core.arrays import Array
 from ..core.splitting import Box, Shape, blocks, box_at, ceil_div, whole_box
 from ..host.sources import chunk_of
 from ..host.sources import is_dask as is_lazy
-from .views import THREADS, Computed
+from .views import THREADS, LazyReader
 
 __all__ = ["blockwise", "grown", "in_blocks", "in_memory", "is_lazy"]
 
@@ -46,7 +46,7 @@ def in_blocks(function: Callable[..., Result], *arrays: Any, grain: Shape = ()) 
     multiples of `grain`, and otherwise follow the arrays' chunks.
     """
     shape = arrays[0].shape
-    sources = [Computed.if_lazy(each, threads=1) for each in arrays]
+    sources = [LazyReader.if_lazy(each, threads=1) for each in arrays]
 
     def call(box: Box) -> Result:
         parts = (each[whole_box(each.shape[: -len(box)]) + box] for each in sources)
@@ -70,7 +70,7 @@ def _grain_of(arrays: Sequence[Any]) -> Shape:
 
 def in_memory(array: Any) -> Array:
     """Return a lazy array's values. Any other array is returned as it is."""
-    return Computed(array)[whole_box(array.shape)] if is_lazy(array) else array
+    return LazyReader(array)[whole_box(array.shape)] if is_lazy(array) else array
 
 
 def blockwise(function: Callable[[Array], Array], array: Any, dtype: Any) -> Any:

@@ -18,11 +18,11 @@ from ..host.sources import chunk_of, is_dask
 THREADS = min(os.cpu_count() or 1, 8)
 
 
-class Computed:
-    """A lazy array as the operators take a stored one: a box of it is a NumPy array.
+class LazyReader:
+    """A view of a lazy array whose boxes are NumPy arrays, as those of a stored array are.
 
     It computes each block directly, since Dask's optimiser and schedulers hold the GIL for longer
-    than a block takes to read.
+    than a block takes to read. Blocks share no results, so each should depend on few others.
     """
 
     def __init__(self, array: Any, threads: int = THREADS) -> None:
@@ -39,6 +39,7 @@ class Computed:
         return cls(array, threads) if is_dask(array) else array
 
     def __getitem__(self, box: Box) -> Array:
+        assert all(part.step in (None, 1) for part in box)
         parts = zip(box + (slice(None),) * (self.ndim - len(box)), self.shape, strict=True)
         box = tuple(slice(*part.indices(size)[:2]) for part, size in parts)
         values = np.empty(shape_of(box), self.dtype)

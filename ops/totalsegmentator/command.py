@@ -96,7 +96,9 @@ class Command:
             logger.log(level, "%s", text)
         self._check(recipe, outputs, sample, reader.parts_of(source))
         replacer = self._replacer(recipe, outputs, sample.scan)
-        gc.freeze()  # The Segmenter collects after each model, and need not search the modules.
+        # The Segmenter collects after each model, and need not search the modules.
+        # The command line's `main` unfreezes them.
+        gc.freeze()
         device = default_device()
         logger.info("running %s, on %s", recipe, device.adapter.name)
         segmenter = Segmenter(recipe, read, self.precision, device, runs_once=True)

@@ -16,9 +16,9 @@ from ..files.spool import Spool
 from ..files.stack import Stack
 from ..labelling.interface import label
 from ..labelling.op import LABEL_TYPE
-from ..labelling.stream import label_stored
+from ..labelling.stream import Slabs, label_stored
 from ..streaming.blocks import blockwise, is_lazy
-from ..streaming.views import Computed, Subarray
+from ..streaming.views import LazyReader, Subarray
 
 
 class Objects(NamedTuple):
@@ -54,17 +54,17 @@ class Instances:
 
     def apply(self, image: Stack, device: Device) -> tuple[Stack, tuple[int, ...]]:
         """Return the numbers in the narrowest type that holds them, and each frame's count."""
-        numbers, found = (_stored if is_lazy(image.array) else _held)(image.array, device)
-        if self.least <= 1:
-            array = numbers.astype(np.min_scalar_type(max(found)))
-            return replace(image, array=array), tuple(found)
-        tables = [self._renumbering(numbers[at], count) for at, count in enumerate(found)]
-        counts = tuple(int(table.max()) for table in tables)
-        dtype = np.min_scalar_type(max(counts))
-        frames = [
-            blockwise(x.astype(dtype).take, numbers[at], dtype) for at, x in enumerate(tables)
-        ]
-        return replace(image, array=np.stack(frames)), counts
+        frames, counts = (_stored if is_lazy(image.array) else _held)(image.array, device)
+        if self.least > 1:
+            tables = [*map(self._renumbering, frames, counts)]
+            counts = [int(table.max()) for table in tables]
+            dtype = np.min_scalar_type(max(counts))
+            pairs = zip(tables, frames, strict=True)
+            frames = [blockwise(table.astype(dtype).take, frame, dtype) for table, frame in pairs]
+        else:
+            dtype = np.min_scalar_type(max(counts))
+            frames = [frame.astype(dtype) for frame in frames]
+        return replace(image, array=np.stack(frames)[:, np.newaxis]), tuple(counts)
 
     def _renumbering(self, numbers: Array, count: int) -> Array:
         """Return the new number of each object, which is 0 for one that is too small."""
@@ -73,19 +73,19 @@ class Instances:
         return np.asarray(np.cumsum(is_kept) * is_kept)
 
 
-def _held(labels: Array, device: Device) -> tuple[Array, list[int]]:
-    """Return the objects' numbers in a Stack's array that is in memory, and each frame's count."""
-    out = np.empty(labels.shape, LABEL_TYPE)
-    pairs = zip(labels[:, 0], out[:, 0], strict=True)
-    return out, [label(frame, out=own, device=device)[1] for frame, own in pairs]
+def _held(labels: Array, device: Device) -> tuple[list[Array], list[int]]:
+    """Return the objects' numbers in each frame of a Stack's array in memory, and their counts."""
+    found = [label(frame, device=device) for frame in labels[:, 0]]
+    return [numbers for numbers, _ in found], [count for _, count in found]
 
 
-def _stored(labels: Array, device: Device) -> tuple[Array, list[int]]:
-    """Return the objects' numbers in a Stack's lazy array, as another, and each frame's count."""
-    spool = Spool(labels.shape, LABEL_TYPE)
-    frames = [
-        label_stored(Computed(frame), Subarray(Subarray(spool, 0, at), 0, 0), device)
-        for at, frame in enumerate(labels[:, 0])
-    ]
-    numbers = np.stack([module_of("zarrs").lazily(each, "ZYX") for each in frames])
-    return numbers[:, np.newaxis], [each.count for each in frames]
+def _stored(labels: Array, device: Device) -> tuple[list[Array], list[int]]:
+    """Return the objects' numbers in each frame of a Stack's lazy array, and their counts."""
+    arrays = LazyReader(labels), Spool(labels.shape, LABEL_TYPE)
+
+    def numbered(frame: int) -> Slabs:
+        src, out = (Subarray(Subarray(each, 0, frame), 0, 0) for each in arrays)
+        return label_stored(src, out, device)
+
+    frames = [*map(numbered, range(len(labels)))]
+    return [module_of("zarrs").lazily(x, "ZYX") for x in frames], [x.count for x in frames]

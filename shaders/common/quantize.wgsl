@@ -1,5 +1,6 @@
 // |real / scale|, rounded to float32 and then half up or to even. A GPU's own division may be some
-// units off in the last place, which would move ties, so near one this divides the significands as integers.
+// units off in the last place, which would move ties, so near a tie this divides the significands
+// as integers.
 fn steps_of(real: u32, scale: u32, ties_to_even: bool) -> i32 {
     let divisor = (scale & 0x7fffffu) | 0x800000u;
     var rest = (real & 0x7fffffu) | 0x800000u;
@@ -12,6 +13,7 @@ fn steps_of(real: u32, scale: u32, ties_to_even: bool) -> i32 {
     }
     rest <<= u32(rest < divisor);
     let rough = f32(rest) / f32(divisor) * bitcast<f32>(u32(exponent + 127) << 23u);
+    // The rough quotient is under 512, so its error is far below this margin of 0.001.
     if abs(rough - round(rough)) < 0.499 {
         return i32(round(rough));
     }

@@ -6,6 +6,9 @@
 //          a few quads of one strip. A stage is a chunk of the terms in one row of the kernel,
 //          and those below them. As in gemm.wgsl, the next is fetched while this one is multiplied.
 // Needs:   the strips are even in number.
+//
+// With Winograd's F(4, 3) down the strips, the weights have six points in place of three taps. A
+// thread transforms the rows that it has read, and holds six sums for every four outputs.
 
 $$ from "conv/parts/multiply.wgsl" import declare_sums, add_products, through_stage, in_short_sums, finish_sums with context
 $$ set walked = (kernel[0], 1, kernel[2])
@@ -14,8 +17,15 @@ $$ include "conv/parts/column_tiles.wgsl"
 $$ include "conv/parts/strip.wgsl"
 
 $$ set patch = tile.patch(kernel, stride, dilation, lanes, workgroup_room)
+$$ set sum_rows = patch.sum_rows
+$$ if patch.is_winograd
+$$   from "conv/winograd/points.wgsl" import declare_points, declare_at_points, declare_from_points
+{{ declare_points() }}
+{{ declare_at_points("f32") }}
+{{ declare_from_points(4) }}
+$$ endif
 $$ set quad_terms = [patch.terms, 4] | min
-$$ set stages = terms // (patch.taps * patch.terms)
+$$ set stages = terms // (patch.weight_rows * patch.terms)
 const STRIPS = {{ tile.strips }}u;
 const THREADS_ACROSS = {{ tile.threads_across }}u;
 const CHUNK = {{ patch.terms }}u;
@@ -47,14 +57,18 @@ $$   for load in range(patch.weight_loads)
             if item_{{ load }} < STAGE_WEIGHTS {
                 let term = {{ stage }} * CHUNK + item_{{ load }} / TILE_QUADS % CHUNK;
                 let plane = {{ stage ~ " * CHUNK" if kernel[2] * lanes % patch.terms == 0 else "term" }} / ROW_TERMS;
-                let row = plane * (KERNEL.y - 1u) + item_{{ load }} / TILE_QUADS / CHUNK;
+                let row = plane * {{ patch.weight_rows - 1 }}u + item_{{ load }} / TILE_QUADS / CHUNK;
                 next_weights_{{ load }} = weights[(row * ROW_TERMS + term) * TERM_STRIDE + tile_quad + item_{{ load }} % TILE_QUADS];
             }
 $$   endfor
 $$ endmacro
 
+$$ macro row_of(term, row)
+values_{{ term }}_{{ row // 4 }}[{{ row % 4 }}]
+{%- endmacro %}
+
 $$ macro read(turn)
-$$   set term, tap = turn // patch.taps, turn % patch.taps
+$$   set term, tap = turn // patch.weight_rows, turn % patch.weight_rows
 $$   for bundle in range(patch.bundles) if tap == 0
         let values_{{ term }}_{{ bundle }} = src_stage[{{ term % 4 }}][{{ term // 4 }}][down + {{ bundle * tile.strips }}u];
 $$   endfor
@@ -89,11 +103,11 @@ $$ endfor
     // What it multiplies, paired as in gemm.wgsl.
     let across = thread / 2u % THREADS_ACROSS;
     let down = thread / (2u * THREADS_ACROSS) * 2u + thread % 2u;
-{{ declare_sums(tile.thread_rows, tile.thread_quads) }}
+{{ declare_sums(sum_rows, tile.thread_quads) }}
     {
 {{ fetch("0u") }}
     }
-$$ call in_short_sums(tile.thread_rows, tile.thread_quads, "STAGES", kernel[1] * patch.terms)
+$$ call in_short_sums(sum_rows, tile.thread_quads, "STAGES", kernel[1] * patch.terms)
 $$ for load in range(patch.src_loads)
         let loaded_{{ load }} = lanes_of_quad(next_src_{{ load }});
 $$ endfor
@@ -112,12 +126,27 @@ $$ for load in range(patch.weight_loads)
 $$ endfor
         workgroupBarrier();
 
-$$   call(turn) through_stage(stages, fetch, patch.terms * patch.taps, read)
-$$     set term, tap = turn // patch.taps, turn % patch.taps
-{% call(output) add_products(tile.thread_rows, tile.thread_quads, "weight_%d_" % turn) %}values_{{ term }}_{{ (output * patch.step + tap) // 4 }}[{{ (output * patch.step + tap) % 4 }}]{% endcall %}
+$$   call(turn) through_stage(stages, fetch, patch.terms * patch.weight_rows, read)
+$$     set term, tap = turn // patch.weight_rows, turn % patch.weight_rows
+$$     for block in range(sum_rows // 6) if patch.is_winograd
+$$       if tap == 0
+        let points_{{ term }}_{{ block }} = at_points({% for row in range(6) %}{{ row_of(term, 4 * block + row) }}, {% endfor %});
+$$       endif
+$$       for quad in range(tile.thread_quads)
+            sum_{{ 6 * block + tap }}_{{ quad }} += points_{{ term }}_{{ block }}[{{ tap }}] * weight_{{ turn }}_{{ quad }};
+$$       endfor
+$$     else
+{% call(output) add_products(sum_rows, tile.thread_quads, "weight_%d_" % turn) %}{{ row_of(term, output * patch.step + tap) }}{% endcall %}
+$$     endfor
 $$   endcall
 $$ endcall
 
+$$ for block, quad in product(range(sum_rows // 6), range(tile.thread_quads)) if patch.is_winograd
+    let outputs_{{ block }}_{{ quad }} = from_points({% for point in range(6) %}sum_{{ 6 * block + point }}_{{ quad }}, {% endfor %});
+$$   for row in range(4)
+    sum_{{ 4 * block + row }}_{{ quad }} = outputs_{{ block }}_{{ quad }}[{{ row }}];
+$$   endfor
+$$ endfor
     let strip = strip_at(first_strip + down);
     let first_quad = tile_quad - group * PACKED_QUADS + across;
 {{ finish_sums(tile.thread_rows, tile.thread_quads, tile.threads_across, "output_of(strip, %du, columns)") }}

@@ -14,6 +14,7 @@ from tests.conv_cases import (
     DEEP,
     FAMILIES,
     FAST,
+    FAST_STRIPS,
     FAST_TOLERANCE,
     SLICEABLE,
     case,
@@ -22,13 +23,15 @@ from tests.conv_cases import (
     problem_of,
 )
 from tests.shader_variants import plan_on
-from tests.support import assert_keeps_limits, planning_as_a_gpu, random, templates
+from tests.support import assert_keeps_limits, dispatches, planning_as_a_gpu, random, templates
 from wgpu_backend.limits import Limits
 from wgpu_ops.conv.schemes.split_k import SplitK
 from wgpu_ops.conv.schemes.winograd import Winograd
+from wgpu_ops.conv.tuning.costs import WINOGRAD_PATCH_SPEEDS
 from wgpu_ops.core.plan import Target
 
 GEMM, _, REGISTERS = FAMILIES
+(IN_STRIPS,) = WINOGRAD_PATCH_SPEEDS
 WINOGRAD, IN_DEPTH = Winograd(REGISTERS), Winograd(REGISTERS, is_deep=True)
 
 
@@ -36,6 +39,50 @@ WINOGRAD, IN_DEPTH = Winograd(REGISTERS), Winograd(REGISTERS, is_deep=True)
 @pytest.mark.parametrize("tile", [GEMM, REGISTERS], ids=str)
 def test_winograd_matches_float64(device, tile, layer):
     assert "conv/winograd/dst.wgsl" in templates(check(layer, device, Winograd(tile)))
+
+
+@pytest.mark.parametrize("layer", FAST_STRIPS, ids=str)
+def test_winograd_in_strips_matches_float64(device, layer):
+    packing = [step.shader.template for step in dispatches(check(layer, device, IN_STRIPS))]
+    assert "conv/winograd/patch_weights.wgsl" in packing
+
+
+@pytest.mark.parametrize(
+    "limits",
+    [
+        {"max-loop-iterations": 128},  # which cuts the taps down the height apart
+        {"max-storage-buffer-binding-size": 2**13},
+        {"max-compute-workgroups-per-dimension": 1},
+    ],
+    ids=str,
+)
+def test_winograd_in_strips_and_pieces(limits):
+    layer = case((2, 29, 14, 4), 3, 40, padding=1, fast_math=True)
+    assert len(check(layer, ops.Device(limits=limits), IN_STRIPS).steps) > 1
+
+
+@pytest.mark.driver
+@pytest.mark.parametrize("offset", [0, 100])
+def test_winograd_in_strips_keeps_its_tolerance_on_its_longest_sums(device, offset):
+    src = np.full((1, 14, 5, 84), 0.7, "f4") if offset == 0 else random(1, 14, 5, 84) + offset
+    weights = np.full((3, 3, 84, 8), 0.1, "f4")
+    actual, _ = convolve((src, weights, None), {"fast_math": True}, device, IN_STRIPS)
+    assert reference.relative_error(actual, reference.convolve(src, weights)) <= FAST_TOLERANCE
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize(
+    "layer",
+    [
+        case((1, 20, 20, 8), 3, 8),
+        case((1, 20, 20, 8), 3, 8, stride=2, fast_math=True),
+        case((1, 20, 20, 8), 5, 8, fast_math=True),
+        case((1, 20, 20, 88), 3, 8, fast_math=True),
+    ],
+    ids=str,
+)
+def test_where_winograd_in_strips_does_not_apply(layer):
+    assert not IN_STRIPS.suits(problem_of(layer), Limits())
 
 
 @pytest.mark.parametrize("layer", DEEP, ids=str)

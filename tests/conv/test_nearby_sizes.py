@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import wgpu_ops as ops
-from tests.onnx_graphs import onnx_runtime, save
+from tests.onnx_graphs import save
 from tests.support import assert_same_bits, noting_shaders, planning_as_a_gpu, random
 from wgpu_ops.conv.check import check_conv3d
 from wgpu_ops.conv.tuning.choose import choose_kernel
@@ -12,6 +12,7 @@ from wgpu_ops.conv.tuning.nearby import kernel_for_nearby_sizes
 from wgpu_ops.core.plan import Target
 
 NEARBY = (8, 8, 8), (6, 10, 12), (12, 8, 6), (4, 12, 14)
+BODY, SIZES = "y = Conv(x, w)", [(32, 32), (30, 47)]
 
 
 def layer(size, channels=128):
@@ -32,30 +33,40 @@ def test_a_thin_volume_gets_its_own_kernel():
     assert kernel_for_nearby_sizes(layer((2, 2, 8192)), Target()) is None
 
 
-def network(tmp_path, shape):
-    body = """a = Conv<pads=[1,1,1,1], strides=[2,2]>(x, w)
-              y = ConvTranspose<strides=[2,2]>(a, v)"""
-    weights = {"w": (64, 64, 3, 3), "v": (64, 8, 3, 3)}
-    return save(tmp_path / "net.onnx", f"(float[{shape}] x) => (y)", body, **weights)
+def model_of(tmp_path, shape, device):
+    path = save(tmp_path / "net.onnx", f"(float[{shape}] x) => (y)", BODY, w=(128, 128, 1, 1))
+    return ops.Model.load(path, device)
+
+
+def run(model, size):
+    """Return the shaders and the result at a size."""
+    with noting_shaders() as shaders:
+        result = model(random(1, 128, *size))
+    return set(shaders), result
+
+
+def test_only_a_free_size_shares_kernels(tmp_path):
+    with planning_as_a_gpu() as device:
+        own = [run(model_of(tmp_path, "n,128,{},{}".format(*x), device), x) for x in SIZES]
+        model = model_of(tmp_path, "1,128,h,w", device)
+        shared = [run(model, size) for size in SIZES]
+    assert own[0][0] != own[1][0]
+    assert shared[0][0] == shared[1][0]
+    np.testing.assert_allclose(shared[1][1], own[1][1], atol=1e-5 * own[1][1].max())
 
 
 def test_the_bits_do_not_depend_on_earlier_sizes(tmp_path):
-    path = network(tmp_path, "1,64,h,w")
-    first, second = random(1, 64, 32, 32), random(1, 64, 27, 43)
     with planning_as_a_gpu() as device, planning_as_a_gpu() as fresh:
-        model = ops.Model.load(path, device)
-        with noting_shaders() as before:
-            model(first)
-        with noting_shaders() as after:
-            result = model(second)
-        assert_same_bits(result, ops.Model.load(path, fresh)(second))
-    assert set(after) == set(before)
-    np.testing.assert_allclose(result, *onnx_runtime(path, {"x": second}), atol=1e-5 * result.max())
+        model = model_of(tmp_path, "1,128,h,w", device)
+        *_, (_, result) = (run(model, size) for size in SIZES)
+        assert_same_bits(result, run(model_of(tmp_path, "1,128,h,w", fresh), SIZES[1])[1])
 
 
-@pytest.mark.parametrize(("shape", "is_free"), [("n,64,9,9", False), ("1,64,h,9", True)])
-def test_only_a_free_size_shares_kernels(tmp_path, monkeypatch, shape, is_free):
-    asked = []
-    monkeypatch.setattr("wgpu_ops.conv.op.kernel_for_nearby_sizes", lambda *x: asked.append(x))
-    ops.Model.load(network(tmp_path, shape))(random(1, 64, 9, 9))
-    assert bool(asked) == is_free
+def test_a_tuned_layer_keeps_its_own_kernel(tmp_path, monkeypatch):
+    monkeypatch.setenv("WGPU_OPS_CACHE", str(tmp_path))
+    monkeypatch.setattr("wgpu_ops.conv.tuning.tuner._fastest", lambda *_: "built-in")
+    size = SIZES[1]
+    with planning_as_a_gpu() as device:
+        with ops.tune():
+            own, _ = run(model_of(tmp_path, "1,128,{},{}".format(*size), device), size)
+        assert run(model_of(tmp_path, "1,128,h,w", device), size)[0] == own

@@ -21,9 +21,9 @@ def running_only(keep):
     """Run only `keep(number, commands)` of each submission, and yield the whole submissions."""
     encode, submissions = connection.encode, []
 
-    def faulty(encoder, commands):
+    def faulty(encoder, commands, *rest):
         submissions.append(commands)
-        encode(encoder, keep(len(submissions) - 1, commands))
+        encode(encoder, keep(len(submissions) - 1, commands), *rest)
 
     with mock.patch.object(connection, "encode", faulty):
         yield submissions

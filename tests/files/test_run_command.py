@@ -15,7 +15,7 @@ from PIL import Image
 import wgpu_ops as ops
 from tests.files.commands import run
 from tests.onnx_graphs import save
-from tests.support import random, random_bits
+from tests.support import random, random_bits, run_python
 from wgpu_ops.graph.executable import Executable
 
 AFFINE = np.array([[0, -2, 0, 9], [1, 0, 0, -4], [0, 0, 3, 1], [0, 0, 0, 1.0]])
@@ -52,6 +52,12 @@ def test_a_file_may_have_an_equals_sign_in_its_name():
         run(f"colour.onnx {name} -o id=7.npy --scale none --argmax")
         np.testing.assert_array_equal(np.load("id=7.npy").squeeze(), PHOTO.argmax(-1))
         Path("id=7.npy").unlink()
+
+
+def test_a_nifti_does_not_wait_for_pydicom_to_be_imported():
+    program = "import sys, wgpu_ops.cli as c; c.main(); print('pydicom' in sys.modules)"
+    line = "run volume.onnx ct.nii.gz -o same.nii.gz --scale none"
+    assert run_python("-c", program, *line.split(), cwd=".").stdout.split()[-1] == "False"
 
 
 def test_it_runs_without_a_console(monkeypatch):

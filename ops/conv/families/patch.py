@@ -5,13 +5,15 @@ from dataclasses import dataclass
 from wgpu_backend.limits import VECTOR_BYTES, Limits
 
 from ...core.splitting import Shape, ceil_div
-from ..problem import ConvProblem
+from ..problem import SHORT_SUM, ConvProblem
 from .tile import StripTile, limit_kernel_to_mask
 
 # The vectors that a thread can fetch ahead into registers.
 MAX_LOADS = 14
 # The largest stage. NVIDIA's Vulkan driver gives a core's workgroups twice this much in total.
 MAX_BYTES = 24 * 2**10
+# Winograd's method has so many points along an axis.
+POINTS = 6
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,10 @@ class PatchTile(StripTile):
     thread_columns: int
 
     template = "conv/patch.wgsl"
+
+    def weight_rows(self, taps: int) -> int:
+        """Return the rows of packed weights for so many taps down the kernel's height."""
+        return taps
 
     @property
     def thread_quads(self) -> int:
@@ -89,6 +95,42 @@ class PatchTile(StripTile):
 
 
 @dataclass(frozen=True)
+class WinogradPatchTile(PatchTile):
+    """A patch that halves its multiplications by Winograd's F(4, 3) down each strip.
+
+    Unlike the `Winograd` scheme it needs no passes over memory, which a thin layer cannot repay.
+    """
+
+    def __str__(self) -> str:
+        """Return the tile's name in tuning files."""
+        return f"winograd_{super().__str__()}"
+
+    def weight_rows(self, taps: int) -> int:
+        """Return six points for three taps. A piece with fewer taps is summed as usual."""
+        return POINTS if taps == 3 else taps
+
+    def terms(self, problem: ConvProblem, reduction: Shape) -> int:
+        """Return the number of terms, with the points in place of the taps down the height."""
+        depth, height, *rest = reduction
+        return super().terms(problem, (depth, self.weight_rows(height), *rest))
+
+    def short_sum(self, problem: ConvProblem) -> None:
+        """Return None, since the layers that suit this tile have short sums at each point."""
+
+    def suits(self, problem: ConvProblem, limits: Limits) -> bool:
+        """Return whether a float layer with `fast_math` has 3 × 3 taps, and few terms."""
+        depth, height, width = problem.kernel
+        return (
+            problem.fast_math
+            and not problem.requantization
+            and (height, width, problem.stride[1]) == (3, 3, 1)
+            and 0 < depth * width * problem.channels <= SHORT_SUM
+            and problem.weights.nbytes <= limits.binding_bytes
+            and super().suits(problem, limits)
+        )
+
+
+@dataclass(frozen=True)
 class Patch:
     """One stage of a PatchTile: a chunk of `terms`, for all `taps` down the kernel's height."""
 
@@ -96,6 +138,22 @@ class Patch:
     taps: int
     step: int  # in rows, from one output of a strip to the next
     terms: int
+
+    @property
+    def weight_rows(self) -> int:
+        """The number of taps, or of Winograd's points, for which the stage has weights."""
+        return self.tile.weight_rows(self.taps)
+
+    @property
+    def is_winograd(self) -> bool:
+        """Whether the strips are computed by Winograd's method."""
+        return self.weight_rows != self.taps
+
+    @property
+    def sum_rows(self) -> int:
+        """The number of sums that a thread holds for each of its columns."""
+        rows = self.tile.thread_rows
+        return rows // 4 * POINTS if self.is_winograd else rows
 
     @property
     def quads(self) -> int:
@@ -137,7 +195,7 @@ class Patch:
     @property
     def weight_vectors(self) -> int:
         """The number of vectors of weights in the stage."""
-        return self.taps * self.terms * self.tile.columns // 4
+        return self.weight_rows * self.terms * self.tile.columns // 4
 
     @property
     def weight_loads(self) -> int:

@@ -105,6 +105,10 @@ class Tile(ABC):
         """Return the number of terms in a reduction: its taps times its lanes."""
         return math.prod(reduction[:3]) * self.lanes(problem, reduction[3])
 
+    def short_sum(self, problem: ConvProblem) -> int | None:
+        """Return the most terms that the kernel may add up at once, or None for any number."""
+        return problem.short_sum
+
     def kernel_filters(self, problem: ConvProblem, filters: Shape) -> Shape:
         """Return the (groups, columns) as the kernel sees them, which may be as one group.
 

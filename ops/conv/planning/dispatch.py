@@ -238,7 +238,7 @@ class DispatchBuilder:
         in_words = {4: "dot", 2: "matrix"}.get(self.tile.lane_channels(problem))
         self.constants |= {
             "arithmetic": in_words or ("integer" if requantization else "float"),
-            "short_sum": problem.short_sum,
+            "short_sum": self.tile.short_sum(problem),
             "is_fixed_point": bool(requantization and requantization.is_fixed_point),
             "always_shrinks": bool(requantization and requantization.always_shrinks),
             "has_weights_zero": bool(requantization and requantization.weights_zero),

@@ -5,10 +5,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from wgpu_backend.limits import WORK_PER_BYTE
+
 from ...core.plan import Clear, Dispatch, Memory, PlanBuilder, Range, Ranges, Shader, fold_grid
 from ...core.splitting import Shape, box_at, ceil_div, dense_strides, dot, round_up
-from ...kernels.strided import View, plan_copy
+from ...kernels.strided import View, pieces_of, plan_copy, strided_piece
 from ..families.matrices import SubgroupTile
+from ..families.patch import POINTS, WinogradPatchTile
 from ..families.tile import WORD_BYTES
 from ..requantization import Requantization
 from .pieces import Piece, PieceSplitter
@@ -32,6 +35,8 @@ def pack(builder: PlanBuilder, splitter: PieceSplitter, start: Piece, size: Piec
         ranges["offsets"] = packer.offsets(problem.requantization)
     elif isinstance(splitter.tile, SubgroupTile) and splitter.tile.shape.operands == "f16":
         packer.pack_halves()
+    elif isinstance(splitter.tile, WinogradPatchTile) and size.reduction[1] == 3:
+        packer.pack_points()
     else:
         packer.pack_words()
     if problem.requantization:
@@ -55,6 +60,29 @@ class _Packer:
             self.builder.add(Clear(self.packed.everything))
         dtype = self.splitter.problem.weights.dtype
         self._copy_rows(self.packed, widen=None if dtype == np.float32 else dtype.name)
+
+    def pack_points(self) -> None:
+        """Pack the values at Winograd's six points, in place of the three taps down the height."""
+        builder, limits = self.builder, self.packed.limits
+        (depth, _, width, channels), (row, group) = self.size.reduction, self._matrix_strides
+        rows = (row * each for each in dense_strides((depth, POINTS, width, channels)))
+        whole = {"weights": self.source, "packed": View(self.packed, (*rows, group, 1))}
+        # A thread takes all of the height, so the box leaves that axis out.
+        views = {n: x._replace(strides=(x.strides[0], *x.strides[2:])) for n, x in whole.items()}
+        shape, work = (depth, *self._shape[2:]), 2 * POINTS * WORD_BYTES * WORK_PER_BYTE
+        shader = Shader.of(
+            "conv/winograd/patch_weights.wgsl",
+            dtype=self.splitter.problem.weights.dtype.name,
+            threads=limits.usual_threads,
+        )
+        builder.add(Clear(self.packed.everything))
+        for corner, size in pieces_of(shape, {}, limits.most_threads(work)):
+            ranges, params = strided_piece(views, corner, size)
+            for name, view in views.items():
+                ranges[name] = view.memory.everything
+                params[f"{name}_base"] = view.start + dot(corner, view.strides)
+                params[f"{name}_step"] = whole[name].strides[1]
+            builder.dispatch(shader, ranges, params, math.prod(size), work)
 
     def pack_halves(self) -> None:
         """Pack float16 weights without widening, with a row for each channel of a lane."""

@@ -27,6 +27,7 @@ from ...core.plan import Clear, Dispatch, Memory, Params, PlanBuilder, Range, Sh
 from ...core.splitting import Shape, blocks, ceil_div, largest_block, round_up
 from ...core.tensor_info import TensorInfo
 from ...kernels.teams import LINE, Team
+from ..families.patch import POINTS
 from ..families.tile import WORD_BYTES, count_interleaved
 from ..planning.dispatch import ALONE, PASS_THREADS, DispatchBuilder
 from ..planning.gathering import STATE_BYTES, Gatherer
@@ -34,7 +35,6 @@ from ..planning.kernel import Scheme
 from ..planning.pieces import ONE_OUTPUT, ORIGIN, PieceSplitter
 from ..problem import ConvProblem
 
-POINTS = 6  # along an axis
 PLANE_POINTS = POINTS**2
 KERNELS = (3, 3), (5, 5)
 DEEP_KERNELS = ((3, 3, 3),)
@@ -197,7 +197,8 @@ class Winograd(Scheme):
 
     def _largest(self, splitter: PieceSplitter) -> Shape:
         """Return the size of the largest box of outputs that fits in one piece."""
-        return _largest(self, dataclasses.replace(splitter, problem=splitter.problem.alone()))
+        unfused = dataclasses.replace(splitter, problem=splitter.problem.alone())
+        return _search_largest(self, unfused)
 
     def _block(self, problem: ConvProblem) -> Shape:
         """Return the number of outputs in a block, along depth, height and width."""
@@ -290,7 +291,7 @@ class Winograd(Scheme):
 
 
 @functools.lru_cache(1024)  # A graph asks for each fusion that it tries, and then for the plan.
-def _largest(scheme: Winograd, splitter: PieceSplitter) -> Shape:
+def _search_largest(scheme: Winograd, splitter: PieceSplitter) -> Shape:
     """Search for the largest box of outputs that fits in one piece.
 
     Pieces are cut between bands of whole blocks, unless even one band is too large.

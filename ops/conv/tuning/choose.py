@@ -19,7 +19,7 @@ from ..planning.kernel import Kernel, tile_of
 from ..problem import ConvProblem
 from ..schemes.split_k import SplitK
 from ..schemes.winograd import Winograd
-from .costs import SPEEDS, STEM_SPEEDS, matrix_tiles, microseconds, parts_of
+from .costs import SPEEDS, STEM_SPEEDS, WINOGRAD_PATCH_SPEEDS, matrix_tiles, microseconds, parts_of
 
 # The speed of each tile when it has plenty of work. Only the ratios matter.
 REGISTER_SPEEDS: dict[Tile, float] = {
@@ -35,6 +35,7 @@ SLICES = (2, 4, 8, 16, 32)
 FOR_GPUS: tuple[Kernel, ...] = (
     *SPEEDS,
     *STEM_SPEEDS,
+    *WINOGRAD_PATCH_SPEEDS,
     *(Winograd(tile, is_deep) for is_deep in (False, True) for tile in GEMM_TILES),
     *(SplitK(tile, n) for n in SLICES for tile in SPEEDS if tile.columns >= 64),
 )

@@ -17,7 +17,7 @@ from ...core.splitting import ceil_div
 from ..families.gemm import GemmTile
 from ..families.matrices import Blocks, MatrixStemTile, SubgroupTile
 from ..families.matrix_patch import MatrixPatchTile
-from ..families.patch import PatchTile
+from ..families.patch import PatchTile, WinogradPatchTile
 from ..families.stem import StemTile
 from ..families.tile import WORD_BYTES, Tile
 from ..planning.kernel import Kernel
@@ -41,6 +41,11 @@ SPEEDS: dict[GemmTile | PatchTile, float] = {
     PatchTile(thread_rows=8, strips=16, columns=24, depth=8, thread_columns=4): 21.5,
     PatchTile(thread_rows=8, strips=32, columns=16, depth=8, thread_columns=4): 26.3,
     PatchTile(thread_rows=4, strips=8, columns=32, depth=16, thread_columns=4): 23.5,
+}
+# This counts the products of a plain patch. It is set low, so that a tie goes to the `Winograd`
+# scheme, which can also fuse norms.
+WINOGRAD_PATCH_SPEEDS: dict[GemmTile | PatchTile, float] = {
+    WinogradPatchTile(thread_rows=12, strips=16, columns=32, depth=8, thread_columns=4): 28,
 }
 STEM_SPEEDS = {
     StemTile(height=16, width=16, columns=32, thread_rows=16): 24,
@@ -182,7 +187,8 @@ def _plain_stage(tile: GemmTile | PatchTile, problem: ConvProblem, lanes: int) -
         loads = tile.threads * patch.src_loads * min(patch.terms, 4)
     else:
         terms, loads, nbytes = tile.depth, tile.rows * tile.depth, tile.workgroup_bytes
-    sums, speed = tile.thread_rows * tile.thread_columns, SPEEDS[tile] * 1e6
+    speeds = WINOGRAD_PATCH_SPEEDS if isinstance(tile, WinogradPatchTile) else SPEEDS
+    sums, speed = tile.thread_rows * tile.thread_columns, speeds[tile] * 1e6
     load = LOAD_IN_VECTOR if lanes % 4 == 0 and not problem.src_is_planar else LOAD_ALONE
     return StageCost(
         terms,

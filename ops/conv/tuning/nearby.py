@@ -16,8 +16,8 @@ from ..problem import ConvProblem
 from .choose import REMEMBERED_CHOICES, choose_kernel, waste_of
 from .costs import has_cost, microseconds
 
-# A layer gets its own kernel if the shared one suits it this much worse, as it may a thin volume.
-# The spare time is for small layers, whose own kernel would seldom repay its compilation.
+# A layer gets its own kernel if the shared one is this much slower on it than at the round size, as
+# on a thin volume. The spare time is for small layers, whose own would seldom repay its compiling.
 MOST_SLOWDOWN, SPARE_MICROSECONDS = 1.3, 30
 
 

@@ -4,6 +4,7 @@ import math
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import NamedTuple
 
 from wgpu_backend.adapter import Adapter
 
@@ -63,8 +64,14 @@ def tune() -> Iterator[None]:
         IS_TUNING.reset(token)
 
 
-def tuned_kernel(problem: ConvProblem, device: Device, compile_with: Compile) -> Kernel | None:
-    """Return the tuned kernel for a convolution, or None to use the built-in rule.
+class Winner(NamedTuple):
+    """The outcome of tuning a layer. Its kernel is None if the built-in rule's choice won."""
+
+    kernel: Kernel | None
+
+
+def winner_for(problem: ConvProblem, device: Device, compile_with: Compile) -> Winner | None:
+    """Return the outcome of tuning a convolution, or None if it has not been tuned.
 
     Inside `tune()`, a convolution without a saved winner is tuned first. Call this under the
     device's lock.
@@ -85,7 +92,7 @@ def tuned_kernel(problem: ConvProblem, device: Device, compile_with: Compile) ->
     if key not in winners.kernels and is_tuning:
         winners.add(key, _fastest(problem, device, compile_with))
         device._calls.discard(lambda _: True)
-    return known.get(winners.kernels.get(key, BUILT_IN))
+    return Winner(known.get(winners.kernels[key])) if key in winners.kernels else None
 
 
 def _adapters_of(device: Device) -> list[Adapter]:

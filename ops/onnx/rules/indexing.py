@@ -91,7 +91,7 @@ def _expand(options: Options, src: Value) -> Value:
 
 @lowers("Tile", parameters={1: "repeats"}, types=COMPUTED, since=6)
 def _tile(options: Options, src: Value) -> Value:
-    """Repeat a few axes at a time, in their order in memory. Each needs two axes for that."""
+    """Repeat a few axes at a time, since each takes two of a broadcast's limited axes."""
     repeats = options.integers("repeats")
     result, shape = Value.of(src.build, src.ref), [*src.ref.info.shape]
     counts, most = [repeats[own] for own in src.order], (MAX_RANK - 2) // 2

@@ -5,7 +5,8 @@
 // Layout:  values are [image][block][point in depth, across and down][quad of channels].
 // Threads: each has one quad of one plane of a block.
 
-$$ include "conv/winograd/points.wgsl"
+$$ from "conv/winograd/points.wgsl" import declare_points
+{{ declare_points() }}
 
 struct Block {
     corner: vec3u,  // of its first output

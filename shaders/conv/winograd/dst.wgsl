@@ -3,25 +3,12 @@
 $$ include "conv/parts/piece.wgsl"
 $$ include "conv/parts/epilogue.wgsl"
 $$ include "conv/winograd/blocks.wgsl"
+$$ from "conv/winograd/points.wgsl" import declare_from_points
+{{ declare_from_points(block[1]) }}
 
 const QUADS = (COLUMNS + 3u) / 4u;
 
 @group(0) @binding({{ slot() }}) var<storage, read> products: array<vec4f>;
-
-fn from_points(a: vec4f, b: vec4f, c: vec4f, d: vec4f, e: vec4f, f: vec4f) -> array<vec4f, {{ block[1] }}> {
-    let even = array(b + c, d + e);
-    let odd = array(b - c, d - e);
-    return array(
-        a + even[0] + even[1],
-$$ if block[1] == 4
-        NEAR * odd[0] + FAR * odd[1],
-        NEAR_2 * even[0] + FAR_2 * even[1],
-        NEAR_2 * NEAR * odd[0] + (FAR_2 * FAR * odd[1] + f),
-$$ else
-        NEAR * odd[0] + (FAR * odd[1] + f),
-$$ endif
-    );
-}
 
 fn output_in(block: Block, offset: vec3u, columns: Columns) -> Output {
     let size = params.dst_size;

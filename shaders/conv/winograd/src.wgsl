@@ -3,6 +3,8 @@
 $$ include "conv/parts/piece.wgsl"
 $$ include "conv/parts/src.wgsl"
 $$ include "conv/winograd/blocks.wgsl"
+$$ from "conv/winograd/points.wgsl" import declare_at_points
+{{ declare_at_points("vec4f") }}
 
 const QUADS = (LANES + 3u) / 4u;
 
@@ -28,19 +30,6 @@ $$ if prologue is not none
     pixel = bitcast<vec4f>(select(vec4u(), bitcast<vec4u>(prepared(pixel, image, quad)), is_inside));
 $$ endif
     return pixel;
-}
-
-fn at_points(a: vec4f, b: vec4f, c: vec4f, d: vec4f, e: vec4f, f: vec4f) -> array<vec4f, 6> {
-    let even = array(e - FAR_2 * c, e - NEAR_2 * c);
-    let odd = array(d - FAR_2 * b, d - NEAR_2 * b);
-    return array(
-        even[0] - NEAR_2 * (c - FAR_2 * a),
-        even[0] + NEAR * odd[0],
-        even[0] - NEAR * odd[0],
-        even[1] + FAR * odd[1],
-        even[1] - FAR * odd[1],
-        f - FAR_2 * d - NEAR_2 * odd[0],
-    );
 }
 
 $$ if is_deep

@@ -5,7 +5,9 @@
 // Threads: each has one plane of the kernel or point in depth, one channel and one column.
 
 $$ from "common/elements.wgsl" import declare_input with context
-$$ include "conv/winograd/points.wgsl"
+$$ from "conv/winograd/points.wgsl" import declare_points, declare_taps_at_points
+{{ declare_points() }}
+{{ declare_taps_at_points(taps) }}
 
 struct Params {
     tap_strides: vec3u,
@@ -21,22 +23,6 @@ struct Params {
 @group(0) @binding({{ slot() }}) var<uniform> params: Params;
 {{ declare_input("weights", dtype, 1) }}
 @group(0) @binding({{ slot() }}) var<storage, read_write> packed: array<f32>;
-
-fn at_points(weights: array<f32, {{ taps }}>) -> array<f32, 6> {
-    // Of the polynomial whose coefficients they are, at NEAR and FAR.
-    const SQUARES = vec2f(NEAR_2, FAR_2);
-$$ if taps == 3
-    let even = weights[0] + SQUARES * weights[2];
-    let odd = vec2f(NEAR, FAR) * weights[1];
-$$ else
-    let even = weights[0] + SQUARES * (weights[2] + SQUARES * weights[4]);
-    let odd = vec2f(NEAR, FAR) * (weights[1] + SQUARES * weights[3]);
-$$ endif
-    const DIVISORS = 2.0 * SQUARES * (SQUARES - SQUARES.yx);
-    let above = (even + odd) / DIVISORS;
-    let below = (even - odd) / DIVISORS;
-    return array(weights[0] / (NEAR_2 * FAR_2), above.x, below.x, above.y, below.y, weights[{{ taps - 1 }}]);
-}
 
 fn weight_at(index: u32, plane: u32) -> f32 {
 $$ if is_deep
