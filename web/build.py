@@ -98,23 +98,26 @@ def _licences(folder: Path) -> str:
 
 
 def _add_wheels(site: Path) -> Path:
-    """Add every wheel that the page loads, and return the path of ours within the site.
+    """Add every wheel that the page loads, precompiled, and ours as a visitor would install it.
 
-    The others are precompiled. Ours is left as a visitor would install it.
+    Returns:
+        The path of that last one within the site.
     """
     for group, requirements in WHEELS.items():
         _download(requirements, PYODIDE_PLATFORM, site / "wheels" / group)
     _add_markupsafe(site / "wheels/start")
     _add_ml_dtypes(site / "wheels/onnx")
-    others = site / "pyodide/python_stdlib.zip", *site.glob("wheels/*/*.whl")
-    subprocess.run(["node", WEB / "precompile.mjs", site / "pyodide", *others], check=True)
-    _pip("wheel", "--no-deps", "--wheel-dir", site / "wheels/start", WEB.parent)
+    _pip("wheel", "--no-deps", "--wheel-dir", site / "wheels", WEB.parent)
+    (ours,) = site.glob("wheels/*.whl")
+    shutil.copy(ours, site / "wheels/start")
+    loaded = site / "pyodide/python_stdlib.zip", *site.glob("wheels/*/*.whl")
+    subprocess.run(["node", WEB / "precompile.mjs", site / "pyodide", *loaded], check=True)
     wheels = {
         group: [path.relative_to(site).as_posix() for path in site.glob(f"wheels/{group}/*.whl")]
         for group in WHEELS
     }
     (site / "wheels.json").write_text(json.dumps(wheels, indent=1), encoding="utf-8")
-    return next(site.glob("wheels/start/wgpu_ops-*.whl")).relative_to(site)
+    return ours.relative_to(site)
 
 
 def _add_markupsafe(folder: Path) -> None:

@@ -7,6 +7,7 @@ from pathlib import Path
 from .browsers import launching, serving
 
 TRIES = 3
+HAS_RESULT = "() => document.querySelector('#image .time')?.textContent.includes('ms')"
 
 
 def main() -> None:
@@ -20,7 +21,8 @@ def main() -> None:
             page = browser.new_page(viewport={"width": 1200, "height": 900})
             start = time.perf_counter()
             page.goto(site.url)
-            page.locator("#image .time", has_text="ms").wait_for(timeout=120_000)
+            # A locator would look only every half second.
+            page.wait_for_function(HAS_RESULT, polling=20, timeout=120_000)
             seconds, megabytes = time.perf_counter() - start, site.bytes_of(site.requests) / 1e6
             print(f"{seconds:.1f} s (goal: at most 10), {megabytes:.1f} MB (goal: at most 25)")
     if arguments.screenshot:
