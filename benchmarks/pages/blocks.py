@@ -133,6 +133,18 @@ def nuclei(runs: SavedRuns) -> str:
     return _table([_corner(runs, "nuclei"), *columns], rows)
 
 
+def folders(runs: SavedRuns) -> str:
+    """Return the table of the times of `wgpu-ops run` on many small inputs."""
+    rows = [
+        [name, job, *_compared(runs, name, OURS.title, "PyTorch")]
+        for name, job in (
+            ("folder", "A 3D U-Net on 200 scans of 64 × 64 × 48"),
+            ("slices", "A 2D U-Net on the 200 slices of a scan"),
+        )
+    ]
+    return _table([_corner(runs, "folder"), "Job", "wgpu-ops", "A loop in PyTorch"], rows)
+
+
 def torch_backend(runs: SavedRuns) -> str:
     """Return the sentence on the backend of `torch.compile`."""
     entry = runs.entries[OURS.title, name := "torch_nnunet"]
