@@ -4,7 +4,7 @@ The library words a message with these functions. A command, or the page, says w
 they use by running the library inside `using_vocabulary`.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
@@ -25,6 +25,10 @@ class Vocabulary:
     def setting(self, name: str, value: object) -> str:
         """Return how the user sets an option to `value`, or to some value if that is None."""
         return f"{name}={'' if value is None else self.value(value)}"
+
+    def listing(self, names: Iterable[str]) -> str:
+        """Return a sentence that lists a model's options."""
+        return f"Its options are: {', '.join(map(self.option, names))}."
 
     def installing(self, extra: str) -> str:
         """Return a sentence that says how to get the packages of an extra."""
@@ -48,7 +52,12 @@ class Flags(Vocabulary):
         is_alone = value is None or value is True
         return self.option(name) + ("" if is_alone else f" {self.value(value)}")
 
+    def listing(self, names: Iterable[str]) -> str:
+        """Return a sentence that lists those of a model's options that have flags."""
+        return super().listing(name for name in names if name not in _WITHOUT_FLAGS)
 
+
+_WITHOUT_FLAGS = "outputs", "names"
 _KEYWORDS = Vocabulary()
 _spoken = ContextVar("vocabulary", default=_KEYWORDS)
 
@@ -71,6 +80,11 @@ def option(name: str) -> str:
 def setting(name: str, value: object = None) -> str:
     """Return how to set an option, such as `orient='RAS'` or `--orient RAS`."""
     return _spoken.get().setting(name, value)
+
+
+def listing(names: Iterable[str]) -> str:
+    """Return a sentence that lists a model's options."""
+    return _spoken.get().listing(names)
 
 
 def installing(extra: str) -> str:

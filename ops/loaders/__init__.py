@@ -17,7 +17,7 @@ from typing import Any
 
 from wgpu_backend.errors import ValidationError
 
-from ..core.vocabulary import option
+from ..core.vocabulary import listing, option
 from ..pipeline.blueprint import Blueprint
 
 
@@ -29,8 +29,7 @@ def load(model: object, options: Mapping[str, Any]) -> Blueprint:
     _, *known = inspect.signature(loader.load).parameters
     if unknown := [name for name in options if name not in known]:
         raise ValidationError(
-            f"{option(unknown[0])} is no option for {loader.KIND}. Its options are: "
-            f"{', '.join(map(option, known))}."
+            f"{option(unknown[0])} is no option for {loader.KIND}. {listing(known)}"
         )
     blueprint: Blueprint = loader.load(model, **options)
     return blueprint

@@ -7,7 +7,9 @@ from pathlib import Path
 import numpy as np
 from ruamel.yaml import YAML
 
+import wgpu_ops as ops
 from tests.onnx_graphs import save
+from tests.support import random
 
 HEAD = {
     "type": "model",
@@ -105,3 +107,15 @@ def in_core(folder, array):
         with create_prediction_pipeline(model, weights_format="onnx") as pipeline:
             result = pipeline.predict_sample_without_blocking(sample)
     return np.asarray(result.members["scores"].data)
+
+
+IMAGE = (np.abs(random(1, 2, 12, 16)) * [[[300]], [[900]]] + 50).astype(np.uint16)
+YX, CYX = ["y", "x"], ["channel", "y", "x"]
+ZSCORE = step("zero_mean_unit_variance", axes=YX)
+SHRINK = step("scale_linear", gain=0.002, offset=-1.0)
+
+
+def predicted(folder, array, **options):
+    np.save("in.npy", array)
+    ops.Pipeline.load(folder, **options)("in.npy").save("out.npy")
+    return np.load("out.npy")
