@@ -19,7 +19,7 @@ def test_it_leads_with_segmenting(page):
 
 def test_every_control_is_reached_by_tab(page):
     Filter(page, "volume").viewer()
-    kinds = "input:not([type=radio]), :checked:not(option), select, textarea, button, a"
+    kinds = "input:not([type=radio]), :checked:not(option), select, textarea, button, summary, a"
     controls = page.locator(f":is({kinds}, .frame, .cm-content):not(:disabled):visible").all()
     controls[0].focus()
     for control in controls:
