@@ -1,7 +1,8 @@
 """Reads what running and testing need of a package's YAML file, and refuses what cannot run."""
 
 import difflib
-from collections.abc import Iterator, Mapping
+import re
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -30,6 +31,12 @@ STEPS = {"inputs": "preprocessing", "outputs": "postprocessing"}
 UNUSED = "description", "sample_tensor", "test_tensor"
 # Keys that belong to a tensor. With too little indentation they would be passed over.
 INNER_KEYS = (*STEPS.values(), "axes", "data", "halo", "pad", "shape")
+# For those of pydantic's kinds of error whose own words are of no help.
+PLAIN_CAUSES = {
+    "extra_forbidden": "there is no such key",
+    "sequence_str": "expected a list in brackets, such as [y, x]",
+    "union_tag_not_found": "it lacks its kind, such as a step's id (name in format 0.4)",
+}
 
 
 @dataclass(frozen=True)
@@ -64,8 +71,8 @@ def read_description(path: Path) -> Description:
             f"its format_version is {version}, and only bioimage.io's {' and '.join(FORMATS)} are "
             "read. `bioimageio update-format` converts an older one."
         )
-    if stray := [key for key in INNER_KEYS if key in stated]:
-        raise ValidationError(f"{stray[0]} belongs to an input or an output. Indent it.")
+    if stray := _inner_key_among(stated):
+        raise ValidationError(f"{stray} belongs to an input or an output. Indent it with spaces.")
     if mode := stated.get("run_mode"):
         raise ValidationError(f"its run_mode {mode} is custom code. {_without_steps()}")
     weights = _weights(stated.get("weights"))
@@ -104,8 +111,11 @@ def validating(where: str) -> Iterator[None]:
         # A value that may have several forms fails as each, and the deepest failure says most.
         fault = max(error.errors(include_input=False), key=lambda each: len(each["loc"]))
         keys = [key for key in map(str, fault["loc"]) if key.replace("_", "").isalnum()]
-        path = ".".join([where, *(key for key in keys if key == key.lower())])
-        raise ValidationError(f"{path}: {fault['msg'].rstrip('.')}.") from None
+        # The names of the specification's classes have capitals, but so may a misspelt key.
+        typed = keys[-1:] if fault["type"] == "extra_forbidden" else []
+        own = [key for key in keys if key == key.lower() or key in typed]
+        cause = PLAIN_CAUSES.get(fault["type"], fault["msg"].rstrip("."))
+        raise ValidationError(f"{'.'.join([where, *own])}: {cause}.") from None
     except (TypeError, AttributeError, KeyError) as error:  # Its validators expect right types.
         raise ValidationError(f"{where} is not laid out as specified: {one_line(error)}") from None
 
@@ -125,7 +135,9 @@ def _document(path: Path) -> Mapping[str, Any]:
         mark = getattr(error, "problem_mark", None)
         problem = getattr(error, "problem", None) or one_line(error)
         where = f" in line {mark.line + 1}" if mark else ""
-        advice = " Indent with spaces, not tabs." if "\\t" in problem else ""
+        advice = " Use spaces, not tabs." if "\\t" in problem else ""
+        if "\n\xa0".encode() in path.read_bytes():
+            advice = " It is indented with no-break spaces. Replace them with plain ones."
         raise ValidationError(f"it is not valid YAML{where}: {problem}.{advice}") from None
     if len(found) != 1 or not isinstance(found[0], Mapping):
         raise ValidationError("it is not one description of a bioimage.io model.")
@@ -155,10 +167,31 @@ def _validated(stated: Mapping[str, Any], key: str, kind: Any) -> Iterator[tuple
         raise ValidationError(f"it has no list of {key}, each after a dash.")
     for number, entry in enumerate(entries):
         with validating(f"{key}.{number}"):
+            _check_nesting(entry, f"{key}.{number}")
             entry = {k: x for k, x in entry.items() if k not in UNUSED and x is not None}
             steps = _checked_steps(entry.get(STEPS[key], []), f"{key}.{number}.{STEPS[key]}")
             tensor = kind.model_validate(entry | {STEPS[key]: steps})
         yield str(getattr(tensor, "id", None) or tensor.name), tensor
+
+
+def _inner_key_among(keys: Iterable[object]) -> str | None:
+    """Return the first key that is one of a tensor's, or nearly that of its steps."""
+    for key in map(str, keys):
+        word = key.strip().lower()
+        if word in INNER_KEYS or difflib.get_close_matches(word, STEPS.values(), 1, 0.8):
+            return key.strip()
+    return None
+
+
+def _check_nesting(entry: Mapping[str, Any], where: str) -> None:
+    """Refuse a tensor's key that is indented so far that it has become part of the one above."""
+    for above in *UNUSED, "data":
+        inner = entry.get(above)
+        # A block of text swallows the lines below it, and a mapping takes them as keys.
+        lines = re.findall(r"^ *(\w+): *$", inner, re.MULTILINE) if isinstance(inner, str) else []
+        stray = _inner_key_among(inner) if isinstance(inner, Mapping) else None
+        if stray := stray or next((word for word in lines if word in STEPS.values()), None):
+            raise ValidationError(f"{where}: {stray} is indented too far, and lies in {above}.")
 
 
 def _checked_steps(stated: object, where: str) -> list[dict[str, Any]]:

@@ -41,7 +41,7 @@ class Folder:
         self._zip, self._max_gib = None, max_gib
         if not path.exists():
             raise ValidationError("there is no such file.")
-        if path.suffix.lower() in SUFFIXES and not path.is_dir():
+        if _as_meant(path.name).suffix in SUFFIXES and not path.is_dir():
             self._root, name = path.parent, path.name
         elif path.is_dir():
             self._root, name = path, _the_description(os.listdir(path))  # noqa: PTH208
@@ -111,12 +111,17 @@ def is_package(path: object) -> bool:
                 return bool(_descriptions(archive.namelist()))
     except (ValueError, *UNREADABLE):
         return False
-    return Path(path).suffix.lower() in SUFFIXES
+    return _as_meant(Path(path).name).suffix in SUFFIXES
+
+
+def _as_meant(name: str) -> PurePosixPath:
+    """Return a file's name in lower case, and without the .txt that Notepad appends."""
+    return PurePosixPath(name.lower().removesuffix(".txt"))
 
 
 def _descriptions(names: Iterable[str]) -> list[str]:
     """Return the files with the most preferred name for a description, at most one folder deep."""
-    paths = {name: PurePosixPath(name.lower()) for name in sorted(names) if name.count("/") < 2}
+    paths = {name: _as_meant(name) for name in sorted(names) if name.count("/") < 2}
     texts = {name: x for name, x in paths.items() if x.suffix in SUFFIXES and x.name[0] != "."}
     found = ([name for name, x in texts.items() if x.match(f"{stem}.*ml")] for stem in STEMS)
     return next(filter(None, found), [])

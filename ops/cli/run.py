@@ -90,6 +90,8 @@ def declare(parser: argparse.ArgumentParser) -> None:
     add("--profile", action="store_true", help="print each operator's time on the GPU")
 
     add = parser.add_argument_group("labels").add_argument
+    add("--keep-channel", metavar="NAME",
+        help="keep one channel of the scores, by its name in a package or by number from 0")
     add("--argmax", action="store_true", help="write the label of the highest-scoring channel")
     add("--sigmoid", action="store_true", help="turn logits into probabilities, from 0 to 1")
     add("--threshold", nargs="?", type=float, const=True, metavar="X",

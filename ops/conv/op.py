@@ -70,6 +70,7 @@ class ConvOp(ConvProblem):
 
         if (winner := winner_for(plain, device, candidate)) is None:
             return self
+        # A built-in winner was timed with this size's own kernel.
         return replace(self, kernel_choice=winner.kernel, has_free_size=False)
 
     @property

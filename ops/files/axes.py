@@ -122,7 +122,8 @@ def _by_file_axes(image: Stored, needs: NetworkInput) -> Stack | None:
     if set(axes) == {UNNAMED}:
         axes = axes[:-2] + "YX"[: len(axes)]
     # Pages are slices. ImageJ's users often leave those named as frames.
-    if "Z" not in axes and (UNNAMED in axes or needs.rank != 2):
+    may_be_slices = needs.rank != 2 and not image.header.knows_frames
+    if "Z" not in axes and (UNNAMED in axes or may_be_slices):
         axes = axes.replace(UNNAMED if UNNAMED in axes else "T", "Z", 1)
     return image.stacked(axes) if _are_clear(axes) else None
 

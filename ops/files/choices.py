@@ -19,7 +19,7 @@ def listing(names: Sequence[str]) -> str:
 
 
 def chosen(kind: str, wanted: int | str, names: Sequence[str]) -> int:
-    """Return the number of the "channel" or "series" that the user wants.
+    """Return the number of the channel or series that the user wants. `kind` is the option.
 
     A name may differ in case and punctuation, and a well such as B03 stands for its only field.
     """
@@ -52,4 +52,6 @@ def chosen_series(wanted: int | str | None, names: Sequence[str]) -> int:
 
 
 def _words(name: str) -> list[str]:
-    return [word.lstrip("0") or "0" for word in re.findall(r"[^\W\d_]+|\d+", name.casefold())]
+    """Return a name's words and numbers, and any sign at the end of one, as in CD4+."""
+    words = re.findall(r"[^\W\d_]+|\d+|\+|(?<=\w)-(?!\w)", name.casefold())
+    return [word.lstrip("0") or "0" for word in words]

@@ -28,6 +28,7 @@ class Header(NamedTuple):
         spacing: A scan's spacing along each axis that it has, exactly as the file states it.
         guesses_axes: Whether the file's writer may have guessed which axis holds colours, as
             tifffile does.
+        knows_frames: Whether an axis that is named as time surely is, as in OME's formats.
         has_alpha: Whether the last channel is opacity.
         native: The format's own metadata, which a writer of the same format carries over.
         labels: For a result of labels, the name of each but 0, which some writers store.
@@ -39,6 +40,7 @@ class Header(NamedTuple):
     path: Path | None = None
     spacing: tuple[float, ...] = ()
     guesses_axes: bool = False
+    knows_frames: bool = False
     has_alpha: bool = False
     native: Any = None
     labels: Mapping[int, str] | None = None

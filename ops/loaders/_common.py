@@ -13,10 +13,11 @@ from wgpu_backend.errors import ValidationError
 from ..core.splitting import Shape
 from ..core.tensor_info import is_integer, is_real
 from ..core.vocabulary import invalid, option, setting
+from ..files.choices import chosen
 from ..files.labels import MAX_LABEL
 from ..onnx.options import RunOptions
 from ..pipeline.reading import is_spacing
-from ..transforms.finishing import Finishing, Narrow, Sigmoid, Threshold
+from ..transforms.finishing import Finishing, Narrow, OneChannel, Sigmoid, Threshold
 from ..transforms.instances import Instances
 
 
@@ -75,9 +76,24 @@ def check_threshold(threshold: float | None, argmax: bool, sigmoid: bool) -> Non
         )
 
 
-def finishing_for(sigmoid: bool, threshold: float | None) -> list[Finishing]:
+def check_keep_channel(given: Any, argmax: bool, names: Sequence[str] = ()) -> int | None:
+    """Return the number of the option `keep_channel`, which may be one of the model's `names`."""
+    if given is None:
+        return None
+    if argmax:
+        raise ValidationError(f"give {setting('argmax', True)} or {setting('keep_channel')}.")
+    if names:
+        return chosen("keep_channel", int(given) if is_integer(given) else str(given), names)
+    if not str(given).isdecimal():
+        raise invalid("keep_channel", given, "a number from 0, since the channels have no names")
+    return int(given)
+
+
+def finishing_for(sigmoid: bool, threshold: float | None, channel: int | None) -> list[Finishing]:
     """Return the steps on the scores that the checked options ask for, and the final narrowing."""
-    steps: list[Finishing] = [Sigmoid(threshold is True)] if sigmoid else []
+    steps: list[Finishing] = [] if channel is None else [OneChannel(channel)]
+    if sigmoid:
+        steps.append(Sigmoid(threshold is True))
     if threshold is not None:
         steps.append(Threshold(None if threshold is True else threshold))
     return [*steps, Narrow()]

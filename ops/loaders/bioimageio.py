@@ -43,6 +43,7 @@ def load(
     fast_math: bool = False,
     max_folded_gib: float = DEFAULT_MAX_FOLDED_GIB,
     outputs: object = None,
+    keep_channel: int | str | None = None,
     argmax: bool = False,
     sigmoid: bool = False,
     threshold: Any = None,
@@ -67,8 +68,8 @@ def load(
     if running.window is not None:
         package = replace(package, tiling=package.tiling.with_window(running.window))
     scores = [each for each in package.outputs if each.result_type.kind == "f"]
-    if not scores and (argmax or sigmoid):
-        name = option("argmax" if argmax else "sigmoid")
+    if not scores and (argmax or sigmoid or keep_channel is not None):
+        name = option("argmax" if argmax else "sigmoid" if sigmoid else "keep_channel")
         raise ValidationError(f"{name} needs scores, but the package gives labels.")
     if not scores and threshold not in (None, True):
         raise ValidationError(f"{option('threshold')} needs scores, but the package gives labels.")
@@ -94,7 +95,9 @@ def load(
         inputs[tensor.name] = Input(reader, transforms)
 
     outs = [each.name for each in package.outputs]
-    finishing = common.finishing_for(sigmoid, threshold)
+    channel_names = scores[0].channel_names if scores else ()
+    kept = common.check_keep_channel(keep_channel, argmax, channel_names)
+    finishing = common.finishing_for(sigmoid, threshold, kept)
     return Blueprint(
         description=f"{path.name}: {', '.join(inputs)} -> {', '.join(outs)}",
         inputs=inputs,

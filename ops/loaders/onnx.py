@@ -26,6 +26,7 @@ from ._common import (
     Match,
     check_channel,
     check_instances,
+    check_keep_channel,
     check_list,
     check_names,
     check_nan,
@@ -71,6 +72,7 @@ def load(
     fast_math: bool = False,
     max_folded_gib: float = DEFAULT_MAX_FOLDED_GIB,
     outputs: object = None,
+    keep_channel: int | str | None = None,
     argmax: bool = False,
     sigmoid: bool = False,
     threshold: Any = None,
@@ -124,7 +126,8 @@ def load(
         inputs=inputs,
         predictor=partial(Predictor, graph, loading, running, mirror is True, moved),
         outputs=[spec.name for spec in graph.outputs],
-        finishing=finishing_for(sigmoid, threshold),  # The network itself takes any argmax.
+        # The network itself takes any argmax.
+        finishing=finishing_for(sigmoid, threshold, check_keep_channel(keep_channel, argmax)),
         names=check_names(names),
         files=graph.files,
         needs_an_image=any(each is not None for each in (orient, spacing, resize, pad_to)),

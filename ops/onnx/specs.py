@@ -130,11 +130,12 @@ def _check_shape(spec: Spec, shape: Shape, given: Shape) -> None:
     if wrong or len(shape) != len(spec.shape):
         is_fixed = all(isinstance(size, int) for size in spec.shape[1:])
         only_in_space = is_fixed and len(shape) == len(spec.shape) > 3 and min(wrong) >= 2
-        advice = f" Resize it or, if the model keeps the size, give that as {setting('window')}."
-        raise ValidationError(
-            f"the input {spec.name!r} has shape {given}; expected {spec.shape}."
-            + (advice if only_in_space else "")
-        )
+        if only_in_space:  # The other axes would mislead, if the model has its channels last.
+            raise ValidationError(
+                f"the input {spec.name!r} has the size {given[2:]}; expected {spec.shape[2:]}. "
+                f"Resize it or, if the model keeps the size, give that as {setting('window')}."
+            )
+        raise ValidationError(f"the input {spec.name!r} has shape {given}; expected {spec.shape}.")
 
 
 def check_inputs(given: object, specs: Sequence[Spec], device: Device) -> dict[str, Source]:

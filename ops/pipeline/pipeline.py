@@ -102,6 +102,7 @@ class Pipeline:
         | `window`, `overlap`, `mirror` | As in `Model.run`. `mirror=True` takes all axes. |
         | `precision`, `fast_math`, `max_folded_gib` | As in `Model.load`. |
         | `outputs` | The names of the outputs to compute. By default all. |
+        | `keep_channel` | The one channel of scores to keep: its number, or name in a package. |
         | `argmax` | True gives the label of the highest channel. |
         | `sigmoid` | True turns logits into probabilities. |
         | `threshold` | Gives 1 where one channel is above it. True is 0.5, for probabilities. |

@@ -63,6 +63,30 @@ class Finishing(abc.ABC):
 
 
 @dataclass(frozen=True)
+class OneChannel(Finishing):
+    """Keeps one channel of scores, such as the foreground beside the boundaries."""
+
+    number: int
+    takes_tiles = True
+
+    def describe(self, name: str, info: OutputInfo) -> OutputInfo:
+        """Describe scores as their one channel, and refuse those that lack it."""
+        if info.dtype.kind != "f":
+            return info
+        if len(info.shape) < 2 or self.number >= info.shape[1]:
+            raise ValidationError(
+                f"{setting('keep_channel', self.number)} counts from 0, and the output {name!r} "
+                f"has shape {info.shape}."
+            )
+        names = info.channel_names[self.number : self.number + 1]
+        return info._replace(shape=(info.shape[0], 1, *info.shape[2:]), channel_names=names)
+
+    def apply(self, array: Array, device: Device) -> Array:
+        """Return the channel of scores."""
+        return array[:, self.number : self.number + 1] if array.dtype.kind == "f" else array
+
+
+@dataclass(frozen=True)
 class Sigmoid(Finishing):
     """Turns logits into probabilities.
 
@@ -113,7 +137,8 @@ class Threshold(Finishing):
         if not info.has_channels_last and info.shape[1:2] != (1,):
             raise ValidationError(
                 f"{setting('threshold')} needs one channel, but the output {name!r} has shape "
-                f"{info.shape}. {setting('argmax', True)} takes several."
+                f"{info.shape}. Choose one with {setting('keep_channel')}. Or, if they are "
+                f"classes that exclude each other, give {setting('argmax', True)}."
             )
         return OutputInfo(
             info.shape, np.dtype(np.uint8), 1, has_channels_last=info.has_channels_last

@@ -7,8 +7,9 @@
 //          and those below them. As in gemm.wgsl, the next is fetched while this one is multiplied.
 // Needs:   the strips are even in number.
 //
-// With Winograd's F(4, 3) down the strips, the weights have six points in place of three taps. A
-// thread transforms the rows that it has read, and holds six sums for every four outputs.
+// With Winograd's F(4, 3) down the strips, the weights have six points in place of three taps, and
+// `tap` counts those. A thread transforms the rows that it has read, and holds six sums for every
+// four outputs.
 
 $$ from "conv/parts/multiply.wgsl" import declare_sums, add_products, through_stage, in_short_sums, finish_sums with context
 $$ set walked = (kernel[0], 1, kernel[2])
@@ -128,16 +129,18 @@ $$ endfor
 
 $$   call(turn) through_stage(stages, fetch, patch.terms * patch.weight_rows, read)
 $$     set term, tap = turn // patch.weight_rows, turn % patch.weight_rows
-$$     for block in range(sum_rows // 6) if patch.is_winograd
-$$       if tap == 0
+$$     if patch.is_winograd
+$$       for block in range(sum_rows // 6)
+$$         if tap == 0
         let points_{{ term }}_{{ block }} = at_points({% for row in range(6) %}{{ row_of(term, 4 * block + row) }}, {% endfor %});
-$$       endif
-$$       for quad in range(tile.thread_quads)
-            sum_{{ 6 * block + tap }}_{{ quad }} += points_{{ term }}_{{ block }}[{{ tap }}] * weight_{{ turn }}_{{ quad }};
+$$         endif
+$$         for quad in range(tile.thread_quads)
+        sum_{{ 6 * block + tap }}_{{ quad }} += points_{{ term }}_{{ block }}[{{ tap }}] * weight_{{ turn }}_{{ quad }};
+$$         endfor
 $$       endfor
 $$     else
 {% call(output) add_products(sum_rows, tile.thread_quads, "weight_%d_" % turn) %}{{ row_of(term, output * patch.step + tap) }}{% endcall %}
-$$     endfor
+$$     endif
 $$   endcall
 $$ endcall
 

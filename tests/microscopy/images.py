@@ -20,6 +20,23 @@ def ome_tiff(path, *arrays, channels=("GFP", "DAPI")):
     return path
 
 
+def ome_tiff_by_hand(path, pixels, images, head="", uuid=0):
+    """Write pages with OME-XML. Each image is its name, pixel size, channels and place of data."""
+    height, width = pixels.shape[-2:]
+    parts = (
+        f'<Image ID="Image:{number}" Name="{name}"><Pixels DimensionOrder="XYCZT" Type="uint16" '
+        f'SizeX="{width}" SizeY="{height}" SizeC="{len(channels)}" SizeZ="1" SizeT="1" '
+        f'PhysicalSizeX="{size}" PhysicalSizeY="{size}">'
+        + "".join(f'<Channel Name="{each}"/>' for each in channels)
+        + f"{data}</Pixels></Image>"
+        for number, (name, size, channels, data) in enumerate(images)
+    )
+    schema = "http://www.openmicroscopy.org/Schemas/OME/2016-06"
+    xml = f'<OME xmlns="{schema}" UUID="urn:uuid:{uuid}">{head}{"".join(parts)}</OME>'
+    tifffile.imwrite(path, pixels, description=xml, metadata=None, photometric="minisblack")
+    return path
+
+
 def ome_zarr(path, array, axes="cyx", channels=(), version="0.4", chunk=16):
     """Write an image by hand, with zarr-python, at 0.5 µm and 2 µm between slices."""
     group = zarr.open_group(path, mode="w", zarr_format=2 if version == "0.4" else 3)

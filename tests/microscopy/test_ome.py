@@ -13,7 +13,7 @@ import tifffile
 
 import wgpu_ops as ops
 from tests.files.commands import model, run
-from tests.microscopy.images import attributes, level, ome_tiff, ome_zarr, plate
+from tests.microscopy.images import attributes, level, ome_tiff, ome_tiff_by_hand, ome_zarr, plate
 from tests.support import random, random_bits
 from wgpu_ops.cli import main
 from wgpu_ops.streaming import blocks, statistics
@@ -172,6 +172,55 @@ def test_a_result_is_replaced_whole_or_not_at_all():
     run("same.onnx a.zarr -o out.zarr --scale none")
     np.testing.assert_array_equal(level("out.zarr"), WELL[0])
     assert not Path("out.zarr/labels").exists()
+
+
+def test_each_file_of_a_set_stands_for_its_own_position():
+    data = '<TiffData IFD="0"><UUID FileName="pos{0}.ome.tif">urn:uuid:{0}</UUID></TiffData>'
+    images = [(f"Pos{number}", 1, ["DAPI"], data.format(number)) for number in (0, 1)]
+    paths = [ome_tiff_by_hand(f"pos{n}.ome.tif", WELL[n], images, uuid=n) for n in (0, 1)]
+    for own, path in enumerate(paths):
+        np.testing.assert_array_equal(ops.read_image(path).array, WELL[own])
+        other = ops.read_image(path, series=f"Pos{1 - own}")
+        np.testing.assert_array_equal(other.array, WELL[1 - own])
+
+
+def test_an_image_without_pixels_lends_no_metadata():
+    images = ("a", 1, NAMES[::-1], "<MetadataOnly/>"), ("b", 2, NAMES, "<TiffData/>")
+    path = ome_tiff_by_hand("in.ome.tif", WELL, images)
+    result = ops.Pipeline.load("same.onnx", scale="none", channel="DAPI")(path).image
+    np.testing.assert_array_equal(result.array.squeeze(), WELL[1])
+    assert result.spacing[-2:] == (0.002, 0.002)
+
+
+def test_a_tiffs_well_is_chosen_by_its_name():
+    well = '<Well Row="1" Column="{}"><WellSample><ImageRef ID="Image:{}"/></WellSample></Well>'
+    images = [(f"Field {n}", 1, ["DAPI"], f'<TiffData IFD="{n}"/>') for n in (0, 1)]
+    head = f"<Plate>{well.format(2, 1)}{well.format(3, 0)}</Plate>"
+    path = ome_tiff_by_hand("plate.ome.tif", WELL, images, head)
+    np.testing.assert_array_equal(ops.read_image(path, series="B03").array, WELL[1])
+
+
+@pytest.mark.parametrize("path", ["in.zarr", "in.ome.tif"])
+def test_a_3d_model_keeps_a_time_lapses_frames_apart(path):
+    ome_zarr("in.zarr", WELL, "tyx")
+    tifffile.imwrite("in.ome.tif", WELL, photometric="minisblack", metadata={"axes": "TYX"})
+    down = model("down", "y = CumSum(x, a)", a=np.int64(2))
+    result = ops.Pipeline.load(down, scale="none")(path).image
+    np.testing.assert_array_equal(result.array.squeeze(), WELL)
+
+
+def test_a_sign_is_part_of_a_channels_name():
+    ome_zarr("in.zarr", WELL, channels=["CD4-", "Ki-67"])
+    with pytest.raises(SystemExit, match=r"CD4\+ fits none"):
+        run("same.onnx in.zarr -o out.npy --scale none --channel CD4+")
+    run("same.onnx in.zarr -o out.npy --scale none --channel ki67")
+    np.testing.assert_array_equal(np.load("out.npy").squeeze(), WELL[1])
+
+
+def test_a_zipped_ome_zarr_is_told_apart_from_dicom():
+    shutil.make_archive("in.ome.zarr", "zip", ome_zarr("in.ome.zarr", WELL))
+    with pytest.raises(ops.ValidationError, match=r"holds a Zarr\. Unzip it"):
+        ops.read_image("in.ome.zarr.zip")
 
 
 def test_a_damaged_ome_zarr_is_named():

@@ -76,6 +76,25 @@ def test_options_turn_scores_into_labels():
         ops.Pipeline.load(folder, window=10)
 
 
+@pytest.mark.parametrize("source", ["in.npy", "in.zarr"])
+@pytest.mark.parametrize("model", ["net", "net/w.onnx --scale none"])
+def test_one_channel_of_the_scores_is_thresholded(model, source):
+    package(described())
+    np.save("in.npy", IMAGE), ome_zarr("in.zarr", IMAGE[0])
+    with pytest.raises(SystemExit, match="Choose one with --keep-channel"):
+        run(f"{model} {source} -o out.npy --threshold 400")
+    with pytest.raises(SystemExit, match=r"--keep-channel 2 (fits none|counts from 0)"):
+        run(f"{model} {source} -o out.npy --keep-channel 2")
+    run(f"{model} {source} -o out.npy --threshold 400 --keep-channel 1")
+    np.testing.assert_array_equal(np.load("out.npy").squeeze(), IMAGE[0, 1] > 400)
+
+
+def test_a_channel_of_the_scores_goes_by_its_name():
+    (package(described()) / "rdf.yaml").write_text(TYPED, "utf-8")
+    kept = predicted("net", IMAGE, keep_channel="b")
+    np.testing.assert_allclose(kept.squeeze(), IMAGE[0, 1] / 100 + 1, rtol=1e-6)
+
+
 def test_a_folder_a_yaml_and_a_zip_are_one_package_and_pickle():
     folder = unet(before=[ZSCORE])
     expected = predicted(folder, IMAGE)
@@ -86,6 +105,13 @@ def test_a_folder_a_yaml_and_a_zip_are_one_package_and_pickle():
         np.testing.assert_array_equal(predicted(path, IMAGE), expected)
     copy = pickle.loads(pickle.dumps(ops.Pipeline.load("flat.zip")))
     np.testing.assert_array_equal(copy("in.npy").image.array.ravel(), expected.ravel())
+
+
+def test_a_description_that_notepad_has_saved_as_text():
+    expected = predicted(folder := unet(), IMAGE)
+    saved = (folder / "rdf.yaml").rename(folder / "rdf.yaml.txt")
+    for path in folder, saved:
+        np.testing.assert_array_equal(predicted(path, IMAGE), expected)
 
 
 def test_external_data_is_verified_in_a_zip():
@@ -123,7 +149,7 @@ def test_external_data_is_verified_in_a_zip():
             described_in_0_4([step("zero_mean_unit_variance", mode="per_dataset", axes="xy")]),
             "whole data set",
         ),
-        (described([step("scale_range", min_percentil=1)]), "min_percentil: Extra"),
+        (described([step("scale_range", min_percentil=1)]), "min_percentil: there is no such key"),
         (described([step("clip", min="0,5")]), "clip.kwargs.min: .* valid number"),
         (described([step("scale_linear", gain=[1, 2, 3], axis="channel")]), "for 2 channels"),
         ({"weights": {"onnx": {"source": "w.onnx", "sha265": "0"}}}, "sha265 .* misspelt"),
@@ -174,6 +200,10 @@ weights:
 """
 
 
+def indented_under(key):
+    return TYPED.replace("preprocessing", f"{key}\n      preprocessing").encode()
+
+
 @pytest.mark.parametrize(
     "data",
     [
@@ -199,6 +229,14 @@ def test_a_description_reads_alike_however_it_is_saved(data):
         (TYPED.encode("cp1252"), "Save it as plain text in UTF-8"),
         (TYPED.replace("  onnx", "\tonnx").encode(), "line 18.*not tabs"),
         ((TYPED + "inputs: []").encode(), "duplicate key"),
+        (TYPED.replace("    prepro", "\xa0" * 4 + "prepro").encode(), "preprocessing.*spaces"),
+        (TYPED.replace("  ", "\xa0\xa0").encode(), "no-break spaces"),
+        ((TYPED + "preprocess: []").encode(), "preprocess belongs to an input"),
+        (indented_under("sample_tensor:\n      source: a.tif"), "lies in sample_tensor"),
+        (indented_under("description: |\n      Raw."), "lies in description"),
+        (indented_under("data:\n      type: float32"), "lies in data"),
+        (TYPED.replace("preprocessing", "Preprocessing").encode(), "Preprocessing: there is no"),
+        (TYPED.replace("id: scale", "name: scale").encode(), "a step's id"),
         (b"", "not one description"),
         (b"[" * 9999, "not valid YAML"),
         (b"#" * 2**21, "over 1,048,576 bytes"),

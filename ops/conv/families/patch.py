@@ -12,7 +12,7 @@ from .tile import StripTile, limit_kernel_to_mask
 MAX_LOADS = 14
 # The largest stage. NVIDIA's Vulkan driver gives a core's workgroups twice this much in total.
 MAX_BYTES = 24 * 2**10
-# Winograd's method has so many points along an axis.
+# Winograd's F(4, 3) evaluates at six points.
 POINTS = 6
 
 
@@ -30,7 +30,7 @@ class PatchTile(StripTile):
     template = "conv/patch.wgsl"
 
     def weight_rows(self, taps: int) -> int:
-        """Return the rows of packed weights for so many taps down the kernel's height."""
+        """Return the number of rows of packed weights for a kernel that is `taps` high."""
         return taps
 
     @property
@@ -99,6 +99,7 @@ class WinogradPatchTile(PatchTile):
     """A patch that halves its multiplications by Winograd's F(4, 3) down each strip.
 
     Unlike the `Winograd` scheme it needs no passes over memory, which a thin layer cannot repay.
+    Its `thread_rows` must be a multiple of four.
     """
 
     def __str__(self) -> str:
@@ -115,7 +116,8 @@ class WinogradPatchTile(PatchTile):
         return super().terms(problem, (depth, self.weight_rows(height), *rest))
 
     def short_sum(self, problem: ConvProblem) -> None:
-        """Return None, since the layers that suit this tile have short sums at each point."""
+        """Return None, since `suits` allows no more than `SHORT_SUM` terms at each point."""
+        return
 
     def suits(self, problem: ConvProblem, limits: Limits) -> bool:
         """Return whether a float layer with `fast_math` has 3 × 3 taps, and few terms."""

@@ -11,7 +11,7 @@ from ...core.plan import Clear, Dispatch, Memory, PlanBuilder, Range, Ranges, Sh
 from ...core.splitting import Shape, box_at, ceil_div, dense_strides, dot, round_up
 from ...kernels.strided import View, pieces_of, plan_copy, strided_piece
 from ..families.matrices import SubgroupTile
-from ..families.patch import POINTS, WinogradPatchTile
+from ..families.patch import POINTS, PatchTile
 from ..families.tile import WORD_BYTES
 from ..requantization import Requantization
 from .pieces import Piece, PieceSplitter
@@ -24,18 +24,18 @@ def pack(builder: PlanBuilder, splitter: PieceSplitter, start: Piece, size: Piec
 
     The bindings serve every piece with the same reduction and filters, whatever its outputs.
     """
-    problem = splitter.problem
+    problem, tile, height = splitter.problem, splitter.tile, size.reduction[1]
     packed = builder.packed(math.prod(splitter.packed_shape(size)), WORD_BYTES)
     ranges = {"weights": packed.everything}
     weights = Memory.of("weights", problem.weights, splitter.limits)
     first = problem.weight_start + dot(start.reduction + start.filters, problem.weight_strides)
     packer = _Packer(builder, splitter, size, View(weights, problem.weight_strides, first), packed)
-    if problem.requantization and splitter.tile.lane_channels(problem) == 4:
+    if problem.requantization and tile.lane_channels(problem) == 4:
         packer.pack_bytes(problem.requantization)
         ranges["offsets"] = packer.offsets(problem.requantization)
-    elif isinstance(splitter.tile, SubgroupTile) and splitter.tile.shape.operands == "f16":
+    elif isinstance(tile, SubgroupTile) and tile.shape.operands == "f16":
         packer.pack_halves()
-    elif isinstance(splitter.tile, WinogradPatchTile) and size.reduction[1] == 3:
+    elif isinstance(tile, PatchTile) and tile.weight_rows(height) != height:
         packer.pack_points()
     else:
         packer.pack_words()
@@ -64,12 +64,17 @@ class _Packer:
     def pack_points(self) -> None:
         """Pack the values at Winograd's six points, in place of the three taps down the height."""
         builder, limits = self.builder, self.packed.limits
-        (depth, _, width, channels), (row, group) = self.size.reduction, self._matrix_strides
-        rows = (row * each for each in dense_strides((depth, POINTS, width, channels)))
-        whole = {"weights": self.source, "packed": View(self.packed, (*rows, group, 1))}
+        depth, _, width, channels = self.size.reduction
+        term_stride, group_stride = self._matrix_strides
+        terms = (term_stride * each for each in dense_strides((depth, POINTS, width, channels)))
+        tensors = {"weights": self.source, "packed": View(self.packed, (*terms, group_stride, 1))}
         # A thread takes all of the height, so the box leaves that axis out.
-        views = {n: x._replace(strides=(x.strides[0], *x.strides[2:])) for n, x in whole.items()}
-        shape, work = (depth, *self._shape[2:]), 2 * POINTS * WORD_BYTES * WORK_PER_BYTE
+        shape = (depth, *self._shape[2:])
+        views = {
+            name: view._replace(strides=(view.strides[0], *view.strides[2:]))
+            for name, view in tensors.items()
+        }
+        work = 2 * POINTS * WORD_BYTES * WORK_PER_BYTE
         shader = Shader.of(
             "conv/winograd/patch_weights.wgsl",
             dtype=self.splitter.problem.weights.dtype.name,
@@ -78,10 +83,11 @@ class _Packer:
         builder.add(Clear(self.packed.everything))
         for corner, size in pieces_of(shape, {}, limits.most_threads(work)):
             ranges, params = strided_piece(views, corner, size)
+            # The height reaches beyond the box, so bind both whole. Each fits one binding.
             for name, view in views.items():
                 ranges[name] = view.memory.everything
                 params[f"{name}_base"] = view.start + dot(corner, view.strides)
-                params[f"{name}_step"] = whole[name].strides[1]
+                params[f"{name}_step"] = tensors[name].strides[1]
             builder.dispatch(shader, ranges, params, math.prod(size), work)
 
     def pack_halves(self) -> None:

@@ -42,7 +42,7 @@ SPEEDS: dict[GemmTile | PatchTile, float] = {
     PatchTile(thread_rows=8, strips=32, columns=16, depth=8, thread_columns=4): 26.3,
     PatchTile(thread_rows=4, strips=8, columns=32, depth=16, thread_columns=4): 23.5,
 }
-# This counts the products of a plain patch. It is set low, so that a tie goes to the `Winograd`
+# The speed is in a plain patch's products. It is set low, so that a tie goes to the `Winograd`
 # scheme, which can also fuse norms.
 WINOGRAD_PATCH_SPEEDS: dict[GemmTile | PatchTile, float] = {
     WinogradPatchTile(thread_rows=12, strips=16, columns=32, depth=8, thread_columns=4): 28,

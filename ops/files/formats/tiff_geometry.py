@@ -68,8 +68,30 @@ def _of_tags(file: Any, page: Any) -> Geometry:
     return Geometry.of_picture(spacing.tolist(), unit, origin.tolist(), seconds or None)
 
 
+def wells_of(file: Any) -> dict[int, str]:
+    """Return the well and field of each OME image on a plate, by its number among the series."""
+    places = {}
+    with suppress(TypeError, ValueError, KeyError, ElementTree.ParseError):
+        root = ElementTree.fromstring(file.ome_metadata)
+        numbers = {image.get("ID"): n for n, image in enumerate(_images_with_pixels(root))}
+        for well in root.iterfind("{*}Plate/{*}Well"):
+            row, column = (int(well.attrib[name]) for name in ("Row", "Column"))
+            letters = "A" * (row // 26) + chr(ord("A") + row % 26)  # A plate has up to 48 rows.
+            for field, image in enumerate(well.iterfind("{*}WellSample/{*}ImageRef")):
+                if (number := numbers.get(image.get("ID"))) is not None:
+                    places[number] = f"{letters}/{column + 1}/{field}"
+    return places
+
+
+def _images_with_pixels(root: ElementTree.Element) -> list[ElementTree.Element]:
+    """Return the OME images that tifffile has a series for: not those with only metadata."""
+    images = root.findall("{*}Image")
+    return [each for each in images if each.find("{*}Pixels/{*}TiffData") is not None] or images
+
+
 def _pixels_of(file: Any, image: int) -> ElementTree.Element:
-    return ElementTree.fromstring(file.ome_metadata).findall(".//{*}Pixels")[image]
+    images = _images_with_pixels(ElementTree.fromstring(file.ome_metadata))
+    return images[image].findall("{*}Pixels")[0]
 
 
 def _of_ome(pixels: ElementTree.Element) -> Geometry:

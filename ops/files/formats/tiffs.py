@@ -8,7 +8,7 @@ import math
 import re
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from logging.handlers import BufferingHandler
 from pathlib import Path
 from typing import Any
@@ -32,6 +32,7 @@ from .tiff_geometry import (
     imagej_options,
     map_tags_of,
     ome_options,
+    wells_of,
 )
 
 # The highest compression ratio by TIFF's code: for none, LZW, Deflate (twice) and PackBits.
@@ -43,10 +44,13 @@ def read(path: Path, max_gib: float, as_in_file: bool, wanted: int | str | None)
     """Read a TIFF's image. Unless `as_in_file`, convert it to grey or RGB and turn it upright."""
     with _refusing_damage(), _open(path) as file:
         images = _images_in(file)
-        series = images[number := chosen_series(wanted, [*map(_name_of, images)])]
-        page = series[0].keyframe
+        # Each file of a set describes the images of all, but stands for its own.
+        own = [n for n, each in enumerate(images) if each[0].keyframe.parent is file]
+        wanted = own[0] if wanted is None and len(own) == 1 else wanted
+        series = images[chosen_series(wanted, _names_of(images, file))]
+        page, number = series[0].keyframe, file.series.index(series[0])
         _check_size(series, path.stat().st_size, max_gib)
-        pixels, axes = series[0].asarray(), series[0].axes
+        pixels, axes = _pixels_of(series[0]), series[0].axes
         if len(series) > 1:
             pixels, axes = np.stack([pixels, *(x.asarray() for x in series[1:])]), f"I{axes}"
         channels = pixels.shape[axes.index("C")] if "C" in axes and "S" not in axes else 0
@@ -56,6 +60,7 @@ def read(path: Path, max_gib: float, as_in_file: bool, wanted: int | str | None)
         header = Header(
             guesses_axes=bool(file.is_shaped and "axes" not in file.shaped_metadata[0]),
             has_alpha=any(page.extrasamples[-1:]) and not is_cmyk,  # 0 marks a plain channel.
+            knows_frames=file.is_ome,
             native=map_tags_of(page),
             channel_names=channel_names_of(file, number, channels),
         )
@@ -67,7 +72,7 @@ def read(path: Path, max_gib: float, as_in_file: bool, wanted: int | str | None)
 def series_names(path: Path) -> list[str]:
     """Return the name of each separate image in a TIFF."""
     with _refusing_damage(), _open(path) as file:
-        return [*map(_name_of, _images_in(file))]
+        return _names_of(_images_in(file), file)
 
 
 def _open(path: Path) -> Any:
@@ -94,7 +99,8 @@ def _check_size(series: Sequence[Any], stored: int, max_gib: float) -> None:
     first, page = series[0], series[0].keyframe
     expansion: float | None = EXPANSIONS.get(page.compression)
     is_sparse = page.is_tiled and not all(page.databytecounts)
-    if expansion and not is_sparse and not first.is_multifile:
+    is_here = page.parent is first.parent and not first.is_multifile
+    if expansion and is_here and not is_sparse:
         expansion *= 8 * first.dtype.itemsize / np.min(page.bitspersample)
     else:
         expansion = None
@@ -114,8 +120,20 @@ def _images_in(file: Any) -> list[list[Any]]:
     return [series] if are_pages else [[each] for each in series]
 
 
-def _name_of(image: Sequence[Any]) -> str:
-    return str(image[0].name or "")
+def _names_of(images: Sequence[Sequence[Any]], file: Any) -> list[str]:
+    """Return each image's name, or its well and field, such as B/3/0, if it is on a plate."""
+    wells = wells_of(file)
+    return [wells.get(file.series.index(first), str(first.name or "")) for first, *_ in images]
+
+
+def _pixels_of(series: Any) -> Any:
+    """Read a series, which may begin in another file than the one that describes it."""
+    if (home := series.keyframe.parent) is series.parent:
+        return series.asarray()
+    # Without a key, tifffile would look for the other file's pixels in this one.
+    with closing(home.filehandle) as handle:
+        handle.open()
+        return series.asarray(key=slice(None)).reshape(series.shape)
 
 
 def _in_plain_colours(pixels: Array, axes: str, page: Any, is_imagej: bool) -> tuple[Array, str]:

@@ -57,10 +57,10 @@ def read(path: Path, series: int | str | None) -> Stored:
     kinds = [axis.type for axis in multiscales.metadata.axes]
     axes = "".join(map(_letter_of, image.dims, kinds))
     array = lazily(_Level(folder, multiscales.metadata.datasets[0].path, str(path)), axes)
-    labels = [each.get("label") for each in attributes.get("omero", {}).get("channels", ())]
+    labels = [each.get("label") for each in (attributes.get("omero") or {}).get("channels", ())]
     count = array.shape[axes.index("C")] if "C" in axes else 1
     channels = labels if len(labels) == count else [None] * count
-    header = Header(channel_names=tuple(str(name or "") for name in channels))
+    header = Header(knows_frames=True, channel_names=tuple(str(name or "") for name in channels))
     geometry = _geometry_of(image, axes, attributes["multiscales"][0])
     # Some writers store x before y.
     spatial = iter(

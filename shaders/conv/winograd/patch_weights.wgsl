@@ -26,7 +26,7 @@ struct Params {
 {{ coordinates("index", 0, 5) }}
     let source = params.weights_base + {{ offset("weights", 0, 5) }};
     let destination = params.packed_base + {{ offset("packed", 0, 5) }};
-    let values = at_points(array({% for tap in range(3) %}load_weights(source + {{ tap }}u * params.weights_step), {% endfor %}));
+    let values = taps_at_points(array({% for tap in range(3) %}load_weights(source + {{ tap }}u * params.weights_step), {% endfor %}));
 $$ for point in range(6)
     packed[destination + {{ point }}u * params.packed_step] = values[{{ point }}];
 $$ endfor

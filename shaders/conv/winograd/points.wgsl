@@ -25,10 +25,10 @@ fn at_points(a: {{ type }}, b: {{ type }}, c: {{ type }}, d: {{ type }}, e: {{ t
 }
 $$ endmacro
 
-{#- The same from the taps of a filter. #}
+{#- From a filter's taps, as the coefficients of a polynomial, to its scaled values at the points. #}
 $$ macro declare_taps_at_points(taps)
-fn at_points(weights: array<f32, {{ taps }}>) -> array<f32, 6> {
-    // Of the polynomial whose coefficients they are, at NEAR and FAR.
+fn taps_at_points(weights: array<f32, {{ taps }}>) -> array<f32, 6> {
+    // x is for NEAR, and y for FAR.
     const SQUARES = vec2f(NEAR_2, FAR_2);
 $$ if taps == 3
     let even = weights[0] + SQUARES * weights[2];

@@ -26,7 +26,7 @@ struct Params {
 
 fn weight_at(index: u32, plane: u32) -> f32 {
 $$ if is_deep
-    return at_points(array({% for tap in range(taps) %}load_weights(index + {{ tap }}u * params.tap_strides.x), {% endfor %}))[plane];
+    return taps_at_points(array({% for tap in range(taps) %}load_weights(index + {{ tap }}u * params.tap_strides.x), {% endfor %}))[plane];
 $$ else
     return load_weights(index + plane * params.tap_strides.x);
 $$ endif
@@ -42,14 +42,14 @@ $$ endif
     }
     let start = params.start + channel * params.channel_stride + column * params.column_stride;
 $$ for row in range(taps)
-    let row_{{ row }} = at_points(array(
+    let row_{{ row }} = taps_at_points(array(
 $$   for tap in range(taps)
         weight_at(start + dot(vec2u({{ row }}, {{ tap }}), params.tap_strides.yz), plane),
 $$   endfor
     ));
 $$ endfor
 $$ for across in range(6)
-    let column_{{ across }} = at_points(array({% for row in range(taps) %}row_{{ row }}[{{ across }}], {% endfor %}));
+    let column_{{ across }} = taps_at_points(array({% for row in range(taps) %}row_{{ row }}[{{ across }}], {% endfor %}));
 $$   for down in range(6)
     packed[dot(vec3u(plane, channel, {{ 6 * across + down }}u), params.packed_strides) + column] = column_{{ across }}[{{ down }}];
 $$   endfor

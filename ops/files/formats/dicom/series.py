@@ -174,6 +174,9 @@ def chosen_series(path: Path, max_gib: float, wanted: int | str | None) -> Serie
         export.report(path, fitting)
         return fitting[0]
     if not export.series:
+        names = path.name, *(str(each.name) for each in export.others)
+        if any(re.search(r"\.zarr\b|zarr\.json$", name) for name in names):
+            raise ValueError("it holds a Zarr. Unzip it if need be, and give that folder itself.")
         raise ValueError(f"it holds 0 DICOM series of images, in {len(export.others):,} file(s).")
     if fitting:
         cause = f"it holds {len(fitting)} DICOM series" + ("" if wanted is None else f" {wanted}")
