@@ -207,7 +207,14 @@ def _checked_steps(stated: object, where: str) -> list[dict[str, Any]]:
                 f"its step {name} is none of the standard ones, and no code of a package is run. "
                 + (f"Did you mean {close[0]}?" if close else _without_steps())
             )
-    return [{key: value for key, value in step.items() if value} for step in stated]
+    return [_with_axes({key: value for key, value in step.items() if value}) for step in stated]
+
+
+def _with_axes(step: dict[str, Any]) -> dict[str, Any]:
+    """Spell out that a step of format 0.4 names no axes, which bioimageio.spec needs of outputs."""
+    if step.get("name") not in ("scale_linear", "scale_mean_variance"):
+        return step
+    return step | {"kwargs": {"axes": ""} | step.get("kwargs", {})}
 
 
 def _without_steps() -> str:

@@ -88,6 +88,14 @@ def test_format_0_4_agrees_with_core(before):
     )
 
 
+def test_an_outputs_steps_in_format_0_4_need_no_axes():  # without which core cannot load them
+    folder = package(described_in_0_4([], [step("scale_linear", gain=2.0)]))
+    np.testing.assert_array_equal(predicted(folder, IMAGE), 2 * IMAGE)
+    restored = step("scale_mean_variance", mode="per_sample", reference_tensor="raw")
+    folder = package(described_in_0_4([], [restored]), "y = Add(x, x)")
+    np.testing.assert_allclose(predicted(folder, IMAGE), IMAGE, rtol=1e-4)
+
+
 def test_steps_that_core_cannot_run_follow_the_specification():
     folder = package(described([step("binarize", threshold=[200, 600], axis="channel"), SHRINK]))
     expected = (IMAGE > [[[200]], [[600]]]) * 0.002 - 1

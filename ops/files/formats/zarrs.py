@@ -240,7 +240,7 @@ def _nest_as_labels(path: Path, names: Mapping[int, str]) -> None:
     shutil.copytree(
         path,
         group / name,
-        ignore=lambda at, _: ["labels"] * (Path(at) == path),
+        ignore=lambda at, _: ["labels"] if Path(at) == path else [],
         copy_function=lambda *ends: copies.append(functools.partial(shutil.copyfile, *ends)),
     )
     for _ in in_order("blocks", copies, THREADS):
