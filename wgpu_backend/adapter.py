@@ -66,7 +66,7 @@ class MatrixShape(NamedTuple):
 
     def takes(self, dtype: np.dtype[np.generic]) -> bool:
         """Return whether the units can multiply floats of this type without rounding them."""
-        return dtype.name == "float16" or (dtype.name, self.operands) == ("float32", "f32")
+        return dtype == "float16" or (dtype == "float32" and self.operands == "f32")
 
 
 @dataclass(frozen=True)

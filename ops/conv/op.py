@@ -62,16 +62,16 @@ class ConvOp(ConvProblem):
     def _tuned(self, device: Device) -> Self:
         """Return this Op with the kernel that the tuner has chosen, if it has tuned this layer."""
         # Tune without the epilogue, which could magnify a correct kernel's rounding errors.
-        plain = replace(self, has_free_size=False).alone()
+        plain = self.changed(has_free_size=False).alone()
 
         def candidate(kernel: Kernel | None) -> Program:
-            plan = replace(plain, kernel_choice=kernel).plan_for(device._target)
+            plan = plain.changed(kernel_choice=kernel).plan_for(device._target)
             return Program(device._manager, plan)
 
         if (winner := winner_for(plain, device, candidate)) is None:
             return self
         # A built-in winner was timed with this size's own kernel.
-        return replace(self, kernel_choice=winner.kernel, has_free_size=False)
+        return self.changed(kernel_choice=winner.kernel, has_free_size=False)
 
     @property
     def whole_axes(self) -> Shape:
@@ -103,7 +103,7 @@ class ConvOp(ConvProblem):
         part, windows = super().part(box), [Window()] * 3
         for index, axis in self._spatial_axes():
             _, windows[index] = self._cut(self.window(index), box[axis])
-        return replace(part, batch=part.dst.shape[0], **spatial_fields(windows))
+        return part.changed(batch=part.dst.shape[0], **spatial_fields(windows))
 
     def _cut(self, window: Window, outputs: slice) -> tuple[slice, Window]:
         """Return the slice of src that `outputs` read on one axis, and the Window for it."""

@@ -1,9 +1,10 @@
 """The canonical 3D description of a checked convolution, which all its planners use."""
 
-import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self, cast
+
+import numpy as np
 
 from ..core.splitting import Shape
 from ..core.tensor_info import Infos, TensorInfo
@@ -75,9 +76,10 @@ class ConvProblem(Fusable):
     @property
     def results(self) -> Infos:
         """The outputs by name: dst, and the mean and variance if they are gathered."""
+        if not self.gathered_groups:
+            return {"dst": self.dst}
         moment = TensorInfo((self.batch, self.gathered_groups), "float32")
-        moments = {"mean": moment, "variance": moment} if self.gathered_groups else {}
-        return {"dst": self.dst, **moments}
+        return {"dst": self.dst, "mean": moment, "variance": moment}
 
     @property
     def prologue_operands(self) -> Infos:
@@ -99,12 +101,22 @@ class ConvProblem(Fusable):
     def short_sum(self) -> int | None:
         """The most terms that one running sum may have, or None for a coarser type."""
         most = FAST_SHORT_SUM if self.fast_math else SHORT_SUM
-        return most if self.weights.dtype.name == "float32" else None
+        return most if self.weights.dtype == np.float32 else None
 
     def window(self, index: int) -> Window:
         """Return the Window of one spatial axis: 0 is depth, 1 height and 2 width."""
         fields = self.src_size, self.dst_size, self.kernel, self.stride, self.dilation, self.padding
         return Window(*cast(Any, [field[index] for field in fields]))
+
+    def changed(self, **fields: Any) -> Self:
+        """Return a copy with other values in some fields.
+
+        Planning a network makes a thousand copies, and `dataclasses.replace` is ten times slower.
+        """
+        copy = object.__new__(type(self))
+        vars(copy).update(vars(self), **fields)
+        assert len(vars(copy)) == len(vars(self)), f"not all of {[*fields]} are fields"
+        return copy
 
     def alone(self) -> Self:
         """Return this convolution without the operations that a graph has fused into it.
@@ -113,8 +125,8 @@ class ConvProblem(Fusable):
         """
         inputs = {n: info for n, info in self.inputs.items() if n in ("src", "weights", "bias")}
         epilogue = self.epilogue if self.requantization else RESULT
-        return dataclasses.replace(
-            self, inputs=inputs, bands=(), prologue=SRC, epilogue=epilogue, gathered_groups=0
+        return self.changed(
+            inputs=inputs, bands=(), prologue=SRC, epilogue=epilogue, gathered_groups=0
         )
 
     def as_plain_sums(self, groups: int, columns: int, dst_size: Shape) -> "ConvProblem":
@@ -122,8 +134,7 @@ class ConvProblem(Fusable):
 
         The copy has no bias, prologue or epilogue, and gathers no moments.
         """
-        return dataclasses.replace(
-            self,
+        return self.changed(
             inputs={"src": self.src, "weights": self.weights},
             dst=TensorInfo((self.batch, *dst_size, groups * columns), "float32"),
             groups=groups,

@@ -11,7 +11,7 @@ from wgpu_backend.memory import Buffer
 
 from .device import Device
 from .faults import NO_REPORTS, merged
-from .plan import FAULTS, Band, Dispatch, Plan, PlanBuilder, Step, Target
+from .plan import FAULTS, Band, Plan, PlanBuilder, Step, Target
 from .program import Commands, Program
 from .splitting import Box, Region, Shape, slices_of
 from .tensor import Storage, Tensor, allocate, check_fits, storages_of
@@ -21,16 +21,26 @@ Storages = Mapping[str, Storage]
 
 
 class Instance:
-    """A compiled Op with its own packed weights. Use it under the device's lock."""
+    """A compiled Op with its packed weights. Use it under the device's lock.
 
-    def __init__(self, name: str, infos: Infos, program: Program, device: Device) -> None:
+    It packs them itself whenever they have changed, unless it is given them as `packed`.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        infos: Infos,
+        program: Program,
+        device: Device,
+        packed: dict[str, Buffer] | None = None,
+    ) -> None:
         self.name, self.infos, self.program, self.device = name, infos, program, device
         program.compiled()
-        self.packed = program.allocate(program.plan.packed)
+        self.packed = program.allocate(program.plan.packed) if packed is None else packed
         self._fault_log = device._fault_log if program.finds_faults else None
         log = {FAULTS.name: self._fault_log.buffer} if self._fault_log else {}
         self._own_buffers = self.packed | log
-        self._packed_from = program.plan.packed_from
+        self._packed_from = program.plan.packed_from if packed is None else set()
         self._packed_versions: list[int] | None = None
 
     @property
@@ -84,20 +94,6 @@ class Instance:
         for step, command in zip(steps, commands, strict=True):
             record([step], [command])
             after_each(step)
-
-    def pack_constants(self, constants: Storages) -> dict[str, Storage]:
-        """Pack the weights once and for all, if they are all among `constants`.
-
-        Returns:
-            The constants that runs still read. Those needed only for packing are left out.
-        """
-        if not self._packed_from <= constants.keys():
-            return dict(constants)
-        self._pack(constants, self._record)
-        dispatches = (step for step in self.program.plan.steps if isinstance(step, Dispatch))
-        unread = self._packed_from - {r.name for step in dispatches for r in step.ranges.values()}
-        self._packed_from = set()
-        return {name: storage for name, storage in constants.items() if name not in unread}
 
     def _pack(self, storages: Storages, record: Callable[[list[Step], Commands], None]) -> None:
         versions = [storages[name].version for name in self._packed_from]

@@ -8,9 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..core.arrays import Array, Arrays, as_bytes, converted
-from ..core.checks import error_prefix
-from ..core.device import Device
+from ..core.arrays import Array, Arrays, as_bytes
 from ..core.faults import NO_REPORTS, Reports, merged, raise_faults
 from ..core.op import Instance, Storages
 from ..core.plan import Dispatch, Step
@@ -23,6 +21,7 @@ from ..host.sources import new_result, store, upload
 from .graph import Graph, Node, Ref, Slot
 from .memory import Layout, Use
 from .passes import optimized
+from .weights import Weights
 
 Bindings = list[tuple[Storages, Commands]]  # one entry for each compiled node
 # A job of a single run reports at least so many steps.
@@ -75,21 +74,22 @@ class Executable:
 
     Args:
         graph: The graph, before any pass.
-        device: The device to run on.
+        weights: The keeper of the network's constants, on the device to run on.
         remedy: The advice for a tensor that is too large for the device.
 
     Attributes:
         is_paused: Whether a run is waiting for the caller's function of progress to return.
     """
 
-    def __init__(self, graph: Graph, device: Device, remedy: str = "") -> None:
+    def __init__(self, graph: Graph, weights: Weights, remedy: str = "") -> None:
+        device = weights.device
         graph = optimized(graph, device, remedy)
         self.output_infos = graph.output_infos
         self._device, self._inputs, self._outputs = device, graph.inputs, graph.outputs
         # The shaders compile on other threads, while later nodes are planned and weights go up.
         programs = [node.op.program(device) for node in graph.nodes]
         self._constant_reports = NO_REPORTS
-        self.nodes = self._compile_nodes(graph, programs)
+        self.nodes = self._compile_nodes(graph, programs, weights)
         finds_faults = any(node.instance.program.finds_faults for node in self.nodes)
         self._fault_log = device._fault_log if finds_faults else None
         uploads = Use((), [ref.slot for ref in graph.inputs.values()])
@@ -250,7 +250,9 @@ class Executable:
                 memory[slot] = Storage(self._device, whole.starting_at(offset))
         return memory, [node.bind(memory) for node in self.nodes]
 
-    def _compile_nodes(self, graph: Graph, programs: Sequence[Program]) -> list[CompiledNode]:
+    def _compile_nodes(
+        self, graph: Graph, programs: Sequence[Program], weights: Weights
+    ) -> list[CompiledNode]:
         """Compile the nodes, and return those that each run must execute.
 
         A node that reads only constants runs now instead, and its result becomes a constant.
@@ -262,7 +264,7 @@ class Executable:
         placed = {*graph.output_slots, *in_bands}
         readers = graph.readers()
         for node, program in zip(graph.nodes, programs, strict=True):
-            compiled = self._compile(node, program, computed)
+            compiled = self._compile(node, program, computed, weights)
             if compiled.slots.keys().isdisjoint(node.inputs) and node.dst.slot not in placed:
                 results = {}
                 for name, ref in node.written.items():
@@ -277,24 +279,16 @@ class Executable:
                     computed.pop(ref.slot, None)
         return to_run
 
+    @staticmethod
     def _compile(
-        self, node: Node, program: Program, computed: Mapping[Slot, Storage]
+        node: Node, program: Program, computed: Mapping[Slot, Storage], weights: Weights
     ) -> CompiledNode:
         """Compile one node: upload and pack its constants, and make slots for its scratch."""
-        constants, slots = {}, {}
-        for name, ref in {**node.inputs, **node.written}.items():
-            if ref.slot in computed:
-                constants[name] = computed[ref.slot]
-            elif ref.data is None:
-                slots[name] = ref.slot
-            else:
-                with error_prefix(node.label):
-                    data = converted(f"its {name}", ref.data, ref.info.dtype)
-                constants[name] = upload(data, self._device)._storage
+        slots = {name: ref.slot for name, ref in {**node.inputs, **node.written}.items()}
+        slots = {n: slot for n, slot in slots.items() if slot.data is None and slot not in computed}
         slots |= {name: Slot(size) for name, size in program.plan.scratch.items()}
-        instance = Instance(node.op.name, node.op.tensors, program, self._device)
         written = *node.written, *program.plan.scratch
-        return CompiledNode(instance, instance.pack_constants(constants), slots, written)
+        return CompiledNode(*weights.instance(node, program, computed), slots, written)
 
 
 def _work_of(step: Step) -> int:

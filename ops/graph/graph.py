@@ -37,6 +37,8 @@ class Ref(NamedTuple):
 
     def viewed(self, shape: Sequence[int], quantization: Quantization | None = None) -> "Ref":
         """Return a reference to the same slot with another shape and quantization."""
+        if shape == self.info.shape and quantization is self.info.quantization:
+            return self
         return Ref(self.slot, TensorInfo(shape, self.info.dtype, quantization))
 
 

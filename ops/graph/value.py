@@ -8,6 +8,7 @@ import math
 import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from types import EllipsisType
 from typing import Any
 
@@ -97,7 +98,7 @@ class Value:
         """The number of axes."""
         return len(self.order)
 
-    @property
+    @cached_property
     def shape(self) -> Shape:
         """The size of each axis, whatever their order in memory."""
         return tuple(self.ref.info.shape[self.order.index(axis)] for axis in range(self.rank))

@@ -70,7 +70,9 @@ class Term(NamedTuple):
 
     def renumbered(self, places: Sequence[int] | Mapping[int, int]) -> "Term":
         """Return this term for an Expression in which its arguments have moved to `places`."""
-        return self._replace(arguments=tuple(places[each] for each in self.arguments))
+        return Term(
+            self.function, self.kind, (*map(places.__getitem__, self.arguments),), self.value
+        )
 
 
 @dataclass(frozen=True)

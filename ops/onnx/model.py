@@ -196,8 +196,8 @@ class Model:
 
         The first run with new input shapes plans and compiles the model.
 
-        The model keeps its last four plans, each with its packed weights, and the memory between
-        the layers of the last.
+        The model keeps its last four plans, which share their weights where they can, and the
+        memory between the layers of the last.
 
         For windows, inputs are (N, C, ...) with one to three spatial axes. An input with fewer than
         three axes in all goes whole to every window, and a scan that is smaller than the window is

@@ -41,7 +41,7 @@ class Runner:
 
     def __init__(self, tracer: Tracer, device: Device) -> None:
         self.tracer, self.graph, self.device = tracer, tracer.graph, device
-        self.plans = ExecutableCache(device)
+        self.plans = ExecutableCache(device, lasting=tracer.rewritten.constants.values())
         self.slider = Slider(tracer, self.plans)
         self._describing = threading.Lock()
         self._output_infos: Cache[Hashable, Infos] = Cache(MAX_PLANS)

@@ -16,6 +16,7 @@ from wgpu_ops.graph.builder import GraphBuilder
 from wgpu_ops.graph.executable import Executable
 from wgpu_ops.graph.graph import Graph, Ref
 from wgpu_ops.graph.value import Value
+from wgpu_ops.graph.weights import Weights
 from wgpu_ops.layers.arithmetic import check_activate
 from wgpu_ops.layers.matmul import check_matmul
 from wgpu_ops.layers.reductions import check_softmax
@@ -66,7 +67,7 @@ def executable(device):
     sums = build.call(check_conv2d, ops.ConvInfo(), src=x, weights=k)
     relu = Value.of(build, sums).apply(check_activate, "relu").ref
     outputs = {"sums": sums, "relu": relu, "x": x, "one": np.float32([1])}
-    return Executable(Graph({"x": x, "k": k}, build.nodes, outputs), device)
+    return Executable(Graph({"x": x, "k": k}, build.nodes, outputs), Weights(device))
 
 
 def assert_outputs(outputs, x, k):

@@ -1,6 +1,5 @@
 """The top level of a convolution's plan: layout changes, and a kernel for each phase."""
 
-import dataclasses
 import math
 from collections.abc import Callable
 
@@ -71,7 +70,7 @@ def _keeping_planes(problem: ConvProblem, target: Target, choose: ChooseKernel) 
     is_transposed = isinstance(kernel, Scheme) and kernel.transposes_dst(problem)
     src = _has_planes(problem.src) and tile_of(kernel).reads_planes
     dst = _has_planes(problem.dst) and not is_transposed
-    return dataclasses.replace(problem, src_is_planar=src, dst_is_planar=dst)
+    return problem.changed(src_is_planar=src, dst_is_planar=dst)
 
 
 def _has_planes(info: TensorInfo) -> bool:

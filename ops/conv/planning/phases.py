@@ -7,7 +7,6 @@ Each phase is a dispatch, so stride 2 in 3D takes eight. Where the kernel equals
 U-Net, phases share a dispatch as far as the layout of the weights allows.
 """
 
-import dataclasses
 import itertools
 import math
 from collections.abc import Iterator
@@ -36,22 +35,21 @@ def phases(problem: ConvProblem, limits: Limits) -> Iterator[ConvProblem]:
     if not problem.is_transposed:
         yield problem
         return
-    ordinary = dataclasses.replace(problem, is_transposed=False, stride=(1, 1, 1))
+    ordinary = problem.changed(is_transposed=False, stride=(1, 1, 1))
     axes = [list(_phases_of_axis(problem, axis)) for axis in range(3)]
     if tuple(sum(phase.outputs for phase in axis) for axis in axes) != problem.dst_size:
         # Some outputs meet no tap, and get only the bias.
-        yield dataclasses.replace(ordinary, channels=0, kernel=(1, 1, 1), dilation=(1, 1, 1))
+        yield ordinary.changed(channels=0, kernel=(1, 1, 1), dilation=(1, 1, 1))
     tap_strides, other_strides = problem.weight_strides[:3], problem.weight_strides[3:]
     joined = _joined_phases(problem, axes, limits)
     if math.prod(joined) > 1:
-        ordinary = dataclasses.replace(ordinary, groups=math.prod(joined), joined_phases=joined)
+        ordinary = ordinary.changed(groups=math.prod(joined), joined_phases=joined)
         other_strides = (other_strides[0], tap_strides[2], other_strides[2])
         axes = [axis[:1] if count > 1 else axis for axis, count in zip(axes, joined, strict=True)]
     for phase in itertools.product(*axes):
         first, outputs, last_tap, tap_step, taps, dilation, padding = zip(*phase, strict=True)
         backwards = (-step * stride for step, stride in zip(tap_step, tap_strides, strict=True))
-        yield dataclasses.replace(
-            ordinary,
+        yield ordinary.changed(
             dst_size=outputs,
             kernel=taps,
             dilation=dilation,

@@ -62,8 +62,7 @@ class SplitK(Scheme):
 def _in_slices(problem: ConvProblem, slices: int) -> ConvProblem:
     channels = problem.channels // slices
     *tap_strides, channel_stride, _, column_stride = problem.weight_strides
-    return dataclasses.replace(
-        problem.as_plain_sums(slices, problem.columns, problem.dst_size),
+    return problem.as_plain_sums(slices, problem.columns, problem.dst_size).changed(
         channels=channels,
         weight_strides=(*tap_strides, channel_stride, channels * channel_stride, column_stride),
     )

@@ -89,9 +89,8 @@ class Winograd(Scheme):
         dst_size, src_size = (depth, 1, math.prod(counts)), (planes, 1, math.prod(counts))
         channels, columns = round_up(problem.channels, 4), round_up(problem.columns, 4)
         values = TensorInfo((batch, *src_size, self._points * channels), "float32")
-        images = dataclasses.replace(problem, batch=batch)
-        return dataclasses.replace(
-            images.as_plain_sums(self._points, columns, dst_size),
+        images = problem.changed(batch=batch)
+        return images.as_plain_sums(self._points, columns, dst_size).changed(
             inputs={"src": values, "weights": problem.weights},
             src_is_planar=False,
             fast_math=False,  # The transforms have spent that allowance.

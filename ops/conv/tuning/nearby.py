@@ -6,7 +6,6 @@ The choice depends on the size alone, and not on which sizes ran before. So do t
 import functools
 import math
 import operator
-from dataclasses import replace
 
 from ...core.plan import Target
 from ...core.splitting import Shape
@@ -56,8 +55,7 @@ def _at_round_size(problem: ConvProblem) -> ConvProblem:
         return TensorInfo((problem.batch, *size, channels), info.dtype)
 
     src = resized(problem.src, src_size, problem.tensor_groups * problem.channels)
-    return replace(
-        problem,
+    return problem.changed(
         inputs={**problem.inputs, "src": src},
         dst=resized(problem.dst, tuple(sides), problem.groups * problem.columns),
         src_size=src_size,

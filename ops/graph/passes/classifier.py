@@ -42,10 +42,10 @@ def _join(device: Device, first: Node, second: Node, name: str) -> Node | None:
     if conv.dst.dtype.kind != "f" or op.dst.dtype != dst.dtype or not can_bind:
         return None
     if _only_casts(op, name) and op.dst == dst:
-        both = replace(conv, dst=dst)
+        both = conv.changed(dst=dst)
     elif _moves_channels_first(op):
         # dst keeps its shape with the channels last, which only the readers' Refs correct.
-        both = replace(conv, dst_is_planar=True)
+        both = conv.changed(dst_is_planar=True)
     else:
         return None
     # A larger result may change the choice of kernel, to one that cannot apply the prologue.

@@ -55,7 +55,7 @@ def _fuse_statistics(first: Node, second: Node, device: Device) -> list[Node] | 
     moments, rest = _split_norm(second)
     if moments is None:
         return None
-    op = replace(first.op, gathered_groups=moments.dst.info.shape[-1])
+    op = first.op.changed(gathered_groups=moments.dst.info.shape[-1])
     others = {"mean": moments.dst, **moments.others}
     return [replace(first, op=op, others=others), rest] if op.can_run_on(device) else None
 
@@ -111,7 +111,7 @@ def _as_prologue(first: Node, second: Node) -> Node | None:
     if "src" not in inputs or inputs["src"].info != conv.src:
         return None
     inputs = {"src": inputs["src"], **inputs}
-    both = replace(conv, inputs=infos_of(inputs), prologue=op.expression.substitute(values))
+    both = conv.changed(inputs=infos_of(inputs), prologue=op.expression.substitute(values))
     return replace(second, op=both, inputs=inputs)
 
 
