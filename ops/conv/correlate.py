@@ -1,9 +1,8 @@
 """Filtering of an image or volume that has no batch or channel axes."""
 
 import math
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Self
+from typing import Any, Self, cast
 
 import numpy as np
 
@@ -14,16 +13,17 @@ from ..core.checks import check_addressable, error_prefix, float32_advice, requi
 from ..core.device import Device
 from ..core.op import Op, checker
 from ..core.plan import PlanBuilder
+from ..core.program import Program
 from ..core.splitting import Box, Region
-from ..core.tensor import Tensor, allocate
+from ..core.tensor import Tensor
 from ..core.tensor_info import Infos, TensorInfo
 from ..host.call import call, in_float32
 from ..host.progress import Progress
-from ..host.remembering import checked
 from ..host.sources import Data
 from ..padding.check import PadInfo, check_pad
 from .check import TYPES, check_conv2d, check_conv3d
 from .info import ConvInfo
+from .op import ConvOp
 
 
 def correlate(
@@ -75,30 +75,20 @@ def correlate(
 
 @dataclass(frozen=True)
 class CorrelateOp(Op):
-    """A correlation, run as a pad followed by a convolution without padding.
-
-    The two are separate Ops, so each is tuned and profiled like any other of its kind.
-    """
+    """A correlation: a pad, and then a convolution of one image of one channel without padding."""
 
     pad: Op
-
-    has_plan: ClassVar[bool] = False
+    conv: ConvOp
 
     def plan(self, builder: PlanBuilder) -> None:
-        """Raise NotImplementedError, since `run` plans the pad and the convolution apart."""
-        raise NotImplementedError("`run` plans the two apart.")
+        """Plan the pad into scratch, and the convolution from there."""
+        padded = builder.scratch("padded", self.pad.dst.nbytes).name
+        builder.run(self.pad, src="array", dst=padded)
+        builder.run(self.conv, src=padded, weights="kernel")
 
-    def run(self, tensors: Mapping[str, Tensor], device: Device) -> Tensor:
-        """Pad the array, convolve it as one image of one channel, and return dst."""
-        dst = tensors["dst"] if "dst" in tensors else allocate(self.dst, device)
-        if self.dst.nbytes:
-            padded = self.pad.run({"src": tensors["array"]}, device)
-            weights = tensors["kernel"].reshape((*tensors["kernel"].shape, 1, 1))
-            src, result = (each.reshape((1, *each.shape, 1)) for each in (padded, dst))
-            check = check_conv2d if len(dst.shape) == 2 else check_conv3d
-            conv = checked(check, {"src": src.info, "weights": weights.info}, ConvInfo())
-            conv.run({"src": src, "weights": weights, "dst": result}, device)
-        return dst
+    def program(self, device: Device) -> Program:
+        """Return the compiled plan, with the convolution's tuned kernel if the device has one."""
+        return Op.program(replace(self, conv=self.conv.tuned(device)), device)
 
     def sources(self, box: Box) -> dict[str, Region]:
         """Return the region of the array that a box of dst reads, with the kernel's halo."""
@@ -106,7 +96,8 @@ class CorrelateOp(Op):
 
     def part(self, box: Box) -> Self:
         """Return the correlation that computes one box of dst, with its part of the pad."""
-        return replace(super().part(box), pad=self.pad.part(self._with_halo(box)))
+        pad = self.pad.part(self._with_halo(box))
+        return replace(super().part(box), pad=pad, conv=_convolution(pad, self.inputs["kernel"]))
 
     def _with_halo(self, box: Box) -> Box:
         """Return the box of the padded array that a box of dst reads."""
@@ -138,7 +129,16 @@ def check_correlation(infos: Infos, options: tuple[str, float]) -> Op:
     # Nothing can be mirrored into the margins of an empty array, and nothing reads them.
     margins = [(n // 2, (n - 1) // 2) if array.nbytes else (0, 0) for n in kernel.shape]
     pad = check_pad({"src": array}, PadInfo(margins, *options))
-    return CorrelateOp(infos, TensorInfo(array.shape, np.float32), pad)
+    return CorrelateOp(infos, TensorInfo(array.shape, np.float32), pad, _convolution(pad, kernel))
+
+
+def _convolution(pad: Op, kernel: TensorInfo) -> ConvOp:
+    """Return the convolution of a pad's result. That of an empty array is one of no images."""
+    size = map(max, pad.dst.shape, kernel.shape)
+    src = TensorInfo((int(pad.dst.nbytes > 0), *size, 1), pad.dst.dtype)
+    weights = TensorInfo((*kernel.shape, 1, 1), kernel.dtype)
+    check = check_conv2d if len(kernel.shape) == 2 else check_conv3d
+    return cast(ConvOp, check({"src": src, "weights": weights}, ConvInfo()))
 
 
 def _check(array: TensorInfo, kernel: TensorInfo) -> None:

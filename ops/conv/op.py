@@ -40,11 +40,11 @@ class ConvOp(ConvProblem):
 
     def program(self, device: Device) -> Program:
         """Return the compiled plan, with the tuned kernel if the device has one."""
-        return Op.program(self._tuned(device), device)
+        return Op.program(self.tuned(device), device)
 
     def can_run_on(self, device: Device) -> bool:
         """Return whether the kernel chosen on `device` can fuse the prologue and the moments."""
-        return _can_fuse(self._tuned(device), device._target)
+        return _can_fuse(self.tuned(device), device._target)
 
     def takes_band(self, name: str, width: int) -> bool:
         """Return whether src or dst may be a band of `width` channels of a concatenation."""
@@ -59,7 +59,7 @@ class ConvOp(ConvProblem):
         shared = kernel_for_nearby_sizes(phase, target) if self.has_free_size else None
         return shared or choose_kernel(phase, target)
 
-    def _tuned(self, device: Device) -> Self:
+    def tuned(self, device: Device) -> Self:
         """Return this Op with the kernel that the tuner has chosen, if it has tuned this layer."""
         # Tune without the epilogue, which could magnify a correct kernel's rounding errors.
         plain = self.changed(has_free_size=False).alone()

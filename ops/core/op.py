@@ -134,8 +134,6 @@ class Op(ABC):
 
     # The inputs that dst may share its memory with.
     may_overwrite: ClassVar[tuple[str, ...]] = ()
-    # False for an Op that has no plan, since its `run` runs other Ops.
-    has_plan: ClassVar[bool] = True
 
     @abstractmethod
     def plan(self, builder: PlanBuilder) -> None:

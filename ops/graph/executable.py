@@ -205,13 +205,17 @@ class Executable:
         memory = own | outside
         if self._fault_log:
             self._fault_log.start()
-        if not (outside or steps) and all(node.instance.only_enqueues for node in self.nodes):
+        if outside:
+            moved = outside.keys()
+            bound = [
+                binding if moved.isdisjoint(node.slots.values()) else node.bind(memory)
+                for node, binding in zip(self.nodes, bound, strict=True)
+            ]
+        if not steps and all(node.instance.only_enqueues for node in self.nodes):
             self._device._manager.record(each for _, commands in bound for each in commands if each)
         else:
             count = self._step_counter(steps, reports) if steps else None
-            for node, binding in zip(self.nodes, bound, strict=True):
-                is_moved = outside and not outside.keys().isdisjoint(node.slots.values())
-                storages, commands = node.bind(memory) if is_moved else binding
+            for node, (storages, commands) in zip(self.nodes, bound, strict=True):
                 node.instance.enqueue(storages, commands, count)
             if steps and not self._work:
                 steps.advance(steps.total)

@@ -82,12 +82,10 @@ def run_on_tensor(checker: Checker, src: Tensor, options: object) -> Tensor:
 
 
 def _set_up(checker: Checker, infos: Infos, options: object, device: Device) -> Instance | None:
-    """Check and compile a call, or return None if it has no plan, or large packed weights."""
+    """Check and compile a call, or return None if it has large packed weights."""
     with error_prefix(checker.name):
         op = checked(checker, infos, options)
         op.check_size(device)
-        if not op.has_plan:
-            return None
         program = op.program(device)
         if sum(program.plan.packed.values()) > MAX_PACKED_BYTES:
             return None

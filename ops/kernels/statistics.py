@@ -78,7 +78,7 @@ class ReduceOp(Op):
         value = value.as_kind("i") if value.kind == "?" else value
         function = OPPOSITES.get(self.function, self.function)
         value = value if function == self.function else reversed_order(value)
-        if function == "argmax":
+        if function == "argmax" or (function == self.function and value.kind == dtype.kind == "f"):
             self._plan_values(builder, function, value, self.dst, "dst")
             return
         # The same reduction in floats shows whether a sum or a product has overflowed 32 bits.

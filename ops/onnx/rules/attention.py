@@ -74,19 +74,17 @@ def _rotary_embedding(
     x = src if src.rank == 4 else _split_heads(src, options.get("num_heads"))
     rotated, is_paired = options["rotary_embedding_dim"] or x.shape[-1], options["interleaved"]
     cos, sin = (take(each, at, 0) if at else each for each in (cos, sin))
-    cos, sin = (each.reshape(each.shape[0], 1, *each.shape[1:]) for each in (cos, sin))
-    if is_paired:
-        real, imaginary = x[..., 0:rotated:2], x[..., 1:rotated:2]
-    else:
-        real, imaginary = x[..., : rotated // 2], x[..., rotated // 2 : rotated]
-    parts = [
-        elementwise(lambda a, b, c, s: a * c - b * s, real, imaginary, cos, sin),
-        elementwise(lambda a, b, c, s: a * s + b * c, real, imaginary, cos, sin),
-    ]
-    if is_paired:
-        pairs = concatenate([each.reshape(*each.shape, 1) for each in parts], -1)
-        parts = [pairs.reshape(*x.shape[:-1], rotated)]
-    result = concatenate([*parts, x[..., rotated:]], -1)
+    # The real and the imaginary parts get an axis of their own, along which they change places.
+    axis, shape = (-1, (rotated // 2, 2)) if is_paired else (-2, (2, rotated // 2))
+    alone = (rotated // 2, 1) if is_paired else (1, rotated // 2)
+    cos, sin = (each.reshape(each.shape[0], 1, each.shape[1], *alone) for each in (cos, sin))
+    parts = x[..., :rotated].reshape(*x.shape[:-1], *shape)
+    others = parts.sliced({axis: slice(None, None, -1)})
+    signs = x.new_constant(np.float32([-1, 1] if is_paired else [[-1], [1]]))
+    result = elementwise(lambda a, b, c, s, n: a * c + b * (s * n), parts, others, cos, sin, signs)
+    result = result.reshape(*x.shape[:-1], rotated)
+    if rotated < x.shape[-1]:
+        result = concatenate([result, x[..., rotated:]], -1)
     return result if src.rank == 4 else result.moveaxis(1, 2).reshape(*src.shape)
 
 
