@@ -1,7 +1,7 @@
 """Converts the user's host data to NumPy arrays, and arrays to bytes for transfers."""
 
-import itertools
 import math
+import operator
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
@@ -13,13 +13,15 @@ from numpy.typing import DTypeLike, NDArray
 from wgpu_backend.errors import ValidationError
 from wgpu_backend.threads import in_parallel
 
-from .splitting import box_at, split
+from .splitting import Box, Shape, blocks, box_at, ceil_div, largest_block
 from .tensor_info import LARGEST_FLOAT32
 
 Array = NDArray[Any]
 Arrays = dict[str, Array]
 
 ELEMENTS_PER_COPY = 2**20
+# A transposition is up to eight times faster in tiles, unless the rows that it writes are short.
+ELEMENTS_PER_TILE, TILE_SIDE, SHORT_ROW = 2**18, 256, 32
 
 
 class Float16OverflowError(ValidationError):
@@ -119,11 +121,15 @@ def converted(name: str, array: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[A
 
 def as_bytes(array: NDArray[Any]) -> NDArray[np.uint8]:
     """Return the bytes of `array` in row-major order and this machine's byte order."""
-    if not is_dense(array):
-        dense = np.empty(array.shape, array.dtype.newbyteorder("="))
-        copy_into(dense, array)
-        array = dense
-    return array.reshape(-1).view(np.uint8)
+    return dense(array).reshape(-1).view(np.uint8)
+
+
+def dense(array: NDArray[Any]) -> NDArray[Any]:
+    """Return an array in row-major order and this machine's byte order, copied only if need be."""
+    if is_dense(array):
+        return array
+    copy_into(result := np.empty(array.shape, array.dtype.newbyteorder("=")), array)
+    return result
 
 
 def copy_into(dst: NDArray[Any], src: NDArray[Any]) -> None:
@@ -134,9 +140,27 @@ def copy_into(dst: NDArray[Any], src: NDArray[Any]) -> None:
     if dst.size <= ELEMENTS_PER_COPY:
         dst[...] = src
         return
-    parts = split(dst.shape, lambda part: math.prod(part) <= ELEMENTS_PER_COPY)
-    boxes = itertools.starmap(box_at, parts)
-    in_parallel("transfer", [partial(np.copyto, dst[box], src[box], "unsafe") for box in boxes])
+    tile = _tile_to_transpose(dst, src)
+    block = tile or largest_block(dst.shape, lambda part: math.prod(part) <= ELEMENTS_PER_COPY)
+
+    def copy(box: Box) -> None:
+        # Rows that lie a power of two apart would push each other out of the cache.
+        np.copyto(dst[box], src[box].copy("K") if tile else src[box], "unsafe")
+
+    in_parallel("transfer", [partial(copy, box_at(*part)) for part in blocks(dst.shape, block)])
+
+
+def _tile_to_transpose(dst: NDArray[Any], src: NDArray[Any]) -> Shape | None:
+    """Return a block that fits the cache, if the arrays' rows run along different axes."""
+    shape = dst.shape
+    long = [axis for axis, size in enumerate(shape) if size > 1]
+    axes = [min(long, key=lambda axis: abs(x.strides[axis]) or math.inf) for x in (dst, src)]
+    if axes[0] == axes[1] or shape[axes[0]] <= SHORT_ROW:
+        return None
+    square = [min(n, TILE_SIDE) if axis in axes else 1 for axis, n in enumerate(shape)]
+    counts = tuple(map(ceil_div, shape, square))
+    most = ELEMENTS_PER_TILE // math.prod(square)
+    return tuple(map(operator.mul, square, largest_block(counts, lambda n: math.prod(n) <= most)))
 
 
 def is_dense(array: object) -> bool:

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..core.arrays import Array, copy_into
+from ..core.arrays import Array, dense
 from ..core.device import Device
 from ..core.splitting import ceil_div, round_up, runs
 from ..core.tensor import Tensor
@@ -52,7 +52,7 @@ def moments_of(values: Array, labels: Array, count: int, device: Device) -> Mome
         return total
     # Both in the values' order in memory, so that flattening them copies the least.
     order = np.argsort([-abs(stride) for stride in values.strides], kind="stable")
-    values, labels = (_flat(each.transpose(order)) for each in (values, labels))
+    values, labels = (dense(each.transpose(order)).ravel() for each in (values, labels))
     if device._target.is_software:  # There the scatters take a hundred times as long.
         cuts = (slice(at, at + n) for at, n in runs(len(values), HOST_VOXELS))
         with np.errstate(invalid="ignore"):  # Infinity gives NaN.
@@ -80,13 +80,6 @@ def _on_host(values: Array, labels: Array, count: int) -> Moments:
     counts = np.bincount(own, minlength=count)
     means = np.bincount(own, numbers, count) / np.maximum(counts, 1)
     return Moments(counts, means, np.bincount(own, np.square(numbers - means[own]), count))
-
-
-def _flat(array: Array) -> Array:
-    if not array.flags.c_contiguous:
-        copy_into(dense := np.empty(array.shape, array.dtype), array)
-        return dense.ravel()
-    return array.ravel()
 
 
 def _of_slab(

@@ -12,7 +12,7 @@ else:
     from isal import igzip as gzip  # which is several times as fast, and compiled
     from isal import isal_zlib as zlib
 
-__all__ = ["Block", "gzip", "joined", "zipping"]
+__all__ = ["Block", "deflated", "gzip", "joined", "zipping"]
 
 # ISA-L's default level, and a fast one of zlib's.
 COMPRESSION = 2
@@ -36,10 +36,15 @@ class Block(NamedTuple):
 def joined(blocks: Iterable[Block]) -> bytes:
     """Concatenate compressed blocks into one gzip file."""
     parts, checksum, size = [START], 0, 0
-    for data, deflated in blocks:
-        parts.append(deflated)
+    for data, packed in blocks:
+        parts.append(packed)
         checksum, size = zlib.crc32(data, checksum), size + len(data)
     return b"".join([*parts, LAST_BLOCK, struct.pack("<2I", checksum, size % 2**32)])
+
+
+def deflated(data: Any) -> bytes:
+    """Compress bytes or a dense array in zlib's format."""
+    return bytes(zlib.compress(data, COMPRESSION))
 
 
 def zipping(file: Any) -> Any:

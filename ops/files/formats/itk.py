@@ -12,13 +12,17 @@ from typing import Any
 import numpy as np
 import SimpleITK as sitk  # noqa: N813
 
+from ...core.arrays import Array, as_bytes, dense
 from ...core.checks import one_line
 from ..claims import DEFLATE, check_declared_size
+from ..drafts import CheckedFile
 from ..geometry import LPS_TO_RAS, MILLIMETRES, Geometry, unit_of
 from ..stack import UNNAMED, Header, Stack, Stored
 from . import headers
+from .gzips import deflated, zipping
 
 GIPL, GIPL_HEADER_BYTES = (".gipl", ".gz"), 256
+NOT_WHOLE = "it did not come out whole. The disk may be full"
 
 
 def read(path: Path, max_gib: float) -> Stored:
@@ -132,13 +136,13 @@ def check(path: Path, image: Stack) -> None:
 
 
 def write(path: Path, image: Stack) -> None:
-    """Write a compressed NRRD or MetaImage, and read it back to check that it is whole."""
+    """Write a compressed NRRD or MetaImage."""
     is_flat = image.flat_axis is not None and not image.is_medical
     image = image.as_scan()
     rank = 4 if image.frames > 1 else 2 if is_flat or image.header.native == 2 else 3
     voxels = image.array.transpose(0, 4, 3, 2, 1)[(0,) * (4 - rank)]
     dtype = {"float16": "f4", "bool": "u1"}.get(voxels.dtype.name, voxels.dtype)
-    voxels = voxels.astype(dtype, "C", copy=False)
+    voxels = dense(voxels.astype(dtype, copy=False))
     voxels = voxels if image.channels > 1 else voxels[..., 0]
     geometry = (image.geometry or Geometry(np.eye(4), None)).as_itk_places_it()
     # ITK's viewers ignore the units of these formats, so between them the numbers are kept.
@@ -149,27 +153,48 @@ def write(path: Path, image: Stack) -> None:
     origin, steps = affine[:, 3] * [1, 1, 1, 0], affine.copy()
     steps[:, 3] = 0, 0, 0, geometry.frame_seconds or 1
     spacing = np.linalg.norm(steps, axis=0)
-    failure = OSError("it did not come out whole. The disk may be full")
-    with _plain_errors(failure):
-        scan = sitk.GetImageFromArray(voxels, isVector=image.channels > 1)
+    unit = geometry.unit.replace("µ", "u") if keeps_unit and geometry.unit else None
+    # ITK compresses slowly and does not notice every full disk, so it writes only one voxel.
+    with _plain_errors(OSError(NOT_WHOLE)):
+        scan = sitk.GetImageFromArray(voxels[(slice(1),) * rank], isVector=image.channels > 1)
         scan.SetSpacing(spacing[:rank].tolist())
         scan.SetOrigin(origin[:rank].tolist())
         scan.SetDirection((steps / spacing)[:rank, :rank].ravel().tolist())
-        sitk.WriteImage(scan, str(path), useCompression=True, compressionLevel=1)
-        if keeps_unit and geometry.unit:
-            _name_unit(path, geometry.unit.replace("µ", "u"), rank)
-        # ITK's writers do not notice every full disk.
-        written = sitk.GetArrayFromImage(sitk.ReadImage(str(path)))
-    if not np.array_equal(*(each.reshape(-1).view(np.uint8) for each in (written, voxels))):
-        raise failure
+        sitk.WriteImage(scan, str(path), useCompression=True)
+    size = " ".join(map(str, voxels.shape[:rank][::-1]))
+    rewrite = _rewrite_nrrd if path.suffix == ".nrrd" else _rewrite_metaimage
+    rewrite(path, size, as_bytes(voxels), [unit] * rank if unit else [])
 
 
-def _name_unit(path: Path, unit: str, rank: int) -> None:
-    """Add a unit to the header that ITK has written."""
-    following, line = "\nDimSize", f"\nDistanceUnits = {unit}"
-    if path.suffix == ".nrrd":
-        following, line = "\nkinds:", "\nspace units: " + " ".join([f'"{unit}"'] * rank)
-    path.write_bytes(path.read_bytes().replace(following.encode(), (line + following).encode(), 1))
+def _rewrite_nrrd(path: Path, size: str, data: Array, units: list[str]) -> None:
+    """Give ITK's NRRD of one voxel its real size and voxels, and any units."""
+    header = _header_in(path, "\n\n")
+    # An axis of channels or complex parts comes first, and is longer than 1.
+    header = re.sub(r"(?m)^(sizes:( (?!1\b)\d+)*)( 1)+$", rf"\1 {size}", header)
+    if units:
+        quoted = " ".join(f'"{unit}"' for unit in units)
+        header = header.replace("\nkinds:", f"\nspace units: {quoted}\nkinds:")
+    with CheckedFile(path) as file:
+        file.write(header.encode())
+        with zipping(file) as zipped:
+            zipped.write(data.data)
+
+
+def _rewrite_metaimage(path: Path, size: str, data: Array, units: list[str]) -> None:
+    """Give ITK's MetaImage of one voxel its real size and voxels, and any unit."""
+    header, packed = _header_in(path, "ElementDataFile = LOCAL\n"), deflated(data)
+    unit = f"DistanceUnits = {units[0]}\n" if units else ""
+    header = re.sub("DimSize = .*", f"{unit}DimSize = {size}", header)
+    header = re.sub("CompressedDataSize = .*", f"CompressedDataSize = {len(packed)}", header)
+    with CheckedFile(path) as file:
+        file.writelines([header.encode(), packed])
+
+
+def _header_in(path: Path, ending: str) -> str:
+    header, found, _ = path.read_bytes().partition(ending.encode())
+    if not found:
+        raise OSError(NOT_WHOLE)
+    return (header + found).decode()
 
 
 @contextmanager

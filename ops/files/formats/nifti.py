@@ -2,6 +2,7 @@
 
 import bz2
 import io
+import math
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
@@ -13,10 +14,11 @@ import nibabel
 import numpy as np
 from nibabel.fileholders import FileHolder
 from nibabel.imageglobals import LoggingOutputSuppressor
+from nibabel.volumeutils import apply_read_scaling
 
 from wgpu_backend.errors import ValidationError
 
-from ...core.arrays import Array, copy_into
+from ...core.arrays import Array, dense
 from ..claims import DEFLATE, check_declared_size
 from ..descriptions import logger
 from ..drafts import CheckedFile
@@ -40,6 +42,8 @@ SECONDS = {"sec": 1, "msec": 1e-3, "usec": 1e-6}
 MAX_NIFTI_1_SIZE = 2**15 - 1
 # Codes of a qform or an sform.
 SCANNER, ALIGNED = 1, 2
+# Few enough to stay in the cache between unpacking and copying.
+BYTES_PER_READ = 2**18
 
 
 class NiftiHeader(NamedTuple):
@@ -57,10 +61,24 @@ def read(path: Path, max_gib: float) -> Stored:
         check_declared_size(
             scan.shape, scan.get_data_dtype(), max_gib, data.stat().st_size, expansion
         )
-        voxels = np.asarray(scan.dataobj)
-        while file.read(2**20):  # nibabel stops before the checksum.
+        voxels = _voxels_of(scan.dataobj, file)
+        while file.read(BYTES_PER_READ):  # up to the checksum
             pass
     return _stored(voxels, scan, geometry)
+
+
+def _voxels_of(proxy: Any, file: Any) -> Array:
+    """Return the array that nibabel's proxy stands for.
+
+    nibabel would unpack it in one piece and then copy it, which takes twice the time and memory.
+    """
+    data = np.empty(math.prod(map(int, proxy.shape)) * proxy.dtype.itemsize, np.uint8)
+    file.seek(proxy.offset)
+    for part in np.split(data, range(BYTES_PER_READ, len(data), BYTES_PER_READ)):
+        if file.readinto(part.data) < len(part):
+            raise ValueError("it ends before its last voxel, so it is damaged or cut short.")
+    stored = data.view(proxy.dtype).reshape(proxy.shape, order=proxy.order)
+    return np.asarray(apply_read_scaling(stored, np.asarray(proxy.slope), np.asarray(proxy.inter)))
 
 
 def converted(scan: Any) -> Stored:
@@ -200,8 +218,7 @@ def write(path: Path, image: Stack) -> None:
     others = [n for n in (image.frames, image.channels) if n > 1]
     dtype = {"float16": "f4", "bool": "u1"}.get(image.array.dtype.name, image.array.dtype)
     # nibabel would reorder the voxels on one core.
-    backwards = np.empty(image.array.transpose(1, 0, 4, 3, 2).shape, dtype)
-    copy_into(backwards, image.array.transpose(1, 0, 4, 3, 2))
+    backwards = dense(image.array.transpose(1, 0, 4, 3, 2).astype(dtype, copy=False))
     voxels = backwards.reshape(*others[::-1], *image.size[::-1]).T
     if len(image.header.spacing) == 2 and not others:
         voxels = voxels[..., 0]

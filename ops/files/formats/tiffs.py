@@ -18,7 +18,7 @@ import tifffile
 
 from wgpu_backend.errors import ValidationError
 
-from ...core.arrays import Array
+from ...core.arrays import Array, dense
 from ..choices import chosen_series
 from ..claims import DEFLATE, check_declared_size
 from ..drafts import CheckedFile
@@ -217,4 +217,5 @@ def write(path: Path, image: Stack) -> None:
     tags = image.header.native.tags if isinstance(image.header.native, MapTags) else ()
     with CheckedFile(path) as file:
         photometric = "rgb" if is_colour else "minisblack"
-        tifffile.imwrite(file, pages, photometric=photometric, extratags=tags, **options)
+        # tifffile would reorder a scan's voxels on one core.
+        tifffile.imwrite(file, dense(pages), photometric=photometric, extratags=tags, **options)

@@ -80,7 +80,7 @@ def _rotary_embedding(
     cos, sin = (each.reshape(each.shape[0], 1, each.shape[1], *alone) for each in (cos, sin))
     parts = x[..., :rotated].reshape(*x.shape[:-1], *shape)
     others = parts.sliced({axis: slice(None, None, -1)})
-    signs = x.new_constant(np.float32([-1, 1] if is_paired else [[-1], [1]]))
+    signs = x.new_constant(np.array([-1, 1] if is_paired else [[-1], [1]], np.float32))
     result = elementwise(lambda a, b, c, s, n: a * c + b * (s * n), parts, others, cos, sin, signs)
     result = result.reshape(*x.shape[:-1], rotated)
     if rotated < x.shape[-1]:
