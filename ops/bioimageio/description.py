@@ -169,6 +169,11 @@ def _validated(stated: Mapping[str, Any], key: str, kind: Any) -> Iterator[tuple
         with validating(f"{key}.{number}"):
             _check_nesting(entry, f"{key}.{number}")
             entry = {k: x for k, x in entry.items() if k not in UNUSED and x is not None}
+            if other := entry.get("output_of"):  # Its validator would fetch that package.
+                raise ValidationError(
+                    f"{key}.{number} is the output_of {other}, and no other package is fetched. "
+                    "Run that one first, remove this line, and give its result as the input."
+                )
             steps = _checked_steps(entry.get(STEPS[key], []), f"{key}.{number}.{STEPS[key]}")
             tensor = kind.model_validate(entry | {STEPS[key]: steps})
         yield str(getattr(tensor, "id", None) or tensor.name), tensor
@@ -237,7 +242,7 @@ def _with_steps(tensor: Tensor, stated: Any, inputs: Mapping[str, Tensor]) -> Te
     """Add a tensor's steps. An input must hold its stated type, and an output is given its own."""
     is_input, subject = tensor.name in inputs, repr(tensor.name)
     own = getattr(stated, STEPS["inputs" if is_input else "outputs"])
-    steps = tuple(steps_of(own, tensor, {**inputs, tensor.name: tensor}))
+    steps = tuple(steps_of(own, tensor, inputs))
     if is_input:
         steps = EnsureDtype(tensor.dtype, subject, truncates=False), *steps
     elif isinstance(stated, v0_4.OutputTensorDescr):

@@ -66,7 +66,7 @@ class PackagePredictor:
         self, batch: Batch, grids: Mapping[str, Grid], outs: Mapping[str, Any], progress: Progress
     ) -> Arrays:
         """Return the outputs. Those in `outs`, which are Sinks, are filled without being held."""
-        network, tensors = self._network_for(batch), dict(batch.arrays)
+        network = self._network_for(batch)
         arrays = {spec.name: self._prepared(tensor, spec, batch) for tensor, spec in self._inputs}
         prepared, wanted = Batch(arrays, True), self.describe(batch)
         infos, spools = network.describe(prepared), {}
@@ -83,11 +83,10 @@ class PackagePredictor:
         results = dict(outs)
         for tensor, spec in self._outputs:
             if (name := tensor.name) in spools:
-                array = spools[name].lazily()
-                outs[name].fill_from(_finished(tensor.steps, tensors | {name: array}, array))
+                outs[name].fill_from(_finished(tensor.steps, batch.arrays, spools[name].lazily()))
             elif name not in outs:
                 array = made[spec.name][whole_box(wanted[name].shape)]
-                results[name] = _finished(tensor.steps, tensors | {name: array}, array)
+                results[name] = _finished(tensor.steps, batch.arrays, array)
         return results
 
     def _network_for(self, batch: Batch) -> Predictor:
@@ -136,6 +135,6 @@ def _size_of(batch: Batch) -> Shape:
     return next(iter(batch.arrays.values())).shape[2:]
 
 
-def _finished(steps: Sequence[Step], tensors: Arrays, array: Array) -> Array:
-    array = after(steps, tensors, array)
+def _finished(steps: Sequence[Step], inputs: Arrays, array: Array) -> Array:
+    array = after(steps, inputs, array)
     return array.astype(np.uint8) if array.dtype == bool else array

@@ -19,26 +19,19 @@ STANDARD = (
 )
 
 
-def steps_of(
-    stated: Sequence[Any], tensor: Tensor, tensors: Mapping[str, Tensor]
-) -> Iterator[Step]:
-    """Yield a tensor's steps, from bioimageio.spec's descriptions of them.
-
-    `tensors` holds those to which they may refer.
-    """
+def steps_of(stated: Sequence[Any], tensor: Tensor, inputs: Mapping[str, Tensor]) -> Iterator[Step]:
+    """Yield a tensor's steps, from bioimageio.spec's descriptions of them."""
     for each in stated:
         name = getattr(each, "id", None) or each.name
         with error_prefix(f"its step {name}"):
-            yield from _Arguments(dict(each.kwargs), tensor, tensors).steps(name)
+            yield from _Arguments(dict(each.kwargs), tensor, inputs).steps(name)
 
 
 class _Arguments:
     """The arguments of one step. Format 0.4 has axes as a string of letters, and 0.5 as a list."""
 
-    def __init__(
-        self, given: dict[str, Any], tensor: Tensor, tensors: Mapping[str, Tensor]
-    ) -> None:
-        self._given, self._tensor, self._tensors = given, tensor, tensors
+    def __init__(self, given: dict[str, Any], tensor: Tensor, inputs: Mapping[str, Tensor]) -> None:
+        self._given, self._tensor, self._inputs = given, tensor, inputs
 
     def steps(self, name: str) -> Iterator[Step]:
         """Yield the steps that do the work of the one with this name."""
@@ -88,7 +81,8 @@ class _Arguments:
 
     def _over(self, name: str | None = None) -> Over:
         """Return what a statistic is taken over, in the step's own tensor or in the one named."""
-        if (tensor := self._tensors.get(str(name)) if name else self._tensor) is None:
+        tensor = self._inputs.get(str(name or ""), self._tensor)
+        if name and str(name) != tensor.name:
             raise ValidationError(f"it refers to {name!r}, which is no input.")
         names = self._given.get("axes")
         axes = [*map(tensor.place_of, names)] if names else range(len(tensor.order))
@@ -98,4 +92,6 @@ class _Arguments:
                 "State them as fixed numbers. Or take them from each image, with `mode: "
                 "per_sample` in format 0.4, and without `batch` among its axes in 0.5."
             )
-        return Over(tensor.name, tuple(axes))
+        return Over(
+            tensor.name, tuple(axes), is_reference=bool(name) and tensor.name in self._inputs
+        )

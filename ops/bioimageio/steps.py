@@ -1,7 +1,7 @@
 """The standard steps before and after a package's network, on arrays of (N, C, ...).
 
-They are written in NumPy's functions, so a lazy array stays lazy. As in bioimageio.core, every
-statistic is that of a tensor before any of its steps.
+They are written in NumPy's functions, so a lazy array stays lazy. A step takes its statistics from
+the values that reach it, or from an input before any step if it names that as its reference.
 """
 
 import abc
@@ -22,6 +22,8 @@ from ..streaming.statistics import along, extremes, mean_and_std, percentiles
 
 # The exponential of a larger number overflows float32.
 MAX_EXPONENT = np.float32(88)
+# Among the tensors that a step is given, the name of the values that reach it.
+OWN = ""
 
 
 class Over(NamedTuple):
@@ -29,16 +31,20 @@ class Over(NamedTuple):
 
     tensor: str
     axes: Shape
+    is_reference: bool
 
     def mean_and_std(self, tensors: Arrays) -> list[Array]:
         """Return the mean and the standard deviation, as arrays that broadcast to the tensor."""
-        return self._checked(along(mean_and_std, tensors[self.tensor], self.axes))
+        return self._checked(along(mean_and_std, self._values(tensors), self.axes))
 
     def percentiles(self, tensors: Arrays, shares: list[float], method: str) -> list[Array]:
         """Return percentiles by NumPy's `method`, as arrays that broadcast to the tensor."""
-        array = tensors[self.tensor]
+        array = self._values(tensors)
         self._checked(extremes(array) if array.dtype.kind == "f" else ())
         return along(partial(percentiles, shares=shares, method=method), array, self.axes)
+
+    def _values(self, tensors: Arrays) -> Array:
+        return tensors[self.tensor if self.is_reference else OWN]
 
     def _checked(self, numbers: Any) -> list[Array]:
         if not np.isfinite(numbers).all():
@@ -65,11 +71,12 @@ class Step(abc.ABC):
 
     @abc.abstractmethod
     def apply(self, array: Array, tensors: Arrays) -> Any:
-        """Return an array after the step. `tensors` holds each tensor before its steps."""
+        """Return an array after the step. `tensors` holds the inputs as they were read, and OWN."""
 
 
-def after(steps: Iterable[Step], tensors: Arrays, array: Array) -> Array:
+def after(steps: Iterable[Step], inputs: Arrays, array: Array) -> Array:
     """Return an array after each of the steps in turn."""
+    tensors = {**inputs, OWN: array}
     for step in steps:
         for numbers in step.arrays:
             if any(own not in (1, n) for own, n in zip(numbers.shape, array.shape, strict=True)):
@@ -78,6 +85,9 @@ def after(steps: Iterable[Step], tensors: Arrays, array: Array) -> Array:
                     f"image has the shape {array.shape}."
                 )
         array = step.apply(array, tensors)
+        # Integers are measured faster than the floats that hold the same values.
+        if not (isinstance(step, EnsureDtype) and np.can_cast(tensors[OWN].dtype, array.dtype)):
+            tensors[OWN] = array
     return array
 
 

@@ -12,6 +12,7 @@ from bioimageio.spec.model import v0_4, v0_5
 from wgpu_backend.errors import ValidationError
 
 from ..core.arrays import Array
+from ..files.geometry import MILLIMETRES, unit_of
 from ..onnx.layouts import Order
 from .steps import EnsureDtype, Step
 
@@ -27,6 +28,7 @@ class Axis(NamedTuple):
         step: By how much that size may grow, or 0 if it is fixed.
         follows: The name of the input's axis from whose size this one's follows, if any.
         halo: The margin of an output that is poor, in elements of the input.
+        millimetres: The size of a pixel, if the package gives it a unit of length.
     """
 
     name: str
@@ -35,6 +37,7 @@ class Axis(NamedTuple):
     step: int = 0
     follows: str | None = None
     halo: int = 0
+    millimetres: float | None = None
 
 
 @dataclass(frozen=True)
@@ -107,7 +110,9 @@ def tensor_of(stated: Any, inputs: Mapping[str, Any]) -> Tensor:
 
 
 def _axis_in_0_5(stated: Any, inputs: Mapping[str, Any], is_input: bool) -> Axis:
-    axis, size = Axis(str(stated.id), stated.type), stated.size
+    unit = MILLIMETRES.get(unit_of(getattr(stated, "unit", None) or "") or "")
+    axis = Axis(str(stated.id), stated.type, millimetres=unit and unit * stated.scale)
+    size = stated.size
     if isinstance(size, v0_5.ParameterizedSize):
         return axis._replace(size=size.min, step=size.step)
     if not isinstance(size, v0_5.SizeReference):

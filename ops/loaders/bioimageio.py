@@ -56,6 +56,7 @@ def load(
     with needing("A bioimage.io package", "microscopy"):
         from ..bioimageio.description import read_description
         from ..bioimageio.package import Package
+        from ..bioimageio.pixel_sizes import NotePixelSizes
         from ..bioimageio.predictor import PackagePredictor
 
     mirror, threshold = (None if x is False else x for x in (mirror, threshold))
@@ -91,7 +92,11 @@ def load(
             series=check_series(series),
             max_gib=max_gib,
         )
-        transforms = ByAxisNames(len(tensor.space)), ReplaceNan(common.check_nan(nan), gives_labels)
+        transforms = (
+            ByAxisNames(len(tensor.space)),
+            NotePixelSizes(tuple(tensor.space)),
+            ReplaceNan(common.check_nan(nan), gives_labels),
+        )
         inputs[tensor.name] = Input(reader, transforms)
 
     outs = [each.name for each in package.outputs]

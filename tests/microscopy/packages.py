@@ -104,9 +104,10 @@ def in_core(folder, array):
         model = build_description(YAML(typ="safe", pure=True).load(folder / "rdf.yaml"))
         assert not model.validation_summary.errors, model.validation_summary.errors
         sample = create_sample_for_model(model, inputs={"raw": array})
-        with create_prediction_pipeline(model, weights_format="onnx") as pipeline:
-            result = pipeline.predict_sample_without_blocking(sample)
-    return np.asarray(result.members["scores"].data)
+        # For a step that names no axes, the one sample is the data set.
+        options = {"keep_updating_initial_dataset_statistics": True}
+        with create_prediction_pipeline(model, weights_format="onnx", **options) as pipeline:
+            return np.asarray(pipeline.predict_without_blocking(sample).members["scores"].data)
 
 
 IMAGE = (np.abs(random(1, 2, 12, 16)) * [[[300]], [[900]]] + 50).astype(np.uint16)

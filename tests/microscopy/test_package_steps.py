@@ -43,6 +43,9 @@ def assert_agrees_with_core(folder, twin=None):
         [step("scale_range", axes=CYX)],
         [step("scale_linear", gain=[2.0, 3.0], offset=1.0, axis="channel")],
         [step("clip", min=200.0, max=600.0), ZSCORE],
+        [SHRINK, step("scale_range", axes=YX, max_percentile=99.0), step("sigmoid"), ZSCORE],
+        [ZSCORE, step("clip", max_percentile=80.0, axes=YX)],
+        [step("binarize", threshold=400.0), ZSCORE],
         [step("clip", min_percentile=10.0, max_percentile=80.0, axes=YX)],
         [step("binarize", threshold=400.0), step("clip", max=0.5)],
         [SHRINK, step("sigmoid")],
@@ -53,7 +56,7 @@ def assert_agrees_with_core(folder, twin=None):
 )
 @pytest.mark.parametrize("place", ["before", "after"])
 def test_a_step_agrees_with_core(steps, place):
-    # core lacks statistics of outputs, and around an Identity the place makes no difference.
+    # core cannot pool all axes of an output, and around an Identity the place makes no difference.
     twin = package(described(before=steps), folder="twin")
     assert_agrees_with_core(package(described(**{place: steps})), twin)
 
@@ -61,7 +64,7 @@ def test_a_step_agrees_with_core(steps, place):
 @pytest.mark.parametrize(
     "steps",
     [
-        [step("scale_range", reference_tensor="raw", axes=YX, max_percentile=90.0)],
+        [step("sigmoid"), step("scale_range", axes=YX, max_percentile=90.0)],
         [step("binarize", threshold=0.25)],
         [step("clip", min=0.0, max=9.0), step("ensure_dtype", dtype="uint8")],
     ],
@@ -69,6 +72,16 @@ def test_a_step_agrees_with_core(steps, place):
 )
 def test_steps_after_a_network_agree_with_core(steps):
     assert_agrees_with_core(unet(before=[ZSCORE], after=steps))
+
+
+def test_a_reference_is_the_input_before_its_steps():  # as the specification says, unlike core
+    by_input = step("scale_range", reference_tensor="raw", axes=CYX)
+    expected = (IMAGE * 0.002 - 1 - IMAGE.min()) / np.ptp(IMAGE)
+    for before, after in ([SHRINK, by_input], []), ([SHRINK], [by_input]):
+        folder = package(described(before, after))
+        run(f"{folder} {ome_zarr('in.zarr', IMAGE[0])} -o out.zarr")
+        for found in predicted(folder, IMAGE)[0], level("out.zarr"):
+            np.testing.assert_allclose(found, expected[0], 1e-5)
 
 
 @pytest.mark.parametrize(

@@ -166,6 +166,33 @@ def test_what_cannot_run_is_refused_by_name(changes, message):
         ops.Pipeline.load(package(described() | changes))
 
 
+def test_the_package_of_an_earlier_stage_is_not_fetched():
+    stated = described()
+    stated["inputs"][0]["output_of"] = "first-stage"
+    with pytest.raises(ops.ValidationError, match="output_of first-stage, and no other package"):
+        ops.Pipeline.load(package(stated))
+
+
+@pytest.mark.parametrize(
+    ("unit", "scales", "warning"),
+    [
+        ("micrometer", (0.5, 0.51), None),
+        (None, (3, 3), None),
+        ("nanometer", (500, 250), "states: 0.5 µm along x, not 0.25. They"),
+    ],
+)
+def test_pixels_of_another_size_than_the_packages_are_pointed_out(unit, scales, warning, capsys):
+    stated = described()
+    for tensor in *stated["inputs"], *stated["outputs"]:
+        for axis, scale in zip(tensor["axes"][2:], scales, strict=True):
+            axis |= {"unit": unit, "scale": scale}
+    stack = np.stack([IMAGE[0]] * 3, 1)
+    run(f"{package(stated)} {ome_zarr('in.zarr', stack, 'czyx')} -o out.zarr")
+    said = capsys.readouterr().err
+    assert warning in said if warning else "pixels" not in said
+    np.testing.assert_array_equal(level("out.zarr"), stack)
+
+
 def test_an_image_that_does_not_suit_the_steps_is_refused():
     stated = described()
     stated["inputs"][0]["data"] = {"type": "uint8"}
