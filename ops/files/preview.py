@@ -46,10 +46,11 @@ def preview(scan: Stack, result: Stack, has_objects: bool = False) -> Stack:
     pixels = np.maximum(np.rint(extent * LONGEST_SIDE / shown.max()), 1).astype(int)
     # Colouring a small scan's slices before they are enlarged gives the same pixels sooner.
     coloured = np.minimum(pixels, below.shape[1:]) if below.shape[1:] == above.shape[1:] else pixels
-    columns = []
+    shares, columns = _fullest(above[0]) if is_labels else [0.5] * 3, []
     for axis in cuts:
-        share = _fullest(above[0], axis) if is_labels else 0.5
-        grey, cut = (_slice(x, axis, share, np.delete(coloured, axis)) for x in (below, above))
+        grey, cut = (
+            _slice(x, axis, shares[axis], np.delete(coloured, axis)) for x in (below, above)
+        )
         grey = _as_rgb(grey, below)
         parts = [_overlaid(grey, cut[0], has_objects)] if is_labels else [grey, _as_rgb(cut, above)]
         in_bytes = (np.rint(255 * part.astype(np.float64)).astype(np.uint8) for part in parts)
@@ -74,14 +75,18 @@ def _thinned(image: Stack) -> Stack:
     return replace(image, array=array, geometry=geometry)
 
 
-def _fullest(labels: Array, axis: int) -> float:
-    """Return the position, from 0 to 1 along an axis, of the slice with most labelled voxels.
+def _fullest(labels: Array) -> list[float]:
+    """Return the position, from 0 to 1 along each axis, of the slice with most labelled voxels.
 
     Among equal slices the middle one is taken.
     """
-    counts = np.count_nonzero(labels, tuple(a for a in range(3) if a != axis))
-    fullest = np.flatnonzero(counts == counts.max())
-    return float((fullest[len(fullest) // 2] + 0.5) / len(counts))
+    is_labelled, shares = labels != 0, []
+    # Two passes in a narrow type, where `count_nonzero` would make three in 64 bits.
+    down, across = (is_labelled.sum(a, np.min_scalar_type(labels.shape[a])) for a in (0, 2))
+    for counts in across.sum(1), down.sum(1), down.sum(0):
+        fullest = np.flatnonzero(counts == counts.max())
+        shares.append(float((fullest[len(fullest) // 2] + 0.5) / len(counts)))
+    return shares
 
 
 def _slice(volume: Array, axis: int, share: float, size: Array) -> Array:

@@ -15,8 +15,10 @@ MARK = "wgpu-ops"
 
 def is_zarr(path: Path) -> bool:
     """Return whether a path is named as a Zarr, or is a folder with a Zarr's metadata."""
-    # Unlike Path's methods, `isfile` is false for a bad name.
-    return path.suffix.lower() == SUFFIX or any(os.path.isfile(path / x) for x in METADATA)  # noqa: PTH113
+    if path.suffix.lower() == SUFFIX:
+        return True
+    # Unlike Path's methods, these are false for a bad name.
+    return os.path.isdir(path) and any(os.path.isfile(path / x) for x in METADATA)  # noqa: PTH112, PTH113
 
 
 def is_ours(folder: Path) -> bool:

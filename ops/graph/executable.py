@@ -108,13 +108,15 @@ class Executable:
         With `steps`, the run reports its progress.
         """
         (memory, reports), results = self._enqueue(inputs, {}, steps), {}
-        raise_faults(reports)
+        for report in reports:  # They then share the wait for the first output.
+            report.prefetch()
         for name, output in self._outputs.items():
             if isinstance(output, Ref):
                 results[name] = new_result(output.info)
                 store(view_of(memory[output.slot], output.info), results[name])
             else:
                 results[name] = np.array(output)
+        raise_faults(reports)
         return results
 
     def run_on_device(

@@ -189,7 +189,9 @@ def is_spacing(value: object) -> bool:
 def common_image(images: Sequence[Stack]) -> Stack:
     """Check that the scans share a grid, and return the image whose geometry results take."""
     placed = [each.geometry for each in images if each.geometry and each.is_medical]
-    if not all(each.agrees_with(placed[0], images[0].size) for each in placed):
+    if not all(np.isfinite(each.affine).all() for each in placed):
+        raise ValidationError("the scan's header places it at NaN or infinity. Correct its affine.")
+    if not all(each.agrees_with(placed[0], images[0].size) for each in placed[1:]):
         raise ValidationError("the scans have different affines. Resample them to one grid first.")
     return max(images, key=lambda each: (each.is_medical, each.flat_axis is None))
 

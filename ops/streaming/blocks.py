@@ -54,7 +54,7 @@ def in_blocks(function: Callable[..., Result], *arrays: Any, grain: Shape = ()) 
 
     block = grown(grain or _grain_of(arrays), shape, BLOCK)
     calls = (partial(call, box_at(*each)) for each in blocks(shape, block))
-    return in_order("blocks", calls, THREADS)
+    return in_order("blocks", calls, 1 if block == shape else THREADS)
 
 
 def _grain_of(arrays: Sequence[Any]) -> Shape:

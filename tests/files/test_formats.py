@@ -316,3 +316,11 @@ def test_one_sequence_is_not_taken_for_three():
     write_scan("a.nii")
     with pytest.raises(SystemExit, match="it has 1 channel"):
         run(f"{model('three', channels=3)} a.nii -o b.nii --scale none")
+
+
+def test_a_scan_that_is_placed_at_nan_is_refused():
+    (scan := nibabel.Nifti1Image(CT, None)).header.set_sform(AFFINE, 1)
+    scan.header["srow_x"][3] = np.nan
+    nibabel.save(scan, "a.nii")
+    with pytest.raises(SystemExit, match="places it at NaN"):
+        run(f"{model('same')} a.nii -o b.nii --scale none")
