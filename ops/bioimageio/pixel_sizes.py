@@ -1,6 +1,5 @@
 """Compares the size of an image's pixels with the one that a package states."""
 
-import math
 from dataclasses import dataclass
 
 from ..transforms.inverse import Inverse
@@ -26,8 +25,9 @@ class NotePixelSizes(SpatialTransform):
             f"{1000 * own[at]:.3g} µm along {axis.name}, not {1000 * axis.millimetres:.3g}"
             for axis, at in zip(self.space[::-1], inverse.reorientation.axes[::-1], strict=False)
             if axis.millimetres
+            and inverse.image.size[at] > 1
             and (at or geometry.knows_depth)
-            and not math.isclose(own[at], axis.millimetres, rel_tol=TOLERANCE)
+            and abs(own[at] / axis.millimetres - 1) > TOLERANCE
         ]
         if not differences:
             return sample

@@ -16,6 +16,8 @@ from ..files.geometry import MILLIMETRES, unit_of
 from ..onnx.layouts import Order
 from .steps import EnsureDtype, Step
 
+# In millimetres. Packages for electron microscopes have the small ones.
+LENGTHS = MILLIMETRES | {"angstrom": 1e-7, "picometer": 1e-9}
 KINDS_IN_0_4 = {"b": "batch", "c": "channel", "i": "index", "t": "time"}
 
 
@@ -110,7 +112,7 @@ def tensor_of(stated: Any, inputs: Mapping[str, Any]) -> Tensor:
 
 
 def _axis_in_0_5(stated: Any, inputs: Mapping[str, Any], is_input: bool) -> Axis:
-    unit = MILLIMETRES.get(unit_of(getattr(stated, "unit", None) or "") or "")
+    unit = LENGTHS.get(unit_of(getattr(stated, "unit", None) or "") or "")
     axis = Axis(str(stated.id), stated.type, millimetres=unit and unit * stated.scale)
     size = stated.size
     if isinstance(size, v0_5.ParameterizedSize):

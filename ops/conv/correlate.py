@@ -1,6 +1,7 @@
 """Filtering of an image or volume that has no batch or channel axes."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Self, cast
 
@@ -19,11 +20,13 @@ from ..core.tensor import Tensor
 from ..core.tensor_info import Infos, TensorInfo
 from ..host.call import call, in_float32
 from ..host.progress import Progress
+from ..host.remembering import checked
 from ..host.sources import Data
 from ..padding.check import PadInfo, check_pad
 from .check import TYPES, check_conv2d, check_conv3d
 from .info import ConvInfo
 from .op import ConvOp
+from .planning.kernel import Kernel
 
 
 def correlate(
@@ -78,17 +81,30 @@ class CorrelateOp(Op):
     """A correlation: a pad, and then a convolution of one image of one channel without padding."""
 
     pad: Op
-    conv: ConvOp
+    kernel_choice: Kernel | None = None  # as in ConvOp
 
     def plan(self, builder: PlanBuilder) -> None:
         """Plan the pad into scratch, and the convolution from there."""
         padded = builder.scratch("padded", self.pad.dst.nbytes).name
         builder.run(self.pad, src="array", dst=padded)
-        builder.run(self.conv, src=padded, weights="kernel")
+        builder.run(self._convolution(), src=padded, weights="kernel")
 
     def program(self, device: Device) -> Program:
         """Return the compiled plan, with the convolution's tuned kernel if the device has one."""
-        return Op.program(replace(self, conv=self.conv.tuned(device)), device)
+        choice = self._convolution().tuned(device).kernel_choice if self.dst.nbytes else None
+        return Op.program(replace(self, kernel_choice=choice), device)
+
+    def _convolution(self) -> ConvOp:
+        padded, kernel = self.pad.dst, self.inputs["kernel"]
+        src = TensorInfo((1, *padded.shape, 1), padded.dtype)
+        weights = TensorInfo((*kernel.shape, 1, 1), kernel.dtype)
+        check = check_conv2d if len(kernel.shape) == 2 else check_conv3d
+        op = checked(check, {"src": src, "weights": weights}, ConvInfo())
+        return cast(ConvOp, op).changed(kernel_choice=self.kernel_choice)
+
+    def check_aliasing(self, tensors: Mapping[str, Tensor]) -> None:
+        """Let dst be the array itself, which the pad has copied before dst is written."""
+        super().check_aliasing({name: x for name, x in tensors.items() if name != "array"})
 
     def sources(self, box: Box) -> dict[str, Region]:
         """Return the region of the array that a box of dst reads, with the kernel's halo."""
@@ -96,8 +112,7 @@ class CorrelateOp(Op):
 
     def part(self, box: Box) -> Self:
         """Return the correlation that computes one box of dst, with its part of the pad."""
-        pad = self.pad.part(self._with_halo(box))
-        return replace(super().part(box), pad=pad, conv=_convolution(pad, self.inputs["kernel"]))
+        return replace(super().part(box), pad=self.pad.part(self._with_halo(box)))
 
     def _with_halo(self, box: Box) -> Box:
         """Return the box of the padded array that a box of dst reads."""
@@ -129,16 +144,7 @@ def check_correlation(infos: Infos, options: tuple[str, float]) -> Op:
     # Nothing can be mirrored into the margins of an empty array, and nothing reads them.
     margins = [(n // 2, (n - 1) // 2) if array.nbytes else (0, 0) for n in kernel.shape]
     pad = check_pad({"src": array}, PadInfo(margins, *options))
-    return CorrelateOp(infos, TensorInfo(array.shape, np.float32), pad, _convolution(pad, kernel))
-
-
-def _convolution(pad: Op, kernel: TensorInfo) -> ConvOp:
-    """Return the convolution of a pad's result. That of an empty array is one of no images."""
-    size = map(max, pad.dst.shape, kernel.shape)
-    src = TensorInfo((int(pad.dst.nbytes > 0), *size, 1), pad.dst.dtype)
-    weights = TensorInfo((*kernel.shape, 1, 1), kernel.dtype)
-    check = check_conv2d if len(kernel.shape) == 2 else check_conv3d
-    return cast(ConvOp, check({"src": src, "weights": weights}, ConvInfo()))
+    return CorrelateOp(infos, TensorInfo(array.shape, np.float32), pad)
 
 
 def _check(array: TensorInfo, kernel: TensorInfo) -> None:

@@ -1,5 +1,6 @@
 """`correlate`, against SciPy."""
 
+import dask.array
 import numpy as np
 import pytest
 import scipy.ndimage
@@ -45,6 +46,24 @@ def test_an_array_that_fits_a_buffer_only_without_its_padding():
     image, kernel = random(128, 128), random(3, 3)
     actual = ops.correlate(image, kernel, device=ops.Device(limits={"max-buffer-size": 2**16}))
     assert relative_error(actual, scipy.ndimage.correlate(image.astype("f8"), kernel)) < 1e-5
+
+
+def test_a_tensor_is_filtered_in_place():
+    tensor, kernel = ops.Tensor.from_numpy(image := random(9, 11)), random(3, 4)
+    assert ops.correlate(tensor, kernel, out=tensor) is tensor
+    assert np.array_equal(tensor, ops.correlate(image, kernel))
+
+
+def test_a_repeated_call_follows_a_kernel_that_has_changed():
+    image, kernel = ops.Tensor.from_numpy(random(9, 11)), ops.Tensor.from_numpy(random(3, 3))
+    first = ops.correlate(image, kernel).numpy()
+    kernel.write(2 * kernel.numpy())
+    assert np.array_equal(ops.correlate(image, kernel), 2 * first)
+
+
+def test_a_lazy_array_may_be_wider_than_a_shader_counts():
+    wide = dask.array.ones((3, 2**33), dtype="u1", chunks=(3, 2**25))
+    assert ops.correlate(wide, np.ones((3, 3))).shape == wide.shape
 
 
 def test_lists_and_empty_arrays():

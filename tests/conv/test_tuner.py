@@ -10,7 +10,7 @@ import pytest
 
 import wgpu_ops as ops
 from tests.conv_cases import case, check, check_quantised, problem_of
-from tests.support import chosen_adapter, dispatches, run_python
+from tests.support import chosen_adapter, dispatches, noting_shaders, random, run_python, values_of
 from wgpu_ops.conv.tuning import tuner
 from wgpu_ops.conv.tuning.trial import Trial
 from wgpu_ops.conv.tuning.winners import Winners
@@ -70,6 +70,15 @@ def test_the_winner_is_used_from_then_on_and_tuned_once(file):
         with ops.tune():
             assert kernel_of(check(LAYER, ops.Device(chosen_adapter()))) == UNUSUAL
     assert not timings.called
+
+
+def test_correlate_is_tuned_as_its_convolution():
+    device, arguments = ops.Device(chosen_adapter()), (random(9, 8), random(3, 3))
+    with clock(0.5), ops.tune():
+        ops.correlate(*arguments, device=device)
+    with noting_shaders() as shaders:
+        ops.correlate(*arguments, device=ops.Device(chosen_adapter()))
+    assert UNUSUAL in map(str, values_of("tile", shaders))
 
 
 def test_a_gain_within_the_noise_keeps_the_built_in_rule(file):

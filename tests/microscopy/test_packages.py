@@ -178,6 +178,7 @@ def test_the_package_of_an_earlier_stage_is_not_fetched():
     [
         ("micrometer", (0.5, 0.51), None),
         (None, (3, 3), None),
+        ("angstrom", (4740, 5000), "states: 0.5 µm along y, not 0.474. They"),
         ("nanometer", (500, 250), "states: 0.5 µm along x, not 0.25. They"),
     ],
 )
