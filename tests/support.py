@@ -169,10 +169,10 @@ def noting_shaders():
     """Yield a list of the shaders of the operators set up in the block, whose limits it checks."""
     set_up, shaders = Instance.__init__, []
 
-    def noting(instance, name, infos, program, device):
+    def noting(instance, name, infos, program, device, packed=None):
         assert_keeps_limits(program.plan, device._manager.limits)
         shaders.extend(step.shader for step in program.plan.steps if isinstance(step, Dispatch))
-        set_up(instance, name, infos, program, device)
+        set_up(instance, name, infos, program, device, packed)
 
     with mock.patch.object(Instance, "__init__", noting), setting_up_every_call():
         yield shaders

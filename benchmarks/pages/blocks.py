@@ -9,6 +9,7 @@ from ..contenders import DAWN, FAST, MONAI, NNUNET, OURS, TOTALSEGMENTATOR
 from ..goals import FOR_MATRIX_UNITS
 from ..workloads.call_table import CALLS
 from ..workloads.conv import CONVOLUTIONS, Conv
+from ..workloads.files import FILES, SUFFIXES
 from ..workloads.pad import PADS
 from ..workloads.scatter import SCATTERS
 from ..workloads.totalsegmentator import TOTALS
@@ -143,6 +144,21 @@ def folders(runs: SavedRuns) -> str:
         )
     ]
     return _table([_corner(runs, "folder"), "Job", "wgpu-ops", "A loop in PyTorch"], rows)
+
+
+def formats(runs: SavedRuns) -> str:
+    """Return the table of the times of reading and writing each format."""
+    rows = [
+        [f"`{suffix}`"]
+        + [
+            cell
+            for verb in ("read", "write")
+            for cell in _compared(runs, verb + suffix, OURS.title, "libraries")
+        ]
+        for suffix in SUFFIXES
+    ]
+    corner = f"On {runs.hosts[FILES[0].name]}"
+    return _table([corner, "`read_image`", "The library", "`Image.save`", "The library"], rows)
 
 
 def torch_backend(runs: SavedRuns) -> str:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..contenders import DAWN, OURS
+from ..workloads.files import FILES
 
 # The networks that are published, by workload.
 NETWORKS = {
@@ -27,24 +28,29 @@ class SavedRuns:
     Each workload may be in only one measured run, so that it is compared with peers from that run.
 
     Attributes:
-        measured: The contents of each file.
+        measured: The contents of each file that was measured on a GPU.
+        hosts: The system and the number of cores that each workload ran on.
         cards: The maker and the model of the card that each workload ran on.
         entries: The seconds and other figures, by contender and workload.
     """
 
     def __init__(self, folder: Path) -> None:
         self.measured: list[dict[str, Any]] = []
+        self.hosts: dict[str, str] = {}
         self.cards: dict[str, str] = {}
         self.entries: dict[tuple[str, str], dict[str, Any]] = {}
         for path in sorted(folder.glob("*.json")):
             run = json.loads(path.read_text(encoding="utf-8"))
-            self.measured.append(run)
+            if is_on_gpu := run["results"][OURS.title].keys() != {each.name for each in FILES}:
+                self.measured.append(run)
             for contender, column in run["results"].items():
                 for workload, entry in column.items():
                     if (contender, workload) in self.entries:
                         raise ValueError(f"{path.name} repeats {workload}. Keep one run of it.")
                     self.entries[contender, workload] = entry
-                    self.cards[workload] = " ".join(run["card"].split()[:2])
+                    self.hosts[workload] = run["host"]
+                    if is_on_gpu:
+                        self.cards[workload] = " ".join(run["card"].split()[:2])
 
     def seconds(self, contender: str, workload: str) -> float:
         """Return a contender's time on a workload."""
