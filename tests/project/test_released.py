@@ -103,6 +103,6 @@ def test_profiles_keep_the_operators_names(device):
         )
     assert isinstance(profile, ops.Profile)
     assert [run.name for run in profile.operators] == [
-        *("Mine", "Pad", "DirectConv3d", "Quantize", "Dequantize", "PRelu", "Pool2d", "MatMul")
+        *("Mine", "correlate", "Quantize", "Dequantize", "PRelu", "Pool2d", "MatMul")
     ]
-    assert [run.steps[0].name for run in profile.operators[3:5]] == ["quantize"] * 2
+    assert [run.steps[0].name for run in profile.operators[2:4]] == ["quantize"] * 2
