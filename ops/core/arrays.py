@@ -69,7 +69,8 @@ def as_array(name: str, data: Any, python_dtype: DTypeLike | None = None) -> NDA
 
 def _check_distinct(name: str, array: NDArray[Any]) -> None:
     """Refuse a list of large numbers, such as timestamps, whose differences float32 would lose."""
-    large = np.unique(array[(np.abs(array) > 2**24) & (np.abs(array) < LARGEST_FLOAT32)].real)
+    # Not `unique`, which aborts the process if Python exits while a daemon thread is in it.
+    large = np.sort(array[(np.abs(array) > 2**24) & (np.abs(array) < LARGEST_FLOAT32)].real)
     merged = (np.diff(large) >= 1) & (np.diff(large.astype(np.float32)) == 0)
     if merged.any():
         first, second = large[merged.argmax() :][:2].tolist()
