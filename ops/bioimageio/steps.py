@@ -71,7 +71,10 @@ class Step(abc.ABC):
 
     @abc.abstractmethod
     def apply(self, array: Array, tensors: Arrays) -> Any:
-        """Return an array after the step. `tensors` holds the inputs as they were read, and OWN."""
+        """Apply the step to an array, taking any statistics from `tensors`.
+
+        Those are the unprocessed inputs by name, and the array's own values under the name OWN.
+        """
 
 
 def after(steps: Iterable[Step], inputs: Arrays, array: Array) -> Array:

@@ -78,13 +78,13 @@ def correlate(
 
 @dataclass(frozen=True)
 class CorrelateOp(Op):
-    """A correlation: a pad, and then a convolution of one image of one channel without padding."""
+    """The Op of `correlate`, which pads the array and convolves it as an image of one channel."""
 
     pad: Op
     kernel_choice: Kernel | None = None  # as in ConvOp
 
     def plan(self, builder: PlanBuilder) -> None:
-        """Plan the pad into scratch, and the convolution from there."""
+        """Plan the padding of the array into a scratch buffer, and the convolution of that."""
         padded = builder.scratch("padded", self.pad.dst.nbytes).name
         builder.run(self.pad, src="array", dst=padded)
         builder.run(self._convolution(), src=padded, weights="kernel")
@@ -103,7 +103,7 @@ class CorrelateOp(Op):
         return cast(ConvOp, op).changed(kernel_choice=self.kernel_choice)
 
     def check_aliasing(self, tensors: Mapping[str, Tensor]) -> None:
-        """Let dst be the array itself, which the pad has copied before dst is written."""
+        """Check the operands for shared memory. dst may be the array, which is copied first."""
         super().check_aliasing({name: x for name, x in tensors.items() if name != "array"})
 
     def sources(self, box: Box) -> dict[str, Region]:

@@ -109,9 +109,9 @@ class ConvProblem(Fusable):
         return Window(*cast(Any, [field[index] for field in fields]))
 
     def changed(self, **fields: Any) -> Self:
-        """Return a copy with other values in some fields.
+        """Copy this convolution with some fields replaced, as `dataclasses.replace` does.
 
-        Planning a network makes a thousand copies, and `dataclasses.replace` is ten times slower.
+        Planning a network makes a thousand copies, for which that function is too slow.
         """
         copy = object.__new__(type(self))
         vars(copy).update(vars(self), **fields)

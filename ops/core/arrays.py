@@ -125,11 +125,12 @@ def as_bytes(array: NDArray[Any]) -> NDArray[np.uint8]:
     return dense(array).reshape(-1).view(np.uint8)
 
 
-def dense(array: NDArray[Any]) -> NDArray[Any]:
-    """Return an array in row-major order and this machine's byte order, copied only if need be."""
-    if is_dense(array):
+def dense(array: NDArray[Any], dtype: DTypeLike | None = None) -> NDArray[Any]:
+    """Make an array C-contiguous, native in byte order and of `dtype`, by at most one copy."""
+    wanted = np.dtype(array.dtype if dtype is None else dtype).newbyteorder("=")
+    if array.dtype == wanted and is_dense(array):
         return array
-    copy_into(result := np.empty(array.shape, array.dtype.newbyteorder("=")), array)
+    copy_into(result := np.empty(array.shape, wanted), array)
     return result
 
 

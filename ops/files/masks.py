@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator
 
 import numpy as np
 
-from ..core.arrays import Array, copy_into, is_dense
+from ..core.arrays import Array, dense
 from ..core.splitting import ceil_div
 from .formats import module_of
 from .labels import labels_in
@@ -21,10 +21,7 @@ class Masks:
     """The masks of one volume of labels, whose slices lie across its last axis."""
 
     def __init__(self, image: Stack) -> None:
-        self._slices = slices = image.array[0, 0].T
-        if not is_dense(slices):
-            self._slices = np.empty(slices.shape, slices.dtype)
-            copy_into(self._slices, slices)
+        self._slices = dense(image.array[0, 0].T)
         self._places: dict[int, list[int]] = defaultdict(list)
         for index, plane in enumerate(self._slices):
             for label in labels_in(plane):

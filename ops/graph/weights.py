@@ -23,11 +23,11 @@ Shared = TypeVar("Shared")
 
 
 class _Packed(dict[str, Buffer]):
-    """A program's packed buffers by name. A plain dict could not be referred to weakly."""
+    """The buffers of a layer's packed weights, in a dict that allows weak references."""
 
 
 class Weights:
-    """The constants of one network on a device. Use it under the device's lock.
+    """Uploads and packs one network's constants. Use it under the device's lock.
 
     Args:
         device: The device to upload to.
@@ -86,13 +86,13 @@ class Weights:
         return self._once(self._identity(ref), create)
 
     def _identity(self, ref: Ref) -> Hashable:
-        """Return a key that only equal constants have, or None if this one is not lasting."""
+        """Return a constant's cache key, or None unless it is a view of a `lasting` array."""
         if (data := ref.slot.data) is None or id(_owner_of(data)) not in self._lasting:
             return None
         return data.ctypes.data, data.shape, data.strides, data.dtype, ref.info.dtype
 
     def _once(self, key: Hashable, create: Callable[[], Shared]) -> Shared:
-        """Return what is shared under a key, or else create it. The key None shares nothing."""
+        """Return the buffers cached under `key`, or create them. A key of None skips the cache."""
         if key is None:
             return create()
         shared: Shared | None = self._shared.get(key)

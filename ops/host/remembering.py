@@ -82,7 +82,7 @@ def run_on_tensor(checker: Checker, src: Tensor, options: object) -> Tensor:
 
 
 def _set_up(checker: Checker, infos: Infos, options: object, device: Device) -> Instance | None:
-    """Check and compile a call, or return None if it has large packed weights."""
+    """Check and compile a call for the cache, or return None if its weights are too large."""
     with error_prefix(checker.name):
         op = checked(checker, infos, options)
         op.check_size(device)

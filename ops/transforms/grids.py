@@ -7,7 +7,7 @@ import numpy as np
 
 from wgpu_backend.errors import ValidationError
 
-from ..core.arrays import Array, converted, copy_into, is_dense
+from ..core.arrays import Array, converted, copy_into, dense
 from ..core.device import Device
 from ..core.splitting import Shape, round_up, whole_box
 from ..core.vocabulary import option, setting
@@ -136,11 +136,7 @@ def for_device(image: Array) -> Array:
 
     The image is read several times, so any reordering or conversion is done once, here.
     """
-    dtype = image.dtype.name if image.dtype.name in TYPES else "float32"
-    if is_dense(image) and image.dtype == dtype:
-        return image
-    copy_into(dense := np.empty(image.shape, dtype), image)
-    return dense
+    return dense(image, image.dtype if image.dtype.name in TYPES else np.float32)
 
 
 def _zeros_like(batch: Array, size: Shape, max_gib: float) -> Array:

@@ -142,7 +142,7 @@ def write(path: Path, image: Stack) -> None:
     rank = 4 if image.frames > 1 else 2 if is_flat or image.header.native == 2 else 3
     voxels = image.array.transpose(0, 4, 3, 2, 1)[(0,) * (4 - rank)]
     dtype = {"float16": "f4", "bool": "u1"}.get(voxels.dtype.name, voxels.dtype)
-    voxels = dense(voxels.astype(dtype, copy=False))
+    voxels = dense(voxels, dtype)
     voxels = voxels if image.channels > 1 else voxels[..., 0]
     geometry = (image.geometry or Geometry(np.eye(4), None)).as_itk_places_it()
     # ITK's viewers ignore the units of these formats, so between them the numbers are kept.
@@ -167,7 +167,7 @@ def write(path: Path, image: Stack) -> None:
 
 
 def _rewrite_nrrd(path: Path, size: str, data: Array, units: list[str]) -> None:
-    """Give ITK's NRRD of one voxel its real size and voxels, and any units."""
+    """Rewrite a one-voxel NRRD from ITK with the image's size, voxels and any units."""
     header = _header_in(path, "\n\n")
     # An axis of channels or complex parts comes first, and is longer than 1.
     header = re.sub(r"(?m)^(sizes:( (?!1\b)\d+)*)( 1)+$", rf"\1 {size}", header)
@@ -181,7 +181,7 @@ def _rewrite_nrrd(path: Path, size: str, data: Array, units: list[str]) -> None:
 
 
 def _rewrite_metaimage(path: Path, size: str, data: Array, units: list[str]) -> None:
-    """Give ITK's MetaImage of one voxel its real size and voxels, and any unit."""
+    """Rewrite a one-voxel MetaImage from ITK with the image's size, voxels and any unit."""
     header, packed = _header_in(path, "ElementDataFile = LOCAL\n"), deflated(data)
     unit = f"DistanceUnits = {units[0]}\n" if units else ""
     header = re.sub("DimSize = .*", f"{unit}DimSize = {size}", header)

@@ -68,9 +68,9 @@ def read(path: Path, max_gib: float) -> Stored:
 
 
 def _voxels_of(proxy: Any, file: Any) -> Array:
-    """Return the array that nibabel's proxy stands for.
+    """Read and scale a file's voxels, whose offset, shape and type nibabel's `proxy` gives.
 
-    nibabel would unpack it in one piece and then copy it, which takes twice the time and memory.
+    nibabel would unpack them in one piece and then copy them, which takes twice the time and memory.
     """
     data = np.empty(math.prod(map(int, proxy.shape)) * proxy.dtype.itemsize, np.uint8)
     file.seek(proxy.offset)
@@ -218,7 +218,7 @@ def write(path: Path, image: Stack) -> None:
     others = [n for n in (image.frames, image.channels) if n > 1]
     dtype = {"float16": "f4", "bool": "u1"}.get(image.array.dtype.name, image.array.dtype)
     # nibabel would reorder the voxels on one core.
-    backwards = dense(image.array.transpose(1, 0, 4, 3, 2).astype(dtype, copy=False))
+    backwards = dense(image.array.transpose(1, 0, 4, 3, 2), dtype)
     voxels = backwards.reshape(*others[::-1], *image.size[::-1]).T
     if len(image.header.spacing) == 2 and not others:
         voxels = voxels[..., 0]
