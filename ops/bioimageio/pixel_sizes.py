@@ -1,23 +1,27 @@
-"""Compares the size of an image's pixels with the one that a package states."""
+"""Refuses an image whose pixels have another size than the one that a package states."""
 
 from dataclasses import dataclass
+
+from wgpu_backend.errors import ValidationError
 
 from ..transforms.inverse import Inverse
 from ..transforms.sample import Sample, SpatialTransform
 from .tensors import Axis
 
-# Beyond this relative difference, bioimageio.core resamples an image.
+# bioimageio.core resamples an image beyond this relative difference.
 TOLERANCE = 0.05
+# Beyond this factor it does not, since the image's size is then a default such as 72 dpi.
+MAX_FACTOR = 32
 
 
 @dataclass(frozen=True)
-class NotePixelSizes(SpatialTransform):
-    """Warns if an image, whose last axes are those of `space`, has pixels of another size."""
+class CheckPixelSizes(SpatialTransform):
+    """Refuses an image that would need resampling to the pixel sizes of the axes in `space`."""
 
     space: tuple[Axis, ...]
 
     def regrid(self, sample: Sample, inverse: Inverse) -> Sample:
-        """Return the sample with a note, if the image and the package state sizes that differ."""
+        """Return the sample unchanged, or raise ValidationError with the sizes that differ."""
         if not ((geometry := inverse.image.geometry) and geometry.millimetres):
             return sample
         own = geometry.spacing * geometry.millimetres
@@ -27,11 +31,15 @@ class NotePixelSizes(SpatialTransform):
             if axis.millimetres
             and inverse.image.size[at] > 1
             and (at or geometry.knows_depth)
-            and abs(own[at] / axis.millimetres - 1) > TOLERANCE
+            and _needs_resampling(own[at] / axis.millimetres)
         ]
-        if not differences:
-            return sample
-        return sample.with_note(
-            f"Its pixels are not of the size that the package states: {'; '.join(differences)}. "
-            "They are taken as they are, so resample the image if the result is poor."
-        )
+        if differences:
+            raise ValidationError(
+                f"its pixels are not of the size that the package states: {'; '.join(differences)}."
+                " Resample the image or, to run it as it is, remove `unit` from the package's axes."
+            )
+        return sample
+
+
+def _needs_resampling(factor: float) -> bool:
+    return abs(factor - 1) > TOLERANCE and 1 / MAX_FACTOR <= factor <= MAX_FACTOR

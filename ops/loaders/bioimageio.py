@@ -56,7 +56,7 @@ def load(
     with needing("A bioimage.io package", "microscopy"):
         from ..bioimageio.description import read_description
         from ..bioimageio.package import Package
-        from ..bioimageio.pixel_sizes import NotePixelSizes
+        from ..bioimageio.pixel_sizes import CheckPixelSizes
         from ..bioimageio.predictor import PackagePredictor
 
     mirror, threshold = (None if x is False else x for x in (mirror, threshold))
@@ -94,7 +94,7 @@ def load(
         )
         transforms = (
             ByAxisNames(len(tensor.space)),
-            NotePixelSizes(tuple(tensor.space)),
+            CheckPixelSizes(tuple(tensor.space)),
             ReplaceNan(common.check_nan(nan), gives_labels),
         )
         inputs[tensor.name] = Input(reader, transforms)

@@ -173,25 +173,35 @@ def test_the_package_of_an_earlier_stage_is_not_fetched():
         ops.Pipeline.load(package(stated))
 
 
-@pytest.mark.parametrize(
-    ("unit", "scales", "warning"),
-    [
-        ("micrometer", (0.5, 0.51), None),
-        (None, (3, 3), None),
-        ("angstrom", (4740, 5000), "states: 0.5 µm along y, not 0.474. They"),
-        ("nanometer", (500, 250), "states: 0.5 µm along x, not 0.25. They"),
-    ],
-)
-def test_pixels_of_another_size_than_the_packages_are_pointed_out(unit, scales, warning, capsys):
+def package_for_pixels_of(unit, scales):
     stated = described()
     for tensor in *stated["inputs"], *stated["outputs"]:
         for axis, scale in zip(tensor["axes"][2:], scales, strict=True):
             axis |= {"unit": unit, "scale": scale}
+    return package(stated)
+
+
+@pytest.mark.parametrize(
+    ("unit", "scales"), [("micrometer", (0.5, 0.51)), (None, (3, 3)), ("millimeter", (1, 1))]
+)
+def test_pixels_that_core_would_not_resample_run_as_they_are(unit, scales, capsys):
     stack = np.stack([IMAGE[0]] * 3, 1)
-    run(f"{package(stated)} {ome_zarr('in.zarr', stack, 'czyx')} -o out.zarr")
-    said = capsys.readouterr().err
-    assert warning in said if warning else "pixels" not in said
+    run(f"{package_for_pixels_of(unit, scales)} {ome_zarr('in.zarr', stack, 'czyx')} -o out.zarr")
+    assert "pixels" not in capsys.readouterr().err
     np.testing.assert_array_equal(level("out.zarr"), stack)
+
+
+@pytest.mark.parametrize(
+    ("unit", "scales", "message"),
+    [
+        ("angstrom", (4740, 5000), "states: 0.5 µm along y, not 0.474. Resample"),
+        ("nanometer", (500, 250), "states: 0.5 µm along x, not 0.25. Resample"),
+    ],
+)
+def test_pixels_of_another_size_than_the_packages_are_refused(unit, scales, message):
+    image = ome_zarr("in.zarr", np.stack([IMAGE[0]] * 3, 1), "czyx")
+    with pytest.raises(SystemExit, match=message):
+        run(f"{package_for_pixels_of(unit, scales)} {image} -o out.zarr")
 
 
 def test_an_image_that_does_not_suit_the_steps_is_refused():

@@ -70,7 +70,7 @@ def read(path: Path, max_gib: float) -> Stored:
 def _voxels_of(proxy: Any, file: Any) -> Array:
     """Read and scale a file's voxels, whose offset, shape and type nibabel's `proxy` gives.
 
-    nibabel would unpack them in one piece and then copy them, which takes twice the time and memory.
+    nibabel would unpack them in one piece and copy them, which takes twice the time and memory.
     """
     data = np.empty(math.prod(map(int, proxy.shape)) * proxy.dtype.itemsize, np.uint8)
     file.seek(proxy.offset)
